@@ -1,0 +1,19 @@
+pkg_check_modules(MPACK REQUIRED IMPORTED_TARGET mpack)
+pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core>=2.1)
+pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET openssl>=3.0)
+pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
+
+# The layers that do no I/O. They are a library of their own so that a test can read its symbols.
+file(GLOB pure_sources CONFIGURE_DEPENDS base/*.c tensor/*.c core/*.c core/*/*.c)
+add_library(coord_pure STATIC ${pure_sources})
+target_include_directories(coord_pure PUBLIC include ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(coord_pure PRIVATE COORD_VERSION="${PROJECT_VERSION}")
+target_link_libraries(coord_pure PUBLIC PkgConfig::MPACK m)
+
+# What links to this sees the public headers alone.
+file(GLOB driver_sources CONFIGURE_DEPENDS os/*.c api/*.c)
+add_library(coord_engine STATIC ${driver_sources} base/error.c)
+target_compile_definitions(coord_engine PRIVATE COORD_VERSION="${PROJECT_VERSION}")
+target_include_directories(coord_engine PUBLIC include)
+target_link_libraries(coord_engine PRIVATE coord_pure PkgConfig::EVENT PkgConfig::OPENSSL
+                                           Threads::Threads)

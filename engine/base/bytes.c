@@ -1,0 +1,63 @@
+#include "base/bytes.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+coord_status array_reserve(void *array, uint32_t *capacity, size_t count, size_t element_size) {
+  if (count <= *capacity)
+    return COORD_OK;
+  if (count > UINT32_MAX / 2)
+    return FAIL_MEMORY();
+  size_t grown = count < 2 * (size_t)*capacity ? 2 * (size_t)*capacity : count + 3;
+  void *elements = NULL;
+  memcpy(&elements, array, sizeof elements);
+  elements = realloc(elements, grown * element_size);
+  if (!elements)
+    return FAIL_MEMORY();
+  memcpy(array, &elements, sizeof elements);
+  *capacity = (uint32_t)grown;
+  return COORD_OK;
+}
+
+coord_status bytes_reserve(struct bytes *bytes, size_t extra) {
+  if (bytes->data && extra <= bytes->capacity - bytes->size)
+    return COORD_OK;
+  size_t grown = bytes->size + (extra > bytes->size ? extra : bytes->size) + 64;
+  char *data = grown > extra ? realloc(bytes->data, grown) : NULL;
+  if (!data)
+    return FAIL_MEMORY();
+  bytes->data = data;
+  bytes->capacity = grown;
+  return COORD_OK;
+}
+
+coord_status bytes_append(struct bytes *bytes, const void *data, size_t size) {
+  TRY(bytes_reserve(bytes, size));
+  if (size)
+    memcpy(bytes->data + bytes->size, data, size);
+  bytes->size += size;
+  return COORD_OK;
+}
+
+void bytes_consume(struct bytes *bytes, size_t size) {
+  bytes->size -= size;
+  if (size && bytes->size)
+    memmove(bytes->data, bytes->data + size, bytes->size);
+}
+
+void bytes_free(struct bytes *bytes) {
+  free(bytes->data);
+  *bytes = (struct bytes){0};
+}
+
+char *text_copy(const char *text, size_t size) {
+  char *copy = malloc(size + 1);
+  if (!copy)
+    return NULL;
+  if (size)
+    memcpy(copy, text, size);
+  copy[size] = '\0';
+  return copy;
+}

@@ -1,0 +1,32 @@
+/* Growing arrays, and growing byte strings. Zeroed, they are empty. */
+#ifndef BASE_BYTES_H
+#define BASE_BYTES_H
+
+#include <coord/status.h>
+
+/* Makes room for `count` elements in the array that `array` points to. Fails with LIMIT. */
+coord_status array_reserve(void *array, uint32_t *capacity, size_t count, size_t element_size);
+#define ARRAY_RESERVE(array, capacity, count)                                                      \
+  array_reserve((void *)&(array), &(capacity), count, sizeof(__typeof__(*(array))))
+
+struct bytes {
+  char *data;
+  size_t size, capacity;
+};
+
+/* Makes room for `extra` more bytes. Fails with LIMIT. */
+coord_status bytes_reserve(struct bytes *bytes, size_t extra);
+coord_status bytes_append(struct bytes *bytes, const void *data, size_t size);
+
+/* Removes the first `size` bytes. */
+void bytes_consume(struct bytes *bytes, size_t size);
+void bytes_free(struct bytes *bytes);
+
+/* A terminated copy, or NULL. */
+char *text_copy(const char *text, size_t size);
+
+static inline uint64_t round_up(uint64_t size, uint64_t power_of_two) {
+  return (size + power_of_two - 1) & ~(power_of_two - 1);
+}
+
+#endif

@@ -1,0 +1,22 @@
+#include "base/table.h"
+
+#include "base/error.h"
+
+coord_status table_add(struct table *table, struct entry *entry, const void *key, size_t size) {
+  HASH_ADD_KEYPTR(hh, table->head, key, (unsigned)size, entry);
+  return entry->hh.tbl ? COORD_OK : FAIL_MEMORY();
+}
+
+void table_remove(struct table *table, struct entry *entry) {
+  HASH_DELETE(hh, table->head, entry);
+}
+
+struct entry *table_find(const struct table *table, const void *key, size_t size) {
+  struct entry *found = NULL;
+  HASH_FIND(hh, table->head, key, (unsigned)size, found);
+  return found;
+}
+
+size_t table_count(const struct table *table) {
+  return HASH_COUNT(table->head);
+}

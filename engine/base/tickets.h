@@ -1,0 +1,19 @@
+/* Numbers that stand for pointers, to be sent away and brought back. A ticket is positive and is
+ * never valid again once withdrawn, so a late or forged one finds nothing. */
+#ifndef BASE_TICKETS_H
+#define BASE_TICKETS_H
+
+#include <coord/status.h>
+
+struct tickets {
+  struct ticket_slot *slots;
+  uint32_t used, capacity;
+  uint32_t vacant; /* the first free slot plus one; 0 if there is none */
+};
+
+coord_status tickets_issue(struct tickets *tickets, void *pointer, uint64_t *ticket);
+void *tickets_find(const struct tickets *tickets, uint64_t ticket);
+void tickets_withdraw(struct tickets *tickets, uint64_t ticket);
+void tickets_free(struct tickets *tickets);
+
+#endif

@@ -1,0 +1,139 @@
+/* The life of a value: made, packed, kept and dropped. */
+#include "base/value.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* What coord_value_new allocates. */
+struct written {
+  coord_value value;
+  struct draft draft;
+};
+
+void value_begin(coord_value *value, struct draft *draft) {
+  memset(draft, 0, offsetof(struct draft, open));
+  *value = (coord_value){.draft = draft};
+}
+
+coord_status coord_value_new(coord_value **value) {
+  if (!value)
+    return FAIL(COORD_INVALID, "coord_value_new needs somewhere to put the value");
+  struct written *made = malloc(sizeof *made);
+  if (!made)
+    return FAIL_MEMORY();
+  value_begin(&made->value, &made->draft);
+  *value = &made->value;
+  return COORD_OK;
+}
+
+coord_status coord_value_copy(const coord_value *from, coord_value **value) {
+  if (!value)
+    return FAIL(COORD_INVALID, "coord_value_copy needs somewhere to put the value");
+  coord_value *made = calloc(1, sizeof *made);
+  if (!made)
+    return FAIL_MEMORY();
+  coord_status status = from ? value_keep(made, from) : COORD_OK;
+  if (status != COORD_OK)
+    free(made);
+  else
+    *value = made;
+  return status;
+}
+
+void coord_value_clear(coord_value *value) {
+  struct draft *draft = value ? value->draft : NULL;
+  if (!draft)
+    return;
+  for (uint32_t i = 0; i < draft->segment_count; i++)
+    blob_drop(draft->segments[i].owner);
+  draft->tree.size = 0;
+  draft->data_size = 0;
+  draft->segment_count = draft->depth = 0;
+  draft->failure = COORD_OK;
+  draft->complete = false;
+}
+
+void value_drop(coord_value *value) {
+  if (value->draft) {
+    coord_value_clear(value);
+    bytes_free(&value->draft->tree);
+    free(value->draft->segments);
+  }
+  blob_drop(value->blob);
+  *value = (coord_value){0};
+}
+
+void coord_value_free(coord_value *value) {
+  if (value)
+    value_drop(value);
+  free(value);
+}
+
+coord_status value_check(const coord_value *value) {
+  const struct draft *draft = value->draft;
+  if (draft && draft->failure != COORD_OK)
+    return FAIL(draft->failure, "the value could not be written: an item was %s",
+                draft->failure == COORD_LIMIT ? "past a limit" : "out of place");
+  if (draft && !draft->complete)
+    return FAIL(COORD_INVALID, "the value is incomplete: more items must be added to it");
+  return COORD_OK;
+}
+
+uint64_t value_size(const coord_value *value) {
+  const struct draft *draft = value->draft;
+  if (!draft)
+    return value->size;
+  uint64_t size = VALUE_HEADER + draft->tree.size;
+  return draft->segment_count ? round_up(size, VALUE_ALIGN) + draft->data_size : size;
+}
+
+void value_pack(const coord_value *value, char *to) {
+  const struct draft *draft = value->draft;
+  if (!draft) {
+    memcpy(to, value->bytes, value->size);
+    return;
+  }
+  uint64_t tree_size = draft->tree.size;
+  memcpy(to, &tree_size, VALUE_HEADER);
+  memcpy(to + VALUE_HEADER, draft->tree.data, tree_size);
+  char *end = to + VALUE_HEADER + tree_size;
+  char *data = to + round_up(VALUE_HEADER + tree_size, VALUE_ALIGN);
+  for (uint32_t i = 0; i < draft->segment_count; i++) {
+    const struct segment *segment = &draft->segments[i];
+    char *at = data + segment->offset;
+    memset(end, 0, (size_t)(at - end));
+    if (segment->size)
+      memcpy(at, segment->data, segment->size);
+    end = at + segment->size;
+  }
+}
+
+coord_status value_keep(coord_value *to, const coord_value *from) {
+  if (from->blob || !value_present(from)) {
+    *to = *from;
+    blob_hold(to->blob);
+    return COORD_OK;
+  }
+  struct blob *blob = NULL;
+  TRY(value_check(from));
+  TRY(blob_new(value_size(from), false, &blob));
+  value_pack(from, blob->data);
+  *to = value_in(blob);
+  return COORD_OK;
+}
+
+coord_status value_alias(coord_value *to, struct draft *draft, const coord_value *from) {
+  value_begin(to, draft);
+  coord_status status = coord_value_add_value(to, from);
+  if (status != COORD_OK)
+    value_drop(to);
+  return status;
+}
+
+const char *type_phrase(coord_type type) {
+  static const char *const phrases[] = {"nil",   "a boolean", "an integer", "a float", "a string",
+                                        "bytes", "a list",    "a map",      "a tensor"};
+  return phrases[type];
+}

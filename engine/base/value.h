@@ -1,0 +1,95 @@
+/* Values inside the engine.
+ *
+ * A *packed* value is one run of bytes, which is how it travels and is stored:
+ *
+ *     u64 tree size | tree (MessagePack) | padding to 64 | data
+ *
+ * Tensors and long strings lie in the data, each at a multiple of 64, and an extension item in
+ * the tree gives their place. So one block holds a whole `state_dict`, and a reader's tensors are
+ * views of it. A *draft* is a value being written: its data is still wherever the writer has it,
+ * and is copied once, by `value_pack`. A zeroed value is absent, and reads as nil. */
+#ifndef BASE_VALUE_H
+#define BASE_VALUE_H
+
+#include "base/blob.h"
+#include "base/bytes.h"
+
+#include <coord/value.h>
+
+enum { VALUE_HEADER = 8, VALUE_ALIGN = 64 };
+enum value_extension { EXTENSION_TENSOR = 1, EXTENSION_STRING = 2, EXTENSION_BYTES = 3 };
+
+/* A part of a draft's data. */
+struct segment {
+  const char *data;
+  uint64_t size, offset;
+  struct blob *owner; /* held, or NULL for lent memory */
+  bool writable;
+};
+
+struct draft {
+  struct bytes tree;
+  struct segment *segments;
+  uint32_t segment_count, segment_capacity;
+  uint64_t data_size;
+  coord_status failure;
+  bool complete;
+  uint32_t depth;
+  struct {
+    uint64_t left : 63;
+    uint64_t map : 1;
+  } open[COORD_MAX_NESTING];
+};
+
+struct coord_value {
+  const char *bytes; /* packed */
+  uint64_t size;
+  struct blob *blob; /* what holds `bytes`; NULL while they are only lent by a link */
+  struct draft *draft;
+};
+
+/* Starts writing `value` in `draft`. `value_drop` ends it. */
+void value_begin(coord_value *value, struct draft *draft);
+
+/* INVALID for a draft that is incomplete, or whatever failure its writing met. */
+coord_status value_check(const coord_value *value);
+
+static inline bool value_present(const coord_value *value) {
+  return value->size || value->draft;
+}
+
+/* The size of the packed form, and the packing of it into that many bytes. */
+uint64_t value_size(const coord_value *value);
+void value_pack(const coord_value *value, char *to);
+
+/* The value that fills `blob`. It takes over the caller's reference. */
+static inline coord_value value_in(struct blob *blob) {
+  return (coord_value){.bytes = blob->data, .size = blob->size, .blob = blob};
+}
+
+/* Makes `to` a packed value with its own reference, copying only if `from` has no blob. */
+coord_status value_keep(coord_value *to, const coord_value *from);
+
+/* Makes `to` a draft like `from` that refers to the same tensors. */
+coord_status value_alias(coord_value *to, struct draft *draft, const coord_value *from);
+
+/* Releases a kept value or a draft, and leaves it absent. */
+void value_drop(coord_value *value);
+
+/* Adds a tensor item whose elements `owner` holds, if it is not NULL. */
+coord_status value_add_elements(coord_value *value, const coord_item *tensor, struct blob *owner,
+                                bool writable);
+
+/* Adds a terminated string. */
+coord_status value_add_text(coord_value *value, const char *text);
+
+/* Reads an item, and says where its data lies. `owner` is borrowed. */
+coord_status reader_next(coord_reader *reader, coord_item *item, struct segment *where);
+
+/* Reads an item that must be of `type`; MISMATCH otherwise. */
+coord_status reader_expect(coord_reader *reader, coord_type type, coord_item *item);
+
+/* "a string", "a map" and so on. */
+const char *type_phrase(coord_type type);
+
+#endif

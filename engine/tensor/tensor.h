@@ -1,0 +1,19 @@
+/* A tensor inside the engine: a shape over memory that a blob holds or a caller lends. */
+#ifndef TENSOR_TENSOR_H
+#define TENSOR_TENSOR_H
+
+#include "base/blob.h"
+
+#include <coord/tensor.h>
+
+struct coord_tensor {
+  coord_dtype dtype;
+  bool frozen; /* the memory is a received value's: coord_tensor_edit copies it first */
+  char *data;
+  struct blob *owner; /* NULL for the caller's memory */
+  uint64_t count;
+  size_t dims;
+  uint64_t shape[];
+};
+
+#endif
