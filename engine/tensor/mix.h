@@ -9,4 +9,9 @@
 void tensor_mix(coord_dtype dtype, uint64_t count, void *y, double keep, size_t k,
                 const void *const *xs, const double *weights);
 
+/* The same without vector instructions. The two may differ in rounding, since only one fuses its
+ * multiplications and additions. */
+void tensor_mix_portable(coord_dtype dtype, uint64_t count, void *y, double keep, size_t k,
+                         const void *const *xs, const double *weights);
+
 #endif

@@ -49,4 +49,46 @@ COORD_API const void *coord_tensor_data(const coord_tensor *tensor);
 /* The elements, to write. Fails with LIMIT if a received tensor cannot be copied. */
 COORD_API coord_status coord_tensor_edit(coord_tensor *tensor, void **data);
 
+/* A number on its way into or out of a tensor. Integers stay exact: a u64 is the integer with the
+ * same bits, so -1 is the highest, and a bool is 0 or 1. */
+typedef struct coord_scalar {
+  bool is_integer;
+  int64_t integer;
+  double number; /* a float; in a result, also an integer converted */
+} coord_scalar;
+
+static inline coord_scalar coord_scalar_int(int64_t integer) {
+  coord_scalar scalar = {true, integer, (double)integer};
+  return scalar;
+}
+
+static inline coord_scalar coord_scalar_float(double number) {
+  coord_scalar scalar = {false, 0, number};
+  return scalar;
+}
+
+/* The calls below change nothing when they fail. Those that write can fail as coord_tensor_edit
+ * does. A float dtype takes any number, rounded to the nearest with ties to even; any other takes
+ * only whole numbers in its range, and fails with INVALID for the rest. */
+
+/* One element, by its place in memory. INVALID past the end. */
+COORD_API coord_status coord_tensor_get(const coord_tensor *tensor, uint64_t index,
+                                        coord_scalar *value);
+COORD_API coord_status coord_tensor_set(coord_tensor *tensor, uint64_t index, coord_scalar value);
+
+/* Sets every element. */
+COORD_API coord_status coord_tensor_fill(coord_tensor *tensor, coord_scalar value);
+
+/* y = x. MISMATCH unless they have the same dtype and shape. */
+COORD_API coord_status coord_tensor_copy(coord_tensor *y, const coord_tensor *x);
+
+/* y = a * y. Integers need a whole `a` and wrap around; INVALID for bools. */
+COORD_API coord_status coord_tensor_scale(coord_tensor *y, coord_scalar a);
+
+/* y = y + a * x, by the rules of both scale and copy. `x` is `y` itself or lies apart from it. */
+COORD_API coord_status coord_tensor_axpy(coord_tensor *y, coord_scalar a, const coord_tensor *x);
+
+/* Floats are summed in f64; the rest as 64-bit integers that wrap around. */
+COORD_API coord_status coord_tensor_sum(const coord_tensor *tensor, coord_scalar *sum);
+
 #endif
