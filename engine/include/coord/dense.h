@@ -1,0 +1,61 @@
+/* The few operations that a small dense network needs. <coord/coord.h> does not include this.
+ *
+ * Every tensor is f32; a matrix has two dimensions, and a batch is a matrix with a row for each
+ * example. A call fails with INVALID for another dtype or a wrong argument, with MISMATCH for
+ * shapes that do not fit, or as coord_tensor_edit does, and then changes nothing. */
+#ifndef COORD_DENSE_H
+#define COORD_DENSE_H
+
+#include <coord/tensor.h>
+
+typedef enum coord_transpose {
+  COORD_TRANSPOSE_NONE = 0,
+  COORD_TRANSPOSE_A = 1,
+  COORD_TRANSPOSE_B = 2,
+  COORD_TRANSPOSE_BOTH = 3
+} coord_transpose;
+
+typedef enum coord_activation { COORD_TANH = 0, COORD_RELU = 1 } coord_activation;
+
+/* out = a b, after transposing those named. `out` shares no memory with either. */
+COORD_API coord_status coord_dense_matmul(coord_tensor *out, const coord_tensor *a,
+                                          const coord_tensor *b, coord_transpose transpose);
+
+/* Adds the vector `bias` to every row of `matrix`. */
+COORD_API coord_status coord_dense_add_bias(coord_tensor *matrix, const coord_tensor *bias);
+
+/* Sets the vector `out` to the sum of each column of `matrix`: the gradient of a bias. */
+COORD_API coord_status coord_dense_column_sums(coord_tensor *out, const coord_tensor *matrix);
+
+/* The sum of the products of the elements of two tensors of one shape, in f64. */
+COORD_API coord_status coord_dense_dot(const coord_tensor *a, const coord_tensor *b, double *dot);
+
+/* Applies the function to every element. */
+COORD_API coord_status coord_dense_activate(coord_tensor *tensor, coord_activation activation);
+
+/* Turns the gradient of an activation's `output` into the gradient of its input. */
+COORD_API coord_status coord_dense_activate_backward(coord_tensor *gradient,
+                                                     const coord_tensor *output,
+                                                     coord_activation activation);
+
+/* The optimisers keep running means, which start as zeros, in tensors shaped like the weights.
+ * Decays are at least 0 and below 1, `rate` is at least 0, and `epsilon` is above 0. */
+typedef struct coord_optimizer {
+  size_t size; /* sizeof(coord_optimizer) */
+  double rate;
+  double mean_decay;   /* of the mean of the gradient; Adam only */
+  double square_decay; /* of the mean of its square */
+  double epsilon;
+} coord_optimizer;
+
+/* weights -= rate * gradient / (sqrt(square) + epsilon), after updating `square`. */
+COORD_API coord_status coord_dense_rmsprop(coord_tensor *weights, const coord_tensor *gradient,
+                                           coord_tensor *square, const coord_optimizer *options);
+
+/* The same with `mean` in place of the gradient, and both means corrected for having started at
+ * zero. `step` counts from 1. */
+COORD_API coord_status coord_dense_adam(coord_tensor *weights, const coord_tensor *gradient,
+                                        coord_tensor *mean, coord_tensor *square, int64_t step,
+                                        const coord_optimizer *options);
+
+#endif
