@@ -22,6 +22,11 @@ void binding_make_error(lua_State *L, coord_status status, const char *message);
 /* Pushes the metatable of errors. */
 void binding_push_error_meta(lua_State *L);
 
+/* spelling.c */
+
+/* The one of `names` (which ends with NULL) that `word` most likely misspells, or NULL. */
+const char *binding_nearest(const char *word, const char *const *names);
+
 /* tensor.c */
 
 /* The tensor at `index`, or NULL for any other value. */

@@ -1,0 +1,31 @@
+/* What the files of the module `coord.tensor` share. `what` names an argument in errors. */
+#ifndef LUA_TENSOR_H
+#define LUA_TENSOR_H
+
+#include "binding.h"
+
+/* tensor_box.c: the userdata that owns a tensor, and what it weighs for the collector. */
+
+/* Pushes a new zeroed tensor. */
+coord_tensor *tensor_push_new(lua_State *L, coord_dtype dtype, size_t dims, const uint64_t *shape);
+
+/* tensor.c */
+
+/* Adds everything but __gc to the metatable on top of the stack. */
+void tensor_add_methods(lua_State *L);
+
+/* Raises `invalid`, saying what the value at `index` should have been. */
+_Noreturn void tensor_refuse(lua_State *L, int index, const char *what, const char *expected);
+
+/* The tensor at `index`; raises `invalid` for any other value. */
+coord_tensor *tensor_check(lua_State *L, int index, const char *what);
+
+/* The place in `names` of the string at `index`; raises `invalid` with the nearest name. */
+int tensor_check_name(lua_State *L, int index, const char *what, const char *const *names);
+
+/* dense.c */
+
+/* Pushes the table of network operations. */
+void tensor_push_dense(lua_State *L);
+
+#endif
