@@ -129,7 +129,7 @@ coord_status values_zip(const coord_value *a, const coord_value *b, pair_visitor
   return status;
 }
 
-coord_status tensors_alike(const coord_item *a, const coord_item *b) {
+coord_status items_alike(const coord_item *a, const coord_item *b) {
   if (a->type != COORD_TYPE_TENSOR || b->type != COORD_TYPE_TENSOR)
     return FAIL(COORD_MISMATCH, "%s against %s", type_phrase(a->type), type_phrase(b->type));
   if (a->dtype == b->dtype && a->dims == b->dims &&
@@ -149,7 +149,7 @@ static bool items_equal(const coord_item *a, const coord_item *b) {
   if (a->type == COORD_TYPE_INT && b->type == COORD_TYPE_FLOAT)
     return a->number == b->number && b->number < 0x1p63 && (int64_t)b->number == a->integer;
   if ((is_text(a->type) && is_text(b->type)) ||
-      (a->type == COORD_TYPE_TENSOR && tensors_alike(a, b) == COORD_OK))
+      (a->type == COORD_TYPE_TENSOR && items_alike(a, b) == COORD_OK))
     return a->size == b->size && !memcmp(a->data, b->data, a->size);
   if (a->type != b->type)
     return false;
@@ -173,7 +173,7 @@ coord_status values_equal(const coord_value *a, const coord_value *b, bool *equa
 static coord_status visit_copy(void *context, const coord_item *a, const struct segment *where,
                                const coord_item *b) {
   if (!context)
-    return tensors_alike(a, b);
+    return items_alike(a, b);
   memmove((char *)a->data, b->data, a->size);
   return COORD_OK;
 }

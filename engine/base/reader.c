@@ -193,3 +193,12 @@ coord_status coord_reader_find(coord_reader *reader, const char *key) {
   }
   return FAIL(COORD_NOT_FOUND, "the map has no key '%s'", key);
 }
+
+coord_status value_to_text(const coord_value *value, char **text) {
+  coord_item item;
+  TRY(coord_reader_next(&(coord_reader){value, 0}, &item));
+  if (item.type != COORD_TYPE_STRING && item.type != COORD_TYPE_NIL)
+    return FAIL(COORD_INVALID, "expected a string, not %s", type_phrase(item.type));
+  *text = item.type == COORD_TYPE_NIL ? text_copy("", 0) : text_copy(item.data, item.size);
+  return *text ? COORD_OK : FAIL_MEMORY();
+}

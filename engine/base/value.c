@@ -124,14 +124,6 @@ coord_status value_keep(coord_value *to, const coord_value *from) {
   return COORD_OK;
 }
 
-coord_status value_alias(coord_value *to, struct draft *draft, const coord_value *from) {
-  value_begin(to, draft);
-  coord_status status = coord_value_add_value(to, from);
-  if (status != COORD_OK)
-    value_drop(to);
-  return status;
-}
-
 const char *type_phrase(coord_type type) {
   static const char *const phrases[] = {"nil",   "a boolean", "an integer", "a float", "a string",
                                         "bytes", "a list",    "a map",      "a tensor"};

@@ -70,9 +70,6 @@ static inline coord_value value_in(struct blob *blob) {
 /* Makes `to` a packed value with its own reference, copying only if `from` has no blob. */
 coord_status value_keep(coord_value *to, const coord_value *from);
 
-/* Makes `to` a draft like `from` that refers to the same tensors. */
-coord_status value_alias(coord_value *to, struct draft *draft, const coord_value *from);
-
 /* Releases a kept value or a draft, and leaves it absent. */
 void value_drop(coord_value *value);
 
@@ -88,6 +85,17 @@ coord_status reader_next(coord_reader *reader, coord_item *item, struct segment 
 
 /* Reads an item that must be of `type`; MISMATCH otherwise. */
 coord_status reader_expect(coord_reader *reader, coord_type type, coord_item *item);
+
+/* An empty table in Lua is a map, so an empty map also serves as a list. */
+static inline bool item_is_list(const coord_item *item) {
+  return item->type == COORD_TYPE_LIST || (item->type == COORD_TYPE_MAP && item->size == 0);
+}
+
+/* Adds the item that `reader` is at, with all it contains, and passes over it. */
+coord_status value_add_read(coord_value *value, coord_reader *reader);
+
+/* A terminated copy of a value that is a string; "" for nil. The caller frees it. */
+coord_status value_to_text(const coord_value *value, char **text);
 
 /* "a string", "a map" and so on. */
 const char *type_phrase(coord_type type);

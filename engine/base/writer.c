@@ -204,16 +204,19 @@ coord_status value_add_elements(coord_value *value, const coord_item *tensor, st
   return add(value, tensor, where, true);
 }
 
-coord_status coord_value_add_value(coord_value *value, const coord_value *item) {
-  if (item && item == value)
-    return FAIL(COORD_INVALID, "a value cannot be added to itself");
-  coord_reader reader = {item, 0};
+coord_status value_add_read(coord_value *value, coord_reader *reader) {
   for (uint64_t left = 1; left; left--) {
     coord_item next;
     struct segment where;
-    TRY(reader_next(&reader, &next, &where));
+    TRY(reader_next(reader, &next, &where));
     TRY(add(value, &next, where, false));
     left += contents_of(&next);
   }
   return COORD_OK;
+}
+
+coord_status coord_value_add_value(coord_value *value, const coord_value *item) {
+  if (item && item == value)
+    return FAIL(COORD_INVALID, "a value cannot be added to itself");
+  return value_add_read(value, &(coord_reader){item, 0});
 }

@@ -1,0 +1,88 @@
+/* What the public functions share: an engine ties a node to the real driver, under one lock.
+ *
+ * Of the threads that wait, one runs the loop for all and holds the lock even while it sleeps; a
+ * thread that wants the lock wakes it. The others sleep on semaphores of their own, and one of them
+ * takes over when it returns. */
+#ifndef API_API_H
+#define API_API_H
+
+#include "core/endpoint.h"
+#include "os/os.h"
+
+#include <coord/coord.h>
+
+#include <pthread.h>
+
+/* A client's inbox for calls to C handlers; the others are for bindings. */
+enum { INBOX_OF_HANDLERS = INBOXES - 1 };
+
+struct coord_engine {
+  struct node node;
+  struct os os;
+  coord_client *client;
+  pthread_mutex_t lock;
+  bool polling;
+  struct list sleepers;
+  struct list handlers; /* for each client that has any */
+  unsigned handlers_running;
+};
+
+static inline coord_engine *engine_of(const coord_client *client) {
+  return CONTAINER(client->endpoint->node, coord_engine, node);
+}
+
+/* turns.c */
+
+void engine_enter(coord_engine *engine);
+void engine_leave(coord_engine *engine);
+
+/* With the lock held, waits until `ready` says so or `timeout` seconds have passed; says which. */
+bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *context,
+                  double timeout);
+bool engine_await(coord_op *op, double timeout);
+
+/* ops.c */
+
+/* Sets the thread's message if the operation failed. */
+coord_status op_outcome(const coord_op *op);
+coord_object *op_take_object(coord_op *op);
+
+/* handlers.c */
+
+/* Runs C handlers, without the lock, for some of the calls that wait for them. */
+void handlers_run(coord_engine *engine);
+bool handlers_pending(coord_engine *engine);
+void handlers_free(coord_engine *engine);
+
+/* calls.c */
+
+/* Where a blocking call puts its results; any may be NULL. */
+struct outputs {
+  int64_t *integer;
+  bool *boolean;
+  int64_t *pair;
+  coord_value **value;
+  coord_object **object;
+};
+
+/* Starts an operation and, unless the options say `async`, waits for it. `client` is not needed
+ * for a method. The options `from`, `into` and `each` are filled in here. */
+coord_status perform(coord_client *client, enum opcode code, coord_object *object,
+                     coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
+                     struct outputs outputs);
+
+/* Writes a selector, as a list if it has commas. */
+void selector_write(coord_value *value, const char *selector);
+
+#define ARGS(...) ((coord_arg[COORD_MAX_PARAMS]){__VA_ARGS__})
+#define INT(number)                                                                                \
+  { .given = true, .integer = (number) }
+#define INT_IF(condition, number)                                                                  \
+  { .given = (condition), .integer = (number) }
+#define NAME(name)                                                                                 \
+  { .given = (name) != NULL, .text = (name), .size = (name) ? strlen(name) : 0 }
+#define VALUE(pointer)                                                                             \
+  { .given = (pointer) != NULL, .value = (pointer) }
+#define OUTPUTS(...) ((struct outputs){__VA_ARGS__})
+
+#endif

@@ -1,0 +1,90 @@
+/* A blocking call: an operation, started and waited for. */
+#include "api/api.h"
+
+#include <stdlib.h>
+
+void selector_write(coord_value *value, const char *selector) {
+  size_t count = 1;
+  for (const char *at = selector; (at = strchr(at, ',')); at++)
+    count++;
+  if (count > 1)
+    (void)coord_value_add_list(value, count);
+  for (; count; count--) {
+    size_t size = strcspn(selector, ",");
+    (void)coord_value_add_string(value, selector, size);
+    selector += size + (count > 1);
+  }
+}
+
+static coord_status take_outputs(coord_op *op, struct outputs outputs) {
+  TRY(op_outcome(op));
+  if (outputs.value)
+    TRY(coord_value_copy(&op->result.value[0], outputs.value));
+  if (outputs.object)
+    *outputs.object = op_take_object(op);
+  if (outputs.integer)
+    *outputs.integer = op->result.word[0];
+  if (outputs.boolean)
+    *outputs.boolean = op->result.word[0];
+  if (outputs.pair)
+    memcpy(outputs.pair, op->result.word, 2 * sizeof *outputs.pair);
+  return COORD_OK;
+}
+
+static coord_status set_option(const coord_start *start, coord_arg *args, const char *name,
+                               const coord_value *value) {
+  for (const coord_param *param = start->operation->params; value && param->name; param++, args++) {
+    if (!strcmp(param->name, name)) {
+      *args = (coord_arg){true, .value = value};
+      return COORD_OK;
+    }
+  }
+  return value ? FAIL(COORD_INVALID, "%s %s has no option `%s`", start->operation->kind,
+                      start->operation->verb, name)
+               : COORD_OK;
+}
+
+static coord_status start_with(coord_client *client, coord_start *start, coord_arg *args,
+                               const coord_options *options, coord_op **op) {
+  coord_value from;
+  struct draft draft;
+  if (!options)
+    return op_start(client, start, op);
+  start->timeout = options->timeout;
+  TRY(set_option(start, args, "into", options->into));
+  TRY(set_option(start, args, "each", options->each));
+  if (!options->from)
+    return op_start(client, start, op);
+  TRY(set_option(start, args, "from", &from));
+  value_begin(&from, &draft);
+  selector_write(&from, options->from);
+  coord_status status = op_start(client, start, op);
+  value_drop(&from);
+  return status;
+}
+
+coord_status perform(coord_client *client, enum opcode code, coord_object *object,
+                     coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
+                     struct outputs outputs) {
+  coord_start start = {&operations[code].public, object, args, INFINITY, false};
+  coord_op *op = NULL;
+  client = object ? object->client : client;
+  if (!client)
+    return FAIL(COORD_INVALID, "%s %s was given a null handle", start.operation->kind,
+                start.operation->verb);
+  if (options && options->size != sizeof *options)
+    return FAIL(COORD_INVALID, "options must begin as COORD_OPTIONS_INIT");
+  coord_engine *engine = engine_of(client);
+  engine_enter(engine);
+  os_refresh(&engine->os);
+  coord_status status = start_with(client, &start, args, options, &op);
+  if (status == COORD_OK && options && options->async) {
+    *options->async = op;
+  } else if (status == COORD_OK) {
+    engine_await(op, INFINITY);
+    status = take_outputs(op, outputs);
+    op_free(op);
+  }
+  engine_leave(engine);
+  return status;
+}

@@ -1,0 +1,195 @@
+/* Operations, objects and clients as the public headers have them: the core's, under the lock. */
+#include "api/api.h"
+
+const char *coord_client_name(const coord_client *client) {
+  return client ? client->name : "";
+}
+
+const coord_value *coord_client_self(const coord_client *client) {
+  return client ? &client->profile : NULL;
+}
+
+static enum stop_phase stop_phase(coord_client *client) {
+  if (!client)
+    return STOP_NOW;
+  coord_engine *engine = engine_of(client);
+  engine_enter(engine);
+  os_refresh(&engine->os);
+  enum stop_phase phase = client->stop;
+  engine_leave(engine);
+  return phase;
+}
+
+bool coord_client_stopping(coord_client *client) {
+  return stop_phase(client) != STOP_NONE;
+}
+
+bool coord_client_stopped(coord_client *client) {
+  return stop_phase(client) == STOP_NOW;
+}
+
+double coord_client_now(coord_client *client) {
+  return (double)os_now() / 1e9;
+}
+
+coord_status coord_op_start(coord_client *client, const coord_start *start, coord_op **op) {
+  if (!client || !start || !start->operation || !start->args || !op)
+    return FAIL(
+        COORD_INVALID,
+        "coord_op_start needs a client, an operation, its arguments and somewhere to put it");
+  coord_engine *engine = engine_of(client);
+  engine_enter(engine);
+  os_refresh(&engine->os);
+  coord_status status = op_start(client, start, op);
+  engine_leave(engine);
+  return status;
+}
+
+coord_status op_outcome(const coord_op *op) {
+  if (!op->done)
+    return FAIL(COORD_INVALID, "the operation is not complete");
+  return op->status == COORD_OK ? COORD_OK : FAIL(op->status, "%.*s", NAME_OF(&op->result));
+}
+
+coord_object *op_take_object(coord_op *op) {
+  if (!op->done || op->status != COORD_OK || !operation_opens(op->code) || op->object_given)
+    return NULL;
+  op->object_given = true;
+  op->object->references++;
+  return op->object;
+}
+
+coord_object *coord_op_object(coord_op *op) {
+  if (!op)
+    return NULL;
+  engine_enter(engine_of(op->client));
+  coord_object *object = op_take_object(op);
+  engine_leave(engine_of(op->client));
+  return object;
+}
+
+coord_status coord_op_results(coord_op *op, coord_arg results[COORD_MAX_RESULTS]) {
+  if (!op || !results)
+    return FAIL(COORD_INVALID, "coord_op_results needs an operation and room for its results");
+  TRY(op_outcome(op));
+  operation_results(&operations[op->code].public, &op->result, results);
+  if (operation_opens(op->code)) {
+    results[0].object = coord_op_object(op);
+    results[0].given = results[0].object != NULL;
+  }
+  return COORD_OK;
+}
+
+bool coord_op_ready(coord_op *op) {
+  return op && coord_wait(&op, 1, 1, 0) == COORD_OK;
+}
+
+struct quorum {
+  coord_op *const *ops;
+  size_t size, needed;
+};
+
+static bool quorum_met(void *context) {
+  const struct quorum *quorum = context;
+  size_t done = 0;
+  for (size_t i = 0; i < quorum->size && done < quorum->needed; i++)
+    done += quorum->ops[i]->done;
+  return done == quorum->needed;
+}
+
+coord_status coord_wait(coord_op *const *ops, size_t n, size_t count, double timeout) {
+  if (count > n || (n && !ops) || !(timeout >= 0))
+    return FAIL(COORD_INVALID,
+                "coord_wait needs at least `count` operations, and a timeout of 0 or more");
+  for (size_t i = 0; i < n; i++)
+    if (!ops[i] || ops[i]->client->endpoint != ops[0]->client->endpoint)
+      return FAIL(COORD_INVALID, "coord_wait takes operations of one client");
+  if (!count)
+    return COORD_OK;
+  coord_engine *engine = engine_of(ops[0]->client);
+  engine_enter(engine);
+  bool met = engine_block(engine, quorum_met, &(struct quorum){ops, n, count}, timeout);
+  engine_leave(engine);
+  return met ? COORD_OK
+             : FAIL(COORD_TIMEOUT, "timed out while waiting for %zu of %zu operations", count, n);
+}
+
+coord_status coord_op_wait(coord_op *op) {
+  TRY(coord_wait(&op, 1, 1, INFINITY));
+  return op_outcome(op);
+}
+
+static void withdraw(coord_op *op, coord_status status) {
+  if (!op)
+    return;
+  coord_engine *engine = engine_of(op->client);
+  engine_enter(engine);
+  op_withdraw(op, status);
+  engine_leave(engine);
+}
+
+void coord_op_cancel(coord_op *op) {
+  withdraw(op, COORD_CANCELLED);
+}
+
+void coord_op_expire(coord_op *op) {
+  withdraw(op, COORD_TIMEOUT);
+}
+
+int64_t coord_op_integer(const coord_op *op) {
+  return op ? op->result.word[0] : 0;
+}
+
+const coord_value *coord_op_value(const coord_op *op) {
+  return op ? &op->result.value[0] : NULL;
+}
+
+void coord_op_free(coord_op *op) {
+  if (!op)
+    return;
+  coord_engine *engine = engine_of(op->client);
+  engine_enter(engine);
+  op_free(op);
+  engine_leave(engine);
+}
+
+bool coord_op_notify(coord_op *op, int64_t tag) {
+  engine_enter(engine_of(op->client));
+  bool running = !op->done;
+  if (running)
+    op->tag = tag;
+  engine_leave(engine_of(op->client));
+  return running;
+}
+
+static bool has_news(void *client) {
+  return !list_empty(&((coord_client *)client)->notified);
+}
+
+int64_t coord_client_next(coord_client *client, double timeout) {
+  coord_engine *engine = engine_of(client);
+  engine_enter(engine);
+  if (timeout >= 0)
+    engine_block(engine, has_news, client, timeout);
+  const coord_op *op = LIST_POP(&client->notified, coord_op, in_line);
+  int64_t tag = op ? op->tag : 0;
+  engine_leave(engine);
+  return tag;
+}
+
+const char *coord_object_kind(const coord_object *object) {
+  return object ? object->kind : "";
+}
+
+const char *coord_object_name(const coord_object *object) {
+  return object ? object->name : "";
+}
+
+void coord_object_close(coord_object *object) {
+  if (!object)
+    return;
+  coord_engine *engine = engine_of(object->client);
+  engine_enter(engine);
+  object_release(object);
+  engine_leave(engine);
+}

@@ -1,0 +1,93 @@
+/* Threads taking turns at an engine. */
+#include "api/api.h"
+
+#include <sched.h>
+#include <semaphore.h>
+#include <time.h>
+
+enum { HAND_OVER_YIELDS = 64 };
+
+struct sleeper {
+  struct list node;
+  sem_t woken;
+  bool (*ready)(void *context);
+  void *context;
+};
+
+void engine_enter(coord_engine *engine) {
+  if (pthread_mutex_trylock(&engine->lock) == 0)
+    return;
+  atomic_fetch_add(&engine->os.wanted, 1);
+  os_kick(&engine->os);
+  pthread_mutex_lock(&engine->lock);
+  atomic_fetch_sub(&engine->os.wanted, 1);
+}
+
+static void wake(struct sleeper *sleeper) {
+  list_remove(&sleeper->node);
+  sem_post(&sleeper->woken);
+}
+
+void engine_leave(coord_engine *engine) {
+  struct sleeper *heir =
+      engine->polling ? NULL : LIST_HEAD_OF(&engine->sleepers, struct sleeper, node);
+  if (heir)
+    wake(heir);
+  pthread_mutex_unlock(&engine->lock);
+}
+
+static void sleep_aside(coord_engine *engine, struct sleeper sleeper, int64_t deadline) {
+  sem_init(&sleeper.woken, 0, 0);
+  list_append(&engine->sleepers, &sleeper.node);
+  pthread_mutex_unlock(&engine->lock);
+  sem_clockwait(&sleeper.woken, CLOCK_MONOTONIC,
+                &(struct timespec){deadline / SECOND, deadline % SECOND});
+  engine_enter(engine);
+  list_remove(&sleeper.node);
+  sem_destroy(&sleeper.woken);
+}
+
+static void poll_for_all(coord_engine *engine, int64_t deadline) {
+  engine->polling = true;
+  os_step(&engine->os, deadline);
+  if (atomic_load_explicit(&engine->os.wanted, memory_order_relaxed)) {
+    pthread_mutex_unlock(&engine->lock);
+    for (int i = 0; i < HAND_OVER_YIELDS && atomic_load(&engine->os.wanted); i++)
+      sched_yield();
+    pthread_mutex_lock(&engine->lock);
+    if (atomic_load(&engine->os.wanted))
+      os_kick(&engine->os);
+  }
+  LIST_EACH (struct sleeper, sleeper, &engine->sleepers, node)
+    if (sleeper->ready(sleeper->context))
+      wake(sleeper);
+  engine->polling = false;
+}
+
+bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *context,
+                  double timeout) {
+  int64_t deadline = timeout > 0 ? NEVER : 0;
+  if (timeout > 0 && timeout < INFINITY)
+    deadline = deadline_after(os_now(), timeout);
+  for (bool last = false;;) {
+    if (!list_empty(&engine->handlers))
+      handlers_run(engine);
+    if (ready(context))
+      return true;
+    if (last)
+      return false;
+    if (!engine->polling)
+      poll_for_all(engine, handlers_pending(engine) ? 0 : deadline);
+    else if (deadline)
+      sleep_aside(engine, (struct sleeper){.ready = ready, .context = context}, deadline);
+    last = deadline != NEVER && (!deadline || os_now() >= deadline);
+  }
+}
+
+static bool op_is_done(void *op) {
+  return ((coord_op *)op)->done;
+}
+
+bool engine_await(coord_op *op, double timeout) {
+  return op->done || engine_block(engine_of(op->client), op_is_done, op, timeout);
+}

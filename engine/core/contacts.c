@@ -1,0 +1,251 @@
+#include "core/contacts.h"
+
+#include <stdlib.h>
+
+/* After a link ends the hub is given this long to say that the worker is gone. */
+#define DOUBT_SECONDS 2.0
+
+struct place {
+  struct entry entry;
+  uint64_t node;
+  struct list contacts;
+};
+
+struct contact {
+  struct entry entry;
+  struct endpoint *endpoint;
+  struct list in_place;
+  struct place *place; /* NULL while it is not known */
+  uint32_t worker;
+  uint8_t flags;
+  uint64_t doubted; /* the node whose link ended */
+  coord_op *locating;
+  struct list waiting, sent;
+  char *full_name;
+  char name[]; /* as the caller gives it */
+};
+
+static const char *name_of(const struct contact *contact) {
+  return contact->full_name ? contact->full_name : contact->name;
+}
+
+const char *call_target(const coord_op *op) {
+  return name_of(op->state);
+}
+
+static struct place *find_place(struct endpoint *endpoint, uint64_t node) {
+  return TABLE_FIND(&endpoint->places, &node, sizeof node, struct place, entry);
+}
+
+static void leave_place(struct contact *contact) {
+  struct place *place = contact->place;
+  contact->place = NULL;
+  list_remove(&contact->in_place);
+  if (place && list_empty(&place->contacts)) {
+    table_remove(&contact->endpoint->places, &place->entry);
+    free(place);
+  }
+}
+
+static coord_status enter_place(struct contact *contact, uint64_t node) {
+  struct place *place = find_place(contact->endpoint, node);
+  if (!place) {
+    place = calloc(1, sizeof *place);
+    if (!place)
+      return FAIL_MEMORY();
+    place->node = node;
+    if (table_add(&contact->endpoint->places, &place->entry, &place->node, sizeof node) !=
+        COORD_OK) {
+      free(place);
+      return COORD_LIMIT;
+    }
+  }
+  contact->place = place;
+  list_append(&place->contacts, &contact->in_place);
+  return COORD_OK;
+}
+
+static void free_contact(struct contact *contact) {
+  leave_place(contact);
+  table_remove(&contact->endpoint->contacts, &contact->entry);
+  free(contact->full_name);
+  free(contact);
+}
+
+void contacts_free(struct endpoint *endpoint) {
+  TABLE_EACH (struct contact, contact, &endpoint->contacts, entry)
+    free_contact(contact);
+}
+
+/* A call keeps its method's name in `result`, and its arguments too until they are sent. */
+static coord_status send_call(struct contact *contact, coord_op *op, const coord_value *args) {
+  struct endpoint *endpoint = contact->endpoint;
+  TRY(tickets_issue(&endpoint->tickets, op, &op->ticket));
+  op->answerer = contact->place->node;
+  struct message call = {.type = MSG_CALL,
+                         .flags = contact->flags,
+                         .worker = contact->worker,
+                         .to = op->answerer,
+                         .id = op->ticket,
+                         .name = op->result.name,
+                         .name_size = op->result.name_size,
+                         .value = {*args, op->client->name_value}};
+  list_append(&contact->sent, &op->in_line);
+  return node_send(endpoint->node, &call);
+}
+
+static coord_status settle_at(struct contact *contact, const struct message *reply) {
+  char *address = NULL;
+  uint64_t node = (uint64_t)reply->word[0];
+  contact->worker = (uint32_t)reply->word[1];
+  contact->flags = 0;
+  if (!contact->full_name && !(contact->full_name = text_copy(reply->name, reply->name_size)))
+    return FAIL_MEMORY();
+  TRY(value_to_text(&reply->value[0], &address));
+  coord_status status = node_reach(contact->endpoint->node, node, address, &contact->flags);
+  free(address);
+  return status == COORD_OK ? enter_place(contact, node) : status;
+}
+
+static coord_status locate(struct contact *contact, coord_client *client);
+
+static void fail_waiting(struct contact *contact, coord_status status) {
+  for (coord_op *op; (op = LIST_POP(&contact->waiting, coord_op, in_line));)
+    op_complete(op, status);
+}
+
+static void located(coord_op *search) {
+  struct contact *contact = search->parent;
+  coord_op *first = LIST_HEAD_OF(&contact->waiting, coord_op, in_line);
+  coord_status status = search->status;
+  bool again = status == COORD_TIMEOUT || status == COORD_CANCELLED;
+  contact->locating = NULL;
+  if (status != COORD_CANCELLED)
+    contact->doubted = 0;
+  if (status == COORD_OK && (status = settle_at(contact, &search->result)) != COORD_OK)
+    fail_waiting(contact, status);
+  if (again && first && (status = locate(contact, first->client)) != COORD_OK)
+    fail_waiting(contact, status);
+  for (coord_op *op; !again && (op = LIST_POP(&contact->waiting, coord_op, in_line));) {
+    if (search->status != COORD_OK)
+      op_answer(op, &(struct message){.status = (uint8_t)search->status,
+                                      .name = search->result.name,
+                                      .name_size = search->result.name_size,
+                                      .value = {search->result.value[0]}});
+    else if ((status = send_call(contact, op, &op->result.value[0])) != COORD_OK)
+      op_complete(op, status);
+    else
+      value_drop(&op->result.value[0]);
+  }
+  if (search->status == COORD_NOT_FOUND)
+    free_contact(contact);
+  op_free(search);
+}
+
+static coord_status locate(struct contact *contact, coord_client *client) {
+  coord_arg args[] = {{true, .text = contact->name, strlen(contact->name)},
+                      {true, .integer = (int64_t)contact->doubted}};
+  coord_start start = {&operations[OP_WORKER_LOCATE].public, NULL, args,
+                       contact->doubted ? DOUBT_SECONDS : INFINITY, true};
+  TRY(op_start(client, &start, &contact->locating));
+  contact->locating->parent = contact;
+  contact->locating->on_done = located;
+  return COORD_OK;
+}
+
+static void withdraw(coord_op *op, coord_status status) {
+  struct contact *contact = op->state;
+  if (op->ticket) {
+    struct message uncall = {.type = MSG_UNCALL,
+                             .flags = contact->flags,
+                             .worker = contact->worker,
+                             .to = op->answerer,
+                             .id = op->ticket};
+    (void)node_send(contact->endpoint->node, &uncall);
+  }
+  list_remove(&op->in_line);
+  if (contact->locating && list_empty(&contact->waiting))
+    op_withdraw(contact->locating, COORD_CANCELLED);
+  error_format("%s while waiting for %s to answer '%s'", withdrawal_phrase(status),
+               name_of(contact), op->result.name);
+  if (status == COORD_TIMEOUT)
+    op_fail_naming(op, status, "missing", name_of(contact));
+  else
+    op_complete(op, status);
+}
+
+static coord_status find_contact(struct endpoint *endpoint, const coord_arg *name,
+                                 struct contact **found) {
+  *found = TABLE_FIND(&endpoint->contacts, name->text, name->size, struct contact, entry);
+  if (*found)
+    return COORD_OK;
+  struct contact *contact = calloc(1, sizeof *contact + name->size + 1);
+  if (!contact)
+    return FAIL_MEMORY();
+  contact->endpoint = endpoint;
+  memcpy(contact->name, name->text, name->size);
+  if (table_add(&endpoint->contacts, &contact->entry, contact->name, name->size) != COORD_OK) {
+    free(contact);
+    return COORD_LIMIT;
+  }
+  *found = contact;
+  return COORD_OK;
+}
+
+coord_status rpc_call(coord_op *op, const coord_arg *args) {
+  struct endpoint *endpoint = op->client->endpoint;
+  struct contact *contact = NULL;
+  const coord_value *value = args[2].given && args[2].value ? args[2].value : &(coord_value){0};
+  if (op->flags & FLAG_STOPPED)
+    return FAIL(COORD_STOPPED, "%s is being stopped, and can make no call", op->client->name);
+  TRY(find_contact(endpoint, &args[0], &contact));
+  op->state = contact;
+  op->withdraw = withdraw;
+  op->result.name_size = (uint32_t)args[1].size;
+  if (!(op->result.name = text_copy(args[1].text, args[1].size)))
+    return FAIL_MEMORY();
+  if (contact->place)
+    return send_call(contact, op, value);
+  TRY(node_keep(endpoint->node, &op->result.value[0], value));
+  list_append(&contact->waiting, &op->in_line);
+  return contact->locating ? COORD_OK : locate(contact, op->client);
+}
+
+static void lose(struct contact *contact, const char *reason) {
+  leave_place(contact);
+  for (coord_op *op; (op = LIST_POP(&contact->sent, coord_op, in_line));) {
+    error_format("%s was lost before it answered '%s': %s", name_of(contact), op->result.name,
+                 reason);
+    op_fail_naming(op, COORD_PEER_LOST, "worker", name_of(contact));
+  }
+}
+
+/* The first contact at the node that is `worker`, or with a negative one the first of any. */
+static struct contact *contact_at(struct endpoint *endpoint, uint64_t node, int64_t worker) {
+  struct place *place = find_place(endpoint, node);
+  if (place)
+    LIST_EACH (struct contact, contact, &place->contacts, in_place)
+      if (worker < 0 || contact->worker == worker)
+        return contact;
+  return NULL;
+}
+
+void contacts_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason) {
+  for (struct contact *contact; (contact = contact_at(endpoint, id, -1));) {
+    contact->doubted = id;
+    lose(contact, reason);
+  }
+}
+
+void contacts_gone(struct endpoint *endpoint, const struct message *notice) {
+  uint64_t node = (uint64_t)notice->word[0];
+  if (notice->from != HUB_ID)
+    return;
+  bool is_worker = host_of(node) && node != agent_of(host_of(node));
+  if (notice->word[2] && is_worker && !endpoint->node->hub && !endpoint->node->agent)
+    node_unlink(endpoint->node, node, "it has ended");
+  else
+    node_drain(endpoint->node, node);
+  for (struct contact *contact; (contact = contact_at(endpoint, node, notice->word[1]));)
+    lose(contact, "it has ended");
+}

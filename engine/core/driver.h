@@ -1,0 +1,65 @@
+/* All that the core needs of the world. The core calls these, and a driver calls the functions
+ * that node.h, agent.h and store.h mark as its own. Only `drain` and `open_storage` call back. */
+#ifndef CORE_DRIVER_H
+#define CORE_DRIVER_H
+
+#include "core/message.h"
+
+/* The core's part of a connection that keeps order. The driver allocates it, zeroed, and keeps it
+ * valid until the core has returned from the call in which it ended. */
+struct link {
+  struct list in_peer;
+  uint64_t peer;  /* the node at the other end; 0 until that is known */
+  int64_t launch; /* on an agent: the launch that the peer belongs to */
+  bool shared;    /* set by the driver: both ends see the same blobs */
+  bool heard;     /* set by the driver whenever bytes arrive */
+  bool outgoing, greeted, broken;
+};
+
+struct driver {
+  /* Where this node accepts links; "" if it does not. */
+  const char *address;
+
+  /* Nanoseconds on a clock that never goes back. */
+  int64_t (*now)(struct driver *driver);
+
+  /* A link that takes messages at once. A failure may also come later, as the link's end. */
+  coord_status (*connect)(struct driver *driver, const char *address, struct link **link);
+
+  /* Takes a snapshot of the message. On a link that is broken it succeeds, to no effect. */
+  coord_status (*send)(struct driver *driver, struct link *link, const struct message *message);
+
+  /* Delivers, now, whatever has arrived on the link, and its end if that has come. */
+  void (*drain)(struct driver *driver, struct link *link);
+
+  /* Ends a link; the core hears no more of it. */
+  void (*close)(struct driver *driver, struct link *link);
+
+  /* Memory that a link can pass on with no copy; with `shared`, to be written by both ends. */
+  coord_status (*allocate)(struct driver *driver, uint64_t size, bool shared, struct blob **blob);
+
+  /* Completes `op` when the descriptor is ready, and sets how it is withdrawn. */
+  coord_status (*poll)(struct driver *driver, coord_op *op, int descriptor, bool writable);
+
+  /* For a hub. Takes durable keys from the file at `path`, through `store_load`. */
+  coord_status (*open_storage)(struct driver *driver, const char *path);
+
+  /* Saves a durable key, or with no value removes it; then calls `store_saved`. */
+  coord_status (*save)(struct driver *driver, const char *key, size_t size,
+                       const coord_value *value);
+
+  /* The rest is for an agent. */
+
+  /* Lets the peer of a shared link use the host's memory. */
+  coord_status (*admit)(struct driver *driver, struct link *link);
+
+  /* Starts the process that the map `command` describes: `argv`, `env` and `cwd`. */
+  coord_status (*spawn)(struct driver *driver, int64_t launch, const coord_value *command,
+                        int64_t *pid);
+  void (*signal)(struct driver *driver, int64_t launch, int number, bool tree);
+
+  /* Stops or resumes reading the output of processes. */
+  void (*throttle)(struct driver *driver, bool paused);
+};
+
+#endif

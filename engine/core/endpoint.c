@@ -1,0 +1,144 @@
+#include "core/endpoint.h"
+
+#include "core/contacts.h"
+#include "core/gossip.h"
+#include "core/rpc.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+coord_status endpoint_new(struct node *node) {
+  node->endpoint = calloc(1, sizeof *node->endpoint);
+  if (!node->endpoint)
+    return FAIL_MEMORY();
+  node->endpoint->node = node;
+  return COORD_OK;
+}
+
+void endpoint_free(struct endpoint *endpoint) {
+  if (!endpoint)
+    return;
+  endpoint_fail(endpoint, COORD_CLOSED, "the client was closed");
+  for (coord_client *client;
+       (client = LIST_POP(&endpoint->all_clients, coord_client, in_endpoint));)
+    client_free(client);
+  timer_stop(&endpoint->node->timers, &endpoint->review);
+  contacts_free(endpoint);
+  letters_free(&endpoint->early);
+  tickets_free(&endpoint->tickets);
+  free(endpoint->spare);
+  free(endpoint->failure_text);
+  free(endpoint);
+}
+
+coord_status client_new(struct endpoint *endpoint, coord_client **client) {
+  *client = calloc(1, sizeof **client);
+  if (!*client)
+    return FAIL_MEMORY();
+  (*client)->endpoint = endpoint;
+  list_append(&endpoint->all_clients, &(*client)->in_endpoint);
+  return COORD_OK;
+}
+
+static void fail_running(coord_client *client, coord_status status, const char *text) {
+  for (coord_op *op; (op = LIST_POP(&client->running, coord_op, in_client));)
+    op_complete(op, FAIL(status, "%s", text));
+}
+
+void object_release(coord_object *object) {
+  if (!object || --object->references)
+    return;
+  list_remove(&object->in_client);
+  blob_drop(object->word);
+  free(object);
+}
+
+void client_free(coord_client *client) {
+  fail_running(client, COORD_CLOSED, "the client was closed");
+  for (coord_op *op; (op = LIST_POP(&client->finished, coord_op, in_client));)
+    op_free(op);
+  for (coord_object *object; (object = LIST_POP(&client->objects, coord_object, in_client));) {
+    object->references = 1;
+    object_release(object);
+  }
+  rpc_free(client);
+  gossips_free(client);
+  if (client->entry.hh.tbl)
+    table_remove(&client->endpoint->clients, &client->entry);
+  list_remove(&client->in_endpoint);
+  value_drop(&client->name_value);
+  value_drop(&client->profile);
+  free(client->name);
+  free(client);
+}
+
+void endpoint_fail(struct endpoint *endpoint, coord_status status, const char *reason) {
+  char text[ERROR_TEXT_MAX];
+  if (!endpoint || endpoint->failure != COORD_OK)
+    return;
+  bool joined = node_joined(endpoint->node) && status != COORD_CLOSED;
+  (void)snprintf(text, sizeof text, "%s%s", joined ? "the run is out of reach: " : "", reason);
+  endpoint->failure = joined && status != COORD_LIMIT ? COORD_PEER_LOST : status;
+  endpoint->failure_text = text_copy(text, strlen(text));
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
+    client->stop = STOP_NOW;
+    fail_running(client, endpoint->failure, text);
+  }
+}
+
+void endpoint_break(struct endpoint *endpoint) {
+  if (endpoint->node->uplink)
+    endpoint->node->uplink->broken = true;
+  endpoint->node->broken = true;
+}
+
+void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason) {
+  contacts_unlinked(endpoint, id, reason);
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
+    gossips_unlinked(client, id);
+}
+
+static void stop(coord_client *client, enum stop_phase phase) {
+  struct list running;
+  client->stop = phase;
+  if (phase != STOP_NOW)
+    return;
+  /* Withdrawing one may complete others, so each is put back before it is looked at. */
+  list_take(&running, &client->running);
+  for (coord_op *op; (op = LIST_POP(&running, coord_op, in_client));) {
+    list_append(&client->running, &op->in_client);
+    if (operations[op->code].public.waits && !op->steady)
+      op_withdraw(op, COORD_STOPPED);
+  }
+}
+
+static void take_reply(struct endpoint *endpoint, const struct message *reply) {
+  coord_op *op = tickets_find(&endpoint->tickets, reply->id);
+  if (!op || op->answerer != reply->from)
+    return;
+  if (op->on_reply && reply->status == COORD_OK)
+    op->on_reply(op, reply);
+  else
+    op_answer(op, reply);
+}
+
+coord_status endpoint_receive(struct endpoint *endpoint, const struct message *message) {
+  if (message->type == MSG_REPLY) {
+    take_reply(endpoint, message);
+    return COORD_OK;
+  }
+  if (message->type == MSG_GONE) {
+    contacts_gone(endpoint, message);
+    return COORD_OK;
+  }
+  coord_client *client =
+      TABLE_FIND(&endpoint->clients, &message->worker, sizeof message->worker, coord_client, entry);
+  if (message->type == MSG_CALL || message->type == MSG_UNCALL)
+    return rpc_receive(endpoint, client, message);
+  if (!client)
+    return COORD_OK;
+  if (message->type != MSG_STOP)
+    return gossip_receive(client, message);
+  stop(client, (enum stop_phase)message->word[0]);
+  return COORD_OK;
+}

@@ -1,0 +1,139 @@
+/* The client side of a node: its logical workers, and their operations.
+ *
+ * An operation completes exactly once. Until then it has a `withdraw`, which either completes it
+ * or asks whoever holds it to; nothing here ever calls into a user's code. */
+#ifndef CORE_ENDPOINT_H
+#define CORE_ENDPOINT_H
+
+#include "base/error.h"
+#include "base/tickets.h"
+#include "core/node.h"
+
+struct endpoint {
+  struct node *node;
+  struct tickets tickets; /* of the operations that await a reply */
+  struct table clients;   /* by worker id, once attached */
+  struct list all_clients;
+  struct list spinning;          /* barrier waits on the shortcut */
+  struct table contacts, places; /* see contacts.h */
+  struct list early;             /* calls for a worker that is still attaching */
+  coord_status failure;          /* once the run is out of reach */
+  char *failure_text;
+  coord_op *spare;
+  struct timer review; /* see waits.h */
+  bool unreviewed;
+};
+
+enum { INBOXES = 4 };
+
+struct coord_client {
+  struct entry entry;
+  struct list in_endpoint;
+  struct endpoint *endpoint;
+  uint32_t worker;
+  char *name;
+  coord_value name_value, profile;
+  enum stop_phase stop;
+  struct list running, finished, notified, objects;
+  unsigned metrics;
+  int64_t completed; /* operations that are not steady */
+
+  /* rpc.c */
+  struct table methods;
+  struct list unclaimed, taken, calls[INBOXES], accepts[INBOXES];
+  struct tickets call_tickets;
+  bool serving;
+
+  struct table gossips;
+  void *host; /* for the layer above */
+};
+
+struct coord_object {
+  struct list in_client;
+  coord_client *client;
+  unsigned references;
+  const char *kind;
+  uint64_t id;
+  struct blob *word; /* a barrier's shortcut */
+  int64_t serial;
+  unsigned seat, seats;
+  char name[];
+};
+
+struct coord_op {
+  coord_client *client;
+  coord_object *object; /* held: what it acts on, or what it opens */
+  enum opcode code;
+  uint8_t flags; /* for its request */
+  bool done, steady, orphan, withdrawing, object_given;
+  coord_status status;
+  struct message result; /* kept; after a failure its name is the message */
+
+  uint64_t ticket, answerer; /* while a reply is awaited */
+  struct list in_client, in_line;
+  struct timer timer;
+  int64_t tag;
+  int64_t since; /* when it was first seen waiting */
+  bool noticed;
+  void (*withdraw)(coord_op *op, coord_status status);
+  void (*on_reply)(coord_op *op, const struct message *reply); /* op_answer if NULL */
+  void (*on_done)(coord_op *op); /* for one that the engine started; it may free it */
+  void (*release)(coord_op *op); /* frees `state`, on completion */
+  void *state, *parent;
+};
+
+coord_status endpoint_new(struct node *node);
+void endpoint_free(struct endpoint *endpoint);
+coord_status endpoint_receive(struct endpoint *endpoint, const struct message *message);
+
+/* The links to another node have ended. */
+void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason);
+
+/* The run is out of reach: every operation fails, now and from now on. */
+void endpoint_fail(struct endpoint *endpoint, coord_status status, const char *reason);
+
+/* Gives up the run, since something that it had to be told could not be sent. */
+void endpoint_break(struct endpoint *endpoint);
+
+/* A client that is yet to attach, with OP_WORKER_ATTACH. */
+coord_status client_new(struct endpoint *endpoint, coord_client **client);
+void client_free(coord_client *client);
+
+void object_release(coord_object *object);
+
+/* op.c */
+
+coord_status op_start(coord_client *client, const coord_start *start, coord_op **op);
+
+/* Starts an operation for the engine's own use. `on_done` never runs before this has returned. */
+coord_status op_start_child(coord_client *client, enum opcode code, const coord_arg *args,
+                            void *parent, void (*on_done)(coord_op *op), coord_op **op);
+
+void op_withdraw(coord_op *op, coord_status status);
+
+/* Frees a complete operation, and any other once it is. */
+void op_free(coord_op *op);
+
+/* Completes it with what `result` holds, or with the thread's message if it failed. */
+void op_complete(coord_op *op, coord_status status);
+
+/* Fails it with the thread's message, and details that name one worker under `key`. */
+void op_fail_naming(coord_op *op, coord_status status, const char *key, const char *worker);
+
+/* Completes it with a reply. */
+void op_answer(coord_op *op, const struct message *reply);
+
+/* Sends a request to the hub, and sets `withdraw` to `op_withdraw_request`. */
+coord_status op_request(coord_op *op, struct message *request);
+void op_withdraw_request(coord_op *op, coord_status status);
+
+/* A `withdraw` for an operation that nobody else knows of. */
+void op_withdraw_here(coord_op *op, coord_status status);
+
+/* Keeps a reference to tensors that the operation will write, as its `state`. */
+coord_status op_hold_tensors(coord_op *op, const coord_value *tensors);
+
+/* start.c: what each kind of operation does first. */
+coord_status op_begin(coord_op *op, const coord_start *start);
+
+#endif

@@ -1,0 +1,137 @@
+#include "core/hosts.h"
+
+#include "base/limits.h"
+#include "core/control.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct host {
+  struct entry entry;
+  struct hub *hub;
+  uint32_t number;
+  unsigned silent_beats;
+  struct timer beat;
+};
+
+struct hosts {
+  struct table table;
+  uint32_t numbers_given;
+  double patience;
+};
+
+coord_status hosts_new(struct hub *hub) {
+  hub->hosts = calloc(1, sizeof *hub->hosts);
+  if (!hub->hosts)
+    return FAIL_MEMORY();
+  hub->hosts->patience = INFINITY;
+  return COORD_OK;
+}
+
+static struct host *find_host(struct hub *hub, uint32_t number) {
+  return TABLE_FIND(&hub->hosts->table, &number, sizeof number, struct host, entry);
+}
+
+bool hosts_has(struct hub *hub, uint32_t host) {
+  return find_host(hub, host) != NULL;
+}
+
+static void free_host(struct hub *hub, struct host *host) {
+  timer_stop(&hub->node->timers, &host->beat);
+  table_remove(&hub->hosts->table, &host->entry);
+  free(host);
+}
+
+void hosts_free(struct hub *hub) {
+  if (!hub->hosts)
+    return;
+  TABLE_EACH (struct host, host, &hub->hosts->table, entry)
+    free_host(hub, host);
+  free(hub->hosts);
+}
+
+static void beat(struct timer *timer) {
+  struct host *host = CONTAINER(timer, struct host, beat);
+  struct node *node = host->hub->node;
+  struct link *link = node_link(node, agent_of(host->number));
+  double patience = host->hub->hosts->patience;
+  host->silent_beats = link->heard ? 0 : host->silent_beats + 1;
+  link->heard = false;
+  if (host->silent_beats >= BEATS_OF_PATIENCE) {
+    char reason[64];
+    (void)snprintf(reason, sizeof reason, "it was silent for %g s", patience);
+    node_unlink(node, link->peer, reason);
+    return;
+  }
+  double interval = patience / BEATS_OF_PATIENCE;
+  struct message ping = {.type = MSG_PING, .to = link->peer, .word = {deadline_after(0, interval)}};
+  node_tell(node, &ping);
+  timer_start(&node->timers, timer, deadline_after(node_now(node), interval), beat);
+}
+
+coord_status hosts_set_patience(struct hub *hub, double seconds) {
+  if (!(seconds > 0))
+    return FAIL(COORD_INVALID, "lost_after is a number of seconds above 0");
+  hub->hosts->patience = seconds;
+  TABLE_EACH (struct host, host, &hub->hosts->table, entry)
+    timer_start(&hub->node->timers, &host->beat, 0, beat);
+  return COORD_OK;
+}
+
+coord_status hosts_admit(struct hub *hub, uint64_t *id) {
+  struct hosts *hosts = hub->hosts;
+  if (table_count(&hosts->table) == MAX_HOSTS)
+    return FAIL(COORD_LIMIT, "a run has at most %d hosts", MAX_HOSTS);
+  struct host *host = calloc(1, sizeof *host);
+  if (!host)
+    return FAIL_MEMORY();
+  host->hub = hub;
+  host->number = ++hosts->numbers_given;
+  if (table_add(&hosts->table, &host->entry, &host->number, sizeof host->number) != COORD_OK) {
+    free(host);
+    return COORD_LIMIT;
+  }
+  timer_start(&hub->node->timers, &host->beat, 0, beat);
+  *id = agent_of(host->number);
+  return COORD_OK;
+}
+
+coord_status hosts_order(struct hub *hub, enum message_type type, const struct message *request) {
+  struct message order = *request;
+  if (!hosts_has(hub, (uint32_t)request->word[0]))
+    return FAIL(COORD_PEER_LOST, "host %" PRId64 " is not part of the run", request->word[0]);
+  order.type = (uint8_t)type;
+  order.flags = 0;
+  order.to = agent_of((uint32_t)request->word[0]);
+  return node_send(hub->node, &order);
+}
+
+coord_status hosts_receive(struct hub *hub, const struct message *message) {
+  uint32_t host = host_of(message->from);
+  if (!host || message->from != agent_of(host))
+    return FAIL(COORD_INVALID, "it sent what only an agent may send");
+  if (message->type == MSG_EVENT)
+    return control_post(hub, message);
+  uint64_t node = (uint64_t)message->word[0];
+  if (message->type == MSG_UNLINKED && host_of(node) == host && node != message->from) {
+    node_unlink(hub->node, node, "it has ended"); /* what it sent directly is taken first */
+    roster_node_gone(hub, node);
+  }
+  return COORD_OK;
+}
+
+void hosts_unlinked(struct hub *hub, uint64_t id, const char *reason) {
+  struct host *host = id == agent_of(host_of(id)) ? find_host(hub, host_of(id)) : NULL;
+  if (host) {
+    free_host(hub, host);
+    TABLE_EACH (struct peer, peer, &hub->node->peers, entry)
+      if (host_of(peer->id) == host_of(id))
+        LIST_HEAD_OF(&peer->links, struct link, in_peer)->broken = hub->node->broken = true;
+    control_tell(hub, "host_lost", host_of(id), 0, 0, reason);
+    roster_host_gone(hub, host_of(id));
+  } else {
+    roster_node_gone(hub, id);
+  }
+  hub_settle(hub);
+}

@@ -1,0 +1,311 @@
+#include "core/node.h"
+
+#include "base/error.h"
+#include "core/agent.h"
+#include "core/endpoint.h"
+#include "core/frame.h"
+#include "core/hosts.h"
+#include "core/shortcut.h"
+#include "core/waits.h"
+
+#include <stdlib.h>
+
+static struct peer *find_peer(struct node *node, uint64_t id) {
+  if (!node->recent || node->recent->id != id)
+    node->recent = TABLE_FIND(&node->peers, &id, sizeof id, struct peer, entry);
+  return node->recent;
+}
+
+struct link *node_link(struct node *node, uint64_t id) {
+  struct peer *peer = find_peer(node, id);
+  return peer ? LIST_HEAD_OF(&peer->links, struct link, in_peer) : NULL;
+}
+
+static coord_status add_link(struct node *node, struct link *link, uint64_t id) {
+  struct peer *peer = find_peer(node, id);
+  if (!peer) {
+    peer = calloc(1, sizeof *peer);
+    if (!peer)
+      return FAIL_MEMORY();
+    peer->id = id;
+    if (table_add(&node->peers, &peer->entry, &peer->id, sizeof id) != COORD_OK) {
+      free(peer);
+      return COORD_LIMIT;
+    }
+  }
+  link->peer = id;
+  list_append(&peer->links, &link->in_peer);
+  return COORD_OK;
+}
+
+static void close_peer(struct node *node, struct peer *peer) {
+  for (struct link *link; (link = LIST_POP(&peer->links, struct link, in_peer));) {
+    if (link == node->uplink)
+      node->uplink = NULL;
+    node->driver->close(node->driver, link);
+  }
+  table_remove(&node->peers, &peer->entry);
+  node->recent = NULL;
+  free(peer);
+}
+
+static coord_status say_hello(struct node *node, struct link *link, const char *next) {
+  struct message hello = {.type = MSG_HELLO, .to = link->peer, .from = node->id};
+  hello.word[0] = node->agent ? ROLE_AGENT : ROLE_ENDPOINT;
+  hello.word[1] = link->launch;
+  message_name(&hello, next);
+  return node->driver->send(node->driver, link, &hello);
+}
+
+static coord_status dial(struct node *node, uint64_t id, const char *address, int64_t launch,
+                         struct link **link) {
+  TRY(node->driver->connect(node->driver, address, link));
+  (*link)->outgoing = true;
+  (*link)->launch = launch;
+  coord_status status = id ? add_link(node, *link, id) : COORD_OK;
+  if (status == COORD_OK)
+    status = say_hello(node, *link, "");
+  if (status != COORD_OK && (*link)->peer)
+    close_peer(node, find_peer(node, id));
+  else if (status != COORD_OK)
+    node->driver->close(node->driver, *link);
+  return status;
+}
+
+coord_status node_join(struct node *node, const char *address, int64_t launch) {
+  struct link *link = NULL;
+  TRY(dial(node, 0, address, launch, &link));
+  node->uplink = link;
+  node->greetings = 1;
+  return COORD_OK;
+}
+
+coord_status node_reach(struct node *node, uint64_t id, const char *address, uint8_t *flags) {
+  struct link *link = NULL;
+  if (id == node->id || !address[0] || node->hub || node->agent)
+    return COORD_OK;
+  *flags |= FLAG_DIRECT;
+  return find_peer(node, id) ? COORD_OK : dial(node, id, address, 0, &link);
+}
+
+static struct link *route(struct node *node, const struct message *message) {
+  struct link *link = node_link(node, message->to);
+  if (link || message->flags & FLAG_DIRECT)
+    return link;
+  if (node->hub)
+    return node_link(node, agent_of(host_of(message->to)));
+  return node->agent && host_of(message->to) == host_of(node->id) ? NULL : node->uplink;
+}
+
+coord_status node_send(struct node *node, struct message *message) {
+  if (!message->from)
+    message->from = node->id;
+  if (message->to == node->id)
+    return letter_post(&node->loopback, message);
+  struct link *link = route(node, message);
+  return link ? node->driver->send(node->driver, link, message) : COORD_OK;
+}
+
+void node_tell(struct node *node, struct message *message) {
+  if (node_send(node, message) == COORD_OK)
+    return;
+  struct link *link = message->to == node->id ? NULL : route(node, message);
+  if (link)
+    link->broken = true;
+  node->broken = true;
+}
+
+coord_status node_keep(struct node *node, coord_value *to, const coord_value *from) {
+  if (!from->draft || value_size(from) <= INLINE_MAX)
+    return value_keep(to, from);
+  struct blob *blob = NULL;
+  TRY(node->driver->allocate(node->driver, value_size(from), false, &blob));
+  value_pack(from, blob->data);
+  *to = value_in(blob);
+  return COORD_OK;
+}
+
+void node_drain(struct node *node, uint64_t id) {
+  /* Draining may end the links, so each is looked for afresh. Two nodes have at most two. */
+  for (int last = 0; last < 2; last++) {
+    struct peer *peer = find_peer(node, id);
+    if (!peer || (last && peer->links.next == peer->links.prev))
+      return;
+    struct list *link = last ? peer->links.prev : peer->links.next;
+    node->driver->drain(node->driver, CONTAINER(link, struct link, in_peer));
+  }
+}
+
+static void unlink_peer(struct node *node, uint64_t id, coord_status status, const char *reason) {
+  node_drain(node, id);
+  struct peer *peer = find_peer(node, id);
+  if (!peer)
+    return;
+  bool lifeline = id == HUB_ID || (node->uplink && node->uplink->peer == id);
+  close_peer(node, peer);
+  if (node->hub)
+    hosts_unlinked(node->hub, id, reason);
+  if (node->agent)
+    agent_unlinked(node->agent, id);
+  if (lifeline)
+    endpoint_fail(node->endpoint, status, reason);
+  else
+    endpoint_unlinked(node->endpoint, id, reason);
+}
+
+void node_unlink(struct node *node, uint64_t id, const char *reason) {
+  unlink_peer(node, id, COORD_PEER_LOST, reason);
+}
+
+void node_link_ended(struct node *node, struct link *link, coord_status status,
+                     const char *reason) {
+  char copy[ERROR_TEXT_MAX]; /* the reason may be the thread's message, which is about to change */
+  size_t size = strnlen(reason, sizeof copy - 1);
+  memcpy(copy, reason, size);
+  copy[size] = '\0';
+  if (list_linked(&link->in_peer)) {
+    unlink_peer(node, link->peer, status, copy);
+    return;
+  }
+  node->driver->close(node->driver, link);
+  if (link == node->uplink) {
+    node->uplink = NULL;
+    endpoint_fail(node->endpoint, status, copy);
+  }
+}
+
+/* The answer to this node's own hello. */
+static coord_status greeted_back(struct node *node, struct link *link,
+                                 const struct message *hello) {
+  if (link == node->uplink) {
+    node->id = hello->to;
+    node->greetings--;
+    TRY(add_link(node, link, hello->from));
+    if (node->agent)
+      return agent_joined(node->agent, link);
+  } else if (link->peer == HUB_ID) {
+    node->greetings--;
+  }
+  if (link != node->uplink || !hello->name_size)
+    return COORD_OK;
+  char *address = text_copy(hello->name, hello->name_size);
+  struct link *direct = NULL;
+  coord_status status = address ? dial(node, HUB_ID, address, 0, &direct) : FAIL_MEMORY();
+  node->greetings++;
+  free(address);
+  return status;
+}
+
+static coord_status greet(struct node *node, struct link *link, const struct message *hello) {
+  uint64_t id = hello->from;
+  bool new_host = node->hub && hello->word[0] == ROLE_AGENT;
+  if (id && (id == HUB_ID || id == node->id || new_host || (hello->to && hello->to != node->id)))
+    return FAIL(COORD_DENIED, "it asked for another node");
+  if (new_host)
+    TRY(hosts_admit(node->hub, &id));
+  else if (!id && (node->hub || (node->agent && node->id)))
+    id = node->id + ++node->ids_given;
+  else if (!id)
+    return FAIL(COORD_DENIED, "this is neither a coordinator nor an agent");
+  link->launch = hello->word[1];
+  coord_status status = add_link(node, link, id);
+  if (status != COORD_OK && new_host)
+    hosts_unlinked(node->hub, id, "out of memory");
+  TRY(status);
+  const char *next = "";
+  if (node->agent && !hello->from)
+    TRY(agent_admit(node->agent, link, &next));
+  return say_hello(node, link, next);
+}
+
+static coord_status dispatch(struct node *node, struct message *message) {
+  if (message->type < MSG_SPAWN && node->hub)
+    return hub_receive(node->hub, message);
+  if (message->type >= MSG_SPAWN && message->type < MSG_REPLY && node->agent)
+    return agent_receive(node->agent, message);
+  if (message->type >= MSG_REPLY && message->type < MSG_HELLO)
+    return endpoint_receive(node->endpoint, message);
+  return FAIL(COORD_INVALID, "it sent a message of type %d, which is not for this node",
+              message->type);
+}
+
+static coord_status receive(struct node *node, struct link *link, struct message *message) {
+  if (message->type == MSG_FOREIGN) {
+    if (!link->outgoing)
+      (void)say_hello(node, link, "");
+    return FAIL(COORD_MISMATCH,
+                "it speaks protocol version %d, and this is coord %s with version %d: use the same "
+                "release on every host",
+                (int)message->word[0], coord_version(), PROTOCOL_VERSION);
+  }
+  if (!link->greeted) {
+    link->greeted = true;
+    if (message->type != MSG_HELLO || (link->outgoing && (!message->from || !message->to)))
+      return FAIL(COORD_INVALID, "it did not begin with a hello");
+    return link->outgoing ? greeted_back(node, link, message) : greet(node, link, message);
+  }
+  if (node->agent)
+    TRY(agent_swap(node->agent, link, message));
+  if (message->to == node->id)
+    return dispatch(node, message);
+  if (node->hub || node->agent)
+    node_tell(node, message);
+  return COORD_OK;
+}
+
+void node_receive(struct node *node, struct link *link, struct message *message) {
+  coord_status status = receive(node, link, message);
+  if (status != COORD_OK)
+    node_link_ended(node, link, status, coord_error_message());
+}
+
+/* Ends what `node_tell` could not send on. A lost letter to this node ends its endpoint. */
+static void end_broken(struct node *node) {
+  bool found = false;
+  node->broken = false;
+  for (bool again = true; again;) {
+    again = false;
+    TABLE_EACH (struct peer, peer, &node->peers, entry) {
+      if (LIST_HEAD_OF(&peer->links, struct link, in_peer)->broken) {
+        unlink_peer(node, peer->id, COORD_LIMIT, "out of memory");
+        found = again = true;
+        break;
+      }
+    }
+  }
+  if (!found)
+    endpoint_fail(node->endpoint, COORD_LIMIT, "out of memory");
+}
+
+bool node_work(struct node *node) {
+  bool worked = shortcuts_poll(node->endpoint);
+  for (struct letter *letter; (letter = LIST_POP(&node->loopback, struct letter, node));) {
+    if (dispatch(node, &letter->message) != COORD_OK)
+      node->broken = true;
+    letter_free(letter);
+    worked = true;
+  }
+  if (node->broken) {
+    end_broken(node);
+    worked = true;
+  }
+  return worked;
+}
+
+void node_rest(struct node *node) {
+  shortcuts_hand_over(node->endpoint);
+  waits_rest(node->endpoint);
+}
+
+void node_free(struct node *node) {
+  if (node->uplink && !list_linked(&node->uplink->in_peer))
+    node->driver->close(node->driver, node->uplink);
+  node->uplink = NULL;
+  TABLE_EACH (struct peer, peer, &node->peers, entry)
+    close_peer(node, peer);
+  endpoint_free(node->endpoint);
+  letters_free(&node->loopback);
+  agent_free(node->agent);
+  hub_free(node->hub);
+  letters_free(&node->loopback);
+}

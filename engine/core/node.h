@@ -1,0 +1,85 @@
+/* A node is one process's place in a run: its links, its timers, and the roles it plays.
+ *
+ * A coordinator is a hub and an endpoint; an agent's process is an agent and an endpoint; a
+ * worker's is an endpoint alone. A message goes over the first link to its node if there is one,
+ * and otherwise by way of the agents and the hub, so that two nodes' messages keep their order. */
+#ifndef CORE_NODE_H
+#define CORE_NODE_H
+
+#include "base/table.h"
+#include "base/timers.h"
+#include "core/driver.h"
+
+enum role { ROLE_ENDPOINT, ROLE_AGENT };
+
+/* A node that this one has links to. */
+struct peer {
+  struct entry entry;
+  uint64_t id;
+  struct list links;
+};
+
+struct node {
+  struct driver *driver;
+  uint64_t id;
+  uint32_t ids_given;
+  struct timers timers;
+  struct table peers;
+  struct peer *recent;  /* the last one looked up */
+  struct link *uplink;  /* a worker's to its agent, an agent's to the hub */
+  unsigned greetings;   /* links made on joining whose hello has not come back */
+  struct list loopback; /* letters to this node */
+  bool broken;          /* a message that had to be sent could not be */
+  struct hub *hub;
+  struct agent *agent;
+  struct endpoint *endpoint;
+};
+
+static inline int64_t node_now(struct node *node) {
+  return node->driver->now(node->driver);
+}
+
+/* Links to the agent or hub at `address`, which gives this node its id. */
+coord_status node_join(struct node *node, const char *address, int64_t launch);
+
+static inline bool node_joined(const struct node *node) {
+  return node->id && !node->greetings;
+}
+
+/* Frees the roles and closes the links. */
+void node_free(struct node *node);
+
+/* The link that messages to `id` take, if it is a direct one. */
+struct link *node_link(struct node *node, uint64_t id);
+
+/* Makes sure of a direct link to `id`, and sets FLAG_DIRECT in `flags`. A hub or an agent keeps to
+ * the links it has, and is reached by them: its `address` is empty. */
+coord_status node_reach(struct node *node, uint64_t id, const char *address, uint8_t *flags);
+
+/* Sends a snapshot of the message. One to a node that is gone is dropped. Never calls back. */
+coord_status node_send(struct node *node, struct message *message);
+
+/* Sends a message that must not be lost: if it cannot be, the link is ended in its place. */
+void node_tell(struct node *node, struct message *message);
+
+/* Delivers what has arrived from `id`. */
+void node_drain(struct node *node, uint64_t id);
+
+/* Drains and ends the links to `id`, and tells the roles. */
+void node_unlink(struct node *node, uint64_t id, const char *reason);
+
+/* Keeps a value where links can pass it on with no further copy. */
+coord_status node_keep(struct node *node, coord_value *to, const coord_value *from);
+
+/* For the driver. */
+
+void node_receive(struct node *node, struct link *link, struct message *message);
+void node_link_ended(struct node *node, struct link *link, coord_status status, const char *reason);
+
+/* Does what needs no event. Returns whether there was anything. */
+bool node_work(struct node *node);
+
+/* The driver is about to sleep, and will not call `node_work` until an event comes. */
+void node_rest(struct node *node);
+
+#endif

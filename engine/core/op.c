@@ -1,0 +1,195 @@
+/* The life of an operation. */
+#include "core/endpoint.h"
+
+#include "base/compare.h"
+
+#include <stdlib.h>
+
+static void expire(struct timer *timer) {
+  op_withdraw(CONTAINER(timer, coord_op, timer), COORD_TIMEOUT);
+}
+
+static coord_status check_start(const coord_client *client, const coord_start *start) {
+  const struct endpoint *endpoint = client->endpoint;
+  const coord_operation *operation = start->operation;
+  if (endpoint->failure != COORD_OK)
+    return FAIL(endpoint->failure, "%s",
+                endpoint->failure_text ? endpoint->failure_text : "out of memory");
+  if (!(start->timeout >= 0))
+    return FAIL(COORD_INVALID, "a timeout is a number of seconds, 0 or more");
+  if (operation->method &&
+      (!start->object || start->object->client != client ||
+       (start->object->kind != operation->kind && opcode_of(operation) != OP_DESTROY &&
+        strcmp(start->object->kind, operation->kind) != 0)))
+    return FAIL(COORD_INVALID, "%s needs a %s that this client has opened", operation->verb,
+                operation->kind);
+  return operation_check(operation, start->args);
+}
+
+static void tidy(coord_op *op) {
+  struct endpoint *endpoint = op->client->endpoint;
+  if (timer_running(&op->timer))
+    timer_stop(&endpoint->node->timers, &op->timer);
+  if (op->ticket)
+    tickets_withdraw(&endpoint->tickets, op->ticket);
+  list_remove(&op->in_client);
+  list_remove(&op->in_line);
+  op->done = true;
+  if (op->release)
+    op->release(op);
+  op->release = NULL;
+}
+
+coord_status op_start(coord_client *client, const coord_start *start, coord_op **made) {
+  struct endpoint *endpoint = client->endpoint;
+  TRY(check_start(client, start));
+  coord_op *op = endpoint->spare ? endpoint->spare : malloc(sizeof *op);
+  if (!op)
+    return FAIL_MEMORY();
+  endpoint->spare = NULL;
+  *op = (coord_op){.client = client, .code = opcode_of(start->operation), .steady = start->steady};
+  if (start->operation->method)
+    (op->object = start->object)->references++;
+  if (client->stop == STOP_NOW && start->operation->waits && !start->steady)
+    op->flags = FLAG_STOPPED;
+  else if (start->timeout < INFINITY)
+    op->flags = start->timeout == 0 ? FLAG_TRY : FLAG_TIMED;
+  list_append(&client->running, &op->in_client);
+  coord_status status = op_begin(op, start);
+  if (status != COORD_OK) {
+    tidy(op);
+    op_free(op);
+    return status;
+  }
+  *made = op;
+  endpoint->unreviewed |= !op->done && !op->steady;
+  if (op->done || !op->flags)
+    return COORD_OK;
+  if (op->flags == FLAG_TIMED && !timer_running(&op->timer))
+    timer_start(&endpoint->node->timers, &op->timer,
+                deadline_after(node_now(endpoint->node), start->timeout), expire);
+  else if (op->flags != FLAG_TIMED && op->withdraw != op_withdraw_request) /* the hub sees flags */
+    op_withdraw(op, op->flags == FLAG_TRY ? COORD_TIMEOUT : COORD_STOPPED);
+  return COORD_OK;
+}
+
+coord_status op_start_child(coord_client *client, enum opcode code, const coord_arg *args,
+                            void *parent, void (*on_done)(coord_op *op), coord_op **op) {
+  coord_start start = {&operations[code].public, NULL, args, INFINITY, true};
+  TRY(op_start(client, &start, op));
+  (*op)->parent = parent;
+  (*op)->on_done = on_done;
+  return COORD_OK;
+}
+
+void op_withdraw(coord_op *op, coord_status status) {
+  if (op->done || op->withdrawing)
+    return;
+  op->withdrawing = true;
+  op->withdraw(op, status);
+}
+
+void op_free(coord_op *op) {
+  struct endpoint *endpoint = op->client->endpoint;
+  op->on_done = NULL;
+  op->tag = 0;
+  if (!op->done) {
+    op->orphan = true;
+    return;
+  }
+  list_remove(&op->in_client);
+  list_remove(&op->in_line);
+  message_drop(&op->result);
+  object_release(op->object);
+  if (endpoint->spare)
+    free(op);
+  else
+    endpoint->spare = op;
+}
+
+static void finish(coord_op *op, coord_status status) {
+  op->status = status;
+  op->client->completed += !op->steady;
+  tidy(op);
+  list_append(&op->client->finished, &op->in_client);
+  if (op->tag)
+    list_append(&op->client->notified, &op->in_line);
+  if (op->orphan)
+    op_free(op);
+  else if (op->on_done)
+    op->on_done(op);
+}
+
+static void keep_failure(coord_op *op) {
+  const char *text = coord_error_message();
+  message_drop(&op->result);
+  op->result.name = text_copy(text, strlen(text));
+  op->result.name_size = op->result.name ? (uint32_t)strlen(text) : 0;
+}
+
+void op_complete(coord_op *op, coord_status status) {
+  if (status != COORD_OK)
+    keep_failure(op);
+  finish(op, status);
+}
+
+void op_fail_naming(coord_op *op, coord_status status, const char *key, const char *worker) {
+  coord_value details;
+  struct draft draft;
+  keep_failure(op);
+  value_begin(&details, &draft);
+  (void)coord_value_add_map(&details, 1);
+  (void)value_add_text(&details, key);
+  if (status == COORD_TIMEOUT)
+    (void)coord_value_add_list(&details, 1);
+  (void)value_add_text(&details, worker);
+  (void)value_keep(&op->result.value[0], &details);
+  value_drop(&details);
+  finish(op, status);
+}
+
+void op_answer(coord_op *op, const struct message *reply) {
+  message_drop(&op->result);
+  coord_status status = message_keep(&op->result, reply);
+  if (status == COORD_OK)
+    finish(op, reply->status);
+  else
+    op_complete(op, status);
+}
+
+coord_status op_request(coord_op *op, struct message *request) {
+  struct endpoint *endpoint = op->client->endpoint;
+  op->withdraw = op_withdraw_request;
+  op->answerer = HUB_ID;
+  TRY(tickets_issue(&endpoint->tickets, op, &op->ticket));
+  request->to = HUB_ID;
+  request->id = op->ticket;
+  request->worker = op->client->worker;
+  request->flags = op->flags;
+  request->object = op->object ? op->object->id : 0;
+  return node_send(endpoint->node, request);
+}
+
+void op_withdraw_request(coord_op *op, coord_status status) {
+  struct message cancel = {
+      .type = MSG_CANCEL, .status = (uint8_t)status, .to = HUB_ID, .id = op->ticket};
+  node_tell(op->client->endpoint->node, &cancel);
+}
+
+void op_withdraw_here(coord_op *op, coord_status status) {
+  op_complete(
+      op, FAIL(status, "%s in %s", withdrawal_phrase(status), operations[op->code].public.verb));
+}
+
+static void release_tensors(coord_op *op) {
+  coord_value_free(op->state);
+}
+
+coord_status op_hold_tensors(coord_op *op, const coord_value *tensors) {
+  coord_value *held = NULL;
+  TRY(value_check_tensors(tensors));
+  TRY(coord_value_new(&held));
+  op->state = held;
+  op->release = release_tensors;
+  return coord_value_add_value(held, tensors);
+}

@@ -1,0 +1,218 @@
+#include "core/operations.h"
+
+#include "base/error.h"
+#include "base/limits.h"
+#include "core/message.h"
+
+#include <string.h>
+
+/* Numbers and booleans go in a message's words, values in its values, and a name in its name. */
+// clang-format off
+#define ARG(name, type, slot) {name, COORD_ARG_##type, COORD_ARG_REQUIRED, slot}
+#define MAYBE(name, type, slot) {name, COORD_ARG_##type, COORD_ARG_OPTIONAL, slot}
+#define OPTION(name, type, slot) {name, COORD_ARG_##type, COORD_ARG_OPTION, slot}
+#define FROM OPTION("from", VALUE, SLOT_FROM)
+#define CELLS ARG("rows", VALUE, 0), ARG("cols", VALUE, 1)
+#define KEY ARG("key", NAME, 0)
+#define TAKES(...) .params = {__VA_ARGS__}
+#define GIVES(...) .results = {__VA_ARGS__}
+#define WAITS .waits = true
+#define PLAIN(home, noun, action, ...) {{.kind = noun, .verb = action, __VA_ARGS__}, FAMILY_##home}
+#define METHOD(home, noun, action, ...) PLAIN(home, noun, action, .method = true, __VA_ARGS__)
+#define OPEN(home, noun, ...) \
+  PLAIN(home, noun, "open", WAITS, TAKES(ARG("name", NAME, 0), __VA_ARGS__), GIVES(ARG(noun, OBJECT, 0)))
+
+const struct operation operations[OP_COUNT] = {
+  [OP_DESTROY] = METHOD(OBJECT, "object", "destroy", ),
+
+  [OP_BARRIER_OPEN] = OPEN(BARRIER, "barrier",
+    OPTION("members", VALUE, 0), OPTION("parties", INT, 0), OPTION("once", BOOL, 1)),
+  [OP_BARRIER_WAIT] = METHOD(BARRIER, "barrier", "wait", WAITS,
+    TAKES(OPTION("once", BOOL, 0)), GIVES(ARG("generation", INT, 0))),
+  [OP_BARRIER_LEAVE] = METHOD(BARRIER, "barrier", "leave", ),
+
+  [OP_FLAGS_OPEN] = OPEN(FLAGS, "flags",
+    OPTION("rows", INT, 0), OPTION("cols", INT, 1), OPTION("init", BOOL, 2)),
+  [OP_FLAGS_SET] = METHOD(FLAGS, "flags", "set", TAKES(CELLS)),
+  [OP_FLAGS_CLEAR] = METHOD(FLAGS, "flags", "clear", TAKES(CELLS)),
+  [OP_FLAGS_GET] = METHOD(FLAGS, "flags", "get", TAKES(CELLS), GIVES(ARG("set", BOOL, 0))),
+  [OP_FLAGS_WAIT] = METHOD(FLAGS, "flags", "wait", WAITS,
+    TAKES(CELLS, OPTION("any", BOOL, 0), OPTION("value", BOOL, 1), FROM),
+    GIVES(MAYBE("row", INT, 0), MAYBE("col", INT, 1))),
+  [OP_FLAGS_TAKE] = METHOD(FLAGS, "flags", "take", WAITS,
+    TAKES(CELLS, OPTION("any", BOOL, 0), FROM), GIVES(MAYBE("row", INT, 0), MAYBE("col", INT, 1))),
+
+  [OP_COUNTERS_OPEN] = OPEN(COUNTERS, "counters", OPTION("size", INT, 0)),
+  [OP_COUNTERS_ADD] = METHOD(COUNTERS, "counters", "add",
+    TAKES(ARG("index", INT, 0), MAYBE("delta", INT, 1)), GIVES(ARG("value", INT, 0))),
+  [OP_COUNTERS_SET] = METHOD(COUNTERS, "counters", "set",
+    TAKES(ARG("index", INT, 0), ARG("value", INT, 1))),
+  [OP_COUNTERS_GET] = METHOD(COUNTERS, "counters", "get",
+    TAKES(ARG("index", INT, 0)), GIVES(ARG("value", INT, 0))),
+  [OP_COUNTERS_MIN] = METHOD(COUNTERS, "counters", "min", GIVES(ARG("value", INT, 0))),
+  [OP_COUNTERS_WAIT_MIN] = METHOD(COUNTERS, "counters", "wait_min", WAITS,
+    TAKES(ARG("value", INT, 0), FROM), GIVES(ARG("value", INT, 0))),
+
+  [OP_BUFFER_OPEN] = OPEN(BUFFER, "buffer", OPTION("slots", INT, 0)),
+  [OP_BUFFER_PUT] = METHOD(BUFFER, "buffer", "put",
+    TAKES(ARG("slot", INT, 0), ARG("value", VALUE, 0), OPTION("version", INT, 1)),
+    GIVES(ARG("version", INT, 0))),
+  [OP_BUFFER_GET] = METHOD(BUFFER, "buffer", "get", WAITS,
+    TAKES(ARG("slot", INT, 0), OPTION("after", INT, 1), OPTION("into", TENSORS, SLOT_LOCAL), FROM),
+    GIVES(ARG("value", VALUE, 0), ARG("version", INT, 0))),
+
+  [OP_QUEUE_OPEN] = OPEN(QUEUE, "queue", OPTION("capacity", INT, 0)),
+  [OP_QUEUE_PUT] = METHOD(QUEUE, "queue", "put", WAITS, TAKES(ARG("value", VALUE, 0), FROM)),
+  [OP_QUEUE_GET] = METHOD(QUEUE, "queue", "get", WAITS, TAKES(FROM), GIVES(ARG("value", VALUE, 0))),
+  [OP_QUEUE_SIZE] = METHOD(QUEUE, "queue", "size", GIVES(ARG("size", INT, 0))),
+  [OP_QUEUE_CLOSE] = METHOD(QUEUE, "queue", "close", ),
+  [OP_QUEUE_LEASE] = METHOD(QUEUE, "queue", "lease", WAITS,
+    TAKES(FROM), GIVES(ARG("value", VALUE, 0), ARG("ticket", INT, 0))),
+  [OP_QUEUE_ACK] = METHOD(QUEUE, "queue", "ack", TAKES(ARG("ticket", INT, 0))),
+  [OP_QUEUE_RELEASE] = METHOD(QUEUE, "queue", "release", TAKES(ARG("ticket", INT, 0))),
+
+  [OP_STORE_PUT] = PLAIN(STORE, "store", "put",
+    TAKES(KEY, ARG("value", VALUE, 0), OPTION("replace", BOOL, 0), OPTION("ephemeral", BOOL, 1),
+          OPTION("ttl", FLOAT, 2), OPTION("durable", BOOL, 3))),
+  [OP_STORE_GET] = PLAIN(STORE, "store", "get", TAKES(KEY), GIVES(ARG("value", VALUE, 0))),
+  [OP_STORE_WAIT] = PLAIN(STORE, "store", "wait", WAITS,
+    TAKES(KEY, FROM), GIVES(ARG("value", VALUE, 0))),
+  [OP_STORE_ADD] = PLAIN(STORE, "store", "add",
+    TAKES(KEY, MAYBE("delta", VALUE, 0)), GIVES(ARG("value", VALUE, 0))),
+  [OP_STORE_CAS] = PLAIN(STORE, "store", "cas",
+    TAKES(KEY, ARG("expected", VALUE, 0), ARG("new", VALUE, 1)), GIVES(ARG("swapped", BOOL, 0))),
+  [OP_STORE_DELETE] = PLAIN(STORE, "store", "delete", TAKES(KEY), GIVES(ARG("existed", BOOL, 0))),
+  [OP_STORE_LIST] = PLAIN(STORE, "store", "list",
+    TAKES(MAYBE("prefix", NAME, 0)), GIVES(ARG("values", VALUE, 0))),
+
+  [OP_WATCH_OPEN] = PLAIN(WATCH, "watch", "open",
+    TAKES(MAYBE("prefix", NAME, 0)), GIVES(ARG("watch", OBJECT, 0))),
+  [OP_WATCH_NEXT] = METHOD(WATCH, "watch", "next", WAITS,
+    GIVES(ARG("change", VALUE, 0))),
+
+  [OP_GOSSIP_OPEN] = OPEN(GOSSIP, "gossip", OPTION("mode", VALUE, 0), OPTION("staleness", BOUND, 0)),
+  [OP_GOSSIP_MIX] = METHOD(NONE, "gossip", "mix", WAITS,
+    TAKES(ARG("tensors", TENSORS, SLOT_LOCAL)), GIVES(ARG("merged", BOOL, 0))),
+  [OP_GOSSIP_LEAVE] = METHOD(GOSSIP, "gossip", "leave", ),
+
+  [OP_RPC_HANDLE] = PLAIN(NONE, "rpc", "handle", TAKES(ARG("method", NAME, 0), ARG("inbox", INT, 0))),
+  [OP_RPC_ACCEPT] = PLAIN(NONE, "rpc", "accept", WAITS, TAKES(ARG("inbox", INT, 0)),
+    GIVES(ARG("ticket", INT, 0), ARG("method", NAME, 0), ARG("args", VALUE, 0),
+          ARG("caller", VALUE, 1))),
+  [OP_RPC_REPLY] = PLAIN(NONE, "rpc", "reply", TAKES(ARG("ticket", INT, 0), ARG("value", VALUE, 0))),
+  [OP_RPC_FAIL] = PLAIN(NONE, "rpc", "fail",
+    TAKES(ARG("ticket", INT, 0), ARG("message", VALUE, 0), MAYBE("traceback", VALUE, 1),
+          MAYBE("code", NAME, 0))),
+  [OP_RPC_SERVE] = PLAIN(NONE, "rpc", "serve", WAITS),
+  [OP_RPC_CALL] = PLAIN(NONE, "rpc", "call", WAITS,
+    TAKES(ARG("worker", NAME, 0), ARG("method", NAME, 0), MAYBE("args", VALUE, 0)),
+    GIVES(ARG("value", VALUE, 0))),
+  [OP_RPC_CALL_ALL] = PLAIN(NONE, "rpc", "call_all", WAITS,
+    TAKES(ARG("selector", VALUE, 0), ARG("method", NAME, 0), MAYBE("args", VALUE, 1),
+          OPTION("each", VALUE, 2)),
+    GIVES(ARG("replies", VALUE, 0))),
+
+  [OP_WORKER_ATTACH] = PLAIN(WORKER, "worker", "attach",
+    TAKES(MAYBE("name", NAME, 0), MAYBE("launch", INT, 0), MAYBE("address", VALUE, 0))),
+  [OP_WORKER_DETACH] = PLAIN(WORKER, "worker", "detach", ),
+  [OP_WORKER_LOCATE] = PLAIN(WORKER, "worker", "locate", WAITS,
+    TAKES(ARG("name", NAME, 0), MAYBE("not_at", INT, 0))),
+  [OP_WORKER_SELECT] = PLAIN(WORKER, "worker", "select",
+    TAKES(ARG("selector", VALUE, 0)), GIVES(ARG("names", VALUE, 0))),
+  [OP_WORKER_METRIC] = PLAIN(WORKER, "worker", "metric",
+    TAKES(ARG("name", NAME, 0), ARG("value", VALUE, 0), MAYBE("step", VALUE, 1))),
+  [OP_WORKER_REPORT] = PLAIN(WORKER, "worker", "report",
+    TAKES(ARG("kind", NAME, 0), MAYBE("value", VALUE, 0))),
+  [OP_WORKER_SLEEP] = PLAIN(NONE, "worker", "sleep", WAITS, TAKES(ARG("seconds", FLOAT, 0))),
+  [OP_WORKER_POLL] = PLAIN(NONE, "worker", "poll", WAITS,
+    TAKES(ARG("descriptor", INT, 0), MAYBE("writable", BOOL, 1))),
+  [OP_WORKER_WAITS] = PLAIN(NONE, "worker", "waits", GIVES(ARG("waits", VALUE, 0))),
+
+  [OP_CONTROL_EVENT] = PLAIN(CONTROL, "control", "event", WAITS,
+    GIVES(ARG("kind", NAME, 0), ARG("subject", INT, 0), ARG("a", INT, 1), ARG("b", INT, 2),
+          ARG("value", VALUE, 0))),
+  [OP_CONTROL_PATIENCE] = PLAIN(CONTROL, "control", "patience", TAKES(ARG("seconds", FLOAT, 0))),
+  [OP_CONTROL_GROUP] = PLAIN(CONTROL, "control", "group",
+    TAKES(ARG("name", NAME, 0), ARG("size", INT, 0))),
+  [OP_CONTROL_EXPECT] = PLAIN(CONTROL, "control", "expect",
+    TAKES(ARG("worker", NAME, 0), MAYBE("launch", INT, 0), MAYBE("profile", VALUE, 0)),
+    GIVES(ARG("id", INT, 0))),
+  [OP_CONTROL_LAUNCH] = PLAIN(CONTROL, "control", "launch",
+    TAKES(ARG("host", INT, 0), ARG("launch", INT, 1), ARG("command", VALUE, 0))),
+  [OP_CONTROL_SIGNAL] = PLAIN(CONTROL, "control", "signal",
+    TAKES(ARG("host", INT, 0), ARG("launch", INT, 1), ARG("signal", INT, 2), ARG("tree", BOOL, 3))),
+  [OP_CONTROL_STOP] = PLAIN(CONTROL, "control", "stop",
+    TAKES(ARG("worker", NAME, 0), ARG("phase", INT, 0))),
+  [OP_CONTROL_RETIRE] = PLAIN(CONTROL, "control", "retire",
+    TAKES(ARG("worker", NAME, 0), ARG("how", VALUE, 0), ARG("failed", BOOL, 0))),
+  [OP_CONTROL_DISMISS] = PLAIN(CONTROL, "control", "dismiss", TAKES(ARG("host", INT, 0))),
+  [OP_CONTROL_RESET] = PLAIN(CONTROL, "control", "reset", TAKES(MAYBE("group", NAME, 0))),
+  [OP_CONTROL_STORAGE] = PLAIN(CONTROL, "control", "storage", TAKES(ARG("path", VALUE, 0))),
+  [OP_CONTROL_WAITS] = PLAIN(CONTROL, "control", "waits", GIVES(ARG("waits", VALUE, 0))),
+};
+// clang-format on
+
+const coord_operation *coord_operation_at(size_t index) {
+  return index < OP_COUNT ? &operations[index].public : NULL;
+}
+
+static coord_status check_name(const coord_param *param, const coord_arg *arg) {
+  if (arg->size > MAX_NAME)
+    return FAIL(COORD_LIMIT, "a %s is at most %d bytes, and this one has %zu", param->name,
+                MAX_NAME, arg->size);
+  if (!arg->text || (!arg->size && param->role == COORD_ARG_REQUIRED))
+    return FAIL(COORD_INVALID, "a %s cannot be empty", param->name);
+  if (memchr(arg->text, '\0', arg->size))
+    return FAIL(COORD_INVALID, "a %s cannot hold a zero byte", param->name);
+  return COORD_OK;
+}
+
+coord_status operation_check(const coord_operation *operation, const coord_arg *args) {
+  enum opcode code = opcode_of(operation);
+  bool stored = operations[code].family == FAMILY_STORE || code == OP_WORKER_REPORT;
+  for (const coord_param *param = operation->params; param->name; param++, args++) {
+    bool is_value = param->type == COORD_ARG_VALUE || param->type == COORD_ARG_TENSORS;
+    if (!args->given && param->role == COORD_ARG_REQUIRED && param->type != COORD_ARG_VALUE)
+      return FAIL(COORD_INVALID, "%s needs its argument '%s'", operation->verb, param->name);
+    if (args->given && param->type == COORD_ARG_NAME)
+      TRY(check_name(param, args));
+    if (!args->given || !is_value || !args->value)
+      continue;
+    TRY(value_check(args->value));
+    /* The limit is on what the user stores: the slack is for the encoding around it. */
+    if (stored && value_size(args->value) > MAX_STORED_BYTES + 256)
+      return FAIL(COORD_LIMIT, "a store value or a result is at most 64 MiB, and this one is %.1f",
+                  (double)value_size(args->value) / (1 << 20));
+  }
+  return COORD_OK;
+}
+
+void operation_marshal(const coord_operation *operation, const coord_arg *args,
+                       struct message *message) {
+  message->type = (uint8_t)opcode_of(operation);
+  for (const coord_param *param = operation->params; param->name; param++, args++) {
+    if (!args->given || param->slot == SLOT_LOCAL)
+      continue;
+    if (param->type == COORD_ARG_NAME) {
+      message->name = args->text;
+      message->name_size = (uint32_t)args->size;
+    } else if (param->type != COORD_ARG_VALUE) {
+      message_give(message, param->slot, args->integer); /* a float travels as its bits */
+    } else if (args->value) {
+      message->value[param->slot] = *args->value;
+    }
+  }
+}
+
+void operation_results(const coord_operation *operation, const struct message *reply,
+                       coord_arg *results) {
+  for (const coord_param *param = operation->results; param->name; param++, results++) {
+    if (param->type == COORD_ARG_NAME)
+      *results = (coord_arg){true, .text = reply->name ? reply->name : "", reply->name_size};
+    else if (param->type == COORD_ARG_VALUE)
+      *results = (coord_arg){true, .value = &reply->value[param->slot]};
+    else
+      *results = (coord_arg){param->role == COORD_ARG_REQUIRED || message_has(reply, param->slot),
+                             .integer = reply->word[param->slot]};
+  }
+}

@@ -1,0 +1,176 @@
+#include "core/queue.h"
+
+#include "base/limits.h"
+#include "core/objects.h"
+#include "core/roster.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct queue {
+  struct object object;
+  int64_t capacity, queued, leased;
+  bool closed;
+  struct list items, leases;
+  struct tickets tickets;
+};
+
+struct item {
+  struct list node;
+  struct queue *queue;
+  coord_value value;
+  struct tie holder;
+  uint64_t ticket;
+};
+
+static const char readers = 'r';
+static const char writers = 'w';
+
+static coord_status create(struct request *request) {
+  return object_size_option(request, 0, "capacity", MAX_SLOTS,
+                            &((struct queue *)request->object)->capacity);
+}
+
+static void free_item(struct item *item) {
+  tie_cut(&item->holder);
+  value_drop(&item->value);
+  free(item);
+}
+
+static void free_queue(struct hub *hub, struct object *object) {
+  struct queue *queue = (struct queue *)object;
+  for (struct item *item; (item = LIST_POP(&queue->items, struct item, node));)
+    free_item(item);
+  for (struct item *item; (item = LIST_POP(&queue->leases, struct item, node));)
+    free_item(item);
+  tickets_free(&queue->tickets);
+}
+
+/* Wakes the first in each line who can go on; when that one has been served, it wakes the next. */
+static void wake_next(struct hub *hub, struct queue *queue) {
+  if (list_empty(&queue->object.requests))
+    return;
+  if (queue->queued || (queue->closed && !queue->leased))
+    hub_wake_first(hub, queue->object.id, &readers, 1);
+  if (queue->closed || queue->queued + queue->leased < queue->capacity)
+    hub_wake_first(hub, queue->object.id, &writers, 1);
+}
+
+static void end_lease(struct item *item, bool again) {
+  struct queue *queue = item->queue;
+  tickets_withdraw(&queue->tickets, item->ticket);
+  tie_cut(&item->holder);
+  list_remove(&item->node);
+  queue->leased--;
+  if (!again) {
+    free_item(item);
+    return;
+  }
+  list_insert_after(&queue->items, &item->node);
+  queue->queued++;
+}
+
+static void holder_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
+  struct item *item = CONTAINER(tie, struct item, holder);
+  if (tie->worker->state == WORKER_ATTACHED)
+    return;
+  end_lease(item, true);
+  object_wake_all(&item->queue->object);
+}
+
+static coord_status put(struct request *request, struct queue *queue) {
+  if (queue->closed)
+    return FAIL(COORD_CLOSED, "queue '%s' is closed", OBJECT_NAME(&queue->object));
+  if (queue->queued + queue->leased >= queue->capacity)
+    return request_wait(request, queue->object.id, &writers, 1);
+  struct item *item = calloc(1, sizeof *item);
+  coord_status status = item ? value_keep(&item->value, &request->message.value[0]) : FAIL_MEMORY();
+  if (status != COORD_OK) {
+    free(item);
+    return status;
+  }
+  item->queue = queue;
+  list_append(&queue->items, &item->node);
+  queue->queued++;
+  return COORD_OK;
+}
+
+static coord_status take(struct request *request, struct queue *queue, bool lease) {
+  struct item *item = LIST_HEAD_OF(&queue->items, struct item, node);
+  if (!item && queue->closed && !queue->leased)
+    return FAIL(COORD_CLOSED, "queue '%s' is closed, and empty", OBJECT_NAME(&queue->object));
+  if (!item)
+    return request_wait(request, queue->object.id, &readers, 1);
+  if (lease)
+    TRY(tickets_issue(&queue->tickets, item, &item->ticket));
+  (void)value_keep(&request->hub->reply.value[0], &item->value); /* it only takes a reference */
+  list_remove(&item->node);
+  queue->queued--;
+  if (!lease) {
+    free_item(item);
+    return COORD_OK;
+  }
+  queue->leased++;
+  list_append(&queue->leases, &item->node);
+  /* Ties are visited newest first here, so a lost holder's items return in their old order. */
+  tie_to(&item->holder, request->worker, holder_changed);
+  list_remove(&item->holder.in_worker);
+  list_insert_after(&request->worker->ties, &item->holder.in_worker);
+  request->hub->reply.word[0] = (int64_t)item->ticket;
+  return COORD_OK;
+}
+
+static coord_status settle_lease(struct request *request, struct queue *queue) {
+  struct item *item = tickets_find(&queue->tickets, (uint64_t)request->message.word[0]);
+  if (!item)
+    return FAIL(COORD_NOT_FOUND,
+                "queue '%s' has no lease with ticket %" PRId64
+                ": it was acknowledged or released, or its holder ended",
+                OBJECT_NAME(&queue->object), request->message.word[0]);
+  end_lease(item, request->message.type == OP_QUEUE_RELEASE);
+  return COORD_OK;
+}
+
+static coord_status act(struct request *request, struct queue *queue) {
+  switch (request->message.type) {
+  case OP_QUEUE_PUT:
+    return put(request, queue);
+  case OP_QUEUE_GET:
+  case OP_QUEUE_LEASE:
+    return take(request, queue, request->message.type == OP_QUEUE_LEASE);
+  case OP_QUEUE_SIZE:
+    request->hub->reply.word[0] = queue->queued + queue->leased;
+    return COORD_OK;
+  case OP_QUEUE_CLOSE:
+    queue->closed = true;
+    return COORD_OK;
+  default:
+    return settle_lease(request, queue);
+  }
+}
+
+static coord_status handle(struct request *request) {
+  struct queue *queue = (struct queue *)request->object;
+  coord_status status = act(request, queue);
+  if (status != WAITING)
+    wake_next(request->hub, queue);
+  return status;
+}
+
+static void describe(struct request *request, char *text, size_t size) {
+  const struct queue *queue = (struct queue *)request->object;
+  char leased[48] = "";
+  if (queue->leased)
+    (void)snprintf(leased, sizeof leased, ", %" PRId64 " leased", queue->leased);
+  (void)snprintf(text, size, "%s queue '%s' (size %" PRId64 " of %" PRId64 "%s)",
+                 request->message.type == OP_QUEUE_PUT ? "room in" : "an item from",
+                 OBJECT_NAME(&queue->object), queue->queued + queue->leased, queue->capacity,
+                 leased);
+}
+
+const struct handlers queue_handlers = {.handle = handle,
+                                        .describe = describe,
+                                        .size = sizeof(struct queue),
+                                        .create = create,
+                                        .free = free_queue};

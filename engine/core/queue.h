@@ -1,0 +1,12 @@
+/* Bounded queues, first in first out.
+ *
+ * Every item is either queued or leased to one attached worker, and both count toward the
+ * capacity. A lease that is released, or whose holder goes, returns to the front. */
+#ifndef CORE_QUEUE_H
+#define CORE_QUEUE_H
+
+#include "core/hub.h"
+
+extern const struct handlers queue_handlers;
+
+#endif

@@ -1,0 +1,124 @@
+#include "core/waits.h"
+
+#include "base/limits.h"
+#include "core/contacts.h"
+#include "core/gather.h"
+#include "core/gossip.h"
+
+#include <stdio.h>
+
+/* A wait is reported when two reviews in a row have found it. */
+#define REVIEW_EVERY (250 * MILLISECOND)
+
+static void review(struct timer *timer) {
+  struct endpoint *endpoint = CONTAINER(timer, struct endpoint, review);
+  int64_t now = node_now(endpoint->node);
+  endpoint->unreviewed = false;
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
+    bool held_up = false;
+    LIST_EACH (coord_op, op, &client->running, in_client) {
+      if (op->steady || op->noticed || !operation_depends(op->code))
+        continue;
+      held_up |= op->noticed = op->since != 0;
+      endpoint->unreviewed |= !op->noticed;
+      op->since = op->since ? op->since : now;
+    }
+    struct message notice = {
+        .type = OP_WORKER_REPORT, .flags = FLAG_QUIET, .to = HUB_ID, .worker = client->worker};
+    message_name(&notice, "waiting");
+    if (held_up)
+      node_tell(endpoint->node, &notice);
+  }
+}
+
+void waits_rest(struct endpoint *endpoint) {
+  if (endpoint->unreviewed && !timer_running(&endpoint->review))
+    timer_start(&endpoint->node->timers, &endpoint->review, node_now(endpoint->node) + REVIEW_EVERY,
+                review);
+}
+
+static coord_status write_missing(const coord_op *op, coord_value *list) {
+  char what[MAX_NAME + 64];
+  if (op->code == OP_GOSSIP_MIX)
+    (void)snprintf(what, sizeof what, "gossip '%s'", op->object->name);
+  else
+    (void)snprintf(what, sizeof what, "the answer to '%s'",
+                   op->code == OP_RPC_CALL ? op->result.name : gather_method(op));
+  (void)value_add_text(list, "what");
+  (void)value_add_text(list, what);
+  (void)value_add_text(list, "seconds");
+  int64_t waited =
+      op->since ? node_now(op->client->endpoint->node) - op->since + REVIEW_EVERY / 2 : 0;
+  (void)coord_value_add_float(list, (double)waited / 1e9);
+  (void)value_add_text(list, "missing");
+  if (op->code != OP_RPC_CALL)
+    return op->code == OP_GOSSIP_MIX ? gossip_missing(op, list) : gather_missing(op, list);
+  (void)coord_value_add_list(list, 1);
+  return value_add_text(list, call_target(op));
+}
+
+static coord_status write_wait(const coord_op *op, coord_value *list) {
+  bool among_workers =
+      op->code == OP_RPC_CALL || op->code == OP_RPC_CALL_ALL || op->code == OP_GOSSIP_MIX;
+  (void)coord_value_add_map(list, among_workers ? 7 : 4);
+  (void)value_add_text(list, "tag");
+  (void)coord_value_add_int(list, op->tag);
+  (void)value_add_text(list, "id");
+  (void)coord_value_add_int(list, (int64_t)op->ticket);
+  (void)value_add_text(list, "timed");
+  (void)coord_value_add_bool(list, timer_running(&op->timer) && op->timer.deadline != NEVER);
+  (void)value_add_text(list, "idle");
+  TRY(coord_value_add_bool(list, !operation_depends(op->code)));
+  return among_workers ? write_missing(op, list) : COORD_OK;
+}
+
+static bool take_heard(struct node *node) {
+  bool heard = false;
+  TABLE_EACH (struct peer, peer, &node->peers, entry) {
+    if (node->hub || peer->id == HUB_ID || peer->id == agent_of(host_of(peer->id)))
+      continue;
+    LIST_EACH (struct link, link, &peer->links, in_peer) {
+      heard |= link->heard;
+      link->heard = false;
+    }
+  }
+  return heard;
+}
+
+static bool listed(const coord_op *op) {
+  return !op->steady && op->code != OP_WORKER_WAITS;
+}
+
+static coord_status write_list(coord_client *client, coord_value *list) {
+  size_t count = 0;
+  LIST_EACH (coord_op, op, &client->running, in_client)
+    count += listed(op);
+  (void)coord_value_add_map(list, 3);
+  (void)value_add_text(list, "completed");
+  (void)coord_value_add_int(list, client->completed);
+  (void)value_add_text(list, "heard");
+  (void)coord_value_add_bool(list, take_heard(client->endpoint->node));
+  (void)value_add_text(list, "waits");
+  TRY(coord_value_add_list(list, count));
+  LIST_EACH (coord_op, op, &client->running, in_client)
+    if (listed(op))
+      TRY(write_wait(op, list));
+  return COORD_OK;
+}
+
+coord_status waits_list(coord_client *client, coord_value *list) {
+  coord_value written;
+  struct draft draft;
+  value_begin(&written, &draft);
+  coord_status status = write_list(client, &written);
+  if (status == COORD_OK)
+    status = value_keep(list, &written);
+  value_drop(&written);
+  return status;
+}
+
+coord_status waits_begin(coord_op *op) {
+  TRY(waits_list(op->client, &op->result.value[0]));
+  op_complete(op, COORD_OK);
+  return COORD_OK;
+}

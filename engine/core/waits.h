@@ -1,0 +1,29 @@
+/* How a worker's waits become known, so that a run can say who waits for whom.
+ *
+ * The hub knows the waits that it holds. For the rest the coordinator asks: any worker that is
+ * inside a call into coord answers WAITS_METHOD, and one that does not is computing. So that nobody
+ * has to ask in vain, a worker reports "waiting" once for each wait that has lasted a while. */
+#ifndef CORE_WAITS_H
+#define CORE_WAITS_H
+
+#include "core/endpoint.h"
+
+/* The engine answers it, unless a binding registers it to add what only the binding knows. */
+#define WAITS_METHOD "coord.waits"
+
+/* The node is about to sleep. */
+void waits_rest(struct endpoint *endpoint);
+
+/* Keeps in `list` a map: `completed`, a count of operations; `heard`, whether another worker has
+ * sent anything since the last list; and `waits`, one for each operation that is not steady:
+ *
+ *     tag, id   the binding's number for it, and the hub's
+ *     timed     it ends by itself
+ *     idle      it waits for no worker in particular
+ *     what, missing, seconds   unless the hub holds it */
+coord_status waits_list(coord_client *client, coord_value *list);
+
+/* Starts OP_WORKER_WAITS, whose result is that list. */
+coord_status waits_begin(coord_op *op);
+
+#endif

@@ -1,0 +1,79 @@
+#include "core/watch.h"
+
+#include "core/objects.h"
+#include "core/roster.h"
+#include "core/store.h"
+
+#include <stdio.h>
+
+enum { MAX_UNREAD = 1 << 20 };
+
+struct watch {
+  struct object object;
+  struct watcher watcher;
+  struct tie owner;
+  struct list changes;
+  size_t unread;
+  bool overrun;
+};
+
+static void key_changed(struct hub *hub, struct watcher *watcher, const char *key, size_t size,
+                        const coord_value *value) {
+  struct watch *watch = CONTAINER(watcher, struct watch, watcher);
+  struct message change = {.name = key, .name_size = (uint32_t)size};
+  if (value)
+    change.value[0] = *value;
+  if (watch->overrun || watch->unread == MAX_UNREAD ||
+      letter_post(&watch->changes, &change) != COORD_OK)
+    watch->overrun = true;
+  else
+    watch->unread++;
+  object_wake_all(&watch->object);
+}
+
+static void owner_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
+  if (tie->worker->state != WORKER_ATTACHED)
+    object_destroy(hub, &CONTAINER(tie, struct watch, owner)->object);
+}
+
+static coord_status create(struct request *request) {
+  struct watch *watch = (struct watch *)request->object;
+  watch->watcher.changed = key_changed;
+  tie_to(&watch->owner, request->worker, owner_changed);
+  return store_watch(request->hub, &watch->watcher, request->message.name,
+                     request->message.name_size);
+}
+
+static void free_watch(struct hub *hub, struct object *object) {
+  struct watch *watch = (struct watch *)object;
+  store_unwatch(hub, &watch->watcher);
+  tie_cut(&watch->owner);
+  letters_free(&watch->changes);
+}
+
+static coord_status handle(struct request *request) {
+  struct watch *watch = (struct watch *)request->object;
+  struct letter *change = LIST_HEAD_OF(&watch->changes, struct letter, node);
+  if (!change && watch->overrun)
+    return FAIL(COORD_LIMIT, "the watch on '%s' fell more than %d changes behind",
+                OBJECT_NAME(&watch->object), MAX_UNREAD);
+  if (!change)
+    return request_wait(request, watch->object.id, NULL, 0);
+  watch->unread--;
+  coord_value *pair = reply_value(request->hub);
+  (void)coord_value_add_list(pair, 2);
+  (void)coord_value_add_string(pair, change->message.name, change->message.name_size);
+  coord_status status = coord_value_add_value(pair, &change->message.value[0]);
+  letter_free(change);
+  return status;
+}
+
+static void describe(struct request *request, char *text, size_t size) {
+  (void)snprintf(text, size, "a change under '%s'", OBJECT_NAME(request->object));
+}
+
+const struct handlers watch_handlers = {.handle = handle,
+                                        .describe = describe,
+                                        .size = sizeof(struct watch),
+                                        .create = create,
+                                        .free = free_watch};

@@ -1,0 +1,88 @@
+/* The table of operations, for language bindings. A binding converts its arguments as the table
+ * says, starts the operation, and converts the results back; it needs no code for any one of them.
+ * Programs use <coord/coord.h>. */
+#ifndef COORD_BIND_H
+#define COORD_BIND_H
+
+#include <coord/objects.h>
+
+enum { COORD_MAX_PARAMS = 7, COORD_MAX_RESULTS = 5 };
+
+typedef enum coord_arg_type {
+  COORD_ARG_INT = 0,
+  COORD_ARG_BOUND = 1, /* an integer, or INT64_MAX for unbounded */
+  COORD_ARG_FLOAT = 2,
+  COORD_ARG_BOOL = 3, /* in `integer` */
+  COORD_ARG_NAME = 4,
+  COORD_ARG_VALUE = 5,
+  COORD_ARG_TENSORS = 6, /* a value whose tensors the operation writes */
+  COORD_ARG_OBJECT = 7
+} coord_arg_type;
+
+typedef enum coord_arg_role {
+  COORD_ARG_REQUIRED = 0,
+  COORD_ARG_OPTIONAL = 1, /* by position, and may be left out */
+  COORD_ARG_OPTION = 2    /* by name */
+} coord_arg_role;
+
+typedef struct coord_param {
+  const char *name; /* NULL ends a list */
+  coord_arg_type type;
+  coord_arg_role role;
+  int slot; /* the engine's own */
+} coord_param;
+
+typedef struct coord_operation {
+  const char *kind; /* "barrier" */
+  const char *verb; /* "wait" */
+  coord_param params[COORD_MAX_PARAMS + 1];
+  coord_param results[COORD_MAX_RESULTS + 1];
+  bool method; /* it acts on an object of that kind */
+  bool waits;  /* it may depend on others, and a stop ends it */
+} coord_operation;
+
+typedef struct coord_arg {
+  bool given;
+  union {
+    int64_t integer;
+    double number;
+    const coord_value *value;
+    coord_object *object;
+    const char *text;
+  };
+  size_t size; /* of the text */
+} coord_arg;
+
+/* The operations in turn; NULL past the last. */
+COORD_API const coord_operation *coord_operation_at(size_t index);
+
+typedef struct coord_start {
+  const coord_operation *operation;
+  coord_object *object;  /* for a method */
+  const coord_arg *args; /* one for each parameter; read only during the start */
+  double timeout;
+  bool steady; /* a stop does not end it */
+} coord_start;
+
+COORD_API coord_status coord_op_start(coord_client *client, const coord_start *start,
+                                      coord_op **op);
+
+/* The outcome of a complete operation, with one result for each in its table entry. Texts and
+ * values are borrowed from the operation; an object becomes the caller's, the first time. */
+COORD_API coord_status coord_op_results(coord_op *op, coord_arg results[COORD_MAX_RESULTS]);
+
+/* Withdraws the operation as coord_op_cancel does, but to complete with TIMEOUT. */
+COORD_API void coord_op_expire(coord_op *op);
+
+/* Has coord_client_next return `tag`, which is not 0, once the operation is complete. Returns
+ * false, and does nothing, if it is complete already. */
+COORD_API bool coord_op_notify(coord_op *op, int64_t tag);
+
+/* The tag of the next operation to have completed; 0 if none does within `timeout` seconds. With a
+ * negative timeout it does not look for new events. */
+COORD_API int64_t coord_client_next(coord_client *client, double timeout);
+
+/* Whether the client's waits are being ended with STOPPED. */
+COORD_API bool coord_client_stopped(coord_client *client);
+
+#endif

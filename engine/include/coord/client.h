@@ -1,0 +1,89 @@
+/* Clients and operations.
+ *
+ * A client is one attachment to a run. Any thread may use it; it starts no thread of its own and
+ * installs no signal handler, so its links move only while some thread is inside a call.
+ *
+ * Every call is an operation: it starts, may be cancelled, and completes exactly once. */
+#ifndef COORD_CLIENT_H
+#define COORD_CLIENT_H
+
+#include <coord/value.h>
+
+#include <math.h>
+
+typedef struct coord_client coord_client;
+typedef struct coord_op coord_op;
+
+typedef struct coord_connect_options {
+  size_t size;            /* sizeof(coord_connect_options) */
+  const char *address;    /* "HOST:PORT", or the address of a host's agent */
+  const char *token_file; /* needed with "HOST:PORT" */
+  const char *worker;     /* the worker to attach as; NULL for a guest */
+  double timeout;         /* seconds to keep trying; 0 for the default of 30 */
+} coord_connect_options;
+
+/* Attaches to a run. With NULL options a launched worker attaches as its environment says.
+ * Fails with NOT_FOUND, EXISTS (the worker is attached), DENIED, TIMEOUT or IO. */
+COORD_API coord_status coord_connect(const coord_connect_options *options, coord_client **client);
+
+/* Sends what is still queued, then detaches and frees the client with its objects and operations.
+ * Values and tensors that were received stay valid. */
+COORD_API void coord_client_close(coord_client *client);
+
+/* "group/rank", "main", or "guest/N". */
+COORD_API const char *coord_client_name(const coord_client *client);
+
+/* A map of the worker's fields: name, group, rank, size, host, attempt, config and the rest. */
+COORD_API const coord_value *coord_client_self(const coord_client *client);
+
+/* Whether the run, or this worker, has been asked to stop. */
+COORD_API bool coord_client_stopping(coord_client *client);
+
+/* Seconds on a clock that never goes back. It means nothing on another host. */
+COORD_API double coord_client_now(coord_client *client);
+
+/* The last argument of every call; NULL stands for COORD_OPTIONS_INIT. */
+typedef struct coord_options {
+  size_t size;
+  double timeout;          /* seconds; 0 tries once; INFINITY waits while it can still succeed */
+  coord_op **async;        /* if set, receives the operation, and the call's outputs are unused */
+  const char *from;        /* a selector: PEER_LOST once all of these have ended */
+  bool once;               /* barrier wait: stay open from now on */
+  bool any;                /* flags: one of the chosen flags is enough */
+  bool clear;              /* flags wait: wait for clear flags */
+  bool keep;               /* store put: EXISTS if the key has a value */
+  bool ephemeral;          /* store put: the key ends with this worker */
+  bool durable;            /* store put: the key outlives the run */
+  double ttl;              /* store put: seconds until the key goes; 0 for never */
+  int64_t version;         /* buffer put: the version to give; 0 for the next */
+  int64_t after;           /* buffer get: wait for a version above this */
+  const coord_value *into; /* buffer get: tensors to fill */
+  const coord_value *each; /* call_all: a map of arguments by worker name */
+} coord_options;
+
+#define COORD_OPTIONS_INIT                                                                         \
+  { sizeof(coord_options), INFINITY, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, NULL, NULL }
+
+/* Blocks until `count` of the `n` operations are complete, or fails with TIMEOUT. Operations must
+ * be of one client. This is the one call that blocks: the others are built on it. */
+COORD_API coord_status coord_wait(coord_op *const *ops, size_t n, size_t count, double timeout);
+
+COORD_API bool coord_op_ready(coord_op *op);
+
+/* Blocks until the operation is complete, and returns its status. */
+COORD_API coord_status coord_op_wait(coord_op *op);
+
+/* Asks for the operation to be withdrawn. It then completes with its own outcome if it came first,
+ * or with CANCELLED and no effect. A call or a mix may have had its effect all the same. */
+COORD_API void coord_op_cancel(coord_op *op);
+
+/* A complete operation's integer or boolean result. */
+COORD_API int64_t coord_op_integer(const coord_op *op);
+
+/* Its value, or after a failure the map of details. Borrowed from the operation. */
+COORD_API const coord_value *coord_op_value(const coord_op *op);
+
+/* Frees the operation. One that is not complete still runs its course. */
+COORD_API void coord_op_free(coord_op *op);
+
+#endif

@@ -1,0 +1,204 @@
+/* How a node waits.
+ *
+ * An answer from another core comes in well under a microsecond, and a sleep costs ten or more. So
+ * a waiter first spins, then yields its core while it keeps looking, and only then sleeps. It stops
+ * spinning while others want the core, and yields less each time that waiting turns out long, so
+ * that an idle node burns nothing. */
+#include "core/endpoint.h"
+#include "os/os.h"
+#include "os/shm.h"
+#include "os/tls.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { SPINS = 96, MOST_YIELDS = 256 };
+#define MICROSECOND INT64_C(1000)
+#define YIELD_WAS_TAKEN (2 * MICROSECOND)
+#define LONG_WAIT MILLISECOND
+#define LOOK_EVERY (16 * MICROSECOND)
+
+static int64_t read_clock(clockid_t clock) {
+  struct timespec now;
+  clock_gettime(clock, &now);
+  return now.tv_sec * SECOND + now.tv_nsec;
+}
+
+int64_t os_now(void) {
+  return read_clock(CLOCK_MONOTONIC);
+}
+
+static void relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  __asm__ volatile("yield");
+#endif
+}
+
+static void on_tick(evutil_socket_t descriptor, short what, void *argument) {
+  struct os *os = argument;
+  uint64_t count = 0;
+  if (read(descriptor, &count, sizeof count) > 0 && descriptor == os->timer_descriptor)
+    os->timer_armed = NEVER;
+}
+
+coord_status loop_open(struct os *os) {
+  os->timer_armed = NEVER;
+  os->yields = MOST_YIELDS;
+  os->timer_descriptor = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+  os->kick_descriptor = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+  if (os->timer_descriptor < 0 || os->kick_descriptor < 0)
+    return os_fail(errno, "the event loop could not start");
+  struct event_config *config = event_config_new();
+  if (!config)
+    return FAIL_MEMORY();
+  event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
+  os->base = event_base_new_with_config(config);
+  event_config_free(config);
+  if (!os->base)
+    return os_fail(errno, "the event loop could not start");
+  os->timer_event = os_watch(os, os->timer_descriptor, EV_READ, on_tick, os);
+  os->kick_event = os_watch(os, os->kick_descriptor, EV_READ, on_tick, os);
+  return os->timer_event && os->kick_event ? COORD_OK : FAIL_MEMORY();
+}
+
+void loop_close(struct os *os) {
+  os_unwatch(os->timer_event, os->timer_descriptor);
+  os_unwatch(os->kick_event, os->kick_descriptor);
+  if (os->base)
+    event_base_free(os->base);
+}
+
+void os_kick(struct os *os) {
+  (void)eventfd_write(os->kick_descriptor, 1);
+}
+
+/* What needs no system call to find. Returns whether anything has happened in this step. */
+static bool look_at_memory(struct os *os) {
+  if (!list_empty(&os->hot))
+    shm_poll(os);
+  os->progress |= node_work(os->node);
+  if (!list_empty(&os->unwritten))
+    tls_flush(os);
+  if (!list_empty(&os->closed_links))
+    links_sweep(os);
+  return os->progress;
+}
+
+static bool look_at_events(struct os *os, int flags) {
+  event_base_loop(os->base, EVLOOP_ONCE | flags);
+  os->polled_at = os_now();
+  os->progress |= timers_fire(&os->node->timers, os->polled_at);
+  return look_at_memory(os);
+}
+
+/* The coarse clock costs a fifth of the fine one, and is behind it by at most a tick. */
+static bool events_are_stale(struct os *os) {
+  return read_clock(CLOCK_MONOTONIC_COARSE) > os->polled_at || ++os->turns % 1024 == 0;
+}
+
+void os_refresh(struct os *os) {
+  if (!events_are_stale(os))
+    return;
+  os->dispatching = true;
+  look_at_events(os, EVLOOP_NONBLOCK);
+  os->dispatching = false;
+}
+
+static bool spin(struct os *os, int64_t deadline) {
+  bool in_memory = !list_empty(&os->hot) || !list_empty(&os->node->endpoint->spinning);
+  for (unsigned i = 0; i < SPINS && in_memory && !os->crowded && os->yields; i++) {
+    relax();
+    if (look_at_memory(os))
+      return true;
+  }
+  int64_t now = os_now();
+  int64_t next_look = os->tls_links || !in_memory ? now : os->polled_at + LOOK_EVERY;
+  for (unsigned i = 0; i < os->yields; i++) {
+    if (now >= deadline || atomic_load_explicit(&os->wanted, memory_order_relaxed))
+      return false;
+    if ((i >= 2 || os->tls_links || !in_memory) &&
+        (now >= next_look || now >= timers_next(&os->node->timers))) {
+      if (look_at_events(os, EVLOOP_NONBLOCK))
+        return true;
+      now = os->polled_at;
+      next_look = os->tls_links || !in_memory ? now : now + LOOK_EVERY;
+    }
+    sched_yield();
+    int64_t before = now;
+    now = os_now();
+    os->crowded = now - before > YIELD_WAS_TAKEN;
+    if (now - before > LONG_WAIT)
+      os->yields = 0; /* the core went to one who computes: a sleeper would be woken sooner */
+    if (look_at_memory(os))
+      return true;
+  }
+  return false;
+}
+
+static void arm_timer(struct os *os, int64_t deadline) {
+  if (deadline >= os->timer_armed)
+    return; /* an early wake-up costs less than setting the timer for every wait */
+  struct itimerspec when = {.it_value = {deadline / SECOND, deadline % SECOND}};
+  os->timer_armed = deadline;
+  timerfd_settime(os->timer_descriptor, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+static void sleep_until(struct os *os, int64_t deadline) {
+  int64_t start = os_now();
+  if (start < deadline)
+    node_rest(os->node);
+  if (look_at_memory(os))
+    return;
+  int64_t next = timers_next(&os->node->timers);
+  next = next < deadline ? next : deadline;
+  if (next <= start || !shm_arm(os)) {
+    look_at_events(os, EVLOOP_NONBLOCK);
+    return;
+  }
+  arm_timer(os, next);
+  look_at_events(os, 0);
+  if (os->polled_at - start > LONG_WAIT / 4)
+    os->yields /= 2;
+  else if (os->yields < MOST_YIELDS)
+    os->yields = 2 * os->yields + 1;
+}
+
+void os_step(struct os *os, int64_t deadline) {
+  os->progress = false;
+  os->dispatching = true;
+  if (!look_at_memory(os) && deadline == 0)
+    look_at_events(os, EVLOOP_NONBLOCK);
+  else if (!os->progress && !spin(os, deadline))
+    sleep_until(os, deadline);
+  else if (events_are_stale(os))
+    look_at_events(os, EVLOOP_NONBLOCK);
+  os->dispatching = false;
+}
+
+static bool all_flushed(struct os *os) {
+  const struct endpoint *endpoint = os->node->endpoint;
+  bool stopped = true;
+  if (!endpoint || endpoint->failure != COORD_OK || !os->node->uplink)
+    return true;
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
+    stopped = stopped && client->stop == STOP_NOW;
+  LIST_EACH (struct os_link, link, &os->links, in_os) {
+    bool needed = !stopped || link->link.peer == HUB_ID || &link->link == os->node->uplink;
+    if (needed && link->link.peer && link->socket >= 0 &&
+        (!link->link.greeted || !link->kind->flushed(link)))
+      return false;
+  }
+  return true;
+}
+
+void os_linger(struct os *os) {
+  /* No event says that the kernel's queue is empty, so this looks again, less and less often. */
+  for (int64_t pause = MILLISECOND / 4; !all_flushed(os); pause += pause < SECOND ? pause / 4 : 0)
+    os_step(os, os_now() + pause);
+}

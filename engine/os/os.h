@@ -1,0 +1,114 @@
+/* The real driver: one node's event loop, links, shared memory, processes and disk.
+ *
+ * It is used by one thread at a time; only `os_kick` may be called by another. */
+#ifndef OS_OS_H
+#define OS_OS_H
+
+#include "base/error.h"
+#include "core/node.h"
+
+#include <event2/event.h>
+
+struct os_link;
+
+struct link_kind {
+  coord_status (*send)(struct os_link *link, const struct message *message);
+  void (*drain)(struct os_link *link);
+
+  /* Whether the peer has all that was sent, so that this end may go. */
+  bool (*flushed)(struct os_link *link);
+  void (*free)(struct os_link *link);
+};
+
+/* The first member of each kind of link. */
+struct os_link {
+  struct link link;
+  const struct link_kind *kind;
+  struct os *os;
+  int socket;
+  struct event *readable;
+  struct list in_os;
+  struct list in_turn; /* among the hot rings, or the TLS links with something to write */
+  bool reading, closed;
+  struct timer deadline; /* ends it: see `link_end_at` */
+  coord_status failure;
+  char *reason;
+};
+
+struct os {
+  struct driver driver;
+  struct node *node;
+  struct event_base *base;
+  struct list links, closed_links, hot, unwritten;
+  unsigned tls_links;
+
+  /* loop.c */
+  int timer_descriptor, kick_descriptor;
+  struct event *timer_event, *kick_event;
+  int64_t timer_armed, polled_at;
+  atomic_uint wanted; /* threads that wait for their turn */
+  bool progress, dispatching, crowded;
+  unsigned yields, turns;
+
+  struct listener *listener;
+  struct tls *tls;
+  struct pool *pool;
+  struct ledger *ledger;
+  struct children *children;
+  struct storage *storage;
+};
+
+static inline struct os *os_of(struct driver *driver) {
+  return (struct os *)driver;
+}
+
+/* driver.c */
+
+/* `os` is zeroed. `os_close` follows, after the node is freed, also if this fails. */
+coord_status os_open(struct os *os, struct node *node);
+void os_close(struct os *os);
+
+/* Fails with the system's error after the text; with LIMIT if it is out of memory or descriptors.
+ */
+coord_status os_fail(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* A persistent event that is being watched, or NULL. */
+struct event *os_watch(struct os *os, int descriptor, short what, event_callback_fn callback,
+                       void *argument);
+
+/* Frees an event and closes a descriptor; NULL and -1 are passed over. */
+void os_unwatch(struct event *event, int descriptor);
+
+/* Sets up a zeroed link, which then owns the socket even if this fails. */
+coord_status link_open(struct os *os, struct os_link *link, const struct link_kind *kind,
+                       int socket, event_callback_fn on_readable);
+
+/* Tells the core, with the thread's message, that the link has ended: now, or at `when`. */
+void link_end(struct os_link *link, coord_status status);
+void link_end_at(struct os_link *link, coord_status status, int64_t when);
+void link_close(struct os_link *link);
+
+/* Frees the links that have been closed. */
+void links_sweep(struct os *os);
+
+/* loop.c */
+
+coord_status loop_open(struct os *os);
+void loop_close(struct os *os);
+
+int64_t os_now(void);
+
+/* Does what is due, and returns once there was something, the deadline has passed, or another
+ * thread wants its turn. A deadline of 0 never waits. */
+void os_step(struct os *os, int64_t deadline);
+
+/* Looks for events if it is some milliseconds since that was last done. */
+void os_refresh(struct os *os);
+
+/* Steps until the peers have all that was sent to them, or until there is no run to send for. */
+void os_linger(struct os *os);
+
+/* Ends the wait of the thread that is in `os_step`. */
+void os_kick(struct os *os);
+
+#endif

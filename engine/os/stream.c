@@ -1,0 +1,184 @@
+#include "os/stream.h"
+
+#include "base/error.h"
+
+#include <stdlib.h>
+
+enum { IN_BUFFER = 2 * FRAME_MAX, PIECE_FRAMES = 1 << 16 };
+
+/* Frames, then the attached values of the last of them. */
+struct piece {
+  struct list node;
+  struct bytes frames;
+  coord_value attached[MESSAGE_VALUES];
+  bool sealed;
+};
+
+static void free_piece(struct piece *piece) {
+  list_remove(&piece->node);
+  bytes_free(&piece->frames);
+  for (int i = 0; i < MESSAGE_VALUES; i++)
+    value_drop(&piece->attached[i]);
+  free(piece);
+}
+
+static coord_status open_piece(struct stream_out *out, struct piece **piece) {
+  *piece = list_empty(&out->pieces) ? NULL : CONTAINER(out->pieces.prev, struct piece, node);
+  if (*piece && !(*piece)->sealed && (*piece)->frames.size < PIECE_FRAMES)
+    return COORD_OK;
+  if (!(*piece = calloc(1, sizeof **piece)))
+    return FAIL_MEMORY();
+  list_append(&out->pieces, &(*piece)->node);
+  return COORD_OK;
+}
+
+coord_status stream_put(struct stream_out *out, const struct message *message) {
+  struct piece *piece = NULL;
+  struct frame frame;
+  frame_plan(&frame, message);
+  uint32_t size = frame_size(&frame, message);
+  TRY(open_piece(out, &piece));
+  TRY(bytes_reserve(&piece->frames, size));
+  for (int i = 0; i < MESSAGE_VALUES; i++) {
+    if (frame.locator[i] && value_keep(&piece->attached[i], &message->value[i]) != COORD_OK) {
+      while (i--)
+        value_drop(&piece->attached[i]);
+      return COORD_LIMIT;
+    }
+  }
+  piece->sealed = frame.locator[0] || frame.locator[1] || frame.locator[2];
+  char *to = piece->frames.data + piece->frames.size;
+  memcpy(to, &size, sizeof size);
+  frame_encode(&frame, message, to);
+  piece->frames.size += size;
+  return COORD_OK;
+}
+
+static size_t piece_peek(const struct piece *piece, uint64_t position, const char **data) {
+  const char *start = piece->frames.data;
+  uint64_t size = piece->frames.size;
+  for (int i = 0; position >= size; i++) {
+    if (i == MESSAGE_VALUES)
+      return 0;
+    position -= size;
+    start = piece->attached[i].bytes;
+    size = piece->attached[i].size;
+  }
+  *data = start + position;
+  return size - position;
+}
+
+size_t stream_peek(struct stream_out *out, const char **data) {
+  LIST_EACH (struct piece, piece, &out->pieces, node) {
+    size_t size = piece_peek(piece, out->position, data);
+    if (size)
+      return size;
+    out->position = piece->frames.size = 0;
+    if (piece->sealed || piece_next) /* the last is kept for the next frames */
+      free_piece(piece);
+  }
+  return 0;
+}
+
+void stream_consume(struct stream_out *out, size_t size) {
+  out->position += size;
+}
+
+void stream_out_free(struct stream_out *out) {
+  for (struct piece *piece; (piece = LIST_POP(&out->pieces, struct piece, node));)
+    free_piece(piece);
+}
+
+coord_status stream_space(struct stream_in *in, char **space, size_t *size) {
+  if (in->partial) {
+    *space = in->partial->message.value[in->part].blob->data + in->filled;
+    *size = in->frame.size[in->part] - in->filled;
+    return COORD_OK;
+  }
+  if (!in->buffer && !(in->buffer = malloc(IN_BUFFER)))
+    return FAIL_MEMORY();
+  *space = in->buffer + in->size;
+  *size = IN_BUFFER - in->size;
+  return COORD_OK;
+}
+
+struct sink {
+  struct driver *driver;
+  void (*deliver)(void *context, struct message *message);
+  void *context;
+};
+
+/* Makes room for the next attached value, or delivers the message if it has them all. */
+static coord_status next_part(struct stream_in *in, const struct sink *sink) {
+  struct blob *blob = NULL;
+  in->filled = 0;
+  while (++in->part < MESSAGE_VALUES) {
+    if (!in->frame.locator[in->part])
+      continue;
+    TRY(sink->driver->allocate(sink->driver, in->frame.size[in->part], false, &blob));
+    in->partial->message.value[in->part] = value_in(blob);
+    return COORD_OK;
+  }
+  struct letter *letter = in->partial;
+  struct message message = letter->message; /* the receiver may change what it is given */
+  in->partial = NULL;
+  sink->deliver(sink->context, &message);
+  letter_free(letter);
+  return COORD_OK;
+}
+
+static coord_status fill(struct stream_in *in, size_t size, const struct sink *sink) {
+  in->filled += size;
+  return in->filled == in->frame.size[in->part] ? next_part(in, sink) : COORD_OK;
+}
+
+/* Takes one frame, or some of a value, from `data`; `*used` is 0 if more must come first. */
+static coord_status take_some(struct stream_in *in, const char *data, size_t size,
+                              const struct sink *sink, size_t *used) {
+  struct message message;
+  uint32_t frame_bytes = 0;
+  if (in->partial) {
+    char *space = NULL;
+    TRY(stream_space(in, &space, used));
+    *used = *used < size ? *used : size;
+    memcpy(space, data, *used);
+    return fill(in, *used, sink);
+  }
+  *used = 0;
+  if (size < sizeof frame_bytes)
+    return COORD_OK;
+  memcpy(&frame_bytes, data, sizeof frame_bytes);
+  if (!frame_size_valid(frame_bytes))
+    return FAIL(COORD_INVALID, "it sent a frame of %u bytes, which cannot be", frame_bytes);
+  if (size < frame_bytes)
+    return COORD_OK;
+  *used = frame_bytes;
+  TRY(frame_decode(data, frame_bytes, &in->frame, &message));
+  if (!in->frame.locator[0] && !in->frame.locator[1] && !in->frame.locator[2]) {
+    sink->deliver(sink->context, &message);
+    return COORD_OK;
+  }
+  TRY(letter_new(&message, &in->partial));
+  in->part = -1;
+  return next_part(in, sink);
+}
+
+coord_status stream_take(struct stream_in *in, size_t size, struct driver *driver,
+                         void (*deliver)(void *context, struct message *message), void *context) {
+  struct sink sink = {driver, deliver, context};
+  size_t at = 0;
+  if (in->partial)
+    return fill(in, size, &sink);
+  in->size += size;
+  for (size_t used = 1; used && at < in->size; at += used)
+    TRY(take_some(in, in->buffer + at, in->size - at, &sink, &used));
+  in->size -= at;
+  memmove(in->buffer, in->buffer + at, in->size);
+  return COORD_OK;
+}
+
+void stream_in_free(struct stream_in *in) {
+  if (in->partial)
+    letter_free(in->partial);
+  free(in->buffer);
+}

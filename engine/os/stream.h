@@ -1,0 +1,44 @@
+/* Messages as one stream of bytes: each frame, then the bytes of its attached values. */
+#ifndef OS_STREAM_H
+#define OS_STREAM_H
+
+#include "core/driver.h"
+#include "core/frame.h"
+
+/* Both are empty when zeroed. */
+struct stream_out {
+  struct list pieces;
+  uint64_t position; /* in the first piece */
+};
+
+struct stream_in {
+  char *buffer;
+  size_t size;
+  struct letter *partial; /* a message whose attached values are still coming */
+  struct frame frame;
+  int part;
+  uint64_t filled;
+};
+
+/* Adds a snapshot of the message, or fails with LIMIT and adds nothing. */
+coord_status stream_put(struct stream_out *out, const struct message *message);
+
+/* The next bytes to write, and how many there are in a row; 0 if there are none. */
+size_t stream_peek(struct stream_out *out, const char **data);
+void stream_consume(struct stream_out *out, size_t size);
+void stream_out_free(struct stream_out *out);
+
+/* Where the next bytes that arrive belong. */
+coord_status stream_space(struct stream_in *in, char **space, size_t *size);
+
+/* Takes `size` bytes that were put there, and delivers the messages they complete. */
+coord_status stream_take(struct stream_in *in, size_t size, struct driver *driver,
+                         void (*deliver)(void *context, struct message *message), void *context);
+
+static inline bool stream_in_value(const struct stream_in *in) {
+  return in->partial != NULL;
+}
+
+void stream_in_free(struct stream_in *in);
+
+#endif

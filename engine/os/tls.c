@@ -1,0 +1,359 @@
+#include "os/tls.h"
+
+#include "os/listener.h"
+#include "os/psk.h"
+#include "os/stream.h"
+
+#include <errno.h>
+#include <linux/sockios.h>
+#include <openssl/err.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+  RECORD = 1 << 14,
+  ENCRYPT_AHEAD = 1 << 17,
+  BYTES_A_TURN = 1 << 20, /* then other links have theirs */
+  BYTES_A_DRAIN = 1 << 26,
+  MOST_STRANGERS = 1024
+};
+#define HANDSHAKE_TIME (30 * SECOND)
+
+struct tls {
+  struct token token;
+  struct psk psk;
+  BIO_METHOD *method;
+  struct list strangers; /* accepted links that have yet to prove the token, oldest first */
+  size_t stranger_count;
+};
+
+struct tls_link {
+  struct os_link base;
+  SSL *ssl;
+  struct event *writable;
+  struct list in_strangers;
+  bool secure, blocked, mute; /* mute: writing has failed, and reading will find out why */
+  int error;                  /* the system's, if there was one */
+  char *address;
+  struct bytes cipher;
+  size_t cipher_sent;
+  struct stream_out out;
+  struct stream_in in;
+};
+
+static int bio_write(BIO *bio, const char *data, size_t size, size_t *written) {
+  struct tls_link *link = BIO_get_data(bio);
+  *written = size;
+  return link->mute || bytes_append(&link->cipher, data, size) == COORD_OK;
+}
+
+static int bio_read(BIO *bio, char *data, size_t size, size_t *read) {
+  struct tls_link *link = BIO_get_data(bio);
+  ssize_t got = recv(link->base.socket, data, size, 0);
+  BIO_clear_retry_flags(bio);
+  if (got < 0 && (errno == EAGAIN || errno == EINTR))
+    BIO_set_retry_read(bio);
+  else if (got <= 0 && !link->error)
+    link->error = got ? errno : EPIPE;
+  link->base.link.heard |= got > 0;
+  *read = got > 0 ? (size_t)got : 0;
+  return got > 0;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer) {
+  return command == BIO_CTRL_FLUSH;
+}
+
+static coord_status fail(struct tls_link *link) {
+  bool alert = ERR_GET_REASON(ERR_peek_error()) > SSL_AD_REASON_OFFSET;
+  if (!link->error || alert)
+    return psk_fail(!link->secure);
+  ERR_clear_error();
+  if (link->secure)
+    return FAIL(COORD_PEER_LOST, "its link has closed");
+  coord_status status =
+      os_fail(link->error == EPIPE ? ECONNRESET : link->error, "%s could not be reached",
+              link->address ? link->address : "the peer");
+  return link->error == ECONNREFUSED ? COORD_NOT_FOUND : status;
+}
+
+static bool encrypt_more(struct tls_link *link) {
+  const char *data = NULL;
+  size_t size = 0;
+  while (link->secure && link->cipher.size < ENCRYPT_AHEAD &&
+         (size = stream_peek(&link->out, &data))) {
+    size_t written = 0;
+    if (!SSL_write_ex(link->ssl, data, size < RECORD ? size : RECORD, &written))
+      return false;
+    stream_consume(&link->out, written);
+  }
+  return true;
+}
+
+static void set_blocked(struct tls_link *link, bool blocked) {
+  if (blocked != link->blocked)
+    (void)(blocked ? event_add(link->writable, NULL) : event_del(link->writable));
+  link->blocked = blocked;
+}
+
+static void write_out(struct tls_link *link) {
+  list_remove(&link->base.in_turn);
+  for (size_t total = 0; !link->mute;) {
+    if (link->cipher_sent == link->cipher.size) {
+      link->cipher_sent = link->cipher.size = 0;
+      if (!encrypt_more(link)) {
+        link_end_at(&link->base, psk_fail(false), 0);
+        break;
+      }
+    }
+    size_t left = link->cipher.size - link->cipher_sent;
+    if (!left || total > BYTES_A_DRAIN) {
+      set_blocked(link, left != 0);
+      return;
+    }
+    ssize_t sent =
+        send(link->base.socket, link->cipher.data + link->cipher_sent, left, MSG_NOSIGNAL);
+    if (sent < 0 && (errno == EAGAIN || errno == EINTR)) {
+      set_blocked(link, true);
+      return;
+    }
+    if (sent < 0) {
+      link->error = errno;
+      break;
+    }
+    link->cipher_sent += (size_t)sent;
+    total += (size_t)sent;
+  }
+  link->mute = true;
+  stream_out_free(&link->out);
+  set_blocked(link, false);
+}
+
+static void on_writable(evutil_socket_t socket, short what, void *argument) {
+  struct tls_link *link = argument;
+  link->base.os->progress = true;
+  if (!link->base.closed)
+    write_out(link);
+}
+
+void tls_flush(struct os *os) {
+  for (struct tls_link *link; (link = LIST_POP(&os->unwritten, struct tls_link, base.in_turn));)
+    write_out(link);
+}
+
+static coord_status send_message(struct os_link *base, const struct message *message) {
+  struct tls_link *link = (struct tls_link *)base;
+  if (link->mute)
+    return COORD_OK;
+  TRY(stream_put(&link->out, message));
+  if (link->blocked || list_linked(&base->in_turn))
+    return COORD_OK;
+  if (base->os->dispatching)
+    list_append(&base->os->unwritten, &base->in_turn);
+  else
+    write_out(link);
+  return COORD_OK;
+}
+
+static void forget_stranger(struct tls_link *link) {
+  link->base.os->tls->stranger_count -= list_linked(&link->in_strangers);
+  list_remove(&link->in_strangers);
+}
+
+static coord_status shake_hands(struct tls_link *link) {
+  ERR_clear_error();
+  int result = SSL_do_handshake(link->ssl);
+  coord_status status = COORD_OK;
+  if (result == 1 && !psk_was_used(link->ssl))
+    return FAIL(COORD_DENIED, "the other side did not prove that it holds the token");
+  if (result == 1) {
+    link->secure = true;
+    forget_stranger(link);
+    timer_stop(&link->base.os->node->timers, &link->base.deadline);
+  } else if (SSL_get_error(link->ssl, result) != SSL_ERROR_WANT_READ) {
+    status = fail(link);
+  }
+  write_out(link); /* an alert too, so that the other side can say why */
+  return status;
+}
+
+static void deliver(void *context, struct message *message) {
+  struct os_link *link = context;
+  link->os->progress = true;
+  if (!link->closed)
+    node_receive(link->os->node, &link->link, message);
+}
+
+/* Unless it is `thorough` it stops when OpenSSL holds nothing: the event will come again. */
+static coord_status read_in(struct tls_link *link, bool thorough) {
+  size_t most = thorough ? BYTES_A_DRAIN : BYTES_A_TURN;
+  if (!link->secure)
+    TRY(shake_hands(link));
+  for (size_t total = 0; link->secure && !link->base.closed;) {
+    char *space = NULL;
+    size_t size = 0;
+    size_t read = 0;
+    TRY(stream_space(&link->in, &space, &size));
+    if (!SSL_read_ex(link->ssl, space, size, &read)) {
+      if (BIO_should_retry(SSL_get_rbio(link->ssl)) && SSL_want_read(link->ssl))
+        return COORD_OK;
+      return SSL_get_shutdown(link->ssl) ? FAIL(COORD_PEER_LOST, "its link has closed")
+                                         : fail(link);
+    }
+    link->base.os->progress = true;
+    TRY(stream_take(&link->in, read, &link->base.os->driver, deliver, link));
+    total += read;
+    if (!SSL_has_pending(link->ssl) && (total > most || (!thorough && !stream_in_value(&link->in))))
+      break;
+  }
+  return COORD_OK;
+}
+
+static void attend(struct tls_link *link, bool thorough) {
+  link->base.reading = true;
+  coord_status status = read_in(link, thorough);
+  link->base.reading = false;
+  if (status != COORD_OK)
+    link_end(&link->base, status);
+}
+
+static void on_readable(evutil_socket_t socket, short what, void *argument) {
+  attend(argument, false);
+}
+
+static void drain(struct os_link *link) {
+  attend((struct tls_link *)link, true);
+}
+
+/* Closing a socket that is written to afterwards discards what the peer has not acknowledged. */
+static bool flushed(struct os_link *base) {
+  struct tls_link *link = (struct tls_link *)base;
+  const char *data = NULL;
+  int unsent = 0;
+  return link->mute || (!stream_peek(&link->out, &data) && link->cipher_sent == link->cipher.size &&
+                        (ioctl(base->socket, SIOCOUTQNSD, &unsent) != 0 || unsent == 0));
+}
+
+static void free_link(struct os_link *base) {
+  struct tls_link *link = (struct tls_link *)base;
+  forget_stranger(link);
+  base->os->tls_links--;
+  os_unwatch(link->writable, -1);
+  SSL_free(link->ssl);
+  bytes_free(&link->cipher);
+  stream_out_free(&link->out);
+  stream_in_free(&link->in);
+  free(link->address);
+}
+
+static const struct link_kind tls_kind = {send_message, drain, flushed, free_link};
+
+static coord_status start_context(struct tls *tls) {
+  if (!tls)
+    return FAIL(COORD_DENIED, "a link over TCP needs the run's token file");
+  if (tls->method)
+    return COORD_OK;
+  psk_close(&tls->psk);
+  TRY(psk_open(&tls->psk, &tls->token));
+  if (!(tls->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "coord")))
+    return FAIL_MEMORY();
+  BIO_meth_set_write_ex(tls->method, bio_write);
+  BIO_meth_set_read_ex(tls->method, bio_read);
+  BIO_meth_set_ctrl(tls->method, bio_control);
+  return COORD_OK;
+}
+
+static coord_status equip(struct tls_link *link) {
+  struct os *os = link->base.os;
+  TRY(start_context(os->tls));
+  link->writable = event_new(os->base, link->base.socket, EV_WRITE | EV_PERSIST, on_writable, link);
+  link->ssl = SSL_new(os->tls->psk.context);
+  BIO *bio = link->writable && link->ssl ? BIO_new(os->tls->method) : NULL;
+  if (!bio)
+    return FAIL_MEMORY();
+  BIO_set_data(bio, link);
+  BIO_set_init(bio, 1);
+  SSL_set_bio(link->ssl, bio, bio);
+  return COORD_OK;
+}
+
+static coord_status new_link(struct os *os, int socket, struct tls_link **link) {
+  if (!(*link = calloc(1, sizeof **link))) {
+    os_unwatch(NULL, socket);
+    return FAIL_MEMORY();
+  }
+  os->tls_links++;
+  coord_status status = link_open(os, &(*link)->base, &tls_kind, socket, on_readable);
+  if (status == COORD_OK && socket >= 0)
+    status = equip(*link);
+  if (status != COORD_OK)
+    link_close(&(*link)->base);
+  return status;
+}
+
+coord_status tls_connect(struct os *os, const char *address, struct link **made) {
+  struct tls_link *link = NULL;
+  int socket = -1;
+  TRY(start_context(os->tls));
+  coord_status status = socket_dial(address, &socket);
+  if (status != COORD_OK && status != COORD_NOT_FOUND)
+    return status;
+  TRY(new_link(os, socket, &link));
+  link->address = text_copy(address, strlen(address));
+  if (status == COORD_OK) {
+    SSL_set_verify(link->ssl, SSL_VERIFY_PEER, NULL);
+    SSL_set_connect_state(link->ssl);
+    status = shake_hands(link);
+  }
+  if (status != COORD_OK)
+    link_end_at(&link->base, status, 0);
+  *made = &link->base.link;
+  return COORD_OK;
+}
+
+bool tls_evict(struct os *os) {
+  struct tls_link *oldest =
+      os->tls ? LIST_HEAD_OF(&os->tls->strangers, struct tls_link, in_strangers) : NULL;
+  if (oldest) {
+    forget_stranger(oldest);
+    link_close(&oldest->base);
+  }
+  return oldest != NULL;
+}
+
+void tls_accept(struct os *os, int socket) {
+  struct tls_link *link = NULL;
+  if (new_link(os, socket, &link) != COORD_OK)
+    return;
+  SSL_set_accept_state(link->ssl);
+  if (os->tls->stranger_count == MOST_STRANGERS)
+    tls_evict(os);
+  os->tls->stranger_count++;
+  list_append(&os->tls->strangers, &link->in_strangers);
+  /* A worker that calls another may go off to compute in the middle of its handshake. */
+  if (os->node->hub || os->node->agent)
+    link_end_at(&link->base, FAIL(COORD_TIMEOUT, "its handshake took too long"),
+                os_now() + HANDSHAKE_TIME);
+}
+
+coord_status tls_new(struct os *os, const char *token_file, bool publish) {
+  if (!(os->tls = calloc(1, sizeof *os->tls)))
+    return FAIL_MEMORY();
+  TRY(token_open(&os->tls->token, token_file));
+  return publish ? token_publish(&os->tls->token) : COORD_OK;
+}
+
+const char *tls_token_file(const struct tls *tls) {
+  return tls ? tls->token.file : "";
+}
+
+void tls_free(struct tls *tls) {
+  if (!tls)
+    return;
+  token_close(&tls->token);
+  psk_close(&tls->psk);
+  BIO_meth_free(tls->method);
+  free(tls);
+}

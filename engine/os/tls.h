@@ -1,0 +1,29 @@
+/* Links over TCP: frames in TLS records, each frame followed by the bytes of its attached values.
+ *
+ * OpenSSL is driven directly on the socket's events. What is sent outside a turn of the loop is
+ * written at once; what is sent inside one is gathered, and written together at its end. Only a
+ * bounded stretch is encrypted ahead of the socket, and a large value is held by reference. */
+#ifndef OS_TLS_H
+#define OS_TLS_H
+
+#include "os/os.h"
+
+/* Takes the token from a file, or makes one up. The TLS context waits for its first use. */
+coord_status tls_new(struct os *os, const char *token_file, bool publish);
+void tls_free(struct tls *tls);
+
+/* "" unless it was published. */
+const char *tls_token_file(const struct tls *tls);
+
+coord_status tls_connect(struct os *os, const char *address, struct link **link);
+
+/* Takes over a socket that was accepted. */
+void tls_accept(struct os *os, int socket);
+
+/* Closes the oldest accepted link whose handshake is unfinished. Returns whether there was one. */
+bool tls_evict(struct os *os);
+
+/* Writes what has been gathered. */
+void tls_flush(struct os *os);
+
+#endif
