@@ -31,9 +31,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(engine)
-if(EXISTS ${PROJECT_SOURCE_DIR}/bindings/lua/CMakeLists.txt)
-  add_subdirectory(bindings/lua)
-endif()
+add_subdirectory(bindings/lua)
 
 if(COORD_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
   enable_testing()

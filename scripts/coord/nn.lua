@@ -2,6 +2,7 @@
 --
 -- A network's parameters are changed in place and never replaced, so the list can be handed to
 -- gossip or a collective between steps.
+local errors = require "coord.errors"
 local tensor = require "coord.tensor"
 
 local dense = tensor.dense
@@ -23,14 +24,11 @@ local function zeros_like(tensors)
   return made
 end
 
--- Lua code cannot name the metatable of coord's errors, so it is taken from one of them.
-local error_meta = getmetatable(select(2, pcall(tensor.new)))
-
 ---@param holds any
 ---@param message string
 local function need(holds, message)
   if not holds then
-    error(setmetatable({ code = "invalid", message = message }, error_meta))
+    errors.raise("invalid", "%s", message)
   end
 end
 

@@ -1,0 +1,30 @@
+pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54 lua>=5.4)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+find_file(ARGPARSE_LUA argparse.lua PATH_SUFFIXES share/lua/5.4 share/lua/5.3 share/lua/5.1 REQUIRED)
+
+# scripts/coord/a/b.lua is the module coord.a.b.
+file(GLOB_RECURSE script_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/scripts/*.lua)
+set(embedded coord.argparse ${ARGPARSE_LUA})
+foreach(file IN LISTS script_files)
+  file(RELATIVE_PATH name ${PROJECT_SOURCE_DIR}/scripts ${file})
+  string(REGEX REPLACE "(/init)?\\.lua$" "" name ${name})
+  string(REPLACE "/" "." name ${name})
+  list(APPEND embedded ${name} ${file})
+endforeach()
+
+add_executable(coord_embed embed.c)
+set_target_properties(coord_embed PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(coord_embed PRIVATE PkgConfig::LUA)
+add_custom_command(OUTPUT scripts.c COMMAND coord_embed scripts.c ${embedded}
+                   DEPENDS coord_embed ${script_files} ${ARGPARSE_LUA}
+                   COMMENT "Compiling the Lua scripts" VERBATIM)
+
+file(GLOB binding_sources CONFIGURE_DEPENDS *.c)
+list(FILTER binding_sources EXCLUDE REGEX "/(main|embed)\\.c$")
+add_library(coord_lua STATIC ${binding_sources} ${CMAKE_CURRENT_BINARY_DIR}/scripts.c)
+target_include_directories(coord_lua PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(coord_lua PUBLIC coord_engine PRIVATE PkgConfig::LUA PkgConfig::JANSSON)
+
+add_executable(coord main.c)
+target_link_libraries(coord PRIVATE coord_lua)
+install(TARGETS coord)

@@ -1,0 +1,27 @@
+/* What a Lua state has of a run. Every function of `coord.engine` has it as its first upvalue. */
+#ifndef LUA_ATTACHMENT_H
+#define LUA_ATTACHMENT_H
+
+#include "binding.h"
+
+#include <coord/bind.h>
+
+struct attachment {
+  coord_engine *engine; /* NULL for a worker or a guest */
+  coord_client *client; /* NULL before and after; operations and objects end with it */
+  bool closed;
+  coord_value *values[COORD_MAX_PARAMS]; /* the arguments of the operation being started */
+};
+
+static inline struct attachment *attachment_of(lua_State *L) {
+  return lua_touserdata(L, lua_upvalueindex(1));
+}
+
+/* Raises unless the state is attached to a run. */
+coord_client *attachment_client(lua_State *L);
+
+/* dispatch.c. Adds `operations`, and the functions on operations, to the table below the
+ * attachment on top of the stack. */
+void dispatch_add_functions(lua_State *L);
+
+#endif

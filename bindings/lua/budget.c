@@ -1,0 +1,83 @@
+/* The part of `coord.sys` that keeps Lua code in bounds: a hook that the coroutines made by a
+ * hooked one inherit, and a ceiling on memory. */
+#include "binding.h"
+
+/* Its address is a key in the registry. */
+static const char hook_key = 'h';
+
+struct ceiling {
+  lua_Alloc allocate;
+  void *context;
+  lua_Integer room;
+};
+
+/* If the function returns a value it is raised, and again at every instruction from then on, so
+ * that no pcall can carry on. The scheduler's own code is never interrupted. */
+static void on_count(lua_State *L, lua_Debug *place) {
+  lua_getinfo(L, "Sl", place);
+  if (place->source[0] == '=' && place->source[1] == '[')
+    return;
+  lua_rawgetp(L, LUA_REGISTRYINDEX, &hook_key);
+  lua_pushfstring(L, "%s:%d", place->short_src, place->currentline);
+  lua_call(L, 1, 1);
+  if (lua_isnil(L, -1)) {
+    lua_pop(L, 1);
+    return;
+  }
+  lua_sethook(L, on_count, LUA_MASKCOUNT, 1);
+  lua_error(L);
+}
+
+static int set_hook_function(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TFUNCTION);
+  lua_settop(L, 1);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &hook_key);
+  return 0;
+}
+
+static int hook(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTHREAD);
+  int count = (int)luaL_checkinteger(L, 2);
+  lua_sethook(lua_tothread(L, 1), count ? on_count : NULL, count ? LUA_MASKCOUNT : 0, count);
+  return 0;
+}
+
+static void *allocate_within(void *context, void *block, size_t old_size, size_t size) {
+  struct ceiling *ceiling = context;
+  lua_Integer growth = (lua_Integer)size - (block ? (lua_Integer)old_size : 0);
+  if (growth > 0 && growth > ceiling->room)
+    return NULL;
+  void *result = ceiling->allocate(ceiling->context, block, old_size, size);
+  if (result || !size)
+    ceiling->room -= growth;
+  return result;
+}
+
+/* resume_within(room, coroutine, ...): the room that is left, then as coroutine.resume. */
+static int resume_within(lua_State *L) {
+  struct ceiling ceiling = {.room = luaL_checkinteger(L, 1)};
+  luaL_checktype(L, 2, LUA_TTHREAD);
+  lua_State *thread = lua_tothread(L, 2);
+  int count = lua_gettop(L) - 2;
+  luaL_checkstack(thread, count, NULL);
+  lua_xmove(L, thread, count);
+  ceiling.allocate = lua_getallocf(L, &ceiling.context);
+  lua_setallocf(L, allocate_within, &ceiling);
+  int status = lua_resume(thread, L, count, &count);
+  lua_setallocf(L, ceiling.allocate, ceiling.context);
+  bool ok = status == LUA_OK || status == LUA_YIELD;
+  count = ok ? count : 1;
+  luaL_checkstack(L, count + 2, NULL);
+  lua_pushinteger(L, ceiling.room);
+  lua_pushboolean(L, ok);
+  lua_xmove(thread, L, count);
+  return count + 2;
+}
+
+void binding_add_budget_functions(lua_State *L) {
+  static const luaL_Reg functions[] = {{"on_hook", set_hook_function},
+                                       {"hook", hook},
+                                       {"resume_within", resume_within},
+                                       {NULL, NULL}};
+  luaL_setfuncs(L, functions, 0);
+}

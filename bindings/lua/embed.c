@@ -1,0 +1,57 @@
+/* A build tool: compiles Lua modules into a C file, so that starting a worker parses nothing of
+ * coord's own.   embed OUTPUT NAME FILE [NAME FILE ...] */
+#include <lauxlib.h>
+#include <lua.h>
+#include <stdio.h>
+
+static int write_bytes(lua_State *L, const void *bytes, size_t size, void *output) {
+  for (size_t i = 0; i < size; i++)
+    (void)fprintf(output, "%u,", ((const unsigned char *)bytes)[i]);
+  return fputc('\n', output) == EOF;
+}
+
+static const char *read_piece(lua_State *L, void *input, size_t *size) {
+  static char piece[4096];
+  *size = fread(piece, 1, sizeof piece, input);
+  return piece;
+}
+
+/* A module is known by its name in tracebacks, not by where it was built. */
+static int embed(lua_State *L, FILE *output, int number, const char *name, const char *path) {
+  FILE *input = fopen(path, "rb");
+  if (!input) {
+    perror(path);
+    return 1;
+  }
+  int failed = lua_load(L, read_piece, input, lua_pushfstring(L, "=[%s]", name), "t");
+  (void)fclose(input);
+  if (failed) {
+    (void)fprintf(stderr, "%s: %s\n", path, lua_tostring(L, -1));
+    return 1;
+  }
+  (void)fprintf(output, "static const unsigned char script%d[] = {\n", number);
+  failed = lua_dump(L, write_bytes, output, 0);
+  lua_settop(L, 0);
+  return failed || fputs("};\n", output) == EOF;
+}
+
+int main(int argc, char **argv) {
+  FILE *output = argc > 1 ? fopen(argv[1], "w") : NULL;
+  if (!output)
+    return 1;
+  lua_State *L = luaL_newstate();
+  int failed = !L || fputs("#include \"binding.h\"\n", output) == EOF;
+  for (int i = 2; i + 1 < argc && !failed; i += 2)
+    failed = embed(L, output, i, argv[i], argv[i + 1]);
+  (void)fputs("const struct binding_script binding_scripts[] = {\n", output);
+  for (int i = 2; i + 1 < argc; i += 2)
+    (void)fprintf(output, "{\"%s\", script%d, sizeof script%d},\n", argv[i], i, i);
+  (void)fputs("{NULL, NULL, 0}};\n", output);
+  if (L)
+    lua_close(L);
+  if (fclose(output) != 0 || failed) {
+    (void)remove(argv[1]);
+    return 1;
+  }
+  return 0;
+}

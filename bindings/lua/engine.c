@@ -1,0 +1,143 @@
+/* The module `coord.engine`: attaching to a run. annotations/engine.lua describes its functions. */
+#include "attachment.h"
+
+#include <string.h>
+
+coord_client *attachment_client(lua_State *L) {
+  const struct attachment *attachment = attachment_of(L);
+  if (!attachment->client)
+    binding_raise(L, attachment->closed ? COORD_CLOSED : COORD_INVALID,
+                  "this Lua state is not part of a run");
+  return attachment->client;
+}
+
+static const char *text_field(lua_State *L, const char *name) {
+  lua_getfield(L, 1, name);
+  return lua_tostring(L, -1);
+}
+
+static struct attachment *unattached(lua_State *L) {
+  struct attachment *attachment = attachment_of(L);
+  if (attachment->client || attachment->closed)
+    binding_raise(L, COORD_EXISTS, "this Lua state has been attached to a run already");
+  for (int i = 0; i < COORD_MAX_PARAMS; i++)
+    if (!attachment->values[i])
+      binding_check(L, coord_value_new(&attachment->values[i]));
+  return attachment;
+}
+
+static int host(lua_State *L) {
+  struct attachment *attachment = unattached(L);
+  luaL_checktype(L, 1, LUA_TTABLE);
+  const char *transport = text_field(L, "transport");
+  coord_engine_options options = {sizeof options,
+                                  transport && !strcmp(transport, "tls") ? COORD_TRANSPORT_TLS
+                                                                         : COORD_TRANSPORT_AUTO,
+                                  text_field(L, "token_file"), text_field(L, "join")};
+  binding_check(L, coord_engine_new(&options, &attachment->engine));
+  attachment->client = coord_engine_client(attachment->engine);
+  lua_pushstring(L, coord_engine_address(attachment->engine));
+  lua_pushstring(L, coord_engine_token_file(attachment->engine));
+  return 2;
+}
+
+static int connect_to(lua_State *L) {
+  struct attachment *attachment = unattached(L);
+  if (!lua_istable(L, 1)) {
+    binding_check(L, coord_connect(NULL, &attachment->client));
+    return 0;
+  }
+  lua_getfield(L, 1, "timeout");
+  coord_connect_options options = {.size = sizeof options, .timeout = lua_tonumber(L, -1)};
+  options.address = text_field(L, "address");
+  options.token_file = text_field(L, "token_file");
+  binding_check(L, coord_connect(&options, &attachment->client));
+  return 0;
+}
+
+static int detach(lua_State *L) {
+  struct attachment *attachment = attachment_of(L);
+  if (attachment->engine)
+    coord_engine_free(attachment->engine);
+  else
+    coord_client_close(attachment->client);
+  for (int i = 0; i < COORD_MAX_PARAMS; i++)
+    coord_value_free(attachment->values[i]);
+  *attachment = (struct attachment){.closed = true};
+  return 0;
+}
+
+static int guard(lua_State *L) {
+  bool child = false;
+  int status = 0;
+  binding_check(L, coord_engine_guard(&child, &status));
+  lua_pushinteger(L, status);
+  return !child;
+}
+
+static int self(lua_State *L) {
+  coord_client *client = attachment_client(L);
+  lua_pushstring(L, coord_client_name(client));
+  binding_push_value(L, coord_client_self(client));
+  return 2;
+}
+
+static int now(lua_State *L) {
+  lua_pushnumber(L, coord_client_now(attachment_of(L)->client));
+  return 1;
+}
+
+static int stopping(lua_State *L) {
+  lua_pushboolean(L, coord_client_stopping(attachment_client(L)));
+  return 1;
+}
+
+static int check_value(lua_State *L) {
+  coord_value **value = &attachment_of(L)->values[0];
+  if (!*value)
+    binding_check(L, coord_value_new(value));
+  binding_write_value(L, 1, *value, false);
+  coord_value_clear(*value);
+  return 0;
+}
+
+static int nearest(lua_State *L) {
+  const char *word = luaL_checkstring(L, 1);
+  size_t count = lua_rawlen(L, 2);
+  const char **names = lua_newuserdatauv(L, (count + 1) * sizeof *names, 0);
+  for (size_t i = 0; i < count; i++, lua_pop(L, 1))
+    names[i] = lua_rawgeti(L, 2, (lua_Integer)i + 1) == LUA_TSTRING ? lua_tostring(L, -1) : "";
+  names[count] = NULL;
+  lua_pushstring(L, binding_nearest(word, names));
+  return 1;
+}
+
+int binding_open_engine(lua_State *L) {
+  static const luaL_Reg functions[] = {{"host", host},
+                                       {"connect", connect_to},
+                                       {"close", detach},
+                                       {"guard", guard},
+                                       {"self", self},
+                                       {"now", now},
+                                       {"stopping", stopping},
+                                       {"nearest", nearest},
+                                       {"check_value", check_value},
+                                       {NULL, NULL}};
+  lua_newtable(L);
+  lua_pushstring(L, coord_version());
+  lua_setfield(L, -2, "version");
+  binding_push_error_meta(L);
+  lua_setfield(L, -2, "error_meta");
+  binding_push_list_meta(L);
+  lua_setfield(L, -2, "list_meta");
+
+  *(struct attachment *)lua_newuserdatauv(L, sizeof(struct attachment), 0) = (struct attachment){0};
+  lua_newtable(L);
+  lua_pushvalue(L, -2);
+  lua_pushcclosure(L, detach, 1);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  dispatch_add_functions(L);
+  luaL_setfuncs(L, functions, 1);
+  return 1;
+}

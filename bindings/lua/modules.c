@@ -1,0 +1,27 @@
+/* What `require` finds without reading a file. */
+#include "binding.h"
+
+static int load_script(lua_State *L) {
+  const struct binding_script *script = lua_touserdata(L, lua_upvalueindex(1));
+  if (luaL_loadbufferx(L, (const char *)script->code, script->size, script->name, "b") != LUA_OK)
+    return lua_error(L);
+  lua_pushstring(L, script->name);
+  lua_call(L, 1, 1);
+  return 1;
+}
+
+void binding_preload(lua_State *L) {
+  static const luaL_Reg modules[] = {{"coord.engine", binding_open_engine},
+                                     {"coord.json", binding_open_json},
+                                     {"coord.sys", binding_open_sys},
+                                     {"coord.tensor", binding_open_tensor},
+                                     {NULL, NULL}};
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  luaL_setfuncs(L, modules, 0);
+  for (const struct binding_script *script = binding_scripts; script->name; script++) {
+    lua_pushlightuserdata(L, (void *)script);
+    lua_pushcclosure(L, load_script, 1);
+    lua_setfield(L, -2, script->name);
+  }
+  lua_pop(L, 1);
+}

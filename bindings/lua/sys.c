@@ -1,0 +1,214 @@
+/* The module `coord.sys`: what the scripts need of the operating system and Lua does not have.
+ * Nothing here waits for another process: a script waits for a descriptor through the engine.
+ * A failure returns nil and a message, as `io.open` does. annotations/sys.lua describes each. */
+#include "binding.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+static int descriptor_at(lua_State *L, int index) {
+  return (int)luaL_checkinteger(L, index);
+}
+
+static int number_or_failure(lua_State *L, lua_Integer number, const char *subject) {
+  if (number < 0)
+    return luaL_fileresult(L, 0, subject);
+  lua_pushinteger(L, number);
+  return 1;
+}
+
+static int real_path(lua_State *L) {
+  char resolved[PATH_MAX];
+  const char *path = luaL_checkstring(L, 1);
+  if (!realpath(path, resolved))
+    return luaL_fileresult(L, 0, path);
+  lua_pushstring(L, resolved);
+  return 1;
+}
+
+static int make_folder(lua_State *L) {
+  const char *path = luaL_checkstring(L, 1);
+  return luaL_fileresult(L, mkdir(path, 0777) == 0, path);
+}
+
+static const char *kind_of(mode_t mode) {
+  if (S_ISDIR(mode))
+    return "folder";
+  return S_ISREG(mode) ? "file" : "other";
+}
+
+static int inspect(lua_State *L) {
+  struct stat file;
+  bool open = lua_isinteger(L, 1);
+  const char *path = open ? NULL : luaL_checkstring(L, 1);
+  if ((open ? fstat(descriptor_at(L, 1), &file) : stat(path, &file)) != 0)
+    return luaL_fileresult(L, 0, path);
+  lua_createtable(L, 0, 5);
+  lua_pushstring(L, kind_of(file.st_mode));
+  lua_setfield(L, -2, "kind");
+  lua_pushinteger(L, file.st_size);
+  lua_setfield(L, -2, "size");
+  lua_pushfstring(L, "%I:%I", (lua_Integer)file.st_dev, (lua_Integer)file.st_ino);
+  lua_setfield(L, -2, "identity");
+  lua_pushboolean(L, open ? isatty(descriptor_at(L, 1)) : access(path, X_OK) == 0);
+  lua_setfield(L, -2, open ? "terminal" : "executable");
+  return 1;
+}
+
+static int close_folder(lua_State *L) {
+  DIR **folder = lua_touserdata(L, 1);
+  if (*folder)
+    closedir(*folder);
+  return 0;
+}
+
+static int list_folder(lua_State *L) {
+  const char *path = luaL_checkstring(L, 1);
+  DIR **folder = lua_newuserdatauv(L, sizeof(void *), 0);
+  *folder = NULL;
+  if (luaL_newmetatable(L, "coord.folder")) {
+    lua_pushcfunction(L, close_folder);
+    lua_setfield(L, -2, "__close");
+  }
+  lua_setmetatable(L, -2);
+  lua_toclose(L, -1);
+  if (!(*folder = opendir(path)))
+    return luaL_fileresult(L, 0, path);
+  lua_newtable(L);
+  lua_Integer count = 0;
+  for (const struct dirent *entry; (entry = readdir(*folder));) {
+    if (!strcmp(entry->d_name, ".") || !strcmp(entry->d_name, ".."))
+      continue;
+    lua_pushstring(L, entry->d_name);
+    lua_rawseti(L, -2, ++count);
+  }
+  return 1;
+}
+
+static int open_file(lua_State *L) {
+  static const char *const names[] = {"read", "replace", "append", "stream", NULL};
+  static const int flags[] = {O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_CREAT | O_APPEND,
+                              O_WRONLY | O_NOCTTY};
+  const char *path = luaL_checkstring(L, 1);
+  int mode = flags[luaL_checkoption(L, 2, NULL, names)] | O_CLOEXEC | O_NONBLOCK;
+  return number_or_failure(L, open(path, mode, (mode_t)luaL_optinteger(L, 3, 0666)), path);
+}
+
+static int close_file(lua_State *L) {
+  return luaL_fileresult(L, close(descriptor_at(L, 1)) == 0, NULL);
+}
+
+static int read_some(lua_State *L) {
+  char data[4096];
+  ssize_t size = read(descriptor_at(L, 1), data, sizeof data);
+  if (size < 0 && errno != EAGAIN && errno != EINTR)
+    return luaL_fileresult(L, 0, NULL);
+  if (size == 0)
+    lua_pushnil(L);
+  else
+    lua_pushlstring(L, data, size < 0 ? 0 : (size_t)size);
+  return 1;
+}
+
+/* On a descriptor that would block, it writes only pieces that the system has said will fit. */
+static int write_some(lua_State *L) {
+  size_t size = 0;
+  struct pollfd ready = {descriptor_at(L, 1), POLLOUT, 0};
+  const char *data = luaL_checklstring(L, 2, &size);
+  size_t at = (size_t)luaL_optinteger(L, 3, 0);
+  size_t piece = lua_toboolean(L, 4) ? PIPE_BUF : size;
+  while (at < size && (piece == size || poll(&ready, 1, 0) > 0)) {
+    ssize_t written = write(ready.fd, data + at, size - at < piece ? size - at : piece);
+    if (written < 0 && (errno == EAGAIN || errno == EINTR))
+      break;
+    if (written < 0) {
+      luaL_fileresult(L, 0, NULL);
+      lua_pushinteger(L, (lua_Integer)at);
+      lua_replace(L, -2);
+      return 3;
+    }
+    at += (size_t)written;
+  }
+  lua_pushinteger(L, (lua_Integer)at);
+  return 1;
+}
+
+static int sync_file(lua_State *L) {
+  return luaL_fileresult(L, fsync(descriptor_at(L, 1)) == 0, NULL);
+}
+
+/* A file system with no locks counts as free. */
+static int lock_file(lua_State *L) {
+  lua_pushboolean(L, flock(descriptor_at(L, 1), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK);
+  return 1;
+}
+
+static int socket_at(lua_State *L, const void *address, socklen_t size, bool connecting) {
+  int made = socket(((const struct sockaddr *)address)->sa_family,
+                    SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  const struct sockaddr *target = address;
+  if (made >= 0 && (connecting ? connect(made, target, size) : bind(made, target, size)) != 0 &&
+      errno != EINPROGRESS) {
+    int error = errno;
+    close(made);
+    errno = error;
+    made = -1;
+  }
+  return number_or_failure(L, made, NULL);
+}
+
+static int claim_name(lua_State *L) {
+  size_t size = 0;
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  const char *name = luaL_checklstring(L, 1, &size);
+  luaL_argcheck(L, size < sizeof address.sun_path, 1, "too long");
+  memcpy(address.sun_path + 1, name, size);
+  return socket_at(L, &address, (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + size),
+                   false);
+}
+
+static int on_port(lua_State *L, in_addr_t host, bool connecting) {
+  struct sockaddr_in address = {.sin_family = AF_INET,
+                                .sin_port = htons((uint16_t)luaL_checkinteger(L, 1)),
+                                .sin_addr = {htonl(host)}};
+  return socket_at(L, &address, sizeof address, connecting);
+}
+
+static int bind_port(lua_State *L) {
+  return on_port(L, INADDR_ANY, false);
+}
+
+static int connect_port(lua_State *L) {
+  return on_port(L, INADDR_LOOPBACK, true);
+}
+
+static int is_connected(lua_State *L) {
+  struct sockaddr_storage peer;
+  lua_pushboolean(L, getpeername(descriptor_at(L, 1), (struct sockaddr *)&peer,
+                                 &(socklen_t){sizeof peer}) == 0);
+  return 1;
+}
+
+int binding_open_sys(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"realpath", real_path},   {"mkdir", make_folder},      {"stat", inspect},
+      {"list", list_folder},     {"open", open_file},         {"close", close_file},
+      {"read", read_some},       {"write", write_some},       {"sync", sync_file},
+      {"lock", lock_file},       {"claim", claim_name},       {"bind", bind_port},
+      {"connect", connect_port}, {"connected", is_connected}, {NULL, NULL}};
+  luaL_newlib(L, functions);
+  binding_add_process_functions(L);
+  binding_add_budget_functions(L);
+  return 1;
+}

@@ -1,0 +1,104 @@
+-- Reading and writing whole files, and finding programs.
+local sys = require "coord.sys"
+
+local files = {}
+
+---@param path string
+---@return string? content
+---@return string? problem
+function files.read(path)
+  local file <close>, problem = io.open(path, "rb")
+  if not file then
+    return nil, problem
+  end
+  local content, failure = file:read("a")
+  return content, failure and ("%s: %s"):format(path, failure)
+end
+
+---Writes a file whole or not at all.
+---@param path string
+---@param content string
+---@param options? { sync: boolean?, mode: integer? }
+---@return boolean? written
+---@return string? problem
+function files.replace(path, content, options)
+  options = options or {}
+  local draft = path .. ".new"
+  local file, problem = sys.open(draft, "replace", options.mode)
+  if not file then
+    return nil, problem
+  end
+  local ok ---@type any
+  ok, problem = sys.write(file, content)
+  if ok and options.sync then
+    ok, problem = sys.sync(file)
+  end
+  sys.close(file)
+  if ok then
+    ok, problem = os.rename(draft, path)
+  end
+  if not ok then
+    os.remove(draft)
+    return nil, ("%s: %s"):format(path, problem)
+  end
+  return true
+end
+
+---@param path string
+---@return string
+function files.folder_of(path)
+  return path:match("^(.*[^/])/+[^/]+/*$") or (path:find("^/") and "/" or ".")
+end
+
+---@param path string
+---@param folder string what a relative path starts from
+---@return string
+function files.within(folder, path)
+  return (path:find("^/") or folder == ".") and path or folder .. "/" .. path
+end
+
+---@param path string
+---@return boolean
+function files.is_folder(path)
+  return (sys.stat(path) or {}).kind == "folder"
+end
+
+---Makes a folder, and those above it.
+---@param path string
+---@return boolean? made
+---@return string? problem
+function files.make_folders(path)
+  if files.is_folder(path) then
+    return true
+  end
+  if files.folder_of(path) ~= path then
+    local made, problem = files.make_folders(files.folder_of(path))
+    if not made then
+      return nil, problem
+    end
+  end
+  local made, problem = sys.mkdir(path)
+  if made or files.is_folder(path) then
+    return true
+  end
+  return nil, problem
+end
+
+---The folders in which a program would be looked for, and its name in them.
+---@param program string
+---@param cwd string
+---@param path? string the PATH
+---@return string[] folders
+---@return string name
+function files.program_folders(program, cwd, path)
+  if program:find("/") then
+    return { files.within(cwd, files.folder_of(program)) }, program:match("[^/]*$")
+  end
+  local folders = {}
+  for folder in ((path or "/usr/local/bin:/usr/bin:/bin") .. ":"):gmatch("([^:]*):") do
+    folders[#folders + 1] = files.within(cwd, folder)
+  end
+  return folders, program
+end
+
+return files

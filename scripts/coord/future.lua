@@ -1,0 +1,335 @@
+-- Futures: the outcome of a task, of an asynchronous call, or of something settled by hand.
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local tasks = require "coord.tasks"
+
+local future = {}
+
+---@class coord.Future
+---@field package outcome? table as from pcall, packed
+---@field package traceback? string where its task raised
+---@field package listeners? fun()[]
+---@field package withdraw? fun()
+---@field package observed? boolean
+local Future = {}
+local meta = { __index = Future, __name = "coord.future" }
+
+---@type fun(steady: boolean, seconds: number): userdata
+local start_sleep
+for _, operation in ipairs(engine.operations) do
+  if operation.kind == "worker" and operation.verb == "sleep" then
+    start_sleep = operation.start
+  end
+end
+
+---Called with what is known of a task that has failed while nobody waits for it.
+---@type fun(failed: coord.Future)?
+future.on_unobserved = nil
+
+---Called when a user's task is told of a stop.
+---@type fun()?
+future.on_stopped = nil
+
+---The user's tasks that have not ended.
+---@type table<coord.Future, true>
+future.running = {}
+
+---@param withdraw? fun() what cancelling it does
+---@return coord.Future
+function future.new(withdraw)
+  return setmetatable({ withdraw = withdraw }, meta)
+end
+
+---@param value any
+---@return boolean
+function future.is(value)
+  return getmetatable(value) == meta
+end
+
+---Gives it its outcome, unless it has one.
+---@param self coord.Future
+---@param ... any true and the results, or false and the error
+function future.settle(self, ...)
+  if self.outcome then
+    return
+  end
+  self.outcome, self.withdraw = table.pack(...), nil
+  for _, listener in ipairs(self.listeners or {}) do
+    listener()
+  end
+  self.listeners = nil
+end
+
+---@param self coord.Future
+---@param listener fun() must not wait
+function future.listen(self, listener)
+  self.observed = true
+  if self.outcome then
+    return listener()
+  end
+  self.listeners = self.listeners or {}
+  table.insert(self.listeners, listener)
+end
+
+---@param self coord.Future
+---@param listener fun()
+local function unlisten(self, listener)
+  for i, each in ipairs(self.listeners or {}) do
+    if each == listener then
+      table.remove(self.listeners, i)
+      return
+    end
+  end
+end
+
+---@param self coord.Future
+---@return coord.Fault? fault nil unless it has failed
+function future.fault(self)
+  local outcome = self.outcome
+  return outcome and not outcome[1] and errors.fault(outcome[2], self.traceback) or nil
+end
+
+---@param self coord.Future
+---@return boolean
+function future.observed(self)
+  return self.observed == true
+end
+
+---Raises an operation's error in the running task.
+---@param problem any
+function future.raise(problem)
+  local task = tasks.current()
+  if errors.is(problem, "cancelled") then
+    task.cancelled = nil
+  elseif errors.is(problem, "stopped") and not task.system and future.on_stopped then
+    future.on_stopped()
+  end
+  error(problem, 0)
+end
+
+---Raises if the running task has been cancelled.
+---@param task coord.Task
+function future.check_cancelled(task)
+  if task.cancelled then
+    future.raise(errors.new("cancelled", "the task was cancelled"))
+  end
+end
+
+---The tags of the timers of tasks that wait for futures.
+---@type table<integer, true>
+future.timers = {}
+
+---Waits until `count` of the futures are ready. A timer of the engine's stands for the wait, so
+---that a stop or a cancellation ends it as it does any other.
+---@param futures coord.Future[]
+---@param count integer
+---@param timeout number
+---@return boolean enough
+function future.gather(futures, count, timeout)
+  local task = tasks.current()
+  local function listener()
+    count = count - 1
+    if count == 0 and task.op then
+      tasks.wake(task)
+    end
+  end
+  for _, each in ipairs(futures) do
+    future.listen(each, listener)
+  end
+  local failure
+  if count > 0 and task.cancelled then
+    failure = errors.new("cancelled", "the task was cancelled")
+  elseif count > 0 then
+    local started, timer = pcall(start_sleep, task.system or false, timeout)
+    local tag = started and tasks.watch(timer, task)
+    if tag then
+      task.op, future.timers[tag] = timer, true
+      repeat
+        tasks.suspend()
+      until count <= 0 or not tasks.waiter(tag) or tasks.abandoned
+      task.op, future.timers[tag] = nil, nil
+      tasks.unwatch(tag)
+      engine.cancel(timer)
+    end
+    failure = not started and timer or select(2, engine.results(timer))
+  end
+  for _, each in ipairs(futures) do
+    unlisten(each, listener)
+  end
+  if count > 0 and failure then
+    failure.message = failure.message:gsub(" in sleep$", " while waiting for a future")
+    future.raise(failure)
+  end
+  return count <= 0
+end
+
+---Runs `body` as a task, and returns its future.
+---@param system boolean
+---@param body function
+---@return coord.Future
+function future.spawn(system, body, ...)
+  local self, args = future.new(), table.pack(...)
+  local function finish(ok, ...)
+    future.running[self] = nil
+    if ok then
+      return future.settle(self, true, ...)
+    end
+    local caught = ...
+    if type(caught) ~= "table" then -- Lua calls no handler when memory or the C stack runs out
+      caught = { problem = caught }
+    end
+    self.traceback = caught.traceback
+    future.settle(self, false, caught.problem)
+    if not self.observed and future.on_unobserved then
+      future.on_unobserved(self)
+    end
+  end
+  local function run()
+    future.check_cancelled(tasks.current())
+    return body(table.unpack(args, 1, args.n))
+  end
+  local task = tasks.start(function()
+    finish(xpcall(run, errors.caught))
+  end, system)
+  future.running[self] = not system or nil
+  function self.withdraw()
+    tasks.cancel(task)
+  end
+  return self
+end
+
+---Calls `body`, or with the option `async` starts it as a task and returns its future.
+---@param options { async: boolean? }
+---@param body function
+function future.maybe_async(options, body, ...)
+  if not options.async then
+    return body(...)
+  end
+  local started = future.spawn(tasks.current().system or false, body, ...)
+  started.observed = true
+  return started
+end
+
+---@param self any
+---@param method string
+local function check_self(self, method)
+  if not future.is(self) then
+    errors.raise("invalid", "%s is a method: call it with a colon, as in f:%s()", method, method)
+  end
+end
+
+---@param self coord.Future
+---@param timeout? number
+local function outcome_of(self, timeout)
+  self.observed = true
+  if not self.outcome and not future.gather({ self }, 1, timeout or math.huge) then
+    error(errors.new("timeout", "timed out while waiting for a future", { missing = {} }), 0)
+  end
+  local outcome = self.outcome --[[@as table]]
+  if outcome[1] then
+    return table.unpack(outcome, 2, outcome.n)
+  end
+  if errors.is(outcome[2], "stopped") then
+    future.raise(outcome[2])
+  end
+  error(outcome[2], 0)
+end
+
+---Returns its results, or raises its error. A timeout leaves it running.
+---@param options? { timeout: number?, async: boolean? }
+function Future:wait(options)
+  check_self(self, "wait")
+  if options == nil then
+    return outcome_of(self)
+  end
+  return future.maybe_async(errors.options(options, "wait"), outcome_of, self, options.timeout)
+end
+
+---Whether it has its outcome. If it has not, the other tasks and the engine are given a turn.
+---@return boolean
+function Future:ready()
+  check_self(self, "ready")
+  if not self.outcome then
+    tasks.yield()
+  end
+  self.observed = self.observed or self.outcome ~= nil
+  return self.outcome ~= nil
+end
+
+---Whether it has its outcome, with no turn for anyone.
+---@param self coord.Future
+---@return boolean
+function future.settled(self)
+  return self.outcome ~= nil
+end
+
+---Withdraws its call, or makes its task's wait raise `cancelled`. What came first stands.
+function Future:cancel()
+  check_self(self, "cancel")
+  self.observed = true
+  if self.withdraw then
+    self.withdraw()
+  else
+    future.settle(self, false, errors.new("cancelled", "the future was cancelled"))
+  end
+end
+
+---@param self coord.Future
+---@param method string
+local function settle_by_hand(self, method, ...)
+  check_self(self, method)
+  if self.withdraw then
+    errors.raise("invalid", "only a future from coord.future() can be settled by hand")
+  elseif self.outcome and not errors.is(self.outcome[2], "cancelled") then
+    errors.raise("exists", "the future has been settled already")
+  end
+  future.settle(self, ...)
+end
+
+---@param ... any what `wait` returns
+function Future:resolve(...)
+  settle_by_hand(self, "resolve", true, ...)
+end
+
+---@param problem any what `wait` raises
+function Future:fail(problem)
+  settle_by_hand(self, "fail", false, problem)
+end
+
+---@param futures coord.Future[]
+---@param count integer
+---@param timeout number
+local function partition(futures, count, timeout)
+  if not future.gather(futures, count, timeout) then
+    local message = ("timed out while waiting for %d of %d futures"):format(count, #futures)
+    error(errors.new("timeout", message, { missing = {} }), 0)
+  end
+  local done, pending = {}, {}
+  for _, each in ipairs(futures) do
+    table.insert(each.outcome and done or pending, each)
+  end
+  return done, pending
+end
+
+---Waits until `count` of the futures are ready; all of them unless it is given.
+---@param futures coord.Future[]
+---@param options? { count: integer?, timeout: number?, async: boolean? }
+---@return coord.Future[] done
+---@return coord.Future[] pending
+function future.wait(futures, options)
+  options = errors.options(options, "coord.wait", "count")
+  errors.expect(futures, "table", "the first argument of coord.wait")
+  local list = future.is(futures) and { futures } or table.move(futures, 1, #futures, 1, {})
+  for i = 1, #list do
+    if not future.is(list[i]) then
+      errors.raise("invalid", "coord.wait takes a list of futures, and item %d is %s", i, errors.show(list[i]))
+    end
+  end
+  local count = options.count or #list
+  if math.tointeger(count) == nil or type(count) ~= "number" or count < 0 or count > #list then
+    errors.raise("invalid", "`count` is from 0 to the number of futures, %d, not %s", #list, errors.show(count))
+  end
+  return future.maybe_async(options, partition, list, count, options.timeout or math.huge)
+end
+
+return future

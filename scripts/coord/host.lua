@@ -1,0 +1,147 @@
+-- A host's CPUs and GPUs: what it has, and what its workers have reserved.
+local errors = require "coord.errors"
+local sys = require "coord.sys"
+
+local host = {}
+
+local SLACK = 1e-9
+
+---@class coord.HostDescription
+---@field name string
+---@field cpus number
+---@field gpus string[] as CUDA_VISIBLE_DEVICES names them
+---@field labels table<string, string>
+
+---@class coord.Host: coord.HostDescription
+---@field number integer the engine's
+---@field agent string the name of its agent's client
+---@field address string
+---@field executable string
+---@field lost? boolean
+---@field free_cpus number
+---@field free_shares number[] of each GPU
+---@field workers integer
+---@field local_ranks table<string, table<integer, true>> those in use, by group
+local Host = {}
+Host.__index = Host
+
+---@class coord.Reservation
+---@field cpus number
+---@field share number of each of its GPUs
+---@field slots integer[]
+
+---@param list string
+---@return string[]
+local function split_gpus(list)
+  local gpus, seen = {}, {}
+  for gpu in list:gmatch("[^,;%s]+") do
+    if gpu == "NoDevFiles" or gpu == "none" or gpu:find("^%-") then
+      break -- CUDA ignores a device that is not valid, and all after it
+    elseif not seen[gpu] then
+      gpus[#gpus + 1], seen[gpu] = gpu, true
+    end
+  end
+  return gpus
+end
+
+---@return string[]
+local function find_gpus()
+  local visible, gpus = os.getenv("CUDA_VISIBLE_DEVICES"), {}
+  if visible then
+    return split_gpus(visible)
+  end
+  for _, device in ipairs(sys.list("/dev") or {}) do
+    gpus[#gpus + 1] = device:find("^nvidia%d+$") and tostring(#gpus) or nil
+  end
+  return gpus
+end
+
+---This host, as the system and the command line describe it.
+---@param options { cpus: string?, gpus: string?, label: string[]? }
+---@return coord.HostDescription
+function host.describe(options)
+  local cpus, labels = options.cpus and tonumber(options.cpus), {}
+  if options.cpus and not (cpus and cpus > 0 and cpus < math.huge) then
+    errors.raise("invalid", "--cpus takes a number above 0, not '%s'", options.cpus)
+  end
+  for _, label in ipairs(options.label or {}) do
+    local key, value = label:match("^([^=]+)=(.*)$")
+    if not key then
+      errors.raise("invalid", "--label takes KEY=VALUE, not '%s'", label)
+    end
+    labels[key] = value
+  end
+  return {
+    name = select(3, sys.identity()),
+    cpus = cpus or sys.cpus(),
+    gpus = options.gpus and split_gpus(options.gpus) or find_gpus(),
+    labels = labels,
+  }
+end
+
+---@param description coord.HostDescription
+---@return coord.Host
+function host.new(description)
+  local self = { free_cpus = description.cpus, free_shares = {}, workers = 0, local_ranks = {} }
+  for field, value in pairs(description) do
+    self[field] = value
+  end
+  for slot in ipairs(description.gpus) do
+    self.free_shares[slot] = 1
+  end
+  return setmetatable(self, Host)
+end
+
+---The GPUs that a worker would get: whole free ones, or for a fraction the fullest that has room.
+---@param gpus number
+---@return integer[]?
+function Host:choose_gpus(gpus)
+  local slots, share = {}, math.min(gpus, 1)
+  for slot, free in ipairs(gpus > 0 and self.free_shares or {}) do
+    if free + SLACK >= share and #slots < math.ceil(gpus) then
+      slots[#slots + 1] = slot
+    elseif free + SLACK >= share and gpus < 1 and free < self.free_shares[slots[1]] then
+      slots[1] = slot
+    end
+  end
+  return #slots >= gpus and slots or nil
+end
+
+---@param needs { cpus: number, gpus: number }
+---@return boolean
+function Host:has_room(needs)
+  return self.free_cpus + SLACK >= needs.cpus and self:choose_gpus(needs.gpus) ~= nil
+end
+
+---@param reservation coord.Reservation
+---@param sign 1 | -1
+function Host:account(reservation, sign)
+  self.workers = self.workers + sign
+  self.free_cpus = self.free_cpus - sign * reservation.cpus
+  for _, slot in ipairs(reservation.slots) do
+    self.free_shares[slot] = self.free_shares[slot] - sign * reservation.share
+  end
+end
+
+---@param needs { cpus: number, gpus: number }
+---@return coord.Reservation
+function Host:reserve(needs)
+  local reservation = { cpus = needs.cpus, share = math.min(needs.gpus, 1), slots = self:choose_gpus(needs.gpus) }
+  self:account(reservation, 1)
+  return reservation
+end
+
+---What a placement policy is shown.
+---@return coord.HostView
+function Host:view()
+  local free_gpus, labels = 0, {}
+  for _, free in ipairs(self.free_shares) do
+    free_gpus = free_gpus + free
+  end
+  for key, value in pairs(self.labels) do
+    labels[key] = value
+  end
+  return { name = self.name, cpus = self.cpus, free_cpus = self.free_cpus, free_gpus = free_gpus, labels = labels, workers = self.workers }
+end
+
+return host

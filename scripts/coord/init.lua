@@ -1,0 +1,189 @@
+-- `require "coord"`: what a script can call. docs/lua.md is its reference.
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local future = require "coord.future"
+local ops = require "coord.ops"
+local process = require "coord.process"
+local rpc = require "coord.rpc"
+local script = require "coord.script"
+
+local check_running = ops.hooks.check_running
+
+local coord = {
+  version = engine.version,
+  args = script.args,
+  experiment = script.experiment,
+  tensor = require("coord.tensor").new,
+  now = engine.now,
+
+  barrier = ops.barrier.open,
+  flags = ops.flags.open,
+  counters = ops.counters.open,
+  buffer = ops.buffer.open,
+  queue = ops.queue.open,
+  gossip = ops.gossip.open,
+
+  handle = rpc.handle,
+  call = ops.rpc.call,
+  call_all = ops.rpc.call_all,
+  wait = future.wait,
+  sleep = ops.worker.sleep,
+}
+
+---@class coord.Store
+---@field [string] function
+local store = {}
+coord.store = store
+
+---@param self any
+---@param verb string
+local function check_store(self, verb)
+  if self ~= store then
+    errors.raise("invalid", "%s is a method: write coord.store:%s(...)", verb, verb)
+  end
+end
+
+for verb, call in pairs(ops.store) do
+  store[verb] = function(self, ...)
+    check_store(self, verb)
+    return call(...)
+  end
+end
+
+---Calls `callback(key, value)` for each later change at or below `prefix`, in order.
+---@param prefix string
+---@param callback fun(key: string, value: any)
+---@return { cancel: fun() }
+function store:watch(prefix, callback)
+  check_store(self, "watch")
+  errors.expect(callback, "function", "a watch's callback")
+  local watch, cancelled = ops.watch.open(prefix), false
+  process.background(false, function()
+    while true do
+      local taken, change = pcall(ops.watch.next, watch)
+      if cancelled or errors.is(change, "closed") then
+        return
+      elseif not taken then
+        error(change, 0)
+      end
+      callback(change[1], change[2])
+    end
+  end)
+  return {
+    cancel = function()
+      if not cancelled then
+        cancelled = true
+        watch:destroy { async = true }
+      end
+    end,
+  }
+end
+errors.spell_checked(store, "the store")
+
+---Runs `body(...)` as a task of its own.
+---@param body function
+---@return coord.Future
+function coord.spawn(body, ...)
+  check_running("coord.spawn")
+  errors.expect(body, "function", "the first argument of coord.spawn")
+  return process.spawn("spawned", body, ...)
+end
+
+---A future to settle by hand.
+---@return coord.Future
+function coord.future()
+  return future.new()
+end
+
+---Answers calls until this worker is stopped.
+---@param options? table
+function coord.serve(options)
+  local serving = ops.rpc.serve(options)
+  if not serving then
+    process.cooperate()
+  end
+  return serving
+end
+
+---@param from userdata
+---@param transform fun(item: any): any
+---@param to? userdata
+local function run_stage(from, transform, to)
+  while true do
+    local leased, item, ticket = pcall(ops.queue.lease, from)
+    if not leased and errors.is(item, "closed") then
+      return
+    elseif not leased then
+      error(item, 0)
+    end
+    local _ <close> = setmetatable({}, {
+      __close = function(_, problem)
+        if problem then
+          pcall(ops.queue.release, from, ticket)
+        end
+      end,
+    })
+    local result = transform(item)
+    if to then
+      ops.queue.put(to, result)
+    end
+    ops.queue.ack(from, ticket)
+  end
+end
+
+---Puts `transform(item)` on the queue `to` for each item of `from`, until `from` is closed. An item
+---leaves `from` only once that is done; if `transform` raises, it goes back to the front.
+---@param from userdata
+---@param transform fun(item: any): any
+---@param to? userdata
+---@return coord.Future
+function coord.stage(from, transform, to)
+  errors.expect(transform, "function", "the second argument of coord.stage")
+  for _, queue in ipairs { from or false, to } do
+    if type(queue) ~= "userdata" or not tostring(queue):find("^queue ") then
+      errors.raise("invalid", "coord.stage takes queues, not %s", errors.show(queue or nil))
+    end
+  end
+  return process.spawn("vital", run_stage, from, transform, to)
+end
+
+---@return coord.Worker
+function coord.self()
+  check_running("coord.self")
+  return process.self
+end
+
+---Records a point in the run's `metrics.jsonl`.
+---@param name string
+---@param value number
+---@param step? number
+function coord.metric(name, value, step)
+  errors.expect(value, "number", "a metric's value")
+  if step ~= nil then
+    errors.expect(step, "number", "a metric's step")
+  end
+  ops.worker.metric(name, value, step)
+end
+
+---Sets this worker's result, or in `main` the run's.
+---@param value any
+function coord.result(value)
+  check_running("coord.result")
+  ops.worker.report("result", value)
+end
+
+---Says that this worker is ready, in a group with `ready = "call"`.
+function coord.ready()
+  check_running("coord.ready")
+  ops.worker.report("ready")
+end
+
+---Whether the run, or this worker, has been asked to stop.
+---@return boolean
+function coord.stopping()
+  check_running("coord.stopping")
+  process.cooperate()
+  return engine.stopping()
+end
+
+return errors.spell_checked(coord, "coord")

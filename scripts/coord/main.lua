@@ -1,0 +1,20 @@
+-- Where the `coord` program begins. It starts itself again for its agents and Lua workers, which
+-- need nothing of the command line.
+local errors = require "coord.errors"
+
+local ROLES = { ["--as-worker"] = "coord.worker", ["--as-agent"] = "coord.agent" }
+
+---@param argv string[]
+---@return integer status
+return function(argv)
+  local role = ROLES[argv[1]]
+  if not role then
+    return require("coord.cli")(argv)
+  end
+  local ran, status = pcall(require(role), table.unpack(argv, 2))
+  if ran then
+    return status
+  end
+  io.stderr:write("coord: ", errors.is(status) and status.message or tostring(status), "\n")
+  return 1
+end

@@ -1,0 +1,252 @@
+-- From a script's file to a plan that is known to be sound: all that can be refused is refused
+-- here, before anything starts, with the file and the line.
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local fields = require "coord.fields"
+local files = require "coord.files"
+local host = require "coord.host"
+local script = require "coord.script"
+local sys = require "coord.sys"
+local topology = require "coord.topology"
+
+local plan = {}
+
+---@class coord.Plan: coord.Experiment
+---@field name string
+---@field bundle coord.Bundle
+---@field folder string the script's, as an absolute path
+---@field declared table the experiment as the script returned it
+---@field route_to fun(code: any): coord.Route?
+---@field find_module fun(name: string): coord.Source | false
+---@field schedules table<string, table<integer, integer[][][]>> by group
+
+---@param bundle coord.Bundle
+---@param folder string
+---@return fun(name: string): coord.Source | false
+local function module_finder(bundle, folder)
+  local shown = files.folder_of(bundle.path)
+  return function(name)
+    for _, ending in ipairs { ".lua", "/init.lua" } do
+      local relative = name:gsub("%.", "/"):gsub("^/+", "") .. ending
+      local source = not bundle.modules[name] and files.read(folder .. "/" .. relative)
+      if source then
+        bundle.modules[name] = { path = files.within(shown, relative), source = source }
+      end
+    end
+    bundle.modules[name] = bundle.modules[name] or false
+    return bundle.modules[name]
+  end
+end
+
+---The line of a field, found by looking for each name on the way to it in turn.
+---@param source string
+---@param path string[]
+---@return integer?
+local function line_of(source, path)
+  local text, found = script.plain(source):gsub("\r\n?", "\n"):gsub("%-%-[^\n]*", ""), nil
+  for _, key in ipairs(path) do
+    local pattern = "%f[%w_]" .. key:gsub("%p", "%%%0") .. "[\"']?%]?%s*=[^=]"
+    found = not tonumber(key) and (text:find(pattern, found or 1) or text:find(pattern)) or found
+  end
+  return found and select(2, text:sub(1, found):gsub("\n", "")) + 1
+end
+
+---@param spec coord.GroupSpec
+---@param cwd string
+---@param path string[]
+local function check_program(spec, cwd, path)
+  local search = type(spec.env) == "table" and spec.env.PATH or os.getenv("PATH")
+  local folders, name = files.program_folders(spec.cmd[1], cwd, search)
+  local others, unusable = {}, nil
+  for _, folder in ipairs(folders) do
+    local found = sys.stat(folder .. "/" .. name)
+    if found and found.kind == "file" and found.executable then
+      return
+    end
+    unusable = unusable or found
+  end
+  for _, folder in ipairs(folders) do
+    local entries = sys.list(folder) or {}
+    table.move(entries, 1, #entries, #others + 1, others)
+  end
+  local nearest = engine.nearest(name, others)
+  local hint = name:find(" ") and '; give each word apart, as in { "python3", "train.py" }'
+    or (sys.stat(cwd .. "/" .. name) and not unusable) and ("; did you mean './%s'?"):format(name)
+    or (nearest and not unusable) and ("; did you mean '%s'?"):format(nearest)
+    or ""
+  fields.refuse(path, "%s: the command '%s' %s%s", table.concat(path, "."), spec.cmd[1], unusable and "is not an executable file" or "was not found", hint)
+end
+
+---Checks what a group needs of the file system, and makes its `cwd` absolute.
+---@param spec coord.GroupSpec
+---@param folder string
+---@param path string[]
+function plan.check_group(spec, folder, path)
+  local function field(name)
+    return table.move(path, 1, #path, 1, { [#path + 1] = name })
+  end
+  spec.cwd = spec.cwd and files.within(folder, spec.cwd) or folder
+  if not files.is_folder(spec.cwd) then
+    fields.refuse(field("cwd"), "%s.cwd: there is no folder %s", table.concat(path, "."), spec.cwd)
+  end
+  if type(spec.cmd) == "table" and type(spec.env) ~= "function" then
+    check_program(spec, spec.cwd, field("cmd"))
+  end
+end
+
+---@param groups table<string, coord.GroupSpec>
+local function check_order(groups)
+  local names, done = errors.names(groups), {}
+  local function visit(name, trail)
+    local path = { "groups", name, "after" }
+    for i, earlier in ipairs(trail) do
+      if earlier == name then
+        fields.refuse(path, "`after` goes in a circle, so none of these could start: %s -> %s", table.concat(trail, " -> ", i), name)
+      end
+    end
+    trail[#trail + 1] = name
+    for _, other in ipairs(done[name] and {} or groups[name].after) do
+      if not groups[other] then
+        fields.refuse(path, "groups.%s.after: there is no group '%s'; %s", name, other, errors.hint(other, names))
+      end
+      visit(other, trail)
+    end
+    trail[#trail], done[name] = nil, true
+  end
+  for _, name in ipairs(names) do
+    visit(name, {})
+  end
+end
+
+---@param made coord.Plan
+local function check_groups(made)
+  local total = 0
+  check_order(made.groups)
+  for _, name in ipairs(errors.names(made.groups)) do
+    local spec = made.groups[name]
+    total = total + spec.count
+    if total > fields.MOST_WORKERS then
+      errors.raise("limit", "a run has at most %d workers", fields.MOST_WORKERS)
+    end
+    plan.check_group(spec, made.folder, { "groups", name })
+    local ok, schedules = pcall(topology.schedules, spec.topology.rounds, spec.count, spec.topology.peers)
+    if not ok then
+      local why = errors.is(schedules) and schedules.message or tostring(schedules)
+      fields.refuse({ "groups", name, "topology" }, "groups.%s.topology: %s", name, why)
+    end
+    made.schedules[name] = schedules
+  end
+end
+
+---@param bundle coord.Bundle
+---@param folder string
+---@return coord.Plan
+local function make(bundle, folder)
+  local find_module = module_finder(bundle, folder)
+  script.search_with(find_module)
+  local declared = script.evaluate(bundle)
+  if not script.experiments[declared] then
+    errors.raise("invalid", "the script returns %s, and no experiment: end it with `return coord.experiment { ... }`", errors.show(declared))
+  end
+  for _, name in ipairs(errors.names(bundle.args)) do
+    if script.declared[name] == nil then
+      errors.raise("invalid", "the script has no argument '%s'; %s", name, errors.hint(name, errors.names(script.declared)))
+    end
+  end
+  local made = fields.experiment(declared) --[[@as coord.Plan]]
+  made.name = made.name or bundle.path:match("([^/]-)%.lua$") or bundle.path:match("[^/]*$")
+  made.bundle, made.folder, made.declared, made.find_module = bundle, folder, declared, find_module
+  made.route_to, made.schedules = script.map(declared), {}
+  check_groups(made)
+  return made
+end
+
+---One message for whatever went wrong, beginning with the file and line.
+---@param bundle coord.Bundle
+---@param caught { problem: any, traceback: string }
+---@return string
+local function explain(bundle, caught)
+  local problem = caught.problem
+  local message = errors.is(problem) and problem.message or errors.fault(problem).message
+  local line = errors.is(problem) and problem.path and line_of(bundle.source, problem.path)
+  if type(problem) == "string" and problem:find("^[^\n]-:%d+: ") then
+    local short = script.short_path(bundle.path)
+    message = problem:sub(1, #short) == short and bundle.path .. problem:sub(#short + 1) or problem
+    return (message:gsub("\n\tno field package.preload[^\n]*", ""):gsub("\n\tno file [^\n]*", ""):gsub(":\n\t", ": "))
+  end
+  local place = line and ("%s:%d"):format(bundle.path, line) or errors.place(caught.traceback)
+  return ("%s: %s"):format(place or bundle.path, message)
+end
+
+---@param words string[]
+---@return table<string, string>
+local function parse_args(words)
+  local args = {}
+  for _, pair in ipairs(words) do
+    local name, value = pair:match("^([^=]+)=(.*)$")
+    if not name then
+      errors.raise("invalid", "'%s' is not an argument for the script: write key=value", pair)
+    end
+    args[name] = value
+  end
+  return args
+end
+
+---Raises `invalid` if the script, or the arguments for it, are wrong.
+---@param path string
+---@param words string[] each `key=value`
+---@return coord.Plan
+function plan.load(path, words)
+  local source, problem = files.read(path)
+  if not source then
+    local nearest = engine.nearest(path:match("[^/]*$"), sys.list(files.folder_of(path)) or {})
+    local hint = nearest and not sys.stat(path) and ("; did you mean '%s'?"):format(nearest) or ""
+    errors.raise("invalid", "%s%s", problem, hint)
+  end
+  local bundle = { path = path, source = source, args = parse_args(words), modules = {} }
+  local folder = sys.realpath(files.folder_of(path)) or files.folder_of(path)
+  local ok, made = xpcall(make, errors.caught, bundle, folder)
+  if not ok then
+    errors.raise("invalid", "%s", explain(bundle, type(made) == "table" and made or { problem = made, traceback = "" }))
+  end
+  return made
+end
+
+---Raises `invalid` unless the host can hold all the groups at once.
+---@param made coord.Plan
+---@param description coord.HostDescription
+function plan.check_fit(made, description)
+  local trial, cpus, gpus, fits = host.new(description), 0, 0, true
+  local names = errors.names(made.groups)
+  for _, name in ipairs(names) do
+    local spec = made.groups[name]
+    cpus, gpus = cpus + spec.count * spec.cpus, gpus + spec.count * spec.gpus
+    for _ = 1, (spec.cpus > 0 or spec.gpus > 0) and spec.count or 0 do
+      fits = fits and trial:has_room(spec)
+      if fits then
+        trial:reserve(spec)
+      end
+    end
+  end
+  if fits then
+    return
+  end
+  local resource = cpus > description.cpus + 1e-9 and "cpus" or "gpus"
+  local needed, available = cpus, description.cpus
+  if resource == "gpus" then
+    needed, available = gpus, #description.gpus
+  end
+  local shares = {}
+  for _, name in ipairs(names) do
+    local spec = made.groups[name]
+    shares[#shares + 1] = spec[resource] > 0 and ("%s: %d x %g"):format(name, spec.count, spec[resource]) or nil
+  end
+  errors.raise(
+    "invalid",
+    "%s: the plan needs %g %ss (%s) and %g are available on %s%s; ask for fewer, or say what there is with --%s",
+    made.bundle.path, needed, resource:sub(1, 3):upper(), table.concat(shares, ", "), available, description.name,
+    needed <= available and ", in shares that do not fit together" or "", resource
+  )
+end
+
+return plan

@@ -1,0 +1,99 @@
+-- Handlers: each call that arrives becomes a task. Methods whose names begin with "coord." are
+-- coord's own, and run as system tasks.
+local errors = require "coord.errors"
+local future = require "coord.future"
+local ops = require "coord.ops"
+local tasks = require "coord.tasks"
+
+local rpc = {}
+
+---@type table<boolean, integer> by whether it is the system's
+local INBOX = { [false] = 0, [true] = 1 }
+
+---@type table<string, function | false> false: registered with the engine, and forgotten here
+local handlers = {}
+---@type table<boolean, coord.Future>
+local acceptors = {}
+
+---@param ticket integer
+---@param handler function
+local function reply(ticket, handler, ...)
+  ops.rpc.reply(ticket, (handler(...)))
+end
+
+---@param system boolean
+---@param ticket integer
+---@param method string
+local function answer(system, ticket, method, ...)
+  local handler = handlers[method]
+  if not handler then
+    return pcall(ops.rpc.fail, ticket, ("no method '%s'"):format(method), nil, "not_found")
+  end
+  local answered, caught = xpcall(reply, errors.caught, ticket, handler, ...)
+  if answered then
+    return
+  end
+  local problem = type(caught) == "table" and caught.problem or caught
+  local fault = errors.fault(problem, type(caught) == "table" and caught.traceback or nil)
+  tasks.current().cancelled = nil
+  if system and errors.is(problem) then
+    pcall(ops.rpc.fail, ticket, problem.message, problem.traceback, problem.code)
+  else
+    pcall(ops.rpc.fail, ticket, fault.message, fault.traceback or "")
+  end
+end
+
+---@param system boolean
+local function accept(system)
+  while true do
+    local ticket, method, args, caller = ops.rpc.accept(INBOX[system])
+    tasks.start(function()
+      answer(system, ticket, method, args, caller)
+    end, system)
+  end
+end
+
+---@param method string
+---@param handler function
+---@param system boolean
+local function register(method, handler, system)
+  local known = handlers[method]
+  if known ~= false then
+    ops.rpc.handle(method, INBOX[system]) -- raises `exists` for a second one
+  elseif not system then
+    ops.hooks.check_running("coord.handle")
+  end
+  handlers[method] = handler
+  if not acceptors[system] or future.settled(acceptors[system]) then
+    acceptors[system] = future.spawn(system, accept, system)
+  end
+end
+
+---Has `handler(args, caller)` answer the calls to `method`.
+---@param method string
+---@param handler fun(args: any, caller: string): any
+function rpc.handle(method, handler)
+  errors.expect(method, "string", "a method's name")
+  errors.expect(handler, "function", "a handler")
+  if method:find("^coord%.") then
+    errors.raise("invalid", "names that begin with 'coord.' are for coord's own methods")
+  end
+  register(method, handler, false)
+end
+
+---Registers coord's own methods. An error of coord's that one raises keeps its code.
+---@param methods table<string, function> by name, without "coord."
+function rpc.provide(methods)
+  for _, name in ipairs(errors.names(methods)) do
+    register("coord." .. name, methods[name], true)
+  end
+end
+
+---Forgets the user's handlers, so that they can be registered again.
+function rpc.forget()
+  for method in pairs(handlers) do
+    handlers[method] = method:find("^coord%.") and handlers[method] or false
+  end
+end
+
+return rpc

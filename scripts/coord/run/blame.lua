@@ -1,0 +1,207 @@
+-- Why a run failed. The failure that ended it may only follow from another, so `peer_lost` and
+-- `missing` are followed to their source; those who failed because of that are its victims.
+local engine = require "coord.engine"
+local json = require "coord.json"
+local names = require "coord.names"
+
+local blame = {}
+
+---@class coord.Verdict
+---@field cause coord.Ending
+---@field alike string[] those who failed in the same way, the cause among them
+---@field victims string[]
+---@field others coord.Ending[] failures that have nothing to do with it
+
+---How it ended, in a line.
+---@param ending coord.Ending
+---@return string
+function blame.message(ending)
+  if ending.fault and ending.reason ~= "start" then
+    return ending.fault.message
+  end
+  local last = ending.reason == "exit" and ending.tail and ending.tail[#ending.tail]
+  return last and ("%s: %s"):format(ending.phrase, last) or ending.phrase
+end
+
+---@param text string
+---@return string
+local function indented(text)
+  return "\n  " .. text:gsub("\n", "\n  ")
+end
+
+---Who, where, how, and with what error.
+---@param ending coord.Ending
+---@return string
+function blame.account(ending)
+  local pid = ending.pid and (", pid %d"):format(ending.pid) or ""
+  local text = ("%s%s %s"):format(ending.worker, ending.host and (" (host %s%s)"):format(ending.host, pid) or "", ending.phrase)
+  local fault = ending.reason ~= "start" and ending.fault
+  if fault then
+    text = text .. ":" .. indented(fault.message)
+    text = text .. (fault.traceback and fault.traceback ~= "" and indented(fault.traceback) or "")
+  end
+  return text
+end
+
+---@param member coord.Member?
+---@return coord.Ending? failure its own, and not merely an answer to being stopped
+local function failure_of(member)
+  local ending = member and member.ending
+  if ending and (ending.failed or (ending.fault and ending.fault.code ~= "stopped")) then
+    return ending
+  end
+end
+
+---A worker that did not fail, and is the cause all the same.
+---@param member coord.Member
+---@param phrase string
+---@return coord.Ending
+local function bystander(member, phrase)
+  local ending = member.ending or {}
+  local own = member.state == "completed" and ending or {}
+  return { worker = member.name, host = ending.host, pid = ending.pid, failed = false, phrase = phrase, exit_code = own.exit_code, tail = ending.tail, order = 0 }
+end
+
+---The one at the end of a chain of waits that begins at `name`.
+---@param name string
+---@param waits coord.Wait[]
+---@param seen table<string, true>
+---@return string
+local function end_of_chain(name, waits, seen)
+  seen[name] = true
+  for _, wait in ipairs(waits) do
+    for _, other in ipairs(wait.worker == name and wait.missing or {}) do
+      if not seen[other] then
+        return end_of_chain(other, waits, seen)
+      end
+    end
+  end
+  return name
+end
+
+---What a failure follows from, if anything.
+---@param run coord.State
+---@param ending coord.Ending
+---@return coord.Ending?
+local function source_of(run, ending)
+  local fault = ending.fault or {}
+  local name = fault.code == "peer_lost" and fault.worker or fault.code == "timeout" and (fault.missing or {})[1]
+  if fault.code == "timeout" and name then
+    name = end_of_chain(name, run.outcome.waits or {}, { [ending.worker] = true })
+  end
+  local member = run.members[name or false]
+  if not member then
+    return nil
+  end
+  local failure = failure_of(member)
+  if failure and (failure.failed or failure.order < ending.order) then
+    return failure
+  elseif fault.code == "timeout" then
+    return bystander(member, ("did not arrive: %s %s"):format(ending.worker, (fault.message:gsub("^timeout: ", ""))))
+  end
+  return member.last_failure or bystander(member, ("%s while others still needed it: %s"):format(member.ending and member.ending.phrase or "left", fault.message))
+end
+
+---@param run coord.State
+---@param ending coord.Ending
+---@return coord.Ending
+local function root_of(run, ending)
+  local seen = {}
+  while true do
+    seen[ending.worker] = true
+    local source = source_of(run, ending)
+    if not source or seen[source.worker] then
+      return ending
+    end
+    ending = source
+  end
+end
+
+---Two failures are alike if they differ at most in the names and ranks of their workers.
+---@param ending coord.Ending
+---@return string
+local function likeness(ending)
+  return (blame.message(ending):gsub("([%w_.-]+)/%d+", "%1/*"))
+end
+
+---@param run coord.State
+---@return coord.Verdict
+function blame.judge(run)
+  local first = run.outcome.first --[[@as coord.Ending]]
+  local cause = root_of(run, first)
+  local failures = { first.worker == "main" and first or nil }
+  for _, member in ipairs(run:everyone()) do
+    local failure = failure_of(member)
+    failures[#failures + 1] = failure
+    -- A command cannot say that it failed for want of a peer; the one that went first is the cause.
+    if failure and cause.reason == "exit" and failure.failed and failure.order < cause.order and not member.excused then
+      cause = root_of(run, failure)
+    end
+  end
+  local verdict = { cause = cause, alike = { cause.worker }, victims = {}, others = {} }
+  for _, failure in ipairs(failures) do
+    local code = failure.fault and failure.fault.code
+    if failure.worker ~= cause.worker then
+      if root_of(run, failure).worker == cause.worker or code == "peer_lost" then
+        table.insert(verdict.victims, failure.worker)
+      elseif likeness(failure) == likeness(cause) then
+        table.insert(verdict.alike, failure.worker)
+      elseif not (run.members[failure.worker] or {}).excused then
+        table.insert(verdict.others, failure)
+      end
+    end
+  end
+  return verdict
+end
+
+---The last screen of a failed run: the cause first, then a line for everyone else.
+---@param run coord.State
+---@param verdict coord.Verdict
+---@return string
+function blame.summary(run, verdict)
+  local cause, accounted, stopped = verdict.cause, {}, {}
+  local text = "the run failed: " .. blame.account(cause)
+  if #verdict.alike > 1 then
+    text = text .. indented(("the same on %d workers: %s"):format(#verdict.alike, names.brief(verdict.alike)))
+  end
+  text = text .. (run.outcome.note and indented(run.outcome.note) or "")
+  if cause.tail and cause.tail[1] then
+    text = text .. indented("its last lines:" .. indented(table.concat(cause.tail, "\n")))
+  end
+  for i, other in ipairs(verdict.others) do
+    accounted[other.worker] = true
+    text = text .. (i <= 3 and ("\ncoord: %s failed too: %s"):format(other.worker, blame.message(other):match("[^\n]*")) or "")
+  end
+  text = text .. (#verdict.others > 3 and ("\ncoord: %d more failed; see their logs"):format(#verdict.others - 3) or "")
+  for _, list in ipairs { verdict.alike, verdict.victims } do
+    for _, name in ipairs(list) do
+      accounted[name] = true
+    end
+  end
+  for _, member in ipairs(run:everyone()) do
+    stopped[#stopped + 1] = member.state == "interrupted" and not accounted[member.name] and member.name or nil
+  end
+  local rest = {}
+  rest[#rest + 1] = verdict.victims[1] and "failed because of it: " .. names.brief(verdict.victims) or nil
+  rest[#rest + 1] = stopped[1] and "stopped: " .. names.brief(stopped) or nil
+  return text .. (rest[1] and "\ncoord: " .. table.concat(rest, "; ") or "")
+end
+
+---The same, for `result.json`.
+---@param verdict coord.Verdict
+---@return table cause
+function blame.record(verdict)
+  local cause = verdict.cause
+  return {
+    worker = cause.worker,
+    host = cause.host or json.null,
+    exit_code = cause.exit_code or json.null,
+    signal = cause.signal or json.null,
+    message = blame.message(cause),
+    traceback = cause.fault and cause.fault.traceback or json.null,
+    last_lines = setmetatable(cause.tail or {}, engine.list_meta),
+    alike = verdict.alike,
+  }
+end
+
+return blame

@@ -1,0 +1,333 @@
+-- One run from start to end: the groups start and `main` runs; when both are done, or something ends
+-- the run early, everything is stopped and the result is written.
+local blame = require "coord.run.blame"
+local console = require "coord.run.console"
+local directory = require "coord.run.directory"
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local events = require "coord.run.events"
+local future = require "coord.future"
+local handle = require "coord.run.handle"
+local home = require "coord.run.home"
+local json = require "coord.json"
+local launcher = require "coord.run.launcher"
+local lifecycle = require "coord.run.lifecycle"
+local names = require "coord.names"
+local ops = require "coord.ops"
+local policy = require "coord.run.policy"
+local process = require "coord.process"
+local recovery = require "coord.run.recovery"
+local rpc = require "coord.rpc"
+local services = require "coord.run.services"
+local stalls = require "coord.run.stalls"
+local state = require "coord.run.state"
+local survey = require "coord.run.survey"
+local sys = require "coord.sys"
+
+local coordinator = {}
+
+local SIGINT = 2
+local STOP_SIGNALS = { SIGINT = true, SIGTERM = true, SIGHUP = true }
+-- How long code that has shown no sign of heeding a stop is waited for.
+local BRIEFLY = 1
+local NONE, NOTICE, NOW = 0, 1, 2
+
+---@param run coord.State
+---@param ended coord.Future
+local function main_ended(run, ended)
+  local fault = future.fault(ended) or process.ignored_fault()
+  if run.main ~= ended then
+    return
+  elseif run.restarting then
+    run.main = nil
+    return run:notify("run")
+  elseif fault and fault.missing and not run.outcome then
+    local waits = survey.take(run).waits
+    run:fail(fault)
+    run.outcome.waits = waits
+  elseif fault and not (fault.code == "stopped" and run.outcome) then
+    if run.outcome and fault.code ~= "peer_lost" then
+      console.say("main raised an error as the run ended: %s", fault.message)
+    end
+    run:fail(fault)
+  end
+  run.main = nil
+  run:notify("run")
+end
+
+---Declares the script's groups, and starts `main`.
+---@param run coord.State
+local function begin(run)
+  local plan = run.plan
+  for _, name in ipairs(errors.names(plan.groups)) do
+    local spec = plan.groups[name]
+    lifecycle.add_group(run, name, spec, not spec.cmd and { "groups", name, spec.run and "run" or "worker" } or nil)
+  end
+  for _, name in ipairs(errors.names(plan.groups)) do
+    lifecycle.resize(run, run.groups[name], plan.groups[name].count, plan.schedules[name])
+  end
+  local main = future.spawn(false, function()
+    local result = plan.main and plan.main(handle.new { run = run })
+    if result ~= nil and not run.finished then
+      ops.worker.report("result", result)
+    end
+  end)
+  run.main = main
+  future.listen(main, function()
+    process.background(true, main_ended, run, main)
+  end)
+end
+
+---Gives `main` and the callbacks their time to end, once their waits raise `stopped`.
+---@param run coord.State
+---@param since number when they were told
+local function await_main(run, since)
+  for _, patience in ipairs { math.min(BRIEFLY, run.plan.grace), run.plan.grace } do
+    run:await("run", function()
+      return run.killed or (not run.main and run.callbacks == 0) or (patience > BRIEFLY and not process.cooperates)
+    end, math.max(since + patience - engine.now(), 0))
+  end
+end
+
+---@param run coord.State
+---@param reap fun()
+function recovery.restart_run(run, reap)
+  local since = engine.now()
+  run.restarting = true
+  run:forget_listeners()
+  run:order_engine("stop", "main", NOW)
+  reap()
+  await_main(run, since)
+  run.main = nil
+  process.cancel_tasks()
+  policy.condemn_busy_task()
+  rpc.forget()
+  events.catch_up(run)
+  run.restarting = nil
+  run:notify("run")
+  if run.outcome then
+    return
+  end
+  for _, group in ipairs(run.order) do
+    lifecycle.resize(run, group, 0, {})
+    group.retired = true
+  end
+  run.result, process.self.attempt = nil, process.self.attempt + 1
+  run:order_engine("reset")
+  ops.control.stop("main", NONE)
+  begin(run)
+end
+
+---@param run coord.State
+---@param number integer
+function events.on_signal(run, number)
+  local name = sys.signal_name(number)
+  run:record("signal", { signal = name })
+  run:announce("signal", name)
+  if not STOP_SIGNALS[name] then
+    return
+  elseif number == SIGINT and run.outcome and run.signalled then
+    console.say("killing everything")
+    run.killed = true
+    run:notify("run")
+    for _, member in ipairs(run:everyone()) do
+      member.stop_order = member.stop_order or run:tick()
+      lifecycle.kill(run, member, state.SIGKILL)
+    end
+  elseif not run.outcome or number == SIGINT then
+    console.say("stopping on %s%s", name, number == SIGINT and "; Ctrl-C again kills at once" or "")
+    run.signalled = true
+    run:conclude { status = "interrupted", signal = number }
+  end
+end
+
+---@param run coord.State
+---@param signals integer a descriptor
+local function take_signals(run, signals)
+  while true do
+    ops.worker.poll(signals)
+    for number in (sys.read(signals) or ""):gmatch(".") do
+      events.on_signal(run, number:byte())
+    end
+  end
+end
+
+---@param run coord.State
+---@param daemons boolean whether they count
+---@return boolean
+local function all_settled(run, daemons)
+  for _, group in ipairs(run.order) do
+    if group.unsettled > 0 and (daemons or not group.spec.daemon) then
+      return false
+    end
+  end
+  return not run.restarting
+end
+
+---@param run coord.State
+local function await_outcome(run)
+  local function done()
+    return not run.main and all_settled(run, false)
+  end
+  repeat -- a callback may start more work; one that only waits does not hold the run up for long
+    run:await("run", function()
+      return run.outcome or done()
+    end)
+    run:await("run", function()
+      return run.outcome or run.callbacks == 0
+    end, BRIEFLY)
+  until run.outcome or done()
+  local fault = not run.outcome and process.ignored_fault()
+  if fault then
+    run:fail(fault)
+  end
+  run:conclude { status = "completed" }
+end
+
+---@param run coord.State
+local function stop_everything(run)
+  local notice = run.outcome.signal and run.plan.notice or 0
+  for _, member in ipairs(run:everyone()) do
+    lifecycle.stop(run, member, notice)
+  end
+  if notice > 0 then
+    run:order_engine("stop", "main", NOTICE)
+    run:await("run", function()
+      return run.killed or (all_settled(run, true) and not run.main)
+    end, notice)
+  end
+  local since = engine.now()
+  run:order_engine("stop", "main", NOW)
+  run:await("run", function()
+    return all_settled(run, true)
+  end)
+  await_main(run, since)
+  events.catch_up(run)
+end
+
+---Writes `result.json`, and says how the run ended.
+---@param run coord.State
+---@return integer status
+local function report(run)
+  local outcome, workers, where = run.outcome, setmetatable({}, engine.list_meta), run.directory
+  local verdict = outcome.status == "failed" and blame.judge(run) or nil
+  for i, member in ipairs(run:everyone()) do
+    local view = state.view(member)
+    workers[i] = { name = view.name, state = view.state, attempt = view.attempt, host = view.host, stats = view.stats }
+    for _, field in ipairs { "result", "exit_code", "signal" } do
+      workers[i][field] = view[field] == nil and json.null or view[field]
+    end
+  end
+  local seconds = engine.now() - run.began
+  run:record("run", { status = outcome.status })
+  local written, problem = where:finish {
+    name = run.plan.name,
+    status = outcome.status,
+    result = run.result == nil and json.null or run.result,
+    cause = verdict and blame.record(verdict) or json.null,
+    victims = setmetatable(verdict and verdict.victims or {}, engine.list_meta),
+    workers = workers,
+    seconds = math.floor(seconds * 1000) / 1000,
+  }
+  console.progress()
+  if where.lost > 0 then
+    console.say("dropped %s that could not be written to %s: %s", names.count(where.lost, "line"), where.shown, where.problem)
+  end
+  if verdict then
+    console.say("%s", blame.summary(run, verdict))
+  end
+  if not written then
+    console.say("the result could not be written: %s", problem)
+  end
+  console.say("%s %s after %s; see %s", run.plan.name, outcome.status, names.duration(seconds), where.shown)
+  return outcome.signal and 128 + outcome.signal or (verdict or not written) and 1 or 0
+end
+
+---Has `print` on the coordinator go through the console, in order with the workers' lines.
+---@param run coord.State
+local function adapt_print(run)
+  local touched = false
+  rawset(_G, "print", function(...)
+    local words = table.pack(...)
+    for i = 1, words.n do
+      words[i] = tostring(words[i])
+    end
+    local line = table.concat(words, "\t", 1, words.n) .. "\n"
+    touched = touched or run.directory:touch(directory.log_name("main")) or true
+    io.stdout:flush()
+    console.write(0, line)
+    run.directory:append(directory.log_name("main"), line)
+  end)
+end
+
+---@param run coord.State
+---@param description coord.HostDescription
+---@param contact { address: string, token_file: string, transport: string }
+---@param signals integer
+---@return integer status
+local function supervise(run, description, contact, signals)
+  local keys, plan = run.directory.path .. "/" .. directory.KEYS, run.plan
+  if run.directory.resumed then
+    ops.control.storage(keys) -- before anything is changed, since it may be refused
+  end
+  run.directory:begin { name = plan.name, script = plan.bundle.path, args = plan.bundle.args, version = engine.version }
+  if not run.directory.resumed then
+    ops.control.storage(keys)
+  end
+  run:record("run", { status = "started", name = plan.name, resumed = run.directory.resumed })
+  run:order_engine("patience", plan.lost_after)
+  local own = home.start(run, description, contact)
+  sys.raise_file_limit() -- after the agent has started, so that workers get the user's own limit
+  rpc.provide(services(run))
+  adapt_print(run)
+  begin(run)
+  for _, duty in ipairs { events.serve, launcher.serve, stalls.watch } do
+    process.background(true, duty, run)
+  end
+  process.background(true, take_signals, run, signals)
+
+  await_outcome(run)
+  stop_everything(run)
+  home.stop(run, own)
+  local status = report(run)
+  console.close()
+  return status
+end
+
+---Runs a plan. Raises, before anything has started, if the run directory cannot be used.
+---@param plan coord.Plan
+---@param description coord.HostDescription
+---@param options { run_dir: string?, resume: boolean?, transport: string, token_file: string?, verbose: boolean? }
+---@return integer status to exit with
+function coordinator.run(plan, description, options)
+  local signals = assert(sys.catch_signals())
+  local address, token_file = engine.host { transport = options.transport, token_file = options.token_file }
+  local run = state.new(plan, directory.take(options.run_dir, plan.name, options.resume or false))
+  console.open()
+  console.verbose = options.verbose or false
+  policy.install()
+  lifecycle.on_failure = recovery.on_failure
+  process.self = process.worker {
+    name = "main",
+    rank = 0,
+    size = 1,
+    local_rank = 0,
+    attempt = 0,
+    host = description.name,
+    address = "127.0.0.1",
+    ports = {},
+    gpus = {},
+    pid = sys.identity(),
+    run_dir = run.directory.path,
+  }
+  function process.on_fault(fault)
+    run:fail(fault)
+  end
+  local status = process.run(function()
+    return supervise(run, description, { address = address, token_file = token_file, transport = options.transport }, signals)
+  end)
+  engine.close()
+  return status or 1
+end
+
+return coordinator

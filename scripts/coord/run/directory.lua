@@ -1,0 +1,187 @@
+-- The run directory: held by one live run at a time, and never a reason to stop one. What cannot be
+-- written is counted, and said. docs/formats.md describes its files.
+local errors = require "coord.errors"
+local files = require "coord.files"
+local json = require "coord.json"
+local sys = require "coord.sys"
+
+local directory = {}
+
+directory.FORMAT = 1
+directory.KEYS = "keys.sqlite"
+-- The name by which a live run is found: its user, its process and its descriptor of the directory.
+-- It is an abstract socket's, so the system forgets it however the run ends.
+directory.BEACON = "coord-run:%d:%d:%d"
+
+-- What a fresh start moves aside, to `earlier/N`. Logs stay, and grow.
+local OF_ONE_RUN = { "run.json", "result.json", "events.jsonl", "metrics.jsonl", directory.KEYS, directory.KEYS .. "-wal" }
+
+---@class coord.Directory
+---@field path string absolute
+---@field shown string as the user would write it
+---@field lock integer
+---@field resumed boolean
+---@field lost integer lines that could not be written
+---@field problem? string why
+---@field torn table<string, true> files that end in the middle of a line
+local Directory = {}
+Directory.__index = Directory
+
+---Reads one of the directory's JSON files. Raises if it is damaged or from a newer release.
+---@param path string
+---@return table? content nil if there is no such file
+function directory.read(path)
+  local text = files.read(path)
+  if not text then
+    return nil
+  end
+  local parsed, content = pcall(json.decode, text)
+  if not parsed or type(content) ~= "table" or math.type(content.format) ~= "integer" then
+    errors.raise("invalid", "%s is damaged, or was not written by coord", path)
+  elseif content.format > directory.FORMAT then
+    errors.raise("invalid", "%s has format %d, from a newer release; this one reads format %d", path, content.format, directory.FORMAT)
+  end
+  return content
+end
+
+---@param name string the experiment's
+---@return string
+local function make_default(name)
+  local stem = ("runs/%s-%s"):format(name:gsub("[/%c]", "_"):sub(1, 200), os.date("%Y%m%d-%H%M%S"))
+  local made, problem = files.make_folders("runs")
+  for count = 1, made and 10000 or 0 do
+    local path = count == 1 and stem or ("%s-%d"):format(stem, count)
+    made, problem = sys.mkdir(path)
+    if made then
+      return path
+    elseif not sys.stat(path) then
+      break
+    end
+  end
+  error(errors.new("invalid", ("the run directory cannot be made: %s; choose another with --run-dir"):format(problem)), 0)
+end
+
+function Directory:move_earlier_aside()
+  local number, folder = 1, nil
+  while sys.stat(("%s/earlier/%d"):format(self.path, number)) do
+    number = number + 1
+  end
+  for _, name in ipairs(OF_ONE_RUN) do
+    if sys.stat(self.path .. "/" .. name) then
+      folder = folder or ("%s/earlier/%d"):format(self.path, number)
+      files.make_folders(folder)
+      local moved, problem = os.rename(self.path .. "/" .. name, folder .. "/" .. name)
+      if not moved then
+        errors.raise("invalid", "the run directory cannot be used again: %s", problem)
+      end
+    end
+  end
+end
+
+---Takes a directory for a run, changing nothing in it yet. Raises if it cannot be used.
+---@param path string?
+---@param name string the experiment's
+---@param resume boolean
+---@return coord.Directory
+function directory.take(path, name, resume)
+  if resume and not path then
+    errors.raise("invalid", "--resume needs the --run-dir of the run to go on with")
+  end
+  path = path or make_default(name)
+  local made, problem = files.make_folders(path)
+  local lock = made and sys.open(path, "read")
+  if not lock then
+    error(errors.new("invalid", ("the run directory cannot be made: %s"):format(problem or path)), 0)
+  elseif not sys.lock(lock) then
+    errors.raise("invalid", "%s is in use by a live run: stop that with `coord stop --run-dir %s`, or choose another", path, path)
+  end
+  local earlier = resume and directory.read(path .. "/run.json")
+  if earlier and earlier.name ~= name then
+    errors.raise("invalid", "%s holds the experiment '%s', and cannot be resumed as '%s'", path, earlier.name, name)
+  end
+  return setmetatable({ path = sys.realpath(path), shown = path, lock = lock, resumed = resume, lost = 0, torn = {} }, Directory)
+end
+
+---Makes the directory ready, but for the durable keys of a run that is resumed.
+---@param about table for `run.json`
+function Directory:begin(about)
+  local pid, user = sys.identity()
+  os.remove(self.path .. "/live.json")
+  sys.claim(directory.BEACON:format(user, pid, self.lock))
+  if self.resumed then
+    os.remove(self.path .. "/result.json")
+  else
+    self:move_earlier_aside()
+  end
+  about.format = directory.FORMAT
+  local written, problem = files.make_folders(self.path .. "/logs")
+  if written then
+    written, problem = files.replace(self.path .. "/run.json", json.encode(about, true) .. "\n")
+  end
+  if not written then
+    errors.raise("invalid", "the run directory cannot be written: %s", problem)
+  end
+  self:touch("events.jsonl")
+  self:touch("metrics.jsonl")
+end
+
+---Makes sure that a file of lines is there, and that the next line will begin on its own.
+---@param name string
+function Directory:touch(name)
+  local file <close> = io.open(self.path .. "/" .. name, "a+b")
+  self.torn[name] = file and file:seek("end", -1) and file:read(1) ~= "\n" or nil
+end
+
+---@param name string
+---@param lines string
+function Directory:append(name, lines)
+  local text = self.torn[name] and "\n" .. lines or lines
+  local file, problem = sys.open(self.path .. "/" .. name, "append")
+  local written, reached = nil, 0 ---@type integer?, integer?
+  if file then
+    written, problem, reached = sys.write(file, text)
+    sys.close(file)
+  end
+  if written then
+    self.torn[name] = nil
+    return
+  end
+  reached = reached or 0
+  self.problem = problem
+  self.lost = self.lost + select(2, text:sub(math.max(reached, #text - #lines) + 1):gsub("\n", ""))
+  if reached > 0 then
+    self.torn[name] = text:sub(reached, reached) ~= "\n" or nil
+  end
+end
+
+---@param name "events.jsonl" | "metrics.jsonl"
+---@param record table
+function Directory:record(name, record)
+  record.format, record.time = directory.FORMAT, math.floor(sys.time() * 1e5) / 1e5
+  self:append(name, json.encode(record) .. "\n")
+end
+
+---@param worker string
+---@return string
+function directory.log_name(worker)
+  return ("logs/%s.log"):format((worker:gsub("/", ".")))
+end
+
+---Lets this user's commands join the run.
+---@param address string
+---@param token_file string
+function Directory:publish(address, token_file)
+  local live = { format = directory.FORMAT, address = address, token_file = token_file, pid = sys.identity() }
+  files.replace(self.path .. "/live.json", json.encode(live) .. "\n")
+end
+
+---@param result table
+---@return boolean? written
+---@return string? problem
+function Directory:finish(result)
+  result.format = directory.FORMAT
+  os.remove(self.path .. "/live.json")
+  return files.replace(self.path .. "/result.json", json.encode(result, true) .. "\n", { sync = true })
+end
+
+return directory

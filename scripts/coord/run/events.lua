@@ -1,0 +1,176 @@
+-- The engine's events, taken one at a time and in order. engine/core/control.h lists them.
+local console = require "coord.run.console"
+local directory = require "coord.run.directory"
+local lifecycle = require "coord.run.lifecycle"
+local ops = require "coord.ops"
+local sys = require "coord.sys"
+
+local events = {}
+
+local TAIL_LINES, TAIL_WIDTH = 20, 500
+
+---Stops the run as a signal to the coordinator does.
+---@type fun(run: coord.State, signal: integer)
+events.on_signal = nil
+
+---@type table<integer, string> the attached workers, by the engine's number for them
+local attached = { [0] = "main" }
+local marks = { made = 0, seen = 0 }
+
+---What happens to a worker's process; each is given the event's two numbers and its value.
+---@type table<string, fun(run: coord.State, member: coord.Member, a: integer, b: integer, value: any)>
+local OF_PROCESS = {}
+
+function OF_PROCESS.started(run, member, pid)
+  lifecycle.started(run, member, pid)
+end
+
+function OF_PROCESS.exited(run, member, code, signal, unstarted)
+  lifecycle.exited(run, member, { code = code >= 0 and code or nil, signal = signal > 0 and signal or nil, unstarted = unstarted })
+end
+
+function OF_PROCESS.output(run, member, stream, partial, text)
+  local tag = "[" .. member.name .. "] "
+  if partial == 1 then
+    return console.redraw(stream, member.name, tag .. text)
+  end
+  run.directory:append(directory.log_name(member.name), text)
+  console.write(stream, tag .. text:sub(1, -2):gsub("\n", "\n" .. tag) .. "\n")
+  local tail = member.tail
+  for line in text:sub(-TAIL_LINES * TAIL_WIDTH):gmatch("([^\n]*)\n") do
+    tail[#tail + 1] = line:find("%S") and line:sub(1, TAIL_WIDTH) or nil
+  end
+  if #tail > TAIL_LINES then
+    member.tail = table.move(tail, #tail - TAIL_LINES + 1, #tail, 1, {})
+  end
+end
+
+---What a worker says, or what is seen of its attachment.
+---@type table<string, fun(run: coord.State, member: coord.Member, value: any)>
+local OF_WORKER = {}
+
+function OF_WORKER.attached(_, member)
+  member.attached, member.went = true, nil
+end
+
+function OF_WORKER.detached(run, member)
+  member.attached, member.went = false, member.went or run:tick()
+end
+
+function OF_WORKER.finished(run, member, state)
+  member.finished, member.went = state or "completed", member.went or run:tick()
+end
+
+function OF_WORKER.fault(run, member, fault)
+  member.fault, member.went = fault, member.went or run:tick()
+end
+
+function OF_WORKER.result(_, member, result)
+  member.result = result
+end
+
+function OF_WORKER.ready(run, member)
+  if member.group.spec.ready == "call" then
+    lifecycle.became_ready(run, member)
+  end
+end
+
+OF_WORKER.state = lifecycle.reported
+
+---@param run coord.State
+---@param worker string
+---@param point any[] name, value and step
+local function record_metric(run, worker, point)
+  run.directory:record("metrics.jsonl", { worker = worker, name = point[1], value = point[2], step = point[3] })
+  if run.listeners.metric[1] then
+    run:announce("metric", { worker = worker, name = point[1], value = point[2], step = point[3] })
+  end
+end
+
+function OF_WORKER.stats(run, member, stats)
+  member.stats = stats
+  for _, name in ipairs { "samples_per_second", "batches_per_second", "polling_share" } do
+    if stats.samples > 0 or stats.batches > 0 then
+      record_metric(run, member.name, { name, stats[name] })
+    end
+  end
+end
+
+---@param run coord.State
+---@param number integer
+---@param reason string
+local function lose_host(run, number, reason)
+  for i, host in ipairs(run.hosts) do
+    if host.number == number then
+      table.remove(run.hosts, i)
+      host.lost = true
+      run:record("host", { host = host.name, state = "lost", reason = reason })
+      run:announce("host", { name = host.name, state = "lost" })
+      local first
+      for _, member in ipairs(run:everyone()) do
+        if member.launch and member.host == host then
+          lifecycle.exited(run, member, { lost = reason })
+          first = first or member.ending
+        end
+      end
+      local phrase = ("lost the agent of its only host: %s"):format(reason)
+      if #run.hosts == 0 then
+        run:conclude { status = "failed", first = first or { worker = "main", host = host.name, failed = true, phrase = phrase, order = run:tick() } }
+      end
+      return
+    end
+  end
+end
+
+---@param run coord.State
+---@param kind string
+---@param subject integer
+---@param a integer
+---@param b integer
+---@param value any
+local function take(run, kind, subject, a, b, value)
+  if OF_PROCESS[kind] then
+    return run.by_launch[subject] and OF_PROCESS[kind](run, run.by_launch[subject], a, b, value)
+  elseif kind == "host_lost" then
+    return lose_host(run, subject, value == "its link has closed" and "its agent has ended" or value)
+  elseif kind == "host_signal" then
+    console.say("an agent was sent %s", sys.signal_name(a))
+    return events.on_signal(run, a)
+  end
+  attached[subject] = kind == "attached" and value or attached[subject]
+  local name = attached[subject]
+  local member = run.members[name]
+  if kind == "metric" then
+    record_metric(run, name, value)
+  elseif kind == "waiting" then
+    run:look_into(name)
+  elseif member and member.launch == a and OF_WORKER[kind] then
+    OF_WORKER[kind](run, member, value)
+  elseif name == "main" and kind == "result" then
+    run.result = value
+  elseif name == "main" and kind == "mark" then
+    marks.seen = value
+    run:notify("mark")
+  end
+end
+
+---Runs for as long as the run does.
+---@param run coord.State
+function events.serve(run)
+  while true do
+    take(run, ops.control.event())
+  end
+end
+
+---Waits until every event that the engine has had so far has been taken.
+---@param run coord.State
+function events.catch_up(run)
+  marks.made = marks.made + 1
+  local mark = marks.made
+  ops.worker.report("mark", mark)
+  run:await("mark", function()
+    return marks.seen >= mark
+  end)
+end
+
+return events

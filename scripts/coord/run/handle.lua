@@ -1,0 +1,361 @@
+-- The `run` that `main` and loaded scripts are given. docs/lua.md is its reference.
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local events = require "coord.run.events"
+local fields = require "coord.fields"
+local future = require "coord.future"
+local lifecycle = require "coord.run.lifecycle"
+local names = require "coord.names"
+local ops = require "coord.ops"
+local plan = require "coord.plan"
+local state = require "coord.run.state"
+local sys = require "coord.sys"
+local topology = require "coord.topology"
+
+local handle = {}
+
+---What a method acts for.
+---@class coord.Caller
+---@field run coord.State
+---@field live? boolean a script that was loaded into the run
+---@field undo? function[] while that script's function runs
+
+---@type table<string, fun(caller: coord.Caller, ...): ...>
+local METHODS = {}
+
+local COMMANDS = { "configure", "reconfigure", "start", "pause", "exit", "interrupt", "ping" }
+
+---@param run coord.State
+---@param selector any
+---@return coord.Member[]
+local function select_members(run, selector)
+  local members = {}
+  local chosen, found = pcall(ops.worker.select, selector == nil and "*" or selector)
+  if not chosen then
+    local unknown = errors.is(found, "not_found") and found.message:match("^there is no group or worker '([^/']*)")
+    local nearest = unknown and engine.nearest(unknown, errors.names(run.groups))
+    found = nearest and errors.new("not_found", ("there is no group '%s'; did you mean '%s'?"):format(unknown, nearest)) or found
+    error(found, 0)
+  end
+  for _, name in ipairs(found) do
+    members[#members + 1] = run.members[name]
+  end
+  return members
+end
+
+---@param members coord.Member[]
+---@return table[]
+local function views(members)
+  local list = setmetatable({}, engine.list_meta)
+  for i, member in ipairs(members) do
+    list[i] = state.view(member)
+  end
+  return list
+end
+
+---@param run coord.State
+---@param name any
+---@return coord.Group
+local function find_group(run, name)
+  local group = run.groups[name or false]
+  if not group or group.retired then
+    errors.raise("not_found", "there is no group '%s'; %s", name, errors.hint(name, errors.names(run.groups)))
+  end
+  return group
+end
+
+---Waits until all are settled. Raises `timeout`, naming those that are not.
+---@param run coord.State
+---@param members coord.Member[]
+---@param deadline number
+local function await_settled(run, members, deadline)
+  for _, member in ipairs(members) do
+    local function settled()
+      return member.settled
+    end
+    if not run:await(member.name, settled, math.max(deadline - engine.now(), 0)) then
+      local missing = {}
+      for _, other in ipairs(members) do
+        missing[#missing + 1] = not other.settled and other.name or nil
+      end
+      local message = ("timed out while waiting for %s to end"):format(names.brief(missing))
+      error(errors.new("timeout", message, { missing = missing }), 0)
+    end
+  end
+end
+
+---@param options { timeout: number? }
+---@return number
+local function deadline_of(options)
+  return engine.now() + (options.timeout or math.huge)
+end
+
+---@param run coord.State
+local function check_going(run)
+  if run.outcome or run.restarting then
+    future.raise(errors.new("stopped", "the run is being stopped"))
+  end
+end
+
+function METHODS.wait(caller, selector, options)
+  options = errors.options(options, "run:wait")
+  local run, deadline = caller.run, deadline_of(options)
+  return future.maybe_async(options, function()
+    local members = select_members(run, selector)
+    repeat -- a restart or a new rank may come while the others are waited for
+      await_settled(run, members, deadline)
+      members = select_members(run, selector)
+      local settled = true
+      for _, member in ipairs(members) do
+        settled = settled and member.settled
+      end
+    until settled
+    if run.restarting or (run.outcome and run.outcome.status == "failed") then
+      check_going(run)
+    end
+    return views(members)
+  end)
+end
+
+function METHODS.workers(caller, selector)
+  local members = select_members(caller.run, selector)
+  events.catch_up(caller.run)
+  return views(members)
+end
+
+---@param run coord.State
+---@param group { spec: coord.GroupSpec, count: integer, name: string }
+---@param count integer
+---@return table<integer, integer[][][]> schedules
+local function check_size(run, group, count)
+  local total, spec, fits = count - group.count, group.spec, false
+  for _, other in ipairs(run.order) do
+    total = total + other.count
+  end
+  if total > fields.MOST_WORKERS then
+    errors.raise("limit", "a run has at most %d workers", fields.MOST_WORKERS)
+  end
+  for _, host in ipairs(run.hosts) do
+    fits = fits or (host.cpus >= spec.cpus and #host.gpus >= spec.gpus)
+  end
+  if count > 0 and run.hosts[1] and not fits then
+    errors.raise("limit", "a worker of '%s' needs %g CPUs and %g GPUs, and no host has that many", group.name, spec.cpus, spec.gpus)
+  end
+  return topology.schedules(spec.topology.rounds, count, spec.topology.peers)
+end
+
+---@param run coord.State
+---@param name string
+---@param given table
+---@return coord.GroupSpec
+local function spec_for(run, name, given)
+  local merged, declared = {}, run.plan.declared.groups or {}
+  if given.like ~= nil and not declared[given.like] then
+    errors.raise("not_found", "`like` names no declared group: %s", errors.hint(given.like, errors.names(declared)))
+  end
+  for field, value in pairs(declared[given.like or false] or {}) do
+    local replaced = (field == "run" or field == "cmd" or field == "worker") and (given.run or given.cmd or given.worker)
+    merged[field] = value
+    if replaced then
+      merged[field] = nil
+    end
+  end
+  for field, value in pairs(given) do
+    merged[field] = value
+  end
+  merged.like = nil
+  merged.count = given.count or (merged.count ~= 0 and merged.count or nil) -- a template declares none
+  local spec = fields.group(name, merged, { name })
+  plan.check_group(spec, run.plan.folder, { name })
+  for _, other in ipairs(spec.after) do
+    find_group(run, other)
+  end
+  return spec
+end
+
+function METHODS.start(caller, name, given)
+  local run = caller.run
+  errors.expect(name, "string", "a group's name")
+  errors.expect(given, "table", "a group's fields")
+  check_going(run)
+  if run.groups[name] and not run.groups[name].retired then
+    errors.raise("exists", "there is a group '%s' already; run:scale changes its size", name)
+  end
+  local spec = spec_for(run, name, given)
+  local route = not spec.cmd and run.plan.route_to(spec.run or spec.worker) or nil
+  if not spec.cmd and not route then
+    errors.raise("invalid", "a worker evaluates only the top level of the script, so the `run` or `worker` of '%s' must be made there; pass what it needs as `config`", name)
+  end
+  local schedules = check_size(run, { spec = spec, count = 0, name = name }, spec.count)
+  local group = lifecycle.add_group(run, name, spec, route)
+  lifecycle.resize(run, group, spec.count, schedules)
+  table.insert(caller.undo or {}, function()
+    lifecycle.resize(run, group, 0, {})
+    await_settled(run, group.members, math.huge)
+    group.retired = true
+  end)
+end
+
+function METHODS.scale(caller, name, count)
+  local run = caller.run
+  local group = find_group(run, name)
+  count = fields.count(count, { "the count" })
+  repeat -- a rank comes back only once its last process has been reaped
+    local leaving = table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
+    await_settled(run, leaving, math.huge)
+    local clear = true
+    for rank = group.count + 1, math.min(count, #group.members) do
+      clear = clear and group.members[rank].settled
+    end
+  until clear
+  check_going(run)
+  local before = group.count
+  lifecycle.resize(run, group, count, check_size(run, group, count))
+  table.insert(caller.undo or {}, function()
+    METHODS.scale({ run = run }, name, before)
+  end)
+  await_settled(run, table.move(group.members, count + 1, before, 1, {}), math.huge)
+end
+
+function METHODS.stop(caller, selector, options)
+  options = errors.options(options, "run:stop")
+  local run, deadline = caller.run, deadline_of(options)
+  local members = select_members(run, selector)
+  for _, member in ipairs(members) do
+    lifecycle.stop(run, member, run.plan.notice)
+  end
+  return future.maybe_async(options, await_settled, run, members, deadline)
+end
+
+---@param name any
+---@return integer
+local function signal_number(name)
+  local known = {}
+  for number = 1, 31 do
+    known[number] = sys.signal_name(number)
+    if name == number or known[number] == "SIG" .. tostring(name):upper():gsub("^SIG", "") then
+      return number
+    end
+  end
+  error(errors.new("invalid", ("there is no signal %s; %s"):format(errors.show(name), errors.hint("SIG" .. tostring(name):gsub("^SIG", ""), known))), 0)
+end
+
+function METHODS.signal(caller, selector, name)
+  local number = signal_number(name)
+  for _, member in ipairs(select_members(caller.run, selector)) do
+    if member.launch then
+      caller.run:order_engine("signal", member.host.number, member.launch, number, false)
+    end
+  end
+end
+
+function METHODS.finish(caller, result)
+  local run = caller.run
+  if result ~= nil and not run.outcome then
+    ops.worker.report("result", result)
+  end
+  run.finished = run.finished or not run.outcome
+  run:conclude { status = "completed" }
+end
+
+---@param run coord.State
+---@param members coord.Member[]
+---@param command string
+---@param args any
+---@param options table
+---@return table[]
+local function control(run, members, command, args, options)
+  local deadline, targets, refusals, method = deadline_of(options), {}, {}, command
+  for _, known in ipairs(COMMANDS) do
+    method = known == command and "coord." .. command or method
+  end
+  local each = {}
+  for name, own in pairs(options.each or {}) do
+    each[name] = own
+  end
+  for _, member in ipairs(members) do
+    local spec = member.group.spec
+    if method ~= command and not spec.worker and (spec.cmd or command ~= "ping") then
+      refusals[member.name] = errors.new("invalid", ("%s is not a managed worker, and takes no '%s'"):format(member.name, command))
+      each[member.name] = nil
+    else
+      targets[#targets + 1] = member.name
+    end
+  end
+  local answers, replies = {}, setmetatable({}, engine.list_meta)
+  for _, reply in ipairs(ops.rpc.call_all(targets, method, args, { timeout = options.timeout, each = each })) do
+    answers[reply.worker] = reply
+  end
+  for i, member in ipairs(members) do
+    replies[i] = answers[member.name] or { worker = member.name, ok = false, error = refusals[member.name] }
+    if replies[i].ok and (command == "exit" or command == "interrupt") then
+      local attempt = member.attempt
+      run:await("exit", function()
+        return not member.launch or member.attempt ~= attempt
+      end, math.max(deadline - engine.now(), 0))
+    end
+  end
+  events.catch_up(run)
+  return replies
+end
+
+function METHODS.control(caller, selector, command, args, options)
+  options = errors.options(options, "run:control", "each")
+  errors.expect(command, "string", "a command")
+  errors.expect(options.each or {}, "table", "`each`")
+  return future.maybe_async(options, control, caller.run, select_members(caller.run, selector), command, args, options)
+end
+
+function METHODS.on(caller, event, callback)
+  local run, listener = caller.run, { callback = callback, live = caller.live }
+  if not run.listeners[event or false] then
+    errors.raise("invalid", "there is no event %s; %s", errors.show(event), errors.hint(event, state.EVENTS))
+  end
+  errors.expect(callback, "function", "a callback")
+  table.insert(run.listeners[event], listener)
+  local function cancel()
+    run:unlisten(event, listener)
+  end
+  table.insert(caller.undo or {}, cancel)
+  return { cancel = cancel }
+end
+
+function METHODS.policy(caller, name, policies)
+  local run, checked = caller.run, {}
+  local group = find_group(run, name)
+  errors.expect(policies, "table", "the second argument of run:policy")
+  for kind, code in pairs(policies) do
+    if not group.policies[kind] then
+      errors.raise("invalid", "there is no '%s' policy; %s", kind, errors.hint(kind, errors.names(group.policies)))
+    end
+    checked[kind] = fields[kind](code, { kind })
+  end
+  for kind, code in pairs(checked) do
+    local stack = group.policies[kind]
+    table.insert(stack, code)
+    table.insert(caller.undo or {}, function()
+      if #stack > 1 and stack[#stack] == code then
+        stack[#stack] = nil
+      end
+    end)
+    run:record("policy", { group = name, kind = kind })
+  end
+  run:notify("placement")
+end
+
+---@param caller coord.Caller
+---@return table run
+function handle.new(caller)
+  local made = { name = caller.run.plan.name, dir = caller.run.directory.path }
+  for name, method in pairs(METHODS) do
+    made[name] = function(self, ...)
+      if self ~= made then
+        errors.raise("invalid", "%s is a method: write run:%s(...)", name, name)
+      end
+      return method(caller, ...)
+    end
+  end
+  return errors.spell_checked(made, "run")
+end
+
+return handle

@@ -1,0 +1,91 @@
+-- The coordinator's own host: its agent is a child process, started and ended here.
+local console = require "coord.run.console"
+local errors = require "coord.errors"
+local future = require "coord.future"
+local host = require "coord.host"
+local ops = require "coord.ops"
+local rpc = require "coord.rpc"
+local state = require "coord.run.state"
+local sys = require "coord.sys"
+
+local home = {}
+
+-- A dismissed agent that has not ended by then is killed, and its guard cleans up.
+local LEAVE_WITHIN, CLEAN_WITHIN = 2, 15
+
+---@class coord.Home
+---@field guard integer the process id of the agent's parent
+---@field agent? integer the agent's own
+---@field host? coord.Host
+---@field ended coord.Future ready, with their last words, once both have ended
+
+---@param output integer
+---@return string
+local function read_to_end(output)
+  local pieces = {}
+  while true do
+    ops.worker.poll(output)
+    local piece = sys.read(output)
+    if not piece then
+      return table.concat(pieces)
+    end
+    pieces[#pieces + 1] = #pieces < 100 and piece or nil
+  end
+end
+
+---Starts the agent. The host is part of the run once it has joined.
+---@param run coord.State
+---@param description coord.HostDescription
+---@param contact { address: string, token_file: string, transport: string }
+---@return coord.Home
+function home.start(run, description, contact)
+  local executable = sys.realpath("/proc/self/exe") or "/proc/self/exe"
+  local guard, output = sys.spawn(executable, "--as-agent", contact.address, contact.token_file, contact.transport)
+  if not guard then
+    error(errors.new("io", ("the agent could not be started: %s"):format(output)), 0)
+  end
+  local self = { guard = guard, ended = future.spawn(true, read_to_end, output) }
+  rpc.provide {
+    join = function(about, caller)
+      local joined = host.new(description)
+      joined.agent, joined.number, joined.executable = caller, math.tointeger(caller:match("%d+")), about.executable
+      joined.address, self.agent, self.host = "127.0.0.1", about.pid, joined
+      table.insert(run.hosts, joined)
+      run.directory:publish(about.address, about.token_file)
+      run:record("host", { host = joined.name, state = "joined", pid = about.pid })
+      run:announce("host", { name = joined.name, state = "joined" })
+      run:notify("placement")
+    end,
+  }
+  future.listen(self.ended, function()
+    if not self.host then
+      run:fail { message = "the agent ended before it joined the run: " .. self.ended:wait():gsub("%s+$", "") }
+    end
+  end)
+  return self
+end
+
+---Returns once every process below the agent is gone.
+---@param run coord.State
+---@param self coord.Home
+function home.stop(run, self)
+  if self.host then
+    run.hosts = {}
+    run:order_engine("dismiss", self.host.number)
+  else
+    sys.kill(self.guard, state.SIGKILL)
+  end
+  if not future.gather({ self.ended }, 1, LEAVE_WITHIN) and self.agent then
+    sys.kill(self.agent, state.SIGKILL)
+  end
+  if not future.gather({ self.ended }, 1, CLEAN_WITHIN) then
+    return console.say("the agent's parent (pid %d) has not ended; some processes may be left", self.guard)
+  end
+  sys.reap(self.guard)
+  local words = self.ended:wait()
+  if words ~= "" and self.host then
+    console.say("the agent said: %s", words:gsub("%s+$", ""))
+  end
+end
+
+return home

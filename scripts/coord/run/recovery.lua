@@ -1,0 +1,170 @@
+-- What follows a failure: the group's restart policy decides, within the group's budget.
+local blame = require "coord.run.blame"
+local console = require "coord.run.console"
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local lifecycle = require "coord.run.lifecycle"
+local ops = require "coord.ops"
+local policy = require "coord.run.policy"
+local restart = require "coord.restart"
+local survey = require "coord.run.survey"
+
+local recovery = {}
+
+---Ends `main` and all it has started, and begins again once `reap` has returned.
+---@type fun(run: coord.State, reap: fun())
+recovery.restart_run = nil
+
+---@param action any
+---@param options any
+---@return string action
+---@return number delay
+local function check_answer(action, options)
+  if type(action) ~= "string" or not restart[action] then
+    errors.raise("invalid", "it returned %s; %s", errors.show(action), errors.hint(action, errors.names(restart)))
+  end
+  for name in pairs(type(options) == "table" and options or {}) do
+    if name ~= "delay" then
+      errors.raise("invalid", "it returned the option '%s'; %s", name, errors.hint(name, { "delay" }))
+    end
+  end
+  local delay = options == nil and 0 or type(options) == "table" and (options.delay or 0)
+  if type(delay) ~= "number" or not (delay >= 0) then
+    errors.raise("invalid", "its second result is { delay = seconds }, or nothing")
+  end
+  return action, delay
+end
+
+---Takes one restart from the group's budget, if there is one.
+---@param group coord.Group
+---@return integer? used with this one
+local function spend(group)
+  local budget, now, used = group.spec.max_restarts, engine.now(), 1
+  for i = #group.restarts, 1, -1 do
+    if now - group.restarts[i] > budget.per then
+      break
+    end
+    used = used + 1
+  end
+  if used > budget.count then
+    return nil
+  end
+  table.insert(group.restarts, now)
+  return used
+end
+
+---Stops the workers, and waits until every one has been reaped. They stay unsettled, under `hold`.
+---@param run coord.State
+---@param members coord.Member[]
+---@param hold table
+local function reap(run, members, hold)
+  for _, member in ipairs(members) do
+    member.held = hold
+    lifecycle.unsettle(member)
+    lifecycle.stop_process(run, member, 0)
+  end
+  for _, member in ipairs(members) do
+    run:await("exit", function()
+      return not member.launch or member.held ~= hold
+    end)
+  end
+end
+
+---@param run coord.State
+---@param members coord.Member[]
+---@param hold table
+---@param delay number
+local function revive(run, members, hold, delay)
+  for _, member in ipairs(members) do
+    if member.held == hold then
+      lifecycle.expect(run, member, true)
+    end
+  end
+  if delay > 0 then
+    ops.worker.sleep(delay)
+  end
+  for _, member in ipairs(members) do
+    member.held = member.held ~= hold and member.held or nil
+  end
+  run:notify("placement")
+end
+
+---@type table<string, fun(run: coord.State, member: coord.Member, delay: number)>
+local RESTARTS = {}
+
+function RESTARTS.worker(run, member, delay)
+  revive(run, { member }, member.held, delay)
+end
+
+function RESTARTS.group(run, member, delay)
+  local group, hold = member.group, { shared = true }
+  local members = table.move(group.members, 1, group.count, 1, {})
+  reap(run, members, hold)
+  run:order_engine("reset", group.name)
+  revive(run, members, hold, delay)
+end
+
+function RESTARTS.run(run, _, delay)
+  local members, hold = run:everyone(), { shared = true }
+  recovery.restart_run(run, function()
+    reap(run, members, hold)
+    for _, member in ipairs(members) do
+      lifecycle.stop(run, member, 0)
+    end
+    run:await("run", function()
+      return run.outcome
+    end, delay)
+  end)
+end
+
+---@param run coord.State
+---@param member coord.Member
+---@param note? string
+local function end_run(run, member, note)
+  local ending = member.ending --[[@as coord.Ending]]
+  -- Whom the missing were waiting for can be asked only before they are stopped.
+  local waits = ending.fault and ending.fault.missing and survey.take(run).waits or nil
+  run:conclude { status = "failed", first = ending, waits = waits, note = note }
+  lifecycle.settle(run, member)
+end
+
+---@param run coord.State
+---@param member coord.Member
+function recovery.on_failure(run, member)
+  local group, ending, hold = member.group, member.ending, member.held
+  if not hold or hold.shared or not ending then
+    return
+  end
+  local action, delay = policy.ask(run, group, "restart", check_answer, function()
+    return {
+      worker = member.name,
+      group = group.name,
+      rank = member.rank,
+      attempt = member.attempt,
+      exit_code = ending.exit_code,
+      signal = ending.signal,
+      reason = ending.reason,
+      message = blame.message(ending),
+      restarts = #group.restarts,
+    }
+  end)
+  if member.held ~= hold then
+    return -- a stop, or a restart of its whole group, has overtaken this
+  elseif not action or action == "never" or run.outcome or #run.hosts == 0 then
+    return end_run(run, member)
+  elseif action == "ignore" then
+    console.say("%s\n  the run goes on without it", blame.account(ending))
+    member.excused = true
+    return lifecycle.settle(run, member)
+  end
+  local used, allowed = spend(group), group.spec.max_restarts.count
+  if not used then
+    return end_run(run, member, ("group '%s' has used up its max_restarts of %g"):format(group.name, allowed))
+  end
+  local what = action == "worker" and "it" or action == "group" and "its group" or "the run"
+  console.say("%s\n  restarting %s%s (%d of %g)", blame.account(ending), what, delay > 0 and (" in %g s"):format(delay) or "", used, allowed)
+  run:record("restart", { worker = member.name, action = action, delay = delay, message = blame.message(ending) })
+  RESTARTS[action](run, member, delay)
+end
+
+return recovery

@@ -1,0 +1,93 @@
+-- What the coordinator answers: its Lua workers' requests for source, and the commands of guests.
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local events = require "coord.run.events"
+local handle = require "coord.run.handle"
+local policy = require "coord.run.policy"
+local script = require "coord.script"
+local stalls = require "coord.run.stalls"
+local state = require "coord.run.state"
+local survey = require "coord.run.survey"
+local sys = require "coord.sys"
+
+---Runs the function that a file returns. If either raises, what can be undone is.
+---@param run coord.State
+---@param file coord.Source
+---@return any
+local function load_file(run, file)
+  local caller = { run = run, live = true, undo = {} }
+  local compiled, chunk = pcall(script.compile, file)
+  if not compiled then
+    errors.raise("invalid", "%s", chunk)
+  end
+  local globals = setmetatable({}, { __index = _G })
+  debug.setupvalue(chunk, 1, globals)
+  local ok, value = policy.budgeted(chunk)
+  if ok and type(value) ~= "function" then
+    errors.raise("invalid", "%s returns %s, and must return a function(run)", file.path, errors.show(value))
+  elseif ok then
+    ok, value = policy.budgeted(value, handle.new(caller))
+  end
+  local undo = caller.undo
+  caller.undo = nil
+  if ok then
+    run:record("load", { path = file.path })
+    return pcall(engine.check_value, value) and value or nil
+  end
+  for i = #undo, 1, -1 do
+    undo[i]()
+  end
+  error(errors.new("remote", value.message, { traceback = value.traceback }), 0)
+end
+
+---@param run coord.State
+---@return table
+local function status_of(run)
+  local workers, hosts = setmetatable({}, engine.list_meta), setmetatable({}, engine.list_meta)
+  for i, member in ipairs(run:everyone()) do
+    workers[i] = state.view(member)
+    workers[i].result = nil
+  end
+  for i, host in ipairs(run.hosts) do
+    hosts[i] = host:view()
+  end
+  return {
+    name = run.plan.name,
+    status = run.outcome and "stopping" or "running",
+    pid = sys.identity(),
+    run_dir = run.directory.path,
+    seconds = engine.now() - run.began,
+    hosts = hosts,
+    workers = workers,
+  }
+end
+
+---@param run coord.State
+---@return table<string, function> by name, for rpc.provide
+return function(run)
+  local guests_handle = handle.new { run = run }
+  return {
+    script = function()
+      return run.plan.bundle
+    end,
+    module = function(name)
+      return run.plan.find_module(name)
+    end,
+    status = function()
+      events.catch_up(run)
+      return status_of(run)
+    end,
+    why = function()
+      return stalls.report(run, survey.take(run))
+    end,
+    stop = function()
+      events.on_signal(run, state.SIGTERM)
+    end,
+    control = function(order)
+      return guests_handle:control(order.selector, order.command, order.args, { timeout = order.timeout })
+    end,
+    load = function(file)
+      return load_file(run, file)
+    end,
+  }
+end

@@ -1,0 +1,310 @@
+-- What the coordinator knows of a run. The other modules in this folder each change one part of it.
+-- Nothing here waits, so every change is whole before another task can see it.
+local console = require "coord.run.console"
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local future = require "coord.future"
+local process = require "coord.process"
+local tasks = require "coord.tasks"
+
+---How one incarnation of a worker ended.
+---@class coord.Ending
+---@field worker string
+---@field host? string
+---@field pid? integer
+---@field failed boolean
+---@field reason? string
+---@field phrase string "exited with status 3"
+---@field exit_code? integer
+---@field signal? integer
+---@field fault? coord.Fault
+---@field tail? string[] its last lines
+---@field order integer when it began to go
+
+---@class coord.Member
+---@field name string
+---@field group coord.Group
+---@field rank integer
+---@field state string
+---@field attempt integer
+---@field since number when it took its state
+---@field settled boolean it has ended, and no replacement is coming
+---@field held? table a restart that keeps it from being settled or launched
+---@field launch? integer while it has a process
+---@field host? coord.Host
+---@field reservation? coord.Reservation
+---@field local_rank? integer
+---@field ports table<string, integer>
+---@field gpus string[]
+---@field pid? integer
+---@field attached? boolean
+---@field was_ready? boolean
+---@field excused? boolean it failed, and its policy let the run go on
+---@field result any
+---@field stats? table
+---@field tail string[]
+---@field fault? coord.Fault what it reported
+---@field finished? string the state it reported
+---@field went? integer when it began to go by itself
+---@field stop_order? integer when it was told to
+---@field signals table<integer, true> those that a stop has sent it
+---@field verdict? { reason: string, phrase: string } why coord is killing it as a failure
+---@field helpers coord.Future[] tasks that end with its process
+---@field ending? coord.Ending
+---@field last_failure? coord.Ending
+
+---@class coord.Group
+---@field name string
+---@field spec coord.GroupSpec
+---@field route? coord.Route
+---@field count integer
+---@field members coord.Member[] by rank + 1; those past `count` were removed
+---@field schedules table<integer, integer[][][]>
+---@field unsettled integer
+---@field alive integer members that have a process
+---@field pending integer
+---@field retired? boolean its name is free for `run:start`
+---@field restarts number[] their times
+---@field policies { restart: function[], placement: function[] } the one in force is last
+
+---@class coord.Outcome
+---@field status "completed" | "failed" | "interrupted"
+---@field signal? integer
+---@field first? coord.Ending the failure that ended the run
+---@field waits? coord.Wait[] at that moment
+---@field note? string
+
+---@class coord.State
+---@field plan coord.Plan
+---@field directory coord.Directory
+---@field groups table<string, coord.Group>
+---@field order coord.Group[]
+---@field members table<string, coord.Member>
+---@field by_launch table<integer, coord.Member>
+---@field hosts coord.Host[]
+---@field clock integer counts happenings, to put them in order
+---@field began number
+---@field result any
+---@field main? coord.Future
+---@field finished? boolean by `run:finish`, whose result stands
+---@field restarting? boolean the whole run is
+---@field signalled? boolean it has been asked to stop, so that a Ctrl-C now kills
+---@field killed? boolean
+---@field outcome? coord.Outcome
+---@field listeners table<string, { callback: function, live: boolean? }[]>
+---@field callbacks integer those that have been started and have yet to run
+---@field held_up table<string, true> those whose waits are to be looked at
+---@field conditions table<string, coord.Future>
+local State = {}
+State.__index = State
+
+local state = {}
+
+state.EVENTS = { "host", "metric", "signal", "stall", "worker" }
+state.SIGKILL, state.SIGTERM = 9, 15
+
+---@param plan coord.Plan
+---@param directory coord.Directory
+---@return coord.State
+function state.new(plan, directory)
+  local self = setmetatable({
+    plan = plan,
+    directory = directory,
+    groups = {},
+    order = {},
+    members = {},
+    by_launch = {},
+    hosts = {},
+    clock = 0,
+    began = engine.now(),
+    listeners = {},
+    callbacks = 0,
+    conditions = {},
+    held_up = {},
+  }, State)
+  self:forget_listeners()
+  return self
+end
+
+function State:forget_listeners()
+  for _, event in ipairs(state.EVENTS) do
+    self.listeners[event] = {}
+  end
+end
+
+---@return integer
+function State:tick()
+  self.clock = self.clock + 1
+  return self.clock
+end
+
+---Wakes those who wait on a condition, so that they look again.
+---@param condition string
+function State:notify(condition)
+  local waited = self.conditions[condition]
+  if waited then
+    self.conditions[condition] = nil
+    future.settle(waited, true)
+  end
+end
+
+---@param condition string
+---@return coord.Future ready when the condition is next notified
+function State:next_notice(condition)
+  self.conditions[condition] = self.conditions[condition] or future.new()
+  return self.conditions[condition]
+end
+
+---Waits until `holds` does, looking each time the condition is notified.
+---@param condition string
+---@param holds fun(): any
+---@param timeout? number
+---@return boolean held
+function State:await(condition, holds, timeout)
+  local deadline = engine.now() + (timeout or math.huge)
+  while not holds() do
+    if not future.gather({ self:next_notice(condition) }, 1, math.max(deadline - engine.now(), 0)) then
+      return holds() and true or false
+    end
+  end
+  return true
+end
+
+---Has the waits of a worker looked at soon.
+---@param name string
+function State:look_into(name)
+  self.held_up[name] = true
+  self:notify("held_up")
+end
+
+---Decides how the run ends; the first to say has its way.
+---@param outcome coord.Outcome
+function State:conclude(outcome)
+  self.outcome = self.outcome or outcome
+  self:notify("run")
+end
+
+---Fails the run for a fault of the coordinator's own, or of `main`.
+---@param fault coord.Fault
+function State:fail(fault)
+  local first = { worker = "main", failed = true, phrase = "raised an error", fault = fault, order = self:tick() }
+  first.host = process.self and process.self.host
+  self:conclude { status = "failed", first = first }
+end
+
+---@type table<string, function>
+local control = {}
+for _, operation in ipairs(engine.operations) do
+  control[operation.verb] = operation.kind == "control" and operation.start or control[operation.verb]
+end
+
+---Gives the engine an order, without waiting. Orders are carried out in turn. One for a host that
+---has just been lost is let go, since that loss is an event of its own.
+---@param verb string
+function State:order_engine(verb, ...)
+  local op = control[verb](true, ...)
+  tasks.watch(op, function()
+    local done, problem = engine.results(op)
+    if not done and problem.code ~= "peer_lost" then
+      self:fail(errors.fault(problem))
+    end
+  end)
+end
+
+---@param event string
+---@param listener { callback: function, live: boolean? }
+function State:unlisten(event, listener)
+  local kept = {}
+  for _, each in ipairs(self.listeners[event]) do
+    kept[#kept + 1] = each ~= listener and each or nil
+  end
+  self.listeners[event] = kept
+end
+
+---Starts each of the user's callbacks for the event as a task. An error in one fails the run,
+---unless it was loaded into the live run: then it is only removed.
+---@param event string
+---@param payload any
+function State:announce(event, payload)
+  for _, listener in ipairs(self.listeners[event]) do
+    self.callbacks = self.callbacks + 1
+    local called = future.spawn(false, listener.callback, payload)
+    future.listen(called, function()
+      local fault = future.fault(called)
+      self.callbacks = self.callbacks - 1
+      self:notify("run")
+      if fault and fault.code ~= "stopped" and fault.code ~= "cancelled" and listener.live then
+        console.say("a loaded callback for '%s' failed, and is removed: %s", event, fault.message)
+        self:unlisten(event, listener)
+      elseif fault and fault.code ~= "stopped" and fault.code ~= "cancelled" then
+        self:fail(fault)
+      end
+    end)
+  end
+end
+
+---@param event string
+---@param record table
+function State:record(event, record)
+  record.event = event
+  self.directory:record("events.jsonl", record)
+end
+
+---A worker as `run:workers` shows it.
+---@param member coord.Member
+---@return table
+function state.view(member)
+  local ending, ports = member.ending or {}, {}
+  for name, port in pairs(member.ports) do
+    ports[name] = port
+  end
+  return {
+    name = member.name,
+    group = member.group.name,
+    rank = member.rank,
+    state = member.state,
+    attempt = member.attempt,
+    result = member.result,
+    exit_code = ending.exit_code,
+    signal = ending.signal,
+    host = member.host and member.host.name,
+    address = member.host and member.host.address,
+    ports = ports,
+    gpus = table.move(member.gpus, 1, #member.gpus, 1, setmetatable({}, engine.list_meta)),
+    pid = member.pid,
+    stats = member.stats,
+  }
+end
+
+---@param member coord.Member
+---@param name string
+function State:enter(member, name)
+  local group, ending = member.group, member.ending or {}
+  group.pending = group.pending + (name == "pending" and 1 or 0) - (member.state == "pending" and 1 or 0)
+  member.state, member.since = name, engine.now()
+  self:record("worker", {
+    worker = member.name,
+    state = name,
+    attempt = member.attempt,
+    host = member.host and member.host.name,
+    pid = member.pid,
+    exit_code = ending.exit_code,
+    signal = ending.signal,
+  })
+  console.detail("%s is %s%s", member.name, name, member.launch and member.pid and (" (pid %d)"):format(member.pid) or "")
+  if self.listeners.worker[1] then
+    self:announce("worker", state.view(member))
+  end
+end
+
+---Every worker that the run has had, by group and rank.
+---@return coord.Member[]
+function State:everyone()
+  local all = {}
+  for _, group in ipairs(self.order) do
+    table.move(group.members, 1, #group.members, #all + 1, all)
+  end
+  return all
+end
+
+return state

@@ -1,0 +1,308 @@
+-- Tasks: coroutines that read as blocking code. A task that waits for an operation is suspended,
+-- and the engine says when to resume it. Tasks take turns only where they wait.
+--
+-- coord's own tasks are *system* tasks: a stop does not end their waits, they do not count towards
+-- a deadlock, and on the coordinator they also run while a user's task computes.
+local engine = require "coord.engine"
+
+local tasks = {}
+
+---@class coord.Task
+---@field thread? thread
+---@field system? boolean
+---@field op? userdata what it waits for
+---@field cancelled? boolean its next wait raises `cancelled`
+---@field blocking? boolean it cannot yield, and runs the others itself
+---@field awake? boolean
+---@field inner? thread the innermost of its own coroutines, while it waits in one
+
+local SUSPENDED = {}
+local TURNS_BETWEEN_LOOKS = 256
+
+local create, raw_resume, yield = coroutine.create, coroutine.resume, coroutine.yield
+local isyieldable, running = coroutine.isyieldable, coroutine.running
+local notify, next_tag = engine.notify, engine.next
+
+---@class coord.TaskQueue
+---@field first integer
+---@field last integer
+---@field [integer] coord.Task
+
+---@type table<boolean, coord.TaskQueue> by whether they are system tasks
+local ready = { [true] = { first = 1, last = 0 }, [false] = { first = 1, last = 0 } }
+---@type coord.Task[] those that have given way until the engine has been looked at
+local deferred = {}
+---@type table<integer, coord.Task | fun()> who is told when each operation completes
+local waiters = {}
+local last_tag = 0
+
+---@type coord.Task the task that runs; outside any, one that stands for the caller
+local current = {}
+
+---@type fun(thread: thread, system: boolean)? called for each new task
+tasks.on_new = nil
+
+---Set when the process is done: no wait lasts any longer.
+tasks.abandoned = false
+
+---@type coord.Task? the user's task inside which the system tasks are having their turn
+tasks.interrupted = nil
+
+---@return coord.Task
+function tasks.current()
+  return current
+end
+
+---@param task coord.Task
+local function wake(task)
+  if task.awake then
+    return
+  end
+  task.awake = true
+  if not task.blocking then
+    local queue = ready[task.system or false]
+    queue.last = queue.last + 1
+    queue[queue.last] = task
+  end
+end
+tasks.wake = wake
+
+---@param task coord.Task
+local function resume(task)
+  local outer = current
+  current = task
+  local resumed, signal = raw_resume(task.thread)
+  current = outer
+  if not resumed and not tasks.abandoned then
+    error(signal, 0)
+  elseif signal ~= SUSPENDED and coroutine.status(task.thread) == "suspended" then
+    task.awake = false -- a plain coroutine.yield gives way
+    deferred[#deferred + 1] = task
+  end
+end
+
+---@param queue coord.TaskQueue
+---@return boolean more
+local function run_queue(queue)
+  for _ = 1, TURNS_BETWEEN_LOOKS do
+    local first = queue.first
+    local task = queue[first]
+    if tasks.abandoned then
+      return false
+    elseif not task then
+      queue.first, queue.last = 1, 0
+      return false
+    end
+    queue[first], queue.first = nil, first + 1
+    resume(task)
+  end
+  return true
+end
+
+---@param timeout number
+local function look(timeout)
+  local tag = next_tag(#deferred > 0 and 0 or timeout)
+  while tag ~= 0 do
+    local waiter = waiters[tag]
+    waiters[tag] = nil
+    if type(waiter) == "function" then
+      waiter()
+    elseif waiter then
+      wake(waiter)
+    end
+    tag = next_tag(-1)
+  end
+  if #deferred > 0 then
+    local woken = deferred
+    deferred = {}
+    for _, task in ipairs(woken) do
+      wake(task)
+    end
+  end
+end
+
+---Runs the other tasks until `task` is woken.
+---@param task coord.Task
+local function block(task)
+  local system, user = ready[true], ready[false]
+  task.blocking = true
+  while true do
+    run_queue(system)
+    if not task.awake then
+      run_queue(user)
+    end
+    if task.awake or tasks.abandoned then
+      break
+    end
+    look((system[system.first] or user[user.first]) and 0 or math.huge)
+  end
+  task.blocking = false
+end
+
+---Runs the system tasks that can run, from inside a user's task that is computing.
+function tasks.pump()
+  local system = ready[true]
+  tasks.interrupted = current
+  for _ = 1, TURNS_BETWEEN_LOOKS do
+    look(0)
+    if not system[system.first] or tasks.abandoned then
+      break
+    end
+    run_queue(system)
+  end
+  tasks.interrupted = nil
+end
+
+---Suspends the running task until it is woken. Where Lua cannot yield, as inside `require` or
+---`table.sort`, it runs the other tasks in the meantime.
+local function suspend()
+  local task = current
+  task.awake = false
+  task.inner = running()
+  if task.thread and isyieldable() then
+    yield(SUSPENDED)
+  else
+    block(task)
+  end
+end
+tasks.suspend = suspend
+
+---Lets the other tasks run, and the engine look for events.
+function tasks.yield()
+  deferred[#deferred + 1] = current
+  suspend()
+end
+
+---Has `waiter` woken or called when the operation completes.
+---@param op userdata
+---@param waiter coord.Task | fun()
+---@return integer? tag nil if it is complete already
+function tasks.watch(op, waiter)
+  last_tag = last_tag + 1
+  if not notify(op, last_tag) then
+    return nil
+  end
+  waiters[last_tag] = waiter
+  return last_tag
+end
+
+---@param tag integer
+function tasks.unwatch(tag)
+  waiters[tag] = nil
+end
+
+---@param tag integer
+---@return coord.Task | fun() | nil
+function tasks.waiter(tag)
+  return waiters[tag]
+end
+
+local unbroken = 0
+
+---Suspends the running task until the operation is complete.
+---@param op userdata
+function tasks.await(op)
+  local task = current
+  last_tag = last_tag + 1
+  local tag = last_tag
+  if notify(op, tag) then
+    waiters[tag], task.op = task, op
+    repeat
+      suspend()
+    until not waiters[tag] or tasks.abandoned
+    task.op = nil
+    return
+  end
+  unbroken = unbroken + 1
+  if unbroken % TURNS_BETWEEN_LOOKS == 0 and not task.system then
+    tasks.yield() -- a task whose calls never have to wait still leaves room for the others
+  end
+end
+
+---Starts a task. `body` must not raise.
+---@param body fun()
+---@param system boolean
+---@return coord.Task
+function tasks.start(body, system)
+  local task = { thread = create(body), system = system }
+  if tasks.on_new then
+    tasks.on_new(task.thread, system)
+  end
+  wake(task)
+  return task
+end
+
+---Makes the task's present wait, or else its next, raise `cancelled`.
+---@param task coord.Task
+function tasks.cancel(task)
+  task.cancelled = true
+  if task.op then
+    engine.cancel(task.op)
+  end
+end
+
+---Whether a task that is not coord's own could run now.
+---@return boolean
+function tasks.any_ready()
+  local user = ready[false]
+  for _, task in ipairs(deferred) do
+    if not task.system then
+      return true
+    end
+  end
+  return user[user.first] ~= nil or (current.thread ~= nil and not current.system)
+end
+
+---Resumes a coroutine that lives inside a task, passing the task's waits up to the scheduler.
+---@param step fun(thread: thread, ...): boolean, ...
+---@return fun(thread: thread, ...): boolean, ...
+function tasks.forwarding(step)
+  local function forward(thread, resumed, signal, ...)
+    if signal ~= SUSPENDED then
+      return resumed, signal, ...
+    end
+    local task = current
+    if isyieldable() then
+      yield(SUSPENDED)
+    else
+      block(task)
+    end
+    return forward(thread, step(thread))
+  end
+  local function first(thread, resumed, ...)
+    if select("#", ...) == 0 then
+      return resumed
+    end
+    return forward(thread, resumed, ...)
+  end
+  return function(thread, ...)
+    return first(thread, step(thread, ...))
+  end
+end
+
+local forwarding_resume = tasks.forwarding(raw_resume)
+
+---@param thread thread
+---@param resumed boolean
+local function unwrap(thread, resumed, ...)
+  if resumed then
+    return ...
+  end
+  if coroutine.status(thread) == "dead" then
+    coroutine.close(thread)
+  end
+  error((...), 0)
+end
+
+---Makes waits work inside the user's own coroutines.
+function tasks.adapt_coroutines()
+  rawset(coroutine, "resume", forwarding_resume)
+  rawset(coroutine, "wrap", function(body)
+    local thread = create(body)
+    return function(...)
+      return unwrap(thread, forwarding_resume(thread, ...))
+    end
+  end)
+end
+
+return tasks

@@ -1,0 +1,185 @@
+-- Who sends to whom. A topology is a function of (rank, size, peers) that returns the rounds of one
+-- period, each a list of ranks to send to; who hears from whom follows from everyone's rounds.
+local errors = require "coord.errors"
+
+local topology = {}
+
+local LONGEST_PERIOD = 1 << 16
+
+---@alias coord.Topology fun(rank: integer, size: integer, peers: integer): integer[][]
+
+---@param a integer
+---@param b integer
+---@return integer
+local function gcd(a, b)
+  return b == 0 and a or gcd(b, a % b)
+end
+
+---Rounds that each take the next `peers` of the offsets, round and round.
+---@param rank integer
+---@param size integer
+---@param offsets integer[]
+---@param peers integer
+---@return integer[][]
+local function in_turn(rank, size, offsets, peers)
+  local ranks, seen = {}, { [rank] = true }
+  for _, offset in ipairs(offsets) do
+    local other = (rank + offset) % size
+    if not seen[other] then
+      ranks[#ranks + 1], seen[other] = other, true
+    end
+  end
+  if peers >= #ranks then
+    return { ranks }
+  end
+  local rounds = {}
+  for round = 0, #ranks // gcd(#ranks, peers) - 1 do
+    rounds[round + 1] = {}
+    for i = 1, peers do
+      rounds[round + 1][i] = ranks[(round * peers + i - 1) % #ranks + 1]
+    end
+  end
+  return rounds
+end
+
+---@param first integer
+---@param last integer
+---@param step? integer
+---@return integer[]
+local function range(first, last, step)
+  local numbers = {}
+  for number = first, last, step or 1 do
+    numbers[#numbers + 1] = number
+  end
+  return numbers
+end
+
+---The powers of `base` below `size`.
+---@param base integer
+---@param size integer
+---@return integer[]
+local function powers(base, size)
+  local numbers, power = {}, 1
+  while power < size do
+    numbers[#numbers + 1], power = power, power * base
+  end
+  return numbers
+end
+
+---Each distance in the direction `sign`, and then in the other.
+---@param distances integer[]
+---@param sign integer
+---@return integer[]
+local function both_ways(distances, sign)
+  local offsets = {}
+  for i, distance in ipairs(distances) do
+    offsets[2 * i - 1], offsets[2 * i] = sign * distance, -sign * distance
+  end
+  return offsets
+end
+
+---Odd ranks go up first and even ranks down, so that each round pairs them off.
+---@param rank integer
+---@param size integer
+---@return integer
+local function bipartite_sign(rank, size)
+  if size % 2 == 1 and size > 1 then
+    errors.raise("invalid", "a bipartite topology needs an even number of workers, not %d", size)
+  end
+  return rank % 2 == 1 and 1 or -1
+end
+
+---@type table<string, coord.Topology>
+topology.named = {
+  ring = function(rank, size, peers)
+    return in_turn(rank, size, range(1, math.min(peers, size)), size)
+  end,
+  biring = function(rank, size)
+    return in_turn(rank, size, { 1, -1 }, size)
+  end,
+  complete = function(rank, size)
+    return in_turn(rank, size, range(1, size - 1), size)
+  end,
+  exponential = function(rank, size, peers)
+    local rounds, fan = {}, math.min(peers, size)
+    for i, power in ipairs(powers(fan + 1, size)) do
+      rounds[i] = in_turn(rank, size, range(power, fan * power, power), size)[1]
+    end
+    return rounds[1] and rounds or { {} }
+  end,
+  two_way_exponential = function(rank, size, peers)
+    return in_turn(rank, size, both_ways(powers(2, size), 1), peers)
+  end,
+  linear = function(rank, size, peers)
+    return in_turn(rank, size, both_ways(range(1, size - 1, 2), 1), peers)
+  end,
+  bipartite_exponential = function(rank, size, peers)
+    local distances = powers(2, size)
+    for i = 2, #distances do
+      distances[i] = 1 + distances[i]
+    end
+    return in_turn(rank, size, both_ways(distances, bipartite_sign(rank, size)), peers)
+  end,
+  bipartite_linear = function(rank, size, peers)
+    return in_turn(rank, size, both_ways(range(1, size - 1, 2), bipartite_sign(rank, size)), peers)
+  end,
+}
+
+---One round of a topology's answer, checked, and with no repeats or edges to itself.
+---@param targets any
+---@param rank integer
+---@param size integer
+---@return integer[]
+local function clean_round(targets, rank, size)
+  local ranks, seen = {}, { [rank] = true }
+  if type(targets) ~= "table" then
+    errors.raise("invalid", "a topology returns a list of rounds, each a list of ranks, as in { { 1 } }; for rank %d a round is %s", rank, errors.show(targets))
+  end
+  for _, target in ipairs(targets) do
+    local other = type(target) == "number" and math.tointeger(target)
+    if not other or other < 0 or other >= size then
+      errors.raise("invalid", "the topology has rank %d send to %s, and the ranks are 0 to %d", rank, errors.show(target), size - 1)
+    elseif not seen[other] then
+      ranks[#ranks + 1], seen[other] = other, true
+    end
+  end
+  return ranks
+end
+
+---For each rank from 0, the rounds of the whole group's period, each a pair of lists: the ranks it
+---sends to and those it hears from.
+---@param rounds_of coord.Topology
+---@param size integer
+---@param peers integer
+---@return table<integer, integer[][][]>
+function topology.schedules(rounds_of, size, peers)
+  local own, period = {}, 1
+  for rank = 0, size - 1 do
+    own[rank] = rounds_of(rank, size, peers)
+    if type(own[rank]) ~= "table" then
+      errors.raise("invalid", "a topology returns a list of rounds, and for rank %d it returned %s", rank, errors.show(own[rank]))
+    end
+    own[rank] = own[rank][1] ~= nil and own[rank] or { {} }
+    period = period // gcd(period, #own[rank]) * #own[rank]
+    if period > LONGEST_PERIOD then
+      errors.raise("limit", "a topology repeats after at most %d rounds", LONGEST_PERIOD)
+    end
+  end
+  local schedules = {}
+  for rank = 0, size - 1 do
+    schedules[rank] = {}
+    for round = 1, period do
+      schedules[rank][round] = { clean_round(own[rank][(round - 1) % #own[rank] + 1], rank, size), {} }
+    end
+  end
+  for rank = 0, size - 1 do
+    for round, pair in ipairs(schedules[rank]) do
+      for _, other in ipairs(pair[1]) do
+        table.insert(schedules[other][round][2], rank)
+      end
+    end
+  end
+  return schedules
+end
+
+return topology

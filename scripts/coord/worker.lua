@@ -1,0 +1,79 @@
+-- A Lua worker's process: it gets the script over its link, runs its part, and reports how it ended.
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local future = require "coord.future"
+local ops = require "coord.ops"
+local process = require "coord.process"
+local rpc = require "coord.rpc"
+local script = require "coord.script"
+local sys = require "coord.sys"
+
+---@param bundle coord.Bundle
+local function search_the_coordinator(bundle)
+  script.search_with(function(name)
+    if bundle.modules[name] == nil then
+      bundle.modules[name] = future.spawn(true, ops.rpc.call, "main", "coord.module", name):wait()
+    end
+    return bundle.modules[name]
+  end)
+  -- Lua's own search would read the script's folder if that is where the worker runs.
+  package.path = package.path:gsub("%./[^;]*;?", "")
+end
+
+---@param bundle coord.Bundle
+---@param profile table
+---@return string? state
+local function work(bundle, profile)
+  local code = script.follow(script.evaluate(bundle), profile.route)
+  if type(code) ~= (profile.managed and "table" or "function") then
+    errors.raise("invalid", "the script does not declare here what it did on the coordinator")
+  end
+  if profile.managed then
+    return require("coord.managed")(process.self, code, profile.manual)
+  end
+  local result = code(process.self)
+  if result ~= nil then
+    ops.worker.report("result", result)
+  end
+end
+
+---@return integer status
+local function run()
+  local _, profile = engine.self()
+  local ended = future.new()
+  profile.pid = sys.identity()
+  process.self = process.worker(profile)
+  function process.on_fault(fault)
+    future.settle(ended, true, fault)
+  end
+  rpc.provide {
+    waits = process.waits,
+    deadlock = process.deadlock,
+    ping = function()
+      return "pong"
+    end,
+  }
+
+  local bundle = ops.rpc.call("main", "coord.script")
+  search_the_coordinator(bundle)
+  local working = future.spawn(false, work, bundle, profile)
+  future.listen(working, function()
+    future.settle(ended, true, future.fault(working) or process.ignored_fault())
+  end)
+  local fault = ended:wait()
+  if not fault then
+    ops.worker.report("finished", working:wait())
+    return 0
+  end
+  ops.worker.report("fault", fault)
+  return fault.code == "stopped" and 0 or 1
+end
+
+---@return integer status
+return function()
+  sys.defer_stop()
+  engine.connect()
+  local status = process.run(run)
+  engine.close()
+  return status or 1
+end
