@@ -33,7 +33,7 @@ find_package(Threads REQUIRED)
 add_subdirectory(engine)
 add_subdirectory(bindings/lua)
 
-if(COORD_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
+if(COORD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()

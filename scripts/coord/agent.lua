@@ -63,7 +63,10 @@ local function answers(socket, path)
   if not sys.connected(socket) or not path then
     return sys.connected(socket)
   end
-  sys.write(socket, ("GET %s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"):format(path))
+  sys.write(
+    socket,
+    ("GET %s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"):format(path)
+  )
   local head = ""
   while #head < #"HTTP/1.1 200" do
     ops.worker.poll(socket, false, { timeout = PROBE_TIME })
@@ -100,7 +103,9 @@ end
 ---@param pid integer | string
 ---@return integer
 local function pages_of(pid)
-  local resident, shared = (files.read(("/proc/%s/statm"):format(pid)) or ""):match("^%d+ (%d+) (%d+)")
+  local resident, shared = (files.read(("/proc/%s/statm"):format(pid)) or ""):match(
+    "^%d+ (%d+) (%d+)"
+  )
   local pages = resident and resident - shared or 0
   for _, thread in ipairs(sys.list(("/proc/%s/task"):format(pid)) or {}) do
     for child in (files.read(("/proc/%s/task/%s/children"):format(pid, thread)) or ""):gmatch("%d+") do
@@ -133,7 +138,8 @@ return function(address, token_file, transport)
     return guarded
   end
   sys.survive_writes()
-  local own_address, own_token_file = engine.host { join = address, token_file = token_file, transport = transport }
+  local own_address, own_token_file =
+    engine.host { join = address, token_file = token_file, transport = transport }
   process.run(function()
     rpc.provide(services)
     ops.rpc.call("main", "coord.join", {

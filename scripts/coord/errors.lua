@@ -76,7 +76,8 @@ function errors.show(value)
   if kind == "string" then
     return ('"%s"'):format(#value > 60 and value:sub(1, 57) .. "..." or value)
   end
-  return (kind == "nil" or kind == "number" or kind == "boolean") and tostring(value) or "a " .. kind
+  return (kind == "nil" or kind == "number" or kind == "boolean") and tostring(value)
+    or "a " .. kind
 end
 
 ---Raises `invalid` unless `value` has the type.
@@ -109,7 +110,9 @@ function errors.options(options, what, ...)
       errors.raise("invalid", "%s has no option '%s'; %s", what, name, errors.hint(name, names))
     end
   end
-  if options.timeout ~= nil and not (type(options.timeout) == "number" and options.timeout >= 0) then
+  if
+    options.timeout ~= nil and not (type(options.timeout) == "number" and options.timeout >= 0)
+  then
     errors.raise("invalid", "a timeout is a number of seconds, 0 or more")
   end
   return options
@@ -154,7 +157,11 @@ end
 ---@param problem any what was raised
 ---@return string
 local function message_of(problem)
-  if type(problem) == "table" and not getmetatable(problem) and type(problem.message) == "string" then
+  if
+    type(problem) == "table"
+    and not getmetatable(problem)
+    and type(problem.message) == "string"
+  then
     return problem.code and ("%s: %s"):format(problem.code, problem.message) or problem.message
   end
   local shown, text = pcall(tostring, problem)

@@ -124,7 +124,10 @@ end
 ---@param path string[]
 ---@return string[]
 local function names(value, path)
-  return list_of(text, "a name or a list of names")(type(value) == "string" and { value } or value, path)
+  return list_of(text, "a name or a list of names")(
+    type(value) == "string" and { value } or value,
+    path
+  )
 end
 
 ---A table with the given fields and no others.
@@ -159,7 +162,13 @@ end
 local function named_or_function(choices)
   return function(value, path)
     if type(value) == "string" and not choices[value] then
-      refuse(path, "%s cannot be '%s'; %s", table.concat(path, "."), value, errors.hint(value, errors.names(choices)))
+      refuse(
+        path,
+        "%s cannot be '%s'; %s",
+        table.concat(path, "."),
+        value,
+        errors.hint(value, errors.names(choices))
+      )
     end
     return choices[value] or of_type("function", "a name or a function")(value, path)
   end
@@ -195,7 +204,12 @@ function fields.env(value, path)
   local env = {}
   for name, setting in pairs(of_type("table", "a table of variables")(value, path)) do
     if type(name) ~= "string" or not name:find("^[^=%z]+$") then
-      refuse(path, "%s has %s, which cannot be the name of a variable", table.concat(path, "."), errors.show(name))
+      refuse(
+        path,
+        "%s has %s, which cannot be the name of a variable",
+        table.concat(path, "."),
+        errors.show(name)
+      )
     end
     env[name] = setting and word(setting, inside(path, name))
   end
@@ -206,7 +220,12 @@ end
 function fields.config(value, path)
   local travels, problem = pcall(engine.check_value, value)
   if not travels then
-    refuse(path, "%s: %s", table.concat(path, "."), type(problem) == "table" and problem.message or problem)
+    refuse(
+      path,
+      "%s: %s",
+      table.concat(path, "."),
+      type(problem) == "table" and problem.message or problem
+    )
   end
   return value
 end
@@ -216,9 +235,15 @@ local UNITS = { [""] = 0, K = 10, M = 20, G = 30, T = 40 }
 ---@type coord.Check
 local function memory(value, path)
   local amount, unit = tostring(value):upper():match("^%s*([%d.]+)%s*([KMGT]?)I?B?%s*$")
-  local bytes = type(value) == "number" and value or tonumber(amount) and tonumber(amount) * 2 ^ UNITS[unit]
+  local bytes = type(value) == "number" and value
+    or tonumber(amount) and tonumber(amount) * 2 ^ UNITS[unit]
   if not bytes or not (bytes >= 1) then
-    refuse(path, '%s must be a size such as "512M" or "2G", not %s', table.concat(path, "."), errors.show(value))
+    refuse(
+      path,
+      '%s must be a size such as "512M" or "2G", not %s',
+      table.concat(path, "."),
+      errors.show(value)
+    )
   end
   return math.floor(math.min(bytes, 2 ^ 62))
 end
@@ -230,18 +255,31 @@ local function ready(value, path)
   if value == "started" or value == "call" then
     return value
   elseif type(value) == "string" then
-    refuse(path, "%s cannot be '%s'; %s", table.concat(path, "."), value, errors.hint(value, { "started", "call" }))
+    refuse(
+      path,
+      "%s cannot be '%s'; %s",
+      table.concat(path, "."),
+      value,
+      errors.hint(value, { "started", "call" })
+    )
   end
   local kept = probe(of_type("table", '"started", "call" or { port = NAME }')(value, path), path)
   if kept.http and not kept.http:find("^/[^%s%c]*$") then
-    refuse(inside(path, "http"), '%s.http must be a path such as "/health"', table.concat(path, "."))
+    refuse(
+      inside(path, "http"),
+      '%s.http must be a path such as "/health"',
+      table.concat(path, ".")
+    )
   end
   return kept
 end
 
 local count_of_restarts = number("a number, 0 or more", 0)
 local budget = record({ count_of_restarts, per = positive_seconds }, { 3, per = math.huge })
-local shape = record({ named_or_function(topology.named), peers = number("a whole number above 0", 1, true) }, { "ring", peers = 1 })
+local shape = record(
+  { named_or_function(topology.named), peers = number("a whole number above 0", 1, true) },
+  { "ring", peers = 1 }
+)
 
 fields.restart, fields.placement = named_or_function(restart), named_or_function(placement)
 fields.count = number("a whole number, 0 or more", 0, true)
@@ -277,7 +315,8 @@ local group = record({
   manual = boolean,
   restart = fields.restart,
   max_restarts = function(value, path)
-    local kept = budget(type(value) == "table" and value or { count_of_restarts(value, path) }, path)
+    local kept =
+      budget(type(value) == "table" and value or { count_of_restarts(value, path) }, path)
     return { count = kept[1], per = kept.per }
   end,
   placement = fields.placement,
@@ -287,7 +326,11 @@ local group = record({
       value = { value }
     end
     local kept = shape(value, path)
-    return { rounds = kept[1], peers = kept.peers, name = type(value[1]) == "string" and value[1] or nil }
+    return {
+      rounds = kept[1],
+      peers = kept.peers,
+      name = type(value[1]) == "string" and value[1] or nil,
+    }
   end,
 }, {
   count = 1,
@@ -311,8 +354,16 @@ local RESERVED = { main = true, guest = true, agent = true }
 ---@param path string[]
 ---@return coord.GroupSpec
 function fields.group(name, value, path)
-  if type(name) ~= "string" or not name:find("^[%w_\x80-\xff][%w_.\x80-\xff-]*$") or #name > 200 then
-    refuse(path, "%s cannot name a group: use up to 200 letters, digits, '_', '-' and '.'", errors.show(name))
+  if
+    type(name) ~= "string"
+    or not name:find("^[%w_\x80-\xff][%w_.\x80-\xff-]*$")
+    or #name > 200
+  then
+    refuse(
+      path,
+      "%s cannot name a group: use up to 200 letters, digits, '_', '-' and '.'",
+      errors.show(name)
+    )
   elseif RESERVED[name] then
     refuse(path, "'%s' cannot name a group: coord uses that name itself", name)
   end
@@ -322,7 +373,18 @@ function fields.group(name, value, path)
   elseif spec.manual and not spec.worker then
     refuse(inside(path, "manual"), "%s.manual is for a group with `worker`", owner)
   elseif spec.count > fields.MOST_WORKERS then
-    error(errors.new("limit", ("%s has %d workers, and a run has at most %d"):format(owner, spec.count, fields.MOST_WORKERS), { path = path }), 0)
+    error(
+      errors.new(
+        "limit",
+        ("%s has %d workers, and a run has at most %d"):format(
+          owner,
+          spec.count,
+          fields.MOST_WORKERS
+        ),
+        { path = path }
+      ),
+      0
+    )
   end
   local ports = {}
   for _, port in ipairs(spec.ports) do
@@ -332,7 +394,12 @@ function fields.group(name, value, path)
     ports[port] = true
   end
   if type(spec.ready) == "table" and not ports[spec.ready.port] then
-    refuse(inside(path, "ready"), "%s.ready.port must be one of the group's `ports`; %s", owner, errors.hint(spec.ready.port or "", spec.ports))
+    refuse(
+      inside(path, "ready"),
+      "%s.ready.port must be one of the group's `ports`; %s",
+      owner,
+      errors.hint(spec.ready.port or "", spec.ports)
+    )
   end
   spec.worker = value.worker
   return spec

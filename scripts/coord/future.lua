@@ -322,12 +322,22 @@ function future.wait(futures, options)
   local list = future.is(futures) and { futures } or table.move(futures, 1, #futures, 1, {})
   for i = 1, #list do
     if not future.is(list[i]) then
-      errors.raise("invalid", "coord.wait takes a list of futures, and item %d is %s", i, errors.show(list[i]))
+      errors.raise(
+        "invalid",
+        "coord.wait takes a list of futures, and item %d is %s",
+        i,
+        errors.show(list[i])
+      )
     end
   end
   local count = options.count or #list
   if math.tointeger(count) == nil or type(count) ~= "number" or count < 0 or count > #list then
-    errors.raise("invalid", "`count` is from 0 to the number of futures, %d, not %s", #list, errors.show(count))
+    errors.raise(
+      "invalid",
+      "`count` is from 0 to the number of futures, %d, not %s",
+      #list,
+      errors.show(count)
+    )
   end
   return future.maybe_async(options, partition, list, count, options.timeout or math.huge)
 end

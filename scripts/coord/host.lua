@@ -126,7 +126,8 @@ end
 ---@param needs { cpus: number, gpus: number }
 ---@return coord.Reservation
 function Host:reserve(needs)
-  local reservation = { cpus = needs.cpus, share = math.min(needs.gpus, 1), slots = self:choose_gpus(needs.gpus) }
+  local reservation =
+    { cpus = needs.cpus, share = math.min(needs.gpus, 1), slots = self:choose_gpus(needs.gpus) }
   self:account(reservation, 1)
   return reservation
 end
@@ -141,7 +142,14 @@ function Host:view()
   for key, value in pairs(self.labels) do
     labels[key] = value
   end
-  return { name = self.name, cpus = self.cpus, free_cpus = self.free_cpus, free_gpus = free_gpus, labels = labels, workers = self.workers }
+  return {
+    name = self.name,
+    cpus = self.cpus,
+    free_cpus = self.free_cpus,
+    free_gpus = free_gpus,
+    labels = labels,
+    workers = self.workers,
+  }
 end
 
 return host

@@ -127,7 +127,8 @@ function Managed:report(now)
     batches_per_second = (totals.batches - last.batches) / span,
     polling_share = (totals.polling - last.polling) / span,
   })
-  self.reported = { at = now, samples = totals.samples, batches = totals.batches, polling = totals.polling }
+  self.reported =
+    { at = now, samples = totals.samples, batches = totals.batches, polling = totals.polling }
 end
 
 function Managed:poll()
@@ -140,7 +141,10 @@ function Managed:poll()
   end
   samples, batches = samples or 0, batches or 0
   if type(samples) ~= "number" or type(batches) ~= "number" then
-    errors.raise("invalid", "poll returns the numbers of samples and batches that it did, or nothing")
+    errors.raise(
+      "invalid",
+      "poll returns the numbers of samples and batches that it did, or nothing"
+    )
   end
   local totals, now = self.totals, engine.now()
   totals.samples, totals.batches = totals.samples + samples, totals.batches + batches
@@ -270,7 +274,9 @@ return function(w, hooks, manual)
   self:report(engine.now())
   local ok, result = xpcall(hooks.exit or function() end, errors.caught, w, self.state)
   if self.state == "error" or not ok then
-    process.on_fault(self.state == "error" and fault or errors.fault(result.problem, result.traceback))
+    process.on_fault(
+      self.state == "error" and fault or errors.fault(result.problem, result.traceback)
+    )
   elseif result ~= nil then
     ops.worker.report("result", result)
   end

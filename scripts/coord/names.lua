@@ -31,7 +31,8 @@ function names.brief(workers)
     while group and sorted[last + 1] == ("%s/%d"):format(group, rank + last + 1 - first) do
       last = last + 1
     end
-    ranges[#ranges + 1] = sorted[first] .. (last > first and ("-%d"):format(rank + last - first) or "")
+    ranges[#ranges + 1] = sorted[first]
+      .. (last > first and ("-%d"):format(rank + last - first) or "")
     first = last + 1
   end
   local rest = #sorted - first + 1

@@ -74,7 +74,14 @@ local function check_program(spec, cwd, path)
     or (sys.stat(cwd .. "/" .. name) and not unusable) and ("; did you mean './%s'?"):format(name)
     or (nearest and not unusable) and ("; did you mean '%s'?"):format(nearest)
     or ""
-  fields.refuse(path, "%s: the command '%s' %s%s", table.concat(path, "."), spec.cmd[1], unusable and "is not an executable file" or "was not found", hint)
+  fields.refuse(
+    path,
+    "%s: the command '%s' %s%s",
+    table.concat(path, "."),
+    spec.cmd[1],
+    unusable and "is not an executable file" or "was not found",
+    hint
+  )
 end
 
 ---Checks what a group needs of the file system, and makes its `cwd` absolute.
@@ -101,13 +108,24 @@ local function check_order(groups)
     local path = { "groups", name, "after" }
     for i, earlier in ipairs(trail) do
       if earlier == name then
-        fields.refuse(path, "`after` goes in a circle, so none of these could start: %s -> %s", table.concat(trail, " -> ", i), name)
+        fields.refuse(
+          path,
+          "`after` goes in a circle, so none of these could start: %s -> %s",
+          table.concat(trail, " -> ", i),
+          name
+        )
       end
     end
     trail[#trail + 1] = name
     for _, other in ipairs(done[name] and {} or groups[name].after) do
       if not groups[other] then
-        fields.refuse(path, "groups.%s.after: there is no group '%s'; %s", name, other, errors.hint(other, names))
+        fields.refuse(
+          path,
+          "groups.%s.after: there is no group '%s'; %s",
+          name,
+          other,
+          errors.hint(other, names)
+        )
       end
       visit(other, trail)
     end
@@ -129,7 +147,8 @@ local function check_groups(made)
       errors.raise("limit", "a run has at most %d workers", fields.MOST_WORKERS)
     end
     plan.check_group(spec, made.folder, { "groups", name })
-    local ok, schedules = pcall(topology.schedules, spec.topology.rounds, spec.count, spec.topology.peers)
+    local ok, schedules =
+      pcall(topology.schedules, spec.topology.rounds, spec.count, spec.topology.peers)
     if not ok then
       local why = errors.is(schedules) and schedules.message or tostring(schedules)
       fields.refuse({ "groups", name, "topology" }, "groups.%s.topology: %s", name, why)
@@ -146,11 +165,20 @@ local function make(bundle, folder)
   script.search_with(find_module)
   local declared = script.evaluate(bundle)
   if not script.experiments[declared] then
-    errors.raise("invalid", "the script returns %s, and no experiment: end it with `return coord.experiment { ... }`", errors.show(declared))
+    errors.raise(
+      "invalid",
+      "the script returns %s, and no experiment: end it with `return coord.experiment { ... }`",
+      errors.show(declared)
+    )
   end
   for _, name in ipairs(errors.names(bundle.args)) do
     if script.declared[name] == nil then
-      errors.raise("invalid", "the script has no argument '%s'; %s", name, errors.hint(name, errors.names(script.declared)))
+      errors.raise(
+        "invalid",
+        "the script has no argument '%s'; %s",
+        name,
+        errors.hint(name, errors.names(script.declared))
+      )
     end
   end
   local made = fields.experiment(declared) --[[@as coord.Plan]]
@@ -172,7 +200,12 @@ local function explain(bundle, caught)
   if type(problem) == "string" and problem:find("^[^\n]-:%d+: ") then
     local short = script.short_path(bundle.path)
     message = problem:sub(1, #short) == short and bundle.path .. problem:sub(#short + 1) or problem
-    return (message:gsub("\n\tno field package.preload[^\n]*", ""):gsub("\n\tno file [^\n]*", ""):gsub(":\n\t", ": "))
+    return (
+      message
+        :gsub("\n\tno field package.preload[^\n]*", "")
+        :gsub("\n\tno file [^\n]*", "")
+        :gsub(":\n\t", ": ")
+    )
   end
   local place = line and ("%s:%d"):format(bundle.path, line) or errors.place(caught.traceback)
   return ("%s: %s"):format(place or bundle.path, message)
@@ -207,7 +240,11 @@ function plan.load(path, words)
   local folder = sys.realpath(files.folder_of(path)) or files.folder_of(path)
   local ok, made = xpcall(make, errors.caught, bundle, folder)
   if not ok then
-    errors.raise("invalid", "%s", explain(bundle, type(made) == "table" and made or { problem = made, traceback = "" }))
+    errors.raise(
+      "invalid",
+      "%s",
+      explain(bundle, type(made) == "table" and made or { problem = made, traceback = "" })
+    )
   end
   return made
 end
@@ -239,13 +276,21 @@ function plan.check_fit(made, description)
   local shares = {}
   for _, name in ipairs(names) do
     local spec = made.groups[name]
-    shares[#shares + 1] = spec[resource] > 0 and ("%s: %d x %g"):format(name, spec.count, spec[resource]) or nil
+    shares[#shares + 1] = spec[resource] > 0
+        and ("%s: %d x %g"):format(name, spec.count, spec[resource])
+      or nil
   end
   errors.raise(
     "invalid",
     "%s: the plan needs %g %ss (%s) and %g are available on %s%s; ask for fewer, or say what there is with --%s",
-    made.bundle.path, needed, resource:sub(1, 3):upper(), table.concat(shares, ", "), available, description.name,
-    needed <= available and ", in shares that do not fit together" or "", resource
+    made.bundle.path,
+    needed,
+    resource:sub(1, 3):upper(),
+    table.concat(shares, ", "),
+    available,
+    description.name,
+    needed <= available and ", in shares that do not fit together" or "",
+    resource
   )
 end
 

@@ -69,7 +69,16 @@ function script.compile(file)
   return chunk or error(problem, 0)
 end
 
-local BOOLEANS = { ["true"] = true, yes = true, on = true, ["1"] = true, ["false"] = false, no = false, off = false, ["0"] = false }
+local BOOLEANS = {
+  ["true"] = true,
+  yes = true,
+  on = true,
+  ["1"] = true,
+  ["false"] = false,
+  no = false,
+  off = false,
+  ["0"] = false,
+}
 local UNBOUNDED = { inf = math.huge, ["math.huge"] = math.huge, ["-inf"] = -math.huge }
 
 ---@param text string
@@ -114,7 +123,13 @@ function script.args(defaults)
       value, kind = convert(given[name], default)
     end
     if value == nil then
-      errors.raise("invalid", "the argument '%s' must be %s, as its default is, not '%s'", name, kind, given[name])
+      errors.raise(
+        "invalid",
+        "the argument '%s' must be %s, as its default is, not '%s'",
+        name,
+        kind,
+        given[name]
+      )
     end
     values[name], script.declared[name] = value, value
   end
@@ -167,7 +182,8 @@ local function steps_from(value)
   local steps = {}
   if type(value) == "table" then
     for key, item in next, value do
-      steps[#steps + 1] = (type(key) == "string" or math.type(key) == "integer") and { key, item } or nil
+      steps[#steps + 1] = (type(key) == "string" or math.type(key) == "integer") and { key, item }
+        or nil
     end
   else
     for i = 1, debug.getinfo(value, "u").nups do

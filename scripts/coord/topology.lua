@@ -133,12 +133,23 @@ topology.named = {
 local function clean_round(targets, rank, size)
   local ranks, seen = {}, { [rank] = true }
   if type(targets) ~= "table" then
-    errors.raise("invalid", "a topology returns a list of rounds, each a list of ranks, as in { { 1 } }; for rank %d a round is %s", rank, errors.show(targets))
+    errors.raise(
+      "invalid",
+      "a topology returns a list of rounds, each a list of ranks, as in { { 1 } }; for rank %d a round is %s",
+      rank,
+      errors.show(targets)
+    )
   end
   for _, target in ipairs(targets) do
     local other = type(target) == "number" and math.tointeger(target)
     if not other or other < 0 or other >= size then
-      errors.raise("invalid", "the topology has rank %d send to %s, and the ranks are 0 to %d", rank, errors.show(target), size - 1)
+      errors.raise(
+        "invalid",
+        "the topology has rank %d send to %s, and the ranks are 0 to %d",
+        rank,
+        errors.show(target),
+        size - 1
+      )
     elseif not seen[other] then
       ranks[#ranks + 1], seen[other] = other, true
     end
@@ -157,7 +168,12 @@ function topology.schedules(rounds_of, size, peers)
   for rank = 0, size - 1 do
     own[rank] = rounds_of(rank, size, peers)
     if type(own[rank]) ~= "table" then
-      errors.raise("invalid", "a topology returns a list of rounds, and for rank %d it returned %s", rank, errors.show(own[rank]))
+      errors.raise(
+        "invalid",
+        "a topology returns a list of rounds, and for rank %d it returned %s",
+        rank,
+        errors.show(own[rank])
+      )
     end
     own[rank] = own[rank][1] ~= nil and own[rank] or { {} }
     period = period // gcd(period, #own[rank]) * #own[rank]
@@ -169,7 +185,8 @@ function topology.schedules(rounds_of, size, peers)
   for rank = 0, size - 1 do
     schedules[rank] = {}
     for round = 1, period do
-      schedules[rank][round] = { clean_round(own[rank][(round - 1) % #own[rank] + 1], rank, size), {} }
+      schedules[rank][round] =
+        { clean_round(own[rank][(round - 1) % #own[rank] + 1], rank, size), {} }
     end
   end
   for rank = 0, size - 1 do

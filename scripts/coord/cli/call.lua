@@ -17,7 +17,12 @@ end
 function call.run(options)
   local args = guest.parse_json(options.args)
   return guest.attach(guest.directory(options), function()
-    print(json.encode(guest.call(options.worker, options.method, args, options.timeout), not options.json))
+    print(
+      json.encode(
+        guest.call(options.worker, options.method, args, options.timeout),
+        not options.json
+      )
+    )
     return 0
   end)
 end

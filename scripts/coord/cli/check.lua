@@ -23,7 +23,11 @@ end
 ---@return string[]
 local function facts_of(spec)
   local cmd, topology = spec.cmd, spec.topology
-  local facts = { spec.worker and "managed" or type(cmd) == "table" and "cmd: " .. table.concat(cmd, " ") or (cmd and "cmd: " or "run: ") .. name_of(cmd or spec.run) }
+  local facts = {
+    spec.worker and "managed"
+      or type(cmd) == "table" and "cmd: " .. table.concat(cmd, " ")
+      or (cmd and "cmd: " or "run: ") .. name_of(cmd or spec.run),
+  }
   local function add(holds, format, ...)
     facts[#facts + 1] = holds and format:format(...) or nil
   end
@@ -31,13 +35,22 @@ local function facts_of(spec)
   add(spec.gpus > 0, "gpus: %g each", spec.gpus)
   add(spec.memory, "memory: %s each", names.size(spec.memory or 0))
   add(spec.ports[1], "ports: %s", table.concat(spec.ports, ", "))
-  add(spec.ready ~= "started", "ready: %s", spec.ready == "call" and "call" or "port " .. tostring(spec.ready.port))
+  add(
+    spec.ready ~= "started",
+    "ready: %s",
+    spec.ready == "call" and "call" or "port " .. tostring(spec.ready.port)
+  )
   add(spec.after[1], "after: %s", table.concat(spec.after, ", "))
   add(spec.daemon, "daemon")
   add(spec.manual, "manual")
   add(true, "restart: %s", name_of(spec.restart, restart))
   add(spec.placement ~= placement.pack, "placement: %s", name_of(spec.placement, placement))
-  add(spec.count > 1, "topology: %s, peers = %d", topology.name or name_of(topology.rounds), topology.peers)
+  add(
+    spec.count > 1,
+    "topology: %s, peers = %d",
+    topology.name or name_of(topology.rounds),
+    topology.peers
+  )
   return facts
 end
 
@@ -49,13 +62,31 @@ function check.run(options)
   print(("experiment %s (%s)"):format(plan.name, options.file))
   for _, name in ipairs(errors.names(script.declared)) do
     local value = script.declared[name]
-    print(("  %s=%s"):format(name, type(value) == "table" and require("coord.json").encode(value) or value))
+    print(
+      ("  %s=%s"):format(
+        name,
+        type(value) == "table" and require("coord.json").encode(value) or value
+      )
+    )
   end
   for _, name in ipairs(errors.names(plan.groups)) do
     total = total + plan.groups[name].count
-    print(("group %s: %s\n  %s"):format(name, names.count(plan.groups[name].count, "worker"), table.concat(facts_of(plan.groups[name]), "\n  ")))
+    print(
+      ("group %s: %s\n  %s"):format(
+        name,
+        names.count(plan.groups[name].count, "worker"),
+        table.concat(facts_of(plan.groups[name]), "\n  ")
+      )
+    )
   end
-  print(("%s in all, on %s (%g CPUs, %s)"):format(names.count(total, "worker"), host.name, host.cpus, names.count(#host.gpus, "GPU")))
+  print(
+    ("%s in all, on %s (%g CPUs, %s)"):format(
+      names.count(total, "worker"),
+      host.name,
+      host.cpus,
+      names.count(#host.gpus, "GPU")
+    )
+  )
   return 0
 end
 

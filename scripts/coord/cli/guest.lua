@@ -15,7 +15,9 @@ local JOIN_WITHIN, APPEAR_WITHIN = 10, 5
 
 ---@param command table
 function guest.define(command)
-  command:option("--run-dir", "The run's directory; by default that of your one live run."):argname("DIR")
+  command
+    :option("--run-dir", "The run's directory; by default that of your one live run.")
+    :argname("DIR")
   command:flag("--json", "Print JSON.")
 end
 
@@ -40,16 +42,27 @@ end
 ---@param options { run_dir: string? }
 ---@return string
 function guest.directory(options)
-  if options.run_dir and not (sys.stat(options.run_dir .. "/run.json") or guest.is_live(options.run_dir)) then
+  if
+    options.run_dir
+    and not (sys.stat(options.run_dir .. "/run.json") or guest.is_live(options.run_dir))
+  then
     errors.raise("invalid", "%s is not a run directory", options.run_dir)
   elseif options.run_dir then
     return options.run_dir
   end
   local found = live_runs()
   if #found == 0 then
-    errors.raise("invalid", "you have no live run on this host; for one that has ended, give its --run-dir")
+    errors.raise(
+      "invalid",
+      "you have no live run on this host; for one that has ended, give its --run-dir"
+    )
   elseif #found > 1 then
-    errors.raise("invalid", "you have %d live runs; choose one with --run-dir:\n  %s", #found, table.concat(found, "\n  "))
+    errors.raise(
+      "invalid",
+      "you have %d live runs; choose one with --run-dir:\n  %s",
+      #found,
+      table.concat(found, "\n  ")
+    )
   end
   return found[1]
 end
@@ -101,9 +114,12 @@ function guest.call(worker, method, args, timeout)
   local call = ops.rpc.call(worker, method, args, { async = true, timeout = timeout })
   while not future.gather({ call }, 1, 1) do
     if (sys.stat(2) or {}).terminal then
-      shown = io.stderr:write(("\r\27[Kcoord: waiting for an answer (%.0f s)"):format(engine.now() - began)) and true
+      shown = io.stderr:write(
+        ("\r\27[Kcoord: waiting for an answer (%.0f s)"):format(engine.now() - began)
+      ) and true
     elseif not shown and engine.now() - began > 10 then
-      shown = io.stderr:write(("coord: still waiting for %s to answer\n"):format(worker)) and "plain"
+      shown = io.stderr:write(("coord: still waiting for %s to answer\n"):format(worker))
+        and "plain"
     end
   end
   io.stderr:write(shown == true and "\r\27[K" or "")
@@ -118,7 +134,11 @@ function guest.parse_json(text)
   end
   local parsed, value = pcall(json.decode, text)
   if not parsed then
-    errors.raise("invalid", "the arguments are %s; a string needs its quotes, as in '\"text\"'", value.message)
+    errors.raise(
+      "invalid",
+      "the arguments are %s; a string needs its quotes, as in '\"text\"'",
+      value.message
+    )
   end
   return value
 end

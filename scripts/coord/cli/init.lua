@@ -14,7 +14,10 @@ local WRONG_CALL = 2
 ---@param argv string[]
 ---@return table
 local function make_parser(argv)
-  local parser = argparse("coord", "Launches, connects and supervises the processes of a distributed experiment.")
+  local parser = argparse(
+    "coord",
+    "Launches, connects and supervises the processes of a distributed experiment."
+  )
   parser:command_target("command"):help_max_width(100):usage_max_width(100)
   parser:flag("--version", "Show the version and exit."):action(function()
     print("coord " .. engine.version)
@@ -46,8 +49,13 @@ return function(argv)
   end
   local parsed, options = parser:pparse(argv)
   if not parsed then
-    local help = argv[1]:find("^%a+$") and not options:find("^unknown command") and argv[1] .. " --help" or "--help"
-    io.stderr:write(("coord: %s (see `coord %s`)\n"):format(options:gsub("\nDid you", "; did you"), help))
+    local help = argv[1]:find("^%a+$")
+        and not options:find("^unknown command")
+        and argv[1] .. " --help"
+      or "--help"
+    io.stderr:write(
+      ("coord: %s (see `coord %s`)\n"):format(options:gsub("\nDid you", "; did you"), help)
+    )
     return WRONG_CALL
   end
   local ran, status = pcall(require("coord.cli." .. options.command).run, options)
@@ -56,6 +64,11 @@ return function(argv)
   elseif not errors.is(status) then
     error(status, 0)
   end
-  io.stderr:write("coord: ", status.message, "\n", status.traceback and status.traceback ~= "" and status.traceback .. "\n" or "")
+  io.stderr:write(
+    "coord: ",
+    status.message,
+    "\n",
+    status.traceback and status.traceback ~= "" and status.traceback .. "\n" or ""
+  )
   return status.code == "invalid" and WRONG_CALL or 1
 end

@@ -10,7 +10,10 @@ local FOLLOW_EVERY = 0.1
 
 ---@param command table
 function logs.define(command)
-  command:argument("selectors", "Groups, workers or globs; by default all."):args("*"):argname("SELECTOR")
+  command
+    :argument("selectors", "Groups, workers or globs; by default all.")
+    :args("*")
+    :argname("SELECTOR")
   command:flag("-f --follow", "Go on printing until the run ends.")
   guest.define(command)
 end
@@ -51,7 +54,10 @@ local function print_from(path, worker, offset, options, last)
       break
     end
     local text = line:gsub("\n$", "")
-    io.write(options.json and json.encode { worker = worker, text = text } or "[" .. worker .. "] " .. text, "\n")
+    io.write(
+      options.json and json.encode { worker = worker, text = text } or "[" .. worker .. "] " .. text,
+      "\n"
+    )
     offset = offset + #line
   end
   return offset
@@ -68,7 +74,12 @@ function logs.run(options)
       for _, worker in ipairs(all) do
         groups[worker:match("^[^/]*")] = true
       end
-      errors.raise("invalid", "no worker's log matches '%s'; %s", selector, errors.hint(selector, errors.names(groups)))
+      errors.raise(
+        "invalid",
+        "no worker's log matches '%s'; %s",
+        selector,
+        errors.hint(selector, errors.names(groups))
+      )
     end
   end
   io.stdout:setvbuf("full")

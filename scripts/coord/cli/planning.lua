@@ -7,10 +7,23 @@ local planning = {}
 ---@param command table
 function planning.define(command)
   command:argument("file", "The experiment's script.")
-  command:argument("settings", "Arguments for the script's coord.args."):args("*"):argname("key=value")
-  command:option("--cpus", "The CPUs that this host offers; by default those it may use."):argname("N")
-  command:option("--gpus", "The GPUs that this host offers, such as 0,1; by default CUDA_VISIBLE_DEVICES, or all."):argname("LIST")
-  command:option("--label", "A label of this host, for placement policies."):argname("K=V"):count("*")
+  command
+    :argument("settings", "Arguments for the script's coord.args.")
+    :args("*")
+    :argname("key=value")
+  command
+    :option("--cpus", "The CPUs that this host offers; by default those it may use.")
+    :argname("N")
+  command
+    :option(
+      "--gpus",
+      "The GPUs that this host offers, such as 0,1; by default CUDA_VISIBLE_DEVICES, or all."
+    )
+    :argname("LIST")
+  command
+    :option("--label", "A label of this host, for placement policies.")
+    :argname("K=V")
+    :count("*")
 end
 
 ---Raises `invalid` for a wrong script, or a plan that cannot fit.

@@ -21,10 +21,17 @@ end
 ---@param command table
 function run.define(command)
   planning.define(command)
-  command:option("--run-dir", "Where logs and results go; by default runs/<name>-<time>."):argname("DIR")
+  command
+    :option("--run-dir", "Where logs and results go; by default runs/<name>-<time>.")
+    :argname("DIR")
   command:flag("--resume", "Go on with the durable keys that the run directory holds.")
-  command:option("--transport", "With tls, even one host's traffic goes through TLS."):choices({ "auto", "tls" }):default("auto")
-  command:option("--token-file", "The secret that authenticates links; it is created if it is missing."):argname("F")
+  command
+    :option("--transport", "With tls, even one host's traffic goes through TLS.")
+    :choices({ "auto", "tls" })
+    :default("auto")
+  command
+    :option("--token-file", "The secret that authenticates links; it is created if it is missing.")
+    :argname("F")
 end
 
 ---@param options table

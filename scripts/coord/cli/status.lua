@@ -30,10 +30,19 @@ end
 local function rows_of(workers, each)
   local rows, shared = { { "WORKER", "STATE", "ATTEMPT", "HOST", "PID", "SAMPLES/S" } }, {}
   for _, w in ipairs(workers) do
-    local likeness = each and w.name or ("%s %s %s %s"):format(w.name:match("^[^/]*"), w.state, w.attempt, w.host)
+    local likeness = each and w.name
+      or ("%s %s %s %s"):format(w.name:match("^[^/]*"), w.state, w.attempt, w.host)
     local rate = w.stats and w.stats.samples_per_second
     if not shared[likeness] then
-      shared[likeness] = { "", w.state, tostring(w.attempt), w.host or "-", each and w.pid and tostring(w.pid) or "-", "-", names = {} }
+      shared[likeness] = {
+        "",
+        w.state,
+        tostring(w.attempt),
+        w.host or "-",
+        each and w.pid and tostring(w.pid) or "-",
+        "-",
+        names = {},
+      }
       rows[#rows + 1] = shared[likeness]
     end
     local row = shared[likeness]
@@ -41,7 +50,8 @@ local function rows_of(workers, each)
     row.rate = rate and (row.rate or 0) + rate or row.rate
   end
   for i = 2, #rows do
-    rows[i][1], rows[i][6] = names.brief(rows[i].names), rows[i].rate and ("%.1f"):format(rows[i].rate) or "-"
+    rows[i][1], rows[i][6] =
+      names.brief(rows[i].names), rows[i].rate and ("%.1f"):format(rows[i].rate) or "-"
   end
   return rows
 end
@@ -55,7 +65,13 @@ local function show(report, options)
     guest.print_json(report)
     return 0
   end
-  print(("%s: %s%s"):format(report.name, report.status, report.seconds and ", " .. names.duration(report.seconds) or ""))
+  print(
+    ("%s: %s%s"):format(
+      report.name,
+      report.status,
+      report.seconds and ", " .. names.duration(report.seconds) or ""
+    )
+  )
   if report.cause then
     print(("cause: %s: %s"):format(report.cause.worker, report.cause.message))
   end

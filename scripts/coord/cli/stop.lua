@@ -3,7 +3,8 @@ local guest = require "coord.cli.guest"
 local ops = require "coord.ops"
 local sys = require "coord.sys"
 
-local stop = { summary = "Stop a run as SIGTERM does, and wait for its end.", define = guest.define }
+local stop =
+  { summary = "Stop a run as SIGTERM does, and wait for its end.", define = guest.define }
 
 ---@param options table
 ---@return integer

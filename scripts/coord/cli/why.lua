@@ -1,7 +1,8 @@
 local directory = require "coord.run.directory"
 local guest = require "coord.cli.guest"
 
-local why = { summary = "Say who waits on what, for how long, and for whom.", define = guest.define }
+local why =
+  { summary = "Say who waits on what, for how long, and for whom.", define = guest.define }
 
 ---@param options table
 ---@return integer

@@ -34,7 +34,11 @@ end
 ---@return string
 function blame.account(ending)
   local pid = ending.pid and (", pid %d"):format(ending.pid) or ""
-  local text = ("%s%s %s"):format(ending.worker, ending.host and (" (host %s%s)"):format(ending.host, pid) or "", ending.phrase)
+  local text = ("%s%s %s"):format(
+    ending.worker,
+    ending.host and (" (host %s%s)"):format(ending.host, pid) or "",
+    ending.phrase
+  )
   local fault = ending.reason ~= "start" and ending.fault
   if fault then
     text = text .. ":" .. indented(fault.message)
@@ -59,7 +63,16 @@ end
 local function bystander(member, phrase)
   local ending = member.ending or {}
   local own = member.state == "completed" and ending or {}
-  return { worker = member.name, host = ending.host, pid = ending.pid, failed = false, phrase = phrase, exit_code = own.exit_code, tail = ending.tail, order = 0 }
+  return {
+    worker = member.name,
+    host = ending.host,
+    pid = ending.pid,
+    failed = false,
+    phrase = phrase,
+    exit_code = own.exit_code,
+    tail = ending.tail,
+    order = 0,
+  }
 end
 
 ---The one at the end of a chain of waits that begins at `name`.
@@ -85,7 +98,8 @@ end
 ---@return coord.Ending?
 local function source_of(run, ending)
   local fault = ending.fault or {}
-  local name = fault.code == "peer_lost" and fault.worker or fault.code == "timeout" and (fault.missing or {})[1]
+  local name = fault.code == "peer_lost" and fault.worker
+    or fault.code == "timeout" and (fault.missing or {})[1]
   if fault.code == "timeout" and name then
     name = end_of_chain(name, run.outcome.waits or {}, { [ending.worker] = true })
   end
@@ -97,9 +111,19 @@ local function source_of(run, ending)
   if failure and (failure.failed or failure.order < ending.order) then
     return failure
   elseif fault.code == "timeout" then
-    return bystander(member, ("did not arrive: %s %s"):format(ending.worker, (fault.message:gsub("^timeout: ", ""))))
+    return bystander(
+      member,
+      ("did not arrive: %s %s"):format(ending.worker, (fault.message:gsub("^timeout: ", "")))
+    )
   end
-  return member.last_failure or bystander(member, ("%s while others still needed it: %s"):format(member.ending and member.ending.phrase or "left", fault.message))
+  return member.last_failure
+    or bystander(
+      member,
+      ("%s while others still needed it: %s"):format(
+        member.ending and member.ending.phrase or "left",
+        fault.message
+      )
+    )
 end
 
 ---@param run coord.State
@@ -134,7 +158,13 @@ function blame.judge(run)
     local failure = failure_of(member)
     failures[#failures + 1] = failure
     -- A command cannot say that it failed for want of a peer; the one that went first is the cause.
-    if failure and cause.reason == "exit" and failure.failed and failure.order < cause.order and not member.excused then
+    if
+      failure
+      and cause.reason == "exit"
+      and failure.failed
+      and failure.order < cause.order
+      and not member.excused
+    then
       cause = root_of(run, failure)
     end
   end
@@ -162,7 +192,8 @@ function blame.summary(run, verdict)
   local cause, accounted, stopped = verdict.cause, {}, {}
   local text = "the run failed: " .. blame.account(cause)
   if #verdict.alike > 1 then
-    text = text .. indented(("the same on %d workers: %s"):format(#verdict.alike, names.brief(verdict.alike)))
+    text = text
+      .. indented(("the same on %d workers: %s"):format(#verdict.alike, names.brief(verdict.alike)))
   end
   text = text .. (run.outcome.note and indented(run.outcome.note) or "")
   if cause.tail and cause.tail[1] then
@@ -170,19 +201,36 @@ function blame.summary(run, verdict)
   end
   for i, other in ipairs(verdict.others) do
     accounted[other.worker] = true
-    text = text .. (i <= 3 and ("\ncoord: %s failed too: %s"):format(other.worker, blame.message(other):match("[^\n]*")) or "")
+    text = text
+      .. (
+        i <= 3
+          and ("\ncoord: %s failed too: %s"):format(
+            other.worker,
+            blame.message(other):match("[^\n]*")
+          )
+        or ""
+      )
   end
-  text = text .. (#verdict.others > 3 and ("\ncoord: %d more failed; see their logs"):format(#verdict.others - 3) or "")
+  text = text
+    .. (
+      #verdict.others > 3
+        and ("\ncoord: %d more failed; see their logs"):format(#verdict.others - 3)
+      or ""
+    )
   for _, list in ipairs { verdict.alike, verdict.victims } do
     for _, name in ipairs(list) do
       accounted[name] = true
     end
   end
   for _, member in ipairs(run:everyone()) do
-    stopped[#stopped + 1] = member.state == "interrupted" and not accounted[member.name] and member.name or nil
+    stopped[#stopped + 1] = member.state == "interrupted"
+        and not accounted[member.name]
+        and member.name
+      or nil
   end
   local rest = {}
-  rest[#rest + 1] = verdict.victims[1] and "failed because of it: " .. names.brief(verdict.victims) or nil
+  rest[#rest + 1] = verdict.victims[1] and "failed because of it: " .. names.brief(verdict.victims)
+    or nil
   rest[#rest + 1] = stopped[1] and "stopped: " .. names.brief(stopped) or nil
   return text .. (rest[1] and "\ncoord: " .. table.concat(rest, "; ") or "")
 end

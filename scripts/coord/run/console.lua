@@ -59,7 +59,8 @@ end
 
 function Sink:discard()
   for i = self.first, self.last do
-    self.dropped = self.dropped + count_lines(self.queue[i], i == self.first and self.offset + 1 or 1)
+    self.dropped = self.dropped
+      + count_lines(self.queue[i], i == self.first and self.offset + 1 or 1)
   end
   self.queue, self.first, self.last, self.offset, self.queued = {}, 1, 0, 0, 0
 end
@@ -115,7 +116,8 @@ console.verbose = false
 function console.open()
   sys.survive_writes()
   sinks[1] = new_sink(1)
-  sinks[2] = (sys.stat(1) or {}).identity == (sys.stat(2) or {}).identity and sinks[1] or new_sink(2)
+  sinks[2] = (sys.stat(1) or {}).identity == (sys.stat(2) or {}).identity and sinks[1]
+    or new_sink(2)
 end
 
 ---@return boolean
@@ -175,7 +177,10 @@ function console.own_up()
   local dropped = sinks[1].dropped + (sinks[2] ~= sinks[1] and sinks[2].dropped or 0)
   sinks[1].dropped, sinks[2].dropped = 0, 0
   if dropped > 0 then
-    console.say("dropped %s that the console did not take; the logs have them", names.count(dropped, "line"))
+    console.say(
+      "dropped %s that the console did not take; the logs have them",
+      names.count(dropped, "line")
+    )
   end
 end
 

@@ -61,7 +61,12 @@ local function begin(run)
   local plan = run.plan
   for _, name in ipairs(errors.names(plan.groups)) do
     local spec = plan.groups[name]
-    lifecycle.add_group(run, name, spec, not spec.cmd and { "groups", name, spec.run and "run" or "worker" } or nil)
+    lifecycle.add_group(
+      run,
+      name,
+      spec,
+      not spec.cmd and { "groups", name, spec.run and "run" or "worker" } or nil
+    )
   end
   for _, name in ipairs(errors.names(plan.groups)) do
     lifecycle.resize(run, run.groups[name], plan.groups[name].count, plan.schedules[name])
@@ -84,7 +89,9 @@ end
 local function await_main(run, since)
   for _, patience in ipairs { math.min(BRIEFLY, run.plan.grace), run.plan.grace } do
     run:await("run", function()
-      return run.killed or (not run.main and run.callbacks == 0) or (patience > BRIEFLY and not process.cooperates)
+      return run.killed
+        or (not run.main and run.callbacks == 0)
+        or (patience > BRIEFLY and not process.cooperates)
     end, math.max(since + patience - engine.now(), 0))
   end
 end
@@ -213,7 +220,13 @@ local function report(run)
   local verdict = outcome.status == "failed" and blame.judge(run) or nil
   for i, member in ipairs(run:everyone()) do
     local view = state.view(member)
-    workers[i] = { name = view.name, state = view.state, attempt = view.attempt, host = view.host, stats = view.stats }
+    workers[i] = {
+      name = view.name,
+      state = view.state,
+      attempt = view.attempt,
+      host = view.host,
+      stats = view.stats,
+    }
     for _, field in ipairs { "result", "exit_code", "signal" } do
       workers[i][field] = view[field] == nil and json.null or view[field]
     end
@@ -231,7 +244,12 @@ local function report(run)
   }
   console.progress()
   if where.lost > 0 then
-    console.say("dropped %s that could not be written to %s: %s", names.count(where.lost, "line"), where.shown, where.problem)
+    console.say(
+      "dropped %s that could not be written to %s: %s",
+      names.count(where.lost, "line"),
+      where.shown,
+      where.problem
+    )
   end
   if verdict then
     console.say("%s", blame.summary(run, verdict))
@@ -239,7 +257,13 @@ local function report(run)
   if not written then
     console.say("the result could not be written: %s", problem)
   end
-  console.say("%s %s after %s; see %s", run.plan.name, outcome.status, names.duration(seconds), where.shown)
+  console.say(
+    "%s %s after %s; see %s",
+    run.plan.name,
+    outcome.status,
+    names.duration(seconds),
+    where.shown
+  )
   return outcome.signal and 128 + outcome.signal or (verdict or not written) and 1 or 0
 end
 
@@ -270,7 +294,12 @@ local function supervise(run, description, contact, signals)
   if run.directory.resumed then
     ops.control.storage(keys) -- before anything is changed, since it may be refused
   end
-  run.directory:begin { name = plan.name, script = plan.bundle.path, args = plan.bundle.args, version = engine.version }
+  run.directory:begin {
+    name = plan.name,
+    script = plan.bundle.path,
+    args = plan.bundle.args,
+    version = engine.version,
+  }
   if not run.directory.resumed then
     ops.control.storage(keys)
   end
@@ -301,7 +330,8 @@ end
 ---@return integer status to exit with
 function coordinator.run(plan, description, options)
   local signals = assert(sys.catch_signals())
-  local address, token_file = engine.host { transport = options.transport, token_file = options.token_file }
+  local address, token_file =
+    engine.host { transport = options.transport, token_file = options.token_file }
   local run = state.new(plan, directory.take(options.run_dir, plan.name, options.resume or false))
   console.open()
   console.verbose = options.verbose or false
@@ -324,7 +354,12 @@ function coordinator.run(plan, description, options)
     run:fail(fault)
   end
   local status = process.run(function()
-    return supervise(run, description, { address = address, token_file = token_file, transport = options.transport }, signals)
+    return supervise(
+      run,
+      description,
+      { address = address, token_file = token_file, transport = options.transport },
+      signals
+    )
   end)
   engine.close()
   return status or 1

@@ -14,7 +14,14 @@ directory.KEYS = "keys.sqlite"
 directory.BEACON = "coord-run:%d:%d:%d"
 
 -- What a fresh start moves aside, to `earlier/N`. Logs stay, and grow.
-local OF_ONE_RUN = { "run.json", "result.json", "events.jsonl", "metrics.jsonl", directory.KEYS, directory.KEYS .. "-wal" }
+local OF_ONE_RUN = {
+  "run.json",
+  "result.json",
+  "events.jsonl",
+  "metrics.jsonl",
+  directory.KEYS,
+  directory.KEYS .. "-wal",
+}
 
 ---@class coord.Directory
 ---@field path string absolute
@@ -39,7 +46,13 @@ function directory.read(path)
   if not parsed or type(content) ~= "table" or math.type(content.format) ~= "integer" then
     errors.raise("invalid", "%s is damaged, or was not written by coord", path)
   elseif content.format > directory.FORMAT then
-    errors.raise("invalid", "%s has format %d, from a newer release; this one reads format %d", path, content.format, directory.FORMAT)
+    errors.raise(
+      "invalid",
+      "%s has format %d, from a newer release; this one reads format %d",
+      path,
+      content.format,
+      directory.FORMAT
+    )
   end
   return content
 end
@@ -58,7 +71,13 @@ local function make_default(name)
       break
     end
   end
-  error(errors.new("invalid", ("the run directory cannot be made: %s; choose another with --run-dir"):format(problem)), 0)
+  error(
+    errors.new(
+      "invalid",
+      ("the run directory cannot be made: %s; choose another with --run-dir"):format(problem)
+    ),
+    0
+  )
 end
 
 function Directory:move_earlier_aside()
@@ -91,15 +110,32 @@ function directory.take(path, name, resume)
   local made, problem = files.make_folders(path)
   local lock = made and sys.open(path, "read")
   if not lock then
-    error(errors.new("invalid", ("the run directory cannot be made: %s"):format(problem or path)), 0)
+    error(
+      errors.new("invalid", ("the run directory cannot be made: %s"):format(problem or path)),
+      0
+    )
   elseif not sys.lock(lock) then
-    errors.raise("invalid", "%s is in use by a live run: stop that with `coord stop --run-dir %s`, or choose another", path, path)
+    errors.raise(
+      "invalid",
+      "%s is in use by a live run: stop that with `coord stop --run-dir %s`, or choose another",
+      path,
+      path
+    )
   end
   local earlier = resume and directory.read(path .. "/run.json")
   if earlier and earlier.name ~= name then
-    errors.raise("invalid", "%s holds the experiment '%s', and cannot be resumed as '%s'", path, earlier.name, name)
+    errors.raise(
+      "invalid",
+      "%s holds the experiment '%s', and cannot be resumed as '%s'",
+      path,
+      earlier.name,
+      name
+    )
   end
-  return setmetatable({ path = sys.realpath(path), shown = path, lock = lock, resumed = resume, lost = 0, torn = {} }, Directory)
+  return setmetatable(
+    { path = sys.realpath(path), shown = path, lock = lock, resumed = resume, lost = 0, torn = {} },
+    Directory
+  )
 end
 
 ---Makes the directory ready, but for the durable keys of a run that is resumed.
@@ -171,7 +207,8 @@ end
 ---@param address string
 ---@param token_file string
 function Directory:publish(address, token_file)
-  local live = { format = directory.FORMAT, address = address, token_file = token_file, pid = sys.identity() }
+  local live =
+    { format = directory.FORMAT, address = address, token_file = token_file, pid = sys.identity() }
   files.replace(self.path .. "/live.json", json.encode(live) .. "\n")
 end
 
@@ -181,7 +218,11 @@ end
 function Directory:finish(result)
   result.format = directory.FORMAT
   os.remove(self.path .. "/live.json")
-  return files.replace(self.path .. "/result.json", json.encode(result, true) .. "\n", { sync = true })
+  return files.replace(
+    self.path .. "/result.json",
+    json.encode(result, true) .. "\n",
+    { sync = true }
+  )
 end
 
 return directory

@@ -26,7 +26,15 @@ function OF_PROCESS.started(run, member, pid)
 end
 
 function OF_PROCESS.exited(run, member, code, signal, unstarted)
-  lifecycle.exited(run, member, { code = code >= 0 and code or nil, signal = signal > 0 and signal or nil, unstarted = unstarted })
+  lifecycle.exited(
+    run,
+    member,
+    {
+      code = code >= 0 and code or nil,
+      signal = signal > 0 and signal or nil,
+      unstarted = unstarted,
+    }
+  )
 end
 
 function OF_PROCESS.output(run, member, stream, partial, text)
@@ -81,7 +89,10 @@ OF_WORKER.state = lifecycle.reported
 ---@param worker string
 ---@param point any[] name, value and step
 local function record_metric(run, worker, point)
-  run.directory:record("metrics.jsonl", { worker = worker, name = point[1], value = point[2], step = point[3] })
+  run.directory:record(
+    "metrics.jsonl",
+    { worker = worker, name = point[1], value = point[2], step = point[3] }
+  )
   if run.listeners.metric[1] then
     run:announce("metric", { worker = worker, name = point[1], value = point[2], step = point[3] })
   end
@@ -115,7 +126,16 @@ local function lose_host(run, number, reason)
       end
       local phrase = ("lost the agent of its only host: %s"):format(reason)
       if #run.hosts == 0 then
-        run:conclude { status = "failed", first = first or { worker = "main", host = host.name, failed = true, phrase = phrase, order = run:tick() } }
+        run:conclude {
+          status = "failed",
+          first = first or {
+            worker = "main",
+            host = host.name,
+            failed = true,
+            phrase = phrase,
+            order = run:tick(),
+          },
+        }
       end
       return
     end
@@ -132,7 +152,11 @@ local function take(run, kind, subject, a, b, value)
   if OF_PROCESS[kind] then
     return run.by_launch[subject] and OF_PROCESS[kind](run, run.by_launch[subject], a, b, value)
   elseif kind == "host_lost" then
-    return lose_host(run, subject, value == "its link has closed" and "its agent has ended" or value)
+    return lose_host(
+      run,
+      subject,
+      value == "its link has closed" and "its agent has ended" or value
+    )
   elseif kind == "host_signal" then
     console.say("an agent was sent %s", sys.signal_name(a))
     return events.on_signal(run, a)

@@ -32,9 +32,15 @@ local function select_members(run, selector)
   local members = {}
   local chosen, found = pcall(ops.worker.select, selector == nil and "*" or selector)
   if not chosen then
-    local unknown = errors.is(found, "not_found") and found.message:match("^there is no group or worker '([^/']*)")
+    local unknown = errors.is(found, "not_found")
+      and found.message:match("^there is no group or worker '([^/']*)")
     local nearest = unknown and engine.nearest(unknown, errors.names(run.groups))
-    found = nearest and errors.new("not_found", ("there is no group '%s'; did you mean '%s'?"):format(unknown, nearest)) or found
+    found = nearest
+        and errors.new(
+          "not_found",
+          ("there is no group '%s'; did you mean '%s'?"):format(unknown, nearest)
+        )
+      or found
     error(found, 0)
   end
   for _, name in ipairs(found) do
@@ -59,7 +65,12 @@ end
 local function find_group(run, name)
   local group = run.groups[name or false]
   if not group or group.retired then
-    errors.raise("not_found", "there is no group '%s'; %s", name, errors.hint(name, errors.names(run.groups)))
+    errors.raise(
+      "not_found",
+      "there is no group '%s'; %s",
+      name,
+      errors.hint(name, errors.names(run.groups))
+    )
   end
   return group
 end
@@ -139,7 +150,13 @@ local function check_size(run, group, count)
     fits = fits or (host.cpus >= spec.cpus and #host.gpus >= spec.gpus)
   end
   if count > 0 and run.hosts[1] and not fits then
-    errors.raise("limit", "a worker of '%s' needs %g CPUs and %g GPUs, and no host has that many", group.name, spec.cpus, spec.gpus)
+    errors.raise(
+      "limit",
+      "a worker of '%s' needs %g CPUs and %g GPUs, and no host has that many",
+      group.name,
+      spec.cpus,
+      spec.gpus
+    )
   end
   return topology.schedules(spec.topology.rounds, count, spec.topology.peers)
 end
@@ -151,10 +168,15 @@ end
 local function spec_for(run, name, given)
   local merged, declared = {}, run.plan.declared.groups or {}
   if given.like ~= nil and not declared[given.like] then
-    errors.raise("not_found", "`like` names no declared group: %s", errors.hint(given.like, errors.names(declared)))
+    errors.raise(
+      "not_found",
+      "`like` names no declared group: %s",
+      errors.hint(given.like, errors.names(declared))
+    )
   end
   for field, value in pairs(declared[given.like or false] or {}) do
-    local replaced = (field == "run" or field == "cmd" or field == "worker") and (given.run or given.cmd or given.worker)
+    local replaced = (field == "run" or field == "cmd" or field == "worker")
+      and (given.run or given.cmd or given.worker)
     merged[field] = value
     if replaced then
       merged[field] = nil
@@ -184,7 +206,11 @@ function METHODS.start(caller, name, given)
   local spec = spec_for(run, name, given)
   local route = not spec.cmd and run.plan.route_to(spec.run or spec.worker) or nil
   if not spec.cmd and not route then
-    errors.raise("invalid", "a worker evaluates only the top level of the script, so the `run` or `worker` of '%s' must be made there; pass what it needs as `config`", name)
+    errors.raise(
+      "invalid",
+      "a worker evaluates only the top level of the script, so the `run` or `worker` of '%s' must be made there; pass what it needs as `config`",
+      name
+    )
   end
   local schedules = check_size(run, { spec = spec, count = 0, name = name }, spec.count)
   local group = lifecycle.add_group(run, name, spec, route)
@@ -201,7 +227,8 @@ function METHODS.scale(caller, name, count)
   local group = find_group(run, name)
   count = fields.count(count, { "the count" })
   repeat -- a rank comes back only once its last process has been reaped
-    local leaving = table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
+    local leaving =
+      table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
     await_settled(run, leaving, math.huge)
     local clear = true
     for rank = group.count + 1, math.min(count, #group.members) do
@@ -237,7 +264,16 @@ local function signal_number(name)
       return number
     end
   end
-  error(errors.new("invalid", ("there is no signal %s; %s"):format(errors.show(name), errors.hint("SIG" .. tostring(name):gsub("^SIG", ""), known))), 0)
+  error(
+    errors.new(
+      "invalid",
+      ("there is no signal %s; %s"):format(
+        errors.show(name),
+        errors.hint("SIG" .. tostring(name):gsub("^SIG", ""), known)
+      )
+    ),
+    0
+  )
 end
 
 function METHODS.signal(caller, selector, name)
@@ -276,18 +312,24 @@ local function control(run, members, command, args, options)
   for _, member in ipairs(members) do
     local spec = member.group.spec
     if method ~= command and not spec.worker and (spec.cmd or command ~= "ping") then
-      refusals[member.name] = errors.new("invalid", ("%s is not a managed worker, and takes no '%s'"):format(member.name, command))
+      refusals[member.name] = errors.new(
+        "invalid",
+        ("%s is not a managed worker, and takes no '%s'"):format(member.name, command)
+      )
       each[member.name] = nil
     else
       targets[#targets + 1] = member.name
     end
   end
   local answers, replies = {}, setmetatable({}, engine.list_meta)
-  for _, reply in ipairs(ops.rpc.call_all(targets, method, args, { timeout = options.timeout, each = each })) do
+  for _, reply in
+    ipairs(ops.rpc.call_all(targets, method, args, { timeout = options.timeout, each = each }))
+  do
     answers[reply.worker] = reply
   end
   for i, member in ipairs(members) do
-    replies[i] = answers[member.name] or { worker = member.name, ok = false, error = refusals[member.name] }
+    replies[i] = answers[member.name]
+      or { worker = member.name, ok = false, error = refusals[member.name] }
     if replies[i].ok and (command == "exit" or command == "interrupt") then
       local attempt = member.attempt
       run:await("exit", function()
@@ -303,13 +345,26 @@ function METHODS.control(caller, selector, command, args, options)
   options = errors.options(options, "run:control", "each")
   errors.expect(command, "string", "a command")
   errors.expect(options.each or {}, "table", "`each`")
-  return future.maybe_async(options, control, caller.run, select_members(caller.run, selector), command, args, options)
+  return future.maybe_async(
+    options,
+    control,
+    caller.run,
+    select_members(caller.run, selector),
+    command,
+    args,
+    options
+  )
 end
 
 function METHODS.on(caller, event, callback)
   local run, listener = caller.run, { callback = callback, live = caller.live }
   if not run.listeners[event or false] then
-    errors.raise("invalid", "there is no event %s; %s", errors.show(event), errors.hint(event, state.EVENTS))
+    errors.raise(
+      "invalid",
+      "there is no event %s; %s",
+      errors.show(event),
+      errors.hint(event, state.EVENTS)
+    )
   end
   errors.expect(callback, "function", "a callback")
   table.insert(run.listeners[event], listener)
@@ -326,7 +381,12 @@ function METHODS.policy(caller, name, policies)
   errors.expect(policies, "table", "the second argument of run:policy")
   for kind, code in pairs(policies) do
     if not group.policies[kind] then
-      errors.raise("invalid", "there is no '%s' policy; %s", kind, errors.hint(kind, errors.names(group.policies)))
+      errors.raise(
+        "invalid",
+        "there is no '%s' policy; %s",
+        kind,
+        errors.hint(kind, errors.names(group.policies))
+      )
     end
     checked[kind] = fields[kind](code, { kind })
   end

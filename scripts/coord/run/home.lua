@@ -40,7 +40,8 @@ end
 ---@return coord.Home
 function home.start(run, description, contact)
   local executable = sys.realpath("/proc/self/exe") or "/proc/self/exe"
-  local guard, output = sys.spawn(executable, "--as-agent", contact.address, contact.token_file, contact.transport)
+  local guard, output =
+    sys.spawn(executable, "--as-agent", contact.address, contact.token_file, contact.transport)
   if not guard then
     error(errors.new("io", ("the agent could not be started: %s"):format(output)), 0)
   end
@@ -48,7 +49,8 @@ function home.start(run, description, contact)
   rpc.provide {
     join = function(about, caller)
       local joined = host.new(description)
-      joined.agent, joined.number, joined.executable = caller, math.tointeger(caller:match("%d+")), about.executable
+      joined.agent, joined.number, joined.executable =
+        caller, math.tointeger(caller:match("%d+")), about.executable
       joined.address, self.agent, self.host = "127.0.0.1", about.pid, joined
       table.insert(run.hosts, joined)
       run.directory:publish(about.address, about.token_file)
@@ -59,7 +61,10 @@ function home.start(run, description, contact)
   }
   future.listen(self.ended, function()
     if not self.host then
-      run:fail { message = "the agent ended before it joined the run: " .. self.ended:wait():gsub("%s+$", "") }
+      run:fail {
+        message = "the agent ended before it joined the run: "
+          .. self.ended:wait():gsub("%s+$", ""),
+      }
     end
   end)
   return self
@@ -79,7 +84,10 @@ function home.stop(run, self)
     sys.kill(self.agent, state.SIGKILL)
   end
   if not future.gather({ self.ended }, 1, CLEAN_WITHIN) then
-    return console.say("the agent's parent (pid %d) has not ended; some processes may be left", self.guard)
+    return console.say(
+      "the agent's parent (pid %d) has not ended; some processes may be left",
+      self.guard
+    )
   end
   sys.reap(self.guard)
   local words = self.ended:wait()

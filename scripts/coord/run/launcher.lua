@@ -73,7 +73,11 @@ local function choose_host(run, member)
   return policy.ask(run, member.group, "placement", function(choice)
     local host = offered[type(choice) == "table" and choice.name or false]
     if choice ~= nil and not host then
-      errors.raise("invalid", "it returned %s, and not one of the hosts it was given, or nil", errors.show(choice))
+      errors.raise(
+        "invalid",
+        "it returned %s, and not one of the hosts it was given, or nil",
+        errors.show(choice)
+      )
     end
     return host
   end, function()
@@ -94,7 +98,8 @@ local function reserve(member, host)
     local_rank = member.local_rank
   end
   host.local_ranks[member.group.name], taken[local_rank] = taken, true
-  member.host, member.local_rank, member.reservation = host, local_rank, host:reserve(member.group.spec)
+  member.host, member.local_rank, member.reservation =
+    host, local_rank, host:reserve(member.group.spec)
   for i, slot in ipairs(member.reservation.slots) do
     member.gpus[i] = host.gpus[slot]
   end
@@ -117,7 +122,14 @@ local function evaluate(member, field, profile)
     return fields[field](answer, { "its result" })
   end, process.worker(profile))
   if not ok then
-    error(errors.new("invalid", ("`%s` failed for %s: %s"):format(field, member.name, result.message), { traceback = result.traceback }), 0)
+    error(
+      errors.new(
+        "invalid",
+        ("`%s` failed for %s: %s"):format(field, member.name, result.message),
+        { traceback = result.traceback }
+      ),
+      0
+    )
   end
   return result
 end
@@ -133,7 +145,11 @@ local function prepare(run, member)
   end
   local profile = profile_of(run, member)
   profile.config = evaluate(member, "config", profile)
-  local env = { PYTHONUNBUFFERED = os.getenv("PYTHONUNBUFFERED") or "1", CUDA_VISIBLE_DEVICES = table.concat(member.gpus, ","), PWD = spec.cwd }
+  local env = {
+    PYTHONUNBUFFERED = os.getenv("PYTHONUNBUFFERED") or "1",
+    CUDA_VISIBLE_DEVICES = table.concat(member.gpus, ","),
+    PWD = spec.cwd,
+  }
   for name, setting in pairs(evaluate(member, "env", profile) or {}) do
     env[name] = setting
   end
@@ -150,20 +166,33 @@ end
 local function try_launch(run, member)
   local attempt = member.attempt
   local function still_wanted()
-    return member.state == "pending" and member.attempt == attempt and not member.held and not run.outcome
+    return member.state == "pending"
+      and member.attempt == attempt
+      and not member.held
+      and not run.outcome
   end
   local host, full = choose_host(run, member)
   if not host or not still_wanted() or host.lost then
     return full or false
   end
   reserve(member, host)
-  local placed = { group = member.group, host = host, reservation = member.reservation, local_rank = member.local_rank, ports = {} }
+  local placed = {
+    group = member.group,
+    host = host,
+    reservation = member.reservation,
+    local_rank = member.local_rank,
+    ports = {},
+  }
   local prepared, profile, command = pcall(prepare, run, member)
   if not prepared or not still_wanted() or host.lost then
-    placed.ports, member.reservation, member.host, member.ports, member.gpus = member.ports, nil, nil, {}, {}
+    placed.ports, member.reservation, member.host, member.ports, member.gpus =
+      member.ports, nil, nil, {}, {}
     lifecycle.release(placed)
     if not prepared and not errors.is(profile, "peer_lost") then
-      run:fail { message = errors.is(profile) and profile.message or tostring(profile), traceback = errors.is(profile) and profile.traceback or nil }
+      run:fail {
+        message = errors.is(profile) and profile.message or tostring(profile),
+        traceback = errors.is(profile) and profile.traceback or nil,
+      }
     end
     return false
   end
@@ -184,7 +213,11 @@ local function give_up(run, member, other)
   lifecycle.end_unstarted(run, member, failed and "error" or "interrupted", {
     reason = "start",
     phrase = ("could not start, as %s ended before it was ready"):format(other.name),
-    fault = { code = "peer_lost", worker = other.name, message = other.name .. " ended before it was ready" },
+    fault = {
+      code = "peer_lost",
+      worker = other.name,
+      message = other.name .. " ended before it was ready",
+    },
   })
   if failed and not run.outcome then
     member.held = {}

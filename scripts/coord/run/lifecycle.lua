@@ -30,7 +30,12 @@ function lifecycle.settle(run, member)
   end
   local group, ending = member.group, member.ending
   member.settled, member.held, group.unsettled = true, nil, group.unsettled - 1
-  run:order_engine("retire", member.name, ending and ending.phrase or "was stopped", ending and ending.failed or false)
+  run:order_engine(
+    "retire",
+    member.name,
+    ending and ending.phrase or "was stopped",
+    ending and ending.failed or false
+  )
   run:notify(member.name)
   run:notify("placement")
   if group.unsettled == 0 then
@@ -51,10 +56,13 @@ end
 ---@param again boolean
 function lifecycle.expect(run, member, again)
   lifecycle.unsettle(member)
-  member.last_failure = member.ending and member.ending.failed and member.ending or member.last_failure
+  member.last_failure = member.ending and member.ending.failed and member.ending
+    or member.last_failure
   member.attempt = again and member.attempt + 1 or member.attempt
-  member.ending, member.result, member.fault, member.finished, member.stats = nil, nil, nil, nil, nil
-  member.went, member.stop_order, member.verdict, member.was_ready, member.excused = nil, nil, nil, nil, nil
+  member.ending, member.result, member.fault, member.finished, member.stats =
+    nil, nil, nil, nil, nil
+  member.went, member.stop_order, member.verdict, member.was_ready, member.excused =
+    nil, nil, nil, nil, nil
   member.host, member.pid, member.ports, member.gpus = nil, nil, {}, {}
   member.tail, member.signals, member.helpers = {}, {}, {}
   if again then
@@ -110,7 +118,11 @@ function lifecycle.stop_process(run, member, notice)
     if member.launch and not member.signals[state.SIGTERM] then
       lifecycle.kill(run, member, state.SIGTERM)
       ops.worker.sleep(run.plan.grace)
-      console.say("%s did not end within its grace of %g s, and is killed", member.name, run.plan.grace)
+      console.say(
+        "%s did not end within its grace of %g s, and is killed",
+        member.name,
+        run.plan.grace
+      )
       lifecycle.kill(run, member, state.SIGKILL)
     end
   end)
@@ -125,7 +137,12 @@ function lifecycle.stop(run, member, notice)
   if member.launch then
     return lifecycle.stop_process(run, member, notice)
   elseif member.state == "pending" then
-    lifecycle.end_unstarted(run, member, "interrupted", { phrase = "was stopped before it started" })
+    lifecycle.end_unstarted(
+      run,
+      member,
+      "interrupted",
+      { phrase = "was stopped before it started" }
+    )
   end
   lifecycle.settle(run, member)
 end
@@ -159,12 +176,18 @@ end
 local function await_service(run, member, probe)
   local port = member.ports[probe.port]
   local asked = { pid = member.pid, port = port, http = probe.http }
-  local answered, ready = pcall(ops.rpc.call, member.host.agent, "coord.probe", asked, { timeout = probe.timeout })
+  local answered, ready =
+    pcall(ops.rpc.call, member.host.agent, "coord.probe", asked, { timeout = probe.timeout })
   if answered and ready and member.pid == asked.pid and member.launch then
     lifecycle.became_ready(run, member)
   elseif not answered and ready.code == "timeout" then
     local sign = probe.http and ("answer %s on"):format(probe.http) or "listen on"
-    condemn(run, member, "unready", ("did not %s its port '%s' (%d) within %g s"):format(sign, probe.port, port, probe.timeout))
+    condemn(
+      run,
+      member,
+      "unready",
+      ("did not %s its port '%s' (%d) within %g s"):format(sign, probe.port, port, probe.timeout)
+    )
   end
 end
 
@@ -176,9 +199,18 @@ function lifecycle.started(run, member, pid)
   member.pid = pid
   if spec.memory then
     help(member, function()
-      local bytes = ops.rpc.call(member.host.agent, "coord.watch_memory", { pid = pid, limit = spec.memory })
+      local bytes =
+        ops.rpc.call(member.host.agent, "coord.watch_memory", { pid = pid, limit = spec.memory })
       if bytes and member.pid == pid then
-        condemn(run, member, "memory", ("passed its memory limit of %s, and was killed at %s"):format(names.size(spec.memory), names.size(bytes)))
+        condemn(
+          run,
+          member,
+          "memory",
+          ("passed its memory limit of %s, and was killed at %s"):format(
+            names.size(spec.memory),
+            names.size(bytes)
+          )
+        )
       end
     end)
   end
@@ -234,7 +266,8 @@ local function judge(member, exit)
   elseif member.fault then
     return "error", "raised an error"
   elseif exit.signal then
-    local outside = exit.signal == state.SIGKILL and " from outside coord (a kill -9, or the system out of memory)"
+    local outside = exit.signal == state.SIGKILL
+      and " from outside coord (a kill -9, or the system out of memory)"
     return "signal", ("was killed by %s%s"):format(sys.signal_name(exit.signal), outside or "")
   elseif exit.code ~= 0 then
     return "exit", ("exited with status %d"):format(exit.code)
@@ -289,9 +322,15 @@ function lifecycle.exited(run, member, exit)
   }
   local fault = member.fault
   if fault and fault.code ~= "stopped" then
-    run.directory:append(directory.log_name(member.name), ("error: %s\n%s\n"):format(fault.message, fault.traceback or ""))
+    run.directory:append(
+      directory.log_name(member.name),
+      ("error: %s\n%s\n"):format(fault.message, fault.traceback or "")
+    )
   end
-  run:enter(member, stopped and "interrupted" or exit.lost and "lost" or reason and "error" or "completed")
+  run:enter(
+    member,
+    stopped and "interrupted" or exit.lost and "lost" or reason and "error" or "completed"
+  )
   run:notify("exit")
   run:notify("placement")
   if member.held then
@@ -312,7 +351,14 @@ local function add_member(run, group, rank)
   if member then
     return lifecycle.expect(run, member, true)
   end
-  member = { name = ("%s/%d"):format(group.name, rank), group = group, rank = rank, attempt = 0, settled = true, since = engine.now() }
+  member = {
+    name = ("%s/%d"):format(group.name, rank),
+    group = group,
+    rank = rank,
+    attempt = 0,
+    settled = true,
+    since = engine.now(),
+  }
   group.members[rank + 1], run.members[member.name] = member, member
   run.directory:touch(directory.log_name(member.name))
   lifecycle.expect(run, member, false)
@@ -341,7 +387,8 @@ end
 ---@param route? coord.Route
 ---@return coord.Group group with no workers yet
 function lifecycle.add_group(run, name, spec, route)
-  local group = run.groups[name] or { name = name, count = 0, members = {}, unsettled = 0, alive = 0, pending = 0, restarts = {} }
+  local group = run.groups[name]
+    or { name = name, count = 0, members = {}, unsettled = 0, alive = 0, pending = 0, restarts = {} }
   group.spec, group.route, group.retired = spec, route, nil
   group.policies = { restart = { spec.restart }, placement = { spec.placement } }
   if not run.groups[name] then

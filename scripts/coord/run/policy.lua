@@ -28,7 +28,8 @@ local function on_hook(place)
   if budget then
     budget.instructions = budget.instructions - HOOK_EVERY
     if budget.instructions < 0 then
-      budget.spent = budget.spent or ("%s: it was stopped after %d million instructions"):format(place, INSTRUCTIONS // 1e6)
+      budget.spent = budget.spent
+        or ("%s: it was stopped after %d million instructions"):format(place, INSTRUCTIONS // 1e6)
     end
     return budget.spent
   end
@@ -36,7 +37,8 @@ local function on_hook(place)
     tasks.pump()
     pumped_at = engine.now()
   end
-  return (tasks.abandoned or condemned[task]) and errors.new("stopped", "the run has stopped") or nil
+  return (tasks.abandoned or condemned[task]) and errors.new("stopped", "the run has stopped")
+    or nil
 end
 
 function policy.install()
@@ -102,7 +104,8 @@ function policy.call(code, check, ...)
   local called = future.spawn(true, policy.budgeted, code, ...)
   if not future.gather({ called }, 1, SECONDS) then
     called:cancel()
-    return false, { message = ("%s: it was stopped after waiting %d s"):format(policy.place_of(code), SECONDS) }
+    return false,
+      { message = ("%s: it was stopped after waiting %d s"):format(policy.place_of(code), SECONDS) }
   end
   local outcome = table.pack(called:wait())
   if not outcome[1] then

@@ -21,11 +21,21 @@ recovery.restart_run = nil
 ---@return number delay
 local function check_answer(action, options)
   if type(action) ~= "string" or not restart[action] then
-    errors.raise("invalid", "it returned %s; %s", errors.show(action), errors.hint(action, errors.names(restart)))
+    errors.raise(
+      "invalid",
+      "it returned %s; %s",
+      errors.show(action),
+      errors.hint(action, errors.names(restart))
+    )
   end
   for name in pairs(type(options) == "table" and options or {}) do
     if name ~= "delay" then
-      errors.raise("invalid", "it returned the option '%s'; %s", name, errors.hint(name, { "delay" }))
+      errors.raise(
+        "invalid",
+        "it returned the option '%s'; %s",
+        name,
+        errors.hint(name, { "delay" })
+      )
     end
   end
   local delay = options == nil and 0 or type(options) == "table" and (options.delay or 0)
@@ -159,11 +169,25 @@ function recovery.on_failure(run, member)
   end
   local used, allowed = spend(group), group.spec.max_restarts.count
   if not used then
-    return end_run(run, member, ("group '%s' has used up its max_restarts of %g"):format(group.name, allowed))
+    return end_run(
+      run,
+      member,
+      ("group '%s' has used up its max_restarts of %g"):format(group.name, allowed)
+    )
   end
   local what = action == "worker" and "it" or action == "group" and "its group" or "the run"
-  console.say("%s\n  restarting %s%s (%d of %g)", blame.account(ending), what, delay > 0 and (" in %g s"):format(delay) or "", used, allowed)
-  run:record("restart", { worker = member.name, action = action, delay = delay, message = blame.message(ending) })
+  console.say(
+    "%s\n  restarting %s%s (%d of %g)",
+    blame.account(ending),
+    what,
+    delay > 0 and (" in %g s"):format(delay) or "",
+    used,
+    allowed
+  )
+  run:record(
+    "restart",
+    { worker = member.name, action = action, delay = delay, message = blame.message(ending) }
+  )
   RESTARTS[action](run, member, delay)
 end
 

@@ -24,7 +24,12 @@ local function load_file(run, file)
   debug.setupvalue(chunk, 1, globals)
   local ok, value = policy.budgeted(chunk)
   if ok and type(value) ~= "function" then
-    errors.raise("invalid", "%s returns %s, and must return a function(run)", file.path, errors.show(value))
+    errors.raise(
+      "invalid",
+      "%s returns %s, and must return a function(run)",
+      file.path,
+      errors.show(value)
+    )
   elseif ok then
     ok, value = policy.budgeted(value, handle.new(caller))
   end
@@ -84,7 +89,12 @@ return function(run)
       events.on_signal(run, state.SIGTERM)
     end,
     control = function(order)
-      return guests_handle:control(order.selector, order.command, order.args, { timeout = order.timeout })
+      return guests_handle:control(
+        order.selector,
+        order.command,
+        order.args,
+        { timeout = order.timeout }
+      )
     end,
     load = function(file)
       return load_file(run, file)

@@ -21,7 +21,10 @@ local THRIFT = 20
 ---@param taken coord.Survey
 ---@return { waits: table[], cycles: coord.Cycle[], text: string }
 function stalls.report(run, taken)
-  local report = { waits = survey.grouped(run, taken), cycles = setmetatable(deadlock.cycles(taken), engine.list_meta) }
+  local report = {
+    waits = survey.grouped(run, taken),
+    cycles = setmetatable(deadlock.cycles(taken), engine.list_meta),
+  }
   report.text = survey.text(report)
   return report
 end
@@ -33,7 +36,12 @@ local function explain(stuck, cycle)
   local parts = {}
   for i, name in ipairs(cycle) do
     local wait = stuck[name][1]
-    local part = ("%s waits for %s in %s%s"):format(name, cycle[i % #cycle + 1], wait.what, wait.place and (" (%s)"):format(wait.place) or "")
+    local part = ("%s waits for %s in %s%s"):format(
+      name,
+      cycle[i % #cycle + 1],
+      wait.what,
+      wait.place and (" (%s)"):format(wait.place) or ""
+    )
     parts[#parts + 1] = i <= 8 and part or i == 9 and ("and %d more"):format(#cycle - 8) or nil
   end
   return table.concat(parts, "; ")
@@ -49,7 +57,9 @@ local function raise_deadlocks(run, first)
   ops.worker.sleep(CONFIRM_AFTER)
   local second = survey.take(run, suspects)
   for name, answer in pairs(second.answers) do
-    answer.certain = answer.certain and not answer.heard and answer.completed == first.answers[name].completed
+    answer.certain = answer.certain
+      and not answer.heard
+      and answer.completed == first.answers[name].completed
   end
   local stuck, orders = deadlock.certain(second), {}
   local cycle_of, messages = deadlock.assign(stuck), {}
@@ -108,14 +118,16 @@ end
 local function show_progress(run, taken)
   local text, total, unready = nil, 0, 0
   for _, member in ipairs(console.is_terminal() and run:everyone() or {}) do
-    total, unready = total + 1, unready + ((member.state == "pending" or member.state == "starting") and 1 or 0)
+    total, unready =
+      total + 1, unready + ((member.state == "pending" or member.state == "starting") and 1 or 0)
   end
   for _, wait in ipairs(taken.waits) do
     if wait.worker == "main" and wait.what:find("^the answer") then
       text = ("waiting for %s: %d to go"):format(wait.what, #wait.missing)
     end
   end
-  text = unready > 0 and ("starting: %d of %d workers are ready"):format(total - unready, total) or text
+  text = unready > 0 and ("starting: %d of %d workers are ready"):format(total - unready, total)
+    or text
   console.progress(text)
   return text ~= nil and console.is_terminal()
 end

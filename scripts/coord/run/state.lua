@@ -163,7 +163,9 @@ end
 function State:await(condition, holds, timeout)
   local deadline = engine.now() + (timeout or math.huge)
   while not holds() do
-    if not future.gather({ self:next_notice(condition) }, 1, math.max(deadline - engine.now(), 0)) then
+    if
+      not future.gather({ self:next_notice(condition) }, 1, math.max(deadline - engine.now(), 0))
+    then
       return holds() and true or false
     end
   end
@@ -187,7 +189,13 @@ end
 ---Fails the run for a fault of the coordinator's own, or of `main`.
 ---@param fault coord.Fault
 function State:fail(fault)
-  local first = { worker = "main", failed = true, phrase = "raised an error", fault = fault, order = self:tick() }
+  local first = {
+    worker = "main",
+    failed = true,
+    phrase = "raised an error",
+    fault = fault,
+    order = self:tick(),
+  }
   first.host = process.self and process.self.host
   self:conclude { status = "failed", first = first }
 end
@@ -195,7 +203,8 @@ end
 ---@type table<string, function>
 local control = {}
 for _, operation in ipairs(engine.operations) do
-  control[operation.verb] = operation.kind == "control" and operation.start or control[operation.verb]
+  control[operation.verb] = operation.kind == "control" and operation.start
+    or control[operation.verb]
 end
 
 ---Gives the engine an order, without waiting. Orders are carried out in turn. One for a host that
@@ -280,7 +289,9 @@ end
 ---@param name string
 function State:enter(member, name)
   local group, ending = member.group, member.ending or {}
-  group.pending = group.pending + (name == "pending" and 1 or 0) - (member.state == "pending" and 1 or 0)
+  group.pending = group.pending
+    + (name == "pending" and 1 or 0)
+    - (member.state == "pending" and 1 or 0)
   member.state, member.since = name, engine.now()
   self:record("worker", {
     worker = member.name,
@@ -291,7 +302,12 @@ function State:enter(member, name)
     exit_code = ending.exit_code,
     signal = ending.signal,
   })
-  console.detail("%s is %s%s", member.name, name, member.launch and member.pid and (" (pid %d)"):format(member.pid) or "")
+  console.detail(
+    "%s is %s%s",
+    member.name,
+    name,
+    member.launch and member.pid and (" (pid %d)"):format(member.pid) or ""
+  )
   if self.listeners.worker[1] then
     self:announce("worker", state.view(member))
   end

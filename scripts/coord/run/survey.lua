@@ -35,7 +35,9 @@ local function ask(run, asked)
   for _, name in ipairs(asked) do
     attached[#attached + 1] = (run.members[name] or {}).attached and name or nil
   end
-  for _, reply in ipairs(ops.rpc.call_all(attached, "coord.waits", nil, { timeout = ANSWER_WITHIN })) do
+  for _, reply in
+    ipairs(ops.rpc.call_all(attached, "coord.waits", nil, { timeout = ANSWER_WITHIN }))
+  do
     answers[reply.worker] = reply.value
   end
   answers.main.certain = false
@@ -62,7 +64,8 @@ local function merge(answers)
       if held.barrier then
         at_barrier[held.barrier] = at_barrier[held.barrier] or held.missing
       end
-      wait.what, wait.seconds, wait.missing = held.what, held.seconds, at_barrier[held.barrier or false] or held.missing
+      wait.what, wait.seconds, wait.missing =
+        held.what, held.seconds, at_barrier[held.barrier or false] or held.missing
       wait.key = held.worker .. " " .. held.id
       wait.needs = not held.open and (held.barrier and "all" or "any") or nil
       waits[#waits + 1] = wait
@@ -81,11 +84,15 @@ local function add_unstarted(run, waits)
       awaited[i] = member.name
     end
     local what = awaited[1] and ("'%s' to be ready"):format(table.concat(spec.after, "' and '"))
-      or ("a host (each needs %g CPUs and %g GPUs, and the placement policy's consent)"):format(spec.cpus, spec.gpus)
+      or ("a host (each needs %g CPUs and %g GPUs, and the placement policy's consent)"):format(
+        spec.cpus,
+        spec.gpus
+      )
     for _, member in ipairs(group.members) do
       local starting = member.state == "starting" and spec.ready ~= "started"
       if starting or (member.state == "pending" and not member.held) then
-        local sign = spec.ready == "call" and "its own call of coord.ready()" or ("its port '%s' to answer"):format(spec.ready.port)
+        local sign = spec.ready == "call" and "its own call of coord.ready()"
+          or ("its port '%s' to answer"):format(spec.ready.port)
         waits[#waits + 1] = {
           worker = member.name,
           what = starting and sign or what,
@@ -128,7 +135,12 @@ local function describe(run, taken, waiting, name)
     or member and member.attached and "busy outside coord"
     or member and member.launch and "running, and not attached to the run"
     or member and member.state
-  return { name = name, host = member and member.host and member.host.name, pid = member and member.launch and member.pid or nil, doing = doing }
+  return {
+    name = name,
+    host = member and member.host and member.host.name,
+    pid = member and member.launch and member.pid or nil,
+    doing = doing,
+  }
 end
 
 ---The waits with like ones made one, as `coord why --json` shows them.
@@ -145,7 +157,14 @@ function survey.grouped(run, taken)
     local likeness = ("%s\0%s\0%s"):format(wait.what, wait.place, texts[wait.missing])
     local group = by_likeness[likeness]
     if not group then
-      group = { what = wait.what, place = wait.place, seconds = 0, workers = {}, seen = {}, missing = setmetatable({}, engine.list_meta) }
+      group = {
+        what = wait.what,
+        place = wait.place,
+        seconds = 0,
+        workers = {},
+        seen = {},
+        missing = setmetatable({}, engine.list_meta),
+      }
       for i, name in ipairs(wait.missing) do
         group.missing[i] = describe(run, taken, waiting, name)
       end
@@ -166,9 +185,15 @@ end
 local function missing_text(missing)
   local lines, rest = {}, {}
   for i, other in ipairs(missing) do
-    local where = other.host and (" (host %s%s)"):format(other.host, other.pid and ", pid " .. other.pid or "") or ""
+    local where = other.host
+        and (" (host %s%s)"):format(other.host, other.pid and ", pid " .. other.pid or "")
+      or ""
     if i <= DETAILED then
-      lines[i] = ("\n  missing: %s%s, which is %s"):format(other.name, where, other.doing or "not waiting")
+      lines[i] = ("\n  missing: %s%s, which is %s"):format(
+        other.name,
+        where,
+        other.doing or "not waiting"
+      )
     else
       rest[#rest + 1] = other.name
     end
@@ -181,12 +206,25 @@ end
 function survey.text(report)
   local lines = {}
   for i, group in ipairs(report.waits) do
-    local who = #group.workers > 1 and ("%s (%d workers) have"):format(names.brief(group.workers), #group.workers) or group.workers[1] .. " has"
-    lines[i] = ("%s waited %s for %s%s%s"):format(who, names.duration(group.seconds), group.what, group.place and ", at " .. group.place or "", missing_text(group.missing))
+    local who = #group.workers > 1
+        and ("%s (%d workers) have"):format(names.brief(group.workers), #group.workers)
+      or group.workers[1] .. " has"
+    lines[i] = ("%s waited %s for %s%s%s"):format(
+      who,
+      names.duration(group.seconds),
+      group.what,
+      group.place and ", at " .. group.place or "",
+      missing_text(group.missing)
+    )
   end
   for _, cycle in ipairs(report.cycles) do
-    local chain = #cycle.workers <= DETAILED and table.concat(cycle.workers, " -> ") .. " -> " .. cycle.workers[1] or names.brief(cycle.workers)
-    lines[#lines + 1] = ("%s: %s"):format(cycle.certain and "deadlock" or "suspected deadlock", chain)
+    local chain = #cycle.workers <= DETAILED
+        and table.concat(cycle.workers, " -> ") .. " -> " .. cycle.workers[1]
+      or names.brief(cycle.workers)
+    lines[#lines + 1] = ("%s: %s"):format(
+      cycle.certain and "deadlock" or "suspected deadlock",
+      chain
+    )
   end
   return lines[1] and table.concat(lines, "\n") or "nobody is waiting"
 end

@@ -1,0 +1,46 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core)
+pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET openssl)
+find_program(PYTEST NAMES pytest-3 pytest REQUIRED)
+
+# unit/test_*.c: each is one cmocka program, and may use the engine's own headers.
+file(GLOB support_sources CONFIGURE_DEPENDS unit/*.c)
+file(GLOB unit_sources CONFIGURE_DEPENDS unit/test_*.c)
+list(REMOVE_ITEM support_sources ${unit_sources})
+add_library(unit_support INTERFACE)
+target_link_libraries(unit_support INTERFACE coord_engine coord_pure PkgConfig::CMOCKA
+                                             PkgConfig::EVENT PkgConfig::OPENSSL Threads::Threads)
+if(support_sources)
+  add_library(unit_helpers STATIC ${support_sources})
+  target_link_libraries(unit_helpers PUBLIC coord_pure PkgConfig::CMOCKA)
+  target_link_libraries(unit_support INTERFACE unit_helpers)
+endif()
+foreach(source IN LISTS unit_sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE unit_support)
+  add_test(NAME ${name} COMMAND ${name})
+  set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 300)
+endforeach()
+
+add_test(NAME core_does_no_io
+         COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:coord_pure>
+                 -P ${CMAKE_CURRENT_SOURCE_DIR}/unit/pure_symbols.cmake)
+set_tests_properties(core_does_no_io PROPERTIES LABELS unit)
+
+# programs/*.c: workers and peers that the end-to-end tests start.
+file(GLOB program_sources CONFIGURE_DEPENDS programs/*.c)
+foreach(source IN LISTS program_sources)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE coord_engine coord_pure PkgConfig::EVENT PkgConfig::OPENSSL)
+endforeach()
+
+# These run the real binary, through pytest. COORD_FULL=1 adds the long ones.
+foreach(suite lua conformance e2e)
+  add_test(NAME ${suite} COMMAND ${PYTEST} ${suite} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(${suite} PROPERTIES LABELS ${suite} TIMEOUT 3600
+                                           ENVIRONMENT COORD_BUILD=${PROJECT_BINARY_DIR})
+endforeach()
+
+add_subdirectory(bench)
