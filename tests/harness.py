@@ -51,7 +51,11 @@ class Process:
         self.run_dir = run_dir
         self.text = {"stdout": "", "stderr": ""}
         self.changed = threading.Condition()
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
         self.popen = subprocess.Popen([str(word) for word in words], **(streams | options))
         self.pid = self.popen.pid
         self.readers = [
@@ -88,7 +92,9 @@ class Process:
         return self.popen.returncode
 
     def __repr__(self):
-        return f"status {self.status}\nstdout:\n{self.stdout[-3000:]}\nstderr:\n{self.stderr[-3000:]}"
+        return (
+            f"status {self.status}\nstdout:\n{self.stdout[-3000:]}\nstderr:\n{self.stderr[-3000:]}"
+        )
 
     def expect(self, pattern, count=1):
         """Waits until the two streams have `count` matches of the pattern, and returns them."""
@@ -97,7 +103,9 @@ class Process:
             return re.findall(pattern, self.stdout + self.stderr, re.MULTILINE)
 
         with self.changed:
-            self.changed.wait_for(lambda: len(matches()) >= count or not self.open_streams, PATIENCE)
+            self.changed.wait_for(
+                lambda: len(matches()) >= count or not self.open_streams, PATIENCE
+            )
             assert len(matches()) >= count, f"no {pattern!r} in {self!r}"
             return matches()
 
@@ -160,7 +168,9 @@ class Coord:
         """Starts `coord run` on a path, or on source text that has `coord` as a local already."""
         if isinstance(script, str):
             name = f"experiment{len(self.started) or ''}.lua"
-            script = self.write('local coord = require "coord"' + textwrap.dedent(script), name).name
+            script = self.write(
+                'local coord = require "coord"' + textwrap.dedent(script), name
+            ).name
         run_dir = run_dir or self.folder / f"run{len(self.started)}"
         return self.spawn("run", script, *words, "--run-dir", run_dir, run_dir=run_dir, **options)
 

@@ -1,1 +1,15 @@
+# The benchmarks' programs, built by `make bench`. bench.py runs them.
+add_custom_target(bench_programs)
 
+function(add_bench_program name)
+  add_executable(bench_${name} EXCLUDE_FROM_ALL ${name}.c measure.c)
+  target_link_libraries(bench_${name} PRIVATE ${ARGN})
+  add_dependencies(bench_programs bench_${name})
+endfunction()
+
+add_bench_program(coord coord_engine)
+
+pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
+if(OPEN_MPI_FOUND)
+  add_bench_program(mpi PkgConfig::OPEN_MPI)
+endif()

@@ -1,0 +1,40 @@
+# A thin front for CMake. `make run` and `make test` install what is missing, then build.
+BUILD ?= build
+PYTHON ?= /usr/bin/python3
+CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+
+.PHONY: all build run test test-full bench install lint format clean
+
+all: build
+
+build:
+	@tools/packages build test
+	@test -f $(BUILD)/build.ninja || cmake -S . -B $(BUILD) -G Ninja $(CMAKE_FLAGS)
+	@cmake --build $(BUILD)
+
+run: build
+	$(BUILD)/bin/coord run examples/gala/experiment.lua
+
+test: build
+	$(CTEST)
+
+test-full: build
+	COORD_FULL=1 $(CTEST)
+
+# `make bench ROWS='barrier-*'` runs some rows alone.
+bench: build
+	@tools/packages bench
+	@cmake $(BUILD) >/dev/null && cmake --build $(BUILD) --target bench_programs
+	@set -f; COORD_BUILD=$(BUILD) $(PYTHON) tests/bench/bench.py --json $(BUILD)/bench.json $(ROWS)
+
+install: build
+	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
+
+lint: build
+	@tools/lint check $(BUILD)
+
+format:
+	@tools/lint format
+
+clean:
+	rm -rf $(BUILD)

@@ -1,0 +1,26 @@
+-- The mean time of a barrier among Lua workers. With rounds=0 they only meet once.
+local coord = require "coord"
+
+local args = coord.args { workers = 2, rounds = 0 }
+
+return coord.experiment {
+  groups = {
+    w = {
+      count = args.workers,
+      run = function(w)
+        local barrier = coord.barrier("all")
+        local warm = args.rounds // 4 + 1
+        for _ = 1, warm do
+          barrier:wait()
+        end
+        local start = coord.now()
+        for round = 1, args.rounds do
+          assert(barrier:wait() == warm + round)
+        end
+        if w.rank == 0 and args.rounds > 0 then
+          print(('measured {"value": %g}'):format((coord.now() - start) / args.rounds))
+        end
+      end,
+    },
+  },
+}
