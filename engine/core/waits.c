@@ -60,7 +60,9 @@ static coord_status write_missing(const coord_op *op, coord_value *list) {
 static coord_status write_wait(const coord_op *op, coord_value *list) {
   bool among_workers =
       op->code == OP_RPC_CALL || op->code == OP_RPC_CALL_ALL || op->code == OP_GOSSIP_MIX;
-  (void)coord_value_add_map(list, among_workers ? 7 : 4);
+  (void)coord_value_add_map(list, among_workers ? 8 : 5);
+  (void)value_add_text(list, "verb");
+  (void)value_add_text(list, operations[op->code].public.verb);
   (void)value_add_text(list, "tag");
   (void)coord_value_add_int(list, op->tag);
   (void)value_add_text(list, "id");

@@ -6,6 +6,8 @@ local names = require "coord.names"
 
 local blame = {}
 
+local OTHERS_SHOWN = 3
+
 ---@class coord.Verdict
 ---@field cause coord.Ending
 ---@field alike string[] those who failed in the same way, the cause among them
@@ -83,7 +85,7 @@ end
 local function end_of_chain(name, waits, seen)
   seen[name] = true
   for _, wait in ipairs(waits) do
-    for _, other in ipairs(wait.worker == name and wait.missing or {}) do
+    for _, other in ipairs(wait.worker == name and not wait.patient and wait.missing or {}) do
       if not seen[other] then
         return end_of_chain(other, waits, seen)
       end
@@ -104,16 +106,23 @@ local function source_of(run, ending)
     name = end_of_chain(name, run.outcome.waits or {}, { [ending.worker] = true })
   end
   local member = run.members[name or false]
-  if not member then
+  if name == "main" and fault.code == "timeout" then
+    member = { name = name, ending = { host = run.hosts[1] and run.hosts[1].name } }
+  elseif not member then
     return nil
   end
   local failure = failure_of(member)
   if failure and (failure.failed or failure.order < ending.order) then
     return failure
   elseif fault.code == "timeout" then
+    local doing = run.outcome.waits and member.doing
     return bystander(
       member,
-      ("did not arrive: %s %s"):format(ending.worker, (fault.message:gsub("^timeout: ", "")))
+      ("kept others waiting%s: %s %s"):format(
+        doing and (" (it was %s)"):format(doing) or "",
+        ending.worker,
+        (fault.message:gsub("^timeout: ", ""):gsub("; missing: .*", ""))
+      )
     )
   end
   return member.last_failure
@@ -184,12 +193,59 @@ function blame.judge(run)
   return verdict
 end
 
+---A line for each of the first few kinds of failure that have nothing to do with the cause.
+---@param others coord.Ending[]
+---@return string[]
+local function other_lines(others)
+  local kinds, workers, lines, unshown = {}, {}, {}, 0
+  for _, other in ipairs(others) do
+    local kind = likeness(other)
+    kinds[#kinds + 1] = not workers[kind] and other or nil
+    workers[kind] = workers[kind] or {}
+    table.insert(workers[kind], other.worker)
+  end
+  for i, first in ipairs(kinds) do
+    local alike = workers[likeness(first)]
+    if i <= OTHERS_SHOWN then
+      lines[i] = ("%s failed too: %s"):format(
+        names.brief(alike),
+        blame.message(first):match("[^\n]*")
+      )
+    else
+      unshown = unshown + #alike
+    end
+  end
+  lines[#lines + 1] = unshown > 0 and ("%d more failed; see their logs"):format(unshown) or nil
+  return lines
+end
+
+---One line for the victims, and for those who were only stopped.
+---@param run coord.State
+---@param verdict coord.Verdict
+---@return string?
+local function rest_line(run, verdict)
+  local accounted, stopped, parts = {}, {}, {}
+  for _, list in ipairs { verdict.alike, verdict.victims, verdict.others } do
+    for _, each in ipairs(list) do
+      accounted[type(each) == "table" and each.worker or each] = true
+    end
+  end
+  for _, member in ipairs(run:everyone()) do
+    if member.state == "interrupted" and not accounted[member.name] then
+      stopped[#stopped + 1] = member.name
+    end
+  end
+  parts[1] = verdict.victims[1] and "failed because of it: " .. names.brief(verdict.victims)
+  parts[#parts + 1] = stopped[1] and "stopped: " .. names.brief(stopped)
+  return parts[1] and table.concat(parts, "; ")
+end
+
 ---The last screen of a failed run: the cause first, then a line for everyone else.
 ---@param run coord.State
 ---@param verdict coord.Verdict
 ---@return string
 function blame.summary(run, verdict)
-  local cause, accounted, stopped = verdict.cause, {}, {}
+  local cause = verdict.cause
   local text = "the run failed: " .. blame.account(cause)
   if #verdict.alike > 1 then
     text = text
@@ -199,40 +255,10 @@ function blame.summary(run, verdict)
   if cause.tail and cause.tail[1] then
     text = text .. indented("its last lines:" .. indented(table.concat(cause.tail, "\n")))
   end
-  for i, other in ipairs(verdict.others) do
-    accounted[other.worker] = true
-    text = text
-      .. (
-        i <= 3
-          and ("\ncoord: %s failed too: %s"):format(
-            other.worker,
-            blame.message(other):match("[^\n]*")
-          )
-        or ""
-      )
-  end
-  text = text
-    .. (
-      #verdict.others > 3
-        and ("\ncoord: %d more failed; see their logs"):format(#verdict.others - 3)
-      or ""
-    )
-  for _, list in ipairs { verdict.alike, verdict.victims } do
-    for _, name in ipairs(list) do
-      accounted[name] = true
-    end
-  end
-  for _, member in ipairs(run:everyone()) do
-    stopped[#stopped + 1] = member.state == "interrupted"
-        and not accounted[member.name]
-        and member.name
-      or nil
-  end
-  local rest = {}
-  rest[#rest + 1] = verdict.victims[1] and "failed because of it: " .. names.brief(verdict.victims)
-    or nil
-  rest[#rest + 1] = stopped[1] and "stopped: " .. names.brief(stopped) or nil
-  return text .. (rest[1] and "\ncoord: " .. table.concat(rest, "; ") or "")
+  local lines = other_lines(verdict.others)
+  table.insert(lines, 1, text)
+  lines[#lines + 1] = rest_line(run, verdict)
+  return table.concat(lines, "\ncoord: ")
 end
 
 ---The same, for `result.json`.

@@ -1,6 +1,6 @@
--- Finding cycles among waits. A cycle is *certain* when nothing outside it could end any wait of its
--- workers: all are Lua workers, and all their tasks wait, with no timeout, for named workers that are
--- stuck in the same way. Any other cycle is only suspected.
+-- Finding cycles among waits. A cycle is *certain* when nothing outside it could end any wait of
+-- its workers: all are Lua workers, and all their tasks wait, with no timeout, for named workers
+-- that are stuck in the same way. Any other cycle is only suspected.
 local errors = require "coord.errors"
 
 local deadlock = {}
@@ -11,8 +11,8 @@ local deadlock = {}
 
 ---@alias coord.Stuck table<string, coord.Wait[]> the waits of each worker
 
----Removes workers for which `stays` is false, until it is true of all that are left. `stays` is given
----a function that counts how many of a list of names are left.
+---Removes workers for which `stays` is false, until it is true of all that are left. `stays` is
+---given a function that counts how many of a list of names are left.
 ---@param stuck coord.Stuck
 ---@param stays fun(name: string, count: fun(missing: string[]): integer): boolean
 local function prune(stuck, stays)

@@ -2,10 +2,10 @@
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
+local explanation = require "coord.run.explanation"
 local handle = require "coord.run.handle"
 local policy = require "coord.run.policy"
 local script = require "coord.script"
-local stalls = require "coord.run.stalls"
 local state = require "coord.run.state"
 local survey = require "coord.run.survey"
 local sys = require "coord.sys"
@@ -83,7 +83,7 @@ return function(run)
       return status_of(run)
     end,
     why = function()
-      return stalls.report(run, survey.take(run))
+      return explanation.make(run, survey.take(run))
     end,
     stop = function()
       events.on_signal(run, state.SIGTERM)

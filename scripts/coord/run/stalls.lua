@@ -4,7 +4,9 @@ local console = require "coord.run.console"
 local deadlock = require "coord.run.deadlock"
 local engine = require "coord.engine"
 local errors = require "coord.errors"
+local explanation = require "coord.run.explanation"
 local future = require "coord.future"
+local names = require "coord.names"
 local ops = require "coord.ops"
 local survey = require "coord.run.survey"
 
@@ -15,18 +17,21 @@ local CONFIRM_AFTER = 0.25
 local LEAST_PAUSE, LONGEST_RECHECK = 0.1, 30
 -- The pause after a survey is this many times the CPU time it took.
 local THRIFT = 20
+-- A start is shown once a worker has taken this long.
+local SLOW = 0.5
 
----Who waits for whom, as `coord why` shows it.
----@param run coord.State
----@param taken coord.Survey
----@return { waits: table[], cycles: coord.Cycle[], text: string }
-function stalls.report(run, taken)
-  local report = {
-    waits = survey.grouped(run, taken),
-    cycles = setmetatable(deadlock.cycles(taken), engine.list_meta),
-  }
-  report.text = survey.text(report)
-  return report
+---@param waits coord.Wait[] one worker's
+---@param awaited string
+---@return coord.Wait
+local function wait_for(waits, awaited)
+  for _, wait in ipairs(waits) do
+    for _, name in ipairs(wait.missing) do
+      if name == awaited then
+        return wait
+      end
+    end
+  end
+  return waits[1]
 end
 
 ---@param stuck coord.Stuck
@@ -35,10 +40,11 @@ end
 local function explain(stuck, cycle)
   local parts = {}
   for i, name in ipairs(cycle) do
-    local wait = stuck[name][1]
+    local awaited = cycle[i % #cycle + 1]
+    local wait = wait_for(stuck[name], awaited)
     local part = ("%s waits for %s in %s%s"):format(
       name,
-      cycle[i % #cycle + 1],
+      awaited,
       wait.what,
       wait.place and (" (%s)"):format(wait.place) or ""
     )
@@ -58,7 +64,7 @@ local function raise_deadlocks(run, first)
   local second = survey.take(run, suspects)
   for name, answer in pairs(second.answers) do
     answer.certain = answer.certain
-      and not answer.heard
+      and answer.heard == first.answers[name].heard
       and answer.completed == first.answers[name].completed
   end
   local stuck, orders = deadlock.certain(second), {}
@@ -83,53 +89,88 @@ local function raise_deadlocks(run, first)
   end
 end
 
----Reports if a wait has passed `stall_after` for the first time.
+---Reports if a wait has passed `stall_after`. One who joins a wait that has been reported, as a
+---late arrival at a barrier does, is no news.
 ---@param run coord.State
 ---@param taken coord.Survey
 ---@param reported table<string, true> by the waits' keys
 ---@return table<string, true> reported
 ---@return number due seconds until the next will have
 local function report_stalls(run, taken, reported)
-  local still, due = {}, math.huge
+  local still, known, due = {}, {}, math.huge
   for _, wait in ipairs(taken.waits) do
-    still[wait.key] = reported[wait.key]
-    due = reported[wait.key] and due or math.min(due, run.plan.stall_after - wait.seconds)
+    known[wait.what] = known[wait.what] or reported[wait.key]
+  end
+  for _, wait in ipairs(taken.waits) do
+    still[wait.key] = known[wait.what]
+    if not known[wait.what] and not wait.patient then
+      due = math.min(due, run.plan.stall_after - wait.seconds)
+    end
+  end
+  for key in pairs(reported) do -- a worker that is silent for now may be in the same wait
+    local name = key:match("^%S+")
+    still[key] = still[key] or taken.doing[name] and not taken.answers[name] or nil
   end
   if due > 0 then
     return still, due
   end
-  local whole = survey.take(run)
+  local whole, overdue = survey.take(run), false
+  for _, wait in ipairs(whole.waits) do
+    local late = wait.seconds >= run.plan.stall_after
+    overdue = overdue or (late and not wait.patient and not still[wait.key])
+  end
+  if not overdue or run.outcome then
+    return still, run.outcome and math.huge or LEAST_PAUSE
+  end
   for _, wait in ipairs(whole.waits) do
     still[wait.key] = true
   end
-  if whole.waits[1] and not run.outcome then
-    local report = stalls.report(run, whole)
-    console.say("stalled: %s", report.text)
-    run:record("stall", { waits = report.waits, cycles = report.cycles })
-    run:announce("stall", report)
-  end
+  local report = explanation.make(run, whole)
+  console.say("the run may be stuck:\n  %s", report.text:gsub("\n", "\n  "))
+  run:record("stall", { waits = report.waits, others = report.others, cycles = report.cycles })
+  run:announce("stall", report)
   return still, math.huge
 end
 
----On a terminal, says how far the start of workers, or a `call_all` of main's, has come.
+---On a terminal, says how far the start of workers, or a call of main's, has come.
 ---@param run coord.State
 ---@param taken coord.Survey
----@return boolean shown
+---@return boolean going_on
 local function show_progress(run, taken)
-  local text, total, unready = nil, 0, 0
-  for _, member in ipairs(console.is_terminal() and run:everyone() or {}) do
-    total, unready =
-      total + 1, unready + ((member.state == "pending" or member.state == "starting") and 1 or 0)
+  if not console.is_terminal() then
+    return false
+  end
+  local text, total, unready, slow = nil, 0, 0, false
+  for _, member in ipairs(run:everyone()) do
+    total = total + 1
+    if member.state == "pending" or member.state == "starting" then
+      unready, slow = unready + 1, slow or engine.now() - member.since >= SLOW
+    end
   end
   for _, wait in ipairs(taken.waits) do
     if wait.worker == "main" and wait.what:find("^the answer") then
-      text = ("waiting for %s: %d to go"):format(wait.what, #wait.missing)
+      text = ("waiting for %s from %s"):format(wait.what, names.brief(wait.missing))
     end
   end
-  text = unready > 0 and ("starting: %d of %d workers are ready"):format(total - unready, total)
-    or text
-  console.progress(text)
-  return text ~= nil and console.is_terminal()
+  text = slow and ("starting: %d of %d workers are ready"):format(total - unready, total) or text
+  console.progress(not run.outcome and text or nil)
+  return text ~= nil or unready > 0
+end
+
+---Those to ask again: who waits, and who was too silent to say that it no longer does.
+---@param run coord.State
+---@param taken coord.Survey
+---@param asked table<string, true>
+---@return table<string, true>
+local function still_waiting(run, taken, asked)
+  local waiting = {}
+  for name in pairs(asked) do
+    waiting[name] = not taken.answers[name] and (run.members[name] or {}).attached or nil
+  end
+  for _, wait in ipairs(taken.waits) do
+    waiting[wait.worker] = true
+  end
+  return waiting
 end
 
 ---Runs for as long as the run does.
@@ -147,10 +188,7 @@ function stalls.watch(run)
     run.held_up = {}
     local began = os.clock()
     local taken = survey.take(run, errors.names(waiting))
-    waiting = {}
-    for _, wait in ipairs(taken.waits) do
-      waiting[wait.worker] = true
-    end
+    waiting = still_waiting(run, taken, waiting)
     raise_deadlocks(run, taken)
     reported, due = report_stalls(run, taken, reported)
     if deadlock.cycles(taken)[1] then -- a task that ends can make it certain, and nobody says so

@@ -1,16 +1,17 @@
 -- Who waits for whom: gathered from the engine, which holds most waits, and from the workers, which
--- know the rest and where in their code they are. A worker that does not answer is computing.
+-- know the rest and where in their code they are.
 local engine = require "coord.engine"
 local errors = require "coord.errors"
+local inquiry = require "coord.run.inquiry"
 local launcher = require "coord.run.launcher"
-local names = require "coord.names"
 local ops = require "coord.ops"
 local process = require "coord.process"
+local tasks = require "coord.tasks"
 
 local survey = {}
 
-local ANSWER_WITHIN = 0.3
-local DETAILED = 8
+---What `run:wait` waits for.
+survey.ENDINGS = "workers to end"
 
 ---@class coord.Wait
 ---@field worker string
@@ -22,26 +23,47 @@ local DETAILED = 8
 ---@field tag? integer
 ---@field timed? boolean
 ---@field needs? "all" | "any" of the missing; nil if others could end it too
+---@field patient? boolean it is meant to last, and is no stall
 
 ---@class coord.Survey
 ---@field waits coord.Wait[]
 ---@field answers table<string, table> by worker
+---@field doing table<string, string> by worker: what each is at, apart from its waits
 
----@param run coord.State
----@param asked string[]
----@return table<string, table>
-local function ask(run, asked)
-  local answers, attached = { main = process.waits() }, {}
-  for _, name in ipairs(asked) do
-    attached[#attached + 1] = (run.members[name] or {}).attached and name or nil
+---@type table<{ members: coord.Member[], thread: thread, since: number }, true>
+local awaiting = {}
+local awaiting_meta = {
+  __close = function(note)
+    awaiting[note] = nil
+  end,
+}
+
+---Notes, until the result is closed, that the running task waits for workers to end.
+---@param members coord.Member[]
+---@return table
+function survey.note_wait(members)
+  local note = { members = members, thread = coroutine.running(), since = engine.now() }
+  awaiting[note] = not tasks.current().system or nil
+  return setmetatable(note, awaiting_meta)
+end
+
+---@param waits coord.Wait[]
+local function add_awaiting(waits)
+  for note in pairs(awaiting) do
+    local missing = {}
+    for _, member in ipairs(note.members) do
+      missing[#missing + 1] = not member.settled and member.name or nil
+    end
+    waits[#waits + 1] = {
+      worker = "main",
+      what = survey.ENDINGS,
+      missing = missing,
+      seconds = engine.now() - note.since,
+      place = errors.place(errors.users_frames(debug.traceback(note.thread, "", 0))),
+      key = tostring(note),
+      patient = true,
+    }
   end
-  for _, reply in
-    ipairs(ops.rpc.call_all(attached, "coord.waits", nil, { timeout = ANSWER_WITHIN }))
-  do
-    answers[reply.worker] = reply.value
-  end
-  answers.main.certain = false
-  return answers
 end
 
 ---@param answers table<string, table>
@@ -98,135 +120,76 @@ local function add_unstarted(run, waits)
           what = starting and sign or what,
           missing = starting and {} or awaited,
           seconds = engine.now() - member.since,
-          key = ("%s %s %d"):format(member.name, member.state, member.attempt),
+          key = member.name .. " " .. member.state,
         }
       end
     end
   end
 end
 
+local IDLE = { sleep = "sleeping", serve = "serving calls" }
+local SILENT = {
+  R = "computing",
+  D = "blocked on a disk or a device",
+  T = "stopped by a signal",
+  t = "stopped by a debugger",
+}
+
+---@param answer table
+---@return string
+local function idle_text(answer)
+  local doing, place = answer.place and "waiting for a future", answer.place
+  for _, wait in ipairs(answer.waits) do
+    if IDLE[wait.verb] and not (place and doing ~= "waiting for a future") then
+      doing, place = IDLE[wait.verb], wait.place
+    end
+  end
+  return (doing or "running") .. (place and ", at " .. place or "")
+end
+
+---@param members coord.Member[]
+---@param answers table<string, table>
+---@return table<string, string>
+local function describe(members, answers)
+  local silent, doing = {}, { main = idle_text(answers.main) }
+  for _, member in ipairs(members) do
+    silent[#silent + 1] = not answers[member.name] and member or nil
+  end
+  local activities = inquiry.activities(silent)
+  for _, member in ipairs(members) do
+    local answer, activity = answers[member.name], activities[member.name] or {}
+    local at_rest = member.state == "paused" or member.state == "ready"
+    doing[member.name] = answer and (at_rest and member.state or idle_text(answer))
+      or member.launch and SILENT[activity.state]
+      or member.attached and "blocked in a call that is not coord's"
+      or member.launch and "running, not attached to coord"
+      or member.state
+    member.doing = doing[member.name]
+  end
+  return doing
+end
+
 ---@param run coord.State
 ---@param asked? string[] the workers to ask; all of them if it is left out
 ---@return coord.Survey
 function survey.take(run, asked)
-  if not asked then
-    asked = {}
-    for i, member in ipairs(run:everyone()) do
-      asked[i] = member.name
-    end
+  local members, attached = asked and {} or run:everyone(), {}
+  for _, name in ipairs(asked or {}) do
+    members[#members + 1] = run.members[name]
   end
-  local answers = ask(run, asked)
+  for _, member in ipairs(members) do
+    attached[#attached + 1] = member.attached and member or nil
+  end
+  local answers = inquiry.ask(attached)
+  answers.main = process.waits()
+  answers.main.certain = false
   local waits = merge(answers)
   add_unstarted(run, waits)
-  return { waits = waits, answers = answers }
-end
-
----What a worker that others wait for is doing.
----@param run coord.State
----@param taken coord.Survey
----@param waiting table<string, coord.Wait>
----@param name string
----@return table
-local function describe(run, taken, waiting, name)
-  local member, answer = run.members[name], taken.answers[name]
-  local place = answer and (answer.place or (answer.waits[1] or {}).place)
-  local doing = waiting[name] and "waiting for " .. waiting[name].what
-    or answer and "not waiting for anyone" .. (place and ", at " .. place or "")
-    or member and member.attached and "busy outside coord"
-    or member and member.launch and "running, and not attached to the run"
-    or member and member.state
-  return {
-    name = name,
-    host = member and member.host and member.host.name,
-    pid = member and member.launch and member.pid or nil,
-    doing = doing,
-  }
-end
-
----The waits with like ones made one, as `coord why --json` shows them.
----@param run coord.State
----@param taken coord.Survey
----@return table[]
-function survey.grouped(run, taken)
-  local groups, by_likeness, waiting, texts = setmetatable({}, engine.list_meta), {}, {}, {}
-  for _, wait in ipairs(taken.waits) do
-    waiting[wait.worker] = waiting[wait.worker] or wait
+  for _, wait in ipairs(waits) do -- a replacement numbers its operations as the one before did
+    wait.key = ("%s %d"):format(wait.key, (run.members[wait.worker] or process.self).attempt)
   end
-  for _, wait in ipairs(taken.waits) do
-    texts[wait.missing] = texts[wait.missing] or table.concat(wait.missing, ",")
-    local likeness = ("%s\0%s\0%s"):format(wait.what, wait.place, texts[wait.missing])
-    local group = by_likeness[likeness]
-    if not group then
-      group = {
-        what = wait.what,
-        place = wait.place,
-        seconds = 0,
-        workers = {},
-        seen = {},
-        missing = setmetatable({}, engine.list_meta),
-      }
-      for i, name in ipairs(wait.missing) do
-        group.missing[i] = describe(run, taken, waiting, name)
-      end
-      by_likeness[likeness], groups[#groups + 1] = group, group
-    end
-    group.workers[#group.workers + 1] = not group.seen[wait.worker] and wait.worker or nil
-    group.seen[wait.worker], group.seconds = true, math.max(group.seconds, wait.seconds)
-  end
-  for _, group in ipairs(groups) do
-    group.seen = nil
-    table.sort(group.workers, names.before)
-  end
-  return groups
-end
-
----@param missing table[]
----@return string
-local function missing_text(missing)
-  local lines, rest = {}, {}
-  for i, other in ipairs(missing) do
-    local where = other.host
-        and (" (host %s%s)"):format(other.host, other.pid and ", pid " .. other.pid or "")
-      or ""
-    if i <= DETAILED then
-      lines[i] = ("\n  missing: %s%s, which is %s"):format(
-        other.name,
-        where,
-        other.doing or "not waiting"
-      )
-    else
-      rest[#rest + 1] = other.name
-    end
-  end
-  return table.concat(lines) .. (rest[1] and "\n  missing too: " .. names.brief(rest) or "")
-end
-
----@param report { waits: table[], cycles: { workers: string[], certain: boolean }[] }
----@return string
-function survey.text(report)
-  local lines = {}
-  for i, group in ipairs(report.waits) do
-    local who = #group.workers > 1
-        and ("%s (%d workers) have"):format(names.brief(group.workers), #group.workers)
-      or group.workers[1] .. " has"
-    lines[i] = ("%s waited %s for %s%s%s"):format(
-      who,
-      names.duration(group.seconds),
-      group.what,
-      group.place and ", at " .. group.place or "",
-      missing_text(group.missing)
-    )
-  end
-  for _, cycle in ipairs(report.cycles) do
-    local chain = #cycle.workers <= DETAILED
-        and table.concat(cycle.workers, " -> ") .. " -> " .. cycle.workers[1]
-      or names.brief(cycle.workers)
-    lines[#lines + 1] = ("%s: %s"):format(
-      cycle.certain and "deadlock" or "suspected deadlock",
-      chain
-    )
-  end
-  return lines[1] and table.concat(lines, "\n") or "nobody is waiting"
+  add_awaiting(waits)
+  return { waits = waits, answers = answers, doing = describe(members, answers) }
 end
 
 return survey

@@ -1,0 +1,103 @@
+-- Asking workers about their waits. One that is inside a call into coord answers; of one that does
+-- not, its agent says whether it is computing, stopped, or only short of a CPU and yet to answer.
+local engine = require "coord.engine"
+local future = require "coord.future"
+local ops = require "coord.ops"
+
+local inquiry = {}
+
+-- It ends with a round in which nobody answers and nobody is still waiting for a CPU.
+local ROUND, LONGEST, AGENT_WITHIN = 0.2, 5, 2
+-- A process that has had this many hundredths of a second, and has not answered, is computing.
+local ENOUGH_TICKS = 5
+
+---An answer says only whether its worker has heard from a peer since the last one, whoever asked
+---for that. Counted here, it cannot be hidden from one who asks by another.
+---@type table<coord.Member, integer>
+local times_heard = setmetatable({}, { __mode = "k" })
+
+---What the agents say of the workers' processes.
+---@param members coord.Member[]
+---@return table<string, coord.Activity> by worker
+function inquiry.activities(members)
+  local each, agents, found = {}, {}, {}
+  for _, member in ipairs(members) do
+    local agent = member.launch and member.pid and member.host.agent
+    if agent then
+      agents[#agents + 1] = not each[agent] and agent or nil
+      each[agent] = each[agent] or {}
+      each[agent][member.name] = member.pid
+    end
+  end
+  for _, agent in ipairs(agents) do
+    each[agent] =
+      ops.rpc.call(agent, "coord.activity", each[agent], { async = true, timeout = AGENT_WITHIN })
+  end
+  for _, call in pairs(each) do
+    local answered, activities = pcall(call.wait, call)
+    for name, activity in pairs(answered and activities or {}) do
+      found[name] = activity
+    end
+  end
+  return found
+end
+
+---@param silent coord.Member[]
+---@param first_ticks table<string, integer> filled in here
+---@return boolean
+local function any_short_of_cpu(silent, first_ticks)
+  local short = false
+  for name, activity in pairs(inquiry.activities(silent)) do
+    first_ticks[name] = first_ticks[name] or activity.ticks
+    short = short or (activity.state == "R" and activity.ticks - first_ticks[name] < ENOUGH_TICKS)
+  end
+  return short
+end
+
+---@param members coord.Member[]
+---@param calls table<coord.Member, coord.Future>
+---@return coord.Member[] silent
+---@return coord.Future[] their calls
+local function unanswered(members, calls)
+  local silent, open = {}, {}
+  for _, member in ipairs(members) do
+    if not future.settled(calls[member]) then
+      silent[#silent + 1], open[#open + 1] = member, calls[member]
+    end
+  end
+  return silent, open
+end
+
+---@param members coord.Member[] that are attached
+---@return table<string, table> answers by worker, from those that gave one; `heard` is a count
+function inquiry.ask(members)
+  local calls, first_ticks, deadline = {}, {}, engine.now() + LONGEST
+  for _, member in ipairs(members) do
+    local call = ops.rpc.call(member.name, "coord.waits", nil, { async = true })
+    future.listen(call, function()
+      local heard = future.fault(call) or call:wait().heard -- a lost answer may have said so
+      times_heard[member] = (times_heard[member] or 0) + (heard and 1 or 0)
+    end)
+    calls[member] = call
+  end
+  local silent, open = unanswered(members, calls)
+  local quiet_rounds = 0
+  while silent[1] and quiet_rounds < 2 and engine.now() < deadline do
+    local before = #silent
+    local short = not future.gather(open, #open, ROUND) and any_short_of_cpu(silent, first_ticks)
+    silent, open = unanswered(silent, calls)
+    quiet_rounds = (short or #silent < before) and 0 or quiet_rounds + 1
+  end
+  local answers = {}
+  for member, call in pairs(calls) do
+    local answer = future.settled(call) and not future.fault(call) and call:wait() or nil
+    if answer then
+      answer.heard = times_heard[member] or 0
+    end
+    answers[member.name] = answer
+    call:cancel()
+  end
+  return answers
+end
+
+return inquiry
