@@ -1,15 +1,16 @@
+local engine = require "coord.engine"
 local guest = require "coord.cli.guest"
 local json = require "coord.json"
+local names = require "coord.names"
 
 local ctl = { summary = "Send a command to managed workers." }
+
+local COMMANDS = { "configure", "reconfigure", "start", "pause", "exit", "interrupt", "ping" }
 
 ---@param command table
 function ctl.define(command)
   command
-    :argument(
-      "order",
-      "configure, reconfigure, start, pause, exit, interrupt, ping, or a handler's name."
-    )
+    :argument("order", table.concat(COMMANDS, ", ") .. ", or a handler's name.")
     :argname("COMMAND")
   command:argument("selector", "A group, a worker or a glob."):argname("SELECTOR")
   command:argument("args", "The command's arguments."):args("?"):argname("JSON")
@@ -18,6 +19,43 @@ function ctl.define(command)
     :argname("S")
     :convert(guest.seconds)
   guest.define(command)
+end
+
+---What a worker replied, without its name.
+---@param reply table
+---@param command string
+---@return string
+local function reply_text(reply, command)
+  if reply.ok then
+    return reply.value == nil and "ok" or json.encode(reply.value)
+  end
+  local own_name = reply.worker:gsub("%p", "%%%0")
+  local message = reply.error.message:gsub("^" .. own_name .. ": ", "")
+  local nearest = reply.error.code == "not_found" and engine.nearest(command, COMMANDS)
+  return ("%s: %s%s"):format(
+    reply.error.code,
+    message:gsub("^" .. own_name .. " ", "it "),
+    nearest and ("; did you mean '%s'?"):format(nearest) or ""
+  )
+end
+
+---Prints a line for each different reply.
+---@param replies table[]
+---@param command string
+local function print_replies(replies, command)
+  local texts, workers = {}, {}
+  for _, reply in ipairs(replies) do
+    local text = reply_text(reply, command)
+    texts[#texts + 1] = not workers[text] and text or nil
+    workers[text] = workers[text] or {}
+    table.insert(workers[text], reply.worker)
+  end
+  for _, text in ipairs(texts) do
+    print(("%s: %s"):format(names.brief(workers[text]), text))
+  end
+  if not replies[1] then
+    io.stderr:write("coord: the selector chooses no worker\n")
+  end
 end
 
 ---@param options table
@@ -33,18 +71,11 @@ function ctl.run(options)
     local replies, status = guest.call("main", "coord.control", order), 0
     for _, reply in ipairs(replies) do
       status = reply.ok and status or 1
-      if not options.json then
-        local failure = reply.error and ("%s: %s"):format(reply.error.code, reply.error.message)
-        print(
-          ("%s: %s"):format(
-            reply.worker,
-            failure or reply.value == nil and "ok" or json.encode(reply.value)
-          )
-        )
-      end
     end
     if options.json then
       guest.print_json(replies)
+    else
+      print_replies(replies, options.order)
     end
     return status
   end)

@@ -1,17 +1,19 @@
 -- What the commands that attach to a run share: finding it, joining it as a guest, and printing.
+local activity = require "coord.activity"
 local directory = require "coord.run.directory"
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local files = require "coord.files"
 local future = require "coord.future"
 local json = require "coord.json"
+local names = require "coord.names"
 local ops = require "coord.ops"
 local process = require "coord.process"
 local sys = require "coord.sys"
 
 local guest = {}
 
-local JOIN_WITHIN, APPEAR_WITHIN = 10, 5
+local JOIN_WITHIN, APPEAR_WITHIN = 10, 30
 
 ---@param command table
 function guest.define(command)
@@ -22,39 +24,45 @@ function guest.define(command)
 end
 
 ---The directories of this user's live runs, and the process ids of other users'.
----@return string[] own
+---@return table<string, true> own
 ---@return table<integer, true> foreign
 local function live_runs()
   local _, me = sys.identity()
   local pattern = "@" .. directory.BEACON:gsub("%-", "%%-"):gsub("%%d", "(%%d+)")
   local own, foreign = {}, {}
-  for user, pid, descriptor in (files.read("/proc/net/unix") or ""):gmatch(pattern) do
-    if tonumber(user) == me then
-      own[#own + 1] = sys.realpath(("/proc/%s/fd/%s"):format(pid, descriptor))
-    else
-      foreign[tonumber(pid)] = true
+  for _ = 1, 2 do -- a reading can skip a line when other sockets close meanwhile
+    for user, pid, descriptor in (files.read("/proc/net/unix") or ""):gmatch(pattern) do
+      local path = tonumber(user) == me and sys.realpath(("/proc/%s/fd/%s"):format(pid, descriptor))
+      if path then
+        own[path] = true
+      elseif tonumber(user) ~= me then
+        foreign[tonumber(pid)] = true
+      end
     end
   end
-  table.sort(own)
   return own, foreign
 end
 
----@param options { run_dir: string? }
+---@param name string
+---@return string?
+local function setting(name)
+  local value = os.getenv(name)
+  return value ~= "" and value or nil
+end
+
+---The user's one live run, among those below the folder COORD_RUNS if that is set.
 ---@return string
-function guest.directory(options)
-  if
-    options.run_dir
-    and not (sys.stat(options.run_dir .. "/run.json") or guest.is_live(options.run_dir))
-  then
-    errors.raise("invalid", "%s is not a run directory", options.run_dir)
-  elseif options.run_dir then
-    return options.run_dir
+local function only_run()
+  local folder, found = setting("COORD_RUNS"), {}
+  local prefix = folder and ((sys.realpath(folder) or folder) .. "/"):gsub("//$", "/") or "/"
+  for _, path in ipairs(errors.names((live_runs()))) do
+    found[#found + 1] = (path .. "/"):sub(1, #prefix) == prefix and path or nil
   end
-  local found = live_runs()
   if #found == 0 then
     errors.raise(
       "invalid",
-      "you have no live run on this host; for one that has ended, give its --run-dir"
+      "you have no live run %s; for one that has ended, give its --run-dir",
+      folder and ("below %s (COORD_RUNS)"):format(folder) or "on this host"
     )
   elseif #found > 1 then
     errors.raise(
@@ -67,20 +75,79 @@ function guest.directory(options)
   return found[1]
 end
 
+---The directory of the run that is meant.
+---@param options { run_dir: string? }
+---@return string
+function guest.directory(options)
+  local path = options.run_dir or setting("COORD_RUN_DIR")
+  if path and not (sys.stat(path .. "/run.json") or guest.is_live(path)) then
+    errors.raise("invalid", "%s is not a run directory", path)
+  end
+  return path or only_run()
+end
+
+---@param pid any
+---@param path string? a real one
+---@return boolean
+local function holds_open(pid, path)
+  local folder = math.type(pid) == "integer" and ("/proc/%d/fd/"):format(pid)
+  for _, descriptor in ipairs(path and folder and sys.list(folder) or {}) do
+    if sys.realpath(folder .. descriptor) == path then
+      return true
+    end
+  end
+  return false
+end
+
 ---Whether a run holds the directory. Asking takes no lock, so it cannot turn a new run away.
 ---@param path string
 ---@return boolean
 function guest.is_live(path)
-  local wanted, own, foreign = sys.realpath(path), live_runs()
-  for _, found in ipairs(own) do
-    if found == wanted then
-      return true
-    end
+  local wanted, pid = sys.realpath(path), (directory.read(path .. "/live.json") or {}).pid
+  if holds_open(pid, wanted) then
+    return true
   end
-  if next(foreign) and foreign[(directory.read(path .. "/live.json") or {}).pid or false] then
+  local own, foreign = live_runs()
+  if foreign[pid or false] then
     errors.raise("denied", "the run in %s belongs to another user", path)
   end
-  return false
+  return own[wanted or false] or false
+end
+
+---How a run that is no longer live ended: its `result.json`, or that it was killed without one.
+---@param path string
+---@return table
+function guest.outcome(path)
+  local result = directory.read(path .. "/result.json") or { status = "killed" }
+  result.format = directory.FORMAT
+  result.name = result.name or (directory.read(path .. "/run.json") or {}).name or path
+  result.workers = result.workers or setmetatable({}, engine.list_meta)
+  return result
+end
+
+---Prints the outcome as JSON. `result.json` goes as it is, since reading it loses its nulls.
+---@param path string
+function guest.print_outcome(path)
+  local outcome = guest.outcome(path)
+  io.write(files.read(path .. "/result.json") or json.encode(outcome, true) .. "\n")
+end
+
+---A run's name, status and cause, as the first lines of a report.
+---@param report table
+---@return string
+function guest.heading(report)
+  local text = ("%s: %s%s"):format(
+    report.name,
+    report.status,
+    report.seconds and ", " .. names.duration(report.seconds) or ""
+  )
+  if type(report.cause) == "table" and report.cause.worker then
+    text = ("%s\ncause: %s: %s"):format(text, report.cause.worker, report.cause.message)
+  end
+  if report.victims and report.victims[1] then
+    text = text .. "\nfailed because of it: " .. names.brief(report.victims)
+  end
+  return text
 end
 
 ---Joins the run in `path`, and returns what `body` does as a task.
@@ -94,8 +161,17 @@ function guest.attach(path, body)
     sys.pause(0.01) -- its agent has yet to join
     live = directory.read(path .. "/live.json")
   end
-  if not live or not guest.is_live(path) then
-    error(errors.new("not_found", ("the run in %s has ended"):format(path)), 0)
+  if not guest.is_live(path) then
+    errors.raise("not_found", "the run in %s has ended", path)
+  elseif not live then
+    errors.raise("timeout", "the run in %s has not started its agent", path)
+  elseif (activity({ main = live.pid }).main or {}).state == "T" then
+    errors.raise(
+      "io",
+      "the run in %s is suspended, as by Ctrl-Z; `kill -CONT %d` lets it go on",
+      path,
+      live.pid
+    )
   end
   engine.connect { address = live.address, token_file = live.token_file, timeout = JOIN_WITHIN }
   local status = process.run(body)
@@ -118,12 +194,18 @@ function guest.call(worker, method, args, timeout)
         ("\r\27[Kcoord: waiting for an answer (%.0f s)"):format(engine.now() - began)
       ) and true
     elseif not shown and engine.now() - began > 10 then
-      shown = io.stderr:write(("coord: still waiting for %s to answer\n"):format(worker))
-        and "plain"
+      shown = io.stderr:write(
+        ("coord: still waiting for %s to answer '%s'\n"):format(worker, method)
+      ) and "plain"
     end
   end
   io.stderr:write(shown == true and "\r\27[K" or "")
-  return call:wait()
+  local answered, value = pcall(call.wait, call)
+  if not answered then
+    -- No such worker or method is a wrong call, and exits as one.
+    error(errors.is(value, "not_found") and errors.new("invalid", value.message) or value, 0)
+  end
+  return value
 end
 
 ---@param text? string

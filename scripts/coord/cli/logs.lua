@@ -54,10 +54,8 @@ local function print_from(path, worker, offset, options, last)
       break
     end
     local text = line:gsub("\n$", "")
-    io.write(
-      options.json and json.encode { worker = worker, text = text } or "[" .. worker .. "] " .. text,
-      "\n"
-    )
+    local record = options.json and json.encode { worker = worker, text = text }
+    io.write(record or ("[" .. worker .. "] " .. text), "\n")
     offset = offset + #line
   end
   return offset

@@ -1,5 +1,4 @@
 local directory = require "coord.run.directory"
-local engine = require "coord.engine"
 local guest = require "coord.cli.guest"
 local names = require "coord.names"
 
@@ -8,19 +7,21 @@ local status = { summary = "Show the state of a run's workers.", define = guest.
 -- Past this many workers, like ones share a row unless --verbose is given.
 local MOST_ROWS = 40
 
----@param rows string[][]
+---Prints the columns that have something in them.
+---@param rows string[][] the first is the heading
 local function print_table(rows)
-  local widths = {}
-  for _, row in ipairs(rows) do
+  local widths, used = {}, {}
+  for r, row in ipairs(rows) do
     for i, cell in ipairs(row) do
-      widths[i] = math.max(widths[i] or 0, #cell)
+      widths[i], used[i] = math.max(widths[i] or 0, #cell), used[i] or (r > 1 and cell ~= "-")
     end
   end
   for _, row in ipairs(rows) do
+    local cells = {}
     for i, cell in ipairs(row) do
-      row[i] = cell .. (" "):rep(widths[i] - #cell)
+      cells[#cells + 1] = used[i] and cell .. (" "):rep(widths[i] - #cell) or nil
     end
-    print((table.concat(row, "  "):gsub("%s+$", "")))
+    print((table.concat(cells, "  "):gsub("%s+$", "")))
   end
 end
 
@@ -57,28 +58,12 @@ local function rows_of(workers, each)
 end
 
 ---@param report table
----@param options table
----@return integer
-local function show(report, options)
-  if options.json then
-    report.format = directory.FORMAT
-    guest.print_json(report)
-    return 0
-  end
-  print(
-    ("%s: %s%s"):format(
-      report.name,
-      report.status,
-      report.seconds and ", " .. names.duration(report.seconds) or ""
-    )
-  )
-  if report.cause then
-    print(("cause: %s: %s"):format(report.cause.worker, report.cause.message))
-  end
+---@param verbose? boolean
+local function show(report, verbose)
+  print(guest.heading(report))
   if report.workers[1] then
-    print_table(rows_of(report.workers, options.verbose or #report.workers <= MOST_ROWS))
+    print_table(rows_of(report.workers, verbose or #report.workers <= MOST_ROWS))
   end
-  return 0
 end
 
 ---@param options table
@@ -86,12 +71,22 @@ end
 function status.run(options)
   local path = guest.directory(options)
   if not guest.is_live(path) then
-    local name = (directory.read(path .. "/run.json") or {}).name
-    local killed = { name = name, status = "killed", workers = setmetatable({}, engine.list_meta) }
-    return show(directory.read(path .. "/result.json") or killed, options)
+    if options.json then
+      guest.print_outcome(path)
+    else
+      show(guest.outcome(path), options.verbose)
+    end
+    return 0
   end
   return guest.attach(path, function()
-    return show(guest.call("main", "coord.status"), options)
+    local report = guest.call("main", "coord.status")
+    if options.json then
+      report.format = directory.FORMAT
+      guest.print_json(report)
+    else
+      show(report, options.verbose)
+    end
+    return 0
   end)
 end
 

@@ -7,10 +7,20 @@ local why =
 ---@param options table
 ---@return integer
 function why.run(options)
-  return guest.attach(guest.directory(options), function()
+  local path = guest.directory(options)
+  if not guest.is_live(path) then
+    if options.json then
+      guest.print_outcome(path)
+    else
+      print(guest.heading(guest.outcome(path)))
+    end
+    return 0
+  end
+  return guest.attach(path, function()
     local report = guest.call("main", "coord.why")
     if options.json then
-      guest.print_json { format = directory.FORMAT, waits = report.waits, cycles = report.cycles }
+      report.format, report.status, report.text = directory.FORMAT, "running", nil
+      guest.print_json(report)
     else
       print(report.text)
     end
