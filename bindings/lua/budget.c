@@ -11,20 +11,55 @@ struct ceiling {
   lua_Integer room;
 };
 
-/* If the function returns a value it is raised, and again at every instruction from then on, so
- * that no pcall can carry on. The scheduler's own code is never interrupted. */
-static void on_count(lua_State *L, lua_Debug *place) {
-  lua_getinfo(L, "Sl", place);
-  if (place->source[0] == '=' && place->source[1] == '[')
-    return;
+static void *allocate_within(void *context, void *block, size_t old_size, size_t size) {
+  struct ceiling *ceiling = context;
+  lua_Integer growth = (lua_Integer)size - (block ? (lua_Integer)old_size : 0);
+  if (growth > 0 && growth > ceiling->room)
+    return NULL;
+  void *result = ceiling->allocate(ceiling->context, block, old_size, size);
+  if (result || !size)
+    ceiling->room -= growth;
+  return result;
+}
+
+static int call_hook_function(lua_State *L) {
+  const lua_Debug *place = lua_touserdata(L, 1);
   lua_rawgetp(L, LUA_REGISTRYINDEX, &hook_key);
   lua_pushfstring(L, "%s:%d", place->short_src, place->currentline);
-  lua_call(L, 1, 1);
-  if (lua_isnil(L, -1)) {
+  lua_pushinteger(L, lua_gethookcount(L));
+  lua_call(L, 2, 1);
+  return 1;
+}
+
+/* The function is given the place and the instructions since its last turn, and runs outside the
+ * ceiling. If it returns a value that is raised, and again at every instruction from then on, so
+ * that no pcall can carry on. The scheduler's own code is never interrupted; the count is varied
+ * there, or a loop of the right length would always be caught inside it. */
+static void on_count(lua_State *L, lua_Debug *place) {
+  enum { SPREAD = 64 };
+  int count = lua_gethookcount(L);
+  lua_getinfo(L, "Sl", place);
+  if (place->source[0] == '=' && place->source[1] == '[') {
+    if (count >= SPREAD)
+      lua_sethook(L, on_count, LUA_MASKCOUNT, count - count % SPREAD + (5 * count + 1) % SPREAD);
+    return;
+  }
+  void *context = NULL;
+  lua_Alloc allocate = lua_getallocf(L, &context);
+  if (allocate == allocate_within) {
+    const struct ceiling *ceiling = context;
+    lua_setallocf(L, ceiling->allocate, ceiling->context);
+  }
+  lua_pushcfunction(L, call_hook_function);
+  lua_pushlightuserdata(L, place);
+  int status = lua_pcall(L, 1, 1, 0);
+  lua_setallocf(L, allocate, context);
+  if (status == LUA_OK && lua_isnil(L, -1)) {
     lua_pop(L, 1);
     return;
   }
-  lua_sethook(L, on_count, LUA_MASKCOUNT, 1);
+  if (status == LUA_OK)
+    lua_sethook(L, on_count, LUA_MASKCOUNT, 1);
   lua_error(L);
 }
 
@@ -40,17 +75,6 @@ static int hook(lua_State *L) {
   int count = (int)luaL_checkinteger(L, 2);
   lua_sethook(lua_tothread(L, 1), count ? on_count : NULL, count ? LUA_MASKCOUNT : 0, count);
   return 0;
-}
-
-static void *allocate_within(void *context, void *block, size_t old_size, size_t size) {
-  struct ceiling *ceiling = context;
-  lua_Integer growth = (lua_Integer)size - (block ? (lua_Integer)old_size : 0);
-  if (growth > 0 && growth > ceiling->room)
-    return NULL;
-  void *result = ceiling->allocate(ceiling->context, block, old_size, size);
-  if (result || !size)
-    ceiling->room -= growth;
-  return result;
 }
 
 /* resume_within(room, coroutine, ...): the room that is left, then as coroutine.resume. */

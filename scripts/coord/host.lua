@@ -1,5 +1,6 @@
--- A host's CPUs and GPUs: what it has, and what its workers have reserved.
+-- A host's CPUs, GPUs and memory: what it has, and what its workers have reserved.
 local errors = require "coord.errors"
+local files = require "coord.files"
 local sys = require "coord.sys"
 
 local host = {}
@@ -10,6 +11,7 @@ local SLACK = 1e-9
 ---@field name string
 ---@field cpus number
 ---@field gpus string[] as CUDA_VISIBLE_DEVICES names them
+---@field memory? number bytes; without it, any amount is taken to fit
 ---@field labels table<string, string>
 
 ---@class coord.Host: coord.HostDescription
@@ -19,6 +21,9 @@ local SLACK = 1e-9
 ---@field executable string
 ---@field lost? boolean
 ---@field free_cpus number
+---@field free_memory number
+---@field launches table<integer, coord.Member> the workers that have a process on it
+---@field observers table<table<coord.Host, true>, true> sets that it joins when its room changes
 ---@field free_shares number[] of each GPU
 ---@field workers integer
 ---@field local_ranks table<string, table<integer, true>> those in use, by group
@@ -27,6 +32,7 @@ Host.__index = Host
 
 ---@class coord.Reservation
 ---@field cpus number
+---@field memory number
 ---@field share number of each of its GPUs
 ---@field slots integer[]
 
@@ -56,6 +62,14 @@ local function find_gpus()
   return gpus
 end
 
+---The machine's memory, or its container's if that is less.
+---@return number
+local function find_memory()
+  local kib = (files.read("/proc/meminfo") or ""):match("MemTotal:%s*(%d+)")
+  local allowed = tonumber(files.read("/sys/fs/cgroup/memory.max") or "")
+  return math.min(kib and tonumber(kib) * 1024 or math.huge, allowed or math.huge)
+end
+
 ---This host, as the system and the command line describe it.
 ---@param options { cpus: string?, gpus: string?, label: string[]? }
 ---@return coord.HostDescription
@@ -75,17 +89,29 @@ function host.describe(options)
     name = select(3, sys.identity()),
     cpus = cpus or sys.cpus(),
     gpus = options.gpus and split_gpus(options.gpus) or find_gpus(),
+    memory = find_memory(),
     labels = labels,
   }
 end
 
+---A host with nothing reserved.
 ---@param description coord.HostDescription
 ---@return coord.Host
 function host.new(description)
-  local self = { free_cpus = description.cpus, free_shares = {}, workers = 0, local_ranks = {} }
-  for field, value in pairs(description) do
-    self[field] = value
-  end
+  local self = {
+    name = description.name,
+    cpus = description.cpus,
+    gpus = description.gpus,
+    memory = description.memory,
+    labels = description.labels,
+    free_cpus = description.cpus,
+    free_memory = description.memory or math.huge,
+    free_shares = {},
+    workers = 0,
+    local_ranks = {},
+    launches = {},
+    observers = {},
+  }
   for slot in ipairs(description.gpus) do
     self.free_shares[slot] = 1
   end
@@ -107,27 +133,31 @@ function Host:choose_gpus(gpus)
   return #slots >= gpus and slots or nil
 end
 
----@param needs { cpus: number, gpus: number }
+---@param needs coord.GroupSpec
 ---@return boolean
 function Host:has_room(needs)
-  return self.free_cpus + SLACK >= needs.cpus and self:choose_gpus(needs.gpus) ~= nil
+  return self.free_cpus + SLACK >= needs.cpus and self.free_memory >= (needs.memory or 0) and self:choose_gpus(needs.gpus) ~= nil
 end
 
 ---@param reservation coord.Reservation
 ---@param sign 1 | -1
 function Host:account(reservation, sign)
+  for changed in pairs(self.observers) do
+    changed[self] = true
+  end
   self.workers = self.workers + sign
   self.free_cpus = self.free_cpus - sign * reservation.cpus
+  self.free_memory = self.free_memory - sign * reservation.memory
   for _, slot in ipairs(reservation.slots) do
     self.free_shares[slot] = self.free_shares[slot] - sign * reservation.share
   end
 end
 
----@param needs { cpus: number, gpus: number }
+---@param needs coord.GroupSpec
 ---@return coord.Reservation
 function Host:reserve(needs)
   local reservation =
-    { cpus = needs.cpus, share = math.min(needs.gpus, 1), slots = self:choose_gpus(needs.gpus) }
+    { cpus = needs.cpus, memory = needs.memory or 0, share = math.min(needs.gpus, 1), slots = self:choose_gpus(needs.gpus) }
   self:account(reservation, 1)
   return reservation
 end
@@ -147,6 +177,7 @@ function Host:view()
     cpus = self.cpus,
     free_cpus = self.free_cpus,
     free_gpus = free_gpus,
+    free_memory = self.free_memory,
     labels = labels,
     workers = self.workers,
   }

@@ -7,7 +7,9 @@ local process = require "coord.process"
 local rpc = require "coord.rpc"
 local tasks = require "coord.tasks"
 
-local IDLE_PAUSE, REPORT_EVERY = 0.001, 1
+-- After a poll that did nothing there is a pause, which grows for as long as they say so.
+local LEAST_PAUSE, LONGEST_PAUSE, PAUSE_GROWTH = 0.001, 0.02, 1.1
+local REPORT_EVERY = 1
 
 ---@class coord.Hooks
 ---@field configure? fun(w: coord.Worker, config: any): any
@@ -27,6 +29,7 @@ local IDLE_PAUSE, REPORT_EVERY = 0.001, 1
 ---@field totals { samples: number, batches: number, polling: number }
 ---@field reported { at: number, samples: number, batches: number, polling: number }
 ---@field began number
+---@field pause number
 local Managed = {}
 Managed.__index = Managed
 
@@ -71,6 +74,7 @@ function COMMANDS.start(self)
 end
 
 function COMMANDS.pause(self)
+  self:report(engine.now())
   self:enter("paused")
 end
 
@@ -139,8 +143,9 @@ function Managed:poll()
   if type(samples) == "table" then
     samples, batches = samples.samples, samples.batches
   end
+  self.pause = samples == 0 and math.min(self.pause * PAUSE_GROWTH, LONGEST_PAUSE) or LEAST_PAUSE
   samples, batches = samples or 0, batches or 0
-  if type(samples) ~= "number" or type(batches) ~= "number" then
+  if type(samples) ~= "number" or type(batches) ~= "number" or not (samples >= 0 and batches >= 0) then
     errors.raise(
       "invalid",
       "poll returns the numbers of samples and batches that it did, or nothing"
@@ -153,7 +158,7 @@ function Managed:poll()
     self:report(now)
   end
   if samples == 0 and batches == 0 then
-    self:rest(IDLE_PAUSE)
+    self:rest(self.pause)
   else
     tasks.yield()
     if engine.stopping() then
@@ -232,6 +237,7 @@ local function new(w, hooks)
     configured = false,
     orders = {},
     began = now,
+    pause = LEAST_PAUSE,
     totals = { samples = 0, batches = 0, polling = 0 },
     reported = { at = now, samples = 0, batches = 0, polling = 0 },
   }, Managed)

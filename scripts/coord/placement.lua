@@ -7,10 +7,11 @@ local placement = {}
 ---@field cpus number
 ---@field free_cpus number
 ---@field free_gpus number
+---@field free_memory number bytes
 ---@field labels table<string, string>
 ---@field workers integer how many it runs
 
----@alias coord.PlacementPolicy fun(w: coord.Worker, hosts: coord.HostView[]): coord.HostView?
+---@alias coord.PlacementPolicy fun(w: coord.Worker?, hosts: coord.HostView[]): coord.HostView?
 
 ---@param hosts coord.HostView[]
 ---@param load fun(host: coord.HostView): number

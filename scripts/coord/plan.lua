@@ -5,6 +5,7 @@ local errors = require "coord.errors"
 local fields = require "coord.fields"
 local files = require "coord.files"
 local host = require "coord.host"
+local names = require "coord.names"
 local script = require "coord.script"
 local sys = require "coord.sys"
 local topology = require "coord.topology"
@@ -103,7 +104,7 @@ end
 
 ---@param groups table<string, coord.GroupSpec>
 local function check_order(groups)
-  local names, done = errors.names(groups), {}
+  local known, done = errors.names(groups), {}
   local function visit(name, trail)
     local path = { "groups", name, "after" }
     for i, earlier in ipairs(trail) do
@@ -124,14 +125,14 @@ local function check_order(groups)
           "groups.%s.after: there is no group '%s'; %s",
           name,
           other,
-          errors.hint(other, names)
+          errors.hint(other, known)
         )
       end
       visit(other, trail)
     end
     trail[#trail], done[name] = nil, true
   end
-  for _, name in ipairs(names) do
+  for _, name in ipairs(known) do
     visit(name, {})
   end
 end
@@ -249,44 +250,80 @@ function plan.load(path, words)
   return made
 end
 
+---Whether every worker finds room, if they are placed as the launcher would.
+---@param groups table<string, coord.GroupSpec>
+---@param description coord.HostDescription
+---@return boolean
+local function fits(groups, description)
+  local trial, order = host.new(description), errors.names(groups)
+  table.sort(order, function(a, b)
+    return groups[a].gpus > groups[b].gpus or (groups[a].gpus == groups[b].gpus and a < b)
+  end)
+  for _, name in ipairs(order) do
+    local spec = groups[name]
+    for _ = 1, (spec.cpus > 0 or spec.gpus > 0 or spec.memory) and spec.count or 0 do
+      if not trial:has_room(spec) then
+        return false
+      end
+      trial:reserve(spec)
+    end
+  end
+  return true
+end
+
+---@param groups table<string, coord.GroupSpec>
+---@param resource "cpus" | "gpus" | "memory"
+---@param show fun(amount: number): string
+---@return number total
+---@return string shares "learner: 4 x 2, ..."
+local function demand(groups, resource, show)
+  local total, shares = 0.0, {}
+  for _, name in ipairs(errors.names(groups)) do
+    local count, each = groups[name].count, groups[name][resource] or 0
+    if count > 0 and each > 0 then
+      total, shares[#shares + 1] = total + 1.0 * count * each, ("%s: %d x %s"):format(name, count, show(each))
+    end
+  end
+  return total, table.concat(shares, ", ")
+end
+
+---@param amount number
+---@return string
+local function plainly(amount)
+  return ("%g"):format(amount)
+end
+
 ---Raises `invalid` unless the host can hold all the groups at once.
 ---@param made coord.Plan
 ---@param description coord.HostDescription
 function plan.check_fit(made, description)
-  local trial, cpus, gpus, fits = host.new(description), 0, 0, true
-  local names = errors.names(made.groups)
-  for _, name in ipairs(names) do
-    local spec = made.groups[name]
-    cpus, gpus = cpus + spec.count * spec.cpus, gpus + spec.count * spec.gpus
-    for _ = 1, (spec.cpus > 0 or spec.gpus > 0) and spec.count or 0 do
-      fits = fits and trial:has_room(spec)
-      if fits then
-        trial:reserve(spec)
-      end
-    end
-  end
-  if fits then
+  if fits(made.groups, description) then
     return
   end
-  local resource = cpus > description.cpus + 1e-9 and "cpus" or "gpus"
-  local needed, available = cpus, description.cpus
-  if resource == "gpus" then
-    needed, available = gpus, #description.gpus
+  local memory, sizes = demand(made.groups, "memory", names.size)
+  if memory > (description.memory or math.huge) then
+    errors.raise(
+      "invalid",
+      "%s: the plan needs %s of memory (%s) and %s is available on %s; ask for less",
+      made.bundle.path,
+      names.size(memory),
+      sizes,
+      names.size(description.memory),
+      description.name
+    )
   end
-  local shares = {}
-  for _, name in ipairs(names) do
-    local spec = made.groups[name]
-    shares[#shares + 1] = spec[resource] > 0
-        and ("%s: %d x %g"):format(name, spec.count, spec[resource])
-      or nil
+  local resource, available = "gpus", #description.gpus
+  if demand(made.groups, "cpus", plainly) > description.cpus + 1e-9 then
+    resource, available = "cpus", description.cpus
   end
+  local needed, shares = demand(made.groups, resource, plainly)
   errors.raise(
     "invalid",
     "%s: the plan needs %g %ss (%s) and %g are available on %s%s; ask for fewer, or say what there is with --%s",
     made.bundle.path,
     needed,
     resource:sub(1, 3):upper(),
-    table.concat(shares, ", "),
+    shares,
     available,
     description.name,
     needed <= available and ", in shares that do not fit together" or "",

@@ -117,12 +117,15 @@ local function lose_host(run, number, reason)
       host.lost = true
       run:record("host", { host = host.name, state = "lost", reason = reason })
       run:announce("host", { name = host.name, state = "lost" })
-      local first
-      for _, member in ipairs(run:everyone()) do
-        if member.launch and member.host == host then
-          lifecycle.exited(run, member, { lost = reason })
-          first = first or member.ending
-        end
+      local first, launches = nil, {}
+      for launch in pairs(host.launches) do
+        launches[#launches + 1] = launch
+      end
+      table.sort(launches)
+      for _, launch in ipairs(launches) do
+        local member = host.launches[launch]
+        lifecycle.exited(run, member, { lost = reason })
+        first = first or member.ending
       end
       local phrase = ("lost the agent of its only host: %s"):format(reason)
       if #run.hosts == 0 then

@@ -1,9 +1,10 @@
--- The `run` that `main` and loaded scripts are given. docs/lua.md is its reference.
+-- The `run` that `main` and loaded scripts are given. docs/experiments.md is its reference.
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
 local fields = require "coord.fields"
 local future = require "coord.future"
+local hosts = require "coord.host"
 local lifecycle = require "coord.run.lifecycle"
 local names = require "coord.names"
 local ops = require "coord.ops"
@@ -17,7 +18,7 @@ local handle = {}
 ---What a method acts for.
 ---@class coord.Caller
 ---@field run coord.State
----@field live? boolean a script that was loaded into the run
+---@field guard? fun(code: function, give_up: function): function for a loaded script: contains its faults
 ---@field undo? function[] while that script's function runs
 
 ---@type table<string, fun(caller: coord.Caller, ...): ...>
@@ -75,21 +76,41 @@ local function find_group(run, name)
   return group
 end
 
----Waits until all are settled. Raises `timeout`, naming those that are not.
+---What can be waited for, by how a timeout words it.
+---@type table<string, fun(member: coord.Member): boolean?>
+local GOALS = {
+  ["end"] = function(member)
+    return member.settled
+  end,
+  ["be ready"] = function(member)
+    return member.settled or (member.was_ready and member.launch ~= nil)
+  end,
+}
+
+---@param members coord.Member[]
+---@param goal string
+---@return string[]
+local function short_of(members, goal)
+  local missing = {}
+  for _, member in ipairs(members) do
+    missing[#missing + 1] = not GOALS[goal](member) and member.name or nil
+  end
+  return missing
+end
+
+---Waits until each has reached the goal. Raises `timeout`, naming those that have not.
 ---@param run coord.State
 ---@param members coord.Member[]
+---@param goal string
 ---@param deadline number
-local function await_settled(run, members, deadline)
+local function await_all(run, members, goal, deadline)
   for _, member in ipairs(members) do
-    local function settled()
-      return member.settled
+    local function reached()
+      return GOALS[goal](member)
     end
-    if not run:await(member.name, settled, math.max(deadline - engine.now(), 0)) then
-      local missing = {}
-      for _, other in ipairs(members) do
-        missing[#missing + 1] = not other.settled and other.name or nil
-      end
-      local message = ("timed out while waiting for %s to end"):format(names.brief(missing))
+    if not run:await(member.name, reached, math.max(deadline - engine.now(), 0)) then
+      local missing = short_of(members, goal)
+      local message = ("timed out while waiting for %s to %s"):format(names.brief(missing), goal)
       error(errors.new("timeout", message, { missing = missing }), 0)
     end
   end
@@ -109,18 +130,15 @@ local function check_going(run)
 end
 
 function METHODS.wait(caller, selector, options)
-  options = errors.options(options, "run:wait")
+  options = errors.options(options, "run:wait", "ready")
   local run, deadline = caller.run, deadline_of(options)
+  local goal = options.ready and "be ready" or "end"
   return future.maybe_async(options, function()
     local members = select_members(run, selector)
     repeat -- a restart or a new rank may come while the others are waited for
-      await_settled(run, members, deadline)
+      await_all(run, members, goal, deadline)
       members = select_members(run, selector)
-      local settled = true
-      for _, member in ipairs(members) do
-        settled = settled and member.settled
-      end
-    until settled
+    until not short_of(members, goal)[1]
     if run.restarting or (run.outcome and run.outcome.status == "failed") then
       check_going(run)
     end
@@ -147,18 +165,27 @@ local function check_size(run, group, count)
     errors.raise("limit", "a run has at most %d workers", fields.MOST_WORKERS)
   end
   for _, host in ipairs(run.hosts) do
-    fits = fits or (host.cpus >= spec.cpus and #host.gpus >= spec.gpus)
+    fits = fits or hosts.new(host):has_room(spec)
   end
   if count > 0 and run.hosts[1] and not fits then
     errors.raise(
       "limit",
-      "a worker of '%s' needs %g CPUs and %g GPUs, and no host has that many",
+      "a worker of '%s' needs %g CPUs and %g GPUs%s, and no host has that much",
       group.name,
       spec.cpus,
-      spec.gpus
+      spec.gpus,
+      spec.memory and (" with %s of memory"):format(names.size(spec.memory)) or ""
     )
   end
   return topology.schedules(spec.topology.rounds, count, spec.topology.peers)
+end
+
+---`main` can be ahead of the first host, without which nothing can be said to fit.
+---@param run coord.State
+local function await_host(run)
+  run:await("placement", function()
+    return run.hosts[1] or run.outcome
+  end)
 end
 
 ---@param run coord.State
@@ -199,6 +226,7 @@ function METHODS.start(caller, name, given)
   local run = caller.run
   errors.expect(name, "string", "a group's name")
   errors.expect(given, "table", "a group's fields")
+  await_host(run)
   check_going(run)
   if run.groups[name] and not run.groups[name].retired then
     errors.raise("exists", "there is a group '%s' already; run:scale changes its size", name)
@@ -217,7 +245,7 @@ function METHODS.start(caller, name, given)
   lifecycle.resize(run, group, spec.count, schedules)
   table.insert(caller.undo or {}, function()
     lifecycle.resize(run, group, 0, {})
-    await_settled(run, group.members, math.huge)
+    await_all(run, group.members, "end", math.huge)
     group.retired = true
   end)
 end
@@ -226,22 +254,20 @@ function METHODS.scale(caller, name, count)
   local run = caller.run
   local group = find_group(run, name)
   count = fields.count(count, { "the count" })
+  await_host(run)
   repeat -- a rank comes back only once its last process has been reaped
     local leaving =
       table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
-    await_settled(run, leaving, math.huge)
-    local clear = true
-    for rank = group.count + 1, math.min(count, #group.members) do
-      clear = clear and group.members[rank].settled
-    end
-  until clear
+    await_all(run, leaving, "end", math.huge)
+    leaving = table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
+  until not short_of(leaving, "end")[1]
   check_going(run)
   local before = group.count
   lifecycle.resize(run, group, count, check_size(run, group, count))
   table.insert(caller.undo or {}, function()
     METHODS.scale({ run = run }, name, before)
   end)
-  await_settled(run, table.move(group.members, count + 1, before, 1, {}), math.huge)
+  await_all(run, table.move(group.members, count + 1, before, 1, {}), "end", math.huge)
 end
 
 function METHODS.stop(caller, selector, options)
@@ -251,7 +277,7 @@ function METHODS.stop(caller, selector, options)
   for _, member in ipairs(members) do
     lifecycle.stop(run, member, run.plan.notice)
   end
-  return future.maybe_async(options, await_settled, run, members, deadline)
+  return future.maybe_async(options, await_all, run, members, "end", deadline)
 end
 
 ---@param name any
@@ -280,6 +306,7 @@ function METHODS.signal(caller, selector, name)
   local number = signal_number(name)
   for _, member in ipairs(select_members(caller.run, selector)) do
     if member.launch then
+      member.sent = number
       caller.run:order_engine("signal", member.host.number, member.launch, number, false)
     end
   end
@@ -357,7 +384,7 @@ function METHODS.control(caller, selector, command, args, options)
 end
 
 function METHODS.on(caller, event, callback)
-  local run, listener = caller.run, { callback = callback, live = caller.live }
+  local run, listener = caller.run, { callback = callback }
   if not run.listeners[event or false] then
     errors.raise(
       "invalid",
@@ -371,6 +398,7 @@ function METHODS.on(caller, event, callback)
   local function cancel()
     run:unlisten(event, listener)
   end
+  listener.callback = caller.guard and caller.guard(callback, cancel) or callback
   table.insert(caller.undo or {}, cancel)
   return { cancel = cancel }
 end
@@ -394,8 +422,10 @@ function METHODS.policy(caller, name, policies)
     local stack = group.policies[kind]
     table.insert(stack, code)
     table.insert(caller.undo or {}, function()
-      if #stack > 1 and stack[#stack] == code then
-        stack[#stack] = nil
+      for depth = #stack, 2, -1 do
+        if stack[depth] == code then
+          return table.remove(stack, depth)
+        end
       end
     end)
     run:record("policy", { group = name, kind = kind })

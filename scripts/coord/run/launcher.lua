@@ -1,15 +1,23 @@
 -- Turning pending workers into processes: once the groups they come after are ready, each is placed,
--- given its ports and GPUs, and handed to its host's agent.
+-- given its ports and GPUs, and handed to its host's agent. A group that has pending workers has
+-- a task of its own, so that a function of the user's that waits holds up no other group.
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local fields = require "coord.fields"
 local files = require "coord.files"
+local future = require "coord.future"
 local lifecycle = require "coord.run.lifecycle"
 local ops = require "coord.ops"
+local placement = require "coord.placement"
 local policy = require "coord.run.policy"
 local process = require "coord.process"
+local tournament = require "coord.run.tournament"
 
 local launcher = {}
+
+-- A policy that has kept workers pending is asked again after any change, and otherwise after this
+-- many seconds; but never sooner than THRIFT times what it last took to keep them pending.
+local ASK_AGAIN, THRIFT = 1, 20
 
 ---The workers that a group's start is waiting for, and one of them that will never be ready.
 ---@param run coord.State
@@ -22,12 +30,10 @@ function launcher.dependencies(run, group)
     local other = run.groups[name]
     for rank = 1, other.count do
       local member = other.members[rank]
-      if not member.was_ready and member.state ~= "completed" then
-        if member.settled then
-          return awaited, member
-        end
-        awaited[#awaited + 1] = member
+      if member.standing == "hopeless" then
+        return awaited, member
       end
+      awaited[#awaited + 1] = member.standing and member or nil
     end
   end
   return awaited
@@ -58,12 +64,28 @@ local function profile_of(run, member)
   }
 end
 
+---@param group coord.Group
+local function end_tournament(group)
+  if group.tournament then
+    group.tournament:close()
+    group.tournament = nil
+  end
+end
+
 ---@param run coord.State
 ---@param member coord.Member
 ---@return coord.Host? host
----@return boolean? full no host has room for one of its kind
+---@return boolean? full if there is no host, that is because none has room
 local function choose_host(run, member)
-  local roomy, offered = {}, {}
+  local group, roomy, offered = member.group, {}, {}
+  local choose = group.policies.placement[#group.policies.placement]
+  if choose == placement.pack or choose == placement.spread then
+    if not (group.tournament and group.tournament:is_for(run.hosts, group.spec, choose)) then
+      end_tournament(group)
+      group.tournament = tournament.new(run.hosts, group.spec, choose)
+    end
+    return group.tournament:winner(), true
+  end
   for _, host in ipairs(run.hosts) do
     roomy[#roomy + 1] = host:has_room(member.group.spec) and host or nil
   end
@@ -162,7 +184,7 @@ end
 
 ---@param run coord.State
 ---@param member coord.Member
----@return boolean full
+---@return "full" | "declined" | "again" | nil obstacle
 local function try_launch(run, member)
   local attempt = member.attempt
   local function still_wanted()
@@ -172,8 +194,10 @@ local function try_launch(run, member)
       and not run.outcome
   end
   local host, full = choose_host(run, member)
-  if not host or not still_wanted() or host.lost then
-    return full or false
+  if not host then
+    return full and "full" or "declined"
+  elseif not still_wanted() or host.lost or not host:has_room(member.group.spec) then
+    return "again" -- things have changed while the policy was waiting
   end
   reserve(member, host)
   local placed = {
@@ -194,14 +218,13 @@ local function try_launch(run, member)
         traceback = errors.is(profile) and profile.traceback or nil,
       }
     end
-    return false
+    return "again"
   end
-  member.launch, member.group.alive = run:tick(), member.group.alive + 1
-  run.by_launch[member.launch] = member
+  member.launch = run:tick()
+  run.by_launch[member.launch], host.launches[member.launch] = member, member
   run:order_engine("expect", member.name, member.launch, profile)
   run:order_engine("launch", host.number, member.launch, command)
   run:enter(member, "starting")
-  return false
 end
 
 ---A worker fails when one that it comes after has ended without being ready.
@@ -209,7 +232,7 @@ end
 ---@param member coord.Member
 ---@param other coord.Member
 local function give_up(run, member, other)
-  local failed = other.ending and other.ending.failed
+  local failed = other.state ~= "interrupted"
   lifecycle.end_unstarted(run, member, failed and "error" or "interrupted", {
     reason = "start",
     phrase = ("could not start, as %s ended before it was ready"):format(other.name),
@@ -229,34 +252,89 @@ end
 
 ---@param run coord.State
 ---@param group coord.Group
-local function launch_group(run, group)
-  local awaited, hopeless = launcher.dependencies(run, group)
-  if awaited[1] and not hopeless then
-    return
+---@return boolean held it cannot start yet
+---@return coord.Member? hopeless
+local function gate(run, group)
+  local held = group.reaping ~= nil
+  for _, name in ipairs(group.spec.after) do
+    local standings = run.groups[name].standings
+    if standings.hopeless > 0 then
+      return false, select(2, launcher.dependencies(run, group))
+    end
+    held = held or standings.awaited > 0
   end
-  for _, member in ipairs(group.members) do
-    if member.state == "pending" and not member.held and not run.outcome then
-      if hopeless then
-        give_up(run, member, hopeless)
-      elseif try_launch(run, member) then
-        return
-      end
+  return held
+end
+
+---Starts the group's queued workers in turn, for as long as there is room.
+---@param run coord.State
+---@param group coord.Group
+---@return number wasted seconds, on those that stay pending by the policy's choice
+local function launch_queued(run, group)
+  local wasted = 0
+  while group.queue:peek() and not run.outcome do
+    local member, began, obstacle = group.queue:peek(), engine.now(), nil
+    local held, hopeless = gate(run, group)
+    if held then
+      break
+    elseif member.state == "pending" and not member.held and hopeless then
+      give_up(run, member, hopeless)
+    elseif member.state == "pending" and not member.held then
+      obstacle = try_launch(run, member)
+    end
+    if obstacle == "full" then
+      break
+    elseif obstacle == "declined" then
+      group.queue:drop()
+      table.insert(group.declined, member)
+      wasted = wasted + (engine.now() - began)
+    elseif not obstacle then
+      group.queue:drop()
+      member.queued = nil
     end
   end
+  return wasted
+end
+
+---Looks after a group until none of its workers is queued or declined.
+---@param run coord.State
+---@param group coord.Group
+local function tend(run, group)
+  local rested = 0
+  repeat
+    local changed, due = run:next_notice("placement"), rested - engine.now()
+    if due <= 0 then
+      for _, member in ipairs(group.declined) do
+        group.queue:push(member)
+      end
+      group.declined = {}
+    end
+    run:look_into("main") -- a start that takes long is a wait like any other
+    local wasted = launch_queued(run, group)
+    rested = math.max(rested, engine.now() + math.min(THRIFT * wasted, ASK_AGAIN + wasted))
+    if group.declined[1] then
+      future.gather({ changed }, 1, due > 0 and due or math.max(ASK_AGAIN, THRIFT * wasted))
+    elseif group.queue:peek() then
+      changed:wait()
+    end
+  until run.outcome or not (group.queue:peek() or group.declined[1])
+  end_tournament(group)
+  group.tended = nil
 end
 
 ---Runs for as long as the run does.
 ---@param run coord.State
 function launcher.serve(run)
   while true do
-    local changed = run:next_notice("placement")
-    for _, group in ipairs(run.order) do
-      if group.pending > 0 then
-        launch_group(run, group)
-        run:look_into("main") -- a start that takes long is a wait like any other
-      end
+    local groups = run.untended
+    run.untended = {}
+    table.sort(groups, function(a, b) -- large shares of a GPU first, as plan.check_fit tries them
+      return a.spec.gpus > b.spec.gpus or (a.spec.gpus == b.spec.gpus and a.number < b.number)
+    end)
+    for _, group in ipairs(groups) do
+      process.background(true, tend, run, group)
     end
-    changed:wait()
+    run:next_notice("placement"):wait()
   end
 end
 

@@ -7,6 +7,7 @@
 local console = require "coord.run.console"
 local directory = require "coord.run.directory"
 local engine = require "coord.engine"
+local fifo = require "coord.fifo"
 local future = require "coord.future"
 local names = require "coord.names"
 local ops = require "coord.ops"
@@ -30,6 +31,7 @@ function lifecycle.settle(run, member)
   end
   local group, ending = member.group, member.ending
   member.settled, member.held, group.unsettled = true, nil, group.unsettled - 1
+  state.restand(member)
   run:order_engine(
     "retire",
     member.name,
@@ -47,7 +49,27 @@ end
 function lifecycle.unsettle(member)
   if member.settled then
     member.settled, member.group.unsettled = false, member.group.unsettled + 1
+    state.restand(member)
   end
+end
+
+---Hands a pending worker to the launcher, unless a restart holds it back.
+---@param run coord.State
+---@param member coord.Member
+function lifecycle.offer(run, member)
+  local group = member.group
+  if member.state ~= "pending" or member.held then
+    return
+  end
+  if not member.queued then
+    member.queued = true
+    group.queue:push(member)
+  end
+  if not group.tended then
+    group.tended = true
+    table.insert(run.untended, group)
+  end
+  run:notify("placement")
 end
 
 ---Makes a worker pending: a new one, or with `again` the next attempt of one that has ended.
@@ -65,11 +87,12 @@ function lifecycle.expect(run, member, again)
     nil, nil, nil, nil, nil
   member.host, member.pid, member.ports, member.gpus = nil, nil, {}, {}
   member.tail, member.signals, member.helpers = {}, {}, {}
+  member.dismissed, member.sent = nil, nil
   if again then
     run:order_engine("expect", member.name)
   end
   run:enter(member, "pending")
-  run:notify("placement")
+  lifecycle.offer(run, member)
 end
 
 ---Starts a task that is cancelled when the member's process ends.
@@ -133,7 +156,7 @@ end
 ---@param member coord.Member
 ---@param notice number
 function lifecycle.stop(run, member, notice)
-  member.held = nil
+  member.held, member.dismissed = nil, member.dismissed or not member.settled
   if member.launch then
     return lifecycle.stop_process(run, member, notice)
   elseif member.state == "pending" then
@@ -167,6 +190,8 @@ function lifecycle.became_ready(run, member)
     run:enter(member, "running")
   end
   member.was_ready = true
+  state.restand(member)
+  run:notify(member.name)
   run:notify("placement")
 end
 
@@ -266,9 +291,9 @@ local function judge(member, exit)
   elseif member.fault then
     return "error", "raised an error"
   elseif exit.signal then
-    local outside = exit.signal == state.SIGKILL
-      and " from outside coord (a kill -9, or the system out of memory)"
-    return "signal", ("was killed by %s%s"):format(sys.signal_name(exit.signal), outside or "")
+    local origin = exit.signal == member.sent and " from run:signal"
+      or exit.signal == state.SIGKILL and " from outside coord (a kill -9, or the system out of memory)"
+    return "signal", ("was killed by %s%s"):format(sys.signal_name(exit.signal), origin or "")
   elseif exit.code ~= 0 then
     return "exit", ("exited with status %d"):format(exit.code)
   end
@@ -305,8 +330,8 @@ function lifecycle.exited(run, member, exit)
     helper:cancel()
   end
   lifecycle.release(member)
-  run.by_launch[member.launch] = nil
-  member.launch, member.attached, member.group.alive = nil, nil, member.group.alive - 1
+  run.by_launch[member.launch], member.host.launches[member.launch] = nil, nil
+  member.launch, member.attached = nil, nil
   member.ending = {
     worker = member.name,
     host = member.host.name,
@@ -374,7 +399,9 @@ function lifecycle.resize(run, group, count, schedules)
   group.count, group.schedules = count, schedules
   for rank = count, before - 1 do
     lifecycle.stop(run, group.members[rank + 1], run.plan.notice)
+    state.restand(group.members[rank + 1])
   end
+  run:notify("placement")
   run:order_engine("group", group.name, count)
   for rank = before, count - 1 do
     add_member(run, group, rank)
@@ -388,7 +415,19 @@ end
 ---@return coord.Group group with no workers yet
 function lifecycle.add_group(run, name, spec, route)
   local group = run.groups[name]
-    or { name = name, count = 0, members = {}, unsettled = 0, alive = 0, pending = 0, restarts = {} }
+    or {
+      name = name,
+      number = #run.order + 1,
+      count = 0,
+      members = {},
+      unsettled = 0,
+      pending = 0,
+      standings = { awaited = 0, hopeless = 0 },
+      queue = fifo.new(),
+      declined = {},
+      restarts = 0,
+      spent = fifo.new(),
+    }
   group.spec, group.route, group.retired = spec, route, nil
   group.policies = { restart = { spec.restart }, placement = { spec.placement } }
   if not run.groups[name] then

@@ -12,30 +12,59 @@ local tasks = require "coord.tasks"
 local policy = {}
 
 local INSTRUCTIONS, MEMORY, SECONDS = 50e6, 256 << 20, 10
-local HOOK_EVERY, PUMP_EVERY = 10000, 0.002
+local HOOK_EVERY, BUDGET_EVERY = 10000, 256
+-- A policy that computes for longer than PUMP_AFTER has coord's own tasks run in between, too.
+local PUMP_EVERY, PUMP_AFTER = 0.002, 0.05
 
----@type table<coord.Task, { instructions: number, room: integer, spent: string? }>
+---@class coord.Budget
+---@field room integer bytes
+---@field instructions? integer those left until it next waits
+---@field resumed? number when its last wait ended
+---@field spent? string why it is being stopped
+
+---@type table<coord.Task, coord.Budget>
 local budgets = setmetatable({}, { __mode = "k" })
 ---@type table<coord.Task, true> the user's tasks of a `main` that has been given up
 local condemned = setmetatable({}, { __mode = "k" })
-local pumped_at = 0
+local pumped_at, pumps = 0, 0
+
+---Gives coord's own tasks a turn. One of those may ask a policy, which may come here in its turn.
+local function pump()
+  if pumps < 2 and engine.now() - pumped_at > PUMP_EVERY then
+    local interrupted = tasks.interrupted
+    pumps = pumps + 1
+    tasks.pump()
+    pumps, pumped_at, tasks.interrupted = pumps - 1, engine.now(), interrupted
+  end
+end
+
+---@param budget coord.Budget
+---@param instructions integer
+---@return string? why it must stop
+local function charge(budget, instructions)
+  local seconds = engine.now() - budget.resumed
+  budget.instructions = budget.instructions - instructions
+  if budget.instructions < 0 then
+    return ("it was stopped after %d million instructions"):format(INSTRUCTIONS // 1e6)
+  elseif seconds > SECONDS then
+    return ("it was stopped after %d s"):format(SECONDS)
+  elseif seconds > PUMP_AFTER then
+    pump()
+  end
+end
 
 ---@param place string
+---@param instructions integer
 ---@return any problem raised in the running code, if it is not nil
-local function on_hook(place)
+local function on_hook(place, instructions)
   local task = tasks.current()
   local budget = budgets[task]
   if budget then
-    budget.instructions = budget.instructions - HOOK_EVERY
-    if budget.instructions < 0 then
-      budget.spent = budget.spent
-        or ("%s: it was stopped after %d million instructions"):format(place, INSTRUCTIONS // 1e6)
-    end
+    local why = not budget.spent and charge(budget, instructions)
+    budget.spent = why and ("%s: %s"):format(place, why) or budget.spent
     return budget.spent
-  end
-  if not task.system and engine.now() - pumped_at > PUMP_EVERY then
-    tasks.pump()
-    pumped_at = engine.now()
+  elseif not task.system then
+    pump()
   end
   return (tasks.abandoned or condemned[task]) and errors.new("stopped", "the run has stopped")
     or nil
@@ -63,31 +92,41 @@ function policy.place_of(code)
   return ("%s:%d"):format(about.short_src, about.linedefined)
 end
 
----Calls `code` within the budgets of instructions and memory. It may wait.
----@param code function
+---Where a coroutine is, or was when it raised.
+---@param thread thread
+---@param code function its body
+---@return string place
+---@return string frames
+local function whereabouts(thread, code)
+  local frames = errors.users_frames(debug.traceback(thread, "", 0))
+  return errors.place(frames) or policy.place_of(code), frames
+end
+
+---@param budget coord.Budget
+---@param thread thread
+---@param code function its body
 ---@return boolean ok
 ---@return any ... its results, or a coord.Fault
-function policy.budgeted(code, ...)
-  local task, thread = tasks.current(), coroutine.create(code)
-  local budget = { instructions = INSTRUCTIONS, room = MEMORY }
+local function run_within(budget, thread, code, ...)
+  local task = tasks.current()
   local function account(room, ...)
     budget.room, budgets[task] = math.min(room, MEMORY), nil
     return ...
   end
   local resume = tasks.forwarding(function(_, ...)
-    budgets[task] = budget
+    budgets[task], budget.instructions, budget.resumed = budget, INSTRUCTIONS, engine.now()
     return account(sys.resume_within(budget.room, thread, ...))
   end)
-  sys.hook(thread, HOOK_EVERY)
+  sys.hook(thread, BUDGET_EVERY)
   local outcome = table.pack(resume(thread, ...))
   if outcome[1] and coroutine.status(thread) == "dead" then
     return table.unpack(outcome, 1, outcome.n)
   end
-  local frames = errors.users_frames(debug.traceback(thread, "", 0))
-  local place = errors.place(frames) or policy.place_of(code)
+  local place, frames = whereabouts(thread, code)
   local fault = errors.fault(outcome[1] and "it yielded" or outcome[2], frames)
-  if fault.message == "not enough memory" then
+  if fault.message:find("not enough memory$") then
     fault.message = ("it was stopped at %d MiB of memory"):format(MEMORY >> 20)
+    future.spawn(true, collectgarbage) -- once its coroutine has been let go
   end
   if not fault.message:find("^[^\n]-:%d+: ") then
     fault.message = ("%s: %s"):format(place, fault.message)
@@ -95,17 +134,28 @@ function policy.budgeted(code, ...)
   return false, fault
 end
 
----Calls `code` within the budgets and a bound on its waiting, and has `check` judge its answer.
+---Calls `code` within the budget of memory, and between its waits within those of instructions and
+---time. It may wait for as long as it likes.
+---@param code function
+---@return boolean ok
+---@return any ... its results, or a coord.Fault
+function policy.budgeted(code, ...)
+  return run_within({ room = MEMORY }, coroutine.create(code), code, ...)
+end
+
+---Calls `code` within the budgets, its waits included, and has `check` judge its answer.
 ---@param code function
 ---@param check fun(...): ... returns what is used, or raises
 ---@return boolean ok
 ---@return any ... what `check` returned, or a coord.Fault
 function policy.call(code, check, ...)
-  local called = future.spawn(true, policy.budgeted, code, ...)
+  local budget, thread = { room = MEMORY }, coroutine.create(code)
+  local called = future.spawn(true, run_within, budget, thread, code, ...)
   if not future.gather({ called }, 1, SECONDS) then
+    local place, frames = whereabouts(thread, code)
+    budget.spent = ("%s: it was stopped after %d s"):format(place, SECONDS)
     called:cancel()
-    return false,
-      { message = ("%s: it was stopped after waiting %d s"):format(policy.place_of(code), SECONDS) }
+    return false, { message = budget.spent, traceback = frames }
   end
   local outcome = table.pack(called:wait())
   if not outcome[1] then
@@ -130,7 +180,7 @@ end
 function policy.ask(run, group, kind, check, arguments)
   local stack = group.policies[kind]
   while true do
-    local code = stack[#stack]
+    local depth, code = #stack, stack[#stack]
     if debug.getinfo(code, "S").source:find("^=%[coord%.") then
       return check(code(arguments()))
     end
@@ -140,10 +190,10 @@ function policy.ask(run, group, kind, check, arguments)
     end
     local fault = outcome[2]
     local message = ("the %s policy of '%s' failed: %s"):format(kind, group.name, fault.message)
-    if code == stack[1] then
+    if depth == 1 then
       return run:fail { message = message, traceback = fault.traceback }
-    elseif code == stack[#stack] then
-      stack[#stack] = nil
+    elseif code == stack[depth] then
+      table.remove(stack, depth)
       console.say("%s; going back to the one before it", message)
       run:record("policy_failed", { group = group.name, kind = kind, message = fault.message })
     end

@@ -39,7 +39,7 @@ local function check_answer(action, options)
     end
   end
   local delay = options == nil and 0 or type(options) == "table" and (options.delay or 0)
-  if type(delay) ~= "number" or not (delay >= 0) then
+  if type(delay) ~= "number" or not (delay >= 0 and delay < math.huge) then
     errors.raise("invalid", "its second result is { delay = seconds }, or nothing")
   end
   return action, delay
@@ -49,18 +49,16 @@ end
 ---@param group coord.Group
 ---@return integer? used with this one
 local function spend(group)
-  local budget, now, used = group.spec.max_restarts, engine.now(), 1
-  for i = #group.restarts, 1, -1 do
-    if now - group.restarts[i] > budget.per then
-      break
-    end
-    used = used + 1
+  local budget, spent, now = group.spec.max_restarts, group.spent, engine.now()
+  while spent:peek() and now - spent:peek() > budget.per do
+    spent:drop()
   end
-  if used > budget.count then
+  if spent:size() + 1 > budget.count then
     return nil
   end
-  table.insert(group.restarts, now)
-  return used
+  spent:push(now)
+  group.restarts = group.restarts + 1
+  return spent:size()
 end
 
 ---Stops the workers, and waits until every one has been reaped. They stay unsettled, under `hold`.
@@ -94,9 +92,11 @@ local function revive(run, members, hold, delay)
     ops.worker.sleep(delay)
   end
   for _, member in ipairs(members) do
-    member.held = member.held ~= hold and member.held or nil
+    if member.held == hold then
+      member.held = nil
+      lifecycle.offer(run, member)
+    end
   end
-  run:notify("placement")
 end
 
 ---@type table<string, fun(run: coord.State, member: coord.Member, delay: number)>
@@ -108,8 +108,19 @@ end
 
 function RESTARTS.group(run, member, delay)
   local group, hold = member.group, { shared = true }
-  local members = table.move(group.members, 1, group.count, 1, {})
+  local members, attempt = {}, 0
+  for rank = 1, group.count do
+    local each = group.members[rank]
+    members[#members + 1] = not each.dismissed and each or nil
+    attempt = math.max(attempt, each.attempt)
+  end
+  group.reaping = hold
   reap(run, members, hold)
+  group.reaping = group.reaping ~= hold and group.reaping or nil
+  run:notify("placement")
+  for _, each in ipairs(members) do
+    each.attempt = each.held == hold and attempt or each.attempt -- they start again as one
+  end
   run:order_engine("reset", group.name)
   revive(run, members, hold, delay)
 end
@@ -155,7 +166,7 @@ function recovery.on_failure(run, member)
       signal = ending.signal,
       reason = ending.reason,
       message = blame.message(ending),
-      restarts = #group.restarts,
+      restarts = group.restarts,
     }
   end)
   if member.held ~= hold then
@@ -177,12 +188,11 @@ function recovery.on_failure(run, member)
   end
   local what = action == "worker" and "it" or action == "group" and "its group" or "the run"
   console.say(
-    "%s\n  restarting %s%s (%d of %g)",
+    "%s\n  restarting %s%s (%s)",
     blame.account(ending),
     what,
     delay > 0 and (" in %g s"):format(delay) or "",
-    used,
-    allowed
+    allowed < math.huge and ("%d of %g"):format(used, allowed) or ("restart %d"):format(group.restarts)
   )
   run:record(
     "restart",

@@ -39,6 +39,11 @@ local tasks = require "coord.tasks"
 ---@field pid? integer
 ---@field attached? boolean
 ---@field was_ready? boolean
+---@field standing? "awaited" | "hopeless" what it is to the groups that come `after` its own
+---@field doing? string what it was at when last surveyed
+---@field queued? boolean it is in its group's `queue` or `declined`
+---@field dismissed? boolean it was stopped for good, and does not come back with its group
+---@field sent? integer the last signal that `run:signal` sent it
 ---@field excused? boolean it failed, and its policy let the run go on
 ---@field result any
 ---@field stats? table
@@ -55,16 +60,23 @@ local tasks = require "coord.tasks"
 
 ---@class coord.Group
 ---@field name string
+---@field number integer its place in `order`
 ---@field spec coord.GroupSpec
 ---@field route? coord.Route
 ---@field count integer
 ---@field members coord.Member[] by rank + 1; those past `count` were removed
 ---@field schedules table<integer, integer[][][]>
 ---@field unsettled integer
----@field alive integer members that have a process
 ---@field pending integer
 ---@field retired? boolean its name is free for `run:start`
----@field restarts number[] their times
+---@field standings { awaited: integer, hopeless: integer } how many members have each
+---@field queue coord.Fifo the pending members that are to be placed
+---@field declined coord.Member[] those that the placement policy has kept pending
+---@field tended? boolean it is in `untended`, or a task of the launcher's looks after it
+---@field tournament? coord.Tournament while it is tended, and placed by a built-in policy
+---@field reaping? table the hold of a restart that is waiting for its members to end
+---@field restarts integer how many it has had
+---@field spent coord.Fifo the times of those that count against `max_restarts`
 ---@field policies { restart: function[], placement: function[] } the one in force is last
 
 ---@class coord.Outcome
@@ -79,6 +91,7 @@ local tasks = require "coord.tasks"
 ---@field directory coord.Directory
 ---@field groups table<string, coord.Group>
 ---@field order coord.Group[]
+---@field untended coord.Group[] those with pending members that the launcher has yet to see
 ---@field members table<string, coord.Member>
 ---@field by_launch table<integer, coord.Member>
 ---@field hosts coord.Host[]
@@ -91,7 +104,7 @@ local tasks = require "coord.tasks"
 ---@field signalled? boolean it has been asked to stop, so that a Ctrl-C now kills
 ---@field killed? boolean
 ---@field outcome? coord.Outcome
----@field listeners table<string, { callback: function, live: boolean? }[]>
+---@field listeners table<string, { callback: function }[]>
 ---@field callbacks integer those that have been started and have yet to run
 ---@field held_up table<string, true> those whose waits are to be looked at
 ---@field conditions table<string, coord.Future>
@@ -112,6 +125,7 @@ function state.new(plan, directory)
     directory = directory,
     groups = {},
     order = {},
+    untended = {},
     members = {},
     by_launch = {},
     hosts = {},
@@ -212,16 +226,19 @@ end
 ---@param verb string
 function State:order_engine(verb, ...)
   local op = control[verb](true, ...)
-  tasks.watch(op, function()
+  local function review()
     local done, problem = engine.results(op)
     if not done and problem.code ~= "peer_lost" then
       self:fail(errors.fault(problem))
     end
-  end)
+  end
+  if not tasks.watch(op, review) then
+    review()
+  end
 end
 
 ---@param event string
----@param listener { callback: function, live: boolean? }
+---@param listener { callback: function }
 function State:unlisten(event, listener)
   local kept = {}
   for _, each in ipairs(self.listeners[event]) do
@@ -230,8 +247,7 @@ function State:unlisten(event, listener)
   self.listeners[event] = kept
 end
 
----Starts each of the user's callbacks for the event as a task. An error in one fails the run,
----unless it was loaded into the live run: then it is only removed.
+---Starts each of the user's callbacks for the event as a task. An error in one fails the run.
 ---@param event string
 ---@param payload any
 function State:announce(event, payload)
@@ -242,10 +258,7 @@ function State:announce(event, payload)
       local fault = future.fault(called)
       self.callbacks = self.callbacks - 1
       self:notify("run")
-      if fault and fault.code ~= "stopped" and fault.code ~= "cancelled" and listener.live then
-        console.say("a loaded callback for '%s' failed, and is removed: %s", event, fault.message)
-        self:unlisten(event, listener)
-      elseif fault and fault.code ~= "stopped" and fault.code ~= "cancelled" then
+      if fault and fault.code ~= "stopped" and fault.code ~= "cancelled" then
         self:fail(fault)
       end
     end)
@@ -285,6 +298,22 @@ function state.view(member)
   }
 end
 
+---Keeps the counts by which `after` is judged. One that has completed no longer holds others up,
+---unless it was to be a service.
+---@param member coord.Member
+function state.restand(member)
+  local group, standing = member.group, nil
+  local done = member.state == "completed" and type(group.spec.ready) ~= "table"
+  if member.rank < group.count and not member.was_ready and not done then
+    standing = member.settled and "hopeless" or "awaited"
+    group.standings[standing] = group.standings[standing] + 1
+  end
+  if member.standing then
+    group.standings[member.standing] = group.standings[member.standing] - 1
+  end
+  member.standing = standing
+end
+
 ---@param member coord.Member
 ---@param name string
 function State:enter(member, name)
@@ -293,6 +322,7 @@ function State:enter(member, name)
     + (name == "pending" and 1 or 0)
     - (member.state == "pending" and 1 or 0)
   member.state, member.since = name, engine.now()
+  state.restand(member)
   self:record("worker", {
     worker = member.name,
     state = name,
