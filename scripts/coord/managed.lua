@@ -24,6 +24,7 @@ local REPORT_EVERY = 1
 ---@field state string
 ---@field configured boolean
 ---@field orders { command: string, args: any, done: coord.Future }[]
+---@field up coord.Future ready once it takes commands
 ---@field wakeup? coord.Future
 ---@field polling? coord.Task
 ---@field totals { samples: number, batches: number, polling: number }
@@ -187,6 +188,7 @@ function Managed:live(manual)
     COMMANDS.start(self)
   end
   ops.rpc.serve { async = true }
+  self.up:resolve("pong")
   while self.state ~= "completed" and self.state ~= "interrupted" do
     if self.orders[1] then
       self:obey(table.remove(self.orders, 1))
@@ -236,6 +238,7 @@ local function new(w, hooks)
     state = "starting",
     configured = false,
     orders = {},
+    up = future.new(),
     began = now,
     pause = LEAST_PAUSE,
     totals = { samples = 0, batches = 0, polling = 0 },
@@ -252,6 +255,9 @@ local function new(w, hooks)
     methods[command] = function(args)
       return self:order(command, args):wait()
     end
+  end
+  function methods.managed_ping() -- answered also while `poll` waits
+    return self.up:wait()
   end
   rpc.provide(methods)
   return self

@@ -24,7 +24,11 @@ local handle = {}
 ---@type table<string, fun(caller: coord.Caller, ...): ...>
 local METHODS = {}
 
-local COMMANDS = { "configure", "reconfigure", "start", "pause", "exit", "interrupt", "ping" }
+---The method by which a managed worker takes each command.
+local COMMANDS = { ping = "coord.managed_ping" }
+for _, command in ipairs { "configure", "reconfigure", "start", "pause", "exit", "interrupt" } do
+  COMMANDS[command] = "coord." .. command
+end
 
 ---@param run coord.State
 ---@param selector any
@@ -321,6 +325,55 @@ function METHODS.finish(caller, result)
   run:conclude { status = "completed" }
 end
 
+---@param member coord.Member
+---@param command string
+---@return string? method nil if it cannot take the command
+local function method_for(member, command)
+  local spec = member.group.spec
+  if spec.worker or not COMMANDS[command] then
+    return COMMANDS[command] or command
+  end
+  return command == "ping" and spec.run and "coord.ping" or nil
+end
+
+---@param members coord.Member[]
+---@param command string
+---@param args any
+---@param options table
+---@return table<string, table> replies by worker
+local function send(members, command, args, options)
+  local calls, answers, each = {}, {}, options.each or {}
+  for _, member in ipairs(members) do
+    local method, name = method_for(member, command), member.name
+    if method then
+      calls[method] = calls[method] or { targets = {}, each = {} }
+      table.insert(calls[method].targets, name)
+      calls[method].each[name] = each[name]
+    else
+      local why = ("%s is not a managed worker, and takes no '%s'"):format(name, command)
+      answers[name] = { worker = name, ok = false, error = errors.new("invalid", why) }
+    end
+  end
+  local pending = {}
+  for i, method in ipairs(errors.names(calls)) do
+    local own = { timeout = options.timeout, each = calls[method].each, async = true }
+    pending[i] = ops.rpc.call_all(calls[method].targets, method, args, own)
+  end
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      for _, call in ipairs(pending) do
+        call:cancel()
+      end
+    end,
+  })
+  for _, call in ipairs(pending) do
+    for _, reply in ipairs(call:wait()) do
+      answers[reply.worker] = reply
+    end
+  end
+  return answers
+end
+
 ---@param run coord.State
 ---@param members coord.Member[]
 ---@param command string
@@ -328,35 +381,10 @@ end
 ---@param options table
 ---@return table[]
 local function control(run, members, command, args, options)
-  local deadline, targets, refusals, method = deadline_of(options), {}, {}, command
-  for _, known in ipairs(COMMANDS) do
-    method = known == command and "coord." .. command or method
-  end
-  local each = {}
-  for name, own in pairs(options.each or {}) do
-    each[name] = own
-  end
-  for _, member in ipairs(members) do
-    local spec = member.group.spec
-    if method ~= command and not spec.worker and (spec.cmd or command ~= "ping") then
-      refusals[member.name] = errors.new(
-        "invalid",
-        ("%s is not a managed worker, and takes no '%s'"):format(member.name, command)
-      )
-      each[member.name] = nil
-    else
-      targets[#targets + 1] = member.name
-    end
-  end
-  local answers, replies = {}, setmetatable({}, engine.list_meta)
-  for _, reply in
-    ipairs(ops.rpc.call_all(targets, method, args, { timeout = options.timeout, each = each }))
-  do
-    answers[reply.worker] = reply
-  end
+  local deadline, replies = deadline_of(options), setmetatable({}, engine.list_meta)
+  local answers = send(members, command, args, options)
   for i, member in ipairs(members) do
     replies[i] = answers[member.name]
-      or { worker = member.name, ok = false, error = refusals[member.name] }
     if replies[i].ok and (command == "exit" or command == "interrupt") then
       local attempt = member.attempt
       run:await("exit", function()
@@ -372,15 +400,16 @@ function METHODS.control(caller, selector, command, args, options)
   options = errors.options(options, "run:control", "each")
   errors.expect(command, "string", "a command")
   errors.expect(options.each or {}, "table", "`each`")
-  return future.maybe_async(
-    options,
-    control,
-    caller.run,
-    select_members(caller.run, selector),
-    command,
-    args,
-    options
-  )
+  local members, chosen = select_members(caller.run, selector), {}
+  for _, member in ipairs(options.each and members or {}) do
+    chosen[member.name] = true
+  end
+  for name in pairs(options.each or {}) do
+    if not chosen[name] then
+      errors.raise("invalid", "`each` names %s, which the selector does not choose", errors.show(name))
+    end
+  end
+  return future.maybe_async(options, control, caller.run, members, command, args, options)
 end
 
 function METHODS.on(caller, event, callback)
