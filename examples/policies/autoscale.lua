@@ -10,10 +10,12 @@ end
 
 local function work()
   local jobs, done = queues()
-  coord.stage(jobs, function(job)
-    coord.sleep(args.work)
-    done:add(job, 1)
-  end):wait()
+  coord
+    .stage(jobs, function(job)
+      coord.sleep(args.work)
+      done:add(job, 1)
+    end)
+    :wait()
 end
 
 local function main(run)

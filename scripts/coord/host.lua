@@ -136,7 +136,9 @@ end
 ---@param needs coord.GroupSpec
 ---@return boolean
 function Host:has_room(needs)
-  return self.free_cpus + SLACK >= needs.cpus and self.free_memory >= (needs.memory or 0) and self:choose_gpus(needs.gpus) ~= nil
+  return self.free_cpus + SLACK >= needs.cpus
+    and self.free_memory >= (needs.memory or 0)
+    and self:choose_gpus(needs.gpus) ~= nil
 end
 
 ---@param reservation coord.Reservation
@@ -156,8 +158,12 @@ end
 ---@param needs coord.GroupSpec
 ---@return coord.Reservation
 function Host:reserve(needs)
-  local reservation =
-    { cpus = needs.cpus, memory = needs.memory or 0, share = math.min(needs.gpus, 1), slots = self:choose_gpus(needs.gpus) }
+  local reservation = {
+    cpus = needs.cpus,
+    memory = needs.memory or 0,
+    share = math.min(needs.gpus, 1),
+    slots = self:choose_gpus(needs.gpus),
+  }
   self:account(reservation, 1)
   return reservation
 end

@@ -146,7 +146,11 @@ function Managed:poll()
   end
   self.pause = samples == 0 and math.min(self.pause * PAUSE_GROWTH, LONGEST_PAUSE) or LEAST_PAUSE
   samples, batches = samples or 0, batches or 0
-  if type(samples) ~= "number" or type(batches) ~= "number" or not (samples >= 0 and batches >= 0) then
+  if
+    type(samples) ~= "number"
+    or type(batches) ~= "number"
+    or not (samples >= 0 and batches >= 0)
+  then
     errors.raise(
       "invalid",
       "poll returns the numbers of samples and batches that it did, or nothing"

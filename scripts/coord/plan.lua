@@ -281,7 +281,8 @@ local function demand(groups, resource, show)
   for _, name in ipairs(errors.names(groups)) do
     local count, each = groups[name].count, groups[name][resource] or 0
     if count > 0 and each > 0 then
-      total, shares[#shares + 1] = total + 1.0 * count * each, ("%s: %d x %s"):format(name, count, show(each))
+      total, shares[#shares + 1] =
+        total + 1.0 * count * each, ("%s: %d x %s"):format(name, count, show(each))
     end
   end
   return total, table.concat(shares, ", ")

@@ -115,7 +115,9 @@ def test_the_exit_hook_runs_on_exit_interrupt_error_and_stop(coord, transport):
     run = coord.run(PANEL + script, "--transport", transport)
     final = ["completed", "interrupted", "error", "interrupted", "interrupted"]
     assert run.result == ["ok ok ok", " ".join(final)]
-    assert sorted(run.stdout.splitlines()) == [f"[g/{rank}] hook\t{state}" for rank, state in enumerate(final)]
+    assert sorted(run.stdout.splitlines()) == [
+        f"[g/{rank}] hook\t{state}" for rank, state in enumerate(final)
+    ]
     assert "bad batch" in run.stderr
 
 
@@ -134,7 +136,10 @@ def test_the_exit_hook_can_still_save_when_the_run_is_stopped(coord):
 @pytest.mark.parametrize(
     ("hooks", "words"),
     [
-        ('poll = function() error("in poll") end, exit = function() error("in exit") end', "in poll"),
+        (
+            'poll = function() error("in poll") end, exit = function() error("in exit") end',
+            "in poll",
+        ),
         ('poll = function(w) w:exit() end, exit = function() error("in exit") end', "in exit"),
         ('configure = function() error("in configure") end', "in configure"),
         ('poll = function() return "many" end', "numbers of samples and batches"),
@@ -142,7 +147,9 @@ def test_the_exit_hook_can_still_save_when_the_run_is_stopped(coord):
     ],
 )
 def test_a_raising_hook_fails_the_run(coord, hooks, words):
-    run = coord.run(f" return coord.experiment {{ groups = {{ g = {{ worker = {{ {hooks} }} }} }} }}", status=1)
+    run = coord.run(
+        f" return coord.experiment {{ groups = {{ g = {{ worker = {{ {hooks} }} }} }} }}", status=1
+    )
     assert words in run.report["cause"]["message"]
 
 
@@ -257,4 +264,7 @@ def test_a_lone_managed_worker_is_restarted(coord):
             w:exit()
           end } } } }
     """)
-    assert [(w["state"], w["attempt"]) for w in run.workers.values()] == [("completed", 0), ("completed", 1)]
+    assert [(w["state"], w["attempt"]) for w in run.workers.values()] == [
+        ("completed", 0),
+        ("completed", 1),
+    ]

@@ -134,7 +134,11 @@ def test_stopping_or_removing_an_unready_service_ends_the_wait_for_it(coord):
 
 @pytest.mark.parametrize(
     ("after", "words"),
-    [("alpha", "alpha -> beta -> alpha"), ("beta", "beta -> beta"), ("alpah", "did you mean 'alpha'?")],
+    [
+        ("alpha", "alpha -> beta -> alpha"),
+        ("beta", "beta -> beta"),
+        ("alpah", "did you mean 'alpha'?"),
+    ],
 )
 def test_a_wrong_order_is_refused_before_anything_starts(coord, after, words):
     script = f"""

@@ -169,8 +169,12 @@ def test_a_command_from_a_function_that_is_not_there_is_named(coord):
     ids=["itself", "its child"],
 )
 def test_a_worker_past_its_memory_limit_is_killed_and_its_size_is_shown(coord, body):
-    run = coord.run(f' return coord.experiment {{ groups = {{ g = {{ memory = "48M", {body} }} }} }}', status=1)
-    (size,) = run.expect(r"g/0 .* passed its memory limit of 48.0 MiB, and was killed at ([\d.]+) MiB")
+    run = coord.run(
+        f' return coord.experiment {{ groups = {{ g = {{ memory = "48M", {body} }} }} }}', status=1
+    )
+    (size,) = run.expect(
+        r"g/0 .* passed its memory limit of 48.0 MiB, and was killed at ([\d.]+) MiB"
+    )
     assert float(size) >= 48
     assert "outside" not in run.stderr
 

@@ -22,7 +22,12 @@ def test_wait_and_workers_list_by_rank(coord):
     assert missing == ["g/1", "g/3"]
     assert waited == listed
     for rank, w in enumerate(listed):
-        assert (w["name"], w["state"], w["exit_code"], w["attempt"]) == (f"g/{rank}", "completed", 0, 0)
+        assert (w["name"], w["state"], w["exit_code"], w["attempt"]) == (
+            f"g/{rank}",
+            "completed",
+            0,
+            0,
+        )
         assert w["result"] == [rank, w["pid"], w["ports"]["p"], w["host"], w["address"]]
 
 
@@ -68,7 +73,9 @@ MISTAKES = {
 
 
 def test_a_mistake_is_named_and_changes_nothing(coord):
-    calls = "\n".join(f"print({i}, select(2, pcall(function() {call} end)))" for i, call in enumerate(MISTAKES))
+    calls = "\n".join(
+        f"print({i}, select(2, pcall(function() {call} end)))" for i, call in enumerate(MISTAKES)
+    )
     run = coord.run(f"""
         return coord.experiment {{ groups = {{ learner = {{ run = function() coord.store:wait("go") end }} }},
           main = function(run)
@@ -166,7 +173,11 @@ def test_a_stopped_worker_is_interrupted_whatever_its_status_and_is_not_restarte
             return run:workers("g")[1]
           end }
     """)
-    assert (run.result["state"], run.result["exit_code"], run.result["attempt"]) == ("interrupted", 9, 0)
+    assert (run.result["state"], run.result["exit_code"], run.result["attempt"]) == (
+        "interrupted",
+        9,
+        0,
+    )
 
 
 @pytest.mark.parametrize("name", ['"USR1"', '"SIGUSR1"', '"usr1"'])
@@ -246,7 +257,15 @@ def test_callbacks_see_states_metrics_hosts_and_stalls(coord):
           return seen
         end }
     """)
-    assert run.result["states"] == ["starting", "running", "error", "pending", "starting", "running", "completed"]
+    assert run.result["states"] == [
+        "starting",
+        "running",
+        "error",
+        "pending",
+        "starting",
+        "running",
+        "completed",
+    ]
     assert run.result["metric"] == {"worker": "g/0", "name": "loss", "value": 0.5, "step": 3}
     assert run.result["host"] == "joined"
     assert run.result["stall"]

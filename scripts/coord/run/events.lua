@@ -26,15 +26,11 @@ function OF_PROCESS.started(run, member, pid)
 end
 
 function OF_PROCESS.exited(run, member, code, signal, unstarted)
-  lifecycle.exited(
-    run,
-    member,
-    {
-      code = code >= 0 and code or nil,
-      signal = signal > 0 and signal or nil,
-      unstarted = unstarted,
-    }
-  )
+  lifecycle.exited(run, member, {
+    code = code >= 0 and code or nil,
+    signal = signal > 0 and signal or nil,
+    unstarted = unstarted,
+  })
 end
 
 function OF_PROCESS.output(run, member, stream, partial, text)

@@ -406,7 +406,11 @@ function METHODS.control(caller, selector, command, args, options)
   end
   for name in pairs(options.each or {}) do
     if not chosen[name] then
-      errors.raise("invalid", "`each` names %s, which the selector does not choose", errors.show(name))
+      errors.raise(
+        "invalid",
+        "`each` names %s, which the selector does not choose",
+        errors.show(name)
+      )
     end
   end
   return future.maybe_async(options, control, caller.run, members, command, args, options)

@@ -292,7 +292,8 @@ local function judge(member, exit)
     return "error", "raised an error"
   elseif exit.signal then
     local origin = exit.signal == member.sent and " from run:signal"
-      or exit.signal == state.SIGKILL and " from outside coord (a kill -9, or the system out of memory)"
+      or exit.signal == state.SIGKILL
+        and " from outside coord (a kill -9, or the system out of memory)"
     return "signal", ("was killed by %s%s"):format(sys.signal_name(exit.signal), origin or "")
   elseif exit.code ~= 0 then
     return "exit", ("exited with status %d"):format(exit.code)

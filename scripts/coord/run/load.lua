@@ -108,7 +108,12 @@ local function function_of(file, own)
   debug.setupvalue(chunk, 1, globals)
   local body = return_or_raise(policy.budgeted(chunk))
   if type(body) ~= "function" then
-    errors.raise("invalid", "%s returns %s, and must return a function(run)", file.path, errors.show(body))
+    errors.raise(
+      "invalid",
+      "%s returns %s, and must return a function(run)",
+      file.path,
+      errors.show(body)
+    )
   end
   return body
 end

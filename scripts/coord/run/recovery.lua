@@ -192,7 +192,8 @@ function recovery.on_failure(run, member)
     blame.account(ending),
     what,
     delay > 0 and (" in %g s"):format(delay) or "",
-    allowed < math.huge and ("%d of %g"):format(used, allowed) or ("restart %d"):format(group.restarts)
+    allowed < math.huge and ("%d of %g"):format(used, allowed)
+      or ("restart %d"):format(group.restarts)
   )
   run:record(
     "restart",

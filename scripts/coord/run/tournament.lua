@@ -26,7 +26,10 @@ end
 ---@param node integer
 function Tournament:play(node)
   local left, right = self.winners[2 * node], self.winners[2 * node + 1]
-  self.winners[node] = left and right and self.choose(nil, { left, right }) or left or right or false
+  self.winners[node] = left and right and self.choose(nil, { left, right })
+    or left
+    or right
+    or false
 end
 
 ---@param hosts coord.Host[]
