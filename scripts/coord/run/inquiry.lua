@@ -6,8 +6,9 @@ local ops = require "coord.ops"
 
 local inquiry = {}
 
--- It ends with a round in which nobody answers and nobody is still waiting for a CPU.
-local ROUND, LONGEST, AGENT_WITHIN = 0.2, 5, 2
+-- The silent are given up after this many rounds with no answer, and nobody waiting for a CPU.
+local QUIET_ROUNDS, ROUND = 4, 0.1
+local LONGEST, AGENT_WITHIN = 5, 2
 -- A process that has had this many hundredths of a second, and has not answered, is computing.
 local ENOUGH_TICKS = 5
 
@@ -44,14 +45,18 @@ end
 
 ---@param silent coord.Member[]
 ---@param first_ticks table<string, integer> filled in here
----@return boolean
-local function any_short_of_cpu(silent, first_ticks)
-  local short = false
-  for name, activity in pairs(inquiry.activities(silent)) do
-    first_ticks[name] = first_ticks[name] or activity.ticks
-    short = short or (activity.state == "R" and activity.ticks - first_ticks[name] < ENOUGH_TICKS)
+---@return boolean explained all of them are stopped, or are computing
+---@return boolean short one has yet to be given a CPU
+local function look_at(silent, first_ticks)
+  local activities, explained, short = inquiry.activities(silent), true, false
+  for _, member in ipairs(silent) do
+    local activity = activities[member.name] or { ticks = 0 }
+    first_ticks[member.name] = first_ticks[member.name] or activity.ticks
+    local computing = activity.ticks - first_ticks[member.name] >= ENOUGH_TICKS
+    explained = explained and (computing or activity.state == "T")
+    short = short or (activity.state == "R" and not computing)
   end
-  return short
+  return explained, short
 end
 
 ---@param members coord.Member[]
@@ -82,11 +87,16 @@ function inquiry.ask(members)
   end
   local silent, open = unanswered(members, calls)
   local quiet_rounds = 0
-  while silent[1] and quiet_rounds < 2 and engine.now() < deadline do
+  while quiet_rounds < QUIET_ROUNDS and engine.now() < deadline do
+    if future.gather(open, #open, ROUND) then
+      break
+    end
     local before = #silent
-    local short = not future.gather(open, #open, ROUND) and any_short_of_cpu(silent, first_ticks)
     silent, open = unanswered(silent, calls)
-    quiet_rounds = (short or #silent < before) and 0 or quiet_rounds + 1
+    local explained, short = look_at(silent, first_ticks)
+    quiet_rounds = explained and QUIET_ROUNDS
+      or (short or #silent < before) and 0
+      or quiet_rounds + 1
   end
   local answers = {}
   for member, call in pairs(calls) do
