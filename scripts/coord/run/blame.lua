@@ -150,11 +150,25 @@ local function root_of(run, ending)
   end
 end
 
----Two failures are alike if they differ at most in the names and ranks of their workers.
+---Two failures are alike if they differ at most in numbers, such as ranks, other than those of
+---lines and exit statuses.
 ---@param ending coord.Ending
 ---@return string
 local function likeness(ending)
-  return (blame.message(ending):gsub("([%w_.-]+)/%d+", "%1/*"))
+  local text = blame.message(ending):gsub("([^:%d])%d+", "%1#")
+  return ("%s %s"):format(not ending.fault and ending.exit_code, text)
+end
+
+---Whether a command that was being stopped exited just as the cause did, with the same last words.
+---@param ending coord.Ending?
+---@param cause coord.Ending
+---@return boolean
+local function echoes(ending, cause)
+  if not ending or cause.reason ~= "exit" or not (ending.tail and ending.tail[1]) then
+    return false
+  end
+  local unstopped = setmetatable({ phrase = cause.phrase }, { __index = ending })
+  return ending.exit_code == cause.exit_code and likeness(unstopped) == likeness(cause)
 end
 
 ---@param run coord.State
@@ -190,6 +204,12 @@ function blame.judge(run)
       end
     end
   end
+  for _, member in ipairs(run:everyone()) do
+    if not failure_of(member) and echoes(member.ending, cause) then
+      table.insert(verdict.alike, member.name)
+    end
+  end
+  table.sort(verdict.alike, names.before)
   return verdict
 end
 

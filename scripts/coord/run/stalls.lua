@@ -19,6 +19,8 @@ local LEAST_PAUSE, LONGEST_RECHECK = 0.1, 30
 local THRIFT = 20
 -- A start is shown once a worker has taken this long.
 local SLOW = 0.5
+-- The error for a long cycle spells out this many of its waits.
+local WAITS_NAMED = 4
 
 ---@param waits coord.Wait[] one worker's
 ---@param awaited string
@@ -42,14 +44,15 @@ local function explain(stuck, cycle)
   for i, name in ipairs(cycle) do
     local awaited = cycle[i % #cycle + 1]
     local wait = wait_for(stuck[name], awaited)
-    local part = ("%s waits for %s in %s%s"):format(
+    local part = ("%s waits on %s for %s%s"):format(
       name,
       awaited,
       wait.what,
       wait.place and (" (%s)"):format(wait.place) or ""
     )
-    parts[#parts + 1] = i <= 8 and part or i == 9 and ("and %d more"):format(#cycle - 8) or nil
+    parts[#parts + 1] = i <= WAITS_NAMED and part or nil
   end
+  parts[#parts + 1] = #cycle > #parts and ("and %d more"):format(#cycle - #parts) or nil
   return table.concat(parts, "; ")
 end
 
