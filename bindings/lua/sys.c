@@ -9,6 +9,7 @@
 #include <limits.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -40,6 +41,15 @@ static int real_path(lua_State *L) {
 static int make_folder(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   return luaL_fileresult(L, mkdir(path, 0777) == 0, path);
+}
+
+/* A file system with no hard links can still rename without replacing. */
+static int link_file(lua_State *L) {
+  const char *from = luaL_checkstring(L, 1);
+  const char *to = luaL_checkstring(L, 2);
+  return luaL_fileresult(
+      L, link(from, to) == 0 || renameat2(AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0,
+      NULL);
 }
 
 static const char *kind_of(mode_t mode) {
@@ -97,8 +107,8 @@ static int list_folder(lua_State *L) {
 }
 
 static int open_file(lua_State *L) {
-  static const char *const names[] = {"read", "replace", "append", "stream", NULL};
-  static const int flags[] = {O_RDONLY, O_WRONLY | O_CREAT | O_TRUNC, O_WRONLY | O_CREAT | O_APPEND,
+  static const char *const names[] = {"read", "create", "append", "stream", NULL};
+  static const int flags[] = {O_RDONLY, O_WRONLY | O_CREAT | O_EXCL, O_WRONLY | O_CREAT | O_APPEND,
                               O_WRONLY | O_NOCTTY};
   const char *path = luaL_checkstring(L, 1);
   int mode = flags[luaL_checkoption(L, 2, NULL, names)] | O_CLOEXEC | O_NONBLOCK;
@@ -201,12 +211,14 @@ static int is_connected(lua_State *L) {
 }
 
 int binding_open_sys(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"realpath", real_path},   {"mkdir", make_folder},      {"stat", inspect},
-      {"list", list_folder},     {"open", open_file},         {"close", close_file},
-      {"read", read_some},       {"write", write_some},       {"sync", sync_file},
-      {"lock", lock_file},       {"claim", claim_name},       {"bind", bind_port},
-      {"connect", connect_port}, {"connected", is_connected}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"realpath", real_path},   {"mkdir", make_folder},
+                                       {"stat", inspect},         {"list", list_folder},
+                                       {"open", open_file},       {"close", close_file},
+                                       {"read", read_some},       {"write", write_some},
+                                       {"sync", sync_file},       {"lock", lock_file},
+                                       {"claim", claim_name},     {"bind", bind_port},
+                                       {"connect", connect_port}, {"connected", is_connected},
+                                       {"link", link_file},       {NULL, NULL}};
   luaL_newlib(L, functions);
   binding_add_process_functions(L);
   binding_add_budget_functions(L);

@@ -152,6 +152,32 @@ static int become(struct plan *plan) {
   return error;
 }
 
+/* Of a script with a wrong first line the system says only that there is no such file. */
+static coord_status fail_to_run(const struct plan *plan, int error) {
+  const char *program = plan->argv.at[0];
+  char line[256] = "";
+  int folder = open(plan->cwd, O_PATH | O_CLOEXEC);
+  int file = -1;
+  for (uint32_t i = 0; i < plan->paths.count && file < 0; i++)
+    file = openat(folder, plan->paths.at[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  bool script = file >= 0 && read(file, line, sizeof line - 1) > 2 && !strncmp(line, "#!", 2);
+  os_unwatch(NULL, file);
+  os_unwatch(NULL, folder);
+  line[strcspn(line, "\n")] = '\0';
+  if (script && error == ENOENT && strchr(line, '\r'))
+    return FAIL(COORD_IO, "'%s' could not be run: its #! line ends in CRLF; save it with LF",
+                program);
+  if (script && error == ENOENT)
+    return FAIL(COORD_IO, "'%s' could not be run: there is no program for its line %s", program,
+                line);
+  if (error == ENOEXEC)
+    return FAIL(COORD_IO,
+                "'%s' could not be run: it is no program for this machine, and does not begin "
+                "with #! as a script must",
+                program);
+  return os_fail(error, "'%s' could not be run", program);
+}
+
 static coord_status carry_out(struct plan *plan, pid_t *pid) {
   sigset_t all;
   sigset_t before;
@@ -173,7 +199,7 @@ static coord_status carry_out(struct plan *plan, pid_t *pid) {
   if (child < 0)
     return os_fail(error, "no process could be made");
   waitpid(child, NULL, 0);
-  return plan->entered ? os_fail(error, "'%s' could not be run", plan->argv.at[0])
+  return plan->entered ? fail_to_run(plan, error)
                        : os_fail(error, "the folder '%s' could not be entered", plan->cwd);
 }
 

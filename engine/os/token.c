@@ -19,14 +19,36 @@ coord_status random_hex(char *text, size_t size) {
   return COORD_OK;
 }
 
+/* Takes away a byte-order mark, and makes UTF-16 that holds only ASCII into that. */
+static size_t make_plain(char *text, size_t size) {
+  if (size >= 3 && !memcmp(text, "\xef\xbb\xbf", 3)) {
+    memmove(text, text + 3, size - 3);
+    return size - 3;
+  }
+  bool little = size >= 2 && !memcmp(text, "\xff\xfe", 2);
+  if (size % 2 || !(little || (size && !memcmp(text, "\xfe\xff", 2))))
+    return size;
+  for (size_t at = 2; at < size; at += 2)
+    if (text[at + little])
+      return size;
+  for (size_t at = 2; at < size; at += 2)
+    text[at / 2 - 1] = text[at + !little];
+  return size / 2 - 1;
+}
+
 static coord_status read_token(struct token *token, const char *path) {
-  char text[TOKEN_MOST + 8];
+  char text[4 * TOKEN_MOST];
   FILE *file = fopen(path, "rbe");
-  if (!file)
-    return os_fail(errno, "the token file %s could not be read", path);
-  size_t end = fread(text, 1, sizeof text, file);
-  (void)fclose(file);
-  size_t start = end >= 3 && !memcmp(text, "\xef\xbb\xbf", 3) ? 3 : 0;
+  size_t end = file ? fread(text, 1, sizeof text, file) : 0;
+  int error = !file || ferror(file) ? errno : 0;
+  if (file)
+    (void)fclose(file);
+  if (error) {
+    coord_status status = os_fail(error, "the token file %.1500s could not be read", path);
+    return status == COORD_IO ? COORD_INVALID : status;
+  }
+  size_t start = 0;
+  end = make_plain(text, end);
   while (start < end && strchr(" \t\r\n", text[start]))
     start++;
   while (start < end && strchr(" \t\r\n", text[end - 1]))

@@ -16,8 +16,8 @@ struct token {
   char file[48];
 };
 
-/* Reads a token, less a byte-order mark and the blank space around it; makes one up if `path` is
- * NULL. `token_close` follows, also if this fails. */
+/* Reads a token, as an editor saves it: less a byte-order mark and the blank space around it; makes
+ * one up if `path` is NULL. `token_close` follows, also if this fails. */
 coord_status token_open(struct token *token, const char *path);
 
 /* Gives the token its `file`. */

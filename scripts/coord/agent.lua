@@ -11,10 +11,10 @@ local sys = require "coord.sys"
 -- Below the range from which the system picks ports for outgoing connections.
 local FIRST_PORT, LAST_PORT = 15000, 32767
 local PROBE_EVERY, PROBE_TIME = 0.02, 5
--- A worker's memory is looked at as often as growth at this many bytes a second could pass its limit.
+-- A worker's memory is looked at as often as growth this fast, in bytes a second, needs.
 local FASTEST_GROWTH = 2e9
 
-local services = {}
+local services = { activity = require "coord.activity" }
 
 ---@type table<integer, integer> the descriptor that holds each port's name against other runs
 local claims = {}
@@ -108,7 +108,8 @@ local function pages_of(pid)
   )
   local pages = resident and resident - shared or 0
   for _, thread in ipairs(sys.list(("/proc/%s/task"):format(pid)) or {}) do
-    for child in (files.read(("/proc/%s/task/%s/children"):format(pid, thread)) or ""):gmatch("%d+") do
+    local children = files.read(("/proc/%s/task/%s/children"):format(pid, thread))
+    for child in (children or ""):gmatch("%d+") do
       pages = pages + pages_of(child)
     end
   end

@@ -15,6 +15,7 @@ fields.MOST_WORKERS = 65536
 ---@field run? function
 ---@field cmd? string[] | function
 ---@field worker? coord.Hooks
+---@field sim? function
 ---@field cpus number
 ---@field gpus number
 ---@field memory? integer bytes
@@ -237,7 +238,7 @@ local function memory(value, path)
   local amount, unit = tostring(value):upper():match("^%s*([%d.]+)%s*([KMGT]?)I?B?%s*$")
   local bytes = type(value) == "number" and value
     or tonumber(amount) and tonumber(amount) * 2 ^ UNITS[unit]
-  if not bytes or not (bytes >= 1) then
+  if not bytes or bytes ~= bytes or bytes < 1 then
     refuse(
       path,
       '%s must be a size such as "512M" or "2G", not %s',
@@ -288,6 +289,7 @@ local group = record({
   count = fields.count,
   run = callable,
   cmd = or_function(fields.cmd),
+  sim = callable,
   worker = record {
     configure = callable,
     reconfigure = callable,
@@ -372,6 +374,8 @@ function fields.group(name, value, path)
     refuse(path, "%s needs exactly one of `run`, `cmd` and `worker`", owner)
   elseif spec.manual and not spec.worker then
     refuse(inside(path, "manual"), "%s.manual is for a group with `worker`", owner)
+  elseif spec.sim and not spec.cmd then
+    refuse(inside(path, "sim"), "%s.sim stands in for `cmd`, and this group has none", owner)
   elseif spec.count > fields.MOST_WORKERS then
     error(
       errors.new(

@@ -15,16 +15,14 @@ function files.read(path)
   return content, failure and ("%s: %s"):format(path, failure)
 end
 
----Writes a file whole or not at all.
 ---@param path string
 ---@param content string
----@param options? { sync: boolean?, mode: integer? }
+---@param options { sync: boolean?, mode: integer?, draft: string, place: function }
 ---@return boolean? written
 ---@return string? problem
-function files.replace(path, content, options)
-  options = options or {}
-  local draft = path .. ".new"
-  local file, problem = sys.open(draft, "replace", options.mode)
+local function write_whole(path, content, options)
+  os.remove(options.draft)
+  local file, problem = sys.open(options.draft, "create", options.mode)
   if not file then
     return nil, problem
   end
@@ -35,13 +33,36 @@ function files.replace(path, content, options)
   end
   sys.close(file)
   if ok then
-    ok, problem = os.rename(draft, path)
+    ok, problem = options.place(options.draft, path)
   end
+  os.remove(options.draft)
   if not ok then
-    os.remove(draft)
     return nil, ("%s: %s"):format(path, problem)
   end
   return true
+end
+
+---Writes a file whole or not at all.
+---@param path string
+---@param content string
+---@param options? { sync: boolean? }
+---@return boolean? written
+---@return string? problem
+function files.replace(path, content, options)
+  local sync = options and options.sync
+  return write_whole(path, content, { sync = sync, draft = path .. ".new", place = os.rename })
+end
+
+---Writes a file whole, unless there is one already.
+---@param path string
+---@param content string
+---@param mode integer
+---@return boolean? written
+---@return string? problem
+function files.create(path, content, mode)
+  local pid, _, host = sys.identity()
+  local draft = ("%s.%s.%d"):format(path, host, pid)
+  return write_whole(path, content, { sync = true, mode = mode, draft = draft, place = sys.link })
 end
 
 ---@param path string

@@ -9,7 +9,7 @@ local script = {}
 ---@field path string as the user gave it
 ---@field source string
 ---@field args table<string, string>
----@field modules table<string, coord.Source | false> by name; false for one that is not the script's
+---@field modules table<string, coord.Source | false> by name; false if it is not the script's
 
 ---@class coord.Source
 ---@field path string
@@ -48,6 +48,7 @@ function script.plain(source)
   if source:find("^\xff\xfe") or source:find("^\xfe\xff") then
     source = from_utf16(source)
   end
+  source = source:sub(-1) == "\x1a" and source:sub(1, -2) or source -- DOS's end of file
   return (source:gsub("^\xef\xbb\xbf", ""):gsub("^#[^\r\n]*", ""))
 end
 
@@ -87,7 +88,8 @@ local UNBOUNDED = { inf = math.huge, ["math.huge"] = math.huge, ["-inf"] = -math
 ---@return string type
 local function convert(text, default)
   if math.type(default) == "integer" then
-    return math.tointeger(tonumber(text)), "an integer"
+    local wraps = #(text:match("[xX]0*(%x+)") or "") > 16
+    return not wraps and math.tointeger(tonumber(text)) or nil, "an integer"
   elseif type(default) == "number" then
     local number = UNBOUNDED[text] or tonumber(text)
     return number and number + 0.0, "a number"
@@ -156,6 +158,26 @@ function script.search_with(find)
     end
     return script.compile(file), file.path
   end)
+end
+
+---The file of a module that travels with the script: one in its folder, or else one that Lua would
+---find by a relative path, which means nothing where a worker runs.
+---@param name string
+---@param folder string the script's
+---@param shown string that folder as the user wrote it
+---@return coord.Source | false
+function script.read_module(name, folder, shown)
+  local files = require "coord.files"
+  for _, ending in ipairs { ".lua", "/init.lua" } do
+    local relative = name:gsub("%.", "/"):gsub("^/+", "") .. ending
+    local source = files.read(folder .. "/" .. relative)
+    if source then
+      return { path = files.within(shown, relative), source = source }
+    end
+  end
+  local path = package.searchpath(name, package.path)
+  local source = path and not path:find("^/") and files.read(path)
+  return source and { path = path, source = source } or false
 end
 
 ---Runs the script's top level, and returns what it does.

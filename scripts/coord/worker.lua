@@ -1,4 +1,4 @@
--- A Lua worker's process: it gets the script over its link, runs its part, and reports how it ended.
+-- A Lua worker's process: it gets the script over its link, runs its part, and says how it ended.
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local future = require "coord.future"
@@ -17,7 +17,7 @@ local function search_the_coordinator(bundle)
     return bundle.modules[name]
   end)
   -- Lua's own search would read the script's folder if that is where the worker runs.
-  package.path = package.path:gsub("%./[^;]*;?", "")
+  package.path = (";" .. package.path):gsub(";[^/;][^;]*", ""):sub(2)
 end
 
 ---@param bundle coord.Bundle
@@ -31,14 +31,15 @@ local function work(bundle, profile)
   if profile.managed then
     return require("coord.managed")(process.self, code, profile.manual)
   end
-  local result = code(process.self)
+  local run = code -- a traceback calls it by this name
+  local result = run(process.self)
   if result ~= nil then
     ops.worker.report("result", result)
   end
 end
 
 ---@return integer status
-local function run()
+local function live()
   local _, profile = engine.self()
   local ended = future.new()
   profile.pid = sys.identity()
@@ -73,7 +74,7 @@ end
 return function()
   sys.defer_stop()
   engine.connect()
-  local status = process.run(run)
+  local status = process.run(live)
   engine.close()
   return status or 1
 end

@@ -23,7 +23,7 @@ local function make_parser(argv)
     print("coord " .. engine.version)
     os.exit(0)
   end)
-  parser:flag("--verbose", "Say more about what coord does.")
+  parser:flag("--verbose", "Say more about what coord does."):target("verbose_first")
   local known = false
   for _, name in ipairs(COMMANDS) do
     known = known or name == argv[1]
@@ -39,6 +39,29 @@ local function make_parser(argv)
   return parser
 end
 
+---The parser's complaint, with what may have been meant.
+---@param problem string
+---@param argv string[]
+---@return string
+local function explain(problem, argv)
+  local file = problem:match("^unknown command '(.*%.lua)'")
+  local command = not problem:find("^unknown command") and argv[1]:match("^%a+$")
+  local key = (command == "run" or command == "check" or command == "sim")
+    and problem:match("^unknown option '%-%-(.*)'$")
+  local hint = file and ("; did you mean `coord run %s`?"):format(file) or ""
+  if key then
+    local value = ("\0" .. table.concat(argv, "\0")):match(
+      "\0%-%-" .. key:gsub("%p", "%%%0") .. "=([^\0]*)"
+    )
+    hint = ("; for an argument of the script, write %s=%s"):format(key, value or "VALUE")
+  end
+  return ("%s%s (see `coord %s--help`)"):format(
+    problem:gsub("\nDid you", "; did you"),
+    hint,
+    command and command .. " " or ""
+  )
+end
+
 ---@param argv string[]
 ---@return integer status
 return function(argv)
@@ -49,15 +72,10 @@ return function(argv)
   end
   local parsed, options = parser:pparse(argv)
   if not parsed then
-    local help = argv[1]:find("^%a+$")
-        and not options:find("^unknown command")
-        and argv[1] .. " --help"
-      or "--help"
-    io.stderr:write(
-      ("coord: %s (see `coord %s`)\n"):format(options:gsub("\nDid you", "; did you"), help)
-    )
+    io.stderr:write("coord: ", explain(options, argv), "\n")
     return WRONG_CALL
   end
+  options.verbose = options.verbose or options.verbose_first
   local ran, status = pcall(require("coord.cli." .. options.command).run, options)
   if ran then
     return status

@@ -12,8 +12,8 @@ local function ensure_token(path)
   end
   local random <close> = assert(io.open("/dev/urandom", "rb"))
   local token = ("%02x"):rep(32):format(random:read(32):byte(1, 32))
-  local written, problem = files.replace(path, token .. "\n", { mode = tonumber("600", 8) })
-  if not written then
+  local written, problem = files.create(path, token .. "\n", tonumber("600", 8))
+  if not written and not sys.stat(path) then -- another run may have made it meanwhile
     errors.raise("invalid", "the token file cannot be made: %s", problem)
   end
 end

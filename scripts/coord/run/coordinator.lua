@@ -1,6 +1,7 @@
--- One run from start to end: the groups start and `main` runs; when both are done, or something ends
--- the run early, everything is stopped and the result is written.
+-- One run from start to end: the groups start and `main` runs; when both are done, or something
+-- ends the run early, everything is stopped and the result is written.
 local blame = require "coord.run.blame"
+local capture = require "coord.run.capture"
 local console = require "coord.run.console"
 local directory = require "coord.run.directory"
 local engine = require "coord.engine"
@@ -110,19 +111,20 @@ function recovery.restart_run(run, reap)
   policy.condemn_busy_task()
   rpc.forget()
   events.catch_up(run)
+  if not run.outcome then
+    for _, group in ipairs(run.order) do
+      lifecycle.resize(run, group, 0, {})
+      group.retired = true
+    end
+    run.result, process.self.attempt = nil, process.self.attempt + 1
+    run:order_engine("reset")
+    ops.control.stop("main", NONE)
+  end
   run.restarting = nil
   run:notify("run")
-  if run.outcome then
-    return
+  if not run.outcome then
+    begin(run)
   end
-  for _, group in ipairs(run.order) do
-    lifecycle.resize(run, group, 0, {})
-    group.retired = true
-  end
-  run.result, process.self.attempt = nil, process.self.attempt + 1
-  run:order_engine("reset")
-  ops.control.stop("main", NONE)
-  begin(run)
 end
 
 ---@param run coord.State
@@ -267,20 +269,17 @@ local function report(run)
   return outcome.signal and 128 + outcome.signal or (verdict or not written) and 1 or 0
 end
 
----Has `print` on the coordinator go through the console, in order with the workers' lines.
+---Has `os.exit` on the coordinator end the run in order, with its result written.
 ---@param run coord.State
-local function adapt_print(run)
-  local touched = false
-  rawset(_G, "print", function(...)
-    local words = table.pack(...)
-    for i = 1, words.n do
-      words[i] = tostring(words[i])
+local function adapt_exit(run)
+  rawset(os, "exit", function(code)
+    if code == nil or code == true or code == 0 then
+      run:conclude { status = "completed" }
+    else
+      local traceback = errors.users_frames(debug.traceback())
+      run:fail { message = ("os.exit(%s) was called"):format(code), traceback = traceback }
     end
-    local line = table.concat(words, "\t", 1, words.n) .. "\n"
-    touched = touched or run.directory:touch(directory.log_name("main")) or true
-    io.stdout:flush()
-    console.write(0, line)
-    run.directory:append(directory.log_name("main"), line)
+    errors.raise("stopped", "os.exit has ended the run")
   end)
 end
 
@@ -308,7 +307,8 @@ local function supervise(run, description, contact, signals)
   local own = home.start(run, description, contact)
   sys.raise_file_limit() -- after the agent has started, so that workers get the user's own limit
   rpc.provide(services(run))
-  adapt_print(run)
+  local release_streams, plain_exit = capture(run.directory), os.exit
+  adapt_exit(run)
   begin(run)
   for _, duty in ipairs { events.serve, launcher.serve, stalls.watch } do
     process.background(true, duty, run)
@@ -318,15 +318,24 @@ local function supervise(run, description, contact, signals)
   await_outcome(run)
   stop_everything(run)
   home.stop(run, own)
+  release_streams()
+  rawset(os, "exit", plain_exit)
   local status = report(run)
   console.close()
   return status
 end
 
+---@class coord.RunOptions
+---@field run_dir? string
+---@field resume? boolean
+---@field transport string
+---@field token_file? string
+---@field verbose? boolean
+
 ---Runs a plan. Raises, before anything has started, if the run directory cannot be used.
 ---@param plan coord.Plan
 ---@param description coord.HostDescription
----@param options { run_dir: string?, resume: boolean?, transport: string, token_file: string?, verbose: boolean? }
+---@param options coord.RunOptions
 ---@return integer status to exit with
 function coordinator.run(plan, description, options)
   local signals = assert(sys.catch_signals())

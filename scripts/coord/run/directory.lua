@@ -13,20 +13,25 @@ directory.KEYS = "keys.sqlite"
 -- It is an abstract socket's, so the system forgets it however the run ends.
 directory.BEACON = "coord-run:%d:%d:%d"
 
--- What a fresh start moves aside, to `earlier/N`. Logs stay, and grow.
+-- What a fresh start moves aside, to `earlier/N`. Logs stay, and grow. `run.json` goes last, as it
+-- says whose the others are.
 local OF_ONE_RUN = {
-  "run.json",
   "result.json",
   "events.jsonl",
   "metrics.jsonl",
   directory.KEYS,
-  directory.KEYS .. "-wal",
+  directory.KEYS .. "-journal",
+  "run.json",
 }
+
+-- Room that is kept for `result.json`, should the logs fill the disk.
+local RESERVE = 64 << 10
 
 ---@class coord.Directory
 ---@field path string absolute
 ---@field shown string as the user would write it
 ---@field lock integer
+---@field reserve? integer a file with no name
 ---@field resumed boolean
 ---@field lost integer lines that could not be written
 ---@field problem? string why
@@ -60,7 +65,8 @@ end
 ---@param name string the experiment's
 ---@return string
 local function make_default(name)
-  local stem = ("runs/%s-%s"):format(name:gsub("[/%c]", "_"):sub(1, 200), os.date("%Y%m%d-%H%M%S"))
+  local short = #name > 200 and name:sub(1, 201):gsub("[^\x80-\xbf]?[\x80-\xbf]*$", "") or name
+  local stem = ("runs/%s-%s"):format(short:gsub("[/%c]", "_"), os.date("%Y%m%d-%H%M%S"))
   local made, problem = files.make_folders("runs")
   for count = 1, made and 10000 or 0 do
     local path = count == 1 and stem or ("%s-%d"):format(stem, count)
@@ -105,6 +111,8 @@ end
 function directory.take(path, name, resume)
   if resume and not path then
     errors.raise("invalid", "--resume needs the --run-dir of the run to go on with")
+  elseif path == "" then
+    errors.raise("invalid", "--run-dir was given an empty name")
   end
   path = path or make_default(name)
   local made, problem = files.make_folders(path)
@@ -159,6 +167,11 @@ function Directory:begin(about)
   end
   self:touch("events.jsonl")
   self:touch("metrics.jsonl")
+  self.reserve = sys.open(self.path .. "/.reserve", "append")
+  if self.reserve then
+    os.remove(self.path .. "/.reserve")
+    sys.write(self.reserve, ("\0"):rep(RESERVE))
+  end
 end
 
 ---Makes sure that a file of lines is there, and that the next line will begin on its own.
@@ -218,6 +231,10 @@ end
 function Directory:finish(result)
   result.format = directory.FORMAT
   os.remove(self.path .. "/live.json")
+  if self.reserve then
+    sys.close(self.reserve)
+  end
+  files.make_folders(self.path) -- it may have been removed meanwhile
   return files.replace(
     self.path .. "/result.json",
     json.encode(result, true) .. "\n",
