@@ -31,6 +31,25 @@ static inline coord_engine *engine_of(const coord_client *client) {
   return CONTAINER(client->endpoint->node, coord_engine, node);
 }
 
+/* The driver's loop, as os.h describes it. */
+
+static inline int64_t engine_now(coord_engine *engine) {
+  return node_now(&engine->node);
+}
+
+static inline void engine_step(coord_engine *engine, int64_t deadline) {
+  os_step(&engine->os, deadline);
+}
+
+static inline void engine_refresh(coord_engine *engine) {
+  os_refresh(&engine->os);
+}
+
+/* The clock as a caller reads it, with or without an engine. */
+static inline int64_t callers_now(void) {
+  return os_now();
+}
+
 /* turns.c */
 
 void engine_enter(coord_engine *engine);
