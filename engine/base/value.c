@@ -52,7 +52,7 @@ void coord_value_clear(coord_value *value) {
   draft->data_size = 0;
   draft->segment_count = draft->depth = 0;
   draft->failure = COORD_OK;
-  draft->complete = false;
+  draft->complete = draft->envelope = false;
 }
 
 void value_drop(coord_value *value) {

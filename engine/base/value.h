@@ -16,7 +16,7 @@
 
 #include <coord/value.h>
 
-enum { VALUE_HEADER = 8, VALUE_ALIGN = 64 };
+enum { VALUE_HEADER = 8, VALUE_ALIGN = 64, ENVELOPE_DEPTH = 2 };
 enum value_extension { EXTENSION_TENSOR = 1, EXTENSION_STRING = 2, EXTENSION_BYTES = 3 };
 
 /* A part of a draft's data. */
@@ -34,11 +34,12 @@ struct draft {
   uint64_t data_size;
   coord_status failure;
   bool complete;
+  bool envelope; /* until it is cleared: it wraps whole values, which may nest to the limit */
   uint32_t depth;
   struct {
     uint64_t left : 63;
     uint64_t map : 1;
-  } open[COORD_MAX_NESTING];
+  } open[COORD_MAX_NESTING + ENVELOPE_DEPTH];
 };
 
 struct coord_value {

@@ -13,7 +13,8 @@ enum { IN_TREE_MAX = 1024 };
 static coord_status check_place(const struct draft *draft, coord_type type) {
   if (draft->complete)
     return FAIL(COORD_INVALID, "the value is complete: nothing more can be added to it");
-  if ((type == COORD_TYPE_LIST || type == COORD_TYPE_MAP) && draft->depth == COORD_MAX_NESTING)
+  if ((type == COORD_TYPE_LIST || type == COORD_TYPE_MAP) &&
+      draft->depth == COORD_MAX_NESTING + (draft->envelope ? ENVELOPE_DEPTH : 0))
     return FAIL(COORD_LIMIT, "a value nests at most %d deep", COORD_MAX_NESTING);
   bool key = draft->depth && draft->open[draft->depth - 1].map &&
              draft->open[draft->depth - 1].left % 2 == 0;
@@ -46,6 +47,19 @@ static coord_status put(struct draft *draft, mpack_token_t token, const void *bo
   if (size)
     memcpy(at, body, size);
   draft->tree.size = (size_t)(at - draft->tree.data) + size;
+  return COORD_OK;
+}
+
+/* libmpack picks too narrow a form for some of these: -129, -32769 and many below -2^32. */
+static coord_status put_negative(struct draft *draft, int64_t integer) {
+  enum { FIXED_LEAST = -32, FORM_INT8 = 0xd0 };
+  if (integer >= FIXED_LEAST)
+    return put(draft, mpack_pack_sint(integer), NULL, 0);
+  unsigned form = (integer < INT8_MIN) + (integer < INT16_MIN) + (integer < INT32_MIN);
+  TRY(bytes_reserve(&draft->tree, 1 + sizeof integer));
+  draft->tree.data[draft->tree.size++] = (char)(FORM_INT8 + form);
+  for (unsigned left = 1U << form; left--;)
+    draft->tree.data[draft->tree.size++] = (char)((uint64_t)integer >> 8 * left);
   return COORD_OK;
 }
 
@@ -94,7 +108,8 @@ static coord_status put_item(struct draft *draft, const coord_item *item, struct
   case COORD_TYPE_BOOL:
     return put(draft, mpack_pack_boolean(item->boolean), NULL, 0);
   case COORD_TYPE_INT:
-    return put(draft, mpack_pack_sint(item->integer), NULL, 0);
+    return item->integer < 0 ? put_negative(draft, item->integer)
+                             : put(draft, mpack_pack_sint(item->integer), NULL, 0);
   case COORD_TYPE_FLOAT:
     return put(draft, mpack_pack_float_fast(item->number), NULL, 0);
   case COORD_TYPE_STRING:

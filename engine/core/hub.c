@@ -113,6 +113,7 @@ coord_value *reply_value(struct hub *hub) {
   if (!hub->reply.value[0].draft)
     value_drop(&hub->reply.value[0]);
   hub->reply.value[0] = hub->scratch;
+  hub->draft.envelope = true;
   return &hub->scratch;
 }
 
