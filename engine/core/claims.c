@@ -63,5 +63,5 @@ void claim_send(struct hub *hub, struct message *reply) {
   detour.word[3] = claim->parcel;
   detour.value[0] = (coord_value){0};
   if (link && node->driver->send(node->driver, link, &detour) != COORD_OK)
-    link->broken = node->broken = true;
+    node_break(node, link, NULL);
 }

@@ -14,6 +14,7 @@ struct link {
   bool shared;    /* set by the driver: both ends see the same blobs */
   bool heard;     /* set by the driver whenever bytes arrive */
   bool outgoing, greeted, broken;
+  const char *why_broken; /* NULL for want of memory */
 };
 
 struct driver {

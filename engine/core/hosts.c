@@ -127,7 +127,7 @@ void hosts_unlinked(struct hub *hub, uint64_t id, const char *reason) {
     free_host(hub, host);
     TABLE_EACH (struct peer, peer, &hub->node->peers, entry)
       if (host_of(peer->id) == host_of(id))
-        LIST_HEAD_OF(&peer->links, struct link, in_peer)->broken = hub->node->broken = true;
+        node_break(hub->node, LIST_HEAD_OF(&peer->links, struct link, in_peer), "its host is lost");
     control_tell(hub, "host_lost", host_of(id), 0, 0, reason);
     roster_host_gone(hub, host_of(id));
   } else {

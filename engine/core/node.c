@@ -106,13 +106,19 @@ coord_status node_send(struct node *node, struct message *message) {
   return link ? node->driver->send(node->driver, link, message) : COORD_OK;
 }
 
+void node_break(struct node *node, struct link *link, const char *reason) {
+  link->broken = node->links_broken = true;
+  link->why_broken = reason;
+}
+
 void node_tell(struct node *node, struct message *message) {
   if (node_send(node, message) == COORD_OK)
     return;
   struct link *link = message->to == node->id ? NULL : route(node, message);
-  if (link)
-    link->broken = true;
-  node->broken = true;
+  if (link && list_linked(&link->in_peer))
+    node_break(node, link, NULL);
+  else
+    node->broken = true;
 }
 
 coord_status node_keep(struct node *node, coord_value *to, const coord_value *from) {
@@ -259,22 +265,19 @@ void node_receive(struct node *node, struct link *link, struct message *message)
     node_link_ended(node, link, status, coord_error_message());
 }
 
-/* Ends what `node_tell` could not send on. A lost letter to this node ends its endpoint. */
-static void end_broken(struct node *node) {
-  bool found = false;
-  node->broken = false;
+static void end_broken_links(struct node *node) {
   for (bool again = true; again;) {
-    again = false;
+    again = node->links_broken = false;
     TABLE_EACH (struct peer, peer, &node->peers, entry) {
-      if (LIST_HEAD_OF(&peer->links, struct link, in_peer)->broken) {
-        unlink_peer(node, peer->id, COORD_LIMIT, "out of memory");
-        found = again = true;
+      const struct link *link = LIST_HEAD_OF(&peer->links, struct link, in_peer);
+      if (link->broken) {
+        unlink_peer(node, peer->id, link->why_broken ? COORD_PEER_LOST : COORD_LIMIT,
+                    link->why_broken ? link->why_broken : "out of memory");
+        again = true;
         break;
       }
     }
   }
-  if (!found)
-    endpoint_fail(node->endpoint, COORD_LIMIT, "out of memory");
 }
 
 bool node_work(struct node *node) {
@@ -285,9 +288,12 @@ bool node_work(struct node *node) {
     letter_free(letter);
     worked = true;
   }
+  worked |= node->links_broken || node->broken;
+  if (node->links_broken || node->broken)
+    end_broken_links(node);
   if (node->broken) {
-    end_broken(node);
-    worked = true;
+    node->broken = false;
+    endpoint_fail(node->endpoint, COORD_LIMIT, "out of memory");
   }
   return worked;
 }

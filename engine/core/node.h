@@ -29,7 +29,8 @@ struct node {
   struct link *uplink;  /* a worker's to its agent, an agent's to the hub */
   unsigned greetings;   /* links made on joining whose hello has not come back */
   struct list loopback; /* letters to this node */
-  bool broken;          /* a message that had to be sent could not be */
+  bool broken;          /* something that could not be lost has been */
+  bool links_broken;    /* some are to be ended: see `node_break` */
   struct hub *hub;
   struct agent *agent;
   struct endpoint *endpoint;
@@ -61,6 +62,9 @@ coord_status node_send(struct node *node, struct message *message);
 
 /* Sends a message that must not be lost: if it cannot be, the link is ended in its place. */
 void node_tell(struct node *node, struct message *message);
+
+/* Has the link ended by the next `node_work`, if it has not ended by then. `reason` is static. */
+void node_break(struct node *node, struct link *link, const char *reason);
 
 /* Delivers what has arrived from `id`. */
 void node_drain(struct node *node, uint64_t id);
