@@ -11,7 +11,7 @@ target_compile_definitions(coord_pure PRIVATE COORD_VERSION="${PROJECT_VERSION}"
 target_link_libraries(coord_pure PUBLIC PkgConfig::MPACK m)
 
 # What links to this sees the public headers alone.
-file(GLOB driver_sources CONFIGURE_DEPENDS os/*.c api/*.c)
+file(GLOB driver_sources CONFIGURE_DEPENDS os/*.c sim/*.c api/*.c)
 add_library(coord_engine STATIC ${driver_sources})
 target_include_directories(coord_engine PUBLIC include)
 target_link_libraries(coord_engine PRIVATE coord_pure PkgConfig::EVENT PkgConfig::OPENSSL PkgConfig::SQLITE

@@ -1,5 +1,6 @@
 /* The module `coord.engine`: attaching to a run. annotations/engine.lua describes its functions. */
 #include "attachment.h"
+#include "sim.h"
 
 #include <string.h>
 
@@ -122,6 +123,7 @@ int binding_open_engine(lua_State *L) {
                                        {"stopping", stopping},
                                        {"nearest", nearest},
                                        {"check_value", check_value},
+                                       {"simulator", sim_open_simulator},
                                        {NULL, NULL}};
   lua_newtable(L);
   lua_pushstring(L, coord_version());

@@ -1,4 +1,4 @@
-/* What the public functions share: an engine ties a node to the real driver, under one lock.
+/* What the public functions share: an engine ties a node to a driver, under one lock.
  *
  * Of the threads that wait, one runs the loop for all and holds the lock even while it sleeps; a
  * thread that wants the lock wakes it. The others sleep on semaphores of their own, and one of them
@@ -8,6 +8,7 @@
 
 #include "core/endpoint.h"
 #include "os/os.h"
+#include "sim/sim.h"
 
 #include <coord/coord.h>
 
@@ -19,6 +20,7 @@ enum { INBOX_OF_HANDLERS = INBOXES - 1 };
 struct coord_engine {
   struct node node;
   struct os os;
+  struct sim_node sim; /* in its place, for an engine that a simulated process has made */
   coord_client *client;
   pthread_mutex_t lock;
   bool polling;
@@ -33,21 +35,34 @@ static inline coord_engine *engine_of(const coord_client *client) {
 
 /* The driver's loop, as os.h describes it. */
 
+static inline bool engine_simulated(const coord_engine *engine) {
+  return engine->node.driver == &engine->sim.driver;
+}
+
 static inline int64_t engine_now(coord_engine *engine) {
   return node_now(&engine->node);
 }
 
 static inline void engine_step(coord_engine *engine, int64_t deadline) {
-  os_step(&engine->os, deadline);
+  if (engine_simulated(engine))
+    sim_step(&engine->sim, deadline);
+  else
+    os_step(&engine->os, deadline);
 }
 
 static inline void engine_refresh(coord_engine *engine) {
-  os_refresh(&engine->os);
+  if (engine_simulated(engine))
+    sim_refresh(&engine->sim);
+  else
+    os_refresh(&engine->os);
 }
 
 /* The clock as a caller reads it, with or without an engine. */
 static inline int64_t callers_now(void) {
-  return os_now();
+  struct sim_process *process = sim_current();
+  if (process)
+    process_turn(process, 1);
+  return process ? process->sim->now : os_now();
 }
 
 /* turns.c */

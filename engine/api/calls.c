@@ -76,7 +76,7 @@ coord_status perform(coord_client *client, enum opcode code, coord_object *objec
     return FAIL(COORD_INVALID, "options must begin as COORD_OPTIONS_INIT");
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
-  os_refresh(&engine->os);
+  engine_refresh(engine);
   coord_status status = start_with(client, &start, args, options, &op);
   if (status == COORD_OK && options && options->async) {
     *options->async = op;

@@ -14,7 +14,7 @@ static enum stop_phase stop_phase(coord_client *client) {
     return STOP_NOW;
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
-  os_refresh(&engine->os);
+  engine_refresh(engine);
   enum stop_phase phase = client->stop;
   engine_leave(engine);
   return phase;
@@ -29,7 +29,7 @@ bool coord_client_stopped(coord_client *client) {
 }
 
 double coord_client_now(coord_client *client) {
-  return (double)os_now() / 1e9;
+  return (double)callers_now() / 1e9;
 }
 
 coord_status coord_op_start(coord_client *client, const coord_start *start, coord_op **op) {
@@ -39,7 +39,7 @@ coord_status coord_op_start(coord_client *client, const coord_start *start, coor
         "coord_op_start needs a client, an operation, its arguments and somewhere to put it");
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
-  os_refresh(&engine->os);
+  engine_refresh(engine);
   coord_status status = op_start(client, start, op);
   engine_leave(engine);
   return status;

@@ -49,7 +49,7 @@ static void sleep_aside(coord_engine *engine, struct sleeper sleeper, int64_t de
 
 static void poll_for_all(coord_engine *engine, int64_t deadline) {
   engine->polling = true;
-  os_step(&engine->os, deadline);
+  engine_step(engine, deadline);
   if (atomic_load_explicit(&engine->os.wanted, memory_order_relaxed)) {
     pthread_mutex_unlock(&engine->lock);
     for (int i = 0; i < HAND_OVER_YIELDS && atomic_load(&engine->os.wanted); i++)
@@ -68,7 +68,7 @@ bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *cont
                   double timeout) {
   int64_t deadline = timeout > 0 ? NEVER : 0;
   if (timeout > 0 && timeout < INFINITY)
-    deadline = deadline_after(os_now(), timeout);
+    deadline = deadline_after(engine_now(engine), timeout);
   for (bool last = false;;) {
     if (!list_empty(&engine->handlers))
       handlers_run(engine);
@@ -80,7 +80,7 @@ bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *cont
       poll_for_all(engine, handlers_pending(engine) ? 0 : deadline);
     else if (deadline)
       sleep_aside(engine, (struct sleeper){.ready = ready, .context = context}, deadline);
-    last = deadline != NEVER && (!deadline || os_now() >= deadline);
+    last = deadline != NEVER && (!deadline || engine_now(engine) >= deadline);
   }
 }
 

@@ -1,0 +1,108 @@
+/* The module `coord.sim.world`: what a simulated process can do to the world around it. */
+#include "sim.h"
+
+static coord_sim *sim_of(lua_State *L) {
+  return guest_of(L)->simulation->sim;
+}
+
+static uint32_t host_at(lua_State *L, int index) {
+  lua_Integer host = luaL_checkinteger(L, index);
+  luaL_argcheck(L, host >= 0 && host < UINT32_MAX, index, "not a host");
+  return (uint32_t)host;
+}
+
+/* Writes the value at `index` where the simulation will free it, whatever is raised. */
+static coord_value *write_value(lua_State *L, int index) {
+  coord_value **scratch = &guest_of(L)->simulation->scratch;
+  if (!*scratch)
+    binding_check(L, coord_value_new(scratch));
+  binding_write_value(L, index, *scratch, false);
+  return *scratch;
+}
+
+static int start_agent(lua_State *L) {
+  coord_sim_program program;
+  int64_t pid = 0;
+  uint32_t host = host_at(L, 1);
+  binding_check(L,
+                guest_new(guest_of(L)->simulation, "coord.sim.agent", write_value(L, 2), &program));
+  coord_status status = coord_sim_start(sim_of(L), host, &program, &pid);
+  if (status != COORD_OK)
+    program.end(program.data, 0, 0);
+  binding_check(L, status);
+  lua_pushinteger(L, pid);
+  return 1;
+}
+
+static int stall(lua_State *L) {
+  lua_pushboolean(L, coord_sim_stall(sim_of(L), luaL_checkinteger(L, 1), luaL_checknumber(L, 2)));
+  return 1;
+}
+
+static int crash(lua_State *L) {
+  lua_pushboolean(L, coord_sim_crash(sim_of(L), host_at(L, 1)));
+  return 1;
+}
+
+static int partition(lua_State *L) {
+  lua_pushboolean(L, coord_sim_partition(sim_of(L), host_at(L, 1), luaL_checknumber(L, 2)));
+  return 1;
+}
+
+static int delay(lua_State *L) {
+  lua_pushboolean(L, coord_sim_delay(sim_of(L), luaL_checknumber(L, 1)));
+  return 1;
+}
+
+static int draw(lua_State *L) {
+  lua_pushnumber(L, coord_sim_random(sim_of(L)));
+  return 1;
+}
+
+static int count(lua_State *L) {
+  coord_sim_totals totals = coord_sim_count(sim_of(L));
+  lua_pushnumber(L, totals.progressed);
+  lua_pushnumber(L, totals.lived > 0 ? totals.waited / totals.lived : 0);
+  lua_pushinteger(L, (lua_Integer)totals.events);
+  return 3;
+}
+
+static int expectant(lua_State *L) {
+  lua_pushboolean(L, coord_sim_expectant(sim_of(L), luaL_checknumber(L, 1)));
+  return 1;
+}
+
+static int bound(lua_State *L) {
+  const char *words = guest_of(L)->simulation->bound;
+  lua_pushstring(L, words[0] ? words : NULL);
+  return 1;
+}
+
+static int sum_up(lua_State *L) {
+  struct simulation *simulation = guest_of(L)->simulation;
+  coord_value *summary = NULL;
+  binding_check(L, coord_value_copy(write_value(L, 1), &summary));
+  coord_value_free(simulation->summary);
+  simulation->summary = summary;
+  return 0;
+}
+
+int sim_open_world(lua_State *L) {
+  static const luaL_Reg functions[] = {{"start_agent", start_agent},
+                                       {"stall", stall},
+                                       {"crash", crash},
+                                       {"partition", partition},
+                                       {"delay", delay},
+                                       {"random", draw},
+                                       {"count", count},
+                                       {"expectant", expectant},
+                                       {"bound", bound},
+                                       {"sum_up", sum_up},
+                                       {NULL, NULL}};
+  luaL_newlib(L, functions);
+  lua_pushinteger(L, guest_of(L)->simulation->seed);
+  lua_setfield(L, -2, "seed");
+  lua_pushinteger(L, BOUND_DESCRIPTOR);
+  lua_setfield(L, -2, "bound_descriptor");
+  return 1;
+}

@@ -1,0 +1,119 @@
+/* Simulations: hosts, processes, links and a disk on a virtual clock.
+ *
+ * A simulated process is a C function on a stack of its own. The engines and clients that it makes
+ * with the ordinary calls are simulated, and it gives way to the others only inside those calls.
+ * One thread runs a whole simulation, and one seed gives one history. Hosts count from 0. */
+#ifndef COORD_SIM_H
+#define COORD_SIM_H
+
+#include <coord/value.h>
+
+typedef struct coord_sim coord_sim;
+
+typedef struct coord_sim_program {
+  /* Returns the exit status. */
+  int (*main)(void *data);
+
+  /* Frees what the process holds, however it ended, and even if it never ran. It may close the
+   * process's clients, and must not wait. `status` is -1 after a death by `signal`. May be NULL. */
+  void (*end)(void *data, int status, int signal);
+  void *data;
+} coord_sim_program;
+
+typedef struct coord_sim_options {
+  size_t size; /* sizeof(coord_sim_options) */
+  uint64_t seed;
+  double latency;      /* seconds between two hosts, one way */
+  double bandwidth;    /* bytes a second into each host, and out of it; may be INFINITY */
+  double delay_chance; /* that a message is held up, from 0 to 1 */
+  double delay;        /* the most seconds for which it is */
+
+  /* Says what runs when an agent is told to start `command`, a map with `argv` and `env`; or
+   * returns why nothing can. May be NULL if no agent is. */
+  const char *(*launch)(void *data, const coord_value *command, coord_sim_program *program);
+  void *data;
+} coord_sim_options;
+
+/* Fails with INVALID or LIMIT. */
+COORD_API coord_status coord_sim_new(const coord_sim_options *options, coord_sim **sim);
+
+/* Kills the processes that are left. Not for one of them to call. */
+COORD_API void coord_sim_free(coord_sim *sim);
+
+/* Starts a process. Fails with LIMIT, or with PEER_LOST on a host that has crashed. */
+COORD_API coord_status coord_sim_start(coord_sim *sim, uint32_t host,
+                                       const coord_sim_program *program, int64_t *pid);
+
+typedef enum coord_sim_outcome {
+  COORD_SIM_IDLE = 0,   /* no event is left */
+  COORD_SIM_HALTED = 1, /* by coord_sim_halt */
+  COORD_SIM_OUT_OF_TIME = 2,
+  COORD_SIM_OUT_OF_EVENTS = 3
+} coord_sim_outcome;
+
+/* Runs until the clock would pass `seconds`, or there have been `events` in all. It can be called
+ * again to go on. Not for a simulated process to call. */
+COORD_API coord_sim_outcome coord_sim_run(coord_sim *sim, double seconds, uint64_t events);
+
+/* Has coord_sim_run return once the running process gives way. */
+COORD_API void coord_sim_halt(coord_sim *sim);
+
+COORD_API double coord_sim_now(const coord_sim *sim);
+
+/* The next number from the simulation's seed, from 0 to below 1. */
+COORD_API double coord_sim_random(coord_sim *sim);
+
+typedef struct coord_sim_totals {
+  uint64_t events;
+  double progressed; /* when a process last started or ended, or completed a call of its user's */
+  double lived;      /* seconds, over all the processes that agents have started */
+  double waited;     /* of those, the seconds in which they only waited for others */
+} coord_sim_totals;
+
+COORD_API coord_sim_totals coord_sim_count(const coord_sim *sim);
+
+/* Whether something will happen by itself: a sleep or timeout of a user's, a
+ * message's arrival, the end of a stall or a partition. Heartbeats do not count, nor do coord's own
+ * sleeps that end within `horizon` seconds. */
+COORD_API bool coord_sim_expectant(const coord_sim *sim, double horizon);
+
+/* Completes the process's waits for `descriptor` to be readable, which nothing else does. */
+COORD_API void coord_sim_post(coord_sim *sim, int64_t pid, int descriptor);
+
+/* Faults. Each says whether there was such a process or host. Signal 0 does nothing else; a signal
+ * whose default is to end a process does so. */
+COORD_API bool coord_sim_signal(coord_sim *sim, int64_t pid, int number);
+COORD_API bool coord_sim_stall(coord_sim *sim, int64_t pid, double seconds);
+
+/* The host's processes end for good, and nobody is told. */
+COORD_API bool coord_sim_crash(coord_sim *sim, uint32_t host);
+
+/* What the host sends to others, and they to it, is held back for a while. */
+COORD_API bool coord_sim_partition(coord_sim *sim, uint32_t host, double seconds);
+
+/* No message that is sent from now on arrives before `seconds` have passed. */
+COORD_API bool coord_sim_delay(coord_sim *sim, double seconds);
+
+/* The rest is for the running process. */
+
+/* 0 outside any. */
+COORD_API int64_t coord_sim_pid(const coord_sim *sim);
+
+/* Its program's data, and how often it has waited while the clock moved. A signal handler may ask;
+ * outside any process, and once it has ended, they are NULL and 0. */
+COORD_API void *coord_sim_data(const coord_sim *sim);
+COORD_API uint64_t coord_sim_waits(const coord_sim *sim);
+
+/* Writes to its output (0) or error (1) stream, if an agent started it. */
+COORD_API void coord_sim_write(coord_sim *sim, int stream, const char *data, size_t size);
+
+/* Lets `seconds` pass in which it takes no message, as when it computes. */
+COORD_API void coord_sim_work(coord_sim *sim, double seconds);
+
+/* Has it outlive its agent's SIGTERM by `seconds`, which may be INFINITY. */
+COORD_API void coord_sim_defer_stop(coord_sim *sim, double seconds);
+
+/* Ends it, and does not return; but from a program's `end` it does nothing. */
+COORD_API void coord_sim_exit(coord_sim *sim, int status);
+
+#endif

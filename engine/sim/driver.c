@@ -1,0 +1,159 @@
+/* The simulated driver's interface to the core, and how its node waits. */
+#include "core/endpoint.h"
+#include "sim/sim.h"
+
+#include <poll.h>
+
+/* A look that finds nothing counts as this many turns. A waiter at a barrier's word looks this many
+ * times before it hands its arrival over. */
+enum { TURNS_OF_A_LOOK = 32, SPINS = 4 };
+
+static int64_t driver_now(struct driver *driver) {
+  return sim_node_of(driver)->sim->now;
+}
+
+static coord_status driver_allocate(struct driver *driver, uint64_t size, bool shared,
+                                    struct blob **blob) {
+  return blob_new(size, shared, blob);
+}
+
+/* The world outside takes output in no virtual time. */
+static coord_status driver_poll(struct driver *driver, coord_op *op, int descriptor,
+                                bool writable) {
+  op->result.word[0] = descriptor;
+  if (writable) {
+    (void)poll(&(struct pollfd){descriptor, POLLOUT, 0}, 1, -1);
+    op_complete(op, COORD_OK);
+  }
+  return COORD_OK;
+}
+
+static coord_op *find_poll(const struct endpoint *endpoint, int descriptor) {
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
+    LIST_EACH (coord_op, op, &client->running, in_client)
+      if (op->code == OP_WORKER_POLL && op->result.word[0] == descriptor)
+        return op;
+  return NULL;
+}
+
+void coord_sim_post(coord_sim *sim, int64_t pid, int descriptor) {
+  struct sim_process *process = process_find(sim, pid);
+  if (!process || process->doomed)
+    return;
+  LIST_EACH (struct sim_node, self, &process->nodes, in_process) {
+    for (coord_op *op; (op = find_poll(self->node->endpoint, descriptor));)
+      op_complete(op, COORD_OK);
+    process_wake(self, false);
+  }
+}
+
+static coord_status driver_admit(struct driver *driver, struct link *link) {
+  return COORD_OK;
+}
+
+coord_status sim_open(struct sim_node *self, struct node *node, struct sim_process *process) {
+  self->driver = (struct driver){.address = self->address,
+                                 .now = driver_now,
+                                 .connect = sim_connect,
+                                 .send = sim_send,
+                                 .drain = sim_drain,
+                                 .close = sim_close_link,
+                                 .allocate = driver_allocate,
+                                 .poll = driver_poll,
+                                 .open_storage = sim_open_storage,
+                                 .save = sim_save,
+                                 .admit = driver_admit,
+                                 .spawn = sim_spawn,
+                                 .signal = sim_signal_child,
+                                 .throttle = sim_throttle};
+  self->node = node;
+  self->sim = process->sim;
+  self->process = process;
+  node->driver = &self->driver;
+  list_append(&process->nodes, &self->in_process);
+  return process->ended ? FAIL(COORD_CLOSED, "this process has ended") : sim_listen(self);
+}
+
+void sim_close(struct sim_node *self) {
+  sim_disown_children(self);
+  sim_unmount(self);
+  sim_unplug(self);
+  list_remove(&self->in_process);
+}
+
+static void note_progress(struct sim_node *self) {
+  int64_t completed = 0;
+  LIST_EACH (coord_client, client, &self->node->endpoint->all_clients, in_endpoint)
+    completed += client->completed;
+  if (completed != self->completed)
+    self->sim->progressed = self->sim->now;
+  self->completed = completed;
+}
+
+static bool work(struct sim_node *self) {
+  if (self->process->ended)
+    return false;
+  sim_take_messages(self);
+  if (!list_empty(&self->news))
+    sim_take_news(self);
+  self->progress |= timers_fire(&self->node->timers, self->sim->now);
+  self->progress |= node_work(self->node);
+  return self->progress;
+}
+
+/* A sleep stands for work, so one who has a sleep under way is not held up. */
+static bool held_up(const struct endpoint *endpoint) {
+  bool depends = false;
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
+    LIST_EACH (coord_op, op, &client->running, in_client) {
+      if (!op->steady && op->code == OP_WORKER_SLEEP && op->timer.deadline != NEVER)
+        return false;
+      depends |= !op->steady && operation_depends(op->code);
+    }
+  }
+  return depends;
+}
+
+static void rest(struct sim_node *self, int64_t deadline) {
+  struct node *node = self->node;
+  int64_t now = self->sim->now;
+  if (!list_empty(&node->endpoint->spinning) && self->spins++ < SPINS) {
+    deadline = deadline < now + SIM_MICROSECOND ? deadline : now + SIM_MICROSECOND;
+  } else {
+    self->spins = 0;
+    node_rest(node);
+    if (node_work(node))
+      return;
+  }
+  note_progress(self);
+  int64_t next = timers_next(&node->timers);
+  if (self->process->launch && held_up(node->endpoint))
+    self->process->waiting_since = now;
+  process_sleep(self->process, self, next < deadline ? next : deadline);
+}
+
+void sim_step(struct sim_node *self, int64_t deadline) {
+  self->progress = false;
+  process_turn(self->process, 1);
+  if (work(self))
+    return;
+  if (deadline > self->sim->now)
+    rest(self, deadline);
+  else
+    process_turn(self->process, TURNS_OF_A_LOOK);
+  work(self);
+}
+
+void sim_refresh(struct sim_node *self) {
+  process_turn(self->process, 1);
+  if (!list_empty(&self->ready) || timers_next(&self->node->timers) <= self->sim->now)
+    work(self);
+}
+
+void sim_linger(struct sim_node *self) {
+  const struct node *node = self->node;
+  for (int64_t pause = 100 * SIM_MICROSECOND;
+       node->endpoint->failure == COORD_OK && node->uplink && !sim_flushed(self);
+       pause += pause < SECOND ? pause / 4 : 0)
+    sim_step(self, self->sim->now + pause);
+}

@@ -1,0 +1,262 @@
+/* Simulated links. Each keeps order and loses nothing, as TCP does: a partition holds messages
+ * back, and a link to a host that has crashed is silent for ever. Inside a host, whatever has been
+ * sent can be drained at once, as from a ring. */
+#include "core/frame.h"
+#include "sim/sim.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define NEAR_LATENCY (2 * SIM_MICROSECOND)
+/* While a large message comes in, its link is heard this often. */
+#define HEARD_EVERY (20 * MILLISECOND)
+enum { HEADER_BYTES = 64 };
+
+struct packet {
+  struct list node;
+  int64_t begins, arrives;
+  struct message message;
+};
+
+/* One end. It holds what is on its way to it. */
+struct sim_link {
+  struct link link;
+  struct sim_node *owner;
+  struct sim_link *other; /* NULL once that is closed */
+  struct sim_host *here, *there;
+  struct list packets, in_ready, in_owner;
+  struct timer timer;
+  int64_t last_arrival;
+  int64_t ends; /* when its end arrives, after the packets; or NEVER */
+  bool refused, reading, closed;
+};
+
+coord_status sim_listen(struct sim_node *self) {
+  coord_sim *sim = self->sim;
+  TRY(ARRAY_RESERVE(sim->ports, sim->port_capacity, sim->port_count + 1));
+  sim->ports[sim->port_count] = (struct sim_port){self, self->process->host};
+  self->number = ++sim->port_count;
+  (void)snprintf(self->address, sizeof self->address, "sim:%" PRIu32, self->number);
+  return COORD_OK;
+}
+
+const struct sim_port *sim_port_at(const coord_sim *sim, const char *address) {
+  char *end = NULL;
+  unsigned long number = strncmp(address, "sim:", 4) == 0 ? strtoul(address + 4, &end, 10) : 0;
+  return number && !*end && number <= sim->port_count ? &sim->ports[number - 1] : NULL;
+}
+
+static int64_t later(int64_t a, int64_t b) {
+  return a > b ? a : b;
+}
+
+static int64_t cut_until(const struct sim_link *link) {
+  return link->here == link->there ? 0 : later(link->here->cut_until, link->there->cut_until);
+}
+
+static void on_arrival(struct timer *timer) {
+  struct sim_link *link = CONTAINER(timer, struct sim_link, timer);
+  if (!list_linked(&link->in_ready))
+    list_append(&link->owner->ready, &link->in_ready);
+  process_wake(link->owner, true);
+}
+
+static void await_next(struct sim_link *link) {
+  coord_sim *sim = link->owner->sim;
+  const struct packet *first = LIST_HEAD_OF(&link->packets, struct packet, node);
+  int64_t when = first ? first->arrives : link->ends;
+  if (first && when > later(first->begins, sim->now) + HEARD_EVERY)
+    when = later(first->begins, sim->now) + HEARD_EVERY;
+  when = later(when, cut_until(link));
+  if (when == NEVER || link->closed)
+    timer_stop(&sim->timers, &link->timer);
+  else
+    timer_start(&sim->timers, &link->timer, when, on_arrival);
+}
+
+/* When something small that is sent now reaches `to`. */
+static int64_t arrival_at(struct sim_link *to) {
+  coord_sim *sim = to->owner->sim;
+  const coord_sim_options *options = &sim->options;
+  int64_t latency = to->here == to->there ? 0 : deadline_after(0, options->latency);
+  int64_t when = sim->now + sim_jitter(sim, later(latency, NEAR_LATENCY));
+  if (options->delay_chance > 0 && coord_sim_random(sim) < options->delay_chance) {
+    double share = coord_sim_random(sim); /* short delays are the likelier */
+    when += deadline_after(0, options->delay * share * share * share);
+  }
+  return later(later(when, sim->delayed_until), to->last_arrival);
+}
+
+static void time_packet(struct sim_link *to, struct packet *packet) {
+  coord_sim *sim = to->owner->sim;
+  uint64_t size = HEADER_BYTES + packet->message.name_size;
+  for (int i = 0; i < MESSAGE_VALUES; i++) /* rounded, it does not depend on the order of a map */
+    size += round_up(packet->message.value[i].size, VALUE_ALIGN);
+  packet->begins = packet->arrives = arrival_at(to);
+  if (to->here != to->there) {
+    double seconds = (double)size / sim->options.bandwidth;
+    int64_t span = deadline_after(0, seconds < 1e8 ? seconds : 1e8);
+    packet->arrives += span;
+    if (size > INLINE_MAX) {
+      to->there->sending_until = later(to->there->sending_until, sim->now) + span;
+      to->here->taking_until = later(to->here->taking_until, sim->now) + span;
+      packet->arrives = later(packet->arrives, to->there->sending_until);
+      packet->arrives = later(packet->arrives, to->here->taking_until);
+    }
+  }
+  to->last_arrival = packet->arrives;
+  if (packet->message.type != MSG_PING && packet->message.type != MSG_PONG)
+    sim_expect(sim, packet->arrives);
+}
+
+coord_status sim_send(struct driver *driver, struct link *link, const struct message *message) {
+  struct sim_node *self = sim_node_of(driver);
+  coord_sim *sim = self->sim;
+  struct sim_link *to = ((struct sim_link *)link)->other;
+  if (!to || self->process->doomed)
+    return COORD_OK;
+  struct packet *packet = LIST_POP(&sim->spare_packets, struct packet, node);
+  if (!packet && !(packet = malloc(sizeof *packet)))
+    return FAIL_MEMORY();
+  coord_status status = message_keep(&packet->message, message);
+  if (status != COORD_OK) {
+    free(packet);
+    return status;
+  }
+  if (sim->trace)
+    sim->trace(sim->trace_data, self, to->owner, &packet->message);
+  time_packet(to, packet);
+  bool first = list_empty(&to->packets);
+  list_append(&to->packets, &packet->node);
+  if (first)
+    await_next(to);
+  return COORD_OK;
+}
+
+static void recycle(coord_sim *sim, struct packet *packet) {
+  message_drop(&packet->message);
+  list_insert_after(&sim->spare_packets, &packet->node);
+}
+
+static void deliver(struct sim_link *link, int64_t until) {
+  struct sim_node *self = link->owner;
+  if (link->reading)
+    return;
+  link->reading = true;
+  while (!link->closed && cut_until(link) <= self->sim->now) {
+    struct packet *packet = LIST_HEAD_OF(&link->packets, struct packet, node);
+    link->link.heard |= packet && packet->begins <= until;
+    if (packet ? packet->arrives > until : link->ends == NEVER || link->ends > until)
+      break;
+    self->progress = true;
+    if (!packet) {
+      node_link_ended(self->node, &link->link, link->refused ? COORD_NOT_FOUND : COORD_PEER_LOST,
+                      link->refused ? "nothing listens there" : "its link has closed");
+      break;
+    }
+    list_remove(&packet->node);
+    struct message lent = packet->message; /* the core may change it */
+    node_receive(self->node, &link->link, &lent);
+    recycle(self->sim, packet);
+  }
+  link->reading = false;
+  await_next(link);
+}
+
+void sim_drain(struct driver *driver, struct link *link) {
+  struct sim_link *own = (struct sim_link *)link;
+  deliver(own, own->here == own->there ? NEVER : own->owner->sim->now);
+}
+
+static struct sim_link *new_end(struct sim_node *owner, uint32_t there) {
+  struct sim_link *link = calloc(1, sizeof *link);
+  if (!link)
+    return NULL;
+  link->owner = owner;
+  link->here = owner->sim->hosts[owner->process->host];
+  link->there = owner->sim->hosts[there];
+  link->ends = NEVER;
+  list_append(&owner->links, &link->in_owner);
+  return link;
+}
+
+coord_status sim_connect(struct driver *driver, const char *address, struct link **link) {
+  struct sim_node *self = sim_node_of(driver);
+  const struct sim_port *port = sim_port_at(self->sim, address);
+  if (!port)
+    return FAIL(COORD_NOT_FOUND, "'%s' is not an address in this simulation", address);
+  struct sim_link *near = new_end(self, port->host);
+  if (!near)
+    return FAIL_MEMORY();
+  *link = &near->link;
+  if (!port->node) {
+    near->refused = true;
+    near->ends = near->there->crashed ? NEVER : arrival_at(near);
+    await_next(near);
+  } else if ((near->other = new_end(port->node, self->process->host))) {
+    near->other->other = near;
+    near->link.shared = near->other->link.shared =
+        near->here == near->there && self->shares && port->node->shares;
+  } else {
+    sim_close_link(driver, *link);
+    return FAIL_MEMORY();
+  }
+  return COORD_OK;
+}
+
+void sim_close_link(struct driver *driver, struct link *link) {
+  struct sim_link *own = (struct sim_link *)link;
+  struct sim_link *other = own->other;
+  if (own->closed)
+    return;
+  own->closed = true;
+  own->other = NULL;
+  timer_stop(&own->owner->sim->timers, &own->timer);
+  list_remove(&own->in_ready);
+  list_remove(&own->in_owner);
+  list_append(&own->owner->closed, &own->in_owner);
+  if (!other)
+    return;
+  other->other = NULL;
+  other->ends = own->here->crashed ? NEVER : arrival_at(other);
+  await_next(other);
+}
+
+static void sweep(struct sim_node *self) {
+  for (struct sim_link *link; (link = LIST_POP(&self->closed, struct sim_link, in_owner));) {
+    for (struct packet *packet; (packet = LIST_POP(&link->packets, struct packet, node));)
+      recycle(self->sim, packet);
+    free(link);
+  }
+}
+
+void sim_take_messages(struct sim_node *self) {
+  for (struct sim_link *link; (link = LIST_POP(&self->ready, struct sim_link, in_ready));)
+    deliver(link, self->sim->now);
+  sweep(self);
+}
+
+bool sim_flushed(struct sim_node *self) {
+  LIST_EACH (struct sim_link, link, &self->links, in_owner) {
+    const struct sim_link *other = link->other;
+    if (other && link->here != link->there && !list_empty(&other->packets) &&
+        later(other->last_arrival, cut_until(other)) > self->sim->now)
+      return false;
+  }
+  return true;
+}
+
+void sim_unplug(struct sim_node *self) {
+  LIST_EACH (struct sim_link, link, &self->links, in_owner)
+    sim_close_link(&self->driver, &link->link);
+  sweep(self);
+  if (self->number)
+    self->sim->ports[self->number - 1].node = NULL;
+}
+
+void sim_network_free(coord_sim *sim) {
+  for (struct packet *packet; (packet = LIST_POP(&sim->spare_packets, struct packet, node));)
+    free(packet);
+  free(sim->ports);
+}

@@ -1,0 +1,198 @@
+/* The simulated driver: what its parts share.
+ *
+ * Every event is a timer in one heap, and those due together fire in the order they were started.
+ * A process runs, taking no virtual time, until it waits. Its nodes take their messages only while
+ * it is inside a call, as real ones do. */
+#ifndef SIM_SIM_H
+#define SIM_SIM_H
+
+#include "base/error.h"
+#include "core/agent.h"
+#include "sim/fiber.h"
+
+#include <coord/sim.h>
+
+struct sim_host {
+  struct list processes;
+  int64_t cut_until;                   /* a partition's end */
+  int64_t sending_until, taking_until; /* large messages take turns at its interface */
+  bool crashed;
+};
+
+struct sim_process {
+  coord_sim *sim;
+  struct fiber *fiber;
+  struct timer timer;         /* resumes it */
+  struct sim_node *listening; /* the node whose events end its sleep */
+  int64_t due, frozen_until;
+  bool suspended; /* by SIGSTOP */
+  bool doomed;    /* it never runs again */
+  bool ended;
+  uint64_t turns; /* since it last waited: see `process_turn` */
+  uint64_t waits;
+  int64_t waiting_since; /* 0 unless it only waits for others */
+
+  int64_t pid, born;
+  uint32_t host;
+  struct list in_host, nodes;
+  coord_sim_program program;
+  int status, signal;
+  double stop_delay;
+  struct timer stop_timer;
+
+  /* For one that an agent has started. */
+  struct sim_node *parent;
+  struct entry in_parent;
+  struct list in_news;
+  int64_t launch;
+  char *name;
+  struct bytes output[STREAM_COUNT];
+};
+
+struct sim_node {
+  struct driver driver;
+  struct node *node;
+  coord_sim *sim;
+  struct sim_process *process;
+  struct list ready, closed, links; /* of links */
+  struct list news;                 /* children that have output, or have ended */
+  struct table children;            /* by launch */
+  struct list in_process;
+  struct sim_disk *disk;
+  uint32_t number;
+  unsigned spins;
+  int64_t completed; /* its users' operations, when it last rested */
+  bool shares;       /* its links inside a host are shared */
+  bool progress, throttled;
+  char address[24];
+
+  /* Set by whoever embeds it, for when its process ends: the first has its calls fail from now on,
+   * the second frees it if the program's `end` has not. */
+  void (*interrupt)(struct sim_node *node);
+  void (*discard)(struct sim_node *node);
+};
+
+/* What an address leads to, also after the node has gone. */
+struct sim_port {
+  struct sim_node *node;
+  uint32_t host;
+};
+
+struct coord_sim {
+  coord_sim_options options;
+  int64_t now;
+  struct timers timers;
+  uint64_t random, events;
+  bool halted;
+  struct sim_process *running;
+  struct fibers fibers;
+
+  struct sim_host **hosts;
+  struct sim_process **processes; /* by pid, less FIRST_PID; NULL once ended */
+  struct sim_port *ports;
+  uint32_t host_count, process_count, port_count;
+  uint32_t host_capacity, process_capacity, port_capacity;
+  struct list spare_packets;
+  struct table disks;
+
+  int64_t progressed;
+  double lived, waited;
+  int64_t delayed_until;
+  int64_t busy_until; /* the end of the last thing that will happen by itself */
+
+  /* Called for each message that is sent. */
+  void (*trace)(void *data, const struct sim_node *from, const struct sim_node *to,
+                const struct message *message);
+  void *trace_data;
+};
+
+enum { FIRST_PID = 1000 };
+#define SIM_MICROSECOND INT64_C(1000)
+
+static inline struct sim_node *sim_node_of(struct driver *driver) {
+  return (struct sim_node *)driver;
+}
+
+static inline void sim_expect(coord_sim *sim, int64_t when) {
+  if (when != NEVER && when > sim->busy_until)
+    sim->busy_until = when;
+}
+
+/* world.c */
+
+/* `span`, and up to a quarter more. */
+int64_t sim_jitter(coord_sim *sim, int64_t span);
+
+/* process.c */
+
+/* The process that is running on this thread, or NULL. */
+struct sim_process *sim_current(void);
+
+coord_status process_new(coord_sim *sim, uint32_t host, const coord_sim_program *program,
+                         struct sim_process **process);
+struct sim_process *process_find(const coord_sim *sim, int64_t pid);
+
+/* Gives way until `deadline`, or until `listening`, which may be NULL, has an event. */
+void process_sleep(struct sim_process *process, struct sim_node *listening, int64_t deadline);
+
+/* Counts `turns` in which the process has not waited. The first many are free; then the clock moves
+ * for each, so that a loop that polls sees the world go on. */
+void process_turn(struct sim_process *process, unsigned turns);
+
+/* The node has an event. `at_once` is for a timer's callback, and may run the process to its end.
+ */
+void process_wake(struct sim_node *node, bool at_once);
+
+/* With `stop` it comes from the agent, to the process's whole group. */
+void process_signal(struct sim_process *process, int number, bool stop);
+
+/* Ends a process that is not running. One with a parent is left for that to free. */
+void process_reap(struct sim_process *process);
+void process_free(struct sim_process *process);
+
+/* children.c: an agent's. */
+
+coord_status sim_spawn(struct driver *driver, int64_t launch, const coord_value *command,
+                       int64_t *pid);
+void sim_signal_child(struct driver *driver, int64_t launch, int number, bool tree);
+void sim_throttle(struct driver *driver, bool paused);
+void sim_post_news(struct sim_process *child);
+void sim_take_news(struct sim_node *node);
+void sim_disown_children(struct sim_node *node);
+
+/* network.c */
+
+coord_status sim_listen(struct sim_node *node);
+const struct sim_port *sim_port_at(const coord_sim *sim, const char *address);
+coord_status sim_connect(struct driver *driver, const char *address, struct link **link);
+coord_status sim_send(struct driver *driver, struct link *link, const struct message *message);
+void sim_drain(struct driver *driver, struct link *link);
+void sim_close_link(struct driver *driver, struct link *link);
+
+/* Delivers what has arrived, and frees the links that have been closed. */
+void sim_take_messages(struct sim_node *node);
+
+/* Whether all that the node has sent has reached the other hosts. */
+bool sim_flushed(struct sim_node *node);
+void sim_unplug(struct sim_node *node);
+void sim_network_free(coord_sim *sim);
+
+/* disk.c */
+
+coord_status sim_open_storage(struct driver *driver, const char *path);
+coord_status sim_save(struct driver *driver, const char *key, size_t size,
+                      const coord_value *value);
+
+/* Loses the saves that have not been synced. */
+void sim_unmount(struct sim_node *node);
+void sim_disks_free(coord_sim *sim);
+
+/* driver.c: as their namesakes in os/os.h. `sim_close` follows `sim_open` also if that fails. */
+
+coord_status sim_open(struct sim_node *self, struct node *node, struct sim_process *process);
+void sim_close(struct sim_node *self);
+void sim_step(struct sim_node *self, int64_t deadline);
+void sim_refresh(struct sim_node *self);
+void sim_linger(struct sim_node *self);
+
+#endif
