@@ -1,6 +1,8 @@
 /* Lua values to coord's values, and back. */
 #include "binding.h"
 
+#include <string.h>
+
 struct writer {
   lua_State *L;
   coord_value *value;
@@ -33,7 +35,7 @@ bool binding_is_list(lua_State *L, int index, size_t *count) {
 static _Noreturn void refuse(struct writer *writer, int index) {
   lua_State *L = writer->L;
   luaL_Buffer place;
-  const char *type = luaL_typename(L, index);
+  const char *type = lua_istable(L, index) ? "future" : luaL_typename(L, index);
   luaL_buffinit(L, &place);
   for (int i = 0; i < writer->depth; i++) {
     luaL_addstring(&place, i ? "[" : " (at [");
@@ -48,12 +50,24 @@ static _Noreturn void refuse(struct writer *writer, int index) {
                 type, lua_tostring(L, -1));
 }
 
+/* A future is a table, and sending one is most likely a `wait` left out. */
+static bool is_future(lua_State *L, int index) {
+  int type = luaL_getmetafield(L, index, "__name");
+  if (type == LUA_TNIL)
+    return false;
+  bool future = type == LUA_TSTRING && !strcmp(lua_tostring(L, -1), "coord.future");
+  lua_pop(L, 1);
+  return future;
+}
+
 static void write_item(struct writer *writer, int index);
 
 static void write_table(struct writer *writer, int index) {
   lua_State *L = writer->L;
   size_t count = 0;
   luaL_checkstack(L, 8, NULL);
+  if (is_future(L, index))
+    refuse(writer, index);
   bool list = binding_is_list(L, index, &count);
   if (writer->depth == COORD_MAX_NESTING)
     binding_raise(L, COORD_LIMIT, "a value nests at most %d deep; does this table hold itself?",

@@ -74,6 +74,7 @@ static void count_down(coord_op *op) {
   coord_value replies;
   struct draft draft;
   value_begin(&replies, &draft);
+  draft.envelope = true;
   coord_status status = write_replies(gather, &replies);
   if (status == COORD_OK)
     status = value_keep(&op->result.value[0], &replies);
@@ -98,7 +99,10 @@ static coord_status match_each(struct gather *gather, struct table *by_name) {
     TRY(table_add(by_name, &gather->targets[i].entry, gather->targets[i].name.text,
                   gather->targets[i].name.size));
   for (size_t left = item.size; left; left--) {
-    TRY(reader_expect(&reader, COORD_TYPE_STRING, &item));
+    TRY(coord_reader_next(&reader, &item));
+    if (item.type != COORD_TYPE_STRING)
+      return FAIL(COORD_INVALID, "the keys of `each` are workers' names, not %s",
+                  type_phrase(item.type));
     struct target *target = TABLE_FIND(by_name, item.data, item.size, struct target, entry);
     if (!target)
       return FAIL(COORD_INVALID,

@@ -215,6 +215,34 @@ static coord_status mix_in(struct gossip *gossip, const coord_value *tensors, si
   return status;
 }
 
+/* Frees the first message of the inbox, and its place on the edge that it came by. */
+static void finish_with_first(struct gossip *gossip) {
+  struct letter *letter = LIST_POP(&gossip->inbox, struct letter, node);
+  const struct neighbour *sender = neighbour_at(gossip, (uint32_t)letter->message.word[RANK]);
+  struct message read = {.type = MSG_READ,
+                         .flags = letter->message.flags,
+                         .worker = (uint32_t)letter->message.id,
+                         .to = letter->message.from,
+                         .object = gossip->id,
+                         .word = {gossip->schedule.rank, 0, gossip->joining}};
+  letter_free(letter);
+  if (sender->presence <= PRESENCE_IN)
+    node_tell(gossip->client->endpoint->node, &read);
+}
+
+/* The latest round that the next merge waits for. */
+static int64_t awaited_round(const struct gossip *gossip) {
+  return gossip->mode == MODE_PUSH_SUM ? gossip->merged - gossip->staleness : gossip->merged;
+}
+
+/* A replacement and its neighbours are at different rounds at first. Messages of rounds that the
+ * receiver has passed would fill their edge, and keep back the one that it waits for. */
+static void drop_outdated(struct gossip *gossip) {
+  for (const struct letter *first; (first = LIST_HEAD_OF(&gossip->inbox, struct letter, node)) &&
+                                   first->message.word[ROUND] < awaited_round(gossip);)
+    finish_with_first(gossip);
+}
+
 /* Merges what has come for this round or an earlier one. */
 static coord_status merge(struct gossip *gossip, coord_op *op) {
   size_t count = 0;
@@ -228,19 +256,8 @@ static coord_status merge(struct gossip *gossip, coord_op *op) {
   gossip->has_merged |= count > 0;
   gossip->merged++;
   gossip->skipped = 0;
-  for (; count; count--) {
-    struct letter *letter = LIST_POP(&gossip->inbox, struct letter, node);
-    const struct neighbour *sender = neighbour_at(gossip, (uint32_t)letter->message.word[RANK]);
-    struct message read = {.type = MSG_READ,
-                           .flags = letter->message.flags,
-                           .worker = (uint32_t)letter->message.id,
-                           .to = letter->message.from,
-                           .object = gossip->id,
-                           .word = {gossip->schedule.rank, 0, gossip->joining}};
-    letter_free(letter);
-    if (sender->presence <= PRESENCE_IN)
-      node_tell(gossip->client->endpoint->node, &read);
-  }
+  for (; count; count--)
+    finish_with_first(gossip);
   if (status == COORD_OK && gossip->sent < gossip->merged)
     status = node_keep(gossip->client->endpoint->node, &gossip->owed, op->state);
   return status;
@@ -249,9 +266,7 @@ static coord_status merge(struct gossip *gossip, coord_op *op) {
 /* The round that a mix needs, and in which direction it is held up if it is. */
 static int64_t needed_round(const struct gossip *gossip, enum direction *direction) {
   *direction = gossip->mode != MODE_GALA && gossip->sent <= gossip->merged ? SENDS_TO : HEARS_FROM;
-  if (*direction == SENDS_TO)
-    return gossip->sent;
-  return gossip->mode == MODE_PUSH_SUM ? gossip->merged - gossip->staleness : gossip->merged;
+  return *direction == SENDS_TO ? gossip->sent : awaited_round(gossip);
 }
 
 static coord_status advance_mix(struct gossip *gossip, coord_op *op, bool *finished) {
@@ -270,6 +285,7 @@ static coord_status advance_mix(struct gossip *gossip, coord_op *op, bool *finis
 static void advance(struct gossip *gossip) {
   bool finished = true;
   coord_op *op = gossip->mixing;
+  drop_outdated(gossip);
   if (op) {
     coord_status status = advance_mix(gossip, op, &finished);
     if (finished)
@@ -387,20 +403,22 @@ static void opened(coord_op *op, const struct message *reply) {
 }
 
 static coord_status read_mode(struct message *request) {
-  char *name = NULL;
+  static const char choices[] = "a gossip's mode is \"gala\", \"sync\" or \"push_sum\"";
+  coord_item name;
   if (!value_present(&request->value[0]))
     return COORD_OK;
-  TRY(value_to_text(&request->value[0], &name));
-  for (int mode = 0; mode < MODE_COUNT; mode++)
-    if (!strcmp(name, gossip_mode_name(mode)))
+  TRY(coord_reader_next(&(coord_reader){&request->value[0], 0}, &name));
+  if (name.type != COORD_TYPE_STRING)
+    return FAIL(COORD_INVALID, "%s, not %s", choices, type_phrase(name.type));
+  for (int mode = 0; mode < MODE_COUNT; mode++) {
+    const char *known = gossip_mode_name(mode);
+    if (name.size == strlen(known) && !memcmp(name.data, known, name.size)) {
       message_give(request, OPEN_MODE, mode);
-  coord_status status =
-      message_has(request, OPEN_MODE)
-          ? COORD_OK
-          : FAIL(COORD_INVALID, "a gossip's mode is \"gala\", \"sync\" or \"push_sum\", not \"%s\"",
-                 name);
-  free(name);
-  return status;
+      return COORD_OK;
+    }
+  }
+  return FAIL(COORD_INVALID, "%s, not \"%.*s\"", choices, name.size < 80 ? (int)name.size : 80,
+              name.data);
 }
 
 coord_status gossip_open(coord_op *op, struct message *request) {

@@ -5,9 +5,10 @@
  * part. All three modes are this one machine:
  *
  *   gala      An edge holds one unread message. A send that must wait is skipped, and so is a
- * merge, up to `staleness` times in a row. A member *owes* a message for each round it has merged
- * or is blocked in, and sends it as soon as it can; so the member that has merged the fewest rounds
- * can always go on, and there is no deadlock. sync      Each call sends a round and merges it.
+ *             merge, up to `staleness` times in a row. A member *owes* a message for each round it
+ *             has merged or is blocked in, and sends it as soon as it can; so the member that has
+ *             merged the fewest rounds can always go on, and there is no deadlock.
+ *   sync      Each call sends a round and merges it.
  *   push_sum  The same, but a message carries a share of its sender's weight, and the merge waits
  *             only for rounds that are `staleness` old.
  *

@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "core/message.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 /* Numbers and booleans go in a message's words, values in its values, and a name in its name. */
@@ -167,6 +168,21 @@ static coord_status check_name(const coord_param *param, const coord_arg *arg) {
   return COORD_OK;
 }
 
+/* A lone string or tensor counts as its own bytes, and anything else as it is encoded. */
+static coord_status check_stored(const coord_value *value) {
+  uint64_t size = value_size(value);
+  coord_item item;
+  if (size <= MAX_STORED_BYTES)
+    return COORD_OK;
+  TRY(coord_reader_next(&(coord_reader){value, 0}, &item));
+  size = item.type == COORD_TYPE_LIST || item.type == COORD_TYPE_MAP ? size : item.size;
+  if (size <= MAX_STORED_BYTES)
+    return COORD_OK;
+  return FAIL(COORD_LIMIT,
+              "a store value or a result is at most 64 MiB, and this one has %" PRIu64 " bytes",
+              size);
+}
+
 coord_status operation_check(const coord_operation *operation, const coord_arg *args) {
   enum opcode code = opcode_of(operation);
   bool stored = operations[code].family == FAMILY_STORE || code == OP_WORKER_REPORT;
@@ -179,10 +195,8 @@ coord_status operation_check(const coord_operation *operation, const coord_arg *
     if (!args->given || !is_value || !args->value)
       continue;
     TRY(value_check(args->value));
-    /* The limit is on what the user stores: the slack is for the encoding around it. */
-    if (stored && value_size(args->value) > MAX_STORED_BYTES + 256)
-      return FAIL(COORD_LIMIT, "a store value or a result is at most 64 MiB, and this one is %.1f",
-                  (double)value_size(args->value) / (1 << 20));
+    if (stored)
+      TRY(check_stored(args->value));
   }
   return COORD_OK;
 }

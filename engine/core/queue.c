@@ -57,6 +57,11 @@ static void wake_next(struct hub *hub, struct queue *queue) {
     hub_wake_first(hub, queue->object.id, &writers, 1);
 }
 
+/* Every queue issues the same tickets, so those that holders see are masked by the queue's id. */
+static uint64_t masked(const struct queue *queue, uint64_t ticket) {
+  return ticket ^ (queue->object.id * UINT64_C(0x9e3779b97f4a7c15)) >> 12;
+}
+
 static void end_lease(struct item *item, bool again) {
   struct queue *queue = item->queue;
   tickets_withdraw(&queue->tickets, item->ticket);
@@ -117,12 +122,13 @@ static coord_status take(struct request *request, struct queue *queue, bool leas
   tie_to(&item->holder, request->worker, holder_changed);
   list_remove(&item->holder.in_worker);
   list_insert_after(&request->worker->ties, &item->holder.in_worker);
-  request->hub->reply.word[0] = (int64_t)item->ticket;
+  request->hub->reply.word[0] = (int64_t)masked(queue, item->ticket);
   return COORD_OK;
 }
 
 static coord_status settle_lease(struct request *request, struct queue *queue) {
-  struct item *item = tickets_find(&queue->tickets, (uint64_t)request->message.word[0]);
+  struct item *item =
+      tickets_find(&queue->tickets, masked(queue, (uint64_t)request->message.word[0]));
   if (!item)
     return FAIL(COORD_NOT_FOUND,
                 "queue '%s' has no lease with ticket %" PRId64

@@ -222,21 +222,23 @@ static coord_status put(struct request *request, struct record *record) {
   return write_key(request, record, &message->value[0], change);
 }
 
-static coord_status read_number(const coord_value *value, int64_t if_nil, coord_item *number) {
-  TRY(coord_reader_next(&(coord_reader){value, 0}, number));
+static bool read_number(const coord_value *value, int64_t if_nil, coord_item *number) {
+  if (coord_reader_next(&(coord_reader){value, 0}, number) != COORD_OK)
+    *number = (coord_item){.type = COORD_TYPE_BYTES};
   if (number->type == COORD_TYPE_NIL)
     *number = (coord_item){.type = COORD_TYPE_INT, .integer = if_nil, .number = (double)if_nil};
-  if (number->type != COORD_TYPE_INT && number->type != COORD_TYPE_FLOAT)
-    return FAIL(COORD_MISMATCH, "add takes numbers, not %s", type_phrase(number->type));
-  return COORD_OK;
+  return number->type == COORD_TYPE_INT || number->type == COORD_TYPE_FLOAT;
 }
 
 static coord_status add(struct request *request, struct record *record) {
   coord_item held;
   coord_item delta;
   coord_value *sum = &request->hub->scratch;
-  TRY(read_number(record ? &record->value : NULL, 0, &held));
-  TRY(read_number(&request->message.value[0], 1, &delta));
+  if (!read_number(&request->message.value[0], 1, &delta))
+    return FAIL(COORD_INVALID, "`delta` of add must be a number, not %s", type_phrase(delta.type));
+  if (!read_number(record ? &record->value : NULL, 0, &held))
+    return FAIL(COORD_MISMATCH, "the key '%.*s' holds %s, which cannot be added to",
+                NAME_OF(&request->message), type_phrase(held.type));
   coord_value_clear(sum);
   if (held.type == COORD_TYPE_FLOAT || delta.type == COORD_TYPE_FLOAT)
     TRY(coord_value_add_float(sum, held.number + delta.number));

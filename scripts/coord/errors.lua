@@ -114,6 +114,13 @@ function errors.options(options, what, ...)
     options.timeout ~= nil and not (type(options.timeout) == "number" and options.timeout >= 0)
   then
     errors.raise("invalid", "a timeout is a number of seconds, 0 or more")
+  elseif options.async ~= nil and type(options.async) ~= "boolean" then
+    errors.raise(
+      "invalid",
+      "`async` of %s must be true or false, not %s",
+      what,
+      errors.show(options.async)
+    )
   end
   return options
 end
@@ -154,15 +161,26 @@ function errors.place(frames)
   return frames:match("^%s*([^\n]-:%d+):")
 end
 
+---A plain table that was raised: its message if it has one, or else its fields.
+---@param problem table
+---@return string
+local function table_text(problem)
+  if type(problem.message) == "string" then
+    return problem.code and ("%s: %s"):format(problem.code, problem.message) or problem.message
+  end
+  local fields = {}
+  for key, value in pairs(problem) do
+    fields[#fields + 1] = ("%s = %s"):format(key, errors.show(value))
+  end
+  table.sort(fields)
+  return ("{ %s }"):format(table.concat(fields, ", "))
+end
+
 ---@param problem any what was raised
 ---@return string
 local function message_of(problem)
-  if
-    type(problem) == "table"
-    and not getmetatable(problem)
-    and type(problem.message) == "string"
-  then
-    return problem.code and ("%s: %s"):format(problem.code, problem.message) or problem.message
+  if type(problem) == "table" and not getmetatable(problem) then
+    return table_text(problem)
   end
   local shown, text = pcall(tostring, problem)
   return shown and text or "an error that cannot be shown"
@@ -187,6 +205,17 @@ end
 ---@return { problem: any, traceback: string }
 function errors.caught(problem)
   return { problem = problem, traceback = errors.users_frames(debug.traceback("", 2)) }
+end
+
+---The error and its frames, from what xpcall returns with `errors.caught`.
+---@param caught any a bare message if memory or the C stack ran out: Lua then calls no handler
+---@return any problem
+---@return string? traceback
+function errors.unpack(caught)
+  if type(caught) ~= "table" then
+    return caught, nil
+  end
+  return caught.problem, caught.traceback
 end
 
 return errors

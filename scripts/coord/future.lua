@@ -10,7 +10,7 @@ local future = {}
 ---@field package traceback? string where its task raised
 ---@field package listeners? fun()[]
 ---@field package withdraw? fun()
----@field package observed? boolean
+---@field package observed? boolean its outcome has been taken, or given up
 local Future = {}
 local meta = { __index = Future, __name = "coord.future" }
 
@@ -61,14 +61,21 @@ function future.settle(self, ...)
 end
 
 ---@param self coord.Future
----@param listener fun() must not wait
-function future.listen(self, listener)
-  self.observed = true
+---@param listener fun()
+local function add_listener(self, listener)
   if self.outcome then
     return listener()
   end
   self.listeners = self.listeners or {}
   table.insert(self.listeners, listener)
+end
+
+---Has `listener` called when it is settled. A failure is then the listener's to deal with.
+---@param self coord.Future
+---@param listener fun() must not wait
+function future.listen(self, listener)
+  self.observed = true
+  add_listener(self, listener)
 end
 
 ---@param self coord.Future
@@ -115,6 +122,20 @@ function future.check_cancelled(task)
   end
 end
 
+---Calls `body`, which tidies up and never waits for long, even if the running task is cancelled.
+---A cancellation is kept for the task's next call.
+---@param body function
+---@return boolean ok and then its first result or its error, as from pcall
+---@return any
+function future.shielded(body, ...)
+  local task = tasks.current()
+  local cancelled = task.cancelled
+  task.cancelled = nil
+  local ok, result = pcall(body, ...)
+  task.cancelled = task.cancelled or cancelled
+  return ok, result
+end
+
 ---The tags of the timers of tasks that wait for futures.
 ---@type table<integer, true>
 future.timers = {}
@@ -134,7 +155,7 @@ function future.gather(futures, count, timeout)
     end
   end
   for _, each in ipairs(futures) do
-    future.listen(each, listener)
+    add_listener(each, listener)
   end
   local failure
   if count > 0 and task.cancelled then
@@ -174,12 +195,9 @@ function future.spawn(system, body, ...)
     if ok then
       return future.settle(self, true, ...)
     end
-    local caught = ...
-    if type(caught) ~= "table" then -- Lua calls no handler when memory or the C stack runs out
-      caught = { problem = caught }
-    end
-    self.traceback = caught.traceback
-    future.settle(self, false, caught.problem)
+    local problem, traceback = errors.unpack(...)
+    self.traceback = traceback
+    future.settle(self, false, problem)
     if not self.observed and future.on_unobserved then
       future.on_unobserved(self)
     end
@@ -221,10 +239,10 @@ end
 ---@param self coord.Future
 ---@param timeout? number
 local function outcome_of(self, timeout)
-  self.observed = true
   if not self.outcome and not future.gather({ self }, 1, timeout or math.huge) then
     error(errors.new("timeout", "timed out while waiting for a future", { missing = {} }), 0)
   end
+  self.observed = true
   local outcome = self.outcome --[[@as table]]
   if outcome[1] then
     return table.unpack(outcome, 2, outcome.n)
@@ -250,9 +268,9 @@ end
 function Future:ready()
   check_self(self, "ready")
   if not self.outcome then
+    future.check_cancelled(tasks.current())
     tasks.yield()
   end
-  self.observed = self.observed or self.outcome ~= nil
   return self.outcome ~= nil
 end
 
@@ -311,7 +329,7 @@ local function partition(futures, count, timeout)
   return done, pending
 end
 
----Waits until `count` of the futures are ready; all of them unless it is given.
+---Waits until `count` of the futures are ready; one unless it is given.
 ---@param futures coord.Future[]
 ---@param options? { count: integer?, timeout: number?, async: boolean? }
 ---@return coord.Future[] done
@@ -320,6 +338,9 @@ function future.wait(futures, options)
   options = errors.options(options, "coord.wait", "count")
   errors.expect(futures, "table", "the first argument of coord.wait")
   local list = future.is(futures) and { futures } or table.move(futures, 1, #futures, 1, {})
+  if #list == 0 and next(futures) ~= nil then
+    errors.raise("invalid", "coord.wait takes a list of futures, from 1, and not a map")
+  end
   for i = 1, #list do
     if not future.is(list[i]) then
       errors.raise(
@@ -330,7 +351,7 @@ function future.wait(futures, options)
       )
     end
   end
-  local count = options.count or #list
+  local count = options.count or math.min(#list, 1)
   if math.tointeger(count) == nil or type(count) ~= "number" or count < 0 or count > #list then
     errors.raise(
       "invalid",

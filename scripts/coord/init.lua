@@ -73,7 +73,7 @@ function store:watch(prefix, callback)
     cancel = function()
       if not cancelled then
         cancelled = true
-        watch:destroy { async = true }
+        future.shielded(watch.destroy, watch, { async = true })
       end
     end,
   }
@@ -119,7 +119,7 @@ local function run_stage(from, transform, to)
     local _ <close> = setmetatable({}, {
       __close = function(_, problem)
         if problem then
-          pcall(ops.queue.release, from, ticket)
+          future.shielded(ops.queue.release, from, ticket)
         end
       end,
     })
@@ -127,7 +127,10 @@ local function run_stage(from, transform, to)
     if to then
       ops.queue.put(to, result)
     end
-    ops.queue.ack(from, ticket)
+    local acknowledged, problem = future.shielded(ops.queue.ack, from, ticket)
+    if not acknowledged then
+      error(problem, 0)
+    end
   end
 end
 

@@ -27,7 +27,8 @@ function hooks.check_running(what)
   if hooks.declaring and not current().system then
     errors.raise(
       "invalid",
-      "%s cannot be called at the top level of a script, which only declares: call it in `main` or in a worker's function",
+      "%s cannot be called at the top level of a script, which only declares: "
+        .. "call it in `main` or in a worker's function",
       what
     )
   end

@@ -33,13 +33,13 @@ local function answer(system, ticket, method, ...)
   if answered then
     return
   end
-  local problem = type(caught) == "table" and caught.problem or caught
-  local fault = errors.fault(problem, type(caught) == "table" and caught.traceback or nil)
+  local problem, traceback = errors.unpack(caught)
+  local fault = errors.fault(problem, traceback)
   tasks.current().cancelled = nil
   if system and errors.is(problem) then
     pcall(ops.rpc.fail, ticket, problem.message, problem.traceback, problem.code)
   else
-    pcall(ops.rpc.fail, ticket, fault.message, fault.traceback or "")
+    pcall(ops.rpc.fail, ticket, (fault.message:gsub("\0", "\\0")), fault.traceback or "")
   end
 end
 

@@ -125,6 +125,16 @@ topology.named = {
   end,
 }
 
+---@param value any
+---@return boolean
+local function is_list(value)
+  local count = 0
+  for _ in pairs(type(value) == "table" and value or {}) do
+    count = count + 1
+  end
+  return type(value) == "table" and count == #value
+end
+
 ---One round of a topology's answer, checked, and with no repeats or edges to itself.
 ---@param targets any
 ---@param rank integer
@@ -132,10 +142,11 @@ topology.named = {
 ---@return integer[]
 local function clean_round(targets, rank, size)
   local ranks, seen = {}, { [rank] = true }
-  if type(targets) ~= "table" then
+  if not is_list(targets) then
     errors.raise(
       "invalid",
-      "a topology returns a list of rounds, each a list of ranks, as in { { 1 } }; for rank %d a round is %s",
+      "a topology returns a list of rounds, each a list of ranks, as in { { 1 } }; "
+        .. "for rank %d a round is %s",
       rank,
       errors.show(targets)
     )
@@ -167,10 +178,10 @@ function topology.schedules(rounds_of, size, peers)
   local own, period = {}, 1
   for rank = 0, size - 1 do
     own[rank] = rounds_of(rank, size, peers)
-    if type(own[rank]) ~= "table" then
+    if not is_list(own[rank]) then
       errors.raise(
         "invalid",
-        "a topology returns a list of rounds, and for rank %d it returned %s",
+        "a topology returns a list of rounds, from index 1, and for rank %d it returned %s",
         rank,
         errors.show(own[rank])
       )

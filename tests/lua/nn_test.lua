@@ -3,10 +3,8 @@ local tensors = require "coord.tensor"
 
 local tensor, dense = tensors.new, tensors.dense
 
-local function fails(code, text, fn, ...)
-  local ok, err = pcall(fn, ...)
-  assert(not ok, "it did not fail")
-  assert(err.code == code and tostring(err):find(text, 1, true), tostring(err))
+local function fails(code, text, ...)
+  require("check").raises(("%s: %s"):format(code, text), ...)
 end
 
 local function random_matrix(rows, columns, seed)

@@ -1,9 +1,7 @@
 local tensor = require("coord.tensor").new
 
-local function fails(code, text, fn, ...)
-  local ok, err = pcall(fn, ...)
-  assert(not ok, "it did not fail")
-  assert(err.code == code and err.message:find(text, 1, true), tostring(err))
+local function fails(code, text, ...)
+  require("check").raises(("%s: %s"):format(code, text), ...)
 end
 
 local function get(t, key)

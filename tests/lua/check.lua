@@ -1,0 +1,1 @@
+../conformance/check.lua
