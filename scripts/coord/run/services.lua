@@ -1,49 +1,12 @@
 -- What the coordinator answers: its Lua workers' requests for source, and the commands of guests.
 local engine = require "coord.engine"
-local errors = require "coord.errors"
 local events = require "coord.run.events"
 local explanation = require "coord.run.explanation"
 local handle = require "coord.run.handle"
-local policy = require "coord.run.policy"
-local script = require "coord.script"
+local load_file = require "coord.run.load"
 local state = require "coord.run.state"
 local survey = require "coord.run.survey"
 local sys = require "coord.sys"
-
----Runs the function that a file returns. If either raises, what can be undone is.
----@param run coord.State
----@param file coord.Source
----@return any
-local function load_file(run, file)
-  local caller = { run = run, live = true, undo = {} }
-  local compiled, chunk = pcall(script.compile, file)
-  if not compiled then
-    errors.raise("invalid", "%s", chunk)
-  end
-  local globals = setmetatable({}, { __index = _G })
-  debug.setupvalue(chunk, 1, globals)
-  local ok, value = policy.budgeted(chunk)
-  if ok and type(value) ~= "function" then
-    errors.raise(
-      "invalid",
-      "%s returns %s, and must return a function(run)",
-      file.path,
-      errors.show(value)
-    )
-  elseif ok then
-    ok, value = policy.budgeted(value, handle.new(caller))
-  end
-  local undo = caller.undo
-  caller.undo = nil
-  if ok then
-    run:record("load", { path = file.path })
-    return pcall(engine.check_value, value) and value or nil
-  end
-  for i = #undo, 1, -1 do
-    undo[i]()
-  end
-  error(errors.new("remote", value.message, { traceback = value.traceback }), 0)
-end
 
 ---@param run coord.State
 ---@return table
