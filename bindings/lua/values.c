@@ -96,6 +96,10 @@ static coord_status write_scalar(struct writer *writer, int index) {
   case LUA_TNONE:
   case LUA_TNIL:
     return coord_value_add_nil(writer->value);
+  case LUA_TLIGHTUSERDATA: /* JSON's null */
+    if (lua_touserdata(L, index))
+      break;
+    return coord_value_add_nil(writer->value);
   case LUA_TBOOLEAN:
     return coord_value_add_bool(writer->value, lua_toboolean(L, index));
   case LUA_TNUMBER:

@@ -57,6 +57,7 @@ struct coord_object {
   struct blob *word; /* a barrier's shortcut */
   int64_t serial;
   unsigned seat, seats;
+  uint64_t arrived; /* see `shortcut_arrive` */
   char name[];
 };
 
