@@ -184,7 +184,10 @@ end
 ---@param manual boolean
 function Managed:live(manual)
   for _, method in ipairs(errors.names(self.hooks.handlers or {})) do
-    rpc.handle(method, self.hooks.handlers[method])
+    rpc.handle(method, function(...)
+      self.up:wait() -- a call that comes early finds the worker configured
+      return self.hooks.handlers[method](...)
+    end)
   end
   self:enter("ready")
   if not manual then

@@ -20,7 +20,8 @@ PANEL = """
 
 def test_commands_have_their_guards_and_the_new_state_shows_at_once(coord, transport):
     script = """
-        return coord.experiment { groups = { g = { manual = true, worker = { poll = function() end } } },
+        return coord.experiment { groups = { g = { manual = true,
+          worker = { poll = function() end } } },
           main = function(run)
             local seen = {}
             for command in ("ping start pause configure reconfigure start configure reconfigure "
@@ -54,7 +55,8 @@ def test_a_worker_that_has_answered_a_ping_is_past_starting(coord, transport):
     script = """
         return coord.experiment { groups = {
           manual = { count = 4, daemon = true, manual = true, worker = {} },
-          automatic = { count = 4, daemon = true, worker = { configure = function() coord.sleep(0.05) end } },
+          automatic = { count = 4, daemon = true, worker = {
+            configure = function() coord.sleep(0.05) end } },
         }, main = function(run)
           local pong = run:control("*", "ping")[1].value
           return { pong, states(run, "manual"), states(run, "automatic") }
@@ -82,7 +84,8 @@ def test_the_same_processes_go_through_several_set_ups(coord):
               local each = { ["g/1"] = { name = "own" .. round } }
               run:control("g", "configure", { name = "shared" .. round }, { each = each })
               run:control("g/*", "start", nil, { async = true }):wait()
-              pids[round] = { coord.store:wait("shared" .. round), coord.store:wait("own" .. round) }
+              pids[round] = { coord.store:wait("shared" .. round), coord.store:wait("own"
+                .. round) }
               assert(codes(run:control({ "g/0", "g/1" }, "pause")) == "ok ok")
             end
             run:control("g", "exit")
@@ -106,7 +109,8 @@ def test_the_exit_hook_runs_on_exit_interrupt_error_and_stop(coord, transport):
           exit = function(_, state) print("hook", state) end } } },
           main = function(run)
             for rank = 0, 4 do coord.store:wait("g/" .. rank) end
-            local replies = codes(run:control("g/0", "exit")) .. " " .. codes(run:control({ "g/1", "g/4" }, "interrupt"))
+            local replies = codes(run:control("g/0", "exit")) .. " "
+              .. codes(run:control({ "g/1", "g/4" }, "interrupt"))
             run:stop("g/3")
             run:wait("g")
             return { replies, states(run, "g") }
@@ -202,12 +206,14 @@ def test_a_worker_that_is_stuck_in_poll_times_out_alone(coord):
 
 def test_a_failed_configure_leaves_the_worker_as_it_was(coord):
     script = """
-        return coord.experiment { groups = { g = { daemon = true, manual = true, config = { rate = 1 }, worker = {
+        return coord.experiment { groups = {
+          g = { daemon = true, manual = true, config = { rate = 1 }, worker = {
           configure = function(_, config) assert(config.rate > 0, "a rate is above 0") end,
           handlers = { rate = function() return coord.self().config.rate end } } } },
           main = function(run)
             local refused = run:control("g", "configure", { rate = -1 })[1].error
-            return { refused.code, refused.message, codes(run:control("g", "start")), coord.call("g/0", "rate") }
+            return { refused.code, refused.message, codes(run:control("g", "start")),
+              coord.call("g/0", "rate") }
           end }
     """
     code, message, start, rate = coord.run(PANEL + script).result
@@ -241,7 +247,8 @@ def test_a_killed_worker_reads_as_such_and_its_keys_release_its_watchers(coord, 
             coord.store:put("alive/" .. w.name, true, { ephemeral = true })
             coord.store:put("alive/sources", "only a like prefix")
           end } },
-          sink = { after = { "source" }, worker = { configure = function(w) w:exit_when_gone("alive/source") end } },
+          sink = { after = { "source" }, worker = {
+            configure = function(w) w:exit_when_gone("alive/source") end } },
         }, main = function(run)
           run:wait("sink", { ready = true })
           run:signal("source/0", "KILL")
@@ -268,3 +275,24 @@ def test_a_lone_managed_worker_is_restarted(coord):
         ("completed", 0),
         ("completed", 1),
     ]
+
+
+def test_a_handler_is_not_called_before_the_worker_is_configured(coord):
+    run = coord.run("""
+        local model
+        return coord.experiment { groups = { g = { daemon = true, worker = {
+          configure = function()
+            coord.store:put("loading", true)
+            coord.store:wait("asked")
+            coord.sleep(0.05)
+            model = "loaded"
+          end,
+          handlers = { model = function() return model end } } } },
+          main = function()
+            coord.store:wait("loading")
+            local answer = coord.call("g/0", "model", nil, { async = true })
+            coord.store:put("asked", true)
+            return answer:wait()
+          end }
+    """)
+    assert run.result == "loaded"

@@ -20,6 +20,10 @@ FAULTS = {
         'local all, s = {}, ("x"):rep(4096) while true do all[#all + 1] = s:rep(1024) end',
         "256 MiB of memory",
     ),
+    "eats memory by tensors": (
+        'local all = {} for i = 1, 1000 do all[i] = coord.tensor("u8", { 1 << 21 }):fill(1) end',
+        "256 MiB of memory",
+    ),
     "asks for too much at once": ('return ("x"):rep(1 << 30)', "256 MiB of memory"),
     "recurses": ("local function deeper() return 1 + deeper() end deeper()", "stack overflow"),
     "yields": ("coroutine.yield()", "it yielded"),
@@ -69,7 +73,8 @@ def test_a_faulty_declared_policy_fails_the_run_cleanly(coord, kind, fault):
     script = f"""
         local function faulty() {body} end
         return coord.experiment {{ groups = {{
-          bystander = {{ cmd = {{ "sleep", "600" }} }}, g = {{ {kind} = faulty, cmd = {{ "false" }} }} }} }}
+          bystander = {{ cmd = {{ "sleep", "600" }} }}, g = {{ {kind} = faulty,
+            cmd = {{ "false" }} }} }} }}
     """
     run = coord.run(script, status=1)
     message = run.report["cause"]["message"]
@@ -91,7 +96,8 @@ def test_a_faulty_declared_policy_fails_the_run_cleanly(coord, kind, fault):
 )
 def test_a_wrong_answer_is_explained(coord, answer, words):
     script = f"""
-        return coord.experiment {{ groups = {{ g = {{ cmd = {{ "false" }}, restart = function() return {answer} end }} }} }}
+        return coord.experiment {{ groups = {{ g = {{ cmd = {{ "false" }},
+          restart = function() return {answer} end }} }} }}
     """
     assert words in coord.run(script, status=1).report["cause"]["message"]
 
@@ -103,7 +109,8 @@ def test_replacements_fall_back_one_by_one_even_to_the_same_function(coord):
           table.insert(asked, "fickle")
           return #asked > 2 and hosts[1] or "nonsense"
         end
-        return coord.experiment { groups = { g = { count = 0, placement = fickle, cmd = { "true" } } },
+        return coord.experiment { groups = { g = { count = 0, placement = fickle,
+          cmd = { "true" } } },
           main = function(run)
             run:policy("g", { placement = fickle })
             run:policy("g", { placement = function() table.insert(asked, "last") error("no") end })
@@ -143,7 +150,8 @@ def test_a_busy_main_has_no_budget_and_does_not_hold_up_restarts(coord):
 def test_a_worker_that_placement_keeps_pending_does_not_hold_up_the_others(coord):
     run = coord.run("""
         local shown
-        return coord.experiment { groups = { g = { count = 3, cpus = 1, gpus = 0.5, cmd = { "true" },
+        return coord.experiment { groups = { g = { count = 3, cpus = 1, gpus = 0.5,
+          cmd = { "true" },
           placement = function(w, hosts)
             shown = shown or hosts
             return w.rank > 0 and hosts[1] or nil
@@ -184,13 +192,15 @@ def test_the_launcher_places_as_the_built_in_policies_do_when_shown_every_host(c
         local function trial(choose)
           local hosts, held, placed = {}, {}, 0
           for i = 1, math.random(0, 11) do
-            hosts[i] = host.new { name = "h" .. i, cpus = math.random(4), gpus = { "0" }, labels = {} }
+            hosts[i] = host.new { name = "h"
+              .. i, cpus = math.random(4), gpus = { "0" }, labels = {} }
           end
           local needs = { cpus = math.random(0, 1), gpus = math.random(0, 1) / 4 }
           local fast = tournament.new(hosts, needs, choose)
           for _ = 1, 60 do
             local views = {}
-            for _, each in ipairs(hosts) do views[#views + 1] = each:has_room(needs) and each:view() or nil end
+            for _, each in ipairs(hosts) do
+              views[#views + 1] = each:has_room(needs) and each:view() or nil end
             local expected, winner = choose(nil, views), fast:winner()
             assert((expected and expected.name) == (winner and winner.name))
             if winner and math.random(4) > 1 then
@@ -209,10 +219,12 @@ def test_the_launcher_places_as_the_built_in_policies_do_when_shown_every_host(c
           for _ = 1, 50 do placed = placed + trial(placement.pack) + trial(placement.spread) end
           local function views(...)
             local list = {}
-            for i, workers in ipairs { ... } do list[i] = { name = i, cpus = 2 * i, workers = workers } end
+            for i, workers in ipairs { ... } do
+              list[i] = { name = i, cpus = 2 * i, workers = workers } end
             return list
           end
-          return { placed > 1000, placement.pack(nil, views(1, 0)).name, placement.pack(nil, views(2, 0)).name,
+          return { placed > 1000, placement.pack(nil, views(1, 0)).name, placement.pack(nil,
+            views(2, 0)).name,
             placement.pack(nil, views(2, 4)).name, placement.spread(nil, views(1, 0)).name }
         end }
     """)

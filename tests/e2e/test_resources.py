@@ -7,7 +7,8 @@ import pytest
 
 SEEN = """
     local args = coord.args { count = 2, gpus = 1.0 }
-    local function seen(w) return { os.getenv("CUDA_VISIBLE_DEVICES"), table.concat(w.gpus, ",") } end
+    local function seen(w)
+      return { os.getenv("CUDA_VISIBLE_DEVICES"), table.concat(w.gpus, ",") } end
     return coord.experiment { groups = {
       g = { count = args.count, gpus = args.gpus, run = seen },
       plain = { run = seen },
@@ -97,7 +98,8 @@ def test_workers_past_the_room_stay_pending_until_others_end(coord):
 
 def test_a_hundred_workers_get_ports_that_differ(coord):
     script = """
-        return coord.experiment { groups = { g = { count = 100, ports = { "a", "b" }, cmd = { "sleep", "600" } } },
+        return coord.experiment { groups = { g = { count = 100, ports = { "a", "b" },
+          cmd = { "sleep", "600" } } },
           main = function(run)
             local ports = {}
             for _, w in ipairs(run:wait("g", { ready = true })) do
@@ -114,9 +116,11 @@ def test_cmd_env_and_config_may_be_functions_of_the_placed_worker(coord):
     script = """
         return coord.experiment { groups = {
           sh = { count = 2, ports = { "p" }, gpus = 1,
-            env = function(w) return { WHERE = w.gpus[1] .. ":" .. w.local_rank, UNWANTED = false } end,
+            env = function(w) return { WHERE = w.gpus[1] .. ":"
+              .. w.local_rank, UNWANTED = false } end,
             cmd = function(w)
-              return { "sh", "-c", 'echo "$COORD_NAME $COORD_SIZE $WHERE ${UNWANTED-unset} $0"', w.ports.p }
+              return { "sh", "-c", 'echo "$COORD_NAME $COORD_SIZE $WHERE ${UNWANTED-unset} $0"',
+                w.ports.p }
             end },
           lua = { count = 2, config = function(w) return { seed = 10 + w.rank, host = w.host } end,
             run = function(w) return w.config.host == w.host and w.config.seed end },
@@ -163,12 +167,13 @@ def test_a_command_from_a_function_that_is_not_there_is_named(coord):
 @pytest.mark.parametrize(
     "body",
     [
-        'run = function() local kept = ("x"):rep(100 << 20) coord.sleep(math.huge) return #kept end',
-        """cmd = { "sh", "-c", "python3 -c 'import time; x = b\\"x\\" * (100 << 20); time.sleep(600)'; true" }""",
+        'run = function() Kept = ("x"):rep(1024):rep(100 << 10) coord.sleep(math.huge) end',
+        'cmd = { "sh", "-c", "python3 hog.py; true" }',
     ],
     ids=["itself", "its child"],
 )
 def test_a_worker_past_its_memory_limit_is_killed_and_its_size_is_shown(coord, body):
+    coord.write('import time; kept = b"x" * (100 << 20); time.sleep(600)', "hog.py")
     run = coord.run(
         f' return coord.experiment {{ groups = {{ g = {{ memory = "48M", {body} }} }} }}', status=1
     )
@@ -194,7 +199,8 @@ def test_a_plain_kill_reads_as_one_from_outside(coord):
 @pytest.mark.parametrize("seconds", [2, pytest.param(20, marks=pytest.mark.full)])
 def test_a_worker_that_only_computes_is_not_taken_for_dead(coord, seconds):
     script = f"""
-        return coord.experiment {{ lost_after = {2 if seconds > 2 else 1}, groups = {{ g = {{ run = function()
+        return coord.experiment {{ lost_after = {2 if seconds > 2 else 1}, groups = {{ g = {{
+          run = function()
           local enough = os.time() + {seconds}
           while os.time() <= enough do end
           return coord.store:add("alive", 1)

@@ -17,7 +17,8 @@ def test_only_the_killed_actor_is_replaced_and_its_name_reaches_the_replacement(
           main = function(run)
             local function pids()
               local list = {}
-              for i, reply in ipairs(coord.call_all("actor", "pid")) do list[i] = assert(reply.value) end
+              for i, reply in ipairs(coord.call_all("actor", "pid")) do
+                list[i] = assert(reply.value) end
               return list
             end
             local before, died = pids(), coord.future()
@@ -28,7 +29,8 @@ def test_only_the_killed_actor_is_replaced_and_its_name_reaches_the_replacement(
           end }
     """
     run = coord.run(script, "--transport", transport)
-    assert [rank for rank, (old, new) in enumerate(zip(*run.result)) if old != new] == [3]
+    before, after = run.result
+    assert [rank for rank in range(8) if before[rank] != after[rank]] == [3]
     assert attempts(run) == [0, 0, 0, 1, 0, 0, 0, 0]
     assert "SIGKILL from run:signal" in run.stderr
 
@@ -230,3 +232,60 @@ def test_a_replacement_starts_only_after_the_old_process_is_reaped_and_gets_its_
     """
     run = coord.run(script, "--gpus", "6")
     assert (run.stdout, attempts(run)) == ("", [20])
+
+
+def test_a_group_restart_starts_its_gossip_afresh(coord):
+    run = coord.run("""
+        return coord.experiment { groups = { g = { count = 2, restart = "group", run = function(w)
+          local gossip = coord.gossip("mean", { mode = "sync" })
+          local x = coord.tensor("f32", { 1 }):fill(w.attempt == 0 and 100 or w.rank)
+          gossip:mix(x)
+          if w.attempt == 0 and w.rank == 0 then error("between two rounds") end
+          gossip:mix(x)
+          coord.barrier("end"):wait()
+          return x[1]
+        end } } }
+    """)
+    assert [w["result"] for w in run.workers.values()] == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("action", ["worker", "group", "run"])
+def test_workers_that_fail_at_any_moment_all_end_well(coord, action):
+    run = coord.run(f"""
+        return coord.experiment {{ groups = {{ g = {{ count = 4, ports = {{ "p" }}, cpus = 1,
+          restart = function() coord.sleep(0.001) return "{action}" end, max_restarts = 100,
+          run = function(w)
+            math.randomseed(w.rank, w.attempt)
+            coord.sleep(math.random() / 100)
+            if w.attempt < 6 and math.random(2) == 1 then os.execute("kill -9 " .. w.pid) end
+            assert(w.attempt >= 6)
+            coord.barrier("end"):wait()
+          end }} }} }}
+    """, "--cpus", "4")  # fmt: skip
+    assert [(w["state"], w["attempt"]) for w in run.workers.values()] == [("completed", 6)] * 4
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "while true do end",
+        "while true do pcall(coord.sleep, 0.01) end",
+        'run:control("g", "pause", nil, { timeout = 600 }) coord.sleep(600)',
+        'coord.spawn(function() while true do pcall(run.scale, run, "g", 2) coord.sleep(0.01) end end)',
+    ],
+    ids=["computes", "ignores the stop", "controls", "leaves a task"],
+)
+def test_a_run_restart_ends_the_old_main_whatever_it_is_doing(coord, first):
+    run = coord.run(f"""
+        return coord.experiment {{ grace = 0.3, groups = {{ g = {{ restart = "run",
+          run = function(w) assert(w.attempt > 0) end }} }},
+          main = function(run)
+            if coord.self().attempt == 0 then
+              {first}
+              return "first"
+            end
+            coord.sleep(0.1)
+            return #run:wait("g")
+          end }}
+    """)
+    assert run.result == 1

@@ -52,6 +52,7 @@ MISTAKES = {
     'run:wait("lerner")': "not_found: .*did you mean 'learner'",
     'run:workers("learner/9")': "not_found: .*learner/9",
     'run:stop({ "learner", "nothing" })': "not_found: .*nothing",
+    "run:stop()": "invalid: .*selector",
     'run:control("lerner", "ping")': "not_found: .*did you mean 'learner'",
     'run:control("learner", "ping", nil, { each = { ["learner/1"] = 1 } })': "invalid: .*learner/1",
     'run:signal("learner", "USR3")': "invalid: .*no signal",
@@ -77,7 +78,8 @@ def test_a_mistake_is_named_and_changes_nothing(coord):
         f"print({i}, select(2, pcall(function() {call} end)))" for i, call in enumerate(MISTAKES)
     )
     run = coord.run(f"""
-        return coord.experiment {{ groups = {{ learner = {{ run = function() coord.store:wait("go") end }} }},
+        return coord.experiment {{ groups = {{ learner = {{
+          run = function() coord.store:wait("go") end }} }},
           main = function(run)
             {calls}
             coord.store:put("go", true)
@@ -156,7 +158,8 @@ def test_a_group_can_be_scaled_up_and_down_by_several_tasks_at_once(coord):
           for _, task in ipairs(tasks) do task:wait() end
           run:scale("g", 4)
           local agree = {}
-          for i, reply in ipairs(coord.call_all("g", "pid")) do agree[i] = reply.value == run:workers("g")[i].pid end
+          for i, reply in ipairs(coord.call_all("g", "pid")) do
+            agree[i] = reply.value == run:workers("g")[i].pid end
           return agree
         end }
     """)
@@ -183,7 +186,8 @@ def test_a_stopped_worker_is_interrupted_whatever_its_status_and_is_not_restarte
 @pytest.mark.parametrize("name", ['"USR1"', '"SIGUSR1"', '"usr1"'])
 def test_signal_reaches_only_the_chosen_worker(coord, name):
     run = coord.run(f"""
-        return coord.experiment {{ groups = {{ g = {{ count = 2, daemon = true, restart = "ignore", cmd = {{ "sleep", "600" }} }} }},
+        return coord.experiment {{ groups = {{ g = {{ count = 2, daemon = true, restart = "ignore",
+          cmd = {{ "sleep", "600" }} }} }},
           main = function(run)
             run:wait("g", {{ ready = true }})
             run:signal("g/1", {name})
@@ -195,7 +199,8 @@ def test_signal_reaches_only_the_chosen_worker(coord, name):
 
 def test_finish_stops_endless_actors_and_leaves_another_run_alone(coord):
     other = coord.start("""
-        return coord.experiment { groups = { actor = { run = function() print("up") coord.store:wait("go") end } },
+        return coord.experiment { groups = { actor = {
+          run = function() print("up") coord.store:wait("go") end } },
           main = function(run) run:on("signal", function() coord.store:put("go", true) end) end }
     """)
     other.expect("up")
@@ -223,7 +228,8 @@ def test_finish_stops_endless_actors_and_leaves_another_run_alone(coord):
 
 def test_a_user_signal_reaches_its_callback_and_the_run_goes_on(coord):
     run = coord.start("""
-        return coord.experiment { groups = { g = { run = function() return coord.store:wait("go") end } },
+        return coord.experiment { groups = { g = {
+          run = function() return coord.store:wait("go") end } },
           main = function(run)
             run:on("signal", function(name)
               print("got", name)
@@ -241,7 +247,8 @@ def test_a_user_signal_reaches_its_callback_and_the_run_goes_on(coord):
 
 def test_callbacks_see_states_metrics_hosts_and_stalls(coord):
     run = coord.run("""
-        return coord.experiment { stall_after = 0.2, groups = { g = { restart = "worker", run = function(w)
+        return coord.experiment { stall_after = 0.2, groups = { g = { restart = "worker",
+          run = function(w)
           assert(w.attempt == 1)
           coord.metric("loss", 0.5, 3)
           coord.store:wait("go")
@@ -275,7 +282,8 @@ def test_a_callback_can_start_more_work_after_main_has_returned(coord):
     run = coord.run("""
         return coord.experiment { groups = { first = { cmd = { "true" } } }, main = function(run)
           run:on("worker", function(w)
-            if w.name == "first/0" and w.state == "completed" then run:start("second", { like = "first" }) end
+            if w.name == "first/0" and w.state == "completed" then
+              run:start("second", { like = "first" }) end
           end)
         end }
     """)
@@ -284,8 +292,9 @@ def test_a_callback_can_start_more_work_after_main_has_returned(coord):
 
 def test_an_error_in_a_callback_fails_the_run(coord):
     script = """
-        return coord.experiment { groups = { g = { cmd = { "sleep", "600" } } }, main = function(run)
+        return coord.experiment { groups = { g = {
+          cmd = { "sleep", "600" } } }, main = function(run)
           run:on("worker", function() error("my mistake") end)
         end }
     """
-    assert "experiment.lua:3: my mistake" in coord.run(script, status=1).report["cause"]["message"]
+    assert "experiment.lua:4: my mistake" in coord.run(script, status=1).report["cause"]["message"]

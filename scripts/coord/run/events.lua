@@ -18,7 +18,7 @@ local attached = { [0] = "main" }
 local marks = { made = 0, seen = 0 }
 
 ---What happens to a worker's process; each is given the event's two numbers and its value.
----@type table<string, fun(run: coord.State, member: coord.Member, a: integer, b: integer, value: any)>
+---@type table<string, fun(run: coord.State, member: coord.Member, ...: any)>
 local OF_PROCESS = {}
 
 function OF_PROCESS.started(run, member, pid)

@@ -8,8 +8,10 @@ local hosts = require "coord.host"
 local lifecycle = require "coord.run.lifecycle"
 local names = require "coord.names"
 local ops = require "coord.ops"
+local panel = require "coord.run.panel"
 local plan = require "coord.plan"
 local state = require "coord.run.state"
+local survey = require "coord.run.survey"
 local sys = require "coord.sys"
 local topology = require "coord.topology"
 
@@ -18,24 +20,18 @@ local handle = {}
 ---What a method acts for.
 ---@class coord.Caller
 ---@field run coord.State
----@field guard? fun(code: function, give_up: function): function for a loaded script: contains its faults
+---@field guard? fun(code: function, give_up: function): function for a loaded script
 ---@field undo? function[] while that script's function runs
 
 ---@type table<string, fun(caller: coord.Caller, ...): ...>
 local METHODS = {}
-
----The method by which a managed worker takes each command.
-local COMMANDS = { ping = "coord.managed_ping" }
-for _, command in ipairs { "configure", "reconfigure", "start", "pause", "exit", "interrupt" } do
-  COMMANDS[command] = "coord." .. command
-end
 
 ---@param run coord.State
 ---@param selector any
 ---@return coord.Member[]
 local function select_members(run, selector)
   local members = {}
-  local chosen, found = pcall(ops.worker.select, selector == nil and "*" or selector)
+  local chosen, found = pcall(ops.worker.select, selector)
   if not chosen then
     local unknown = errors.is(found, "not_found")
       and found.message:match("^there is no group or worker '([^/']*)")
@@ -108,6 +104,7 @@ end
 ---@param goal string
 ---@param deadline number
 local function await_all(run, members, goal, deadline)
+  local _ <close> = goal == "end" and survey.note_wait(members) or nil
   for _, member in ipairs(members) do
     local function reached()
       return GOALS[goal](member)
@@ -134,6 +131,7 @@ local function check_going(run)
 end
 
 function METHODS.wait(caller, selector, options)
+  selector = selector or "*"
   options = errors.options(options, "run:wait", "ready")
   local run, deadline = caller.run, deadline_of(options)
   local goal = options.ready and "be ready" or "end"
@@ -151,7 +149,7 @@ function METHODS.wait(caller, selector, options)
 end
 
 function METHODS.workers(caller, selector)
-  local members = select_members(caller.run, selector)
+  local members = select_members(caller.run, selector or "*")
   events.catch_up(caller.run)
   return views(members)
 end
@@ -217,7 +215,8 @@ local function spec_for(run, name, given)
     merged[field] = value
   end
   merged.like = nil
-  merged.count = given.count or (merged.count ~= 0 and merged.count or nil) -- a template declares none
+  -- A group that is declared only to be copied has a count of 0, which is not meant for the copy.
+  merged.count = given.count or (merged.count ~= 0 and merged.count or nil)
   local spec = fields.group(name, merged, { name })
   plan.check_group(spec, run.plan.folder, { name })
   for _, other in ipairs(spec.after) do
@@ -240,7 +239,8 @@ function METHODS.start(caller, name, given)
   if not spec.cmd and not route then
     errors.raise(
       "invalid",
-      "a worker evaluates only the top level of the script, so the `run` or `worker` of '%s' must be made there; pass what it needs as `config`",
+      "a worker evaluates only the top level of the script, so the `run` or `worker` of '%s' "
+        .. "must be made there; pass what it needs as `config`",
       name
     )
   end
@@ -325,77 +325,6 @@ function METHODS.finish(caller, result)
   run:conclude { status = "completed" }
 end
 
----@param member coord.Member
----@param command string
----@return string? method nil if it cannot take the command
-local function method_for(member, command)
-  local spec = member.group.spec
-  if spec.worker or not COMMANDS[command] then
-    return COMMANDS[command] or command
-  end
-  return command == "ping" and spec.run and "coord.ping" or nil
-end
-
----@param members coord.Member[]
----@param command string
----@param args any
----@param options table
----@return table<string, table> replies by worker
-local function send(members, command, args, options)
-  local calls, answers, each = {}, {}, options.each or {}
-  for _, member in ipairs(members) do
-    local method, name = method_for(member, command), member.name
-    if method then
-      calls[method] = calls[method] or { targets = {}, each = {} }
-      table.insert(calls[method].targets, name)
-      calls[method].each[name] = each[name]
-    else
-      local why = ("%s is not a managed worker, and takes no '%s'"):format(name, command)
-      answers[name] = { worker = name, ok = false, error = errors.new("invalid", why) }
-    end
-  end
-  local pending = {}
-  for i, method in ipairs(errors.names(calls)) do
-    local own = { timeout = options.timeout, each = calls[method].each, async = true }
-    pending[i] = ops.rpc.call_all(calls[method].targets, method, args, own)
-  end
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      for _, call in ipairs(pending) do
-        call:cancel()
-      end
-    end,
-  })
-  for _, call in ipairs(pending) do
-    for _, reply in ipairs(call:wait()) do
-      answers[reply.worker] = reply
-    end
-  end
-  return answers
-end
-
----@param run coord.State
----@param members coord.Member[]
----@param command string
----@param args any
----@param options table
----@return table[]
-local function control(run, members, command, args, options)
-  local deadline, replies = deadline_of(options), setmetatable({}, engine.list_meta)
-  local answers = send(members, command, args, options)
-  for i, member in ipairs(members) do
-    replies[i] = answers[member.name]
-    if replies[i].ok and (command == "exit" or command == "interrupt") then
-      local attempt = member.attempt
-      run:await("exit", function()
-        return not member.launch or member.attempt ~= attempt
-      end, math.max(deadline - engine.now(), 0))
-    end
-  end
-  events.catch_up(run)
-  return replies
-end
-
 function METHODS.control(caller, selector, command, args, options)
   options = errors.options(options, "run:control", "each")
   errors.expect(command, "string", "a command")
@@ -413,7 +342,7 @@ function METHODS.control(caller, selector, command, args, options)
       )
     end
   end
-  return future.maybe_async(options, control, caller.run, members, command, args, options)
+  return future.maybe_async(options, panel.control, caller.run, members, command, args, options)
 end
 
 function METHODS.on(caller, event, callback)

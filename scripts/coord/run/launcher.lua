@@ -1,6 +1,6 @@
--- Turning pending workers into processes: once the groups they come after are ready, each is placed,
--- given its ports and GPUs, and handed to its host's agent. A group that has pending workers has
--- a task of its own, so that a function of the user's that waits holds up no other group.
+-- Turning pending workers into processes: once the groups they come after are ready, each is
+-- placed, given its ports and GPUs, and handed to its host's agent. A group with pending workers
+-- has a task of its own, so that a function of the user's that waits holds up no other group.
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local fields = require "coord.fields"

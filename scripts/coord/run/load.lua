@@ -138,7 +138,12 @@ return function(run, file)
     for i = #undo, 1, -1 do
       pcall(undo[i]) -- one fails only if the run is ending
     end
-    error(value, 0)
+    local wrong_file = errors.is(value, "invalid") and not value.traceback
+    local fault = errors.is(value) and value or errors.fault(value)
+    error(
+      wrong_file and value or errors.new("remote", fault.message, { traceback = fault.traceback }),
+      0
+    )
   end
   run:record("load", { path = file.path })
   if pcall(engine.check_value, value) then

@@ -5,6 +5,7 @@
 local console = require "coord.run.console"
 local engine = require "coord.engine"
 local errors = require "coord.errors"
+local files = require "coord.files"
 local future = require "coord.future"
 local sys = require "coord.sys"
 local tasks = require "coord.tasks"
@@ -12,6 +13,7 @@ local tasks = require "coord.tasks"
 local policy = {}
 
 local INSTRUCTIONS, MEMORY, SECONDS = 50e6, 256 << 20, 10
+local OUT_OF_MEMORY = ("it was stopped at %d MiB of memory"):format(MEMORY >> 20)
 local HOOK_EVERY, BUDGET_EVERY = 10000, 256
 -- A policy that computes for longer than PUMP_AFTER has coord's own tasks run in between, too.
 local PUMP_EVERY, PUMP_AFTER = 0.002, 0.05
@@ -20,6 +22,8 @@ local PUMP_EVERY, PUMP_AFTER = 0.002, 0.05
 ---@field room integer bytes
 ---@field instructions? integer those left until it next waits
 ---@field resumed? number when its last wait ended
+---@field resident? integer the bytes that the process held when it was first seen to run long
+---@field weighed? number when that was last looked at
 ---@field spent? string why it is being stopped
 
 ---@type table<coord.Task, coord.Budget>
@@ -38,6 +42,19 @@ local function pump()
   end
 end
 
+---Whether the process has outgrown the budget, as it can by tensors, which are outside Lua's heap.
+---@param budget coord.Budget
+---@return boolean
+local function outgrown(budget)
+  if engine.now() - (budget.weighed or 0) < PUMP_EVERY then
+    return false
+  end
+  local pages = (files.read("/proc/self/statm") or ""):match("^%d+ (%d+)")
+  local resident = (pages or 0) * sys.page_size()
+  budget.weighed, budget.resident = engine.now(), budget.resident or resident
+  return resident - budget.resident > MEMORY
+end
+
 ---@param budget coord.Budget
 ---@param instructions integer
 ---@return string? why it must stop
@@ -48,6 +65,8 @@ local function charge(budget, instructions)
     return ("it was stopped after %d million instructions"):format(INSTRUCTIONS // 1e6)
   elseif seconds > SECONDS then
     return ("it was stopped after %d s"):format(SECONDS)
+  elseif seconds > PUMP_AFTER and outgrown(budget) then
+    return OUT_OF_MEMORY
   elseif seconds > PUMP_AFTER then
     pump()
   end
@@ -115,6 +134,7 @@ local function run_within(budget, thread, code, ...)
   end
   local resume = tasks.forwarding(function(_, ...)
     budgets[task], budget.instructions, budget.resumed = budget, INSTRUCTIONS, engine.now()
+    budget.resident = nil
     return account(sys.resume_within(budget.room, thread, ...))
   end)
   sys.hook(thread, BUDGET_EVERY)
@@ -125,7 +145,9 @@ local function run_within(budget, thread, code, ...)
   local place, frames = whereabouts(thread, code)
   local fault = errors.fault(outcome[1] and "it yielded" or outcome[2], frames)
   if fault.message:find("not enough memory$") then
-    fault.message = ("it was stopped at %d MiB of memory"):format(MEMORY >> 20)
+    fault.message = OUT_OF_MEMORY
+  end
+  if fault.message:find(OUT_OF_MEMORY, 1, true) then
     future.spawn(true, collectgarbage) -- once its coroutine has been let go
   end
   if not fault.message:find("^[^\n]-:%d+: ") then

@@ -116,6 +116,11 @@ function RESTARTS.group(run, member, delay)
   end
   group.reaping = hold
   reap(run, members, hold)
+  for _, each in ipairs(group.members) do -- those that were being stopped or removed already
+    run:await("exit", function()
+      return not (each.dismissed and each.launch)
+    end)
+  end
   group.reaping = group.reaping ~= hold and group.reaping or nil
   run:notify("placement")
   for _, each in ipairs(members) do

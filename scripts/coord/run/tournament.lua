@@ -1,7 +1,7 @@
 -- Placing a group's workers by a built-in policy without showing it every host each time.
 --
--- Those policies choose from a list what they would from the choices of its two halves. So the hosts
--- play a knock-out tournament, and after a change to one only its own matches are played again.
+-- Those policies choose from a list what they would from the choices of its two halves. So the
+-- hosts play a knock-out tournament, and after a change to one only its own matches are replayed.
 local tournament = {}
 
 ---@class coord.Tournament
