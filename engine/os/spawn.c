@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -137,7 +138,12 @@ static int become(struct plan *plan) {
   for (int number = 1; number < NSIG; number++)
     sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
   int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
-  if (setsid() < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != plan->parent ||
+  /* A group and not a session: the scheduler treats each session as a unit, which doubles what a
+   * yield to another worker costs. So the terminal, if there is one, is given up by hand. */
+  int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC | O_NOCTTY);
+  if (terminal >= 0)
+    ioctl(terminal, TIOCNOTTY);
+  if (setpgid(0, 0) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != plan->parent ||
       dup2(input, STDIN_FILENO) < 0 || dup2(plan->outputs[0], STDOUT_FILENO) < 0 ||
       dup2(plan->outputs[1], STDERR_FILENO) < 0 || chdir(plan->cwd) != 0)
     return errno;

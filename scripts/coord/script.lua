@@ -59,15 +59,45 @@ function script.short_path(path)
   return #path < 60 and path or "..." .. (path:sub(-55):match("/.*") or path:sub(-55))
 end
 
+---What a web page or a word processor puts in code, and is hard to see there.
+local LOOKALIKES = {
+  { "\u{a0}", "a no-break space" },
+  { "\u{200b}", "a zero-width space" },
+  { "\u{feff}", "a byte-order mark" },
+  { "\u{201c}", "a curly quote" },
+  { "\u{2018}", "a curly quote" },
+  { "\u{2013}", "a dash in place of - or --" },
+  { "\u{2014}", "a dash in place of - or --" },
+}
+
+---@param problem string a syntax error
+---@param text string
+---@return string
+local function name_lookalike(problem, text)
+  local number, byte = problem:match(":(%d+): .* near '<\\(%d+)>'$")
+  local lines = (text:gsub("\r\n?", "\n") .. "\n"):gmatch("(.-)\n")
+  local line = ""
+  for _ = 1, tonumber(number) or 0 do
+    line = lines() or ""
+  end
+  for _, pair in ipairs(LOOKALIKES) do
+    if pair[1]:byte() == tonumber(byte) and line:find(pair[1], 1, true) then
+      return ("%s: the line has %s (U+%04X)"):format(problem, pair[2], utf8.codepoint(pair[1]))
+    end
+  end
+  return problem
+end
+
 ---Compiles source text, never bytecode. Raises Lua's own message, with the file and line.
 ---@param file coord.Source | coord.Bundle
 ---@return function
 function script.compile(file)
-  local chunk, problem = load(script.plain(file.source), "@" .. script.short_path(file.path), "t")
+  local text = script.plain(file.source)
+  local chunk, problem = load(text, "@" .. script.short_path(file.path), "t")
   if not chunk and file.source:find("^\27Lua") then
     problem = file.path .. ": this is compiled Lua, and coord takes source"
   end
-  return chunk or error(problem, 0)
+  return chunk or error(name_lookalike(problem --[[@as string]], text), 0)
 end
 
 local BOOLEANS = {

@@ -154,6 +154,22 @@ def test_a_run_whose_two_streams_are_blocked_still_answers_and_stops(coord):
     assert run.wait(143).report["status"] == "interrupted"
 
 
+def test_a_flood_of_short_lines_does_not_hold_up_a_stop(coord):
+    script = """
+        return coord.experiment { groups = { g = { count = 2, cmd = { "seq", 1 << 26 } } } }
+    """
+    run = coord.start(script, stdout=subprocess.DEVNULL)
+    until(lambda: (run.run_dir / "logs" / "g.1.log").exists() and run.log("g/1"))
+    run.send(signal.SIGINT)
+    assert run.wait(130).workers["g/1"]["state"] == "interrupted"
+
+
+def test_a_line_with_no_end_is_split_and_kept(coord):
+    script = python(coord, "import sys; sys.stdout.write('x' * (17 << 20))")
+    lines = coord.run(script, stdout=subprocess.DEVNULL).log("g/0").splitlines()
+    assert len(lines) == 2 and "".join(lines) == "x" * (17 << 20)
+
+
 @pytest.mark.parametrize("console", ["closed pipe", "full device"])
 def test_a_console_that_refuses_writes_does_not_end_the_run(coord, console):
     reader, writer = os.pipe()
