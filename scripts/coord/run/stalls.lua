@@ -92,6 +92,14 @@ local function raise_deadlocks(run, first)
   end
 end
 
+---@param run coord.State
+---@param wait coord.Wait
+---@return number seconds until it is a stall
+local function time_left(run, wait)
+  return wait.patient and math.huge
+    or math.max(run.plan.stall_after, wait.usual or 0) - wait.seconds
+end
+
 ---Reports if a wait has passed `stall_after`. One who joins a wait that has been reported, as a
 ---late arrival at a barrier does, is no news.
 ---@param run coord.State
@@ -106,9 +114,7 @@ local function report_stalls(run, taken, reported)
   end
   for _, wait in ipairs(taken.waits) do
     still[wait.key] = known[wait.what]
-    if not known[wait.what] and not wait.patient then
-      due = math.min(due, run.plan.stall_after - wait.seconds)
-    end
+    due = known[wait.what] and due or math.min(due, time_left(run, wait))
   end
   for key in pairs(reported) do -- a worker that is silent for now may be in the same wait
     local name = key:match("^%S+")
@@ -119,8 +125,7 @@ local function report_stalls(run, taken, reported)
   end
   local whole, overdue = survey.take(run), false
   for _, wait in ipairs(whole.waits) do
-    local late = wait.seconds >= run.plan.stall_after
-    overdue = overdue or (late and not wait.patient and not still[wait.key])
+    overdue = overdue or (time_left(run, wait) <= 0 and not still[wait.key])
   end
   if not overdue or run.outcome then
     return still, run.outcome and math.huge or LEAST_PAUSE

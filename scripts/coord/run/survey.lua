@@ -10,6 +10,9 @@ local tasks = require "coord.tasks"
 
 local survey = {}
 
+-- A worker that has room is pending too, until its agent has joined and has started it.
+local USUAL_LAUNCH = 5
+
 ---What `run:wait` waits for.
 survey.ENDINGS = "workers to end"
 
@@ -24,6 +27,7 @@ survey.ENDINGS = "workers to end"
 ---@field timed? boolean
 ---@field needs? "all" | "any" of the missing; nil if others could end it too
 ---@field patient? boolean it is meant to last, and is no stall
+---@field usual? number seconds that it may last without being one
 
 ---@class coord.Survey
 ---@field waits coord.Wait[]
@@ -120,6 +124,7 @@ local function add_unstarted(run, waits)
           what = starting and sign or what,
           missing = starting and {} or awaited,
           seconds = engine.now() - member.since,
+          usual = not starting and not awaited[1] and USUAL_LAUNCH or nil,
           key = member.name .. " " .. member.state,
         }
       end
