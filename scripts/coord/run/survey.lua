@@ -169,7 +169,6 @@ local function describe(members, answers)
       or member.attached and "blocked in a call that is not coord's"
       or member.launch and "running, not attached to coord"
       or member.state
-    member.doing = doing[member.name]
   end
   return doing
 end
@@ -194,7 +193,11 @@ function survey.take(run, asked)
     wait.key = ("%s %d"):format(wait.key, (run.members[wait.worker] or process.self).attempt)
   end
   add_awaiting(waits)
-  return { waits = waits, answers = answers, doing = describe(members, answers) }
+  local doing = describe(members, answers)
+  for _, member in ipairs(run.outcome and {} or members) do -- blame wants it from before the stop
+    member.doing = doing[member.name]
+  end
+  return { waits = waits, answers = answers, doing = doing }
 end
 
 return survey
