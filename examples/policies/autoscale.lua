@@ -1,5 +1,5 @@
--- Scaling by a queue's depth: a worker for every `each` jobs that wait, up to `most`. Jobs are leased,
--- so one that a removed worker had in hand goes to another.
+-- Scaling by a queue's depth: a worker for every `each` jobs that wait, up to `most`. Jobs are
+-- leased, so one that a removed worker had in hand goes to another.
 local coord = require "coord"
 
 local args = coord.args { jobs = 60, each = 10, most = 4, work = 0.02, period = 0.05 }

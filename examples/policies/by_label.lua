@@ -1,5 +1,5 @@
--- Placement by label: the loaders go only to hosts with a fast disk, and stay pending until there is
--- one. Try `coord run by_label.lua --label disk=ssd`.
+-- Placement by label: the loaders go only to hosts with a fast disk, and stay pending until there
+-- is one. Try `coord run by_label.lua --label disk=ssd`.
 local coord = require "coord"
 local placement = require "coord.placement"
 

@@ -27,14 +27,7 @@ local plan = {}
 local function module_finder(bundle, folder)
   local shown = files.folder_of(bundle.path)
   return function(name)
-    for _, ending in ipairs { ".lua", "/init.lua" } do
-      local relative = name:gsub("%.", "/"):gsub("^/+", "") .. ending
-      local source = not bundle.modules[name] and files.read(folder .. "/" .. relative)
-      if source then
-        bundle.modules[name] = { path = files.within(shown, relative), source = source }
-      end
-    end
-    bundle.modules[name] = bundle.modules[name] or false
+    bundle.modules[name] = bundle.modules[name] or script.read_module(name, folder, shown)
     return bundle.modules[name]
   end
 end
@@ -320,7 +313,8 @@ function plan.check_fit(made, description)
   local needed, shares = demand(made.groups, resource, plainly)
   errors.raise(
     "invalid",
-    "%s: the plan needs %g %ss (%s) and %g are available on %s%s; ask for fewer, or say what there is with --%s",
+    "%s: the plan needs %g %ss (%s) and %g are available on %s%s; "
+      .. "ask for fewer, or say what there is with --%s",
     made.bundle.path,
     needed,
     resource:sub(1, 3):upper(),
