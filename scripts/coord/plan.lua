@@ -12,6 +12,10 @@ local topology = require "coord.topology"
 
 local plan = {}
 
+---Is shown each group before it is checked, and may change or refuse it.
+---@type fun(spec: coord.GroupSpec, path: string[])?
+plan.adapt_group = nil
+
 ---@class coord.Plan: coord.Experiment
 ---@field name string
 ---@field bundle coord.Bundle
@@ -83,6 +87,9 @@ end
 ---@param folder string
 ---@param path string[]
 function plan.check_group(spec, folder, path)
+  if plan.adapt_group then
+    plan.adapt_group(spec, path)
+  end
   local function field(name)
     return table.move(path, 1, #path, 1, { [#path + 1] = name })
   end
@@ -245,20 +252,26 @@ end
 
 ---Whether every worker finds room, if they are placed as the launcher would.
 ---@param groups table<string, coord.GroupSpec>
----@param description coord.HostDescription
+---@param descriptions coord.HostDescription[]
 ---@return boolean
-local function fits(groups, description)
-  local trial, order = host.new(description), errors.names(groups)
+local function fits(groups, descriptions)
+  local trials, order = {}, errors.names(groups)
+  for i, description in ipairs(descriptions) do
+    trials[i] = host.new(description)
+  end
   table.sort(order, function(a, b)
     return groups[a].gpus > groups[b].gpus or (groups[a].gpus == groups[b].gpus and a < b)
   end)
   for _, name in ipairs(order) do
-    local spec = groups[name]
+    local spec, at = groups[name], 1
     for _ = 1, (spec.cpus > 0 or spec.gpus > 0 or spec.memory) and spec.count or 0 do
-      if not trial:has_room(spec) then
+      while trials[at] and not trials[at]:has_room(spec) do
+        at = at + 1
+      end
+      if not trials[at] then
         return false
       end
-      trial:reserve(spec)
+      trials[at]:reserve(spec)
     end
   end
   return true
@@ -287,28 +300,34 @@ local function plainly(amount)
   return ("%g"):format(amount)
 end
 
----Raises `invalid` unless the host can hold all the groups at once.
+---Raises `invalid` unless the hosts can hold all the groups at once.
 ---@param made coord.Plan
----@param description coord.HostDescription
-function plan.check_fit(made, description)
-  if fits(made.groups, description) then
+---@param ... coord.HostDescription
+function plan.check_fit(made, ...)
+  local descriptions, all = { ... }, { cpus = 0, gpus = 0, memory = 0 }
+  if fits(made.groups, descriptions) then
     return
   end
+  all.name = descriptions[2] and names.count(#descriptions, "host") or descriptions[1].name
+  for _, each in ipairs(descriptions) do
+    all.cpus, all.gpus = all.cpus + each.cpus, all.gpus + #each.gpus
+    all.memory = all.memory + (each.memory or math.huge)
+  end
   local memory, sizes = demand(made.groups, "memory", names.size)
-  if memory > (description.memory or math.huge) then
+  if memory > all.memory then
     errors.raise(
       "invalid",
       "%s: the plan needs %s of memory (%s) and %s is available on %s; ask for less",
       made.bundle.path,
       names.size(memory),
       sizes,
-      names.size(description.memory),
-      description.name
+      names.size(all.memory),
+      all.name
     )
   end
-  local resource, available = "gpus", #description.gpus
-  if demand(made.groups, "cpus", plainly) > description.cpus + 1e-9 then
-    resource, available = "cpus", description.cpus
+  local resource, available = "gpus", all.gpus
+  if demand(made.groups, "cpus", plainly) > all.cpus + 1e-9 then
+    resource, available = "cpus", all.cpus
   end
   local needed, shares = demand(made.groups, resource, plainly)
   errors.raise(
@@ -320,7 +339,7 @@ function plan.check_fit(made, description)
     resource:sub(1, 3):upper(),
     shares,
     available,
-    description.name,
+    all.name,
     needed <= available and ", in shares that do not fit together" or "",
     resource
   )

@@ -271,7 +271,7 @@ def test_workers_that_fail_at_any_moment_all_end_well(coord, action):
         "while true do end",
         "while true do pcall(coord.sleep, 0.01) end",
         'run:control("g", "pause", nil, { timeout = 600 }) coord.sleep(600)',
-        'coord.spawn(function() while true do pcall(run.scale, run, "g", 2) coord.sleep(1) end end)',
+        'coord.spawn(function() repeat pcall(run.scale, run, "g", 2) until coord.sleep(0.02) end)',
     ],
     ids=["computes", "ignores the stop", "controls", "leaves a task"],
 )

@@ -35,8 +35,19 @@ local function return_or_raise(ok, ...)
   if ok then
     return ...
   end
-  local fault = ...
-  error(errors.new(fault.code or "remote", fault.message, { traceback = fault.traceback }), 0)
+  local fault, problem = ...
+  error(type(problem) == "table" and problem or fault.message, 0)
+end
+
+---Returns the first result of the script's code, or raises its fault as the sender is to see it.
+---@param code function
+---@return any
+local function call_for_sender(code, ...)
+  local ok, value = policy.budgeted(code, ...)
+  if not ok then
+    error(errors.new("remote", value.message, { traceback = value.traceback }), 0)
+  end
+  return value
 end
 
 ---`coord` as a loaded script has it.
@@ -106,7 +117,7 @@ local function function_of(file, own)
     return name == "coord" and own or require(name)
   end
   debug.setupvalue(chunk, 1, globals)
-  local body = return_or_raise(policy.budgeted(chunk))
+  local body = call_for_sender(chunk)
   if type(body) ~= "function" then
     errors.raise(
       "invalid",
@@ -127,7 +138,7 @@ return function(run, file)
   local caller = { run = run, guard = guard, undo = undo }
   local ok, value = pcall(function()
     local body = function_of(file, contained_coord(caller, handlers))
-    local result = return_or_raise(policy.budgeted(body, handle.new(caller)))
+    local result = call_for_sender(body, handle.new(caller))
     for _, method in ipairs(errors.names(handlers)) do
       coord.handle(method, handlers[method])
     end
@@ -138,12 +149,7 @@ return function(run, file)
     for i = #undo, 1, -1 do
       pcall(undo[i]) -- one fails only if the run is ending
     end
-    local wrong_file = errors.is(value, "invalid") and not value.traceback
-    local fault = errors.is(value) and value or errors.fault(value)
-    error(
-      wrong_file and value or errors.new("remote", fault.message, { traceback = fault.traceback }),
-      0
-    )
+    error(value, 0)
   end
   run:record("load", { path = file.path })
   if pcall(engine.check_value, value) then

@@ -125,7 +125,7 @@ end
 ---@param thread thread
 ---@param code function its body
 ---@return boolean ok
----@return any ... its results, or a coord.Fault
+---@return any ... its results, or a coord.Fault and what was raised
 local function run_within(budget, thread, code, ...)
   local task = tasks.current()
   local function account(room, ...)
@@ -153,14 +153,14 @@ local function run_within(budget, thread, code, ...)
   if not fault.message:find("^[^\n]-:%d+: ") then
     fault.message = ("%s: %s"):format(place, fault.message)
   end
-  return false, fault
+  return false, fault, outcome[2]
 end
 
 ---Calls `code` within the budget of memory, and between its waits within those of instructions and
 ---time. It may wait for as long as it likes.
 ---@param code function
 ---@return boolean ok
----@return any ... its results, or a coord.Fault
+---@return any ... its results, or a coord.Fault and what was raised
 function policy.budgeted(code, ...)
   return run_within({ room = MEMORY }, coroutine.create(code), code, ...)
 end
