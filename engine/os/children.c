@@ -122,10 +122,10 @@ static void on_signal(evutil_socket_t descriptor, short what, void *argument) {
   struct signalfd_siginfo info;
   while (read(descriptor, &info, sizeof info) == sizeof info) {
     children->os->progress = true;
-    if ((int)info.ssi_signo == GUARD_GONE)
-      node_unlink(node, HUB_ID, "the agent's parent was killed");
-    else if (info.ssi_signo != SIGCHLD)
+    if ((int)info.ssi_signo != GUARD_GONE && info.ssi_signo != SIGCHLD)
       agent_event(node->agent, "host_signal", info.ssi_signo);
+    else if (info.ssi_signo != SIGCHLD && node->uplink) /* it may have yet to be greeted */
+      node_link_ended(node, node->uplink, COORD_PEER_LOST, "the agent's parent was killed");
   }
   reap(children);
 }

@@ -42,6 +42,17 @@ def test_no_descendant_outlives_a_sigkill(coord, victim, transport):
         assert "agent" in run.report["cause"]["message"]
 
 
+def test_a_run_that_ends_as_its_agent_joins_loses_no_host(coord, transport):
+    script = """
+        local args = coord.args { seconds = 0.0 }
+        return coord.experiment { main = function() coord.sleep(args.seconds) end }
+    """
+    for step in range(12):
+        run = coord.run(script, f"seconds={step * 0.0007}", "--transport", transport)
+        assert "lost" not in [event.get("state") for event in run.records("events.jsonl")]
+        assert run.stderr.count("\n") == 1
+
+
 def test_a_daemonised_grandchild_is_dead_when_coord_returns(coord):
     run = coord.run("""
         return coord.experiment { groups = { g = { cmd = { "sh", "-c", [[

@@ -66,7 +66,8 @@ local function begin(run)
       run,
       name,
       spec,
-      not spec.cmd and { "groups", name, spec.run and "run" or "worker" } or nil
+      not spec.cmd and { "groups", name, spec.sim and "sim" or spec.run and "run" or "worker" }
+        or nil
     )
   end
   for _, name in ipairs(errors.names(plan.groups)) do

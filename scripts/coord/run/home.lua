@@ -17,6 +17,7 @@ local LEAVE_WITHIN, CLEAN_WITHIN = 2, 15
 ---@field guard integer the process id of the agent's parent
 ---@field agent? integer the agent's own
 ---@field host? coord.Host
+---@field unwanted? boolean the run ended before the agent had joined
 ---@field ended coord.Future ready, with their last words, once both have ended
 
 ---@param output integer
@@ -48,6 +49,9 @@ function home.start(run, description, contact)
   local self = { guard = guard, ended = future.spawn(true, read_to_end, output) }
   rpc.provide {
     join = function(about, caller)
+      if self.unwanted then
+        return
+      end
       local joined = host.new(description)
       joined.agent, joined.number, joined.executable =
         caller, math.tointeger(caller:match("%d+")), about.executable
@@ -78,6 +82,7 @@ function home.stop(run, self)
     run.hosts = {}
     run:order_engine("dismiss", self.host.number)
   else
+    self.unwanted = true
     sys.kill(self.guard, state.SIGKILL)
   end
   if not future.gather({ self.ended }, 1, LEAVE_WITHIN) and self.agent then
