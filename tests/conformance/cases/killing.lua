@@ -42,6 +42,15 @@ local function consume()
     :wait()
 end
 
+-- Kills a worker, which may not have a process yet, and returns when it is being replaced.
+local function replace(run, victim)
+  local attempt = run:workers(victim)[1].attempt
+  repeat
+    run:signal(victim, "KILL")
+    coord.sleep(1e-3)
+  until run:workers(victim)[1].attempt > attempt
+end
+
 local function restarting(body)
   return { count = 2, alone = true, restart = "worker", max_restarts = 1000, run = body }
 end
@@ -51,14 +60,11 @@ cases["producers and consumers that are killed 200 times lose and tear nothing"]
   main = function(run)
     local random, progress = check.random(7), coord.counters(own "progress", { size = 1 })
     for _ = 1, 200 do
-      local victim =
-        own(("%s/%d"):format(random(2) == 1 and "producer" or "consumer", random(2) - 1))
-      local attempt = run:workers(victim)[1].attempt
       progress:wait_min(progress:get(0) + random(3))
-      repeat
-        run:signal(victim, "KILL")
-        coord.sleep(1e-3)
-      until run:workers(victim)[1].attempt > attempt
+      replace(
+        run,
+        own(("%s/%d"):format(random(2) == 1 and "producer" or "consumer", random(2) - 1))
+      )
     end
     store:put(own "enough", true)
     run:wait(own "producer")
@@ -94,16 +100,50 @@ cases["a barrier keeps its members in step while they are killed and replaced"] 
   main = function(run)
     local random, passed = check.random(3), coord.counters(own "passed", { size = 3 })
     for _ = 1, 30 do
-      local victim = own("w/" .. random(3) - 1)
-      local attempt = run:workers(victim)[1].attempt
       passed:wait_min(passed:min() + 10 + random(20))
-      repeat
-        run:signal(victim, "KILL")
-        coord.sleep(1e-3)
-      until run:workers(victim)[1].attempt > attempt
+      replace(run, own("w/" .. random(3) - 1))
     end
     store:put(own "enough", true)
   end,
 }
+
+for _, options in ipairs {
+  { mode = "gala", staleness = 0 },
+  { mode = "gala", staleness = 2 },
+  { mode = "sync", staleness = 0 },
+  { mode = "push_sum", staleness = 1 },
+} do
+  local name = "%s with staleness %d goes on while its members are killed and replaced"
+  cases[name:format(options.mode, options.staleness)] = {
+    count = 5,
+    alone = true,
+    restart = "worker",
+    max_restarts = 1000,
+    topology = "two_way_exponential",
+    run = function(w)
+      local gossip, x = coord.gossip(own "g", options), check.filled(w.rank)
+      local mixes = coord.counters(own "mixes", { size = w.size })
+      while not store:get(own "enough") do
+        mixes:add(w.rank, gossip:mix(x) and 1 or 0)
+        assert(x[1] >= 0 and x[1] <= w.size - 1 + 1e-5)
+      end
+    end,
+    main = function(run)
+      local random, mixes = check.random(5), coord.counters(own "mixes", { size = 5 })
+      for kills = 0, 12 do
+        if kills % 3 == 0 then -- the others come while replacements are still joining
+          for rank = 0, 4 do
+            mixes:set(rank, 0)
+          end
+          mixes:wait_min(20)
+        end
+        if kills < 12 then
+          replace(run, own("w/" .. random(5) - 1))
+        end
+      end
+      store:put(own "enough", true)
+    end,
+  }
+end
 
 return cases
