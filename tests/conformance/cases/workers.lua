@@ -92,6 +92,8 @@ cases["waits that form a cycle raise deadlock, with the cycle"] = {
     local cycle = raises("deadlock", barriers[w.rank].wait, barriers[w.rank]).cycle
     table.sort(cycle)
     equal(cycle, check.ranks(0, 1))
+    check.tell("raised " .. w.rank)
+    check.await("raised " .. 1 - w.rank)
     equal(barriers[0]:wait(), 1)
   end,
 }
