@@ -8,7 +8,7 @@ local errors = require "coord.errors"
 ---@field define fun(command: table)
 ---@field run fun(options: table): integer
 
-local COMMANDS = { "run", "check", "status", "why", "logs", "stop", "ctl", "call", "load" }
+local COMMANDS = { "run", "check", "sim", "status", "why", "logs", "stop", "ctl", "call", "load" }
 local WRONG_CALL = 2
 
 ---@param argv string[]

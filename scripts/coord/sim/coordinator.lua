@@ -1,0 +1,109 @@
+-- The first process of a simulation: `coord run`'s own coordinator, on simulated hosts.
+local blame = require "coord.run.blame"
+local cluster = require "coord.sim.cluster"
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local faults = require "coord.sim.faults"
+local fields = require "coord.fields"
+local home = require "coord.run.home"
+local plan = require "coord.plan"
+local vigil = require "coord.sim.vigil"
+local world = require "coord.sim.world"
+
+---What a simulation says of itself at its end.
+---@class coord.SimSummary
+---@field status "completed" | "failed" | "hung" | "interrupted" | "refused"
+---@field kind? string the same for failures that are alike
+---@field message? string
+---@field seconds number
+---@field restarts integer
+---@field faults integer
+---@field events integer
+---@field waiting number the share of the workers' time in which they waited for others
+
+---@param spec coord.GroupSpec
+---@param path string[]
+local function stand_in(spec, path)
+  if spec.cmd and not spec.sim then
+    local what =
+      "the group '%s' runs a command, which cannot be simulated: give it a Lua function that stands in for that, as `sim = function(w) ... end`"
+    fields.refuse(path, what, path[#path])
+  elseif spec.cmd then
+    spec.run, spec.cmd = spec.sim, nil
+  end
+end
+
+---Failures are alike if one group failed in one way, or at one line.
+---@param cause coord.Ending
+---@return string
+local function kind_of(cause)
+  local group, fault = cause.worker:match("^[^/]*"), cause.fault
+  if cause.reason == "hang" then
+    return "hung"
+  elseif cause.reason == "bound" then
+    return "stopped by " .. cause.phrase:match("%-%-max%-%a+")
+  elseif not fault then
+    return ("%s %s"):format(
+      group,
+      cause.phrase:match("^was killed by %w+") or cause.phrase:match("^[^:]*")
+    )
+  end
+  local place = errors.place(fault.message) or errors.place(fault.traceback or "")
+  return ("%s raised %s%s"):format(group, fault.code or "an error", place and " at " .. place or "")
+end
+
+---@param run coord.State
+---@return coord.SimSummary
+local function sum_up(run)
+  local _, waiting, events = world.count()
+  local summary = {
+    status = vigil.hung_at and "hung" or run.outcome.status,
+    seconds = vigil.hung_at or engine.now(),
+    restarts = 0,
+    faults = faults.count,
+    events = events,
+    waiting = waiting,
+  }
+  for _, group in ipairs(run.order) do
+    summary.restarts = summary.restarts + group.restarts
+  end
+  if run.outcome.status == "failed" then
+    local cause = blame.judge(run).cause
+    summary.kind, summary.message = kind_of(cause), blame.message(cause):match("[^\n]*")
+  end
+  return summary
+end
+
+---@param settings coord.SimSettings
+---@return integer status
+local function simulate(settings)
+  plan.adapt_group = stand_in
+  local made = plan.load(settings.file, settings.args)
+  plan.check_fit(made, table.unpack(settings.hosts))
+  local began
+  function home.start(run, _, contact)
+    began = run
+    cluster.start(run, settings, contact)
+    faults.start(run, settings)
+    vigil.start(run, settings)
+  end
+  function home.stop(run)
+    run.hosts = {}
+  end
+  local status = require("coord.run.coordinator").run(made, settings.hosts[1], settings)
+  world.sum_up(sum_up(began))
+  return status
+end
+
+---@param settings coord.SimSettings
+---@return integer status
+return function(settings)
+  local ran, status = pcall(simulate, settings)
+  if ran then
+    return status
+  elseif not errors.is(status, "invalid") then
+    error(status, 0)
+  end
+  world.sum_up { status = "refused", message = status.message }
+  return 2
+end

@@ -1,0 +1,72 @@
+-- `require "coord.sim"`: faults that a script schedules. Under `coord run` they are checked, and
+-- nothing happens. docs/simulation.md is the reference.
+local errors = require "coord.errors"
+local ops = require "coord.ops"
+local process = require "coord.process"
+
+local world = package.preload["coord.sim.world"] and require "coord.sim.world"
+
+---@class coord.ScheduledFault
+---@field kind "delay" | "kill" | "stall" | "crash" | "partition"
+---@field at? number on the clock of `coord.now`; by default now
+---@field worker? string by default one at random
+---@field host? string by default that of `worker`, or one at random
+---@field seconds? number
+
+local sim = {
+  ---Whether this is a simulation.
+  active = world ~= nil,
+  ---@type integer?
+  seed = world and world.seed,
+}
+
+---The fields that each kind of fault takes, beside `kind` and `at`.
+---@type table<string, table<string, type>>
+local FIELDS = {
+  delay = { seconds = "number" },
+  kill = { worker = "string" },
+  stall = { worker = "string", seconds = "number" },
+  crash = { host = "string", worker = "string" },
+  partition = { host = "string", worker = "string", seconds = "number" },
+}
+
+---The faults that the top level has scheduled, for the coordinator.
+---@type coord.ScheduledFault[]
+sim.declared = {}
+
+---@param fault table
+local function check(fault)
+  errors.expect(fault, "table", "the argument of sim.fault")
+  local own = FIELDS[fault.kind]
+  if not own then
+    local hint = errors.hint(fault.kind, errors.names(FIELDS))
+    errors.raise("invalid", "there is no fault of the kind %s; %s", errors.show(fault.kind), hint)
+  end
+  for name, value in pairs(fault) do
+    local expected = own[name] or (name == "kind" and "string") or (name == "at" and "number")
+    if not expected then
+      local hint = errors.hint(name, { "kind", "at", table.unpack(errors.names(own)) })
+      errors.raise("invalid", "a %s has no field '%s'; %s", fault.kind, name, hint)
+    end
+    errors.expect(value, expected, ("`%s` of a fault"):format(name))
+    if expected == "number" and not (value >= 0 and value <= 1e9) then
+      errors.raise("invalid", "`%s` of a fault is from 0 to 1e9 seconds, not %s", name, value)
+    end
+  end
+end
+
+---Schedules a fault. It can be called at the top level, in `main` or in a worker.
+---@param fault coord.ScheduledFault
+function sim.fault(fault)
+  check(fault)
+  if not ops.hooks.declaring then
+    return world and ops.rpc.call("main", "coord.fault", fault)
+  end
+  local copy = {}
+  for name, value in pairs(process.self and {} or fault) do
+    copy[name] = value
+  end
+  sim.declared[#sim.declared + 1] = copy.kind and copy
+end
+
+return sim

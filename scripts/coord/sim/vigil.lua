@@ -1,0 +1,82 @@
+-- Ending a simulated run that would not end by itself: one that hangs, or that reaches a bound.
+--
+-- Heartbeats and coord's own looking about never stop, so events never quite run out. A run hangs
+-- if nothing was due at the start of a long enough while, nothing happened in it, and nothing is
+-- due at its end.
+local engine = require "coord.engine"
+local explanation = require "coord.run.explanation"
+local names = require "coord.names"
+local ops = require "coord.ops"
+local process = require "coord.process"
+local survey = require "coord.run.survey"
+local world = require "coord.sim.world"
+
+local vigil = {}
+
+-- A sleep of coord's own that ends within this many seconds may be one that repeats for ever.
+vigil.HORIZON = 30
+
+---@param run coord.State
+---@param reason "hang" | "bound"
+---@param words string
+local function give_up(run, reason, words)
+  if run.outcome then
+    return
+  end
+  local text = explanation.make(run, survey.take(run)).text
+  local first = {
+    worker = "main",
+    failed = true,
+    reason = reason,
+    phrase = ("ended the simulation: %s\n%s"):format(words, text),
+    order = run:tick(),
+  }
+  run:record(reason, { message = words })
+  run:conclude { status = "failed", first = first }
+end
+
+---Long enough for a silent host to be lost, and for those who listen to be told of a stall.
+---@param run coord.State
+---@return number
+local function window(run)
+  local longest = 2 * vigil.HORIZON
+  for _, seconds in ipairs { run.plan.lost_after, run.listeners.stall[1] and run.plan.stall_after } do
+    longest = math.max(longest, seconds < math.huge and 1.5 * seconds or 0)
+  end
+  return longest
+end
+
+---@param run coord.State
+---@param max_time number
+local function watch(run, max_time)
+  local quiet_since = -1
+  while engine.now() < max_time do
+    ops.worker.sleep(math.min(window(run), max_time - engine.now()) + 1e-6)
+    local progressed = world.count()
+    if world.expectant(vigil.HORIZON) then
+      quiet_since = -1
+    elseif progressed >= quiet_since then
+      quiet_since = engine.now()
+    elseif engine.now() - quiet_since >= window(run) then
+      local words = "the run hangs, with nothing left to happen after %s"
+      vigil.hung_at = not run.outcome and progressed or nil
+      return give_up(run, "hang", words:format(names.duration(progressed)))
+    end
+  end
+  local words = "the run has not ended after %s; the bound is --max-time"
+  give_up(run, "bound", words:format(names.duration(max_time)))
+end
+
+---@param run coord.State
+---@param settings coord.SimSettings
+function vigil.start(run, settings)
+  process.background(true, watch, run, settings.max_time)
+  process.background(true, function()
+    if not world.bound() then
+      ops.worker.poll(world.bound_descriptor)
+    end
+    give_up(run, "bound", world.bound())
+  end)
+end
+
+return vigil

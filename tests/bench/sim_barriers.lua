@@ -1,0 +1,18 @@
+-- The simulator's speed: coord sim sim_barriers.lua workers=10000 --hosts 1000
+local coord = require "coord"
+
+local args = coord.args { workers = 10000, barriers = 100 }
+
+return coord.experiment {
+  groups = {
+    worker = {
+      count = args.workers,
+      run = function()
+        local step = coord.barrier("step")
+        for generation = 1, args.barriers do
+          assert(step:wait() == generation)
+        end
+      end,
+    },
+  },
+}
