@@ -195,11 +195,10 @@ end
 ---@param caught { problem: any, traceback: string }
 ---@return string
 local function explain(bundle, caught)
-  local problem = caught.problem
+  local problem, short = caught.problem, script.short_path(bundle.path)
   local message = errors.is(problem) and problem.message or errors.fault(problem).message
   local line = errors.is(problem) and problem.path and line_of(bundle.source, problem.path)
   if type(problem) == "string" and problem:find("^[^\n]-:%d+: ") then
-    local short = script.short_path(bundle.path)
     message = problem:sub(1, #short) == short and bundle.path .. problem:sub(#short + 1) or problem
     return (
       message
@@ -209,6 +208,9 @@ local function explain(bundle, caught)
     )
   end
   local place = line and ("%s:%d"):format(bundle.path, line) or errors.place(caught.traceback)
+  if place and place:sub(1, #short + 1) == short .. ":" then
+    place = bundle.path .. place:sub(#short + 1)
+  end
   return ("%s: %s"):format(place or bundle.path, message)
 end
 

@@ -322,6 +322,12 @@ end
 ---@param member coord.Member
 ---@param exit { code: integer?, signal: integer?, unstarted: string?, lost: string? }
 function lifecycle.exited(run, member, exit)
+  local first = run.outcome and run.outcome.first
+  local lost = first and first.fault and first.fault.code == "peer_lost" and first.fault.worker
+  if first and lost == member.name and (member.fault or {}).code ~= "stopped" then
+    -- A peer saw it go before the coordinator did.
+    member.went = math.min(member.went or math.huge, first.order - 1)
+  end
   local stopped = was_stopped(member, exit)
   if member.finished and member.signals[exit.signal] then
     exit = { code = 0 } -- its work was done before the signal came
