@@ -30,7 +30,8 @@ enum arrival word_arrive(struct barrier_word *word, unsigned seat, unsigned seat
                          uint64_t *generation) {
   uint64_t mine = UINT64_C(1) << seat;
   uint64_t all = (UINT64_C(1) << seats) - 1;
-  uint64_t state = atomic_load_explicit(&word->state, memory_order_acquire);
+  /* A load would fetch the line to share it, and the swap would then fetch it again to own it. */
+  uint64_t state = atomic_fetch_add(&word->state, 0);
   bool last = false;
   do {
     if (state & (CLOSED | mine))
@@ -97,11 +98,37 @@ static void withdraw(coord_op *op, coord_status status) {
   op_withdraw_request(op, status);
 }
 
+/* With a spare operation, the wait that may have to follow cannot fail for want of memory. */
+bool shortcut_arrive(coord_object *barrier, int64_t *generation) {
+  const struct endpoint *endpoint = barrier->client->endpoint;
+  uint64_t at = 0;
+  if (!barrier->word || barrier->arrived || barrier->client->stop == STOP_NOW || !endpoint->spare ||
+      endpoint->failure != COORD_OK)
+    return false;
+  enum arrival arrival =
+      word_arrive((void *)barrier->word->data, barrier->seat, barrier->seats, &at);
+  barrier->arrived = arrival == ARRIVAL_WAITS ? at : 0;
+  barrier->client->completed += arrival == ARRIVAL_RELEASED;
+  *generation = (int64_t)at;
+  return arrival != ARRIVAL_REFUSED;
+}
+
+bool shortcut_passed(coord_object *barrier) {
+  if (barrier->arrived &&
+      word_check((void *)barrier->word->data, barrier->arrived) == ARRIVAL_RELEASED) {
+    barrier->arrived = 0;
+    barrier->client->completed++;
+  }
+  return !barrier->arrived;
+}
+
 coord_status shortcut_wait(coord_op *op, const coord_start *start) {
   coord_object *barrier = start->object;
-  uint64_t generation = 0;
-  enum arrival arrival = ARRIVAL_REFUSED;
-  if (barrier->word && !start->args[0].given && !(op->flags & (FLAG_TRY | FLAG_STOPPED)))
+  uint64_t generation = barrier->arrived;
+  enum arrival arrival = generation ? ARRIVAL_WAITS : ARRIVAL_REFUSED;
+  barrier->arrived = 0;
+  if (!generation && barrier->word && !start->args[0].given &&
+      !(op->flags & (FLAG_TRY | FLAG_STOPPED)))
     arrival = word_arrive((void *)barrier->word->data, barrier->seat, barrier->seats, &generation);
   if (arrival == ARRIVAL_REFUSED) {
     struct message request = {0};

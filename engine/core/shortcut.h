@@ -38,6 +38,11 @@ enum arrival word_check(struct barrier_word *word, uint64_t generation);
 
 struct endpoint;
 
+/* For a caller that is about to block: arrives with no operation, and returns false if it cannot.
+ * Unless `shortcut_passed` then says so, the caller starts a wait, which takes the arrival over. */
+bool shortcut_arrive(coord_object *barrier, int64_t *generation);
+bool shortcut_passed(coord_object *barrier);
+
 coord_status shortcut_wait(coord_op *op, const coord_start *start);
 bool shortcuts_poll(struct endpoint *endpoint);
 void shortcuts_hand_over(struct endpoint *endpoint);

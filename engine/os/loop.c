@@ -16,7 +16,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { SPINS = 96, MOST_YIELDS = 256 };
+enum { SPINS = 96, BRIEF_YIELDS = 8, MOST_YIELDS = 256 };
 #define MICROSECOND INT64_C(1000)
 #define YIELD_WAS_TAKEN (2 * MICROSECOND)
 #define LONG_WAIT MILLISECOND
@@ -110,6 +110,18 @@ void os_refresh(struct os *os) {
   os->dispatching = false;
 }
 
+/* Returns the time after it. */
+static int64_t give_way(struct os *os, int64_t before) {
+  sched_yield();
+  int64_t now = os_now();
+  os->crowded = now - before > YIELD_WAS_TAKEN;
+  if (now - before > LONG_WAIT)
+    os->yields /= 4; /* the core went to one who computes: a sleeper would be woken sooner */
+  else
+    os->yield_time += (now - before - os->yield_time) / 8;
+  return now;
+}
+
 static bool spin(struct os *os, int64_t deadline) {
   bool in_memory = !list_empty(&os->hot) || !list_empty(&os->node->endpoint->spinning);
   for (unsigned i = 0; i < SPINS && in_memory && !os->crowded && os->yields; i++) {
@@ -122,23 +134,29 @@ static bool spin(struct os *os, int64_t deadline) {
   for (unsigned i = 0; i < os->yields; i++) {
     if (now >= deadline || atomic_load_explicit(&os->wanted, memory_order_relaxed))
       return false;
-    if ((i >= 2 || os->tls_links || !in_memory) &&
+    if ((i % 4 == 3 || os->tls_links || !in_memory) &&
         (now >= next_look || now >= timers_next(&os->node->timers))) {
       if (look_at_events(os, EVLOOP_NONBLOCK))
         return true;
       now = os->polled_at;
       next_look = os->tls_links || !in_memory ? now : now + LOOK_EVERY;
     }
-    sched_yield();
-    int64_t before = now;
-    now = os_now();
-    os->crowded = now - before > YIELD_WAS_TAKEN;
-    if (now - before > LONG_WAIT)
-      os->yields = 0; /* the core went to one who computes: a sleeper would be woken sooner */
+    now = give_way(os, now);
     if (look_at_memory(os))
       return true;
   }
   return false;
+}
+
+bool os_await_briefly(struct os *os, bool (*ready)(void *context), void *context) {
+  for (unsigned i = 0; i < SPINS && !os->crowded && os->yields; i++) {
+    if (ready(context))
+      return true;
+    relax();
+  }
+  for (unsigned i = 0; i < BRIEF_YIELDS && i < os->yields && !ready(context); i++)
+    give_way(os, os_now());
+  return ready(context);
 }
 
 static void arm_timer(struct os *os, int64_t deadline) {
@@ -163,7 +181,10 @@ static void sleep_until(struct os *os, int64_t deadline) {
   }
   arm_timer(os, next);
   look_at_events(os, 0);
-  if (os->polled_at - start > LONG_WAIT / 4)
+  /* Would more yields have seen the end of this wait? They last longer the more there are to run.
+   */
+  int64_t within_reach = LONG_WAIT / 4 + MOST_YIELDS / 4 * os->yield_time;
+  if (os->polled_at - start > (within_reach < 2 * LONG_WAIT ? within_reach : 2 * LONG_WAIT))
     os->yields /= 2;
   else if (os->yields < MOST_YIELDS)
     os->yields = 2 * os->yields + 1;
@@ -172,11 +193,10 @@ static void sleep_until(struct os *os, int64_t deadline) {
 void os_step(struct os *os, int64_t deadline) {
   os->progress = false;
   os->dispatching = true;
-  if (!look_at_memory(os) && deadline == 0)
-    look_at_events(os, EVLOOP_NONBLOCK);
-  else if (!os->progress && !spin(os, deadline))
+  bool idle = !look_at_memory(os);
+  if (idle && deadline && !spin(os, deadline))
     sleep_until(os, deadline);
-  else if (events_are_stale(os))
+  else if ((idle && !deadline) || events_are_stale(os))
     look_at_events(os, EVLOOP_NONBLOCK);
   os->dispatching = false;
 }

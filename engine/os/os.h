@@ -46,6 +46,7 @@ struct os {
   int timer_descriptor, kick_descriptor;
   struct event *timer_event, *kick_event;
   int64_t timer_armed, polled_at;
+  int64_t yield_time; /* of late, on average */
   atomic_uint wanted; /* threads that wait for their turn */
   bool progress, dispatching, crowded;
   unsigned yields, turns;
@@ -101,6 +102,9 @@ int64_t os_now(void);
 /* Does what is due, and returns once there was something, the deadline has passed, or another
  * thread wants its turn. A deadline of 0 never waits. */
 void os_step(struct os *os, int64_t deadline);
+
+/* Spins, and then yields, a few times until `ready` says so. It looks at nothing else. */
+bool os_await_briefly(struct os *os, bool (*ready)(void *context), void *context);
 
 /* Looks for events if it is some milliseconds since that was last done. */
 void os_refresh(struct os *os);

@@ -67,6 +67,10 @@ typedef struct coord_start {
 COORD_API coord_status coord_op_start(coord_client *client, const coord_start *start,
                                       coord_op **op);
 
+/* What a wait at a barrier, with no options, may do first when it has nothing else to do: it passes
+ * with no operation if the others come at once. After false the caller must start the wait. */
+COORD_API bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation);
+
 /* The outcome of a complete operation, with one result for each in its table entry. Texts and
  * values are borrowed from the operation; an object becomes the caller's, the first time. */
 COORD_API coord_status coord_op_results(coord_op *op, coord_arg results[COORD_MAX_RESULTS]);
