@@ -1,0 +1,70 @@
+---@meta coord.sys
+-- The C module `coord.sys`. A failure returns nil and a message, as `io.open` does.
+
+---@class coord.FileFacts
+---@field kind "file"|"folder"|"other"
+---@field size integer
+---@field identity string the same for every name of one file
+---@field executable? boolean of a path
+---@field terminal? boolean of a descriptor
+
+---@class coord.SysModule
+---@field realpath fun(path: string): string?, string?
+---@field mkdir fun(path: string): boolean?, string?, integer?
+---@field stat fun(file: string|integer): coord.FileFacts?, string?, integer?
+---@field list fun(folder: string): string[]?, string?
+---@field link fun(from: string, to: string): boolean?, string?, integer? never replaces `to`
+---@field close fun(descriptor: integer): boolean?, string?
+---@field read fun(descriptor: integer): string?, string? "" if nothing is there yet, nil at the end
+---@field sync fun(descriptor: integer): boolean?, string?
+---@field lock fun(descriptor: integer): boolean false if another process holds the file
+---@field claim fun(name: string): integer?, string? holds a name on this host until it is closed
+---@field bind fun(port: integer): integer?, string?
+---@field connect fun(port: integer): integer?, string? begins to connect, on loopback
+---@field connected fun(descriptor: integer): boolean
+---@field identity fun(): integer, integer, string the pid, the user and the host's name
+---@field cpus fun(): integer those that this process may use
+---@field time fun(): number the wall clock
+---@field pause fun(seconds: number) holds up the whole process, for less than a second
+---@field page_size fun(): integer
+---@field raise_file_limit fun(): integer
+---@field signal_name fun(number: integer): string
+---@field survive_writes fun() a closed pipe or a full file is an error from now on, not a signal
+---@field catch_signals fun(): integer?, string? a descriptor that has a byte for each signal
+---@field defer_stop fun() the parent's SIGTERM takes effect a second late, unless `cooperate` is called
+---@field cooperate fun()
+---@field spawn fun(...: string): integer?, integer|string the pid, and a descriptor of its output
+---@field reap fun(pid: integer): boolean?, string?
+---@field kill fun(pid: integer, number: integer): boolean?, string?
+---@field on_hook fun(hook: fun(place: string, instructions: integer): any) what it returns is raised
+---@field hook fun(thread: thread, instructions: integer) 0 removes it
+local sys = {}
+
+---The descriptor never blocks.
+---@param path string
+---@param mode "read"|"create"|"append"|"stream"
+---@param permissions? integer
+---@return integer? descriptor
+---@return string? failure
+---@return integer? errno
+function sys.open(path, mode, permissions) end
+
+---Writes what fits without waiting.
+---@param descriptor integer
+---@param data string
+---@param written? integer the bytes to pass over
+---@param may_block? boolean the descriptor is shared with others, and is left as it is
+---@return integer? written in all
+---@return string? failure
+---@return integer? written_before_failure
+function sys.write(descriptor, data, written, may_block) end
+
+---As coroutine.resume, but memory may grow by `room` bytes at most.
+---@param room integer
+---@param thread thread
+---@return integer room what is left of it
+---@return boolean resumed
+---@return any ...
+function sys.resume_within(room, thread, ...) end
+
+return sys
