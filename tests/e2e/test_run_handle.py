@@ -298,3 +298,23 @@ def test_an_error_in_a_callback_fails_the_run(coord):
         end }
     """
     assert "experiment.lua:4: my mistake" in coord.run(script, status=1).report["cause"]["message"]
+
+
+@pytest.mark.parametrize("call", ['run:scale("g", 0)', 'run:stop("g")'])
+def test_a_stop_returns_although_another_task_has_brought_the_rank_back(coord, call):
+    run = coord.run(f"""
+        return coord.experiment {{ groups = {{
+          g = {{ daemon = true, cmd = {{ "sleep", "600" }} }} }},
+          main = function(run)
+            run:wait("g", {{ ready = true }})
+            run:on("worker", function(w)
+              if w.state == "interrupted" and w.attempt == 0 then
+                run:scale("g", 0)
+                run:scale("g", 1)
+              end
+            end)
+            {call}
+            return run:workers("g")[1].attempt
+          end }}
+    """)
+    assert run.result == 1

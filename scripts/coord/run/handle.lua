@@ -76,24 +76,34 @@ local function find_group(run, name)
   return group
 end
 
----What can be waited for, by how a timeout words it.
----@type table<string, fun(member: coord.Member): boolean?>
-local GOALS = {
-  ["end"] = function(member)
+---What is waited for in each worker.
+---@class coord.Goal
+---@field verb string as a timeout words it
+---@field reached fun(member: coord.Member): boolean?
+
+---@type coord.Goal
+local ENDED = {
+  verb = "end",
+  reached = function(member)
     return member.settled
   end,
-  ["be ready"] = function(member)
+}
+
+---@type coord.Goal
+local READY = {
+  verb = "be ready",
+  reached = function(member)
     return member.settled or (member.was_ready and member.launch ~= nil)
   end,
 }
 
 ---@param members coord.Member[]
----@param goal string
+---@param goal coord.Goal
 ---@return string[]
 local function short_of(members, goal)
   local missing = {}
   for _, member in ipairs(members) do
-    missing[#missing + 1] = not GOALS[goal](member) and member.name or nil
+    missing[#missing + 1] = not goal.reached(member) and member.name or nil
   end
   return missing
 end
@@ -101,20 +111,39 @@ end
 ---Waits until each has reached the goal. Raises `timeout`, naming those that have not.
 ---@param run coord.State
 ---@param members coord.Member[]
----@param goal string
+---@param goal coord.Goal
 ---@param deadline number
 local function await_all(run, members, goal, deadline)
-  local _ <close> = goal == "end" and survey.note_wait(members) or nil
+  local _ <close> = goal ~= READY and survey.note_wait(members) or nil
   for _, member in ipairs(members) do
     local function reached()
-      return GOALS[goal](member)
+      return goal.reached(member)
     end
     if not run:await(member.name, reached, math.max(deadline - engine.now(), 0)) then
       local missing = short_of(members, goal)
-      local message = ("timed out while waiting for %s to %s"):format(names.brief(missing), goal)
+      local message = ("timed out while waiting for %s to %s"):format(
+        names.brief(missing),
+        goal.verb
+      )
       error(errors.new("timeout", message, { missing = missing }), 0)
     end
   end
+end
+
+---Waits for the end of the present attempt of workers that are being stopped. By the time that is
+---seen, another task may have brought their ranks back.
+---@param run coord.State
+---@param members coord.Member[]
+---@param deadline number
+local function await_stopped(run, members, deadline)
+  local attempts = {}
+  for _, member in ipairs(members) do
+    attempts[member] = member.attempt
+  end
+  local function gone(member)
+    return member.settled or not member.dismissed or member.attempt ~= attempts[member]
+  end
+  await_all(run, members, { verb = "end", reached = gone }, deadline)
 end
 
 ---@param options { timeout: number? }
@@ -134,7 +163,7 @@ function METHODS.wait(caller, selector, options)
   selector = selector or "*"
   options = errors.options(options, "run:wait", "ready")
   local run, deadline = caller.run, deadline_of(options)
-  local goal = options.ready and "be ready" or "end"
+  local goal = options.ready and READY or ENDED
   return future.maybe_async(options, function()
     local members = select_members(run, selector)
     repeat -- a restart or a new rank may come while the others are waited for
@@ -249,7 +278,7 @@ function METHODS.start(caller, name, given)
   lifecycle.resize(run, group, spec.count, schedules)
   table.insert(caller.undo or {}, function()
     lifecycle.resize(run, group, 0, {})
-    await_all(run, group.members, "end", math.huge)
+    await_stopped(run, group.members, math.huge)
     group.retired = true
   end)
 end
@@ -259,19 +288,25 @@ function METHODS.scale(caller, name, count)
   local group = find_group(run, name)
   count = fields.count(count, { "the count" })
   await_host(run)
+  local removed = {
+    verb = "end",
+    reached = function(member)
+      return member.settled or member.rank < group.count
+    end,
+  }
   repeat -- a rank comes back only once its last process has been reaped
     local leaving =
       table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
-    await_all(run, leaving, "end", math.huge)
+    await_all(run, leaving, removed, math.huge)
     leaving = table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
-  until not short_of(leaving, "end")[1]
+  until not short_of(leaving, ENDED)[1]
   check_going(run)
   local before = group.count
   lifecycle.resize(run, group, count, check_size(run, group, count))
   table.insert(caller.undo or {}, function()
     METHODS.scale({ run = run }, name, before)
   end)
-  await_all(run, table.move(group.members, count + 1, before, 1, {}), "end", math.huge)
+  await_stopped(run, table.move(group.members, count + 1, before, 1, {}), math.huge)
 end
 
 function METHODS.stop(caller, selector, options)
@@ -281,7 +316,7 @@ function METHODS.stop(caller, selector, options)
   for _, member in ipairs(members) do
     lifecycle.stop(run, member, run.plan.notice)
   end
-  return future.maybe_async(options, await_all, run, members, "end", deadline)
+  return future.maybe_async(options, await_stopped, run, members, deadline)
 end
 
 ---@param name any
