@@ -162,9 +162,9 @@ function guest.attach(path, body)
     live = directory.read(path .. "/live.json")
   end
   if not guest.is_live(path) then
-    errors.raise("not_found", "the run in %s has ended", path)
+    error(errors.new("not_found", ("the run in %s has ended"):format(path)), 0)
   elseif not live then
-    errors.raise("timeout", "the run in %s has not started its agent", path)
+    error(errors.new("timeout", ("the run in %s has not started its agent"):format(path)), 0)
   elseif (activity({ main = live.pid }).main or {}).state == "T" then
     errors.raise(
       "io",
@@ -186,20 +186,19 @@ end
 ---@param timeout? number
 ---@return any
 function guest.call(worker, method, args, timeout)
-  local began, shown = engine.now(), false
+  local began, shown, terminal = engine.now(), false, (sys.stat(2) or {}).terminal
   local call = ops.rpc.call(worker, method, args, { async = true, timeout = timeout })
   while not future.gather({ call }, 1, 1) do
-    if (sys.stat(2) or {}).terminal then
-      shown = io.stderr:write(
-        ("\r\27[Kcoord: waiting for an answer (%.0f s)"):format(engine.now() - began)
-      ) and true
-    elseif not shown and engine.now() - began > 10 then
-      shown = io.stderr:write(
-        ("coord: still waiting for %s to answer '%s'\n"):format(worker, method)
-      ) and "plain"
+    local seconds = engine.now() - began
+    if terminal then
+      io.stderr:write(("\r\27[Kcoord: waiting for an answer (%.0f s)"):format(seconds))
+      shown = true
+    elseif not shown and seconds > 10 then
+      io.stderr:write(("coord: still waiting for %s to answer '%s'\n"):format(worker, method))
+      shown = true
     end
   end
-  io.stderr:write(shown == true and "\r\27[K" or "")
+  io.stderr:write(terminal and shown and "\r\27[K" or "")
   local answered, value = pcall(call.wait, call)
   if not answered then
     -- No such worker or method is a wrong call, and exits as one.

@@ -26,12 +26,14 @@ end
 local function find_logs(path, selectors)
   local chosen, all = {}, {}
   for _, file in ipairs(sys.list(path .. "/logs") or {}) do
-    local worker = file:find("%.log$") and file:gsub("%.log$", ""):gsub("%.(%d+)$", "/%1")
-    local wanted = worker and #selectors == 0
-    for _, selector in ipairs(worker and selectors or {}) do
-      wanted = wanted or names.selects(selector, worker)
+    local stem = file:match("^(.*)%.log$")
+    if stem then
+      local worker, wanted = stem:gsub("%.(%d+)$", "/%1"), #selectors == 0
+      for _, selector in ipairs(selectors) do
+        wanted = wanted or names.selects(selector, worker)
+      end
+      all[#all + 1], chosen[#chosen + 1] = worker, wanted and worker or nil
     end
-    all[#all + 1], chosen[#chosen + 1] = worker or nil, wanted and worker or nil
   end
   table.sort(chosen, names.before)
   return chosen, all
