@@ -216,6 +216,11 @@ coord_status children_spawn(struct driver *driver, int64_t launch, const coord_v
   return status;
 }
 
+static bool is_suspended(const struct child *child) {
+  siginfo_t info = {0};
+  return waitid(P_PID, (id_t)child->pid, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 && info.si_pid;
+}
+
 void children_signal(struct driver *driver, int64_t launch, int number, bool tree) {
   struct children *children = os_of(driver)->children;
   struct child *child =
@@ -229,7 +234,8 @@ void children_signal(struct driver *driver, int64_t launch, int number, bool tre
     return;
   child->stopping = number != SIGKILL;
   kill(-child->pid, number);
-  if (child->stopping)
+  /* A needless SIGCONT would swallow the SIGSTOP of a tracer that is attaching, and hang it. */
+  if (child->stopping && (reaped || is_suspended(child)))
     kill(-child->pid, SIGCONT);
   else if (reaped)
     kill(getpid(), SIGCHLD); /* its end is reported from the loop */

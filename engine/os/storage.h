@@ -1,9 +1,7 @@
-/* Durable keys, in a SQLite database that is made at the first save.
+/* Durable keys, in a database (os/database.h) that is made at the first save.
  *
  * One thread does the writing, so the hub never waits for the disk; saves that queue up share a
- * transaction. The format, version 1, is the table keys(path BLOB PRIMARY KEY, value BLOB, sum
- * INTEGER): a packed value (base/value.h) and the 64-bit FNV-1a hash of the path and then the
- * value. The version is the database's `user_version`. */
+ * transaction. */
 #ifndef OS_STORAGE_H
 #define OS_STORAGE_H
 
