@@ -40,8 +40,8 @@ MALFORMED = {
     "name too long": frame(0, {NAME_SIZE: 4104}, bytes(4104)),
     "name past the end": frame(0, {NAME_SIZE: 64}),
     "value past the end": frame(0, {VALUE_SIZE: 4096}),
-    "oversized value": frame(0, {VALUE_SIZE: 2**63, LOCATOR: 1}),
-    "value beyond all memory": frame(0, {VALUE_SIZE: 2**45, LOCATOR: 1}),
+    "oversized value": frame(0, {VALUE_SIZE: 2**45 + 1, LOCATOR: 1}),
+    "huge value": frame(0, {VALUE_SIZE: 2**64 - 1, LOCATOR: 1}),
     "bytes left over": frame(0, body=bytes(8)),
     "another version": FOREIGN,
 }

@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from pathlib import Path
 
 import pytest
 from harness import ended, until
@@ -118,6 +119,15 @@ def test_a_worker_that_ignores_sigterm_dies_at_the_end_of_the_grace(coord):
     worker = run.wait(143).workers["g/0"]
     assert time.monotonic() - sent >= 0.5 and "grace" in run.stderr
     assert (worker["state"], worker["signal"]) == ("interrupted", 9)
+
+
+def test_a_suspended_worker_is_woken_to_take_its_sigterm(coord):
+    run = coord.start(STUBBORN)
+    pid = int(run.expect(r"up (\d+)")[0])
+    os.kill(pid, signal.SIGSTOP)
+    until(lambda: "State:\tT" in Path(f"/proc/{pid}/status").read_text())
+    run.send(signal.SIGTERM)
+    run.expect("told")
 
 
 def test_a_second_sigterm_waits_and_a_second_ctrl_c_kills(coord):
