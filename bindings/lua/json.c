@@ -171,7 +171,10 @@ static void push_node(lua_State *L, json_t *node) {
   } else if (json_is_array(node)) {
     lua_newtable(L);
     for (size_t i = 0; i < json_array_size(node); i++) {
-      push_node(L, json_array_get(node, i));
+      if (json_is_null(json_array_get(node, i))) /* a nil would make the list a map */
+        lua_pushlightuserdata(L, NULL);
+      else
+        push_node(L, json_array_get(node, i));
       lua_rawseti(L, -2, (lua_Integer)i + 1);
     }
     if (!json_array_size(node)) {

@@ -102,14 +102,12 @@ static void on_readable(evutil_socket_t socket, short what, void *argument) {
     int accepted = accept4(socket, NULL, NULL, SOCKET_FLAGS);
     if (accepted >= 0) {
       (address_is_local(listener->address) ? shm_accept : tls_accept)(listener->os, accepted);
-    } else if (errno != EMFILE && errno != ENFILE) {
-      return;
-    } else if (!tls_evict(listener->os)) {
+    } else if ((errno != EMFILE && errno != ENFILE) || tls_evict(listener->os)) {
+      return; /* an evicted link's descriptor is free once this turn is over */
+    } else {
       os_unwatch(NULL, listener->reserve);
       os_unwatch(NULL, accept4(socket, NULL, NULL, SOCKET_FLAGS));
       listener->reserve = fcntl(socket, F_DUPFD_CLOEXEC, 0);
-    } else {
-      return; /* its descriptor is free once this turn is over */
     }
   }
 }

@@ -77,7 +77,7 @@ end
 ---@param what? string
 ---@return coord.Check
 local function of_type(kind, what)
-  return must_be(what or "a " .. kind, function(value)
+  return must_be(what or ("a " .. kind), function(value)
     return type(value) == kind
   end)
 end

@@ -71,7 +71,7 @@ end
 function names.selects(selector, name)
   local wild = { ["*"] = ".*", ["?"] = "." }
   local pattern = selector:gsub("%p", function(mark)
-    return wild[mark] or "%" .. mark
+    return wild[mark] or ("%" .. mark)
   end)
   return (selector:find("/") and name or name:match("^[^/]*")):find("^" .. pattern .. "$") ~= nil
 end

@@ -245,7 +245,8 @@ local function steps_from(value)
   local at = 0
   return function()
     at = at + 1
-    return table.unpack(steps[at] or {}, 1, 2)
+    local step = steps[at] or {}
+    return step[1], step[2]
   end
 end
 
@@ -253,7 +254,9 @@ end
 ---@param experiment table
 ---@return fun(target: any): coord.Route?
 function script.map(experiment)
-  local came_from, queue = { [experiment] = false }, { experiment }
+  ---@type table<any, table | false> each one's holder and the step from it; false ends a route
+  local came_from = { [experiment] = false }
+  local queue = { experiment }
   for name, module in pairs(package.loaded) do
     if name:find("^coord") and type(module) ~= "boolean" then
       came_from[module] = false

@@ -12,7 +12,8 @@ local sys = require "coord.sys"
 local function search_the_coordinator(bundle)
   script.search_with(function(name)
     if bundle.modules[name] == nil then
-      bundle.modules[name] = future.spawn(true, ops.rpc.call, "main", "coord.module", name):wait()
+      local asked = future.spawn(true, ops.rpc.call, "main", "coord.module", name)
+      bundle.modules[name] = asked:wait() --[[@as coord.Source | false]]
     end
     return bundle.modules[name]
   end)

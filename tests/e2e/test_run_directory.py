@@ -102,6 +102,16 @@ def test_maps_tensors_and_false_are_results(coord):
     }
 
 
+def test_a_json_list_keeps_its_nulls(coord):
+    run = coord.run("""
+        return coord.experiment { main = function()
+          local json = require "coord.json"
+          return json.encode(json.decode("[1, null, 2, null]"))
+        end }
+    """)
+    assert run.result == "[1,null,2,null]"
+
+
 def test_the_deepest_value_is_a_result(coord):
     result = result_of(coord, "{" * 128 + "1" + "}" * 128)
     assert json.dumps(result) == "[" * 128 + "1" + "]" * 128

@@ -26,7 +26,7 @@ local function facts_of(spec)
   local facts = {
     spec.worker and "managed"
       or type(cmd) == "table" and "cmd: " .. table.concat(cmd, " ")
-      or (cmd and "cmd: " or "run: ") .. name_of(cmd or spec.run),
+      or (cmd and "cmd: " or "run: ") .. name_of((cmd or spec.run) --[[@as function]]),
   }
   local function add(holds, format, ...)
     facts[#facts + 1] = holds and format:format(...) or nil

@@ -219,7 +219,8 @@ end
 ---@param run coord.State
 ---@return integer status
 local function report(run)
-  local outcome, workers, where = run.outcome, setmetatable({}, engine.list_meta), run.directory
+  local outcome, where = assert(run.outcome), run.directory
+  local workers = setmetatable({}, engine.list_meta)
   local verdict = outcome.status == "failed" and blame.judge(run) or nil
   for i, member in ipairs(run:everyone()) do
     local view = state.view(member)

@@ -54,7 +54,7 @@ function home.start(run, description, contact)
       end
       local joined = host.new(description)
       joined.agent, joined.number, joined.executable =
-        caller, math.tointeger(caller:match("%d+")), about.executable
+        caller, assert(math.tointeger(caller:match("%d+"))), about.executable
       joined.address, self.agent, self.host = "127.0.0.1", about.pid, joined
       table.insert(run.hosts, joined)
       run.directory:publish(about.address, about.token_file)
