@@ -48,9 +48,12 @@ function Managed:enter(state)
   ops.worker.report("state", state)
 end
 
----@type table<string, fun(self: coord.Managed, args: any): any>
+---What each command does; it is given the command's arguments.
 local COMMANDS = {}
 
+---@param self coord.Managed
+---@param config any
+---@return any
 function COMMANDS.configure(self, config)
   local before = self.w.config
   if config ~= nil then
@@ -66,23 +69,30 @@ function COMMANDS.configure(self, config)
   return value
 end
 
+---@param self coord.Managed
+---@param args any
+---@return any
 function COMMANDS.reconfigure(self, args)
   return self.hooks.reconfigure and self.hooks.reconfigure(self.w, args)
 end
 
+---@param self coord.Managed
 function COMMANDS.start(self)
   self:enter("running")
 end
 
+---@param self coord.Managed
 function COMMANDS.pause(self)
   self:report(engine.now())
   self:enter("paused")
 end
 
+---@param self coord.Managed
 function COMMANDS.exit(self)
   self.state = "completed"
 end
 
+---@param self coord.Managed
 function COMMANDS.interrupt(self)
   self.state = "interrupted"
 end
@@ -207,11 +217,10 @@ function Managed:live(manual)
   end
 end
 
----Has the worker exit once none of the keys, nor any below them, is left. Each is waited for first.
----@param keys string | string[]
+---Has the worker exit once each key has appeared and none, nor any below them, is left.
+---@param keys string[]
 function Managed:exit_when_gone(keys)
   local store, seen = require("coord").store, {}
-  keys = type(keys) == "table" and keys or { keys }
   local function review()
     local gone = true
     for _, key in ipairs(keys) do
@@ -255,7 +264,7 @@ local function new(w, hooks)
     self:order("exit")
   end
   function w.exit_when_gone(_, keys)
-    self:exit_when_gone(keys)
+    self:exit_when_gone(type(keys) == "table" and keys or { keys })
   end
   local methods = {}
   for command in pairs(COMMANDS) do

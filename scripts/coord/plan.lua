@@ -151,7 +151,8 @@ local function check_groups(made)
     local ok, schedules =
       pcall(topology.schedules, spec.topology.rounds, spec.count, spec.topology.peers)
     if not ok then
-      local why = errors.is(schedules) and schedules.message or tostring(schedules)
+      local problem = schedules --[[@as any]]
+      local why = errors.is(problem) and problem.message or tostring(problem)
       fields.refuse({ "groups", name, "topology" }, "groups.%s.topology: %s", name, why)
     end
     made.schedules[name] = schedules

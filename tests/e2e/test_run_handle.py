@@ -318,3 +318,41 @@ def test_a_stop_returns_although_another_task_has_brought_the_rank_back(coord, c
           end }}
     """)
     assert run.result == 1
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_any_mix_of_scaling_stops_kills_and_restarts_leaves_a_sound_group(coord, seed):
+    script = """
+        local args = coord.args { seed = 1 }
+        local function restart()
+          if math.random(3) == 1 then coord.sleep(0.002) end
+          local actions = { "worker", "group", "ignore" }
+          return actions[math.random(3)], { delay = math.random(0, 1) / 200 }
+        end
+        local function meddle(run)
+          for _ = 1, 15 do
+            local choice, some = math.random(4), "g/" .. math.random(0, 3) .. "*"
+            if choice == 1 then run:scale("g", math.random(0, 6)) end
+            if choice == 2 then run:stop(some) end
+            if choice > 2 then run:signal(some, "KILL") end
+            coord.sleep(math.random() / 200)
+          end
+        end
+        return coord.experiment { groups = { g = { count = 4, daemon = true, gpus = 1,
+          ports = { "p" }, restart = restart, max_restarts = math.huge, worker = {
+            handlers = { gpu = function() return coord.self().gpus[1] end } } } },
+          main = function(run)
+            math.randomseed(args.seed)
+            local tasks = { coord.spawn(meddle, run), coord.spawn(meddle, run) }
+            for _, task in ipairs(tasks) do task:wait() end
+            run:scale("g", 0)
+            run:scale("g", 4)
+            local gpus = {}
+            for i, reply in ipairs(run:control("g", "gpu")) do
+              gpus[i] = reply.value or reply.error.message
+            end
+            return gpus
+          end }
+    """
+    run = coord.run(script, f"seed={seed}", "--gpus", "0,1,2,3")
+    assert sorted(run.result) == ["0", "1", "2", "3"]

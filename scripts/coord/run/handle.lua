@@ -433,6 +433,7 @@ end
 ---@param caller coord.Caller
 ---@return table run
 function handle.new(caller)
+  ---@type table<string, string | function>
   local made = { name = caller.run.plan.name, dir = caller.run.directory.path }
   for name, method in pairs(METHODS) do
     made[name] = function(self, ...)

@@ -115,9 +115,9 @@ end
 ---@param host coord.Host
 local function reserve(member, host)
   local taken = host.local_ranks[member.group.name] or {}
-  local local_rank = taken[0] and #taken + 1 or 0
-  if member.local_rank and not taken[member.local_rank] then
-    local_rank = member.local_rank
+  local local_rank = member.local_rank or 0 -- a replacement keeps its number if it can
+  if taken[local_rank] then
+    local_rank = taken[0] and #taken + 1 or 0
   end
   host.local_ranks[member.group.name], taken[local_rank] = taken, true
   member.host, member.local_rank, member.reservation =

@@ -388,7 +388,13 @@ local function add_member(run, group, rank)
     group = group,
     rank = rank,
     attempt = 0,
+    state = "new",
     settled = true,
+    ports = {},
+    gpus = {},
+    tail = {},
+    signals = {},
+    helpers = {},
     since = engine.now(),
   }
   group.members[rank + 1], run.members[member.name] = member, member

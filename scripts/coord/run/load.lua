@@ -55,7 +55,7 @@ end
 ---@param handlers table<string, function> collects those to be registered if the script succeeds
 ---@return table
 local function contained_coord(caller, handlers)
-  local own = setmetatable({ store = {} }, { __index = coord })
+  local own = { store = {} }
   function own.spawn(body, ...)
     errors.expect(body, "function", "the first argument of coord.spawn")
     local task = coord.spawn(function(...)
@@ -101,7 +101,7 @@ local function contained_coord(caller, handlers)
     return watch
   end
   errors.spell_checked(own.store, "the store")
-  return own
+  return setmetatable(own, { __index = coord })
 end
 
 ---@param file coord.Source

@@ -42,7 +42,7 @@ local function check_answer(action, options)
   if type(delay) ~= "number" or not (delay >= 0 and delay < math.huge) then
     errors.raise("invalid", "its second result is { delay = seconds }, or nothing")
   end
-  return action, delay
+  return action, delay --[[@as number]]
 end
 
 ---Takes one restart from the group's budget, if there is one.

@@ -20,7 +20,10 @@ Tournament.__index = Tournament
 function Tournament:seed(host)
   local leaf, view = self.leaves[host], host:has_room(self.needs) and host:view()
   self.host_of[self.winners[leaf] or false] = nil
-  self.winners[leaf], self.host_of[view] = view, view and host or nil
+  self.winners[leaf] = view
+  if view then
+    self.host_of[view] = host
+  end
 end
 
 ---@param node integer
