@@ -23,6 +23,7 @@ typedef enum coord_dtype {
 } coord_dtype;
 
 typedef struct coord_tensor coord_tensor;
+typedef struct coord_device coord_device; /* see <coord/device.h> */
 
 /* "f32" and so on; NULL for a number that is no dtype. */
 COORD_API const char *coord_dtype_name(coord_dtype dtype);
