@@ -4,6 +4,7 @@
 
 /* After a link ends the hub is given this long to say that the worker is gone. */
 #define DOUBT_SECONDS 2.0
+#define ONLY_RANK "/0"
 
 struct place {
   struct entry entry;
@@ -21,16 +22,12 @@ struct contact {
   uint64_t doubted; /* the node whose link ended */
   coord_op *locating;
   struct list waiting, sent;
-  char *full_name;
-  char name[]; /* as the caller gives it */
+  const char *full_name; /* the worker's, where `name` is that of its group of one */
+  char name[];           /* as the caller gives it, and then `full_name` */
 };
 
-static const char *name_of(const struct contact *contact) {
-  return contact->full_name ? contact->full_name : contact->name;
-}
-
 const char *call_target(const coord_op *op) {
-  return name_of(op->state);
+  return ((const struct contact *)op->state)->full_name;
 }
 
 static struct place *find_place(struct endpoint *endpoint, uint64_t node) {
@@ -68,7 +65,6 @@ static coord_status enter_place(struct contact *contact, uint64_t node) {
 static void free_contact(struct contact *contact) {
   leave_place(contact);
   table_remove(&contact->endpoint->contacts, &contact->entry);
-  free(contact->full_name);
   free(contact);
 }
 
@@ -99,8 +95,6 @@ static coord_status settle_at(struct contact *contact, const struct message *rep
   uint64_t node = (uint64_t)reply->word[0];
   contact->worker = (uint32_t)reply->word[1];
   contact->flags = 0;
-  if (!contact->full_name && !(contact->full_name = text_copy(reply->name, reply->name_size)))
-    return FAIL_MEMORY();
   TRY(value_to_text(&reply->value[0], &address));
   coord_status status = node_reach(contact->endpoint->node, node, address, &contact->flags);
   free(address);
@@ -167,9 +161,9 @@ static void withdraw(coord_op *op, coord_status status) {
   if (contact->locating && list_empty(&contact->waiting))
     op_withdraw(contact->locating, COORD_CANCELLED);
   error_format("%s while waiting for %s to answer '%s'", withdrawal_phrase(status),
-               name_of(contact), op->result.name);
+               contact->full_name, op->result.name);
   if (status == COORD_TIMEOUT)
-    op_fail_naming(op, status, "missing", name_of(contact));
+    op_fail_naming(op, status, "missing", contact->full_name);
   else
     op_complete(op, status);
 }
@@ -179,11 +173,15 @@ static coord_status find_contact(struct endpoint *endpoint, const coord_arg *nam
   *found = TABLE_FIND(&endpoint->contacts, name->text, name->size, struct contact, entry);
   if (*found)
     return COORD_OK;
-  struct contact *contact = calloc(1, sizeof *contact + name->size + 1);
+  struct contact *contact = calloc(1, sizeof *contact + 2 * name->size + 1 + sizeof ONLY_RANK);
   if (!contact)
     return FAIL_MEMORY();
   contact->endpoint = endpoint;
   memcpy(contact->name, name->text, name->size);
+  char *full_name = memcpy(contact->name + name->size + 1, name->text, name->size);
+  if (!strchr(full_name, '/') && strcmp(full_name, "main") != 0)
+    memcpy(full_name + name->size, ONLY_RANK, sizeof ONLY_RANK);
+  contact->full_name = full_name;
   if (table_add(&endpoint->contacts, &contact->entry, contact->name, name->size) != COORD_OK) {
     free(contact);
     return COORD_LIMIT;
@@ -214,9 +212,9 @@ coord_status rpc_call(coord_op *op, const coord_arg *args) {
 static void lose(struct contact *contact, const char *reason) {
   leave_place(contact);
   for (coord_op *op; (op = LIST_POP(&contact->sent, coord_op, in_line));) {
-    error_format("%s was lost before it answered '%s': %s", name_of(contact), op->result.name,
+    error_format("%s was lost before it answered '%s': %s", contact->full_name, op->result.name,
                  reason);
-    op_fail_naming(op, COORD_PEER_LOST, "worker", name_of(contact));
+    op_fail_naming(op, COORD_PEER_LOST, "worker", contact->full_name);
   }
 }
 

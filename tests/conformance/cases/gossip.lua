@@ -339,6 +339,7 @@ cases["destroying a gossip ends its mixes"] = {
       check.fails("closed: destroyed", mixing)
     end
     raises("closed", gossip.mix, gossip, check.filled(0))
+    coord.barrier(own "end"):wait()
   end,
 }
 

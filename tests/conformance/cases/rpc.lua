@@ -118,6 +118,7 @@ cases["a call waits for a worker that is yet to register the method"] = {
     check.await "end"
   end,
   main = function()
+    equal(raises("timeout", coord.call, own "w", "no", 0, { timeout = 0 }).missing, check.ranks(0))
     local waiting = coord.call(own "w", "late", "kept", { async = true })
     local late = raises("timeout", coord.call, own "w", "late", "withdrawn", { timeout = 0.05 })
     equal(late.missing, check.ranks(0))
