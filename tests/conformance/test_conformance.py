@@ -5,22 +5,31 @@ from pathlib import Path
 import pytest
 from harness import ROOT
 
-HERE = Path(__file__).parent
-FILES = [
-    pytest.param(path.stem, marks=[pytest.mark.full] if path.stem.startswith("long_") else [])
-    for path in sorted(HERE.glob("cases/*.lua"))
-]
+SUITE = Path(__file__).parent / "suite.lua"
+NAMES = sorted(path.stem for path in SUITE.parent.glob("cases/*.lua"))
+FILES = [name for name in NAMES if not name.startswith("long_")]
+LONG_FILES = [pytest.param(name, marks=pytest.mark.full) for name in NAMES if name not in FILES]
 
 
-@pytest.mark.parametrize("name", FILES)
-def test_cases(coord, transport, name):
-    words = [f"file={name}", "--transport", transport]
-    if name.startswith("long_"):
-        words.append("patience=400")
-    run = coord.run(HERE / "suite.lua", *words, status=None, timeout=900)
+def check(run):
     assert run.status == 0, run.stdout + run.stderr[-3000:]
-    assert run.result > 0
     assert "Sanitizer" not in run.stderr and "runtime error" not in run.stderr, run.stderr
+
+
+@pytest.mark.parametrize("name", FILES + LONG_FILES)
+def test_cases(coord, transport, name):
+    words = [f"file={name}", "patience=400" if name.startswith("long_") else "patience=60"]
+    run = coord.run(SUITE, *words, "--transport", transport, status=None, timeout=900)
+    check(run)
+    assert run.result > 0
+
+
+@pytest.mark.parametrize("seeds", [1, pytest.param(20, marks=pytest.mark.full)])
+@pytest.mark.parametrize("name", FILES)
+def test_cases_in_the_simulator(coord, name, seeds):
+    """Neighbouring ranks are on different hosts, and messages are delayed."""
+    cluster = ["--hosts", "4", "--cpus", "1", "--faults", "delay", "--seeds", seeds]
+    check(coord.spawn("sim", SUITE, f"file={name}", "patience=600", *cluster).wait(timeout=900))
 
 
 @pytest.mark.parametrize(("learners", "peers", "staleness"), [(1, 1, 0), (4, 2, 0), (5, 1, 2)])

@@ -182,6 +182,14 @@ for _, mode in ipairs(MODES) do
     return coord.gossip(own "g", { mode = mode })
   end
 
+  -- gala merges without having sent to a peer that has yet to open the gossip, and then sends that
+  -- peer the merged values. Exact results need everyone to have opened it first.
+  local function open_together()
+    local gossip = open()
+    coord.barrier(own "open"):wait()
+    return gossip
+  end
+
   cases[mode .. ": a lone worker has nothing to merge"] = {
     run = function()
       local gossip, x = open(), check.filled(5)
@@ -198,7 +206,7 @@ for _, mode in ipairs(MODES) do
         return { tied, { a = tied, b = half }, steps = check.filled(steps, 1, "i64"), d = double }
       end
       local mine = model(4 * w.rank, w.rank)
-      equal(open():mix(mine), true)
+      equal(open_together():mix(mine), true)
       equal(mine, model(2, w.rank))
     end,
   }
@@ -206,7 +214,8 @@ for _, mode in ipairs(MODES) do
   cases[mode .. ": different tensors are a mismatch for both, and stay as they were"] = {
     count = 2,
     run = function(w)
-      local gossip, x = open(), { a = check.filled(w.rank), b = check.filled(1, 4 + w.rank) }
+      local gossip, x =
+        open_together(), { a = check.filled(w.rank), b = check.filled(1, 4 + w.rank) }
       local problem = raises("mismatch: f32[4]", gossip.mix, gossip, x)
       assert(
         problem.message:find("f32[5]", 1, true) and problem.message:find('at ["b"]', 1, true),
@@ -231,7 +240,7 @@ for _, mode in ipairs(MODES) do
         check.fails("cancelled", mixing)
         check.tell "given up"
       end
-      equal({ open():mix(x), x[1] }, { true, 0.5 })
+      equal({ open_together():mix(x), x[1] }, { true, 0.5 })
     end,
   }
 
@@ -304,7 +313,7 @@ for _, mode in ipairs(MODES) do
     restart = "group",
     topology = "complete",
     run = function(w)
-      local gossip, x = open(), check.filled(w.rank + 10 * w.attempt)
+      local gossip, x = open_together(), check.filled(w.rank + 10 * w.attempt)
       for _ = 1, w.attempt == 0 and math.huge or 1 do
         gossip:mix(x)
         if w.rank == 1 and w.attempt == 0 then
