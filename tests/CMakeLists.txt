@@ -12,7 +12,7 @@ target_link_libraries(unit_support INTERFACE coord_engine coord_pure PkgConfig::
                                              PkgConfig::EVENT PkgConfig::OPENSSL Threads::Threads)
 if(support_sources)
   add_library(unit_helpers STATIC ${support_sources})
-  target_link_libraries(unit_helpers PUBLIC coord_pure PkgConfig::CMOCKA)
+  target_link_libraries(unit_helpers PUBLIC coord_engine coord_pure PkgConfig::CMOCKA)
   target_link_libraries(unit_support INTERFACE unit_helpers)
 endif()
 foreach(source IN LISTS unit_sources)
