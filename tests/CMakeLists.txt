@@ -37,7 +37,7 @@ foreach(source IN LISTS program_sources)
 endforeach()
 
 # These run the real binary, through pytest. COORD_FULL=1 adds the long ones.
-foreach(suite lua conformance e2e)
+foreach(suite lua conformance e2e sim)
   add_test(NAME ${suite} COMMAND ${PYTEST} ${suite} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${suite} PROPERTIES LABELS ${suite} TIMEOUT 3600
                                            ENVIRONMENT COORD_BUILD=${PROJECT_BINARY_DIR})

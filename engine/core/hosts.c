@@ -1,6 +1,7 @@
 #include "core/hosts.h"
 
 #include "base/limits.h"
+#include "core/claims.h"
 #include "core/control.h"
 
 #include <inttypes.h>
@@ -13,6 +14,7 @@ struct host {
   uint32_t number;
   unsigned silent_beats;
   struct timer beat;
+  char address[];
 };
 
 struct hosts {
@@ -35,6 +37,11 @@ static struct host *find_host(struct hub *hub, uint32_t number) {
 
 bool hosts_has(struct hub *hub, uint32_t host) {
   return find_host(hub, host) != NULL;
+}
+
+const char *hosts_address(struct hub *hub, uint32_t number) {
+  const struct host *host = find_host(hub, number);
+  return host ? host->address : "";
 }
 
 static void free_host(struct hub *hub, struct host *host) {
@@ -79,14 +86,16 @@ coord_status hosts_set_patience(struct hub *hub, double seconds) {
   return COORD_OK;
 }
 
-coord_status hosts_admit(struct hub *hub, uint64_t *id) {
+coord_status hosts_admit(struct hub *hub, const struct message *hello, uint64_t *id) {
   struct hosts *hosts = hub->hosts;
   if (table_count(&hosts->table) == MAX_HOSTS)
     return FAIL(COORD_LIMIT, "a run has at most %d hosts", MAX_HOSTS);
-  struct host *host = calloc(1, sizeof *host);
+  struct host *host = calloc(1, sizeof *host + hello->name_size + 1);
   if (!host)
     return FAIL_MEMORY();
   host->hub = hub;
+  if (hello->name_size)
+    memcpy(host->address, hello->name, hello->name_size);
   host->number = ++hosts->numbers_given;
   if (table_add(&hosts->table, &host->entry, &host->number, sizeof host->number) != COORD_OK) {
     free(host);
@@ -117,6 +126,9 @@ coord_status hosts_receive(struct hub *hub, const struct message *message) {
   if (message->type == MSG_UNLINKED && host_of(node) == host && node != message->from) {
     node_unlink(hub->node, node, "it has ended"); /* what it sent directly is taken first */
     roster_node_gone(hub, node);
+    claims_forget(hub, node);
+  } else if (message->type == MSG_UNLINKED && node == agent_of(host_of(node))) {
+    claims_cut(hub, host, host_of(node));
   }
   return COORD_OK;
 }
@@ -130,8 +142,10 @@ void hosts_unlinked(struct hub *hub, uint64_t id, const char *reason) {
         node_break(hub->node, LIST_HEAD_OF(&peer->links, struct link, in_peer), "its host is lost");
     control_tell(hub, "host_lost", host_of(id), 0, 0, reason);
     roster_host_gone(hub, host_of(id));
+    claims_cut(hub, host_of(id), -1);
   } else {
     roster_node_gone(hub, id);
   }
+  claims_forget(hub, id);
   hub_settle(hub);
 }

@@ -12,8 +12,11 @@ enum { BEATS_OF_PATIENCE = 8 };
 coord_status hosts_new(struct hub *hub);
 void hosts_free(struct hub *hub);
 
-/* Gives a new agent its node id. Fails with LIMIT. */
-coord_status hosts_admit(struct hub *hub, uint64_t *id);
+/* Gives the agent that has sent `hello` its node id. Fails with LIMIT. */
+coord_status hosts_admit(struct hub *hub, const struct message *hello, uint64_t *id);
+
+/* Where other agents reach a host's; "" if there is no such host. */
+const char *hosts_address(struct hub *hub, uint32_t host);
 
 bool hosts_has(struct hub *hub, uint32_t host);
 coord_status hosts_set_patience(struct hub *hub, double seconds);

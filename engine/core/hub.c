@@ -356,6 +356,8 @@ coord_status hub_receive(struct hub *hub, struct message *message) {
     status = take_request(hub, message);
   else if (message->type == MSG_CANCEL)
     cancel(hub, message);
+  else if (message->type == MSG_RECEIPT)
+    claim_receipt(hub, message);
   else
     status = hosts_receive(hub, message);
   hub_settle(hub);
@@ -385,6 +387,7 @@ void hub_free(struct hub *hub) {
   store_free(hub);
   roster_free(hub);
   letters_free(&hub->events);
+  claims_forget(hub, 0);
   hosts_free(hub);
   value_drop(&hub->scratch);
   free(hub);

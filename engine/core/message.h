@@ -27,6 +27,7 @@ enum message_type {
   MSG_EVENT,             /* from an agent, for the lifecycle script: name, words, value */
   MSG_UNLINKED,          /* from an agent: node word[0] has closed its link */
   MSG_PONG,
+  MSG_RECEIPT, /* the reply to request `id`, which had FLAG_RECEIPT, has come */
 
   MSG_SPAWN,  /* word[1] the launch, value[0] the command */
   MSG_SIGNAL, /* word[1] the launch, word[2] the signal, word[3] whether to its whole group */
@@ -43,7 +44,8 @@ enum message_type {
   MSG_GOSSIP,
   MSG_READ,
 
-  MSG_HELLO,   /* the first each way: word[0] the role, word[1] the launch */
+  MSG_HELLO,   /* the first each way: word[0] the role, word[1] the launch, and as
+                * its name where a worker is to go next, or where other agents reach an agent */
   MSG_FOREIGN, /* what a frame of protocol version word[0] decodes as */
   MSG_COUNT
 };
@@ -54,7 +56,8 @@ enum message_flag {
   FLAG_QUIET = 4,   /* no reply is wanted */
   FLAG_CLAIM = 8,   /* value[0] is parcel word[3] of an agent */
   FLAG_DIRECT = 16, /* never forwarded */
-  FLAG_TIMED = 32   /* the request has a timeout */
+  FLAG_TIMED = 32,  /* the request has a timeout */
+  FLAG_RECEIPT = 64 /* a reply that crosses from one host to another: see claims.h */
 };
 
 enum stop_phase { STOP_NONE, STOP_NOTICE, STOP_NOW };

@@ -64,7 +64,7 @@ static coord_status dial(struct node *node, uint64_t id, const char *address, in
   (*link)->launch = launch;
   coord_status status = id ? add_link(node, *link, id) : COORD_OK;
   if (status == COORD_OK)
-    status = say_hello(node, *link, "");
+    status = say_hello(node, *link, node->agent ? node->driver->address : "");
   if (status != COORD_OK && (*link)->peer)
     close_peer(node, find_peer(node, id));
   else if (status != COORD_OK)
@@ -208,7 +208,7 @@ static coord_status greet(struct node *node, struct link *link, const struct mes
   if (id && (id == HUB_ID || id == node->id || new_host || (hello->to && hello->to != node->id)))
     return FAIL(COORD_DENIED, "it asked for another node");
   if (new_host)
-    TRY(hosts_admit(node->hub, &id));
+    TRY(hosts_admit(node->hub, hello, &id));
   else if (!id && (node->hub || (node->agent && node->id)))
     id = node->id + ++node->ids_given;
   else if (!id)
@@ -224,11 +224,26 @@ static coord_status greet(struct node *node, struct link *link, const struct mes
   return say_hello(node, link, next);
 }
 
+/* Takes a reply with a parcel from this agent to the one of the host that it is for. If that
+ * cannot be done the hub is told that their link has ended, and answers in its place. */
+static void send_across(struct node *node, struct message *reply) {
+  uint64_t id = agent_of(host_of(reply->to));
+  struct link *link = node_link(node, id);
+  char *address = link ? NULL : text_copy(reply->name, reply->name_size);
+  bool linked = link || (address && dial(node, id, address, 0, &link) == COORD_OK);
+  free(address);
+  reply->name_size = 0;
+  if (!linked || node->driver->send(node->driver, link, reply) != COORD_OK)
+    agent_unlinked(node->agent, id);
+}
+
 static coord_status dispatch(struct node *node, struct message *message) {
   if (message->type < MSG_SPAWN && node->hub)
     return hub_receive(node->hub, message);
   if (message->type >= MSG_SPAWN && message->type < MSG_REPLY && node->agent)
     return agent_receive(node->agent, message);
+  if (message->type == MSG_REPLY && message->flags & FLAG_RECEIPT)
+    node_tell(node, &(struct message){.type = MSG_RECEIPT, .to = HUB_ID, .id = message->id});
   if (message->type >= MSG_REPLY && message->type < MSG_HELLO)
     return endpoint_receive(node->endpoint, message);
   return FAIL(COORD_INVALID, "it sent a message of type %d, which is not for this node",
@@ -254,7 +269,10 @@ static coord_status receive(struct node *node, struct link *link, struct message
     TRY(agent_swap(node->agent, link, message));
   if (message->to == node->id)
     return dispatch(node, message);
-  if (node->hub || node->agent)
+  if (node->agent && message->flags & FLAG_RECEIPT && message->name_size && link == node->uplink &&
+      host_of(message->to) != host_of(node->id))
+    send_across(node, message);
+  else if (node->hub || node->agent)
     node_tell(node, message);
   return COORD_OK;
 }

@@ -141,7 +141,8 @@ void sim_step(struct sim_node *self, int64_t deadline) {
     rest(self, deadline);
   else
     process_turn(self->process, TURNS_OF_A_LOOK);
-  work(self);
+  if (work(self))
+    self->spins = 0;
 }
 
 void sim_refresh(struct sim_node *self) {

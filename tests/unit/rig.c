@@ -15,7 +15,7 @@ struct launched {
   int status; /* -1 while it runs */
 };
 
-coord_sim *sim;
+coord_sim *world;
 coord_client *coordinator;
 
 static struct {
@@ -26,7 +26,7 @@ static struct {
   unsigned hosts;
   int64_t agents[MOST_HOSTS];
   struct launched launches[MOST_LAUNCHES]; /* from 1 */
-  int64_t launch_count, latest[MOST_RANKS];
+  int64_t size, launch_count, latest[MOST_RANKS];
   coord_value *values[MOST_VALUES];
   size_t value_count;
   char event_text[256];
@@ -55,7 +55,7 @@ coord_value *floats(uint64_t count, float each) {
   coord_tensor *tensor = NULL;
   coord_value *value = new_value();
   OK(coord_tensor_new(COORD_F32, 1, &count, &tensor));
-  OK(coord_tensor_fill(tensor, each));
+  OK(coord_tensor_fill(tensor, coord_scalar_float(each)));
   OK(coord_value_add_tensor(value, tensor));
   coord_tensor_free(tensor);
   return value;
@@ -148,7 +148,8 @@ static int be_agent(void *data) {
 }
 
 unsigned add_host(void) {
-  OK(coord_sim_start(sim, rig.hosts, &(coord_sim_program){.main = be_agent}, &rig.agents[rig.hosts]));
+  OK(coord_sim_start(world, rig.hosts, &(coord_sim_program){.main = be_agent},
+                     &rig.agents[rig.hosts]));
   while (strncmp(await_event("attached"), "agent/", strlen("agent/")) != 0)
     continue;
   return rig.hosts++;
@@ -185,11 +186,30 @@ static const char *name_of(int64_t rank) {
 }
 
 void declare(int64_t size) {
+  rig.size = size;
   order(OP_CONTROL_GROUP, ARGS({true, .text = "w", 1}, INT(size)));
 }
 
 static coord_arg named(int64_t rank) {
   return (coord_arg){true, .text = name_of(rank), strlen(name_of(rank))};
+}
+
+/* Its place on a ring. */
+static coord_value *profile_of(int64_t rank) {
+  coord_value *profile = new_value();
+  (void)coord_value_add_map(profile, 3);
+  (void)value_add_text(profile, "rank");
+  (void)coord_value_add_int(profile, rank);
+  (void)value_add_text(profile, "size");
+  (void)coord_value_add_int(profile, rig.size);
+  (void)value_add_text(profile, "rounds");
+  (void)coord_value_add_list(profile, 1);
+  (void)coord_value_add_list(profile, 2);
+  for (int64_t step = 1; step >= -1; step -= 2) {
+    (void)coord_value_add_list(profile, 1);
+    OK(coord_value_add_int(profile, (rank + rig.size + step) % rig.size));
+  }
+  return profile;
 }
 
 void launch_on(unsigned host, int64_t rank, worker_body *body) {
@@ -204,7 +224,7 @@ void launch_on(unsigned host, int64_t rank, worker_body *body) {
   (void)coord_value_add_map(command, 1);
   (void)value_add_text(command, "COORD_NAME");
   OK(value_add_text(command, name_of(rank)));
-  order(OP_CONTROL_EXPECT, ARGS(named(rank), INT(id)));
+  order(OP_CONTROL_EXPECT, ARGS(named(rank), INT(id), {true, .value = profile_of(rank)}));
   order(OP_CONTROL_LAUNCH, ARGS(INT(host + 1), INT(id), {true, .value = command}));
 }
 
@@ -247,7 +267,7 @@ void finish(void) {
 }
 
 void kill_worker(int64_t rank) {
-  assert_true(coord_sim_signal(sim, pid_of(rank), SIGKILL));
+  assert_true(coord_sim_signal(world, pid_of(rank), SIGKILL));
   assert_int_equal(await_exit(rank), 128 + SIGKILL);
 }
 
@@ -268,18 +288,19 @@ static void trace_node(const struct sim_node *node) {
   if (node->process->name)
     (void)snprintf(name, sizeof name, "%s", node->process->name);
   else if (!node->node->hub)
-    (void)snprintf(name, sizeof name, node->node->agent ? "agent%u" : "guest%u", node->process->host);
+    (void)snprintf(name, sizeof name, node->node->agent ? "agent%u" : "guest%u",
+                   node->process->host);
   OK(bytes_append(&rig.trace, name, strlen(name)));
 }
 
 static void trace_message(void *data, const struct sim_node *from, const struct sim_node *to,
                           const struct message *message) {
   static const char *const names[MSG_COUNT] = {
-      [MSG_CANCEL] = "cancel", [MSG_EVENT] = "event",   [MSG_UNLINKED] = "unlinked",
-      [MSG_SPAWN] = "spawn",   [MSG_SIGNAL] = "signal", [MSG_CREDIT] = "credit",
-      [MSG_DROP] = "drop",     [MSG_REPLY] = "reply",   [MSG_CALL] = "call",
-      [MSG_UNCALL] = "uncall", [MSG_GONE] = "gone",     [MSG_STOP] = "stop",
-      [MSG_HELLO] = "hello"};
+      [MSG_CANCEL] = "cancel", [MSG_EVENT] = "event",    [MSG_UNLINKED] = "unlinked",
+      [MSG_SPAWN] = "spawn",   [MSG_SIGNAL] = "signal",  [MSG_CREDIT] = "credit",
+      [MSG_DROP] = "drop",     [MSG_REPLY] = "reply",    [MSG_CALL] = "call",
+      [MSG_UNCALL] = "uncall", [MSG_GONE] = "gone",      [MSG_STOP] = "stop",
+      [MSG_HELLO] = "hello",   [MSG_RECEIPT] = "receipt"};
   char line[128];
   int type = message->type;
   if (type == MSG_PING || type == MSG_PONG)
@@ -300,24 +321,24 @@ static void trace_message(void *data, const struct sim_node *from, const struct 
 
 void trace_begin(void) {
   rig.trace.size = 0;
-  sim->trace = trace_message;
+  world->trace = trace_message;
 }
 
 const char *trace_end(void) {
-  sim->trace = NULL;
+  world->trace = NULL;
   return terminated(&rig.trace);
 }
 
 static int be_coordinator(void *data) {
-  OK(coord_engine_new(&(coord_engine_options){sizeof(coord_engine_options), transport(), NULL, NULL},
-                      &rig.engine));
+  OK(coord_engine_new(
+      &(coord_engine_options){sizeof(coord_engine_options), transport(), NULL, NULL}, &rig.engine));
   coordinator = coord_engine_client(rig.engine);
   do
     add_host();
   while (rig.hosts < rig.staging.hosts);
   rig.body();
   rig.done = true;
-  coord_sim_halt(sim);
+  coord_sim_halt(world);
   return 0;
 }
 
@@ -333,10 +354,10 @@ void play(struct staging staging, void (*body)(void)) {
   memset(&rig, 0, sizeof rig);
   rig.staging = staging;
   rig.body = body;
-  OK(coord_sim_new(&options, &sim));
-  OK(coord_sim_start(sim, 0, &(coord_sim_program){.main = be_coordinator}, NULL));
-  coord_sim_run(sim, 1e6, 10000000);
-  coord_sim_free(sim);
+  OK(coord_sim_new(&options, &world));
+  OK(coord_sim_start(world, 0, &(coord_sim_program){.main = be_coordinator}, NULL));
+  coord_sim_run(world, 1e6, 10000000);
+  coord_sim_free(world);
   while (rig.value_count)
     coord_value_free(rig.values[--rig.value_count]);
   bytes_free(&rig.output);

@@ -1,5 +1,6 @@
 /* A run under the simulator, in which a test plays the lifecycle script's part. The test's body is
- * the coordinator; workers are functions that agents start. All of them block in the ordinary API. */
+ * the coordinator; workers are functions that agents start. All of them block in the ordinary API.
+ */
 #ifndef TESTS_RIG_H
 #define TESTS_RIG_H
 
@@ -11,7 +12,7 @@
 typedef void worker_body(coord_client *client, int64_t rank);
 
 /* What the body of the running test has. */
-extern coord_sim *sim;
+extern coord_sim *world;
 extern coord_client *coordinator;
 
 struct staging {
@@ -77,7 +78,8 @@ void trace_begin(void);
 const char *trace_end(void);
 
 /* Options for one call. */
-#define WITH(...) (&(coord_options){.size = sizeof(coord_options), .timeout = INFINITY, __VA_ARGS__})
+#define WITH(...)                                                                                  \
+  (&(coord_options){.size = sizeof(coord_options), .timeout = INFINITY, __VA_ARGS__})
 #define WITHIN(seconds) (&(coord_options){.size = sizeof(coord_options), .timeout = (seconds)})
 
 /* Values that last until the run ends, so that a worker that is killed leaks none. */

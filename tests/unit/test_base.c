@@ -70,7 +70,7 @@ static void write_random(coord_value *value, uint64_t *seed, int depth) {
                   : coord_value_add_bytes(value, letters, size)));
   } else if (kind == 6) {
     OK(coord_tensor_new(draw(seed) % 2 ? COORD_F32 : COORD_U8, 2, (uint64_t[]){count, 3}, &tensor));
-    OK(coord_tensor_fill(tensor, (double)count));
+    OK(coord_tensor_fill(tensor, coord_scalar_int((int64_t)count)));
     OK(coord_value_add_tensor(value, tensor));
     coord_tensor_free(tensor);
   } else {
@@ -136,7 +136,8 @@ static void damaged_values_are_refused_or_read_within_bounds(void **state) {
 
 static void a_count_larger_than_its_bytes_is_malformed(void **state) {
   coord_value value = {.bytes = "\5\0\0\0\0\0\0\0\xdd\x7f\xff\xff\xff", .size = 13};
-  FAILS(coord_reader_next(&(coord_reader){&value, 0}, &(coord_item){0}), COORD_INVALID, "malformed");
+  FAILS(coord_reader_next(&(coord_reader){&value, 0}, &(coord_item){0}), COORD_INVALID,
+        "malformed");
 }
 
 static void the_first_mistake_in_writing_sticks(void **state) {

@@ -11,7 +11,7 @@ static void stay(coord_client *client, int64_t rank) {
 }
 
 static bool alive(int64_t pid) {
-  return coord_sim_signal(sim, pid, 0);
+  return coord_sim_signal(world, pid, 0);
 }
 
 static void pause_for(double seconds) {
@@ -21,10 +21,10 @@ static void pause_for(double seconds) {
 STAGED(a_silent_host_is_lost_after_lost_after, .hosts = 2) {
   set_patience(8);
   pause_for(100.5);
-  double crashed = coord_sim_now(sim);
-  assert_true(coord_sim_crash(sim, 1));
+  double crashed = coord_sim_now(world);
+  assert_true(coord_sim_crash(world, 1));
   assert_string_equal(await_event("host_lost"), "it was silent for 8 s");
-  assert_in_range((int)((coord_sim_now(sim) - crashed) * 10), 80, 90);
+  assert_in_range((int)((coord_sim_now(world) - crashed) * 10), 80, 90);
 }
 
 STAGED(a_short_partition_loses_nothing, .hosts = 2) {
@@ -32,11 +32,11 @@ STAGED(a_short_partition_loses_nothing, .hosts = 2) {
   declare(2);
   launch(1, stay);
   await_key(coordinator, "up");
-  double cut = coord_sim_now(sim);
-  assert_true(coord_sim_partition(sim, 1, 6));
+  double cut = coord_sim_now(world);
+  assert_true(coord_sim_partition(world, 1, 6));
   order_stop(1);
   finish();
-  assert_true(coord_sim_now(sim) >= cut + 6);
+  assert_true(coord_sim_now(world) >= cut + 6);
   assert_true(alive(agent_pid(1)));
 }
 
@@ -46,7 +46,7 @@ STAGED(an_agent_that_loses_the_coordinator_kills_its_workers, .hosts = 2) {
   launch(1, stay);
   await_key(coordinator, "up");
   int64_t worker = pid_of(1);
-  assert_true(coord_sim_partition(sim, 1, 1000));
+  assert_true(coord_sim_partition(world, 1, 1000));
   await_event("host_lost");
   pause_for(3);
   assert_false(alive(worker) || alive(agent_pid(1)));
@@ -55,14 +55,14 @@ STAGED(an_agent_that_loses_the_coordinator_kills_its_workers, .hosts = 2) {
 STAGED(a_coordinator_that_was_held_up_blames_no_host, .hosts = 1) {
   set_patience(8);
   pause_for(1);
-  coord_sim_work(sim, 1000);
+  coord_sim_work(world, 1000);
   pause_for(20);
   launch_all(1, stay);
   await_key(coordinator, "up");
 }
 
 static void compute(coord_client *client, int64_t rank) {
-  coord_sim_work(sim, 3600);
+  coord_sim_work(world, 3600);
   announce(client, "done");
 }
 
@@ -95,7 +95,7 @@ STAGED(a_large_value_outlives_its_writer_but_not_its_host, .hosts = 3) {
   finish();
   launch(2, read_published);
   finish();
-  coord_sim_crash(sim, 1);
+  coord_sim_crash(world, 1);
   await_event("host_lost");
   OK(coord_buffer_open(coordinator, "b", 0, NULL, &buffer));
   FAILS(coord_buffer_get(buffer, 0, NULL, NULL, NULL), COORD_PEER_LOST, "host is lost");
@@ -109,7 +109,7 @@ STAGED(a_get_that_is_on_its_way_to_a_crashed_host_fails, .hosts = 2) {
   launch(1, publish);
   finish();
   OK(coord_buffer_open(coordinator, "b", 0, NULL, &buffer));
-  coord_sim_crash(sim, 1);
+  coord_sim_crash(world, 1);
   FAILS(coord_buffer_get(buffer, 0, NULL, NULL, NULL), COORD_PEER_LOST, "host is lost");
 }
 
@@ -119,10 +119,10 @@ STAGED(a_slow_transfer_is_not_taken_for_silence, .hosts = 2, .bandwidth = 1e5) {
   declare(2);
   launch(1, publish);
   finish();
-  double began = coord_sim_now(sim);
+  double began = coord_sim_now(world);
   OK(coord_buffer_open(coordinator, "b", 0, NULL, &buffer));
   OK(coord_buffer_get(buffer, 0, NULL, NULL, NULL));
-  assert_in_range((int)(coord_sim_now(sim) - began), 40, 41);
+  assert_in_range((int)(coord_sim_now(world) - began), 40, 41);
   pause_for(20);
   assert_true(alive(agent_pid(1)));
 }
@@ -139,7 +139,7 @@ STAGED(a_new_host_takes_a_lost_ones_workers, .hosts = 2) {
   launch(0, meet);
   launch(1, stay);
   await_key(coordinator, "up");
-  coord_sim_crash(sim, 1);
+  coord_sim_crash(world, 1);
   await_event("host_lost");
   launch_on(add_host(), 1, meet);
   finish();
@@ -164,7 +164,7 @@ STAGED(a_call_to_a_worker_on_a_crashed_host_fails, .hosts = 3) {
   launch(1, never_answer);
   launch(2, call_in_vain);
   await_key(coordinator, "called");
-  coord_sim_crash(sim, 1);
+  coord_sim_crash(world, 1);
   assert_int_equal(await_exit(2), 0);
 }
 
@@ -172,8 +172,8 @@ EVERYWHERE(the_death_of_an_agent_ends_its_workers_and_not_the_coordinator) {
   launch_all(1, stay);
   await_key(coordinator, "up");
   int64_t worker = pid_of(0);
-  coord_sim_signal(sim, agent_pid(0), SIGKILL);
-  coord_sim_work(sim, 1); /* so that the ends of both links are seen in one step */
+  coord_sim_signal(world, agent_pid(0), SIGKILL);
+  coord_sim_work(world, 1); /* so that the ends of both links are seen in one step */
   await_event("host_lost");
   announce(coordinator, "still here");
   assert_false(alive(worker));
@@ -181,9 +181,9 @@ EVERYWHERE(the_death_of_an_agent_ends_its_workers_and_not_the_coordinator) {
 
 static void write_late(coord_client *client, int64_t rank) {
   announce(client, "up");
-  coord_sim_work(sim, 5);
+  coord_sim_work(world, 5);
   FAILS(coord_store_put(client, "late", number(1), NULL), COORD_DENIED, "replaced");
-  coord_sim_write(sim, 0, "refused\n", 8);
+  coord_sim_write(world, 0, "refused\n", 8);
 }
 
 static void do_nothing(coord_client *client, int64_t rank) {
@@ -216,7 +216,7 @@ static int visit(void *data) {
 EVERYWHERE(a_guest_can_attach_but_not_as_a_worker_that_is_there) {
   launch_all(1, stay);
   await_key(coordinator, "up");
-  OK(coord_sim_start(sim, 5, &(coord_sim_program){.main = visit}, NULL));
+  OK(coord_sim_start(world, 5, &(coord_sim_program){.main = visit}, NULL));
   await_key(coordinator, "visited");
 }
 

@@ -68,7 +68,7 @@ EVERYWHERE(a_barrier_forgets_a_dead_arrival_and_waits_for_the_replacement) {
   launch(2, leave);
   int64_t waiting = pid_of(0);
   OK(coord_sleep(coordinator, 10, NULL));
-  assert_true(coord_sim_signal(sim, waiting, 0));
+  assert_true(coord_sim_signal(world, waiting, 0));
   launch(1, pass_once);
   finish();
 }
@@ -153,7 +153,8 @@ EVERYWHERE(a_buffer_gives_the_latest_version_and_can_fill_a_tensor) {
   assert_int_equal(version, 7);
   OK(coord_value_copy(into, &copy));
   assert_true(take_last_float(copy) == 2);
-  FAILS(coord_buffer_get(buffer, 0, WITH(.into = floats(3, 0)), NULL, NULL), COORD_MISMATCH, "into");
+  FAILS(coord_buffer_get(buffer, 0, WITH(.into = floats(3, 0)), NULL, NULL), COORD_MISMATCH,
+        "into");
   finish();
 }
 

@@ -102,6 +102,31 @@ STAGED(a_large_value_stays_with_its_writers_agent, .hosts = 2) {
   finish();
 }
 
+static void fetch_bulk(coord_client *client, int64_t rank) {
+  coord_buffer *buffer = NULL;
+  OK(coord_buffer_open(client, "b", 1, NULL, &buffer));
+  OK(coord_sleep(client, 0.03, NULL));
+  trace_begin();
+  OK(coord_buffer_get(buffer, 0, NULL, NULL, NULL));
+  OK(coord_sleep(client, 0.01, NULL));
+  assert_string_equal(trace_end(), "w/1 > agent2: buffer get\n"
+                                   "agent2 > hub: buffer get\n"
+                                   "hub > agent1: reply ok (claim)\n"
+                                   "agent1 > agent2: hello\n"
+                                   "agent1 > agent2: reply ok (bulk)\n"
+                                   "agent2 > agent1: hello\n"
+                                   "agent2 > w/1: reply ok (bulk)\n"
+                                   "w/1 > agent2: receipt\n"
+                                   "agent2 > hub: receipt\n");
+}
+
+STAGED(a_large_value_goes_from_agent_to_agent_and_not_through_the_hub, .hosts = 3) {
+  declare(2);
+  launch_on(1, 0, publish_bulk);
+  launch_on(2, 1, fetch_bulk);
+  finish();
+}
+
 static void echo(coord_request *request, const coord_value *args, void *data) {
   OK(coord_request_reply(request, args));
 }
@@ -154,10 +179,10 @@ STAGED(a_barrier_on_one_host_soon_needs_no_message, .hosts = 1) {
 static void say_and_die(coord_client *client, int64_t rank) {
   coord_op *op = NULL;
   OK(coord_store_put(client, "last", number(7), WITH(.async = &op)));
-  coord_sim_write(sim, 0, "one\ntw", 6);
-  coord_sim_write(sim, 0, "o", 1);
-  coord_sim_signal(sim, coord_sim_pid(sim), SIGSEGV);
-  coord_sim_work(sim, 1);
+  coord_sim_write(world, 0, "one\ntw", 6);
+  coord_sim_write(world, 0, "o", 1);
+  coord_sim_signal(world, coord_sim_pid(world), SIGSEGV);
+  coord_sim_work(world, 1);
 }
 
 EVERYWHERE(an_end_is_told_after_all_that_the_process_wrote_and_sent) {
@@ -177,7 +202,7 @@ static void flood(coord_client *client, int64_t rank) {
   memset(line, 'x', sizeof line);
   line[sizeof line - 1] = '\n';
   for (lines_written = 0; lines_written < 8192; lines_written++)
-    coord_sim_write(sim, 0, line, sizeof line);
+    coord_sim_write(world, 0, line, sizeof line);
 }
 
 STAGED(output_waits_for_the_hubs_credit_and_none_is_lost, .hosts = 1) {
@@ -200,6 +225,7 @@ int main(void) {
       cmocka_unit_test(a_worker_on_another_host_goes_through_its_agent),
       cmocka_unit_test(a_timeout_asks_the_hub_to_withdraw_and_a_try_does_not_need_to),
       cmocka_unit_test(a_large_value_stays_with_its_writers_agent),
+      cmocka_unit_test(a_large_value_goes_from_agent_to_agent_and_not_through_the_hub),
       cmocka_unit_test(callers_look_a_worker_up_once_and_then_talk_to_it_directly),
       cmocka_unit_test(a_barrier_on_one_host_soon_needs_no_message),
       cmocka_unit_test(an_end_is_told_after_all_that_the_process_wrote_and_sent),

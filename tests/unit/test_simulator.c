@@ -57,7 +57,7 @@ STAGED(loops_that_poll_see_time_pass, .hosts = 1) {
   OK(coord_store_wait(coordinator, "late", WITH(.async = &op), NULL));
   while (!coord_op_ready(op))
     continue;
-  assert_float_equal(coord_sim_now(sim), 2, 0.01);
+  assert_float_equal(coord_sim_now(world), 2, 0.01);
 }
 
 static void nap(coord_client *client, int64_t rank) {
@@ -68,14 +68,14 @@ static void nap(coord_client *client, int64_t rank) {
 STAGED(a_stalled_or_suspended_process_does_nothing_meanwhile, .hosts = 1) {
   launch_all(2, nap);
   OK(coord_sleep(coordinator, 0.5, NULL));
-  assert_true(coord_sim_stall(sim, pid_of(0), 10));
-  assert_true(coord_sim_signal(sim, pid_of(1), SIGSTOP));
-  assert_true(coord_sim_expectant(sim, 30));
+  assert_true(coord_sim_stall(world, pid_of(0), 10));
+  assert_true(coord_sim_signal(world, pid_of(1), SIGSTOP));
+  assert_true(coord_sim_expectant(world, 30));
   assert_int_equal(await_exit(0), 0);
-  assert_float_equal(coord_sim_now(sim), 10.5, 0.01);
-  assert_true(coord_sim_signal(sim, pid_of(1), SIGCONT));
+  assert_float_equal(coord_sim_now(world), 10.5, 0.01);
+  assert_true(coord_sim_signal(world, pid_of(1), SIGCONT));
   finish();
-  assert_false(coord_sim_expectant(sim, 30));
+  assert_false(coord_sim_expectant(world, 30));
 }
 
 static int saves_acknowledged;
@@ -111,10 +111,10 @@ static int find_what_was_saved(void *data) {
 
 STAGED(the_disk_keeps_what_was_synced_and_loses_the_rest, .hosts = 1) {
   int64_t pid = 0;
-  OK(coord_sim_start(sim, 1, &(coord_sim_program){.main = save_until_killed}, &pid));
+  OK(coord_sim_start(world, 1, &(coord_sim_program){.main = save_until_killed}, &pid));
   OK(coord_sleep(coordinator, 0.1, NULL));
-  assert_true(saves_acknowledged > 10 && coord_sim_signal(sim, pid, SIGKILL));
-  OK(coord_sim_start(sim, 1, &(coord_sim_program){.main = find_what_was_saved}, NULL));
+  assert_true(saves_acknowledged > 10 && coord_sim_signal(world, pid, SIGKILL));
+  OK(coord_sim_start(world, 1, &(coord_sim_program){.main = find_what_was_saved}, NULL));
   OK(coord_sleep(coordinator, 0.1, NULL));
   assert_int_equal(saves_acknowledged, -1);
 }
