@@ -52,7 +52,8 @@ return coord.experiment {
     assert(sim.active, "this is a day's work: run it with `coord sim`, and --hosts 64")
     local failures, useful = {}, {}
     for i = 1, args.failures do -- the first 8 ranks are on the coordinator's host
-      failures[i] = { after = math.random() * args.hours * 3600, rank = math.random(8, args.workers - 1) }
+      failures[i] =
+        { after = math.random() * args.hours * 3600, rank = math.random(8, args.workers - 1) }
     end
     for _, policy in ipairs { "group", "worker" } do
       useful[policy] = try(run, policy, failures)

@@ -76,7 +76,7 @@ struct guest {
   /* sim_watchdog.c */
   lua_State *volatile thread; /* the coroutine that is running */
   uint64_t waits;
-  int busy_ticks;
+  int busy_ticks, overruns;
   lua_Hook hook;
   int hook_mask, hook_count;
 };

@@ -8,7 +8,7 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-enum { TICKS_A_SECOND = 20 };
+enum { TICKS_A_SECOND = 20, MOST_OVERRUNS = 100 };
 
 static struct simulation *watched;
 static struct sigaction before[3];
@@ -31,20 +31,21 @@ static void describe(lua_State *L, char *words, size_t size) {
                  (double)guest->simulation->most_busy_ticks / TICKS_A_SECOND, place);
 }
 
-/* A worker stands still from now on. The coordinator is needed to end the run, and has one more
- * chance: its own tasks get turns while `main` computes. */
+/* A worker stands still from now on. The coordinator is needed to end the run: its own tasks get
+ * turns while `main` computes, and the clock is moved on for them. */
 static void on_overrun(lua_State *L, lua_Debug *unused) {
   struct guest *guest = guest_of(L);
   struct simulation *simulation = guest->simulation;
   char words[sizeof simulation->bound];
-  bool again = simulation->bound[0];
   lua_sethook(L, guest->hook, guest->hook_mask, guest->hook_count);
   guest->busy_ticks = 0;
   describe(L, words, sizeof words);
   simulation_bound(simulation, words);
   if (guest->launched)
     coord_sim_work(simulation->sim, INFINITY);
-  else if (again || !guest->hook)
+  else if (guest->overruns++ ? guest->overruns < MOST_OVERRUNS : guest->hook != NULL)
+    coord_sim_work(simulation->sim, 2);
+  else
     coord_sim_exit(simulation->sim, 1);
 }
 
@@ -58,8 +59,8 @@ static void on_tick(int number) {
   if (guest->waits != coord_sim_waits(watched->sim))
     guest->busy_ticks = 0;
   guest->waits = coord_sim_waits(watched->sim);
-  int most = watched->bound[0] ? 1 + TICKS_A_SECOND * !guest->launched : watched->most_busy_ticks;
-  if (++guest->busy_ticks <= most)
+  bool ending = guest->overruns || (guest->launched && watched->bound[0]);
+  if (++guest->busy_ticks <= (ending ? 0 : watched->most_busy_ticks))
     return;
   if (guest->busy_ticks > 2 * watched->most_busy_ticks + 5 * TICKS_A_SECOND)
     _exit(write(STDERR_FILENO, stuck, sizeof stuck - 1) != 0);

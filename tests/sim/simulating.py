@@ -11,7 +11,9 @@ def simulate(coord, script, *words, status=0):
         head = 'local coord, sim = require "coord", require "coord.sim"'
         script = coord.write(head + textwrap.dedent(script)).name
     run_dir = coord.folder / f"run{len(coord.started)}"
-    return coord.command("sim", script, *words, "--run-dir", run_dir, run_dir=run_dir, status=status)
+    return coord.command(
+        "sim", script, *words, "--run-dir", run_dir, run_dir=run_dir, status=status
+    )
 
 
 def events(run, kind):

@@ -87,7 +87,9 @@ def test_a_hang_is_reported_with_who_waits_for_what(coord):
     "script",
     [
         group('pcall(coord.store.wait, coord.store, "k", { timeout = 5000 })'),
-        group("assert(w.attempt > 0)", 1, 'restart = function() return "worker", { delay = 5000 } end'),
+        group(
+            "assert(w.attempt > 0)", 1, 'restart = function() return "worker", { delay = 5000 } end'
+        ),
         '\nsim.fault { kind = "kill", at = 5000 }'
         + group('if w.attempt == 0 then coord.store:wait("k") end', 1, 'restart = "worker"'),
         group(
@@ -107,7 +109,10 @@ def test_a_long_quiet_is_no_hang_if_something_is_due(coord, script):
     [
         (group("while true do coord.sleep(1) end"), ["--max-time", "2h"]),
         (group('while true do coord.store:add("k", 1) end'), ["--max-events", 20000]),
-        (group("while true do pcall(function() while true do end end) end", 5), ["--max-busy", 0.2]),
+        (
+            group("while true do pcall(function() while true do end end) end", 5),
+            ["--max-busy", 0.2],
+        ),
         (group("", rest="main = function() while true do end end"), ["--max-busy", 0.2]),
     ],
     ids=["time", "events", "busy workers", "busy main"],
@@ -124,7 +129,9 @@ def test_a_top_level_that_never_ends_meets_the_bound(coord):
 
 
 def test_ctrl_c_stops_a_simulation_cleanly(coord):
-    script = 'local coord = require "coord"' + group('print("up") while true do coord.sleep(1e-3) end')
+    script = 'local coord = require "coord"' + group(
+        'print("up") while true do coord.sleep(1e-3) end'
+    )
     run_dir = coord.folder / "run"
     run = coord.spawn("sim", coord.write(script), "--run-dir", run_dir, run_dir=run_dir)
     run.expect("up")

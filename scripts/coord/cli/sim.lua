@@ -20,7 +20,8 @@ local OPTIONS = {
     "--faults",
     "LIST",
     "*",
-    "Any of delay, kill, stall, crash and partition; each may have a rate, as in kill=2/h, or a time, as in crash@90.",
+    "Any of delay, kill, stall, crash and partition; "
+      .. "each may have a rate, as in kill=2/h, or a time, as in crash@90.",
   },
   { "--fault-time", "TIME", "60", "The longest that a stall or a partition lasts." },
   { "--delay-time", "TIME", "100ms", "The longest that a message is delayed." },
@@ -82,8 +83,7 @@ function sim.run(options)
   local settings = require("coord.sim.settings").read(options)
   for _, fault in ipairs(settings.hosts[2] and {} or settings.faults) do
     if fault.kind == "crash" or fault.kind == "partition" then
-      local note =
-        "coord: no %s can happen: the coordinator's host is spared, and there is no other (see --hosts)\n"
+      local note = "coord: no %s can happen: host0 is spared, and there is no other (see --hosts)\n"
       io.stderr:write(note:format(fault.kind))
     end
   end

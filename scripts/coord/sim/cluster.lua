@@ -15,7 +15,12 @@ local JOIN_WITHIN = 35
 ---@type table<coord.Host, integer>
 cluster.machines = setmetatable({}, { __mode = "k" })
 
----@type table<integer, { machine: integer, description: coord.HostDescription, joined: coord.Future }>
+---@class coord.Joining
+---@field machine integer
+---@field description coord.HostDescription
+---@field joined coord.Future
+
+---@type table<integer, coord.Joining> by the agent's pid
 local joining = {}
 local machines_started = 0
 

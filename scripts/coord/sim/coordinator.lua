@@ -25,8 +25,8 @@ local world = require "coord.sim.world"
 ---@param path string[]
 local function stand_in(spec, path)
   if spec.cmd and not spec.sim then
-    local what =
-      "the group '%s' runs a command, which cannot be simulated: give it a Lua function that stands in for that, as `sim = function(w) ... end`"
+    local what = "the group '%s' runs a command, which cannot be simulated: "
+      .. "give it a Lua function that stands in for that, as `sim = function(w) ... end`"
     fields.refuse(path, what, path[#path])
   elseif spec.cmd then
     spec.run, spec.cmd = spec.sim, nil

@@ -13,7 +13,7 @@ local world = require "coord.sim.world"
 
 local faults = { count = 0 }
 
--- A fault with no rate comes about once each time the run's age grows a hundredfold, from this age on.
+-- A fault with no rate comes about once each time the run's age grows a hundredfold, from this.
 local FIRST_AGE = 0.001
 
 local OF_HOSTS = { crash = true, partition = true }

@@ -40,7 +40,8 @@ end
 ---@return number
 local function window(run)
   local longest = 2 * vigil.HORIZON
-  for _, seconds in ipairs { run.plan.lost_after, run.listeners.stall[1] and run.plan.stall_after } do
+  local stall_after = run.listeners.stall[1] and run.plan.stall_after or 0
+  for _, seconds in ipairs { run.plan.lost_after, stall_after } do
     longest = math.max(longest, seconds < math.huge and 1.5 * seconds or 0)
   end
   return longest
