@@ -240,6 +240,8 @@ void sim_take_messages(struct sim_node *self) {
 bool sim_flushed(struct sim_node *self) {
   LIST_EACH (struct sim_link, link, &self->links, in_owner) {
     const struct sim_link *other = link->other;
+    if (other && link->link.peer && !link->link.greeted) /* the peer could not drain it yet */
+      return false;
     if (other && link->here != link->there && !list_empty(&other->packets) &&
         later(other->last_arrival, cut_until(other)) > self->sim->now)
       return false;

@@ -31,7 +31,7 @@ UNRULY = group(
     6,
     'restart = "worker", max_restarts = 1000',
 )
-FAULTS = ["--faults", "delay,kill=0.003,stall=0.01,crash=0.01,partition=0.01"]
+FAULTS = ["--faults", "delay,kill=0.003,stall=0.01,crash@8,partition=0.01,partition@2"]
 
 
 def history(coord, seed):

@@ -127,7 +127,8 @@ def test_pairs_next_and_sort_keep_their_meaning(coord):
     body = """
         local a, b, c = {}, print, coord.tensor("f32", { 1 })
         local d = coroutine.create(print)
-        local t = { 1, 2, [2.5] = 3, a = 4, ab = 5, [false] = 6, [b] = 7, [a] = 8, [c] = 9, [d] = 10 }
+        local t = { 1, 2, [2.5] = 3, a = 4, ab = 5, [false] = 6 }
+        t[d], t[c], t[a], t[b] = 10, 9, 8, 7
         local seen = {}
         for key, value in pairs(t) do seen[#seen + 1] = value end
         for key, value in next, t do
