@@ -1,0 +1,98 @@
+#include "stage.h"
+
+#include "core/endpoint.h"
+#include "core/hub.h"
+
+static int64_t now(struct driver *driver) {
+  return ((struct stage *)driver)->now;
+}
+
+static coord_status send(struct driver *driver, struct link *link, const struct message *message) {
+  struct stage *stage = (struct stage *)driver;
+  struct message kept;
+  CHECK(!stage->closed[link - stage->links]);
+  if (message->type == MSG_REPLY && message->object)
+    stage->objects[stage->object_count++ % STAGE_OBJECTS] = message->object;
+  TRY(message_keep(&kept, message));
+  message_drop(&kept);
+  return COORD_OK;
+}
+
+static void drain(struct driver *driver, struct link *link) {
+}
+
+static void close_link(struct driver *driver, struct link *link) {
+  struct stage *stage = (struct stage *)driver;
+  CHECK(!stage->closed[link - stage->links]);
+  stage->closed[link - stage->links] = true;
+}
+
+static coord_status allocate(struct driver *driver, uint64_t size, bool shared,
+                             struct blob **blob) {
+  return blob_new(size, true, blob);
+}
+
+static coord_status open_storage(struct driver *driver, const char *path) {
+  return FAIL(COORD_IO, "the stage has no disk");
+}
+
+static coord_status save(struct driver *driver, const char *key, size_t size,
+                         const coord_value *value) {
+  return open_storage(driver, key);
+}
+
+void stage_deliver(struct stage *stage, unsigned link, struct message *message) {
+  if (link == STAGE_LINKS) {
+    message->from = message->to = HUB_ID;
+    CHECK(node_send(&stage->node, message) == COORD_OK);
+  } else if (!stage->closed[link]) {
+    stage->links[link].heard = true;
+    node_receive(&stage->node, &stage->links[link], message);
+  }
+  stage_pass_time(stage, 0);
+}
+
+void stage_pass_time(struct stage *stage, int64_t nanoseconds) {
+  stage->now += nanoseconds;
+  timers_fire(&stage->node.timers, stage->now);
+  while (node_work(&stage->node)) {
+  }
+}
+
+static void ask(struct stage *stage, unsigned link, enum opcode code, const char *name,
+                int64_t word) {
+  struct message request = {.type = code, .to = HUB_ID, .word = {word}};
+  request.from = link < STAGE_LINKS ? stage->links[link].peer : HUB_ID;
+  message_name(&request, name);
+  stage_deliver(stage, link, &request);
+}
+
+void stage_open(struct stage *stage) {
+  *stage = (struct stage){.driver = {.address = "",
+                                     .now = now,
+                                     .send = send,
+                                     .drain = drain,
+                                     .close = close_link,
+                                     .allocate = allocate,
+                                     .open_storage = open_storage,
+                                     .save = save},
+                          .node.driver = &stage->driver,
+                          .now = 1};
+  CHECK(endpoint_new(&stage->node) == COORD_OK && hub_new(&stage->node) == COORD_OK);
+  ask(stage, STAGE_LINKS, OP_WORKER_ATTACH, "main", 0);
+  ask(stage, STAGE_LINKS, OP_CONTROL_GROUP, "a", 3);
+  ask(stage, STAGE_LINKS, OP_CONTROL_GROUP, "ab", 12);
+  ask(stage, STAGE_LINKS, OP_CONTROL_GROUP, "none", 0);
+  stage_deliver(stage, 3, &(struct message){.type = MSG_HELLO, .word = {ROLE_AGENT}});
+  for (unsigned link = 0; link < 3; link++) {
+    struct message hello = {.type = MSG_HELLO, .from = link == 2 ? agent_of(1) + 1 : 0};
+    stage->links[link].shared = link != 2;
+    stage_deliver(stage, link, &hello);
+    ask(stage, link, OP_WORKER_ATTACH, (const char *[]){"a/0", "a/1", "a/2"}[link], 0);
+    CHECK(!stage->closed[link]);
+  }
+}
+
+void stage_close(struct stage *stage) {
+  node_free(&stage->node);
+}
