@@ -24,11 +24,11 @@ def test_cases(coord, transport, name):
     assert run.result > 0
 
 
-@pytest.mark.parametrize("seeds", [1, pytest.param(20, marks=pytest.mark.full)])
+@pytest.mark.parametrize("seeds", ["--seed=1", pytest.param("--seeds=20", marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", FILES)
 def test_cases_in_the_simulator(coord, name, seeds):
     """Neighbouring ranks are on different hosts, and messages are delayed."""
-    cluster = ["--hosts", "4", "--cpus", "1", "--faults", "delay", "--seeds", seeds]
+    cluster = ["--hosts", "4", "--cpus", "1", "--faults", "delay", seeds]
     check(coord.spawn("sim", SUITE, f"file={name}", "patience=600", *cluster).wait(timeout=900))
 
 
