@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(coord VERSION 0.1.0 LANGUAGES C)
+project(coord VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Launches, connects and supervises the processes of a distributed experiment")
 
 option(COORD_TESTS "Build the tests" ON)
+option(COORD_LIBRARIES "Build and install the C libraries, with their headers" ON)
 option(COORD_WERROR "Treat compiler warnings as errors" OFF)
 set(COORD_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -13,6 +15,7 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
@@ -27,11 +30,22 @@ if(COORD_SANITIZE)
 endif()
 
 include(GNUInstallDirs)
+add_compile_definitions(COORD_LIBDIR="${CMAKE_INSTALL_LIBDIR}")
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 add_subdirectory(engine)
 add_subdirectory(bindings/lua)
+foreach(part cuda bindings/python)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+
+if(COORD_LIBRARIES)
+  include(cmake/libraries.cmake)
+  include(cmake/packages.cmake)
+endif()
 
 if(COORD_TESTS)
   enable_testing()

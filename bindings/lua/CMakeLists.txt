@@ -23,8 +23,9 @@ file(GLOB binding_sources CONFIGURE_DEPENDS *.c)
 list(FILTER binding_sources EXCLUDE REGEX "/(main|embed)\\.c$")
 add_library(coord_lua STATIC ${binding_sources} ${CMAKE_CURRENT_BINARY_DIR}/scripts.c)
 target_include_directories(coord_lua PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(coord_lua PUBLIC coord_engine PRIVATE PkgConfig::LUA PkgConfig::JANSSON)
+target_link_libraries(coord_lua PUBLIC coord_engine PRIVATE PkgConfig::LUA PkgConfig::JANSSON
+                                                    ${CMAKE_DL_LIBS})
 
 add_executable(coord main.c)
 target_link_libraries(coord PRIVATE coord_lua)
-install(TARGETS coord)
+install(TARGETS coord COMPONENT runtime)
