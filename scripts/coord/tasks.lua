@@ -48,6 +48,10 @@ tasks.abandoned = false
 ---@type coord.Task? the user's task inside which the system tasks are having their turn
 tasks.interrupted = nil
 
+---@type thread? the coroutine in which a host program runs the scheduler. It yields where it would
+---wait, saying whether it has more to do, and the host looks for events.
+tasks.hosted = nil
+
 ---@return coord.Task
 function tasks.current()
   return current
@@ -101,7 +105,12 @@ end
 
 ---@param timeout number
 local function look(timeout)
-  local tag = next_tag(#deferred > 0 and 0 or timeout)
+  timeout = #deferred > 0 and 0 or timeout
+  if tasks.hosted and running() == tasks.hosted then
+    yield(timeout == 0)
+    timeout = -1
+  end
+  local tag = next_tag(timeout)
   while tag ~= 0 do
     local waiter = waiters[tag]
     waiters[tag] = nil
