@@ -255,6 +255,14 @@ static int cancel(lua_State *L) {
   return 0;
 }
 
+static int pass(lua_State *L) {
+  int64_t generation = 0;
+  if (!attachment_of(L)->client || !coord_barrier_pass(to_object(L, 1), &generation))
+    return 0;
+  lua_pushinteger(L, generation);
+  return 1;
+}
+
 static int next_tag(lua_State *L) {
   lua_pushinteger(L, coord_client_next(attachment_client(L), luaL_checknumber(L, 1)));
   return 1;
@@ -284,11 +292,8 @@ static void add_operation(lua_State *L, const coord_operation *operation) {
 }
 
 void dispatch_add_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {{"results", results},
-                                       {"notify", notify},
-                                       {"cancel", cancel},
-                                       {"next", next_tag},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"results", results}, {"notify", notify}, {"cancel", cancel},
+                                       {"next", next_tag},   {"pass", pass},     {NULL, NULL}};
   int module = lua_gettop(L) - 1;
   luaL_newmetatable(L, OP_META);
   lua_pushvalue(L, module + 1);

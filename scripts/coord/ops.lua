@@ -117,6 +117,16 @@ for _, operation in ipairs(engine.operations) do
   ops[operation.kind][operation.verb] = wrap(operation)
 end
 
+local barrier_wait, alone, pass = ops.barrier.wait, tasks.alone, engine.pass
+
+function ops.barrier.wait(barrier, options, ...)
+  local generation = options == nil and ... == nil and alone() and pass(barrier)
+  if generation then
+    return generation
+  end
+  return barrier_wait(barrier, options, ...)
+end
+
 for _, operation in ipairs(engine.operations) do
   if operation.meta then
     local methods = { destroy = ops.object.destroy }

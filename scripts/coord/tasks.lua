@@ -262,6 +262,13 @@ function tasks.any_ready()
   return user[user.first] ~= nil or (current.thread ~= nil and not current.system)
 end
 
+---Whether the running task may wait for a moment without giving way: nothing else could run.
+---@return boolean
+function tasks.alone()
+  local system, user = ready[true], ready[false]
+  return not (system[system.first] or user[user.first] or deferred[1] or current.cancelled)
+end
+
 ---Resumes a coroutine that lives inside a task, passing the task's waits up to the scheduler.
 ---@param step fun(thread: thread, ...): boolean, ...
 ---@return fun(thread: thread, ...): boolean, ...

@@ -65,6 +65,11 @@ function engine.notify(op, tag) end
 ---@param op userdata
 function engine.cancel(op) end
 
+---Passes a barrier if the others come at once. After nil the caller must start the wait.
+---@param barrier userdata
+---@return integer? generation
+function engine.pass(barrier) end
+
 ---@param timeout number if negative, it does not look for new events
 ---@return integer tag 0 for none
 function engine.next(timeout) end
