@@ -1,0 +1,86 @@
+-- The run's control for any client: the methods of `run`, called by name. What a guest has started
+-- or subscribed to ends with it.
+local errors = require "coord.errors"
+local events = require "coord.run.events"
+local future = require "coord.future"
+local handle = require "coord.run.handle"
+local ops = require "coord.ops"
+
+local remote = {}
+
+local METHODS =
+  { "control", "finish", "on", "policy", "scale", "signal", "start", "stop", "wait", "workers" }
+local MOST_ARGUMENTS = 4
+
+---@type table<string, function[]> for each attached client, what is to be undone when it goes
+local legacies = { main = {} }
+
+---@param undo function[]
+local function undo_all(undo)
+  for _, step in ipairs(undo) do
+    future.spawn(true, pcall, step) -- one fails only if the run is ending
+  end
+end
+
+---A callback that passes the event on to a method of the client's.
+---@param caller string
+---@param method any
+---@return function
+local function forwarder(caller, method)
+  errors.expect(method, "string", "the name of the method that takes the events")
+  return function(event)
+    ops.rpc.call(caller, method, event, { async = true })
+  end
+end
+
+---@param run coord.State
+---@param name string of a group that has just been started
+---@param stop function
+---@return function that stops it, unless its name has gone to another group since
+local function while_it_lasts(run, name, stop)
+  local spec = run.groups[name].spec
+  return function()
+    return not run.outcome and run.groups[name].spec == spec and stop()
+  end
+end
+
+---@param run coord.State
+---@param order { method: string, args: any[] }
+---@param caller string
+---@return any
+function remote.perform(run, order, caller)
+  errors.expect(order, "table", "an order for the run")
+  local method, args, undo = order.method, order.args or {}, {}
+  local own, known = handle.new { run = run, undo = undo }, false
+  for _, name in ipairs(METHODS) do
+    known = known or name == method
+  end
+  if not known then
+    errors.raise("invalid", "run has no %s; %s", errors.show(method), errors.hint(method, METHODS))
+  end
+  errors.expect(args, "table", "the arguments of an order")
+  args[2] = method == "on" and forwarder(caller, args[2]) or args[2]
+  local result = own[method](own, table.unpack(args, 1, MOST_ARGUMENTS))
+  if method ~= "on" and not (method == "start" and caller:find("^guest/")) then
+    return result
+  end
+  local step = method == "on" and undo[1] or while_it_lasts(run, args[1], undo[1])
+  events.catch_up(run)
+  if legacies[caller] then
+    table.insert(legacies[caller], step)
+  else
+    undo_all { step }
+  end
+end
+
+---Follows who attaches and who goes.
+---@param name string
+---@param attached boolean
+function remote.note(name, attached)
+  if not attached then
+    undo_all(legacies[name] or {})
+  end
+  legacies[name] = attached and (legacies[name] or {}) or nil
+end
+
+return remote
