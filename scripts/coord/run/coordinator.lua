@@ -344,6 +344,7 @@ function coordinator.run(plan, description, options)
   local address, token_file =
     engine.host { transport = options.transport, token_file = options.token_file }
   local run = state.new(plan, directory.take(options.run_dir, plan.name, options.resume or false))
+  sys.survive_writes()
   console.open()
   console.verbose = options.verbose or false
   policy.install()
