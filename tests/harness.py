@@ -10,9 +10,17 @@ import threading
 import time
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("COORD_BUILD", ROOT / "build"))
 COORD = BUILD / "bin" / "coord"
+
+DDP = ROOT / "tests" / "programs" / "ddp.py"
+TORCH_PYTHON = os.environ.get("COORD_TORCH_PYTHON", "")
+needs_torch = pytest.mark.skipif(
+    not TORCH_PYTHON, reason="PyTorch is needed: set COORD_TORCH_PYTHON to a Python that has it"
+)
 
 # Only a test that is going to fail waits this long.
 PATIENCE = 60

@@ -27,6 +27,8 @@ fields.MOST_WORKERS = 65536
 ---@field after string[]
 ---@field daemon boolean
 ---@field manual boolean
+---@field torch boolean | string
+---@field sees_all_gpus? boolean as under torchrun, though it reserves none
 ---@field restart coord.RestartPolicy
 ---@field max_restarts { count: number, per: number }
 ---@field placement coord.PlacementPolicy
@@ -315,6 +317,9 @@ local group = record({
   after = names,
   daemon = boolean,
   manual = boolean,
+  torch = must_be("true, false or the name of a world", function(value)
+    return type(value) == "boolean" or (type(value) == "string" and value ~= "")
+  end),
   restart = fields.restart,
   max_restarts = function(value, path)
     local kept =
@@ -343,6 +348,7 @@ local group = record({
   after = {},
   daemon = false,
   manual = false,
+  torch = false,
   restart = "never",
   max_restarts = 3,
   placement = "pack",
@@ -376,6 +382,8 @@ function fields.group(name, value, path)
     refuse(inside(path, "manual"), "%s.manual is for a group with `worker`", owner)
   elseif spec.sim and not spec.cmd then
     refuse(inside(path, "sim"), "%s.sim stands in for `cmd`, and this group has none", owner)
+  elseif spec.torch and spec.gpus % 1 > 0 then
+    refuse(inside(path, "gpus"), "%s is a torch group, which takes whole GPUs only", owner)
   elseif spec.count > fields.MOST_WORKERS then
     error(
       errors.new(

@@ -6,6 +6,7 @@ local sys = require "coord.sys"
 local host = {}
 
 local SLACK = 1e-9
+local DEFAULTED = { "GLOO_SOCKET_IFNAME", "OMP_NUM_THREADS", "TORCH_NCCL_ASYNC_ERROR_HANDLING" }
 
 ---@class coord.HostDescription
 ---@field name string
@@ -13,12 +14,15 @@ local SLACK = 1e-9
 ---@field gpus string[] as CUDA_VISIBLE_DEVICES names them
 ---@field memory? number bytes; without it, any amount is taken to fit
 ---@field labels table<string, string>
+---@field preset? table<string, true> the variables that coord would set, and its environment has
 
 ---@class coord.Host: coord.HostDescription
 ---@field number integer the engine's
 ---@field agent string the name of its agent's client
 ---@field address string
 ---@field executable string
+---@field interface? string the one that has its address
+---@field run_dir? string its workers', if they cannot see the coordinator's
 ---@field lost? boolean
 ---@field free_cpus number
 ---@field free_memory number
@@ -85,7 +89,12 @@ function host.describe(options)
     end
     labels[key] = value
   end
+  local preset = {}
+  for _, name in ipairs(DEFAULTED) do
+    preset[name] = os.getenv(name) and true or nil
+  end
   return {
+    preset = preset,
     name = select(3, sys.identity()),
     cpus = cpus or sys.cpus(),
     gpus = options.gpus and split_gpus(options.gpus) or find_gpus(),
@@ -104,6 +113,7 @@ function host.new(description)
     gpus = description.gpus,
     memory = description.memory,
     labels = description.labels,
+    preset = description.preset or {},
     free_cpus = description.cpus,
     free_memory = description.memory or math.huge,
     free_shares = {},

@@ -137,6 +137,37 @@ local function check_order(groups)
   end
 end
 
+---The groups of a torch world start together, so none of them can come after another.
+---@param groups table<string, coord.GroupSpec>
+---@param name string
+---@param path string[]
+function plan.check_world(groups, name, path)
+  local world, seen = groups[name].torch, {}
+  local function visit(spec)
+    for _, other in ipairs(spec.after) do
+      local joined = groups[other].torch
+      if joined == world then
+        fields.refuse(
+          path,
+          "'%s' would wait for '%s', but the groups of the torch world '%s' start together",
+          name,
+          other,
+          world
+        )
+      end
+      for each, mate in pairs(groups) do
+        if
+          not seen[each] and (each == other or (type(joined) == "string" and mate.torch == joined))
+        then
+          seen[each] = true
+          visit(mate)
+        end
+      end
+    end
+  end
+  return type(world) == "string" and visit(groups[name])
+end
+
 ---@param made coord.Plan
 local function check_groups(made)
   local total = 0
@@ -148,6 +179,7 @@ local function check_groups(made)
       errors.raise("limit", "a run has at most %d workers", fields.MOST_WORKERS)
     end
     plan.check_group(spec, made.folder, { "groups", name })
+    plan.check_world(made.groups, name, { "groups", name, "after" })
     local ok, schedules =
       pcall(topology.schedules, spec.topology.rounds, spec.count, spec.topology.peers)
     if not ok then
@@ -159,12 +191,37 @@ local function check_groups(made)
   end
 end
 
+---@param declared table
+---@param bundle coord.Bundle
+---@param folder string
+---@return coord.Plan
+local function complete(declared, bundle, folder)
+  local made = fields.experiment(declared) --[[@as coord.Plan]]
+  made.name = made.name or bundle.path:match("([^/]-)%.lua$") or bundle.path:match("[^/]*$")
+  made.bundle, made.folder, made.declared = bundle, folder, declared
+  made.find_module = module_finder(bundle, folder)
+  made.route_to, made.schedules = script.map(declared), {}
+  check_groups(made)
+  return made
+end
+
+---The plan of an experiment that has no script, and so no Lua workers, in the working directory.
+---@param declared table
+---@return coord.Plan
+function plan.of(declared)
+  local bundle = { path = declared.name, source = "", args = {}, modules = {} }
+  local ok, made = pcall(complete, declared, bundle, sys.realpath(".") or ".")
+  if not ok and errors.is(made) then -- the user wrote no field
+    errors.raise("invalid", "%s", (made.message:gsub("^groups%.%S+: ", "")))
+  end
+  return ok and made or error(made, 0)
+end
+
 ---@param bundle coord.Bundle
 ---@param folder string
 ---@return coord.Plan
 local function make(bundle, folder)
-  local find_module = module_finder(bundle, folder)
-  script.search_with(find_module)
+  script.search_with(module_finder(bundle, folder))
   local declared = script.evaluate(bundle)
   if not script.experiments[declared] then
     errors.raise(
@@ -183,12 +240,7 @@ local function make(bundle, folder)
       )
     end
   end
-  local made = fields.experiment(declared) --[[@as coord.Plan]]
-  made.name = made.name or bundle.path:match("([^/]-)%.lua$") or bundle.path:match("[^/]*$")
-  made.bundle, made.folder, made.declared, made.find_module = bundle, folder, declared, find_module
-  made.route_to, made.schedules = script.map(declared), {}
-  check_groups(made)
-  return made
+  return complete(declared, bundle, folder)
 end
 
 ---One message for whatever went wrong, beginning with the file and line.

@@ -7,9 +7,23 @@ local errors = require "coord.errors"
 ---@field summary string
 ---@field define fun(command: table)
 ---@field run fun(options: table): integer
+---@field separate? fun(argv: string[], takes_value: table<string, boolean>) ends its options
 
-local COMMANDS = { "run", "check", "sim", "status", "why", "logs", "stop", "ctl", "call", "load" }
+local COMMANDS =
+  { "run", "exec", "check", "sim", "status", "why", "logs", "stop", "ctl", "call", "load" }
 local WRONG_CALL = 2
+
+---@param command table
+---@return table<string, boolean>
+local function options_with_values(command)
+  local takes_value = {}
+  for _, option in ipairs(command._options) do
+    for _, spelling in ipairs(option._aliases) do
+      takes_value[spelling] = option._maxargs > 0
+    end
+  end
+  return takes_value
+end
 
 ---@param argv string[]
 ---@return table
@@ -34,6 +48,9 @@ local function make_parser(argv)
       local command = parser:command(name, module.summary):help_max_width(100):usage_max_width(100)
       module.define(command)
       command:flag("--verbose", "Say more about what coord does.")
+      if module.separate and name == argv[1] then
+        module.separate(argv, options_with_values(command))
+      end
     end
   end
   return parser

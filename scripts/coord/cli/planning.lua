@@ -5,12 +5,7 @@ local plan = require "coord.plan"
 local planning = {}
 
 ---@param command table
-function planning.define(command)
-  command:argument("file", "The experiment's script.")
-  command
-    :argument("settings", "Arguments for the script's coord.args.")
-    :args("*")
-    :argname("key=value")
+function planning.define_host(command)
   command
     :option("--cpus", "The CPUs that this host offers; by default those it may use.")
     :argname("N")
@@ -24,6 +19,16 @@ function planning.define(command)
     :option("--label", "A label of this host, for placement policies.")
     :argname("K=V")
     :count("*")
+end
+
+---@param command table
+function planning.define(command)
+  command:argument("file", "The experiment's script.")
+  command
+    :argument("settings", "Arguments for the script's coord.args.")
+    :args("*")
+    :argname("key=value")
+  planning.define_host(command)
 end
 
 ---Raises `invalid` for a wrong script, or a plan that cannot fit.

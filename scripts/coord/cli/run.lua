@@ -18,9 +18,9 @@ local function ensure_token(path)
   end
 end
 
+---The options of every command that is a run's coordinator.
 ---@param command table
-function run.define(command)
-  planning.define(command)
+function run.define_run(command)
   command
     :option("--run-dir", "Where logs and results go; by default runs/<name>-<time>.")
     :argname("DIR")
@@ -34,14 +34,28 @@ function run.define(command)
     :argname("F")
 end
 
+---@param command table
+function run.define(command)
+  planning.define(command)
+  run.define_run(command)
+end
+
+---@param plan coord.Plan
+---@param description coord.HostDescription
 ---@param options table
----@return integer
-function run.run(options)
-  local plan, description = planning.load(options)
+---@return integer status
+function run.carry_out(plan, description, options)
   if options.token_file then
     ensure_token(options.token_file)
   end
   return require("coord.run.coordinator").run(plan, description, options)
+end
+
+---@param options table
+---@return integer
+function run.run(options)
+  local plan, description = planning.load(options)
+  return run.carry_out(plan, description, options)
 end
 
 return run

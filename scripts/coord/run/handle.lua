@@ -14,6 +14,7 @@ local state = require "coord.run.state"
 local survey = require "coord.run.survey"
 local sys = require "coord.sys"
 local topology = require "coord.topology"
+local torch = require "coord.run.torch"
 
 local handle = {}
 
@@ -195,6 +196,9 @@ local function check_size(run, group, count)
   if total > fields.MOST_WORKERS then
     errors.raise("limit", "a run has at most %d workers", fields.MOST_WORKERS)
   end
+  if count > group.count then
+    torch.check_open(run, group)
+  end
   for _, host in ipairs(run.hosts) do
     fits = fits or hosts.new(host):has_room(spec)
   end
@@ -251,6 +255,12 @@ local function spec_for(run, name, given)
   for _, other in ipairs(spec.after) do
     find_group(run, other)
   end
+  local specs = {}
+  for _, group in ipairs(run.order) do
+    specs[group.name] = group.spec
+  end
+  specs[name] = spec
+  plan.check_world(specs, name, { name, "after" })
   return spec
 end
 

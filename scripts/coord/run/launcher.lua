@@ -3,14 +3,14 @@
 -- has a task of its own, so that a function of the user's that waits holds up no other group.
 local engine = require "coord.engine"
 local errors = require "coord.errors"
-local fields = require "coord.fields"
-local files = require "coord.files"
+local command = require "coord.run.command"
 local future = require "coord.future"
 local lifecycle = require "coord.run.lifecycle"
 local ops = require "coord.ops"
 local placement = require "coord.placement"
 local policy = require "coord.run.policy"
 local process = require "coord.process"
+local torch = require "coord.run.torch"
 local tournament = require "coord.run.tournament"
 
 local launcher = {}
@@ -18,6 +18,8 @@ local launcher = {}
 -- A policy that has kept workers pending is asked again after any change, and otherwise after this
 -- many seconds; but never sooner than THRIFT times what it last took to keep them pending.
 local ASK_AGAIN, THRIFT = 1, 20
+-- Two worlds that keep each other from fitting take turns this far apart.
+local SETTLE = 0.01
 
 ---The workers that a group's start is waiting for, and one of them that will never be ready.
 ---@param run coord.State
@@ -37,31 +39,6 @@ function launcher.dependencies(run, group)
     end
   end
   return awaited
-end
-
----@param run coord.State
----@param member coord.Member
----@return table
-local function profile_of(run, member)
-  local group, host = member.group, member.host
-  return {
-    name = member.name,
-    group = group.name,
-    rank = member.rank,
-    size = group.count,
-    host = host and host.name,
-    address = host and host.address,
-    ports = member.ports,
-    local_rank = member.local_rank,
-    attempt = member.attempt,
-    config = type(group.spec.config) ~= "function" and group.spec.config or nil,
-    gpus = setmetatable(member.gpus, engine.list_meta),
-    run_dir = run.directory.path,
-    rounds = group.schedules[member.rank],
-    route = group.route,
-    managed = group.spec.worker ~= nil,
-    manual = group.spec.manual,
-  }
 end
 
 ---@param group coord.Group
@@ -107,7 +84,7 @@ local function choose_host(run, member)
     for i, host in ipairs(roomy) do
       views[i], offered[host.name] = host:view(), host
     end
-    return process.worker(profile_of(run, member)), views
+    return process.worker(command.profile(run, member)), views
   end)
 end
 
@@ -127,104 +104,85 @@ local function reserve(member, host)
   end
 end
 
----A field that may be a function of the worker. Raises a fault of the user's function.
----@param member coord.Member
----@param field "cmd" | "env" | "config"
----@param profile table
----@return any
-local function evaluate(member, field, profile)
-  local value = member.group.spec[field]
-  if type(value) ~= "function" then
-    return value
+---Gives back what has been reserved for workers that are not going to start yet.
+---@param members coord.Member[]
+local function unreserve(members)
+  for _, member in ipairs(members) do
+    lifecycle.release(member)
+    member.host, member.ports, member.gpus = nil, {}, {}
   end
-  local ok, result = policy.call(value, function(answer)
-    if answer == nil and field ~= "cmd" then
-      return nil
+end
+
+---@param run coord.State
+---@param members coord.Member[] they have been placed
+---@return { [1]: table, [2]: table }[] starts the profile and the command of each
+local function prepare(run, members)
+  local in_world, starts = members[1].group.spec.torch, {}
+  for i, member in ipairs(members) do
+    local names = member.group.spec.ports
+    names = in_world and i == 1 and { torch.PORT, table.unpack(names) } or names
+    if names[1] then
+      member.ports = ops.rpc.call(member.host.agent, "coord.take_ports", names)
     end
-    return fields[field](answer, { "its result" })
-  end, process.worker(profile))
-  if not ok then
-    error(
-      errors.new(
-        "invalid",
-        ("`%s` failed for %s: %s"):format(field, member.name, result.message),
-        { traceback = result.traceback }
-      ),
-      0
-    )
   end
-  return result
+  local environments = in_world and torch.environments(run, members) or {}
+  for i, member in ipairs(members) do
+    starts[i] = { command.make(run, member, environments[member]) }
+  end
+  return starts
 end
 
----@param run coord.State
----@param member coord.Member
----@return table profile
----@return table command
-local function prepare(run, member)
-  local spec, host = member.group.spec, member.host --[[@as coord.Host]]
-  if spec.ports[1] then
-    member.ports = ops.rpc.call(host.agent, "coord.take_ports", spec.ports)
-  end
-  local profile = profile_of(run, member)
-  profile.config = evaluate(member, "config", profile)
-  local env = {
-    PYTHONUNBUFFERED = os.getenv("PYTHONUNBUFFERED") or "1",
-    CUDA_VISIBLE_DEVICES = table.concat(member.gpus, ","),
-    PWD = spec.cwd,
-  }
-  for name, setting in pairs(evaluate(member, "env", profile) or {}) do
-    env[name] = setting
-  end
-  for _, field in ipairs { "name", "group", "rank", "size", "attempt", "run_dir" } do
-    env["COORD_" .. field:upper()] = tostring(profile[field])
-  end
-  local argv = evaluate(member, "cmd", profile) or { host.executable, "--as-worker", member.name }
-  return profile, { argv = argv, env = env, cwd = files.within(run.plan.folder, spec.cwd) }
-end
+---@alias coord.Obstacle "full" | "declined" | "again"
 
+---Starts all of these workers, or none. A member may be stopped, and be made pending again, while
+---this waits, so what is placed is a stand-in for each.
 ---@param run coord.State
----@param member coord.Member
----@return "full" | "declined" | "again" | nil obstacle
-local function try_launch(run, member)
-  local attempt = member.attempt
-  local function still_wanted()
+---@param members coord.Member[]
+---@return coord.Obstacle?
+local function try_launch(run, members)
+  local placed = {}
+  for i, member in ipairs(members) do
+    local own =
+      { attempt = member.attempt, ports = {}, gpus = {}, host = false, reservation = false }
+    placed[i] = setmetatable(own, { __index = member })
+  end
+  local function still_wanted(i)
+    local member, host = members[i], placed[i].host
     return member.state == "pending"
-      and member.attempt == attempt
-      and not member.held
-      and not run.outcome
+      and member.attempt == placed[i].attempt
+      and not (member.held or run.outcome or (host and host.lost))
   end
-  local host, full = choose_host(run, member)
-  if not host then
-    return full and "full" or "declined"
-  elseif not still_wanted() or host.lost or not host:has_room(member.group.spec) then
-    return "again" -- things have changed while the policy was waiting
-  end
-  reserve(member, host)
-  local placed = {
-    group = member.group,
-    host = host,
-    reservation = member.reservation,
-    local_rank = member.local_rank,
-    ports = {},
-  }
-  local prepared, profile, command = pcall(prepare, run, member)
-  if not prepared or not still_wanted() or host.lost then
-    placed.ports, member.reservation, member.host, member.ports, member.gpus =
-      member.ports, nil, nil, {}, {}
-    lifecycle.release(placed)
-    if not prepared and not errors.is(profile, "peer_lost") then
-      run:fail {
-        message = errors.is(profile) and profile.message or tostring(profile),
-        traceback = errors.is(profile) and profile.traceback or nil,
-      }
+  for i, member in ipairs(placed) do
+    local host, full = choose_host(run, member)
+    -- Things may have changed while the policy was waiting.
+    if not (host and still_wanted(i) and not host.lost and host:has_room(member.group.spec)) then
+      unreserve(placed)
+      return host and "again" or full and "full" or "declined"
     end
+    reserve(member, host)
+  end
+  local wanted, starts = pcall(prepare, run, placed)
+  if not wanted and not errors.is(starts, "peer_lost") then
+    local problem = errors.is(starts) and starts or { message = tostring(starts) }
+    run:fail { message = problem.message, traceback = problem.traceback }
+  end
+  for i in ipairs(members) do
+    wanted = wanted and still_wanted(i)
+  end
+  if not wanted then
+    unreserve(placed)
     return "again"
   end
-  member.launch = run:tick()
-  run.by_launch[member.launch], host.launches[member.launch] = member, member
-  run:order_engine("expect", member.name, member.launch, profile)
-  run:order_engine("launch", host.number, member.launch, command)
-  run:enter(member, "starting")
+  for i, member in ipairs(members) do
+    for field, value in next, placed[i] do
+      member[field] = value
+    end
+    member.launch = run:tick()
+    run.by_launch[member.launch], member.host.launches[member.launch] = member, member
+    run:order_engine("expect", member.name, member.launch, starts[i][1])
+    run:order_engine("launch", member.host.number, member.launch, starts[i][2])
+    run:enter(member, "starting")
+  end
 end
 
 ---A worker fails when one that it comes after has ended without being ready.
@@ -266,6 +224,35 @@ local function gate(run, group)
   return held
 end
 
+---Starts the whole of a group's torch world, once nothing holds any part of it back.
+---@param run coord.State
+---@param group coord.Group
+---@return coord.Obstacle?
+local function try_launch_world(run, group)
+  local groups, members = torch.groups(run, group), {}
+  for _, each in ipairs(groups) do
+    local held, hopeless = gate(run, each)
+    for _, member in ipairs(each.members) do
+      local pending = member.state == "pending"
+      if each.launching or member.launch or member.held or (pending and (held or hopeless)) then
+        return "full"
+      end
+      members[#members + 1] = pending and member or nil
+    end
+  end
+  local changed = run:next_notice("placement")
+  group.launching = true
+  local obstacle = try_launch(run, members)
+  group.launching = nil
+  if obstacle ~= "again" and obstacle and changed:ready() then
+    ops.worker.sleep(SETTLE)
+  end
+  if not obstacle or changed:ready() then -- others may have found no room because of this try
+    run:notify("placement")
+  end
+  return obstacle
+end
+
 ---Starts the group's queued workers in turn, for as long as there is room.
 ---@param run coord.State
 ---@param group coord.Group
@@ -280,13 +267,19 @@ local function launch_queued(run, group)
     elseif member.state == "pending" and not member.held and hopeless then
       give_up(run, member, hopeless)
     elseif member.state == "pending" and not member.held then
-      obstacle = try_launch(run, member)
+      if group.spec.torch then
+        obstacle = try_launch_world(run, group)
+      else
+        obstacle = try_launch(run, { member })
+      end
     end
     if obstacle == "full" then
       break
     elseif obstacle == "declined" then
-      group.queue:drop()
-      table.insert(group.declined, member)
+      repeat -- a world is declined as a whole
+        table.insert(group.declined, group.queue:peek())
+        group.queue:drop()
+      until not (group.spec.torch and group.queue:peek())
       wasted = wasted + (engine.now() - began)
     elseif not obstacle then
       group.queue:drop()

@@ -8,6 +8,7 @@ local ops = require "coord.ops"
 local policy = require "coord.run.policy"
 local restart = require "coord.restart"
 local survey = require "coord.run.survey"
+local torch = require "coord.run.torch"
 
 local recovery = {}
 
@@ -107,26 +108,32 @@ function RESTARTS.worker(run, member, delay)
 end
 
 function RESTARTS.group(run, member, delay)
-  local group, hold = member.group, { shared = true }
+  local groups, hold = torch.groups(run, member.group), { shared = true }
   local members, attempt = {}, 0
-  for rank = 1, group.count do
-    local each = group.members[rank]
-    members[#members + 1] = not each.dismissed and each or nil
-    attempt = math.max(attempt, each.attempt)
+  for _, group in ipairs(groups) do
+    for rank = 1, group.count do
+      local each = group.members[rank]
+      members[#members + 1] = not each.dismissed and each or nil
+      attempt = math.max(attempt, each.attempt)
+    end
+    group.reaping = hold
   end
-  group.reaping = hold
   reap(run, members, hold)
-  for _, each in ipairs(group.members) do -- those that were being stopped or removed already
-    run:await("exit", function()
-      return not (each.dismissed and each.launch)
-    end)
+  for _, group in ipairs(groups) do
+    for _, each in ipairs(group.members) do -- those that were being stopped or removed already
+      run:await("exit", function()
+        return not (each.dismissed and each.launch)
+      end)
+    end
   end
-  group.reaping = group.reaping ~= hold and group.reaping or nil
+  for _, group in ipairs(groups) do
+    group.reaping = group.reaping ~= hold and group.reaping or nil
+    run:order_engine("reset", group.name)
+  end
   run:notify("placement")
   for _, each in ipairs(members) do
     each.attempt = each.held == hold and attempt or each.attempt -- they start again as one
   end
-  run:order_engine("reset", group.name)
   revive(run, members, hold, delay)
 end
 
@@ -183,6 +190,7 @@ function recovery.on_failure(run, member)
     member.excused = true
     return lifecycle.settle(run, member)
   end
+  action = action == "worker" and group.spec.torch and "group" or action -- no rank joins late
   local used, allowed = spend(group), group.spec.max_restarts.count
   if not used then
     return end_run(

@@ -74,6 +74,7 @@ local tasks = require "coord.tasks"
 ---@field declined coord.Member[] those that the placement policy has kept pending
 ---@field tended? boolean it is in `untended`, or a task of the launcher's looks after it
 ---@field tournament? coord.Tournament while it is tended, and placed by a built-in policy
+---@field launching? boolean its task is placing its whole torch world
 ---@field reaping? table the hold of a restart that is waiting for its members to end
 ---@field restarts integer how many it has had
 ---@field spent coord.Fifo the times of those that count against `max_restarts`
