@@ -151,6 +151,7 @@ static int start_process(char **argv, int output, pid_t *pid) {
   int error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   error = error ? error : posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   error = error ? error : posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+  error = error ? error : posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
   error = error ? error : posix_spawnp(pid, argv[0], &actions, &attributes, argv, environ);
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);

@@ -25,6 +25,7 @@ fields.MOST_WORKERS = 65536
 ---@field ports string[]
 ---@field ready "started" | "call" | { port: string, http: string?, timeout: number? }
 ---@field after string[]
+---@field external? boolean
 ---@field daemon boolean
 ---@field manual boolean
 ---@field torch boolean | string
@@ -292,6 +293,7 @@ local group = record({
   run = callable,
   cmd = or_function(fields.cmd),
   sim = callable,
+  external = boolean,
   worker = record {
     configure = callable,
     reconfigure = callable,
@@ -355,6 +357,8 @@ local group = record({
   topology = "ring",
 })
 
+local OF_A_PROCESS =
+  { "cpus", "gpus", "memory", "env", "cwd", "ports", "placement", "per_process", "torch" }
 local RESERVED = { main = true, guest = true, agent = true }
 
 ---@param name any
@@ -376,12 +380,24 @@ function fields.group(name, value, path)
     refuse(path, "'%s' cannot name a group: coord uses that name itself", name)
   end
   local spec, owner = group(value, path), table.concat(path, ".")
-  if (spec.run and 1 or 0) + (spec.cmd and 1 or 0) + (spec.worker and 1 or 0) ~= 1 then
-    refuse(path, "%s needs exactly one of `run`, `cmd` and `worker`", owner)
+  for _, field in ipairs(spec.external and OF_A_PROCESS or {}) do
+    if value[field] then
+      refuse(inside(path, field), "%s.%s is for workers that coord starts", owner, field)
+    end
+  end
+  local kinds = (spec.run and 1 or 0) + (spec.cmd and 1 or 0) + (spec.worker and 1 or 0)
+  if kinds + (spec.external and 1 or 0) ~= 1 then
+    refuse(path, "%s needs exactly one of `run`, `cmd`, `worker` and `external`", owner)
   elseif spec.manual and not spec.worker then
     refuse(inside(path, "manual"), "%s.manual is for a group with `worker`", owner)
   elseif spec.sim and not spec.cmd then
     refuse(inside(path, "sim"), "%s.sim stands in for `cmd`, and this group has none", owner)
+  elseif spec.torch and spec.external then
+    refuse(
+      inside(path, "torch"),
+      "%s.torch sets an environment, and coord starts no `external` worker",
+      owner
+    )
   elseif spec.torch and spec.gpus % 1 > 0 then
     refuse(inside(path, "gpus"), "%s is a torch group, which takes whole GPUs only", owner)
   elseif spec.count > fields.MOST_WORKERS then

@@ -284,9 +284,13 @@ end
 ---Raises `invalid` if the script, or the arguments for it, are wrong.
 ---@param path string
 ---@param words string[] each `key=value`
+---@param text? string the script, in place of the file's
 ---@return coord.Plan
-function plan.load(path, words)
-  local source, problem = files.read(path)
+function plan.load(path, words, text)
+  local source, problem = text, nil
+  if not source then
+    source, problem = files.read(path)
+  end
   if not source then
     local nearest = engine.nearest(path:match("[^/]*$"), sys.list(files.folder_of(path)) or {})
     local hint = nearest and not sys.stat(path) and ("; did you mean '%s'?"):format(nearest) or ""

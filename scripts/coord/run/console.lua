@@ -25,6 +25,7 @@ local CLEAR_LINE, PROGRESS_WIDTH = "\r\27[K", 79
 ---@field dropped integer
 ---@field moved_at number
 ---@field broken? boolean
+---@field silent? boolean
 ---@field draining? coord.Future
 ---@field transient? boolean its last line is to be drawn over
 local Sink = {}
@@ -86,7 +87,9 @@ end
 ---@param text string
 ---@param vital? boolean it is queued whatever the bound
 function Sink:write(text, vital)
-  if self.queued > MOST_QUEUED and not vital then
+  if self.silent then
+    return
+  elseif self.queued > MOST_QUEUED and not vital then
     self.dropped = self.dropped + count_lines(text)
     return
   end
@@ -113,8 +116,13 @@ local shown_at = {}
 console.verbose = false
 
 ---One queue serves both streams if they lead to the same place, so that their lines stay whole.
-function console.open()
-  sys.survive_writes()
+---@param silent? boolean nothing is to be written
+function console.open(silent)
+  if silent then
+    sinks[1] = setmetatable({ silent = true, first = 1, last = 0, dropped = 0 }, Sink)
+    sinks[2] = sinks[1]
+    return
+  end
   sinks[1] = new_sink(1)
   sinks[2] = (sys.stat(1) or {}).identity == (sys.stat(2) or {}).identity and sinks[1]
     or new_sink(2)
@@ -193,6 +201,16 @@ function console.close()
     end
     sink:discard()
     console.own_up()
+  end
+end
+
+---Closes the descriptors that `open` made. Nothing is written after it.
+function console.release()
+  for _, sink in ipairs(sinks) do
+    if not sink.silent and sink.descriptor > 2 then
+      sys.close(sink.descriptor)
+    end
+    sink.silent = true
   end
 end
 

@@ -31,6 +31,7 @@ local RESERVE = 64 << 10
 ---@field path string absolute
 ---@field shown string as the user would write it
 ---@field lock integer
+---@field beacon? integer
 ---@field reserve? integer a file with no name
 ---@field resumed boolean
 ---@field lost integer lines that could not be written
@@ -123,6 +124,7 @@ function directory.take(path, name, resume)
       0
     )
   elseif not sys.lock(lock) then
+    sys.close(lock)
     errors.raise(
       "invalid",
       "%s is in use by a live run: stop that with `coord stop --run-dir %s`, or choose another",
@@ -130,8 +132,15 @@ function directory.take(path, name, resume)
       path
     )
   end
-  local earlier = resume and directory.read(path .. "/run.json")
-  if earlier and earlier.name ~= name then
+  local read, earlier = true, nil
+  if resume then
+    read, earlier = pcall(directory.read, path .. "/run.json")
+  end
+  if not read then
+    sys.close(lock)
+    error(earlier, 0)
+  elseif earlier and earlier.name ~= name then
+    sys.close(lock)
     errors.raise(
       "invalid",
       "%s holds the experiment '%s', and cannot be resumed as '%s'",
@@ -151,7 +160,7 @@ end
 function Directory:begin(about)
   local pid, user = sys.identity()
   os.remove(self.path .. "/live.json")
-  sys.claim(directory.BEACON:format(user, pid, self.lock))
+  self.beacon = sys.claim(directory.BEACON:format(user, pid, self.lock))
   if self.resumed then
     os.remove(self.path .. "/result.json")
   else
@@ -233,6 +242,7 @@ function Directory:finish(result)
   os.remove(self.path .. "/live.json")
   if self.reserve then
     sys.close(self.reserve)
+    self.reserve = nil
   end
   files.make_folders(self.path) -- it may have been removed meanwhile
   return files.replace(
@@ -240,6 +250,16 @@ function Directory:finish(result)
     json.encode(result, true) .. "\n",
     { sync = true }
   )
+end
+
+---Lets another run have the directory, while this process lives on.
+function Directory:release()
+  for _, field in ipairs { "reserve", "beacon", "lock" } do
+    if self[field] then
+      sys.close(self[field])
+      self[field] = nil
+    end
+  end
 end
 
 return directory

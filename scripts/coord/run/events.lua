@@ -13,6 +13,10 @@ local TAIL_LINES, TAIL_WIDTH = 20, 500
 ---@type fun(run: coord.State, signal: integer)
 events.on_signal = nil
 
+---Is told of each client that attaches or goes, guests too.
+---@type fun(run: coord.State, name: string, attached: boolean, launch: integer, host: integer)?
+events.on_attachment = nil
+
 ---@type table<integer, string> the attached workers, by the engine's number for them
 local attached = { [0] = "main" }
 local marks = { made = 0, seen = 0 }
@@ -174,6 +178,9 @@ local function take(run, kind, subject, a, b, value)
   elseif name == "main" and kind == "mark" then
     marks.seen = value
     run:notify("mark")
+  end
+  if events.on_attachment and (kind == "attached" or kind == "detached") then
+    events.on_attachment(run, name, kind == "attached", a, b)
   end
 end
 

@@ -237,8 +237,8 @@ local function spec_for(run, name, given)
     )
   end
   for field, value in pairs(declared[given.like or false] or {}) do
-    local replaced = (field == "run" or field == "cmd" or field == "worker")
-      and (given.run or given.cmd or given.worker)
+    local replaced = (field == "run" or field == "cmd" or field == "worker" or field == "external")
+      and (given.run or given.cmd or given.worker or given.external)
     merged[field] = value
     if replaced then
       merged[field] = nil
@@ -274,8 +274,9 @@ function METHODS.start(caller, name, given)
     errors.raise("exists", "there is a group '%s' already; run:scale changes its size", name)
   end
   local spec = spec_for(run, name, given)
-  local route = not spec.cmd and run.plan.route_to(spec.run or spec.worker) or nil
-  if not spec.cmd and not route then
+  local code = spec.run or spec.worker
+  local route = code and run.plan.route_to(code)
+  if code and not route then
     errors.raise(
       "invalid",
       "a worker evaluates only the top level of the script, so the `run` or `worker` of '%s' "
@@ -354,7 +355,7 @@ end
 function METHODS.signal(caller, selector, name)
   local number = signal_number(name)
   for _, member in ipairs(select_members(caller.run, selector)) do
-    if member.launch then
+    if member.launch and not member.group.spec.external then
       member.sent = number
       caller.run:order_engine("signal", member.host.number, member.launch, number, false)
     end

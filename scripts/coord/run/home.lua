@@ -28,6 +28,7 @@ local function read_to_end(output)
     ops.worker.poll(output)
     local piece = sys.read(output)
     if not piece then
+      sys.close(output)
       return table.concat(pieces)
     end
     pieces[#pieces + 1] = #pieces < 100 and piece or nil
@@ -37,10 +38,10 @@ end
 ---Starts the agent. The host is part of the run once it has joined.
 ---@param run coord.State
 ---@param description coord.HostDescription
----@param contact { address: string, token_file: string, transport: string }
+---@param contact { address: string, token_file: string, transport: string, executable: string? }
 ---@return coord.Home
 function home.start(run, description, contact)
-  local executable = sys.realpath("/proc/self/exe") or "/proc/self/exe"
+  local executable = contact.executable or sys.realpath("/proc/self/exe") or "/proc/self/exe"
   local guard, output =
     sys.spawn(executable, "--as-agent", contact.address, contact.token_file, contact.transport)
   if not guard then

@@ -13,7 +13,7 @@ local process = require "coord.process"
 local torch = require "coord.run.torch"
 local tournament = require "coord.run.tournament"
 
-local launcher = {}
+local launcher = { profile = command.full_profile }
 
 -- A policy that has kept workers pending is asked again after any change, and otherwise after this
 -- many seconds; but never sooner than THRIFT times what it last took to keep them pending.
@@ -212,7 +212,7 @@ end
 ---@param group coord.Group
 ---@return boolean held it cannot start yet
 ---@return coord.Member? hopeless
-local function gate(run, group)
+function launcher.gate(run, group)
   local held = group.reaping ~= nil
   for _, name in ipairs(group.spec.after) do
     local standings = run.groups[name].standings
@@ -231,7 +231,7 @@ end
 local function try_launch_world(run, group)
   local groups, members = torch.groups(run, group), {}
   for _, each in ipairs(groups) do
-    local held, hopeless = gate(run, each)
+    local held, hopeless = launcher.gate(run, each)
     for _, member in ipairs(each.members) do
       local pending = member.state == "pending"
       if each.launching or member.launch or member.held or (pending and (held or hopeless)) then
@@ -261,7 +261,7 @@ local function launch_queued(run, group)
   local wasted = 0
   while group.queue:peek() and not run.outcome do
     local member, began, obstacle = group.queue:peek(), engine.now(), nil
-    local held, hopeless = gate(run, group)
+    local held, hopeless = launcher.gate(run, group)
     if held then
       break
     elseif member.state == "pending" and not member.held and hopeless then

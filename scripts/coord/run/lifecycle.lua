@@ -60,6 +60,9 @@ function lifecycle.offer(run, member)
   local group = member.group
   if member.state ~= "pending" or member.held then
     return
+  elseif group.spec.external then
+    run:look_into("main") -- a worker that is long in coming is a wait like any other
+    return run:notify("placement")
   end
   if not member.queued then
     member.queued = true
@@ -106,7 +109,12 @@ end
 ---@param member coord.Member
 ---@param number integer
 function lifecycle.kill(run, member, number)
-  if member.launch then
+  if member.launch and member.group.spec.external then
+    member.signals[number] = true
+    if number == state.SIGKILL then -- its process is not coord's to end: it is cut off
+      lifecycle.exited(run, member, {})
+    end
+  elseif member.launch then
     member.signals[number] = true
     run:order_engine("signal", member.host.number, member.launch, number, true)
   end
@@ -142,9 +150,10 @@ function lifecycle.stop_process(run, member, notice)
       lifecycle.kill(run, member, state.SIGTERM)
       ops.worker.sleep(run.plan.grace)
       console.say(
-        "%s did not end within its grace of %g s, and is killed",
+        "%s did not end within its grace of %g s, and is %s",
         member.name,
-        run.plan.grace
+        run.plan.grace,
+        member.group.spec.external and "cut off" or "killed"
       )
       lifecycle.kill(run, member, state.SIGKILL)
     end
@@ -295,7 +304,7 @@ local function judge(member, exit)
       or exit.signal == state.SIGKILL
         and " from outside coord (a kill -9, or the system out of memory)"
     return "signal", ("was killed by %s%s"):format(sys.signal_name(exit.signal), origin or "")
-  elseif exit.code ~= 0 then
+  elseif exit.code and exit.code ~= 0 then
     return "exit", ("exited with status %d"):format(exit.code)
   end
   return nil, "completed"
