@@ -181,6 +181,8 @@ static coord_status visit_copy(void *context, const coord_item *a, const struct 
 coord_status values_copy_tensors(const coord_value *to, const coord_value *from) {
   bool copy = true;
   TRY(values_zip(to, from, visit_copy, NULL));
+  if (value_is_far(to) || value_is_far(from))
+    return (value_is_far(to) ? to : from)->draft->far->copy_tensors(to, from);
   return values_zip(to, from, visit_copy, &copy);
 }
 

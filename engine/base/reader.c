@@ -51,7 +51,8 @@ static coord_status find_data(const coord_value *value, uint64_t tree_size, uint
   if (start > value->size || offset > value->size - start || size > value->size - start - offset ||
       offset % VALUE_ALIGN)
     return malformed();
-  *where = (struct segment){value->bytes + start + offset, size, offset, value->blob, false};
+  *where = (struct segment){
+      .data = value->bytes + start + offset, .size = size, .offset = offset, .owner = value->blob};
   return COORD_OK;
 }
 
@@ -64,9 +65,11 @@ static coord_status read_extension(const coord_value *value, uint64_t tree_size,
     return malformed();
   memcpy(words, body, token->length);
   uint64_t size = words[1];
-  if (token->data.ext_type == EXTENSION_TENSOR && words[1] < DTYPE_COUNT) {
+  uint64_t dtype = words[1] & ~(uint64_t)TENSOR_FROM_DEVICE;
+  if (token->data.ext_type == EXTENSION_TENSOR && dtype < DTYPE_COUNT) {
     item->type = COORD_TYPE_TENSOR;
-    item->dtype = (coord_dtype)words[1];
+    item->dtype = (coord_dtype)dtype;
+    item->from_device = words[1] & TENSOR_FROM_DEVICE;
     item->dims = count - 2;
     memcpy(item->shape, words + 2, item->dims * sizeof *words);
     TRY(shape_bytes(item->dtype, item->dims, item->shape, &size));
@@ -80,6 +83,8 @@ static coord_status read_extension(const coord_value *value, uint64_t tree_size,
   TRY(find_data(value, tree_size, words[0], size, where));
   item->data = where->data;
   item->size = size;
+  item->device = where->device;
+  item->stream = where->stream;
   return COORD_OK;
 }
 

@@ -43,20 +43,21 @@ coord_status coord_value_copy(const coord_value *from, coord_value **value) {
 }
 
 void coord_value_clear(coord_value *value) {
-  struct draft *draft = value ? value->draft : NULL;
+  struct draft *draft = value && !value->blob ? value->draft : NULL;
   if (!draft)
     return;
   for (uint32_t i = 0; i < draft->segment_count; i++)
     blob_drop(draft->segments[i].owner);
   draft->tree.size = 0;
   draft->data_size = 0;
+  draft->far = NULL;
   draft->segment_count = draft->depth = 0;
   draft->failure = COORD_OK;
   draft->complete = draft->envelope = false;
 }
 
 void value_drop(coord_value *value) {
-  if (value->draft) {
+  if (value->draft && !value->blob) {
     coord_value_clear(value);
     bytes_free(&value->draft->tree);
     free(value->draft->segments);
@@ -104,7 +105,7 @@ void value_pack(const coord_value *value, char *to) {
     const struct segment *segment = &draft->segments[i];
     char *at = data + segment->offset;
     memset(end, 0, (size_t)(at - end));
-    if (segment->size)
+    if (segment->size && !segment->device)
       memcpy(at, segment->data, segment->size);
     end = at + segment->size;
   }
@@ -118,6 +119,8 @@ coord_status value_keep(coord_value *to, const coord_value *from) {
   }
   struct blob *blob = NULL;
   TRY(value_check(from));
+  if (value_is_far(from))
+    return from->draft->far->keep(to, from);
   TRY(blob_new(value_size(from), false, &blob));
   value_pack(from, blob->data);
   *to = value_in(blob);

@@ -7,7 +7,10 @@
  * Tensors and long strings lie in the data, each at a multiple of 64, and an extension item in
  * the tree gives their place. So one block holds a whole `state_dict`, and a reader's tensors are
  * views of it. A *draft* is a value being written: its data is still wherever the writer has it,
- * and is copied once, by `value_pack`. A zeroed value is absent, and reads as nil. */
+ * and is copied once, by `value_pack`. A zeroed value is absent, and reads as nil.
+ *
+ * A draft with data in a device's memory is *far*. Keeping one gives a *sealed* draft, which a blob
+ * holds as it would packed bytes; see tensor/bundle.h. */
 #ifndef BASE_VALUE_H
 #define BASE_VALUE_H
 
@@ -18,6 +21,13 @@
 
 enum { VALUE_HEADER = 8, VALUE_ALIGN = 64, ENVELOPE_DEPTH = 2 };
 enum value_extension { EXTENSION_TENSOR = 1, EXTENSION_STRING = 2, EXTENSION_BYTES = 3 };
+enum { TENSOR_FROM_DEVICE = 1 << 8 }; /* in the word that has a tensor's dtype */
+
+/* How every coord_device begins. */
+struct far {
+  coord_status (*keep)(coord_value *to, const coord_value *from);
+  coord_status (*copy_tensors)(const coord_value *to, const coord_value *from);
+};
 
 /* A part of a draft's data. */
 struct segment {
@@ -25,6 +35,8 @@ struct segment {
   uint64_t size, offset;
   struct blob *owner; /* held, or NULL for lent memory */
   bool writable;
+  coord_device *device; /* NULL for host memory */
+  void *stream;
 };
 
 struct draft {
@@ -32,6 +44,7 @@ struct draft {
   struct segment *segments;
   uint32_t segment_count, segment_capacity;
   uint64_t data_size;
+  const struct far *far; /* set once a segment has a device */
   coord_status failure;
   bool complete;
   bool envelope; /* until it is cleared: it wraps whole values, which may nest to the limit */
@@ -59,7 +72,12 @@ static inline bool value_present(const coord_value *value) {
   return value->size || value->draft;
 }
 
-/* The size of the packed form, and the packing of it into that many bytes. */
+static inline bool value_is_far(const coord_value *value) {
+  return value->draft && value->draft->far;
+}
+
+/* The size of the packed form, and the packing of it into that many bytes. Packing leaves out what
+ * lies on a device: for a far value, see `value_stage` in tensor/bundle.h. */
 uint64_t value_size(const coord_value *value);
 void value_pack(const coord_value *value, char *to);
 
@@ -77,6 +95,9 @@ void value_drop(coord_value *value);
 /* Adds a tensor item whose elements `owner` holds, if it is not NULL. */
 coord_status value_add_elements(coord_value *value, const coord_item *tensor, struct blob *owner,
                                 bool writable);
+
+/* Adds one item, as `reader_next` gave it. */
+coord_status value_add_item(coord_value *value, const coord_item *item, struct segment where);
 
 /* Adds a terminated string. */
 coord_status value_add_text(coord_value *value, const char *text);

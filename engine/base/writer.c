@@ -127,6 +127,9 @@ static coord_status put_item(struct draft *draft, const coord_item *item, struct
     break;
   }
   uint64_t words[2 + COORD_MAX_DIMS] = {0, item->dtype};
+  words[1] |= item->from_device ? TENSOR_FROM_DEVICE : 0;
+  if (where.device)
+    draft->far = (const struct far *)where.device;
   memcpy(words + 2, item->shape, item->dims * sizeof *words);
   return put_segment(draft, EXTENSION_TENSOR, where, words, 1 + item->dims);
 }
@@ -139,7 +142,7 @@ static uint64_t contents_of(const coord_item *item) {
 
 static coord_status add(coord_value *value, const coord_item *item, struct segment where,
                         bool lent) {
-  struct draft *draft = value ? value->draft : NULL;
+  struct draft *draft = value && !value->blob ? value->draft : NULL;
   if (!draft)
     return FAIL(COORD_INVALID, "only a value from coord_value_new can be written");
   if (draft->failure == COORD_OK)
@@ -215,8 +218,14 @@ coord_status coord_value_add_map(coord_value *value, size_t count) {
 
 coord_status value_add_elements(coord_value *value, const coord_item *tensor, struct blob *owner,
                                 bool writable) {
-  struct segment where = {tensor->data, tensor->size, 0, owner, writable};
+  struct segment where = {tensor->data,  tensor->size, 0,
+                          owner,         writable,     tensor->size ? tensor->device : NULL,
+                          tensor->stream};
   return add(value, tensor, where, true);
+}
+
+coord_status value_add_item(coord_value *value, const coord_item *item, struct segment where) {
+  return add(value, item, where, false);
 }
 
 coord_status value_add_read(coord_value *value, coord_reader *reader) {

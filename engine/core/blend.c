@@ -3,14 +3,15 @@
 #include "base/compare.h"
 #include "base/error.h"
 #include "tensor/mix.h"
+#include "tensor/span.h"
 
 #include <stdlib.h>
 
 struct leaf {
-  char *data;
+  struct span own;
   coord_dtype dtype;
   uint64_t count;
-  const void **sources;
+  struct span *sources;
 };
 
 struct walk {
@@ -26,10 +27,12 @@ static coord_status visit(void *context, const coord_item *own, const struct seg
     return COORD_OK;
   if (walk->leaves) {
     struct leaf *leaf = &walk->leaves[walk->at];
-    leaf->data = (char *)own->data;
+    leaf->own = span_of(own);
+    if (own->device && other->from_device && !other->device)
+      device_tally.received[COORD_PATH_STAGED] += other->size;
     leaf->dtype = own->dtype;
     leaf->count = own->size / coord_dtype_size(own->dtype);
-    leaf->sources[walk->source] = other->data;
+    leaf->sources[walk->source] = span_of(other);
   }
   walk->at++;
   return COORD_OK;
@@ -48,20 +51,69 @@ coord_status blend_check(const coord_value *own) {
 }
 
 static int by_address(const void *left, const void *right) {
-  uintptr_t a = (uintptr_t)((const struct leaf *)left)->data;
-  uintptr_t b = (uintptr_t)((const struct leaf *)right)->data;
+  uintptr_t a = (uintptr_t)((const struct leaf *)left)->own.data;
+  uintptr_t b = (uintptr_t)((const struct leaf *)right)->own.data;
   return (a > b) - (a < b);
+}
+
+static coord_status mix_on_device(const struct leaf *leaf, double keep, size_t count,
+                                  const double *weights) {
+  struct span in[MOST_INPUTS] = {leaf->own};
+  union number factors[MOST_INPUTS] = {{.real = keep}};
+  for (size_t i = 0; i < count; i++) {
+    in[i + 1] = leaf->sources[i];
+    factors[i + 1].real = weights[i];
+  }
+  return spans_combine(COMBINE_WEIGH, leaf->dtype, leaf->count, leaf->own, count + 1, in, factors);
+}
+
+/* Finds the span's memory on the host, or copies it to a blob there. */
+static coord_status to_host(struct span span, uint64_t size, struct blob **copy,
+                            const void **data) {
+  *data = span.data;
+  if (!span.device)
+    return COORD_OK;
+  TRY(blob_new(size, false, copy));
+  *data = (*copy)->data;
+  return span_copy(span_on(NULL, *data), span, size);
+}
+
+static coord_status mix_on_host(const struct leaf *leaf, double keep, size_t count,
+                                const double *weights) {
+  uint64_t size = leaf->count * coord_dtype_size(leaf->dtype);
+  const void **data = (const void **)calloc(2 * (count + 1), sizeof(void *));
+  if (!data)
+    return FAIL_MEMORY();
+  struct blob **copies = (struct blob **)(data + count + 1);
+  coord_status status = COORD_OK;
+  for (size_t i = 0; i <= count && status == COORD_OK; i++)
+    status = to_host(i ? leaf->sources[i - 1] : leaf->own, size, &copies[i], &data[i]);
+  if (status == COORD_OK)
+    tensor_mix(leaf->dtype, leaf->count, (void *)data[0], keep, count, data + 1, weights);
+  if (status == COORD_OK && leaf->own.device)
+    status = span_copy(leaf->own, span_on(NULL, data[0]), size);
+  for (size_t i = 0; i <= count; i++)
+    blob_drop(copies[i]);
+  free((void *)data);
+  return status;
+}
+
+/* More inputs than one kernel takes are mixed on the host, so that the sum is still rounded once. */
+static coord_status mix_leaf(const struct leaf *leaf, double keep, size_t count,
+                             const double *weights) {
+  bool on_device = leaf->own.device && count < MOST_INPUTS;
+  return (on_device ? mix_on_device : mix_on_host)(leaf, keep, count, weights);
 }
 
 coord_status blend(const coord_value *own, double keep, size_t count,
                    const coord_value *const *others, const double *weights, size_t *culprit) {
   size_t total = 0;
   TRY(count_leaves(own, &total));
-  struct leaf *leaves = calloc(total, sizeof *leaves + count * sizeof(void *));
+  struct leaf *leaves = calloc(total, sizeof *leaves + count * sizeof(struct span));
   if (!leaves)
     return FAIL_MEMORY();
   for (size_t i = 0; i < total; i++)
-    leaves[i].sources = (const void **)(leaves + total) + i * count;
+    leaves[i].sources = (struct span *)(leaves + total) + i * count;
   coord_status status = COORD_OK;
   for (size_t source = 0; source < count && status == COORD_OK; source++) {
     *culprit = source;
@@ -69,9 +121,8 @@ coord_status blend(const coord_value *own, double keep, size_t count,
   }
   qsort(leaves, total, sizeof *leaves, by_address);
   for (size_t i = 0; i < total && status == COORD_OK; i++)
-    if (i == 0 || leaves[i].data != leaves[i - 1].data)
-      tensor_mix(leaves[i].dtype, leaves[i].count, leaves[i].data, keep, count, leaves[i].sources,
-                 weights);
+    if (i == 0 || leaves[i].own.data != leaves[i - 1].own.data)
+      status = mix_leaf(&leaves[i], keep, count, weights);
   free(leaves);
   return status;
 }

@@ -21,6 +21,9 @@ struct driver {
   /* Where this node accepts links; "" if it does not. */
   const char *address;
 
+  /* Whether the peers of shared links are other processes, which may open this one's GPU memory. */
+  bool shares_devices;
+
   /* Nanoseconds on a clock that never goes back. */
   int64_t (*now)(struct driver *driver);
 

@@ -34,6 +34,8 @@ struct node {
   struct hub *hub;
   struct agent *agent;
   struct endpoint *endpoint;
+  struct lender *lender;     /* see lender.h; made on first use */
+  struct borrower *borrower; /* see borrower.h; the same */
 };
 
 static inline int64_t node_now(struct node *node) {

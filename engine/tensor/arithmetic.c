@@ -24,10 +24,15 @@ coord_status coord_tensor_get(const coord_tensor *tensor, uint64_t index, coord_
   if (!tensor || !value)
     return FAIL(COORD_INVALID, "coord_tensor_get needs a tensor, and somewhere to put the value");
   TRY(check_index(tensor, index));
+  size_t size = coord_dtype_size(tensor->dtype);
+  char element[ELEMENT_MAX];
+  const char *at = tensor->device ? element : tensor->data + index * size;
+  if (tensor->device)
+    TRY(span_copy(span_on(NULL, element), span_at(tensor_span(tensor), index * size), size));
   if (coord_dtype_is_float(tensor->dtype))
-    *value = coord_scalar_float(element_double(tensor->dtype, tensor->data, index));
+    *value = coord_scalar_float(element_double(tensor->dtype, at, 0));
   else
-    *value = integer_result(tensor->dtype, element_integer(tensor->dtype, tensor->data, index));
+    *value = integer_result(tensor->dtype, element_integer(tensor->dtype, at, 0));
   return COORD_OK;
 }
 
@@ -36,8 +41,10 @@ coord_status coord_tensor_set(coord_tensor *tensor, uint64_t index, coord_scalar
     return FAIL(COORD_INVALID, "coord_tensor_set needs a tensor");
   TRY(check_index(tensor, index));
   TRY(coord_tensor_edit(tensor, NULL));
-  return element_encode(tensor->dtype, value,
-                        tensor->data + index * coord_dtype_size(tensor->dtype));
+  struct span to = span_at(tensor_span(tensor), index * coord_dtype_size(tensor->dtype));
+  char element[ELEMENT_MAX];
+  TRY(element_encode(tensor->dtype, value, to.device ? element : to.data));
+  return to.device ? span_fill(to, tensor->dtype, 1, element) : COORD_OK;
 }
 
 coord_status coord_tensor_fill(coord_tensor *tensor, coord_scalar value) {
@@ -46,6 +53,8 @@ coord_status coord_tensor_fill(coord_tensor *tensor, coord_scalar value) {
     return FAIL(COORD_INVALID, "coord_tensor_fill needs a tensor");
   TRY(element_encode(tensor->dtype, value, pattern));
   TRY(coord_tensor_edit(tensor, NULL));
+  if (tensor->device)
+    return span_fill(tensor_span(tensor), tensor->dtype, tensor->count, pattern);
   size_t size = coord_dtype_size(tensor->dtype);
   for (size_t made = size; made < sizeof pattern; made *= 2)
     memcpy(pattern + made, pattern, made);
@@ -60,8 +69,7 @@ coord_status coord_tensor_fill(coord_tensor *tensor, coord_scalar value) {
 coord_status coord_tensor_copy(coord_tensor *y, const coord_tensor *x) {
   TRY(tensors_alike("copy", y, x));
   TRY(coord_tensor_edit(y, NULL));
-  memmove(y->data, x->data, y->count * coord_dtype_size(y->dtype));
-  return COORD_OK;
+  return span_copy(tensor_span(y), tensor_span(x), y->count * coord_dtype_size(y->dtype));
 }
 
 /* y = keep * y + weight * x. Unsigned arithmetic wraps, to the same low bits as signed would. */
@@ -95,10 +103,23 @@ static coord_status edit_with_factor(const char *operation, coord_tensor *y, coo
   return coord_tensor_edit(y, NULL);
 }
 
+/* y = a * y with no `x`, and otherwise y = y + a * x. */
+static coord_status weigh_on_device(coord_tensor *y, coord_scalar a, const coord_tensor *x) {
+  struct span in[] = {tensor_span(y), tensor_span(x ? x : y)};
+  union number weights[] = {{.whole = 1}, {.whole = (uint64_t)a.integer}};
+  if (coord_dtype_is_float(y->dtype)) {
+    weights[0].real = 1;
+    weights[1].real = a.number;
+  }
+  return spans_combine(COMBINE_WEIGH, y->dtype, y->count, in[0], x ? 2 : 1, in, weights + !x);
+}
+
 coord_status coord_tensor_scale(coord_tensor *y, coord_scalar a) {
   if (!y)
     return FAIL(COORD_INVALID, "coord_tensor_scale needs a tensor");
   TRY(edit_with_factor("scale", y, &a));
+  if (y->device)
+    return weigh_on_device(y, a, NULL);
   if (coord_dtype_is_float(y->dtype))
     tensor_mix(y->dtype, y->count, y->data, a.number, 0, NULL, NULL);
   else
@@ -108,7 +129,12 @@ coord_status coord_tensor_scale(coord_tensor *y, coord_scalar a) {
 
 coord_status coord_tensor_axpy(coord_tensor *y, coord_scalar a, const coord_tensor *x) {
   TRY(tensors_alike("axpy", y, x));
+  if (y->device != x->device)
+    return FAIL(COORD_MISMATCH, "axpy needs tensors on one device, not on %s and %s",
+                coord_device_name(y->device), coord_device_name(x->device));
   TRY(edit_with_factor("axpy", y, &a));
+  if (y->device)
+    return weigh_on_device(y, a, x);
   const void *from = x->data;
   if (coord_dtype_is_float(y->dtype))
     tensor_mix(y->dtype, y->count, y->data, 1, 1, &from, &a.number);
@@ -139,7 +165,12 @@ static uint64_t sum_integers(const coord_tensor *tensor) {
 coord_status coord_tensor_sum(const coord_tensor *tensor, coord_scalar *sum) {
   if (!tensor || !sum)
     return FAIL(COORD_INVALID, "coord_tensor_sum needs a tensor, and somewhere to put the sum");
-  if (tensor->dtype == COORD_F32)
+  if (tensor->device) {
+    union number total;
+    TRY(span_sum(tensor_span(tensor), tensor->dtype, tensor->count, &total));
+    *sum = coord_dtype_is_float(tensor->dtype) ? coord_scalar_float(total.real)
+                                               : integer_result(tensor->dtype, total.whole);
+  } else if (tensor->dtype == COORD_F32)
     *sum = coord_scalar_float(sum_floats(COORD_F32, tensor->data, tensor->count));
   else if (coord_dtype_is_float(tensor->dtype))
     *sum = coord_scalar_float(sum_floats(tensor->dtype, tensor->data, tensor->count));

@@ -17,6 +17,9 @@ static coord_status check_f32(const char *operation, const coord_tensor *tensor)
     return FAIL(COORD_INVALID, "%s is missing a tensor", operation);
   if (tensor->dtype != COORD_F32)
     return FAIL(COORD_INVALID, "%s needs f32 tensors, not %s", operation, TENSOR_TEXT(tensor));
+  if (tensor->device)
+    return FAIL(COORD_INVALID, "%s needs tensors on the cpu, not on %s", operation,
+                tensor->device->name);
   return COORD_OK;
 }
 

@@ -31,21 +31,44 @@ static coord_status shaped(coord_dtype dtype, size_t dims, const uint64_t *shape
   return COORD_OK;
 }
 
-/* Gives the tensor memory of its own: a copy of what it had, or zeros. */
-static coord_status own(coord_tensor *tensor) {
-  struct blob *blob = NULL;
-  TRY(blob_new(byte_count(tensor), !tensor->data, &blob));
-  if (tensor->data)
-    memcpy(blob->data, tensor->data, blob->size);
+/* Memory on a device is freed in the order of the device's stream, so that waits for the user's. */
+static void let_go(coord_tensor *tensor) {
+  coord_device *device = tensor->device;
+  if (device && tensor->owner)
+    (void)device_follow(device, device->stream, device, tensor->stream);
   blob_drop(tensor->owner);
+}
+
+/* Gives the tensor memory of its own on `device`: a copy of `from`, or with no data zeros. */
+static coord_status own(coord_tensor *tensor, coord_device *device, struct span from) {
+  static const uint64_t zero = 0;
+  struct blob *blob = NULL;
+  uint64_t size = byte_count(tensor);
+  TRY(device ? span_allocate(device, size, &blob) : blob_new(size, !from.data, &blob));
+  struct span to = span_on(device, blob->data);
+  if (tensor->device)
+    to.stream = tensor->stream;
+  coord_status status = COORD_OK;
+  if (from.data)
+    status = span_copy(to, from, size);
+  else if (device)
+    status = span_fill(to, tensor->dtype, tensor->count, &zero);
+  if (status != COORD_OK) {
+    blob_drop(blob);
+    return status;
+  }
+  let_go(tensor);
+  device_used(device);
+  tensor->stream = to.stream;
+  tensor->device = device;
   tensor->owner = blob;
   tensor->data = blob->data;
   tensor->frozen = false;
   return COORD_OK;
 }
 
-static coord_status own_or_free(coord_tensor **tensor) {
-  coord_status status = own(*tensor);
+static coord_status own_or_free(coord_tensor **tensor, coord_device *device, struct span from) {
+  coord_status status = own(*tensor, device, from);
   if (status != COORD_OK) {
     coord_tensor_free(*tensor);
     *tensor = NULL;
@@ -53,10 +76,23 @@ static coord_status own_or_free(coord_tensor **tensor) {
   return status;
 }
 
+coord_status coord_tensor_new_on(coord_device *device, coord_dtype dtype, size_t dims,
+                                 const uint64_t *shape, coord_tensor **tensor) {
+  TRY(shaped(dtype, dims, shape, tensor));
+  return own_or_free(tensor, device, (struct span){0});
+}
+
 coord_status coord_tensor_new(coord_dtype dtype, size_t dims, const uint64_t *shape,
                               coord_tensor **tensor) {
-  TRY(shaped(dtype, dims, shape, tensor));
-  return own_or_free(tensor);
+  return coord_tensor_new_on(NULL, dtype, dims, shape, tensor);
+}
+
+coord_status coord_tensor_to(const coord_tensor *tensor, coord_device *device,
+                             coord_tensor **copy) {
+  if (!tensor)
+    return FAIL(COORD_INVALID, "coord_tensor_to needs a tensor");
+  TRY(shaped(tensor->dtype, tensor->dims, tensor->shape, copy));
+  return own_or_free(copy, device, tensor_span(tensor));
 }
 
 coord_status coord_tensor_wrap(coord_dtype dtype, size_t dims, const uint64_t *shape, void *data,
@@ -69,10 +105,46 @@ coord_status coord_tensor_wrap(coord_dtype dtype, size_t dims, const uint64_t *s
   return COORD_OK;
 }
 
+coord_status coord_tensor_wrap_on(coord_device *device, void *stream, coord_dtype dtype,
+                                  size_t dims, const uint64_t *shape, void *data,
+                                  coord_tensor **tensor) {
+  uint64_t bytes = 0;
+  bool owns = true;
+  if (device && (shape || !dims))
+    TRY(shape_bytes(dtype, dims, shape, &bytes));
+  if (device && !bytes) /* frameworks give an empty tensor no memory */
+    return coord_tensor_new_on(device, dtype, dims, shape, tensor);
+  if (device && data)
+    TRY(DEVICE_CALL(device, owns, data, &owns));
+  if (!owns)
+    return FAIL(COORD_INVALID, "the memory given for a tensor is not on %s", device->name);
+  TRY(coord_tensor_wrap(dtype, dims, shape, data, tensor));
+  device_used(device);
+  (*tensor)->device = device;
+  (*tensor)->stream = device ? stream : NULL;
+  return COORD_OK;
+}
+
 void coord_tensor_free(coord_tensor *tensor) {
   if (tensor)
-    blob_drop(tensor->owner);
+    let_go(tensor);
   free(tensor);
+}
+
+coord_device *coord_tensor_device(const coord_tensor *tensor) {
+  return tensor->device;
+}
+
+void *coord_tensor_stream(const coord_tensor *tensor) {
+  return tensor->stream;
+}
+
+coord_status coord_tensor_set_stream(coord_tensor *tensor, void *stream) {
+  if (!tensor || !tensor->device)
+    return FAIL(COORD_INVALID, "only a tensor on a GPU has a stream");
+  TRY(device_follow(tensor->device, stream, tensor->device, tensor->stream));
+  tensor->stream = stream;
+  return COORD_OK;
 }
 
 coord_dtype coord_tensor_dtype(const coord_tensor *tensor) {
@@ -99,7 +171,7 @@ coord_status coord_tensor_edit(coord_tensor *tensor, void **data) {
   if (!tensor)
     return FAIL(COORD_INVALID, "coord_tensor_edit needs a tensor");
   if (tensor->frozen)
-    TRY(own(tensor));
+    TRY(own(tensor, tensor->device, tensor_span(tensor)));
   if (data)
     *data = tensor->data;
   return COORD_OK;
@@ -112,7 +184,10 @@ coord_status coord_value_add_tensor(coord_value *value, const coord_tensor *tens
                      .data = tensor->data,
                      .size = byte_count(tensor),
                      .dtype = tensor->dtype,
-                     .dims = tensor->dims};
+                     .dims = tensor->dims,
+ .device = tensor->device,
+ .stream = tensor->stream,
+ .from_device = tensor->device != NULL};
   memcpy(item.shape, tensor->shape, tensor->dims * sizeof *item.shape);
   return value_add_elements(value, &item, tensor->owner, !tensor->frozen);
 }
@@ -126,9 +201,16 @@ coord_status coord_reader_tensor(coord_reader *reader, coord_tensor **tensor) {
   if (item.type != COORD_TYPE_TENSOR)
     return FAIL(COORD_MISMATCH, "expected a tensor, not %s", type_phrase(item.type));
   TRY(shaped(item.dtype, item.dims, item.shape, tensor));
-  (*tensor)->data = (char *)item.data;
+  if (item.from_device && !item.device && device_home()) {
+    TRY(own_or_free(tensor, device_home(), span_of(&item)));
+    device_tally.received[COORD_PATH_STAGED] += item.size;
+    return COORD_OK;
+  }
   if (!where.owner || where.writable)
-    return own_or_free(tensor);
+    return own_or_free(tensor, item.device, span_of(&item));
+  (*tensor)->data = (char *)item.data;
+  (*tensor)->device = item.device;
+  (*tensor)->stream = item.stream;
   (*tensor)->owner = blob_hold(where.owner);
   (*tensor)->frozen = true;
   return COORD_OK;

@@ -66,6 +66,9 @@ typedef struct coord_item {
   coord_dtype dtype;
   size_t dims;
   uint64_t shape[COORD_MAX_DIMS];
+  coord_device *device; /* a tensor's: NULL, or the GPU whose memory `data` points into */
+  void *stream;         /* the stream of that GPU on which the elements are ready */
+  bool from_device;     /* the tensor was sent from a GPU, wherever its elements lie now */
 } coord_item;
 
 /* A position in a value. `coord_reader r = {value, 0};` is at its start; copy it to look ahead. */

@@ -1,0 +1,172 @@
+#include "os/devices.h"
+
+#include "base/error.h"
+#include "tensor/device.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LIBRARY "libcoord_cuda.so"
+
+enum { MOST_DEVICES = 64 };
+
+struct gpu {
+  coord_device device;
+  pthread_mutex_t lock;
+  bool started;
+};
+
+static struct {
+  pthread_mutex_t lock;
+  pid_t process; /* that loaded it; 0 before the first try */
+  const struct plugin *plugin;
+  int count;
+  char absence[ERROR_TEXT_MAX]; /* why there is no GPU */
+  struct gpu gpus[MOST_DEVICES];
+} loaded = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+/* The folder of the program or the shared library that this code is part of. */
+static bool own_folder(char folder[PATH_MAX]) {
+  Dl_info info;
+  bool in_library = dladdr(&loaded, &info) && info.dli_fname && strstr(info.dli_fname, ".so");
+  if (!realpath(in_library ? info.dli_fname : "/proc/self/exe", folder))
+    return false;
+  *strrchr(folder, '/') = '\0';
+  return true;
+}
+
+static coord_status open_library(void **library) {
+  static const char *const places[] = {".", "../lib", "../lib64"};
+  char folder[PATH_MAX];
+  char beside[PATH_MAX + 64];
+  const char *path = getenv("COORD_DEVICE_PLUGIN");
+  bool search = !path || !path[0];
+  for (size_t i = 0; search && i < sizeof places / sizeof *places && own_folder(folder); i++) {
+    (void)snprintf(beside, sizeof beside, "%s/%s/" LIBRARY, folder, places[i]);
+    search = access(beside, F_OK) != 0;
+    path = beside;
+  }
+  if ((*library = dlopen(search ? LIBRARY : path, RTLD_NOW | RTLD_LOCAL)))
+    return COORD_OK;
+  if (search)
+    return FAIL(COORD_NOT_FOUND, LIBRARY " is not installed; build coord where nvcc is on the PATH, "
+                                         "or name the file in COORD_DEVICE_PLUGIN");
+  return FAIL(COORD_NOT_FOUND, "the device plug-in could not be loaded: %s", dlerror());
+}
+
+static coord_status load(void) {
+  void *library = NULL;
+  const struct plugin *(*entry)(void) = NULL;
+  int count = 0;
+  TRY(open_library(&library));
+  *(void **)&entry = dlsym(library, PLUGIN_ENTRY);
+  if (!entry)
+    return FAIL(COORD_NOT_FOUND, "that library is no device plug-in: %s", dlerror());
+  const struct plugin *plugin = entry();
+  if (plugin->version != PLUGIN_VERSION)
+    return FAIL(COORD_NOT_FOUND,
+                "the device plug-in has version %u, and coord %s needs %d; build both together",
+                plugin->version, coord_version(), PLUGIN_VERSION);
+  if (plugin->count(&count) != COORD_OK)
+    return FAIL(COORD_NOT_FOUND, "%s", plugin->error());
+  loaded.plugin = plugin;
+  loaded.count = count < MOST_DEVICES ? count : MOST_DEVICES;
+  return COORD_OK;
+}
+
+/* With the lock held. */
+static coord_status check_loaded(void) {
+  if (!loaded.process) {
+    loaded.process = getpid();
+    if (load() != COORD_OK)
+      (void)snprintf(loaded.absence, sizeof loaded.absence, "%s", coord_error_message());
+  }
+  if (!loaded.plugin)
+    return FAIL(COORD_NOT_FOUND, "%s", loaded.absence);
+  if (loaded.process != getpid())
+    return FAIL(COORD_NOT_FOUND, "this process was forked from one that had used CUDA; start it "
+                                 "anew instead, or fork before the first use");
+  return COORD_OK;
+}
+
+static void lock_gpu(coord_device *device, bool take) {
+  (take ? pthread_mutex_lock : pthread_mutex_unlock)(&((struct gpu *)device)->lock);
+}
+
+static coord_status start(unsigned long index, coord_device **device) {
+  const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+  TRY(check_loaded());
+  if (!loaded.count && visible && !visible[0])
+    return FAIL(COORD_NOT_FOUND, "CUDA_VISIBLE_DEVICES is empty; if this is a worker, give its "
+                                 "group `gpus`");
+  if (index >= (unsigned long)loaded.count)
+    return FAIL(COORD_NOT_FOUND, "this process sees %d GPU%s, counted from 0", loaded.count,
+                loaded.count == 1 ? "" : "s");
+  struct gpu *gpu = &loaded.gpus[index];
+  if (!gpu->device.plugin) {
+    pthread_mutex_init(&gpu->lock, NULL);
+    gpu->device = (coord_device){.plugin = loaded.plugin, .index = (int)index, .lock = lock_gpu};
+  }
+  if (!gpu->started)
+    TRY(device_start(&gpu->device));
+  gpu->started = true;
+  *device = &gpu->device;
+  return COORD_OK;
+}
+
+static bool is_number(const char *text) {
+  return text[0] && !text[strspn(text, "0123456789")];
+}
+
+static coord_status find(unsigned long index, coord_device **device) {
+  pthread_mutex_lock(&loaded.lock);
+  coord_status status = start(index, device);
+  pthread_mutex_unlock(&loaded.lock);
+  return status;
+}
+
+coord_status coord_device_find(const char *name, coord_device **device) {
+  static const char prefix[] = "cuda:";
+  if (!name || !device)
+    return FAIL(COORD_INVALID, "coord_device_find needs a name, and somewhere to put the device");
+  *device = NULL;
+  if (strcmp(name, "cpu") == 0)
+    return COORD_OK;
+  const char *number = strcmp(name, "cuda") == 0 ? "0" : "";
+  if (strncmp(name, prefix, strlen(prefix)) == 0)
+    number = name + strlen(prefix);
+  if (!is_number(number))
+    return FAIL(COORD_INVALID, "\"%.80s\" is not a device; choose \"cpu\", or a GPU such as \"cuda:0\"",
+                name);
+  coord_status status = find(strtoul(number, NULL, 10), device);
+  if (status == COORD_NOT_FOUND)
+    error_format("there is no device \"%.80s\": %s", name, coord_error_message());
+  return status;
+}
+
+int coord_device_count(void) {
+  pthread_mutex_lock(&loaded.lock);
+  int count = check_loaded() == COORD_OK ? loaded.count : 0;
+  pthread_mutex_unlock(&loaded.lock);
+  return count;
+}
+
+/* A worker of a torch group sees its whole world's GPUs, and LOCAL_RANK says which is its own. */
+static coord_device *own_gpu(void) {
+  const char *rank = getenv("LOCAL_RANK");
+  unsigned long index = rank && is_number(rank) ? strtoul(rank, NULL, 10) : 0;
+  coord_device *device = NULL;
+  (void)find(index < (unsigned long)coord_device_count() ? index : 0, &device);
+  return device;
+}
+
+void devices_expect(void) {
+  const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+  if (visible && visible[0])
+    device_expect(own_gpu);
+}

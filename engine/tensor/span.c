@@ -1,0 +1,139 @@
+#include "tensor/span.h"
+
+#include "base/error.h"
+#include "tensor/staging.h"
+
+#include <string.h>
+
+coord_status span_allocate(coord_device *device, uint64_t size, struct blob **blob) {
+  return device ? device_allocate(device, device->stream, size, blob) : blob_new(size, false, blob);
+}
+
+static bool same_stream(struct span a, struct span b) {
+  return a.device == b.device && a.stream == b.stream;
+}
+
+/* Work on `span` is about to be queued on the device's own stream. */
+static coord_status enter(coord_device *device, struct span span) {
+  return span.device ? device_follow(device, device->stream, span.device, span.stream) : COORD_OK;
+}
+
+/* That work has been queued, or as much of it as came before the failure in `status`. */
+static coord_status leave(coord_device *device, struct span span, coord_status status) {
+  coord_status left =
+      span.device ? device_follow(span.device, span.stream, device, device->stream) : COORD_OK;
+  if (left == COORD_OK && span.device && span.device != device) /* its memory is freed there */
+    left = device_follow(span.device, span.device->stream, device, device->stream);
+  return left != COORD_OK ? left : status;
+}
+
+static coord_status copy_on_devices(coord_device *device, const struct move *moves, size_t count) {
+  for (const struct move *move = moves; move != moves + count; move++)
+    if (move->size && move->to.data != move->from.data)
+      TRY(DEVICE_CALL(device, copy, device->stream, move->to.data, move->from.device->index,
+                      move->from.data, move->size));
+  return COORD_OK;
+}
+
+/* Moves that all have the same two streams. */
+static coord_status copy_alike(const struct move *moves, size_t count) {
+  struct span to = moves->to;
+  struct span from = moves->from;
+  coord_device *device = to.device ? to.device : from.device;
+  if (!device) {
+    for (size_t i = 0; i < count; i++)
+      if (moves[i].size)
+        memmove(moves[i].to.data, moves[i].from.data, moves[i].size);
+    return COORD_OK;
+  }
+  TRY(enter(device, to));
+  TRY(enter(device, from));
+  coord_status status = COORD_OK;
+  if (to.device && from.device)
+    status = copy_on_devices(device, moves, count);
+  else
+    status = (to.device ? staging_upload : staging_download)(device, moves, count);
+  return leave(device, to, leave(device, from, status));
+}
+
+coord_status spans_copy(const struct move *moves, size_t count) {
+  for (size_t start = 0, end = 0; start < count; start = end) {
+    while (end < count && same_stream(moves[end].to, moves[start].to) &&
+           same_stream(moves[end].from, moves[start].from))
+      end++;
+    TRY(copy_alike(moves + start, end - start));
+  }
+  return COORD_OK;
+}
+
+coord_status span_fill(struct span to, coord_dtype dtype, uint64_t count, const void *element) {
+  coord_device *device = to.device;
+  size_t size = coord_dtype_size(dtype);
+  uint64_t bits = 0;
+  if (!count)
+    return COORD_OK;
+  memcpy(&bits, element, size);
+  TRY(enter(device, to));
+  return leave(device, to, DEVICE_CALL(device, fill, device->stream, to.data, count, size, bits));
+}
+
+/* Finds each input on the device, or copies it to a blob there. */
+static coord_status bring(coord_device *device, const struct span *in, struct combine *combine,
+                          struct blob **copies) {
+  uint64_t size = combine->count * coord_dtype_size(combine->dtype);
+  for (int i = 0; i < combine->inputs; i++) {
+    if (in[i].device == device) {
+      TRY(enter(device, in[i]));
+      combine->in[i] = in[i].data;
+      continue;
+    }
+    TRY(span_allocate(device, size, &copies[i]));
+    TRY(span_copy(span_on(device, copies[i]->data), in[i], size));
+    combine->in[i] = copies[i]->data;
+  }
+  return COORD_OK;
+}
+
+coord_status spans_combine(enum combine_op op, coord_dtype dtype, uint64_t count, struct span out,
+                           size_t inputs, const struct span *in, const union number *weights) {
+  coord_device *device = out.device;
+  struct combine combine = {op, dtype, count, (int)inputs, .out = out.data};
+  struct blob *copies[MOST_INPUTS] = {0};
+  if (!count)
+    return COORD_OK;
+  if (weights)
+    memcpy(combine.weights, weights, inputs * sizeof *weights);
+  coord_status status = bring(device, in, &combine, copies);
+  if (status == COORD_OK)
+    status = enter(device, out);
+  if (status == COORD_OK)
+    status = DEVICE_CALL(device, combine, device->stream, &combine);
+  for (size_t i = 0; i < inputs; i++) {
+    if (in[i].device == device && !same_stream(in[i], out))
+      status = leave(device, in[i], status);
+    blob_drop(copies[i]);
+  }
+  return leave(device, out, status);
+}
+
+coord_status span_sum(struct span from, coord_dtype dtype, uint64_t count, union number *sum) {
+  coord_device *device = from.device;
+  union number parts[SUM_PARTS];
+  struct blob *blob = NULL;
+  TRY(enter(device, from));
+  TRY(span_allocate(device, sizeof parts, &blob));
+  coord_status status =
+      DEVICE_CALL(device, sum, device->stream, dtype, from.data, count, (void *)blob->data);
+  if (status == COORD_OK)
+    status = span_copy(span_on(NULL, parts), span_on(device, blob->data), sizeof parts);
+  blob_drop(blob);
+  TRY(leave(device, from, status));
+  *sum = parts[0];
+  for (size_t i = 1; i < SUM_PARTS; i++) {
+    if (coord_dtype_is_float(dtype))
+      sum->real += parts[i].real;
+    else
+      sum->whole += parts[i].whole;
+  }
+  return COORD_OK;
+}
