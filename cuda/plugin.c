@@ -65,8 +65,8 @@ static coord_status leave(struct visit visit, cudaError_t error) {
 
 static cudaError_t find_in_driver(const char *name, void *function) {
   enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSymbolNotFound;
-  cudaError_t error = cudaGetDriverEntryPointByVersion(name, (void **)function,
-                                                       CONTEXT_CALLS_VERSION, cudaEnableDefault, &found);
+  cudaError_t error = cudaGetDriverEntryPointByVersion(
+      name, (void **)function, CONTEXT_CALLS_VERSION, cudaEnableDefault, &found);
   return error == cudaSuccess && found != cudaDriverEntryPointSuccess ? cudaErrorSymbolNotFound
                                                                       : error;
 }
@@ -78,11 +78,11 @@ static coord_status explain_driver(void) {
                    "no NVIDIA driver was found (libcuda.so.1); install one, or in a container "
                    "pass the GPUs through");
   else
-    (void)snprintf(message, sizeof message,
-                   "the NVIDIA driver is for CUDA %d.%d, and coord was built with %d.%d; update the "
-                   "driver, or build with an older toolkit",
-                   version / 1000, version % 1000 / 10, CUDART_VERSION / 1000,
-                   CUDART_VERSION % 1000 / 10);
+    (void)snprintf(
+        message, sizeof message,
+        "the NVIDIA driver is for CUDA %d.%d, and coord was built with %d.%d; update the "
+        "driver, or build with an older toolkit",
+        version / 1000, version % 1000 / 10, CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
   return COORD_IO;
 }
 
@@ -219,8 +219,8 @@ static coord_status pin(int device, uint64_t size, void **data) {
 
 static cudaError_t make_event(struct handle *handle, cudaEvent_t *event) {
   cudaIpcEventHandle_t exported;
-  cudaError_t error = cudaEventCreateWithFlags(
-      event, cudaEventDisableTiming | (handle ? cudaEventInterprocess : 0));
+  cudaError_t error = cudaEventCreateWithFlags(event, cudaEventDisableTiming |
+                                                          (handle ? cudaEventInterprocess : 0));
   if (error != cudaSuccess || !handle)
     return error;
   error = cudaIpcGetEventHandle(&exported, *event);

@@ -3,6 +3,7 @@
 #include "core/agent.h"
 #include "core/hub.h"
 #include "os/children.h"
+#include "os/devices.h"
 #include "os/listener.h"
 #include "os/tls.h"
 
@@ -174,6 +175,8 @@ static int64_t read_launch(coord_connect_options *options) {
     return process->launch;
   }
   const char *launch = getenv("COORD_LAUNCH");
+  if (launch)
+    devices_expect();
   options->address = getenv("COORD_ADDRESS");
   options->token_file = getenv("COORD_TOKEN_FILE");
   options->worker = getenv("COORD_NAME");

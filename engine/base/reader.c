@@ -65,11 +65,12 @@ static coord_status read_extension(const coord_value *value, uint64_t tree_size,
     return malformed();
   memcpy(words, body, token->length);
   uint64_t size = words[1];
-  uint64_t dtype = words[1] & ~(uint64_t)TENSOR_FROM_DEVICE;
+  uint64_t dtype = words[1] & ~(uint64_t)(TENSOR_FROM_DEVICE | TENSOR_MARKED);
   if (token->data.ext_type == EXTENSION_TENSOR && dtype < DTYPE_COUNT) {
     item->type = COORD_TYPE_TENSOR;
     item->dtype = (coord_dtype)dtype;
     item->from_device = words[1] & TENSOR_FROM_DEVICE;
+    item->marked = words[1] & TENSOR_MARKED;
     item->dims = count - 2;
     memcpy(item->shape, words + 2, item->dims * sizeof *words);
     TRY(shape_bytes(item->dtype, item->dims, item->shape, &size));

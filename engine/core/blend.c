@@ -98,7 +98,8 @@ static coord_status mix_on_host(const struct leaf *leaf, double keep, size_t cou
   return status;
 }
 
-/* More inputs than one kernel takes are mixed on the host, so that the sum is still rounded once. */
+/* More inputs than one kernel takes are mixed on the host, so that the sum is still rounded once.
+ */
 static coord_status mix_leaf(const struct leaf *leaf, double keep, size_t count,
                              const double *weights) {
   bool on_device = leaf->own.device && count < MOST_INPUTS;

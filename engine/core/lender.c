@@ -126,7 +126,8 @@ static coord_status new_block(struct lender *lender, coord_device *device, uint6
   struct block *block = malloc(sizeof *block);
   if (!block)
     return FAIL_MEMORY();
-  *block = (struct block){{1, NULL, size, destroy_block}, lender, device, slot, .id = ++lender->serial};
+  *block =
+      (struct block){{1, NULL, size, destroy_block}, lender, device, slot, .id = ++lender->serial};
   coord_status status = equip(block);
   if (status == COORD_OK)
     *made = lender->slots[slot] = block;
@@ -206,8 +207,14 @@ static coord_status add_debtor(struct lender *lender, uint64_t peer, struct debt
 static coord_status send_offer(struct node *node, struct message message, uint64_t loan) {
   const struct bundle *bundle = bundle_of(&message.value[0]);
   const struct block *block = block_of(&message.value[0]);
-  struct offer offer = {message.type,       loan, block->id,           block->blob.size,
-                        bundle->arena_size, {0},  block->memory_handle, block->event_handle};
+  struct offer offer = {message.type,
+                        loan,
+                        block->id,
+                        block->blob.size,
+                        bundle->arena_size,
+                        {0},
+                        block->memory_handle,
+                        block->event_handle};
   struct draft draft;
   coord_value *terms = &message.value[2];
   memcpy(offer.uuid, block->device->uuid, UUID_BYTES);

@@ -5,6 +5,7 @@
 #include "core/endpoint.h"
 #include "core/frame.h"
 #include "core/hosts.h"
+#include "core/loan.h"
 #include "core/shortcut.h"
 #include "core/waits.h"
 
@@ -100,6 +101,8 @@ static struct link *route(struct node *node, const struct message *message) {
 coord_status node_send(struct node *node, struct message *message) {
   if (!message->from)
     message->from = node->id;
+  if (message_is_far(message))
+    return loans_send(node, message);
   if (message->to == node->id)
     return letter_post(&node->loopback, message);
   struct link *link = route(node, message);
@@ -122,6 +125,8 @@ void node_tell(struct node *node, struct message *message) {
 }
 
 coord_status node_keep(struct node *node, coord_value *to, const coord_value *from) {
+  if (value_is_far(from))
+    return loans_keep(node, to, from);
   if (!from->draft || value_size(from) <= INLINE_MAX)
     return value_keep(to, from);
   struct blob *blob = NULL;
@@ -148,6 +153,7 @@ static void unlink_peer(struct node *node, uint64_t id, coord_status status, con
   if (!peer)
     return;
   bool lifeline = id == HUB_ID || (node->uplink && node->uplink->peer == id);
+  loans_unlinked(node, id);
   close_peer(node, peer);
   if (node->hub)
     hosts_unlinked(node->hub, id, reason);
@@ -245,7 +251,8 @@ static coord_status dispatch(struct node *node, struct message *message) {
   if (message->type == MSG_REPLY && message->flags & FLAG_RECEIPT)
     node_tell(node, &(struct message){.type = MSG_RECEIPT, .to = HUB_ID, .id = message->id});
   if (message->type >= MSG_REPLY && message->type < MSG_HELLO)
-    return endpoint_receive(node->endpoint, message);
+    return message->type == MSG_LOAN || node->borrower ? loans_receive(node, message)
+                                                       : endpoint_receive(node->endpoint, message);
   return FAIL(COORD_INVALID, "it sent a message of type %d, which is not for this node",
               message->type);
 }
@@ -322,6 +329,7 @@ void node_rest(struct node *node) {
 }
 
 void node_free(struct node *node) {
+  loans_free(node);
   if (node->uplink && !list_linked(&node->uplink->in_peer))
     node->driver->close(node->driver, node->uplink);
   node->uplink = NULL;

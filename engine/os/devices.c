@@ -41,9 +41,9 @@ static bool own_folder(char folder[PATH_MAX]) {
 }
 
 static coord_status open_library(void **library) {
-  static const char *const places[] = {".", "../lib", "../lib64"};
+  static const char *const places[] = {".", "../" COORD_LIBDIR, "lib", "../lib"};
   char folder[PATH_MAX];
-  char beside[PATH_MAX + 64];
+  char beside[2 * PATH_MAX];
   const char *path = getenv("COORD_DEVICE_PLUGIN");
   bool search = !path || !path[0];
   for (size_t i = 0; search && i < sizeof places / sizeof *places && own_folder(folder); i++) {
@@ -54,8 +54,9 @@ static coord_status open_library(void **library) {
   if ((*library = dlopen(search ? LIBRARY : path, RTLD_NOW | RTLD_LOCAL)))
     return COORD_OK;
   if (search)
-    return FAIL(COORD_NOT_FOUND, LIBRARY " is not installed; build coord where nvcc is on the PATH, "
-                                         "or name the file in COORD_DEVICE_PLUGIN");
+    return FAIL(COORD_NOT_FOUND,
+                LIBRARY " is not installed; build coord where nvcc is on the PATH, "
+                        "or name the file in COORD_DEVICE_PLUGIN");
   return FAIL(COORD_NOT_FOUND, "the device plug-in could not be loaded: %s", dlerror());
 }
 
@@ -141,8 +142,8 @@ coord_status coord_device_find(const char *name, coord_device **device) {
   if (strncmp(name, prefix, strlen(prefix)) == 0)
     number = name + strlen(prefix);
   if (!is_number(number))
-    return FAIL(COORD_INVALID, "\"%.80s\" is not a device; choose \"cpu\", or a GPU such as \"cuda:0\"",
-                name);
+    return FAIL(COORD_INVALID,
+                "\"%.80s\" is not a device; choose \"cpu\", or a GPU such as \"cuda:0\"", name);
   coord_status status = find(strtoul(number, NULL, 10), device);
   if (status == COORD_NOT_FOUND)
     error_format("there is no device \"%.80s\": %s", name, coord_error_message());

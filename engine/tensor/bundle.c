@@ -97,13 +97,15 @@ static coord_status read_entry(const struct bytes *layout, size_t *at, uint64_t 
   if (head[0] != place)
     return COORD_OK;
   *at += sizeof head;
-  if (head[1] >= DTYPE_COUNT || head[2] > COORD_MAX_DIMS ||
+  uint64_t dtype = head[1] & ~(uint64_t)TENSOR_MARKED;
+  if (dtype >= DTYPE_COUNT || head[2] > COORD_MAX_DIMS ||
       head[2] * sizeof *head > layout->size - *at)
     return misfit();
   *item = (coord_item){.type = COORD_TYPE_TENSOR,
-                       .dtype = (coord_dtype)head[1],
+                       .dtype = (coord_dtype)dtype,
                        .dims = head[2],
-                       .from_device = true};
+                       .from_device = true,
+                       .marked = head[1] & TENSOR_MARKED};
   memcpy(item->shape, layout->data + *at, item->dims * sizeof *head);
   *at += item->dims * sizeof *head;
   TRY(shape_bytes(item->dtype, item->dims, item->shape, &size));
@@ -171,7 +173,7 @@ static coord_status split(const coord_value *from, struct span arena, coord_valu
       TRY(value_add_item(rest, &item, where));
       continue;
     }
-    uint64_t head[] = {place, item.dtype, item.dims};
+    uint64_t head[] = {place, item.dtype | (item.marked ? TENSOR_MARKED : 0), item.dims};
     TRY(coord_value_add_nil(rest));
     TRY(bytes_append(layout, head, sizeof head));
     TRY(bytes_append(layout, item.shape, item.dims * sizeof *item.shape));

@@ -131,6 +131,11 @@ void coord_tensor_free(coord_tensor *tensor) {
   free(tensor);
 }
 
+void coord_tensor_mark(coord_tensor *tensor) {
+  if (tensor)
+    tensor->marked = true;
+}
+
 coord_device *coord_tensor_device(const coord_tensor *tensor) {
   return tensor->device;
 }
@@ -185,9 +190,10 @@ coord_status coord_value_add_tensor(coord_value *value, const coord_tensor *tens
                      .size = byte_count(tensor),
                      .dtype = tensor->dtype,
                      .dims = tensor->dims,
- .device = tensor->device,
- .stream = tensor->stream,
- .from_device = tensor->device != NULL};
+                     .device = tensor->device,
+                     .stream = tensor->stream,
+                     .from_device = tensor->device != NULL,
+                     .marked = tensor->marked};
   memcpy(item.shape, tensor->shape, tensor->dims * sizeof *item.shape);
   return value_add_elements(value, &item, tensor->owner, !tensor->frozen);
 }
@@ -201,6 +207,7 @@ coord_status coord_reader_tensor(coord_reader *reader, coord_tensor **tensor) {
   if (item.type != COORD_TYPE_TENSOR)
     return FAIL(COORD_MISMATCH, "expected a tensor, not %s", type_phrase(item.type));
   TRY(shaped(item.dtype, item.dims, item.shape, tensor));
+  (*tensor)->marked = item.marked;
   if (item.from_device && !item.device && device_home()) {
     TRY(own_or_free(tensor, device_home(), span_of(&item)));
     device_tally.received[COORD_PATH_STAGED] += item.size;

@@ -7,6 +7,7 @@
 struct coord_tensor {
   coord_dtype dtype;
   bool frozen; /* the memory is a received value's: coord_tensor_edit copies it first */
+  bool marked;
   char *data;
   struct blob *owner; /* NULL for the caller's memory */
   coord_device *device;

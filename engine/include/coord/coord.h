@@ -3,6 +3,7 @@
 #define COORD_COORD_H
 
 #include <coord/client.h>
+#include <coord/device.h>
 #include <coord/engine.h>
 #include <coord/objects.h>
 #include <coord/status.h>

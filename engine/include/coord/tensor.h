@@ -50,6 +50,10 @@ COORD_API const void *coord_tensor_data(const coord_tensor *tensor);
 /* The elements, to write. Fails with LIMIT if a received tensor cannot be copied. */
 COORD_API coord_status coord_tensor_edit(coord_tensor *tensor, void **data);
 
+/* Sets a bit that travels with the tensor and means nothing to coord, for a binding that has two
+ * kinds of tensor. A reader finds it in `coord_item.marked`. */
+COORD_API void coord_tensor_mark(coord_tensor *tensor);
+
 /* A number on its way into or out of a tensor. Integers stay exact: a u64 is the integer with the
  * same bits, so -1 is the highest, and a bool is 0 or 1. */
 typedef struct coord_scalar {

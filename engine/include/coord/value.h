@@ -69,6 +69,7 @@ typedef struct coord_item {
   coord_device *device; /* a tensor's: NULL, or the GPU whose memory `data` points into */
   void *stream;         /* the stream of that GPU on which the elements are ready */
   bool from_device;     /* the tensor was sent from a GPU, wherever its elements lie now */
+  bool marked;          /* see coord_tensor_mark */
 } coord_item;
 
 /* A position in a value. `coord_reader r = {value, 0};` is at its start; copy it to look ahead. */
