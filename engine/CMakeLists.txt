@@ -2,6 +2,7 @@ pkg_check_modules(MPACK REQUIRED IMPORTED_TARGET mpack)
 pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core>=2.1)
 pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET openssl>=3.0)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
 # The layers that do no I/O. They are a library of their own so that a test can read its symbols.
 file(GLOB pure_sources CONFIGURE_DEPENDS base/*.c tensor/*.c core/*.c core/*/*.c)
@@ -15,4 +16,4 @@ file(GLOB driver_sources CONFIGURE_DEPENDS os/*.c sim/*.c api/*.c)
 add_library(coord_engine STATIC ${driver_sources})
 target_include_directories(coord_engine PUBLIC include)
 target_link_libraries(coord_engine PRIVATE coord_pure PkgConfig::EVENT PkgConfig::OPENSSL PkgConfig::SQLITE
-                                           Threads::Threads)
+                                           PkgConfig::JANSSON Threads::Threads)

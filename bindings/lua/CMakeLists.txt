@@ -25,6 +25,8 @@ add_library(coord_lua STATIC ${binding_sources} ${CMAKE_CURRENT_BINARY_DIR}/scri
 target_include_directories(coord_lua PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(coord_lua PUBLIC coord_engine PRIVATE PkgConfig::LUA PkgConfig::JANSSON
                                                     ${CMAKE_DL_LIBS})
+file(RELATIVE_PATH bindir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
+set_source_files_properties(load.c PROPERTIES COMPILE_DEFINITIONS COORD_BINDIR_FROM_LIBDIR="${bindir}")
 
 add_executable(coord main.c)
 target_link_libraries(coord PRIVATE coord_lua)

@@ -10,6 +10,7 @@ struct attachment {
   coord_engine *engine; /* NULL for a worker or a guest */
   coord_client *client; /* NULL before and after; operations and objects end with it */
   bool closed;
+  bool borrowed;                         /* the engine is a host program's, which frees it */
   coord_value *values[COORD_MAX_PARAMS]; /* the arguments of the operation being started */
 };
 
@@ -19,6 +20,13 @@ static inline struct attachment *attachment_of(lua_State *L) {
 
 /* Raises unless the state is attached to a run. */
 coord_client *attachment_client(lua_State *L);
+
+/* The state's attachment, for code that has no such upvalue. */
+struct attachment *attachment_find(lua_State *L);
+
+/* Makes it ready to be given a client. Raises if it has had one. */
+void attachment_prepare(lua_State *L, struct attachment *attachment);
+void attachment_close(struct attachment *attachment);
 
 /* dispatch.c. Adds `operations`, and the functions on operations, to the table below the
  * attachment on top of the stack. */

@@ -4,6 +4,7 @@
 #define LUA_BINDING_H
 
 #include <coord/coord.h>
+#include <coord/lua.h>
 
 #include <lauxlib.h>
 #include <lua.h>
@@ -49,6 +50,12 @@ void binding_add_budget_functions(lua_State *L);
 
 /* modules.c: makes these, and the scripts that are compiled in, available to `require`. */
 void binding_preload(lua_State *L);
+
+/* The same for a host's modules, of which there may be none. */
+void binding_add_modules(lua_State *L, const coord_lua_module *modules);
+
+/* Pushes a module. */
+void binding_require(lua_State *L, const char *name);
 
 struct binding_script {
   const char *name;

@@ -6,16 +6,15 @@
 #include <fcntl.h>
 #include <lualib.h>
 #include <stdio.h>
+#include <string.h>
 
 static int run_command(lua_State *L) {
   int argc = (int)lua_tointeger(L, 1);
   char **argv = lua_touserdata(L, 2);
-  luaL_checkversion(L);
   luaL_openlibs(L);
-  binding_preload(L);
-  lua_getglobal(L, "require");
-  lua_pushliteral(L, "coord.main");
-  lua_call(L, 1, 1);
+  binding_check(L, coord_lua_open(L, NULL));
+  binding_add_modules(L, lua_touserdata(L, 3));
+  binding_require(L, "coord.main");
   lua_createtable(L, argc, 0);
   for (int i = 1; i < argc; i++) {
     lua_pushstring(L, argv[i]);
@@ -37,7 +36,12 @@ static void fill_standard_streams(void) {
       (void)open("/dev/null", O_RDWR);
 }
 
-int coord_lua_main(int argc, char **argv) {
+bool coord_lua_launched(int argc, char **argv) {
+  return argc > 1 && argv && argv[1] &&
+         (!strcmp(argv[1], "--as-worker") || !strcmp(argv[1], "--as-agent"));
+}
+
+int coord_lua_main(int argc, char **argv, const coord_lua_module *modules) {
   fill_standard_streams();
   (void)setvbuf(stdout, NULL, _IOLBF, 0);
   lua_State *L = luaL_newstate();
@@ -47,10 +51,11 @@ int coord_lua_main(int argc, char **argv) {
   }
   lua_pushcfunction(L, describe_error);
   lua_pushcfunction(L, run_command);
-  lua_pushinteger(L, argc);
+  lua_pushinteger(L, argv ? argc : 0);
   lua_pushlightuserdata(L, (void *)argv);
+  lua_pushlightuserdata(L, (void *)modules);
   int status = 1;
-  if (lua_pcall(L, 2, 1, 1) == LUA_OK)
+  if (lua_pcall(L, 3, 1, 1) == LUA_OK)
     status = (int)lua_tointeger(L, -1);
   else
     (void)fprintf(stderr, "coord: %s\n", lua_tostring(L, -1));

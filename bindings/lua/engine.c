@@ -17,18 +17,25 @@ static const char *text_field(lua_State *L, const char *name) {
   return lua_tostring(L, -1);
 }
 
-static struct attachment *unattached(lua_State *L) {
-  struct attachment *attachment = attachment_of(L);
+struct attachment *attachment_find(lua_State *L) {
+  binding_require(L, "coord.engine");
+  lua_getfield(L, -1, "close");
+  lua_getupvalue(L, -1, 1);
+  struct attachment *attachment = lua_touserdata(L, -1);
+  lua_pop(L, 3);
+  return attachment;
+}
+
+void attachment_prepare(lua_State *L, struct attachment *attachment) {
   if (attachment->client || attachment->closed)
     binding_raise(L, COORD_EXISTS, "this Lua state has been attached to a run already");
   for (int i = 0; i < COORD_MAX_PARAMS; i++)
     if (!attachment->values[i])
       binding_check(L, coord_value_new(&attachment->values[i]));
-  return attachment;
 }
 
-static int host(lua_State *L) {
-  struct attachment *attachment = unattached(L);
+static void make_engine(lua_State *L, struct attachment *attachment) {
+  attachment_prepare(L, attachment);
   luaL_checktype(L, 1, LUA_TTABLE);
   const char *transport = text_field(L, "transport");
   coord_engine_options options = {sizeof options,
@@ -37,13 +44,20 @@ static int host(lua_State *L) {
                                   text_field(L, "token_file"), text_field(L, "join")};
   binding_check(L, coord_engine_new(&options, &attachment->engine));
   attachment->client = coord_engine_client(attachment->engine);
+}
+
+static int host(lua_State *L) {
+  struct attachment *attachment = attachment_of(L);
+  if (!attachment->borrowed)
+    make_engine(L, attachment);
   lua_pushstring(L, coord_engine_address(attachment->engine));
   lua_pushstring(L, coord_engine_token_file(attachment->engine));
   return 2;
 }
 
 static int connect_to(lua_State *L) {
-  struct attachment *attachment = unattached(L);
+  struct attachment *attachment = attachment_of(L);
+  attachment_prepare(L, attachment);
   if (!lua_istable(L, 1)) {
     binding_check(L, coord_connect(NULL, &attachment->client));
     return 0;
@@ -56,15 +70,16 @@ static int connect_to(lua_State *L) {
   return 0;
 }
 
-static int detach(lua_State *L) {
-  struct attachment *attachment = attachment_of(L);
-  if (attachment->engine)
-    coord_engine_free(attachment->engine);
-  else
-    coord_client_close(attachment->client);
+void attachment_close(struct attachment *attachment) {
+  if (!attachment->borrowed)
+    coord_engine_free(coord_client_engine(attachment->client));
   for (int i = 0; i < COORD_MAX_PARAMS; i++)
     coord_value_free(attachment->values[i]);
   *attachment = (struct attachment){.closed = true};
+}
+
+static int detach(lua_State *L) {
+  attachment_close(attachment_of(L));
   return 0;
 }
 

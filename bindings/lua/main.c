@@ -1,5 +1,5 @@
 #include <coord/lua.h>
 
 int main(int argc, char **argv) {
-  return coord_lua_main(argc, argv);
+  return coord_lua_main(argc, argv, NULL);
 }

@@ -25,3 +25,20 @@ void binding_preload(lua_State *L) {
   }
   lua_pop(L, 1);
 }
+
+void binding_add_modules(lua_State *L, const coord_lua_module *modules) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
+  for (const coord_lua_module *module = modules; module && module->name; module++) {
+    if (!module->open)
+      binding_raise(L, COORD_INVALID, "the module '%s' has no function to open it", module->name);
+    lua_pushcfunction(L, module->open);
+    lua_setfield(L, -2, module->name);
+  }
+  lua_pop(L, 1);
+}
+
+void binding_require(lua_State *L, const char *name) {
+  lua_getglobal(L, "require");
+  lua_pushstring(L, name);
+  lua_call(L, 1, 1);
+}

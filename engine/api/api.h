@@ -17,6 +17,16 @@
 /* A client's inbox for calls to C handlers; the others are for bindings. */
 enum { INBOX_OF_HANDLERS = INBOXES - 1 };
 
+struct script {
+  coord_script hooks;
+  bool busy, more, ended;
+  pthread_t thread; /* while it is busy */
+  uint64_t turns;
+  coord_status status; /* these three once it has ended */
+  char *message;
+  coord_value *result;
+};
+
 struct coord_engine {
   struct node node;
   struct os os;
@@ -27,6 +37,15 @@ struct coord_engine {
   struct list sleepers;
   struct list handlers; /* for each client that has any */
   unsigned handlers_running;
+  coord_transport transport;
+  bool external; /* its client is such a worker */
+  struct script script;
+  unsigned steps; /* calls of coord_engine_step that are under way */
+  struct {
+    struct event *event;
+    coord_engine_callback on_end;
+    void *data;
+  } in_host;
 };
 
 static inline coord_engine *engine_of(const coord_client *client) {
@@ -68,12 +87,36 @@ static inline int64_t callers_now(void) {
 /* turns.c */
 
 void engine_enter(coord_engine *engine);
+
+/* A host that watches the engine's descriptor is asked for a step, as the call may have left work;
+ * `engine_unlock` is for one that has not. */
 void engine_leave(coord_engine *engine);
+void engine_unlock(coord_engine *engine);
 
 /* With the lock held, waits until `ready` says so or `timeout` seconds have passed; says which. */
 bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *context,
                   double timeout);
 bool engine_await(coord_op *op, double timeout);
+
+/* engine.c */
+
+/* With the lock held, gives the engine a new client, attached as `name` or as a guest. */
+coord_status engine_attach_client(coord_engine *engine, const char *name, int64_t launch,
+                                  double timeout);
+
+/* external.c */
+
+/* With the lock held. */
+coord_status external_attach(coord_engine *engine, const char *worker, double timeout);
+void external_leave(coord_engine *engine);
+
+/* script.c */
+
+bool script_pending(const coord_engine *engine);
+void script_run(coord_engine *engine);
+
+/* Without the lock: ends a run that is still going, and lets go of the script. */
+void script_finish(coord_engine *engine);
 
 /* ops.c */
 
@@ -104,6 +147,15 @@ struct outputs {
 coord_status perform(coord_client *client, enum opcode code, coord_object *object,
                      coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
                      struct outputs outputs);
+
+/* The same for one that a stop does not end. */
+coord_status perform_steadily(coord_client *client, enum opcode code,
+                              coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
+                              struct outputs outputs);
+
+static inline bool options_usable(const coord_options *options) {
+  return options && options->size == sizeof *options;
+}
 
 /* Writes a selector, as a list if it has commas. */
 void selector_write(coord_value *value, const char *selector);

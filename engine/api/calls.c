@@ -63,12 +63,9 @@ static coord_status start_with(coord_client *client, coord_start *start, coord_a
   return status;
 }
 
-coord_status perform(coord_client *client, enum opcode code, coord_object *object,
-                     coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
-                     struct outputs outputs) {
-  coord_start start = {&operations[code].public, object, args, INFINITY, false};
+static coord_status carry_out(coord_client *client, coord_start start, coord_arg *args,
+                              const coord_options *options, struct outputs outputs) {
   coord_op *op = NULL;
-  client = object ? object->client : client;
   if (!client)
     return FAIL(COORD_INVALID, "%s %s was given a null handle", start.operation->kind,
                 start.operation->verb);
@@ -87,4 +84,18 @@ coord_status perform(coord_client *client, enum opcode code, coord_object *objec
   }
   engine_leave(engine);
   return status;
+}
+
+coord_status perform(coord_client *client, enum opcode code, coord_object *object,
+                     coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
+                     struct outputs outputs) {
+  coord_start start = {&operations[code].public, object, args, INFINITY, false};
+  return carry_out(object ? object->client : client, start, args, options, outputs);
+}
+
+coord_status perform_steadily(coord_client *client, enum opcode code,
+                              coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
+                              struct outputs outputs) {
+  coord_start start = {&operations[code].public, NULL, args, INFINITY, true};
+  return carry_out(client, start, args, options, outputs);
 }

@@ -6,6 +6,7 @@
 #include "os/devices.h"
 #include "os/listener.h"
 #include "os/tls.h"
+#include "os/whereabouts.h"
 
 #include <stdlib.h>
 
@@ -73,7 +74,8 @@ static coord_status join(coord_engine *engine, const char *address, int64_t laun
   return COORD_OK;
 }
 
-static coord_status attach(coord_engine *engine, const char *name, int64_t launch, double timeout) {
+coord_status engine_attach_client(coord_engine *engine, const char *name, int64_t launch,
+                                  double timeout) {
   coord_value address;
   struct draft draft;
   coord_op *op = NULL;
@@ -108,7 +110,7 @@ static coord_status be_coordinator(coord_engine *engine, const coord_engine_opti
     TRY(tls_new(&engine->os, options->token_file, true));
     TRY(listener_new(&engine->os, options->transport != COORD_TRANSPORT_TLS));
   }
-  return attach(engine, "main", 0, INFINITY);
+  return engine_attach_client(engine, "main", 0, INFINITY);
 }
 
 static coord_status be_agent(coord_engine *engine, const coord_engine_options *options) {
@@ -121,7 +123,7 @@ static coord_status be_agent(coord_engine *engine, const coord_engine_options *o
     TRY(listener_new(&engine->os, options->transport != COORD_TRANSPORT_TLS));
   }
   TRY(join(engine, options->join, 0, JOIN_SECONDS));
-  return attach(engine, NULL, 0, JOIN_SECONDS);
+  return engine_attach_client(engine, NULL, 0, JOIN_SECONDS);
 }
 
 coord_status coord_engine_new(const coord_engine_options *options, coord_engine **made) {
@@ -130,7 +132,10 @@ coord_status coord_engine_new(const coord_engine_options *options, coord_engine 
   if (!made || options->size != sizeof *options)
     return FAIL(COORD_INVALID, "coord_engine_new needs options whose `size` is their own, and "
                                "somewhere to put the engine");
+  if (options->transport != COORD_TRANSPORT_AUTO && options->transport != COORD_TRANSPORT_TLS)
+    return FAIL(COORD_INVALID, "there is no transport %d", (int)options->transport);
   TRY(new_engine(&engine));
+  engine->transport = options->transport;
   engine_enter(engine);
   coord_status status = options->join ? be_agent(engine, options) : be_coordinator(engine, options);
   engine_leave(engine);
@@ -141,27 +146,52 @@ coord_status coord_engine_new(const coord_engine_options *options, coord_engine 
   return status;
 }
 
-void coord_engine_free(coord_engine *engine) {
+static bool in_use(coord_engine *engine) {
+  engine_enter(engine);
+  bool used = engine->handlers_running || engine->script.busy || engine->polling ||
+              !list_empty(&engine->sleepers);
+  engine_leave(engine);
+  return used;
+}
+
+static void wind_up(coord_engine *engine) {
+  char message[ERROR_TEXT_MAX];
+  memcpy(message, coord_error_message(), sizeof message);
+  coord_engine_detach(engine);
+  script_finish(engine);
+  if (engine->external)
+    external_leave(engine);
+  error_format("%s", message);
+}
+
+coord_status coord_engine_free(coord_engine *engine) {
   if (!engine)
-    return;
+    return COORD_OK;
+  if (!engine_simulated(engine) && in_use(engine))
+    return FAIL(COORD_INVALID, "an engine or client cannot be freed inside one of its callbacks, "
+                               "or while another thread waits in it");
+  wind_up(engine);
   if (!engine->node.agent && engine_simulated(engine))
     sim_linger(&engine->sim);
   else if (!engine->node.agent)
     os_linger(&engine->os);
   free_engine(engine);
+  return COORD_OK;
 }
 
 static coord_status be_client(coord_engine *engine, const coord_connect_options *options,
                               int64_t launch) {
   bool local = engine->sim.shares = is_near(engine, options->address);
-  double timeout = options->timeout > 0 ? options->timeout : JOIN_SECONDS;
+  double timeout = options->timeout;
   if (!engine_simulated(engine)) {
     if (!local && options->token_file)
       TRY(tls_new(&engine->os, options->token_file, false));
     TRY(listener_new(&engine->os, local));
   }
   TRY(join(engine, options->address, launch, timeout));
-  return attach(engine, options->worker, launch, timeout);
+  if (options->worker && !launch)
+    return external_attach(engine, options->worker, timeout);
+  return engine_attach_client(engine, options->worker, launch, timeout);
 }
 
 /* What a worker's agent has told it; returns its launch, or 0. It can wait for as long as it takes:
@@ -183,18 +213,9 @@ static int64_t read_launch(coord_connect_options *options) {
   return launch ? strtoll(launch, NULL, 10) : 0;
 }
 
-coord_status coord_connect(const coord_connect_options *options, coord_client **client) {
+static coord_status connect_to(const coord_connect_options *options, int64_t launch,
+                               coord_client **client) {
   coord_engine *engine = NULL;
-  coord_connect_options launched;
-  int64_t launch = options ? 0 : read_launch(&launched);
-  if (!options && (!launch || !launched.address || !launched.worker))
-    return FAIL(
-        COORD_NOT_FOUND,
-        "this process was not started by coord: run it as a group's `cmd`, or give an address");
-  options = options ? options : &launched;
-  if (!client || options->size != sizeof *options || !options->address)
-    return FAIL(COORD_INVALID, "coord_connect needs options with their own `size` and an address, "
-                               "and somewhere to put the client");
   TRY(new_engine(&engine));
   engine_enter(engine);
   coord_status status = be_client(engine, options, launch);
@@ -206,10 +227,43 @@ coord_status coord_connect(const coord_connect_options *options, coord_client **
   return status;
 }
 
-void coord_client_close(coord_client *client) {
-  coord_engine *engine = client ? engine_of(client) : NULL;
-  if (engine && !engine->node.hub && !engine->node.agent)
-    coord_engine_free(engine);
+static coord_status connect_by_directory(const coord_connect_options *options,
+                                         coord_client **client) {
+  struct whereabouts found;
+  TRY(whereabouts_find(options->run_dir, options->timeout, &found));
+  coord_connect_options completed = *options;
+  completed.address = found.address;
+  completed.token_file = options->token_file ? options->token_file : found.token_file;
+  coord_status status = connect_to(&completed, 0, client);
+  return status == COORD_OK ? status
+                            : FAIL(status, "%s: %s", options->run_dir, coord_error_message());
+}
+
+coord_status coord_connect(const coord_connect_options *options, coord_client **client) {
+  coord_connect_options own;
+  if (!client)
+    return FAIL(COORD_INVALID, "coord_connect needs somewhere to put the client");
+  if (!options) {
+    int64_t launch = read_launch(&own);
+    if (launch && own.address && own.worker)
+      return connect_to(&own, launch, client);
+    return FAIL(COORD_NOT_FOUND, "this process was not started by coord: run it as a group's "
+                                 "`cmd`, or give an address or a run directory");
+  }
+  if (options->size != sizeof *options || !options->address == !options->run_dir ||
+      !(options->timeout >= 0))
+    return FAIL(COORD_INVALID, "coord_connect needs options with their own `size`, either an "
+                               "address or a run directory, and a timeout of 0 or more");
+  own = *options;
+  own.timeout = own.timeout > 0 ? own.timeout : JOIN_SECONDS;
+  return own.run_dir ? connect_by_directory(&own, client) : connect_to(&own, 0, client);
+}
+
+coord_status coord_client_close(coord_client *client) {
+  coord_engine *engine = coord_client_engine(client);
+  if (engine && (engine->node.hub || engine->node.agent))
+    return FAIL(COORD_INVALID, "this is an engine's own client: coord_engine_free closes it");
+  return coord_engine_free(engine);
 }
 
 coord_client *coord_engine_client(coord_engine *engine) {
@@ -224,24 +278,10 @@ const char *coord_engine_token_file(const coord_engine *engine) {
   return engine && !engine_simulated(engine) ? tls_token_file(engine->os.tls) : "";
 }
 
-struct step {
-  const bool *progress;
-  bool looked;
-};
-
-static bool has_worked(void *context) {
-  struct step *step = context;
-  bool worked = step->looked && *step->progress;
-  step->looked = true;
-  return worked;
+coord_engine *coord_client_engine(coord_client *client) {
+  return client ? engine_of(client) : NULL;
 }
 
-coord_status coord_engine_step(coord_engine *engine, double timeout) {
-  if (!engine || !(timeout >= 0))
-    return FAIL(COORD_INVALID, "coord_engine_step needs an engine, and a timeout of 0 or more");
-  engine_enter(engine);
-  const bool *progress = engine_simulated(engine) ? &engine->sim.progress : &engine->os.progress;
-  engine_block(engine, has_worked, &(struct step){progress, false}, timeout);
-  engine_leave(engine);
-  return COORD_OK;
+coord_transport coord_engine_transport(const coord_engine *engine) {
+  return engine ? engine->transport : COORD_TRANSPORT_AUTO;
 }

@@ -2,7 +2,7 @@
 #include "api/api.h"
 
 /* A field of options that may be NULL. `perform` refuses those of the wrong size. */
-#define OPTION(field) (options && options->size == sizeof *options ? options->field : 0)
+#define OPTION(field) (options_usable(options) ? options->field : 0)
 #define SWITCH(field) INT_IF(OPTION(field), 1)
 
 /* A value that is written for one call. */
@@ -320,4 +320,12 @@ coord_status coord_result(coord_client *client, const coord_value *value) {
 
 coord_status coord_ready(coord_client *client) {
   return report(client, "ready", NULL);
+}
+
+coord_status coord_fail(coord_client *client, const char *message) {
+  struct temporary fault;
+  (void)coord_value_add_map(begin(&fault), 1);
+  (void)value_add_text(&fault.value, "message");
+  (void)value_add_text(&fault.value, message ? message : "it gave no reason");
+  return end(&fault, report(client, "fault", &fault.value));
 }

@@ -154,6 +154,8 @@ void coord_op_free(coord_op *op) {
 }
 
 bool coord_op_notify(coord_op *op, int64_t tag) {
+  if (!op)
+    return false;
   engine_enter(engine_of(op->client));
   bool running = !op->done;
   if (running)
@@ -167,6 +169,8 @@ static bool has_news(void *client) {
 }
 
 int64_t coord_client_next(coord_client *client, double timeout) {
+  if (!client)
+    return 0;
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
   if (timeout >= 0)

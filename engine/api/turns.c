@@ -28,12 +28,18 @@ static void wake(struct sleeper *sleeper) {
   sem_post(&sleeper->woken);
 }
 
-void engine_leave(coord_engine *engine) {
+void engine_unlock(coord_engine *engine) {
   struct sleeper *heir =
       engine->polling ? NULL : LIST_HEAD_OF(&engine->sleepers, struct sleeper, node);
   if (heir)
     wake(heir);
   pthread_mutex_unlock(&engine->lock);
+}
+
+void engine_leave(coord_engine *engine) {
+  if (engine->os.watched && !engine->steps)
+    os_call_host(&engine->os);
+  engine_unlock(engine);
 }
 
 static void sleep_aside(coord_engine *engine, struct sleeper sleeper, int64_t deadline) {
@@ -72,12 +78,14 @@ bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *cont
   for (bool last = false;;) {
     if (!list_empty(&engine->handlers))
       handlers_run(engine);
+    if (script_pending(engine))
+      script_run(engine);
     if (ready(context))
       return true;
     if (last)
       return false;
     if (!engine->polling)
-      poll_for_all(engine, handlers_pending(engine) ? 0 : deadline);
+      poll_for_all(engine, handlers_pending(engine) || script_pending(engine) ? 0 : deadline);
     else if (deadline)
       sleep_aside(engine, (struct sleeper){.ready = ready, .context = context}, deadline);
     last = deadline != NEVER && (!deadline || engine_now(engine) >= deadline);

@@ -11,6 +11,7 @@
 
 #include <errno.h>
 #include <sched.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <time.h>
@@ -45,6 +46,8 @@ static void on_tick(evutil_socket_t descriptor, short what, void *argument) {
   uint64_t count = 0;
   if (read(descriptor, &count, sizeof count) > 0 && descriptor == os->timer_descriptor)
     os->timer_armed = NEVER;
+  if (descriptor == os->kick_descriptor)
+    os->host_called = false;
 }
 
 coord_status loop_open(struct os *os) {
@@ -199,6 +202,45 @@ void os_step(struct os *os, int64_t deadline) {
   else if ((idle && !deadline) || events_are_stale(os))
     look_at_events(os, EVLOOP_NONBLOCK);
   os->dispatching = false;
+}
+
+/* libevent does not say which its epoll descriptor is. It is the only one that knows the kick's, so
+ * it alone takes a change to that, which leaves all as it was. It was opened just after the kick's,
+ * unless another thread closed one in between. */
+static int find_loop_descriptor(const struct os *os) {
+  struct epoll_event same = {.events = EPOLLIN, .data.fd = os->kick_descriptor};
+  long limit = sysconf(_SC_OPEN_MAX);
+  for (long i = 1; i < limit; i++) {
+    int candidate = (int)((os->kick_descriptor + i) % limit);
+    if (epoll_ctl(candidate, EPOLL_CTL_MOD, os->kick_descriptor, &same) == 0)
+      return candidate;
+  }
+  return -1;
+}
+
+coord_status os_descriptor(struct os *os, int *descriptor) {
+  if (!os->watched && (os->loop_descriptor = find_loop_descriptor(os)) < 0)
+    return FAIL(COORD_IO, "libevent uses %s here, and not epoll", event_base_get_method(os->base));
+  os->watched = true;
+  *descriptor = os->loop_descriptor;
+  return COORD_OK;
+}
+
+bool os_rest(struct os *os) {
+  os->progress = false;
+  os->dispatching = true;
+  node_rest(os->node);
+  bool idle = !look_at_memory(os) && shm_arm(os);
+  os->dispatching = false;
+  int64_t next = timers_next(&os->node->timers);
+  arm_timer(os, next > 0 ? next : 1);
+  return idle;
+}
+
+void os_call_host(struct os *os) {
+  if (!os->host_called)
+    os_kick(os);
+  os->host_called = true;
 }
 
 static bool all_flushed(struct os *os) {

@@ -50,6 +50,8 @@ struct os {
   atomic_uint wanted; /* threads that wait for their turn */
   bool progress, dispatching, crowded;
   unsigned yields, turns;
+  bool watched, host_called; /* see `os_descriptor` */
+  int loop_descriptor;
 
   struct listener *listener;
   struct tls *tls;
@@ -111,6 +113,16 @@ void os_refresh(struct os *os);
 
 /* Steps until the peers have all that was sent to them, or until there is no run to send for. */
 void os_linger(struct os *os);
+
+/* One descriptor that is readable whenever any of the loop's is, for a host's loop to watch. Before
+ * that loop sleeps, either `os_rest` must have returned true or `os_call_host` have been called. */
+coord_status os_descriptor(struct os *os, int *descriptor);
+
+/* Does what comes before a sleep. False if there is more to do first. */
+bool os_rest(struct os *os);
+
+/* Makes the descriptor readable. */
+void os_call_host(struct os *os);
 
 /* Ends the wait of the thread that is in `os_step`. */
 void os_kick(struct os *os);

@@ -103,8 +103,9 @@ function process.cancel_tasks()
 end
 
 ---Runs `body` as the first task, and returns what it does.
----@param body fun(): integer?
----@return integer?
+---@generic T
+---@param body fun(): T
+---@return T
 function process.run(body)
   tasks.adapt_coroutines()
   local root, outside = future.spawn(true, body), tasks.current()

@@ -15,7 +15,7 @@
 ---@field operations coord.Operation[]
 local engine = {}
 
----Becomes a coordinator, or with `join` an agent.
+---Becomes a coordinator, or with `join` an agent. In a host program's engine it is that.
 ---@param options { transport: string?, token_file: string?, join: string? }
 ---@return string address
 ---@return string token_file

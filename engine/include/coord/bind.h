@@ -4,6 +4,7 @@
 #ifndef COORD_BIND_H
 #define COORD_BIND_H
 
+#include <coord/engine.h>
 #include <coord/objects.h>
 
 enum { COORD_MAX_PARAMS = 7, COORD_MAX_RESULTS = 5 };
@@ -88,5 +89,26 @@ COORD_API int64_t coord_client_next(coord_client *client, double timeout);
 
 /* Whether the client's waits are being ended with STOPPED. */
 COORD_API bool coord_client_stopped(coord_client *client);
+
+/* Sets the calling thread's message, and returns `status`. */
+COORD_API coord_status coord_error_set(coord_status status, const char *message);
+
+COORD_API coord_transport coord_engine_transport(const coord_engine *engine);
+
+/* The binding's code that an engine's client belongs to. It is called as handlers are. */
+typedef struct coord_script {
+  /* Takes the client's completed tags, and does not wait; returns whether it has more to do. It is
+   * called again only then, or once there is a tag. NULL if the script is not a run. */
+  bool (*turn)(void *data);
+  void (*release)(void *data); /* the engine is being freed */
+  void *data;
+} coord_script;
+
+/* Sets or, with NULL, removes the script. EXISTS if it has one with other `data`. */
+COORD_API coord_status coord_script_set(coord_engine *engine, const coord_script *script);
+
+/* Ends the run, once, with what coord_engine_run is to return. The engine takes over `result`. */
+COORD_API void coord_script_end(coord_engine *engine, coord_status status, const char *message,
+                                coord_value *result);
 
 #endif

@@ -18,17 +18,20 @@ typedef struct coord_connect_options {
   size_t size;            /* sizeof(coord_connect_options) */
   const char *address;    /* "HOST:PORT", or the address of a host's agent */
   const char *token_file; /* needed with "HOST:PORT" */
-  const char *worker;     /* the worker to attach as; NULL for a guest */
+  const char *worker;     /* the `external` worker to be; NULL for a guest */
   double timeout;         /* seconds to keep trying; 0 for the default of 30 */
+  const char *run_dir;    /* in place of the address: the directory of a live run on this host */
 } coord_connect_options;
 
 /* Attaches to a run. With NULL options a launched worker attaches as its environment says.
- * Fails with NOT_FOUND, EXISTS (the worker is attached), DENIED, TIMEOUT or IO. */
+ * Fails with NOT_FOUND, EXISTS (the worker is attached), CLOSED (it has ended), DENIED, STOPPED,
+ * TIMEOUT or IO. */
 COORD_API coord_status coord_connect(const coord_connect_options *options, coord_client **client);
 
 /* Sends what is still queued, then detaches and frees the client with its objects and operations.
- * Values and tensors that were received stay valid. */
-COORD_API void coord_client_close(coord_client *client);
+ * Values and tensors that were received stay valid. An external worker has then completed.
+ * INVALID, with no effect, for an engine's own client, or while a call on this one is under way. */
+COORD_API coord_status coord_client_close(coord_client *client);
 
 /* "group/rank", "main", or "guest/N". */
 COORD_API const char *coord_client_name(const coord_client *client);

@@ -1,12 +1,57 @@
-/* coord's Lua layer. */
+/* coord's Lua layer: scripts in an engine, and the module `coord` in a host's own state. It is the
+ * library coord-lua, for Lua 5.4. */
 #ifndef COORD_LUA_H
 #define COORD_LUA_H
 
-#include <coord/status.h>
+#include <coord/engine.h>
 
-/* The `coord` command: runs the command line in a Lua state of its own, and returns the status to
- * exit with. It starts this same program again for agents and Lua workers, and, unlike the rest of
- * the library, it writes to the terminal and handles signals. */
-COORD_API int coord_lua_main(int argc, char **argv);
+struct lua_State;
+
+/* What `require(name)` opens. In a list, a NULL name ends it. */
+typedef struct coord_lua_module {
+  const char *name;
+  int (*open)(struct lua_State *L);
+} coord_lua_module;
+
+/* For `executable`: this very program, whose `main` must begin with coord_lua_launched. */
+#define COORD_LUA_SELF "/proc/self/exe"
+
+/* All but `size` may be zero. They are read only during coord_lua_load. */
+typedef struct coord_lua_options {
+  size_t size;                     /* sizeof(coord_lua_options) */
+  const char *source;              /* the script's text; its path then only names it */
+  const char *const *args;         /* "key=value" for coord.args; NULL ends them */
+  const char *run_dir;             /* by default runs/<name>-<time> */
+  const char *cpus, *gpus;         /* what this host offers, as --cpus and --gpus say it */
+  const coord_lua_module *modules; /* the host's, for the script */
+  struct lua_State *state;         /* the host's own, with its libraries open; it serves one run */
+  const char *executable;          /* for the agent and Lua workers; by default the `coord` that was
+                                      installed with the library, or else the one on the PATH */
+  bool resume;                     /* go on with the durable keys in `run_dir` */
+  bool stay;                       /* the run lasts until it is finished or interrupted */
+  bool console;                    /* print as `coord run` does; the logs are written regardless */
+  bool signals;                    /* catch signals as `coord run` does, until the run ends */
+} coord_lua_options;
+
+/* Begins the run of a script on a coordinator. The run moves while any thread waits in a call on
+ * the engine or its client. With a NULL `path` it has no groups, and stays.
+ * Fails with INVALID for a wrong script or run directory, after which the engine can load another;
+ * with EXISTS if the engine or the state has had a run; or with IO. */
+COORD_API coord_status coord_lua_load(coord_engine *engine, const char *path,
+                                      const coord_lua_options *options);
+
+/* Makes `require "coord"` work in a state whose standard libraries are open. Its calls are made as
+ * `client`, which it borrows: either may be closed first. With a NULL client there are only
+ * tensors and declarations. Fails with INVALID, or EXISTS if either of the two has a partner. */
+COORD_API coord_status coord_lua_open(struct lua_State *L, coord_client *client);
+
+/* Whether coord has started this process as an agent or a Lua worker. A program that is its own
+ * `executable` then returns what coord_lua_main does. */
+COORD_API bool coord_lua_launched(int argc, char **argv);
+
+/* The `coord` command, with the host's `modules` (or NULL) in each of its processes; returns the
+ * status to exit with. It starts this same program again for agents and Lua workers, and, unlike
+ * the rest of the library, it writes to the terminal and handles signals unasked. */
+COORD_API int coord_lua_main(int argc, char **argv, const coord_lua_module *modules);
 
 #endif

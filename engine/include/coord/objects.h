@@ -157,4 +157,7 @@ COORD_API coord_status coord_metric(coord_client *client, const char *name, doub
 COORD_API coord_status coord_result(coord_client *client, const coord_value *value);
 COORD_API coord_status coord_ready(coord_client *client);
 
+/* Makes this worker's end a failure, with `message` in the run's report. */
+COORD_API coord_status coord_fail(coord_client *client, const char *message);
+
 #endif

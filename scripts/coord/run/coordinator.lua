@@ -7,6 +7,7 @@ local directory = require "coord.run.directory"
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
+local external = require "coord.run.external"
 local future = require "coord.future"
 local handle = require "coord.run.handle"
 local home = require "coord.run.home"
@@ -18,6 +19,7 @@ local ops = require "coord.ops"
 local policy = require "coord.run.policy"
 local process = require "coord.process"
 local recovery = require "coord.run.recovery"
+local remote = require "coord.run.remote"
 local rpc = require "coord.rpc"
 local services = require "coord.run.services"
 local stalls = require "coord.run.stalls"
@@ -62,13 +64,8 @@ local function begin(run)
   local plan = run.plan
   for _, name in ipairs(errors.names(plan.groups)) do
     local spec = plan.groups[name]
-    lifecycle.add_group(
-      run,
-      name,
-      spec,
-      not spec.cmd and { "groups", name, spec.sim and "sim" or spec.run and "run" or "worker" }
-        or nil
-    )
+    local field = spec.run and (spec.sim and "sim" or "run") or spec.worker and "worker"
+    lifecycle.add_group(run, name, spec, field and { "groups", name, field })
   end
   for _, name in ipairs(errors.names(plan.groups)) do
     lifecycle.resize(run, run.groups[name], plan.groups[name].count, plan.schedules[name])
@@ -175,9 +172,10 @@ local function all_settled(run, daemons)
 end
 
 ---@param run coord.State
-local function await_outcome(run)
+---@param stay? boolean the run does not end by itself
+local function await_outcome(run, stay)
   local function done()
-    return not run.main and all_settled(run, false)
+    return not stay and not run.main and all_settled(run, false)
   end
   repeat -- a callback may start more work; one that only waits does not hold the run up for long
     run:await("run", function()
@@ -215,9 +213,15 @@ local function stop_everything(run)
   events.catch_up(run)
 end
 
+---How a run ended.
+---@class coord.Report
+---@field exit_status integer
+---@field record table what `result.json` holds
+---@field failure? string
+
 ---Writes `result.json`, and says how the run ended.
 ---@param run coord.State
----@return integer status
+---@return coord.Report
 local function report(run)
   local outcome, where = assert(run.outcome), run.directory
   local workers = setmetatable({}, engine.list_meta)
@@ -237,7 +241,7 @@ local function report(run)
   end
   local seconds = engine.now() - run.began
   run:record("run", { status = outcome.status })
-  local written, problem = where:finish {
+  local record = {
     name = run.plan.name,
     status = outcome.status,
     result = run.result == nil and json.null or run.result,
@@ -246,6 +250,8 @@ local function report(run)
     workers = workers,
     seconds = math.floor(seconds * 1000) / 1000,
   }
+  local written, problem = where:finish(record)
+  local failure = verdict and blame.summary(run, verdict)
   console.progress()
   if where.lost > 0 then
     console.say(
@@ -255,11 +261,13 @@ local function report(run)
       where.problem
     )
   end
-  if verdict then
-    console.say("%s", blame.summary(run, verdict))
+  if failure then
+    console.say("%s", failure)
   end
   if not written then
-    console.say("the result could not be written: %s", problem)
+    problem = ("the result could not be written: %s"):format(problem)
+    console.say("%s", problem)
+    failure = failure or problem
   end
   console.say(
     "%s %s after %s; see %s",
@@ -268,7 +276,8 @@ local function report(run)
     names.duration(seconds),
     where.shown
   )
-  return outcome.signal and 128 + outcome.signal or (verdict or not written) and 1 or 0
+  local exit_status = outcome.signal and 128 + outcome.signal or failure and 1 or 0
+  return { exit_status = exit_status, record = record, failure = failure }
 end
 
 ---Has `os.exit` on the coordinator end the run in order, with its result written.
@@ -286,11 +295,7 @@ local function adapt_exit(run)
 end
 
 ---@param run coord.State
----@param description coord.HostDescription
----@param contact { address: string, token_file: string, transport: string }
----@param signals integer
----@return integer status
-local function supervise(run, description, contact, signals)
+local function open_records(run)
   local keys, plan = run.directory.path .. "/" .. directory.KEYS, run.plan
   if run.directory.resumed then
     ops.control.storage(keys) -- before anything is changed, since it may be refused
@@ -305,48 +310,89 @@ local function supervise(run, description, contact, signals)
     ops.control.storage(keys)
   end
   run:record("run", { status = "started", name = plan.name, resumed = run.directory.resumed })
-  run:order_engine("patience", plan.lost_after)
+end
+
+---Answers those who attach by themselves.
+---@param run coord.State
+local function receive_clients(run)
+  function events.on_attachment(_, name, attached, launch, host)
+    external.note(run, name, attached, launch, host)
+    remote.note(name, attached)
+  end
+  rpc.provide {
+    admit = function(asked, caller)
+      return external.admit(run, asked, caller)
+    end,
+    run = function(order, caller)
+      return remote.perform(run, order, caller)
+    end,
+  }
+end
+
+---@param run coord.State
+---@param description coord.HostDescription
+---@param contact { address: string, token_file: string, transport: string, executable: string? }
+---@param options coord.RunOptions
+---@param signals? integer
+---@return coord.Report
+local function supervise(run, description, contact, options, signals)
+  open_records(run)
+  run:order_engine("patience", run.plan.lost_after)
   local own = home.start(run, description, contact)
-  sys.raise_file_limit() -- after the agent has started, so that workers get the user's own limit
+  if not options.embedded then
+    sys.raise_file_limit() -- after the agent has started, so that workers get the user's own limit
+  end
   rpc.provide(services(run))
+  receive_clients(run)
   local release_streams, plain_exit = capture(run.directory), os.exit
   adapt_exit(run)
-  begin(run)
-  for _, duty in ipairs { events.serve, launcher.serve, stalls.watch } do
-    process.background(true, duty, run)
+  process.background(true, events.serve, run)
+  if signals then
+    process.background(true, take_signals, run, signals)
   end
-  process.background(true, take_signals, run, signals)
+  if home.await then
+    home.await(run, own)
+  end
+  if not run.outcome then
+    begin(run)
+  end
+  process.background(true, launcher.serve, run)
+  process.background(true, stalls.watch, run)
+  if options.embedded then
+    options.embedded.on_begun()
+  end
 
-  await_outcome(run)
+  await_outcome(run, options.stay)
   stop_everything(run)
   home.stop(run, own)
   release_streams()
   rawset(os, "exit", plain_exit)
-  local status = report(run)
+  local ending = report(run)
   console.close()
-  return status
+  return ending
 end
+
+---What differs for a run inside a host program, whose process it is.
+---@class coord.Embedding
+---@field console boolean
+---@field signals boolean
+---@field executable string for its agent and its Lua workers
+---@field on_begun fun() called once the groups are declared
 
 ---@class coord.RunOptions
 ---@field run_dir? string
 ---@field resume? boolean
 ---@field transport string
 ---@field token_file? string
+---@field listen? string
+---@field advertise? string
 ---@field verbose? boolean
+---@field stay? boolean the run lasts until it is finished or stopped
+---@field embedded? coord.Embedding
 
----Runs a plan. Raises, before anything has started, if the run directory cannot be used.
----@param plan coord.Plan
+---@param run coord.State
 ---@param description coord.HostDescription
----@param options coord.RunOptions
----@return integer status to exit with
-function coordinator.run(plan, description, options)
-  local signals = assert(sys.catch_signals())
-  local address, token_file =
-    engine.host { transport = options.transport, token_file = options.token_file }
-  local run = state.new(plan, directory.take(options.run_dir, plan.name, options.resume or false))
-  sys.survive_writes()
-  console.open()
-  console.verbose = options.verbose or false
+local function become_main(run, description)
   policy.install()
   lifecycle.on_failure = recovery.on_failure
   process.self = process.worker {
@@ -365,16 +411,44 @@ function coordinator.run(plan, description, options)
   function process.on_fault(fault)
     run:fail(fault)
   end
-  local status = process.run(function()
-    return supervise(
-      run,
-      description,
-      { address = address, token_file = token_file, transport = options.transport },
-      signals
-    )
+end
+
+---Runs a plan. Raises, before anything has started, if the run directory cannot be used.
+---@param plan coord.Plan
+---@param description coord.HostDescription
+---@param options coord.RunOptions
+---@return integer status to exit with
+---@return coord.Report?
+function coordinator.run(plan, description, options)
+  local embedded, signals = options.embedded, nil
+  if not embedded or embedded.signals then
+    signals = assert(sys.catch_signals())
+    sys.survive_writes()
+  end
+  local contact = { transport = options.transport, options = options }
+  contact.executable = embedded and embedded.executable
+  contact.address, contact.token_file = engine.host {
+    transport = options.transport,
+    token_file = options.token_file,
+    listen = options.listen,
+    advertise = options.advertise,
+  }
+  local run = state.new(plan, directory.take(options.run_dir, plan.name, options.resume or false))
+  local _ <close> = embedded
+    and setmetatable({}, {
+      __close = function()
+        console.release()
+        run.directory:release()
+      end,
+    })
+  console.open(embedded and not embedded.console)
+  console.verbose = options.verbose or false
+  become_main(run, description)
+  local ending = process.run(function()
+    return supervise(run, description, contact, options, signals)
   end)
   engine.close()
-  return status or 1
+  return ending and ending.exit_status or 1, ending
 end
 
 return coordinator

@@ -46,7 +46,12 @@ local function is_vacant(run, member)
   elseif member.launch and not member.stop_order then
     errors.raise("exists", "%s is attached already", member.name)
   elseif member.settled and not run.restarting then
-    errors.raise("closed", "%s has ended (%s), and is not to be replaced", member.name, member.state)
+    errors.raise(
+      "closed",
+      "%s has ended (%s), and is not to be replaced",
+      member.name,
+      member.state
+    )
   elseif hopeless and not run.restarting then
     errors.raise("peer_lost", "%s ended before it was ready", hopeless.name)
   end

@@ -1,0 +1,96 @@
+/* An engine inside its host's loop. The engine keeps a loop of its own, so that a call can still
+ * block; the host watches one descriptor that stands for all of that loop's. */
+#include "api/api.h"
+
+struct step {
+  coord_engine *engine;
+  uint64_t turns; /* of the script, before */
+  bool looked;
+};
+
+static bool has_ended(const coord_engine *engine) {
+  return engine->script.hooks.turn ? engine->script.ended
+                                   : engine->node.endpoint->failure != COORD_OK;
+}
+
+static bool has_worked(void *context) {
+  struct step *step = context;
+  const coord_engine *engine = step->engine;
+  bool progress = engine_simulated(engine) ? engine->sim.progress : engine->os.progress;
+  bool worked = progress || engine->script.turns != step->turns || has_ended(engine);
+  worked = worked && step->looked;
+  step->looked = true;
+  return worked;
+}
+
+coord_status coord_engine_step(coord_engine *engine, double timeout) {
+  if (!engine || !(timeout >= 0))
+    return FAIL(COORD_INVALID, "coord_engine_step needs an engine, and a timeout of 0 or more");
+  engine_enter(engine);
+  engine->steps++;
+  engine_block(engine, has_worked, &(struct step){engine, engine->script.turns, false},
+               has_ended(engine) ? 0 : timeout);
+  bool rested = engine->os.watched && !engine->polling && os_rest(&engine->os) &&
+                !script_pending(engine) && !handlers_pending(engine);
+  engine->steps--;
+  if (rested)
+    engine_unlock(engine);
+  else
+    engine_leave(engine);
+  return COORD_OK;
+}
+
+bool coord_engine_ended(coord_engine *engine) {
+  if (!engine)
+    return true;
+  engine_enter(engine);
+  bool ended = has_ended(engine);
+  engine_unlock(engine);
+  return ended;
+}
+
+coord_status coord_engine_descriptor(coord_engine *engine, int *descriptor) {
+  if (!engine || !descriptor || engine_simulated(engine))
+    return FAIL(COORD_INVALID,
+                "coord_engine_descriptor needs a real engine, and somewhere to put the descriptor");
+  engine_enter(engine);
+  coord_status status = os_descriptor(&engine->os, descriptor);
+  engine_leave(engine);
+  return status;
+}
+
+void coord_engine_detach(coord_engine *engine) {
+  if (!engine)
+    return;
+  os_unwatch(engine->in_host.event, -1);
+  engine->in_host.event = NULL;
+}
+
+static void on_readable(evutil_socket_t descriptor, short what, void *argument) {
+  coord_engine *engine = argument;
+  (void)coord_engine_step(engine, 0);
+  if (!engine->in_host.event || !coord_engine_ended(engine))
+    return;
+  coord_engine_detach(engine);
+  if (engine->in_host.on_end)
+    engine->in_host.on_end(engine, engine->in_host.data);
+}
+
+coord_status coord_engine_attach(coord_engine *engine, struct event_base *base,
+                                 coord_engine_callback on_end, void *data) {
+  int descriptor = -1;
+  if (!engine || !base)
+    return FAIL(COORD_INVALID, "coord_engine_attach needs an engine and an event_base");
+  if (engine->in_host.event)
+    return FAIL(COORD_EXISTS, "this engine is on an event_base already");
+  TRY(coord_engine_descriptor(engine, &descriptor));
+  struct event *event = event_new(base, descriptor, EV_READ | EV_PERSIST, on_readable, engine);
+  if (!event || event_add(event, NULL) != 0) {
+    os_unwatch(event, -1);
+    return FAIL(COORD_IO, "the event_base would not take the engine's descriptor");
+  }
+  engine->in_host.event = event;
+  engine->in_host.on_end = on_end;
+  engine->in_host.data = data;
+  return COORD_OK;
+}
