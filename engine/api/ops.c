@@ -168,6 +168,21 @@ static bool has_news(void *client) {
   return !list_empty(&((coord_client *)client)->notified);
 }
 
+static bool done_or_news(void *op) {
+  return ((coord_op *)op)->done || has_news(((coord_op *)op)->client);
+}
+
+bool coord_op_await_alone(coord_op *op) {
+  if (!op)
+    return false;
+  coord_engine *engine = engine_of(op->client);
+  engine_enter(engine);
+  engine_block(engine, done_or_news, op, INFINITY);
+  bool alone = !has_news(op->client);
+  engine_leave(engine);
+  return alone;
+}
+
 int64_t coord_client_next(coord_client *client, double timeout) {
   if (!client)
     return 0;

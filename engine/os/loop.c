@@ -5,6 +5,7 @@
  * spinning while others want the core, and yields less each time that waiting turns out long, so
  * that an idle node burns nothing. */
 #include "core/endpoint.h"
+#include "core/lender.h"
 #include "os/os.h"
 #include "os/shm.h"
 #include "os/tls.h"
@@ -253,7 +254,8 @@ static bool all_flushed(struct os *os) {
   LIST_EACH (struct os_link, link, &os->links, in_os) {
     bool needed = !stopped || link->link.peer == HUB_ID || &link->link == os->node->uplink;
     if (needed && link->link.peer && link->socket >= 0 &&
-        (!link->link.greeted || !link->kind->flushed(link)))
+        (!link->link.greeted || !link->kind->flushed(link) ||
+         lender_awaits(os->node, link->link.peer)))
       return false;
   }
   return true;

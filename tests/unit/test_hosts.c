@@ -200,12 +200,12 @@ EVERYWHERE(an_earlier_incarnation_is_refused) {
 static int visit(void *data) {
   coord_client *client = NULL;
   coord_connect_options options = {.size = sizeof options, .address = coordinator_address()};
-  options.worker = "w/0";
-  FAILS(coord_connect(&options, &client), COORD_EXISTS, "attached already");
-  options.worker = "w/9";
-  FAILS(coord_connect(&options, &client), COORD_NOT_FOUND, "no worker 'w/9'");
-  options.worker = NULL;
   OK(coord_connect(&options, &client));
+  coord_engine *engine = coord_client_engine(client);
+  engine_enter(engine);
+  FAILS(engine_attach_client(engine, "w/0", 0, INFINITY), COORD_EXISTS, "attached already");
+  FAILS(engine_attach_client(engine, "w/9", 0, INFINITY), COORD_NOT_FOUND, "no worker 'w/9'");
+  engine_leave(engine);
   assert_string_equal(coord_client_name(client), "guest/0");
   FAILS(perform(client, OP_CONTROL_RESET, NULL, ARGS(0), NULL, OUTPUTS(0)), COORD_DENIED, "only");
   announce(client, "visited");

@@ -76,6 +76,10 @@ COORD_API bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation);
  * values are borrowed from the operation; an object becomes the caller's, the first time. */
 COORD_API coord_status coord_op_results(coord_op *op, coord_arg results[COORD_MAX_RESULTS]);
 
+/* Blocks until the operation is complete, or coord_client_next has something to return. Returns
+ * whether only the first is so. */
+COORD_API bool coord_op_await_alone(coord_op *op);
+
 /* Withdraws the operation as coord_op_cancel does, but to complete with TIMEOUT. */
 COORD_API void coord_op_expire(coord_op *op);
 
