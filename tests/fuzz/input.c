@@ -93,7 +93,8 @@ static void add_item(struct input *input, coord_value *value, int depth, bool ke
     const char *text = input_text(input, &size);
     (void)coord_value_add_string(value, text, size);
   } else if (type == COORD_TYPE_BYTES) {
-    (void)coord_value_add_bytes(value, filler, input_short(input) % sizeof filler);
+    size = input_short(input) % sizeof filler;
+    (void)coord_value_add_bytes(value, filler, depth < 2 ? size : size % 64);
   } else if (type == COORD_TYPE_TENSOR) {
     add_tensor(input, value);
   } else if (type == COORD_TYPE_NIL || depth == COORD_MAX_NESTING) {

@@ -1,0 +1,75 @@
+-- One seed of one workload: workers make random calls while `main` brings faults about, and then
+-- `main` checks what they all wrote down. docs/testing.md says how to run it and how to add one.
+local coord = require "coord"
+local journal = require "journal"
+local sim = require "coord.sim"
+
+if sim.seed and sim.seed % 4 ~= 0 then
+  collectgarbage("stop") -- it is a tenth of so short a run
+end
+
+local args = coord.args { workload = "queue" }
+local workload = require("primitives." .. args.workload)
+
+math.randomseed((assert(sim.seed, "this experiment is for `coord sim`")))
+local plan = {
+  count = math.random(3, 4),
+  restart = journal.one_of { "worker", "worker", "worker", "ignore", "group", "run" },
+  placement = journal.one_of { "spread", "spread", "spread", "pack" },
+  lost_after = 0.02,
+  notice = 0.003,
+  span = 0.012, -- the longest time from one fault to the next
+}
+if workload.plan then
+  workload.plan(plan)
+end
+
+local function work(w)
+  math.randomseed(sim.seed, w.pid)
+  journal.open(w)
+  journal.note("start", w.host)
+  local ok, problem = pcall(workload.run, w, plan)
+  if not ok and not journal.ends_work(problem) then
+    journal.note("raised", tostring(problem))
+  elseif not ok then
+    error(problem, 0)
+  end
+end
+
+local function main(run)
+  journal.open(coord.self())
+  journal.note("begin")
+  run:on("worker", function(w)
+    journal.note("worker", w.name, w.attempt, w.state, w.host or false)
+  end)
+  run:on("host", function(host)
+    journal.note("host", host.name, host.state)
+  end)
+  local trouble = coord.spawn(require "trouble", run, plan)
+  if workload.main then
+    workload.main(run, plan)
+  end
+  run:wait("w")
+  trouble:cancel()
+  coord.sleep(0) -- the callbacks have their turn
+  local history = require("history").read(journal.path, plan)
+  require "lifecycle"(history, plan)
+  workload.check(history, plan)
+  return { calls = history:tally(), faults = history.faults }
+end
+
+return coord.experiment {
+  lost_after = plan.lost_after,
+  notice = plan.notice,
+  groups = {
+    w = {
+      count = plan.count,
+      run = work,
+      restart = plan.restart,
+      max_restarts = math.huge,
+      placement = plan.placement,
+      topology = plan.topology,
+    },
+  },
+  main = main,
+}

@@ -1,0 +1,118 @@
+-- The guarantees that hold whatever the workload: on timeouts, deaths, restarts, hosts and stops.
+
+local SLACK = 0.01 -- for messages that are held up
+
+-- When a fault of one of these kinds first struck the host, and how long all such lasted.
+local function struck(history, host, kinds)
+  local first, seconds = nil, 0
+  for _, fault in ipairs(history:notes_of("fault")) do
+    if kinds[fault[1]] and fault[4] == host then
+      first, seconds = first or fault.at, seconds + (fault[1] == "crash" and math.huge or fault[5])
+    end
+  end
+  return first, seconds
+end
+
+local function check_hosts(history, plan)
+  for host, at in pairs(history.lost) do
+    local first, seconds = struck(history, host, { crash = true, partition = true })
+    history:expect(
+      first
+        and math.min(history:time(at) - history:time(first), seconds)
+          > plan.lost_after * 0.6 - SLACK,
+      at,
+      "%s is lost, though it has not been silent for long",
+      host
+    )
+  end
+  for _, life in ipairs(history.lives) do
+    local lost, crashed = history.lost[life.host], struck(history, life.host, { crash = true })
+    local patience = plan.lost_after * 1.5 + SLACK
+    if lost and life.last then
+      local outlived = history:time(life.last) - history:time(lost)
+      history:expect(outlived < patience, life.last, "%s runs on, on a lost host", life.who)
+    end
+    if crashed and not life.unseen then
+      local late = history:time(life.seen) - history:time(crashed)
+      history:expect(late < patience, life.seen, "%s was missed late", life.who)
+    end
+  end
+end
+
+local function check_end(history, plan, life)
+  local state, faults = life.state, life.faults
+  local restarted = plan.restart == "group" and life.epoch < #history.resets or life.unseen
+  local explained = state == "completed"
+    or state == "error" and faults.kill
+    or state == "lost" and history.lost[life.host]
+    or state == "interrupted"
+      and (faults.stop or restarted or life.rank >= (plan.least or math.huge))
+  history:expect(
+    explained or life.unseen,
+    life.seen,
+    "%s ended as %s for no cause",
+    life.who,
+    state
+  )
+  history:expect(
+    state == "lost" or life.unseen or (life.last or 0) < life.seen,
+    life.seen,
+    "%s runs on after its end",
+    life.who
+  )
+  for _, call in pairs(life.calls) do
+    if call.code == "stopped" and not restarted and life.rank < (plan.least or math.huge) then
+      history:expect(
+        faults.stop and history:time(call.to) >= history:time(faults.stop) + plan.notice,
+        call.to,
+        "%s was stopped without its notice",
+        life.who
+      )
+    end
+  end
+end
+
+local function check_succession(history, plan, life, before)
+  local together = life.epoch > before.epoch
+  if life.born and (together or life.name == before.name) then
+    history:expect(before.seen < life.born, life.born, "%s overlaps %s", life.who, before.who)
+  end
+  if not together and life.name == before.name and life.rank < (plan.least or math.huge) then
+    local failed = before.state == "error" or before.state == "lost"
+    history:expect(
+      failed and plan.restart == "worker",
+      before.seen,
+      "%s was replaced for no cause",
+      before.who
+    )
+  end
+end
+
+local function check_hopeless(history, call)
+  history:expect(
+    call.details.worker == call.depends and history:gone_for_good(call.depends, call),
+    call.to,
+    "%s is said to be lost, but has yet to end for good",
+    call.details.worker
+  )
+end
+
+return function(history, plan)
+  check_hosts(history, plan)
+  for i, life in ipairs(history.lives) do
+    check_end(history, plan, life)
+    for j = 1, i - 1 do
+      check_succession(history, plan, life, history.lives[j])
+    end
+  end
+  for _, call in ipairs(history.calls) do
+    if call.code == "timeout" then
+      local waited = history:time(call.to) - history:time(call.from)
+      history:expect(waited > (call.timeout or math.huge) - 1e-8, call.to, "it timed out early")
+    elseif call.code == "cancelled" then
+      history:expect(call.cancelled, call.to, "nobody cancelled this call")
+    elseif call.code == "peer_lost" and call.depends and call.details.worker then
+      check_hopeless(history, call)
+    end
+  end
+end
