@@ -44,3 +44,4 @@ foreach(suite lua conformance e2e sim)
 endforeach()
 
 add_subdirectory(bench)
+add_subdirectory(gpu)

@@ -148,36 +148,37 @@ static size_t check_shape(lua_State *L, int index, uint64_t shape[COORD_MAX_DIMS
   return dims;
 }
 
-static void check_device(lua_State *L, int index) {
-  const char *device = check_word(L, index, "a device");
-  if (strcmp(device, "cpu") != 0)
-    binding_raise(L, COORD_INVALID, "there is no device \"%s\": this build has only \"cpu\"",
-                  device);
+coord_device *tensor_check_device(lua_State *L, int index) {
+  coord_device *device = NULL;
+  binding_check(L, coord_device_find(check_word(L, index, "a device"), &device));
+  return device;
 }
 
-static void check_options(lua_State *L, int index) {
+/* The device that the options name. */
+static coord_device *check_options(lua_State *L, int index) {
   static const char *const names[] = {"device", NULL};
+  coord_device *device = NULL;
   if (lua_isnoneornil(L, index))
-    return;
+    return NULL;
   if (!lua_istable(L, index))
     tensor_refuse(L, index, "a tensor's options", "a table");
   for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
     tensor_check_name(L, lua_gettop(L) - 1, "an option of a tensor", names);
-    check_device(L, lua_gettop(L));
+    device = tensor_check_device(L, lua_gettop(L));
   }
+  return device;
 }
 
 static int tensor_new(lua_State *L) {
   uint64_t shape[COORD_MAX_DIMS];
   coord_dtype dtype = check_dtype(L, 1);
   size_t dims = check_shape(L, 2, shape);
-  check_options(L, 3);
-  tensor_push_new(L, dtype, dims, shape);
+  tensor_push_new(L, check_options(L, 3), dtype, dims, shape);
   return 1;
 }
 
 static coord_tensor *push_like(lua_State *L, const coord_tensor *tensor) {
-  return tensor_push_new(L, coord_tensor_dtype(tensor), coord_tensor_dims(tensor),
+  return tensor_push_new(L, NULL, coord_tensor_dtype(tensor), coord_tensor_dims(tensor),
                          coord_tensor_shape(tensor));
 }
 
@@ -231,14 +232,17 @@ static int method_sum(lua_State *L) {
 }
 
 static int method_to(lua_State *L) {
-  check_self(L);
-  check_device(L, 2);
-  return return_self(L, COORD_OK);
+  coord_tensor *self = check_self(L);
+  coord_device *device = tensor_check_device(L, 2);
+  if (device == coord_tensor_device(self))
+    return return_self(L, COORD_OK);
+  tensor_push_copy(L, self, device);
+  return 1;
 }
 
 static int method_clone(lua_State *L) {
   coord_tensor *self = check_self(L);
-  binding_check(L, coord_tensor_copy(push_like(L, self), self));
+  tensor_push_copy(L, self, coord_tensor_device(self));
   return 1;
 }
 
@@ -247,6 +251,8 @@ static int method_totable(lua_State *L) {
   uint64_t count = coord_tensor_count(self);
   if (count > INT_MAX)
     binding_raise(L, COORD_LIMIT, "a Lua list cannot hold %I elements", (lua_Integer)count);
+  if (coord_tensor_device(self))
+    self = tensor_push_copy(L, self, NULL);
   lua_createtable(L, (int)count, 0);
   for (uint64_t i = 0; i < count; i++) {
     push_element(L, self, i);
@@ -281,7 +287,7 @@ static void push_field(lua_State *L, int index, const coord_tensor *tensor) {
   else if (field == DTYPE)
     lua_pushstring(L, coord_dtype_name(coord_tensor_dtype(tensor)));
   else if (field == DEVICE)
-    lua_pushliteral(L, "cpu");
+    lua_pushstring(L, coord_device_name(coord_tensor_device(tensor)));
   else
     lua_pushcfunction(L, methods[field - FIELDS].func);
 }
@@ -314,7 +320,10 @@ static int meta_tostring(lua_State *L) {
     lua_pushfstring(L, "%s%I", i ? ", " : "", (lua_Integer)coord_tensor_shape(self)[i]);
     lua_concat(L, 2);
   }
-  lua_pushliteral(L, "]");
+  if (coord_tensor_device(self))
+    lua_pushfstring(L, "] on %s", coord_device_name(coord_tensor_device(self)));
+  else
+    lua_pushliteral(L, "]");
   lua_concat(L, 2);
   return 1;
 }
@@ -331,10 +340,12 @@ void tensor_add_methods(lua_State *L) {
 }
 
 int binding_open_tensor(lua_State *L) {
-  lua_createtable(L, 0, 2);
+  lua_createtable(L, 0, 3);
   lua_pushcfunction(L, tensor_new);
   lua_setfield(L, -2, "new");
   tensor_push_dense(L);
   lua_setfield(L, -2, "dense");
+  tensor_push_gpu(L);
+  lua_setfield(L, -2, "gpu");
   return 1;
 }

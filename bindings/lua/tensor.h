@@ -7,7 +7,11 @@
 /* tensor_box.c: the userdata that owns a tensor, and what it weighs for the collector. */
 
 /* Pushes a new zeroed tensor. */
-coord_tensor *tensor_push_new(lua_State *L, coord_dtype dtype, size_t dims, const uint64_t *shape);
+coord_tensor *tensor_push_new(lua_State *L, coord_device *device, coord_dtype dtype, size_t dims,
+                              const uint64_t *shape);
+
+/* Pushes a new tensor with the elements of `from`. */
+coord_tensor *tensor_push_copy(lua_State *L, const coord_tensor *from, coord_device *device);
 
 /* tensor.c */
 
@@ -22,6 +26,14 @@ coord_tensor *tensor_check(lua_State *L, int index, const char *what);
 
 /* The place in `names` of the string at `index`; raises `invalid` with the nearest name. */
 int tensor_check_name(lua_State *L, int index, const char *what, const char *const *names);
+
+/* The device that the string at `index` names; NULL for the host. */
+coord_device *tensor_check_device(lua_State *L, int index);
+
+/* tensor_gpu.c */
+
+/* Pushes the table `coord.gpu`. */
+void tensor_push_gpu(lua_State *L);
 
 /* dense.c */
 

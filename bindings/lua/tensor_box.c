@@ -108,15 +108,43 @@ static void charge(lua_State *L, const struct box *box) {
   }
 }
 
-coord_tensor *tensor_push_new(lua_State *L, coord_dtype dtype, size_t dims, const uint64_t *shape) {
+/* Whether to try again: a GPU's memory may be full of tensors that are yet to be collected. */
+static bool made_room(lua_State *L, coord_status status) {
+  if (status != COORD_LIMIT || lua_gc(L, LUA_GCISRUNNING) != 1)
+    return false;
+  lua_gc(L, LUA_GCCOLLECT);
+  return true;
+}
+
+coord_tensor *tensor_push_new(lua_State *L, coord_device *device, coord_dtype dtype, size_t dims,
+                              const uint64_t *shape) {
   struct box *box = push_box(L);
-  binding_check(L, coord_tensor_new(dtype, dims, shape, &box->tensor));
+  coord_status status = coord_tensor_new_on(device, dtype, dims, shape, &box->tensor);
+  if (made_room(L, status))
+    status = coord_tensor_new_on(device, dtype, dims, shape, &box->tensor);
+  binding_check(L, status);
+  charge(L, box);
+  return box->tensor;
+}
+
+coord_tensor *tensor_push_copy(lua_State *L, const coord_tensor *from, coord_device *device) {
+  struct box *box = push_box(L);
+  coord_status status = coord_tensor_to(from, device, &box->tensor);
+  if (made_room(L, status))
+    status = coord_tensor_to(from, device, &box->tensor);
+  binding_check(L, status);
   charge(L, box);
   return box->tensor;
 }
 
 void binding_read_tensor(lua_State *L, coord_reader *reader) {
   struct box *box = push_box(L);
-  binding_check(L, coord_reader_tensor(reader, &box->tensor));
+  coord_reader start = *reader;
+  coord_status status = coord_reader_tensor(reader, &box->tensor);
+  if (made_room(L, status)) {
+    *reader = start;
+    status = coord_reader_tensor(reader, &box->tensor);
+  }
+  binding_check(L, status);
   charge(L, box);
 }

@@ -78,10 +78,8 @@ static void close_mapping(struct mapping *mapping) {
   if (!mapping)
     return;
   const coord_device *device = mapping->device;
-  if (mapping->copied) {
-    (void)device->plugin->event_wait(device->index, mapping->copied);
+  if (mapping->copied)
     device->plugin->event_free(device->index, mapping->copied);
-  }
   if (mapping->ready)
     device->plugin->event_free(device->index, mapping->ready);
   if (mapping->data)
@@ -122,8 +120,12 @@ static coord_status read_offer(struct creditor *creditor) {
   return COORD_OK;
 }
 
-/* Closing comes first: it waits for a copy that is under way. */
+/* A copy that is under way must end before either side of it goes. */
 static void give_up(struct creditor *creditor) {
+  const struct mapping *mapping = creditor->mapping;
+  if (creditor->arena && DEVICE_CALL(mapping->device, event_record, mapping->device->inbound,
+                                     mapping->copied) == COORD_OK)
+    (void)DEVICE_CALL(mapping->device, event_wait, mapping->copied);
   close_mapping(creditor->mapping);
   blob_drop(creditor->arena);
   creditor->mapping = NULL;
@@ -153,10 +155,9 @@ static coord_status start_copy(struct creditor *creditor) {
   creditor->phase = PHASE_COPYING;
   creditor->since = node_now(creditor->node);
   TRY(device_allocate(device, device->inbound, size, &creditor->arena));
-  coord_status status = DEVICE_CALL(device, copy, device->inbound, creditor->arena->data,
-                                    device->index, mapping->data, size);
-  TRY(DEVICE_CALL(device, event_record, device->inbound, mapping->copied));
-  return status;
+  TRY(DEVICE_CALL(device, copy, device->inbound, creditor->arena->data, device->index,
+                  mapping->data, size));
+  return DEVICE_CALL(device, event_record, device->inbound, mapping->copied);
 }
 
 static coord_status finish_copy(struct creditor *creditor) {

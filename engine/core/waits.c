@@ -1,6 +1,7 @@
 #include "core/waits.h"
 
 #include "base/limits.h"
+#include "core/borrower.h"
 #include "core/contacts.h"
 #include "core/gather.h"
 #include "core/gossip.h"
@@ -75,7 +76,7 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
 }
 
 static bool take_heard(struct node *node) {
-  bool heard = false;
+  bool heard = borrower_busy(node);
   TABLE_EACH (struct peer, peer, &node->peers, entry) {
     if (node->hub || peer->id == HUB_ID || peer->id == agent_of(host_of(peer->id)))
       continue;

@@ -14,6 +14,7 @@ local coord = {
   args = script.args,
   experiment = script.experiment,
   tensor = require("coord.tensor").new,
+  gpu = require("coord.tensor").gpu,
   now = engine.now,
 
   barrier = ops.barrier.open,

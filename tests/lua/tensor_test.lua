@@ -114,10 +114,10 @@ return {
     fails("invalid", 'did you mean "shape"', get, tensor("f32", { 1 }), "shpae")
   end,
 
-  ["the only device is the cpu"] = function()
+  ["a device that is not there is named"] = function()
     local t = tensor("f32", { 1 })
-    fails("invalid", 'this build has only "cpu"', t.to, t, "cuda:0")
-    fails("invalid", 'this build has only "cpu"', tensor, "f32", { 1 }, { device = "cuda:0" })
+    fails("invalid", '"gpu" is not a device', t.to, t, "gpu")
+    fails("not_found", 'no device "cuda:99"', tensor, "f32", { 1 }, { device = "cuda:99" })
   end,
 
   ["a tensor that was finalised is refused"] = function()

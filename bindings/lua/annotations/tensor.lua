@@ -18,7 +18,23 @@
 ---@field clone fun(self: coord.Tensor): coord.Tensor
 ---@field totable fun(self: coord.Tensor): any[]
 
+---@alias coord.Path "local"|"ipc"|"peer"|"staged"
+
+---@class coord.GpuStats
+---@field sent table<coord.Path, integer> bytes
+---@field received table<coord.Path, integer>
+---@field fallbacks integer
+---@field opened integer
+---@field held integer
+
+---@class coord.Gpu
+---@field count fun(): integer
+---@field free_memory fun(device: string): integer
+---@field receive_on fun(device: string)
+---@field stats fun(): coord.GpuStats
+
 ---@class coord.TensorModule
+---@field gpu coord.Gpu
 ---@field new fun(dtype: coord.Dtype, shape: integer[], options?: { device: string? }): coord.Tensor
 ---@field dense table<string, function> the operations of <coord/dense.h>
 local tensor = {}

@@ -1,0 +1,42 @@
+/* The Lua module `strict`, by which a test steers the device of its own process. */
+#include "strict.h"
+
+#include <lauxlib.h>
+
+/* strict.fail(call, times = 1, skip = 0) */
+static int fail(lua_State *L) {
+  const char *call = luaL_checkstring(L, 1);
+  lua_Integer times = luaL_optinteger(L, 2, 1);
+  lua_Integer skip = luaL_optinteger(L, 3, 0);
+  pthread_mutex_lock(&strict_lock);
+  strict_fail(call, times, skip);
+  pthread_mutex_unlock(&strict_lock);
+  return 0;
+}
+
+/* strict.hold(held) */
+static int hold(lua_State *L) {
+  pthread_mutex_lock(&strict_lock);
+  streams_hold(lua_toboolean(L, 1));
+  pthread_mutex_unlock(&strict_lock);
+  return 0;
+}
+
+/* strict.leave_free(bytes) */
+static int leave_free(lua_State *L) {
+  lua_Integer bytes = luaL_checkinteger(L, 1);
+  pthread_mutex_lock(&strict_lock);
+  memory_capacity = memory_used + (uint64_t)bytes;
+  pthread_mutex_unlock(&strict_lock);
+  return 0;
+}
+
+COORD_API int luaopen_strict(lua_State *L);
+
+int luaopen_strict(lua_State *L) {
+  static const luaL_Reg functions[] = {
+      {"fail", fail}, {"hold", hold}, {"leave_free", leave_free}, {NULL, NULL}};
+  lua_newtable(L);
+  luaL_setfuncs(L, functions, 0);
+  return 1;
+}

@@ -1,0 +1,419 @@
+/* Tensors on whichever device plug-in is loaded, against the same work done on the host. */
+#include "base/compare.h"
+#include "base/dtype.h"
+#include "core/blend.h"
+#include "tensor/bundle.h"
+#include "tensor/shadow.h"
+#include "tensor/tensor.h"
+
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmocka.h>
+
+#define OK(call)                                                                                   \
+  do {                                                                                             \
+    if ((call) != COORD_OK)                                                                        \
+      fail_msg("%s", coord_error_message());                                                       \
+  } while (0)
+#define EACH_CASE(dtype, count, start)                                                             \
+  for (coord_dtype dtype = 0; dtype <= COORD_F64; dtype++)                                         \
+    for (const uint64_t *count = lengths; count != lengths + sizeof lengths / 8; count++)          \
+      for (uint64_t start = 0; start < 2; start++)
+
+enum { EXIT_SKIPPED = 77 };
+
+static const uint64_t lengths[] = {1, 15, 16, 1031};
+static coord_device *gpu;
+
+static uint64_t next_random(void) {
+  static uint64_t state = 1;
+  state = state * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
+  return state ^ state >> 29;
+}
+
+static uint64_t bytes_of(const coord_tensor *tensor) {
+  return tensor->count * coord_dtype_size(tensor->dtype);
+}
+
+/* Floats are small whole numbers with `tame`, so that fused and plain arithmetic agree. */
+static coord_tensor *random_tensor(coord_dtype dtype, uint64_t count, bool tame) {
+  static const double odd[] = {NAN, INFINITY, -INFINITY, -0.0, 0.0};
+  coord_tensor *tensor = NULL;
+  OK(coord_tensor_new(dtype, 1, &count, &tensor));
+  for (uint64_t i = 0; i < bytes_of(tensor); i++)
+    tensor->data[i] = (char)(dtype == COORD_BOOL ? next_random() % 3 : next_random() >> 8);
+  for (uint64_t i = 0; i < count && coord_dtype_is_float(dtype); i++) {
+    uint64_t pick = next_random() % 64;
+    if (pick < 5 || tame)
+      OK(coord_tensor_set(tensor, i, coord_scalar_float(pick < 5 ? odd[pick] : (double)pick - 30)));
+  }
+  return tensor;
+}
+
+/* A copy on the GPU that begins `start` elements into its memory, with guards on both sides. */
+struct placed {
+  coord_tensor *whole, *view;
+  uint64_t start;
+};
+
+static struct placed place(const coord_tensor *tensor, uint64_t start) {
+  struct placed placed = {.start = start};
+  uint64_t count = start + tensor->count + 16;
+  OK(coord_tensor_new_on(gpu, tensor->dtype, 1, &count, &placed.whole));
+  OK(coord_tensor_wrap_on(gpu, placed.whole->stream, tensor->dtype, 1, &tensor->count,
+                          placed.whole->data + start * coord_dtype_size(tensor->dtype),
+                          &placed.view));
+  OK(coord_tensor_copy(placed.view, tensor));
+  return placed;
+}
+
+static void discard(struct placed placed) {
+  coord_tensor_free(placed.view);
+  coord_tensor_free(placed.whole);
+}
+
+/* The same bits, or unless `exact` a NaN for a NaN; and the guards are still zeros. */
+static void check_placed(struct placed placed, const coord_tensor *expected, bool exact) {
+  coord_tensor *back = NULL;
+  size_t size = coord_dtype_size(expected->dtype);
+  OK(coord_tensor_to(placed.whole, NULL, &back));
+  for (uint64_t i = 0; i < back->count; i++) {
+    bool guard = i - placed.start >= expected->count;
+    coord_scalar got;
+    coord_scalar wanted = {0};
+    OK(coord_tensor_get(back, i, &got));
+    if (!guard)
+      OK(coord_tensor_get(expected, i - placed.start, &wanted));
+    if (exact || !isnan(got.number) || !isnan(wanted.number))
+      assert_memory_equal(back->data + i * size,
+                          guard ? (char[8]){0} : expected->data + (i - placed.start) * size, size);
+  }
+  coord_tensor_free(back);
+}
+
+static void fill_scale_and_axpy_match_the_host(void **state) {
+  EACH_CASE(dtype, count, start) {
+    coord_tensor *y = random_tensor(dtype, *count, true);
+    coord_tensor *x = random_tensor(dtype, *count, true);
+    struct placed far_y = place(y, start);
+    struct placed far_x = place(x, *count % 2);
+    coord_scalar a = coord_dtype_is_float(dtype) ? coord_scalar_float(-0.5) : coord_scalar_int(-3);
+    assert_int_equal(coord_tensor_scale(far_y.view, a), coord_tensor_scale(y, a));
+    assert_int_equal(coord_tensor_axpy(far_y.view, a, far_x.view), coord_tensor_axpy(y, a, x));
+    assert_int_equal(coord_tensor_axpy(far_y.view, a, far_y.view), coord_tensor_axpy(y, a, y));
+    check_placed(far_y, y, false);
+    OK(coord_tensor_fill(x, coord_scalar_int(1)));
+    OK(coord_tensor_fill(far_x.view, coord_scalar_int(1)));
+    OK(coord_tensor_set(x, *count / 2, coord_scalar_int(0)));
+    OK(coord_tensor_set(far_x.view, *count / 2, coord_scalar_int(0)));
+    check_placed(far_x, x, true);
+    discard(far_x);
+    discard(far_y);
+    coord_tensor_free(x);
+    coord_tensor_free(y);
+  }
+}
+
+static void sums_and_elements_match_the_host(void **state) {
+  EACH_CASE(dtype, count, start) {
+    coord_tensor *x = random_tensor(dtype, *count * (*count > 16 ? 151 : 1), true);
+    coord_scalar got;
+    coord_scalar wanted;
+    for (uint64_t i = 0; start && i < x->count; i++)
+      if (coord_tensor_get(x, i, &got) == COORD_OK && !isfinite(got.number))
+        OK(coord_tensor_set(x, i, coord_scalar_int(7)));
+    struct placed far = place(x, start);
+    OK(coord_tensor_sum(far.view, &got));
+    OK(coord_tensor_sum(x, &wanted));
+    assert_int_equal(got.integer, wanted.integer);
+    assert_true(got.number == wanted.number || (isnan(got.number) && isnan(wanted.number)));
+    OK(coord_tensor_get(far.view, x->count - 1, &got));
+    OK(coord_tensor_get(x, x->count - 1, &wanted));
+    assert_memory_equal(&got.number, &wanted.number, sizeof got.number);
+    discard(far);
+    coord_tensor_free(x);
+  }
+}
+
+static coord_value *value_of(coord_tensor *const *tensors, size_t count) {
+  coord_value *value = NULL;
+  OK(coord_value_new(&value));
+  OK(coord_value_add_list(value, count));
+  for (size_t i = 0; i < count; i++)
+    OK(coord_value_add_tensor(value, tensors[i]));
+  return value;
+}
+
+static void check_blend(coord_dtype dtype, size_t count, bool own_is_far) {
+  coord_tensor *own = random_tensor(dtype, 77, true);
+  coord_tensor *other = random_tensor(dtype, 77, true);
+  coord_tensor *mixed = NULL;
+  struct placed far = place(other, 1);
+  struct placed result = place(own, 0);
+  OK(coord_tensor_to(own, own_is_far ? gpu : NULL, &mixed));
+  coord_value *values[] = {value_of(&other, 1), value_of(&far.view, 1), value_of(&own, 1),
+                           value_of(&mixed, 1)};
+  const coord_value *near[2 * MOST_INPUTS];
+  const coord_value *anywhere[2 * MOST_INPUTS];
+  double weights[2 * MOST_INPUTS];
+  size_t culprit = 0;
+  for (size_t i = 0; i < count; i++) {
+    near[i] = values[0];
+    anywhere[i] = values[i % 2];
+    weights[i] = (double)(i % 4 + 1) / 8;
+  }
+  OK(blend(values[2], 0.25, count, near, weights, &culprit));
+  OK(blend(values[3], 0.25, count, anywhere, weights, &culprit));
+  OK(coord_tensor_copy(result.view, mixed));
+  check_placed(result, own, false);
+  for (size_t i = 0; i < 4; i++)
+    coord_value_free(values[i]);
+  discard(far);
+  discard(result);
+  coord_tensor_free(own);
+  coord_tensor_free(other);
+  coord_tensor_free(mixed);
+}
+
+static void mixing_matches_the_host_wherever_its_inputs_are(void **state) {
+  for (coord_dtype dtype = COORD_F16; dtype <= COORD_F64; dtype++) {
+    check_blend(dtype, 2, false);
+    check_blend(dtype, 2, true);
+    check_blend(dtype, MOST_INPUTS - 1, true);
+    check_blend(dtype, MOST_INPUTS, true);
+  }
+}
+
+static void check_same(const coord_tensor *far, const coord_tensor *expected) {
+  coord_tensor *back = NULL;
+  OK(coord_tensor_to(far, NULL, &back));
+  assert_int_equal(back->count, expected->count);
+  assert_true(memcmp(back->data, expected->data, bytes_of(back)) == 0);
+  coord_tensor_free(back);
+}
+
+static void staging_keeps_every_byte_around_the_ends_of_its_buffers(void **state) {
+  static const uint64_t sizes[] = {STAGE_BYTES - 1, 0, 1, STAGE_BYTES, 63, 2 * STAGE_BYTES + 1, 5};
+  enum { COUNT = sizeof sizes / sizeof *sizes };
+  coord_tensor *near[COUNT];
+  coord_tensor *far[COUNT];
+  for (size_t i = 0; i < COUNT; i++) {
+    near[i] = random_tensor(COORD_U8, sizes[i], false);
+    OK(coord_tensor_new_on(gpu, COORD_U8, 1, &sizes[i], &far[i]));
+  }
+  coord_value *from = value_of(near, COUNT);
+  coord_value *to = value_of(far, COUNT);
+  struct blob *blob = NULL;
+  bool equal = false;
+  OK(values_copy_tensors(to, from));
+  OK(blob_new(value_size(to), false, &blob));
+  OK(value_stage(to, blob->data));
+  coord_value staged = value_in(blob);
+  OK(values_equal(&staged, from, &equal));
+  assert_true(equal);
+  value_drop(&staged);
+  coord_value_free(from);
+  coord_value_free(to);
+  for (size_t i = 0; i < COUNT; i++) {
+    coord_tensor_free(near[i]);
+    coord_tensor_free(far[i]);
+  }
+}
+
+/* The caller's stream has a backlog each time, so a call that ignored it would come too soon. */
+static void fill_late(void *stream, void *data, uint64_t count, uint64_t bits) {
+  for (int left = 20; left >= 0; left--)
+    OK(DEVICE_CALL(gpu, fill, stream, data, count, sizeof(int32_t), left ? 99 : bits));
+}
+
+static int64_t sum_of(const coord_tensor *tensor) {
+  coord_scalar sum;
+  OK(coord_tensor_sum(tensor, &sum));
+  return sum.integer;
+}
+
+static void work_is_ordered_on_the_callers_stream(void **state) {
+  const uint64_t count = 1 << 16;
+  void *streams[2] = {NULL};
+  OK(DEVICE_CALL(gpu, stream_new, &streams[1]));
+  for (int i = 0; i < 2; i++) {
+    void *data = NULL;
+    coord_tensor *wrapped = NULL;
+    coord_tensor *copy = NULL;
+    coord_value *snapshot = NULL;
+    OK(DEVICE_CALL(gpu, allocate, streams[i], count * sizeof(int32_t), &data));
+    OK(coord_tensor_wrap_on(gpu, streams[i], COORD_I32, 1, &count, data, &wrapped));
+    fill_late(streams[i], data, count, 1);
+    OK(coord_tensor_scale(wrapped, coord_scalar_int(2)));
+    coord_value *value = value_of(&wrapped, 1);
+    OK(coord_value_copy(value, &snapshot));
+    fill_late(streams[i], data, count, 5);
+    assert_int_equal(sum_of(wrapped), 5 * count);
+    OK(coord_tensor_fill(wrapped, coord_scalar_int(0)));
+    gpu->plugin->release(gpu->index, streams[i], data);
+    OK(coord_reader_tensor(&(coord_reader){snapshot, 1}, &copy));
+    coord_value_free(snapshot);
+    assert_int_equal(sum_of(copy), 2 * count);
+    OK(coord_tensor_set_stream(copy, streams[i]));
+    OK(coord_tensor_edit(copy, &data));
+    fill_late(streams[i], data, count, 3);
+    assert_int_equal(sum_of(copy), 3 * count);
+    fill_late(streams[i], data, count, 4);
+    coord_tensor_free(copy);
+    coord_tensor_free(wrapped);
+    coord_value_free(value);
+    OK(device_wait(gpu));
+  }
+}
+
+static void a_kept_value_never_changes(void **state) {
+  coord_tensor *near = random_tensor(COORD_I64, 100, false);
+  coord_tensor *tensors[2] = {NULL, near};
+  coord_value *kept = NULL;
+  OK(coord_tensor_to(near, gpu, &tensors[0]));
+  coord_tensor_mark(tensors[0]);
+  coord_value *value = value_of(tensors, 2);
+  OK(coord_value_copy(value, &kept));
+  OK(coord_tensor_fill(tensors[0], coord_scalar_int(0)));
+  assert_int_equal(coord_value_add_nil(kept), COORD_INVALID);
+  coord_value_clear(kept);
+  for (int round = 0; round < 2; round++) {
+    coord_reader reader = {kept, 1};
+    for (int i = 0; i < 2; i++) {
+      coord_tensor *read = NULL;
+      OK(coord_reader_tensor(&reader, &read));
+      assert_ptr_equal(coord_tensor_device(read), i ? NULL : gpu);
+      assert_int_equal(read->marked, !i);
+      check_same(read, near);
+      OK(coord_tensor_scale(read, coord_scalar_int(3)));
+      coord_tensor_free(read);
+    }
+  }
+  coord_value_free(kept);
+  coord_value_free(value);
+  coord_tensor_free(tensors[0]);
+  coord_tensor_free(near);
+}
+
+static void a_layout_that_does_not_fit_is_refused(void **state) {
+  static const uint64_t layouts[][4] = {{1, COORD_F32, 1, 4},         {0, DTYPE_COUNT, 1, 4},
+                                        {0, COORD_F32, 2, 4},         {0, COORD_F32, 17, 4},
+                                        {0, COORD_F32, 1, 0},         {0, COORD_F32, 1, 65},
+                                        {0, COORD_F32, 0, UINT64_MAX}};
+  static const uint64_t fitting[] = {0, COORD_F32, 1, 64};
+  struct blob *arena = NULL;
+  coord_value joined = {0};
+  const coord_value nil = {0};
+  OK(span_allocate(gpu, ARENA_ALIGN, &arena));
+  for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++)
+    assert_int_equal(
+        bundle_join(&joined, &nil, (const char *)layouts[i], sizeof *layouts, gpu, arena),
+        COORD_INVALID);
+  OK(bundle_join(&joined, &nil, (const char *)fitting, sizeof fitting, gpu, arena));
+  value_drop(&joined);
+  blob_drop(arena);
+}
+
+static void tied_tensors_share_one_shadow(void **state) {
+  coord_tensor *near = random_tensor(COORD_I32, 9, false);
+  coord_tensor *tensors[3];
+  coord_value *shadow = NULL;
+  coord_item items[3];
+  OK(coord_tensor_to(near, gpu, &tensors[0]));
+  OK(coord_tensor_to(near, gpu, &tensors[1]));
+  tensors[2] = tensors[0];
+  coord_value *value = value_of(tensors, 3);
+  OK(value_shadow(value, true, &shadow));
+  coord_reader reader = {shadow, 1};
+  for (int i = 0; i < 3; i++) {
+    OK(coord_reader_next(&reader, &items[i]));
+    assert_memory_equal(items[i].data, near->data, items[i].size);
+  }
+  assert_ptr_equal(items[0].data, items[2].data);
+  memset((char *)items[1].data, 0, items[1].size);
+  OK(values_copy_tensors(value, shadow));
+  assert_int_equal(sum_of(tensors[1]), 0);
+  check_same(tensors[0], near);
+  coord_value_free(shadow);
+  coord_value_free(value);
+  coord_tensor_free(tensors[0]);
+  coord_tensor_free(tensors[1]);
+  coord_tensor_free(near);
+}
+
+static void tensors_move_between_two_gpus(void **state) {
+  coord_device *second = NULL;
+  coord_tensor *here = NULL;
+  coord_tensor *there = NULL;
+  if (coord_device_count() < 2)
+    skip();
+  coord_tensor *near = random_tensor(COORD_F64, 999, false);
+  OK(coord_device_find("cuda:1", &second));
+  OK(coord_tensor_to(near, gpu, &here));
+  OK(coord_tensor_to(here, second, &there));
+  assert_int_equal(coord_tensor_axpy(here, coord_scalar_int(1), there), COORD_MISMATCH);
+  OK(coord_tensor_fill(here, coord_scalar_int(0)));
+  coord_tensor_free(here);
+  check_same(there, near);
+  coord_tensor_free(there);
+  coord_tensor_free(near);
+}
+
+static void host_memory_cannot_be_wrapped_as_a_gpus(void **state) {
+  float memory[4];
+  coord_tensor *tensor = NULL;
+  assert_int_equal(coord_tensor_wrap_on(gpu, NULL, COORD_F32, 1, &(uint64_t){4}, memory, &tensor),
+                   COORD_INVALID);
+  assert_non_null(strstr(coord_error_message(), "not on cuda:0"));
+  OK(coord_tensor_wrap_on(gpu, NULL, COORD_F32, 1, &(uint64_t){0}, NULL, &tensor));
+  assert_int_equal(sum_of(tensor), 0);
+  coord_tensor_free(tensor);
+}
+
+static void a_forked_child_is_told_why_it_has_no_gpu(void **state) {
+  int status = 0;
+  pid_t child = fork();
+  if (child == 0)
+    _exit(coord_device_find("cuda:0", &gpu) != COORD_NOT_FOUND ||
+          !strstr(coord_error_message(), "forked"));
+  assert_int_equal(waitpid(child, &status, 0), child);
+  assert_int_equal(status, 0);
+}
+
+static void all_memory_has_been_given_back(void **state) {
+  coord_device_stats stats = {.size = sizeof stats};
+  OK(device_wait(gpu));
+  OK(coord_device_stats_get(&stats));
+  assert_int_equal(stats.held, 0);
+}
+
+/* With `count` it only prints how many GPUs there are, or why there is none. */
+int main(int argc, char **argv) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(fill_scale_and_axpy_match_the_host),
+      cmocka_unit_test(sums_and_elements_match_the_host),
+      cmocka_unit_test(mixing_matches_the_host_wherever_its_inputs_are),
+      cmocka_unit_test(staging_keeps_every_byte_around_the_ends_of_its_buffers),
+      cmocka_unit_test(work_is_ordered_on_the_callers_stream),
+      cmocka_unit_test(a_kept_value_never_changes),
+      cmocka_unit_test(a_layout_that_does_not_fit_is_refused),
+      cmocka_unit_test(tied_tensors_share_one_shadow),
+      cmocka_unit_test(tensors_move_between_two_gpus),
+      cmocka_unit_test(host_memory_cannot_be_wrapped_as_a_gpus),
+      cmocka_unit_test(a_forked_child_is_told_why_it_has_no_gpu),
+      cmocka_unit_test(all_memory_has_been_given_back)};
+  if (coord_device_find("cuda:0", &gpu) != COORD_OK) {
+    puts(coord_error_message());
+    return EXIT_SKIPPED;
+  }
+  if (argc > 1 && strcmp(argv[1], "count") == 0)
+    return printf("%d\n", coord_device_count()) < 0;
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
