@@ -55,10 +55,12 @@ static void member_changed(struct hub *hub, struct tie *tie, enum tie_event even
   if (event == TIE_RESTART) {
     member->presence = PRESENCE_AWAITED;
     member->joining = member->neighbour_count = 0;
-  } else if (worker->state == WORKER_RETIRED || worker_removed(worker) ||
-             (worker->state != WORKER_ATTACHED && member->joining)) {
-    set_presence(hub, member, PRESENCE_GONE);
   }
+  if (worker->state == WORKER_RETIRED || worker_removed(worker) ||
+      (worker->state != WORKER_ATTACHED && member->joining))
+    set_presence(hub, member, PRESENCE_GONE);
+  else if (!member->joining)
+    member->presence = PRESENCE_AWAITED; /* it had ended, and is expected again */
 }
 
 static coord_status create(struct request *request) {
