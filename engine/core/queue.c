@@ -1,6 +1,7 @@
 #include "core/queue.h"
 
 #include "base/limits.h"
+#include "core/claims.h"
 #include "core/objects.h"
 #include "core/roster.h"
 
@@ -107,6 +108,8 @@ static coord_status take(struct request *request, struct queue *queue, bool leas
     return FAIL(COORD_CLOSED, "queue '%s' is closed, and empty", OBJECT_NAME(&queue->object));
   if (!item)
     return request_wait(request, queue->object.id, &readers, 1);
+  /* An item whose value is lost goes as if it had been got, and its reply fails. */
+  lease = lease && claim_check(request->hub, &item->value) == COORD_OK;
   if (lease)
     TRY(tickets_issue(&queue->tickets, item, &item->ticket));
   (void)value_keep(&request->hub->reply.value[0], &item->value); /* it only takes a reference */
