@@ -72,6 +72,7 @@ return {
   a_receiver_on_the_host_is_asked_only_once = {
     ipc = true,
     function()
+      coord.call("w/1", "ping")
       for i = 1, 3 do
         check.equal(coord.call("w/1", "where", check.filled(i)), "cpu" .. i)
       end
