@@ -39,7 +39,8 @@ local function falls_back(prepare)
       check.equal(one:wait(), 1)
       check.equal(three:wait(), 3)
       check.equal(coord.gpu.stats().fallbacks, 1)
-      check.moved("sent", { staged = 4 + BYTES, ipc = BYTES })
+      local third = coord.gpu.stats().sent.ipc == 0 and BYTES or 0 -- if the refusal came before it
+      check.moved("sent", { staged = 4 + BYTES + third, ipc = BYTES - third })
       check.equal(coord.call("w/1", "held"), 0)
       check.tell "done"
     end,
