@@ -23,6 +23,10 @@ foreach(source IN LISTS unit_sources)
   set_tests_properties(${name} PROPERTIES LABELS unit TIMEOUT 300)
 endforeach()
 
+if(TARGET test_allocation)
+  target_link_options(test_allocation PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
+endif()
+
 add_test(NAME core_does_no_io
          COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:coord_pure>
                  -P ${CMAKE_CURRENT_SOURCE_DIR}/unit/pure_symbols.cmake)
