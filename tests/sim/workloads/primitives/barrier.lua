@@ -101,11 +101,15 @@ local function model_of(history, plan)
     elseif generation and call.results and -generation - 1 <= state.released then
       return generation < -1 and { -generation - 1 } -- it was removed, but had been there
     end
-    return generation
-      and (state.left[call.life.rank] and not call.withdrawn and "invalid" or "blocked")
+    local rank = call.life.rank -- one removed before the barrier was made is no member
+    local outsider = state.left[rank] or rank >= state.size
+    return generation and (outsider and call.code == "invalid" and "invalid" or "blocked")
   end
 
   function model.leave(state, call)
+    if call.code == "invalid" and call.life.rank >= state.size then
+      return "invalid"
+    end
     state.left[call.life.rank], state.standing[call.life.rank] = true, nil
     return release_if_complete(state)
   end
