@@ -1,24 +1,19 @@
--- Each learner starts with its own rank, and gossips until all of them hold the mean.
+-- Each learner starts with its own rank, and all end with the mean.
 --
 --   coord run examples/average.lua learners=8
 local coord = require "coord"
 
-local args = coord.args { learners = 4, rounds = 40 }
+local args = coord.args { learners = 4 }
 
 return coord.experiment {
   name = "average",
   groups = {
     learner = {
       count = args.learners,
-      topology = "exponential",
       run = function(w)
         local x = coord.tensor("f32", { 1024 }):fill(w.rank)
-        local gossip = coord.gossip("x", { mode = "sync" })
         coord.barrier("start"):wait()
-        for _ = 1, args.rounds do
-          gossip:mix(x)
-        end
-        print(("%d became %g"):format(w.rank, x[1]))
+        coord.team("learner"):allreduce(x, "mean")
         return x[1]
       end,
     },

@@ -2,6 +2,7 @@
 #include "api/api.h"
 #include "core/agent.h"
 #include "core/hub.h"
+#include "core/team/team.h"
 #include "os/children.h"
 #include "os/devices.h"
 #include "os/listener.h"
@@ -159,6 +160,8 @@ static void wind_up(coord_engine *engine) {
   memcpy(message, coord_error_message(), sizeof message);
   coord_engine_detach(engine);
   script_finish(engine);
+  LIST_EACH (coord_client, client, &engine->node.endpoint->all_clients, in_endpoint)
+    teams_leave(client);
   if (engine->external)
     external_leave(engine);
   error_format("%s", message);

@@ -129,7 +129,10 @@ static coord_status write_wait(struct request *waiting, coord_value *waits, int6
   char what[ERROR_TEXT_MAX / 2];
   struct workers missing = {0};
   request_describe(waiting, what, sizeof what);
-  (void)coord_value_add_map(waits, 8);
+  (void)coord_value_add_map(waits, 9);
+  (void)value_add_text(waits, "all"); /* it needs every one of the missing */
+  (void)coord_value_add_bool(waits,
+                             barrier || operations[waiting->message.type].family == FAMILY_TEAM);
   (void)value_add_text(waits, "open"); /* others than the missing could end it */
   (void)coord_value_add_bool(waits, barrier && message_has(&barrier->options, 0));
   (void)value_add_text(waits, "barrier");

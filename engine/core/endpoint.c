@@ -3,6 +3,7 @@
 #include "core/contacts.h"
 #include "core/gossip.h"
 #include "core/rpc.h"
+#include "core/team/team.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,6 +64,7 @@ void client_free(coord_client *client) {
   }
   rpc_free(client);
   gossips_free(client);
+  teams_free(client);
   if (client->entry.hh.tbl)
     table_remove(&client->endpoint->clients, &client->entry);
   list_remove(&client->in_endpoint);
@@ -94,8 +96,10 @@ void endpoint_break(struct endpoint *endpoint) {
 
 void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason) {
   contacts_unlinked(endpoint, id, reason);
-  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
     gossips_unlinked(client, id);
+    teams_unlinked(client, id);
+  }
 }
 
 static void stop(coord_client *client, enum stop_phase phase) {
@@ -118,8 +122,27 @@ static void take_reply(struct endpoint *endpoint, const struct message *reply) {
     return;
   if (op->on_reply && reply->status == COORD_OK)
     op->on_reply(op, reply);
+  else if (op->on_refusal && reply->status != COORD_OK)
+    op->on_refusal(op, reply);
   else
     op_answer(op, reply);
+}
+
+static bool any_attaching(const struct endpoint *endpoint) {
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
+    if (!client->name)
+      return true;
+  return false;
+}
+
+void client_attached(coord_client *client) {
+  LIST_EACH (struct letter, letter, &client->endpoint->early, node) {
+    if (letter->message.worker != client->worker)
+      continue;
+    if (endpoint_receive(client->endpoint, &letter->message) != COORD_OK)
+      endpoint_break(client->endpoint);
+    letter_free(letter);
+  }
 }
 
 coord_status endpoint_receive(struct endpoint *endpoint, const struct message *message) {
@@ -133,10 +156,12 @@ coord_status endpoint_receive(struct endpoint *endpoint, const struct message *m
   }
   coord_client *client =
       TABLE_FIND(&endpoint->clients, &message->worker, sizeof message->worker, coord_client, entry);
+  if (!client) /* if it has gone, the hub tells the sender */
+    return any_attaching(endpoint) ? letter_post(&endpoint->early, message) : COORD_OK;
   if (message->type == MSG_CALL || message->type == MSG_UNCALL)
-    return rpc_receive(endpoint, client, message);
-  if (!client)
-    return COORD_OK;
+    return rpc_receive(client, message);
+  if (message->type == MSG_TEAM)
+    return team_receive(client, message);
   if (message->type != MSG_STOP)
     return gossip_receive(client, message);
   stop(client, (enum stop_phase)message->word[0]);

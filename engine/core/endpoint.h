@@ -16,7 +16,7 @@ struct endpoint {
   struct list all_clients;
   struct list spinning;          /* barrier waits on the shortcut */
   struct table contacts, places; /* see contacts.h */
-  struct list early;             /* calls for a worker that is still attaching */
+  struct list early;             /* letters for a worker that is still attaching */
   coord_status failure;          /* once the run is out of reach */
   char *failure_text;
   coord_op *spare;
@@ -44,7 +44,7 @@ struct coord_client {
   struct tickets call_tickets;
   bool serving;
 
-  struct table gossips;
+  struct table gossips, teams;
   void *host; /* for the layer above */
 };
 
@@ -58,6 +58,7 @@ struct coord_object {
   int64_t serial;
   unsigned seat, seats;
   uint64_t arrived; /* see `shortcut_arrive` */
+  void *state;      /* a team's, which the client owns */
   char name[];
 };
 
@@ -77,7 +78,8 @@ struct coord_op {
   int64_t since; /* when it was first seen waiting */
   bool noticed;
   void (*withdraw)(coord_op *op, coord_status status);
-  void (*on_reply)(coord_op *op, const struct message *reply); /* op_answer if NULL */
+  void (*on_reply)(coord_op *op, const struct message *reply);   /* op_answer if NULL */
+  void (*on_refusal)(coord_op *op, const struct message *reply); /* the same, for a failure */
   void (*on_done)(coord_op *op); /* for one that the engine started; it may free it */
   void (*release)(coord_op *op); /* frees `state`, on completion */
   void *state, *parent;
@@ -98,6 +100,9 @@ void endpoint_break(struct endpoint *endpoint);
 
 /* A client that is yet to attach, with OP_WORKER_ATTACH. */
 coord_status client_new(struct endpoint *endpoint, coord_client **client);
+
+/* Delivers what came for it while the answer to its attaching was on the way. */
+void client_attached(coord_client *client);
 void client_free(coord_client *client);
 
 void object_release(coord_object *object);

@@ -15,6 +15,7 @@
 #include "core/roster.h"
 #include "core/selector.h"
 #include "core/store.h"
+#include "core/team/lineup.h"
 #include "core/watch.h"
 
 #include <stdio.h>
@@ -28,12 +29,12 @@ struct lounge {
 
 const struct handlers *handlers_of(enum family family) {
   static const struct handlers *const families[FAMILY_COUNT] = {
-      [FAMILY_OBJECT] = &object_handlers,  [FAMILY_BARRIER] = &barrier_handlers,
-      [FAMILY_FLAGS] = &flags_handlers,    [FAMILY_COUNTERS] = &counters_handlers,
-      [FAMILY_BUFFER] = &buffer_handlers,  [FAMILY_QUEUE] = &queue_handlers,
-      [FAMILY_WATCH] = &watch_handlers,    [FAMILY_GOSSIP] = &circle_handlers,
-      [FAMILY_STORE] = &store_handlers,    [FAMILY_WORKER] = &directory_handlers,
-      [FAMILY_CONTROL] = &control_handlers};
+      [FAMILY_OBJECT] = &object_handlers,   [FAMILY_BARRIER] = &barrier_handlers,
+      [FAMILY_FLAGS] = &flags_handlers,     [FAMILY_COUNTERS] = &counters_handlers,
+      [FAMILY_BUFFER] = &buffer_handlers,   [FAMILY_QUEUE] = &queue_handlers,
+      [FAMILY_WATCH] = &watch_handlers,     [FAMILY_GOSSIP] = &circle_handlers,
+      [FAMILY_STORE] = &store_handlers,     [FAMILY_WORKER] = &directory_handlers,
+      [FAMILY_CONTROL] = &control_handlers, [FAMILY_TEAM] = &lineup_handlers};
   return families[family];
 }
 

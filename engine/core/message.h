@@ -44,6 +44,7 @@ enum message_type {
   MSG_GOSSIP,
   MSG_READ,
   MSG_LOAN, /* see loan.h */
+  MSG_TEAM, /* see team/wire.h */
 
   MSG_HELLO,   /* the first each way: word[0] the role, word[1] the launch, and as
                 * its name where a worker is to go next, or where other agents reach an agent */

@@ -105,35 +105,16 @@ static bool forget(struct list *calls, const struct message *uncall) {
   return false;
 }
 
-static bool any_attaching(const struct endpoint *endpoint) {
-  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
-    if (!client->name)
-      return true;
-  return false;
-}
-
-coord_status rpc_receive(struct endpoint *endpoint, coord_client *client,
-                         const struct message *message) {
+coord_status rpc_receive(coord_client *client, const struct message *message) {
   struct letter *call = NULL;
   if (message->type == MSG_UNCALL) {
-    bool found = forget(client ? &client->unclaimed : &endpoint->early, message);
-    for (int inbox = 0; client && inbox < INBOXES && !found; inbox++)
+    bool found = forget(&client->unclaimed, message);
+    for (int inbox = 0; inbox < INBOXES && !found; inbox++)
       found = forget(&client->calls[inbox], message);
     return COORD_OK;
   }
-  if (!client) /* if it has gone, the hub tells the caller */
-    return any_attaching(endpoint) ? letter_post(&endpoint->early, message) : COORD_OK;
   TRY(letter_new(message, &call));
   return sort(client, call);
-}
-
-void rpc_attached(coord_client *client) {
-  LIST_EACH (struct letter, call, &client->endpoint->early, node) {
-    if (call->message.worker == client->worker) {
-      list_remove(&call->node);
-      list_append(&client->unclaimed, &call->node);
-    }
-  }
 }
 
 static coord_status add_method(coord_client *client, const coord_arg *name, int inbox) {

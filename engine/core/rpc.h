@@ -9,12 +9,8 @@
 /* Starts OP_RPC_HANDLE, ACCEPT, REPLY, FAIL or SERVE. */
 coord_status rpc_begin(coord_op *op, const coord_arg *args);
 
-/* Takes MSG_CALL or MSG_UNCALL. `client` is NULL if the worker is not attached here. */
-coord_status rpc_receive(struct endpoint *endpoint, coord_client *client,
-                         const struct message *message);
-
-/* Gives a new client the calls that reached it before the news that it had attached. */
-void rpc_attached(coord_client *client);
+/* Takes MSG_CALL or MSG_UNCALL. */
+coord_status rpc_receive(coord_client *client, const struct message *message);
 
 void rpc_free(coord_client *client);
 

@@ -5,6 +5,7 @@
 #include "core/gossip.h"
 #include "core/rpc.h"
 #include "core/shortcut.h"
+#include "core/team/team.h"
 #include "core/waits.h"
 
 #include <stdlib.h>
@@ -23,19 +24,30 @@ static void opened(coord_op *op, const struct message *reply) {
   op_answer(op, reply);
 }
 
-static coord_status open_object(coord_op *op, const coord_start *start) {
-  size_t size = start->args[0].given ? start->args[0].size : 0;
+static coord_status make_handle(coord_op *op, const char *name, size_t size) {
   coord_object *object = op->object = calloc(1, sizeof *object + size + 1);
   if (!object)
     return FAIL_MEMORY();
   object->client = op->client;
   object->references = 1;
-  object->kind = start->operation->kind;
+  object->kind = operations[op->code].public.kind;
   if (size)
-    memcpy(object->name, start->args[0].text, size);
+    memcpy(object->name, name, size);
   list_append(&op->client->objects, &object->in_client);
+  return COORD_OK;
+}
+
+static coord_status open_object(coord_op *op, const coord_start *start) {
+  TRY(make_handle(op, start->args[0].text, start->args[0].given ? start->args[0].size : 0));
   op->on_reply = opened;
   return ask(op, start);
+}
+
+static coord_status open_team(coord_op *op, const coord_start *start) {
+  char title[TEAM_TITLE_MAX];
+  TRY(team_title(op->client, &start->args[0], title));
+  TRY(make_handle(op, title, strlen(title)));
+  return team_open(op, start);
 }
 
 static coord_status take_identity(coord_client *client, const struct message *reply) {
@@ -59,7 +71,7 @@ static coord_status take_identity(coord_client *client, const struct message *re
 static void attached(coord_op *op, const struct message *reply) {
   coord_status status = take_identity(op->client, reply);
   if (status == COORD_OK)
-    rpc_attached(op->client);
+    client_attached(op->client);
   op_complete(op, status);
 }
 
@@ -117,6 +129,17 @@ coord_status op_begin(coord_op *op, const coord_start *start) {
     return gossip_mix(op, args[0].value);
   case OP_GOSSIP_LEAVE:
     return gossip_leave(op);
+  case OP_TEAM_OPEN:
+    return open_team(op, start);
+  case OP_TEAM_RANK:
+  case OP_TEAM_SIZE:
+  case OP_TEAM_ALLREDUCE:
+  case OP_TEAM_BROADCAST:
+  case OP_TEAM_ALLGATHER:
+  case OP_TEAM_SEND:
+  case OP_TEAM_RECV:
+  case OP_TEAM_LEAVE:
+    return team_begin(op, args);
   case OP_RPC_HANDLE:
   case OP_RPC_ACCEPT:
   case OP_RPC_REPLY:
@@ -131,6 +154,9 @@ coord_status op_begin(coord_op *op, const coord_start *start) {
     if (op->client->name)
       return FAIL(COORD_EXISTS, "this client is attached already");
     op->on_reply = attached;
+    return ask(op, start);
+  case OP_WORKER_DETACH:
+    teams_leave(op->client);
     return ask(op, start);
   case OP_WORKER_METRIC:
     return send_metric(op, start);

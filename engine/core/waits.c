@@ -5,6 +5,7 @@
 #include "core/contacts.h"
 #include "core/gather.h"
 #include "core/gossip.h"
+#include "core/team/team.h"
 
 #include <stdio.h>
 
@@ -96,7 +97,9 @@ static coord_status write_list(coord_client *client, coord_value *list) {
   size_t count = 0;
   LIST_EACH (coord_op, op, &client->running, in_client)
     count += listed(op);
-  (void)coord_value_add_map(list, 3);
+  (void)coord_value_add_map(list, 4);
+  (void)value_add_text(list, "traffic");
+  TRY(teams_write_traffic(client, list));
   (void)value_add_text(list, "completed");
   (void)coord_value_add_int(list, client->completed);
   (void)value_add_text(list, "heard");
@@ -112,6 +115,7 @@ static coord_status write_list(coord_client *client, coord_value *list) {
 coord_status waits_list(coord_client *client, coord_value *list) {
   coord_value written;
   struct draft draft;
+  teams_report(client);
   value_begin(&written, &draft);
   coord_status status = write_list(client, &written);
   if (status == COORD_OK)

@@ -23,6 +23,7 @@ local coord = {
   buffer = ops.buffer.open,
   queue = ops.queue.open,
   gossip = ops.gossip.open,
+  team = ops.team.open,
 
   handle = rpc.handle,
   call = ops.rpc.call,
@@ -30,6 +31,19 @@ local coord = {
   wait = future.wait,
   sleep = ops.worker.sleep,
 }
+
+-- A team's rank and size are read as fields.
+for _, operation in ipairs(engine.operations) do
+  if operation.kind == "team" and operation.meta then
+    local methods = operation.meta.__index
+    function operation.meta.__index(team, name)
+      if name == "rank" or name == "size" then
+        return methods[name](team)
+      end
+      return methods[name]
+    end
+  end
+end
 
 ---@class coord.Store
 ---@field [string] function

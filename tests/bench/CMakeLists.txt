@@ -8,6 +8,7 @@ function(add_bench_program name)
 endfunction()
 
 add_bench_program(coord coord_engine)
+add_bench_program(teams coord_engine)
 
 pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
 if(OPEN_MPI_FOUND)

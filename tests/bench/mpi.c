@@ -1,12 +1,13 @@
 /* Open MPI's side of the benchmarks. */
 #include "measure.h"
+#include "summands.h"
 
 #include <mpi.h>
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
-static int rank;
+static int rank, ranks;
 static char *memory;
 
 static void barrier_round(long number) {
@@ -58,6 +59,18 @@ static void bulk(void) {
   measure(bulk_round, rank == 0);
 }
 
+static void allreduce_round(long number) {
+  summands_mark((float *)(void *)memory, rank, number);
+  MPI_Allreduce(MPI_IN_PLACE, memory, (int)(bytes / sizeof(float)), MPI_FLOAT, MPI_SUM,
+                MPI_COMM_WORLD);
+  summands_check((float *)(void *)memory, ranks, number);
+}
+
+static void allreduce(void) {
+  memory = summands_new();
+  measure(allreduce_round, rank == 0);
+}
+
 static void launch(void) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
@@ -81,11 +94,12 @@ static void death(void) {
 }
 
 int main(int argc, char **argv) {
-  static const struct work works[] = {{"barrier", barriers}, {"echo", echoes}, {"bulk", bulk},
-                                      {"launch", launch},    {"idle", idle},   {"death", death},
-                                      {NULL, NULL}};
+  static const struct work works[] = {{"barrier", barriers},    {"echo", echoes}, {"bulk", bulk},
+                                      {"launch", launch},       {"idle", idle},   {"death", death},
+                                      {"allreduce", allreduce}, {NULL, NULL}};
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   run_work(argc, argv, works);
   MPI_Finalize();
   return 0;

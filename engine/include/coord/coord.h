@@ -8,6 +8,7 @@
 #include <coord/objects.h>
 #include <coord/run.h>
 #include <coord/status.h>
+#include <coord/team.h>
 #include <coord/tensor.h>
 #include <coord/value.h>
 

@@ -56,6 +56,20 @@ local function explain(stuck, cycle)
   return table.concat(parts, "; ")
 end
 
+---Whether something that a teammate has sent is still on its way to this worker.
+---@param answer table
+---@param counts table<string, integer> the traffic of all who answered
+---@return boolean
+local function expects_mail(answer, counts)
+  for key, received in pairs(answer.traffic) do
+    local way = key:match "^received (.*)"
+    if way and (counts["sent " .. way] or received) ~= received then
+      return true
+    end
+  end
+  return false
+end
+
 ---@param run coord.State
 ---@param first coord.Survey
 local function raise_deadlocks(run, first)
@@ -65,8 +79,15 @@ local function raise_deadlocks(run, first)
   end
   ops.worker.sleep(CONFIRM_AFTER)
   local second = survey.take(run, suspects)
+  local counts = {}
+  for _, answer in pairs(second.answers) do
+    for key, count in pairs(answer.traffic) do
+      counts[key] = count
+    end
+  end
   for name, answer in pairs(second.answers) do
     answer.certain = answer.certain
+      and not expects_mail(answer, counts)
       and answer.heard == first.answers[name].heard
       and answer.completed == first.answers[name].completed
   end

@@ -93,7 +93,7 @@ local function merge(answers)
       wait.what, wait.seconds, wait.missing =
         held.what, held.seconds, at_barrier[held.barrier or false] or held.missing
       wait.key = held.worker .. " " .. held.id
-      wait.needs = not held.open and (held.barrier and "all" or "any") or nil
+      wait.needs = not held.open and (held.all and "all" or "any") or nil
       waits[#waits + 1] = wait
     end
   end

@@ -1,0 +1,61 @@
+/* Teams for C. */
+#include "api/api.h"
+
+coord_status coord_team_open(coord_client *client, const char *selector,
+                             const coord_options *options, coord_team **team) {
+  coord_value chosen;
+  struct draft draft;
+  value_begin(&chosen, &draft);
+  selector_write(&chosen, selector ? selector : "");
+  coord_status status =
+      perform(client, OP_TEAM_OPEN, NULL, ARGS({selector != NULL, .value = &chosen}), options,
+              OUTPUTS(.object = team));
+  value_drop(&chosen);
+  return status;
+}
+
+static int64_t number_of(coord_team *team, enum opcode code) {
+  int64_t number = -1;
+  (void)perform(NULL, code, team, ARGS(0), NULL, OUTPUTS(.integer = &number));
+  return number;
+}
+
+int64_t coord_team_rank(coord_team *team) {
+  return number_of(team, OP_TEAM_RANK);
+}
+
+int64_t coord_team_size(coord_team *team) {
+  return number_of(team, OP_TEAM_SIZE);
+}
+
+coord_status coord_team_allreduce(coord_team *team, const coord_value *tensors, const char *op,
+                                  const coord_options *options) {
+  return perform(NULL, OP_TEAM_ALLREDUCE, team, ARGS(VALUE(tensors), NAME(op)), options,
+                 OUTPUTS(0));
+}
+
+coord_status coord_team_broadcast(coord_team *team, const coord_value *tensors, int64_t root,
+                                  const coord_options *options) {
+  return perform(NULL, OP_TEAM_BROADCAST, team, ARGS(VALUE(tensors), INT(root)), options,
+                 OUTPUTS(0));
+}
+
+coord_status coord_team_allgather(coord_team *team, const coord_value *tensors,
+                                  const coord_options *options, coord_value **list) {
+  return perform(NULL, OP_TEAM_ALLGATHER, team, ARGS(VALUE(tensors)), options,
+                 OUTPUTS(.value = list));
+}
+
+coord_status coord_team_send(coord_team *team, int64_t rank, const coord_value *tensors,
+                             const coord_options *options) {
+  return perform(NULL, OP_TEAM_SEND, team, ARGS(INT(rank), VALUE(tensors)), options, OUTPUTS(0));
+}
+
+coord_status coord_team_recv(coord_team *team, int64_t rank, const coord_value *tensors,
+                             const coord_options *options) {
+  return perform(NULL, OP_TEAM_RECV, team, ARGS(INT(rank), VALUE(tensors)), options, OUTPUTS(0));
+}
+
+coord_status coord_team_leave(coord_team *team, const coord_options *options) {
+  return perform(NULL, OP_TEAM_LEAVE, team, ARGS(0), options, OUTPUTS(0));
+}

@@ -1,0 +1,66 @@
+/* The tensors of a call, as one run of bytes.
+ *
+ * They follow each other in an order that depends on the keys alone, so that every member has the
+ * same. The *signature* is a hash of all that members must agree on; the *outline*, the same value
+ * with "f32[2, 3]" in place of each tensor, is made only to say how two of them differ. */
+#ifndef CORE_TEAM_CARGO_H
+#define CORE_TEAM_CARGO_H
+
+#include "base/value.h"
+
+struct leaf {
+  char *data;
+  uint64_t start, size; /* in the run of bytes */
+  coord_dtype dtype;
+};
+
+struct cargo {
+  struct leaf *leaves; /* none of them is empty */
+  uint32_t count, capacity;
+  uint64_t size, signature;
+  coord_value *held; /* unless it is a lone tensor, which needs only the rest */
+  coord_value *far;  /* tensors on a GPU that are to be written; `held` stands in for them */
+  struct leaf lone;
+  struct blob *owner;
+  size_t dims;
+  uint64_t shape[COORD_MAX_DIMS];
+};
+
+/* INVALID unless the value holds only tensors, and writable ones if it is `written`. The cargo is
+ * to be closed whatever this returns. */
+coord_status cargo_open(struct cargo *cargo, const coord_value *tensors, bool written);
+
+/* The call has succeeded: what it has written reaches the caller's tensors. */
+coord_status cargo_deliver(const struct cargo *cargo);
+void cargo_close(struct cargo *cargo);
+
+/* For a reduction: puts the tensors of each dtype together, and takes one that comes twice once. */
+void cargo_arrange(struct cargo *cargo);
+
+/* Adds a number to what a signature covers. */
+static inline uint64_t signature_with(uint64_t signature, uint64_t number) {
+  uint64_t mixed = (signature ^ number) * UINT64_C(0x9e3779b97f4a7c15);
+  mixed = (mixed ^ mixed >> 32) * UINT64_C(0xd6e8feb86659fd93);
+  return (mixed ^ mixed >> 29) + signature * 3 + 1;
+}
+
+/* The leaf that has the byte at `offset`. */
+const struct leaf *cargo_leaf(const struct cargo *cargo, uint64_t offset);
+
+void cargo_read(const struct cargo *cargo, uint64_t offset, uint64_t size, char *to);
+void cargo_write(const struct cargo *cargo, uint64_t offset, uint64_t size, const char *from);
+
+/* All the bytes, if they lie in a row; or NULL. */
+static inline const char *cargo_whole(const struct cargo *cargo) {
+  return cargo->count == 1 ? cargo->leaves[0].data : NULL;
+}
+
+/* Keeps the outline in `outline`. */
+coord_status cargo_outline(const struct cargo *cargo, coord_value *outline);
+
+/* Sets the thread's message to "A TENSORS, and B TENSORS", and where in them they differ. Returns
+ * whether they are alike. */
+bool outlines_contrast(const char *a, const coord_value *of_a, const char *b,
+                       const coord_value *of_b);
+
+#endif

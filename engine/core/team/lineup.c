@@ -1,0 +1,416 @@
+#include "core/team/lineup.h"
+
+#include "core/objects.h"
+#include "core/selector.h"
+#include "core/team/wire.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A member that ends without a word may have done its part of the collective that the others are
+ * finishing. They are given this long, unless one of them finds that it needs that member. */
+#define BENEFIT_OF_DOUBT (250 * MILLISECOND)
+
+struct seat {
+  struct tie tie;
+  struct lineup *lineup;
+  int64_t reached;
+  bool attached, detached, opened, gone;
+  bool left;    /* it said so */
+  bool excused; /* a collective has failed for it, so its going is no cause */
+  bool told;    /* a send or a recv has failed for it */
+};
+
+/* The first collective that cannot complete, and because of whom. */
+struct fault {
+  const struct seat *seat;
+  int64_t from;
+};
+
+struct lineup {
+  struct list in_team;
+  struct hub *hub;
+  struct team_object *team;
+  int64_t serial;
+  uint32_t size, attached;
+  uint32_t users; /* who have opened it and are not gone */
+  bool stale;     /* the next open is to make another */
+  struct fault lost, abandoned;
+  const struct seat *doubted;
+  struct timer doubt;
+  coord_value chart;
+  struct seat seats[];
+};
+
+struct team_object {
+  struct object object;
+  struct list lineups; /* the latest first */
+};
+
+static const char *team_name(const struct object *object) {
+  size_t prefix = strlen(TEAM_PREFIX);
+  return object->options.name_size > prefix ? object->options.name + prefix : "";
+}
+
+static void wake(struct lineup *lineup) {
+  hub_wake(lineup->hub, lineup->team->object.id, &lineup->serial, sizeof lineup->serial);
+}
+
+static void record(struct fault *fault, const struct seat *seat, int64_t from) {
+  if (!fault->seat || from < fault->from)
+    *fault = (struct fault){seat, from};
+  wake(seat->lineup);
+}
+
+static bool applies(const struct fault *fault, int64_t number) {
+  return fault->seat && fault->from <= number;
+}
+
+static void end_doubt(struct timer *timer) {
+  struct lineup *lineup = CONTAINER(timer, struct lineup, doubt);
+  record(&lineup->lost, lineup->doubted, 1);
+  hub_settle(lineup->hub);
+}
+
+/* `finished` is the count of its collectives, or negative if that is not known. */
+static void vacate(struct seat *seat, int64_t finished) {
+  struct lineup *lineup = seat->lineup;
+  struct node *node = lineup->hub->node;
+  if (seat->gone)
+    return;
+  seat->gone = true;
+  lineup->users -= seat->opened;
+  hub_wake(lineup->hub, SCOPE_WORKER, &seat->tie.worker->id, sizeof seat->tie.worker->id);
+  wake(lineup);
+  if (seat->excused)
+    return;
+  if (finished >= 0) {
+    record(&lineup->lost, seat, finished + 1);
+  } else if (!lineup->doubted) {
+    lineup->doubted = seat;
+    timer_start(&node->timers, &lineup->doubt, node_now(node) + BENEFIT_OF_DOUBT, end_doubt);
+  }
+}
+
+static void seat_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
+  struct seat *seat = CONTAINER(tie, struct seat, tie);
+  struct lineup *lineup = seat->lineup;
+  const struct worker *worker = tie->worker;
+  if (worker->state == WORKER_ATTACHED) {
+    lineup->stale |= seat->detached;
+    if (!seat->attached && ++lineup->attached == lineup->size)
+      wake(lineup);
+    seat->attached = true;
+  } else if (seat->attached || worker->state == WORKER_RETIRED) {
+    seat->detached = true;
+    vacate(seat, seat->opened ? -1 : 0);
+    if (worker->state == WORKER_RETIRED && worker->failed && seat == lineup->doubted)
+      record(&lineup->lost, seat, 1);
+  }
+}
+
+static void free_lineup(struct lineup *lineup) {
+  for (uint32_t rank = 0; rank < lineup->size; rank++)
+    tie_cut(&lineup->seats[rank].tie);
+  timer_stop(&lineup->hub->node->timers, &lineup->doubt);
+  list_remove(&lineup->in_team);
+  value_drop(&lineup->chart);
+  free(lineup);
+}
+
+static void free_unused(struct team_object *team) {
+  LIST_EACH (struct lineup, lineup, &team->lineups, in_team)
+    if (!lineup->users && &lineup->in_team != team->lineups.next)
+      free_lineup(lineup);
+}
+
+static void free_team(struct hub *hub, struct object *object) {
+  LIST_EACH (struct lineup, lineup, &((struct team_object *)object)->lineups, in_team) {
+    for (uint32_t rank = 0; rank < lineup->size; rank++) {
+      const struct seat *seat = &lineup->seats[rank];
+      if (seat->opened && !seat->gone)
+        node_tell(hub->node, &(struct message){.type = MSG_TEAM,
+                                               .to = seat->tie.worker->node,
+                                               .worker = seat->tie.worker->id,
+                                               .object = (uint64_t)lineup->serial,
+                                               .word = {[WIRE_KIND] = WIRE_DESTROYED}});
+    }
+    free_lineup(lineup);
+  }
+}
+
+static coord_status add_lineup(struct request *request, const struct workers *members) {
+  struct team_object *team = (struct team_object *)request->object;
+  struct lineup *last = LIST_HEAD_OF(&team->lineups, struct lineup, in_team);
+  struct lineup *lineup = calloc(1, sizeof *lineup + members->count * sizeof *lineup->seats);
+  if (!lineup)
+    return FAIL_MEMORY();
+  lineup->hub = request->hub;
+  lineup->team = team;
+  lineup->serial = (int64_t)++request->hub->roster->marks;
+  lineup->size = members->count;
+  list_insert_after(&team->lineups, &lineup->in_team);
+  for (uint32_t rank = 0; rank < lineup->size; rank++) {
+    lineup->seats[rank].lineup = lineup;
+    tie_to(&lineup->seats[rank].tie, members->at[rank], seat_changed);
+    seat_changed(request->hub, &lineup->seats[rank].tie, TIE_STATE);
+  }
+  for (uint32_t rank = 0; last && rank < last->size; rank++) {
+    struct seat *seat = &last->seats[rank];
+    if (seat->opened || seat->gone)
+      continue;
+    seat->left = true; /* it will open the new one */
+    seat->excused = last->doubted || last->abandoned.seat;
+    vacate(seat, 0);
+  }
+  free_unused(team);
+  return COORD_OK;
+}
+
+/* While a member has ended for good, another lineup would be no better, and what was sent in this
+ * one can still be received. */
+static bool will_do(const struct lineup *lineup, const struct workers *members, uint32_t opener) {
+  bool retired = false;
+  if (!lineup || lineup->size != members->count || lineup->seats[opener].gone)
+    return false;
+  for (uint32_t rank = 0; rank < lineup->size; rank++) {
+    if (lineup->seats[rank].tie.worker != members->at[rank])
+      return false;
+    retired |= members->at[rank]->state == WORKER_RETIRED;
+  }
+  return retired || !(lineup->stale || lineup->seats[opener].told);
+}
+
+static coord_status take_seat(struct request *request, const struct workers *members) {
+  struct list *lineups = &((struct team_object *)request->object)->lineups;
+  uint32_t rank = 0;
+  while (rank < members->count && members->at[rank] != request->worker)
+    rank++;
+  if (rank == members->count)
+    return FAIL(COORD_INVALID, "%s is not a member of team '%s', and only members can open it",
+                request->worker->name, team_name(request->object));
+  if (!will_do(LIST_HEAD_OF(lineups, struct lineup, in_team), members, rank))
+    TRY(add_lineup(request, members));
+  struct lineup *lineup = CONTAINER(lineups->next, struct lineup, in_team);
+  lineup->users += !lineup->seats[rank].opened;
+  lineup->seats[rank].opened = true;
+  request->hub->reply.word[OPENED_LINEUP] = lineup->serial;
+  request->hub->reply.word[OPENED_RANK] = rank;
+  request->hub->reply.word[OPENED_SIZE] = lineup->size;
+  return COORD_OK;
+}
+
+static coord_status with_members(struct request *request, bool joins) {
+  struct workers members = {0};
+  coord_status status = selector_resolve(request->hub, &request->message.value[0], &members);
+  if (status == COORD_OK && joins)
+    status = take_seat(request, &members);
+  free(members.at);
+  return status;
+}
+
+static coord_status create(struct request *request) {
+  return with_members(request, false);
+}
+
+static coord_status join(struct request *request) {
+  return with_members(request, true);
+}
+
+static int by_host(const void *left, const void *right) {
+  const struct berth *a = left;
+  const struct berth *b = right;
+  if (host_of(a->node) != host_of(b->node))
+    return host_of(a->node) < host_of(b->node) ? -1 : 1;
+  return (a->rank > b->rank) - (a->rank < b->rank);
+}
+
+static coord_status add_berth(const struct lineup *lineup, uint32_t rank, struct berth *berth,
+                              struct bytes *addresses) {
+  const struct worker *worker = lineup->seats[rank].tie.worker;
+  char *address = NULL;
+  *berth = (struct berth){worker->node, worker->id, rank, addresses->size};
+  TRY(value_to_text(&worker->address, &address));
+  coord_status status = bytes_append(addresses, address, strlen(address) + 1);
+  free(address);
+  return status;
+}
+
+static coord_status draw_chart(struct lineup *lineup, uint32_t first, uint32_t count,
+                               coord_value *chart) {
+  struct bytes addresses = {0};
+  struct berth *berths = calloc(count, sizeof *berths);
+  coord_status status = berths ? COORD_OK : FAIL_MEMORY();
+  for (uint32_t i = 0; i < count && status == COORD_OK; i++)
+    status = add_berth(lineup, first + i, &berths[i], &addresses);
+  if (status == COORD_OK) {
+    coord_value *list = &lineup->hub->scratch;
+    qsort(berths, count, sizeof *berths, by_host);
+    coord_value_clear(list);
+    (void)coord_value_add_list(list, 2);
+    (void)coord_value_add_bytes(list, berths, count * sizeof *berths);
+    (void)coord_value_add_bytes(list, addresses.data, addresses.size);
+    status = value_keep(chart, list);
+  }
+  bytes_free(&addresses);
+  free(berths);
+  return status;
+}
+
+static struct lineup *lineup_of(const struct request *request) {
+  if (request->object)
+    LIST_EACH (struct lineup, lineup, &((struct team_object *)request->object)->lineups, in_team)
+      if (lineup->serial == request->message.word[ATTEND_LINEUP])
+        return lineup;
+  return NULL;
+}
+
+/* A request has its sender's rank in value[0]. */
+static struct seat *seat_of(const struct request *request) {
+  struct lineup *lineup = lineup_of(request);
+  coord_item rank;
+  if (!lineup ||
+      reader_expect(&(coord_reader){&request->message.value[0], 0}, COORD_TYPE_INT, &rank) ||
+      rank.integer < 0 || rank.integer >= lineup->size)
+    return NULL;
+  struct seat *seat = &lineup->seats[rank.integer];
+  return seat->tie.worker == request->worker && seat->opened && !seat->gone ? seat : NULL;
+}
+
+static coord_status blame(struct request *request, const struct seat *culprit, bool gave_up) {
+  char what[ERROR_TEXT_MAX / 2];
+  const struct worker *worker = culprit->tie.worker;
+  coord_status status = request_lost(request, worker);
+  if (!gave_up && (!culprit->left || culprit->detached))
+    return status;
+  request_describe(request, what, sizeof what);
+  return FAIL(status, "%s %s while %s was waiting for %s", worker->name,
+              gave_up ? "gave up on a collective" : "left", request->worker->name, what);
+}
+
+static bool anyone_missing(const struct lineup *lineup, int64_t number) {
+  for (uint32_t rank = 0; rank < lineup->size; rank++)
+    if (lineup->seats[rank].reached < number)
+      return true;
+  return false;
+}
+
+static void reach(struct seat *seat, int64_t number) {
+  struct lineup *lineup = seat->lineup;
+  if (number <= seat->reached)
+    return;
+  seat->reached = number;
+  if (lineup->abandoned.seat && !anyone_missing(lineup, lineup->abandoned.from))
+    wake(lineup);
+}
+
+/* One with a timeout of its own goes on waiting for the missing after another has given up on them,
+ * so that it too can say who they were. */
+static bool is_abandoned(const struct request *request, const struct lineup *lineup) {
+  int64_t number = request->message.word[ATTEND_NUMBER];
+  return applies(&lineup->abandoned, number) &&
+         (!(request->message.flags & (FLAG_TIMED | FLAG_TRY)) || number > lineup->abandoned.from ||
+          !anyone_missing(lineup, number));
+}
+
+static coord_status attend_collective(struct request *request, struct seat *seat) {
+  const struct message *message = &request->message;
+  struct lineup *lineup = seat->lineup;
+  int64_t number = message->word[ATTEND_NUMBER];
+  reach(seat, number);
+  bool cut = message_has(message, ATTEND_CUT);
+  if (cut)
+    TRY(object_check_index(request->object, "rank", message->word[ATTEND_CUT], lineup->size));
+  if (!applies(&lineup->lost, number) && lineup->doubted && (cut || message->word[ATTEND_CHART]))
+    record(&lineup->lost, lineup->doubted, 1);
+  if (!applies(&lineup->lost, number) && !applies(&lineup->abandoned, number) && cut)
+    record(&lineup->lost, &lineup->seats[message->word[ATTEND_CUT]], number);
+  bool lost = applies(&lineup->lost, number);
+  if (lost || is_abandoned(request, lineup)) {
+    lineup->stale = seat->excused = true;
+    return blame(request, lost ? lineup->lost.seat : lineup->abandoned.seat, !lost);
+  }
+  if (!message->word[ATTEND_CHART] || lineup->attached < lineup->size ||
+      applies(&lineup->abandoned, number))
+    return request_wait(request, request->object->id, &lineup->serial, sizeof lineup->serial);
+  if (!value_present(&lineup->chart))
+    TRY(draw_chart(lineup, 0, lineup->size, &lineup->chart));
+  return value_keep(&request->hub->reply.value[0], &lineup->chart);
+}
+
+static coord_status attend_pair(struct request *request, struct seat *seat) {
+  const struct message *message = &request->message;
+  struct lineup *lineup = seat->lineup;
+  int64_t rank = message->word[ATTEND_NUMBER];
+  TRY(object_check_index(request->object, "rank", rank, lineup->size));
+  const struct seat *other = &lineup->seats[rank];
+  if (other->gone || message_has(message, ATTEND_CUT)) {
+    seat->told = true;
+    return blame(request, other, false);
+  }
+  if (message->word[ATTEND_CHART] && other->attached)
+    return draw_chart(lineup, (uint32_t)rank, 1, &request->hub->reply.value[0]);
+  return request_wait(request, SCOPE_WORKER, &other->tie.worker->id, sizeof other->tie.worker->id);
+}
+
+static void take_note(struct seat *seat, enum team_note kind, int64_t number) {
+  struct lineup *lineup = seat->lineup;
+  reach(seat, number);
+  if (kind == NOTE_GAVE_UP && !seat->excused) {
+    lineup->stale = seat->excused = true;
+    record(&lineup->abandoned, seat, number);
+  } else if (kind == NOTE_LEFT) {
+    seat->left = true;
+    vacate(seat, number < INT64_MAX ? number : -1);
+    free_unused(lineup->team);
+  }
+}
+
+static coord_status handle(struct request *request) {
+  const struct message *message = &request->message;
+  struct seat *seat = seat_of(request);
+  if (message->type == OP_TEAM_LEAVE) {
+    if (seat)
+      take_note(seat, (enum team_note)message->word[NOTE_KIND], message->word[NOTE_NUMBER]);
+    return COORD_OK;
+  }
+  if (!seat)
+    return FAIL(COORD_CLOSED, "%s has left team '%s'", request->worker->name,
+                team_name(request->object));
+  return is_collective(message->type) ? attend_collective(request, seat)
+                                      : attend_pair(request, seat);
+}
+
+static coord_status missing(struct request *request, struct workers *workers) {
+  const struct lineup *lineup = lineup_of(request);
+  int64_t number = request->message.word[ATTEND_NUMBER];
+  if (!lineup)
+    return COORD_OK;
+  if (!is_collective(request->message.type))
+    return workers_add(workers, lineup->seats[number].tie.worker);
+  for (uint32_t rank = 0; rank < lineup->size; rank++)
+    if (lineup->seats[rank].reached < number)
+      TRY(workers_add(workers, lineup->seats[rank].tie.worker));
+  return COORD_OK;
+}
+
+static void describe(struct request *request, char *text, size_t size) {
+  const struct message *message = &request->message;
+  const char *name = request->object ? team_name(request->object) : "";
+  int64_t number = message->word[ATTEND_NUMBER];
+  if (is_collective(message->type))
+    (void)snprintf(text, size, "%s in team '%s' (collective %" PRId64 ")",
+                   operations[message->type].public.verb, name, number);
+  else
+    (void)snprintf(text, size, "rank %" PRId64 " of team '%s' to %s", number, name,
+                   message->type == OP_TEAM_SEND ? "take what is sent" : "send");
+}
+
+const struct handlers lineup_handlers = {.handle = handle,
+                                         .missing = missing,
+                                         .describe = describe,
+                                         .size = sizeof(struct team_object),
+                                         .create = create,
+                                         .join = join,
+                                         .free = free_team};

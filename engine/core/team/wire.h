@@ -1,0 +1,31 @@
+/* MSG_TEAM: what the members of a lineup send each other.
+ *
+ * `object` is the lineup, and `id` the sender's worker above its rank. Bytes travel in value[0], as
+ * they are; or, between members that share memory, they stay in a *window*, a block that the sender
+ * writes again and again, and the message says where. value[1] brings the window the first time. */
+#ifndef CORE_TEAM_WIRE_H
+#define CORE_TEAM_WIRE_H
+
+enum {
+  WIRE_KIND,      /* with the mark below, and above those the receiver's rank */
+  WIRE_TAG,       /* which step of which collective; or the bytes of all that a send sends */
+  WIRE_SIGNATURE, /* of the call: see cargo.h */
+  WIRE_EXTENT     /* in the window: the offset above the size, or 0 */
+};
+
+enum wire_kind {
+  WIRE_PIECE,         /* of a collective */
+  WIRE_PIECE_HEARD,   /* one that was marked has arrived */
+  WIRE_FIRST,         /* part of a send; value[2] is its outline, if that has changed */
+  WIRE_NEXT,          /* a further part */
+  WIRE_RECALLED,      /* the send was withdrawn, and no more of it will come */
+  WIRE_PARTS_HEARD,   /* WIRE_TAG marked parts have been taken */
+  WIRE_FAREWELL,      /* the sender has left, and nothing of its is still on the way */
+  WIRE_DESTROYED,     /* from the hub */
+  WIRE_KINDS = 0xff,  /* the mask */
+  WIRE_MARKED = 0x100 /* the sender wants to hear that this has arrived */
+};
+
+enum { WIRE_RANK_SHIFT = 16 };
+
+#endif
