@@ -13,7 +13,7 @@ def test_the_first_example_runs_across_hosts(coord, transport):
     words = ["--hosts", 4, "--cpus", 1, "--transport", transport]
     run = simulate(coord, EXAMPLES / "average.lua", *words)
     assert [worker["host"] for worker in run.report["workers"]] == [f"host{i}" for i in range(4)]
-    assert "[learner/3] 3 became 1.5" in run.stdout
+    assert [worker["result"] for worker in run.report["workers"]] == [1.5] * 4
 
 
 def test_each_worker_has_its_own_globals_upvalues_and_libraries(coord):

@@ -12,11 +12,16 @@
  * finishing. They are given this long, unless one of them finds that it needs that member. */
 #define BENEFIT_OF_DOUBT (250 * MILLISECOND)
 
+/* A link's end may be seen before the death that caused it is known here. Failing the call then
+ * would let its caller open a lineup with the dead one in it, so the news is awaited this long. */
+#define NEWS_WITHIN SECOND
+
 struct seat {
   struct tie tie;
   struct lineup *lineup;
   int64_t reached;
   bool attached, detached, opened, gone;
+  enum { LINKS_WHOLE, LINKS_SUSPECT, LINKS_CUT } links;
   bool left;    /* it said so */
   bool excused; /* a collective has failed for it, so its going is no cause */
   bool told;    /* a send or a recv has failed for it */
@@ -38,7 +43,7 @@ struct lineup {
   bool stale;     /* the next open is to make another */
   struct fault lost, abandoned;
   const struct seat *doubted;
-  struct timer doubt;
+  struct timer doubt, suspicion;
   coord_value chart;
   struct seat seats[];
 };
@@ -73,6 +78,34 @@ static void end_doubt(struct timer *timer) {
   hub_settle(lineup->hub);
 }
 
+static void wake_pairs(const struct seat *seat) {
+  hub_wake(seat->lineup->hub, SCOPE_WORKER, &seat->tie.worker->id, sizeof seat->tie.worker->id);
+}
+
+static void end_suspicion(struct timer *timer) {
+  struct lineup *lineup = CONTAINER(timer, struct lineup, suspicion);
+  for (struct seat *seat = lineup->seats; seat < lineup->seats + lineup->size; seat++) {
+    if (seat->links == LINKS_SUSPECT) {
+      seat->links = LINKS_CUT;
+      wake_pairs(seat);
+    }
+  }
+  wake(lineup);
+  hub_settle(lineup->hub);
+}
+
+/* Whether to act on a report that the link to a member has ended. */
+static bool is_cut(struct seat *seat) {
+  struct node *node = seat->lineup->hub->node;
+  if (seat->gone || seat->links == LINKS_CUT)
+    return true;
+  seat->links = LINKS_SUSPECT;
+  if (!timer_running(&seat->lineup->suspicion))
+    timer_start(&node->timers, &seat->lineup->suspicion, node_now(node) + NEWS_WITHIN,
+                end_suspicion);
+  return false;
+}
+
 /* `finished` is the count of its collectives, or negative if that is not known. */
 static void vacate(struct seat *seat, int64_t finished) {
   struct lineup *lineup = seat->lineup;
@@ -81,7 +114,7 @@ static void vacate(struct seat *seat, int64_t finished) {
     return;
   seat->gone = true;
   lineup->users -= seat->opened;
-  hub_wake(lineup->hub, SCOPE_WORKER, &seat->tie.worker->id, sizeof seat->tie.worker->id);
+  wake_pairs(seat);
   wake(lineup);
   if (seat->excused)
     return;
@@ -114,6 +147,7 @@ static void free_lineup(struct lineup *lineup) {
   for (uint32_t rank = 0; rank < lineup->size; rank++)
     tie_cut(&lineup->seats[rank].tie);
   timer_stop(&lineup->hub->node->timers, &lineup->doubt);
+  timer_stop(&lineup->hub->node->timers, &lineup->suspicion);
   list_remove(&lineup->in_team);
   value_drop(&lineup->chart);
   free(lineup);
@@ -322,6 +356,7 @@ static coord_status attend_collective(struct request *request, struct seat *seat
   bool cut = message_has(message, ATTEND_CUT);
   if (cut)
     TRY(object_check_index(request->object, "rank", message->word[ATTEND_CUT], lineup->size));
+  cut = cut && is_cut(&lineup->seats[message->word[ATTEND_CUT]]);
   if (!applies(&lineup->lost, number) && lineup->doubted && (cut || message->word[ATTEND_CHART]))
     record(&lineup->lost, lineup->doubted, 1);
   if (!applies(&lineup->lost, number) && !applies(&lineup->abandoned, number) && cut)
@@ -344,8 +379,8 @@ static coord_status attend_pair(struct request *request, struct seat *seat) {
   struct lineup *lineup = seat->lineup;
   int64_t rank = message->word[ATTEND_NUMBER];
   TRY(object_check_index(request->object, "rank", rank, lineup->size));
-  const struct seat *other = &lineup->seats[rank];
-  if (other->gone || message_has(message, ATTEND_CUT)) {
+  struct seat *other = &lineup->seats[rank];
+  if (other->gone || (message_has(message, ATTEND_CUT) && is_cut(other))) {
     seat->told = true;
     return blame(request, other, false);
   }
