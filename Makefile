@@ -3,7 +3,7 @@ BUILD ?= build
 PYTHON ?= /usr/bin/python3
 CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 
-.PHONY: all build run test test-full bench install lint format clean
+.PHONY: all build run test test-full bench gpu-bundle gpu-bench install lint format clean
 
 all: build
 
@@ -26,6 +26,14 @@ bench: build
 	@tools/packages bench
 	@cmake $(BUILD) >/dev/null && cmake --build $(BUILD) --target bench_programs
 	@set -f; COORD_BUILD=$(BUILD) $(PYTHON) tests/bench/bench.py --json $(BUILD)/bench.json $(ROWS)
+
+# A folder with the GPU tests and benchmarks, for a machine where nothing can be installed.
+gpu-bundle: build
+	@tools/packages gpu
+	tests/gpu/bundle $(BUILD) $(BUILD)/gpu-bundle
+
+gpu-bench: build
+	COORD_BUILD=$(BUILD) tests/gpu/run bench
 
 install: build
 	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
