@@ -77,7 +77,7 @@ static void a_killed_writer_leaves_whole_frames_and_nothing_else(void **state) {
 struct meeting {
   struct barrier_word word;
   struct {
-    _Atomic uint64_t entered, passed;
+    _Atomic uint64_t entered, arrived, passed;
   } seats[SEATS + 1];
 };
 
@@ -92,6 +92,7 @@ static _Noreturn void be_member(struct meeting *shared, unsigned first, unsigned
         _exit(0);
       }
       MUST(generation == next);
+      shared->seats[seat].arrived = next;
     }
     if (await_release(&shared->word, next) == ARRIVAL_REFUSED)
       _exit(0);
@@ -121,7 +122,7 @@ static void a_killed_member_has_either_arrived_or_not(void **state) {
     for (unsigned seat = 0; seat <= SEATS; seat++) {
       uint64_t counted = released + (arrived >> seat & 1);
       unsigned doubt = seat < doomed_seats;
-      assert_in_range(shared->seats[seat].entered, counted, counted + doubt);
+      assert_in_range(counted, shared->seats[seat].arrived, shared->seats[seat].entered);
       assert_in_range(released, shared->seats[seat].passed, shared->seats[seat].passed + doubt);
     }
     all_released += released;

@@ -39,6 +39,8 @@ static void *exchange(void *argument) {
     end->writer.must_wake = end->reader.must_wake = false;
     if (wrote || read)
       continue;
+    if (taken % 16 == 0)
+      give_way(); /* for a frame to come between the last look and the asking to be woken */
     if (ring_sleep(&end->reader))
       sleep_on(&end->woken);
     ring_wake(&end->reader);

@@ -16,14 +16,10 @@ end
 local function check_hosts(history, plan)
   for host, at in pairs(history.lost) do
     local first, seconds = struck(history, host, { crash = true, partition = true })
-    history:expect(
-      first
-        and math.min(history:time(at) - history:time(first), seconds)
-          > plan.lost_after * 0.6 - SLACK,
-      at,
-      "%s is lost, though it has not been silent for long",
-      host
-    )
+    -- Its silence may have begun earlier, by the time between two heartbeats and by delays.
+    local silent = first and history:time(at) - history:time(first) > plan.lost_after * 0.4
+    local enough = silent and seconds > plan.lost_after * 0.2
+    history:expect(enough, at, "%s is lost, though it has not been silent for long", host)
   end
   for _, life in ipairs(history.lives) do
     local lost, crashed = history.lost[life.host], struck(history, life.host, { crash = true })
