@@ -89,7 +89,8 @@ static int collect(lua_State *L) {
 }
 
 void hosting_take_turns(struct hosting *hosting, bool (*turn)(void *hosting)) {
-  (void)coord_script_set(hosting->engine, &(coord_script){turn, release, hosting});
+  (void)coord_script_set(hosting->engine,
+                         &(coord_script){turn, release, hosting, hosting->entrance});
 }
 
 struct hosting *hosting_new(lua_State *L, coord_engine *engine) {
@@ -106,7 +107,7 @@ struct hosting *hosting_new(lua_State *L, coord_engine *engine) {
   lua_rawgeti(L, LUA_REGISTRYINDEX, LUA_RIDX_MAINTHREAD);
   hosting->L = lua_tothread(L, -1);
   lua_pop(L, 1);
-  binding_check(L, coord_script_set(engine, &(coord_script){NULL, release, hosting}));
+  binding_check(L, coord_script_set(engine, &(coord_script){NULL, release, hosting, NULL}));
   hosting->engine = engine;
   hosting->attachment = attachment;
   attachment->engine = engine;

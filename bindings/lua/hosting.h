@@ -19,6 +19,7 @@ struct hosting {
   /* load.c */
   lua_State *thread; /* the run's coroutine, until it ends */
   atomic_bool begun;
+  char entrance[512];
   bool holds_signals;
   struct sigaction hosts_actions[CAUGHT_SIGNALS];
 };

@@ -62,7 +62,9 @@ static const char *push_executable(lua_State *L, const char *chosen) {
 }
 
 static int on_begun(lua_State *L) {
-  ((struct hosting *)lua_touserdata(L, lua_upvalueindex(1)))->begun = true;
+  struct hosting *hosting = lua_touserdata(L, lua_upvalueindex(1));
+  (void)snprintf(hosting->entrance, sizeof hosting->entrance, "%s", luaL_optstring(L, 1, ""));
+  hosting->begun = true;
   return 0;
 }
 

@@ -35,8 +35,9 @@ struct coord_engine {
   pthread_mutex_t lock;
   bool polling;
   struct list sleepers;
-  struct list handlers; /* for each client that has any */
-  unsigned handlers_running;
+  struct list handlers;      /* for each client that has any */
+  struct list callbacks;     /* those that are due */
+  unsigned handlers_running; /* callbacks among them */
   coord_transport transport;
   bool external; /* its client is such a worker */
   struct script script;
@@ -112,7 +113,12 @@ void external_leave(coord_engine *engine);
 
 /* script.c */
 
-bool script_pending(const coord_engine *engine);
+static inline bool script_pending(const coord_engine *engine) {
+  const struct script *script = &engine->script;
+  return script->hooks.turn && !script->busy && !script->ended &&
+         (script->more || !list_empty(&engine->client->notified));
+}
+
 void script_run(coord_engine *engine);
 
 /* Without the lock: ends a run that is still going, and lets go of the script. */
@@ -130,6 +136,19 @@ coord_object *op_take_object(coord_op *op);
 void handlers_run(coord_engine *engine);
 bool handlers_pending(coord_engine *engine);
 void handlers_free(coord_engine *engine);
+
+/* callbacks.c */
+
+void callbacks_run(coord_engine *engine);
+
+/* Without the lock: fails every operation, and runs the callbacks. */
+void callbacks_finish(coord_engine *engine);
+
+/* Whether there is code of the host's or of a script's that is due to run. */
+static inline bool engine_has_due(coord_engine *engine) {
+  return !list_empty(&engine->callbacks) || script_pending(engine) ||
+         (!list_empty(&engine->handlers) && handlers_pending(engine));
+}
 
 /* calls.c */
 

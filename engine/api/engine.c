@@ -156,15 +156,17 @@ static bool in_use(coord_engine *engine) {
 }
 
 static void wind_up(coord_engine *engine) {
-  char message[ERROR_TEXT_MAX];
-  memcpy(message, coord_error_message(), sizeof message);
   coord_engine_detach(engine);
   script_finish(engine);
   LIST_EACH (coord_client, client, &engine->node.endpoint->all_clients, in_endpoint)
     teams_leave(client);
   if (engine->external)
     external_leave(engine);
-  error_format("%s", message);
+  if (!engine->node.agent && engine_simulated(engine))
+    sim_linger(&engine->sim);
+  else if (!engine->node.agent)
+    os_linger(&engine->os);
+  callbacks_finish(engine);
 }
 
 coord_status coord_engine_free(coord_engine *engine) {
@@ -173,12 +175,11 @@ coord_status coord_engine_free(coord_engine *engine) {
   if (!engine_simulated(engine) && in_use(engine))
     return FAIL(COORD_INVALID, "an engine or client cannot be freed inside one of its callbacks, "
                                "or while another thread waits in it");
+  char message[ERROR_TEXT_MAX]; /* a host frees the engine, and then says what went wrong */
+  memcpy(message, coord_error_message(), sizeof message);
   wind_up(engine);
-  if (!engine->node.agent && engine_simulated(engine))
-    sim_linger(&engine->sim);
-  else if (!engine->node.agent)
-    os_linger(&engine->os);
   free_engine(engine);
+  error_format("%s", message);
   return COORD_OK;
 }
 
@@ -274,7 +275,10 @@ coord_client *coord_engine_client(coord_engine *engine) {
 }
 
 const char *coord_engine_address(const coord_engine *engine) {
-  return engine ? engine->node.driver->address : "";
+  if (!engine)
+    return "";
+  const char *entrance = engine->script.hooks.entrance;
+  return entrance && *entrance ? entrance : engine->node.driver->address;
 }
 
 const char *coord_engine_token_file(const coord_engine *engine) {

@@ -16,9 +16,7 @@ bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation) {
     return false;
   engine_enter(engine);
   engine_refresh(engine);
-  bool free = !engine->polling && list_empty(&barrier->client->notified) &&
-              !script_pending(engine) &&
-              (list_empty(&engine->handlers) || !handlers_pending(engine));
+  bool free = !engine->polling && list_empty(&barrier->client->notified) && !engine_has_due(engine);
   bool done = free && shortcut_arrive(barrier, &at) &&
               (shortcut_passed(barrier) || os_await_briefly(&engine->os, passed, barrier));
   engine_leave(engine);

@@ -24,12 +24,6 @@ coord_status coord_script_set(coord_engine *engine, const coord_script *hooks) {
   return status;
 }
 
-bool script_pending(const coord_engine *engine) {
-  const struct script *script = &engine->script;
-  return script->hooks.turn && !script->busy && !script->ended &&
-         (script->more || !list_empty(&engine->client->notified));
-}
-
 void script_run(coord_engine *engine) {
   struct script *script = &engine->script;
   coord_script hooks = script->hooks;

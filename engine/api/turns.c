@@ -76,16 +76,18 @@ bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *cont
   if (timeout > 0 && timeout < INFINITY)
     deadline = deadline_after(engine_now(engine), timeout);
   for (bool last = false;;) {
-    if (!list_empty(&engine->handlers))
-      handlers_run(engine);
     if (script_pending(engine))
       script_run(engine);
+    if (!list_empty(&engine->handlers))
+      handlers_run(engine);
+    if (!list_empty(&engine->callbacks))
+      callbacks_run(engine);
     if (ready(context))
       return true;
     if (last)
       return false;
     if (!engine->polling)
-      poll_for_all(engine, handlers_pending(engine) || script_pending(engine) ? 0 : deadline);
+      poll_for_all(engine, engine_has_due(engine) ? 0 : deadline);
     else if (deadline)
       sleep_aside(engine, (struct sleeper){.ready = ready, .context = context}, deadline);
     last = deadline != NEVER && (!deadline || engine_now(engine) >= deadline);

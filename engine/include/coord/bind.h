@@ -106,6 +106,8 @@ typedef struct coord_script {
   bool (*turn)(void *data);
   void (*release)(void *data); /* the engine is being freed */
   void *data;
+  const char
+      *entrance; /* unless NULL or empty, where clients reach the run: its own host's agent */
 } coord_script;
 
 /* Sets or, with NULL, removes the script. EXISTS if it has one with other `data`. */

@@ -86,6 +86,12 @@ COORD_API int64_t coord_op_integer(const coord_op *op);
 /* Its value, or after a failure the map of details. Borrowed from the operation. */
 COORD_API const coord_value *coord_op_value(const coord_op *op);
 
+typedef void (*coord_op_callback)(coord_op *op, void *data);
+
+/* Hands the operation over. The callback runs once, inside some call that waits or steps, or at the
+ * latest when the client is closed; the operation is then complete, and is freed after it. */
+COORD_API coord_status coord_op_then(coord_op *op, coord_op_callback callback, void *data);
+
 /* Frees the operation. One that is not complete still runs its course. */
 COORD_API void coord_op_free(coord_op *op);
 

@@ -34,7 +34,8 @@ COORD_API coord_client *coord_engine_client(coord_engine *engine);
 /* The engine that any client has, to step it or put it on a loop. It ends with that client. */
 COORD_API coord_engine *coord_client_engine(coord_client *client);
 
-/* Where others reach it, and a file from which this user's processes can read its token. */
+/* Where others reach it, and a file from which this user's processes can read its token. Loading a
+ * script changes the address, to that of the agent which keeps this host's shared memory. */
 COORD_API const char *coord_engine_address(const coord_engine *engine);
 COORD_API const char *coord_engine_token_file(const coord_engine *engine);
 

@@ -353,14 +353,17 @@ local function supervise(run, description, contact, options, signals)
   if home.await then
     home.await(run, own)
   end
+  if options.embedded then -- the host program's threads come in by the agent
+    while not (run.hosts[1] or run.outcome) do
+      future.gather({ run:next_notice("placement"), run:next_notice("run") }, 1, math.huge)
+    end
+    options.embedded.on_begun((directory.read(run.directory.path .. "/live.json") or {}).address)
+  end
   if not run.outcome then
     begin(run)
   end
   process.background(true, launcher.serve, run)
   process.background(true, stalls.watch, run)
-  if options.embedded then
-    options.embedded.on_begun()
-  end
 
   await_outcome(run, options.stay)
   stop_everything(run)
@@ -377,7 +380,7 @@ end
 ---@field console boolean
 ---@field signals boolean
 ---@field executable string for its agent and its Lua workers
----@field on_begun fun() called once the groups are declared
+---@field on_begun fun(address: string?) called as the groups are declared
 
 ---@class coord.RunOptions
 ---@field run_dir? string
