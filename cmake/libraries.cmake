@@ -44,8 +44,10 @@ function(coord_library name)
   add_library(${name}-shared SHARED ${objects})
   target_link_libraries(${name}-shared PRIVATE ${libraries} Threads::Threads m ${CMAKE_DL_LIBS})
   target_link_options(${name}-shared PRIVATE LINKER:--as-needed,-Bsymbolic-functions
-                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
-                      $<$<NOT:$<BOOL:${COORD_SANITIZE}>>:LINKER:--no-undefined>)
+                      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  if(NOT COORD_SANITIZE)
+    target_link_options(${name}-shared PRIVATE LINKER:--no-undefined)
+  endif()
   set_target_properties(${name}-shared PROPERTIES EXPORT_NAME ${ARG_EXPORT} INSTALL_RPATH $ORIGIN
                         BUILD_WITH_INSTALL_RPATH ON
                         VERSION ${PROJECT_VERSION} SOVERSION ${COORD_SOVERSION})

@@ -24,6 +24,7 @@ struct loading {
   const char *path;
   const coord_lua_options *options;
   struct hosting *hosting;
+  coord_status status;
 };
 
 /* What the coroutine has returned. */
@@ -185,6 +186,7 @@ static bool take_turn(void *hosting) {
 void hosting_abandon_run(struct hosting *hosting) {
   if (!hosting->thread)
     return;
+  (void)lua_resetthread(hosting->thread); /* it lets go of the run directory */
   hosting->thread = NULL;
   hold_signals(hosting, false);
   coord_script_end(hosting->engine, COORD_CLOSED, "the run's Lua state was closed", NULL);
@@ -205,24 +207,28 @@ static coord_status check(coord_engine *engine, const coord_lua_options *options
   return COORD_OK;
 }
 
-static coord_status begin(lua_State *L, struct loading *loading) {
+static bool take_first_turn(void *data) {
+  struct loading *loading = data;
   bool more = false;
-  coord_status status = hosting_protect(L, prepare, loading);
-  struct hosting *hosting = loading->hosting;
-  if (status == COORD_OK) {
-    hold_signals(hosting, loading->options->signals);
-    status = resume(hosting, 1, &more);
-  }
-  if (status != COORD_OK && hosting)
-    hosting_undo(hosting);
-  return status;
+  hold_signals(loading->hosting, loading->options->signals);
+  loading->status = resume(loading->hosting, 1, &more);
+  return more;
+}
+
+static coord_status begin(lua_State *L, struct loading *loading) {
+  loading->status = hosting_protect(L, prepare, loading);
+  if (loading->status == COORD_OK)
+    coord_script_turn(loading->engine, take_first_turn, loading);
+  if (loading->status != COORD_OK && loading->hosting)
+    hosting_undo(loading->hosting);
+  return loading->status;
 }
 
 coord_status coord_lua_load(coord_engine *engine, const char *path,
                             const coord_lua_options *options) {
   const coord_lua_options defaults = {.size = sizeof defaults};
   options = options ? options : &defaults;
-  struct loading loading = {engine, path, options, NULL};
+  struct loading loading = {engine, path, options, NULL, COORD_OK};
   coord_status status = check(engine, options);
   if (status != COORD_OK)
     return status;

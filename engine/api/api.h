@@ -77,6 +77,13 @@ static inline void engine_refresh(coord_engine *engine) {
     os_refresh(&engine->os);
 }
 
+static inline void engine_linger(coord_engine *engine) {
+  if (engine_simulated(engine))
+    sim_linger(&engine->sim);
+  else
+    os_linger(&engine->os);
+}
+
 /* The clock as a caller reads it, with or without an engine. */
 static inline int64_t callers_now(void) {
   struct sim_process *process = sim_current();
@@ -109,6 +116,8 @@ coord_status engine_attach_client(coord_engine *engine, const char *name, int64_
 
 /* With the lock held. */
 coord_status external_attach(coord_engine *engine, const char *worker, double timeout);
+
+/* Says that the worker has completed, and returns once the run has seen it go. */
 void external_leave(coord_engine *engine);
 
 /* script.c */

@@ -162,10 +162,8 @@ static void wind_up(coord_engine *engine) {
     teams_leave(client);
   if (engine->external)
     external_leave(engine);
-  if (!engine->node.agent && engine_simulated(engine))
-    sim_linger(&engine->sim);
   else if (!engine->node.agent)
-    os_linger(&engine->os);
+    engine_linger(engine);
   callbacks_finish(engine);
 }
 

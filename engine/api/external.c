@@ -53,5 +53,7 @@ coord_status external_attach(coord_engine *engine, const char *worker, double ti
 void external_leave(coord_engine *engine) {
   engine_enter(engine);
   (void)finish(engine->client, OP_WORKER_REPORT, ARGS(NAME("finished")), INFINITY, NULL);
+  engine_linger(engine);
+  (void)finish(engine->client, OP_WORKER_DETACH, ARGS(0), INFINITY, NULL);
   engine_leave(engine);
 }

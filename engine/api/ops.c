@@ -157,7 +157,7 @@ bool coord_op_notify(coord_op *op, int64_t tag) {
   if (!op)
     return false;
   engine_enter(engine_of(op->client));
-  bool running = !op->done;
+  bool running = !op->done || list_linked(&op->in_line);
   if (running)
     op->tag = tag;
   engine_leave(engine_of(op->client));
@@ -168,19 +168,20 @@ static bool has_news(void *client) {
   return !list_empty(&((coord_client *)client)->notified);
 }
 
-static bool done_or_news(void *op) {
-  return ((coord_op *)op)->done || has_news(((coord_op *)op)->client);
-}
-
 bool coord_op_await_alone(coord_op *op) {
   if (!op)
     return false;
-  coord_engine *engine = engine_of(op->client);
-  engine_enter(engine);
-  engine_block(engine, done_or_news, op, INFINITY);
-  bool alone = !has_news(op->client);
-  engine_leave(engine);
-  return alone;
+  coord_client *client = op->client;
+  engine_enter(engine_of(client));
+  if (!op->done) {
+    op->tag = -1;
+    engine_block(engine_of(client), has_news, client, INFINITY);
+  }
+  const coord_op *first = LIST_HEAD_OF(&client->notified, coord_op, in_line);
+  if (first == op)
+    list_remove(&op->in_line);
+  engine_leave(engine_of(client));
+  return !first || first == op;
 }
 
 int64_t coord_client_next(coord_client *client, double timeout) {

@@ -24,17 +24,28 @@ coord_status coord_script_set(coord_engine *engine, const coord_script *hooks) {
   return status;
 }
 
-void script_run(coord_engine *engine) {
+static void take_turn(coord_engine *engine, bool (*turn)(void *data), void *data) {
   struct script *script = &engine->script;
-  coord_script hooks = script->hooks;
   script->busy = true;
   script->thread = pthread_self();
   engine_leave(engine);
-  bool more = hooks.turn(hooks.data);
+  bool more = turn(data);
   engine_enter(engine);
   script->busy = false;
   script->more = more;
   script->turns++;
+}
+
+void script_run(coord_engine *engine) {
+  take_turn(engine, engine->script.hooks.turn, engine->script.hooks.data);
+}
+
+void coord_script_turn(coord_engine *engine, bool (*turn)(void *data), void *data) {
+  if (!engine || !turn)
+    return;
+  engine_enter(engine);
+  take_turn(engine, turn, data);
+  engine_leave(engine);
 }
 
 void coord_script_end(coord_engine *engine, coord_status status, const char *message,

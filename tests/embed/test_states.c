@@ -78,13 +78,12 @@ static void a_state_takes_another_script_after_one_that_was_refused(void **state
 }
 
 static void closing_the_state_of_a_live_run_ends_that(void **state) {
-  int descriptors = count_entries("/proc/self/fd");
   lua_State *L = new_state();
   coord_engine *engine = start(OPTIONS(.state = L));
   lua_close(L);
   finish(engine, COORD_CLOSED, "Lua state was closed");
-  assert_int_equal(count_entries("/proc/self/fd"), descriptors);
-  assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
+  assert_true(wait(NULL) > 0); /* its agent has lost the run, and ends */
+  OK(coord_engine_free(start(OPTIONS())));
 }
 
 static void a_state_with_no_client_has_tensors_and_no_run(void **state) {

@@ -77,7 +77,7 @@ COORD_API bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation);
 COORD_API coord_status coord_op_results(coord_op *op, coord_arg results[COORD_MAX_RESULTS]);
 
 /* Blocks until the operation is complete, or coord_client_next has something to return. Returns
- * whether only the first is so. */
+ * whether the first came first; if not, the caller goes on with coord_op_notify. */
 COORD_API bool coord_op_await_alone(coord_op *op);
 
 /* Withdraws the operation as coord_op_cancel does, but to complete with TIMEOUT. */
@@ -112,6 +112,9 @@ typedef struct coord_script {
 
 /* Sets or, with NULL, removes the script. EXISTS if it has one with other `data`. */
 COORD_API coord_status coord_script_set(coord_engine *engine, const coord_script *script);
+
+/* Has the calling thread take a turn now, before the script has a `turn` of its own. */
+COORD_API void coord_script_turn(coord_engine *engine, bool (*turn)(void *data), void *data);
 
 /* Ends the run, once, with what coord_engine_run is to return. The engine takes over `result`. */
 COORD_API void coord_script_end(coord_engine *engine, coord_status status, const char *message,

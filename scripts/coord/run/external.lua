@@ -84,11 +84,12 @@ function external.admit(run, asked, caller)
   until guests[caller] and is_vacant(run, member) and member.attempt == attempt
   guest.member, arriving[member] = member, guest
   guest.pid = guest.host == member.host.number and asked.pid or nil
-  member.launch = run:tick()
-  run.by_launch[member.launch] = member
-  run:order_engine("expect", member.name, member.launch, profile)
+  local launch = run:tick()
+  member.launch, run.by_launch[launch] = launch, member
+  run:order_engine("expect", member.name, launch, profile)
   run:enter(member, "starting")
-  return member.launch
+  events.catch_up(run) -- the engine must expect it before it comes
+  return launch
 end
 
 ---@param run coord.State
