@@ -1,0 +1,298 @@
+# mypy: disable-error-code="empty-body"
+"""A client: everything that can be asked of a run. The module's functions are one's methods."""
+
+from __future__ import annotations
+
+import os
+
+from . import _core, _errors, _table, _values
+from ._errors import Closed, Invalid, Timeout, check_callable
+from ._future import Future, gather
+from ._objects import CLASSES, Object, Queue, Store, opened
+from ._process import process
+from ._run import Run, Worker
+from ._table import TABLE, operation
+from ._threads import context
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Mapping
+    from typing import Any, Literal, ParamSpec, Self, SupportsFloat, TypeVar, overload
+
+    from ._objects import Barrier, Buffer, Counters, Flags, Gossip, Seconds, Selector
+    from ._session import Session
+    from ._values import Record
+
+    P = ParamSpec("P")
+    T = TypeVar("T")
+    Path = str | os.PathLike[str]
+
+
+class Client:
+    """One attachment to a run. Any thread may use it; a forked child connects anew, as a guest.
+
+    Every call that asks the run takes `timeout`, in seconds, and `wait=False` for a future.
+    """
+
+    __module__ = "coord"
+
+    def __init__(self, session: Session | None = None) -> None:
+        self._own = session
+        self.store = Store(self)
+        self.run = Run(self)
+
+    @property
+    def _session(self) -> Session:
+        if not self._own:
+            return process.current()
+        if self._own.forked:
+            self._own = process.guest_of(self._own.origin)
+        return self._own
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, problem: BaseException | None, frames: object) -> None:
+        session = self._session
+        if isinstance(problem, Exception):
+            session.report_fault(problem)
+        session.close()
+
+    def close(self) -> None:
+        """Sends what is still queued, and detaches. Waits of other threads raise `Closed`."""
+        self._session.close()
+
+    @operation("barrier.open", opened)
+    def barrier(
+        self,
+        name: str,
+        *,
+        members: Selector | None = None,
+        parties: int | None = None,
+        once: bool | None = None,
+        timeout: Seconds = None,
+    ) -> Barrier:
+        """A barrier for `members`, by default the caller's group, or for any `parties` waits."""
+
+    @operation("flags.open", opened)
+    def flags(
+        self,
+        name: str,
+        *,
+        rows: int | None = None,
+        cols: int | None = None,
+        init: bool | None = None,
+        timeout: Seconds = None,
+    ) -> Flags:
+        """A matrix of flags. Without `rows` and `cols` it waits for the creator."""
+
+    @operation("counters.open", opened)
+    def counters(self, name: str, *, size: int | None = None, timeout: Seconds = None) -> Counters:
+        """A set of counters. Without `size` it waits for the creator."""
+
+    @operation("buffer.open", opened)
+    def buffer(self, name: str, *, slots: int | None = None, timeout: Seconds = None) -> Buffer:
+        """A buffer of latest values. Without `slots` it waits for the creator."""
+
+    @operation("queue.open", opened)
+    def queue(self, name: str, *, capacity: int | None = None, timeout: Seconds = None) -> Queue:
+        """A bounded queue. Without `capacity` it waits for the creator."""
+
+    @operation("gossip.open", opened)
+    def gossip(
+        self,
+        name: str,
+        *,
+        mode: str | None = None,
+        staleness: float | None = None,
+        timeout: Seconds = None,
+    ) -> Gossip:
+        """Gossip in the caller's group. `mode` is "gala", "sync" or "push_sum"."""
+
+    @operation("rpc.call")
+    def call(self, worker: str, method: str, args: Any = None, *, timeout: Seconds = None) -> Any:
+        """Returns what the worker's handler does. It runs at most once."""
+
+    @operation("rpc.call_all", lambda session, entry, outcome: _values.replies(outcome[1]))
+    def call_all(
+        self,
+        selector: Selector,
+        method: str,
+        args: Any = None,
+        *,
+        each: Mapping[str, Any] | None = None,
+        timeout: Seconds = None,
+    ) -> list[Record]:
+        """Calls many workers, and returns for each its `worker`, `ok`, `value` and `error`.
+
+        `each` maps names to arguments of their own.
+        """
+
+    @operation("worker.sleep")
+    def sleep(self, seconds: float, *, timeout: Seconds = None) -> None:
+        """Unlike `time.sleep`, it answers calls meanwhile, and a stop ends it."""
+
+    def handle(self, method: str, handler: Callable[[Any, str], Any]) -> None:
+        """Has `handler(args, caller)` answer the calls to `method`, while this worker waits.
+
+        It may be `async`, or return a future, to answer later.
+        """
+        check_callable(handler, "a handler")
+        if not isinstance(method, str) or method.startswith("coord."):
+            raise Invalid(f"a method's name is a string without 'coord.' in front, not {method!r}")
+        self._session.handlers.add(method, handler)
+
+    if TYPE_CHECKING:
+
+        @overload
+        def serve(self, *, timeout: Seconds = None) -> None: ...
+        @overload
+        def serve(self, *, timeout: Seconds = None, wait: Literal[False]) -> Future[None]: ...
+
+    def serve(self, *, timeout: Seconds = None, wait: bool = True) -> Future[None] | None:
+        """Answers calls on this thread until the worker is stopped, and then returns."""
+        session = self._session
+        if not wait:
+            op = session.begin("rpc.serve", timeout=timeout)
+            return Future(session, op, lambda _: _core.cooperate())
+        session.serve(timeout)
+        _core.cooperate()
+        return None
+
+    def spawn(self, function: Callable[P, T], /, *args: P.args, **keywords: P.kwargs) -> Future[T]:
+        """Runs the function on a thread. A failure that nobody waits for fails the worker."""
+        check_callable(function, "the first argument of coord.spawn")
+        return process.spawn(self._session, "task", lambda: function(*args, **keywords), False)
+
+    def stage(
+        self, from_: Queue, function: Callable[[Any], Any], to: Queue | None = None
+    ) -> Future[None]:
+        """Puts `function(item)` on `to` for each item of `from_`, on a thread, until it closes.
+
+        An item leaves `from_` only once that is done; if the function raises, it goes back.
+        """
+        check_callable(function, "the second argument of coord.stage")
+        for queue in (from_,) if to is None else (from_, to):
+            if not isinstance(queue, Queue):
+                raise Invalid(f"coord.stage takes queues, not {queue!r:.80}")
+        return process.spawn(self._session, "stage", lambda: _run_stage(from_, function, to), True)
+
+    def future(self) -> Future[Any]:
+        """A future to settle by hand, with `resolve` or `fail`."""
+        return Future(self._session)
+
+    def wait(
+        self, futures: Iterable[Future[T]], *, count: int | None = None, timeout: Seconds = None
+    ) -> tuple[list[Future[T]], list[Future[T]]]:
+        """Waits until `count` of the futures are ready, or one. Returns the done and the rest."""
+        given = [futures] if isinstance(futures, Future) else list(futures)
+        for each in given:
+            if not isinstance(each, Future):
+                raise Invalid(f"coord.wait takes futures, not {each!r:.80}")
+        count = min(len(given), 1) if count is None else count
+        if not isinstance(count, int) or not 0 <= count <= len(given):
+            raise Invalid(
+                f"`count` is from 0 to the number of futures, {len(given)}, not {count!r}"
+            )
+        if count and not gather(given[0]._session, given, count, timeout):
+            raise Timeout(
+                f"timed out while waiting for {count} of {len(given)} futures", missing=[]
+            )
+        done: list[Future[T]] = []
+        pending: list[Future[T]] = []
+        for each in given:
+            (done if each._settled() else pending).append(each)
+        return done, pending
+
+    def metric(self, name: str, value: SupportsFloat, step: SupportsFloat | None = None) -> None:
+        """Records a point in the run's `metrics.jsonl`."""
+        point = _number(value, "value"), None if step is None else _number(step, "step")
+        self._session.ask("worker.metric", name, *point)
+
+    def result(self, value: Any) -> None:
+        """Sets this worker's result."""
+        self._session.ask("worker.report", "result", value)
+
+    def ready(self) -> None:
+        """Says that this worker is ready, in a group with `ready = "call"`."""
+        self._session.ask("worker.report", "ready")
+
+    def stopping(self) -> bool:
+        """Whether the run, or this worker, has been asked to stop."""
+        _core.cooperate()
+        return self._session.link.stopping()
+
+    def self(self) -> Worker:
+        """This worker: its name, group, rank and the rest."""
+        session = self._session
+        if not session.worker:
+            session.worker = Worker(session.name, session.profile)
+        return session.worker
+
+
+def _number(value: Any, what: str) -> float:
+    value = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise Invalid(f"a metric's {what} must be a number, not {value!r:.80}")
+    return value
+
+
+def _run_stage(source: Queue, function: Callable[[Any], Any], target: Queue | None) -> None:
+    def settle(verb: str) -> None:  # also when the stage has been cancelled
+        index = TABLE[f"queue.{verb}"].index
+        source._session.perform(index, source._handle, (ticket,), {}, steady=True)
+
+    while True:
+        try:
+            item, ticket = source.lease()
+        except Closed:
+            return
+        try:
+            result = function(item)
+            if target:
+                target.put(result)
+        except BaseException:
+            try:
+                settle("release")
+            except _errors.Error:
+                pass  # the queue is gone, and the first error says more
+            raise
+        settle("ack")
+
+
+def connect(
+    address: str | None = None,
+    token_file: Path | None = None,
+    run_dir: Path | None = None,
+    worker: str | None = None,
+    *,
+    timeout: float = 30,
+) -> Client:
+    """Attaches to the run at `address` or in `run_dir`: as the `external` worker, or as a guest.
+
+    With no arguments it gives a launched worker's own client. Unless this process is such a
+    worker, the module's functions use the new client on this thread; and on others too, if it is
+    the only one.
+    """
+    if not address and not run_dir:
+        if worker or token_file:
+            raise Invalid("coord.connect needs an `address` or a `run_dir`")
+        return Client(process.current())
+    paths = [path and os.path.abspath(path) for path in (token_file, run_dir)]
+    session = process.connect((address, paths[0] or None, paths[1] or None), worker, timeout)
+    if not process.is_worker:
+        context.session = session
+    return Client(session)
+
+
+def _add_undeclared_kinds() -> list[str]:
+    """Gives each kind of object that only the table has a class, and a method that opens it."""
+    entries = [each for each in TABLE.values() if each.verb == "open"]
+    entries = [each for each in entries if each.kind not in CLASSES and each.kind != "watch"]
+    for entry in entries:
+        type(entry.kind.title(), (Object,), {}, kind=entry.kind)
+        setattr(Client, entry.kind, _table.method(entry, opened))
+    return [entry.kind for entry in entries]
+
+
+UNDECLARED = _add_undeclared_kinds()

@@ -1,0 +1,277 @@
+"""Futures: of operations, of threads, and by hand. They can be waited for, or awaited."""
+
+from __future__ import annotations
+
+import _thread
+import sys
+
+from . import _errors, _threads
+from ._core import BY_CALL, BY_PROBE
+from ._errors import Cancelled, Error, Exists, Invalid, Stopped, Timeout
+from ._threads import context
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Generator, Sequence
+    from typing import Any, Generic, TypeVar
+
+    from ._core import Op
+    from ._session import Session
+
+    T = TypeVar("T")
+else:  # importing `typing` takes longer than all of coord
+    T = None
+
+    class Generic:
+        def __class_getitem__(cls, _):
+            return cls
+
+
+# How long the pump's thread outlasts the last future that needs it.
+PUMP_LINGERS = 1.0
+
+
+class Future(Generic[T]):
+    """What a call with `wait=False`, `coord.spawn` or `coord.future` returns."""
+
+    __module__ = "coord"
+
+    def __init__(
+        self, session: Session, op: Op | None = None, finish: Callable[[Any], T] | None = None
+    ) -> None:
+        self._session, self._op, self._finish = session, op, finish
+        self._withdraw: Callable[[], None] | None = op.cancel if op else None
+        self._lock = _thread.RLock()
+        self._outcome: tuple[Any, BaseException | None] | None = None
+        self._listeners: list[Callable[[], object]] = []
+        self._observed = False
+
+    def __repr__(self) -> str:
+        return f"<coord.Future, {'ready' if self._settled() else 'pending'}>"
+
+    def ready(self) -> bool:
+        """Whether it has its outcome."""
+        if (op := self._op) and not op.done():
+            self._session.link.block((op,), False, 0)
+        return self._settled()
+
+    def wait(self, timeout: float | None = None) -> T:
+        """Returns its result, or raises its error. A timeout leaves it running."""
+        if not gather(self._session, [self], 1, timeout):
+            raise Timeout("timed out while waiting for a future", missing=[])
+        return self._result()
+
+    def cancel(self) -> None:
+        """Withdraws its call, or has its thread's wait raise `Cancelled`, unless it is too late."""
+        self._observed = True
+        if self._withdraw:
+            self._withdraw()
+        else:
+            self._settle(None, Cancelled("the future was cancelled"))
+
+    def resolve(self, value: Any = None) -> None:
+        """Gives a future from `coord.future()` its result."""
+        self._settle_by_hand(value, None)
+
+    def fail(self, error: BaseException) -> None:
+        """Gives a future from `coord.future()` the exception to raise."""
+        if not isinstance(error, BaseException):
+            raise Invalid(f"a future fails with an exception, not {error!r:.80}")
+        self._settle_by_hand(None, error)
+
+    def __await__(self) -> Generator[Any, None, T]:
+        import asyncio
+
+        loop = asyncio.get_running_loop()
+        waiter = loop.create_future()
+
+        def wake() -> None:
+            if not waiter.done():
+                waiter.set_result(None)
+
+        if not self._settled():
+            self._session.handlers.serve_on(loop)
+            self._session.pump.keep(self, _errors.place(sys._getframe(1)))
+            self._listen(lambda: call_on(loop, wake))
+            try:
+                yield from waiter
+            except asyncio.CancelledError:
+                self.cancel()
+                raise
+        return self._result()
+
+    def _settled(self) -> bool:
+        op = self._op
+        return op.done() if op else self._outcome is not None
+
+    def _result(self) -> T:
+        with self._lock:
+            if self._op:
+                try:
+                    results = self._op.results()
+                    self._outcome = self._finish(results) if self._finish else results, None
+                except Exception as problem:
+                    self._outcome = None, problem
+                self._op, self._withdraw = None, _nothing
+        self._announce()
+        assert self._outcome
+        self._observed = True
+        value: T = self._outcome[0]
+        if self._outcome[1]:
+            raise self._outcome[1]
+        return value
+
+    def _settle(self, value: Any, error: BaseException | None) -> bool:
+        with self._lock:
+            if self._outcome:
+                return False
+            self._outcome = value, error
+        self._announce()
+        return True
+
+    def _settle_by_hand(self, value: Any, error: BaseException | None) -> None:
+        if self._withdraw:
+            raise Invalid("only a future from coord.future() can be settled by hand")
+        if not self._settle(value, error):
+            assert self._outcome
+            if not isinstance(self._outcome[1], Cancelled):
+                raise Exists("the future has been settled already")
+
+    def _listen(self, listener: Callable[[], object]) -> None:
+        """Has `listener` called once it is settled, on any thread."""
+        with self._lock:
+            self._listeners.append(listener)
+        if self._op:
+            self._session.pump.keep(self)
+        if self._settled():
+            self._announce()
+
+    def _unlisten(self, listener: Callable[[], object]) -> None:
+        with self._lock:
+            self._listeners = [each for each in self._listeners if each != listener]
+
+    def _announce(self) -> None:
+        with self._lock:
+            listeners, self._listeners = self._listeners, []
+        self._session.pump.kept.pop(id(self), None)
+        for listener in listeners:
+            listener()
+
+
+def _nothing() -> None:
+    pass
+
+
+def call_on(loop: Any, function: Callable[[], object]) -> None:
+    try:
+        loop.call_soon_threadsafe(function)
+    except RuntimeError:
+        pass  # the loop is closed
+
+
+class Pump:
+    """A thread that stays inside coord for as long as futures have listeners and no waiter."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.kept: dict[int, tuple[Future[Any], str | None]] = {}
+        self.lock = _thread.RLock()
+        self.running = False
+
+    def keep(self, future: Future[Any], place: str | None = None) -> None:
+        """A future's tag is its id, which no thread has."""
+        with self.lock:
+            self.kept.setdefault(id(future), (future, place))
+            if op := future._op:
+                op.notify(id(future))
+            if not self.running:
+                _threads.start(self.session, "futures", self.run)
+                self.running = True
+
+    def place(self, tag: int) -> str | None:
+        return self.kept.get(tag, (None, None))[1]
+
+    def run(self) -> None:
+        session = self.session
+        try:
+            while (tag := session.link.next(PUMP_LINGERS)) or self.is_needed():
+                if tag == -BY_CALL:
+                    session.handlers.wake_loop()
+                elif tag == -BY_PROBE:
+                    session.answer_probes()
+                elif (kept := self.kept.get(tag)) and kept[0]._settled():
+                    kept[0]._announce()
+        except Error:  # the client is closed, or the run is out of reach
+            with self.lock:
+                self.running, left = False, list(self.kept.values())
+            for future, _ in left:
+                if future._settled():
+                    future._announce()
+
+    def is_needed(self) -> bool:
+        with self.lock:
+            self.running = bool(self.kept)
+            return self.running
+
+
+def gather(
+    session: Session,
+    futures: Sequence[Future[Any]],
+    count: int,
+    timeout: float | None,
+    inline: bool = False,
+) -> bool:
+    """Waits until `count` of the futures are settled; says whether that was in time."""
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+        raise Invalid(f"a timeout is a number of seconds, 0 or more, not {timeout!r:.80}")
+    pending = [each for each in futures if not each._settled()]
+    spare = len(futures) - count
+    if len(pending) <= spare:
+        return True
+    from time import monotonic
+
+    deadline = monotonic() + (float("inf") if timeout is None else timeout)
+    steady = False
+    while len(pending) > spare:
+        # One of these has to settle before there can be enough.
+        watched = pending[-spare - 1 :]
+        try:
+            in_time = _await_any(session, watched, max(deadline - monotonic(), 0), steady, inline)
+        except Stopped:  # operations end by themselves, and some still succeed
+            if steady or any(not each._op and not each._settled() for each in watched):
+                raise
+            in_time = steady = True
+        pending[-spare - 1 :] = [each for each in watched if not each._settled()]
+        while pending and pending[-1]._settled():
+            pending.pop()
+        if not in_time:
+            return sum(not each._settled() for each in pending) <= spare
+    return True
+
+
+def _await_any(
+    session: Session, futures: list[Future[Any]], timeout: float, steady: bool, inline: bool
+) -> bool:
+    """A sleep stands for the timeout, and a future that is no operation cuts it short."""
+    alarm = session.begin("worker.sleep", timeout, steady=steady)
+    alarm.notify(-_thread.get_ident())
+    ops, others = [alarm], []
+    for each in futures:
+        if (op := each._op) and each._session is session:
+            ops.append(op)
+        else:
+            others.append(each)
+    try:
+        for each in others:
+            each._listen(alarm.cancel)
+        session.block(tuple(ops), inline=inline)
+    finally:
+        alarm.cancel()
+        for each in others:
+            each._unlisten(alarm.cancel)
+    if any(each._settled() for each in futures):
+        return True
+    if context.task:
+        context.task.check()
+    alarm.results()
+    return False

@@ -1,0 +1,309 @@
+# mypy: disable-error-code="empty-body"
+"""The objects that are opened by name, and the store. The bodies come from the table."""
+
+from __future__ import annotations
+
+from . import _table, _threads
+from ._errors import Closed, Stopped, check_callable
+from ._process import process
+from ._table import TABLE, operation
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any
+
+    from ._client import Client
+    from ._core import Handle
+    from ._session import Origin, Session
+
+    Selector = str | Sequence[str]
+    Indices = int | Sequence[int]
+    Seconds = float | None
+
+CLASSES: dict[str, type[Object]] = {}
+
+
+class Object:
+    """A handle on an object of the run. In a forked child, or unpickled, it opens it again."""
+
+    __module__ = "coord"
+    name: Any
+    _session: Session
+    _handle: Handle
+    _kind: str
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls._kind, cls.__module__, CLASSES[kind] = kind, "coord", cls
+        _table.complete(cls, kind)
+
+    def __repr__(self) -> str:
+        return f"<coord.{type(self).__name__} {self.name!r}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _open_again, (self._session.origin, self._kind, self.name)
+
+    def _reopen(self) -> None:
+        vars(self).update(vars(_open_again(self._session.origin, self._kind, self.name)))
+
+    @operation("object.destroy")
+    def destroy(self, *, timeout: Seconds = None) -> None:
+        """Frees the object for everyone. Its waits and later calls raise `Closed`."""
+
+
+def opened(session: Session, entry: _table.Entry, outcome: Any) -> Object:
+    """The object that an open gives. Any further results become its attributes."""
+    (args, options), results = outcome
+    made = CLASSES[entry.kind]()
+    handle, *facts = results if isinstance(results, tuple) else (results,)
+    made._session, made._handle = session, handle
+    made.name = args[0] if args else options.get(next(iter(entry.params)))
+    vars(made).update(zip(entry.results[1:], facts, strict=False))
+    return made
+
+
+def _open_again(origin: Origin, kind: str, name: Any) -> Object:
+    session, entry = process.guest_of(origin), TABLE[f"{kind}.open"]
+    return opened(session, entry, (((name,), {}), session.perform(entry.index, None, (name,), {})))
+
+
+class Barrier(Object, kind="barrier"):
+    """Keeps its members in step."""
+
+    @operation("barrier.wait")
+    def wait(self, *, once: bool | None = None, timeout: Seconds = None) -> int:
+        """Waits for the others, and returns the generation, from 1. With `once` it stays open."""
+
+    @operation("barrier.leave")
+    def leave(self, *, timeout: Seconds = None) -> None:
+        """The caller is no longer waited for."""
+
+
+class Flags(Object, kind="flags"):
+    """A matrix of flags. `rows` and `cols` are each an index or a list of them."""
+
+    @operation("flags.set")
+    def set(self, rows: Indices, cols: Indices, *, timeout: Seconds = None) -> None:
+        """Sets the chosen flags, as one step."""
+
+    @operation("flags.clear")
+    def clear(self, rows: Indices, cols: Indices, *, timeout: Seconds = None) -> None:
+        """Clears the chosen flags, as one step."""
+
+    @operation("flags.get")
+    def get(self, rows: Indices, cols: Indices, *, timeout: Seconds = None) -> bool:
+        """Whether all the chosen flags are set."""
+
+    @operation("flags.wait")
+    def wait(
+        self,
+        rows: Indices,
+        cols: Indices,
+        *,
+        any: bool = False,
+        value: bool = True,
+        from_: Selector | None = None,
+        timeout: Seconds = None,
+    ) -> tuple[int, int] | None:
+        """Waits until all have the `value`; with `any`, until one has, and returns its place."""
+
+    @operation("flags.take")
+    def take(
+        self,
+        rows: Indices,
+        cols: Indices,
+        *,
+        any: bool = False,
+        from_: Selector | None = None,
+        timeout: Seconds = None,
+    ) -> tuple[int, int] | None:
+        """Waits until they are set and clears them, as one step; with `any`, only one."""
+
+
+class Counters(Object, kind="counters"):
+    """64-bit integers, 0 at first."""
+
+    @operation("counters.add")
+    def add(self, index: int, delta: int = 1, *, timeout: Seconds = None) -> int:
+        """Returns the new value."""
+
+    @operation("counters.set")
+    def set(self, index: int, value: int, *, timeout: Seconds = None) -> None:
+        """Sets one of them."""
+
+    @operation("counters.get")
+    def get(self, index: int, *, timeout: Seconds = None) -> int:
+        """One of them."""
+
+    @operation("counters.min")
+    def min(self, *, timeout: Seconds = None) -> int:
+        """The least of them."""
+
+    @operation("counters.wait_min")
+    def wait_min(
+        self, value: int, *, from_: Selector | None = None, timeout: Seconds = None
+    ) -> int:
+        """Waits until the least is at least `value`, and returns the least."""
+
+
+class Buffer(Object, kind="buffer"):
+    """The latest value of each slot."""
+
+    @operation("buffer.put")
+    def put(
+        self, slot: int, value: Any, *, version: int | None = None, timeout: Seconds = None
+    ) -> int:
+        """Publishes a snapshot of the value, and returns its version. It waits for no reader."""
+
+    @operation("buffer.get")
+    def get(
+        self,
+        slot: int,
+        *,
+        after: int = 0,
+        into: Any = None,
+        from_: Selector | None = None,
+        timeout: Seconds = None,
+    ) -> tuple[Any, int]:
+        """Waits for a version above `after`, and returns the value and its version.
+
+        `into` is a tensor, or a list or dict of them, which is filled and returned as the value.
+        """
+
+
+class Queue(Object, kind="queue"):
+    """Bounded, and first in, first out."""
+
+    @operation("queue.put")
+    def put(self, value: Any, *, from_: Selector | None = None, timeout: Seconds = None) -> None:
+        """Waits for room, and adds a snapshot of the value."""
+
+    @operation("queue.get")
+    def get(self, *, from_: Selector | None = None, timeout: Seconds = None) -> Any:
+        """Waits for an item and removes it: it is delivered at most once."""
+
+    @operation("queue.lease")
+    def lease(self, *, from_: Selector | None = None, timeout: Seconds = None) -> tuple[Any, int]:
+        """Returns an item and a ticket. The item goes back if its holder ends before `ack`."""
+
+    @operation("queue.ack")
+    def ack(self, ticket: int, *, timeout: Seconds = None) -> None:
+        """Removes a leased item."""
+
+    @operation("queue.release")
+    def release(self, ticket: int, *, timeout: Seconds = None) -> None:
+        """Returns a leased item to the front."""
+
+    @operation("queue.size")
+    def size(self, *, timeout: Seconds = None) -> int:
+        """The items that are queued or leased."""
+
+    @operation("queue.close")
+    def close(self, *, timeout: Seconds = None) -> None:
+        """Writers get `Closed` at once, and readers once nothing is queued or leased."""
+
+
+class Gossip(Object, kind="gossip"):
+    """Averages tensors among neighbours in the group's topology."""
+
+    @operation("gossip.mix")
+    def mix(self, tensors: Any, *, timeout: Seconds = None) -> bool:
+        """Mixes a tensor, or a list or dict of them, in place. Returns whether it merged."""
+
+    @operation("gossip.leave")
+    def leave(self, *, timeout: Seconds = None) -> None:
+        """Takes the caller out; its neighbours go on without it."""
+
+
+class Watch:
+    """What `store.watch` returns."""
+
+    __module__ = "coord"
+
+    def __init__(
+        self, session: Session, prefix: str, callback: Callable[[str, Any], object]
+    ) -> None:
+        self._session, self._cancelled = session, False
+        self._handle = session.ask("watch.open", prefix)
+        _threads.start(session, "watch", lambda: self._follow(callback))
+
+    def _follow(self, callback: Callable[[str, Any], object]) -> None:
+        try:
+            while change := self._next():
+                callback(change[0], change[1] if len(change) > 1 else None)
+        except BaseException as problem:
+            if not isinstance(problem, Stopped) and not self._session.closed:
+                process.fail(problem)
+
+    def _next(self) -> Any:
+        try:
+            change = self._session.perform(TABLE["watch.next"].index, self._handle, (), {})
+        except Closed:
+            return None
+        return None if self._cancelled else change
+
+    def cancel(self) -> None:
+        """No further call of the function begins."""
+        if not self._cancelled:
+            self._cancelled = True
+            self._session.perform(TABLE["object.destroy"].index, self._handle, (), {}, steady=True)
+
+
+class Store:
+    """The run's keys, which are paths such as "a/b/c"."""
+
+    __module__ = "coord"
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+
+    @property
+    def _session(self) -> Session:
+        return self._client._session
+
+    @operation("store.put")
+    def put(
+        self,
+        key: str,
+        value: Any,
+        *,
+        replace: bool = True,
+        ephemeral: bool = False,
+        ttl: Seconds = None,
+        durable: bool | None = None,
+        timeout: Seconds = None,
+    ) -> None:
+        """Sets a key. An `ephemeral` one ends with this worker; a `durable` one is on disk."""
+
+    @operation("store.get")
+    def get(self, key: str, *, timeout: Seconds = None) -> Any:
+        """The key's value, or None."""
+
+    @operation("store.wait")
+    def wait(self, key: str, *, from_: Selector | None = None, timeout: Seconds = None) -> Any:
+        """The key's value, once it has one."""
+
+    @operation("store.add")
+    def add(self, key: str, delta: float = 1, *, timeout: Seconds = None) -> Any:
+        """Adds to the key's number, or to 0, and returns the sum."""
+
+    @operation("store.cas")
+    def cas(self, key: str, expected: Any, new: Any, *, timeout: Seconds = None) -> bool:
+        """Sets the key if its value equals `expected`, and says whether it did. None is no key."""
+
+    @operation("store.delete")
+    def delete(self, key: str, *, timeout: Seconds = None) -> bool:
+        """Removes the key, and says whether it was there."""
+
+    @operation("store.list")
+    def list(self, prefix: str = "", *, timeout: Seconds = None) -> dict[str, Any]:
+        """That key and those below it, with their values."""
+
+    def watch(self, prefix: str, callback: Callable[[str, Any], object]) -> Watch:
+        """Calls `callback(key, value)` for each later change at or below `prefix`, in order, on a
+        thread of its own. The value of a removed key is None."""
+        check_callable(callback, "a watch's callback")
+        return Watch(self._session, prefix, callback)
+
+
+_table.complete(Store, "store")

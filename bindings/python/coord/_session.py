@@ -1,0 +1,155 @@
+"""A session: one link to a run, and how threads wait on it."""
+
+from __future__ import annotations
+
+import _thread
+import sys
+
+from . import _core, _errors
+from ._core import BY_CALL, BY_OP, BY_PROBE, Op
+from ._future import Future, Pump
+from ._handlers import Handlers
+from ._table import TABLE
+from ._threads import context
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from ._run import Worker
+
+    Origin = tuple[str | None, str | None, str | None]
+
+# The engine does not see signals, so a wait comes back to Python this often to let them in.
+SIGNALS_EVERY = 0.1
+CALLS_A_TURN = 64
+
+
+class Session:
+    def __init__(self, link: _core.Link, origin: Origin) -> None:
+        self.link = link
+        self.origin = origin
+        """The address, token file and run directory at which a guest finds the same run."""
+        self.name, profile = link.identity()
+        self.profile: dict[str, Any] = profile or {}
+        self.forked = self.closed = False
+        self.worker: Worker | None = None
+        self.handlers, self.pump = Handlers(self), Pump(self)
+        self.ask("rpc.handle", "coord.waits", 1)
+        link.open(BY_PROBE)
+
+    def perform(
+        self,
+        index: int,
+        handle: _core.Handle | None,
+        args: tuple[Any, ...],
+        options: dict[str, Any],
+        finish: Callable[[Any], Any] | None = None,
+        steady: bool = False,
+    ) -> Any:
+        if context.task and not steady:
+            context.task.check()
+        results = self.link.call(index, handle, args, options, steady)
+        if type(results) is Op:
+            if results.detached:
+                return Future(self, results, finish)
+            results = self.await_op(results, results.waits)
+        return finish(results) if finish else results
+
+    def ask(self, name: str, *args: Any, **options: Any) -> Any:
+        """An operation of coord's own, which neither a stop nor a task's cancelling ends."""
+        return self.perform(TABLE[name].index, None, args, options, None, True)
+
+    def begin(self, name: str, *args: Any, steady: bool = False, **options: Any) -> Op:
+        op: Op = self.link.call(TABLE[name].index, None, args, options | {"wait": False}, steady)
+        return op
+
+    def await_op(self, op: Op, waits: bool, inline: bool = False) -> Any:
+        try:
+            self.block((op,), waits, inline)
+        except BaseException:
+            op.cancel()
+            raise
+        try:
+            return op.results()
+        except _errors.Cancelled:
+            if context.task:
+                context.task.check()
+            raise
+
+    def block(self, ops: tuple[Op, ...], waits: bool = True, inline: bool = False) -> None:
+        """Returns once one of the operations is complete; cancelling the task cancels the first.
+
+        If they `wait` for others, calls are answered meanwhile: `inline`, or on other threads.
+        """
+        task, turn = (context.task, context.turn) if waits else (None, None)
+        serving = waits and not context.background
+        patience = float("inf") if context.background else SIGNALS_EVERY
+        if task:
+            task.op = ops[0]
+            if task.cancelled:
+                task.op.cancel()
+        if turn:
+            context.turn = None
+            turn.release()
+        try:
+            while (woken := self.link.block(ops, serving, patience)) != BY_OP:
+                if woken == BY_CALL:
+                    self.handlers.take(inline)
+                elif woken == BY_PROBE:
+                    self.answer_probes()
+        finally:
+            if task:
+                task.op = None
+            if turn:
+                turn.acquire()
+                context.turn = turn
+
+    def serve(self, timeout: float | None) -> None:
+        op = self.begin("rpc.serve", timeout=timeout)
+        op.notify(_thread.get_ident())
+        self.await_op(op, True, inline=True)
+
+    def answer_pending(self) -> None:
+        """Answers some of the calls that have come, on this thread, and waits for nothing."""
+        if self.link.block((), True, 0):
+            self.answer_probes()
+            for _ in range(CALLS_A_TURN):
+                if not self.handlers.take(True):
+                    break
+
+    def answer_probes(self) -> None:
+        """Tells the coordinator this process's waits, each with its line.
+
+        A wait's tag is its thread's number: negated if the thread waits for futures.
+        """
+        while probe := self.link.take(BY_PROBE):
+            try:
+                ticket = probe.results()[0]
+            except _errors.Error:
+                return
+            survey, frames = self.ask("worker.waits"), sys._current_frames()
+            waits, survey["waits"] = survey["waits"], []
+            for wait in waits:
+                tag = wait["tag"]
+                wait["place"] = self.pump.place(tag) or _errors.place(frames.get(abs(tag)))
+                if tag < 0 and not wait["timed"]:
+                    survey["place"] = survey.get("place") or wait["place"]
+                else:
+                    survey["waits"].append(wait)
+            self.ask("rpc.reply", ticket, survey)
+
+    def report_fault(self, problem: BaseException) -> bool:
+        """Tells the run why this worker fails, if it is one; says whether it has been told."""
+        if not self.profile.get("group"):
+            return False
+        try:
+            self.ask("worker.report", "fault", _errors.fault(problem))
+        except _errors.Error:
+            return False
+        return True
+
+    def close(self) -> None:
+        self.closed = True
+        self.link.close()

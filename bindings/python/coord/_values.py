@@ -1,0 +1,90 @@
+"""What the C module calls: for errors, and for values that are not of a built-in type."""
+
+from __future__ import annotations
+
+import sys
+
+from . import _core, _errors, _tensors
+from ._errors import Error, Invalid
+from ._tensors import as_tensor, deliver
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+__all__ = ["as_tensor", "convert", "deliver", "error", "locate", "refuse_option"]
+
+SHOWN_STEPS = 8
+SCALARS = {"b": bool, "i": int, "u": int, "f": float}  # by NumPy's letter for the kind
+
+
+class Record(dict[str, "Any"]):
+    """A map whose items are also attributes: `reply.ok` is `reply["ok"]`."""
+
+    __module__ = "coord"
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(f"there is no '{name}'; {_errors.hint(name, self)}") from None
+
+
+def replies(answers: list[dict[str, Any]]) -> list[Record]:
+    return [
+        Record(
+            each, value=each.get("value"), error=each.get("error") and _errors.revive(each["error"])
+        )
+        for each in answers
+    ]
+
+
+def error(code: str, message: str, details: dict[str, Any] | None) -> Error:
+    if code == "stopped":
+        _core.cooperate()
+    return _errors.revive((details or {}) | {"code": code, "message": message})
+
+
+def refuse_option(index: int, word: str) -> NoReturn:
+    kind, verb, _, params, _ = _core.operations()[index]
+    names = [name + "_" if name == "from" else name for name, _ in params]
+    title = kind if verb == "open" else verb
+    hint = _errors.hint("wait" if "async" in word else word, [*names, "timeout", "wait"])
+    raise Invalid(f"{title} has no option '{word}'; {hint}")
+
+
+def convert(thing: Any, writable: bool) -> tuple[Any, Callable[[], object] | None]:
+    """What is sent in place of `thing`, and what to call once that has been written to."""
+    if isinstance(thing, dict):
+        return dict(thing.items()), None
+    if isinstance(thing, bytearray) or isinstance(thing, memoryview) and thing.format == "B":
+        return bytes(thing), None
+    numpy = sys.modules.get("numpy")
+    if numpy and isinstance(thing, numpy.generic) and thing.dtype.kind in SCALARS:
+        return SCALARS[thing.dtype.kind](thing), None
+    if borrowed := _tensors.borrow(thing, writable):
+        return borrowed
+    from collections.abc import Mapping
+
+    if isinstance(thing, Mapping):
+        return dict(thing), None
+    if isinstance(thing, range):
+        return list(thing), None
+    if isinstance(thing, Error):
+        return vars(thing) | {"code": thing.code}, None
+    raise Invalid(
+        f"an object of type {_tensors.type_name(thing)} cannot be sent: a value is None, a bool, "
+        "an int, a float, a str, bytes, a tensor, or a list or dict of those"
+    )
+
+
+def locate(problem: BaseException, name: str, path: list[object] | None) -> None:
+    """Adds to an error where in the argument `name` it was met."""
+    if path and isinstance(problem, Error):
+        steps = "".join(f"[{step!r:.80}]" for step in path[::-1][:SHOWN_STEPS])
+        problem.message += f" (at {name}{steps}{'...' if len(path) > SHOWN_STEPS else ''})"
+        problem.args = (problem.message,)
+
+
+_core.set_hooks(sys.modules[__name__])

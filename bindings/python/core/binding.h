@@ -1,0 +1,138 @@
+/* `coord._core`: what the Python package needs of C. It sees only the public headers.
+ *
+ * A function that fails sets Python's error and returns NULL or -1. The engine never calls back, so
+ * it may be entered with the GIL held; the GIL is released for whatever can take long. */
+#ifndef PYTHON_BINDING_H
+#define PYTHON_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <coord/bind.h>
+#include <coord/device.h>
+
+#include <stdatomic.h>
+
+enum { INBOX_USER, INBOX_PROBE, INBOX_COUNT };
+
+struct link;
+
+/* An operation. Its `op` is NULL once the results are taken and no thread is waiting on it. */
+struct op {
+  PyObject_HEAD struct link *link;
+  coord_op *op;
+  const coord_operation *operation;
+  PyObject *held; /* what `write_value` listed, kept for as long as the engine may use it */
+  PyObject *into; /* the tensors that stand for its first result */
+  int64_t tag;
+  int waiters;
+  bool done, taken, detached;
+};
+
+/* One attachment to a run. `client` is NULL once it is closed, and in a forked child; whatever it
+ * owned must then be left alone. */
+struct link {
+  PyObject_HEAD coord_client *client;
+  struct link *next;
+  struct op *inboxes[INBOX_COUNT]; /* each accepts the next call */
+  struct parked *parked;
+  atomic_int inside; /* threads that are in the engine without the GIL */
+  bool forked;
+};
+
+struct handle {
+  PyObject_HEAD struct link *link;
+  coord_object *object;
+};
+
+struct tensor {
+  PyObject_HEAD coord_tensor *tensor;
+  PyObject *base;   /* what owns a borrowed tensor's memory */
+  Py_ssize_t *dims; /* the shape and the strides, once it has been a buffer */
+};
+
+/* module.c */
+
+extern struct shared {
+  PyTypeObject *link, *op, *handle, *tensor;
+  PyObject *hooks;
+} shared;
+
+/* A function of `coord._values`, called with arguments as Py_BuildValue takes them. */
+#define HOOK(name, ...) PyObject_CallMethod(shared.hooks, name, __VA_ARGS__)
+
+/* Raise a coord.Error. The format is PyUnicode_FromFormat's. */
+void *raise_error(coord_status status, const char *format, ...);
+void *raise_with(coord_status status, PyObject *message, PyObject *details);
+
+/* 0 for COORD_OK; otherwise raises it, with the thread's message. */
+int check(coord_status status);
+
+void *instance_new(PyTypeObject *type);
+void instance_free(PyObject *self);
+
+/* link.c */
+
+extern PyType_Spec link_spec;
+PyObject *link_connect(PyObject *module, PyObject *args);
+int links_watch_process(void);
+
+/* The link's client, or NULL and an error. */
+coord_client *link_client(struct link *link);
+
+/* Between these two the thread is in the engine, without the GIL. */
+PyThreadState *link_enter(struct link *link);
+void link_leave(struct link *link, PyThreadState *thread);
+
+/* Waits for one of the operations, for a probe, or with `serving` for a call. */
+enum woken { WOKEN_FAILED = -1, WOKEN_BY_TIME, WOKEN_BY_OP, WOKEN_BY_CALL, WOKEN_BY_PROBE };
+enum woken link_block(struct link *link, struct op *const *ops, size_t count, bool serving,
+                      double timeout);
+
+/* call.c */
+
+PyObject *call_operation(PyObject *self, PyObject *const *args, Py_ssize_t count);
+const coord_operation *operation_named(const char *kind, const char *verb);
+
+/* op.c */
+
+extern PyType_Spec op_spec, handle_spec;
+struct op *op_new(struct link *link, const coord_operation *operation);
+bool op_done(struct op *op);
+PyObject *op_results(struct op *op);
+
+/* Lets go of what abandoned operations held, if they are complete or the link is closed. */
+void ops_sweep(struct link *link);
+
+/* values.c */
+
+/* Writes `object`, and lists in `*held` what lends it memory, with the functions to call once the
+ * operation has written its tensors. `name` is what an error calls the whole. */
+int write_value(coord_value *value, PyObject *object, const char *name, bool writable,
+                PyObject **held);
+PyObject *read_value(const coord_value *value);
+
+/* tensor.c and exchange.c */
+
+extern PyType_Spec tensor_spec;
+
+/* Takes over `tensor`, also if it fails. */
+PyObject *tensor_adopt(coord_tensor *tensor, PyObject *base);
+PyObject *tensor_zeros(PyObject *module, PyObject *args);
+int tensor_make_writable(struct tensor *self);
+
+PyObject *borrow_buffer(PyObject *module, PyObject *args);
+PyObject *borrow_dlpack(PyObject *module, PyObject *args);
+int lend_buffer(PyObject *object, Py_buffer *view, int flags);
+PyObject *lend_dlpack(PyObject *object, PyObject *args, PyObject *options);
+PyObject *lend_dlpack_device(PyObject *object, PyObject *unused);
+
+/* stop.c */
+
+PyObject *stop_defer(PyObject *module, PyObject *unused);
+PyObject *stop_cooperate(PyObject *module, PyObject *unused);
+
+/* In a forked child, SIGTERM is as it was before `stop_defer`. */
+void stop_forget(void);
+
+#endif

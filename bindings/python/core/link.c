@@ -1,0 +1,269 @@
+/* A link: connecting, blocking, taking calls, and what a fork or the process's end does to it. */
+#include "binding.h"
+
+#include <pthread.h>
+#include <time.h>
+
+enum { ON_STACK = 8, CLOSING_PAUSES = 5000 };
+
+/* The open links, changed with the GIL held. */
+static struct link *links;
+
+coord_client *link_client(struct link *link) {
+  if (link->forked)
+    raise_error(COORD_CLOSED, "this was begun before the fork, and belongs to the parent");
+  else if (!link->client)
+    raise_error(COORD_CLOSED, "the client is closed");
+  return link->client;
+}
+
+PyThreadState *link_enter(struct link *link) {
+  atomic_fetch_add(&link->inside, 1);
+  return PyEval_SaveThread();
+}
+
+void link_leave(struct link *link, PyThreadState *thread) {
+  atomic_fetch_sub(&link->inside, 1);
+  PyEval_RestoreThread(thread);
+}
+
+/* Every thread that blocks also waits for a probe, so cancelling that gets them all out. */
+static coord_client *begin_closing(struct link *link) {
+  coord_client *client = link->client;
+  struct link **place = &links;
+  while (*place != link)
+    place = &(*place)->next;
+  *place = link->next;
+  link->client = NULL;
+  if (link->inboxes[INBOX_PROBE])
+    coord_op_cancel(link->inboxes[INBOX_PROBE]->op);
+  return client;
+}
+
+/* Returns false, and leaves the client to the system, if a thread will not come out. */
+static bool finish_closing(struct link *link, coord_client *client) {
+  for (int i = 0; i < CLOSING_PAUSES && atomic_load(&link->inside); i++)
+    nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+  return !atomic_load(&link->inside) && coord_client_close(client) == COORD_OK;
+}
+
+static PyObject *link_close(PyObject *self, PyObject *unused) {
+  struct link *link = (struct link *)self;
+  if (!link->client)
+    Py_RETURN_NONE;
+  coord_client *client = begin_closing(link);
+  PyThreadState *thread = PyEval_SaveThread();
+  bool closed = finish_closing(link, client);
+  PyEval_RestoreThread(thread);
+  if (closed)
+    ops_sweep(link);
+  for (int inbox = 0; inbox < INBOX_COUNT; inbox++)
+    Py_CLEAR(link->inboxes[inbox]);
+  Py_DECREF(self); /* the list's */
+  Py_RETURN_NONE;
+}
+
+static void on_exit_of_python(void) {
+  while (links) {
+    struct link *link = links;
+    finish_closing(link, begin_closing(link));
+  }
+}
+
+/* Another thread may have held an engine's lock, and its rings have one writer: the parent. */
+static void on_fork_in_child(void) {
+  for (; links; links = links->next) {
+    links->client = NULL;
+    links->forked = true;
+  }
+  stop_forget();
+}
+
+int links_watch_process(void) {
+  if (pthread_atfork(NULL, NULL, on_fork_in_child) == 0 && Py_AtExit(on_exit_of_python) == 0)
+    return 0;
+  PyErr_NoMemory();
+  return -1;
+}
+
+PyObject *link_connect(PyObject *module, PyObject *args) {
+  coord_connect_options options = {.size = sizeof options};
+  coord_client *client = NULL;
+  if (!PyArg_ParseTuple(args, "|zzzdz", &options.address, &options.token_file, &options.worker,
+                        &options.timeout, &options.run_dir))
+    return NULL;
+  struct link *link = instance_new(shared.link);
+  if (!link)
+    return NULL;
+  PyThreadState *thread = PyEval_SaveThread();
+  coord_status status =
+      coord_connect(options.address || options.run_dir ? &options : NULL, &client);
+  PyEval_RestoreThread(thread);
+  if (check(status) < 0) {
+    Py_DECREF(link);
+    return NULL;
+  }
+  link->client = client;
+  link->next = links;
+  links = link;
+  return Py_NewRef((PyObject *)link);
+}
+
+static enum woken look(struct link *link, struct op *const *ops, size_t count, bool serving) {
+  if (!link_client(link))
+    return WOKEN_FAILED;
+  for (size_t i = 0; i < count; i++)
+    if (op_done(ops[i]))
+      return WOKEN_BY_OP;
+  if (link->inboxes[INBOX_PROBE] && op_done(link->inboxes[INBOX_PROBE]))
+    return WOKEN_BY_PROBE;
+  bool called = serving && link->inboxes[INBOX_USER] && op_done(link->inboxes[INBOX_USER]);
+  return called ? WOKEN_BY_CALL : WOKEN_BY_TIME;
+}
+
+static void await_any(struct link *link, struct op **ops, coord_op **raw, size_t count,
+                      double timeout) {
+  bool done = false;
+  for (size_t i = 0; i < count; i++) {
+    Py_INCREF((PyObject *)ops[i]);
+    ops[i]->waiters++;
+    raw[i] = ops[i]->op;
+    done |= ops[i]->done;
+  }
+  if (!done) {
+    PyThreadState *thread = link_enter(link);
+    (void)coord_wait(raw, count, 1, timeout);
+    link_leave(link, thread);
+  }
+  for (size_t i = 0; i < count; i++) {
+    ops[i]->waiters--;
+    Py_DECREF(ops[i]);
+  }
+}
+
+enum woken link_block(struct link *link, struct op *const *ops, size_t count, bool serving,
+                      double timeout) {
+  struct op *few[ON_STACK];
+  coord_op *few_raw[ON_STACK];
+  size_t size = count;
+  size_t room = count + INBOX_COUNT;
+  if (!link_client(link))
+    return WOKEN_FAILED;
+  struct op **all = room <= ON_STACK ? few : PyMem_Calloc(2 * room, sizeof(void *));
+  if (!all) {
+    PyErr_NoMemory();
+    return WOKEN_FAILED;
+  }
+  for (size_t i = 0; i < count; i++)
+    all[i] = ops[i];
+  for (int inbox = serving ? INBOX_USER : INBOX_PROBE; inbox < INBOX_COUNT; inbox++)
+    if (link->inboxes[inbox])
+      all[size++] = link->inboxes[inbox];
+  await_any(link, all, all == few ? few_raw : (coord_op **)(all + room), size, timeout);
+  if (all != few)
+    PyMem_Free((void *)all);
+  return look(link, ops, count, serving);
+}
+
+static PyObject *block(PyObject *self, PyObject *args) {
+  PyObject *tuple = NULL;
+  int serving = 0;
+  double timeout = 0;
+  if (!PyArg_ParseTuple(args, "O!pd", &PyTuple_Type, &tuple, &serving, &timeout))
+    return NULL;
+  Py_ssize_t count = PyTuple_Size(tuple);
+  struct op **ops = (struct op **)PyMem_Calloc((size_t)count + 1, sizeof(void *));
+  if (!ops)
+    return PyErr_NoMemory();
+  bool own = true;
+  for (Py_ssize_t i = 0; own && i < count; i++) {
+    ops[i] = (struct op *)PyTuple_GetItem(tuple, i);
+    own = Py_IS_TYPE((PyObject *)ops[i], shared.op) && ops[i]->link == (struct link *)self;
+  }
+  enum woken woken = WOKEN_FAILED;
+  if (own)
+    woken = link_block((struct link *)self, ops, (size_t)count, serving, timeout);
+  else
+    raise_error(COORD_INVALID, "a wait takes operations of one client");
+  PyMem_Free((void *)ops);
+  return woken == WOKEN_FAILED ? NULL : PyLong_FromLong(woken);
+}
+
+/* Inboxes are named by what a wait on them is woken by. */
+static int inbox_of(PyObject *which) {
+  return PyLong_AsLong(which) == WOKEN_BY_PROBE ? INBOX_PROBE : INBOX_USER;
+}
+
+/* It fails only if the run is out of reach or memory is out, as the next call will say. */
+static void accept_next(struct link *link, int inbox, const coord_operation *accept) {
+  struct op *next = op_new(link, accept);
+  coord_arg args[COORD_MAX_PARAMS] = {{.given = true, .integer = inbox}};
+  coord_start start = {accept, NULL, args, INFINITY, true};
+  if (next && coord_op_start(link->client, &start, &next->op) == COORD_OK) {
+    next->tag = inbox == INBOX_PROBE ? -WOKEN_BY_PROBE : -WOKEN_BY_CALL;
+    op_done(next);
+  } else {
+    Py_CLEAR(next);
+    PyErr_Clear();
+  }
+  link->inboxes[inbox] = next;
+}
+
+static PyObject *open_inbox(PyObject *self, PyObject *which) {
+  struct link *link = (struct link *)self;
+  if (!link_client(link))
+    return NULL;
+  if (!link->inboxes[inbox_of(which)])
+    accept_next(link, inbox_of(which), operation_named("rpc", "accept"));
+  Py_RETURN_NONE;
+}
+
+/* The operation that has accepted a call, which only one thread gets; or None. */
+static PyObject *take_call(PyObject *self, PyObject *which) {
+  struct link *link = (struct link *)self;
+  struct op *accepted = link->inboxes[inbox_of(which)];
+  if (!link->client || !accepted || !op_done(accepted))
+    Py_RETURN_NONE;
+  accept_next(link, inbox_of(which), accepted->operation);
+  return (PyObject *)accepted;
+}
+
+static PyObject *next_tag(PyObject *self, PyObject *seconds) {
+  struct link *link = (struct link *)self;
+  double timeout = PyFloat_AsDouble(seconds);
+  coord_client *client = PyErr_Occurred() ? NULL : link_client(link);
+  if (!client)
+    return NULL;
+  PyThreadState *thread = link_enter(link);
+  int64_t tag = coord_client_next(client, timeout);
+  link_leave(link, thread);
+  return PyLong_FromLongLong(tag);
+}
+
+static PyObject *identity(PyObject *self, PyObject *unused) {
+  coord_client *client = link_client((struct link *)self);
+  return client
+             ? Py_BuildValue("sN", coord_client_name(client), read_value(coord_client_self(client)))
+             : NULL;
+}
+
+static PyObject *stopping(PyObject *self, PyObject *unused) {
+  coord_client *client = link_client((struct link *)self);
+  return client ? PyBool_FromLong(coord_client_stopping(client)) : NULL;
+}
+
+static PyMethodDef methods[] = {
+    {"call", (PyCFunction)(void (*)(void))call_operation, METH_FASTCALL, NULL},
+    {"block", block, METH_VARARGS, NULL},
+    {"open", open_inbox, METH_O, NULL},
+    {"take", take_call, METH_O, NULL},
+    {"next", next_tag, METH_O, NULL},
+    {"identity", identity, METH_NOARGS, NULL},
+    {"stopping", stopping, METH_NOARGS, NULL},
+    {"close", link_close, METH_NOARGS, NULL},
+    {NULL, NULL, 0, NULL}};
+
+static PyType_Slot slots[] = {{Py_tp_methods, methods}, {Py_tp_dealloc, instance_free}, {0, NULL}};
+
+PyType_Spec link_spec = {"coord._core.Link", sizeof(struct link), 0,
+                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};

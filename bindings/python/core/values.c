@@ -1,0 +1,221 @@
+/* Python's values to coord's, and back. What is not built in goes through `coord._values`. */
+#include "binding.h"
+
+/* A longer string is lent, and is copied without the GIL. */
+enum { LONG_TEXT = 1 << 14 };
+
+struct writer {
+  coord_value *value;
+  bool writable;
+  PyObject **held;
+  PyObject *path; /* after a failure: the keys that lead to it, from the inside out */
+};
+
+static int append_to(PyObject **list, PyObject *item) {
+  if (!*list && !(*list = PyList_New(0)))
+    return -1;
+  return PyList_Append(*list, item);
+}
+
+static int note_place(struct writer *writer, PyObject *key, Py_ssize_t index) {
+  PyObject *error[3];
+  PyErr_Fetch(&error[0], &error[1], &error[2]);
+  PyObject *step = key ? Py_NewRef(key) : PyLong_FromSsize_t(index);
+  if (step)
+    append_to(&writer->path, step);
+  Py_XDECREF(step);
+  PyErr_Restore(error[0], error[1], error[2]);
+  return -1;
+}
+
+static int write_item(struct writer *writer, PyObject *object);
+
+static int write_text(struct writer *writer, PyObject *object, coord_type type) {
+  Py_ssize_t size = 0;
+  const char *text = NULL;
+  if (type == COORD_TYPE_BYTES) {
+    text = PyBytes_AsString(object);
+    size = PyBytes_Size(object);
+  } else if (!(text = PyUnicode_AsUTF8AndSize(object, &size))) {
+    PyErr_Clear();
+    raise_error(COORD_INVALID, "a str with a lone surrogate cannot be sent: encode it as bytes");
+    return -1;
+  }
+  if (size <= LONG_TEXT)
+    return check(type == COORD_TYPE_BYTES
+                     ? coord_value_add_bytes(writer->value, text, (size_t)size)
+                     : coord_value_add_string(writer->value, text, (size_t)size));
+  if (append_to(writer->held, object) < 0)
+    return -1;
+  return check(coord_value_lend(writer->value, type, text, (size_t)size));
+}
+
+static int write_integer(struct writer *writer, PyObject *object) {
+  int overflow = 0;
+  int64_t integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+  if (!overflow)
+    return check(coord_value_add_int(writer->value, integer));
+  raise_error(COORD_INVALID, "an int that does not fit in 64 signed bits cannot be sent");
+  return -1;
+}
+
+static int write_list(struct writer *writer, PyObject *list) {
+  Py_ssize_t count = PySequence_Size(list);
+  if (count < 0 || check(coord_value_add_list(writer->value, (size_t)count)) < 0)
+    return -1;
+  for (Py_ssize_t i = 0; i < count; i++) {
+    PyObject *item = PySequence_GetItem(list, i);
+    int status = item ? write_item(writer, item) : -1;
+    Py_XDECREF(item);
+    if (status < 0)
+      return note_place(writer, NULL, i);
+  }
+  return 0;
+}
+
+static int write_map(struct writer *writer, PyObject *map) {
+  PyObject *key = NULL;
+  PyObject *item = NULL;
+  int status = check(coord_value_add_map(writer->value, (size_t)PyDict_Size(map)));
+  for (Py_ssize_t at = 0; status == 0 && PyDict_Next(map, &at, &key, &item);) {
+    Py_INCREF(key);
+    Py_INCREF(item);
+    if (write_item(writer, key) < 0 || write_item(writer, item) < 0)
+      status = note_place(writer, key, 0);
+    Py_DECREF(key);
+    Py_DECREF(item);
+  }
+  return status;
+}
+
+static int write_tensor(struct writer *writer, struct tensor *tensor) {
+  if ((writer->writable && tensor_make_writable(tensor) < 0) ||
+      append_to(writer->held, (PyObject *)tensor) < 0)
+    return -1;
+  return check(coord_value_add_tensor(writer->value, tensor->tensor));
+}
+
+/* The hook gives what stands for the object, and what to call once that has been written to. */
+static int write_other(struct writer *writer, PyObject *object) {
+  PyObject *pair = HOOK("convert", "OO", object, writer->writable ? Py_True : Py_False);
+  if (!pair)
+    return -1;
+  PyObject *after = PyTuple_GetItem(pair, 1);
+  int status = after && (after == Py_None || append_to(writer->held, after) == 0)
+                   ? write_item(writer, PyTuple_GetItem(pair, 0))
+                   : -1;
+  Py_DECREF(pair);
+  return status;
+}
+
+static int write_item(struct writer *writer, PyObject *object) {
+  if (PyUnicode_Check(object))
+    return write_text(writer, object, COORD_TYPE_STRING);
+  if (object == Py_None)
+    return check(coord_value_add_nil(writer->value));
+  if (PyBool_Check(object))
+    return check(coord_value_add_bool(writer->value, object == Py_True));
+  if (PyLong_Check(object))
+    return write_integer(writer, object);
+  if (PyBytes_Check(object))
+    return write_text(writer, object, COORD_TYPE_BYTES);
+  if (PyList_Check(object) || PyTuple_Check(object))
+    return write_list(writer, object);
+  if (PyDict_CheckExact(object))
+    return write_map(writer, object);
+  if (PyFloat_Check(object))
+    return check(coord_value_add_float(writer->value, PyFloat_AsDouble(object)));
+  if (Py_IS_TYPE(object, shared.tensor))
+    return write_tensor(writer, (struct tensor *)object);
+  return write_other(writer, object);
+}
+
+int write_value(coord_value *value, PyObject *object, const char *name, bool writable,
+                PyObject **held) {
+  struct writer writer = {value, writable, held, NULL};
+  PyObject *error[3];
+  if (write_item(&writer, object) == 0)
+    return 0;
+  PyErr_Fetch(&error[0], &error[1], &error[2]);
+  PyErr_NormalizeException(&error[0], &error[1], &error[2]);
+  Py_XDECREF(HOOK("locate", "OsO", error[1], name, writer.path ? writer.path : Py_None));
+  Py_XDECREF(writer.path);
+  PyErr_Restore(error[0], error[1], error[2]);
+  return -1;
+}
+
+static PyObject *read_item(coord_reader *reader, int depth);
+
+static PyObject *read_list(coord_reader *reader, size_t count, int depth) {
+  PyObject *list = PyList_New(0);
+  for (; list && count; count--) {
+    PyObject *item = read_item(reader, depth);
+    if (!item || PyList_Append(list, item) < 0)
+      Py_CLEAR(list);
+    Py_XDECREF(item);
+  }
+  return list;
+}
+
+static PyObject *read_map(coord_reader *reader, size_t count, int depth) {
+  PyObject *map = PyDict_New();
+  for (; map && count; count--) {
+    PyObject *key = read_item(reader, depth);
+    PyObject *item = key ? read_item(reader, depth) : NULL;
+    if (!item || PyDict_SetItem(map, key, item) < 0)
+      Py_CLEAR(map);
+    Py_XDECREF(key);
+    Py_XDECREF(item);
+  }
+  return map;
+}
+
+/* Lua has one type for text and bytes, so a string that is not UTF-8 is bytes. */
+static PyObject *read_text(const coord_item *item) {
+  if (item->type == COORD_TYPE_STRING) {
+    PyObject *text = PyUnicode_DecodeUTF8(item->data, (Py_ssize_t)item->size, NULL);
+    if (text || !PyErr_ExceptionMatches(PyExc_UnicodeDecodeError))
+      return text;
+    PyErr_Clear();
+  }
+  return PyBytes_FromStringAndSize(item->data, (Py_ssize_t)item->size);
+}
+
+static PyObject *read_tensor(coord_reader *reader, bool marked) {
+  coord_tensor *tensor = NULL;
+  if (check(coord_reader_tensor(reader, &tensor)) < 0)
+    return NULL;
+  return HOOK("deliver", "NO", tensor_adopt(tensor, NULL), marked ? Py_True : Py_False);
+}
+
+static PyObject *read_item(coord_reader *reader, int depth) {
+  coord_reader start = *reader;
+  coord_item item;
+  if (depth > 2 * COORD_MAX_NESTING)
+    return raise_error(COORD_LIMIT, "a value nests at most %d deep", COORD_MAX_NESTING);
+  if (check(coord_reader_next(reader, &item)) < 0)
+    return NULL;
+  switch (item.type) {
+  case COORD_TYPE_BOOL:
+    return PyBool_FromLong(item.boolean);
+  case COORD_TYPE_INT:
+    return PyLong_FromLongLong(item.integer);
+  case COORD_TYPE_FLOAT:
+    return PyFloat_FromDouble(item.number);
+  case COORD_TYPE_STRING:
+  case COORD_TYPE_BYTES:
+    return read_text(&item);
+  case COORD_TYPE_LIST:
+    return read_list(reader, item.size, depth + 1);
+  case COORD_TYPE_MAP:
+    return read_map(reader, item.size, depth + 1);
+  case COORD_TYPE_TENSOR:
+    return read_tensor(&start, item.marked);
+  default:
+    Py_RETURN_NONE;
+  }
+}
+
+PyObject *read_value(const coord_value *value) {
+  return read_item(&(coord_reader){value, 0}, 0);
+}

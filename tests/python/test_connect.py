@@ -1,0 +1,86 @@
+"""Attaching by hand: as an external worker, or as a guest that controls the run."""
+
+import json
+import threading
+
+import coord as api
+from checks import raises
+
+SCRIPT = """
+    return coord.experiment {
+      groups = {
+        outside = { count = 2, external = true },
+        template = { count = 0, run = function(w) return w.rank * w.config end },
+      },
+      main = function() print("up") end,
+    }
+"""
+
+
+def test_threads_attach_as_external_workers(coord):
+    run = coord.start(SCRIPT)
+    run.expect("up")
+
+    def work(rank):
+        with api.connect(run_dir=run.run_dir, worker=f"outside/{rank}") as client:
+            assert api.self() is client.self() and api.self().rank == rank
+            api.result(api.barrier("meet").wait() + rank)
+
+    threads = [threading.Thread(target=work, args=(rank,)) for rank in range(2)]
+    for thread in threads:
+        thread.start()
+    workers = run.wait(0).workers
+    assert [workers[f"outside/{rank}"]["result"] for rank in range(2)] == [1, 2]
+
+
+def test_an_exception_that_leaves_an_external_workers_block_fails_the_run(coord):
+    run = coord.start(SCRIPT)
+    run.expect("up")
+    with raises(KeyError), api.connect(run_dir=run.run_dir, worker="outside/1"):
+        raise KeyError("lost")
+    assert run.wait(1).report["cause"]["message"] == "KeyError: 'lost'"
+
+
+def test_a_guest_controls_the_run(coord):
+    run = coord.start(SCRIPT)
+    run.expect("up")
+    with api.connect(run_dir=run.run_dir) as client:
+        assert client.self().name.startswith("guest/") and client.self().rank is None
+        client.run.start("made", like="template", count=2, config=10)
+        assert [each.result for each in client.run.wait("made")] == [0, 10]
+        client.run.start("idle", cmd=["sleep", "600"])
+        client.run.scale("idle", 2)
+        client.run.wait("idle", ready=True)
+        client.run.signal("idle/0", "CONT")
+        with raises(api.Timeout, "idle/0"):
+            client.run.wait("idle", timeout=0.01)
+        assert client.run.control("idle/0", "pause")[0].error.code == "invalid"
+        client.run.stop("idle")
+        assert [each.state for each in api.run.workers("idle")] == ["interrupted"] * 2
+        client.run.finish({"by": "guest"})
+    assert run.wait(0).result == {"by": "guest"}
+
+
+def test_connecting_by_address_and_to_what_is_not_there(live, tmp_path):
+    contact = json.loads((live.run_dir / "live.json").read_text())
+    with api.connect(address=contact["address"], token_file=contact["token_file"]) as client:
+        assert client.call("main", "echo", 1) == 1
+    with raises(api.NotFound, "no worker 'nobody/0'"):
+        api.connect(run_dir=live.run_dir, worker="nobody/0")
+    with raises(api.Error, str(tmp_path)):
+        api.connect(run_dir=tmp_path, timeout=0.05)
+    with raises(api.Invalid, "needs an `address` or a `run_dir`"):
+        api.connect(worker="a/0")
+
+
+def test_when_the_run_is_killed_a_guests_waits_raise(coord):
+    run = coord.start(SCRIPT)
+    run.expect("up")
+    with api.connect(run_dir=run.run_dir) as client:
+        client.handle("m", print)
+        waits = [client.store.wait("never", wait=False), client.spawn(client.store.wait, "never")]
+        client.store.get("a round trip")
+        run.popen.kill()
+        for wait in waits:
+            with raises(api.PeerLost):
+                wait.wait()
