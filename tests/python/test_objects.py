@@ -88,6 +88,22 @@ def test_a_watch_sees_changes_in_order_until_it_is_cancelled(client, name):
     assert later.get(timeout=60) == (name, 2) and seen.empty()
 
 
+def test_a_team_works_on_arrays_in_place(py):
+    def body():
+        import numpy
+
+        team = coord.team("py")
+        x = numpy.full((2, 3), team.rank + 1.0)
+        team.allreduce({"twice": [x[0], x[0]], "strided": x[1, ::2]}, "sum")
+        first = numpy.array([team.rank])
+        team.broadcast(first, root=1, wait=False).wait()
+        gathered = team.allgather(numpy.array(team.rank * 10))
+        team.send(1, x) if team.rank == 0 else team.recv(0, x)
+        return [team.size, x.tolist(), first.tolist(), [int(each) for each in gathered]]
+
+    assert py.results(body, count=2) == [[2, [[3, 3, 3], [3, 1, 3]], [1], [0, 10]]] * 2
+
+
 def test_errors_have_their_code_and_details(py):
     def body():
         barrier = coord.barrier("b")
@@ -162,7 +178,7 @@ def test_every_operation_on_an_object_is_a_method():
     for entry in TABLE.values():
         if entry.kind not in ("object", "watch") and entry.method:
             assert callable(getattr(coord, entry.kind))
-            assert callable(getattr(CLASSES[entry.kind], entry.verb))
+            assert hasattr(CLASSES[entry.kind], entry.verb)
 
 
 def in_new_process(source):

@@ -34,7 +34,7 @@ from ._errors import (
 )
 from ._future import Future
 from ._managed import Managed
-from ._objects import Barrier, Buffer, Counters, Flags, Gossip, Object, Queue, Store, Watch
+from ._objects import Barrier, Buffer, Counters, Flags, Gossip, Object, Queue, Store, Team, Watch
 from ._run import Run, Worker
 from ._tensors import device_stats, tensor
 from ._values import Record
@@ -49,6 +49,7 @@ counters = _ambient.counters
 buffer = _ambient.buffer
 queue = _ambient.queue
 gossip = _ambient.gossip
+team = _ambient.team
 store = _ambient.store
 run = _ambient.run
 
@@ -75,9 +76,9 @@ globals().update({kind: getattr(_ambient, kind) for kind in _client.UNDECLARED})
 __all__ = [
     "barrier", "buffer", "call", "call_all", "connect", "counters", "device_stats", "flags",
     "future", "gossip", "handle", "metric", "now", "queue", "ready", "result", "run", "self",
-    "serve", "sleep", "spawn", "stage", "stopping", "store", "tensor", "version", "wait",
+    "serve", "sleep", "spawn", "stage", "stopping", "store", "team", "tensor", "version", "wait",
     "Barrier", "Buffer", "Client", "Counters", "Flags", "Future", "Gossip", "Managed", "Object",
-    "Queue", "Record", "Run", "Store", "Tensor", "Watch", "Worker",
+    "Queue", "Record", "Run", "Store", "Team", "Tensor", "Watch", "Worker",
     "Cancelled", "Closed", "Deadlock", "Denied", "Error", "Exists", "Invalid", "Io", "Limit",
     "Mismatch", "NotFound", "PeerLost", "Remote", "Stopped", "Timeout",
 ]

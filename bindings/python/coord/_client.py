@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Mapping
     from typing import Any, Literal, ParamSpec, Self, SupportsFloat, TypeVar, overload
 
-    from ._objects import Barrier, Buffer, Counters, Flags, Gossip, Seconds, Selector
+    from ._objects import Barrier, Buffer, Counters, Flags, Gossip, Seconds, Selector, Team
     from ._session import Session
     from ._values import Record
 
@@ -108,6 +108,10 @@ class Client:
         timeout: Seconds = None,
     ) -> Gossip:
         """Gossip in the caller's group. `mode` is "gala", "sync" or "push_sum"."""
+
+    @operation("team.open", opened)
+    def team(self, selector: Selector | None = None, *, timeout: Seconds = None) -> Team:
+        """The team of those workers; by default, of the caller's group."""
 
     @operation("rpc.call")
     def call(self, worker: str, method: str, args: Any = None, *, timeout: Seconds = None) -> Any:

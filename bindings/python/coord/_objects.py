@@ -52,13 +52,11 @@ class Object:
 
 
 def opened(session: Session, entry: _table.Entry, outcome: Any) -> Object:
-    """The object that an open gives. Any further results become its attributes."""
-    (args, options), results = outcome
+    """The object that an open gives."""
+    (args, options), handle = outcome
     made = CLASSES[entry.kind]()
-    handle, *facts = results if isinstance(results, tuple) else (results,)
     made._session, made._handle = session, handle
     made.name = args[0] if args else options.get(next(iter(entry.params)))
-    vars(made).update(zip(entry.results[1:], facts, strict=False))
     return made
 
 
@@ -213,6 +211,47 @@ class Gossip(Object, kind="gossip"):
     @operation("gossip.leave")
     def leave(self, *, timeout: Seconds = None) -> None:
         """Takes the caller out; its neighbours go on without it."""
+
+
+class Team(Object, kind="team"):
+    """Collectives among the workers of a selector. `tensors` is one, or a list or dict."""
+
+    @property
+    def rank(self) -> int:
+        """The caller's place in the team, from 0."""
+        return self._ask_count("team.rank")
+
+    @property
+    def size(self) -> int:
+        """The number of its members."""
+        return self._ask_count("team.size")
+
+    def _ask_count(self, name: str) -> int:
+        return int(self._session.perform(TABLE[name].index, self._handle, (), {}, steady=True))
+
+    @operation("team.allreduce")
+    def allreduce(self, tensors: Any, op: str = "sum", *, timeout: Seconds = None) -> None:
+        """In place, with the same bits on every member. `op` is "sum", "mean", "min" or "max"."""
+
+    @operation("team.broadcast")
+    def broadcast(self, tensors: Any, root: int = 0, *, timeout: Seconds = None) -> None:
+        """Fills every member's tensors with those of the rank `root`."""
+
+    @operation("team.allgather")
+    def allgather(self, tensors: Any, *, timeout: Seconds = None) -> list[Any]:
+        """Every member's tensors, by rank."""
+
+    @operation("team.send")
+    def send(self, rank: int, tensors: Any, *, timeout: Seconds = None) -> None:
+        """Sends to one member, who calls `recv`."""
+
+    @operation("team.recv")
+    def recv(self, rank: int, tensors: Any, *, timeout: Seconds = None) -> None:
+        """Fills the tensors with what that member sends."""
+
+    @operation("team.leave")
+    def leave(self, *, timeout: Seconds = None) -> None:
+        """Takes the caller out of the team."""
 
 
 class Watch:

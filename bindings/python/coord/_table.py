@@ -29,11 +29,10 @@ if TYPE_CHECKING:
 
 
 class Entry:
-    def __init__(self, index: int, row: tuple[str, str, bool, Any, Any]) -> None:
+    def __init__(self, index: int, row: tuple[str, str, bool, Any]) -> None:
         self.index = index
-        self.kind, self.verb, self.method, params, results = row
+        self.kind, self.verb, self.method, params = row
         self.params: dict[str, str] = dict(params)
-        self.results: list[str] = [name for name, _ in results]
 
 
 TABLE = {f"{row[0]}.{row[1]}": Entry(index, row) for index, row in enumerate(_core.operations())}

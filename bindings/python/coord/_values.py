@@ -47,7 +47,7 @@ def error(code: str, message: str, details: dict[str, Any] | None) -> Error:
 
 
 def refuse_option(index: int, word: str) -> NoReturn:
-    kind, verb, _, params, _ = _core.operations()[index]
+    kind, verb, _, params = _core.operations()[index]
     names = [name + "_" if name == "from" else name for name, _ in params]
     title = kind if verb == "open" else verb
     hint = _errors.hint("wait" if "async" in word else word, [*names, "timeout", "wait"])

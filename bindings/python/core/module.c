@@ -58,9 +58,9 @@ static PyObject *describe_operations(PyObject *module, PyObject *unused) {
   PyObject *list = PyList_New(0);
   const coord_operation *each = NULL;
   for (size_t i = 0; list && (each = coord_operation_at(i)); i++)
-    if (append_new(list, Py_BuildValue("ssNNN", each->kind, each->verb,
-                                       PyBool_FromLong(each->method), describe_params(each->params),
-                                       describe_params(each->results))) < 0)
+    if (append_new(list,
+                   Py_BuildValue("ssNN", each->kind, each->verb, PyBool_FromLong(each->method),
+                                 describe_params(each->params))) < 0)
       Py_CLEAR(list);
   return list;
 }
