@@ -2,6 +2,7 @@ import os
 
 import pytest
 from harness import Coord
+from hosts import Network
 
 
 def pytest_collection_modifyitems(config, items):
@@ -14,6 +15,14 @@ def pytest_collection_modifyitems(config, items):
 def coord(tmp_path):
     """Runs the built `coord` in an empty folder, and ends whatever it has left running."""
     made = Coord(tmp_path)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def network(coord, tmp_path_factory):
+    """Separate hosts, for tests that are marked `needs_root`."""
+    made = Network(coord, tmp_path_factory.mktemp("hosts"))
     yield made
     made.close()
 

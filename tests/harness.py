@@ -47,7 +47,9 @@ def ended(pid, timeout=PATIENCE):
     except ProcessLookupError:
         return True
     try:
-        return bool(select.select([descriptor], [], [], timeout)[0])
+        watched = select.poll()
+        watched.register(descriptor)
+        return bool(watched.poll(timeout * 1000))
     finally:
         os.close(descriptor)
 

@@ -46,6 +46,7 @@ int binding_open_engine(lua_State *L);
 int binding_open_json(lua_State *L);
 int binding_open_sys(lua_State *L);
 void binding_add_process_functions(lua_State *L);
+void binding_add_network_functions(lua_State *L);
 void binding_add_budget_functions(lua_State *L);
 
 /* modules.c: makes these, and the scripts that are compiled in, available to `require`. */

@@ -38,10 +38,15 @@ static void make_engine(lua_State *L, struct attachment *attachment) {
   attachment_prepare(L, attachment);
   luaL_checktype(L, 1, LUA_TTABLE);
   const char *transport = text_field(L, "transport");
-  coord_engine_options options = {sizeof options,
-                                  transport && !strcmp(transport, "tls") ? COORD_TRANSPORT_TLS
-                                                                         : COORD_TRANSPORT_AUTO,
-                                  text_field(L, "token_file"), text_field(L, "join")};
+  coord_engine_options options = {.size = sizeof options};
+  options.transport =
+      transport && !strcmp(transport, "tls") ? COORD_TRANSPORT_TLS : COORD_TRANSPORT_AUTO;
+  options.token_file = text_field(L, "token_file");
+  options.join = text_field(L, "join");
+  options.listen = text_field(L, "listen");
+  options.advertise = text_field(L, "advertise");
+  lua_getfield(L, 1, "timeout");
+  options.timeout = lua_tonumber(L, -1);
   binding_check(L, coord_engine_new(&options, &attachment->engine));
   attachment->client = coord_engine_client(attachment->engine);
 }

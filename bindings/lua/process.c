@@ -139,7 +139,7 @@ static int cooperate(lua_State *L) {
   return 0;
 }
 
-static int start_process(char **argv, int output, pid_t *pid) {
+static int start_process(char **argv, const char *input, int output, pid_t *pid) {
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
   sigset_t none;
@@ -148,7 +148,7 @@ static int start_process(char **argv, int output, pid_t *pid) {
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &none);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
-  int error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  int error = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, input, O_RDONLY, 0);
   error = error ? error : posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
   error = error ? error : posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
   error = error ? error : posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
@@ -161,16 +161,17 @@ static int start_process(char **argv, int output, pid_t *pid) {
 static int spawn(lua_State *L) {
   int ends[2];
   pid_t pid = 0;
-  int count = lua_gettop(L);
+  const char *input = luaL_optstring(L, 1, "/dev/null");
+  int count = lua_gettop(L) - 1;
   char **argv = lua_newuserdatauv(L, (size_t)(count + 1) * sizeof *argv, 0);
-  const char *program = luaL_checkstring(L, 1);
+  const char *program = luaL_checkstring(L, 2);
   for (int i = 0; i < count; i++)
-    argv[i] = (char *)luaL_checkstring(L, i + 1);
+    argv[i] = (char *)luaL_checkstring(L, i + 2);
   argv[count] = NULL;
   if (pipe2(ends, O_CLOEXEC) != 0)
     return luaL_fileresult(L, 0, program);
   fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  int error = start_process(argv, ends[1], &pid);
+  int error = start_process(argv, input, ends[1], &pid);
   close(ends[1]);
   if (error) {
     close(ends[0]);
@@ -183,7 +184,13 @@ static int spawn(lua_State *L) {
 }
 
 static int reap(lua_State *L) {
-  return luaL_fileresult(L, waitpid((pid_t)luaL_checkinteger(L, 1), NULL, 0) > 0, NULL);
+  int status = 0;
+  pid_t reaped =
+      waitpid((pid_t)luaL_checkinteger(L, 1), &status, lua_toboolean(L, 2) ? WNOHANG : 0);
+  if (reaped < 0)
+    return luaL_fileresult(L, 0, NULL);
+  lua_pushinteger(L, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
+  return reaped > 0;
 }
 
 static int send_signal(lua_State *L) {

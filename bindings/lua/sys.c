@@ -7,15 +7,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 static int descriptor_at(lua_State *L, int index) {
@@ -40,7 +37,7 @@ static int real_path(lua_State *L) {
 
 static int make_folder(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
-  return luaL_fileresult(L, mkdir(path, 0777) == 0, path);
+  return luaL_fileresult(L, mkdir(path, (mode_t)luaL_optinteger(L, 2, 0777)) == 0, path);
 }
 
 /* A file system with no hard links can still rename without replacing. */
@@ -64,7 +61,9 @@ static int inspect(lua_State *L) {
   const char *path = open ? NULL : luaL_checkstring(L, 1);
   if ((open ? fstat(descriptor_at(L, 1), &file) : stat(path, &file)) != 0)
     return luaL_fileresult(L, 0, path);
-  lua_createtable(L, 0, 5);
+  lua_createtable(L, 0, 6);
+  lua_pushinteger(L, file.st_mode & 0777);
+  lua_setfield(L, -2, "mode");
   lua_pushstring(L, kind_of(file.st_mode));
   lua_setfield(L, -2, "kind");
   lua_pushinteger(L, file.st_size);
@@ -164,63 +163,28 @@ static int lock_file(lua_State *L) {
   return 1;
 }
 
-static int socket_at(lua_State *L, const void *address, socklen_t size, bool connecting) {
-  int made = socket(((const struct sockaddr *)address)->sa_family,
-                    SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  const struct sockaddr *target = address;
-  if (made >= 0 && (connecting ? connect(made, target, size) : bind(made, target, size)) != 0 &&
-      errno != EINPROGRESS) {
-    int error = errno;
-    close(made);
-    errno = error;
-    made = -1;
-  }
-  return number_or_failure(L, made, NULL);
-}
-
-static int claim_name(lua_State *L) {
-  size_t size = 0;
-  struct sockaddr_un address = {.sun_family = AF_UNIX};
-  const char *name = luaL_checklstring(L, 1, &size);
-  luaL_argcheck(L, size < sizeof address.sun_path, 1, "too long");
-  memcpy(address.sun_path + 1, name, size);
-  return socket_at(L, &address, (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + size),
-                   false);
-}
-
-static int on_port(lua_State *L, in_addr_t host, bool connecting) {
-  struct sockaddr_in address = {.sin_family = AF_INET,
-                                .sin_port = htons((uint16_t)luaL_checkinteger(L, 1)),
-                                .sin_addr = {htonl(host)}};
-  return socket_at(L, &address, sizeof address, connecting);
-}
-
-static int bind_port(lua_State *L) {
-  return on_port(L, INADDR_ANY, false);
-}
-
-static int connect_port(lua_State *L) {
-  return on_port(L, INADDR_LOOPBACK, true);
-}
-
-static int is_connected(lua_State *L) {
-  struct sockaddr_storage peer;
-  lua_pushboolean(L, getpeername(descriptor_at(L, 1), (struct sockaddr *)&peer,
-                                 &(socklen_t){sizeof peer}) == 0);
-  return 1;
+static int change_mode(lua_State *L) {
+  const char *path = luaL_checkstring(L, 1);
+  return luaL_fileresult(L, chmod(path, (mode_t)luaL_checkinteger(L, 2)) == 0, path);
 }
 
 int binding_open_sys(lua_State *L) {
-  static const luaL_Reg functions[] = {{"realpath", real_path},   {"mkdir", make_folder},
-                                       {"stat", inspect},         {"list", list_folder},
-                                       {"open", open_file},       {"close", close_file},
-                                       {"read", read_some},       {"write", write_some},
-                                       {"sync", sync_file},       {"lock", lock_file},
-                                       {"claim", claim_name},     {"bind", bind_port},
-                                       {"connect", connect_port}, {"connected", is_connected},
-                                       {"link", link_file},       {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"realpath", real_path},
+                                       {"mkdir", make_folder},
+                                       {"stat", inspect},
+                                       {"list", list_folder},
+                                       {"open", open_file},
+                                       {"close", close_file},
+                                       {"read", read_some},
+                                       {"write", write_some},
+                                       {"sync", sync_file},
+                                       {"lock", lock_file},
+                                       {"link", link_file},
+                                       {"chmod", change_mode},
+                                       {NULL, NULL}};
   luaL_newlib(L, functions);
   binding_add_process_functions(L);
+  binding_add_network_functions(L);
   binding_add_budget_functions(L);
   return 1;
 }

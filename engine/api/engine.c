@@ -3,9 +3,10 @@
 #include "core/agent.h"
 #include "core/hub.h"
 #include "core/team/team.h"
+#include "os/address.h"
 #include "os/children.h"
 #include "os/devices.h"
-#include "os/listener.h"
+#include "os/presence.h"
 #include "os/tls.h"
 #include "os/whereabouts.h"
 
@@ -107,23 +108,20 @@ static bool is_near(const coord_engine *engine, const char *address) {
 static coord_status be_coordinator(coord_engine *engine, const coord_engine_options *options) {
   TRY(hub_new(&engine->node));
   engine->sim.shares = options->transport != COORD_TRANSPORT_TLS;
-  if (!engine_simulated(engine)) {
-    TRY(tls_new(&engine->os, options->token_file, true));
-    TRY(listener_new(&engine->os, options->transport != COORD_TRANSPORT_TLS));
-  }
+  if (!engine_simulated(engine))
+    TRY(presence_of_coordinator(&engine->os, options));
   return engine_attach_client(engine, "main", 0, INFINITY);
 }
 
 static coord_status be_agent(coord_engine *engine, const coord_engine_options *options) {
+  double timeout = options->timeout > 0 ? options->timeout : JOIN_SECONDS;
   TRY(agent_new(&engine->node, is_near(engine, options->join) ? options->join : ""));
   engine->sim.shares = options->transport != COORD_TRANSPORT_TLS;
   if (!engine_simulated(engine)) {
     TRY(children_new(&engine->os));
-    if (options->token_file)
-      TRY(tls_new(&engine->os, options->token_file, true));
-    TRY(listener_new(&engine->os, options->transport != COORD_TRANSPORT_TLS));
+    TRY(presence_of_agent(&engine->os, options, timeout));
   }
-  TRY(join(engine, options->join, 0, JOIN_SECONDS));
+  TRY(join(engine, options->join, 0, timeout));
   return engine_attach_client(engine, NULL, 0, JOIN_SECONDS);
 }
 
@@ -183,13 +181,10 @@ coord_status coord_engine_free(coord_engine *engine) {
 
 static coord_status be_client(coord_engine *engine, const coord_connect_options *options,
                               int64_t launch) {
-  bool local = engine->sim.shares = is_near(engine, options->address);
   double timeout = options->timeout;
-  if (!engine_simulated(engine)) {
-    if (!local && options->token_file)
-      TRY(tls_new(&engine->os, options->token_file, false));
-    TRY(listener_new(&engine->os, local));
-  }
+  engine->sim.shares = is_near(engine, options->address);
+  if (!engine_simulated(engine))
+    TRY(presence_of_client(&engine->os, options, launch != 0, timeout));
   TRY(join(engine, options->address, launch, timeout));
   if (options->worker && !launch)
     return external_attach(engine, options->worker, timeout);

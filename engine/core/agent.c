@@ -37,6 +37,7 @@ struct agent {
   struct timer beat;
   int64_t beat_interval;
   unsigned silent_beats;
+  bool pinged; /* since the last beat */
 };
 
 coord_status agent_new(struct node *node, const char *hub_address) {
@@ -245,7 +246,9 @@ static void beat(struct timer *timer) {
   if (!node->uplink || agent->hub_address[0])
     return;
   agent->silent_beats = node->uplink->heard ? 0 : agent->silent_beats + 1;
-  node->uplink->heard = false;
+  if (node->uplink->heard && !agent->pinged) /* the ping is behind a long message */
+    node_tell(node, &(struct message){.type = MSG_PONG, .to = HUB_ID});
+  node->uplink->heard = agent->pinged = false;
   if (agent->silent_beats > BEATS_OF_PATIENCE)
     node_unlink(node, HUB_ID, "the coordinator has fallen silent");
   else
@@ -273,6 +276,7 @@ coord_status agent_receive(struct agent *agent, const struct message *message) {
     if (agent->beat_interval != message->word[0])
       timer_start(&node->timers, &agent->beat, 0, beat);
     agent->beat_interval = message->word[0];
+    agent->pinged = true;
     return node_send(node, &(struct message){.type = MSG_PONG, .to = HUB_ID});
   }
   return COORD_OK;

@@ -18,7 +18,8 @@ struct link {
 };
 
 struct driver {
-  /* Where this node accepts links; "" if it does not. */
+  /* Where this node accepts links; "" if it does not. After a space, where other hosts are to
+   * reach it, if that is elsewhere. */
   const char *address;
 
   /* Whether the peers of shared links are other processes, which may open this one's GPU memory. */

@@ -68,7 +68,9 @@ static void beat(struct timer *timer) {
   if (host->silent_beats >= BEATS_OF_PATIENCE) {
     char reason[64];
     (void)snprintf(reason, sizeof reason, "it was silent for %g s", patience);
+    uint32_t number = host->number;
     node_unlink(node, link->peer, reason);
+    node_cut_off(node, number);
     return;
   }
   double interval = patience / BEATS_OF_PATIENCE;

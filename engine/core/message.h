@@ -38,7 +38,8 @@ enum message_type {
   MSG_REPLY,  /* to request `id`: results, or `status` with a message in `name` and details */
   MSG_CALL,   /* for `worker`: name the method, value[0] arguments, value[1] the caller */
   MSG_UNCALL, /* the caller no longer waits for call `id` */
-  MSG_GONE,   /* worker word[1] has left node word[0]; word[2] if the node is gone too */
+  MSG_GONE,   /* worker word[1] has left node word[0]; word[2] if the node is gone too.
+               * Or host word[3] has fallen silent: see `node_cut_off` */
   MSG_STOP,   /* `worker` is in stop phase word[0] */
   MSG_MEMBER, /* see gossip.h for these three */
   MSG_GOSSIP,

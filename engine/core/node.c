@@ -60,7 +60,9 @@ static coord_status say_hello(struct node *node, struct link *link, const char *
 
 static coord_status dial(struct node *node, uint64_t id, const char *address, int64_t launch,
                          struct link **link) {
-  TRY(node->driver->connect(node->driver, address, link));
+  const char *space = strchr(address, ' ');
+  bool far = space && id && id != HUB_ID && host_of(id) != host_of(node->id);
+  TRY(node->driver->connect(node->driver, far ? space + 1 : address, link));
   (*link)->outgoing = true;
   (*link)->launch = launch;
   coord_status status = id ? add_link(node, *link, id) : COORD_OK;
@@ -243,7 +245,23 @@ static void send_across(struct node *node, struct message *reply) {
     agent_unlinked(node->agent, id);
 }
 
+void node_cut_off(struct node *node, uint32_t host) {
+  TABLE_EACH (struct peer, peer, &node->peers, entry) {
+    bool below = node->hub ? !host_of(peer->id) || peer->id == agent_of(host_of(peer->id))
+                           : node->agent && host_of(peer->id) == host_of(node->id);
+    struct message notice = {.type = MSG_GONE, .to = peer->id, .from = HUB_ID, .word[3] = host};
+    if (host_of(peer->id) == host)
+      node_break(node, LIST_HEAD_OF(&peer->links, struct link, in_peer), "its host is lost");
+    else if (below)
+      node_tell(node, &notice);
+  }
+}
+
 static coord_status dispatch(struct node *node, struct message *message) {
+  if (message->type == MSG_GONE && message->word[3] && message->from == HUB_ID && !node->hub) {
+    node_cut_off(node, (uint32_t)message->word[3]);
+    return COORD_OK;
+  }
   if (message->type < MSG_SPAWN && node->hub)
     return hub_receive(node->hub, message);
   if (message->type >= MSG_SPAWN && message->type < MSG_REPLY && node->agent)

@@ -68,6 +68,10 @@ void node_tell(struct node *node, struct message *message);
 /* Has the link ended by the next `node_work`, if it has not ended by then. `reason` is static. */
 void node_break(struct node *node, struct link *link, const char *reason);
 
+/* A host has fallen silent, so nothing will close the links to it: ends this node's, and has the
+ * nodes that joined by way of this one do the same. */
+void node_cut_off(struct node *node, uint32_t host);
+
 /* Delivers what has arrived from `id`. */
 void node_drain(struct node *node, uint64_t id);
 

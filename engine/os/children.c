@@ -1,6 +1,7 @@
 #include "os/children.h"
 
 #include "core/agent.h"
+#include "os/listener.h"
 #include "os/reaper.h"
 #include "os/spawn.h"
 #include "os/tls.h"
@@ -182,6 +183,8 @@ static coord_status start(struct child *child, const coord_value *command,
   (void)snprintf(launch, sizeof launch, "%" PRId64, child->launch);
   const char *const settings[] = {"COORD_ADDRESS",
                                   children->os->driver.address,
+                                  "COORD_HUB_HOST",
+                                  listener_home(children->os->listener),
                                   "COORD_LAUNCH",
                                   launch,
                                   "COORD_TOKEN_FILE",

@@ -6,102 +6,28 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/un.h>
-#include <unistd.h>
 
 enum { ACCEPTS_AT_ONCE = 64, SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
+enum door { LOCAL, FAR, DOORS };
 
 struct listener {
   struct os *os;
-  int socket;
+  int sockets[DOORS];
+  struct event *readable[DOORS];
   int reserve; /* given up to turn a caller away when no other descriptor is left */
-  struct event *readable;
-  char address[64];
+  char address[ADDRESS_MAX];
+  char home[HOST_MAX];
 };
-
-struct target {
-  struct sockaddr_storage storage;
-  socklen_t size;
-};
-
-static coord_status resolve_tcp(const char *address, struct target *target) {
-  char host[NI_MAXHOST];
-  const char *colon = strrchr(address, ':');
-  size_t size = colon ? (size_t)(colon - address) : 0;
-  if (!size || size >= sizeof host || !colon[1])
-    return FAIL(COORD_INVALID, "'%s' is not an address: write HOST:PORT", address);
-  size_t bracket = address[0] == '[' && colon[-1] == ']';
-  (void)snprintf(host, sizeof host, "%.*s", (int)(size - 2 * bracket), address + bracket);
-  struct addrinfo hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV};
-  struct addrinfo *found = NULL;
-  int error = getaddrinfo(host, colon + 1, &hints, &found);
-  if (error)
-    return FAIL(COORD_INVALID, "the address '%s' could not be resolved: %s", address,
-                gai_strerror(error));
-  memcpy(&target->storage, found->ai_addr, found->ai_addrlen);
-  target->size = found->ai_addrlen;
-  freeaddrinfo(found);
-  return COORD_OK;
-}
-
-static coord_status open_socket(const char *address, struct target *target, int *made) {
-  struct sockaddr_un *local = (struct sockaddr_un *)&target->storage;
-  size_t size = strlen(address);
-  *target = (struct target){0};
-  if (!address_is_local(address)) {
-    TRY(resolve_tcp(address, target));
-  } else if (size < sizeof local->sun_path) {
-    local->sun_family = AF_UNIX;
-    memcpy(local->sun_path + 1, address + 1, size - 1);
-    target->size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + size);
-  } else {
-    return FAIL(COORD_INVALID, "'%s' is too long to be an address", address);
-  }
-  *made = socket(target->storage.ss_family, SOCK_STREAM | SOCKET_FLAGS, 0);
-  if (*made < 0)
-    return os_fail(errno, "no socket could be made for %s", address);
-  if (!address_is_local(address)) /* accepted sockets inherit it */
-    (void)setsockopt(*made, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-  return COORD_OK;
-}
-
-bool socket_is_own_users(int socket) {
-  struct ucred peer;
-  socklen_t size = sizeof peer;
-  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
-}
-
-coord_status socket_dial(const char *address, int *socket) {
-  struct target target;
-  coord_status status = COORD_OK;
-  TRY(open_socket(address, &target, socket));
-  if (connect(*socket, (struct sockaddr *)&target.storage, target.size) != 0 &&
-      errno != EINPROGRESS) {
-    int error = errno;
-    status = os_fail(error, "%s could not be reached", address);
-    status = error == ECONNREFUSED ? COORD_NOT_FOUND : status;
-  } else if (address_is_local(address) && !socket_is_own_users(*socket)) {
-    status = FAIL(COORD_DENIED, "the run at %s belongs to another user", address);
-  }
-  if (status != COORD_OK) {
-    close(*socket);
-    *socket = -1;
-  }
-  return status;
-}
 
 static void on_readable(evutil_socket_t socket, short what, void *argument) {
   struct listener *listener = argument;
   for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
     int accepted = accept4(socket, NULL, NULL, SOCKET_FLAGS);
     if (accepted >= 0) {
-      (address_is_local(listener->address) ? shm_accept : tls_accept)(listener->os, accepted);
+      (socket == listener->sockets[LOCAL] ? shm_accept : tls_accept)(listener->os, accepted);
     } else if ((errno != EMFILE && errno != ENFILE) || tls_evict(listener->os)) {
       return; /* an evicted link's descriptor is free once this turn is over */
     } else {
@@ -112,34 +38,65 @@ static void on_readable(evutil_socket_t socket, short what, void *argument) {
   }
 }
 
-coord_status listener_new(struct os *os, bool local) {
-  struct target target;
+static coord_status open_local(struct listener *listener) {
   char name[25];
+  TRY(random_hex(name, sizeof name));
+  (void)snprintf(listener->address, sizeof listener->address, "@coord-%s", name);
+  return socket_listen(listener->address, &listener->sockets[LOCAL], NULL);
+}
+
+/* A name may mean another address here than elsewhere, and a number may be a router's. */
+static coord_status open_free_port(const char *host, int *socket, int *port) {
+  char address[ADDRESS_MAX];
+  bool number = host[0] == '[' || !host[strspn(host, "0123456789.")];
+  (void)snprintf(address, sizeof address, "%s:0", host);
+  if ((number || !strcmp(host, "localhost")) && socket_listen(address, socket, port) == COORD_OK)
+    return COORD_OK;
+  return socket_listen(EVERY_HOST ":0", socket, port);
+}
+
+static coord_status open_far(struct listener *listener, const struct listening *listening) {
+  int port = 0;
+  int *socket = &listener->sockets[FAR];
+  size_t used = strlen(listener->address);
+  TRY(listening->exactly ? socket_listen(listening->exactly, socket, &port)
+                         : open_free_port(listening->host, socket, &port));
+  (void)snprintf(listener->address + used, sizeof listener->address - used, "%s%s:%d",
+                 used ? " " : "", listening->host, port);
+  return COORD_OK;
+}
+
+coord_status listener_new(struct os *os, const struct listening *listening) {
   struct listener *listener = os->listener = calloc(1, sizeof *listener);
   if (!listener)
     return FAIL_MEMORY();
-  *listener = (struct listener){.os = os, .socket = -1, .reserve = -1};
-  TRY(random_hex(name, sizeof name));
-  (void)snprintf(listener->address, sizeof listener->address, "%s%s",
-                 local ? "@coord-" : "127.0.0.1:0", local ? name : "");
-  TRY(open_socket(listener->address, &target, &listener->socket));
-  struct sockaddr *bound = (struct sockaddr *)&target.storage;
-  if (bind(listener->socket, bound, target.size) != 0 || listen(listener->socket, 1 << 16) != 0 ||
-      getsockname(listener->socket, bound, &target.size) != 0)
-    return os_fail(errno, "coord could not listen on %s", listener->address);
-  if (!local)
-    (void)snprintf(listener->address, sizeof listener->address, "127.0.0.1:%d",
-                   ntohs(((struct sockaddr_in *)&target.storage)->sin_port));
-  listener->reserve = fcntl(listener->socket, F_DUPFD_CLOEXEC, 0);
-  listener->readable = os_watch(os, listener->socket, EV_READ, on_readable, listener);
+  *listener = (struct listener){.os = os, .sockets = {-1, -1}, .reserve = -1};
+  memcpy(listener->home, listening->home, sizeof listener->home);
+  if (listening->local)
+    TRY(open_local(listener));
+  if (listening->host[0])
+    TRY(open_far(listener, listening));
+  for (int door = 0; door < DOORS; door++) {
+    int socket = listener->sockets[door];
+    if (socket >= 0 && listener->reserve < 0)
+      listener->reserve = fcntl(socket, F_DUPFD_CLOEXEC, 0);
+    if (socket >= 0 &&
+        !(listener->readable[door] = os_watch(os, socket, EV_READ, on_readable, listener)))
+      return FAIL_MEMORY();
+  }
   os->driver.address = listener->address;
-  return listener->readable ? COORD_OK : FAIL_MEMORY();
+  return COORD_OK;
+}
+
+const char *listener_home(const struct listener *listener) {
+  return listener ? listener->home : "";
 }
 
 void listener_free(struct listener *listener) {
   if (!listener)
     return;
-  os_unwatch(listener->readable, listener->socket);
+  for (int door = 0; door < DOORS; door++)
+    os_unwatch(listener->readable[door], listener->sockets[door]);
   os_unwatch(NULL, listener->reserve);
   free(listener);
 }

@@ -1,25 +1,21 @@
-/* Addresses, and the sockets that are made from them.
- *
- * "@name" is an abstract Unix socket, which leaves no file behind and has no limit on where a run
- * directory may lie; it has no permissions either, so both ends check the other's user. Any other
- * address is "HOST:PORT", and means TLS. */
+/* Where a node takes links: a Unix socket, a TCP port, or both. address.h says how they are named.
+ */
 #ifndef OS_LISTENER_H
 #define OS_LISTENER_H
 
-#include "os/os.h"
+#include "os/address.h"
 
-static inline bool address_is_local(const char *address) {
-  return address[0] == '@';
-}
+struct listening {
+  bool local;          /* under a random name */
+  char host[HOST_MAX]; /* as other hosts are to call this one; "" for no TCP */
+  const char *exactly; /* the HOST:PORT to take; NULL for a free port of `host` */
+  char home[HOST_MAX]; /* what EVERY_HOST stands for here; "" on the coordinator's host */
+};
 
-/* Listens under a random name, or on a free port of loopback, and sets the driver's address. */
-coord_status listener_new(struct os *os, bool local);
+/* Sets the driver's address. */
+coord_status listener_new(struct os *os, const struct listening *listening);
 void listener_free(struct listener *listener);
 
-/* A socket that does not block; a TCP one may still be connecting. NOT_FOUND if nobody listens
- * there, DENIED if it is another user. */
-coord_status socket_dial(const char *address, int *socket);
-
-bool socket_is_own_users(int socket);
+const char *listener_home(const struct listener *listener);
 
 #endif

@@ -17,12 +17,19 @@
 #define KILL_TIME (10 * SECOND)
 
 void reaper_take_signals(sigset_t *taken) {
-  const int numbers[] = {SIGCHLD, SIGTERM, SIGINT, GUARD_GONE};
+  const int numbers[] = {SIGCHLD, SIGTERM, SIGINT, SIGUSR1, SIGUSR2, GUARD_GONE};
   sigemptyset(taken);
   for (size_t i = 0; i < COUNT_OF(numbers); i++)
     sigaddset(taken, numbers[i]);
   sigprocmask(SIG_BLOCK, taken, NULL);
   (void)signal(SIGCHLD, SIG_DFL); /* were it ignored, children would be reaped unseen */
+}
+
+bool reaper_stop_is_pending(void) {
+  sigset_t pending;
+  return sigpending(&pending) == 0 &&
+         (sigismember(&pending, SIGTERM) || sigismember(&pending, SIGINT) ||
+          sigismember(&pending, GUARD_GONE));
 }
 
 static pid_t parent_of(int proc, const char *name) {
@@ -70,7 +77,7 @@ static int wait_for(pid_t agent, const sigset_t *taken) {
   for (;;) {
     int status = 0;
     int number = sigwaitinfo(taken, NULL);
-    if (number == SIGTERM || number == SIGINT)
+    if (number > 0 && number != SIGCHLD && number != GUARD_GONE)
       kill(agent, number);
     for (pid_t reaped; (reaped = waitpid(-1, &status, WNOHANG)) > 0;)
       if (reaped == agent)

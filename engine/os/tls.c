@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <linux/sockios.h>
 #include <openssl/err.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
@@ -27,6 +28,7 @@ struct tls {
   BIO_METHOD *method;
   struct list strangers; /* accepted links that have yet to prove the token, oldest first */
   size_t stranger_count;
+  int next_socket;
 };
 
 struct tls_link {
@@ -227,13 +229,20 @@ static void drain(struct os_link *link) {
   attend((struct tls_link *)link, true);
 }
 
-/* Closing a socket that is written to afterwards discards what the peer has not acknowledged. */
+/* News of this process's end goes by way of the hub, and must not overtake what it has sent to a
+ * peer: so the peer's host has to have acknowledged that. It need only have left if it takes the
+ * same way as the news, or stays on this host, which saves waiting for a delayed acknowledgement.
+ */
 static bool flushed(struct os_link *base) {
   struct tls_link *link = (struct tls_link *)base;
+  const struct node *node = base->os->node;
   const char *data = NULL;
-  int unsent = 0;
-  return link->mute || (!stream_peek(&link->out, &data) && link->cipher_sent == link->cipher.size &&
-                        (ioctl(base->socket, SIOCOUTQNSD, &unsent) != 0 || unsent == 0));
+  int left = 0;
+  bool in_order = &base->link == node->uplink ||
+                  (host_of(node->id) && host_of(base->link.peer) == host_of(node->id));
+  return link->mute ||
+         (!stream_peek(&link->out, &data) && link->cipher_sent == link->cipher.size &&
+          (ioctl(base->socket, in_order ? SIOCOUTQNSD : SIOCOUTQ, &left) != 0 || left == 0));
 }
 
 static void free_link(struct os_link *base) {
@@ -250,7 +259,8 @@ static void free_link(struct os_link *base) {
 
 static const struct link_kind tls_kind = {send_message, drain, flushed, free_link};
 
-static coord_status start_context(struct tls *tls) {
+coord_status tls_ready(struct os *os) {
+  struct tls *tls = os->tls;
   if (!tls)
     return FAIL(COORD_DENIED, "a link over TCP needs the run's token file");
   if (tls->method)
@@ -267,7 +277,7 @@ static coord_status start_context(struct tls *tls) {
 
 static coord_status equip(struct tls_link *link) {
   struct os *os = link->base.os;
-  TRY(start_context(os->tls));
+  TRY(tls_ready(os));
   link->writable = event_new(os->base, link->base.socket, EV_WRITE | EV_PERSIST, on_writable, link);
   link->ssl = SSL_new(os->tls->psk.context);
   BIO *bio = link->writable && link->ssl ? BIO_new(os->tls->method) : NULL;
@@ -293,11 +303,30 @@ static coord_status new_link(struct os *os, int socket, struct tls_link **link) 
   return status;
 }
 
+void tls_use_next(struct os *os, int socket) {
+  os->tls->next_socket = socket;
+}
+
+static coord_status dial(struct os *os, const char *address, int *socket) {
+  char whole[ADDRESS_MAX];
+  const char *home = listener_home(os->listener);
+  *socket = os->tls->next_socket;
+  os->tls->next_socket = -1;
+  if (*socket >= 0)
+    return COORD_OK;
+  if (address[0] != EVERY_HOST[0] || !home[0])
+    return socket_dial(address, socket);
+  (void)snprintf(whole, sizeof whole, "%s%s", home, address + 1);
+  return socket_dial(whole, socket);
+}
+
 coord_status tls_connect(struct os *os, const char *address, struct link **made) {
   struct tls_link *link = NULL;
   int socket = -1;
-  TRY(start_context(os->tls));
-  coord_status status = socket_dial(address, &socket);
+  TRY(tls_ready(os));
+  coord_status status = dial(os, address, &socket);
+  if (status == COORD_IO)
+    status = COORD_NOT_FOUND; /* no route, or no such name: the link ends as if it were refused */
   if (status != COORD_OK && status != COORD_NOT_FOUND)
     return status;
   TRY(new_link(os, socket, &link));
@@ -341,6 +370,7 @@ void tls_accept(struct os *os, int socket) {
 coord_status tls_new(struct os *os, const char *token_file, bool publish) {
   if (!(os->tls = calloc(1, sizeof *os->tls)))
     return FAIL_MEMORY();
+  os->tls->next_socket = -1;
   TRY(token_open(&os->tls->token, token_file));
   return publish ? token_publish(&os->tls->token) : COORD_OK;
 }
@@ -352,6 +382,7 @@ const char *tls_token_file(const struct tls *tls) {
 void tls_free(struct tls *tls) {
   if (!tls)
     return;
+  os_unwatch(NULL, tls->next_socket);
   token_close(&tls->token);
   psk_close(&tls->psk);
   BIO_meth_free(tls->method);

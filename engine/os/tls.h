@@ -15,6 +15,12 @@ void tls_free(struct tls *tls);
 /* "" unless it was published. */
 const char *tls_token_file(const struct tls *tls);
 
+/* Makes the TLS context. DENIED if there is no token. */
+coord_status tls_ready(struct os *os);
+
+/* Takes over a socket that has connected, for the next `tls_connect`. */
+void tls_use_next(struct os *os, int socket);
+
 coord_status tls_connect(struct os *os, const char *address, struct link **link);
 
 /* Takes over a socket that was accepted. */

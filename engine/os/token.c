@@ -38,7 +38,7 @@ static size_t make_plain(char *text, size_t size) {
 
 static coord_status read_token(struct token *token, const char *path) {
   char text[4 * TOKEN_MOST];
-  FILE *file = fopen(path, "rbe");
+  FILE *file = strcmp(path, "-") ? fopen(path, "rbe") : fdopen(dup(STDIN_FILENO), "rb");
   size_t end = file ? fread(text, 1, sizeof text, file) : 0;
   int error = !file || ferror(file) ? errno : 0;
   if (file)

@@ -17,7 +17,8 @@ struct token {
 };
 
 /* Reads a token, as an editor saves it: less a byte-order mark and the blank space around it; makes
- * one up if `path` is NULL. `token_close` follows, also if this fails. */
+ * one up if `path` is NULL, and reads standard input if it is "-". `token_close` follows, also if
+ * this fails. */
 coord_status token_open(struct token *token, const char *path);
 
 /* Gives the token its `file`. */

@@ -1,133 +1,9 @@
--- An agent's process. The engine starts and reaps the workers; this adds what the coordinator has
--- to ask of their host: free ports, whether a service answers, and how much memory a worker holds.
+-- The agent of the coordinator's own host. joining.lua is that of any other.
+local duties = require "coord.duties"
 local engine = require "coord.engine"
-local errors = require "coord.errors"
-local files = require "coord.files"
 local ops = require "coord.ops"
 local process = require "coord.process"
-local rpc = require "coord.rpc"
 local sys = require "coord.sys"
-
--- Below the range from which the system picks ports for outgoing connections.
-local FIRST_PORT, LAST_PORT = 15000, 32767
-local PROBE_EVERY, PROBE_TIME = 0.02, 5
--- A worker's memory is looked at as often as growth this fast, in bytes a second, needs.
-local FASTEST_GROWTH = 2e9
-
-local services = { activity = require "coord.activity" }
-
----@type table<integer, integer> the descriptor that holds each port's name against other runs
-local claims = {}
-local last_port = math.random(FIRST_PORT, LAST_PORT)
-
----@return integer
-local function take_port()
-  for _ = FIRST_PORT, LAST_PORT do
-    last_port = last_port < LAST_PORT and last_port + 1 or FIRST_PORT
-    local claim = sys.claim("coord-port:" .. last_port)
-    local bound = claim and sys.bind(last_port)
-    if claim and bound then
-      sys.close(bound)
-      claims[last_port] = claim
-      return last_port
-    elseif claim then
-      sys.close(claim)
-    end
-  end
-  error(errors.new("limit", ("no port from %d to %d is free"):format(FIRST_PORT, LAST_PORT)), 0)
-end
-
----@param names string[]
----@return table<string, integer>
-function services.take_ports(names)
-  local ports = {}
-  for _, name in ipairs(names) do
-    ports[name] = take_port()
-  end
-  return ports
-end
-
----@param ports table<string, integer>
-function services.free_ports(ports)
-  for _, port in pairs(ports) do
-    sys.close(claims[port])
-    claims[port] = nil
-  end
-end
-
----@param socket integer
----@param path? string
----@return boolean
-local function answers(socket, path)
-  ops.worker.poll(socket, true, { timeout = PROBE_TIME })
-  if not sys.connected(socket) or not path then
-    return sys.connected(socket)
-  end
-  sys.write(
-    socket,
-    ("GET %s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n"):format(path)
-  )
-  local head = ""
-  while #head < #"HTTP/1.1 200" do
-    ops.worker.poll(socket, false, { timeout = PROBE_TIME })
-    local more = sys.read(socket)
-    if not more then
-      return false
-    end
-    head = head .. more
-  end
-  return head:find("^HTTP/%d%.%d 2%d%d") ~= nil
-end
-
----Waits until the port takes connections, and answers `http` with success if that is given.
----@param probe { pid: integer, port: integer, http: string? }
----@return boolean ready false if the process has ended
-function services.probe(probe)
-  local pause = PROBE_EVERY
-  while sys.kill(probe.pid, 0) do
-    local socket = sys.connect(probe.port)
-    if socket then
-      local tried, ready = pcall(answers, socket, probe.http)
-      sys.close(socket)
-      if tried and ready then
-        return true
-      end
-    end
-    ops.worker.sleep(pause)
-    pause = math.min(pause * 1.1, 0.5)
-  end
-  return false
-end
-
----The private memory of a process and its descendants, in pages.
----@param pid integer | string
----@return integer
-local function pages_of(pid)
-  local resident, shared = (files.read(("/proc/%s/statm"):format(pid)) or ""):match(
-    "^%d+ (%d+) (%d+)"
-  )
-  local pages = resident and resident - shared or 0
-  for _, thread in ipairs(sys.list(("/proc/%s/task"):format(pid)) or {}) do
-    local children = files.read(("/proc/%s/task/%s/children"):format(pid, thread))
-    for child in (children or ""):gmatch("%d+") do
-      pages = pages + pages_of(child)
-    end
-  end
-  return pages
-end
-
----Waits until a process holds more than `limit` bytes.
----@param watch { pid: integer, limit: integer }
----@return integer? bytes nil if it has ended first
-function services.watch_memory(watch)
-  while sys.kill(watch.pid, 0) do
-    local bytes = pages_of(watch.pid) * sys.page_size()
-    if bytes > watch.limit then
-      return bytes
-    end
-    ops.worker.sleep(math.max(0.02, math.min((watch.limit - bytes) / FASTEST_GROWTH, 1)))
-  end
-end
 
 ---@param address string the coordinator's
 ---@param token_file string
@@ -139,14 +15,14 @@ return function(address, token_file, transport)
     return guarded
   end
   sys.survive_writes()
-  local own_address, own_token_file =
+  local listening, own_token_file =
     engine.host { join = address, token_file = token_file, transport = transport }
   process.run(function()
-    rpc.provide(services)
+    duties.provide(listening:match("%[?([^ *%[%]]+)%]?:%d+$"))
     ops.rpc.call("main", "coord.join", {
       pid = sys.identity(),
       executable = sys.realpath("/proc/self/exe"),
-      address = own_address,
+      address = listening,
       token_file = own_token_file,
     })
     pcall(ops.worker.sleep, math.huge) -- it fails when the run is out of reach

@@ -39,6 +39,7 @@ fields.MOST_WORKERS = 65536
 ---@field name? string
 ---@field groups table<string, coord.GroupSpec>
 ---@field main? function
+---@field files string[]
 ---@field stall_after number
 ---@field lost_after number
 ---@field notice number
@@ -436,6 +437,7 @@ end
 local experiment = record({
   name = text,
   main = callable,
+  files = names,
   stall_after = positive_seconds,
   lost_after = positive_seconds,
   notice = seconds,
@@ -452,7 +454,7 @@ local experiment = record({
     end
     return groups
   end,
-}, { groups = {}, stall_after = 60, lost_after = 30, notice = 0, grace = 20 })
+}, { groups = {}, files = {}, stall_after = 60, lost_after = 30, notice = 0, grace = 20 })
 
 ---@param value table
 ---@return coord.Experiment

@@ -84,6 +84,35 @@ function files.is_folder(path)
   return (sys.stat(path) or {}).kind == "folder"
 end
 
+---A path as seen from a folder, if it lies in that: "" for the folder itself.
+---@param folder string
+---@param path string
+---@return string?
+function files.below(folder, path)
+  local prefix = folder:gsub("/*$", "/", 1)
+  return (path .. "/"):sub(1, #prefix) == prefix and path:sub(#prefix + 1) or nil
+end
+
+---Removes a folder and all in it. It follows no link.
+---@param path string
+function files.remove_tree(path)
+  if os.remove(path) or sys.realpath(path) ~= path then
+    return
+  end
+  sys.chmod(path, tonumber("700", 8))
+  for _, name in ipairs(sys.list(path) or {}) do
+    files.remove_tree(path .. "/" .. name)
+  end
+  os.remove(path)
+end
+
+---@param bytes integer
+---@return string
+function files.random_hex(bytes)
+  local random <close> = assert(io.open("/dev/urandom", "rb"))
+  return ("%02x"):rep(bytes):format(random:read(bytes):byte(1, bytes))
+end
+
 ---Makes a folder, and those above it.
 ---@param path string
 ---@return boolean? made
@@ -120,6 +149,17 @@ function files.program_folders(program, cwd, path)
     folders[#folders + 1] = files.within(cwd, folder)
   end
   return folders, program
+end
+
+---@param name string
+---@return boolean
+function files.find_program(name)
+  for _, folder in ipairs((files.program_folders(name, ".", os.getenv("PATH")))) do
+    if (sys.stat(folder .. "/" .. name) or {}).executable then
+      return true
+    end
+  end
+  return false
 end
 
 return files

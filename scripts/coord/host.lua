@@ -1,9 +1,10 @@
 -- A host's CPUs, GPUs and memory: what it has, and what its workers have reserved.
 local errors = require "coord.errors"
 local files = require "coord.files"
+local names = require "coord.names"
 local sys = require "coord.sys"
 
-local host = {}
+local host = { MOST = 4096 }
 
 local SLACK = 1e-9
 local DEFAULTED = { "GLOO_SOCKET_IFNAME", "OMP_NUM_THREADS", "TORCH_NCCL_ASYNC_ERROR_HANDLING" }
@@ -14,6 +15,7 @@ local DEFAULTED = { "GLOO_SOCKET_IFNAME", "OMP_NUM_THREADS", "TORCH_NCCL_ASYNC_E
 ---@field gpus string[] as CUDA_VISIBLE_DEVICES names them
 ---@field memory? number bytes; without it, any amount is taken to fit
 ---@field labels table<string, string>
+---@field place? integer its number in a list of hosts that the user gave
 ---@field preset? table<string, true> the variables that coord would set, and its environment has
 
 ---@class coord.Host: coord.HostDescription
@@ -23,6 +25,10 @@ local DEFAULTED = { "GLOO_SOCKET_IFNAME", "OMP_NUM_THREADS", "TORCH_NCCL_ASYNC_E
 ---@field executable string
 ---@field interface? string the one that has its address
 ---@field run_dir? string its workers', if they cannot see the coordinator's
+---@field folder? string what stands for the script's folder there, if that is not the same
+---@field own? boolean it is the coordinator's
+---@field has_script? boolean its agent passes the script on to its workers
+---@field leaving? boolean
 ---@field lost? boolean
 ---@field free_cpus number
 ---@field free_memory number
@@ -75,12 +81,19 @@ local function find_memory()
 end
 
 ---This host, as the system and the command line describe it.
----@param options { cpus: string?, gpus: string?, label: string[]? }
+---@param options { name: string?, cpus: string?, gpus: string?, label: string[]? }
 ---@return coord.HostDescription
 function host.describe(options)
   local cpus, labels = options.cpus and tonumber(options.cpus), {}
-  if options.cpus and not (cpus and cpus > 0 and cpus < math.huge) then
-    errors.raise("invalid", "--cpus takes a number above 0, not '%s'", options.cpus)
+  if options.cpus and not (cpus and cpus >= 0 and cpus < math.huge) then
+    errors.raise("invalid", "--cpus takes a number, 0 or more, not '%s'", options.cpus)
+  elseif
+    options.name and (#options.name > 200 or not options.name:find("^[%w_:\x80-\xff][^%s%c/]*$"))
+  then
+    errors.raise(
+      "invalid",
+      "--name takes up to 200 letters, digits and marks, with no space or slash"
+    )
   end
   for _, label in ipairs(options.label or {}) do
     local key, value = label:match("^([^=]+)=(.*)$")
@@ -95,12 +108,29 @@ function host.describe(options)
   end
   return {
     preset = preset,
-    name = select(3, sys.identity()),
+    name = options.name or os.getenv("SLURMD_NODENAME") or select(3, sys.identity()),
     cpus = cpus or sys.cpus(),
     gpus = options.gpus and split_gpus(options.gpus) or find_gpus(),
     memory = find_memory(),
     labels = labels,
   }
+end
+
+---@param description coord.HostDescription
+---@return string
+function host.summary(description)
+  local cpus = description.cpus
+  return ("%g CPU%s, %s"):format(
+    cpus,
+    cpus == 1 and "" or "s",
+    names.count(#description.gpus, "GPU")
+  )
+end
+
+---@param address string
+---@return boolean
+function host.is_loopback(address)
+  return address == "::1" or address:find("^127%.[%d.]+$") ~= nil
 end
 
 ---A host with nothing reserved.
@@ -114,6 +144,7 @@ function host.new(description)
     memory = description.memory,
     labels = description.labels,
     preset = description.preset or {},
+    place = description.place,
     free_cpus = description.cpus,
     free_memory = description.memory or math.huge,
     free_shares = {},
@@ -143,20 +174,27 @@ function Host:choose_gpus(gpus)
   return #slots >= gpus and slots or nil
 end
 
+---A host that offers no CPU takes no worker at all.
 ---@param needs coord.GroupSpec
 ---@return boolean
 function Host:has_room(needs)
-  return self.free_cpus + SLACK >= needs.cpus
+  return self.cpus > 0
+    and not self.leaving
+    and self.free_cpus + SLACK >= needs.cpus
     and self.free_memory >= (needs.memory or 0)
     and self:choose_gpus(needs.gpus) ~= nil
+end
+
+function Host:changed()
+  for changed in pairs(self.observers) do
+    changed[self] = true
+  end
 end
 
 ---@param reservation coord.Reservation
 ---@param sign 1 | -1
 function Host:account(reservation, sign)
-  for changed in pairs(self.observers) do
-    changed[self] = true
-  end
+  self:changed()
   self.workers = self.workers + sign
   self.free_cpus = self.free_cpus - sign * reservation.cpus
   self.free_memory = self.free_memory - sign * reservation.memory
@@ -190,6 +228,7 @@ function Host:view()
   end
   return {
     name = self.name,
+    address = self.address,
     cpus = self.cpus,
     free_cpus = self.free_cpus,
     free_gpus = free_gpus,

@@ -15,6 +15,15 @@ function names.before(a, b)
   return (tonumber(rank_a) or -1) < (tonumber(rank_b) or -1)
 end
 
+---What to sort a name by, so that node2 comes before node10.
+---@param name string
+---@return string
+function names.naturally(name)
+  return name:gsub("%d+", function(digits)
+    return ("0"):rep(20 - #digits) .. digits
+  end) .. "\0" .. name
+end
+
 ---"a/0, a/2" for a few workers, and "a/0-7, a/9" for more.
 ---@param workers string[]
 ---@return string

@@ -4,6 +4,7 @@ local placement = {}
 
 ---@class coord.HostView
 ---@field name string
+---@field address string
 ---@field cpus number
 ---@field free_cpus number
 ---@field free_gpus number

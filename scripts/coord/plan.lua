@@ -191,6 +191,22 @@ local function check_groups(made)
   end
 end
 
+---@param made coord.Plan
+local function check_files(made)
+  for _, glob in ipairs(made.files) do
+    local shipping = require "coord.shipping"
+    if not shipping.stays_inside(glob) then
+      fields.refuse(
+        { "files" },
+        "files: '%s' is outside the script's folder; put a link to it there",
+        glob
+      )
+    elseif not shipping.glob(made.folder, glob)[1] then
+      fields.refuse({ "files" }, "files: '%s' matches nothing in %s", glob, made.folder)
+    end
+  end
+end
+
 ---@param declared table
 ---@param bundle coord.Bundle
 ---@param folder string
@@ -202,6 +218,7 @@ local function complete(declared, bundle, folder)
   made.find_module = module_finder(bundle, folder)
   made.route_to, made.schedules = script.map(declared), {}
   check_groups(made)
+  check_files(made)
   return made
 end
 
@@ -369,8 +386,10 @@ function plan.check_fit(made, ...)
   end
   all.name = descriptions[2] and names.count(#descriptions, "host") or descriptions[1].name
   for _, each in ipairs(descriptions) do
-    all.cpus, all.gpus = all.cpus + each.cpus, all.gpus + #each.gpus
-    all.memory = all.memory + (each.memory or math.huge)
+    if each.cpus > 0 then
+      all.cpus, all.gpus = all.cpus + each.cpus, all.gpus + #each.gpus
+      all.memory = all.memory + (each.memory or math.huge)
+    end
   end
   local memory, sizes = demand(made.groups, "memory", names.size)
   if memory > all.memory then

@@ -140,7 +140,7 @@ static coord_transport transport(void) {
 
 static int be_agent(void *data) {
   coord_engine *engine = NULL;
-  coord_engine_options options = {sizeof options, transport(), NULL, coordinator_address()};
+  coord_engine_options options = {sizeof options, transport(), .join = coordinator_address()};
   OK(coord_engine_new(&options, &engine));
   (void)coord_sleep(coord_engine_client(engine), INFINITY, NULL);
   coord_engine_free(engine);
@@ -331,7 +331,8 @@ const char *trace_end(void) {
 
 static int be_coordinator(void *data) {
   OK(coord_engine_new(
-      &(coord_engine_options){sizeof(coord_engine_options), transport(), NULL, NULL}, &rig.engine));
+      &(coord_engine_options){sizeof(coord_engine_options), .transport = transport()},
+      &rig.engine));
   coordinator = coord_engine_client(rig.engine);
   do
     add_host();

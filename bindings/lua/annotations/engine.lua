@@ -16,7 +16,7 @@
 local engine = {}
 
 ---Becomes a coordinator, or with `join` an agent. In a host program's engine it is that.
----@param options { transport: string?, token_file: string?, join: string? }
+---@param options table the fields of coord_engine_options
 ---@return string address
 ---@return string token_file
 function engine.host(options) end

@@ -4,13 +4,15 @@
 ---@class coord.FileFacts
 ---@field kind "file"|"folder"|"other"
 ---@field size integer
+---@field mode integer its permissions
 ---@field identity string the same for every name of one file
 ---@field executable? boolean of a path
 ---@field terminal? boolean of a descriptor
 
 ---@class coord.SysModule
 ---@field realpath fun(path: string): string?, string?
----@field mkdir fun(path: string): boolean?, string?, integer?
+---@field mkdir fun(path: string, mode: integer?): boolean?, string?, integer?
+---@field chmod fun(path: string, mode: integer): boolean?, string?
 ---@field stat fun(file: string|integer): coord.FileFacts?, string?, integer?
 ---@field list fun(folder: string): string[]?, string?
 ---@field link fun(from: string, to: string): boolean?, string?, integer? never replaces `to`
@@ -20,7 +22,9 @@
 ---@field lock fun(descriptor: integer): boolean false if another process holds the file
 ---@field claim fun(name: string): integer?, string? holds a name on this host until it is closed
 ---@field bind fun(port: integer): integer?, string?
----@field connect fun(port: integer): integer?, string? begins to connect, on loopback
+---@field connect fun(port: integer, host: string?): integer?, string? only begins to
+---@field route fun(host: string): string?, string? the addresses of both ends
+---@field interface fun(address: string): string? the one that has this address
 ---@field connected fun(descriptor: integer): boolean
 ---@field identity fun(): integer, integer, string the pid, the user and the host's name
 ---@field cpus fun(): integer those that this process may use
@@ -31,12 +35,12 @@
 ---@field signal_name fun(number: integer): string
 ---@field survive_writes fun() a closed pipe or a full file is an error from now on, not a signal
 ---@field catch_signals fun(): integer?, string? a descriptor that has a byte for each signal
----@field defer_stop fun() the parent's SIGTERM takes effect a second late, unless `cooperate` is called
+---@field defer_stop fun() the parent's SIGTERM acts a second late, or never after `cooperate`
 ---@field cooperate fun()
----@field spawn fun(...: string): integer?, integer|string the pid, and a descriptor of its output
----@field reap fun(pid: integer): boolean?, string?
+---@field spawn fun(input: string?, ...: string): integer?, integer|string its pid and output
+---@field reap fun(pid: integer, if_ended: boolean?): integer?, string? its exit status
 ---@field kill fun(pid: integer, number: integer): boolean?, string?
----@field on_hook fun(hook: fun(place: string, instructions: integer): any) what it returns is raised
+---@field on_hook fun(hook: fun(place: string, instructions: integer): any) its result is raised
 ---@field hook fun(thread: thread, instructions: integer) 0 removes it
 local sys = {}
 

@@ -18,6 +18,9 @@ typedef struct coord_engine_options {
   coord_transport transport;
   const char *token_file; /* a coordinator with none makes up a token */
   const char *join;       /* a coordinator's address: the engine is an agent of that run */
+  const char *listen;     /* HOST:PORT, or :PORT, where a coordinator takes other hosts' agents */
+  const char *advertise;  /* this host, for others; by default as it listens or reaches `join` */
+  double timeout;         /* how long an agent tries to join; 0 for 30 s */
 } coord_engine_options;
 
 /* A coordinator, or with `join` an agent. An agent takes over its process's SIGCHLD and children,
@@ -63,8 +66,9 @@ COORD_API coord_status coord_engine_attach(coord_engine *engine, struct event_ba
 COORD_API void coord_engine_detach(coord_engine *engine);
 
 /* Forks a process that is about to be an agent. The child returns at once with `*child` true. The
- * parent passes SIGTERM and SIGINT on, waits for the child, kills whatever it left, and returns
- * with the status to exit with. Should the parent die first, the agent ends its run. */
+ * parent passes SIGTERM, SIGINT and the user signals on, waits for the child, kills whatever it
+ * left, and returns with the status to exit with. Should the parent die first, the agent ends its
+ * run. */
 COORD_API coord_status coord_engine_guard(bool *child, int *exit_status);
 
 #endif

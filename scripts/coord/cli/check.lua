@@ -1,11 +1,19 @@
 local errors = require "coord.errors"
+local hosts = require "coord.host"
 local names = require "coord.names"
 local placement = require "coord.placement"
 local planning = require "coord.cli.planning"
+local plans = require "coord.plan"
 local restart = require "coord.restart"
 local script = require "coord.script"
 
-local check = { summary = "Validate a script, and print its plan.", define = planning.define }
+local check = { summary = "Validate a script, and print its plan." }
+
+---@param command table
+function check.define(command)
+  planning.define(command)
+  command:option("--hosts", "How many hosts like this one it is to fit.", "1"):argname("N")
+end
 
 ---@param code function
 ---@param named? table<string, function>
@@ -58,8 +66,12 @@ end
 ---@param options table
 ---@return integer
 function check.run(options)
-  local plan, host = planning.load(options)
-  local total = 0
+  local host, alike, total = hosts.describe(options), {}, 0
+  local plan = plans.load(options.file, options.settings)
+  for i = 1, math.min(planning.whole(options.hosts, "--hosts", 1), hosts.MOST) do
+    alike[i] = host
+  end
+  plans.check_fit(plan, table.unpack(alike))
   print(("experiment %s (%s)"):format(plan.name, options.file))
   for _, name in ipairs(errors.names(script.declared)) do
     local value = script.declared[name]
@@ -80,14 +92,8 @@ function check.run(options)
       )
     )
   end
-  print(
-    ("%s in all, on %s (%g CPUs, %s)"):format(
-      names.count(total, "worker"),
-      host.name,
-      host.cpus,
-      names.count(#host.gpus, "GPU")
-    )
-  )
+  local where = alike[2] and ("%d hosts like %s"):format(#alike, host.name) or host.name
+  print(("%s in all, on %s (%s)"):format(names.count(total, "worker"), where, hosts.summary(host)))
   return 0
 end
 

@@ -1,39 +1,18 @@
 -- `coord exec`: an experiment of one torch group, made from a command line that may be torchrun's.
-local directory = require "coord.run.directory"
 local errors = require "coord.errors"
 local host = require "coord.host"
+local placement = require "coord.placement"
 local plan = require "coord.plan"
 local planning = require "coord.cli.planning"
 local running = require "coord.cli.run"
 local script = require "coord.script"
 local sys = require "coord.sys"
+local torchrun = require "coord.cli.torchrun"
 
 local exec = { summary = "Run a command as the ranks of one torch.distributed world." }
 
 local GROUP = "rank"
 local PASSED_ON = { SIGUSR1 = true, SIGUSR2 = true }
-
--- torchrun's options: each one's name, its value's, and what it means here. Those with no meaning
--- are about a rendezvous that coord does in its own way; they are accepted, and left out of --help.
-local TORCHRUN = {
-  { "nproc-per-node", "N", "Ranks on each host: a number, cpu, gpu or auto." },
-  { "max-restarts", "N", "How often all ranks are started again after a failure; by default 0." },
-  { "no-python", nil, "Never put python3 in front of the command." },
-  { "role", "NAME", "The workers' ROLE_NAME." },
-  { "rdzv-id", "ID", "The workers' TORCHELASTIC_RUN_ID." },
-  { "log-dir", "DIR", "The same as --run-dir." },
-  { "standalone" },
-  { "nnodes", "N" },
-  { "node-rank", "N" },
-  { "master-addr", "HOST" },
-  { "master-port", "PORT" },
-  { "rdzv-endpoint", "HOST:PORT" },
-  { "rdzv-backend", "NAME" },
-  { "rdzv-conf", "LIST" },
-  { "monitor-interval", "S" },
-  { "start-method", "NAME" },
-  { "signals-to-handle", "LIST" },
-}
 
 ---@param command table
 function exec.define(command)
@@ -41,16 +20,12 @@ function exec.define(command)
     :argument("words", "The command. A first word that ends in .py is run with python3.")
     :args("+")
     :argname("COMMAND")
-  command:option("-n", "Ranks in all; by default 1."):argname("N"):target("count")
+  command:option("-n", "Ranks in all; by default 1 on each host."):argname("N"):target("count")
   command:flag("-m --module", "The command is a Python module.")
-  for _, each in ipairs(TORCHRUN) do
-    local target = each[1]:gsub("%-", "_")
-    local spellings = "--" .. each[1] .. (target ~= each[1] and " --" .. target or "")
-    local option = each[2] and command:option(spellings):argname(each[2]) or command:flag(spellings)
-    option:target(target):description(each[3] or ""):hidden(not each[3])
-  end
+  torchrun.define(command)
   planning.define_host(command)
   running.define_run(command)
+  planning.define_lost_after(command)
 end
 
 ---All that follows the command's first word is the command's, with or without a `--` before it.
@@ -66,33 +41,50 @@ function exec.separate(argv, takes_value)
   end
 end
 
----@param text string
----@param option string
----@param least integer
+---@param asked string the value of --nproc-per-node
+---@param view coord.HostView of a host that has reserved no GPU
 ---@return integer
-local function whole(text, option, least)
-  local number = text:find("^%d+$") and math.tointeger(tonumber(text))
-  if not number or number < least then
-    errors.raise("invalid", "%s takes a whole number, %d or more, not '%s'", option, least, text)
+local function ranks_on(asked, view)
+  if asked == "gpu" and view.free_gpus == 0 then
+    errors.raise("invalid", "--nproc-per-node gpu: %s has no GPU", view.name)
+  elseif asked == "gpu" or (asked == "auto" and view.free_gpus > 0) then
+    return math.floor(view.free_gpus)
+  elseif asked == "cpu" or asked == "auto" then
+    return math.ceil(view.cpus)
   end
-  return number --[[@as integer]]
+  return planning.whole(asked, "--nproc-per-node", 1)
 end
 
 ---@param options table
----@param description coord.HostDescription
+---@param hosts coord.HostView[]
 ---@return integer
-local function count_of(options, description)
-  local asked, gpus = options.nproc_per_node, #description.gpus
-  if asked and options.count then
-    errors.raise("invalid", "-n and --nproc-per-node both say how many ranks there are: give one")
-  elseif asked == "gpu" and gpus == 0 then
-    errors.raise("invalid", "--nproc-per-node gpu: %s has no GPU", description.name)
-  elseif asked == "gpu" or (asked == "auto" and gpus > 0) then
-    return gpus
-  elseif asked == "cpu" or asked == "auto" then
-    return math.ceil(description.cpus)
+local function count_of(options, hosts)
+  local count = 0
+  for _, view in ipairs(hosts) do
+    count = count + (view.cpus > 0 and ranks_on(options.nproc_per_node or "1", view) or 0)
   end
-  return whole(asked or options.count or "1", asked and "--nproc-per-node" or "-n", 1)
+  return options.count and planning.whole(options.count, "-n", 1) or count
+end
+
+---Neighbouring ranks go together. Each host gets --nproc-per-node; or else its slots, if the host
+---file gives those; or else an equal share.
+---@param options table
+---@return coord.PlacementPolicy
+local function placement_of(options)
+  local targets = options.launch and options.launch.targets or {}
+  if not options.listen or (options.count and targets[1] and targets[1].slots) then
+    return placement.pack
+  end
+  return function(w, hosts) ---@cast w -nil
+    if options.count then
+      return hosts[w.rank * #hosts // w.size + 1]
+    end
+    for _, view in ipairs(hosts) do
+      if view.workers < ranks_on(options.nproc_per_node or "1", view) then
+        return view
+      end
+    end
+  end
 end
 
 ---@param options table
@@ -110,10 +102,9 @@ local function command_of(options)
 end
 
 ---The status of the worker whose failure ended the run, as a shell would give it.
----@param run_dir string
+---@param cause any
 ---@return integer
-local function status_of_cause(run_dir)
-  local cause = (directory.read(run_dir .. "/result.json") or {}).cause
+local function status_of(cause)
   if type(cause) ~= "table" then
     return 1
   elseif math.type(cause.signal) then
@@ -123,36 +114,72 @@ local function status_of_cause(run_dir)
 end
 
 ---@param options table
----@return integer
-function exec.run(options)
-  if options.nnodes and options.nnodes ~= "1" and options.nnodes ~= "1:1" then
-    errors.raise("invalid", "--nnodes %s: this run has one host", options.nnodes)
+---@param description coord.HostDescription
+local function check_nodes(options, description)
+  local found = (options.hosts or 1) - (description.cpus == 0 and 1 or 0)
+  if options.nodes and options.nodes ~= found then
+    errors.raise(
+      "invalid",
+      "--nnodes %d, but there %s: say where they meet with --master-addr, or give a --hostfile",
+      options.nodes,
+      found == 1 and "is 1 host" or ("are %d hosts"):format(found)
+    )
   end
-  local description, run_dir = host.describe(options), nil
-  local restarts = whole(options.max_restarts or "0", "--max-restarts", 0)
-  local made = plan.of(script.experiment {
+end
+
+---@param options table
+---@param description coord.HostDescription
+---@return table experiment
+local function declare(options, description)
+  local restarts = planning.whole(options.max_restarts or "0", "--max-restarts", 0)
+  local own = host.new(description):view()
+  if options.listen then -- ranks are counted when the hosts have come; a mistake is said now
+    own.cpus, own.free_gpus = 1, 1
+  end
+  local count = count_of(options, { own })
+  return script.experiment {
     name = options.words[1]:match("([^/]+)/*$"),
+    lost_after = planning.seconds(options.lost_after, "--lost-after"),
     groups = {
       [GROUP] = {
-        count = count_of(options, description),
+        count = options.listen and 0 or count,
         cmd = command_of(options),
         torch = true,
         restart = restarts > 0 and "group" or "never",
         max_restarts = restarts,
+        placement = placement_of(options),
         env = { ROLE_NAME = options.role or "default", TORCHELASTIC_RUN_ID = options.rdzv_id },
       },
     },
     main = function(run)
-      run_dir = run.dir
       run:on("signal", function(name)
         return PASSED_ON[name] and run:signal(GROUP, name)
       end)
+      if options.listen then
+        run:scale(GROUP, count_of(options, run:hosts()))
+      end
     end,
-  })
+  }
+end
+
+---@param options table
+---@return integer
+function exec.run(options)
+  if options.nproc_per_node and options.count then
+    errors.raise("invalid", "-n and --nproc-per-node both say how many ranks there are: give one")
+  end
+  local joining = torchrun.translate(options)
+  if joining then
+    return require("coord.cli.agent").join(host.describe(options), joining)
+  end
+  local description = running.arrange(options)
+  description.place = options.place or description.place
+  options.hosts = options.hosts or options.listen and (options.nodes or 1)
+  check_nodes(options, description)
+  local made = plan.of(declare(options, description))
   made.groups[GROUP].sees_all_gpus = true
-  options.run_dir = options.run_dir or options.log_dir
-  local status = running.carry_out(made, description, options)
-  return status == 1 and run_dir and status_of_cause(run_dir) or status
+  local status, report = running.carry_out(made, description, options)
+  return status == 1 and report and status_of(report.record.cause) or status
 end
 
 return exec

@@ -9,8 +9,21 @@ local errors = require "coord.errors"
 ---@field run fun(options: table): integer
 ---@field separate? fun(argv: string[], takes_value: table<string, boolean>) ends its options
 
-local COMMANDS =
-  { "run", "exec", "check", "sim", "status", "why", "logs", "stop", "ctl", "call", "load" }
+local COMMANDS = {
+  "run",
+  "exec",
+  "check",
+  "sim",
+  "agent",
+  "pool",
+  "status",
+  "why",
+  "logs",
+  "stop",
+  "ctl",
+  "call",
+  "load",
+}
 local WRONG_CALL = 2
 
 ---@param command table

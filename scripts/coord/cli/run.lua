@@ -1,18 +1,20 @@
 local errors = require "coord.errors"
 local files = require "coord.files"
+local host = require "coord.host"
+local plan = require "coord.plan"
 local planning = require "coord.cli.planning"
 local sys = require "coord.sys"
 
 local run = { summary = "Run an experiment." }
 
+local UNFIT = 2
+
 ---@param path string
 local function ensure_token(path)
-  if sys.stat(path) then
+  if path == "-" or sys.stat(path) then
     return
   end
-  local random <close> = assert(io.open("/dev/urandom", "rb"))
-  local token = ("%02x"):rep(32):format(random:read(32):byte(1, 32))
-  local written, problem = files.create(path, token .. "\n", tonumber("600", 8))
+  local written, problem = files.create(path, files.random_hex(32) .. "\n", tonumber("600", 8))
   if not written and not sys.stat(path) then -- another run may have made it meanwhile
     errors.raise("invalid", "the token file cannot be made: %s", problem)
   end
@@ -26,12 +28,20 @@ function run.define_run(command)
     :argname("DIR")
   command:flag("--resume", "Go on with the durable keys that the run directory holds.")
   command
-    :option("--transport", "With tls, even one host's traffic goes through TLS.")
-    :choices({ "auto", "tls" })
-    :default("auto")
-  command
     :option("--token-file", "The secret that authenticates links; it is created if it is missing.")
     :argname("F")
+  command
+    :option("--listen", "Where other hosts' agents join; :PORT is every interface.")
+    :argname("HOST:PORT")
+  command:option("--hosts", "Begin when N hosts have joined, this one among them."):argname("N")
+  command
+    :option("--launcher", "What starts other hosts' agents; by default slurm in an allocation.")
+    :argname("local|ssh|slurm|FILE")
+  command:option("--hostfile", "The hosts for ssh, or for a launcher of your own."):argname("F")
+  command
+    :option("--remote-coord", "Where coord is on other hosts; by default where it is here.")
+    :argname("PATH")
+  planning.define_links(command)
 end
 
 ---@param command table
@@ -40,22 +50,49 @@ function run.define(command)
   run.define_run(command)
 end
 
----@param plan coord.Plan
+---Settles which hosts the run is to have, and describes this one.
+---@param options table
+---@return coord.HostDescription
+function run.arrange(options)
+  local description = host.describe(options)
+  options.hosts = options.hosts and planning.whole(tostring(options.hosts), "--hosts", 1)
+  if (options.hosts or 0) > host.MOST then
+    errors.raise("invalid", "a run has at most %d hosts", host.MOST)
+  end
+  local alone = not (options.listen or options.hosts or options.launcher or options.hostfile)
+  if not alone or os.getenv("SLURM_JOB_ID") then
+    require("coord.launchers").arrange(options, description)
+  end
+  if description.cpus == 0 and not options.listen then
+    errors.raise("invalid", "--cpus takes a number above 0, unless other hosts are to join")
+  end
+  return description
+end
+
+---@param made coord.Plan
 ---@param description coord.HostDescription
 ---@param options table
 ---@return integer status
-function run.carry_out(plan, description, options)
+---@return coord.Report?
+function run.carry_out(made, description, options)
+  if not options.listen then
+    plan.check_fit(made, description)
+  end
+  if os.getenv("SLURM_JOB_ID") then
+    require("coord.launchers.slurm").resume_if_requeued(options, made.name)
+  end
   if options.token_file then
     ensure_token(options.token_file)
   end
-  return require("coord.run.coordinator").run(plan, description, options)
+  local status, report = require("coord.run.coordinator").run(made, description, options)
+  return options.unfit and UNFIT or status, report
 end
 
 ---@param options table
 ---@return integer
 function run.run(options)
-  local plan, description = planning.load(options)
-  return run.carry_out(plan, description, options)
+  local description = run.arrange(options)
+  return (run.carry_out(plan.load(options.file, options.settings), description, options))
 end
 
 return run

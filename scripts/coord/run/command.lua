@@ -26,6 +26,7 @@ function command.profile(run, member)
     config = type(group.spec.config) ~= "function" and group.spec.config or nil,
     gpus = setmetatable(member.gpus, engine.list_meta),
     run_dir = host and host.run_dir or run.directory.path,
+    source = host and host.has_script and host.agent or nil,
     rounds = group.schedules[member.rank],
     route = group.route,
     managed = group.spec.worker ~= nil,
@@ -82,10 +83,13 @@ end
 function command.make(run, member, of_world)
   local spec, host = member.group.spec, member.host --[[@as coord.Host]]
   local profile = command.full_profile(run, member, of_world and of_world.LOCAL_RANK)
+  local cwd = files.within(run.plan.folder, spec.cwd)
+  local inside = host.folder and files.below(run.plan.folder, cwd)
+  cwd = inside and (inside == "" and host.folder or host.folder .. "/" .. inside) or cwd
   local env = {
     PYTHONUNBUFFERED = os.getenv("PYTHONUNBUFFERED") or "1",
     CUDA_VISIBLE_DEVICES = table.concat(member.gpus, ","),
-    PWD = spec.cwd,
+    PWD = cwd,
   }
   for name, setting in pairs(of_world or {}) do
     env[name] = tostring(setting)
@@ -100,7 +104,7 @@ function command.make(run, member, of_world)
     env["COORD_" .. field:upper()] = tostring(profile[field])
   end
   local argv = evaluate(member, "cmd", profile) or { host.executable, "--as-worker", member.name }
-  return profile, { argv = argv, env = env, cwd = files.within(run.plan.folder, spec.cwd) }
+  return profile, { argv = argv, env = env, cwd = cwd }
 end
 
 return command

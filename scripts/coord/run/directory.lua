@@ -228,9 +228,11 @@ end
 ---Lets this user's commands join the run.
 ---@param address string
 ---@param token_file string
-function Directory:publish(address, token_file)
+---@param listen? string where other hosts join
+function Directory:publish(address, token_file, listen)
   local live =
     { format = directory.FORMAT, address = address, token_file = token_file, pid = sys.identity() }
+  live.listen = listen
   files.replace(self.path .. "/live.json", json.encode(live) .. "\n")
 end
 

@@ -1,6 +1,7 @@
 -- The engine's events, taken one at a time and in order. engine/core/control.h lists them.
 local console = require "coord.run.console"
 local directory = require "coord.run.directory"
+local engine = require "coord.engine"
 local lifecycle = require "coord.run.lifecycle"
 local ops = require "coord.ops"
 local sys = require "coord.sys"
@@ -8,10 +9,16 @@ local sys = require "coord.sys"
 local events = {}
 
 local TAIL_LINES, TAIL_WIDTH = 20, 500
+-- A scheduler sends a signal to every agent. Those that come this close together are one.
+local ECHO_WITHIN = 1
 
 ---Stops the run as a signal to the coordinator does.
 ---@type fun(run: coord.State, signal: integer)
 events.on_signal = nil
+
+---Says whether a signal to a host's agent means only that the host is to leave, and sees to that.
+---@type (fun(host: coord.Host, signal: integer): boolean?)?
+events.on_leaving = nil
 
 ---Is told of each client that attaches or goes, guests too.
 ---@type fun(run: coord.State, name: string, attached: boolean, launch: integer, host: integer)?
@@ -109,39 +116,76 @@ end
 
 ---@param run coord.State
 ---@param number integer
----@param reason string
-local function lose_host(run, number, reason)
+---@return coord.Host?
+---@return integer? index
+local function find_host(run, number)
   for i, host in ipairs(run.hosts) do
     if host.number == number then
-      table.remove(run.hosts, i)
-      host.lost = true
-      run:record("host", { host = host.name, state = "lost", reason = reason })
-      run:announce("host", { name = host.name, state = "lost" })
-      local first, launches = nil, {}
-      for launch in pairs(host.launches) do
-        launches[#launches + 1] = launch
-      end
-      table.sort(launches)
-      for _, launch in ipairs(launches) do
-        local member = host.launches[launch]
-        lifecycle.exited(run, member, { lost = reason })
-        first = first or member.ending
-      end
-      local phrase = ("lost the agent of its only host: %s"):format(reason)
-      if #run.hosts == 0 then
-        run:conclude {
-          status = "failed",
-          first = first or {
-            worker = "main",
-            host = host.name,
-            failed = true,
-            phrase = phrase,
-            order = run:tick(),
-          },
-        }
-      end
-      return
+      return host, i
     end
+  end
+end
+
+---@param run coord.State
+---@param number integer
+---@param reason string
+local function lose_host(run, number, reason)
+  local host, index = find_host(run, number)
+  if not host then
+    run.departed[number] = true
+    return
+  end
+  local state = host.leaving and "left" or "lost"
+  reason = host.leaving and "it has left the run" or reason
+  table.remove(run.hosts, index)
+  host.lost = true
+  run:record("host", { host = host.name, state = state, reason = reason })
+  run:announce("host", { name = host.name, state = state })
+  if host.has_script then
+    console.say(host.leaving and "%s has left" or "host %s is lost: %s", host.name, reason)
+  end
+  local first, launches = nil, {}
+  for launch in pairs(host.launches) do
+    launches[#launches + 1] = launch
+  end
+  table.sort(launches)
+  for _, launch in ipairs(launches) do
+    local member = host.launches[launch]
+    lifecycle.exited(run, member, { lost = reason })
+    first = first or member.ending
+  end
+  if host.own or #run.hosts == 0 then
+    local phrase = ("lost the agent of its %s host: %s"):format(
+      run.hosts[1] and "own" or "only",
+      reason
+    )
+    first = first
+      or { worker = "main", host = host.name, failed = true, phrase = phrase, order = run:tick() }
+    run:conclude { status = "failed", first = first }
+  end
+end
+
+---@type table<integer, number> when each signal last came from an agent
+local signalled_at = {}
+
+---@param run coord.State
+---@param number integer
+---@param signal integer
+local function take_agents_signal(run, number, signal)
+  local host, name = find_host(run, number), sys.signal_name(signal)
+  local ends_it = name == "SIGTERM" or name == "SIGINT"
+  if not host and events.on_leaving then
+    return ends_it and run:order_engine("dismiss", number)
+  elseif host and ends_it and events.on_leaving and events.on_leaving(host, signal) then
+    return
+  elseif name == "SIGINT" or engine.now() - (signalled_at[signal] or -math.huge) > ECHO_WITHIN then
+    signalled_at[signal] = engine.now()
+    console.say(
+      "%s was sent %s",
+      host and host.has_script and "the agent of " .. host.name or "an agent",
+      name
+    )
+    events.on_signal(run, signal)
   end
 end
 
@@ -161,8 +205,7 @@ local function take(run, kind, subject, a, b, value)
       value == "its link has closed" and "its agent has ended" or value
     )
   elseif kind == "host_signal" then
-    console.say("an agent was sent %s", sys.signal_name(a))
-    return events.on_signal(run, a)
+    return take_agents_signal(run, subject, a)
   end
   attached[subject] = kind == "attached" and value or attached[subject]
   local name = attached[subject]

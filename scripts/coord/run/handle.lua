@@ -184,6 +184,16 @@ function METHODS.workers(caller, selector)
   return views(members)
 end
 
+function METHODS.hosts(caller)
+  local run, list = caller.run, setmetatable({}, engine.list_meta)
+  run:await_host()
+  events.catch_up(run)
+  for i, host in ipairs(run.hosts) do
+    list[i] = host:view()
+  end
+  return list
+end
+
 ---@param run coord.State
 ---@param group { spec: coord.GroupSpec, count: integer, name: string }
 ---@param count integer
@@ -202,7 +212,7 @@ local function check_size(run, group, count)
   for _, host in ipairs(run.hosts) do
     fits = fits or hosts.new(host):has_room(spec)
   end
-  if count > 0 and run.hosts[1] and not fits then
+  if count > 0 and run.hosts[1] and not fits and not run.open then
     errors.raise(
       "limit",
       "a worker of '%s' needs %g CPUs and %g GPUs%s, and no host has that much",
@@ -213,14 +223,6 @@ local function check_size(run, group, count)
     )
   end
   return topology.schedules(spec.topology.rounds, count, spec.topology.peers)
-end
-
----`main` can be ahead of the first host, without which nothing can be said to fit.
----@param run coord.State
-local function await_host(run)
-  run:await("placement", function()
-    return run.hosts[1] or run.outcome
-  end)
 end
 
 ---@param run coord.State
@@ -268,7 +270,7 @@ function METHODS.start(caller, name, given)
   local run = caller.run
   errors.expect(name, "string", "a group's name")
   errors.expect(given, "table", "a group's fields")
-  await_host(run)
+  run:await_host()
   check_going(run)
   if run.groups[name] and not run.groups[name].retired then
     errors.raise("exists", "there is a group '%s' already; run:scale changes its size", name)
@@ -298,7 +300,7 @@ function METHODS.scale(caller, name, count)
   local run = caller.run
   local group = find_group(run, name)
   count = fields.count(count, { "the count" })
-  await_host(run)
+  run:await_host()
   local removed = {
     verb = "end",
     reached = function(member)

@@ -1,4 +1,5 @@
--- The coordinator's own host: its agent is a child process, started and ended here.
+-- The coordinator's own host: its agent is a child process, started and ended here. A run that
+-- listens for other hosts has a cluster beside it.
 local console = require "coord.run.console"
 local errors = require "coord.errors"
 local future = require "coord.future"
@@ -13,10 +14,18 @@ local home = {}
 -- A dismissed agent that has not ended by then is killed, and its guard cleans up.
 local LEAVE_WITHIN, CLEAN_WITHIN = 2, 15
 
+---@class coord.Contact
+---@field address string
+---@field token_file string
+---@field transport string
+---@field executable? string
+---@field options table the run's
+
 ---@class coord.Home
 ---@field guard integer the process id of the agent's parent
 ---@field agent? integer the agent's own
 ---@field host? coord.Host
+---@field cluster? coord.Cluster
 ---@field unwanted? boolean the run ended before the agent had joined
 ---@field ended coord.Future ready, with their last words, once both have ended
 
@@ -38,12 +47,12 @@ end
 ---Starts the agent. The host is part of the run once it has joined.
 ---@param run coord.State
 ---@param description coord.HostDescription
----@param contact { address: string, token_file: string, transport: string, executable: string? }
+---@param contact coord.Contact
 ---@return coord.Home
 function home.start(run, description, contact)
   local executable = contact.executable or sys.realpath("/proc/self/exe") or "/proc/self/exe"
   local guard, output =
-    sys.spawn(executable, "--as-agent", contact.address, contact.token_file, contact.transport)
+    sys.spawn(nil, executable, "--as-agent", contact.address, contact.token_file, contact.transport)
   if not guard then
     error(errors.new("io", ("the agent could not be started: %s"):format(output)), 0)
   end
@@ -54,14 +63,14 @@ function home.start(run, description, contact)
         return
       end
       local joined = host.new(description)
-      joined.agent, joined.number, joined.executable =
-        caller, assert(math.tointeger(caller:match("%d+"))), about.executable
-      joined.address, self.agent, self.host = "127.0.0.1", about.pid, joined
-      table.insert(run.hosts, joined)
-      run.directory:publish(about.address, about.token_file)
-      run:record("host", { host = joined.name, state = "joined", pid = about.pid })
-      run:announce("host", { name = joined.name, state = "joined" })
-      run:notify("placement")
+      local listens = contact.options.listen and contact.address:match("%S+$")
+      local address = listens and listens:match("^%[?([^*%]]+)%]?:%d+$")
+      joined.own, joined.executable, joined.address = true, about.executable, address or "127.0.0.1"
+      joined.interface = address and sys.interface(address)
+        or address and sys.interface(sys.route(address) or "")
+      self.agent, self.host = about.pid, joined
+      run.directory:publish(about.address, about.token_file, listens)
+      run:admit(joined, caller, about.pid)
     end,
   }
   future.listen(self.ended, function()
@@ -72,13 +81,27 @@ function home.start(run, description, contact)
       }
     end
   end)
+  if contact.options.listen then
+    self.cluster = require("coord.run.cluster").start(run, contact.options, contact)
+  end
   return self
+end
+
+---Returns once the run has the hosts that it is to begin with, or has ended for want of them.
+---@param self coord.Home?
+function home.await(_, self)
+  if self and self.cluster then
+    self.cluster:await()
+  end
 end
 
 ---Returns once every process below the agent is gone.
 ---@param run coord.State
 ---@param self coord.Home
 function home.stop(run, self)
+  if self.cluster then
+    self.cluster:stop()
+  end
   if self.host then
     run.hosts = {}
     run:order_engine("dismiss", self.host.number)

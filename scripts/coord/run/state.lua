@@ -96,6 +96,8 @@ local tasks = require "coord.tasks"
 ---@field members table<string, coord.Member>
 ---@field by_launch table<integer, coord.Member>
 ---@field hosts coord.Host[]
+---@field departed table<integer, true> agents that went before they were admitted
+---@field open? boolean more hosts are expected, so what does not fit now may later
 ---@field clock integer counts happenings, to put them in order
 ---@field began number
 ---@field result any
@@ -130,6 +132,7 @@ function state.new(plan, directory)
     members = {},
     by_launch = {},
     hosts = {},
+    departed = {},
     clock = 0,
     began = engine.now(),
     listeners = {},
@@ -271,6 +274,30 @@ end
 function State:record(event, record)
   record.event = event
   self.directory:record("events.jsonl", record)
+end
+
+---Makes a host part of the run, unless its agent has gone meanwhile.
+---@param host coord.Host
+---@param agent string
+---@param pid? integer the agent's
+---@return boolean admitted
+function State:admit(host, agent, pid)
+  host.agent, host.number = agent, assert(math.tointeger(agent:match("%d+")))
+  if self.departed[host.number] then
+    return false
+  end
+  table.insert(self.hosts, host)
+  self:record("host", { host = host.name, state = "joined", address = host.address, pid = pid })
+  self:announce("host", { name = host.name, state = "joined" })
+  self:notify("placement")
+  return true
+end
+
+---`main` can be ahead of the first host, without which nothing can be said to fit.
+function State:await_host()
+  self:await("placement", function()
+    return self.hosts[1] or self.outcome
+  end)
 end
 
 ---A worker as `run:workers` shows it.

@@ -1,0 +1,121 @@
+-- How a run gets its hosts, from its command line and its environment. A launcher is a function
+-- that is given a host and the words of an agent's command, and returns the command that runs those
+-- words on that host.
+local errors = require "coord.errors"
+local files = require "coord.files"
+local script = require "coord.script"
+local sys = require "coord.sys"
+
+local launchers = {}
+
+---@alias coord.Launcher fun(host: coord.Target, agent: string[]): string[]
+
+---Where one command of a launcher is to start agents.
+---@class coord.Target
+---@field name string
+---@field names string[] of its hosts: only Slurm's commands start several
+---@field user? string
+---@field slots? integer
+---@field cpus? integer that each of its hosts has in a Slurm allocation
+---@field home? string the coordinator's host, as it is to call that
+
+---@class coord.Launch
+---@field command coord.Launcher
+---@field targets coord.Target[]
+---@field places table<string, integer> each host's number in the list, this one's too
+---@field own? { name: string, slots: integer? } this host, if it is in the list
+---@field executable? string
+---@field transport? string
+
+---@param path string
+---@return coord.Launcher
+local function load_launcher(path)
+  local source, problem = files.read(path)
+  if not source then
+    errors.raise("invalid", "--launcher takes local, ssh, slurm or a Lua file: %s", problem)
+  end
+  local loaded, launcher = pcall(function()
+    return script.compile { path = path, source = source }()
+  end)
+  if not loaded then
+    errors.raise("invalid", "%s", errors.fault(launcher).message)
+  elseif type(launcher) ~= "function" then
+    errors.raise("invalid", "%s must return a function(host, agent)", path)
+  end
+  return launcher
+end
+
+---@param options table
+---@return coord.Launch?
+local function choose(options)
+  local name = options.launcher or options.hostfile and "ssh"
+  if not name and not options.listen and os.getenv("SLURM_JOB_ID") then
+    name = require("coord.launchers.slurm").is_wanted() and "slurm"
+  end
+  if (name == "local" or name == "slurm") and options.hostfile then
+    errors.raise("invalid", "--launcher %s takes no --hostfile", name)
+  elseif not name or name == "local" then
+    return nil
+  elseif name == "slurm" then
+    return require("coord.launchers.slurm").launch()
+  end
+  local command = name == "ssh" and require "coord.launchers.ssh" or load_launcher(name)
+  if not options.hostfile then
+    errors.raise("invalid", "--launcher %s needs the hosts, in a --hostfile", name)
+  end
+  return require("coord.launchers.hostfile").launch(options.hostfile, command)
+end
+
+---@param host string
+---@return string
+local function bracketed(host)
+  return host:find("^[^[]*:") and "[" .. host .. "]" or host
+end
+
+---Each host calls this one by the address that leads to it. If that is the same for all, the run
+---listens on no other.
+---@param launch coord.Launch
+---@param options table
+local function find_way_home(launch, options)
+  local listening = (options.listen or ""):match("^(.+):%d+$")
+  local everywhere = listening == "*" or listening == "0.0.0.0" or listening == "[::]"
+  local given, common = options.advertise or not everywhere and listening, nil
+  for _, target in ipairs(launch.targets) do
+    local route = not given and sys.route(target.names[1])
+    target.home = bracketed(given or route or select(3, sys.identity()))
+    common = common ~= false and route and (common or route) == route and route or false
+  end
+  options.listen = options.listen or (common and bracketed(common) or "") .. ":0"
+end
+
+---Completes the options of a run, and this host's description.
+---@param options table
+---@param description coord.HostDescription
+function launchers.arrange(options, description)
+  local launch = choose(options)
+  local count = 1
+  if launch then
+    local own = launch.own or { name = description.name, slots = 0 }
+    description.name = options.name or own.name
+    description.cpus = not options.cpus and own.slots or description.cpus
+    description.place = launch.own and launch.places[own.name]
+    if launch.places[description.name] ~= description.place then
+      description.name = description.name .. ".coordinator"
+    end
+    for _, target in ipairs(launch.targets) do
+      count = count + #target.names
+    end
+  end
+  if launch and launch.targets[1] then
+    launch.executable = options.remote_coord or sys.realpath("/proc/self/exe")
+    launch.transport = options.transport
+    options.launch, options.hosts = launch, math.max(options.hosts or 0, count)
+    find_way_home(launch, options)
+  elseif (options.hosts or 1) > 1 and not options.listen then
+    errors.raise("invalid", "--hosts %d needs --listen HOST:PORT, or a launcher", options.hosts)
+  elseif options.listen and not options.token_file then
+    errors.raise("invalid", "--listen needs a --token-file, which the agents are to be given too")
+  end
+end
+
+return launchers
