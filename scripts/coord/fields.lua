@@ -27,6 +27,7 @@ fields.MOST_WORKERS = 65536
 ---@field after string[]
 ---@field external? boolean
 ---@field daemon boolean
+---@field managed boolean
 ---@field manual boolean
 ---@field torch boolean | string
 ---@field sees_all_gpus? boolean as under torchrun, though it reserves none
@@ -319,6 +320,7 @@ local group = record({
   ready = ready,
   after = names,
   daemon = boolean,
+  managed = boolean,
   manual = boolean,
   torch = must_be("true, false or the name of a world", function(value)
     return type(value) == "boolean" or (type(value) == "string" and value ~= "")
@@ -350,6 +352,7 @@ local group = record({
   ready = "started",
   after = {},
   daemon = false,
+  managed = false,
   manual = false,
   torch = false,
   restart = "never",
@@ -389,8 +392,9 @@ function fields.group(name, value, path)
   local kinds = (spec.run and 1 or 0) + (spec.cmd and 1 or 0) + (spec.worker and 1 or 0)
   if kinds + (spec.external and 1 or 0) ~= 1 then
     refuse(path, "%s needs exactly one of `run`, `cmd`, `worker` and `external`", owner)
-  elseif spec.manual and not spec.worker then
-    refuse(inside(path, "manual"), "%s.manual is for a group with `worker`", owner)
+  elseif spec.run and (spec.manual or spec.managed) then
+    local field = spec.manual and "manual" or "managed"
+    refuse(inside(path, field), "%s.%s is for a group with `worker` or `cmd`", owner, field)
   elseif spec.sim and not spec.cmd then
     refuse(inside(path, "sim"), "%s.sim stands in for `cmd`, and this group has none", owner)
   elseif spec.torch and spec.external then
@@ -431,6 +435,7 @@ function fields.group(name, value, path)
     )
   end
   spec.worker = value.worker
+  spec.managed = spec.managed or spec.manual or spec.worker ~= nil
   return spec
 end
 

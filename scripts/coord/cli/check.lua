@@ -32,7 +32,7 @@ end
 local function facts_of(spec)
   local cmd, topology = spec.cmd, spec.topology
   local facts = {
-    spec.worker and "managed"
+    spec.managed and "managed"
       or type(cmd) == "table" and "cmd: " .. table.concat(cmd, " ")
       or (cmd and "cmd: " or "run: ") .. name_of((cmd or spec.run) --[[@as function]]),
   }

@@ -195,7 +195,7 @@ end
 ---@param run coord.State
 ---@param member coord.Member
 function lifecycle.became_ready(run, member)
-  if member.state == "starting" and not member.group.spec.worker then
+  if member.state == "starting" and not member.group.spec.managed then
     run:enter(member, "running")
   end
   member.was_ready = true
@@ -252,7 +252,7 @@ function lifecycle.started(run, member, pid)
     help(member, function()
       await_service(run, member, spec.ready --[[@as table]])
     end)
-  elseif spec.ready == "started" and not spec.worker then
+  elseif spec.ready == "started" and not spec.managed then
     lifecycle.became_ready(run, member)
   end
 end

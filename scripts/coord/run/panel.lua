@@ -17,7 +17,7 @@ end
 ---@return string? method nil if it cannot take the command
 local function method_for(member, command)
   local spec = member.group.spec
-  if spec.worker or not COMMANDS[command] then
+  if spec.managed or not COMMANDS[command] then
     return COMMANDS[command] or command
   end
   return command == "ping" and spec.run and "coord.ping" or nil

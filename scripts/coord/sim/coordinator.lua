@@ -29,7 +29,7 @@ local function stand_in(spec, path)
       .. "give it a Lua function that stands in for that, as `sim = function(w) ... end`"
     fields.refuse(path, what, path[#path])
   elseif spec.cmd then
-    spec.run, spec.cmd = spec.sim, nil
+    spec.run, spec.cmd, spec.managed, spec.manual = spec.sim, nil, false, false
   end
 end
 
