@@ -6,6 +6,7 @@
 #include "os/address.h"
 #include "os/children.h"
 #include "os/devices.h"
+#include "os/files.h"
 #include "os/presence.h"
 #include "os/tls.h"
 #include "os/whereabouts.h"
@@ -50,8 +51,10 @@ static coord_status new_engine(coord_engine **made) {
   engine->sim.discard = discard;
   coord_status status = sim_current() ? sim_open(&engine->sim, &engine->node, sim_current())
                                       : os_open(&engine->os, &engine->node);
-  if (status == COORD_OK)
+  if (status == COORD_OK) {
+    engine->node.driver->files = &os_files; /* the user's files are real in a simulation too */
     status = endpoint_new(&engine->node);
+  }
   if (status == COORD_OK)
     *made = engine;
   else

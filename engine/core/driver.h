@@ -25,6 +25,8 @@ struct driver {
   /* Whether the peers of shared links are other processes, which may open this one's GPU memory. */
   bool shares_devices;
 
+  const struct files *files; /* see files.h */
+
   /* Nanoseconds on a clock that never goes back. */
   int64_t (*now)(struct driver *driver);
 

@@ -2,6 +2,7 @@
 
 #include "core/contacts.h"
 #include "core/gossip.h"
+#include "core/params.h"
 #include "core/rpc.h"
 #include "core/team/team.h"
 
@@ -62,6 +63,7 @@ void client_free(coord_client *client) {
     object->references = 1;
     object_release(object);
   }
+  params_free(client);
   rpc_free(client);
   gossips_free(client);
   teams_free(client);
@@ -96,6 +98,7 @@ void endpoint_break(struct endpoint *endpoint) {
 
 void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason) {
   contacts_unlinked(endpoint, id, reason);
+  params_unlinked(endpoint, id, reason);
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
     gossips_unlinked(client, id);
     teams_unlinked(client, id);
@@ -160,6 +163,8 @@ coord_status endpoint_receive(struct endpoint *endpoint, const struct message *m
     return any_attaching(endpoint) ? letter_post(&endpoint->early, message) : COORD_OK;
   if (message->type == MSG_CALL || message->type == MSG_UNCALL)
     return rpc_receive(client, message);
+  if (message->type == MSG_PARAMS)
+    return params_receive(client, message);
   if (message->type == MSG_TEAM)
     return team_receive(client, message);
   if (message->type != MSG_STOP)

@@ -44,7 +44,7 @@ struct coord_client {
   struct tickets call_tickets;
   bool serving;
 
-  struct table gossips, teams;
+  struct table gossips, teams, params;
   void *host; /* for the layer above */
 };
 

@@ -11,6 +11,7 @@
 #include "core/flags.h"
 #include "core/hosts.h"
 #include "core/objects.h"
+#include "core/params.h"
 #include "core/queue.h"
 #include "core/roster.h"
 #include "core/selector.h"
@@ -34,7 +35,8 @@ const struct handlers *handlers_of(enum family family) {
       [FAMILY_BUFFER] = &buffer_handlers,   [FAMILY_QUEUE] = &queue_handlers,
       [FAMILY_WATCH] = &watch_handlers,     [FAMILY_GOSSIP] = &circle_handlers,
       [FAMILY_STORE] = &store_handlers,     [FAMILY_WORKER] = &directory_handlers,
-      [FAMILY_CONTROL] = &control_handlers, [FAMILY_TEAM] = &lineup_handlers};
+      [FAMILY_CONTROL] = &control_handlers, [FAMILY_TEAM] = &lineup_handlers,
+      [FAMILY_PARAMS] = &params_handlers};
   return families[family];
 }
 

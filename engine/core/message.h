@@ -41,6 +41,7 @@ enum message_type {
   MSG_GONE,   /* worker word[1] has left node word[0]; word[2] if the node is gone too.
                * Or host word[3] has fallen silent: see `node_cut_off` */
   MSG_STOP,   /* `worker` is in stop phase word[0] */
+  MSG_PARAMS, /* see params/wire.h */
   MSG_MEMBER, /* see gossip.h for these three */
   MSG_GOSSIP,
   MSG_READ,

@@ -15,6 +15,8 @@
 #define FROM OPTION("from", VALUE, SLOT_FROM)
 #define CELLS ARG("rows", VALUE, 0), ARG("cols", VALUE, 1)
 #define KEY ARG("key", NAME, 0)
+#define ROWS ARG("keys", VALUE, 0), ARG("values", VALUE, 1), OPTION("lengths", VALUE, 2)
+#define PULLED GIVES(ARG("values", VALUE, 0), MAYBE("lengths", VALUE, 1))
 #define TAKES(...) .params = {__VA_ARGS__}
 #define GIVES(...) .results = {__VA_ARGS__}
 #define WAITS .waits = true
@@ -111,6 +113,27 @@ const struct operation operations[OP_COUNT] = {
   [OP_TEAM_RECV] = METHOD(TEAM, "team", "recv", WAITS,
     TAKES(ARG("rank", INT, SLOT_LOCAL), ARG("tensors", TENSORS, SLOT_LOCAL))),
   [OP_TEAM_LEAVE] = METHOD(TEAM, "team", "leave", ),
+
+  [OP_PARAMS_OPEN] = OPEN(PARAMS, "params",
+    OPTION("servers", VALUE, 0), OPTION("clients", VALUE, 1), OPTION("width", INT, 0),
+    OPTION("staleness", BOUND, 1), OPTION("dtype", VALUE, 2), OPTION("ragged", BOOL, 2)),
+  [OP_PARAMS_PUSH] = METHOD(PARAMS, "params", "push", WAITS, TAKES(ROWS, OPTION("priority", INT, 0))),
+  [OP_PARAMS_PULL] = METHOD(PARAMS, "params", "pull", WAITS,
+    TAKES(ARG("keys", VALUE, 0), OPTION("priority", INT, 0), OPTION("into", TENSORS, SLOT_LOCAL)), PULLED),
+  [OP_PARAMS_PUSHPULL] = METHOD(PARAMS, "params", "pushpull", WAITS,
+    TAKES(ROWS, OPTION("priority", INT, 0), OPTION("into", TENSORS, SLOT_LOCAL)), PULLED),
+  [OP_PARAMS_CLOCK] = METHOD(PARAMS, "params", "clock", WAITS, GIVES(ARG("clock", INT, 0))),
+  [OP_PARAMS_LEAVE] = METHOD(PARAMS, "params", "leave", WAITS),
+  [OP_PARAMS_SAVE] = METHOD(PARAMS, "params", "save", WAITS,
+    TAKES(ARG("path", NAME, 0)), GIVES(ARG("keys", INT, 0))),
+  [OP_PARAMS_LOAD] = METHOD(PARAMS, "params", "load", WAITS,
+    TAKES(ARG("path", NAME, 0)), GIVES(ARG("keys", INT, 0))),
+  [OP_PARAMS_SERVE] = METHOD(PARAMS, "params", "serve", WAITS,
+    TAKES(OPTION("update", NAME, 0), OPTION("lr", FLOAT, 0), OPTION("beta1", FLOAT, 1),
+          OPTION("beta2", FLOAT, 2), OPTION("eps", FLOAT, 3))),
+  [OP_PARAMS_NEXT_BATCH] = METHOD(PARAMS, "params", "next_batch", WAITS, GIVES(ARG("batch", VALUE, 0))),
+  [OP_PARAMS_FINISH_BATCH] = METHOD(PARAMS, "params", "finish_batch",
+    TAKES(ARG("values", VALUE, 0), MAYBE("failure", VALUE, 1), MAYBE("traceback", VALUE, 2))),
 
   [OP_RPC_HANDLE] = PLAIN(NONE, "rpc", "handle", TAKES(ARG("method", NAME, 0), ARG("inbox", INT, 0))),
   [OP_RPC_ACCEPT] = PLAIN(NONE, "rpc", "accept", WAITS, TAKES(ARG("inbox", INT, 0)),
@@ -240,7 +263,9 @@ void operation_results(const coord_operation *operation, const struct message *r
     if (param->type == COORD_ARG_NAME)
       *results = (coord_arg){true, .text = reply->name ? reply->name : "", reply->name_size};
     else if (param->type == COORD_ARG_VALUE)
-      *results = (coord_arg){true, .value = &reply->value[param->slot]};
+      *results = (coord_arg){param->role == COORD_ARG_REQUIRED ||
+                                 value_present(&reply->value[param->slot]),
+                             .value = &reply->value[param->slot]};
     else
       *results = (coord_arg){param->role == COORD_ARG_REQUIRED || message_has(reply, param->slot),
                              .integer = reply->word[param->slot]};

@@ -54,6 +54,17 @@ enum opcode {
   OP_TEAM_SEND,
   OP_TEAM_RECV,
   OP_TEAM_LEAVE,
+  OP_PARAMS_OPEN,
+  OP_PARAMS_PUSH,
+  OP_PARAMS_PULL,
+  OP_PARAMS_PUSHPULL,
+  OP_PARAMS_CLOCK,
+  OP_PARAMS_LEAVE,
+  OP_PARAMS_SAVE,
+  OP_PARAMS_LOAD,
+  OP_PARAMS_SERVE,
+  OP_PARAMS_NEXT_BATCH,
+  OP_PARAMS_FINISH_BATCH,
   OP_RPC_HANDLE,
   OP_RPC_ACCEPT,
   OP_RPC_REPLY,
@@ -97,6 +108,7 @@ enum family {
   FAMILY_WATCH,
   FAMILY_GOSSIP,
   FAMILY_TEAM,
+  FAMILY_PARAMS,
   FAMILY_STORE,
   FAMILY_WORKER,
   FAMILY_CONTROL,
@@ -128,7 +140,7 @@ static inline bool operation_opens(enum opcode code) {
 static inline bool operation_depends(enum opcode code) {
   return operations[code].public.waits && code != OP_WATCH_NEXT && code != OP_RPC_ACCEPT &&
          code != OP_RPC_SERVE && code != OP_WORKER_SLEEP && code != OP_WORKER_POLL &&
-         code != OP_CONTROL_EVENT;
+         code != OP_CONTROL_EVENT && code != OP_PARAMS_SERVE && code != OP_PARAMS_NEXT_BATCH;
 }
 
 struct message;

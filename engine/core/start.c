@@ -3,6 +3,7 @@
 #include "core/contacts.h"
 #include "core/gather.h"
 #include "core/gossip.h"
+#include "core/params.h"
 #include "core/rpc.h"
 #include "core/shortcut.h"
 #include "core/team/team.h"
@@ -16,6 +17,8 @@ enum { METRICS_UNANSWERED = 128 };
 static coord_status ask(coord_op *op, const coord_start *start) {
   struct message request = {0};
   operation_marshal(start->operation, start->args, &request);
+  if (op->code == OP_PARAMS_OPEN)
+    return params_open(op, &request);
   return op->code == OP_GOSSIP_OPEN ? gossip_open(op, &request) : op_request(op, &request);
 }
 
@@ -120,6 +123,8 @@ static coord_status begin_sleep(coord_op *op, const coord_start *start) {
 coord_status op_begin(coord_op *op, const coord_start *start) {
   struct driver *driver = op->client->endpoint->node->driver;
   const coord_arg *args = start->args;
+  if (operations[op->code].family == FAMILY_PARAMS && op->code != OP_PARAMS_OPEN)
+    return params_begin(op, args);
   switch (op->code) {
   case OP_BARRIER_WAIT:
     return shortcut_wait(op, start);

@@ -5,6 +5,7 @@
 #include "core/contacts.h"
 #include "core/gather.h"
 #include "core/gossip.h"
+#include "core/params.h"
 #include "core/team/team.h"
 
 #include <stdio.h>
@@ -41,7 +42,9 @@ void waits_rest(struct endpoint *endpoint) {
 
 static coord_status write_missing(const coord_op *op, coord_value *list) {
   char what[MAX_NAME + 64];
-  if (op->code == OP_GOSSIP_MIX)
+  if (params_awaits(op))
+    params_describe(op, what, sizeof what);
+  else if (op->code == OP_GOSSIP_MIX)
     (void)snprintf(what, sizeof what, "gossip '%s'", op->object->name);
   else
     (void)snprintf(what, sizeof what, "the answer to '%s'",
@@ -53,6 +56,8 @@ static coord_status write_missing(const coord_op *op, coord_value *list) {
       op->since ? node_now(op->client->endpoint->node) - op->since + REVIEW_EVERY / 2 : 0;
   (void)coord_value_add_float(list, (double)waited / 1e9);
   (void)value_add_text(list, "missing");
+  if (params_awaits(op))
+    return params_missing(op, list);
   if (op->code != OP_RPC_CALL)
     return op->code == OP_GOSSIP_MIX ? gossip_missing(op, list) : gather_missing(op, list);
   (void)coord_value_add_list(list, 1);
@@ -60,8 +65,8 @@ static coord_status write_missing(const coord_op *op, coord_value *list) {
 }
 
 static coord_status write_wait(const coord_op *op, coord_value *list) {
-  bool among_workers =
-      op->code == OP_RPC_CALL || op->code == OP_RPC_CALL_ALL || op->code == OP_GOSSIP_MIX;
+  bool among_workers = params_awaits(op) || op->code == OP_RPC_CALL ||
+                       op->code == OP_RPC_CALL_ALL || op->code == OP_GOSSIP_MIX;
   (void)coord_value_add_map(list, among_workers ? 8 : 5);
   (void)value_add_text(list, "verb");
   (void)value_add_text(list, operations[op->code].public.verb);

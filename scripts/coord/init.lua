@@ -24,6 +24,7 @@ local coord = {
   queue = ops.queue.open,
   gossip = ops.gossip.open,
   team = ops.team.open,
+  params = require("coord.params").open,
 
   handle = rpc.handle,
   call = ops.rpc.call,

@@ -6,6 +6,7 @@
 #include <coord/device.h>
 #include <coord/engine.h>
 #include <coord/objects.h>
+#include <coord/params.h>
 #include <coord/run.h>
 #include <coord/status.h>
 #include <coord/team.h>

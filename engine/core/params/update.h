@@ -1,0 +1,42 @@
+/* What a push does to a server's rows. */
+#ifndef CORE_PARAMS_UPDATE_H
+#define CORE_PARAMS_UPDATE_H
+
+#include "core/params/shard.h"
+#include "core/params/wire.h"
+
+enum update { UPDATE_ADD, UPDATE_ASSIGN, UPDATE_SGD, UPDATE_ADAM, UPDATE_FUNCTION, UPDATES };
+
+struct rule {
+  enum update update;
+  double lr, beta1, beta2, eps;
+};
+
+/* From the arguments of OP_PARAMS_SERVE. */
+coord_status rule_read(const coord_arg *args, coord_dtype dtype, struct rule *rule);
+
+/* A row of moments is a count of steps, then Adam's two moments for each element in turn. */
+static inline struct layout section_layout(struct layout table, enum section section) {
+  if (section == SECTION_VALUES)
+    return table;
+  return (struct layout){table.dtype == COORD_F64 ? COORD_F64 : COORD_F32,
+                         table.width ? 2 * table.width + 1 : 0};
+}
+
+static inline int section_parts(enum section section) {
+  return section == SECTION_VALUES ? WITH_BOTH : WITH_BOTH | WITH_MOMENTS;
+}
+
+/* For any update but the user's function. */
+coord_status rule_apply(const struct rule *rule, struct shard shards[SECTIONS],
+                        const struct rows *rows);
+
+/* Each key once, in the order in which they first come, with the sum of its rows. */
+coord_status rows_coalesce(struct layout layout, const struct rows *rows, struct batch *summed);
+
+/* For the user's function: each key once, with what is stored for it and what was pushed. Ragged
+ * rows are filled out with zeros to the longer of the two. The caller drops both. */
+coord_status rows_pair(const struct shard *shard, const struct rows *rows, struct batch *stored,
+                       struct batch *pushed);
+
+#endif
