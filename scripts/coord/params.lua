@@ -1,11 +1,11 @@
--- `coord.params`: the engine's tables, and what only Lua can add, which is to call the user's update.
+-- `coord.params`: the engine's tables, and the calling of an update that is a Lua function.
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local future = require "coord.future"
 local ops = require "coord.ops"
 local process = require "coord.process"
 
----@alias coord.Update fun(keys: userdata, stored: userdata, pushed: userdata, lengths: userdata?): userdata?
+---@alias coord.Update fun(keys: any, stored: any, pushed: any, lengths: any?): any?
 
 ---@param self userdata
 ---@param update coord.Update

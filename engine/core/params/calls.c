@@ -385,7 +385,7 @@ void calls_take_answer(struct handle *handle, const struct message *answer) {
 
 /* Starting. */
 
-coord_status call_new(struct handle *handle, coord_op *op, struct call **made) {
+coord_status call_hold(struct handle *handle, coord_op *op, struct call **made) {
   struct call *call = *made = calloc(1, sizeof *call + handle->servers * sizeof *call->legs);
   if (!call)
     return FAIL_MEMORY();
@@ -448,7 +448,7 @@ static coord_status take_arguments(struct call *call, const coord_arg *args) {
 
 coord_status call_begin(struct handle *handle, coord_op *op, const coord_arg *args) {
   struct call *call = NULL;
-  TRY(call_new(handle, op, &call));
+  TRY(call_hold(handle, op, &call));
   if (pushes(call) || pulls(call))
     TRY(take_arguments(call, args));
   if (call->slices && !call->count)

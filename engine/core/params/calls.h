@@ -35,7 +35,7 @@ struct call {
 coord_status call_begin(struct handle *handle, coord_op *op, const coord_arg *args);
 
 /* Makes the operation a call that is held. Its completion frees it. */
-coord_status call_new(struct handle *handle, coord_op *op, struct call **call);
+coord_status call_hold(struct handle *handle, coord_op *op, struct call **call);
 
 /* Sends a request with the parts of `batch`, if there is one. With `answered`, a leg goes out. */
 coord_status call_send(struct call *call, uint32_t server, struct head head,

@@ -18,7 +18,7 @@ static coord_status read_flat(const coord_value *value, const char *name, coord_
   if (item.dtype != dtype)
     return FAIL(other_dtype, "`%s` must be a tensor of %s, not of %s", name,
                 coord_dtype_name(dtype), coord_dtype_name(item.dtype));
-  if ((uintptr_t)item.data % coord_dtype_size(dtype))
+  if (item.size && (uintptr_t)item.data % coord_dtype_size(dtype))
     return FAIL(COORD_INVALID, "the memory of `%s` is not aligned to its elements", name);
   memcpy(data, (const void *)&item.data, sizeof item.data);
   *count = item.size / coord_dtype_size(dtype);

@@ -210,7 +210,7 @@ coord_status transfer_begin(struct handle *handle, coord_op *op, const coord_arg
   struct call *call = NULL;
   if (!files)
     return FAIL(COORD_INVALID, "this process has no files");
-  TRY(call_new(handle, op, &call));
+  TRY(call_hold(handle, op, &call));
   struct transfer *transfer = call->transfer = calloc(1, sizeof *transfer + path->size + 1);
   if (!transfer)
     return FAIL_MEMORY();
