@@ -7,9 +7,6 @@
 #include "core/lender.h"
 #include "tensor/bundle.h"
 
-/* Below this, one copy to the host costs less than a loan's events and messages. */
-enum { WORTH_LENDING = 64 << 10 };
-
 coord_status loan_stage(struct node *node, coord_value *to, const coord_value *from) {
   struct blob *blob = NULL;
   uint64_t size = value_size(from);

@@ -24,6 +24,9 @@
 #include "core/node.h"
 #include "tensor/plugin.h"
 
+/* Below this, one copy to the host costs less than a loan's events and messages. */
+enum { WORTH_LENDING = 64 << 10 };
+
 enum loan_word { LOAN_RETURNED, LOAN_REFUSED, LOAN_FORGOTTEN, LOAN_STAGED, LOAN_FORGET };
 
 struct offer {

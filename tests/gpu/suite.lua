@@ -12,7 +12,7 @@ local check = require "check"
 local coord = require "coord"
 
 local cases = {}
-for _, file in ipairs { "tensors", "published", "calls", "loans", "gossip" } do
+for _, file in ipairs { "tensors", "published", "calls", "loans", "gossip", "teams" } do
   for name, case in pairs((require("cases." .. file))) do
     cases[name] = case
   end

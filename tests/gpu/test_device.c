@@ -3,6 +3,7 @@
 #include "base/dtype.h"
 #include "core/blend.h"
 #include "tensor/bundle.h"
+#include "tensor/reduce.h"
 #include "tensor/shadow.h"
 #include "tensor/tensor.h"
 
@@ -140,6 +141,35 @@ static void sums_and_elements_match_the_host(void **state) {
     discard(far);
     coord_tensor_free(x);
   }
+}
+
+static void check_reduction(coord_dtype dtype, uint64_t count, uint64_t start, enum reduce_op op) {
+  static const enum combine_op ops[] = {COMBINE_SUM, COMBINE_MEAN, COMBINE_MIN, COMBINE_MAX};
+  enum { INPUTS = 3 };
+  coord_tensor *xs[INPUTS];
+  struct placed far[INPUTS];
+  struct span in[INPUTS];
+  const void *sources[INPUTS];
+  for (int i = 0; i < INPUTS; i++) {
+    sources[i] = (xs[i] = random_tensor(dtype, count, false))->data;
+    far[i] = place(xs[i], i == 1 ? start : 0);
+    in[i] = tensor_span(i == 2 && start ? xs[i] : far[i].view);
+  }
+  OK(spans_combine(ops[op], dtype, count, in[1], INPUTS, in, NULL));
+  tensor_reduce(
+      &(struct reduction){dtype, op, .members = INPUTS, count, INPUTS, sources, xs[1]->data},
+      REDUCE_PORTABLE);
+  check_placed(far[1], xs[1], true);
+  for (int i = 0; i < INPUTS; i++) {
+    discard(far[i]);
+    coord_tensor_free(xs[i]);
+  }
+}
+
+static void reductions_give_the_bits_that_the_host_does(void **state) {
+  EACH_CASE(dtype, count, start)
+  for (enum reduce_op op = 0; op < REDUCE_OPS; op++)
+    check_reduction(dtype, *count, start, op);
 }
 
 static coord_value *value_of(coord_tensor *const *tensors, size_t count) {
@@ -399,6 +429,7 @@ int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(fill_scale_and_axpy_match_the_host),
       cmocka_unit_test(sums_and_elements_match_the_host),
+      cmocka_unit_test(reductions_give_the_bits_that_the_host_does),
       cmocka_unit_test(mixing_matches_the_host_wherever_its_inputs_are),
       cmocka_unit_test(staging_keeps_every_byte_around_the_ends_of_its_buffers),
       cmocka_unit_test(work_is_ordered_on_the_callers_stream),

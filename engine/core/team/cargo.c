@@ -3,7 +3,6 @@
 #include "base/compare.h"
 #include "base/dtype.h"
 #include "base/error.h"
-#include "tensor/shadow.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,14 +57,15 @@ static coord_status add_leaf(void *context, const coord_item *item, const struct
   if (!item->size)
     return COORD_OK;
   TRY(ARRAY_RESERVE(cargo->leaves, cargo->capacity, cargo->count + 1));
-  cargo->leaves[cargo->count++] =
-      (struct leaf){(char *)item->data, cargo->size, item->size, item->dtype};
+  cargo->leaves[cargo->count++] = (struct leaf){(char *)item->data, cargo->size,  item->size,
+                                                item->dtype,        item->device, item->stream};
+  cargo->far |= item->device != NULL;
   cargo->size += item->size;
   return COORD_OK;
 }
 
 static void open_lone(struct cargo *cargo, const coord_item *item, struct blob *owner) {
-  cargo->lone = (struct leaf){(char *)item->data, 0, item->size, item->dtype};
+  cargo->lone = (struct leaf){(char *)item->data, 0, item->size, item->dtype, NULL, NULL};
   cargo->leaves = &cargo->lone;
   cargo->count = item->size != 0;
   cargo->size = item->size;
@@ -74,11 +74,6 @@ static void open_lone(struct cargo *cargo, const coord_item *item, struct blob *
   cargo->dims = item->dims;
   for (size_t i = 0; i < item->dims; i++)
     cargo->shape[i] = item->shape[i];
-}
-
-static coord_status hold(const coord_value *tensors, coord_value **held) {
-  TRY(coord_value_new(held));
-  return coord_value_add_value(*held, tensors);
 }
 
 coord_status cargo_open(struct cargo *cargo, const coord_value *tensors, bool written) {
@@ -91,22 +86,16 @@ coord_status cargo_open(struct cargo *cargo, const coord_value *tensors, bool wr
   }
   if (written)
     TRY(value_check_tensors(tensors));
-  bool far = tensors && value_is_far(tensors);
-  if (far && written)
-    TRY(hold(tensors, &cargo->far));
-  TRY(far ? value_shadow(tensors, true, &cargo->held) : hold(tensors, &cargo->held));
+  TRY(coord_value_new(&cargo->held));
+  TRY(coord_value_add_value(cargo->held, tensors));
   TRY(values_zip(cargo->held, cargo->held, add_leaf, cargo));
   return sign(&(coord_reader){cargo->held, 0}, &cargo->signature);
 }
 
-coord_status cargo_deliver(const struct cargo *cargo) {
-  return cargo->far ? values_copy_tensors(cargo->far, cargo->held) : COORD_OK;
-}
-
 void cargo_close(struct cargo *cargo) {
-  if (cargo->far)
-    coord_value_free(cargo->far);
   if (cargo->held) {
+    blob_drop(cargo->staged);
+    free(cargo->returns);
     free(cargo->leaves);
     coord_value_free(cargo->held);
   }

@@ -6,12 +6,14 @@
 #ifndef CORE_TEAM_CARGO_H
 #define CORE_TEAM_CARGO_H
 
-#include "base/value.h"
+#include "tensor/span.h"
 
 struct leaf {
   char *data;
   uint64_t start, size; /* in the run of bytes */
   coord_dtype dtype;
+  coord_device *device; /* if it is set, the host cannot touch `data` */
+  void *stream;
 };
 
 struct cargo {
@@ -19,7 +21,10 @@ struct cargo {
   uint32_t count, capacity;
   uint64_t size, signature;
   coord_value *held; /* unless it is a lone tensor, which needs only the rest */
-  coord_value *far;  /* tensors on a GPU that are to be written; `held` stands in for them */
+  bool far;          /* some leaves are on a GPU */
+  uint32_t return_count;
+  struct move *returns; /* from `staged` back to the GPU */
+  struct blob *staged;
   struct leaf lone;
   struct blob *owner;
   size_t dims;
@@ -30,8 +35,6 @@ struct cargo {
  * to be closed whatever this returns. */
 coord_status cargo_open(struct cargo *cargo, const coord_value *tensors, bool written);
 
-/* The call has succeeded: what it has written reaches the caller's tensors. */
-coord_status cargo_deliver(const struct cargo *cargo);
 void cargo_close(struct cargo *cargo);
 
 /* For a reduction: puts the tensors of each dtype together, and takes one that comes twice once. */
@@ -47,6 +50,7 @@ static inline uint64_t signature_with(uint64_t signature, uint64_t number) {
 /* The leaf that has the byte at `offset`. */
 const struct leaf *cargo_leaf(const struct cargo *cargo, uint64_t offset);
 
+/* These three are for a cargo that is not far. */
 void cargo_read(const struct cargo *cargo, uint64_t offset, uint64_t size, char *to);
 void cargo_write(const struct cargo *cargo, uint64_t offset, uint64_t size, const char *from);
 
@@ -62,5 +66,31 @@ coord_status cargo_outline(const struct cargo *cargo, coord_value *outline);
  * whether they are alike. */
 bool outlines_contrast(const char *a, const coord_value *of_a, const char *b,
                        const coord_value *of_b);
+
+/* cargo_far.c. Ranges are of the run of bytes, from `start` up to `end`. */
+
+static inline struct span leaf_span(const struct leaf *leaf) {
+  return (struct span){leaf->data, leaf->device, leaf->stream};
+}
+
+/* Whether all of it is on GPUs, and each of so many parts is worth keeping there. */
+bool cargo_is_for_cards(const struct cargo *cargo, uint32_t parts);
+
+/* Has host memory stand in for the leaves that are on a GPU, with a copy of those in the range. */
+coord_status cargo_stage(struct cargo *cargo, uint64_t start, uint64_t end, bool written);
+
+/* The call has succeeded: what it has written in that memory reaches the caller's tensors. */
+coord_status cargo_deliver(const struct cargo *cargo);
+
+/* As much of the range as lies in its first leaf. */
+struct leaf cargo_part(const struct cargo *cargo, uint64_t start, uint64_t end);
+
+/* Writes a range as a list of its parts, wherever they lie; and fills a range from such a list. */
+coord_status cargo_list(const struct cargo *cargo, uint64_t start, uint64_t end, coord_value *list);
+coord_status cargo_unlist(const struct cargo *cargo, uint64_t start, uint64_t end,
+                          const coord_value *list);
+
+/* Reads the item of such a list that stands for `part`. */
+coord_status cargo_next_listed(coord_reader *reader, const struct leaf *part, struct span *span);
 
 #endif

@@ -137,12 +137,33 @@ static coord_status carry_cargo(struct call *call) {
   return COORD_OK;
 }
 
+/* Brings tensors on a GPU to the host: the elements of those that this member contributes. */
+static coord_status stage(struct call *call) {
+  const struct team *team = call->team;
+  if (!call->cargo.far)
+    return COORD_OK;
+  uint64_t size = call->cargo.size;
+  bool is_root = call->root == team->rank;
+  if (call->op->code == OP_TEAM_BROADCAST)
+    return cargo_stage(&call->cargo, 0, is_root ? size : 0, !is_root);
+  if (call->op->code == OP_TEAM_ALLREDUCE)
+    return cargo_stage(&call->cargo, 0, size, true);
+  size /= team->size;
+  return cargo_stage(&call->cargo, team->rank * size, (team->rank + 1) * size, true);
+}
+
 static coord_status load(struct call *call) {
   const struct team *team = call->team;
   struct agreement *agreement = &call->team->agreement;
   uint64_t most = team->one_host ? CARRIED_NEAR : CARRIED_FAR;
   uint64_t rank = team->rank;
   char *room = NULL;
+  if (call->cargo.far && cards_suit(call)) { /* too large to ride along, so one byte can say so */
+    agreement->data = "";
+    agreement->size = 1;
+    return COORD_OK;
+  }
+  TRY(stage(call));
   if (call->op->code == OP_TEAM_BROADCAST) {
     agreement->carries = call->cargo.size <= most;
     return agreement->carries && call->root == rank ? carry_cargo(call) : COORD_OK;
@@ -297,6 +318,9 @@ static coord_status combine(struct call *call, const struct level *level,
   if (agreement->testifying)
     return combine_testimonies(agreement, shares, level->size);
   if (!agreement->signature || !agreement->carries) {
+    agreement->cards.chosen = true;
+    for (uint32_t i = 0; i < level->size; i++)
+      agreement->cards.chosen &= shares[i].size == 1;
     agreement->size = 0;
     return COORD_OK;
   }
@@ -367,7 +391,10 @@ static coord_status agree(struct call *call) {
   }
   bool bulk = agreement->signature && !agreement->carries;
   agreement->stage = bulk ? STAGE_BULK : STAGE_SETTLING;
-  return bulk ? pipeline_begin(call) : COORD_OK;
+  if (!bulk || agreement->cards.chosen)
+    return COORD_OK;
+  TRY(stage(call));
+  return pipeline_begin(call);
 }
 
 static coord_status advance(struct call *call, bool *finished) {
@@ -383,7 +410,7 @@ static coord_status advance(struct call *call, bool *finished) {
   if (agreement->stage == STAGE_AGREEING)
     TRY(agree(call));
   if (agreement->stage == STAGE_BULK)
-    TRY(pipeline_advance(call, &moved));
+    TRY((agreement->cards.chosen ? cards_advance : pipeline_advance)(call, &moved));
   if (moved)
     agreement->stage = STAGE_SETTLING;
   *finished = agreement->stage == STAGE_SETTLING && !team->unheard;

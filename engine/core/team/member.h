@@ -27,6 +27,7 @@ struct consignment {
   uint64_t signature, size, filled;
   coord_value outline;
   char *stash;
+  coord_value listed; /* in place of the stash, if it came whole */
   bool open, unwanted;
 };
 
@@ -73,10 +74,17 @@ struct call {
   uint32_t root;
   uint64_t signature, sent;
   bool begun, seen, cut_told;
+  bool whole; /* a send that went as one value */
   coord_status withdrawal;
   int64_t doubted_until; /* the hub's verdict is in the operation's `result` */
   struct cargo *own;     /* what an allgather was given; only its outline is wanted */
   struct cargo cargo;
+};
+
+/* Where a collective that stays on the GPUs has come to. */
+struct cards {
+  bool chosen, sent;
+  uint64_t offset, step;
 };
 
 /* Where the first collective is in its agreement. */
@@ -87,6 +95,7 @@ struct agreement {
   uint64_t signature; /* 0 once two have differed */
   const char *data;
   uint64_t size;
+  struct cards cards;
   struct bytes buffers[2];
   unsigned next_buffer;
 };
@@ -182,6 +191,12 @@ void collectives_free(struct team *team);
 coord_status pipeline_begin(struct call *call);
 coord_status pipeline_advance(struct call *call, bool *finished);
 void pipeline_free(struct pipeline *pipeline);
+
+/* cards.c */
+
+/* Whether this member would have the collective stay on the GPUs. It does if all would. */
+bool cards_suit(struct call *call);
+coord_status cards_advance(struct call *call, bool *finished);
 
 /* post.c */
 

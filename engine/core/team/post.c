@@ -2,7 +2,10 @@
  *
  * A send does not wait for its recv. It goes in *parts*, a few ahead of the receiver's answers, and
  * the receiver's engine takes each as it comes: straight into the tensors if their recv has begun,
- * and otherwise into a stash. While the stash is too large the answers are held back. */
+ * and otherwise into a stash. While the stash is too large the answers are held back.
+ *
+ * A large send from a GPU to a member of the same host goes *whole*, as one value that core/loan.h
+ * finds a path for, and is stashed as that value. */
 #include "core/frame.h"
 #include "core/team/member.h"
 
@@ -69,6 +72,29 @@ static coord_status send_part(struct call *call, uint64_t size) {
   return COORD_OK;
 }
 
+static coord_status send_whole(struct call *call) {
+  struct post *post = &call->mate->post;
+  struct draft draft;
+  coord_value outline = {0};
+  struct message message = {.word = {[WIRE_KIND] = WIRE_WHOLE,
+                                     [WIRE_TAG] = (int64_t)call->cargo.size,
+                                     [WIRE_SIGNATURE] = (int64_t)call->signature}};
+  value_begin(&message.value[0], &draft);
+  coord_status status = cargo_list(&call->cargo, 0, call->cargo.size, &message.value[0]);
+  if (status == COORD_OK)
+    status = cargo_outline(&call->cargo, &outline);
+  message.value[1] = (coord_value){.bytes = outline.bytes, .size = outline.size}; /* no window */
+  if (status == COORD_OK)
+    status = mate_send(call->team, call->mate, &message, NULL, 0, NULL);
+  message_drop(&message);
+  value_drop(&outline);
+  TRY(status);
+  post->unheard++;
+  post->used = call->begun = call->whole = true;
+  call->sent = call->cargo.size;
+  return COORD_OK;
+}
+
 /* A link moves only while its process is in a call, so a send lasts until the rest needs none. */
 static coord_status advance_send(struct call *call, bool *finished) {
   struct mate *mate = call->mate;
@@ -78,10 +104,15 @@ static coord_status advance_send(struct call *call, bool *finished) {
     if (mate->cut || mate->post.farewell ||
         mate->post.unheard >= (call->cargo.size > INLINE_MAX ? PARTS_AHEAD : SMALL_MARKS_AHEAD))
       return COORD_OK;
-    TRY(send_part(call, left < PART_BYTES ? left : PART_BYTES));
+    if (call->cargo.far && mate->near && cargo_is_for_cards(&call->cargo, 1)) {
+      TRY(send_whole(call));
+    } else {
+      TRY(cargo_stage(&call->cargo, 0, call->cargo.size, false));
+      TRY(send_part(call, left < PART_BYTES ? left : PART_BYTES));
+    }
   }
-  *finished =
-      !mate->post.unheard || (mate->confirmed && (mate->near || call->cargo.size <= INLINE_MAX));
+  *finished = !mate->post.unheard ||
+              (mate->confirmed && !call->whole && (mate->near || call->cargo.size <= INLINE_MAX));
   return COORD_OK;
 }
 
@@ -107,6 +138,7 @@ static void free_stashed(struct post *post, struct consignment *consignment) {
   post->stashed_bytes -= consignment->size + OVERHEAD;
   list_remove(&consignment->node);
   value_drop(&consignment->outline);
+  value_drop(&consignment->listed);
   free(consignment->stash);
   free(consignment);
 }
@@ -135,12 +167,15 @@ static coord_status mismatch(const struct call *call, const struct consignment *
 /* Gives a recv what there is of a consignment so far. */
 static coord_status hand_over(struct call *call, struct consignment *consignment) {
   bool fits = call->signature == consignment->signature && call->cargo.size == consignment->size;
-  if (fits && consignment->filled)
+  if (fits && value_present(&consignment->listed))
+    return cargo_unlist(&call->cargo, 0, consignment->size, &consignment->listed);
+  coord_status status = fits ? cargo_stage(&call->cargo, 0, 0, true) : mismatch(call, consignment);
+  if (status == COORD_OK && consignment->filled)
     cargo_write(&call->cargo, 0, consignment->filled, consignment->stash);
-  if (consignment->stash || !fits)
+  if (consignment->stash)
     discard(consignment);
-  consignment->unwanted = !fits;
-  return fits ? COORD_OK : mismatch(call, consignment);
+  consignment->unwanted = status != COORD_OK;
+  return status;
 }
 
 static void advance_recvs(struct team *team, struct mate *mate) {
@@ -254,6 +289,27 @@ static coord_status take_part(struct mate *mate, const struct message *message) 
   return COORD_OK;
 }
 
+/* It is answered unless the stash was too large before it came, as the parts of any send are. */
+static coord_status take_whole(struct team *team, struct mate *mate,
+                               const struct message *message) {
+  struct post *post = &mate->post;
+  if (post->incoming.open || message->word[WIRE_TAG] < 0)
+    return FAIL(COORD_INVALID, "it began a send that cannot be");
+  struct consignment *stashed = calloc(1, sizeof *stashed);
+  if (!stashed)
+    return FAIL_MEMORY();
+  if (post->stashed_bytes <= STASH_MOST)
+    mate_tell(team, mate, WIRE_PARTS_HEARD, 1);
+  else
+    post->owed++;
+  stashed->signature = (uint64_t)message->word[WIRE_SIGNATURE];
+  stashed->size = (uint64_t)message->word[WIRE_TAG];
+  post->stashed_bytes += stashed->size + OVERHEAD;
+  list_append(&post->stashed, &stashed->node);
+  TRY(value_keep(&stashed->outline, &message->value[1]));
+  return value_keep(&stashed->listed, &message->value[0]);
+}
+
 coord_status post_receive(struct team *team, struct mate *mate, const struct message *message) {
   struct post *post = &mate->post;
   enum wire_kind kind = (enum wire_kind)(message->word[WIRE_KIND] & WIRE_KINDS);
@@ -264,6 +320,8 @@ coord_status post_receive(struct team *team, struct mate *mate, const struct mes
   }
   if (kind == WIRE_FIRST || kind == WIRE_NEXT) {
     TRY(take_part(mate, message));
+  } else if (kind == WIRE_WHOLE) {
+    TRY(take_whole(team, mate, message));
   } else if (kind == WIRE_RECALLED) {
     close_incoming(post);
   } else if (kind == WIRE_FAREWELL) {

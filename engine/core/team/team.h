@@ -10,6 +10,7 @@
  *     plan.h        who works with whom
  *     collective.c  the agreement, which also carries tensors that are small
  *     pipeline.c    tensors that are large
+ *     cards.c       large tensors that can stay on their GPUs
  *     post.c        send and recv
  *     wire.h        the messages */
 #ifndef CORE_TEAM_TEAM_H

@@ -14,15 +14,16 @@ enum {
 };
 
 enum wire_kind {
-  WIRE_PIECE,         /* of a collective */
-  WIRE_PIECE_HEARD,   /* one that was marked has arrived */
-  WIRE_FIRST,         /* part of a send; value[2] is its outline, if that has changed */
-  WIRE_NEXT,          /* a further part */
-  WIRE_RECALLED,      /* the send was withdrawn, and no more of it will come */
-  WIRE_PARTS_HEARD,   /* WIRE_TAG marked parts have been taken */
-  WIRE_FAREWELL,      /* the sender has left, and nothing of its is still on the way */
-  WIRE_DESTROYED,     /* from the hub */
-  WIRE_KINDS = 0xff,  /* the mask */
+  WIRE_PIECE,        /* of a collective */
+  WIRE_PIECE_HEARD,  /* one that was marked has arrived */
+  WIRE_FIRST,        /* part of a send; value[2] is its outline, if that has changed */
+  WIRE_NEXT,         /* a further part */
+  WIRE_WHOLE,        /* all of a send from a GPU, as `cargo_list` has it; value[1] is its outline */
+  WIRE_RECALLED,     /* the send was withdrawn, and no more of it will come */
+  WIRE_PARTS_HEARD,  /* WIRE_TAG marked parts have been taken */
+  WIRE_FAREWELL,     /* the sender has left, and nothing of its is still on the way */
+  WIRE_DESTROYED,    /* from the hub */
+  WIRE_KINDS = 0xff, /* the mask */
   WIRE_MARKED = 0x100 /* the sender wants to hear that this has arrived */
 };
 

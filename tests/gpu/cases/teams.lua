@@ -1,0 +1,147 @@
+-- Collectives, send and recv on GPUs, against the same calls on the host.
+local check = require "check"
+local coord = require "coord"
+
+local GPU, BYTES = check.GPU, check.BYTES
+local DTYPES = { "bool", "i8", "u8", "i32", "i64", "u64", "f16", "bf16", "f32", "f64" }
+
+-- Tensors of odd lengths whose elements depend on the rank, and whose floats round when summed.
+local function model_of(rank, count, device)
+  local model = {}
+  for kind, dtype in ipairs(DTYPES) do
+    local tensor = coord.tensor(dtype, { count + kind })
+    for i = 1, #tensor, count // 50 + 1 do
+      local number = (i * 31 + rank * 17) % 101
+      tensor[i] = dtype == "bool" and number % 2 or dtype:find "f" and number / 7 or number
+    end
+    model[dtype] = tensor:to(device)
+  end
+  model.tied = model.f32
+  return model
+end
+
+local function check_same(model, expected, device)
+  for key, tensor in pairs(expected) do
+    check.equal(model[key].device, device)
+    local found = model[key]:to "cpu"
+    for i = 1, #tensor do
+      if found[i] ~= tensor[i] then
+        error(("%s[%d] is %s, not %s"):format(key, i, found[i], tensor[i]))
+      end
+    end
+  end
+end
+
+local function collectives(count, where, path)
+  return {
+    count = #where,
+    function(w)
+      local team, device = coord.team "w", where[w.rank + 1]
+      for _, op in ipairs { "sum", "mean", "min", "max", #where - 1 } do
+        local far, near = model_of(w.rank, count, device), model_of(w.rank, count, "cpu")
+        local call = type(op) == "number" and team.broadcast or team.allreduce
+        call(team, far, op)
+        call(team, near, op)
+        check_same(far, near, device)
+      end
+      local all = team:allgather(model_of(w.rank, count, device))
+      for rank = 0, #where - 1 do
+        check_same(all[rank + 1], model_of(rank, count, "cpu"), device)
+      end
+      local received = coord.gpu.stats().received
+      check.equal(received.ipc > 0, (path or check.path) == "ipc")
+      assert(device == "cpu" or received[path or check.path] > 0)
+    end,
+  }
+end
+
+return {
+  large_collectives_stay_on_the_gpus = collectives(5201, { GPU, GPU, GPU }),
+  small_collectives_are_staged = collectives(5, { GPU, GPU }, "staged"),
+  collectives_join_gpus_and_hosts = collectives(5201, { GPU, "cpu", GPU }, "staged"),
+  a_team_of_one_keeps_its_tensors = collectives(5201, { GPU }, "staged"),
+
+  an_allreduce_of_several_chunks_is_whole = {
+    long = true,
+    count = 2,
+    function(w)
+      local team = coord.team "w"
+      local model = { check.filled(w.rank, 3, "u8"), check.filled(w.rank + 1, 17 << 20, "f64") }
+      team:allreduce(model, "sum")
+      check.holds(model[1], 1)
+      check.holds(model[2], 3)
+      for rank, each in ipairs(team:allgather(check.filled(w.rank, 9 << 20, "f64"))) do
+        check.holds(each, rank - 1)
+      end
+    end,
+  },
+
+  members_on_gpus_that_disagree_get_mismatch_and_no_data = {
+    count = 2,
+    function(w)
+      local team, x = coord.team "w", check.filled(1, 2 * check.LARGE + w.rank)
+      check.raises("mismatch", "f32[65537]", team.allreduce, team, x, "sum")
+      check.holds(x, 1)
+      if w.rank == 0 then
+        team:send(1, x)
+      else
+        check.raises("mismatch", "f32[65536]", team.recv, team, 0, x:fill(2))
+        check.holds(x, 2)
+      end
+      x = check.filled(1)
+      team:allreduce(x, "sum")
+      check.holds(x, 2)
+    end,
+  },
+
+  sends_keep_their_order_between_gpus_and_hosts = {
+    count = 2,
+    function(w)
+      local team, other = coord.team "w", 1 - w.rank
+      local x, near, small = check.filled(0), check.filled(0):to "cpu", check.filled(0, 3)
+      for i, tensor in ipairs { x, small, near, x, x } do
+        team:send(other, tensor:fill(10 * w.rank + i))
+      end
+      for i, tensor in ipairs { x, small, x, near, x } do
+        team:recv(other, tensor)
+        check.holds(tensor, 10 * other + i, tensor.device)
+      end
+      local lent = check.path == "ipc" and 3 * BYTES or 0
+      check.moved("sent", { ipc = lent, staged = 12 + 3 * BYTES - lent })
+    end,
+  },
+
+  a_collective_whose_loans_are_refused_is_staged = {
+    strict = true,
+    ipc = true,
+    count = 2,
+    function(w)
+      local x = check.filled(w.rank + 1, 4 * check.LARGE)
+      check.strict().fail("open_memory", w.rank * 100)
+      coord.team("w"):allreduce(x, "sum")
+      check.holds(x, 3)
+      check.equal(coord.gpu.stats().fallbacks, 1 - w.rank)
+    end,
+  },
+
+  a_member_killed_with_its_slice_on_loan_is_lost = {
+    strict = true,
+    ipc = true,
+    dies = 1,
+    function()
+      local team, x = coord.team "w", check.filled(1, 4 * check.LARGE)
+      local call = team:allreduce(x, "sum", { async = true })
+      while coord.gpu.stats().opened == 0 do
+        coord.sleep(0.001)
+      end
+      check.kill "w/1"
+      check.raises("peer_lost", "w/1", call.wait, call)
+      check.equal(coord.gpu.stats().held, 4 * BYTES)
+    end,
+    function()
+      local x = check.filled(1, 4 * check.LARGE)
+      check.strict().hold(true)
+      coord.team("w"):allreduce(x, "sum")
+    end,
+  },
+}
