@@ -3,7 +3,7 @@ BUILD ?= build
 PYTHON ?= /usr/bin/python3
 CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 
-.PHONY: all build run test test-full bench gpu-bundle gpu-bench install lint format clean
+.PHONY: all build run test test-full soak bench gpu-bundle gpu-bench install lint format clean
 
 all: build
 
@@ -20,6 +20,11 @@ test: build
 
 test-full: build
 	COORD_FULL=1 $(CTEST)
+
+# `make soak SEEDS=100000 FIRST=1` runs that many seeds of the random workloads.
+soak: build
+	cd tests && COORD_BUILD=$(abspath $(BUILD)) COORD_SEEDS=$(or $(SEEDS),10000) \
+	  COORD_FIRST_SEED=$(or $(FIRST),1) $(PYTHON) -m pytest -v sim/test_workloads.py -k random_histories
 
 # `make bench ROWS='barrier-*'` runs some rows alone.
 bench: build
