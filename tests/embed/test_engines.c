@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <malloc.h>
 #include <poll.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -265,11 +266,23 @@ static void assert_process_is(const struct process_state *before, int more_threa
   assert_memory_equal(now.handlers, before->handlers, sizeof now.handlers);
   assert_memory_equal(now.blocked, before->blocked, sizeof now.blocked);
   assert_int_equal(now.files, before->files);
+  for (int i = 0; i < 6000 && now.threads > before->threads + more_threads; i++) {
+    poll(NULL, 0, 10); /* a thread that has been joined is listed a little longer */
+    now.threads = count_entries("/proc/self/task");
+  }
   assert_int_equal(now.threads, before->threads + more_threads);
+}
+
+static void *await_input(void *descriptor) {
+  poll(&(struct pollfd){*(int *)descriptor, POLLIN, 0}, 1, -1);
+  return NULL;
 }
 
 static void a_run_takes_no_signal_and_no_thread_but_that_of_durable_keys(void **state) {
   struct rlimit files;
+  int ends[2];
+  pthread_t first; /* ThreadSanitizer starts one of its own with a process's first */
+  assert_true(pipe(ends) == 0 && pthread_create(&first, NULL, await_input, ends) == 0);
   getrlimit(RLIMIT_NOFILE, &files);
   setrlimit(RLIMIT_NOFILE, &(struct rlimit){512, files.rlim_max});
   struct process_state before = look_at_process();
@@ -289,6 +302,9 @@ static void a_run_takes_no_signal_and_no_thread_but_that_of_durable_keys(void **
   assert_int_equal(item_at(*value, "").integer, 7);
   OK(coord_engine_free(engine));
   assert_process_is(&before, 0);
+  assert_true(write(ends[1], "", 1) == 1 && pthread_join(first, NULL) == 0);
+  close(ends[0]);
+  close(ends[1]);
 }
 
 static void signals_that_were_asked_for_stop_the_run_and_are_given_back(void **state) {
@@ -365,8 +381,8 @@ int main(void) {
       HOST_TEST(an_executable_that_cannot_be_an_agent_is_named),
       HOST_TEST(a_thousand_engines_leave_no_memory_and_no_descriptor),
       HOST_TEST(runs_leave_no_descriptor_and_no_process),
-      HOST_TEST(a_run_takes_no_signal_and_no_thread_but_that_of_durable_keys),
       HOST_TEST(signals_that_were_asked_for_stop_the_run_and_are_given_back),
+      HOST_TEST(a_run_takes_no_signal_and_no_thread_but_that_of_durable_keys),
       HOST_TEST(a_run_prints_only_when_asked),
       HOST_TEST(the_hosts_descriptors_do_not_reach_its_workers),
   };

@@ -293,6 +293,59 @@ static void a_wait_for_the_last_workers_is_answered_as_the_run_ends(void **state
   finish(engine, COORD_OK, "");
 }
 
+static void a_restart_of_the_group_or_the_run_makes_room_for_all(void **state) {
+  static const char *const sources[] = {
+      SCRIPT("groups = { e = { count = 2, external = true, restart = 'group' } }"),
+      SCRIPT("groups = { e = { count = 2, external = true, restart = 'run' } }")};
+  for (int i = 0; i < 2; i++) {
+    struct run run = begin(sources[i]);
+    coord_client *clients[] = {attach("e/0"), attach("e/1")};
+    OK(coord_fail(clients[0], "once"));
+    OK(coord_client_close(clients[0]));
+    FAILS(coord_store_wait(clients[1], "never", NULL, NULL), COORD_STOPPED, "");
+    OK(coord_client_close(clients[1]));
+    OK(coord_client_close(attach("e/1")));
+    OK(coord_client_close(attach("e/0")));
+    assert_int_equal(item_at(end(run, COORD_OK, ""), "workers.1.attempt").integer, 1);
+  }
+}
+
+static void *await_done(void *client) {
+  (void)coord_store_wait(client, "done", NULL, NULL);
+  return NULL;
+}
+
+static void an_engine_with_no_script_serves_guests(void **state) {
+  static const char large[1 << 20];
+  coord_value **value = kept();
+  OK(coord_value_new(value));
+  OK(coord_value_add_bytes(*value, large, sizeof large));
+  for (int transport = COORD_TRANSPORT_AUTO; transport <= COORD_TRANSPORT_TLS; transport++) {
+    struct run run;
+    coord_client *guest = NULL;
+    coord_barrier *barrier = NULL;
+    OK(coord_engine_new(&(coord_engine_options){.size = sizeof(coord_engine_options),
+                                                .transport = (coord_transport)transport},
+                        &run.engine));
+    assert_int_equal(pthread_create(&run.thread, NULL, await_done, coord_engine_client(run.engine)),
+                     0);
+    OK(coord_connect(&(coord_connect_options){.size = sizeof(coord_connect_options),
+                                              .address = coord_engine_address(run.engine),
+                                              .token_file = coord_engine_token_file(run.engine)},
+                     &guest));
+    OK(coord_barrier_open(guest, "alone", NULL, 1, NULL, &barrier));
+    OK(coord_barrier_wait(barrier, NULL, NULL));
+    if (transport == COORD_TRANSPORT_TLS)
+      OK(coord_store_put(guest, "large", *value, NULL));
+    else
+      FAILS(coord_store_put(guest, "large", *value, NULL), COORD_INVALID, "shares no memory");
+    OK(coord_store_put(guest, "done", integer(1), ASYNC(&(coord_op *){NULL})));
+    OK(coord_client_close(guest));
+    pthread_join(run.thread, NULL);
+    OK(coord_engine_free(run.engine));
+  }
+}
+
 static void write_live(const char *text) {
   FILE *file = fopen("run/live.json", "w");
   assert_true(file && fputs(text, file) >= 0 && fclose(file) == 0);
@@ -330,6 +383,8 @@ int main(void) {
       HOST_TEST(groups_that_a_guest_starts_end_with_it),
       HOST_TEST(a_client_is_told_of_events_and_can_load_a_script),
       HOST_TEST(a_wait_for_the_last_workers_is_answered_as_the_run_ends),
+      HOST_TEST(a_restart_of_the_group_or_the_run_makes_room_for_all),
+      HOST_TEST(an_engine_with_no_script_serves_guests),
       HOST_TEST(a_directory_with_no_live_run_says_why),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
