@@ -1,8 +1,6 @@
 #include "core/agent.h"
 
 #include "base/error.h"
-#include "base/tickets.h"
-#include "core/frame.h"
 #include "core/hosts.h"
 #include "core/lines.h"
 
@@ -21,17 +19,10 @@ struct process {
   uint32_t node_count, node_capacity;
 };
 
-struct parcel {
-  struct list node;
-  coord_value value;
-};
-
 struct agent {
   struct node *node;
   char *hub_address;
   struct table processes;
-  struct tickets tickets;
-  struct list parcels;
   int64_t uncredited;
   struct bytes whole;
   struct timer beat;
@@ -62,21 +53,12 @@ static void free_process(struct process *process) {
   free(process);
 }
 
-static void free_parcel(struct parcel *parcel) {
-  list_remove(&parcel->node);
-  value_drop(&parcel->value);
-  free(parcel);
-}
-
 void agent_free(struct agent *agent) {
   if (!agent)
     return;
   TABLE_EACH (struct process, process, &agent->processes, entry)
     free_process(process);
-  for (struct parcel *parcel; (parcel = LIST_POP(&agent->parcels, struct parcel, node));)
-    free_parcel(parcel);
   timer_stop(&agent->node->timers, &agent->beat);
-  tickets_free(&agent->tickets);
   bytes_free(&agent->whole);
   free(agent->hub_address);
   free(agent);
@@ -107,39 +89,6 @@ coord_status agent_admit(struct agent *agent, struct link *link, const char **ne
 void agent_unlinked(struct agent *agent, uint64_t id) {
   struct message notice = {.type = MSG_UNLINKED, .to = HUB_ID, .word = {(int64_t)id}};
   node_tell(agent->node, &notice);
-}
-
-static coord_status keep_parcel(struct agent *agent, struct message *message) {
-  uint64_t ticket = 0;
-  struct parcel *parcel = calloc(1, sizeof *parcel);
-  if (!parcel)
-    return FAIL_MEMORY();
-  list_append(&agent->parcels, &parcel->node);
-  if (value_keep(&parcel->value, &message->value[0]) != COORD_OK ||
-      tickets_issue(&agent->tickets, parcel, &ticket) != COORD_OK) {
-    free_parcel(parcel);
-    return COORD_LIMIT;
-  }
-  message->flags |= FLAG_CLAIM;
-  message->word[3] = (int64_t)ticket;
-  message->value[0] = (coord_value){0};
-  return COORD_OK;
-}
-
-coord_status agent_swap(struct agent *agent, const struct link *link, struct message *message) {
-  if (link != agent->node->uplink) {
-    bool published = message->type == OP_BUFFER_PUT || message->type == OP_QUEUE_PUT;
-    return published && message->value[0].size > INLINE_MAX ? keep_parcel(agent, message)
-                                                            : COORD_OK;
-  }
-  if (!(message->flags & FLAG_CLAIM))
-    return COORD_OK;
-  const struct parcel *parcel = tickets_find(&agent->tickets, (uint64_t)message->word[3]);
-  if (!parcel)
-    return FAIL(COORD_INVALID, "it claimed a value that is not here");
-  message->flags &= (uint8_t)~FLAG_CLAIM;
-  message->value[0] = parcel->value;
-  return COORD_OK;
 }
 
 static void send_event(struct agent *agent, const char *kind, const int64_t words[MESSAGE_WORDS],
@@ -267,11 +216,6 @@ coord_status agent_receive(struct agent *agent, const struct message *message) {
       node->driver->signal(node->driver, message->word[1], (int)message->word[2], message->word[3]);
   } else if (message->type == MSG_CREDIT) {
     credit(agent, message->word[0]);
-  } else if (message->type == MSG_DROP) {
-    struct parcel *parcel = tickets_find(&agent->tickets, (uint64_t)message->word[0]);
-    tickets_withdraw(&agent->tickets, (uint64_t)message->word[0]);
-    if (parcel)
-      free_parcel(parcel);
   } else {
     if (agent->beat_interval != message->word[0])
       timer_start(&node->timers, &agent->beat, 0, beat);

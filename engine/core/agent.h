@@ -1,5 +1,5 @@
 /* The agent: one on each host. It starts and signals processes as the hub says, passes their
- * output on, and keeps the host's parcels (claims.h).
+ * output on, and keeps the host's parcels (depot.h).
  *
  * The hub hears of a process's end only after all it wrote and all it sent. Output waits for the
  * hub's credit, so a flood slows its writer and fills nobody's memory. */
@@ -17,9 +17,6 @@ void agent_free(struct agent *agent);
 /* The hub has answered on `link`; a worker has said hello on it, and is told where to go `next`. */
 coord_status agent_joined(struct agent *agent, struct link *link);
 coord_status agent_admit(struct agent *agent, struct link *link, const char **next);
-
-/* Exchanges a passing message's large value for a parcel's number, or the reverse. */
-coord_status agent_swap(struct agent *agent, const struct link *link, struct message *message);
 
 coord_status agent_receive(struct agent *agent, const struct message *message);
 void agent_unlinked(struct agent *agent, uint64_t id);

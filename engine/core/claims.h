@@ -1,19 +1,20 @@
-/* Keeping bulk data off the coordinator.
+/* Keeping bulk data off the coordinator, and off the writer's link.
  *
- * When a large value for a buffer or a queue passes an agent on its way to the hub, the agent
- * keeps it as a *parcel* and sends a number in its place. The hub stores a *claim* like any other
- * value. A reply that carries one is sent by way of that agent, which puts the parcel back; and
- * when the last reference to the claim goes, the agent is told to drop it.
+ * A large value for a buffer or a queue stays on its writer's host as a *parcel* (depot.h), and the
+ * hub stores a *claim* on it like any other value. A reply that carries a claim goes to the depot
+ * of the reader's host, which puts the parcel in.
  *
- * If the reply is for another host, the agent sends it straight to the agent there, whose address
- * is the reply's name. It could be lost with the first host, so the hub remembers the *detour*
- * until the asker's receipt comes, and answers with PEER_LOST if the way is cut before that. */
+ * The first such reply for a host makes it a *holder*: the hub tells it where to fetch the parcel,
+ * from the writer's host or from another holder, which need not have all of it yet. So a parcel
+ * reaches each host once, and passes along many of them at the same time. A fetch keeps the claim
+ * alive; when the last reference goes, every holder drops the parcel. */
 #ifndef CORE_CLAIMS_H
 #define CORE_CLAIMS_H
 
 #include "core/hub.h"
 
-/* Makes value[0] a claim, to be dropped by the caller, if the message has FLAG_CLAIM. */
+/* Makes value[0] a claim if it is a parcel or is to be one. If the message then has FLAG_CLAIM, the
+ * caller drops that value. */
 coord_status claim_take(struct hub *hub, struct message *message);
 
 /* PEER_LOST if the value is a claim on a host that is gone. */
@@ -22,12 +23,13 @@ coord_status claim_check(struct hub *hub, const coord_value *value);
 /* Sends a reply, whether or not it carries a claim. */
 void claim_send(struct hub *hub, struct message *reply);
 
-void claim_receipt(struct hub *hub, const struct message *receipt);
+/* Takes MSG_FETCHED. */
+void claim_fetched(struct hub *hub, const struct message *report);
 
-/* Fails the detours from host `from` to host `to`; with a `to` of -1, to any. */
-void claims_cut(struct hub *hub, uint32_t from, int64_t to);
+/* A host is lost: those that fetch from it go elsewhere, or fail. */
+void claims_cut(struct hub *hub, uint32_t host);
 
-/* Forgets the detours to a node, or with an agent's id to any on its host; with 0, all. */
-void claims_forget(struct hub *hub, uint64_t node);
+/* Ends every fetch, so that no claim outlasts the hub. */
+void claims_free(struct hub *hub);
 
 #endif

@@ -119,10 +119,23 @@ static void stop(coord_client *client, enum stop_phase phase) {
   }
 }
 
+/* Its caller will never have the ticket of a lease whose value did not arrive: see depot.h. */
+static void end_undelivered_lease(const coord_op *op, const struct message *refusal) {
+  struct message request = {.type = refusal->word[1] ? OP_QUEUE_RELEASE : OP_QUEUE_ACK,
+                            .flags = FLAG_QUIET,
+                            .worker = op->client->worker,
+                            .to = HUB_ID,
+                            .object = op->object->id,
+                            .word = {refusal->word[0]}};
+  node_tell(op->client->endpoint->node, &request);
+}
+
 static void take_reply(struct endpoint *endpoint, const struct message *reply) {
   coord_op *op = tickets_find(&endpoint->tickets, reply->id);
   if (!op || op->answerer != reply->from)
     return;
+  if (op->code == OP_QUEUE_LEASE && reply->status != COORD_OK && reply->word[0])
+    end_undelivered_lease(op, reply);
   if (op->on_reply && reply->status == COORD_OK)
     op->on_reply(op, reply);
   else if (op->on_refusal && reply->status != COORD_OK)

@@ -128,9 +128,6 @@ coord_status hosts_receive(struct hub *hub, const struct message *message) {
   if (message->type == MSG_UNLINKED && host_of(node) == host && node != message->from) {
     node_unlink(hub->node, node, "it has ended"); /* what it sent directly is taken first */
     roster_node_gone(hub, node);
-    claims_forget(hub, node);
-  } else if (message->type == MSG_UNLINKED && node == agent_of(host_of(node))) {
-    claims_cut(hub, host, host_of(node));
   }
   return COORD_OK;
 }
@@ -144,10 +141,9 @@ void hosts_unlinked(struct hub *hub, uint64_t id, const char *reason) {
         node_break(hub->node, LIST_HEAD_OF(&peer->links, struct link, in_peer), "its host is lost");
     control_tell(hub, "host_lost", host_of(id), 0, 0, reason);
     roster_host_gone(hub, host_of(id));
-    claims_cut(hub, host_of(id), -1);
+    claims_cut(hub, host_of(id));
   } else {
     roster_node_gone(hub, id);
   }
-  claims_forget(hub, id);
   hub_settle(hub);
 }

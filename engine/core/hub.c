@@ -348,7 +348,7 @@ static coord_status take_request(struct hub *hub, const struct message *message)
     run(&request, false);
   else
     answer(hub, message, status);
-  if (message->flags & FLAG_CLAIM)
+  if (request.message.flags & FLAG_CLAIM)
     value_drop(&request.message.value[0]);
   return COORD_OK;
 }
@@ -359,8 +359,8 @@ coord_status hub_receive(struct hub *hub, struct message *message) {
     status = take_request(hub, message);
   else if (message->type == MSG_CANCEL)
     cancel(hub, message);
-  else if (message->type == MSG_RECEIPT)
-    claim_receipt(hub, message);
+  else if (message->type == MSG_FETCHED)
+    claim_fetched(hub, message);
   else
     status = hosts_receive(hub, message);
   hub_settle(hub);
@@ -390,7 +390,7 @@ void hub_free(struct hub *hub) {
   store_free(hub);
   roster_free(hub);
   letters_free(&hub->events);
-  claims_forget(hub, 0);
+  claims_free(hub);
   hosts_free(hub);
   value_drop(&hub->scratch);
   free(hub);

@@ -57,7 +57,7 @@ struct handlers {
 struct hub {
   struct node *node;
   struct table requests, lounges;
-  struct table detours; /* see claims.h */
+  struct list moving; /* claims that some host is fetching */
   struct list woken;
 
   /* The reply being made. Its values are owned, but for `scratch`; its name is borrowed. */

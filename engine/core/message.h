@@ -27,13 +27,17 @@ enum message_type {
   MSG_EVENT,             /* from an agent, for the lifecycle script: name, words, value */
   MSG_UNLINKED,          /* from an agent: node word[0] has closed its link */
   MSG_PONG,
-  MSG_RECEIPT, /* the reply to request `id`, which had FLAG_RECEIPT, has come */
+  MSG_FETCHED, /* see depot.h */
 
   MSG_SPAWN,  /* word[1] the launch, value[0] the command */
   MSG_SIGNAL, /* word[1] the launch, word[2] the signal, word[3] whether to its whole group */
   MSG_CREDIT, /* word[0] bytes of output have been taken */
-  MSG_DROP,   /* parcel word[0] is no longer wanted */
   MSG_PING,   /* word[0] nanoseconds until the next */
+
+  MSG_FETCH, /* see depot.h for these four */
+  MSG_WANT,
+  MSG_BUCKET,
+  MSG_DROP,
 
   MSG_REPLY,  /* to request `id`: results, or `status` with a message in `name` and details */
   MSG_CALL,   /* for `worker`: name the method, value[0] arguments, value[1] the caller */
@@ -58,10 +62,9 @@ enum message_flag {
   FLAG_TRY = 1,     /* fail with TIMEOUT and do not wait */
   FLAG_STOPPED = 2, /* fail with STOPPED and do not wait */
   FLAG_QUIET = 4,   /* no reply is wanted */
-  FLAG_CLAIM = 8,   /* value[0] is parcel word[3] of an agent */
+  FLAG_CLAIM = 8,   /* value[0] is parcel word[3] of a depot */
   FLAG_DIRECT = 16, /* never forwarded */
-  FLAG_TIMED = 32,  /* the request has a timeout */
-  FLAG_RECEIPT = 64 /* a reply that crosses from one host to another: see claims.h */
+  FLAG_TIMED = 32   /* the request has a timeout */
 };
 
 enum stop_phase { STOP_NONE, STOP_NOTICE, STOP_NOW };

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "core/agent.h"
+#include "core/depot.h"
 #include "core/endpoint.h"
 #include "core/frame.h"
 #include "core/hosts.h"
@@ -83,12 +84,16 @@ coord_status node_join(struct node *node, const char *address, int64_t launch) {
   return COORD_OK;
 }
 
-coord_status node_reach(struct node *node, uint64_t id, const char *address, uint8_t *flags) {
+coord_status node_dial(struct node *node, uint64_t id, const char *address) {
   struct link *link = NULL;
+  return find_peer(node, id) ? COORD_OK : dial(node, id, address, 0, &link);
+}
+
+coord_status node_reach(struct node *node, uint64_t id, const char *address, uint8_t *flags) {
   if (id == node->id || !address[0] || node->hub || node->agent)
     return COORD_OK;
   *flags |= FLAG_DIRECT;
-  return find_peer(node, id) ? COORD_OK : dial(node, id, address, 0, &link);
+  return node_dial(node, id, address);
 }
 
 static struct link *route(struct node *node, const struct message *message) {
@@ -161,6 +166,7 @@ static void unlink_peer(struct node *node, uint64_t id, coord_status status, con
     hosts_unlinked(node->hub, id, reason);
   if (node->agent)
     agent_unlinked(node->agent, id);
+  depot_unlinked(node, id);
   if (lifeline)
     endpoint_fail(node->endpoint, status, reason);
   else
@@ -232,19 +238,6 @@ static coord_status greet(struct node *node, struct link *link, const struct mes
   return say_hello(node, link, next);
 }
 
-/* Takes a reply with a parcel from this agent to the one of the host that it is for. If that
- * cannot be done the hub is told that their link has ended, and answers in its place. */
-static void send_across(struct node *node, struct message *reply) {
-  uint64_t id = agent_of(host_of(reply->to));
-  struct link *link = node_link(node, id);
-  char *address = link ? NULL : text_copy(reply->name, reply->name_size);
-  bool linked = link || (address && dial(node, id, address, 0, &link) == COORD_OK);
-  free(address);
-  reply->name_size = 0;
-  if (!linked || node->driver->send(node->driver, link, reply) != COORD_OK)
-    agent_unlinked(node->agent, id);
-}
-
 void node_cut_off(struct node *node, uint32_t host) {
   TABLE_EACH (struct peer, peer, &node->peers, entry) {
     bool below = node->hub ? !host_of(peer->id) || peer->id == agent_of(host_of(peer->id))
@@ -264,10 +257,10 @@ static coord_status dispatch(struct node *node, struct message *message) {
   }
   if (message->type < MSG_SPAWN && node->hub)
     return hub_receive(node->hub, message);
-  if (message->type >= MSG_SPAWN && message->type < MSG_REPLY && node->agent)
+  if (message->type >= MSG_SPAWN && message->type < MSG_FETCH && node->agent)
     return agent_receive(node->agent, message);
-  if (message->type == MSG_REPLY && message->flags & FLAG_RECEIPT)
-    node_tell(node, &(struct message){.type = MSG_RECEIPT, .to = HUB_ID, .id = message->id});
+  if (message->type >= MSG_FETCH && message->type < MSG_REPLY && (node->agent || node->hub))
+    return depot_receive(node, message);
   if (message->type >= MSG_REPLY && message->type < MSG_HELLO)
     return message->type == MSG_LOAN || node->borrower ? loans_receive(node, message)
                                                        : endpoint_receive(node->endpoint, message);
@@ -290,14 +283,15 @@ static coord_status receive(struct node *node, struct link *link, struct message
       return FAIL(COORD_INVALID, "it did not begin with a hello");
     return link->outgoing ? greeted_back(node, link, message) : greet(node, link, message);
   }
-  if (node->agent)
-    TRY(agent_swap(node->agent, link, message));
+  if (node->agent && link != node->uplink && is_for_a_depot(message))
+    TRY(depot_keep(node, message));
+  if (node->agent && link == node->uplink && message->flags & FLAG_CLAIM) {
+    depot_deliver(node, message);
+    return COORD_OK;
+  }
   if (message->to == node->id)
     return dispatch(node, message);
-  if (node->agent && message->flags & FLAG_RECEIPT && message->name_size && link == node->uplink &&
-      host_of(message->to) != host_of(node->id))
-    send_across(node, message);
-  else if (node->hub || node->agent)
+  if (node->hub || node->agent)
     node_tell(node, message);
   return COORD_OK;
 }
@@ -357,5 +351,6 @@ void node_free(struct node *node) {
   letters_free(&node->loopback);
   agent_free(node->agent);
   hub_free(node->hub);
+  depot_free(node);
   letters_free(&node->loopback);
 }

@@ -34,6 +34,8 @@ struct node {
   struct hub *hub;
   struct agent *agent;
   struct endpoint *endpoint;
+  uint64_t parcels_made;
+  struct depot *depot;       /* see depot.h; made on first use */
   struct lender *lender;     /* see lender.h; made on first use */
   struct borrower *borrower; /* see borrower.h; the same */
 };
@@ -54,6 +56,9 @@ void node_free(struct node *node);
 
 /* The link that messages to `id` take, if it is a direct one. */
 struct link *node_link(struct node *node, uint64_t id);
+
+/* Links to `id`, unless there is a link. */
+coord_status node_dial(struct node *node, uint64_t id, const char *address);
 
 /* Makes sure of a direct link to `id`, and sets FLAG_DIRECT in `flags`. A hub or an agent keeps to
  * the links it has, and is reached by them: its `address` is empty. */

@@ -296,11 +296,12 @@ static void trace_node(const struct sim_node *node) {
 static void trace_message(void *data, const struct sim_node *from, const struct sim_node *to,
                           const struct message *message) {
   static const char *const names[MSG_COUNT] = {
-      [MSG_CANCEL] = "cancel", [MSG_EVENT] = "event",    [MSG_UNLINKED] = "unlinked",
-      [MSG_SPAWN] = "spawn",   [MSG_SIGNAL] = "signal",  [MSG_CREDIT] = "credit",
-      [MSG_DROP] = "drop",     [MSG_REPLY] = "reply",    [MSG_CALL] = "call",
-      [MSG_UNCALL] = "uncall", [MSG_GONE] = "gone",      [MSG_STOP] = "stop",
-      [MSG_HELLO] = "hello",   [MSG_RECEIPT] = "receipt"};
+      [MSG_CANCEL] = "cancel", [MSG_EVENT] = "event",     [MSG_UNLINKED] = "unlinked",
+      [MSG_SPAWN] = "spawn",   [MSG_SIGNAL] = "signal",   [MSG_CREDIT] = "credit",
+      [MSG_DROP] = "drop",     [MSG_REPLY] = "reply",     [MSG_CALL] = "call",
+      [MSG_UNCALL] = "uncall", [MSG_GONE] = "gone",       [MSG_STOP] = "stop",
+      [MSG_HELLO] = "hello",   [MSG_FETCHED] = "fetched", [MSG_FETCH] = "fetch",
+      [MSG_WANT] = "want",     [MSG_BUCKET] = "bucket"};
   char line[128];
   int type = message->type;
   if (type == MSG_PING || type == MSG_PONG)

@@ -111,13 +111,14 @@ static void fetch_bulk(coord_client *client, int64_t rank) {
   OK(coord_sleep(client, 0.01, NULL));
   assert_string_equal(trace_end(), "w/1 > agent2: buffer get\n"
                                    "agent2 > hub: buffer get\n"
-                                   "hub > agent1: reply ok (claim)\n"
-                                   "agent1 > agent2: hello\n"
-                                   "agent1 > agent2: reply ok (bulk)\n"
+                                   "hub > agent2: fetch\n"
+                                   "hub > agent2: reply ok (claim)\n"
                                    "agent2 > agent1: hello\n"
+                                   "agent2 > agent1: want\n"
+                                   "agent1 > agent2: hello\n"
+                                   "agent1 > agent2: bucket (bulk)\n"
                                    "agent2 > w/1: reply ok (bulk)\n"
-                                   "w/1 > agent2: receipt\n"
-                                   "agent2 > hub: receipt\n");
+                                   "agent2 > hub: fetched\n");
 }
 
 STAGED(a_large_value_goes_from_agent_to_agent_and_not_through_the_hub, .hosts = 3) {
