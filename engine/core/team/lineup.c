@@ -382,6 +382,10 @@ static coord_status attend_pair(struct request *request, struct seat *seat) {
   struct seat *other = &lineup->seats[rank];
   if (other->gone || (message_has(message, ATTEND_CUT) && is_cut(other))) {
     seat->told = true;
+    /* One that had yet to open this lineup has gone only because another broke it. */
+    if (!other->opened && !other->detached && (lineup->abandoned.seat || lineup->doubted))
+      return lineup->doubted ? blame(request, lineup->doubted, false)
+                             : blame(request, lineup->abandoned.seat, true);
     return blame(request, other, false);
   }
   if (message->word[ATTEND_CHART] && other->attached)
