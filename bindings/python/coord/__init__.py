@@ -12,7 +12,7 @@ The functions here use the client of the worker that coord has launched, or else
 
 from time import monotonic as now
 
-from . import _client, _core
+from . import _client, _core, gpu
 from ._client import Client, connect
 from ._core import Tensor
 from ._errors import (
@@ -36,7 +36,7 @@ from ._future import Future
 from ._managed import Managed
 from ._objects import Barrier, Buffer, Counters, Flags, Gossip, Object, Queue, Store, Team, Watch
 from ._run import Run, Worker
-from ._tensors import device_stats, tensor
+from ._tensors import tensor
 from ._values import Record
 
 __version__ = version = _core.version
@@ -74,8 +74,8 @@ globals().update({kind: getattr(_ambient, kind) for kind in _client.UNDECLARED})
 
 # fmt: off
 __all__ = [
-    "barrier", "buffer", "call", "call_all", "connect", "counters", "device_stats", "flags",
-    "future", "gossip", "handle", "metric", "now", "queue", "ready", "result", "run", "self",
+    "barrier", "buffer", "call", "call_all", "connect", "counters", "flags", "future",
+    "gossip", "gpu", "handle", "metric", "now", "queue", "ready", "result", "run", "self",
     "serve", "sleep", "spawn", "stage", "stopping", "store", "team", "tensor", "version", "wait",
     "Barrier", "Buffer", "Client", "Counters", "Flags", "Future", "Gossip", "Managed", "Object",
     "Queue", "Record", "Run", "Store", "Team", "Tensor", "Watch", "Worker",

@@ -46,18 +46,6 @@ def tensor(dtype: str, shape: int | Sequence[int], *, device: str = "cpu") -> Te
     return _core.zeros(NUMBERS[dtype], sizes, str(device))
 
 
-def device_stats() -> dict[str, Any]:
-    """The bytes of GPU tensors that this process has `sent` and `received` by each path, the
-    number of `fallbacks` from IPC, the blocks `opened`, and the GPU memory that coord has `held`.
-    """
-    paths, counts = _core.device_stats()
-    return {
-        "sent": {path: sent for path, sent, _ in paths},
-        "received": {path: received for path, _, received in paths},
-        **counts,
-    }
-
-
 def type_name(thing: object) -> str:
     kind = type(thing)
     return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")

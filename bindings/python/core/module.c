@@ -71,6 +71,19 @@ static PyObject *set_hooks(PyObject *module, PyObject *hooks) {
   Py_RETURN_NONE;
 }
 
+static PyObject *device_count(PyObject *module, PyObject *unused) {
+  return PyLong_FromLong(coord_device_count());
+}
+
+static PyObject *receive_on(PyObject *module, PyObject *text) {
+  const char *name = PyUnicode_AsUTF8AndSize(text, NULL);
+  coord_device *device = NULL;
+  if (!name || check(coord_device_find(name, &device)) < 0)
+    return NULL;
+  coord_device_receive_on(device);
+  Py_RETURN_NONE;
+}
+
 static PyObject *device_stats(PyObject *module, PyObject *unused) {
   coord_device_stats stats = {.size = sizeof stats};
   if (check(coord_device_stats_get(&stats)) < 0)
@@ -90,7 +103,9 @@ static PyMethodDef functions[] = {{"operations", describe_operations, METH_NOARG
                                   {"zeros", tensor_zeros, METH_VARARGS, NULL},
                                   {"borrow_buffer", borrow_buffer, METH_VARARGS, NULL},
                                   {"borrow_dlpack", borrow_dlpack, METH_VARARGS, NULL},
-                                  {"device_stats", device_stats, METH_NOARGS, NULL},
+                                  {"device_count", device_count, METH_NOARGS, NULL},
+{"receive_on", receive_on, METH_O, NULL},
+{"device_stats", device_stats, METH_NOARGS, NULL},
                                   {"defer_stop", stop_defer, METH_NOARGS, NULL},
                                   {"cooperate", stop_cooperate, METH_NOARGS, NULL},
                                   {NULL, NULL, 0, NULL}};

@@ -1,0 +1,71 @@
+"""coord's side of the Python benchmarks, as a worker: `python_worker.py WORK ROUNDS BYTES`."""
+
+import json
+import os
+import signal
+import sys
+import time
+
+import coord
+
+
+def report(seconds):
+    print("measured", json.dumps({"value": seconds}), flush=True)
+
+
+def measure(round_, rounds):
+    for _ in range(rounds // 4 + 1):
+        round_()
+    start = time.monotonic()
+    for _ in range(rounds):
+        round_()
+    if coord.self().rank == 0:
+        report((time.monotonic() - start) / rounds)
+
+
+def barrier(rounds, size):
+    measure(coord.barrier("all").wait, rounds)
+
+
+def call(rounds, size):
+    payload = bytes(size)
+
+    def round_():
+        assert coord.call("w/1", "echo", payload) == payload
+
+    if coord.self().rank == 0:
+        measure(round_, rounds)
+        coord.call("w/1", "leave")
+    else:
+        coord.handle("echo", lambda args, caller: args)
+        coord.handle("leave", lambda args, caller: coord.spawn(coord.run.stop, "w/1") and None)
+        coord.serve()
+
+
+def store(rounds, size):
+    payload = bytes(size)
+    coord.store.put("key", payload)
+
+    def round_():
+        assert coord.store.get("key") == payload
+
+    measure(round_, rounds)
+
+
+def death(rounds, size):
+    """The last rank kills itself while the others wait, at a time that they know."""
+    me, barrier = coord.self(), coord.barrier("all")
+    barrier.wait()
+    if me.rank == me.size - 1:
+        time.sleep(0.2)
+        coord.store.put("killed at", time.monotonic())
+        os.kill(os.getpid(), signal.SIGKILL)
+    try:
+        barrier.wait()
+    except coord.PeerLost:
+        report(time.monotonic() - coord.store.get("killed at"))
+        time.sleep(0.2)  # its exit would take the core from those who have yet to hear
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](int(sys.argv[2]), int(sys.argv[3]))

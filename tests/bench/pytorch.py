@@ -1,0 +1,66 @@
+"""PyTorch's side of the benchmarks: `pytorch.py WORK WORKERS ROUNDS [BYTES]`."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import time
+
+import torch.distributed as distributed
+from manager import measure
+
+
+def store(rank, workers, rounds, size, shared):
+    """Its server is in another process."""
+    client, payload = distributed.TCPStore("127.0.0.1", shared.port.value), bytes(size)
+    client.set("key", payload)
+
+    def round_():
+        assert client.get("key") == payload
+
+    measure(round_, rounds, True)
+
+
+def death(rank, workers, rounds, size, shared):
+    client = distributed.TCPStore("127.0.0.1", shared.port.value)
+    distributed.init_process_group("gloo", store=client, rank=rank, world_size=workers)
+    distributed.barrier()
+    if rank == workers - 1:
+        time.sleep(0.2)
+        shared.killed_at.value = time.monotonic()
+        os.kill(os.getpid(), signal.SIGKILL)
+    try:
+        distributed.barrier()
+    except RuntimeError:
+        print(f'measured {{"value": {time.monotonic() - shared.killed_at.value}}}', flush=True)
+    os._exit(0)  # which is how a rank that waits for a live one hears
+
+
+class Shared:
+    def __init__(self, context):
+        self.port, self.killed_at = context.Value("i"), context.Value("d")
+        self.up = context.Event()
+
+
+def main(work, workers, rounds, size=64):
+    context = multiprocessing.get_context("fork")
+    shared = Shared(context)
+
+    def body(rank):
+        shared.up.wait()
+        globals()[work](rank, int(workers), int(rounds), int(size), shared)
+
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    processes = [context.Process(target=body, args=(rank,)) for rank in range(int(workers))]
+    for process in processes:
+        process.start()
+    server = distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    shared.port.value = server.port
+    shared.up.set()
+    for process in processes:
+        process.join()
+    return any(process.exitcode > 0 for process in processes)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
