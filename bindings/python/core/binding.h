@@ -24,7 +24,6 @@ struct op {
   const coord_operation *operation;
   PyObject *held; /* what `write_value` listed, kept for as long as the engine may use it */
   PyObject *into; /* the tensors that stand for its first result */
-  int64_t tag;
   int waiters;
   bool done, taken, detached;
 };
@@ -99,6 +98,7 @@ const coord_operation *operation_named(const char *kind, const char *verb);
 extern PyType_Spec op_spec, handle_spec;
 struct op *op_new(struct link *link, const coord_operation *operation);
 bool op_done(struct op *op);
+void op_tag(struct op *op, int64_t tag);
 PyObject *op_results(struct op *op);
 
 /* Lets go of what abandoned operations held, if they are complete or the link is closed. */

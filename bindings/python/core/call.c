@@ -166,9 +166,9 @@ static PyObject *pursue(struct op *op) {
   struct link *link = op->link;
   if (op->detached)
     return Py_NewRef((PyObject *)op);
-  op->tag = (int64_t)PyThread_get_thread_ident(); /* how `coord why` finds the line */
+  op_tag(op, (int64_t)PyThread_get_thread_ident()); /* how `coord why` finds the line */
   bool serves = op->operation->waits && link->inboxes[INBOX_USER];
-  if (!op_done(op) && !serves && link_block(link, &op, 1, false, BRIEF_WAIT) == WOKEN_FAILED)
+  if (!op->done && !serves && link_block(link, &op, 1, false, BRIEF_WAIT) == WOKEN_FAILED)
     return NULL;
   return op->done ? op_results(op) : Py_NewRef((PyObject *)op);
 }

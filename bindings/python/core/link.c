@@ -200,8 +200,7 @@ static void accept_next(struct link *link, int inbox, const coord_operation *acc
   coord_arg args[COORD_MAX_PARAMS] = {{.given = true, .integer = inbox}};
   coord_start start = {accept, NULL, args, INFINITY, true};
   if (next && coord_op_start(link->client, &start, &next->op) == COORD_OK) {
-    next->tag = inbox == INBOX_PROBE ? -WOKEN_BY_PROBE : -WOKEN_BY_CALL;
-    op_done(next);
+    op_tag(next, inbox == INBOX_PROBE ? -WOKEN_BY_PROBE : -WOKEN_BY_CALL);
   } else {
     Py_CLEAR(next);
     PyErr_Clear();

@@ -104,8 +104,8 @@ static PyMethodDef functions[] = {{"operations", describe_operations, METH_NOARG
                                   {"borrow_buffer", borrow_buffer, METH_VARARGS, NULL},
                                   {"borrow_dlpack", borrow_dlpack, METH_VARARGS, NULL},
                                   {"device_count", device_count, METH_NOARGS, NULL},
-{"receive_on", receive_on, METH_O, NULL},
-{"device_stats", device_stats, METH_NOARGS, NULL},
+                                  {"receive_on", receive_on, METH_O, NULL},
+                                  {"device_stats", device_stats, METH_NOARGS, NULL},
                                   {"defer_stop", stop_defer, METH_NOARGS, NULL},
                                   {"cooperate", stop_cooperate, METH_NOARGS, NULL},
                                   {NULL, NULL, 0, NULL}};

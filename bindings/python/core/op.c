@@ -19,14 +19,19 @@ struct op *op_new(struct link *link, const coord_operation *operation) {
 
 bool op_done(struct op *op) {
   if (!op->done && op->link->client)
-    op->done = !coord_op_notify(op->op, op->tag);
+    op->done = coord_op_ready(op->op);
   return op->done;
+}
+
+void op_tag(struct op *op, int64_t tag) {
+  if (!op->done && op->link->client)
+    op->done = !coord_op_notify(op->op, tag);
 }
 
 void ops_sweep(struct link *link) {
   struct parked *finished = NULL;
   for (struct parked **place = &link->parked, *each; (each = *place);) {
-    if (link->client && coord_op_notify(each->op, 0)) {
+    if (link->client && !coord_op_ready(each->op)) {
       place = &each->next;
       continue;
     }
@@ -193,9 +198,11 @@ static PyObject *cancel_method(PyObject *self, PyObject *unused) {
 }
 
 static PyObject *notify_method(PyObject *self, PyObject *tag) {
-  struct op *op = (struct op *)self;
-  op->tag = PyLong_AsLongLong(tag);
-  return PyErr_Occurred() ? NULL : PyBool_FromLong(op->link->client && !op_done(op));
+  int64_t number = PyLong_AsLongLong(tag);
+  if (PyErr_Occurred())
+    return NULL;
+  op_tag((struct op *)self, number);
+  Py_RETURN_NONE;
 }
 
 static PyObject *get_detached(PyObject *self, void *unused) {
