@@ -159,11 +159,18 @@ def test_under_asyncio_handlers_run_on_the_loop(py):
 def test_a_worker_in_a_tight_loop_of_barriers_still_answers(py):
     def body():
         told = []
-        coord.handle("enough", lambda args, caller: told.append(caller))
         barrier = coord.barrier("alone")
-        while not told:
+        coord.store.wait("asked")
+        coord.handle("enough", lambda args, caller: told.append(args))
+        while len(told) < 3:
             barrier.wait()
         return told
 
-    rest = 'main = function() coord.call("py/0", "enough") end'
-    assert py.results(body, rest=rest) == [["main"]]
+    rest = """main = function()
+      local early = { coord.call("py/0", "enough", 1, { async = true }) }
+      early[2] = coord.call("py/0", "enough", 2, { async = true })
+      coord.store:put("asked", true)
+      coord.wait(early, { count = 2 })
+      coord.call("py/0", "enough", 3)
+    end"""
+    assert py.results(body, rest=rest) == [[1, 2, 3]]

@@ -36,7 +36,7 @@ struct link {
   struct op *inboxes[INBOX_COUNT]; /* each accepts the next call */
   struct parked *parked;
   atomic_int inside; /* threads that are in the engine without the GIL */
-  bool forked;
+  bool forked, just_called;
 };
 
 struct handle {
@@ -78,6 +78,9 @@ int links_watch_process(void);
 
 /* The link's client, or NULL and an error. */
 coord_client *link_client(struct link *link);
+
+/* Whether a call for one of the user's handlers has come. */
+bool link_called(struct link *link);
 
 /* Between these two the thread is in the engine, without the GIL. */
 PyThreadState *link_enter(struct link *link);

@@ -170,7 +170,7 @@ static PyObject *pursue(struct op *op) {
   bool serves = op->operation->waits && link->inboxes[INBOX_USER];
   if (!op->done && !serves && link_block(link, &op, 1, false, BRIEF_WAIT) == WOKEN_FAILED)
     return NULL;
-  return op->done ? op_results(op) : Py_NewRef((PyObject *)op);
+  return op->done && !(serves && link_called(link)) ? op_results(op) : Py_NewRef((PyObject *)op);
 }
 
 static bool is_barrier_wait(const coord_operation *operation) {
@@ -183,6 +183,8 @@ static bool passes_barrier(struct link *link, const struct call *call, int64_t *
   if (!is_barrier_wait(call->operation) || call->given[0] || call->detached ||
       !(call->start.timeout > 0))
     return false;
+  if (link->inboxes[INBOX_USER] && link->inboxes[INBOX_USER]->done)
+    return false; /* a call that had come before it was asked for; the engine knows of any other */
   PyThreadState *thread = link_enter(link);
   bool passed = coord_barrier_pass(call->start.object, generation);
   link_leave(link, thread);

@@ -109,16 +109,23 @@ PyObject *link_connect(PyObject *module, PyObject *args) {
   return Py_NewRef((PyObject *)link);
 }
 
+bool link_called(struct link *link) {
+  return link->inboxes[INBOX_USER] && op_done(link->inboxes[INBOX_USER]);
+}
+
+/* A call comes first, but never twice in a row, so that neither calls nor waits starve. */
 static enum woken look(struct link *link, struct op *const *ops, size_t count, bool serving) {
   if (!link_client(link))
     return WOKEN_FAILED;
+  bool calls_first = serving && !link->just_called;
+  if (serving && (link->just_called = calls_first && link_called(link)))
+    return WOKEN_BY_CALL;
   for (size_t i = 0; i < count; i++)
     if (op_done(ops[i]))
       return WOKEN_BY_OP;
   if (link->inboxes[INBOX_PROBE] && op_done(link->inboxes[INBOX_PROBE]))
     return WOKEN_BY_PROBE;
-  bool called = serving && link->inboxes[INBOX_USER] && op_done(link->inboxes[INBOX_USER]);
-  return called ? WOKEN_BY_CALL : WOKEN_BY_TIME;
+  return serving && !calls_first && link_called(link) ? WOKEN_BY_CALL : WOKEN_BY_TIME;
 }
 
 static void await_any(struct link *link, struct op **ops, coord_op **raw, size_t count,
