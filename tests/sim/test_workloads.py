@@ -1,0 +1,120 @@
+"""Random workloads under random faults, each checked against its model. See docs/testing.md."""
+
+import json
+import os
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from simulating import events, group, simulate
+
+FOLDER = Path(__file__).parent / "workloads"
+NAMES = sorted(path.stem for path in FOLDER.glob("primitives/*.lua"))
+WORLD = "--hosts 3 --faults delay --delay-time 2ms --replace-after 5ms --max-time 200".split()
+
+SEEDS = int(os.environ.get("COORD_SEEDS", 10000 if os.environ.get("COORD_FULL") else 400))
+FIRST = int(os.environ.get("COORD_FIRST_SEED", 1))
+
+# Each of these once failed.
+KEPT = {
+    "gossip_after_a_group_restart_skips_a_member_that_was_stopped": ("gossip", 71, "auto"),
+    "a_lease_of_a_lost_value_does_not_stay_leased": ("queue", 109, "auto"),
+}
+
+
+def play(coord, name, transport, *words):
+    script = FOLDER / "experiment.lua"
+    run = coord.spawn("sim", script, f"workload={name}", *WORLD, "--transport", transport, *words)
+    run.wait(timeout=600 + SEEDS)
+    assert run.status == 0, run.stdout + run.stderr[-3000:]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_random_histories_agree_with_the_model(coord, name, transport):
+    """A quarter of the seeds are run with no shared memory."""
+    share = -(-SEEDS // len(NAMES))
+    unshared = max(share // 4, 1)
+    count = unshared if transport == "tls" else max(share - unshared, 1)
+    first = FIRST if transport == "auto" else FIRST + share - unshared
+    play(coord, name, transport, "--seed", first, "--seeds", count)
+
+
+@pytest.mark.parametrize("behaviour", KEPT)
+def test_kept_seed(coord, behaviour):
+    name, seed, transport = KEPT[behaviour]
+    play(coord, name, transport, "--seed", seed)
+
+
+def test_the_seeds_meet_every_fault_and_every_kind_of_answer(coord):
+    play(coord, "queue", "auto", "--seeds", 40, "--run-dir", coord.folder / "seeds")
+    seen = Counter()
+    for path in coord.folder.glob("seeds/*/result.json"):
+        result = json.loads(path.read_text())["result"]
+        seen.update(result["faults"])
+        seen.update({key.split()[1]: count for key, count in result["calls"].items()})
+    assert seen.keys() >= {"kill", "stall", "crash", "partition", "delay", "stop"}
+    assert seen.keys() >= {"ok", "timeout", "cancelled", "closed", "peer_lost", "unanswered"}
+
+
+def test_blame_falls_on_the_worker_that_a_fault_struck(coord):
+    """Its peers fail too, and often sooner: at a barrier, in a call, or by a timeout."""
+    script = """
+        local function work(w)
+          local barrier, kind = coord.barrier("step"), sim.seed % 3
+          coord.handle("ask", function() coord.sleep(0.001) end)
+          while true do
+            if kind == 0 then
+              coord.call("w/" .. (w.rank + 1) % w.size, "ask")
+            else
+              barrier:wait { timeout = kind == 1 and 0.2 or nil }
+            end
+            coord.sleep(math.random() * 0.002)
+          end
+        end
+        return coord.experiment {
+          lost_after = 1,
+          groups = { w = { count = 4, run = work, placement = "spread" } },
+          main = function()
+            local rank = math.random(0, 3)
+            local kind = rank > 0 and math.random(2) == 1 and "crash" or "kill"
+            sim.fault { kind = kind, worker = "w/" .. rank, at = 0.1 + math.random() * 0.02 }
+          end,
+        }"""
+    for seed in range(FIRST, FIRST + 24):
+        words = ["--hosts", 4, "--faults", "delay", "--delay-time", "5ms", "--seed", seed]
+        run = simulate(coord, script, *words, status=1)
+        (fault,) = events(run, "fault")
+        struck = fault.get("worker") or fault["host"].replace("host", "w/")
+        assert run.report["cause"]["worker"] == struck, f"seed {seed}: {run!r}"
+
+
+def test_gossip_after_a_group_restart_skips_a_member_that_was_stopped(coord):
+    body = """
+        local gossip, x = coord.gossip("g", { mode = "sync" }), coord.tensor("f64", { 1 })
+        coord.sleep(w.attempt == 0 and math.huge or 0)
+        gossip:mix(x:fill(w.rank))
+        return x[1]"""
+    main = """main = function(run)
+        coord.sleep(1)
+        run:stop("w/1")
+        sim.fault { kind = "kill", worker = "w/0" }
+        return run:wait("w")[1].result
+      end"""
+    run = simulate(coord, group(body, 3, 'restart = "group", topology = "complete"', main))
+    assert run.result == 1
+
+
+@pytest.mark.parametrize("lease_at", [2, 100])
+def test_a_lease_of_a_value_that_is_lost_with_its_host_ends(coord, lease_at):
+    """It is asked for before the host is known to be lost, or after."""
+    body = """
+        local queue = coord.queue("q", { capacity = 1 })
+        return w.rank == 1 and queue:put(coord.tensor("f32", { 10000 })) or nil"""
+    main = f"""main = function()
+        local queue = coord.queue("q")
+        sim.fault {{ kind = "crash", host = "host1", at = 1 }}
+        coord.sleep({lease_at})
+        return {{ select(2, pcall(queue.lease, queue)).code, queue:size() }}
+      end"""
+    run = simulate(coord, group(body, 2, 'placement = "spread"', main), "--hosts", 2)
+    assert run.result == ["peer_lost", 0]
