@@ -41,11 +41,18 @@ foreach(source IN LISTS program_sources)
 endforeach()
 
 # These run the real binary, through pytest. COORD_FULL=1 adds the long ones.
-foreach(suite lua conformance e2e sim)
+set(suites lua conformance e2e sim)
+if(TARGET coord_python)
+  list(APPEND suites python)
+endif()
+foreach(suite IN LISTS suites)
   add_test(NAME ${suite} COMMAND ${PYTEST} ${suite} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${suite} PROPERTIES LABELS ${suite} TIMEOUT 3600
                                            ENVIRONMENT COORD_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
 
+if(COORD_LIBRARIES)
+  add_subdirectory(embed)
+endif()
 add_subdirectory(bench)
 add_subdirectory(gpu)

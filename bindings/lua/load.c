@@ -91,6 +91,11 @@ static void push_loading(lua_State *L, const struct loading *loading) {
   set_text(L, "cpus", options->cpus);
   set_text(L, "gpus", options->gpus);
   set_text(L, "transport", tls ? "tls" : "auto");
+  set_text(L, "listen",
+           coord_engine_listens(loading->engine) ? coord_engine_address(loading->engine) : NULL);
+  set_text(L, "token_file", coord_engine_token_file(loading->engine));
+  lua_pushinteger(L, options->hosts);
+  lua_setfield(L, -2, "hosts");
   set_flag(L, "resume", options->resume);
   set_flag(L, "stay", options->stay || empty);
   set_flag(L, "console", options->console);
@@ -200,6 +205,10 @@ static coord_status check(coord_engine *engine, const coord_lua_options *options
     return coord_error_set(COORD_INVALID, "only a coordinator's engine can load a script");
   if (coord_engine_ended(engine))
     return coord_error_set(COORD_EXISTS, "this engine has had its run: make another");
+  if (options->hosts < 0 || (options->hosts > 1 && !coord_engine_listens(engine)))
+    return coord_error_set(
+        COORD_INVALID,
+        "`hosts` is 0 or more, and above 1 it needs an engine that was made with `listen`");
   if (was_launched())
     return coord_error_set(COORD_INVALID,
                            "coord has started this program as its agent or worker: `main` must "

@@ -39,6 +39,7 @@ struct coord_engine {
   struct list callbacks;     /* those that are due */
   unsigned handlers_running; /* callbacks among them */
   coord_transport transport;
+  bool listens;
   bool external; /* its client is such a worker */
   struct script script;
   unsigned steps; /* calls of coord_engine_step that are under way */

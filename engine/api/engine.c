@@ -138,6 +138,7 @@ coord_status coord_engine_new(const coord_engine_options *options, coord_engine 
     return FAIL(COORD_INVALID, "there is no transport %d", (int)options->transport);
   TRY(new_engine(&engine));
   engine->transport = options->transport;
+  engine->listens = options->listen != NULL;
   engine_enter(engine);
   coord_status status = options->join ? be_agent(engine, options) : be_coordinator(engine, options);
   engine_leave(engine);
@@ -287,4 +288,8 @@ coord_engine *coord_client_engine(coord_client *client) {
 
 coord_transport coord_engine_transport(const coord_engine *engine) {
   return engine ? engine->transport : COORD_TRANSPORT_AUTO;
+}
+
+bool coord_engine_listens(const coord_engine *engine) {
+  return engine && engine->listens;
 }

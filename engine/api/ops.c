@@ -84,6 +84,15 @@ bool coord_op_ready(coord_op *op) {
   return op && coord_wait(&op, 1, 1, 0) == COORD_OK;
 }
 
+bool coord_op_done(coord_op *op) {
+  if (!op)
+    return false;
+  engine_enter(engine_of(op->client));
+  bool done = op->done;
+  engine_leave(engine_of(op->client));
+  return done;
+}
+
 struct quorum {
   coord_op *const *ops;
   size_t size, needed;

@@ -76,6 +76,13 @@ coord_status coord_run_workers(coord_client *client, const char *selector,
   return ask(client, "coord.run", &order, options, workers);
 }
 
+coord_status coord_run_hosts(coord_client *client, const coord_options *options,
+                             coord_value **hosts) {
+  struct order order;
+  begin(&order, "hosts", 0);
+  return ask(client, "coord.run", &order, options, hosts);
+}
+
 static coord_status ask_about_group(coord_client *client, const char *method, const char *group,
                                     const coord_value *map, const coord_options *options) {
   struct order order;

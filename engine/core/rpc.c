@@ -34,10 +34,14 @@ static coord_status refuse(coord_client *client, const struct message *call, coo
   (void)snprintf(text, sizeof text, "%s", coord_error_message());
   message_name(&reply, text);
   value_begin(details, &draft);
-  (void)coord_value_add_map(details, 2);
-  (void)value_add_text(details, "worker");
-  (void)value_add_text(details, client->name);
-  (void)value_add_text(details, "traceback");
+  coord_item first = {0};
+  (void)coord_reader_next(&(coord_reader){traceback, 0}, &first);
+  if (first.type != COORD_TYPE_MAP) { /* a map is all the details */
+    (void)coord_value_add_map(details, 2);
+    (void)value_add_text(details, "worker");
+    (void)value_add_text(details, client->name);
+    (void)value_add_text(details, "traceback");
+  }
   status = coord_value_add_value(details, traceback);
   if (status == COORD_OK)
     status = send_reply(client->endpoint->node, call, &reply);

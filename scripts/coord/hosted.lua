@@ -16,6 +16,9 @@ local hosted = {}
 ---@field resume boolean
 ---@field stay boolean
 ---@field transport string
+---@field listen? string
+---@field token_file string
+---@field hosts integer
 ---@field cpus? string
 ---@field gpus? string
 
@@ -38,12 +41,17 @@ local function run(loading)
   local plan = require "coord.plan"
   local description = require("coord.host").describe { cpus = loading.cpus, gpus = loading.gpus }
   local made = plan.load(loading.path, loading.args, loading.source)
-  plan.check_fit(made, description)
+  if not loading.listen then
+    plan.check_fit(made, description)
+  end
   local _, report = require("coord.run.coordinator").run(made, description, {
     run_dir = loading.run_dir,
     resume = loading.resume,
     stay = loading.stay,
     transport = loading.transport,
+    listen = loading.listen,
+    token_file = loading.token_file,
+    hosts = loading.hosts > 0 and loading.hosts or nil,
     embedded = loading,
   })
   return assert(report)

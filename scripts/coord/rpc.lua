@@ -37,7 +37,8 @@ local function answer(system, ticket, method, ...)
   local fault = errors.fault(problem, traceback)
   tasks.current().cancelled = nil
   if system and errors.is(problem) then
-    pcall(ops.rpc.fail, ticket, problem.message, problem.traceback, problem.code)
+    local details = problem.missing and { missing = problem.missing } or problem.traceback
+    pcall(ops.rpc.fail, ticket, problem.message, details, problem.code)
   else
     pcall(ops.rpc.fail, ticket, (fault.message:gsub("\0", "\\0")), fault.traceback or "")
   end

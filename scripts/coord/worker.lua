@@ -9,10 +9,11 @@ local script = require "coord.script"
 local sys = require "coord.sys"
 
 ---@param bundle coord.Bundle
-local function search_the_coordinator(bundle)
+---@param source string who has the script's files
+local function search_the_coordinator(bundle, source)
   script.search_with(function(name)
     if bundle.modules[name] == nil then
-      local asked = future.spawn(true, ops.rpc.call, "main", "coord.module", name)
+      local asked = future.spawn(true, ops.rpc.call, source, "coord.module", name)
       bundle.modules[name] = asked:wait() --[[@as coord.Source | false]]
     end
     return bundle.modules[name]
@@ -56,8 +57,9 @@ local function live()
     end,
   }
 
-  local bundle = ops.rpc.call("main", "coord.script")
-  search_the_coordinator(bundle)
+  local source = profile.source or "main" -- on a host that has joined, its agent
+  local bundle = ops.rpc.call(source, "coord.script")
+  search_the_coordinator(bundle, source)
   local working = future.spawn(false, work, bundle, profile)
   future.listen(working, function()
     future.settle(ended, true, future.fault(working) or process.ignored_fault())

@@ -1,17 +1,17 @@
-pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
-pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent)
+pkg_check_modules(EVENT_AND_HTTP REQUIRED IMPORTED_TARGET libevent)
 pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54 lua>=5.4)
 
 # These are hosts like any other: they see the public headers, and link to the shared libraries.
 function(add_host name)
   add_executable(${name} ${ARGN})
-  target_link_libraries(${name} PRIVATE coord-lua-shared PkgConfig::EVENT PkgConfig::LUA
-                                        Threads::Threads)
+  target_link_libraries(${name} PRIVATE coord-lua-shared PkgConfig::EVENT_AND_HTTP
+                                        PkgConfig::LUA Threads::Threads)
   add_dependencies(${name} coord)
 endfunction()
 
 add_library(host_support STATIC host.c)
 target_include_directories(host_support PUBLIC ../unit)
+target_compile_definitions(host_support PUBLIC COORD_COMMAND="$<TARGET_FILE:coord>")
 target_link_libraries(host_support PUBLIC coord-lua-shared PkgConfig::CMOCKA)
 
 file(GLOB host_sources CONFIGURE_DEPENDS test_*.c)

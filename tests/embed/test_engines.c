@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
@@ -57,6 +58,38 @@ static void a_run_goes_over_tls_when_its_engine_does(void **state) {
   OK(coord_lua_load(engine, NULL, OPTIONS(.source = asking)));
   assert_non_null(strstr(coord_engine_address(engine), "127.0.0.1:"));
   finish_asking(engine);
+}
+
+static void agents_of_other_hosts_join_an_engine_that_listens(void **state) {
+  static const char source[] = SCRIPT(
+      "groups = { w = { count = 2, placement = 'spread', run = function(w) return w.host end } }");
+  int descriptors = count_entries("/proc/self/fd");
+  coord_engine *engine = new_engine();
+  FAILS(coord_lua_load(engine, NULL, OPTIONS(.hosts = 2)), COORD_INVALID, "`listen`");
+  OK(coord_engine_free(engine));
+  OK(coord_engine_new(
+      &(coord_engine_options){.size = sizeof(coord_engine_options), .listen = "127.0.0.1:0"},
+      &engine));
+  pid_t agent = 0;
+  char *words[] = {COORD_COMMAND,
+                   "agent",
+                   "--name",
+                   "far",
+                   "--join",
+                   strchr(coord_engine_address(engine), ' ') + 1,
+                   "--token-file",
+                   (char *)coord_engine_token_file(engine),
+                   NULL};
+  assert_int_equal(posix_spawn(&agent, words[0], NULL, NULL, words, environ), 0);
+  OK(coord_lua_load(engine, NULL, OPTIONS(.source = source, .hosts = 2, .stay = true)));
+  coord_value **hosts = kept();
+  OK(coord_run_hosts(coord_engine_client(engine), NULL, hosts));
+  assert_text_at(*hosts, "1.name", "far");
+  OK(coord_run_wait(coord_engine_client(engine), "w", NULL, NULL));
+  OK(coord_run_finish(coord_engine_client(engine), NULL, NULL));
+  assert_text_at(finish(engine, COORD_OK, ""), "workers.1.result", "far");
+  assert_int_equal(waitpid(agent, NULL, 0), agent);
+  assert_int_equal(count_entries("/proc/self/fd"), descriptors);
 }
 
 static void a_run_can_be_stepped(void **state) {
@@ -370,6 +403,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       HOST_TEST(a_run_that_is_let_run_returns_its_result),
       HOST_TEST(a_run_goes_over_tls_when_its_engine_does),
+      HOST_TEST(agents_of_other_hosts_join_an_engine_that_listens),
       HOST_TEST(a_run_can_be_stepped),
       HOST_TEST(a_step_of_an_idle_run_ends_with_its_time),
       HOST_TEST(two_engines_share_a_process_and_its_loop),

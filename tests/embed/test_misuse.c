@@ -153,6 +153,7 @@ static void assert_other_calls_refuse(coord_client *client, const coord_options 
   REFUSED(coord_run_wait(client, NULL, options, NULL));
   REFUSED(coord_run_wait_ready(client, NULL, options, NULL));
   REFUSED(coord_run_workers(client, NULL, options, NULL));
+  REFUSED(coord_run_hosts(client, options, NULL));
   REFUSED(coord_run_scale(client, "group", 1, options));
   REFUSED(coord_run_policy(client, "group", NULL, options));
   REFUSED(coord_run_finish(client, NULL, options));

@@ -225,7 +225,13 @@ static void a_guest_controls_the_run(void **state) {
   OK(coord_run_control(guest, "managed/1", "pause", NULL, NULL, replies));
   assert_true(item_at(*replies, "0.ok").boolean);
   assert_state(guest, "managed/1", "paused");
-  FAILS(coord_run_wait(guest, "managed", WITHIN(0), NULL), COORD_TIMEOUT, "managed/0");
+  coord_op *wait = NULL;
+  OK(coord_run_wait(
+      guest, "managed",
+      &(coord_options){.size = sizeof(coord_options), .timeout = 0.01, .async = &wait}, NULL));
+  FAILS(coord_op_wait(wait), COORD_TIMEOUT, "managed/0");
+  assert_text_at(coord_op_value(wait), "missing.1", "managed/1");
+  coord_op_free(wait);
   OK(coord_run_policy(guest, "managed", map_of("restart", "ignore", NULL), NULL));
   OK(coord_run_signal(guest, "managed/0", "KILL", NULL));
   OK(coord_run_stop(guest, "managed/1", NULL));

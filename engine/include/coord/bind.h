@@ -80,11 +80,14 @@ COORD_API coord_status coord_op_results(coord_op *op, coord_arg results[COORD_MA
  * whether the first came first; if not, the caller goes on with coord_op_notify. */
 COORD_API bool coord_op_await_alone(coord_op *op);
 
+/* Whether it is complete. Unlike coord_op_ready, it does not look for new events. */
+COORD_API bool coord_op_done(coord_op *op);
+
 /* Withdraws the operation as coord_op_cancel does, but to complete with TIMEOUT. */
 COORD_API void coord_op_expire(coord_op *op);
 
 /* Has coord_client_next return `tag`, which is not 0, once the operation is complete. Returns
- * false, and does nothing, if it is complete already. */
+ * false, and does nothing, if there is nothing to wait for: it is complete, and not in line. */
 COORD_API bool coord_op_notify(coord_op *op, int64_t tag);
 
 /* The tag of the next operation to have completed; 0 if none does within `timeout` seconds. With a
@@ -97,7 +100,9 @@ COORD_API bool coord_client_stopped(coord_client *client);
 /* Sets the calling thread's message, and returns `status`. */
 COORD_API coord_status coord_error_set(coord_status status, const char *message);
 
+/* How the engine was made: its transport, and whether it listens for other hosts. */
 COORD_API coord_transport coord_engine_transport(const coord_engine *engine);
+COORD_API bool coord_engine_listens(const coord_engine *engine);
 
 /* The binding's code that an engine's client belongs to. It is called as handlers are. */
 typedef struct coord_script {

@@ -27,6 +27,7 @@ typedef struct coord_lua_options {
   struct lua_State *state;         /* the host's own, with its libraries open; it serves one run */
   const char *executable;          /* for the agent and Lua workers; by default the `coord` that was
                                       installed with the library, or else the one on the PATH */
+  int hosts;                       /* to wait for, this one among them, if the engine listens */
   bool resume;                     /* go on with the durable keys in `run_dir` */
   bool stay;                       /* the run lasts until it is finished or interrupted */
   bool console;                    /* print as `coord run` does; the logs are written regardless */

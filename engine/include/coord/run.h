@@ -17,6 +17,10 @@ COORD_API coord_status coord_run_wait_ready(coord_client *client, const char *se
 COORD_API coord_status coord_run_workers(coord_client *client, const char *selector,
                                          const coord_options *options, coord_value **workers);
 
+/* `hosts` is given a list of maps, as a placement policy is. */
+COORD_API coord_status coord_run_hosts(coord_client *client, const coord_options *options,
+                                       coord_value **hosts);
+
 /* `fields` is a map of a group's fields: with `cmd`, `external`, or `like` and a declared group. */
 COORD_API coord_status coord_run_start(coord_client *client, const char *group,
                                        const coord_value *fields, const coord_options *options);

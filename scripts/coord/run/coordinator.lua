@@ -354,7 +354,7 @@ local function supervise(run, description, contact, options, signals)
     home.await(run, own)
   end
   if options.embedded then -- the host program's threads come in by the agent
-    while not (run.hosts[1] or run.outcome) do
+    while not (own.host or run.outcome) do
       future.gather({ run:next_notice("placement"), run:next_notice("run") }, 1, math.huge)
     end
     options.embedded.on_begun((directory.read(run.directory.path .. "/live.json") or {}).address)

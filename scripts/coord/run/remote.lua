@@ -8,8 +8,19 @@ local ops = require "coord.ops"
 
 local remote = {}
 
-local METHODS =
-  { "control", "finish", "on", "policy", "scale", "signal", "start", "stop", "wait", "workers" }
+local METHODS = {
+  "control",
+  "finish",
+  "hosts",
+  "on",
+  "policy",
+  "scale",
+  "signal",
+  "start",
+  "stop",
+  "wait",
+  "workers",
+}
 local MOST_ARGUMENTS = 4
 
 ---@type table<string, function[]> for each attached client, what is to be undone when it goes
