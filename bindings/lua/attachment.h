@@ -10,7 +10,9 @@ struct attachment {
   coord_engine *engine; /* NULL for a worker or a guest */
   coord_client *client; /* NULL before and after; operations and objects end with it */
   bool closed;
-  bool borrowed;                         /* the engine is a host program's, which frees it */
+  bool borrowed; /* the engine is a host program's, which frees it */
+  bool alone;    /* the running task is the user's, may make calls, and no other could run */
+  const coord_operation *barrier_wait;
   coord_value *values[COORD_MAX_PARAMS]; /* the arguments of the operation being started */
 };
 
@@ -28,8 +30,8 @@ struct attachment *attachment_find(lua_State *L);
 void attachment_prepare(lua_State *L, struct attachment *attachment);
 void attachment_close(struct attachment *attachment);
 
-/* dispatch.c. Adds `operations`, and the functions on operations, to the table below the
- * attachment on top of the stack. */
+/* dispatch.c. The attachment has two user values. Adds `operations`, and the functions on
+ * operations, to the table below the attachment on top of the stack. */
 void dispatch_add_functions(lua_State *L);
 
 #endif

@@ -1,10 +1,14 @@
 /* The one function that starts every operation, as the engine's table describes it, and the one
- * that returns its results. Neither waits: that is for the scheduler, `coord.tasks`. */
+ * that returns its results. Waiting is for the scheduler, `coord.tasks`; only a task that it has
+ * found to be alone waits here, until anything else happens. */
 #include "attachment.h"
 
 #include <string.h>
 
 #define OP_META "coord.operation"
+
+/* The attachment's user values. */
+enum { VALUE_OP_META = 1, VALUE_SCHEDULED = 2 };
 
 struct op_box {
   coord_op *op;
@@ -167,23 +171,40 @@ static void read_args(struct call *call, int index) {
     read_option(call);
 }
 
-static int start(lua_State *L) {
-  struct call call = {.L = L, .operation = lua_touserdata(L, lua_upvalueindex(2))};
-  coord_client *client = attachment_client(L);
-  call.start = (coord_start){call.operation, NULL, call.args, INFINITY, lua_toboolean(L, 1)};
-  /* Allocating may run a finalizer, which may start an operation; so the box comes first. */
+static struct op_box *push_box(lua_State *L, const coord_operation *operation) {
   struct op_box *box = lua_newuserdatauv(L, sizeof *box, 0);
-  *box = (struct op_box){NULL, call.operation};
-  lua_pushvalue(L, lua_upvalueindex(3));
+  *box = (struct op_box){NULL, operation};
+  lua_getiuservalue(L, lua_upvalueindex(1), VALUE_OP_META);
   lua_setmetatable(L, -2);
-  lua_replace(L, 1);
-  read_args(&call, 2);
+  return box;
+}
+
+/* Starts an operation with the arguments from `index` on. Returns its option `async`. */
+static bool begin(lua_State *L, struct op_box *box, int index, bool steady) {
+  struct call call = {.L = L, .operation = box->operation};
+  coord_client *client = attachment_client(L);
+  call.start = (coord_start){call.operation, NULL, call.args, INFINITY, steady};
+  read_args(&call, index);
   coord_status status = coord_op_start(client, &call.start, &box->op);
   for (int i = 0; call.operation->params[i].name; i++)
-    coord_value_clear(attachment_of(L)->values[i]);
+    if (call.args[i].given && call.operation->params[i].type >= COORD_ARG_VALUE)
+      coord_value_clear(attachment_of(L)->values[i]);
   binding_check(L, status);
+  return call.async;
+}
+
+static int perform(lua_State *L);
+
+static int start(lua_State *L) {
+  luaL_argexpected(L, lua_tocfunction(L, 1) == perform, 1, "operation");
+  lua_getupvalue(L, 1, 2);
+  /* Allocating may run a finalizer, which may start an operation; so the box comes first. */
+  struct op_box *box = push_box(L, lua_touserdata(L, -1));
+  lua_replace(L, 1);
+  lua_pop(L, 1);
+  bool async = begin(L, box, 3, lua_toboolean(L, 2));
   lua_settop(L, 1);
-  lua_pushboolean(L, call.async);
+  lua_pushboolean(L, async);
   return 2;
 }
 
@@ -219,6 +240,14 @@ static void push_result(lua_State *L, const coord_param *param, const coord_arg 
   }
 }
 
+static int push_results(lua_State *L, const coord_operation *operation, const coord_arg *values) {
+  int count = 0;
+  for (const coord_param *param = operation->results; param->name; param++)
+    if (values[count].given || param->role == COORD_ARG_REQUIRED)
+      push_result(L, param, &values[count++]);
+  return count;
+}
+
 static int results(lua_State *L) {
   struct op_box *box = check_op(L);
   coord_arg values[COORD_MAX_RESULTS];
@@ -234,12 +263,8 @@ static int results(lua_State *L) {
     lua_insert(L, -2);
     return 2;
   }
-  int count = 0;
   lua_pushboolean(L, true);
-  for (const coord_param *param = box->operation->results; param->name; param++) {
-    if (values[count].given || param->role == COORD_ARG_REQUIRED)
-      push_result(L, param, &values[count++]);
-  }
+  int count = push_results(L, box->operation, values);
   free_op(L);
   return 1 + count;
 }
@@ -255,12 +280,76 @@ static int cancel(lua_State *L) {
   return 0;
 }
 
-static int pass(lua_State *L) {
+static int return_all(lua_State *L, int status, lua_KContext context) {
+  return lua_gettop(L);
+}
+
+/* Calls the scheduler's function with the running one, and then all that is on the stack. */
+static int schedule(lua_State *L) {
+  lua_Debug running;
+  lua_getiuservalue(L, lua_upvalueindex(1), VALUE_SCHEDULED);
+  lua_getstack(L, 0, &running);
+  lua_getinfo(L, "f", &running);
+  lua_rotate(L, 1, 2);
+  lua_callk(L, lua_gettop(L) - 1, LUA_MULTRET, 0, return_all);
+  return lua_gettop(L);
+}
+
+/* Whether its results can be pushed with no chance of an error. */
+static bool gives_scalars(const coord_operation *operation) {
+  for (const coord_param *param = operation->results; param->name; param++)
+    if (param->type > COORD_ARG_BOOL)
+      return false;
+  return true;
+}
+
+/* Any operation, as scripts call it. The commonest calls make no garbage. */
+static int perform(lua_State *L) {
+  const struct attachment *attachment = attachment_of(L);
+  const coord_operation *operation = lua_touserdata(L, lua_upvalueindex(2));
+  struct op_box unboxed = {NULL, operation};
+  struct op_box *box = &unboxed;
+  coord_arg values[COORD_MAX_RESULTS];
   int64_t generation = 0;
-  if (!attachment_of(L)->client || !coord_barrier_pass(to_object(L, 1), &generation))
-    return 0;
-  lua_pushinteger(L, generation);
-  return 1;
+  if (!attachment->alone || !attachment->client) {
+    lua_pushnil(L);
+    lua_insert(L, 1);
+    return schedule(L);
+  }
+  if (operation == attachment->barrier_wait && lua_gettop(L) == 1 &&
+      coord_barrier_pass(to_object(L, 1), &generation)) {
+    lua_pushinteger(L, generation);
+    return 1;
+  }
+  bool boxed = !gives_scalars(operation);
+  if (boxed) {
+    box = push_box(L, operation);
+    lua_insert(L, 1);
+  }
+  bool async = begin(L, box, boxed ? 2 : 1, false);
+  if (!async && coord_op_await_alone(box->op) && coord_op_results(box->op, values) == COORD_OK) {
+    int count = push_results(L, operation, values);
+    coord_op_free(box->op);
+    box->op = NULL;
+    return count;
+  }
+  lua_settop(L, boxed);
+  if (!boxed)
+    *push_box(L, operation) = unboxed;
+  lua_pushboolean(L, async);
+  return schedule(L);
+}
+
+static int set_alone(lua_State *L) {
+  attachment_of(L)->alone = lua_toboolean(L, 1);
+  return 0;
+}
+
+static int set_scheduled(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TFUNCTION);
+  lua_settop(L, 1);
+  lua_setiuservalue(L, lua_upvalueindex(1), VALUE_SCHEDULED);
+  return 0;
 }
 
 static int next_tag(lua_State *L) {
@@ -268,42 +357,47 @@ static int next_tag(lua_State *L) {
   return 1;
 }
 
-/* The stack holds the module, the attachment, the metatable of operations and their table. */
+/* The stack ends with the attachment, the table of operations, and that of metatables. */
 static void add_operation(lua_State *L, const coord_operation *operation) {
   static const luaL_Reg object_methods[] = {
       {"__gc", close_object}, {"__tostring", object_text}, {NULL, NULL}};
   int attachment = lua_gettop(L) - 2;
-  lua_createtable(L, 0, 5);
-  lua_pushstring(L, operation->kind);
-  lua_setfield(L, -2, "kind");
-  lua_pushstring(L, operation->verb);
-  lua_setfield(L, -2, "verb");
+  luaL_getsubtable(L, attachment + 1, operation->kind);
   lua_pushvalue(L, attachment);
   lua_pushlightuserdata(L, (void *)operation);
-  lua_pushvalue(L, attachment + 1);
-  lua_pushcclosure(L, start, 3);
-  lua_setfield(L, -2, "start");
+  lua_pushcclosure(L, perform, 2);
+  lua_setfield(L, -2, operation->verb);
+  lua_pop(L, 1);
+  if (!strcmp(operation->kind, "barrier") && !strcmp(operation->verb, "wait"))
+    ((struct attachment *)lua_touserdata(L, attachment))->barrier_wait = operation;
   if (operation->results[0].type == COORD_ARG_OBJECT) {
     push_object_meta(L, operation->kind);
     lua_pushvalue(L, attachment);
     luaL_setfuncs(L, object_methods, 1);
-    lua_setfield(L, -2, "meta");
+    lua_setfield(L, -2, operation->kind);
   }
 }
 
 void dispatch_add_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {{"results", results}, {"notify", notify}, {"cancel", cancel},
-                                       {"next", next_tag},   {"pass", pass},     {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"start", start},
+                                       {"results", results},
+                                       {"notify", notify},
+                                       {"cancel", cancel},
+                                       {"next", next_tag},
+                                       {"set_alone", set_alone},
+                                       {"schedule_with", set_scheduled},
+                                       {NULL, NULL}};
   int module = lua_gettop(L) - 1;
   luaL_newmetatable(L, OP_META);
   lua_pushvalue(L, module + 1);
   lua_pushcclosure(L, free_op, 1);
   lua_setfield(L, -2, "__gc");
+  lua_setiuservalue(L, module + 1, VALUE_OP_META);
   lua_newtable(L);
-  for (size_t i = 0; coord_operation_at(i); i++) {
+  lua_newtable(L);
+  for (size_t i = 0; coord_operation_at(i); i++)
     add_operation(L, coord_operation_at(i));
-    lua_rawseti(L, -2, (lua_Integer)i + 1);
-  }
+  lua_setfield(L, module, "metas");
   lua_setfield(L, module, "operations");
   lua_pushvalue(L, module);
   lua_pushvalue(L, module + 1);

@@ -153,7 +153,7 @@ int binding_open_engine(lua_State *L) {
   binding_push_list_meta(L);
   lua_setfield(L, -2, "list_meta");
 
-  *(struct attachment *)lua_newuserdatauv(L, sizeof(struct attachment), 0) = (struct attachment){0};
+  *(struct attachment *)lua_newuserdatauv(L, sizeof(struct attachment), 2) = (struct attachment){0};
   lua_newtable(L);
   lua_pushvalue(L, -2);
   lua_pushcclosure(L, detach, 1);

@@ -10,10 +10,17 @@
 /* Signals are looked for between slices of this many events. */
 enum { SLICE = 4096, CANNOT_RUN = 1 };
 
+/* A state that is starting makes little garbage, so its collector waits for this much. */
+enum { HEAD_START_KIB = 256 };
+
 static int boot(lua_State *L) {
   struct guest *guest = guest_of(L);
+  lua_gc(L, LUA_GCSTEP, -HEAD_START_KIB);
   luaL_openlibs(L);
-  binding_preload(L);
+  if (guest == guest->simulation->first)
+    binding_preload(L);
+  else
+    sim_use_modules(L, guest->simulation->modules);
   sim_tame_order(L);
   sim_tame_system(L);
   watchdog_follow_coroutines(L);
@@ -75,6 +82,10 @@ static void end_guest(void *data, int status, int signal) {
   free(guest);
 }
 
+static void warm_guest(void *guest) {
+  heap_warm(&((struct guest *)guest)->heap);
+}
+
 coord_status guest_new(struct simulation *simulation, const char *module,
                        const coord_value *argument, coord_sim_program *program) {
   struct guest *guest = calloc(1, sizeof *guest);
@@ -85,7 +96,7 @@ coord_status guest_new(struct simulation *simulation, const char *module,
   guest->heap.source = &simulation->memory;
   guest->simulation = simulation;
   guest->module = module;
-  *program = (coord_sim_program){run_guest, end_guest, guest};
+  *program = (coord_sim_program){run_guest, end_guest, guest, warm_guest};
   return COORD_OK;
 }
 
@@ -194,8 +205,9 @@ static int run(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   double most_events = number_field(L, "max_events");
   double most_busy = number_field(L, "max_busy");
+  const struct sim_module *modules = sim_gather_modules(L);
   struct simulation *simulation = lua_newuserdatauv(L, sizeof *simulation, 0);
-  *simulation = (struct simulation){.status = CANNOT_RUN};
+  *simulation = (struct simulation){.modules = modules, .status = CANNOT_RUN};
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, free_simulation);
   lua_setfield(L, -2, "__close");

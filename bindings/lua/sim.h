@@ -13,7 +13,7 @@
 
 /* sim_heap.c: the memory of one Lua state, which also knows the order its objects were made in. */
 
-enum { HEAP_CLASSES = 64 };
+enum { HEAP_CLASSES = 73 };
 
 /* What the heaps of a simulation take their memory from. Zeroed, both are ready. */
 struct heap_source {
@@ -24,6 +24,7 @@ struct heap_source {
 struct heap {
   struct heap_source *source;
   void *chunks;
+  const char *first_chunk, *last_full;
   char *next, *end;
   uint64_t made;
   const char *last_userdata;
@@ -36,9 +37,18 @@ void *heap_allocate(void *context, void *block, size_t old_size, size_t size);
 /* For a table, function, thread or userdata: a number that is higher for one made later. */
 uint64_t heap_age(lua_State *L, int index);
 
+/* Fetches into the cache the state itself, and its newest objects: those of the user's tasks. */
+void heap_warm(const struct heap *heap);
+
 /* Its state must have been closed. */
 void heap_free(struct heap *heap);
 void heap_source_free(struct heap_source *source);
+
+/* sim_modules.c: coord's own modules, in the form that costs a state least. */
+
+/* Pushes what `sim_use_modules` needs; it serves for as long as it is on the stack. */
+const struct sim_module *sim_gather_modules(lua_State *L);
+void sim_use_modules(lua_State *L, const struct sim_module *modules);
 
 /* sim.c */
 
@@ -49,6 +59,7 @@ struct simulation {
   coord_sim *sim;
   lua_Integer seed;
   struct heap_source memory;
+  const struct sim_module *modules;
   FILE *streams[2]; /* lead to those of the process that is running */
   int64_t coordinator;
   struct guest *first; /* the coordinator, until it ends */

@@ -6,12 +6,14 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { WORD = sizeof(uint64_t), CHUNK_BYTES = 16 << 10, SLAB_BYTES = 32 << 20 };
+enum { WORD = sizeof(uint64_t), CHUNK_BYTES = 16 << 10, SLAB_BYTES = 32 << 20, STATE_BYTES = 2048 };
+
+enum { FINE_MAX = 512, COARSE = 128 }; /* sizes go up by words, and then by COARSE */
 
 #ifdef __SANITIZE_ADDRESS__
 enum { SMALL_MAX = 0 };
 #else
-enum { SMALL_MAX = (HEAP_CLASSES - 1) * WORD };
+enum { SMALL_MAX = 1536 };
 #endif
 
 static void push(void **list, void *block) {
@@ -44,7 +46,13 @@ static char *take_chunk(struct heap_source *source) {
 }
 
 static size_t class_of(size_t size) {
-  return (size + WORD - 1) / WORD;
+  return size <= FINE_MAX ? (size + WORD - 1) / WORD
+                          : FINE_MAX / WORD + (size - FINE_MAX + COARSE - 1) / COARSE;
+}
+
+static size_t span_of(size_t size) {
+  size_t step = size <= FINE_MAX ? WORD : COARSE;
+  return WORD + (size + step - 1) / step * step;
 }
 
 static char *take(struct heap *heap, size_t size) {
@@ -52,11 +60,13 @@ static char *take(struct heap *heap, size_t size) {
     return size < SIZE_MAX - WORD ? malloc(WORD + size) : NULL;
   if (heap->spare[class_of(size)])
     return pop(&heap->spare[class_of(size)]);
-  size_t span = (1 + class_of(size)) * WORD;
+  size_t span = span_of(size);
   if (!heap->next || span > (size_t)(heap->end - heap->next)) {
     char *chunk = take_chunk(heap->source);
     if (!chunk)
       return NULL;
+    heap->first_chunk = heap->chunks ? heap->first_chunk : chunk;
+    heap->last_full = heap->chunks;
     push(&heap->chunks, chunk);
     heap->next = chunk + WORD;
     heap->end = chunk + CHUNK_BYTES;
@@ -122,6 +132,20 @@ uint64_t heap_age(lua_State *L, int index) {
     block = block_of_userdata(L, index);
   }
   return 4096 + *(const uint64_t *)(const void *)(block - WORD);
+}
+
+static void fetch(const char *at, const char *end) {
+  for (; at < end; at += 64)
+    __builtin_prefetch(at);
+}
+
+void heap_warm(const struct heap *heap) {
+  if (!heap->chunks)
+    return;
+  fetch(heap->first_chunk, heap->first_chunk + STATE_BYTES);
+  fetch(heap->chunks, heap->next);
+  if (heap->last_full)
+    fetch(heap->last_full, heap->last_full + CHUNK_BYTES);
 }
 
 void heap_free(struct heap *heap) {

@@ -48,7 +48,10 @@ static int compare_keys(const void *first, const void *second) {
 /* Pushes a list of the keys of the table at 1, in order: all, or those after the one at 2. */
 static void push_keys(lua_State *L) {
   lua_Integer count = 0;
-  lua_newtable(L);
+  for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
+    count++;
+  lua_createtable(L, (int)count, 0);
+  count = 0;
   for (lua_pushnil(L); lua_next(L, 1);) {
     lua_copy(L, -2, -1);
     lua_rawseti(L, -3, ++count);

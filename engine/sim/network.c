@@ -11,7 +11,8 @@
 #define NEAR_LATENCY (2 * SIM_MICROSECOND)
 /* While a large message comes in, its link is heard this often. */
 #define HEARD_EVERY (20 * MILLISECOND)
-enum { HEADER_BYTES = 64 };
+/* A message this small arrives together with the one that it has caught up with. */
+enum { HEADER_BYTES = 64, SHARED_SEGMENT = 256 };
 
 struct packet {
   struct list node;
@@ -26,7 +27,7 @@ struct sim_link {
   struct sim_link *other; /* NULL once that is closed */
   struct sim_host *here, *there;
   struct list packets, in_ready, in_owner;
-  struct timer timer;
+  struct sim_event arrival;
   int64_t last_arrival;
   int64_t ends; /* when its end arrives, after the packets; or NEVER */
   bool refused, reading, closed;
@@ -55,8 +56,8 @@ static int64_t cut_until(const struct sim_link *link) {
   return link->here == link->there ? 0 : later(link->here->cut_until, link->there->cut_until);
 }
 
-static void on_arrival(struct timer *timer) {
-  struct sim_link *link = CONTAINER(timer, struct sim_link, timer);
+static void on_arrival(struct sim_event *event) {
+  struct sim_link *link = CONTAINER(event, struct sim_link, arrival);
   if (!list_linked(&link->in_ready))
     list_append(&link->owner->ready, &link->in_ready);
   process_wake(link->owner, true);
@@ -69,10 +70,11 @@ static void await_next(struct sim_link *link) {
   if (first && when > later(first->begins, sim->now) + HEARD_EVERY)
     when = later(first->begins, sim->now) + HEARD_EVERY;
   when = later(when, cut_until(link));
+  link->arrival.needs[2] = first;
   if (when == NEVER || link->closed)
-    timer_stop(&sim->timers, &link->timer);
+    agenda_cancel(&sim->agenda, &link->arrival);
   else
-    timer_start(&sim->timers, &link->timer, when, on_arrival);
+    agenda_plan(&sim->agenda, &link->arrival, when, on_arrival);
 }
 
 /* When something small that is sent now reaches `to`. */
@@ -80,7 +82,10 @@ static int64_t arrival_at(struct sim_link *to) {
   coord_sim *sim = to->owner->sim;
   const coord_sim_options *options = &sim->options;
   int64_t latency = to->here == to->there ? 0 : deadline_after(0, options->latency);
-  int64_t when = sim->now + sim_jitter(sim, later(latency, NEAR_LATENCY));
+  if (to->there->drawn_at != sim->now || options->delay_chance > 0)
+    to->there->jitter = 1 + coord_sim_random(sim) / 4;
+  to->there->drawn_at = sim->now;
+  int64_t when = sim->now + (int64_t)((double)later(latency, NEAR_LATENCY) * to->there->jitter);
   if (options->delay_chance > 0 && coord_sim_random(sim) < options->delay_chance) {
     double share = coord_sim_random(sim); /* short delays are the likelier */
     when += deadline_after(0, options->delay * share * share * share);
@@ -94,10 +99,11 @@ static void time_packet(struct sim_link *to, struct packet *packet) {
   for (int i = 0; i < MESSAGE_VALUES; i++) /* rounded, it does not depend on the order of a map */
     size += round_up(packet->message.value[i].size, VALUE_ALIGN);
   packet->begins = packet->arrives = arrival_at(to);
+  bool behind = packet->begins == to->last_arrival;
   if (to->here != to->there) {
     double seconds = (double)size / sim->options.bandwidth;
     int64_t span = deadline_after(0, seconds < 1e8 ? seconds : 1e8);
-    packet->arrives += span;
+    packet->arrives += behind && size <= SHARED_SEGMENT ? 0 : span;
     if (size > INLINE_MAX) {
       to->there->sending_until = later(to->there->sending_until, sim->now) + span;
       to->here->taking_until = later(to->here->taking_until, sim->now) + span;
@@ -170,13 +176,16 @@ void sim_drain(struct driver *driver, struct link *link) {
 }
 
 static struct sim_link *new_end(struct sim_node *owner, uint32_t there) {
-  struct sim_link *link = calloc(1, sizeof *link);
+  bool room = agenda_promise(&owner->sim->agenda, 1) == COORD_OK;
+  struct sim_link *link = room ? calloc(1, sizeof *link) : NULL;
   if (!link)
     return NULL;
   link->owner = owner;
   link->here = owner->sim->hosts[owner->process->host];
   link->there = owner->sim->hosts[there];
   link->ends = NEVER;
+  link->arrival.needs[0] = link;
+  link->arrival.needs[1] = owner->process;
   list_append(&owner->links, &link->in_owner);
   return link;
 }
@@ -212,7 +221,7 @@ void sim_close_link(struct driver *driver, struct link *link) {
     return;
   own->closed = true;
   own->other = NULL;
-  timer_stop(&own->owner->sim->timers, &own->timer);
+  agenda_cancel(&own->owner->sim->agenda, &own->arrival);
   list_remove(&own->in_ready);
   list_remove(&own->in_owner);
   list_append(&own->owner->closed, &own->in_owner);
@@ -227,6 +236,7 @@ static void sweep(struct sim_node *self) {
   for (struct sim_link *link; (link = LIST_POP(&self->closed, struct sim_link, in_owner));) {
     for (struct packet *packet; (packet = LIST_POP(&link->packets, struct packet, node));)
       recycle(self->sim, packet);
+    agenda_release(&self->sim->agenda, 1);
     free(link);
   }
 }

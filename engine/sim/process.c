@@ -6,7 +6,7 @@
 
 #define START_TIME MILLISECOND
 #define LONGEST_TURN MILLISECOND
-enum { FREE_TURNS = 10000, MOST_HOSTS_EVER = 1 << 24 };
+enum { FREE_TURNS = 10000, CROWD = 200, EVENTS_OF_A_PROCESS = 2, MOST_HOSTS_EVER = 1 << 24 };
 
 static _Thread_local struct sim_process *current;
 
@@ -14,17 +14,17 @@ struct sim_process *sim_current(void) {
   return current;
 }
 
-static void resume(struct timer *timer);
+static void resume(struct sim_event *event);
 
 static void schedule(struct sim_process *process) {
   coord_sim *sim = process->sim;
   int64_t when = process->due > process->frozen_until ? process->due : process->frozen_until;
   if (process->doomed)
-    timer_start(&sim->timers, &process->timer, sim->now, resume);
+    agenda_plan(&sim->agenda, &process->waking, sim->now, resume);
   else if (when == NEVER || process->suspended)
-    timer_stop(&sim->timers, &process->timer);
-  else
-    timer_start(&sim->timers, &process->timer, when, resume);
+    agenda_cancel(&sim->agenda, &process->waking);
+  else if (!process->waking.place || process->waking.when != when)
+    agenda_plan(&sim->agenda, &process->waking, when, resume);
 }
 
 static void stop_waiting(struct sim_process *process) {
@@ -33,13 +33,28 @@ static void stop_waiting(struct sim_process *process) {
   process->waiting_since = 0;
 }
 
-static void resume(struct timer *timer) {
-  struct sim_process *process = CONTAINER(timer, struct sim_process, timer);
+/* Among thousands of processes, one that wakes finds nothing of its own in the cache. A fetch that
+ * waits for no other costs a twentieth of a miss, or less. */
+static void warm(const struct sim_process *process) {
+  for (int i = 0; i < NEEDS && process->needs[i] && process->listening; i++)
+    (void)*(const volatile char *)process->needs[i]; /* a hint alone may be dropped */
+  fiber_warm(process->fiber);
+  for (int i = 0; i < NEEDS && process->needs[i]; i++)
+    for (int line = 0; line < (i ? 6 : 18); line++)
+      __builtin_prefetch((const char *)process->needs[i] + (ptrdiff_t)64 * line);
+  if (process->program.warm)
+    process->program.warm(process->program.data);
+}
+
+static void resume(struct sim_event *event) {
+  struct sim_process *process = CONTAINER(event, struct sim_process, waking);
   struct sim_process *outer = current;
   if (process->doomed) {
     process_reap(process);
     return;
   }
+  if (process->sim->living > CROWD && process->launch)
+    warm(process);
   stop_waiting(process);
   process->listening = NULL;
   current = process->sim->running = process;
@@ -80,7 +95,7 @@ void process_wake(struct sim_node *node, bool at_once) {
   if (!at_once || process->suspended || process->frozen_until > sim->now)
     schedule(process);
   else
-    resume(&process->timer);
+    resume(&process->waking);
 }
 
 static void doom(struct sim_process *process, int status, int signal) {
@@ -113,6 +128,7 @@ coord_status process_new(coord_sim *sim, uint32_t host, const coord_sim_program 
   if (sim->hosts[host]->crashed)
     return FAIL(COORD_PEER_LOST, "host %u has crashed", host);
   TRY(ARRAY_RESERVE(sim->processes, sim->process_capacity, sim->process_count + 1));
+  TRY(agenda_promise(&sim->agenda, EVENTS_OF_A_PROCESS));
   struct sim_process *process = malloc(sizeof *process);
   if (!process)
     return FAIL_MEMORY();
@@ -127,6 +143,7 @@ coord_status process_new(coord_sim *sim, uint32_t host, const coord_sim_program 
     return COORD_LIMIT;
   }
   *made = sim->processes[sim->process_count++] = process;
+  sim->living++;
   list_append(&sim->hosts[host]->processes, &process->in_host);
   sim->progressed = sim->now;
   schedule(process);
@@ -172,10 +189,12 @@ void process_reap(struct sim_process *process) {
   stop_waiting(process);
   if (process->launch)
     sim->lived += (double)(sim->now - process->born) / 1e9;
-  timer_stop(&sim->timers, &process->timer);
-  timer_stop(&sim->timers, &process->stop_timer);
+  agenda_cancel(&sim->agenda, &process->waking);
+  agenda_cancel(&sim->agenda, &process->late_stop);
   fiber_release(process->fiber);
   list_remove(&process->in_host);
+  sim->living--;
+  agenda_release(&sim->agenda, EVENTS_OF_A_PROCESS);
   sim->processes[process->pid - FIRST_PID] = NULL;
   sim->progressed = sim->now;
   sim->running = NULL;
@@ -186,8 +205,8 @@ void process_reap(struct sim_process *process) {
     process_free(process);
 }
 
-static void stop_late(struct timer *timer) {
-  struct sim_process *process = CONTAINER(timer, struct sim_process, stop_timer);
+static void stop_late(struct sim_event *event) {
+  struct sim_process *process = CONTAINER(event, struct sim_process, late_stop);
   if (deadline_after(0, process->stop_delay) != NEVER)
     doom(process, -1, SIGTERM);
 }
@@ -205,8 +224,8 @@ void process_signal(struct sim_process *process, int number, bool stop) {
   } else if (stop && number == SIGTERM && process->stop_delay > 0) {
     int64_t when = deadline_after(sim->now, process->stop_delay);
     process->suspended = false;
-    if (when != NEVER && !timer_running(&process->stop_timer))
-      timer_start(&sim->timers, &process->stop_timer, when, stop_late);
+    if (when != NEVER && !process->late_stop.place)
+      agenda_plan(&sim->agenda, &process->late_stop, when, stop_late);
   } else {
     doom(process, -1, number);
   }

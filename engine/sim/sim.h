@@ -1,6 +1,5 @@
 /* The simulated driver: what its parts share.
  *
- * Every event is a timer in one heap, and those due together fire in the order they were started.
  * A process runs, taking no virtual time, until it waits. Its nodes take their messages only while
  * it is inside a call, as real ones do. */
 #ifndef SIM_SIM_H
@@ -8,6 +7,7 @@
 
 #include "base/error.h"
 #include "core/agent.h"
+#include "sim/agenda.h"
 #include "sim/fiber.h"
 
 #include <coord/sim.h>
@@ -16,13 +16,17 @@ struct sim_host {
   struct list processes;
   int64_t cut_until;                   /* a partition's end */
   int64_t sending_until, taking_until; /* large messages take turns at its interface */
+  int64_t drawn_at;
+  double jitter; /* of the messages that it sends at that instant */
   bool crashed;
 };
+
+enum { NEEDS = 8 };
 
 struct sim_process {
   coord_sim *sim;
   struct fiber *fiber;
-  struct timer timer;         /* resumes it */
+  struct sim_event waking;    /* resumes it */
   struct sim_node *listening; /* the node whose events end its sleep */
   int64_t due, frozen_until;
   bool suspended; /* by SIGSTOP */
@@ -32,13 +36,15 @@ struct sim_process {
   uint64_t waits;
   int64_t waiting_since; /* 0 unless it only waits for others */
 
+  const void *needs[NEEDS]; /* what it will touch first when it wakes */
+
   int64_t pid, born;
   uint32_t host;
   struct list in_host, nodes;
   coord_sim_program program;
   int status, signal;
   double stop_delay;
-  struct timer stop_timer;
+  struct sim_event late_stop;
 
   /* For one that an agent has started. */
   struct sim_node *parent;
@@ -81,7 +87,7 @@ struct sim_port {
 struct coord_sim {
   coord_sim_options options;
   int64_t now;
-  struct timers timers;
+  struct agenda agenda;
   uint64_t random, events;
   bool halted;
   struct sim_process *running;
@@ -92,6 +98,7 @@ struct coord_sim {
   struct sim_port *ports;
   uint32_t host_count, process_count, port_count;
   uint32_t host_capacity, process_capacity, port_capacity;
+  uint32_t living;
   struct list spare_packets;
   struct table disks;
 
@@ -139,7 +146,7 @@ void process_sleep(struct sim_process *process, struct sim_node *listening, int6
  * for each, so that a loop that polls sees the world go on. */
 void process_turn(struct sim_process *process, unsigned turns);
 
-/* The node has an event. `at_once` is for a timer's callback, and may run the process to its end.
+/* The node has an event. `at_once` is for an event, and may run the process to its end.
  */
 void process_wake(struct sim_node *node, bool at_once);
 

@@ -37,6 +37,7 @@ void coord_sim_free(coord_sim *sim) {
   sim_network_free(sim);
   sim_disks_free(sim);
   fibers_free(&sim->fibers);
+  agenda_free(&sim->agenda);
   for (uint32_t i = 0; i < sim->host_count; i++)
     free(sim->hosts[i]);
   free(sim->hosts);
@@ -47,19 +48,20 @@ void coord_sim_free(coord_sim *sim) {
 coord_sim_outcome coord_sim_run(coord_sim *sim, double seconds, uint64_t events) {
   int64_t until = deadline_after(0, seconds);
   for (sim->halted = false; !sim->halted; sim->events++) {
-    struct timer *next = sim->timers.first;
+    struct sim_event *next = agenda_first(&sim->agenda);
     if (!next)
       return COORD_SIM_IDLE;
     if (sim->events >= events)
       return COORD_SIM_OUT_OF_EVENTS;
-    if (next->deadline > until) {
+    if (next->when > until) {
       sim->now = until > sim->now ? until : sim->now;
       return COORD_SIM_OUT_OF_TIME;
     }
-    if (next->deadline > sim->now)
-      sim->now = next->deadline;
-    timer_stop(&sim->timers, next);
-    next->fire(next);
+    if (next->when > sim->now)
+      sim->now = next->when;
+    agenda_cancel(&sim->agenda, next);
+    agenda_look_ahead(&sim->agenda);
+    next->happen(next);
   }
   return COORD_SIM_HALTED;
 }
@@ -111,7 +113,7 @@ bool coord_sim_expectant(const coord_sim *sim, double horizon) {
     return true;
   for (uint32_t i = 0; i < sim->host_count; i++) {
     LIST_EACH (struct sim_process, process, &sim->hosts[i]->processes, in_host) {
-      if (process != sim->running && !process->listening && timer_running(&process->timer))
+      if (process != sim->running && !process->listening && process->waking.place)
         return true;
       LIST_EACH (struct sim_node, self, &process->nodes, in_process)
         if (self->node->endpoint &&

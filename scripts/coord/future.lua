@@ -14,13 +14,7 @@ local future = {}
 local Future = {}
 local meta = { __index = Future, __name = "coord.future" }
 
----@type fun(steady: boolean, seconds: number): userdata
-local start_sleep
-for _, operation in ipairs(engine.operations) do
-  if operation.kind == "worker" and operation.verb == "sleep" then
-    start_sleep = operation.start
-  end
-end
+local sleep = engine.operations.worker.sleep
 
 ---Called with what is known of a task that has failed while nobody waits for it.
 ---@type fun(failed: coord.Future)?
@@ -133,6 +127,7 @@ function future.shielded(body, ...)
   task.cancelled = nil
   local ok, result = pcall(body, ...)
   task.cancelled = task.cancelled or cancelled
+  tasks.share()
   return ok, result
 end
 
@@ -161,7 +156,7 @@ function future.gather(futures, count, timeout)
   if count > 0 and task.cancelled then
     failure = errors.new("cancelled", "the task was cancelled")
   elseif count > 0 then
-    local started, timer = pcall(start_sleep, task.system or false, timeout)
+    local started, timer = pcall(engine.start, sleep, task.system or false, timeout)
     local tag = started and tasks.watch(timer, task)
     if tag then
       task.op, future.timers[tag] = timer, true

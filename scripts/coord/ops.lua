@@ -9,7 +9,7 @@ local tasks = require "coord.tasks"
 ---@field [string] table<string, function>
 local ops = {}
 
-local results, await, current = engine.results, tasks.await, tasks.current
+local start, results, await, current = engine.start, engine.results, tasks.await, tasks.current
 
 ---What the scripts know and the table does not.
 local hooks = {
@@ -88,53 +88,84 @@ local function as_future(op, finish, options)
   return made
 end
 
----@param operation coord.Operation
----@return function
-local function wrap(operation)
-  local start, finish = operation.start, finishers[operation.kind .. "." .. operation.verb]
-  local title = operation.verb == "open" and "coord." .. operation.kind or operation.verb
-  return function(...)
-    local task = current()
-    if task.cancelled or hooks.declaring then
-      hooks.check_running(title)
-      future.check_cancelled(task)
+---@param call function
+---@return string
+local function title_of(call)
+  for kind, calls in pairs(engine.operations) do
+    for verb, each in pairs(calls) do
+      if each == call then
+        return verb == "open" and "coord." .. kind or verb
+      end
     end
-    local op, async = start(task.system or false, ...)
-    local options = finish and select(3, ...)
+  end
+  return "a call"
+end
+
+---@param call function
+---@param title? string
+---@return coord.Task
+local function check_caller(call, title)
+  local task = current()
+  if task.cancelled or hooks.declaring then
+    hooks.check_running(title or title_of(call))
+    future.check_cancelled(task)
+  end
+  return task
+end
+
+---@param op userdata
+---@param async boolean
+local function conclude(op, async)
+  if async then
+    return as_future(op)
+  end
+  await(op)
+  return return_or_raise(op, results(op))
+end
+
+-- A call comes here, with its arguments, unless its task is known to be alone; or once it has been
+-- started, with `async`, if it could not be seen through alone.
+engine.schedule_with(function(call, started, ...)
+  if started then
+    return conclude(started, ...)
+  end
+  local task = check_caller(call)
+  if not task.system and tasks.go_alone() then
+    return call(...)
+  end
+  return conclude(start(call, task.system or false, ...))
+end)
+
+---@param call function
+---@param finish function
+---@param title string
+---@return function
+local function finishing(call, finish, title)
+  return function(...)
+    local op, async = start(call, check_caller(call, title).system or false, ...)
+    local options = select(3, ...)
     if async then
       return as_future(op, finish, options)
     end
-    await(op)
-    if finish then
-      return finish(options, return_or_raise(op, results(op)))
-    end
-    return return_or_raise(op, results(op))
+    return finish(options, conclude(op, false))
   end
 end
 
-for _, operation in ipairs(engine.operations) do
-  ops[operation.kind] = ops[operation.kind] or {}
-  ops[operation.kind][operation.verb] = wrap(operation)
+for kind, calls in pairs(engine.operations) do
+  ops[kind] = calls
 end
 
-local barrier_wait, alone, pass = ops.barrier.wait, tasks.alone, engine.pass
-
-function ops.barrier.wait(barrier, options, ...)
-  local generation = options == nil and ... == nil and alone() and pass(barrier)
-  if generation then
-    return generation
-  end
-  return barrier_wait(barrier, options, ...)
+for name, finish in pairs(finishers) do
+  local kind, verb = name:match("(.*)%.(.*)")
+  ops[kind][verb] = finishing(ops[kind][verb], finish, verb)
 end
 
-for _, operation in ipairs(engine.operations) do
-  if operation.meta then
-    local methods = { destroy = ops.object.destroy }
-    for verb, call in pairs(ops[operation.kind]) do
-      methods[verb] = verb ~= "open" and call or nil
-    end
-    operation.meta.__index = errors.spell_checked(methods, "a " .. operation.kind)
+for kind, meta in pairs(engine.metas) do
+  local methods = { destroy = ops.object.destroy }
+  for verb, call in pairs(ops[kind]) do
+    methods[verb] = verb ~= "open" and call or nil
   end
+  meta.__index = errors.spell_checked(methods, "a " .. kind)
 end
 
 return ops

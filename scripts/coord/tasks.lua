@@ -57,8 +57,20 @@ function tasks.current()
   return current
 end
 
+local alone = false
+
+---Has calls come to the scheduler again: see `go_alone`.
+local function share()
+  if alone then
+    alone = false
+    engine.set_alone(false)
+  end
+end
+tasks.share = share
+
 ---@param task coord.Task
 local function wake(task)
+  share()
   if task.awake then
     return
   end
@@ -77,6 +89,7 @@ local function resume(task)
   current = task
   local resumed, signal = raw_resume(task.thread)
   current = outer
+  share()
   if not resumed and not tasks.abandoned then
     error(signal, 0)
   elseif signal ~= SUSPENDED and coroutine.status(task.thread) == "suspended" then
@@ -151,6 +164,7 @@ end
 ---Runs the system tasks that can run, from inside a user's task that is computing.
 function tasks.pump()
   local system = ready[true]
+  share()
   tasks.interrupted = current
   for _ = 1, TURNS_BETWEEN_LOOKS do
     look(0)
@@ -166,6 +180,7 @@ end
 ---`table.sort`, it runs the other tasks in the meantime.
 local function suspend()
   local task = current
+  share()
   task.awake = false
   task.inner = running()
   if task.thread and isyieldable() then
@@ -244,6 +259,7 @@ end
 ---Makes the task's present wait, or else its next, raise `cancelled`.
 ---@param task coord.Task
 function tasks.cancel(task)
+  share()
   task.cancelled = true
   if task.op then
     engine.cancel(task.op)
@@ -262,11 +278,18 @@ function tasks.any_ready()
   return user[user.first] ~= nil or (current.thread ~= nil and not current.system)
 end
 
----Whether the running task may wait for a moment without giving way: nothing else could run.
+---If nothing else could run, has the running task's calls wait in the engine, without giving way,
+---until something else can. Says whether they newly do.
 ---@return boolean
-function tasks.alone()
+function tasks.go_alone()
   local system, user = ready[true], ready[false]
-  return not (system[system.first] or user[user.first] or deferred[1] or current.cancelled)
+  local others = system[system.first] or user[user.first] or deferred[1]
+  if alone or others or tasks.hosted or not current.thread then
+    return false
+  end
+  alone = true
+  engine.set_alone(true)
+  return true
 end
 
 ---Resumes a coroutine that lives inside a task, passing the task's waits up to the scheduler.

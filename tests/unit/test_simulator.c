@@ -136,7 +136,7 @@ static void a_run_stops_at_its_bounds_and_when_no_event_is_left(void **state) {
   FAILS(coord_sim_new(&options, &own), COORD_INVALID, "bandwidth");
   options.bandwidth = INFINITY;
   OK(coord_sim_new(&options, &own));
-  OK(coord_sim_start(own, 0, &(coord_sim_program){work_for_ever, note_end, own}, &pid));
+  OK(coord_sim_start(own, 0, &(coord_sim_program){work_for_ever, note_end, own, NULL}, &pid));
   assert_int_equal(coord_sim_run(own, 50, UINT64_MAX), COORD_SIM_OUT_OF_TIME);
   assert_true(coord_sim_now(own) == 50);
   assert_int_equal(coord_sim_run(own, INFINITY, 100), COORD_SIM_OUT_OF_EVENTS);

@@ -1,18 +1,12 @@
 ---@meta coord.engine
 -- The C module `coord.engine`: a Lua state's attachment to a run. Failures are raised.
 
----One entry of the engine's table of operations.
----@class coord.Operation
----@field kind string
----@field verb string
----@field start fun(steady: boolean, ...): userdata, boolean the operation, and its option `async`
----@field meta? table for an open, the metatable of what it opens
-
 ---@class coord.EngineModule
 ---@field version string
 ---@field error_meta table
 ---@field list_meta table marks a table as a list, also when it is empty
----@field operations coord.Operation[]
+---@field operations table<string, table<string, function>> by kind, then by verb
+---@field metas table<string, table> the metatables of objects, by kind
 local engine = {}
 
 ---Becomes a coordinator, or with `join` an agent. In a host program's engine it is that.
@@ -65,10 +59,24 @@ function engine.notify(op, tag) end
 ---@param op userdata
 function engine.cancel(op) end
 
----Passes a barrier if the others come at once. After nil the caller must start the wait.
----@param barrier userdata
----@return integer? generation
-function engine.pass(barrier) end
+---Starts one of `operations`, and does not wait.
+---@param call function
+---@param steady boolean a stop does not end it
+---@return userdata op
+---@return boolean async its option
+function engine.start(call, steady, ...) end
+
+---Sets what `operations` call when they cannot wait by themselves: with nil and their arguments, or
+---with the operation that they have started and its option `async`.
+---@param scheduled fun(call: function, started: userdata?, ...): ...
+function engine.schedule_with(scheduled) end
+
+---Says whether `operations` may wait by themselves.
+---@param alone boolean
+function engine.set_alone(alone) end
+
+---@return coord.Simulator
+function engine.simulator() end
 
 ---@param timeout number if negative, it does not look for new events
 ---@return integer tag 0 for none

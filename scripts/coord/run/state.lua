@@ -218,18 +218,11 @@ function State:fail(fault)
   self:conclude { status = "failed", first = first }
 end
 
----@type table<string, function>
-local control = {}
-for _, operation in ipairs(engine.operations) do
-  control[operation.verb] = operation.kind == "control" and operation.start
-    or control[operation.verb]
-end
-
 ---Gives the engine an order, without waiting. Orders are carried out in turn. One for a host that
 ---has just been lost is let go, since that loss is an event of its own.
 ---@param verb string
 function State:order_engine(verb, ...)
-  local op = control[verb](true, ...)
+  local op = engine.start(engine.operations.control[verb], true, ...)
   local function review()
     local done, problem = engine.results(op)
     if not done and problem.code ~= "peer_lost" then
