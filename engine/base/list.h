@@ -72,9 +72,11 @@ static inline void *list_pop(struct list *head, size_t offset) {
 #define LIST_POP(head, type, member) ((type *)list_pop(head, offsetof(type, member)))
 
 /* The body may remove `item`, and no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be in parentheses
 #define LIST_EACH(type, item, head, member)                                                        \
   for (type *item = LIST_HEAD_OF(head, type, member), *item##_next = NULL;                         \
        item && (item##_next = list_after(head, &item->member, offsetof(type, member)), true);      \
        item = item##_next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif

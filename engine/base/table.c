@@ -7,7 +7,7 @@
 #undef HASH_BKT_CAPACITY_THRESH
 #define HASH_BKT_CAPACITY_THRESH 5U
 
-coord_status table_add(struct table *table, struct entry *entry, const void *key, size_t size) {
+coord_status table_insert(struct table *table, struct entry *entry, void *key, size_t size) {
   HASH_ADD_KEYPTR(hh, table->head, key, (unsigned)size, entry);
   return entry->hh.tbl ? COORD_OK : FAIL_MEMORY();
 }

@@ -17,8 +17,16 @@ struct table {
   struct entry *head;
 };
 
-/* The key is borrowed for as long as the entry is in the table. Fails with LIMIT. */
-coord_status table_add(struct table *table, struct entry *entry, const void *key, size_t size);
+coord_status table_insert(struct table *table, struct entry *entry, void *key, size_t size);
+
+/* The key is borrowed for as long as the entry is in the table. Fails with LIMIT. It often lies in
+ * the entry's own block, and an analyzer takes a block passed as const to be neither kept nor
+ * freed. */
+static inline coord_status table_add(struct table *table, struct entry *entry, const void *key,
+                                     size_t size) {
+  return table_insert(table, entry, (void *)key, size);
+}
+
 void table_remove(struct table *table, struct entry *entry);
 struct entry *table_find(const struct table *table, const void *key, size_t size);
 size_t table_count(const struct table *table);
@@ -33,9 +41,11 @@ static inline void *entry_owner(void *entry, size_t offset) {
   ((type *)entry_owner((table)->head, offsetof(type, member)))
 
 /* The body may remove `item`, and no other. */
+// NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be in parentheses
 #define TABLE_EACH(type, item, table, member)                                                      \
   for (type *item = TABLE_FIRST(table, type, member), *item##_next = NULL;                         \
        item && (item##_next = entry_owner(item->member.hh.next, offsetof(type, member)), true);    \
        item = item##_next)
+// NOLINTEND(bugprone-macro-parentheses)
 
 #endif

@@ -36,7 +36,7 @@ static coord_status find_disk(coord_sim *sim, const char *path, struct sim_disk 
   struct sim_disk *disk = calloc(1, sizeof *disk + size + 1);
   if (!disk)
     return FAIL_MEMORY();
-  memcpy(disk->path, path, size);
+  memcpy(disk->path, path, size + 1);
   if (table_add(&sim->disks, &disk->entry, disk->path, size) != COORD_OK) {
     free(disk);
     return COORD_LIMIT;

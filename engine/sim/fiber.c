@@ -8,6 +8,7 @@
 
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -79,7 +80,9 @@ coord_status fiber_new(struct fibers *fibers, void (*body)(void *argument), void
 
 /* A context's arguments are ints. */
 static void begin(unsigned high, unsigned low) {
-  struct fiber *fiber = (void *)(uintptr_t)((uint64_t)high << 32 | low);
+  uintptr_t address = (uintptr_t)((uint64_t)high << 32 | low);
+  struct fiber *fiber = NULL;
+  memcpy((void *)&fiber, &address, sizeof address);
   ARRIVED(NULL, &fiber->fibers->home_stack, &fiber->fibers->home_size);
   fiber->body(fiber->argument);
   abort();

@@ -28,7 +28,7 @@ function services.watch_memory() end
 ---@param probe { pid: integer }
 ---@return boolean
 function services.probe(probe)
-  return sys.kill(probe.pid, 0)
+  return sys.kill(probe.pid, 0) == true
 end
 
 ---Returns only when the run is out of reach, so a call to it fails when the host is lost.
@@ -46,6 +46,7 @@ return function(contact)
     rpc.provide(services)
     ops.rpc.call("main", "coord.join", { pid = sys.identity() })
     services.outlast()
+    return 0
   end)
   engine.close()
   return 0

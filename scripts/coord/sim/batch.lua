@@ -180,7 +180,7 @@ local function run_all(settings, scratch, tally)
     local pid, signal = simulator.await()
     local summary = running[pid or false] and take_summary(scratch, running[pid], signal)
     stopped = not pid and signal or nil
-    if summary then
+    if pid and summary then
       count_in(tally, running[pid], summary)
       running[pid] = nil
     end
@@ -202,7 +202,7 @@ end
 function batch.run(settings, replay)
   local scratch, problem = simulator.temporary_folder()
   if not scratch then
-    errors.raise("io", "no folder could be made for the seeds: %s", problem)
+    error(errors.new("io", "no folder could be made for the seeds: " .. problem), 0)
   end
   local _ <close> = setmetatable({}, {
     __close = function()

@@ -53,7 +53,7 @@ local function take_join(about, caller)
   local joined, machine = host.new(expected.description), expected.machine
   joining[about.pid], cluster.machines[joined] = nil, machine
   joined.name, joined.executable = "host" .. machine, "coord"
-  joined.agent, joined.number = caller, math.tointeger(caller:match("%d+"))
+  joined.agent, joined.number = caller, assert(math.tointeger(caller:match("%d+")))
   joined.address = ("10.%d.%d.%d"):format(machine >> 16, machine >> 8 & 255, machine & 255)
   expected.joined:resolve(joined)
 end
@@ -81,7 +81,7 @@ local function keep_filled(run, present, contact, delay)
       ops.worker.sleep(delay)
       joined = start_host(description, contact)
     until future.gather({ joined }, 1, JOIN_WITHIN)
-    present = joined:wait()
+    present = joined:wait() --[[@as coord.Host]]
     admit(run, present)
   end
 end

@@ -5,7 +5,6 @@ local engine = require "coord.engine"
 local errors = require "coord.errors"
 local faults = require "coord.sim.faults"
 local fields = require "coord.fields"
-local home = require "coord.run.home"
 local plan = require "coord.plan"
 local vigil = require "coord.sim.vigil"
 local world = require "coord.sim.world"
@@ -81,6 +80,8 @@ local function simulate(settings)
   local made = plan.load(settings.file, settings.args)
   plan.check_fit(made, table.unpack(settings.hosts))
   local began
+  local home = {}
+  package.loaded["coord.run.home"] = home -- simulated hosts take the place of the real one
   function home.start(run, _, contact)
     began = run
     cluster.start(run, settings, contact)
@@ -104,6 +105,7 @@ return function(settings)
   elseif not errors.is(status, "invalid") then
     error(status, 0)
   end
-  world.sum_up { status = "refused", message = status.message }
+  local problem = status --[[@as coord.Error]]
+  world.sum_up { status = "refused", message = problem.message }
   return 2
 end

@@ -76,7 +76,7 @@ function vigil.start(run, settings)
     if not world.bound() then
       ops.worker.poll(world.bound_descriptor)
     end
-    give_up(run, "bound", world.bound())
+    give_up(run, "bound", assert(world.bound()))
   end)
 end
 
