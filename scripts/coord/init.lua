@@ -34,16 +34,12 @@ local coord = {
 }
 
 -- A team's rank and size are read as fields.
-for _, operation in ipairs(engine.operations) do
-  if operation.kind == "team" and operation.meta then
-    local methods = operation.meta.__index
-    function operation.meta.__index(team, name)
-      if name == "rank" or name == "size" then
-        return methods[name](team)
-      end
-      return methods[name]
-    end
+local team_methods = engine.metas.team.__index
+function engine.metas.team.__index(team, name)
+  if name == "rank" or name == "size" then
+    return team_methods[name](team)
   end
+  return team_methods[name]
 end
 
 ---@class coord.Store
