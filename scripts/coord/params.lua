@@ -56,11 +56,7 @@ local function serve(self, options)
   return serving
 end
 
-for _, operation in ipairs(engine.operations) do
-  if operation.kind == "params" and operation.meta then
-    local methods = operation.meta.__index
-    methods.serve, methods.next_batch, methods.finish_batch = serve, nil, nil
-  end
-end
+local methods = engine.metas.params.__index
+methods.serve, methods.next_batch, methods.finish_batch = serve, nil, nil
 
 return { open = ops.params.open }
