@@ -1,4 +1,4 @@
--- The simulator's speed: coord sim sim_barriers.lua workers=10000 --hosts 1000
+-- Workers that pass barriers, for `coord sim`.
 local coord = require "coord"
 
 local args = coord.args { workers = 10000, barriers = 100 }
