@@ -124,12 +124,15 @@ static bool more_may_come(const struct call *call) {
          (call->op->code == OP_TEAM_SEND ? post_sent(call) : mate->post.heard);
 }
 
+static void reconsider(struct list *calls) {
+  LIST_EACH (struct call, call, calls, in_turn)
+    if (call->doubted_until && !more_may_come(call))
+      give_verdict(call);
+}
+
 void calls_reconsider(struct mate *mate) {
-  struct list *lists[] = {&mate->post.sends, &mate->post.recvs};
-  for (size_t i = 0; i < COUNT_OF(lists); i++)
-    LIST_EACH (struct call, call, lists[i], in_turn)
-      if (call->doubted_until && !more_may_come(call))
-        give_verdict(call);
+  reconsider(&mate->post.sends);
+  reconsider(&mate->post.recvs);
 }
 
 static void review(struct timer *timer) {

@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 coord_status mate_find(struct team *team, uint32_t rank, struct mate **found) {
-  if ((*found = TABLE_FIND(&team->mates, &rank, sizeof rank, struct mate, entry)))
+  if (!team->recent || team->recent->rank != rank)
+    team->recent = TABLE_FIND(&team->mates, &rank, sizeof rank, struct mate, entry);
+  if ((*found = team->recent))
     return COORD_OK;
   struct mate *mate = calloc(1, sizeof *mate);
   if (!mate)
@@ -20,6 +22,7 @@ coord_status mate_find(struct team *team, uint32_t rank, struct mate **found) {
 }
 
 void mates_free(struct team *team) {
+  team->recent = NULL;
   TABLE_EACH (struct mate, mate, &team->mates, entry) {
     table_remove(&team->mates, &mate->entry);
     LIST_EACH (struct piece, piece, &mate->pieces, node)

@@ -106,6 +106,7 @@ struct team {
   coord_client *client;
   uint32_t rank, size;
   struct table mates;
+  struct mate *recent; /* the last one looked up */
   struct list calls, collectives;
   struct call *spare;
   struct timer review;

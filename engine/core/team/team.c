@@ -8,7 +8,10 @@
 /* Messages may come before the answer to the open, so whichever is first makes the state. It stays,
  * emptied, once the team has ended: handles point to it, and late messages are known as such. */
 static coord_status find_team(coord_client *client, uint64_t lineup, struct team **found) {
-  if ((*found = TABLE_FIND(&client->teams, &lineup, sizeof lineup, struct team, entry)))
+  *found = TABLE_FIRST(&client->teams, struct team, entry); /* most often the only one */
+  if (*found && (*found)->lineup != lineup)
+    *found = TABLE_FIND(&client->teams, &lineup, sizeof lineup, struct team, entry);
+  if (*found)
     return COORD_OK;
   struct team *team = calloc(1, sizeof *team);
   if (!team)
