@@ -3,12 +3,15 @@ folder, and a veth pair to a switch that reaches nothing else. They go when the 
 
 The test's folder is the first host's disk: on the others that path is an empty folder."""
 
+import contextlib
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
+from harness import Process
 
 PORT = 7000
 TOKEN = "0123456789abcdef" * 4
@@ -23,7 +26,7 @@ class Machine:
     """A set of namespaces, held by a process that ends when its standard input does."""
 
     def __init__(self, name, setup=""):
-        self.name = name
+        self.name, self.servers = name, []
         script = f"set -e; hostname {name}; ip link set lo up; {setup}\necho up; exec cat"
         self.holder = subprocess.Popen(
             ["unshare", "--net", "--mount", "--uts", "sh", "-c", script],
@@ -36,6 +39,11 @@ class Machine:
 
     def shell(self, script):
         return subprocess.check_output([*self.enter, "sh", "-ec", script], text=True)
+
+    def start(self, *words, **options):
+        """A server, which ends with the machine."""
+        self.servers.append(Process([*self.enter, *words], **options))
+        return self.servers[-1]
 
     def processes(self):
         """Those that run on it, but for its holder."""
@@ -50,7 +58,10 @@ class Machine:
 
     def close(self):
         for pid in self.processes():
-            subprocess.run(["kill", "-KILL", str(pid)], stderr=subprocess.DEVNULL)
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        for server in self.servers:
+            server.wait()
         self.holder.stdin.close()
         self.holder.stdout.close()
         self.holder.wait()
@@ -83,13 +94,14 @@ class Host(Machine):
             f"ip link set dev {self.interface} up"
         )
 
-    def cut_off(self):
-        """Drops all that comes from other hosts or goes to them."""
-        rules = "".join(
-            f"chain {hook} {{ type filter hook {hook} priority 0; {way} {self.interface} drop; }};"
-            for hook, way in (("input", "iifname"), ("output", "oifname"))
+    def cut_off(self, other=None):
+        """Drops all that comes from other hosts or goes to them; or only what goes to `other`."""
+        rules = {"input": f"iifname {self.interface}", "output": f"oifname {self.interface}"}
+        chains = "".join(
+            f"chain {hook} {{ type filter hook {hook} priority 0; {rule} drop; }};"
+            for hook, rule in ({"output": f"ip daddr {other.address}"} if other else rules).items()
         )
-        self.shell(f"nft 'table inet cut {{ {rules} }}'")
+        self.shell(f"nft 'table inet cut {{ {chains} }}'")
 
     def reconnect(self):
         self.shell("nft delete table inet cut")

@@ -118,7 +118,28 @@ static void on_alarm(int number) {
     die_by_sigterm();
 }
 
+/* It runs in a signal handler, so it writes the number by hand. */
+static bool is_slurms(pid_t pid) {
+  static const char slurms[] = "slurmstepd\n";
+  char path[] = "/proc////////////comm";
+  char name[sizeof slurms] = "";
+  char *at = strrchr(path, '/');
+  for (; pid > 0; pid /= 10)
+    *--at = (char)('0' + pid % 10);
+  int error = errno;
+  int file = open(path, O_RDONLY | O_CLOEXEC);
+  bool same =
+      file >= 0 && read(file, name, sizeof name) == sizeof name - 1 && !strcmp(name, slurms);
+  if (file >= 0)
+    close(file);
+  errno = error;
+  return same;
+}
+
+/* Slurm may signal every process of a job. The agent has its signal too, and a stop follows. */
 static void on_sigterm(int number, siginfo_t *info, void *context) {
+  if (info->si_code == SI_USER && is_slurms(info->si_pid))
+    return;
   if (info->si_code != SI_USER || info->si_pid != getppid()) {
     die_by_sigterm();
     return;

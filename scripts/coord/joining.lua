@@ -127,7 +127,11 @@ local function take_part(about, scratch, options)
   local terms = ask("apply", about)
   local settled, places = pcall(settle_in, terms, scratch, options)
   if not settled then
-    pcall(ask, "withdraw", { name = about.name, why = errors.fault(places).message })
+    pcall(
+      ask,
+      "withdraw",
+      { name = about.name, why = (errors.is(places) and places or errors.fault(places)).message }
+    )
     error(places, 0)
   end
   about.folder, about.run_dir = places.folder, places.run_dir
@@ -137,7 +141,7 @@ local function take_part(about, scratch, options)
   end
   local _, ended = pcall(ops.worker.sleep, math.huge)
   if not farewell then
-    local why = errors.fault(ended).message
+    local why = (errors.is(ended) and ended or errors.fault(ended)).message:gsub("^.-: ", "")
     errors.raise(
       "peer_lost",
       "lost the run at %s (%s); its workers here are killed",

@@ -4,6 +4,7 @@ import json
 import resource
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 from harness import COORD, Process, ended, program, until
@@ -78,8 +79,7 @@ def test_an_agent_that_finds_a_closed_port_says_where_why_and_for_how_long(
 
 def test_an_agent_that_is_still_trying_can_be_interrupted(coord, token, closed_port):
     agent = join(coord, closed_port, "--timeout", "inf")
-    children = f"/proc/{agent.pid}/task/{agent.pid}/children"
-    until(lambda: open(children).read())  # noqa: SIM115
+    until(Path(f"/proc/{agent.pid}/task/{agent.pid}/children").read_text)
     agent.send(signal.SIGINT)
     assert "stopped while trying to reach" in agent.wait(1).stderr
 

@@ -3,6 +3,7 @@
 -- words on that host.
 local errors = require "coord.errors"
 local files = require "coord.files"
+local hosts = require "coord.host"
 local script = require "coord.script"
 local sys = require "coord.sys"
 
@@ -24,6 +25,8 @@ local launchers = {}
 ---@field targets coord.Target[]
 ---@field places table<string, integer> each host's number in the list, this one's too
 ---@field own? { name: string, slots: integer? } this host, if it is in the list
+---@field detached? boolean a command prints a process id and exits, and that process goes on
+---@field failed? string a pattern in a command's output that says that one of its agents has ended
 ---@field executable? string
 ---@field transport? string
 
@@ -72,20 +75,36 @@ local function bracketed(host)
   return host:find("^[^[]*:") and "[" .. host .. "]" or host
 end
 
+---The address of this host that leads to a target's. A name that means loopback here says nothing.
+---@param target coord.Target
+---@return string?
+local function route_to(target)
+  local route
+  for i = 1, math.min(#target.names, 2) do
+    route = (not route or hosts.is_loopback(route)) and sys.route(target.names[i]) or route
+  end
+  return route
+end
+
 ---Each host calls this one by the address that leads to it. If that is the same for all, the run
----listens on no other.
+---listens on no other. Loopback serves only if all the hosts are this machine.
 ---@param launch coord.Launch
 ---@param options table
 local function find_way_home(launch, options)
   local listening = (options.listen or ""):match("^(.+):%d+$")
   local everywhere = listening == "*" or listening == "0.0.0.0" or listening == "[::]"
-  local given, common = options.advertise or not everywhere and listening, nil
-  for _, target in ipairs(launch.targets) do
-    local route = not given and sys.route(target.names[1])
-    target.home = bracketed(given or route or select(3, sys.identity()))
-    common = common ~= false and route and (common or route) == route and route or false
+  local given, name = options.advertise or not everywhere and listening, select(3, sys.identity())
+  local homes, outward = {}, nil
+  for i, target in ipairs(launch.targets) do
+    homes[i] = given or route_to(target) or name
+    outward = outward or not hosts.is_loopback(homes[i]) and homes[i] or nil
   end
-  options.listen = options.listen or (common and bracketed(common) or "") .. ":0"
+  local common = not given and outward ~= name
+  for i, target in ipairs(launch.targets) do
+    target.home = bracketed(hosts.is_loopback(homes[i]) and outward or homes[i])
+    common = common and target.home == launch.targets[1].home and homes[i] ~= name
+  end
+  options.listen = options.listen or (common and launch.targets[1].home or "") .. ":0"
 end
 
 ---Completes the options of a run, and this host's description.

@@ -23,6 +23,10 @@ local PER_TASK = {
   "SLURM_TRES_PER_TASK",
 }
 
+-- On preemption Slurm may send SIGTERM to every descendant of the batch script, and an srun that
+-- gets it kills its step at once. So srun is left with no parent; it ends when its step does.
+local DETACH = 'exec 3<&0; "$@" <&3 3<&- & echo "pid $!"'
+
 ---@param list string
 ---@param problem string
 local function refuse(list, problem)
@@ -109,7 +113,7 @@ end
 
 ---@type coord.Launcher
 function slurm.command(nodes, agent)
-  local command = { "env" }
+  local command = { "sh", "-c", DETACH, "sh", "env" }
   for _, name in ipairs(PER_TASK) do
     table.move({ "-u", name }, 1, 2, #command + 1, command)
   end
@@ -120,7 +124,6 @@ function slurm.command(nodes, agent)
     "--nodes=" .. #nodes.names,
     "--ntasks=" .. #nodes.names,
     "--ntasks-per-node=1",
-    "--cpu-bind=none",
     "--overlap",
     "--export=ALL",
     "--input=all",
@@ -139,6 +142,7 @@ end
 ---@return coord.Launch
 function slurm.launch()
   local launch, by_cpus = { command = slurm.command, targets = {}, places = {} }, {}
+  launch.detached, launch.failed = true, "srun: error: [^\n]*: Exited with exit code"
   local cpus = cpus_by_node(os.getenv("SLURM_JOB_CPUS_PER_NODE") or "")
   for place, name in ipairs(slurm.expand(node_list() or "")) do
     local kind = cpus[place] or 0

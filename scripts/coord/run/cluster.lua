@@ -25,6 +25,7 @@ local RESERVED = { ["result.json"] = true, ["keys.sqlite"] = true }
 ---How a run gets its hosts.
 ---@class coord.ClusterOptions
 ---@field listen string
+---@field advertise? string
 ---@field hosts? integer how many are waited for, its own among them
 ---@field launch? coord.Launch
 ---@field token_file? string
@@ -212,7 +213,7 @@ function Cluster:let_go(host, words, status)
     fetched, problem = pcall(self.fetch_written, self, host)
   end
   if not fetched then
-    local why = errors.fault(problem).message
+    local why = (errors.is(problem) and problem or errors.fault(problem)).message
     console.say("what was written into %s on %s stays there: %s", host.run_dir, host.name, why)
   end
   local farewell = { words = words, status = status, fetched = fetched }
@@ -253,6 +254,15 @@ function cluster.start(run, options, contact)
       process.background(true, self.let_go, self, host, "this host has left the run", 0)
     end
     return leaves
+  end
+  local name = self.address:match("^(%a[^:]*):%d+$")
+  local meant = name
+    and name ~= "localhost"
+    and not options.advertise
+    and select(2, sys.route(name))
+  if meant and hosts.is_loopback(meant) then
+    local text = "%s means %s here, which other hosts cannot reach; for them, --listen on :%s"
+    console.say(text, name, meant, self.address:match("%d+$"))
   end
   if options.launch then
     self.launched = launched.start(options.launch, self.address, contact.token_file)
@@ -302,7 +312,9 @@ function Cluster:await()
     local fits, problem = pcall(plan.check_fit, run.plan, table.unpack(run.hosts))
     if not fits then
       self.options.unfit = true
-      self:give_up("cannot start: " .. errors.fault(problem).message)
+      self:give_up(
+        "cannot start: " .. (errors.is(problem) and problem or errors.fault(problem)).message
+      )
     end
   end
 end

@@ -4,6 +4,7 @@ local directory = require "coord.run.directory"
 local engine = require "coord.engine"
 local lifecycle = require "coord.run.lifecycle"
 local ops = require "coord.ops"
+local process = require "coord.process"
 local sys = require "coord.sys"
 
 local events = {}
@@ -11,6 +12,7 @@ local events = {}
 local TAIL_LINES, TAIL_WIDTH = 20, 500
 -- A scheduler sends a signal to every agent. Those that come this close together are one.
 local ECHO_WITHIN = 1
+local SIGTERM = require("coord.run.state").SIGTERM
 
 ---Stops the run as a signal to the coordinator does.
 ---@type fun(run: coord.State, signal: integer)
@@ -37,11 +39,24 @@ function OF_PROCESS.started(run, member, pid)
 end
 
 function OF_PROCESS.exited(run, member, code, signal, unstarted)
-  lifecycle.exited(run, member, {
-    code = code >= 0 and code or nil,
-    signal = signal > 0 and signal or nil,
-    unstarted = unstarted,
-  })
+  local exit, launch = { unstarted = unstarted }, member.launch
+  exit.code, exit.signal = code >= 0 and code or nil, signal > 0 and signal or nil
+  local terminated = signal == SIGTERM or code == 128 + SIGTERM
+  if not (terminated and not member.signals[SIGTERM] and os.getenv("SLURM_JOB_ID")) then
+    return lifecycle.exited(run, member, exit)
+  end
+  -- Slurm may signal every process of a job, and this one before its agent.
+  process.background(true, function()
+    run:await("run", function()
+      return run.outcome
+    end, ECHO_WITHIN)
+    if member.launch == launch then
+      if run.outcome and run.outcome.signal then
+        member.went, member.stop_order = nil, member.stop_order or run:tick()
+      end
+      lifecycle.exited(run, member, exit)
+    end
+  end)
 end
 
 function OF_PROCESS.output(run, member, stream, partial, text)

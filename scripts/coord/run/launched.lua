@@ -14,7 +14,7 @@ local launched = {}
 local JOIN_WITHIN, END_WITHIN, LOOK_EVERY = 300, 5, 0.005
 local MOST_KEPT = 8192
 local NOT_EXECUTABLE, NOT_FOUND = 126, 127
--- sshd turns away some of the connections past ten that have yet to log in, and so may a jump host.
+-- The most commands whose hosts have yet to join.
 local AT_ONCE = 64
 
 ---@class coord.Errand
@@ -26,6 +26,8 @@ local AT_ONCE = 64
 ---@field status? integer
 ---@field said string
 ---@field read? coord.Future
+---@field lasting? boolean it has ended when its output has, and has no status
+---@field detached? boolean `pid` is that of the process which goes on
 ---@field problem? string why it could not be run
 
 ---@class coord.Launched
@@ -41,7 +43,8 @@ Launched.__index = Launched
 ---@param errand coord.Errand
 local function pass_on(errand)
   for line in errand.said:gmatch("[^\r\n]+") do
-    console.say("%s: %s", errand.target.name, (line:gsub("^coord: ", "")))
+    local name, text = errand.target.name .. ": ", line:gsub("^coord: ", "")
+    console.say("%s%s", text:sub(1, #name) == name and "" or name, text)
   end
   errand.said = ""
 end
@@ -49,7 +52,8 @@ end
 ---What one host's command says before it has joined is kept, for the message should it fail.
 ---@param errand coord.Errand
 ---@param output integer
-local function read_output(errand, output)
+---@param launch coord.Launch
+local function read_output(errand, output, launch)
   while true do
     ops.worker.poll(output)
     local piece = sys.read(output)
@@ -57,6 +61,14 @@ local function read_output(errand, output)
       return sys.close(output)
     end
     errand.said = (errand.said .. piece):sub(-MOST_KEPT)
+    local before, pid, after = errand.said:match("^(.-)pid (%d+)\n(.*)$")
+    if pid and launch.detached and not errand.detached then
+      sys.reap(errand.pid)
+      errand.pid, errand.detached, errand.said = math.tointeger(pid), true, before .. after
+    end
+    if launch.failed and errand.said:find(launch.failed) and next(errand.missing) then
+      errand.problem = "one of the agents has ended"
+    end
     if piece:find("\n$") and (errand.target.names[2] or not next(errand.missing)) then
       pass_on(errand)
     end
@@ -87,13 +99,14 @@ function Launched:begin_next()
   self.begun, errand.began = self.begun + 1, engine.now()
   local made, words = pcall(self.command_for, self, errand)
   if not made then
-    errand.problem = errors.fault(words).message
+    errand.problem = (errors.is(words) and words or errors.fault(words)).message
     return
   end
   local pid, output = sys.spawn(self.token_file, table.unpack(words))
-  errand.pid, errand.program = pid, words[1]
+  errand.pid, errand.program = pid, self.launch.detached and errand.target.name or words[1]
+  errand.lasting = self.launch.detached
   if pid then
-    errand.read = future.spawn(true, read_output, errand, output)
+    errand.read = future.spawn(true, read_output, errand, output, self.launch)
   else
     errand.problem = ("%s; install it, or choose another --launcher"):format(output)
   end
@@ -139,7 +152,9 @@ end
 ---@param errand coord.Errand
 ---@return boolean
 local function has_ended(errand)
-  if errand.pid and not errand.status then
+  if errand.lasting and errand.read then
+    return errand.read:ready()
+  elseif errand.pid and not errand.status then
     local status, problem = sys.reap(errand.pid, true)
     errand.status = status or problem and 0 or nil
   end
@@ -156,7 +171,8 @@ function Launched:trouble_of(errand)
     return late and ("it has not joined in %d s"):format(JOIN_WITHIN) or nil
   end
   future.gather({ errand.read }, 1, 1)
-  local trouble = ("%s exited with status %d"):format(errand.program, errand.status)
+  local trouble = errand.program
+    .. (errand.status and " exited with status " .. errand.status or " has ended")
   if errand.status == NOT_FOUND or errand.status == NOT_EXECUTABLE then
     local text = "%s cannot be run there: install coord %s at that path, or give --remote-coord"
     trouble = text:format(self.launch.executable, engine.version)
