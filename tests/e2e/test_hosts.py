@@ -14,6 +14,8 @@ pytestmark = needs_root
 SUITE = ROOT / "tests" / "conformance" / "suite.lua"
 CASES = sorted(path.stem for path in SUITE.parent.glob("cases/*.lua") if "long_" not in path.stem)
 
+LONG = "gossip", "killing"
+
 MEET = """
     return coord.experiment { groups = { g = { count = 3, placement = "spread", run = function(w)
       coord.handle("size", function(tensor) return #tensor end)
@@ -144,6 +146,22 @@ def test_modules_go_along_and_logs_and_written_files_come_back(network, modules)
     assert run.log("g/2") == "hello\tfrom\tc\n"
     kept = ["of-a", "of-b", "of-c", "same", "hosts/b/same", "hosts/c/same"]
     assert "".join((run.run_dir / name).read_text() for name in kept) == "abcabc"
+
+
+def test_a_script_and_its_files_cross_the_network_once_for_all_of_a_hosts_workers(coord, network):
+    megabyte = "--" + "x" * (1 << 20) + "\n"
+    coord.write(megabyte, "module.lua")
+    coord.write(megabyte, "data")
+    script = """
+        return coord.experiment { files = "data", groups = { g = {
+          count = 8,
+          placement = function(_, hosts) return hosts[2] end,
+          run = function() require "module" end,
+        } } }
+    """
+    network.form(script + megabyte)[0].wait(0)
+    received = re.search(r"ethb: *(\d+)", network.hosts[1].shell("cat /proc/net/dev"))
+    assert 3 <= int(received[1]) / (1 << 20) < 4
 
 
 def test_hosts_that_share_a_disk_use_it(coord, network, modules):
@@ -343,7 +361,9 @@ def test_a_service_on_its_hosts_address_is_found_ready_and_reached(network):
     assert run.wait(0).log("client/0") == "reached\n"
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.full] * (name in LONG)) for name in CASES]
+)
 def test_conformance(network, name):
     """With a CPU each, neighbouring ranks are on different hosts."""
     run = network.form(SUITE, f"file={name}", "patience=60", count=3, each=["--cpus=1"])[0]

@@ -7,7 +7,7 @@ import socket
 from pathlib import Path
 
 import pytest
-from harness import COORD, Process, ended, program, until
+from harness import COORD, PATIENCE, Process, ended, program, until
 from hosts import TOKEN, listening
 
 WHERE = """
@@ -165,6 +165,29 @@ def test_a_wrong_call_is_refused_at_once(coord, token, words, complaint):
     coord.write('return require("coord").experiment {}', "e.lua")
     assert complaint in coord.command(*words.split(), status=2).stderr
     assert not (coord.folder / "runs").exists()
+
+
+def test_an_agent_refuses_a_coordinator_that_lacks_the_token_and_tells_it_nothing(coord, token):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(PATIENCE)
+        agent = join(coord, f"127.0.0.1:{server.getsockname()[1]}")
+        with server.accept()[0] as link:
+            assert Process([program("tls_peer"), "pretend"], stdin=link).wait().stdout == ""
+    assert "do not hold the same token" in agent.wait(1).stderr
+
+
+@pytest.mark.parametrize("path", ["../out", "a/../../out", "..", "/out", "a\\0b", ""])
+def test_a_received_path_cannot_leave_its_folder(coord, path):
+    path = f"{coord.folder}{path}" if path.startswith("/") else path
+    script = """
+        return coord.experiment { main = function()
+          local manifest = { { path = "fine", mode = 420 }, { path = "PATH", mode = 420 } }
+          local fetch = require("coord.shipping").fetch_into
+          return select(2, pcall(fetch, manifest, function() return { "1", "2" } end, "in")).code
+        end }
+    """
+    assert coord.run(script.replace("PATH", path)).result == "denied"
+    assert not (coord.folder / "out").exists() and not list((coord.folder / "in").iterdir())
 
 
 def test_a_port_that_is_in_use_is_named(coord):

@@ -123,6 +123,12 @@ def test_a_users_launcher_is_given_each_host_and_the_agents_command(coord):
     assert sorted((coord.folder / "seen").read_text().split()) == ["127.0.0.2", "127.0.0.3"]
 
 
+def test_seventy_hosts_form_a_run_in_the_order_of_their_file(coord):
+    names = [f"127.0.0.{number}" for number in range(71, 1, -1)]
+    run = launch_here(coord, "\n".join(f"{name}:1" for name in names))
+    assert run.result.split() == [*(f"{name}=1" for name in names), "here=0"]
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -89,6 +89,10 @@ def test_exec_exits_as_the_cause_did(coord, end, status):
         ("-n 2 pyhton3", "coord: the command 'pyhton3' was not found; did you mean 'python3'"),
         ("missing.py", "there is no file missing.py"),
         ("-n 2", "missing argument"),
+        ("--nnodes 1:4 true", "one number of hosts, and no range"),
+        ("--nnodes 2 true", "--nnodes 2, but there is 1 host: say where they meet"),
+        ("--nnodes 2 --master-addr 127.0.0.1 true", "needs a --token-file"),
+        ("--nnodes 2 --node-rank 2 true", "--node-rank 2 is not below --nnodes 2"),
     ],
 )
 def test_a_wrong_call_starts_nothing(coord, words, complaint):
