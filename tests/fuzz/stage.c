@@ -7,6 +7,10 @@ static int64_t now(struct driver *driver) {
   return ((struct stage *)driver)->now;
 }
 
+static coord_status connect(struct driver *driver, const char *address, struct link **link) {
+  return FAIL(COORD_NOT_FOUND, "nothing listens there");
+}
+
 static coord_status send(struct driver *driver, struct link *link, const struct message *message) {
   struct stage *stage = (struct stage *)driver;
   struct message kept;
@@ -70,6 +74,7 @@ static void ask(struct stage *stage, unsigned link, enum opcode code, const char
 void stage_open(struct stage *stage) {
   *stage = (struct stage){.driver = {.address = "",
                                      .now = now,
+                                     .connect = connect,
                                      .send = send,
                                      .drain = drain,
                                      .close = close_link,
