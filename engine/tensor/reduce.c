@@ -101,7 +101,8 @@ SPECIALISED void half_line(coord_dtype dtype, const struct converter *converter,
                            const struct reduction *job, uint64_t at, size_t size) {
   float line[LINE];
   float widened[LINE];
-  for (size_t j = 0; j < job->source_count; j++) {
+  size_t j = 0;
+  do {
     const f32_any *x = job->from_partials ? (const f32_any *)job->sources[j] + at : widened;
     if (!job->from_partials)
       widen_line(dtype, converter, widened, (const char *)job->sources[j] + 2 * at, size);
@@ -109,7 +110,7 @@ SPECIALISED void half_line(coord_dtype dtype, const struct converter *converter,
       f32_fold(job->op, line, x, size);
     else
       EACH line[i] = x[i];
-  }
+  } while (++j < job->source_count);
   f32_finish(job, line, size);
   char *out = (char *)job->out + at * (job->to_partials ? sizeof(float) : sizeof(uint16_t));
   if (job->to_partials)

@@ -43,6 +43,7 @@ struct lineup {
   bool stale;     /* the next open is to make another */
   struct fault lost, abandoned;
   const struct seat *doubted;
+  const struct seat *first_cause; /* whose loss broke the lineup before this one */
   struct timer doubt, suspicion;
   coord_value chart;
   struct seat seats[];
@@ -118,7 +119,9 @@ static void vacate(struct seat *seat, int64_t finished) {
   wake(lineup);
   if (seat->excused)
     return;
-  if (finished >= 0) {
+  if (!seat->opened && lineup->first_cause && !lineup->first_cause->opened) {
+    record(&lineup->lost, lineup->first_cause, 1); /* it has ended because of that one */
+  } else if (finished >= 0) {
     record(&lineup->lost, seat, finished + 1);
   } else if (!lineup->doubted) {
     lineup->doubted = seat;
@@ -174,6 +177,11 @@ static void free_team(struct hub *hub, struct object *object) {
   }
 }
 
+static const struct worker *culprit_of(const struct lineup *lineup) {
+  const struct seat *seat = lineup->lost.seat ? lineup->lost.seat : lineup->doubted;
+  return seat ? seat->tie.worker : NULL;
+}
+
 static coord_status add_lineup(struct request *request, const struct workers *members) {
   struct team_object *team = (struct team_object *)request->object;
   struct lineup *last = LIST_HEAD_OF(&team->lineups, struct lineup, in_team);
@@ -185,6 +193,9 @@ static coord_status add_lineup(struct request *request, const struct workers *me
   lineup->serial = (int64_t)++request->hub->roster->marks;
   lineup->size = members->count;
   list_insert_after(&team->lineups, &lineup->in_team);
+  for (uint32_t rank = 0; last && rank < lineup->size; rank++)
+    if (members->at[rank] == culprit_of(last))
+      lineup->first_cause = &lineup->seats[rank];
   for (uint32_t rank = 0; rank < lineup->size; rank++) {
     lineup->seats[rank].lineup = lineup;
     tie_to(&lineup->seats[rank].tie, members->at[rank], seat_changed);

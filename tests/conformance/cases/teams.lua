@@ -419,6 +419,26 @@ for how, ending in pairs {
   }
 end
 
+cases["one who ends because of a loss is not blamed by those who open the team again"] = {
+  count = 3,
+  run = function(w)
+    local team, x = open(), check.filled(0)
+    meet()
+    if w.rank == 2 then
+      team:leave()
+      return check.await "told"
+    end
+    raises("peer_lost", team.allreduce, team, x, "sum")
+    if w.rank == 1 then
+      return check.await "opened"
+    end
+    open()
+    check.tell "opened"
+    equal(raises("peer_lost", team.allreduce, team, x, "sum").worker, own "w/2")
+    check.tell "told"
+  end,
+}
+
 cases["a death is told at once, though another member has yet to come"] = {
   count = 3,
   alone = true,
