@@ -313,8 +313,8 @@ static void *await_input(void *descriptor) {
 
 static void a_run_takes_no_signal_and_no_thread_but_that_of_durable_keys(void **state) {
   struct rlimit files;
-  int ends[2];
-  pthread_t first; /* ThreadSanitizer starts one of its own with a process's first */
+  int ends[2] = {-1, -1};
+  pthread_t first = 0; /* ThreadSanitizer starts one of its own with a process's first */
   assert_true(pipe(ends) == 0 && pthread_create(&first, NULL, await_input, ends) == 0);
   getrlimit(RLIMIT_NOFILE, &files);
   setrlimit(RLIMIT_NOFILE, &(struct rlimit){512, files.rlim_max});
