@@ -54,6 +54,13 @@ local function accept(system)
   end
 end
 
+---@param system boolean
+local function keep_accepting(system)
+  if not acceptors[system] or future.settled(acceptors[system]) then
+    acceptors[system] = future.spawn(system, accept, system)
+  end
+end
+
 ---@param method string
 ---@param handler function
 ---@param system boolean
@@ -65,9 +72,7 @@ local function register(method, handler, system)
     ops.hooks.check_running("coord.handle")
   end
   handlers[method] = handler
-  if not acceptors[system] or future.settled(acceptors[system]) then
-    acceptors[system] = future.spawn(system, accept, system)
-  end
+  keep_accepting(system)
 end
 
 ---Has `handler(args, caller)` answer the calls to `method`.

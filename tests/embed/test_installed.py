@@ -142,6 +142,30 @@ def test_a_static_host_links_with_find_package(prefix, tmp_path):
     assert_smallest_runs(tmp_path / "made/host", prefix, tmp_path, PATH=prefix / "bin")
 
 
+@pytest.mark.skipif(not (BUILD / "lib/libcoord_cuda.so").exists(), reason="built without nvcc")
+def test_the_installed_command_and_library_load_the_installed_cuda_plugin(prefix, tmp_path):
+    (tmp_path / "gpu.lua").write_text("""
+        local coord = require "coord"
+        pcall(coord.tensor, "f32", { 1 }, { device = "cuda:0" })
+        print(io.open("/proc/self/maps"):read("a"))
+        return coord.experiment {}
+    """)
+    flags = pkg_config(prefix, "--cflags", "--libs", "coord-lua")
+    call(
+        "cc",
+        *SANITIZE,
+        ROOT / "bindings/lua/main.c",
+        "-o",
+        tmp_path / "own",
+        *flags,
+        f"-Wl,-rpath,{prefix / LIBDIR}",
+    )
+    for command in prefix / "bin/coord", tmp_path / "own":
+        assert str(prefix / LIBDIR / "libcoord_cuda.so") in call(
+            command, "check", tmp_path / "gpu.lua"
+        )
+
+
 def pack(generator, folder):
     call("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", generator, "-B", folder)
 

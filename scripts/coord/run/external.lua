@@ -119,10 +119,10 @@ function external.note(run, name, attached, launch, host)
   elseif name:find("^guest/") then
     guests[name] = attached and { host = host } or nil
   end
-  member = guest and guest.member
-  if member and arriving[member] == guest then
-    arriving[member] = nil
-    return member.launch and went(run, member)
+  local admitted = guest and guest.member
+  if admitted and arriving[admitted] == guest then
+    arriving[admitted] = nil
+    return admitted.launch and went(run, admitted)
   end
 end
 
