@@ -115,6 +115,25 @@ return {
     },
   },
 
+  a_call_that_waits_for_a_stream_is_no_deadlock = {
+    strict = true,
+    ipc = true,
+    long = true,
+    function()
+      local x = check.filled(0)
+      coord.call("w/1", "first", x)
+      check.strict().delay(4)
+      check.equal(coord.call("w/1", "first", x:fill(5)), 5)
+      coord.handle("late", function() end)
+      check.await "done"
+    end,
+    function()
+      coord.handle("first", first)
+      coord.call("w/0", "late")
+      check.tell "done"
+    end,
+  },
+
   a_worker_that_ends_after_its_reply_stays_until_it_is_read = {
     ipc = true,
     function()
@@ -209,10 +228,9 @@ return {
           assert(passed == (settled < 500) or settled > 496 and settled <= 500, settled)
         end
       end
-      while coord.gpu.stats().held > held do
+      while coord.gpu.stats().held > held or coord.gpu.free_memory(check.GPU) < free do
         coord.sleep(0.01)
       end
-      assert(coord.gpu.free_memory(check.GPU) >= free)
       check.tell "done"
     end,
     reader,

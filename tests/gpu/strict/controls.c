@@ -22,6 +22,15 @@ static int hold(lua_State *L) {
   return 0;
 }
 
+/* strict.delay(seconds) */
+static int delay(lua_State *L) {
+  lua_Number seconds = luaL_checknumber(L, 1);
+  pthread_mutex_lock(&strict_lock);
+  streams_delay(seconds);
+  pthread_mutex_unlock(&strict_lock);
+  return 0;
+}
+
 /* strict.leave_free(bytes) */
 static int leave_free(lua_State *L) {
   lua_Integer bytes = luaL_checkinteger(L, 1);
@@ -35,7 +44,7 @@ COORD_API int luaopen_strict(lua_State *L);
 
 int luaopen_strict(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"fail", fail}, {"hold", hold}, {"leave_free", leave_free}, {NULL, NULL}};
+      {"fail", fail}, {"hold", hold}, {"delay", delay}, {"leave_free", leave_free}, {NULL, NULL}};
   lua_newtable(L);
   luaL_setfuncs(L, functions, 0);
   return 1;

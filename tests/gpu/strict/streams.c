@@ -18,6 +18,7 @@ static struct stream *defaults[MOST_DEVICES];
 static pthread_cond_t queued = PTHREAD_COND_INITIALIZER;
 static pthread_cond_t advanced = PTHREAD_COND_INITIALIZER;
 static bool started, holding;
+static int64_t resumes;
 
 static int64_t now(void) {
   struct timespec time;
@@ -100,7 +101,7 @@ void stream_queue(void *handle, struct work work) {
   if (!kept)
     violation("the host is out of memory");
   *kept = work;
-  kept->due = now() + LATENESS_NS;
+  kept->due = (resumes > now() ? resumes : now()) + LATENESS_NS;
   if (list_empty(&stream->works))
     pthread_cond_signal(&queued);
   list_append(&stream->works, &kept->in_stream);
@@ -132,6 +133,10 @@ bool streams_use(const char *data, uint64_t size) {
     }
   }
   return false;
+}
+
+void streams_delay(double seconds) {
+  resumes = now() + (int64_t)(seconds * BILLION);
 }
 
 void streams_hold(bool held) {

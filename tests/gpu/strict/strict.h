@@ -87,6 +87,9 @@ bool streams_use(const char *data, uint64_t size);
 /* While they are held, no stream moves. */
 void streams_hold(bool held);
 
+/* Work that is queued from now on is not done until that time has passed. */
+void streams_delay(double seconds);
+
 /* kernels.c */
 
 void run_fill(const struct work *work);
