@@ -41,7 +41,7 @@ static bool own_folder(char folder[PATH_MAX]) {
 }
 
 static coord_status open_library(void **library) {
-  static const char *const places[] = {".", "../" COORD_LIBDIR, "lib", "../lib"};
+  static const char *const places[] = {".", ("../" COORD_LIBDIR), "lib", "../lib"};
   char folder[PATH_MAX];
   char beside[2 * PATH_MAX];
   const char *path = getenv("COORD_DEVICE_PLUGIN");

@@ -70,14 +70,15 @@ static coord_status upload(coord_device *device, struct cursor cursor) {
 /* `ahead` has the GPU fill buffers, and `behind` follows it to empty them. */
 static coord_status download(coord_device *device, struct cursor ahead) {
   struct cursor behind = ahead;
-  struct stage *full[STAGES];
+  unsigned first = device->next_stage;
   struct move piece;
   for (size_t queued = 0, emptied = 0; !finished(&behind); emptied++) {
     for (; queued - emptied < STAGES && !finished(&ahead); queued++) {
-      TRY(next_stage(device, &full[queued % STAGES]));
-      TRY(queue(device, full[queued % STAGES], &ahead));
+      struct stage *next = NULL;
+      TRY(next_stage(device, &next));
+      TRY(queue(device, next, &ahead));
     }
-    const struct stage *stage = full[emptied % STAGES];
+    const struct stage *stage = &device->stages[(first + emptied) % STAGES];
     TRY(DEVICE_CALL(device, event_wait, stage->event));
     for (uint64_t used = 0; next_piece(&behind, used, &piece); used = after(used, piece.size))
       memcpy(piece.to.data, stage->data + used, piece.size);

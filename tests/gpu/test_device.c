@@ -23,7 +23,9 @@
     if ((call) != COORD_OK)                                                                        \
       fail_msg("%s", coord_error_message());                                                       \
   } while (0)
-#define EACH_CASE(dtype, count, start)                                                             \
+
+/* Declares `dtype`, `count` and `start`. */
+#define EACH_CASE                                                                                  \
   for (coord_dtype dtype = 0; dtype <= COORD_F64; dtype++)                                         \
     for (const uint64_t *count = lengths; count != lengths + sizeof lengths / 8; count++)          \
       for (uint64_t start = 0; start < 2; start++)
@@ -100,7 +102,7 @@ static void check_placed(struct placed placed, const coord_tensor *expected, boo
 }
 
 static void fill_scale_and_axpy_match_the_host(void **state) {
-  EACH_CASE(dtype, count, start) {
+  EACH_CASE {
     coord_tensor *y = random_tensor(dtype, *count, true);
     coord_tensor *x = random_tensor(dtype, *count, true);
     struct placed far_y = place(y, start);
@@ -123,7 +125,7 @@ static void fill_scale_and_axpy_match_the_host(void **state) {
 }
 
 static void sums_and_elements_match_the_host(void **state) {
-  EACH_CASE(dtype, count, start) {
+  EACH_CASE {
     coord_tensor *x = random_tensor(dtype, *count * (*count > 16 ? 151 : 1), true);
     coord_scalar got;
     coord_scalar wanted;
@@ -167,7 +169,7 @@ static void check_reduction(coord_dtype dtype, uint64_t count, uint64_t start, e
 }
 
 static void reductions_give_the_bits_that_the_host_does(void **state) {
-  EACH_CASE(dtype, count, start)
+  EACH_CASE
   for (enum reduce_op op = 0; op < REDUCE_OPS; op++)
     check_reduction(dtype, *count, start, op);
 }

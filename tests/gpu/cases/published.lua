@@ -77,6 +77,20 @@ return {
     end,
   },
 
+  a_parameter_table_takes_keys_and_values_from_a_gpu = {
+    function()
+      local params = coord.params("p", { servers = "w/1", clients = "w/0", width = 2 })
+      local keys = coord.tensor("u64", { 2 }, { device = check.GPU }):copy { 7, 3 }
+      params:push(keys, check.filled(1.5, 4))
+      check.holds(params:pull(keys):to(check.GPU), 1.5)
+      check.tell "done"
+    end,
+    function()
+      coord.params("p"):serve { async = true }
+      check.await "done"
+    end,
+  },
+
   a_worker_can_choose_to_receive_on_the_host = {
     function()
       buffer():put(0, check.filled(1))
