@@ -115,22 +115,17 @@ return {
     },
   },
 
-  a_call_that_waits_for_a_stream_is_no_deadlock = {
+  a_wait_for_a_stream_is_no_deadlock = {
     strict = true,
     ipc = true,
     long = true,
-    function()
-      local x = check.filled(0)
-      coord.call("w/1", "first", x)
+    count = 2,
+    function(w)
+      local gossip, x = coord.gossip("g", { mode = "sync" }), check.filled(2 * w.rank)
+      gossip:mix(x)
       check.strict().delay(4)
-      check.equal(coord.call("w/1", "first", x:fill(5)), 5)
-      coord.handle("late", function() end)
-      check.await "done"
-    end,
-    function()
-      coord.handle("first", first)
-      coord.call("w/0", "late")
-      check.tell "done"
+      assert(gossip:mix(x))
+      check.holds(x, 1)
     end,
   },
 

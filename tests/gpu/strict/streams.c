@@ -40,6 +40,16 @@ static struct stream *newest(void) {
   return found;
 }
 
+static void advance(struct stream *stream) {
+  struct work *work = LIST_POP(&stream->works, struct work, in_stream);
+  if (work->run)
+    work->run(work);
+  free(work->job);
+  free(work);
+  stream->done++;
+  pthread_cond_broadcast(&advanced);
+}
+
 static _Noreturn void *serve(void *unused) {
   for (pthread_mutex_lock(&strict_lock);;) {
     struct stream *stream = newest();
@@ -50,13 +60,7 @@ static _Noreturn void *serve(void *unused) {
       struct timespec due = {work->due / BILLION, work->due % BILLION};
       pthread_cond_clockwait(&queued, &strict_lock, CLOCK_MONOTONIC, &due);
     } else {
-      (void)LIST_POP(&stream->works, struct work, in_stream);
-      if (work->run)
-        work->run(work);
-      free(work->job);
-      free(work);
-      stream->done++;
-      pthread_cond_broadcast(&advanced);
+      advance(stream);
     }
   }
 }
