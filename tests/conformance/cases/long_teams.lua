@@ -6,13 +6,17 @@ local cases = {}
 
 -- A mark every few MiB, at the end, and on both sides of each place where a 32-bit count turns.
 local function each_mark(length, visit)
+  local marked = {}
   for i = 1, length, 3000017 do
-    visit(i, i % 100 + 1)
+    marked[i] = true
   end
   for _, edge in ipairs { 1 << 31, 1 << 32, length } do
     for i = edge - 1, math.min(edge + 1, length) do
-      visit(i, i % 100 + 1)
+      marked[i] = true
     end
+  end
+  for i in pairs(marked) do
+    visit(i, i % 100 + 1)
   end
 end
 
