@@ -35,6 +35,7 @@ from ._errors import (
 from ._future import Future
 from ._managed import Managed
 from ._objects import Barrier, Buffer, Counters, Flags, Gossip, Object, Queue, Store, Team, Watch
+from ._params import Params
 from ._run import Run, Worker
 from ._tensors import tensor
 from ._values import Record
@@ -50,6 +51,7 @@ buffer = _ambient.buffer
 queue = _ambient.queue
 gossip = _ambient.gossip
 team = _ambient.team
+params = _ambient.params
 store = _ambient.store
 run = _ambient.run
 
@@ -78,7 +80,7 @@ __all__ = [
     "gossip", "gpu", "handle", "metric", "now", "queue", "ready", "result", "run", "self",
     "serve", "sleep", "spawn", "stage", "stopping", "store", "team", "tensor", "version", "wait",
     "Barrier", "Buffer", "Client", "Counters", "Flags", "Future", "Gossip", "Managed", "Object",
-    "Queue", "Record", "Run", "Store", "Team", "Tensor", "Watch", "Worker",
+    "Queue", "Record", "Run", "Store", "Team", "Tensor", "Watch", "Worker", "Params", "params",
     "Cancelled", "Closed", "Deadlock", "Denied", "Error", "Exists", "Invalid", "Io", "Limit",
     "Mismatch", "NotFound", "PeerLost", "Remote", "Stopped", "Timeout",
 ]

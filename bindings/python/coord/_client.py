@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any, Literal, ParamSpec, Self, SupportsFloat, TypeVar, overload
 
     from ._objects import Barrier, Buffer, Counters, Flags, Gossip, Seconds, Selector, Team
+    from ._params import Params
     from ._session import Session
     from ._values import Record
 
@@ -112,6 +113,21 @@ class Client:
     @operation("team.open", opened)
     def team(self, selector: Selector | None = None, *, timeout: Seconds = None) -> Team:
         """The team of those workers; by default, of the caller's group."""
+
+    @operation("params.open", opened)
+    def params(
+        self,
+        name: str,
+        *,
+        servers: Selector | None = None,
+        clients: Selector | None = None,
+        width: int | None = None,
+        staleness: float | None = None,
+        dtype: str | None = None,
+        ragged: bool | None = None,
+        timeout: Seconds = None,
+    ) -> Params:
+        """A parameter table. Without `servers` it waits for the creator."""
 
     @operation("rpc.call")
     def call(self, worker: str, method: str, args: Any = None, *, timeout: Seconds = None) -> Any:
