@@ -9,6 +9,8 @@ endfunction()
 
 add_bench_program(coord coord_engine)
 add_bench_program(teams coord_engine)
+add_bench_program(params coord_engine)
+add_bench_program(params_peers)
 
 pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
 if(OPEN_MPI_FOUND)
