@@ -47,11 +47,11 @@ static struct table grown(struct table old) {
   return table;
 }
 
-static void bare(void) {
+static void fill_and_read(unsigned bits) {
   struct workload rows = workload_new();
   float *pulled = pages_new(rows.count * sizeof *pulled);
   double start = seconds();
-  struct table table = grown((struct table){.bits = 6});
+  struct table table = grown((struct table){.bits = bits - 1});
   for (size_t i = 0; i < rows.count; i++) {
     if (table.count == (size_t)3 << (table.bits - 2))
       table = grown(table);
@@ -68,6 +68,18 @@ static void bare(void) {
   }
   report_seconds(seconds() - start);
   workload_check(rows, pulled);
+}
+
+static void bare(void) {
+  fill_and_read(7);
+}
+
+/* One that is told beforehand how many keys will come. */
+static void sized(void) {
+  unsigned bits = 7;
+  while ((size_t)3 << (bits - 2) < (size_t)rounds)
+    bits++;
+  fill_and_read(bits);
 }
 
 static const char *socket_path;
@@ -131,7 +143,8 @@ static void redis(void) {
 }
 
 int main(int argc, char **argv) {
-  static const struct work works[] = {{"bare", bare}, {"redis", redis}, {NULL, NULL}};
+  static const struct work works[] = {
+      {"bare", bare}, {"sized", sized}, {"redis", redis}, {NULL, NULL}};
   socket_path = argc > 4 ? argv[4] : "";
   run_work(argc, argv, works);
   return 0;

@@ -31,6 +31,7 @@ def push_and_pull(servers):
             "coord": table("time", servers),
             "Redis": redis,
             "bare table": reported(lambda: [program("params_peers"), "bare", KEYS]),
+            "the same, presized": reported(lambda: [program("params_peers"), "sized", KEYS]),
         },
         {"Redis": 1 / 20, "bare table": 2},
     )

@@ -35,7 +35,7 @@ def test_a_python_function_updates_a_batch_and_its_failure_goes_to_the_pusher(py
         p, calls = coord.params("p", servers="py/0", dtype="f64", ragged=True), []
 
         def update(keys, stored, pushed, lengths):
-            calls.append(keys.tolist())
+            calls.append(len(keys))
             numpy.maximum(stored, pushed, out=stored)
             return {13: lambda: 1 / 0, 14: lambda: stored * 2}.get(int(keys[0]), lambda: None)()
 
@@ -54,12 +54,12 @@ def test_a_python_function_updates_a_batch_and_its_failure_goes_to_the_pusher(py
         try:
             push([13], [1], [1])
         except coord.Remote as problem:
-            assert "ZeroDivisionError" in problem.traceback and problem.worker == "py/0"
+            assert "ZeroDivisionError" in problem.message and "in update" in problem.traceback
             p.destroy()
         return "done"
 
     calls, done = py.results(body, count=2)
-    assert [len(keys) for keys in calls] == [2, 1, 1, 1] and done == "done"
+    assert calls == [2, 1, 1, 1] and done == "done"
 
 
 def test_a_worker_serves_in_the_background_and_bad_requests_change_nothing(py):

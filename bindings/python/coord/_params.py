@@ -139,6 +139,3 @@ class Params(Object, kind="params"):
 
 def _served(_: object) -> None:
     _core.cooperate()
-
-
-del Params.next_batch, Params.finish_batch  # type: ignore[attr-defined]

@@ -6,7 +6,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { IN_SLOT_MAX = 16, FULL_PERCENT = 78, LEAST_CAPACITY = 64, AHEAD = 24 };
+enum { IN_SLOT_MAX = 16, FULL_PERCENT = 78, LEAST_CAPACITY = 64, AHEAD = 24, CACHE_LINE = 64 };
+
+/* Before a batch of at least BIG_BATCH rows, one key in 2^SAMPLE_BITS is looked up. */
+enum { BIG_BATCH = 1 << 16, SAMPLE_BITS = 7 };
 
 struct long_row {
   uint64_t length;
@@ -74,7 +77,7 @@ SPECIALISED void look_ahead(const struct shard *shard, const struct rows *rows, 
     return;
   const char *slot = first_slot(shard, rows->keys[i + AHEAD]);
   __builtin_prefetch(slot);
-  __builtin_prefetch(slot + 3 * shard->stride - 1); /* few probes go further */
+  __builtin_prefetch(slot + CACHE_LINE); /* few probes go further */
 }
 
 void shard_look_ahead(const struct shard *shard, const struct rows *rows, uint64_t i) {
@@ -149,8 +152,33 @@ coord_status shard_claim(struct shard *shard, uint64_t key, uint64_t length, cha
   return claim(shard, key, length, row);
 }
 
+/* Grows once for a big batch, where doubling would move most keys twice and touch twice the memory.
+ * The sample is chosen by key and not by place, so repeats do not inflate it. */
+void shard_prepare(struct shard *shard, const struct rows *rows) {
+  struct shard fresh = shard_empty((struct layout){COORD_U8, 1});
+  if (rows->count < BIG_BATCH || shard->count + rows->count <= 2 * shard->most)
+    return;
+  for (uint64_t i = 0; i < rows->count; i++) {
+    uint64_t key = rows->keys[i];
+    bool taken = false;
+    char *row = NULL;
+    if ((key ^ key >> 29) * UINT64_C(0xff51afd7ed558ccd) >> (64 - SAMPLE_BITS))
+      continue;
+    if (shard->slots)
+      probe(shard, key, &taken);
+    if (!taken && shard_claim(&fresh, key, 1, &row) != COORD_OK)
+      break;
+  }
+  uint64_t added = fresh.count << SAMPLE_BITS;
+  uint64_t expected = shard->count + (added < rows->count ? added : rows->count);
+  shard_clear(&fresh);
+  if (expected > 2 * shard->most)
+    (void)shard_reserve(shard, expected + expected / 2); /* if it cannot, doubling may still do */
+}
+
 coord_status shard_assign(struct shard *shard, const struct rows *rows) {
   const char *from = rows->values;
+  shard_prepare(shard, rows);
   for (uint64_t i = 0; i < rows->count; i++) {
     uint64_t length = row_length(shard->layout, rows, i);
     char *row = NULL;
@@ -196,6 +224,7 @@ SPECIALISED coord_status add_rows(coord_dtype dtype, bool integer, uint64_t widt
 
 coord_status shard_add(struct shard *shard, const struct rows *rows, double scale) {
   coord_dtype dtype = shard->layout.dtype;
+  shard_prepare(shard, rows);
   if (dtype != COORD_F32)
     return add_rows(dtype, !coord_dtype_is_float(dtype), 0, shard, *rows, scale);
   return shard->layout.width == 1 ? add_rows(COORD_F32, false, 1, shard, *rows, scale)

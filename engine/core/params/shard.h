@@ -26,6 +26,9 @@ void shard_clear(struct shard *shard);
  * do this first, or they pile up at one end of a table that is still small. */
 coord_status shard_reserve(struct shard *shard, uint64_t count);
 
+/* Makes room for about as many keys as these rows will add, if that is very many. */
+void shard_prepare(struct shard *shard, const struct rows *rows);
+
 /* A key's row, made or lengthened with zeros to have `length` elements at least. It stays where it
  * is until the next call that adds a key. */
 coord_status shard_claim(struct shard *shard, uint64_t key, uint64_t length, char **row);

@@ -145,6 +145,8 @@ SPECIALISED coord_status adam(coord_dtype dtype, coord_dtype state, const struct
   double steps = 0;
   double first_bias = 0;
   double second_bias = 0;
+  for (int section = 0; section < SECTIONS; section++)
+    shard_prepare(&shards[section], &rows);
   for (uint64_t i = 0; i < rows.count; i++) {
     uint64_t length = row_length(shards[SECTION_VALUES].layout, &rows, i);
     char *row = NULL;

@@ -49,6 +49,19 @@ cases.keys_are_any_64_bit_values_in_any_order_with_repeats = served {
   end,
 }
 
+cases.a_big_push_with_repeats_into_a_table_in_use_loses_nothing = served {
+  servers = 1,
+  run = function()
+    local p, k = open(), coord.tensor("u64", { 90000 })
+    for i = 1, #k do
+      k[i] = i % 30000
+    end
+    p:push(keys { 0, 7, -1 }, floats { 10, 20, 30 })
+    equal(p:pushpull(k, check.filled(1, #k)):sum(), 3.0 * (#k + 30))
+    equal(pulled(p, { 0, 7, -1, 29999, 30000 }), { 13.0, 23.0, 30.0, 3.0, 0.0 })
+  end,
+}
+
 cases.an_empty_request_completes_at_once_with_no_server = {
   run = function()
     local p = coord.params(own "p", { servers = "main" })
