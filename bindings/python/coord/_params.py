@@ -104,7 +104,8 @@ class Params(Object, kind="params"):
                 self._run_updates(update)
             return serving.wait()
         except Stopped:  # it has ended the serving too
-            return _served(None)
+            _core.cooperate()
+            return None
         finally:
             serving.cancel()
 
