@@ -149,7 +149,7 @@ def test_pairs_next_and_sort_keep_their_meaning(coord):
 
 
 def test_many_workers_pass_barriers_on_many_hosts(coord):
-    script = EXAMPLES.parent / "tests" / "bench" / "sim_barriers.lua"
+    script = EXAMPLES.parent / "tests" / "bench" / "experiments" / "simulated.lua"
     run = simulate(coord, script, "workers=300", "barriers=5", "--hosts", 50, "--cpus", 6)
     assert len({worker["host"] for worker in run.report["workers"]}) == 50
 
