@@ -273,9 +273,10 @@ THREAD union number sum_thread(coord_dtype dtype, const void *data, uint64_t cou
 }
 
 /* Expands to `CASE(dtype)` for each. */
-#define EACH_DTYPE(CASE)                                                                           \
-  CASE(COORD_BOOL)                                                                                 \
-  CASE(COORD_I8) CASE(COORD_U8) CASE(COORD_I32) CASE(COORD_I64) CASE(COORD_U64) CASE(COORD_F16)    \
-      CASE(COORD_BF16) CASE(COORD_F32) CASE(COORD_F64)
+// clang-format off
+#define EACH_DTYPE(CASE) \
+  CASE(COORD_BOOL) CASE(COORD_I8) CASE(COORD_U8) CASE(COORD_I32) CASE(COORD_I64) \
+  CASE(COORD_U64) CASE(COORD_F16) CASE(COORD_BF16) CASE(COORD_F32) CASE(COORD_F64)
+// clang-format on
 
 #endif

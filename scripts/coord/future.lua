@@ -214,6 +214,7 @@ end
 ---Calls `body`, or with the option `async` starts it as a task and returns its future.
 ---@param options { async: boolean? }
 ---@param body function
+---@return any ...
 function future.maybe_async(options, body, ...)
   if not options.async then
     return body(...)
