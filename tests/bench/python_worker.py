@@ -43,13 +43,8 @@ def call(rounds, size):
 
 
 def store(rounds, size):
-    payload = bytes(size)
-    coord.store.put("key", payload)
-
-    def round_():
-        assert coord.store.get("key") == payload
-
-    measure(round_, rounds)
+    measure(lambda: coord.store.add("key", 1), rounds)
+    assert coord.store.get("key") > rounds
 
 
 def death(rounds, size):

@@ -11,14 +11,10 @@ from manager import measure
 
 
 def store(rank, workers, rounds, size, shared):
-    """Its server is in another process."""
-    client, payload = distributed.TCPStore("127.0.0.1", shared.port.value), bytes(size)
-    client.set("key", payload)
-
-    def round_():
-        assert client.get("key") == payload
-
-    measure(round_, rounds, True)
+    """Its server is in another process. `add` is its best case: `get` takes two round trips."""
+    client = distributed.TCPStore("127.0.0.1", shared.port.value)
+    measure(lambda: client.add("key", 1), rounds, True)
+    assert client.add("key", 0) > rounds
 
 
 def death(rank, workers, rounds, size, shared):
