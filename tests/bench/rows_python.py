@@ -9,6 +9,7 @@ PATH = BIN.parent / "python"
 IMPORT = f"""
 import sys, time
 sys.path.insert(0, {str(PATH)!r})
+sys.dont_write_bytecode = False  # as pip compiles what it installs
 start = time.monotonic()
 import coord
 print('measured {{"value": %g}}' % (time.monotonic() - start))

@@ -1,10 +1,14 @@
 """Attaching by hand: as an external worker, or as a guest that controls the run."""
 
 import json
+import subprocess
+import sys
 import threading
 
 import coord as api
 from checks import raises
+from harness import PATIENCE
+from launching import ENV
 
 SCRIPT = """
     return coord.experiment {
@@ -39,6 +43,27 @@ def test_an_exception_that_leaves_an_external_workers_block_fails_the_run(coord)
     with raises(KeyError), api.connect(run_dir=run.run_dir, worker="outside/1"):
         raise KeyError("lost")
     assert run.wait(1).report["cause"]["message"] == "KeyError: 'lost'"
+
+
+def test_an_external_worker_ends_though_its_forked_child_lives_on(coord):
+    source = """
+        import coord, os, sys
+        coord.connect(run_dir=sys.argv[1], worker=sys.argv[2])
+        if not os.fork():
+            sys.stdin.read()
+            os._exit(0)
+        coord.result("done")
+    """
+    run = coord.start(SCRIPT)
+    run.expect("up")
+    words = [sys.executable, coord.write(source, "outside.py"), run.run_dir]
+    parents = [subprocess.Popen([*words, f"outside/{i}"], stdin=-1, env=ENV) for i in range(2)]
+    try:
+        assert [each["result"] for each in run.wait(0).workers.values()] == ["done"] * 2
+        assert [parent.wait(PATIENCE) for parent in parents] == [0, 0]
+    finally:
+        for parent in parents:
+            parent.stdin.close()
 
 
 def test_a_guest_controls_the_run(coord):

@@ -55,7 +55,7 @@ class Client:
 
     def __exit__(self, kind: object, problem: BaseException | None, frames: object) -> None:
         session = self._session
-        if isinstance(problem, Exception):
+        if problem and not isinstance(problem, SystemExit):
             session.report_fault(problem)
         session.close()
 

@@ -77,7 +77,7 @@ class Handlers:
         task, context.task, context.turn = context.task, None, self.turn
         try:
             value = self.methods[method](args, caller)
-            if hasattr(value, "__await__"):
+            if hasattr(type(value), "__await__"):
                 self.answer_later(ticket, value)
             else:
                 self.session.link.call(REPLY, None, (ticket, value), {}, True)

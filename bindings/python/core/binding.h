@@ -13,6 +13,10 @@
 
 #include <stdatomic.h>
 
+/* Some later headers leave out the reference, which 3.11 still counts. */
+#undef Py_RETURN_NONE
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
+
 enum { INBOX_USER, INBOX_PROBE, INBOX_COUNT };
 
 struct link;
