@@ -77,8 +77,9 @@ def test_a_guest_controls_the_run(coord):
         client.run.scale("idle", 2)
         client.run.wait("idle", ready=True)
         client.run.signal("idle/0", "CONT")
-        with raises(api.Timeout, "idle/0"):
+        with raises(api.Timeout) as caught:
             client.run.wait("idle", timeout=0.01)
+        assert caught.value.missing == ["idle/0", "idle/1"]
         assert client.run.control("idle/0", "pause")[0].error.code == "invalid"
         client.run.stop("idle")
         assert [each.state for each in api.run.workers("idle")] == ["interrupted"] * 2

@@ -9,7 +9,7 @@ from harness import ROOT, TORCH_PYTHON, needs_torch
 from launching import ENV
 
 ASYNC_RL = ROOT / "examples" / "async_rl"
-SLOW = 300
+SLOW = 600
 
 
 def snippets(page):

@@ -19,7 +19,7 @@ struct op *op_new(struct link *link, const coord_operation *operation) {
 
 bool op_done(struct op *op) {
   if (!op->done && op->link->client)
-    op->done = coord_op_ready(op->op);
+    op->done = coord_op_done(op->op);
   return op->done;
 }
 
@@ -31,7 +31,7 @@ void op_tag(struct op *op, int64_t tag) {
 void ops_sweep(struct link *link) {
   struct parked *finished = NULL;
   for (struct parked **place = &link->parked, *each; (each = *place);) {
-    if (link->client && !coord_op_ready(each->op)) {
+    if (link->client && !coord_op_done(each->op)) {
       place = &each->next;
       continue;
     }
