@@ -96,7 +96,7 @@ def test_pip_installs_the_last_commit_through_git(tmp_path):
 @pytest.mark.full
 def test_the_same_wheel_runs_the_pytorch_example_under_another_python(wheel, tmp_path):
     environment = fresh_environment(tmp_path, TORCH_PYTHON, "--system-site-packages")
-    pip(environment, "install", "--no-index", wheel)
+    run(environment / "bin" / "python", "-m", "pip", "install", "--no-index", wheel, cwd=tmp_path)
     check_installed(environment)
     shutil.copytree(ROOT / "examples" / "gala_torch", tmp_path / "gala_torch")
     words = "run", "gala_torch/experiment.lua", f"python={environment / 'bin' / 'python'}"
