@@ -76,8 +76,8 @@ static bool to_number(const void *address, char number[NI_MAXHOST]) {
 
 /* Connecting a datagram socket sends nothing: it only has the system choose the way. */
 static int find_route(lua_State *L) {
-  struct sockaddr_storage there;
-  struct sockaddr_storage here;
+  struct sockaddr_storage there = {0};
+  struct sockaddr_storage here = {0};
   char numbers[2][NI_MAXHOST];
   socklen_t size = look_up(luaL_checkstring(L, 1), "9", &there);
   int probe = size ? socket(there.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;

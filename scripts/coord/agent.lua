@@ -26,6 +26,7 @@ return function(address, token_file, transport)
       token_file = own_token_file,
     })
     pcall(ops.worker.sleep, math.huge) -- it fails when the run is out of reach
+    return 0
   end)
   engine.close()
   return 0

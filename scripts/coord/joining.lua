@@ -149,7 +149,7 @@ local function take_part(about, scratch, options)
       why
     )
   end
-  return farewell
+  return farewell --[[@as coord.Farewell]]
 end
 
 ---@param description coord.HostDescription

@@ -229,7 +229,13 @@ function plan.of(declared)
   local bundle = { path = declared.name, source = "", args = {}, modules = {} }
   local ok, made = pcall(complete, declared, bundle, sys.realpath(".") or ".")
   if not ok and errors.is(made) then -- the user wrote no field
-    errors.raise("invalid", "%s", (made.message:gsub("^groups%.%S+: ", "")))
+    errors.raise(
+      "invalid",
+      "%s",
+      (
+        (made --[[@as any]]).message:gsub("^groups%.%S+: ", "")
+      )
+    )
   end
   return ok and made or error(made, 0)
 end

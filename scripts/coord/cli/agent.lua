@@ -46,7 +46,7 @@ function agent.run(options)
   if options.join:find("^[@*]") then
     errors.raise("invalid", "--join takes the coordinator's HOST:PORT, not '%s'", options.join)
   end
-  options.timeout = planning.seconds(options.timeout, "--timeout")
+  options.timeout = planning.seconds(tostring(options.timeout), "--timeout")
   return agent.join(host.describe(options), options)
 end
 

@@ -38,7 +38,7 @@ local function load_launcher(path)
     errors.raise("invalid", "--launcher takes local, ssh, slurm or a Lua file: %s", problem)
   end
   local loaded, launcher = pcall(function()
-    return script.compile { path = path, source = source }()
+    return script.compile { path = path, source = source or "" }()
   end)
   if not loaded then
     errors.raise("invalid", "%s", errors.fault(launcher).message)
@@ -51,9 +51,9 @@ end
 ---@param options table
 ---@return coord.Launch?
 local function choose(options)
-  local name = options.launcher or options.hostfile and "ssh"
+  local name = options.launcher or options.hostfile and "ssh" ---@type any
   if not name and not options.listen and os.getenv("SLURM_JOB_ID") then
-    name = require("coord.launchers.slurm").is_wanted() and "slurm"
+    name = require("coord.launchers.slurm").is_wanted() and "slurm" or nil
   end
   if (name == "local" or name == "slurm") and options.hostfile then
     errors.raise("invalid", "--launcher %s takes no --hostfile", name)

@@ -163,7 +163,7 @@ local function try_launch(run, members)
   end
   local wanted, starts = pcall(prepare, run, placed)
   if not wanted and not errors.is(starts, "peer_lost") then
-    local problem = errors.is(starts) and starts or { message = tostring(starts) }
+    local problem = errors.is(starts) and starts or { message = tostring(starts) } ---@type table
     run:fail { message = problem.message, traceback = problem.traceback }
   end
   for i in ipairs(members) do

@@ -28,7 +28,7 @@ end
 
 ---Raises if the group's world has begun, since PyTorch fixes a world's size at its start.
 ---@param run coord.State
----@param group { spec: coord.GroupSpec, name: string, members: coord.Member[]? }
+---@param group { spec: coord.GroupSpec, name: string }
 function torch.check_open(run, group)
   for _, each in ipairs(group.spec.torch and torch.groups(run, group) or {}) do
     for _, member in ipairs(each.members or {}) do
@@ -88,7 +88,7 @@ end
 ---@param host coord.Host
 ---@param node coord.Node
 ---@param alone boolean the world is on this host only
----@return table<string, string>
+---@return table<string, string | integer>
 local function defaults_on(host, node, alone)
   local defaults = {
     TORCH_NCCL_ASYNC_ERROR_HANDLING = "1",
