@@ -166,10 +166,10 @@ void calls_lose(struct handle *handle, uint32_t server, const char *reason) {
 }
 
 void calls_fail(struct handle *handle, coord_status status, const char *reason) {
-  const struct list *lists[] = {&handle->sent, &handle->aside, &handle->held};
-  for (size_t i = 0; i < COUNT_OF(lists); i++)
-    LIST_EACH (struct call, call, lists[i], in_handle)
-      call_finish(call, FAIL(status, "%s", reason));
+  for (struct call *call; (call = LIST_POP(&handle->sent, struct call, in_handle)) ||
+                          (call = LIST_POP(&handle->aside, struct call, in_handle)) ||
+                          (call = LIST_POP(&handle->held, struct call, in_handle));)
+    call_finish(call, FAIL(status, "%s", reason));
 }
 
 /* Sending. */

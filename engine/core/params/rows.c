@@ -151,6 +151,8 @@ static coord_status copy_whole(struct node *node, struct layout layout, const st
 /* For each slice a view that moves along it, as its rows are written or read. */
 static coord_status new_cursors(uint32_t servers, const struct batch *slices,
                                 struct rows **cursors) {
+  if (!servers)
+    return FAIL(COORD_INVALID, "a table has at least one server");
   if (!(*cursors = malloc(servers * sizeof **cursors)))
     return FAIL_MEMORY();
   for (uint32_t i = 0; i < servers; i++)
@@ -181,7 +183,7 @@ coord_status rows_split(struct node *node, struct layout layout, const struct ro
   struct rows *cursors = NULL;
   if (servers == 1)
     return copy_whole(node, layout, rows, with, slices);
-  uint16_t *owner = *owners = malloc((rows->count + 1) * sizeof *owner);
+  uint16_t *owner = *owners = calloc(rows->count + 1, sizeof *owner);
   if (!owner)
     return FAIL_MEMORY();
   for (uint64_t i = 0, count = rows->count; i < count; i++) {

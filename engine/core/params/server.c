@@ -93,7 +93,7 @@ static coord_status write_batch(const struct batch *stored, const struct batch *
   static const char *const names[] = {"keys", "stored", "pushed", "lengths"};
   const coord_value *parts[] = {&stored->part[PART_KEYS], &stored->part[PART_VALUES],
                                 &pushed->part[PART_VALUES], &stored->part[PART_LENGTHS]};
-  size_t count = COUNT_OF(parts) - !stored->rows.lengths;
+  size_t count = COUNT_OF(names) - !stored->rows.lengths;
   coord_value map;
   struct draft draft;
   value_begin(&map, &draft);

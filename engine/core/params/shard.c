@@ -61,6 +61,8 @@ static inline char *probe(const struct shard *shard, uint64_t key, bool *taken) 
 }
 
 static inline bool slot_taken(const struct shard *shard, uint64_t index) {
+  if (!shard->slots)
+    return false;
   return index < shard->capacity ? key_in(shard->slots + index * shard->stride) != 0
                                  : shard->has_zero;
 }
