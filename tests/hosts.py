@@ -95,11 +95,11 @@ class Host(Machine):
         )
 
     def cut_off(self, other=None):
-        """Drops all that comes from other hosts or goes to them; or only what goes to `other`."""
+        """Drops all that comes from other hosts or goes to them; or only what `other` sends."""
         rules = {"input": f"iifname {self.interface}", "output": f"oifname {self.interface}"}
         chains = "".join(
             f"chain {hook} {{ type filter hook {hook} priority 0; {rule} drop; }};"
-            for hook, rule in ({"output": f"ip daddr {other.address}"} if other else rules).items()
+            for hook, rule in ({"input": f"ip saddr {other.address}"} if other else rules).items()
         )
         self.shell(f"nft 'table inet cut {{ {chains} }}'")
 

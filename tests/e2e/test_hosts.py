@@ -322,11 +322,11 @@ def test_a_workers_end_does_not_overtake_its_last_message(network):
     run = network.form(LAST_WORDS, count=3)[0]
     _, b, c = network.hosts
     (server,) = pids_in(run, 1)
-    b.cut_off(c)
+    c.cut_off(b)
     run.send(signal.SIGUSR1)
     run.expect("answered")
     assert not ended(server, 0.3)
-    b.reconnect()
+    c.reconnect()
     assert run.wait(0).workers["client/0"]["result"] == "the answer"
 
 
