@@ -1,7 +1,7 @@
 # A thin front for CMake. `make run` and `make test` install what is missing, then build.
 BUILD ?= build
 PYTHON ?= /usr/bin/python3
-CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel 2
 
 .PHONY: all build run test test-full soak bench gpu-bundle gpu-bench install lint format clean
 

@@ -20,6 +20,7 @@ from contenders import (
     python,
     worst_report,
 )
+from redis_server import redis_server
 
 HERE, THERE, PORT = "10.78.0.1", "10.78.0.2", 7000
 BULK = 64 << 20
@@ -87,23 +88,22 @@ def manager(work, rounds, size=64):
 
 
 @contextlib.contextmanager
-def redis_server():
-    if not (shutil.which("redis-server") and shutil.which("openssl")):
-        raise Missing("redis-server or openssl is not installed")
+def redis_over_tls():
+    if not shutil.which("openssl"):
+        raise Missing("openssl is not installed")
     with second_host() as (there, folder):
         key, certificate = folder / "key", folder / "certificate"
         request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=redis".split()
         output_of([*request, "-keyout", key, "-out", certificate])
-        words = f"""redis-server --port 0 --tls-port {PORT} --bind {HERE} --protected-mode no
+        words = f"""--tls-port {PORT} --bind {HERE} --protected-mode no
             --tls-auth-clients no --tls-ciphersuites TLS_AES_128_GCM_SHA256""".split()
-        words += ["--tls-cert-file", certificate, "--tls-key-file", key, "--save", ""]
-        with running(words, stdout=subprocess.PIPE, cwd=folder) as server:
-            assert any("Ready to accept" in line for line in server.stdout)
+        words += ["--tls-cert-file", certificate, "--tls-key-file", key]
+        with redis_server(*words):
             yield there, folder
 
 
 def redis_barrier():
-    with redis_server() as places:
+    with redis_over_tls() as places:
         return in_python("redis", "barrier", 3_000, 1, *places)
 
 
@@ -111,7 +111,7 @@ def redis_get(rounds, size):
     """By Redis's own client in C."""
 
     def measure():
-        with redis_server() as (there, folder):
+        with redis_over_tls() as (there, folder):
             words = [*there, *f"redis-benchmark -h {HERE} -p {PORT} --tls -c 1 --csv".split()]
             words += ["--cacert", folder / "certificate", "-d", size]
             output_of([*words, "-t", "set", "-n", 1])
