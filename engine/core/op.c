@@ -48,7 +48,7 @@ coord_status op_start(coord_client *client, const coord_start *start, coord_op *
     return FAIL_MEMORY();
   endpoint->spare = NULL;
   *op = (coord_op){.client = client, .code = opcode_of(start->operation), .steady = start->steady};
-  if (start->operation->method)
+  if (start->operation->method && start->object)
     (op->object = start->object)->references++;
   if (client->stop == STOP_NOW && start->operation->waits && !start->steady)
     op->flags = FLAG_STOPPED;

@@ -193,8 +193,9 @@ static coord_status add_lineup(struct request *request, const struct workers *me
   lineup->serial = (int64_t)++request->hub->roster->marks;
   lineup->size = members->count;
   list_insert_after(&team->lineups, &lineup->in_team);
-  for (uint32_t rank = 0; last && rank < lineup->size; rank++)
-    if (members->at[rank] == culprit_of(last))
+  const struct worker *culprit = last ? culprit_of(last) : NULL;
+  for (uint32_t rank = 0; culprit && rank < lineup->size; rank++)
+    if (members->at[rank] == culprit)
       lineup->first_cause = &lineup->seats[rank];
   for (uint32_t rank = 0; rank < lineup->size; rank++) {
     lineup->seats[rank].lineup = lineup;

@@ -188,7 +188,7 @@ static void advance_recvs(struct team *team, struct mate *mate) {
     }
     coord_status status = hand_over(call, first ? first : &post->incoming);
     if (first)
-      free_stashed(post, first);
+      free_stashed(post, LIST_POP(&post->stashed, struct consignment, node));
     if (first || status != COORD_OK)
       call_end(call, status);
     else
