@@ -50,6 +50,7 @@ foreach(suite IN LISTS suites)
   set_tests_properties(${suite} PROPERTIES LABELS ${suite} TIMEOUT 3600
                                            ENVIRONMENT COORD_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
+set_tests_properties(e2e PROPERTIES COST 1000) # the longest starts first
 
 if(COORD_LIBRARIES)
   add_subdirectory(embed)

@@ -1,105 +1,23 @@
 local check = require "check"
 local coord = require "coord"
+local teamwork = require "teamwork"
 
 local equal, own, raises = check.equal, check.own, check.raises
+local open = teamwork.open
+local meet = teamwork.meet
+local places = teamwork.places
+local marked = teamwork.marked
+local check_marked = teamwork.check_marked
+local check_reduced = teamwork.check_reduced
+local model = teamwork.model
+local each_tensor = teamwork.each_tensor
+local TINY = teamwork.TINY
+local MIDDLE = teamwork.MIDDLE
+local LARGE = teamwork.LARGE
 local cases = {}
 
 local DTYPES = { "bool", "i8", "u8", "i32", "i64", "u64", "f16", "bf16", "f32", "f64" }
 local OPS = { "sum", "mean", "min", "max" }
-
--- Lengths that ride on the agreement, that do so only across hosts, and that take several chunks.
-local TINY, MIDDLE, LARGE = 5, 3001, 700001
-
-local function open()
-  return coord.team(own "w")
-end
-
-local function meet()
-  coord.barrier(own "meeting"):wait()
-end
-
--- Places at the ends, and spread between them.
-local function places(length)
-  local found = { length > 0 and length or nil }
-  for i = 1, length, length // 61 + 1 do
-    found[#found + 1] = i
-  end
-  return found
-end
-
-local function number_at(dtype, rank, i)
-  local number = (i * 7 + rank * 3) % 5
-  if dtype == "bool" then
-    return number > 0
-  end
-  return dtype:find "^u" and number or number - 2
-end
-
-local function marked(dtype, length, rank)
-  local x = coord.tensor(dtype, { length })
-  for _, i in ipairs(places(length)) do
-    x[i] = number_at(dtype, rank, i)
-  end
-  return x
-end
-
-local function reduced_at(dtype, op, size, i)
-  local result = number_at(dtype, 0, i)
-  for rank = 1, size - 1 do
-    local number = number_at(dtype, rank, i)
-    if dtype == "bool" and (op == "sum" or op == "max") then
-      result = result or number
-    elseif dtype == "bool" then
-      result = result and number
-    else
-      result = (op == "min" or op == "max") and math[op](result, number) or result + number
-    end
-  end
-  if op ~= "mean" or dtype == "bool" then
-    return result
-  end
-  return dtype:find "f" and result / size or math.modf(result / size)
-end
-
-local function check_all(x, number_for)
-  local expected = coord.tensor(x.dtype, x.shape)
-  for _, i in ipairs(places(#x)) do
-    expected[i] = number_for(i)
-    equal({ i, x[i] }, { i, expected[i] })
-  end
-  equal(x:sum(), expected:sum())
-end
-
-local function check_marked(x, rank)
-  check_all(x, function(i)
-    return number_at(x.dtype, rank, i)
-  end)
-end
-
-local function check_reduced(x, op, size)
-  check_all(x, function(i)
-    return reduced_at(x.dtype, op, size, i)
-  end)
-end
-
-local function model(rank)
-  return {
-    embedding = marked("bf16", 150001, rank),
-    layers = { { w = marked("f32", MIDDLE, rank), steps = marked("i64", 1, rank) }, {} },
-    nothing = marked("f32", 0, rank),
-    mask = marked("bool", 3, rank),
-    scale = marked("f32", 131, rank),
-  }
-end
-
-local function each_tensor(value, visit, ...)
-  if type(value) ~= "table" then
-    return visit(value, ...)
-  end
-  for _, item in pairs(value) do
-    each_tensor(item, visit, ...)
-  end
-end
 
 for _, count in ipairs { 1, 2, 3, 11 } do
   cases[("%d members reduce every dtype in every way"):format(count)] = {
@@ -525,161 +443,6 @@ cases["destroying a team ends its calls"] = {
     end
     raises("closed: destroyed", team.allgather, team, x)
     meet()
-  end,
-}
-
-cases["sends arrive in order, and all may send before any receives"] = {
-  count = 3,
-  run = function(w)
-    local team, from = open(), (w.rank + 2) % 3
-    local lengths = { 0, 1, 2048, 2049, 65536, 65537, 1500000, 3 }
-    for _, length in ipairs(lengths) do
-      local x = marked("f32", length, w.rank)
-      team:send((w.rank + 1) % 3, x)
-      x:fill(9)
-    end
-    team:send((w.rank + 1) % 3, model(w.rank))
-    for _, length in ipairs(lengths) do
-      local x = check.filled(9, length)
-      team:recv(from, x)
-      check_marked(x, from)
-    end
-    local x = model(w.rank)
-    team:recv(from, x)
-    each_tensor(x, check_marked, from)
-  end,
-}
-
-cases["many sends meet recvs that are waiting already"] = {
-  count = 2,
-  run = function(w)
-    local team, tensors, futures = open(), {}, {}
-    for i = 1, 600 do
-      tensors[i] = check.filled(w.rank == 0 and i or 0, i % 100 == 0 and 400000 or i % 7)
-      futures[i] = w.rank == 1 and team:recv(0, tensors[i], { async = true })
-    end
-    meet()
-    for i = 1, 600 do
-      if w.rank == 0 then
-        team:send(1, tensors[i])
-      else
-        futures[i]:wait()
-        equal(tensors[i]:sum(), 1.0 * i * #tensors[i])
-      end
-    end
-  end,
-}
-
-cases["a member can send to itself"] = function()
-  local team = coord.team(coord.self().name)
-  for _, length in ipairs { TINY, LARGE } do
-    local x = check.filled(0, length)
-    team:send(0, marked("f32", length, 1))
-    team:recv(0, x)
-    check_marked(x, 1)
-  end
-  team:leave()
-end
-
-cases["what was sent outlives its sender, and other members need not be there"] = {
-  count = 3,
-  run = function(w)
-    if w.rank == 0 then
-      open():send(1, check.filled(5, 100000))
-    elseif w.rank == 1 then
-      check.await "ended"
-      local team, x = open(), check.filled(0, 100000)
-      team:recv(0, x)
-      equal(x[100000], 5.0)
-      equal(raises("peer_lost", team.recv, team, 0, x).worker, own "w/0")
-      equal(raises("peer_lost", team.send, team, 2, x).worker, own "w/2")
-    end
-  end,
-  main = function(run)
-    run:wait(check.ranks(0, 2))
-    check.tell "ended"
-  end,
-}
-
-cases["a recv that times out takes nothing"] = {
-  count = 2,
-  run = function(w)
-    local team, x = open(), check.filled(w.rank + 1)
-    for _, timeout in ipairs(w.rank == 0 and { 0, check.BRIEF } or {}) do
-      equal(raises("timeout", team.recv, team, 1, x, { timeout = timeout }).missing, check.ranks(1))
-    end
-    meet()
-    team[w.rank == 0 and "recv" or "send"](team, 1 - w.rank, x)
-    team:allreduce(x, "sum")
-    equal(x[1], 4.0)
-  end,
-}
-
-cases["sends and recvs that are cancelled on the way deliver all or nothing"] = {
-  count = 2,
-  run = function(w)
-    local team, x = open(), check.filled(0, 2500000)
-    local verb, outcomes = w.rank == 0 and "send" or "recv", {}
-    for i = 1, 6 do
-      local moving = team[verb](team, 1 - w.rank, x:fill(w.rank == 0 and i or 0), { async = true })
-      coord.sleep(i * i * 2e-4)
-      moving:cancel()
-      local passed, problem = pcall(moving.wait, moving)
-      assert(passed or problem.code == "cancelled", problem)
-      outcomes[#outcomes + 1] = passed and x:sum() / #x or nil
-    end
-    if w.rank == 0 then
-      check.tell("sent", outcomes)
-      return meet()
-    end
-    local sent = check.await "sent"
-    for i = #outcomes + 1, #sent do
-      team:recv(0, x)
-      outcomes[i] = x:sum() / #x
-    end
-    equal(outcomes, sent)
-    meet()
-  end,
-}
-
-cases["a recv that does not fit shows both sides, and passes over that send"] = {
-  count = 2,
-  run = function(w)
-    local team, x = open(), check.filled(w.rank)
-    if w.rank == 0 then
-      team:send(1, check.filled(3, 400000))
-      team:send(1, { w = check.filled(3, 4, "i32") })
-      team:send(1, x:fill(8))
-      return
-    end
-    raises(
-      "mismatch: rank 0 sent f32[400000], and rank 1 called recv on f32[4]",
-      team.recv,
-      team,
-      0,
-      x
-    )
-    raises('mismatch: i32[4] against f32[4], at ["w"]', team.recv, team, 0, { w = x })
-    equal(x[1], 1.0)
-    team:recv(0, x)
-    equal(x[1], 8.0)
-  end,
-}
-
-cases["a recv is told of its sender's death"] = {
-  count = 2,
-  alone = true,
-  ends = { [0] = "error" },
-  run = function(w)
-    local team, x = open(), check.filled(0)
-    if w.rank == 0 then
-      team:send(1, x)
-      check.await "received"
-      check.die()
-    end
-    team:recv(0, x)
-    check.tell "received"
-    equal(raises("peer_lost: rank 0", team.recv, team, 0, x).worker, own "w/0")
   end,
 }
 
