@@ -34,15 +34,17 @@ function hooks.check_running(what)
   end
 end
 
----What some operations do to their results: each is given the call's options, then those.
+---What some operations do to their results: each is given itself, its options, then those.
 ---@type table<string, function>
 local finishers = {
-  ["buffer.get"] = function(options, value, version)
+  ["buffer.get"] = function(_, options, value, version)
     return options and options.into or value, version
   end,
-  ["rpc.call_all"] = function(_, replies)
+  ["rpc.call_all"] = function(op, _, replies)
     for _, reply in ipairs(replies) do
-      if reply.error then
+      if reply.error and hooks.verdicts[op] then
+        future.raise(hooks.verdicts[op]) -- another in the cycle was told first, and has ended
+      elseif reply.error then
         setmetatable(reply.error, engine.error_meta)
       end
     end
@@ -69,7 +71,7 @@ local function as_future(op, finish, options)
   end)
   local function settle(read, ok, ...)
     if read and ok and finish then
-      future.settle(made, true, finish(options, ...))
+      future.settle(made, pcall(finish, op, options, ...))
     elseif read and ok then
       future.settle(made, true, ...)
     else
@@ -147,7 +149,7 @@ local function finishing(call, finish, title)
     if async then
       return as_future(op, finish, options)
     end
-    return finish(options, conclude(op, false))
+    return finish(op, options, conclude(op, false))
   end
 end
 

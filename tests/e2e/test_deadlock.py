@@ -167,3 +167,12 @@ def test_slow_turns_are_never_taken_for_a_deadlock(coord, transport):
       end
     end }""")
     coord.run(script, "--transport", transport)
+
+
+def test_call_all_in_a_cycle_raises_though_its_callee_ends_first(coord):
+    """Delays let the end of one who has been told overtake the telling of the other."""
+    wait = "local _, e = pcall(function() {} end) assert(e and e.code == 'deadlock')".format
+    source = crossed(wait("coord.call('b/0', 'never')"), wait("coord.call_all('a', 'never')"))
+    script = coord.write('local coord = require "coord"' + source)
+    world = "--hosts 3 --cpus 1 --faults delay=0.3 --delay-time 20ms --seeds 40".split()
+    coord.command("sim", script, *world)
