@@ -14,7 +14,8 @@
 #define EXPECT(tensor, ...) expect(tensor, COUNT(__VA_ARGS__), (float[]){__VA_ARGS__})
 
 /* Every tensor that the tests make, to be freed at the end. */
-static coord_tensor *made[256];
+enum { MOST_MADE = 256 };
+static coord_tensor *made[MOST_MADE];
 static size_t made_count;
 
 static int free_tensors(void **state) {
@@ -25,10 +26,13 @@ static int free_tensors(void **state) {
 
 /* With no `values`, small whole numbers, whose products and sums are exact. */
 static coord_tensor *tensor_of(size_t dims, const uint64_t *shape, const float *values) {
-  assert_true(made_count < sizeof made / sizeof *made);
+  uint64_t count = 1;
+  for (size_t i = 0; i < dims; i++)
+    count *= shape[i];
+  assert_true(made_count < MOST_MADE);
   OK(coord_tensor_new(COORD_F32, dims, shape, &made[made_count]));
   coord_tensor *tensor = made[made_count++];
-  for (uint64_t i = 0; i < coord_tensor_count(tensor); i++) {
+  for (uint64_t i = 0; i < count; i++) {
     double value = values ? values[i] : (double)((i * i + made_count) % 23) - 11;
     OK(coord_tensor_set(tensor, i, coord_scalar_float(value)));
   }
