@@ -40,3 +40,9 @@ def test_galas_protocol_brings_learners_together(coord, transport, learners, pee
     assert len(values) == learners
     assert max(values) - min(values) < 0.01
     assert 0 <= values[0] <= learners - 1
+
+
+def test_a_restarted_group_does_not_join_the_team_that_its_last_attempt_opened(coord):
+    """It takes the replacements to attach in one order, which delays bring about."""
+    world = "--hosts 4 --cpus 1 --faults delay=0.3 --delay-time 20ms --seeds 30".split()
+    coord.command("sim", SUITE, "file=teams", 'only=restart = "group"', *world)

@@ -56,7 +56,8 @@ def check_installed(environment):
     """)
     assert run(command, "run", "ranks.lua", "--transport", "tls", cwd=folder) == "last rank\t1\n"
     version = run(python, "-c", "import coord; print(coord.version)", cwd=folder).strip()
-    assert f"Version: {version}\n" in pip(environment, "show", "coord")
+    recorded = "import importlib.metadata as m; print(m.version('coord'))"
+    assert run(python, "-c", recorded, cwd=folder).strip() == version
 
 
 @pytest.fixture(scope="module")

@@ -133,6 +133,7 @@ static void seat_changed(struct hub *hub, struct tie *tie, enum tie_event event)
   struct seat *seat = CONTAINER(tie, struct seat, tie);
   struct lineup *lineup = seat->lineup;
   const struct worker *worker = tie->worker;
+  lineup->stale |= event == TIE_RESTART;
   if (worker->state == WORKER_ATTACHED) {
     lineup->stale |= seat->detached;
     if (!seat->attached && ++lineup->attached == lineup->size)
@@ -200,8 +201,9 @@ static coord_status add_lineup(struct request *request, const struct workers *me
   for (uint32_t rank = 0; rank < lineup->size; rank++) {
     lineup->seats[rank].lineup = lineup;
     tie_to(&lineup->seats[rank].tie, members->at[rank], seat_changed);
-    seat_changed(request->hub, &lineup->seats[rank].tie, TIE_STATE);
   }
+  for (uint32_t rank = 0; rank < lineup->size; rank++) /* one's loss may be laid on a later one */
+    seat_changed(request->hub, &lineup->seats[rank].tie, TIE_STATE);
   for (uint32_t rank = 0; last && rank < last->size; rank++) {
     struct seat *seat = &last->seats[rank];
     if (seat->opened || seat->gone)

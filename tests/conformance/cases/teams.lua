@@ -398,6 +398,10 @@ for _, restart in ipairs { "worker", "group" } do
           error(problem, 0)
         end
         team = open()
+        if restart == "group" then
+          -- This attempt is being stopped, and may hear that from a peer first.
+          return equal((pcall(team.allreduce, team, x, "sum")), false)
+        end
       end
       team:allreduce(x:fill(w.rank), "sum")
       equal(x:sum(), 6.0 * #x)

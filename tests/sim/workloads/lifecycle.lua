@@ -13,6 +13,17 @@ local function struck(history, host, kinds)
   return first, seconds
 end
 
+-- What a host sent during a partition arrives when that ends, even if it has crashed since.
+local function last_heard(history, host, crashed)
+  local time = history:time(crashed)
+  for _, fault in ipairs(history:notes_of("fault")) do
+    if fault[1] == "partition" and fault[4] == host and fault.at < crashed then
+      time = math.max(time, history:time(fault.at) + fault[5])
+    end
+  end
+  return time
+end
+
 local function check_hosts(history, plan)
   for host, at in pairs(history.lost) do
     local first, seconds = struck(history, host, { crash = true, partition = true })
@@ -29,7 +40,7 @@ local function check_hosts(history, plan)
       history:expect(outlived < patience, life.last, "%s runs on, on a lost host", life.who)
     end
     if crashed and not life.unseen then
-      local late = history:time(life.seen) - history:time(crashed)
+      local late = history:time(life.seen) - last_heard(history, life.host, crashed)
       history:expect(late < patience, life.seen, "%s was missed late", life.who)
     end
   end
