@@ -178,6 +178,14 @@ static coord_status hand_over(struct call *call, struct consignment *consignment
   return status;
 }
 
+static void answer_parts(struct team *team, struct mate *mate) {
+  struct post *post = &mate->post;
+  if (post->owed && post->stashed_bytes <= STASH_MOST) {
+    mate_tell(team, mate, WIRE_PARTS_HEARD, post->owed);
+    post->owed = 0;
+  }
+}
+
 static void advance_recvs(struct team *team, struct mate *mate) {
   struct post *post = &mate->post;
   for (struct call *call; (call = LIST_HEAD_OF(&post->recvs, struct call, in_turn));) {
@@ -194,10 +202,7 @@ static void advance_recvs(struct team *team, struct mate *mate) {
     else
       post->taker = call;
   }
-  if (post->owed && post->stashed_bytes <= STASH_MOST) {
-    mate_tell(team, mate, WIRE_PARTS_HEARD, post->owed);
-    post->owed = 0;
-  }
+  answer_parts(team, mate);
 }
 
 void post_advance(struct team *team, struct mate *mate) {
@@ -264,7 +269,7 @@ static coord_status stash_incoming(struct post *post) {
   return COORD_OK;
 }
 
-static coord_status take_part(struct mate *mate, const struct message *message) {
+static coord_status take_part(struct team *team, struct mate *mate, const struct message *message) {
   struct post *post = &mate->post;
   struct consignment *incoming = &post->incoming;
   struct call *taker = post->taker;
@@ -281,6 +286,7 @@ static coord_status take_part(struct mate *mate, const struct message *message) 
   post->owed += (message->word[WIRE_KIND] & WIRE_MARKED) != 0;
   if ((incoming->filled += part.size) < incoming->size)
     return COORD_OK;
+  answer_parts(team, mate); /* the send that fills the stash is not the one to wait */
   if (!taker && !incoming->unwanted)
     TRY(stash_incoming(post));
   close_incoming(post);
@@ -319,7 +325,7 @@ coord_status post_receive(struct team *team, struct mate *mate, const struct mes
     advance_recvs(team, mate);
   }
   if (kind == WIRE_FIRST || kind == WIRE_NEXT) {
-    TRY(take_part(mate, message));
+    TRY(take_part(team, mate, message));
   } else if (kind == WIRE_WHOLE) {
     TRY(take_whole(team, mate, message));
   } else if (kind == WIRE_RECALLED) {
