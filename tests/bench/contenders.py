@@ -50,7 +50,7 @@ def output_of(words, status=0):
 
 
 def worst_report(output):
-    reports = [json.loads(found) for found in re.findall(r"measured (\{.*\})", output)]
+    reports = [json.loads(found) for found in re.findall(r"measured (\{.*?\})", output)]
     return max(reports, key=lambda report: report["value"])
 
 
