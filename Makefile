@@ -2,6 +2,7 @@
 BUILD ?= build
 PYTHON ?= /usr/bin/python3
 CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel 2
+SAY_SKIPPED = sed -n 's/^SKIPPED/Skipped/p' $(BUILD)/Testing/Temporary/LastTest.log
 
 .PHONY: all build run test test-full soak bench gpu-bundle gpu-bench install lint format clean
 
@@ -17,9 +18,11 @@ run: build
 
 test: build
 	$(CTEST)
+	@$(SAY_SKIPPED)
 
 test-full: build
 	COORD_FULL=1 $(CTEST)
+	@$(SAY_SKIPPED)
 
 # `make soak SEEDS=100000 FIRST=1` runs that many seeds of the random workloads.
 soak: build
