@@ -126,11 +126,36 @@ static coord_status post_in_blocks(struct shm_link *link, const struct message *
   return status;
 }
 
+static void heat(struct shm_link *link) {
+  ring_wake(&link->reader);
+  if (!list_linked(&link->base.in_turn))
+    list_append(&link->base.os->hot, &link->base.in_turn);
+}
+
+static coord_status read_socket(struct shm_link *link, bool *more);
+
+/* The pool's descriptors come by the socket, and frames that were sent after them can be read from
+ * the ring first. Reading takes wake-ups too, so the link is made hot. */
+static coord_status fetch_pool(struct shm_link *link) {
+  bool more = link->rings && !link->base.os->pool && link->base.socket >= 0;
+  if (more)
+    heat(link);
+  for (int reads = BATCH; reads && more && !link->base.os->pool; reads--) {
+    coord_status status = read_socket(link, &more);
+    if (status != COORD_OK && status != COORD_PEER_LOST)
+      return status;
+  }
+  return COORD_OK;
+}
+
 static coord_status send_message(struct os_link *base, const struct message *message) {
   struct shm_link *link = (struct shm_link *)base;
-  for (int i = 0; i < MESSAGE_VALUES; i++)
-    if (needs_block(base->os->pool, &message->value[i]))
+  for (int i = 0; i < MESSAGE_VALUES; i++) {
+    if (needs_block(base->os->pool, &message->value[i])) {
+      TRY(fetch_pool(link));
       return post_in_blocks(link, message);
+    }
+  }
   return post(link, message);
 }
 
@@ -153,7 +178,7 @@ static coord_status deliver(struct shm_link *link, const char *bytes, uint32_t s
   TRY(frame_decode(bytes, size, &frame, &message));
   coord_status status = COORD_OK;
   for (int i = 0; i < MESSAGE_VALUES && status == COORD_OK; i++)
-    if (frame.locator[i] &&
+    if (frame.locator[i] && (status = fetch_pool(link)) == COORD_OK &&
         (status = pool_receive(os->pool, frame.locator[i], frame.size[i], &blocks[i])) == COORD_OK)
       message.value[i] = value_in(blocks[i]);
   os->progress = link->base.link.heard = true;
@@ -234,9 +259,7 @@ static void attend(struct shm_link *link, bool thorough) {
        reads && more && status == COORD_OK; reads--)
     status = read_socket(link, &more);
   if (link->rings && (status == COORD_OK || status == COORD_PEER_LOST)) {
-    ring_wake(&link->reader);
-    if (!list_linked(&link->base.in_turn))
-      list_append(&link->base.os->hot, &link->base.in_turn);
+    heat(link);
     pump(link, thorough || status != COORD_OK ? WHOLE_RING : BATCH);
   }
   if (status != COORD_OK)

@@ -158,3 +158,14 @@ def test_a_worker_that_raises_before_its_function_fails_the_run_with_that_traceb
     cause = run.report["cause"]
     assert cause["worker"] == "early/0" and "no data on this host" in cause["message"]
     assert "experiment.lua:3" in cause["traceback"] and "load_data" in run.stderr
+
+
+def test_a_large_first_launch_arrives_while_the_host_is_busy(coord):
+    """It needs the host's shared memory, which the coordinator has only just been given."""
+    script = """
+        local env = { LARGE = ("x"):rep(20000) }
+        return coord.experiment { grace = 0, groups = { g = { cmd = { "true" }, env = env } } }
+    """
+    for _ in range(8):
+        for run in [coord.start(script) for _ in range(8)]:
+            run.wait(0)
