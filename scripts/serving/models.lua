@@ -1,0 +1,147 @@
+-- The models that can be served: how each is cut, what it takes, and how its worker is started.
+local coord = require "coord"
+local refuse = require "serving.refuse"
+
+local models = {}
+
+---@class serving.Model
+---@field name string
+---@field segments integer
+---@field build string "module:function" in Python, which returns its modules in order
+---@field shape integer[] of one example; a sequence's length comes before it
+---@field dtype string of its input
+---@field batches integer[] the batch sizes to profile and to draw queries from
+---@field lengths integer[] likewise; `{ 0 }` unless it takes sequences
+
+---Segments `first` to `last - 1` of one query, counted from 0.
+---@class serving.Range
+---@field model string
+---@field first integer
+---@field last integer
+---@field batch integer
+---@field length integer 0 unless the model takes sequences
+
+---Ranges that start together: at most one for each model, in any order.
+---@alias serving.Group serving.Range[]
+
+---How many models can share a device.
+models.MOST_TOGETHER = 4
+
+---@type table<string, serving.Model>
+local known = {}
+
+local DEFAULTS = { shape = {}, dtype = "f32", batches = { 4, 8, 16, 32 }, lengths = { 0 } }
+
+---Adds a model. Call it at the top level of a script, so that every worker knows it.
+---@param name string
+---@param fields { segments: integer, build: string?, shape: integer[]?, dtype: string?, batches: integer[]?, lengths: integer[]? }
+function models.define(name, fields)
+  if type(name) ~= "string" or not name:find("^%a[%w_]*$") then
+    refuse("invalid", "a model's name is a letter, then letters, digits or _, not '%s'", name)
+  elseif known[name] then
+    refuse("exists", "there is a model '%s' already", name)
+  elseif
+    type(fields) ~= "table"
+    or math.type(fields.segments) ~= "integer"
+    or fields.segments < 1
+  then
+    refuse("invalid", "the model '%s' needs `segments`, a whole number from 1", name)
+  end
+  local model = { name = name, segments = fields.segments, build = fields.build }
+  for field, default in pairs(DEFAULTS) do
+    model[field] = fields[field] or default
+    if type(model[field]) ~= type(default) then
+      refuse("invalid", "`%s` of the model '%s' must be a %s", field, name, type(default))
+    end
+  end
+  for field in pairs(fields) do
+    if model[field] == nil then
+      local choices = "segments, build, shape, dtype, batches, lengths"
+      refuse("invalid", "a model has no field '%s'; choose from: %s", field, choices)
+    end
+  end
+  known[name] = model
+end
+
+---@param name any
+---@return serving.Model?
+function models.find(name)
+  return known[name]
+end
+
+---As `find`, but an unknown name is `not_found`.
+---@param name any
+---@return serving.Model
+function models.get(name)
+  if not known[name] then
+    local names = {}
+    for each in pairs(known) do
+      names[#names + 1] = each
+    end
+    table.sort(names)
+    refuse("not_found", "there is no model '%s'; choose from: %s", name, table.concat(names, ", "))
+  end
+  return known[name]
+end
+
+---A query's input, all zeros. The time that a model takes does not depend on the values.
+---@param name string
+---@param batch integer
+---@param length? integer
+---@return coord.Tensor
+function models.input(name, batch, length)
+  local model = models.get(name)
+  local shape = { batch, length ~= 0 and length or nil }
+  return coord.tensor(model.dtype, table.move(model.shape, 1, #model.shape, #shape + 1, shape))
+end
+
+---@class serving.WorkerOptions
+---@field python? string the interpreter that has PyTorch; "python3"
+---@field device? "cpu"|"cuda" "cpu"
+---@field threads? integer of PyTorch on the CPU; 1
+---@field seed? integer of the random weights; 0
+
+---The fields of a group that runs the model in PyTorch. On CUDA it takes a share of one GPU.
+---@param name string
+---@param options? serving.WorkerOptions
+---@return table
+function models.worker(name, options)
+  local model = models.get(name)
+  options = options or {}
+  local device = options.device or "cpu"
+  if device ~= "cpu" and device ~= "cuda" then
+    refuse("invalid", "the device is cpu or cuda, not '%s'", device)
+  elseif not model.build then
+    refuse("invalid", "the model '%s' has no `build`, so it can only be simulated", name)
+  end
+  return {
+    cmd = { options.python or "python3", "-m", "coord.serving" },
+    config = {
+      model = model,
+      device = device,
+      threads = options.threads or 1,
+      seed = options.seed or 0,
+    },
+    gpus = device == "cuda" and 1 / models.MOST_TOGETHER or 0,
+    ready = "call",
+    daemon = true,
+  }
+end
+
+local IMAGE, LENGTHS = { 3, 224, 224 }, { 8, 16, 32, 64 }
+for name, fields in pairs {
+  resnet50 = { segments = 18, shape = IMAGE },
+  resnet101 = { segments = 35, shape = IMAGE },
+  resnet152 = { segments = 52, shape = IMAGE },
+  inception_v3 = { segments = 14, shape = { 3, 299, 299 } },
+  vgg16 = { segments = 19, shape = IMAGE },
+  vgg19 = { segments = 22, shape = IMAGE },
+  bert = { segments = 12, dtype = "i64", lengths = LENGTHS },
+  small_cnn = { segments = 6, shape = { 3, 32, 32 } },
+  small_transformer = { segments = 4, dtype = "i64", lengths = LENGTHS },
+} do
+  fields.build = "coord._cuts:" .. name
+  models.define(name, fields)
+end
+
+return models

@@ -1,0 +1,220 @@
+-- Profiles: how long operator groups took, in the CSV layout of the authors of Abacus. A row has five
+-- columns for each model, and then three times in microseconds.
+local models = require "serving.models"
+local refuse = require "serving.refuse"
+local sheet = require "serving.sheet"
+
+local profile = {}
+
+---@class serving.Timing
+---@field group serving.Group without the ranges that are empty
+---@field median number seconds, as are the others
+---@field mean number
+---@field deviation number
+
+---@class serving.Profile
+---@field models string[] in alphabetical order
+---@field segments table<string, integer> of each; for one that is not defined, the highest end
+---@field combinations string[][] the sets of models that share a row, each in alphabetical order
+---@field rows serving.Timing[]
+
+local RANGE_COLUMNS = { "model", "start", "end", "bs", "seq_len" }
+local TIME_COLUMNS = { "median", "mean", "var" } -- the last holds the standard deviation
+local MICROSECONDS = 1e6
+
+---The header of a profile with this many models in a row.
+---@param width integer
+---@return string
+function profile.header(width)
+  return (table.concat(RANGE_COLUMNS, ",") .. ","):rep(width) .. table.concat(TIME_COLUMNS, ",")
+end
+
+---A row's line. Its group must have a range for each model of the header, if only an empty one.
+---@param row serving.Timing
+---@return string
+function profile.line(row)
+  local cells = {}
+  for i, r in ipairs(row.group) do
+    cells[i] = ("%s,%d,%d,%d,%d,"):format(r.model, r.first, r.last, r.batch, r.length)
+  end
+  return ("%s%.1f,%.1f,%.1f"):format(
+    table.concat(cells),
+    row.median * MICROSECONDS,
+    row.mean * MICROSECONDS,
+    row.deviation * MICROSECONDS
+  )
+end
+
+---Where each name stands in a header, in order. pandas renames a second "model" to "model.1".
+---@param cells string[]
+---@return table<string, integer[]>
+local function columns_of(cells)
+  local columns = {}
+  for at, cell in ipairs(cells) do
+    local name = cell:lower():gsub("[._ ]?%d+$", ""):gsub("[ -]", "_")
+    columns[name] = columns[name] or {}
+    table.insert(columns[name], at)
+  end
+  return columns
+end
+
+---@param cells string[]
+---@return boolean
+local function is_header(cells)
+  local columns = columns_of(cells)
+  return columns.model ~= nil and (columns.start or columns.median) ~= nil
+end
+
+---A place in a file that is being read.
+---@class serving.ProfileReader
+---@field path string
+---@field number fun(cell: string): number?
+---@field header serving.SheetRow
+---@field columns table<string, integer[]>
+---@field row serving.SheetRow
+local Reader = {}
+Reader.__index = Reader
+
+---@param row serving.SheetRow
+function Reader:take_header(row)
+  self.header, self.columns = row, columns_of(row)
+  for _, names in ipairs { RANGE_COLUMNS, TIME_COLUMNS } do
+    local wanted = names == RANGE_COLUMNS and #self.columns.model or 1
+    for _, name in ipairs(names) do
+      local found = #(self.columns[name] or {})
+      if found ~= wanted then
+        local format = "%s: row %d: the header needs the column '%s' %s, and has it %s"
+        local times = { [0] = "nowhere", "once", "twice" }
+        local needed, had = times[wanted] or wanted .. " times", times[found] or found .. " times"
+        refuse("invalid", format, self.path, row.line, name, needed, had)
+      end
+    end
+  end
+end
+
+---@param at integer a column
+---@param wanted string
+function Reader:refuse(at, wanted)
+  local cell, name = self.row[at] or "", self.header[at] or ""
+  refuse(
+    "invalid",
+    "%s: row %d, column %d%s: expected %s, found %s",
+    self.path,
+    self.row.line,
+    at,
+    name ~= "" and (" (%s)"):format(name) or "",
+    wanted,
+    cell == "" and "nothing" or ("'%s'"):format(cell:sub(1, 60):gsub("%c", "?"))
+  )
+end
+
+---@param at integer
+---@param least integer
+---@param most? integer
+---@return integer
+function Reader:whole(at, least, most)
+  local number = math.tointeger(self.number(self.row[at] or ""))
+  if not number or number < least or number > (most or 1 << 24) then
+    self:refuse(at, ("a whole number from %d to %d"):format(least, most or 1 << 24))
+  end
+  return number --[[@as integer]]
+end
+
+---@param name string of a column
+---@return number seconds
+function Reader:time(name)
+  local at = self.columns[name][1]
+  local number = self.number(self.row[at] or "")
+  if not number or number < 0 or number == 0 and name ~= "var" then
+    self:refuse(at, name == "var" and "microseconds, 0 or more" or "microseconds, above 0")
+  end
+  return number / MICROSECONDS
+end
+
+---@param slot integer
+---@param named table<string, true> the models before it in this row
+---@return serving.Range
+function Reader:range(slot, named)
+  local columns = self.columns
+  local at = columns.model[slot]
+  local name = self.row[at] or ""
+  name = models.find(name:lower()) and not models.find(name) and name:lower() or name
+  if not name:find("^%a[%w_.-]*$") then
+    self:refuse(at, "a model's name")
+  elseif named[name] then
+    self:refuse(at, "a model that is not in this row already")
+  end
+  local segments = (models.find(name) or {}).segments
+  local first = self:whole(columns.start[slot], 0, segments)
+  local last = self:whole(columns["end"][slot], first, segments)
+  return {
+    model = name,
+    first = first,
+    last = last,
+    batch = self:whole(columns.bs[slot], first < last and 1 or 0),
+    length = self:whole(columns.seq_len[slot], 0),
+  }
+end
+
+---@param row serving.SheetRow
+---@param segments table<string, integer> is raised to the ends in this row
+---@return serving.Timing
+---@return string[] combination
+function Reader:timing(row, segments)
+  self.row = row
+  local group, named, combination = {}, {}, {}
+  for slot = 1, #self.columns.model do
+    local range = self:range(slot, named)
+    local name = range.model
+    named[name], combination[slot] = true, name
+    segments[name] = math.max(segments[name] or (models.find(name) or {}).segments or 0, range.last)
+    group[#group + 1] = range.first < range.last and range or nil
+  end
+  for at = #self.header + 1, #row do
+    if row[at] ~= "" then
+      self:refuse(at, "no more cells than the header has")
+    end
+  end
+  table.sort(combination)
+  local median, mean, deviation = self:time("median"), self:time("mean"), self:time("var")
+  return { group = group, median = median, mean = mean, deviation = deviation }, combination
+end
+
+---@param text string
+---@param path string what messages call it
+---@return serving.Profile
+function profile.parse(text, path)
+  local rows = sheet.rows(text, is_header)
+  if #rows == 0 then
+    refuse("invalid", "%s is not a profile: it has no header such as %s", path, profile.header(1))
+  end
+  local reader = setmetatable({ path = path, number = sheet.numbers(rows) }, Reader)
+  local read, seen = { models = {}, segments = {}, combinations = {}, rows = {} }, {}
+  for _, row in ipairs(rows) do
+    if is_header(row) then
+      reader:take_header(row)
+    else
+      local timing, combination = reader:timing(row, read.segments)
+      local key = table.concat(combination, ",")
+      read.combinations[#read.combinations + 1] = not seen[key] and combination or nil
+      read.rows[#read.rows + 1], seen[key] = timing, true
+    end
+  end
+  for name in pairs(read.segments) do
+    read.models[#read.models + 1] = name
+  end
+  table.sort(read.models)
+  return read
+end
+
+---@param path string
+---@return serving.Profile
+function profile.read(path)
+  local read = profile.parse(sheet.text(path), path)
+  if #read.rows == 0 then
+    refuse("invalid", "%s has a header and no rows", path)
+  end
+  return read
+end
+
+return profile
