@@ -1,5 +1,6 @@
 pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54 lua>=5.4)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(HTTP REQUIRED IMPORTED_TARGET libevent_extra>=2.1)
 find_file(ARGPARSE_LUA argparse.lua PATH_SUFFIXES share/lua/5.4 share/lua/5.3 share/lua/5.1 REQUIRED)
 
 # scripts/coord/a/b.lua is the module coord.a.b.
@@ -12,11 +13,24 @@ foreach(file IN LISTS script_files)
   list(APPEND embedded ${name} ${file})
 endforeach()
 
+# The dashboard's files, and its plotting library with that library's licence. Each is a module that
+# returns its text: scripts/coord/web/page/a.js is coord.web.page.a.js.
+find_path(DYGRAPHS_DIR dygraph.min.js PATH_SUFFIXES share/javascript/dygraphs REQUIRED)
+find_file(DYGRAPHS_LICENCE NAMES LICENSE.txt copyright NO_DEFAULT_PATH REQUIRED
+          PATHS ${DYGRAPHS_DIR} ${DYGRAPHS_DIR}/.. ${DYGRAPHS_DIR}/../../doc/libjs-dygraphs)
+file(GLOB page_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/scripts/coord/web/page/*)
+list(APPEND page_files ${DYGRAPHS_DIR}/dygraph.min.js ${DYGRAPHS_DIR}/dygraph.min.css)
+foreach(file IN LISTS page_files)
+  get_filename_component(name ${file} NAME)
+  list(APPEND embedded coord.web.page.${name} ${file})
+endforeach()
+list(APPEND embedded coord.web.page.licence ${DYGRAPHS_LICENCE})
+
 add_executable(coord_embed embed.c)
 set_target_properties(coord_embed PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(coord_embed PRIVATE PkgConfig::LUA)
 add_custom_command(OUTPUT scripts.c COMMAND coord_embed scripts.c ${embedded}
-                   DEPENDS coord_embed ${script_files} ${ARGPARSE_LUA}
+                   DEPENDS coord_embed ${script_files} ${ARGPARSE_LUA} ${page_files}
                    COMMENT "Compiling the Lua scripts" VERBATIM)
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.c)
@@ -24,7 +38,7 @@ list(FILTER binding_sources EXCLUDE REGEX "/(main|embed)\\.c$")
 add_library(coord_lua STATIC ${binding_sources} ${CMAKE_CURRENT_BINARY_DIR}/scripts.c)
 target_include_directories(coord_lua PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(coord_lua PUBLIC coord_engine PRIVATE PkgConfig::LUA PkgConfig::JANSSON
-                                                    ${CMAKE_DL_LIBS})
+                                                    PkgConfig::HTTP ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH bindir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 set_source_files_properties(load.c PROPERTIES COMPILE_DEFINITIONS COORD_BINDIR_FROM_LIBDIR="${bindir}")
 

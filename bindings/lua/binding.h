@@ -49,6 +49,10 @@ void binding_add_process_functions(lua_State *L);
 void binding_add_network_functions(lua_State *L);
 void binding_add_budget_functions(lua_State *L);
 
+/* The modules `coord.http` and `coord.tracks`. */
+int binding_open_http(lua_State *L);
+int binding_open_tracks(lua_State *L);
+
 /* modules.c: makes these, and the scripts that are compiled in, available to `require`. */
 void binding_preload(lua_State *L);
 
@@ -57,6 +61,9 @@ void binding_add_modules(lua_State *L, const coord_lua_module *modules);
 
 /* Pushes a module. */
 void binding_require(lua_State *L, const char *name);
+
+/* Registers a metatable that holds its own methods. */
+void binding_define_class(lua_State *L, const char *name, const luaL_Reg *methods);
 
 struct binding_script {
   const char *name;

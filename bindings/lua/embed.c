@@ -1,8 +1,10 @@
 /* A build tool: compiles Lua modules into a C file, so that starting a worker parses nothing of
- * coord's own.   embed OUTPUT NAME FILE [NAME FILE ...] */
+ * coord's own. Any other file becomes a module that returns its text.
+ *   embed OUTPUT NAME FILE [NAME FILE ...] */
 #include <lauxlib.h>
 #include <lua.h>
 #include <stdio.h>
+#include <string.h>
 
 static int write_bytes(lua_State *L, const void *bytes, size_t size, void *output) {
   for (size_t i = 0; i < size; i++)
@@ -16,6 +18,20 @@ static const char *read_piece(lua_State *L, void *input, size_t *size) {
   return piece;
 }
 
+static int load_text(lua_State *L, FILE *input, const char *name) {
+  luaL_Buffer source;
+  luaL_buffinit(L, &source);
+  luaL_addstring(&source, "return '");
+  for (int byte; (byte = fgetc(input)) != EOF;) {
+    char escape[8];
+    (void)snprintf(escape, sizeof escape, "\\x%02x", (unsigned char)byte);
+    luaL_addstring(&source, escape);
+  }
+  luaL_addchar(&source, '\'');
+  luaL_pushresult(&source);
+  return luaL_loadbuffer(L, lua_tostring(L, -1), lua_rawlen(L, -1), name);
+}
+
 /* A module is known by its name in tracebacks, not by where it was built. */
 static int embed(lua_State *L, FILE *output, int number, const char *name, const char *path) {
   FILE *input = fopen(path, "rb");
@@ -23,7 +39,10 @@ static int embed(lua_State *L, FILE *output, int number, const char *name, const
     perror(path);
     return 1;
   }
-  int failed = lua_load(L, read_piece, input, lua_pushfstring(L, "=[%s]", name), "t");
+  const char *known_as = lua_pushfstring(L, "=[%s]", name);
+  const char *ending = strrchr(path, '.');
+  int failed = ending && !strcmp(ending, ".lua") ? lua_load(L, read_piece, input, known_as, "t")
+                                                 : load_text(L, input, known_as);
   (void)fclose(input);
   if (failed) {
     (void)fprintf(stderr, "%s: %s\n", path, lua_tostring(L, -1));

@@ -12,9 +12,11 @@ static int load_script(lua_State *L) {
 
 void binding_preload(lua_State *L) {
   static const luaL_Reg modules[] = {{"coord.engine", binding_open_engine},
+                                     {"coord.http", binding_open_http},
                                      {"coord.json", binding_open_json},
                                      {"coord.sys", binding_open_sys},
                                      {"coord.tensor", binding_open_tensor},
+                                     {"coord.tracks", binding_open_tracks},
                                      {NULL, NULL}};
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
   luaL_setfuncs(L, modules, 0);
@@ -41,4 +43,12 @@ void binding_require(lua_State *L, const char *name) {
   lua_getglobal(L, "require");
   lua_pushstring(L, name);
   lua_call(L, 1, 1);
+}
+
+void binding_define_class(lua_State *L, const char *name, const luaL_Reg *methods) {
+  luaL_newmetatable(L, name);
+  luaL_setfuncs(L, methods, 0);
+  lua_pushvalue(L, -1);
+  lua_setfield(L, -2, "__index");
+  lua_pop(L, 1);
 }

@@ -1,0 +1,144 @@
+-- A run's metrics, read from `metrics.jsonl` as it grows. Memory is bounded: past a number of
+-- points, neighbours are merged, which keeps their mean and their extremes.
+local directory = require "coord.run.directory"
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local json = require "coord.json"
+local names = require "coord.names"
+local tracks = require "coord.tracks"
+
+local series = {}
+
+local MOST_POINTS = 2000000
+local SHORTEST_THINNED = 16
+local SPELLED = { NaN = 0 / 0, Infinity = math.huge, ["-Infinity"] = -math.huge }
+SPELLED[true], SPELLED[false] = 1, 0
+
+---@class coord.Reading
+---@field worker string
+---@field value any
+---@field step? number
+---@field time number
+
+---@class coord.Series
+---@field offset integer the bytes that it has been given
+---@field skipped integer lines that were cut off or damaged
+---@field tracks table<string, table<string, coord.Track>> by name, then by worker
+---@field private others table<string, table<string, coord.Reading>> the latest that are no numbers
+---@field private orders table<string, string[]> by name, its workers
+---@field private rest string
+---@field private most integer
+---@field private counted integer the offset at which the points were last counted
+local Series = {}
+Series.__index = Series
+
+---@param most? integer the points that it may keep
+---@return coord.Series
+function series.new(most)
+  local self = { offset = 0, counted = 0, skipped = 0, rest = "", most = most or MOST_POINTS }
+  self.tracks, self.others, self.orders = {}, {}, {}
+  return setmetatable(self, Series)
+end
+
+---@private
+---@param line string
+function Series:add_line(line)
+  local parsed, record = pcall(json.decode, line)
+  record = parsed and type(record) == "table" and record or {}
+  local name, worker, time = record.name, record.worker, record.time
+  if math.type(record.format) and record.format > directory.FORMAT then
+    local problem = "metrics.jsonl has format %s, from a newer release; this one reads format %d"
+    errors.raise("invalid", problem, record.format, directory.FORMAT)
+  elseif type(name) ~= "string" or type(worker) ~= "string" or not math.type(time) then
+    self.skipped = self.skipped + (line:find("%S") and 1 or 0)
+    return
+  end
+  if not self.tracks[name] then
+    self.tracks[name], self.others[name] = {}, {}
+  end
+  if not self.tracks[name][worker] then
+    self.tracks[name][worker], self.orders[name] = tracks.new(), nil
+  end
+  local value, step = SPELLED[record.value] or record.value, math.type(record.step) and record.step
+  if math.type(value) then
+    self.tracks[name][worker]:add(value, step or nil, time)
+  else
+    self.others[name][worker] = { worker = worker, value = value, step = step or nil, time = time }
+  end
+end
+
+---@private
+function Series:keep_within_bounds()
+  local kept, long = 0, {}
+  for _, by_worker in pairs(self.tracks) do
+    for _, track in pairs(by_worker) do
+      local _, _, points = track:counts()
+      kept, long[#long + 1] = kept + points, points >= SHORTEST_THINNED and track or nil
+    end
+  end
+  for _, track in ipairs(kept > self.most and long or {}) do
+    local _, _, points = track:counts()
+    if points * #long * 2 >= kept then -- a rare metric is not thinned for a frequent one's sake
+      track:thin()
+    end
+  end
+  self.counted = self.offset
+end
+
+---Takes the next bytes of the file.
+---@param text string
+function Series:feed(text)
+  self.rest = tracks.scan(self.rest .. text, self.tracks, function(line)
+    self:add_line(line)
+  end)
+  self.offset = self.offset + #text
+  if self.offset - self.counted > self.most * 8 then -- a tenth as many lines, or so
+    self:keep_within_bounds()
+  end
+end
+
+---@return string[]
+function Series:names()
+  return setmetatable(errors.names(self.tracks), engine.list_meta)
+end
+
+---Those who have reported a metric, in order.
+---@param name string
+---@return string[]
+function Series:workers(name)
+  if self.tracks[name] and not self.orders[name] then
+    local keys, by_key = {}, {}
+    for worker in pairs(self.tracks[name]) do
+      keys[#keys + 1] = names.naturally(worker)
+      by_key[keys[#keys]] = worker
+    end
+    table.sort(keys)
+    for i, key in ipairs(keys) do
+      keys[i] = by_key[key]
+    end
+    self.orders[name] = keys
+  end
+  return self.orders[name] or {}
+end
+
+---@param number? number
+---@return number?
+local function plain(number)
+  return number and math.abs(number) < 2 ^ 53 and math.tointeger(number) or number
+end
+
+---Each worker's latest value of a metric.
+---@param name string
+---@return coord.Reading[]
+function Series:latest(name)
+  local readings = setmetatable({}, engine.list_meta)
+  for i, worker in ipairs(self:workers(name)) do
+    local track, other = self.tracks[name][worker], self.others[name][worker]
+    local value, step, time = track:last()
+    readings[i] = other and (track:counts() == 0 or other.time > time) and other
+      or { worker = worker, value = plain(value), step = plain(step), time = time }
+  end
+  return readings
+end
+
+return series
