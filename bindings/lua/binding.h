@@ -48,6 +48,8 @@ int binding_open_sys(lua_State *L);
 void binding_add_process_functions(lua_State *L);
 void binding_add_network_functions(lua_State *L);
 void binding_add_budget_functions(lua_State *L);
+void binding_add_terminal_functions(lua_State *L);
+void binding_add_gpu_functions(lua_State *L);
 
 /* The modules `coord.http` and `coord.tracks`. */
 int binding_open_http(lua_State *L);

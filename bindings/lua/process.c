@@ -91,12 +91,15 @@ static int survive_writes(lua_State *L) {
 }
 
 static int catch_signals(lua_State *L) {
-  static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
+  static const int numbers[] = {SIGINT,  SIGTERM, SIGHUP,   SIGUSR1, SIGUSR2,
+                                SIGQUIT, SIGTSTP, SIGWINCH, SIGCONT};
+  enum { OF_TERMINAL = 4 }; /* the last ones, which only a program that draws on it wants */
+  size_t count = sizeof numbers / sizeof *numbers - (lua_toboolean(L, 1) ? 0 : OF_TERMINAL);
   sigset_t caught;
   if (signal_pipe[0] < 0 && pipe2(signal_pipe, O_CLOEXEC | O_NONBLOCK) != 0)
     return luaL_fileresult(L, 0, NULL);
   sigemptyset(&caught);
-  for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+  for (size_t i = 0; i < count; i++) {
     struct sigaction before;
     sigaction(numbers[i], NULL, &before);
     if (numbers[i] != SIGHUP || before.sa_handler != SIG_IGN) /* nohup */

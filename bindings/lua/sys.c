@@ -186,5 +186,7 @@ int binding_open_sys(lua_State *L) {
   binding_add_process_functions(L);
   binding_add_network_functions(L);
   binding_add_budget_functions(L);
+  binding_add_terminal_functions(L);
+  binding_add_gpu_functions(L);
   return 1;
 }

@@ -2,6 +2,7 @@
 
 #include "core/hosts.h"
 #include "core/objects.h"
+#include "core/queue.h"
 #include "core/selector.h"
 #include "core/store.h"
 
@@ -189,6 +190,8 @@ static coord_status handle(struct request *request) {
     return open_storage(request);
   case OP_CONTROL_WAITS:
     return list_waits(hub);
+  case OP_CONTROL_QUEUES:
+    return queues_write(hub, reply_value(hub));
   default:
     return act_on_worker(request);
   }

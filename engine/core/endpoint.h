@@ -36,7 +36,8 @@ struct coord_client {
   enum stop_phase stop;
   struct list running, finished, notified, objects;
   unsigned metrics;
-  int64_t completed; /* operations that are not steady */
+  struct trace *trace; /* NULL unless the run is traced */
+  int64_t completed;   /* operations that are not steady */
 
   /* rpc.c */
   struct table methods;

@@ -189,6 +189,7 @@ const struct operation operations[OP_COUNT] = {
   [OP_CONTROL_RESET] = PLAIN(CONTROL, "control", "reset", TAKES(MAYBE("group", NAME, 0))),
   [OP_CONTROL_STORAGE] = PLAIN(CONTROL, "control", "storage", TAKES(ARG("path", VALUE, 0))),
   [OP_CONTROL_WAITS] = PLAIN(CONTROL, "control", "waits", GIVES(ARG("waits", VALUE, 0))),
+  [OP_CONTROL_QUEUES] = PLAIN(CONTROL, "control", "queues", GIVES(ARG("queues", VALUE, 0))),
 };
 // clang-format on
 

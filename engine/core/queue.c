@@ -9,6 +9,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { MOST_LISTED = 1000 };
+
 struct queue {
   struct object object;
   int64_t capacity, queued, leased;
@@ -176,6 +178,34 @@ static void describe(struct request *request, char *text, size_t size) {
                  request->message.type == OP_QUEUE_PUT ? "room in" : "an item from",
                  OBJECT_NAME(&queue->object), queue->queued + queue->leased, queue->capacity,
                  leased);
+}
+
+static coord_status write_queue(const struct queue *queue, coord_value *list) {
+  (void)coord_value_add_map(list, 5);
+  (void)value_add_text(list, "name");
+  (void)value_add_text(list, OBJECT_NAME(&queue->object));
+  (void)value_add_text(list, "size");
+  (void)coord_value_add_int(list, queue->queued + queue->leased);
+  (void)value_add_text(list, "capacity");
+  (void)coord_value_add_int(list, queue->capacity);
+  (void)value_add_text(list, "leased");
+  (void)coord_value_add_int(list, queue->leased);
+  (void)value_add_text(list, "closed");
+  return coord_value_add_bool(list, queue->closed);
+}
+
+coord_status queues_write(struct hub *hub, coord_value *list) {
+  size_t count = 0;
+  LIST_EACH (struct object, object, &hub->all_objects, in_hub)
+    count += object->family == FAMILY_QUEUE && count < MOST_LISTED;
+  TRY(coord_value_add_list(list, count));
+  LIST_EACH (struct object, object, &hub->all_objects, in_hub) {
+    if (count && object->family == FAMILY_QUEUE) {
+      TRY(write_queue((struct queue *)object, list));
+      count--;
+    }
+  }
+  return COORD_OK;
 }
 
 const struct handlers queue_handlers = {.handle = handle,

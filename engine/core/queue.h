@@ -9,4 +9,7 @@
 
 extern const struct handlers queue_handlers;
 
+/* Writes a list of the oldest 1,000: each a map of name, size, capacity, leased and closed. */
+coord_status queues_write(struct hub *hub, coord_value *list);
+
 #endif

@@ -1,10 +1,10 @@
 -- What every agent answers. The engine starts and reaps the workers; this adds what the coordinator
--- has to ask of their host: free ports, whether a service answers, and a worker's memory.
+-- has to ask of their host: free ports, whether a service answers, and what workers use.
 local errors = require "coord.errors"
-local files = require "coord.files"
 local ops = require "coord.ops"
 local rpc = require "coord.rpc"
 local sys = require "coord.sys"
+local usage = require "coord.usage"
 
 -- Below the range from which the system picks ports for outgoing connections.
 local FIRST_PORT, LAST_PORT = 15000, 32767
@@ -17,7 +17,7 @@ local duties = {}
 ---@type string? where a service may listen, if not on loopback
 local own_address
 
-local services = { activity = require "coord.activity" }
+local services = { activity = require "coord.activity", usage = usage.measure }
 
 ---@type table<integer, integer> the descriptor that holds each port's name against other runs
 local claims = {}
@@ -103,29 +103,12 @@ function services.probe(probe)
   return false
 end
 
----The private memory of a process and its descendants, in pages.
----@param pid integer | string
----@return integer
-local function pages_of(pid)
-  local resident, shared = (files.read(("/proc/%s/statm"):format(pid)) or ""):match(
-    "^%d+ (%d+) (%d+)"
-  )
-  local pages = resident and resident - shared or 0
-  for _, thread in ipairs(sys.list(("/proc/%s/task"):format(pid)) or {}) do
-    local children = files.read(("/proc/%s/task/%s/children"):format(pid, thread))
-    for child in (children or ""):gmatch("%d+") do
-      pages = pages + pages_of(child)
-    end
-  end
-  return pages
-end
-
 ---Waits until a process holds more than `limit` bytes.
 ---@param watch { pid: integer, limit: integer }
 ---@return integer? bytes nil if it has ended first
 function services.watch_memory(watch)
   while sys.kill(watch.pid, 0) do
-    local bytes = pages_of(watch.pid) * sys.page_size()
+    local bytes = usage.memory(watch.pid)
     if bytes > watch.limit then
       return bytes
     end

@@ -210,4 +210,26 @@ function topology.schedules(rounds_of, size, peers)
   return schedules
 end
 
+---Who sends to whom, over the whole period.
+---@param size integer
+---@param most integer
+---@param rounds_of fun(rank: integer): integer[][] the ranks that it sends to, in each round
+---@return integer[][] pairs of ranks
+---@return boolean complete false if there are more than `most`, and these are the first
+function topology.edges(size, most, rounds_of)
+  local edges = {}
+  for rank = 0, size - 1 do
+    local seen = { [rank] = true }
+    for _, round in ipairs(rounds_of(rank)) do
+      for _, other in ipairs(round) do
+        if not seen[other] and #edges == most then
+          return edges, false
+        end
+        edges[#edges + 1], seen[other] = not seen[other] and { rank, other } or nil, true
+      end
+    end
+  end
+  return edges, true
+end
+
 return topology

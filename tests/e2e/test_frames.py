@@ -17,9 +17,10 @@ from live_run import LiveRun, await_close, dial
 
 NAME_SIZE, VALUE_SIZE, LOCATOR = 8, 9, 12
 RING_HEAD, RING_BYTES = 256, 1 << 16
+VERSION = 2
 
 
-def frame(kind, fields=None, body=b"", version=1, status=0, size=None, mask=None):
+def frame(kind, fields=None, body=b"", version=VERSION, status=0, size=None, mask=None):
     fields = dict(sorted((fields or {}).items()))
     rest = struct.pack(f"<{len(fields)}Q", *fields.values()) + body
     mask = sum(1 << bit for bit in fields) if mask is None else mask
@@ -27,7 +28,7 @@ def frame(kind, fields=None, body=b"", version=1, status=0, size=None, mask=None
     return head + rest
 
 
-FOREIGN = frame(0, version=2)
+FOREIGN = frame(0, version=VERSION + 1)
 MALFORMED = {
     "too short": frame(0, size=8),
     "uneven": frame(0, size=20, body=bytes(8)),
@@ -79,7 +80,7 @@ def exchange(live, address, frames):
 def hello_of(live):
     """A hello, of the type with which the run answers a peer of another version."""
     version, kind = struct.unpack_from("<HB", exchange(live, live.address, [FOREIGN]), 4)
-    assert version == 1
+    assert version == VERSION
     return frame(kind)
 
 

@@ -34,12 +34,18 @@
 ---@field raise_file_limit fun(): integer
 ---@field signal_name fun(number: integer): string
 ---@field survive_writes fun() a closed pipe or a full file is an error from now on, not a signal
----@field catch_signals fun(): integer?, string? a descriptor that has a byte for each signal
+---@field catch_signals fun(of_terminal: boolean?): integer?, string? gives a byte for each signal
 ---@field defer_stop fun() the parent's SIGTERM acts a second late, or never after `cooperate`
 ---@field cooperate fun()
 ---@field spawn fun(input: string?, ...: string): integer?, integer|string its pid and output
 ---@field reap fun(pid: integer, if_ended: boolean?): integer?, string? its exit status
 ---@field kill fun(pid: integer, number: integer): boolean?, string?
+---@field poll fun(descriptors: integer[], seconds: number): integer? the first that can be read
+---@field terminal_size fun(): integer?, integer? the columns and rows of standard output
+---@field take_keys fun(): string?, string? has keys come at once, unechoed; gives the modes before
+---@field release_keys fun(modes: string): boolean?, string?
+---@field suspend fun() stops this process as Ctrl-Z does, until it is continued
+---@field gpu_memory fun(): table<integer, integer>? bytes by pid; nil without NVML
 ---@field on_hook fun(hook: fun(place: string, instructions: integer): any) its result is raised
 ---@field hook fun(thread: thread, instructions: integer) 0 removes it
 local sys = {}

@@ -16,7 +16,7 @@ end
 ---@return integer
 function call.run(options)
   local args = guest.parse_json(options.args)
-  return guest.attach(guest.directory(options), function()
+  return guest.attach(options, guest.directory(options), function()
     print(
       json.encode(
         guest.call(options.worker, options.method, args, options.timeout),

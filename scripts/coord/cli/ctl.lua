@@ -67,7 +67,7 @@ function ctl.run(options)
     args = guest.parse_json(options.args),
     timeout = options.timeout,
   }
-  return guest.attach(guest.directory(options), function()
+  return guest.attach(options, guest.directory(options), function()
     local replies, status = guest.call("main", "coord.control", order), 0
     for _, reply in ipairs(replies) do
       status = reply.ok and status or 1

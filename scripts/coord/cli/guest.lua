@@ -14,12 +14,21 @@ local sys = require "coord.sys"
 local guest = {}
 
 local JOIN_WITHIN, APPEAR_WITHIN = 10, 30
+-- A run that cannot be joined may be ending by itself.
+local ENDING_WITHIN = 1
+
+---@class coord.GuestOptions
+---@field run_dir? string
+---@field join? string
+---@field token_file? string
 
 ---@param command table
 function guest.define(command)
   command
     :option("--run-dir", "The run's directory; by default that of your one live run.")
     :argname("DIR")
+  command:option("--join", "Where the run listens, in place of --run-dir."):argname("HOST:PORT")
+  command:option("--token-file", "With --join: a copy of the run's."):argname("F")
   command:flag("--json", "Print JSON.")
 end
 
@@ -76,9 +85,16 @@ local function only_run()
 end
 
 ---The directory of the run that is meant.
----@param options { run_dir: string? }
----@return string
+---@param options coord.GuestOptions
+---@return string? path nil with --join
 function guest.directory(options)
+  if options.join and options.run_dir then
+    errors.raise("invalid", "give either --run-dir or --join, not both")
+  elseif not options.join ~= not options.token_file then
+    errors.raise("invalid", "--join and --token-file go together")
+  elseif options.join then
+    return nil
+  end
   local path = options.run_dir or setting("COORD_RUN_DIR")
   if path and not (sys.stat(path .. "/run.json") or guest.is_live(path)) then
     errors.raise("invalid", "%s is not a run directory", path)
@@ -89,7 +105,7 @@ end
 ---@param pid any
 ---@param path string? a real one
 ---@return boolean
-local function holds_open(pid, path)
+function guest.holds_open(pid, path)
   local folder = math.type(pid) == "integer" and ("/proc/%d/fd/"):format(pid)
   for _, descriptor in ipairs(path and folder and sys.list(folder) or {}) do
     if sys.realpath(folder .. descriptor) == path then
@@ -103,8 +119,8 @@ end
 ---@param path string
 ---@return boolean
 function guest.is_live(path)
-  local wanted, pid = sys.realpath(path), (directory.read(path .. "/live.json") or {}).pid
-  if holds_open(pid, wanted) then
+  local wanted, pid = sys.realpath(path), (directory.read(path .. "/live.json", true) or {}).pid
+  if guest.holds_open(pid, wanted) then
     return true
   end
   local own, foreign = live_runs()
@@ -112,6 +128,21 @@ function guest.is_live(path)
     errors.raise("denied", "the run in %s belongs to another user", path)
   end
   return own[wanted or false] or false
+end
+
+---Whether a run that could not be joined has ended, or does so in a moment.
+---@param path string
+---@param within? number
+---@return boolean
+function guest.has_ended(path, within)
+  local deadline = engine.now() + (within or ENDING_WITHIN)
+  while guest.is_live(path) do
+    if engine.now() > deadline then
+      return false
+    end
+    sys.pause(0.01) -- its agent has gone, and it is writing its result
+  end
+  return true
 end
 
 ---How a run that is no longer live ended: its `result.json`, or that it was killed without one.
@@ -150,11 +181,14 @@ function guest.heading(report)
   return text
 end
 
----Joins the run in `path`, and returns what `body` does as a task.
----@param path string
----@param body fun(): integer
----@return integer status
-function guest.attach(path, body)
+---Joins the run.
+---@param options coord.GuestOptions
+---@param path string? as from `guest.directory`
+function guest.connect(options, path)
+  if not path then
+    local token_file = options.token_file
+    return engine.connect { address = options.join, token_file = token_file, timeout = JOIN_WITHIN }
+  end
   local deadline = engine.now() + APPEAR_WITHIN
   local live = directory.read(path .. "/live.json")
   while not live and guest.is_live(path) and engine.now() < deadline do
@@ -174,6 +208,15 @@ function guest.attach(path, body)
     )
   end
   engine.connect { address = live.address, token_file = live.token_file, timeout = JOIN_WITHIN }
+end
+
+---Joins the run, and returns what `body` does as a task.
+---@param options coord.GuestOptions
+---@param path string? as from `guest.directory`
+---@param body fun(): integer
+---@return integer status
+function guest.attach(options, path, body)
+  guest.connect(options, path)
   local status = process.run(body)
   engine.close()
   return status or 1

@@ -19,6 +19,7 @@ local COMMANDS = {
   "status",
   "why",
   "logs",
+  "top",
   "stop",
   "ctl",
   "call",

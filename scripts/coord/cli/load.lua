@@ -17,7 +17,7 @@ function load.run(options)
   if not source then
     errors.raise("invalid", "%s", problem)
   end
-  return guest.attach(guest.directory(options), function()
+  return guest.attach(options, guest.directory(options), function()
     local value = guest.call("main", "coord.load", { path = options.file, source = source })
     if value ~= nil or options.json then
       guest.print_json(value)

@@ -70,7 +70,7 @@ end
 ---@return integer
 function status.run(options)
   local path = guest.directory(options)
-  if not guest.is_live(path) then
+  if path and not guest.is_live(path) then
     if options.json then
       guest.print_outcome(path)
     else
@@ -78,7 +78,7 @@ function status.run(options)
     end
     return 0
   end
-  return guest.attach(path, function()
+  return guest.attach(options, path, function()
     local report = guest.call("main", "coord.status")
     if options.json then
       report.format = directory.FORMAT

@@ -1,32 +1,24 @@
 local directory = require "coord.run.directory"
-local engine = require "coord.engine"
 local guest = require "coord.cli.guest"
 local ops = require "coord.ops"
-local sys = require "coord.sys"
 
 local stop =
   { summary = "Stop a run as SIGTERM does, and wait for its end.", define = guest.define }
 
--- A run that cannot be joined may be ending by itself.
-local ENDING_WITHIN = 1
-
 ---@param options table
 ---@return integer
 function stop.run(options)
-  local path = guest.directory(options)
-  local asked, problem = pcall(guest.attach, path, function()
+  local path, result = guest.directory(options), nil
+  local asked, problem = pcall(guest.attach, options, path, function()
+    result = not path and { name = guest.call("main", "coord.status").name, status = "ended" }
     pcall(guest.call, "main", "coord.stop") -- it may end before it has answered
     pcall(ops.worker.sleep, math.huge)
     return 0
   end)
-  local deadline = engine.now() + (asked and math.huge or ENDING_WITHIN)
-  while guest.is_live(path) do
-    if engine.now() > deadline then
-      error(problem, 0)
-    end
-    sys.pause(0.01) -- its agent has gone, and it is writing its result
+  if not (path and guest.has_ended(path, asked and math.huge or nil) or asked) then
+    error(problem, 0)
   end
-  local result = guest.outcome(path)
+  result = path and guest.outcome(path) or result --[[@as table]]
   if options.json then
     guest.print_json { format = directory.FORMAT, name = result.name, status = result.status }
   else

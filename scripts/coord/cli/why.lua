@@ -8,7 +8,7 @@ local why =
 ---@return integer
 function why.run(options)
   local path = guest.directory(options)
-  if not guest.is_live(path) then
+  if path and not guest.is_live(path) then
     if options.json then
       guest.print_outcome(path)
     else
@@ -16,7 +16,7 @@ function why.run(options)
     end
     return 0
   end
-  return guest.attach(path, function()
+  return guest.attach(options, path, function()
     local report = guest.call("main", "coord.why")
     if options.json then
       report.format, report.status, report.text = directory.FORMAT, "running", nil

@@ -295,7 +295,8 @@ local function adapt_exit(run)
 end
 
 ---@param run coord.State
-local function open_records(run)
+---@param seed? integer a simulation's
+local function open_records(run, seed)
   local keys, plan = run.directory.path .. "/" .. directory.KEYS, run.plan
   if run.directory.resumed then
     ops.control.storage(keys) -- before anything is changed, since it may be refused
@@ -305,6 +306,7 @@ local function open_records(run)
     script = plan.bundle.path,
     args = plan.bundle.args,
     version = engine.version,
+    seed = seed,
   }
   if not run.directory.resumed then
     ops.control.storage(keys)
@@ -336,7 +338,7 @@ end
 ---@param signals? integer
 ---@return coord.Report
 local function supervise(run, description, contact, options, signals)
-  open_records(run)
+  open_records(run, options.seed)
   run:order_engine("patience", run.plan.lost_after)
   local own = home.start(run, description, contact)
   if not options.embedded then
@@ -390,6 +392,7 @@ end
 ---@field listen? string
 ---@field advertise? string
 ---@field verbose? boolean
+---@field seed? integer a simulation's
 ---@field stay? boolean the run lasts until it is finished or stopped
 ---@field embedded? coord.Embedding
 

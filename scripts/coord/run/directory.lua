@@ -19,6 +19,7 @@ local OF_ONE_RUN = {
   "result.json",
   "events.jsonl",
   "metrics.jsonl",
+  "report.html",
   directory.KEYS,
   directory.KEYS .. "-journal",
   "run.json",
@@ -26,6 +27,7 @@ local OF_ONE_RUN = {
 
 -- Room that is kept for `result.json`, should the logs fill the disk.
 local RESERVE = 64 << 10
+local MOST_READ = 16 << 20
 
 ---@class coord.Directory
 ---@field path string absolute
@@ -40,17 +42,14 @@ local RESERVE = 64 << 10
 local Directory = {}
 Directory.__index = Directory
 
----Reads one of the directory's JSON files. Raises if it is damaged or from a newer release.
+---Reads a JSON file's text, or one line of a record. Raises if it is from a newer release.
+---@param text string
 ---@param path string
----@return table? content nil if there is no such file
-function directory.read(path)
-  local text = files.read(path)
-  if not text then
-    return nil
-  end
+---@return table? content nil if it is damaged
+function directory.parse(text, path)
   local parsed, content = pcall(json.decode, text)
   if not parsed or type(content) ~= "table" or math.type(content.format) ~= "integer" then
-    errors.raise("invalid", "%s is damaged, or was not written by coord", path)
+    return nil
   elseif content.format > directory.FORMAT then
     errors.raise(
       "invalid",
@@ -61,6 +60,49 @@ function directory.read(path)
     )
   end
   return content
+end
+
+---Reads one of the directory's JSON files. Raises if it is damaged or from a newer release.
+---@param path string
+---@param lenient? boolean one that is damaged counts as missing
+---@return table? content nil if there is no such file
+function directory.read(path, lenient)
+  local text = files.read(path)
+  local content = text and directory.parse(text, path)
+  if text and not content and not lenient then
+    errors.raise("invalid", "%s is damaged, or was not written by coord", path)
+  end
+  return content
+end
+
+---Up to `limit` bytes of a log or of a record, and the size of all of it. One that is not there is
+---empty.
+---@param path string the directory
+---@param name string
+---@param offset integer
+---@param limit integer
+---@return { text: string, size: integer }
+function directory.range(path, name, offset, limit)
+  if not (name:find("^logs/[^/%z]+%.log$") or name:find("^%l+%.jsonl?$")) then
+    errors.raise("invalid", "'%s' is not one of a run's logs or records", name)
+  end
+  local file <close> = io.open(path .. "/" .. name, "rb")
+  local size = file and file:seek("end") or 0
+  local wanted = math.min(limit, size - offset, MOST_READ)
+  local text = file and wanted > 0 and file:seek("set", offset) and file:read(wanted)
+  return { text = text or "", size = size }
+end
+
+---The workers that have a log.
+---@param path string the directory
+---@return string[]
+function directory.logs(path)
+  local workers = {}
+  for _, file in ipairs(sys.list(path .. "/logs") or {}) do
+    local stem = file:match("^(.*)%.log$")
+    workers[#workers + 1] = stem and stem:gsub("%.(%d+)$", "/%1")
+  end
+  return workers
 end
 
 ---@param name string the experiment's

@@ -211,6 +211,7 @@ end
 ---@param run coord.State
 ---@param taken coord.Survey
 ---@return coord.Explanation
+---@return fun(name: string): coord.Sighting
 function explanation.make(run, taken)
   local waits, waiting, shown = table.move(taken.waits, 1, #taken.waits, 1, {}), {}, {}
   table.sort(waits, before)
@@ -245,7 +246,7 @@ function explanation.make(run, taken)
     report.cycles[i] = cycle
   end
   report.text = text_of(report)
-  return report
+  return report, sight
 end
 
 return explanation

@@ -419,6 +419,7 @@ end
 function lifecycle.resize(run, group, count, schedules)
   local before = group.count
   group.count, group.schedules = count, schedules
+  run:record_group(group)
   for rank = count, before - 1 do
     lifecycle.stop(run, group.members[rank + 1], run.plan.notice)
     state.restand(group.members[rank + 1])

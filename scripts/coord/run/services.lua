@@ -1,4 +1,5 @@
 -- What the coordinator answers: its Lua workers' requests for source, and the commands of guests.
+local directory = require "coord.run.directory"
 local engine = require "coord.engine"
 local events = require "coord.run.events"
 local explanation = require "coord.run.explanation"
@@ -33,7 +34,11 @@ end
 ---@param run coord.State
 ---@return table<string, function> by name, for rpc.provide
 return function(run)
-  local guests_handle = handle.new { run = run }
+  local guests_handle, watch = handle.new { run = run }, nil
+  local function status()
+    events.catch_up(run)
+    return status_of(run)
+  end
   return {
     script = function()
       return run.plan.bundle
@@ -41,12 +46,19 @@ return function(run)
     module = function(name)
       return run.plan.find_module(name)
     end,
-    status = function()
-      events.catch_up(run)
-      return status_of(run)
+    status = status,
+    view = function(question)
+      watch = watch or require("coord.run.watching").new(run)
+      return watch(status, question)
+    end,
+    range = function(part)
+      return directory.range(run.directory.path, part.name, part.offset, part.limit)
+    end,
+    logs = function()
+      return directory.logs(run.directory.path)
     end,
     why = function()
-      return explanation.make(run, survey.take(run))
+      return (explanation.make(run, survey.take(run)))
     end,
     stop = function()
       events.on_signal(run, state.SIGTERM)

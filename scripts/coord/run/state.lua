@@ -6,6 +6,7 @@ local errors = require "coord.errors"
 local future = require "coord.future"
 local process = require "coord.process"
 local tasks = require "coord.tasks"
+local topology = require "coord.topology"
 
 ---How one incarnation of a worker ended.
 ---@class coord.Ending
@@ -66,6 +67,7 @@ local tasks = require "coord.tasks"
 ---@field count integer
 ---@field members coord.Member[] by rank + 1; those past `count` were removed
 ---@field schedules table<integer, integer[][][]>
+---@field shape? coord.Shape
 ---@field unsettled integer
 ---@field pending integer
 ---@field retired? boolean its name is free for `run:start`
@@ -79,6 +81,9 @@ local tasks = require "coord.tasks"
 ---@field restarts integer how many it has had
 ---@field spent coord.Fifo the times of those that count against `max_restarts`
 ---@field policies { restart: function[], placement: function[] } the one in force is last
+
+---A topology as the run's records have it: by its name, or else by its edges.
+---@alias coord.Shape { name: string?, peers: integer, edges: integer[][]?, partial: boolean? }
 
 ---@class coord.Outcome
 ---@field status "completed" | "failed" | "interrupted"
@@ -118,6 +123,8 @@ local state = {}
 
 state.EVENTS = { "host", "metric", "signal", "stall", "worker" }
 state.SIGKILL, state.SIGTERM = 9, 15
+
+local MOST_EDGES = 4096
 
 ---@param plan coord.Plan
 ---@param directory coord.Directory
@@ -269,6 +276,24 @@ function State:record(event, record)
   self.directory:record("events.jsonl", record)
 end
 
+---Records a group's size and topology.
+---@param group coord.Group
+function State:record_group(group)
+  local shape = { name = group.spec.topology.name, peers = group.spec.topology.peers }
+  if not shape.name then
+    local edges, complete = topology.edges(group.count, MOST_EDGES, function(rank)
+      local rounds = {}
+      for i, pair in ipairs(group.schedules[rank]) do
+        rounds[i] = pair[1]
+      end
+      return rounds
+    end)
+    shape.edges, shape.partial = setmetatable(edges, engine.list_meta), not complete or nil
+  end
+  group.shape = shape
+  self:record("group", { group = group.name, count = group.count, topology = shape })
+end
+
 ---Makes a host part of the run, unless its agent has gone meanwhile.
 ---@param host coord.Host
 ---@param agent string
@@ -280,7 +305,9 @@ function State:admit(host, agent, pid)
     return false
   end
   table.insert(self.hosts, host)
-  self:record("host", { host = host.name, state = "joined", address = host.address, pid = pid })
+  local joined = { host = host.name, state = "joined", address = host.address, pid = pid }
+  joined.cpus, joined.gpus = host.cpus, #host.gpus
+  self:record("host", joined)
   self:announce("host", { name = host.name, state = "joined" })
   self:notify("placement")
   return true
