@@ -68,25 +68,44 @@ static uint64_t at_most(uint64_t count, uint64_t limit) {
   return count < limit ? count : limit;
 }
 
-/* Adds to `out` what the panel of `b` with its corner at (top, left) contributes. The panel is
- * copied and padded so that the inner loop has unit stride and a fixed length, and vectorises. */
+/* In fours, which the compiler makes one instruction. */
+static void add_row(float *to, const float *row, uint64_t count) {
+  uint64_t i = 0;
+  for (; i + 4 <= count; i += 4) {
+    float four[4] = {to[i] + row[i], to[i + 1] + row[i + 1], to[i + 2] + row[i + 2],
+                     to[i + 3] + row[i + 3]};
+    memcpy(to + i, four, sizeof four);
+  }
+  for (; i < count; i++)
+    to[i] += row[i];
+}
+
+/* Adds to `out` what the panel of `b` with its corner at (top, left) contributes. The inner loop
+ * vectorises if it has unit stride and a fixed length, so a panel that lacks them is copied and
+ * padded. */
 static void multiply_panel(float *out, struct view a, struct view b, uint64_t top, uint64_t left) {
-  float panel[PANEL_ROWS][PANEL_COLUMNS];
+  float copy[PANEL_ROWS][PANEL_COLUMNS];
   uint64_t rows = at_most(b.rows - top, PANEL_ROWS);
   uint64_t columns = at_most(b.columns - left, PANEL_COLUMNS);
-  for (uint64_t k = 0; k < rows; k++)
-    for (uint64_t j = 0; j < PANEL_COLUMNS; j++)
-      panel[k][j] = j < columns ? b.data[(top + k) * b.down + (left + j) * b.across] : 0;
+  const float *panel = b.data + top * b.down + left * b.across;
+  uint64_t down = b.down;
+  if (b.across != 1 || columns < PANEL_COLUMNS) {
+    memset(copy, 0, rows * sizeof *copy);
+    for (uint64_t j = 0; j < columns; j++)
+      for (uint64_t k = 0; k < rows; k++)
+        copy[k][j] = panel[k * b.down + j * b.across];
+    panel = (const float *)copy;
+    down = PANEL_COLUMNS;
+  }
   for (uint64_t i = 0; i < a.rows; i++) {
     float sums[PANEL_COLUMNS] = {0};
     for (uint64_t k = 0; k < rows; k++) {
       float factor = a.data[i * a.down + (top + k) * a.across];
 #pragma GCC unroll 16
       for (size_t j = 0; j < PANEL_COLUMNS; j++)
-        sums[j] += factor * panel[k][j];
+        sums[j] += factor * panel[k * down + j];
     }
-    for (uint64_t j = 0; j < columns; j++)
-      out[i * b.columns + left + j] += sums[j];
+    add_row(out + i * b.columns + left, sums, columns);
   }
 }
 
@@ -124,11 +143,6 @@ coord_status coord_dense_matmul(coord_tensor *out, const coord_tensor *a, const 
     for (uint64_t row = 0; row < right.rows; row += PANEL_ROWS)
       multiply_panel(floats(out), left, right, row, column);
   return COORD_OK;
-}
-
-static void add_row(float *to, const float *row, uint64_t count) {
-  for (uint64_t i = 0; i < count; i++)
-    to[i] += row[i];
 }
 
 coord_status coord_dense_add_bias(coord_tensor *matrix, const coord_tensor *bias) {
@@ -172,17 +186,22 @@ static float quick_tanh(float x) {
   return copysignf((float)((1 - small) / (1 + small)), x);
 }
 
+/* Without a branch: the signs of a layer's outputs cannot be predicted. */
+static float zero_if(bool zero, float x) {
+  uint32_t bits = 0;
+  memcpy(&bits, &x, sizeof bits);
+  bits &= (uint32_t)zero - 1;
+  memcpy(&x, &bits, sizeof x);
+  return x;
+}
+
 coord_status coord_dense_activate(coord_tensor *tensor, coord_activation activation) {
   TRY(check_f32("activate", tensor));
   TRY(check_activation(activation));
   TRY(coord_tensor_edit(tensor, NULL));
   float *x = floats(tensor);
-  for (uint64_t i = 0; i < tensor->count; i++) {
-    if (activation == COORD_TANH)
-      x[i] = quick_tanh(x[i]);
-    else
-      x[i] = x[i] < 0 ? 0 : x[i];
-  }
+  for (uint64_t i = 0; i < tensor->count; i++)
+    x[i] = activation == COORD_TANH ? quick_tanh(x[i]) : zero_if(x[i] < 0, x[i]);
   return COORD_OK;
 }
 
@@ -194,7 +213,7 @@ coord_status coord_dense_activate_backward(coord_tensor *gradient, const coord_t
   float *g = floats(gradient);
   const float *y = floats(output);
   for (uint64_t i = 0; i < gradient->count; i++)
-    g[i] *= activation == COORD_TANH ? 1 - y[i] * y[i] : (float)(y[i] > 0);
+    g[i] *= activation == COORD_TANH ? 1 - y[i] * y[i] : zero_if(!(y[i] > 0), 1);
   return COORD_OK;
 }
 

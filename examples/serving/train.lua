@@ -9,7 +9,7 @@ local profile = require "serving.profile"
 local args = coord.args {
   profile = "",
   out = "", -- by default, predictor.json in the run directory
-  steps = 40000,
+  steps = 20000,
   seed = 1,
 }
 if args.profile == "" then

@@ -1,6 +1,6 @@
 -- What a predictor sees of a group. Training and serving both come here, and each model has a slot
 -- of its own, so neither depends on the order of a group's ranges.
-local refuse = require "serving.refuse"
+local problem = require "serving.problem"
 
 ---Returns the function that makes a group's features, and how many there are: a count for each
 ---model, then the first segment, end, batch size and length in each model's slot, all 0 if it has no
@@ -23,10 +23,14 @@ return function(names)
       local slot, first, last = index[range.model], range.first, range.last
       if not slot then
         local known = table.concat(names, ", ")
-        refuse("not_found", "the predictor is for %s, not for %s", known, range.model)
+        problem.raise("not_found", "the predictor is for %s, not for %s", known, range.model)
       elseif first < last then
         if into[slot] == 1 then
-          refuse("invalid", "a group has one range for each model, not two for %s", range.model)
+          problem.raise(
+            "invalid",
+            "a group has one range for each model, not two for %s",
+            range.model
+          )
         end
         local at = count + 4 * slot
         into[slot], into[at - 3], into[at - 2] = 1, first, last

@@ -1,6 +1,6 @@
 -- The models that can be served: how each is cut, what it takes, and how its worker is started.
 local coord = require "coord"
-local refuse = require "serving.refuse"
+local problem = require "serving.problem"
 
 local models = {}
 
@@ -12,17 +12,6 @@ local models = {}
 ---@field dtype string of its input
 ---@field batches integer[] the batch sizes to profile and to draw queries from
 ---@field lengths integer[] likewise; `{ 0 }` unless it takes sequences
-
----Segments `first` to `last - 1` of one query, counted from 0.
----@class serving.Range
----@field model string
----@field first integer
----@field last integer
----@field batch integer
----@field length integer 0 unless the model takes sequences
-
----Ranges that start together: at most one for each model, in any order.
----@alias serving.Group serving.Range[]
 
 ---How many models can share a device.
 models.MOST_TOGETHER = 4
@@ -37,27 +26,31 @@ local DEFAULTS = { shape = {}, dtype = "f32", batches = { 4, 8, 16, 32 }, length
 ---@param fields { segments: integer, build: string?, shape: integer[]?, dtype: string?, batches: integer[]?, lengths: integer[]? }
 function models.define(name, fields)
   if type(name) ~= "string" or not name:find("^%a[%w_]*$") then
-    refuse("invalid", "a model's name is a letter, then letters, digits or _, not '%s'", name)
+    problem.raise(
+      "invalid",
+      "a model's name is a letter, then letters, digits or _, not '%s'",
+      name
+    )
   elseif known[name] then
-    refuse("exists", "there is a model '%s' already", name)
+    problem.raise("exists", "there is a model '%s' already", name)
   elseif
     type(fields) ~= "table"
     or math.type(fields.segments) ~= "integer"
     or fields.segments < 1
   then
-    refuse("invalid", "the model '%s' needs `segments`, a whole number from 1", name)
+    problem.raise("invalid", "the model '%s' needs `segments`, a whole number from 1", name)
   end
   local model = { name = name, segments = fields.segments, build = fields.build }
   for field, default in pairs(DEFAULTS) do
     model[field] = fields[field] or default
     if type(model[field]) ~= type(default) then
-      refuse("invalid", "`%s` of the model '%s' must be a %s", field, name, type(default))
+      problem.raise("invalid", "`%s` of the model '%s' must be a %s", field, name, type(default))
     end
   end
   for field in pairs(fields) do
     if model[field] == nil then
       local choices = "segments, build, shape, dtype, batches, lengths"
-      refuse("invalid", "a model has no field '%s'; choose from: %s", field, choices)
+      problem.raise("invalid", "a model has no field '%s'; choose from: %s", field, choices)
     end
   end
   known[name] = model
@@ -73,15 +66,13 @@ end
 ---@param name any
 ---@return serving.Model
 function models.get(name)
-  if not known[name] then
-    local names = {}
-    for each in pairs(known) do
-      names[#names + 1] = each
-    end
-    table.sort(names)
-    refuse("not_found", "there is no model '%s'; choose from: %s", name, table.concat(names, ", "))
-  end
   return known[name]
+    or problem.raise(
+      "not_found",
+      "there is no model '%s'; choose from: %s",
+      name,
+      problem.choices(known)
+    )
 end
 
 ---A query's input, all zeros. The time that a model takes does not depend on the values.
@@ -110,9 +101,9 @@ function models.worker(name, options)
   options = options or {}
   local device = options.device or "cpu"
   if device ~= "cpu" and device ~= "cuda" then
-    refuse("invalid", "the device is cpu or cuda, not '%s'", device)
+    problem.raise("invalid", "the device is cpu or cuda, not '%s'", device)
   elseif not model.build then
-    refuse("invalid", "the model '%s' has no `build`, so it can only be simulated", name)
+    problem.raise("invalid", "the model '%s' has no `build`, so it can only be simulated", name)
   end
   return {
     cmd = { options.python or "python3", "-m", "coord.serving" },

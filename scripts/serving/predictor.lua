@@ -4,7 +4,7 @@ local features = require "serving.features"
 local json = require "coord.json"
 local models = require "serving.models"
 local nn = require "coord.nn"
-local refuse = require "serving.refuse"
+local problem = require "serving.problem"
 local regression = require "serving.regression"
 local sheet = require "serving.sheet"
 
@@ -14,7 +14,7 @@ local matmul, add_bias, activate = dense.matmul, dense.add_bias, dense.activate
 local predictor = {}
 
 local FORMAT, KIND = 1, "predictor"
-local FEWEST_ROWS, HELD_OUT, STEPS = 10, 0.2, 40000
+local FEWEST_ROWS, HELD_OUT, STEPS = 10, 0.2, 20000
 
 ---A predictor as a plain value: what its file holds, and what to send to another worker.
 ---@class serving.PredictorState
@@ -30,6 +30,7 @@ local FEWEST_ROWS, HELD_OUT, STEPS = 10, 0.2, 40000
 ---@field package encode fun(group: serving.Group, into: number[]): number[]
 ---@field package features number[]
 ---@field package input coord.Tensor
+---@field package held number[] what is in `input`
 ---@field package layers { weights: coord.Tensor, bias: coord.Tensor, output: coord.Tensor }[]
 local Predictor = {}
 Predictor.__index = Predictor
@@ -38,7 +39,15 @@ Predictor.__index = Predictor
 ---@param group serving.Group
 ---@return number
 function Predictor:time(group)
-  local x, layers = self.input:copy(self.encode(group, self.features)), self.layers
+  local x, held, layers = self.input, self.held, self.layers
+  local values = self.encode(group, self.features)
+  for i = 1, #values do
+    local value = values[i]
+    if value ~= held[i] then -- a search asks about groups that differ in a number or two
+      x[i] = value
+      held[i] = value
+    end
+  end
   for i = 1, #layers do
     local layer = layers[i]
     x = add_bias(matmul(layer.output, x, layer.weights), layer.bias)
@@ -53,19 +62,24 @@ end
 ---@param path string
 function Predictor:save(path)
   local draft = path .. ".new"
-  local file, problem = io.open(draft, "wb")
+  local file, reason = io.open(draft, "wb")
   local done ---@type any
   if file then
-    done, problem = file:write(json.encode(self.state), "\n")
+    done, reason = file:write(json.encode(self.state), "\n")
     local closed, failure = file:close()
-    done, problem = done and closed, problem or failure
+    done, reason = done and closed, reason or failure
   end
   if done then
-    done, problem = os.rename(draft, path)
+    done, reason = os.rename(draft, path)
   end
   if not done then
     os.remove(draft)
-    refuse("io", "the predictor cannot be saved as %s: %s", path, problem:match("[^:]*$"):sub(2))
+    problem.raise(
+      "io",
+      "the predictor cannot be saved as %s: %s",
+      path,
+      reason:match("[^:]*$"):sub(2)
+    )
   end
 end
 
@@ -116,14 +130,14 @@ end
 ---@param what string
 local function check_format(state, what)
   if type(state) ~= "table" or state.kind ~= KIND or math.type(state.format) ~= "integer" then
-    refuse("invalid", "%s is not a predictor; train.lua makes one from a profile", what)
+    problem.raise("invalid", "%s is not a predictor; train.lua makes one from a profile", what)
   elseif state.format > FORMAT then
     local format = "%s has format %d, and this coord reads up to %d; upgrade, or train it again"
-    refuse("mismatch", format, what, state.format, FORMAT)
+    problem.raise("mismatch", format, what, state.format, FORMAT)
   end
   local field = state.format < 1 and "format" or damage(state)
   if field then
-    refuse("invalid", "%s is damaged in its field '%s'; train it again", what, field)
+    problem.raise("invalid", "%s is damaged in its field '%s'; train it again", what, field)
   end
 end
 
@@ -144,13 +158,19 @@ local function check_models(state, names, what)
   end
   if not covered then
     local format = "%s is for %s, not for %s; profile those together, and train on that"
-    refuse("mismatch", format, what, table.concat(shown, ", or "), table.concat(names, " with "))
+    problem.raise(
+      "mismatch",
+      format,
+      what,
+      table.concat(shown, ", or "),
+      table.concat(names, " with ")
+    )
   end
   for _, model in ipairs(state.models) do
     local defined = wanted[model.name] and models.find(model.name)
     if defined and defined.segments ~= model.segments then
       local format = "%s is for %s in %s segments, and it has %d now; profile and train again"
-      refuse("mismatch", format, what, model.name, model.segments, defined.segments)
+      problem.raise("mismatch", format, what, model.name, model.segments, defined.segments)
     end
   end
 end
@@ -164,7 +184,7 @@ local function build(state, names, what)
   if names then
     check_models(state, names, what)
   end
-  local made = { state = state, models = {}, features = {}, layers = {} }
+  local made = { state = state, models = {}, features = {}, held = {}, layers = {} }
   for i, model in ipairs(state.models) do
     made.models[i] = model.name
   end
@@ -195,7 +215,7 @@ end
 function predictor.load(path, names)
   local parsed, state = pcall(json.decode, sheet.text(path))
   if not parsed then
-    refuse("invalid", "%s is not a predictor, or is cut short: %s", path, state.message)
+    problem.raise("invalid", "%s is not a predictor, or is cut short: %s", path, state.message)
   end
   return build(state, names, path)
 end
@@ -224,7 +244,7 @@ end
 
 ---@class serving.FitOptions
 ---@field seed? integer of the split and the first weights; 1
----@field steps? integer of Adam; 40,000
+---@field steps? integer of Adam; 20,000
 ---@field progress? fun(step: integer, loss: number) called now and then; it may wait
 
 ---Fits the network and the linear baseline on 80% of the rows, chosen at random.
@@ -236,9 +256,14 @@ function predictor.fit(profile, options)
   options = options or {}
   local seed, steps, count = options.seed or 1, options.steps or STEPS, #profile.rows
   if count < FEWEST_ROWS then
-    refuse("invalid", "training needs %d rows or more, and the profile has %d", FEWEST_ROWS, count)
+    problem.raise(
+      "invalid",
+      "training needs %d rows or more, and the profile has %d",
+      FEWEST_ROWS,
+      count
+    )
   elseif math.type(steps) ~= "integer" or steps < 1 then
-    refuse("invalid", "steps must be a whole number from 1, not %s", steps)
+    problem.raise("invalid", "steps must be a whole number from 1, not %s", steps)
   end
   local rows = regression.shuffle(table.move(profile.rows, 1, count, 1, {}), nn.random(seed))
   local held, encode, examples = math.floor(count * HELD_OUT + 0.5), features(profile.models), {}

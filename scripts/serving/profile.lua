@@ -1,7 +1,7 @@
 -- Profiles: how long operator groups took, in the CSV layout of the authors of Abacus. A row has five
 -- columns for each model, and then three times in microseconds.
 local models = require "serving.models"
-local refuse = require "serving.refuse"
+local problem = require "serving.problem"
 local sheet = require "serving.sheet"
 
 local profile = {}
@@ -86,7 +86,7 @@ function Reader:take_header(row)
         local format = "%s: row %d: the header needs the column '%s' %s, and has it %s"
         local times = { [0] = "nowhere", "once", "twice" }
         local needed, had = times[wanted] or wanted .. " times", times[found] or found .. " times"
-        refuse("invalid", format, self.path, row.line, name, needed, had)
+        problem.raise("invalid", format, self.path, row.line, name, needed, had)
       end
     end
   end
@@ -96,7 +96,7 @@ end
 ---@param wanted string
 function Reader:refuse(at, wanted)
   local cell, name = self.row[at] or "", self.header[at] or ""
-  refuse(
+  problem.raise(
     "invalid",
     "%s: row %d, column %d%s: expected %s, found %s",
     self.path,
@@ -133,7 +133,7 @@ end
 
 ---@param slot integer
 ---@param named table<string, true> the models before it in this row
----@return serving.Range
+---@return serving.Part
 function Reader:range(slot, named)
   local columns = self.columns
   local at = columns.model[slot]
@@ -186,7 +186,12 @@ end
 function profile.parse(text, path)
   local rows = sheet.rows(text, is_header)
   if #rows == 0 then
-    refuse("invalid", "%s is not a profile: it has no header such as %s", path, profile.header(1))
+    problem.raise(
+      "invalid",
+      "%s is not a profile: it has no header such as %s",
+      path,
+      profile.header(1)
+    )
   end
   local reader = setmetatable({ path = path, number = sheet.numbers(rows) }, Reader)
   local read, seen = { models = {}, segments = {}, combinations = {}, rows = {} }, {}
@@ -212,7 +217,7 @@ end
 function profile.read(path)
   local read = profile.parse(sheet.text(path), path)
   if #read.rows == 0 then
-    refuse("invalid", "%s has a header and no rows", path)
+    problem.raise("invalid", "%s has a header and no rows", path)
   end
   return read
 end

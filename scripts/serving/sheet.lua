@@ -1,6 +1,6 @@
 -- Reading a table of text as people and spreadsheets save it: with commas, semicolons or tabs, any
 -- line ending, quotes, a byte-order mark, blank rows, and a title above the header.
-local refuse = require "serving.refuse"
+local problem = require "serving.problem"
 
 local sheet = {}
 
@@ -11,12 +11,12 @@ local sheet = {}
 ---@param path string
 ---@return string
 function sheet.text(path)
-  local file <close>, problem, number = io.open(path, "rb")
+  local file <close>, reason, number = io.open(path, "rb")
   if not file then
-    refuse(number == 2 and "not_found" or "io", "%s", problem)
+    problem.raise(number == 2 and "not_found" or "io", "%s", reason)
   end
   local text, failure = assert(file):read("a")
-  return text or refuse("io", "%s: %s", path, failure)
+  return text or problem.raise("io", "%s: %s", path, failure)
 end
 
 ---@param text string
