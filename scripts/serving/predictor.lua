@@ -1,12 +1,12 @@
 -- Predicting how long an operator group takes. docs/formats.md describes a predictor's file.
 local coord = require "coord"
 local features = require "serving.features"
+local files = require "serving.files"
 local json = require "coord.json"
 local models = require "serving.models"
 local nn = require "coord.nn"
 local problem = require "serving.problem"
 local regression = require "serving.regression"
-local sheet = require "serving.sheet"
 
 local dense = require("coord.tensor").dense
 local matmul, add_bias, activate = dense.matmul, dense.add_bias, dense.activate
@@ -61,26 +61,7 @@ end
 ---Writes the file whole or not at all.
 ---@param path string
 function Predictor:save(path)
-  local draft = path .. ".new"
-  local file, reason = io.open(draft, "wb")
-  local done ---@type any
-  if file then
-    done, reason = file:write(json.encode(self.state), "\n")
-    local closed, failure = file:close()
-    done, reason = done and closed, reason or failure
-  end
-  if done then
-    done, reason = os.rename(draft, path)
-  end
-  if not done then
-    os.remove(draft)
-    problem.raise(
-      "io",
-      "the predictor cannot be saved as %s: %s",
-      path,
-      reason:match("[^:]*$"):sub(2)
-    )
-  end
+  files.replace(path, json.encode(self.state) .. "\n")
 end
 
 ---@param list any
@@ -213,7 +194,7 @@ end
 ---@param names? string[] the models to be served: one that is for others is refused
 ---@return serving.Predictor
 function predictor.load(path, names)
-  local parsed, state = pcall(json.decode, sheet.text(path))
+  local parsed, state = pcall(json.decode, files.read(path))
   if not parsed then
     problem.raise("invalid", "%s is not a predictor, or is cut short: %s", path, state.message)
   end

@@ -1,5 +1,6 @@
 -- Profiles: how long operator groups took, in the CSV layout of the authors of Abacus. A row has five
 -- columns for each model, and then three times in microseconds.
+local files = require "serving.files"
 local models = require "serving.models"
 local problem = require "serving.problem"
 local sheet = require "serving.sheet"
@@ -215,7 +216,7 @@ end
 ---@param path string
 ---@return serving.Profile
 function profile.read(path)
-  local read = profile.parse(sheet.text(path), path)
+  local read = profile.parse(files.read(path), path)
   if #read.rows == 0 then
     problem.raise("invalid", "%s has a header and no rows", path)
   end

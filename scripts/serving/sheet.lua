@@ -1,23 +1,10 @@
 -- Reading a table of text as people and spreadsheets save it: with commas, semicolons or tabs, any
 -- line ending, quotes, a byte-order mark, blank rows, and a title above the header.
-local problem = require "serving.problem"
-
 local sheet = {}
 
 ---@class serving.SheetRow
 ---@field line integer in the file, from 1
 ---@field [integer] string its cells
-
----@param path string
----@return string
-function sheet.text(path)
-  local file <close>, reason, number = io.open(path, "rb")
-  if not file then
-    problem.raise(number == 2 and "not_found" or "io", "%s", reason)
-  end
-  local text, failure = assert(file):read("a")
-  return text or problem.raise("io", "%s: %s", path, failure)
-end
 
 ---@param text string
 ---@return string[]
