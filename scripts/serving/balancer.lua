@@ -1,0 +1,262 @@
+-- The load balancer: it sends each query to the node that the routing policy chooses, and again to
+-- another if that one fails it. A call to each node is always under way, so a node's death is seen
+-- at once, its silence soon, and its return as soon as it answers.
+local coord = require "coord"
+local ledger = require "serving.ledger"
+local queries = require "serving.queries"
+local routing = require "serving.routing"
+local rules = require "serving.rules"
+
+local balancer = {}
+
+local TRIES = 3 -- so that a query which kills its worker cannot kill them all
+
+---@class serving.Link: serving.NodeView
+---@field up boolean
+---@field calls table<coord.Future, true> the queries under way
+
+---@class serving.Routed: serving.Query
+---@field avoid? table<serving.Link, true> the nodes that have no worker for it
+---@field granted? coord.Future while it is held: gives its node
+
+---@class serving.Balancer
+---@field config serving.Config
+---@field models table<string, serving.Served>
+---@field nodes serving.Link[]
+---@field held serving.Routed[] oldest first
+---@field held_of table<string, integer> by model
+---@field policy serving.Follower
+---@field routing serving.Follower
+local Balancer = {}
+Balancer.__index = Balancer
+
+---@param query serving.Routed
+---@return serving.Link[]
+function Balancer:candidates(query)
+  local nodes, avoid = {}, query.avoid
+  for _, node in ipairs(self.nodes) do
+    nodes[#nodes + 1] = node.up and not (avoid and avoid[node]) and node or nil
+  end
+  return nodes
+end
+
+---@param query serving.Routed
+---@param nodes serving.Link[]
+local function copy(query, nodes)
+  return query, table.move(nodes, 1, #nodes, 1, {})
+end
+
+---Chooses a query's node, and counts the query in its load.
+---@param query serving.Routed
+---@return serving.Link?
+function Balancer:assign(query)
+  local nodes, node = self:candidates(query), nil
+  if nodes[1] and self.policy.rule.name == "clock" then
+    node = routing.idle(query, nodes)
+  elseif nodes[1] then
+    node = self.routing:ask(copy, function(chosen)
+      for _, each in ipairs(nodes) do
+        chosen = chosen ~= each and chosen or nil
+      end
+      return chosen and "it must return one of the nodes that it is given, or nil" or nil
+    end, query, nodes)
+  end
+  if node then
+    node.load = node.load + 1
+  end
+  return node --[[@as serving.Link?]]
+end
+
+---@param query serving.Routed
+function Balancer:let_go(query)
+  for at, each in ipairs(self.held) do
+    if each == query then
+      table.remove(self.held, at)
+      query.granted, self.held_of[query.model] = nil, self.held_of[query.model] - 1
+      return
+    end
+  end
+end
+
+---Offers the held queries to the policy again, oldest first.
+function Balancer:release()
+  local at = 1
+  while self.held[at] do
+    local query = self.held[at]
+    local granted, node = query.granted, self:assign(query)
+    if node and granted then
+      self:let_go(query)
+      granted:resolve(node)
+    elseif not query.avoid and self.policy.rule.name == "clock" then
+      return -- no node is idle
+    else
+      at = at + 1
+    end
+  end
+end
+
+---Holds a query until it has a node, or no time left.
+---@param query serving.Routed
+---@return serving.Link?
+function Balancer:hold(query)
+  local granted = coord.future()
+  query.granted, self.held_of[query.model] = granted, self.held_of[query.model] + 1
+  table.insert(self.held, query)
+  pcall(granted.wait, granted, { timeout = math.max(query.deadline - coord.now(), 0) })
+  if query.granted then
+    return self:let_go(query)
+  end
+  return granted:wait()
+end
+
+---@param node serving.Link
+---@param why string
+function Balancer:lose(node, why)
+  if node.up and not coord.stopping() then
+    node.up = false
+    io.stderr:write(("%s is out of use: %s\n"):format(node.name, why))
+    for call in pairs(node.calls) do
+      call:cancel()
+    end
+  end
+end
+
+---@param node serving.Link
+function Balancer:follow(node)
+  local silence, known = self.config.silence, false
+  while not coord.stopping() do
+    local request = { hold = node.up and silence / 4 or 0 }
+    local answered, why = pcall(coord.call, node.name, "alive", request, { timeout = silence })
+    if not answered then
+      self:lose(node, why.code == "timeout" and ("silent for %g s"):format(silence) or why.message)
+      coord.sleep(why.code == "timeout" and 0 or silence / 4)
+    elseif not node.up and request.hold == 0 then
+      if known then
+        io.stderr:write(("%s is in use again\n"):format(node.name))
+      end
+      node.up, known = true, true
+      self:release()
+    end
+  end
+end
+
+---@param query serving.Routed
+---@param node serving.Link
+---@return serving.Answer
+function Balancer:send(query, node)
+  local left = query.deadline - coord.now()
+  local timeout = math.max(left, 0) + self.models[query.model].target + 2 * self.config.patience
+  local request = { model = query.model, input = query.input, left = left }
+  local call = coord.call(node.name, "query", request, { timeout = timeout, async = true })
+  node.calls[call] = true
+  local answered, answer = pcall(call.wait, call)
+  node.calls[call], node.load = nil, node.load - 1
+  if not answered then
+    local why = answer.code == "cancelled" and "it stopped answering" or answer.message
+    self:lose(node, why)
+    answer = queries.failed("node_lost", "%s was lost: %s", node.name, why)
+    answer.node = node.name
+  end
+  self:release()
+  return answer
+end
+
+---Why a query that was held has got no node.
+---@param query serving.Routed
+---@return serving.Answer
+function Balancer:unplaced(query)
+  if self:candidates(query)[1] then
+    return { outcome = "dropped", reason = "deadline", policy = self.policy.rule.name }
+  end
+  return queries.failed("no_node", "no node was answering before the deadline")
+end
+
+---@param query serving.Routed
+---@return serving.Answer
+function Balancer:route(query)
+  local answer
+  for try = 1, TRIES do
+    local node = self:assign(query)
+    if not node and self.held_of[query.model] >= self.config.capacity then
+      return answer or queries.full(query.model, self.config.capacity)
+    end
+    node = node or self:hold(query)
+    if not node then
+      return answer or self:unplaced(query)
+    end
+    answer = self:send(query, node)
+    answer.tries = try
+    local again = answer.reason == "node_lost"
+    if answer.reason == "worker_lost" then
+      query.avoid = query.avoid or {}
+      query.avoid[node] = true
+      again = self:candidates(query)[1] ~= nil
+    end
+    if not again or coord.now() >= query.deadline then
+      break
+    end
+  end
+  return answer
+end
+
+---@param config serving.Config
+---@return serving.Balancer
+local function new(config)
+  local self = { config = config, nodes = {}, held = {}, held_of = {} }
+  setmetatable(self, Balancer)
+  self.models = queries.by_name(config.models)
+  for name in pairs(self.models) do
+    self.held_of[name] = 0
+  end
+  for i, weight in ipairs(config.weights) do
+    local name = ("%s/%d"):format(config.nodes, i - 1)
+    self.nodes[i] = { name = name, rank = i - 1, weight = weight, load = 0, up = false, calls = {} }
+  end
+  local function changed()
+    self:release()
+  end
+  self.policy, self.routing = rules.follow("policy", changed), rules.follow("routing", changed)
+  return self
+end
+
+---The function of the balancer's process.
+---@param w coord.Worker
+---@return serving.Report
+function balancer.run(w)
+  local config = w.config
+  local self = new(config)
+  local book <close> = ledger.open(config.models, {
+    path = config.rows and ("%s/%s"):format(w.run_dir, config.rows),
+    append = w.attempt > 0,
+    metrics = config.metrics,
+  })
+  local function report()
+    return book:report()
+  end
+  for _, node in ipairs(self.nodes) do
+    coord.spawn(self.follow, self, node)
+  end
+  coord.handle("query", function(request)
+    local arrived = coord.now()
+    local query, answer = queries.admit(request, self.models)
+    if query then
+      answer = self:route(query --[[@as serving.Routed]])
+      queries.judge(answer, query.deadline, coord.now())
+    end
+    book:record(query or { arrived = arrived }, answer --[[@as serving.Answer]])
+    return answer
+  end)
+  coord.handle("report", report)
+  coord.handle("nodes", function()
+    local views = {}
+    for i, node in ipairs(self.nodes) do
+      views[i] = { name = node.name, up = node.up, load = node.load, weight = node.weight }
+    end
+    return views
+  end)
+  coord.ready()
+  coord.serve()
+  return report()
+end
+
+return balancer

@@ -1,0 +1,47 @@
+-- What a scheduling policy builds its answer from. A waiting query is itself a part of a group,
+-- which stands for all its remaining segments.
+local groups = {}
+
+---@class serving.Query: serving.Part
+---@field arrived number on this process's clock
+---@field deadline number on the same
+
+---Chooses the group that starts at `now`. If it returns only queries to drop, it is asked again.
+---@alias serving.Policy fun(queues: serving.Query[][], predictor: serving.Predictor, now: number):
+---serving.Group?, serving.Query[]?
+
+---The oldest query of each queue, in rising order of `key`; equals stay in the queues' order.
+---@param queues serving.Query[][]
+---@param key fun(query: serving.Query): number
+---@return serving.Query[]
+function groups.heads(queues, key)
+  local heads, keys = {}, {}
+  for i = 1, #queues do
+    local head = queues[i][1]
+    if head then
+      local own, at = key(head), #heads + 1
+      while at > 1 and keys[at - 1] > own do
+        heads[at], keys[at], at = heads[at - 1], keys[at - 1], at - 1
+      end
+      heads[at], keys[at] = head, own
+    end
+  end
+  return heads
+end
+
+---The part that takes a query as far as the segment `last`, excluded.
+---@param query serving.Query
+---@param last integer
+---@return serving.Part
+function groups.prefix(query, last)
+  return {
+    of = query,
+    model = query.model,
+    first = query.first,
+    last = last,
+    batch = query.batch,
+    length = query.length,
+  }
+end
+
+return groups

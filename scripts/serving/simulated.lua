@@ -1,0 +1,43 @@
+-- A model's worker that computes nothing: it waits as long as the group would take. It is as strict
+-- as a real one about which segment of a query comes next.
+local coord = require "coord"
+local timing = require "serving.timing"
+
+---@param w coord.Worker
+return function(w)
+  local segments, time_of = w.config.segments, timing.sampler(w.config.timing, math.random)
+  ---@type table<integer, { next: integer, input: coord.Tensor }>
+  local kept = {}
+
+  coord.handle("run", function(request)
+    local id = request.query
+    local state = request.first == 0 and { next = 0, input = request.input } or kept[id]
+    kept[id] = nil
+    if not state or state.next ~= request.first then
+      error(("query %s has not come as far as segment %d"):format(id, request.first), 0)
+    end
+    state.next = request.last
+    kept[id] = request.last < segments and state or nil
+    if request.group then
+      coord.sleep(time_of(request.group))
+    end
+    return request.last == segments and state.input or nil
+  end)
+
+  coord.handle("forget", function(request)
+    if request.query then
+      kept[request.query] = nil
+    else
+      kept = {}
+    end
+  end)
+
+  coord.handle("kept", function()
+    local count = 0
+    for _ in pairs(kept) do
+      count = count + 1
+    end
+    return count
+  end)
+  coord.serve()
+end
