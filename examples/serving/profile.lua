@@ -34,7 +34,8 @@ local work = profiler.new {
 
 local groups, workers = {}, {}
 for _, name in ipairs(args.models) do
-  groups[name] = models.worker(name, { python = args.python, device = args.device, threads = args.threads })
+  groups[name] =
+    models.worker(name, { python = args.python, device = args.device, threads = args.threads })
   workers[name] = name .. "/0"
 end
 

@@ -20,7 +20,11 @@ end
 ---@return number[]
 function arrivals.read(path)
   local rows = sheet.rows(sheet.text(path), is_header)
-  problem.check(rows[2], "%s needs a header with the column 'rate', and a row for each period", path)
+  problem.check(
+    rows[2],
+    "%s needs a header with the column 'rate', and a row for each period",
+    path
+  )
   local number, rates, column = sheet.numbers(rows), {}, nil
   for at, cell in ipairs(rows[1]) do
     column = column or cell:lower() == "rate" and at

@@ -126,10 +126,14 @@ function Balancer:follow(node)
   local silence, known = self.config.silence, false
   while not coord.stopping() do
     local request = { hold = node.up and silence / 4 or 0 }
-    local answered, why = pcall(coord.call, node.name, "alive", request, { timeout = silence })
+    local answered, reply = pcall(coord.call, node.name, "alive", request, { timeout = silence })
     if not answered then
-      self:lose(node, why.code == "timeout" and ("silent for %g s"):format(silence) or why.message)
-      coord.sleep(why.code == "timeout" and 0 or silence / 4)
+      local silent = reply.code == "timeout"
+      self:lose(node, silent and ("it was silent for %g s"):format(silence) or reply.message)
+      coord.sleep(silent and 0 or silence / 4)
+    elseif not reply then
+      node.up = false -- it is being stopped
+      coord.sleep(silence / 4)
     elseif not node.up and request.hold == 0 then
       if known then
         io.stderr:write(("%s is in use again\n"):format(node.name))

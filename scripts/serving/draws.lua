@@ -48,7 +48,8 @@ local function combinations(options)
     end
     for i = from, #names do
       local model = models.get(names[i])
-      local lengths = sizes_or(model.lengths[1] > 0 and options.lengths or nil, model.lengths, "lengths")
+      local lengths =
+        sizes_or(model.lengths[1] > 0 and options.lengths or nil, model.lengths, "lengths")
       for _, batch in ipairs(sizes_or(options.batches, model.batches, "batches")) do
         chosen[slot] = { model = model, batch = batch, lengths = lengths }
         choose(slot + 1, i + 1)
@@ -83,7 +84,8 @@ local function draw(combination, random)
       last = (turns[slot] == 1 or random() < FINISHING) and segments or between(first + 1, segments)
       key[#key + 1] = table.concat({ name, first, last, choice.batch, length }, ",")
     end
-    group[slot] = { model = name, first = first, last = last, batch = choice.batch, length = length }
+    group[slot] =
+      { model = name, first = first, last = last, batch = choice.batch, length = length }
   end
   return group, table.concat(key, ",")
 end

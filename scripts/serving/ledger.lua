@@ -194,7 +194,18 @@ function ledger.show(report)
   local function line(name, s)
     local p50, p99 = milliseconds(s.p50), milliseconds(s.p99)
     local violated, goodput = ("%.1f%%"):format(100 * s.violated), ("%.1f/s"):format(s.goodput)
-    return form:format(name, s.queries, s.on_time, s.late, s.dropped, s.failed, p50, p99, violated, goodput)
+    return form:format(
+      name,
+      s.queries,
+      s.on_time,
+      s.late,
+      s.dropped,
+      s.failed,
+      p50,
+      p99,
+      violated,
+      goodput
+    )
   end
   local lines = {
     "model           queries  on time   late  dropped  failed    median       p99  violated    goodput",

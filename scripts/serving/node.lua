@@ -319,7 +319,7 @@ function node.run(w)
     return answer
   end)
   coord.handle("alive", function(request)
-    coord.sleep(request.hold)
+    return (pcall(coord.sleep, request.hold)) -- false: it is being stopped
   end)
   coord.ready()
   self:work()

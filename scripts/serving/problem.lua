@@ -67,7 +67,13 @@ function problem.check_positive(value, what, whole)
   local fits = (whole and math.type(value) == "integer" or not whole and type(value) == "number")
     and value > 0
     and value < math.huge
-  problem.check(fits, "%s must be a %snumber above 0, not %s", what, whole and "whole " or "", value)
+  problem.check(
+    fits,
+    "%s must be a %snumber above 0, not %s",
+    what,
+    whole and "whole " or "",
+    value
+  )
 end
 
 return problem

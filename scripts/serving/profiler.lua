@@ -26,7 +26,10 @@ Profiler.__index = Profiler
 function profiler.new(options)
   problem.check(options.repeats >= 1, "repeats count from 1, not %s", options.repeats)
   local next_group, count = draws(options)
-  return setmetatable({ options = options, next_group = next_group, count = count, done = 0 }, Profiler)
+  return setmetatable(
+    { options = options, next_group = next_group, count = count, done = 0 },
+    Profiler
+  )
 end
 
 ---@param group serving.Group
@@ -78,7 +81,8 @@ end
 function Profiler:step(device)
   local group = self.next_group()
   local times = stopwatch.summary(stopwatch.time(device, group, self.options.repeats))
-  local row = { group = group, median = times.median, mean = times.mean, deviation = times.deviation }
+  local row =
+    { group = group, median = times.median, mean = times.mean, deviation = times.deviation }
   files.append(self.options.path, profile.line(row) .. "\n")
   self.done = self.done + 1
 end

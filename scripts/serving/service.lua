@@ -116,6 +116,7 @@ end
 ---@param profile serving.Profile
 ---@param config serving.Config
 ---@return fun(name: string): table
+---@return number error of its times, on the profile's rows
 local function simulating(profile, config)
   for _, model in ipairs(config.models) do
     local text = "the profile does not have %s in %d segments, as the predictor does"
@@ -124,7 +125,8 @@ local function simulating(profile, config)
   local law = timing.fit(profile)
   return function(name)
     return { run = simulated, config = { timing = law, segments = profile.segments[name] } }
-  end
+  end,
+    law.error
 end
 
 ---@param hosts coord.HostView[]
@@ -194,6 +196,7 @@ end
 
 ---@class serving.Service
 ---@field config serving.Config
+---@field device_error? number the mean relative error of simulated workers on their profile
 ---@field private run table
 ---@field private groups string[]
 local Service = {}
@@ -228,7 +231,11 @@ function service.start(run, given)
   problem.check(type(options.workers or print) == "function", "`workers` must be a function")
   rules.publish("policy", options.policy or "abacus")
   rules.publish("routing", options.routing or "least_loaded")
-  local workers = worker_group(run, config, options.workers or simulating(options.profile, config))
+  local fields_of, device_error = options.workers, nil
+  if not fields_of then
+    fields_of, device_error = simulating(options.profile, config)
+  end
+  local workers = worker_group(run, config, fields_of)
   local function start(name, fields)
     fields.daemon, fields.max_restarts = true, MAX_RESTARTS
     run:start(name, fields)
@@ -257,7 +264,8 @@ function service.start(run, given)
   for _, group in ipairs(groups) do
     run:policy(group, { restart = "worker" })
   end
-  return setmetatable({ config = config, run = run, groups = groups }, Service)
+  local self = { config = config, device_error = device_error, run = run, groups = groups }
+  return setmetatable(self, Service)
 end
 
 return service

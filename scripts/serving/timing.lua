@@ -9,6 +9,8 @@ local coord = require "coord"
 local nn = require "coord.nn"
 local problem = require "serving.problem"
 
+local dense = require("coord.tensor").dense
+
 local timing = {}
 
 local STEPS, ROWS_A_STEP, RATE = 1500, 48, 0.05
@@ -170,15 +172,15 @@ function timing.fit(profile)
   table.sort(rows, function(a, b)
     return a.median < b.median
   end)
-  local fitted, random, options = first_guess(profile, rows), nn.random(1), { rate = RATE }
+  local fitted, random = first_guess(profile, rows), nn.random(1)
+  local options = { mean_decay = 0.9, square_decay = 0.999, epsilon = 1e-8 }
   local weights = coord.tensor("f32", { #fitted.weights }):copy(fitted.weights)
   local gradient = coord.tensor("f32", weights.shape)
-  local learner = { parameters = { weights }, gradients = { gradient } }
-  local step = nn.adam(learner --[[@as coord.nn.Network]], options)
+  local mean, square = gradient:clone(), gradient:clone()
   for i = 1, STEPS do
     options.rate = RATE * (1 - (i - 1) / STEPS)
     gradient:copy(gradient_of(fitted, rows, random))
-    step()
+    dense.adam(weights, gradient, mean, square, i, options)
     fitted.weights = weights:totable()
     if i % 100 == 0 then
       coord.sleep(0)
