@@ -3,6 +3,7 @@
 --
 --   coord sim examples/serving/paper.lua data=FOLDER
 local coord = require "coord"
+local files = require "serving.files"
 local predictor = require "serving.predictor"
 local profile = require "serving.profile"
 local serving = require "serving"
@@ -26,7 +27,7 @@ local POLICIES, RATES = { "FCFS", "SJF", "EDF", "Abacus" }, { 50, 100 }
 ---@return fun(pair: table, policy: string): table<string, number>
 local function theirs_at(rate)
   local path = ("%s/results_%d_per_second.csv"):format(args.data, rate)
-  local rows = sheet.rows(sheet.text(path), function(cells)
+  local rows = sheet.rows(files.read(path), function(cells)
     return cells[1] == "colocation"
   end)
   local number, cells = sheet.numbers(rows), {}

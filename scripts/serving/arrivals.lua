@@ -1,4 +1,5 @@
 -- When queries are due: a Poisson process whose rate is constant within each period of a table.
+local files = require "serving.files"
 local problem = require "serving.problem"
 local sheet = require "serving.sheet"
 
@@ -19,7 +20,7 @@ end
 ---@param path string
 ---@return number[]
 function arrivals.read(path)
-  local rows = sheet.rows(sheet.text(path), is_header)
+  local rows = sheet.rows(files.read(path), is_header)
   problem.check(
     rows[2],
     "%s needs a header with the column 'rate', and a row for each period",

@@ -2,6 +2,7 @@
 -- built-in's name or a file's source, which the nodes and the balancer follow. A user's policy runs
 -- within a budget, and one that fails gives way to the one before it.
 local coord = require "coord"
+local files = require "serving.files"
 local problem = require "serving.problem"
 
 local rules = {}
@@ -73,11 +74,7 @@ local function rule_of(kind, choice)
   if not choice:find("%.lua$") then
     return { name = choice }
   end
-  local file <close>, why = io.open(choice, "rb")
-  local source = file and file:read("a")
-  if not source then
-    problem.raise("not_found", "the %s cannot be read: %s", TITLES[kind], why or choice)
-  end
+  local source = files.read(choice)
   return { name = choice:match("[^/]*$"), source = source:gsub("^\xef\xbb\xbf", "") }
 end
 
