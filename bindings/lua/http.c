@@ -94,13 +94,12 @@ static void on_wake(evutil_socket_t descriptor, short what, void *woken) {
 static int take(lua_State *L) {
   struct server *server = open_server(L);
   bool woken = false;
-  bool waits = lua_toboolean(L, 3);
   struct event *wake =
       event_new(server->base, (int)luaL_checkinteger(L, 2), EV_READ, on_wake, &woken);
   if (!wake)
     binding_raise(L, COORD_LIMIT, "out of memory");
   bool failed = event_add(wake, NULL) != 0 || event_base_loop(server->base, EVLOOP_NONBLOCK) < 0;
-  while (waits && !failed && !woken && !server->pending)
+  while (!failed && !woken && !server->pending)
     failed = event_base_loop(server->base, EVLOOP_ONCE) < 0;
   event_free(wake);
   if (failed)

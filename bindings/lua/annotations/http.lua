@@ -10,11 +10,10 @@
 ---@class coord.HttpServer
 local Server = {}
 
----Reads and writes what it can, and returns the oldest request that has no reply.
----@param descriptor integer a wait ends when this is readable
----@param wait boolean for there to be a request
+---Reads and writes until there is a request with no reply, and returns the oldest.
+---@param descriptor integer when this is readable it returns at once
 ---@return coord.HttpRequest?
-function Server:take(descriptor, wait) end
+function Server:take(descriptor) end
 
 ---Answers that request. The answer is sent by the next `take`.
 ---@param status integer

@@ -20,6 +20,8 @@ local COMMANDS = {
   "why",
   "logs",
   "top",
+  "web",
+  "report",
   "stop",
   "ctl",
   "call",

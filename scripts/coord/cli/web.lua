@@ -1,0 +1,74 @@
+local board = require "coord.web.board"
+local directory = require "coord.run.directory"
+local errors = require "coord.errors"
+local files = require "coord.files"
+local guest = require "coord.cli.guest"
+local http = require "coord.http"
+local json = require "coord.json"
+local server = require "coord.web.server"
+local sys = require "coord.sys"
+
+local web = { summary = "Watch a run, live or ended, in a browser." }
+
+local STOP_SIGNALS = { SIGINT = true, SIGTERM = true, SIGHUP = true }
+
+---@param text string
+---@return integer? port
+---@return string? problem
+local function port_of(text)
+  local port = text:find("^%d+$") and math.tointeger(tonumber(text))
+  if port and port <= 65535 then
+    return port
+  end
+  return nil, ("--port takes a number from 0 to 65535, not '%s'"):format(text)
+end
+
+---@param command table
+function web.define(command)
+  command
+    :option("--port", "The port on 127.0.0.1; by default a free one.")
+    :argname("N")
+    :convert(port_of)
+  guest.define(command)
+end
+
+---@param signals integer a descriptor
+---@return integer? number
+local function stop_signal(signals)
+  for byte in (sys.read(signals) or ""):gmatch(".") do
+    if STOP_SIGNALS[sys.signal_name(byte:byte())] then
+      return byte:byte()
+    end
+  end
+end
+
+---@param options table
+---@return integer
+function web.run(options)
+  local listener <close>, port = http.listen(options.port or 0)
+  if not listener then
+    local problem = "port %d cannot be used: %s; choose another, or leave --port out"
+    error(errors.new("invalid", problem:format(options.port or 0, port)), 0)
+  end
+  local run <close> = board.open(options)
+  local name, token = run:state(0).name, files.random_hex(24)
+  local url, answer = ("http://127.0.0.1:%d/?token=%s"):format(port, token), server.new(run, token)
+  local signals = assert(sys.catch_signals())
+  sys.survive_writes()
+  sys.raise_file_limit()
+  local about = { format = directory.FORMAT, url = url, port = port, token = token }
+  print(options.json and json.encode(about) or url)
+  io.stdout:flush()
+  io.stderr:write(("coord: showing %s at that link, until Ctrl-C\n"):format(name))
+  local stop
+  repeat
+    local request = listener:take(signals)
+    if request then
+      listener:reply(answer(request))
+    end
+    stop = stop_signal(signals)
+  until stop
+  return 128 + stop
+end
+
+return web
