@@ -30,6 +30,9 @@ struct attachment *attachment_find(lua_State *L);
 void attachment_prepare(lua_State *L, struct attachment *attachment);
 void attachment_close(struct attachment *attachment);
 
+/* sharing.c: `coord.engine.share`. */
+int sharing_run(lua_State *L);
+
 /* dispatch.c. The attachment has two user values. Adds `operations`, and the functions on
  * operations, to the table below the attachment on top of the stack. */
 void dispatch_add_functions(lua_State *L);

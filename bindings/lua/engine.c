@@ -136,6 +136,7 @@ static int nearest(lua_State *L) {
 int binding_open_engine(lua_State *L) {
   static const luaL_Reg functions[] = {{"host", host},
                                        {"connect", connect_to},
+                                       {"share", sharing_run},
                                        {"close", detach},
                                        {"guard", guard},
                                        {"self", self},

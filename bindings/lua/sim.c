@@ -13,7 +13,7 @@ enum { SLICE = 4096, CANNOT_RUN = 1 };
 /* A state that is starting makes little garbage, so its collector waits for this much. */
 enum { HEAD_START_KIB = 256 };
 
-static int boot(lua_State *L) {
+void guest_open(lua_State *L) {
   struct guest *guest = guest_of(L);
   lua_gc(L, LUA_GCSTEP, -HEAD_START_KIB);
   luaL_openlibs(L);
@@ -24,6 +24,11 @@ static int boot(lua_State *L) {
   sim_tame_order(L);
   sim_tame_system(L);
   watchdog_follow_coroutines(L);
+}
+
+static int boot(lua_State *L) {
+  const struct guest *guest = guest_of(L);
+  guest_open(L);
   lua_getglobal(L, "require");
   lua_pushstring(L, guest->module);
   lua_call(L, 1, 1);

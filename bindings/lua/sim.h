@@ -100,6 +100,9 @@ static inline struct guest *guest_of(lua_State *L) {
 coord_status guest_new(struct simulation *simulation, const char *module,
                        const coord_value *argument, coord_sim_program *program);
 
+/* Opens the libraries of one of a guest's states. Raises. */
+void guest_open(lua_State *L);
+
 /* Tells the coordinator, unless another bound has been reached before. */
 void simulation_bound(struct simulation *simulation, const char *words);
 

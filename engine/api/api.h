@@ -40,7 +40,9 @@ struct coord_engine {
   unsigned handlers_running; /* callbacks among them */
   coord_transport transport;
   bool listens;
-  bool external; /* its client is such a worker */
+  bool external;     /* its client is such a worker */
+  bool shared;       /* by the workers of a launched process; it then has no `client` */
+  struct crew *crew; /* if they take turns on one thread */
   struct script script;
   unsigned steps; /* calls of coord_engine_step that are under way */
   struct {
@@ -105,13 +107,65 @@ void engine_unlock(coord_engine *engine);
 /* With the lock held, waits until `ready` says so or `timeout` seconds have passed; says which. */
 bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *context,
                   double timeout);
+
+/* The same for one of a client's waits. In a shared engine, only its own handlers run meanwhile. */
+bool client_block(coord_client *client, bool (*ready)(void *context), void *context,
+                  double timeout);
 bool engine_await(coord_op *op, double timeout);
+
+/* With the lock held, performs an operation that a stop does not end. `answer`, unless it is NULL,
+ * is given the integer that it returns. */
+coord_status client_finish(coord_client *client, enum opcode code, const coord_arg *args,
+                           double timeout, coord_item *answer);
 
 /* engine.c */
 
 /* With the lock held, gives the engine a new client, attached as `name` or as a guest. */
 coord_status engine_attach_client(coord_engine *engine, const char *name, int64_t launch,
                                   double timeout);
+
+coord_status client_attach(coord_client *client, const char *name, int64_t launch, double timeout);
+
+/* What its agent has told a worker's process. */
+struct launch {
+  coord_connect_options options;
+  int64_t number;
+  const char *ranks; /* of its workers, with commas; may be NULL for one */
+};
+
+/* Fails with NOT_FOUND in a process that coord has not started. */
+coord_status launch_read(struct launch *launch);
+
+/* Makes a shared engine that has joined the run. */
+coord_status engine_share(const struct launch *launch, coord_engine **engine);
+void engine_free(coord_engine *engine);
+
+/* sharing.c */
+
+size_t sharing_count(const char *ranks);
+
+/* With the lock held, attaches a client as the process's worker of that index. */
+coord_status sharing_attach(coord_client *client, const struct launch *launch, size_t index);
+
+/* Without the lock: ends a worker, and frees its client. The links stay, for the others. */
+void sharing_leave(coord_client *client);
+
+/* coord_connect and coord_client_close, for a thread. */
+coord_status sharing_connect(const struct launch *launch, coord_client **client);
+coord_status sharing_close(coord_client *client);
+
+/* crew.c */
+
+/* With the lock held, lets the others run until the deadline, or until an operation of the running
+ * worker's completes. Returns false, at once, if none is running. */
+bool crew_rest(struct crew *crew, int64_t deadline);
+
+/* Counts a call that may not wait. After one that only `polls`, the others have a turn. */
+void crew_count_call(struct crew *crew, bool polls);
+
+/* No worker is resumed again. */
+void crew_halt(struct crew *crew);
+void crew_free(struct crew *crew);
 
 /* external.c */
 
@@ -142,22 +196,26 @@ coord_object *op_take_object(coord_op *op);
 
 /* handlers.c */
 
-/* Runs C handlers, without the lock, for some of the calls that wait for them. */
-void handlers_run(coord_engine *engine);
-bool handlers_pending(coord_engine *engine);
+/* Runs C handlers, without the lock, for some of the calls that wait for them. Here and below, a
+ * NULL client stands for any. */
+void handlers_run(coord_engine *engine, const coord_client *client);
+bool handlers_pending(coord_engine *engine, const coord_client *client);
+void handlers_forget(coord_client *client);
 void handlers_free(coord_engine *engine);
 
 /* callbacks.c */
 
-void callbacks_run(coord_engine *engine);
+void callbacks_run(coord_engine *engine, const coord_client *client);
+bool callbacks_pending(const coord_engine *engine, const coord_client *client);
 
 /* Without the lock: fails every operation, and runs the callbacks. */
 void callbacks_finish(coord_engine *engine);
 
 /* Whether there is code of the host's or of a script's that is due to run. */
-static inline bool engine_has_due(coord_engine *engine) {
-  return !list_empty(&engine->callbacks) || script_pending(engine) ||
-         (!list_empty(&engine->handlers) && handlers_pending(engine));
+static inline bool engine_has_due(coord_engine *engine, const coord_client *client) {
+  return (!list_empty(&engine->callbacks) && callbacks_pending(engine, client)) ||
+         script_pending(engine) ||
+         (!list_empty(&engine->handlers) && handlers_pending(engine, client));
 }
 
 /* calls.c */

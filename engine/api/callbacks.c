@@ -39,9 +39,21 @@ coord_status coord_op_then(coord_op *op, coord_op_callback run, void *data) {
   return FAIL(COORD_EXISTS, "this operation has a callback already");
 }
 
-void callbacks_run(coord_engine *engine) {
-  struct list due; /* those that these start wait for the next turn */
-  list_take(&due, &engine->callbacks);
+bool callbacks_pending(const coord_engine *engine, const coord_client *client) {
+  LIST_EACH (struct callback, callback, &engine->callbacks, in_engine)
+    if (!client || callback->op->client == client)
+      return true;
+  return false;
+}
+
+void callbacks_run(coord_engine *engine, const coord_client *client) {
+  struct list due = {0}; /* those that these start wait for the next turn */
+  LIST_EACH (struct callback, callback, &engine->callbacks, in_engine) {
+    if (!client || callback->op->client == client) {
+      list_remove(&callback->in_engine);
+      list_append(&due, &callback->in_engine);
+    }
+  }
   for (struct callback *callback; (callback = LIST_POP(&due, struct callback, in_engine));) {
     engine->handlers_running++;
     engine_leave(engine);
@@ -57,6 +69,6 @@ void callbacks_finish(coord_engine *engine) {
   engine_enter(engine);
   endpoint_fail(engine->node.endpoint, COORD_CLOSED, "the client was closed");
   while (!list_empty(&engine->callbacks))
-    callbacks_run(engine);
+    callbacks_run(engine, NULL);
   engine_unlock(engine);
 }

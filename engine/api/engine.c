@@ -15,9 +15,10 @@
 
 #define JOIN_SECONDS 30.0
 
-static void free_engine(coord_engine *engine) {
+void engine_free(coord_engine *engine) {
   char message[ERROR_TEXT_MAX]; /* that of a failed start outlives the cleaning up */
   memcpy(message, coord_error_message(), sizeof message);
+  crew_free(engine->crew);
   handlers_free(engine);
   node_free(&engine->node);
   if (engine_simulated(engine))
@@ -35,11 +36,12 @@ static void interrupt(struct sim_node *node) {
   (void)pthread_mutex_trylock(&engine->lock);
   pthread_mutex_unlock(&engine->lock);
   engine->polling = false;
+  crew_halt(engine->crew);
   endpoint_fail(engine->node.endpoint, COORD_CLOSED, "this process has ended");
 }
 
 static void discard(struct sim_node *node) {
-  free_engine(CONTAINER(node, coord_engine, sim));
+  engine_free(CONTAINER(node, coord_engine, sim));
 }
 
 static coord_status new_engine(coord_engine **made) {
@@ -58,7 +60,7 @@ static coord_status new_engine(coord_engine **made) {
   if (status == COORD_OK)
     *made = engine;
   else
-    free_engine(engine);
+    engine_free(engine);
   return status;
 }
 
@@ -79,18 +81,17 @@ static coord_status join(coord_engine *engine, const char *address, int64_t laun
   return COORD_OK;
 }
 
-coord_status engine_attach_client(coord_engine *engine, const char *name, int64_t launch,
-                                  double timeout) {
+coord_status client_attach(coord_client *client, const char *name, int64_t launch, double timeout) {
+  const coord_engine *engine = engine_of(client);
   coord_value address;
   struct draft draft;
   coord_op *op = NULL;
   bool routed = engine->node.hub || engine->node.agent;
-  TRY(client_new(engine->node.endpoint, &engine->client));
   value_begin(&address, &draft);
   (void)value_add_text(&address, routed ? "" : engine->node.driver->address);
   coord_start start = {&operations[OP_WORKER_ATTACH].public, NULL,
                        ARGS(NAME(name), INT(launch), {true, .value = &address}), INFINITY, true};
-  coord_status status = op_start(engine->client, &start, &op);
+  coord_status status = op_start(client, &start, &op);
   value_drop(&address);
   TRY(status);
   status = engine_await(op, timeout)
@@ -98,6 +99,12 @@ coord_status engine_attach_client(coord_engine *engine, const char *name, int64_
                : FAIL(COORD_TIMEOUT, "the coordinator did not answer in %g s", timeout);
   op_free(op);
   return status;
+}
+
+coord_status engine_attach_client(coord_engine *engine, const char *name, int64_t launch,
+                                  double timeout) {
+  TRY(client_new(engine->node.endpoint, &engine->client));
+  return client_attach(engine->client, name, launch, timeout);
 }
 
 /* Whether this engine would share memory with the one at `address`. */
@@ -145,7 +152,7 @@ coord_status coord_engine_new(const coord_engine_options *options, coord_engine 
   if (status == COORD_OK)
     *made = engine;
   else
-    free_engine(engine);
+    engine_free(engine);
   return status;
 }
 
@@ -172,13 +179,15 @@ static void wind_up(coord_engine *engine) {
 coord_status coord_engine_free(coord_engine *engine) {
   if (!engine)
     return COORD_OK;
+  if (engine->shared)
+    return FAIL(COORD_INVALID, "workers share this engine: coord_client_close closes each");
   if (!engine_simulated(engine) && in_use(engine))
     return FAIL(COORD_INVALID, "an engine or client cannot be freed inside one of its callbacks, "
                                "or while another thread waits in it");
   char message[ERROR_TEXT_MAX]; /* a host frees the engine, and then says what went wrong */
   memcpy(message, coord_error_message(), sizeof message);
   wind_up(engine);
-  free_engine(engine);
+  engine_free(engine);
   error_format("%s", message);
   return COORD_OK;
 }
@@ -190,6 +199,8 @@ static coord_status be_client(coord_engine *engine, const coord_connect_options 
   if (!engine_simulated(engine))
     TRY(presence_of_client(&engine->os, options, launch != 0, timeout));
   TRY(join(engine, options->address, launch, timeout));
+  if (engine->shared)
+    return COORD_OK;
   if (options->worker && !launch)
     return external_attach(engine, options->worker, timeout);
   return engine_attach_client(engine, options->worker, launch, timeout);
@@ -214,6 +225,29 @@ static int64_t read_launch(coord_connect_options *options) {
   return launch ? strtoll(launch, NULL, 10) : 0;
 }
 
+coord_status launch_read(struct launch *launch) {
+  launch->number = read_launch(&launch->options);
+  launch->ranks = sim_current() ? NULL : getenv("COORD_RANKS");
+  if (launch->number && launch->options.address && launch->options.worker)
+    return COORD_OK;
+  return FAIL(COORD_NOT_FOUND, "this process was not started by coord: run it as a group's `cmd`, "
+                               "or give an address or a run directory");
+}
+
+coord_status engine_share(const struct launch *launch, coord_engine **made) {
+  coord_engine *engine = NULL;
+  TRY(new_engine(&engine));
+  engine->shared = true;
+  engine_enter(engine);
+  coord_status status = be_client(engine, &launch->options, launch->number);
+  engine_leave(engine);
+  if (status == COORD_OK)
+    *made = engine;
+  else
+    engine_free(engine);
+  return status;
+}
+
 static coord_status connect_to(const coord_connect_options *options, int64_t launch,
                                coord_client **client) {
   coord_engine *engine = NULL;
@@ -224,7 +258,7 @@ static coord_status connect_to(const coord_connect_options *options, int64_t lau
   if (status == COORD_OK)
     *client = engine->client;
   else
-    free_engine(engine);
+    engine_free(engine);
   return status;
 }
 
@@ -245,11 +279,11 @@ coord_status coord_connect(const coord_connect_options *options, coord_client **
   if (!client)
     return FAIL(COORD_INVALID, "coord_connect needs somewhere to put the client");
   if (!options) {
-    int64_t launch = read_launch(&own);
-    if (launch && own.address && own.worker)
-      return connect_to(&own, launch, client);
-    return FAIL(COORD_NOT_FOUND, "this process was not started by coord: run it as a group's "
-                                 "`cmd`, or give an address or a run directory");
+    struct launch launch;
+    TRY(launch_read(&launch));
+    return launch.ranks && sharing_count(launch.ranks) > 1
+               ? sharing_connect(&launch, client)
+               : connect_to(&launch.options, launch.number, client);
   }
   if (options->size != sizeof *options || !options->address == !options->run_dir ||
       !(options->timeout >= 0))
@@ -264,7 +298,7 @@ coord_status coord_client_close(coord_client *client) {
   coord_engine *engine = coord_client_engine(client);
   if (engine && (engine->node.hub || engine->node.agent))
     return FAIL(COORD_INVALID, "this is an engine's own client: coord_engine_free closes it");
-  return coord_engine_free(engine);
+  return engine && engine->shared ? sharing_close(client) : coord_engine_free(engine);
 }
 
 coord_client *coord_engine_client(coord_engine *engine) {

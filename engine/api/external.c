@@ -4,20 +4,6 @@
 
 #include <unistd.h>
 
-/* Performs an operation with the lock held; `answer` is given the integer that it returns. */
-static coord_status finish(coord_client *client, enum opcode code, const coord_arg *args,
-                           double timeout, coord_item *answer) {
-  coord_op *op = NULL;
-  TRY(op_start(client, &(coord_start){&operations[code].public, NULL, args, INFINITY, true}, &op));
-  coord_status status = engine_await(op, timeout)
-                            ? op_outcome(op)
-                            : FAIL(COORD_TIMEOUT, "the run did not answer in %g s", timeout);
-  if (status == COORD_OK && answer)
-    status = reader_expect(&(coord_reader){&op->result.value[0], 0}, COORD_TYPE_INT, answer);
-  op_free(op);
-  return status;
-}
-
 static coord_status ask_admission(coord_client *guest, const char *worker, double timeout,
                                   coord_item *launch) {
   coord_value asked;
@@ -29,7 +15,7 @@ static coord_status ask_admission(coord_client *guest, const char *worker, doubl
   (void)value_add_text(&asked, "pid");
   (void)coord_value_add_int(&asked, getpid());
   coord_arg *args = ARGS(NAME("main"), NAME("coord.admit"), {true, .value = &asked});
-  coord_status status = finish(guest, OP_RPC_CALL, args, timeout, launch);
+  coord_status status = client_finish(guest, OP_RPC_CALL, args, timeout, launch);
   value_drop(&asked);
   return status == COORD_TIMEOUT ? FAIL(status,
                                         "the run was not ready for %s within %g s: see "
@@ -44,7 +30,7 @@ coord_status external_attach(coord_engine *engine, const char *worker, double ti
   coord_client *guest = engine->client;
   TRY(ask_admission(guest, worker, timeout, &launch));
   TRY(engine_attach_client(engine, worker, launch.integer, timeout));
-  TRY(finish(guest, OP_WORKER_DETACH, ARGS(0), timeout, NULL));
+  TRY(client_finish(guest, OP_WORKER_DETACH, ARGS(0), timeout, NULL));
   client_free(guest);
   engine->external = true;
   return COORD_OK;
@@ -52,8 +38,8 @@ coord_status external_attach(coord_engine *engine, const char *worker, double ti
 
 void external_leave(coord_engine *engine) {
   engine_enter(engine);
-  (void)finish(engine->client, OP_WORKER_REPORT, ARGS(NAME("finished")), INFINITY, NULL);
+  (void)client_finish(engine->client, OP_WORKER_REPORT, ARGS(NAME("finished")), INFINITY, NULL);
   engine_linger(engine);
-  (void)finish(engine->client, OP_WORKER_DETACH, ARGS(0), INFINITY, NULL);
+  (void)client_finish(engine->client, OP_WORKER_DETACH, ARGS(0), INFINITY, NULL);
   engine_leave(engine);
 }

@@ -19,6 +19,7 @@ struct served {
   coord_client *client;
   struct table by_method;
   coord_op *accepting; /* NULL once the run is out of reach */
+  unsigned running;
 };
 
 static coord_status begin(coord_client *client, enum opcode code, const coord_arg *args,
@@ -72,20 +73,21 @@ coord_status coord_handle(coord_client *client, const char *method, coord_handle
   return status;
 }
 
-static struct served *with_a_call(coord_engine *engine) {
+static struct served *with_a_call(coord_engine *engine, const coord_client *client) {
   LIST_EACH (struct served, handlers, &engine->handlers, in_engine)
-    if (handlers->accepting && handlers->accepting->done && engine->handlers_running < MOST_NESTED)
+    if ((!client || handlers->client == client) && handlers->accepting &&
+        handlers->accepting->done && handlers->running < MOST_NESTED)
       return handlers;
   return NULL;
 }
 
-bool handlers_pending(coord_engine *engine) {
-  return with_a_call(engine) != NULL;
+bool handlers_pending(coord_engine *engine, const coord_client *client) {
+  return with_a_call(engine, client) != NULL;
 }
 
-void handlers_run(coord_engine *engine) {
+void handlers_run(coord_engine *engine, const coord_client *client) {
   struct served *handlers = NULL;
-  for (int i = 0; i < CALLS_A_TURN && (handlers = with_a_call(engine)); i++) {
+  for (int i = 0; i < CALLS_A_TURN && (handlers = with_a_call(engine, client)); i++) {
     coord_op *call = handlers->accepting;
     const struct message *result = &call->result;
     if (begin(handlers->client, OP_RPC_ACCEPT, ARGS(INT(INBOX_OF_HANDLERS)),
@@ -98,22 +100,31 @@ void handlers_run(coord_engine *engine) {
       continue;
     }
     engine->handlers_running++;
+    handlers->running++;
     engine_leave(engine);
     handler->run((coord_request *)call, &result->value[0], handler->data);
     engine_enter(engine);
+    handlers->running--;
     engine->handlers_running--;
   }
 }
 
-void handlers_free(coord_engine *engine) {
-  for (struct served *handlers;
-       (handlers = LIST_POP(&engine->handlers, struct served, in_engine));) {
-    TABLE_EACH (struct handler, handler, &handlers->by_method, entry) {
-      table_remove(&handlers->by_method, &handler->entry);
-      free(handler);
-    }
-    free(handlers);
+void handlers_forget(coord_client *client) {
+  struct served *handlers = client->host;
+  if (!handlers)
+    return;
+  TABLE_EACH (struct handler, handler, &handlers->by_method, entry) {
+    table_remove(&handlers->by_method, &handler->entry);
+    free(handler);
   }
+  list_remove(&handlers->in_engine);
+  free(handlers);
+  client->host = NULL;
+}
+
+void handlers_free(coord_engine *engine) {
+  LIST_EACH (struct served, handlers, &engine->handlers, in_engine)
+    handlers_forget(handlers->client);
 }
 
 const coord_value *coord_request_caller(const coord_request *request) {

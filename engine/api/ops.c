@@ -14,6 +14,8 @@ static enum stop_phase stop_phase(coord_client *client) {
     return STOP_NOW;
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
+  if (engine->crew)
+    crew_count_call(engine->crew, true);
   engine_refresh(engine);
   enum stop_phase phase = client->stop;
   engine_leave(engine);
@@ -39,6 +41,8 @@ coord_status coord_op_start(coord_client *client, const coord_start *start, coor
         "coord_op_start needs a client, an operation, its arguments and somewhere to put it");
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
+  if (engine->crew)
+    crew_count_call(engine->crew, false);
   engine_refresh(engine);
   coord_status status = op_start(client, start, op);
   engine_leave(engine);
@@ -117,7 +121,7 @@ coord_status coord_wait(coord_op *const *ops, size_t n, size_t count, double tim
     return COORD_OK;
   coord_engine *engine = engine_of(ops[0]->client);
   engine_enter(engine);
-  bool met = engine_block(engine, quorum_met, &(struct quorum){ops, n, count}, timeout);
+  bool met = client_block(ops[0]->client, quorum_met, &(struct quorum){ops, n, count}, timeout);
   engine_leave(engine);
   return met ? COORD_OK
              : FAIL(COORD_TIMEOUT, "timed out while waiting for %zu of %zu operations", count, n);
@@ -184,7 +188,7 @@ bool coord_op_await_alone(coord_op *op) {
   engine_enter(engine_of(client));
   if (!op->done) {
     op->tag = -1;
-    engine_block(engine_of(client), has_news, client, INFINITY);
+    client_block(client, has_news, client, INFINITY);
   }
   const coord_op *first = LIST_HEAD_OF(&client->notified, coord_op, in_line);
   if (first == op)
@@ -199,7 +203,7 @@ int64_t coord_client_next(coord_client *client, double timeout) {
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
   if (timeout >= 0)
-    engine_block(engine, has_news, client, timeout);
+    client_block(client, has_news, client, timeout);
   const coord_op *op = LIST_POP(&client->notified, coord_op, in_line);
   int64_t tag = op ? op->tag : 0;
   engine_leave(engine);

@@ -12,11 +12,11 @@ bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation) {
   if (!barrier)
     return false;
   coord_engine *engine = engine_of(barrier->client);
-  if (engine_simulated(engine))
+  if (engine_simulated(engine) || engine->shared)
     return false;
   engine_enter(engine);
   engine_refresh(engine);
-  bool free = !engine->polling && list_empty(&barrier->client->notified) && !engine_has_due(engine);
+  bool free = !engine->polling && list_empty(&barrier->client->notified) && !engine_has_due(engine, NULL);
   bool done = free && shortcut_arrive(barrier, &at) &&
               (shortcut_passed(barrier) || os_await_briefly(&engine->os, passed, barrier));
   engine_leave(engine);

@@ -11,6 +11,8 @@ coord_status coord_error_set(coord_status status, const char *message) {
 coord_status coord_script_set(coord_engine *engine, const coord_script *hooks) {
   if (!engine)
     return FAIL(COORD_INVALID, "a script needs an engine");
+  if (engine->shared)
+    return FAIL(COORD_INVALID, "a worker that shares its process cannot be given a Lua state");
   coord_status status = COORD_OK;
   struct script *script = &engine->script;
   engine_enter(engine);

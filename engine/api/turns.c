@@ -10,6 +10,7 @@ enum { HAND_OVER_YIELDS = 64 };
 struct sleeper {
   struct list node;
   sem_t woken;
+  const coord_client *client; /* in a shared engine */
   bool (*ready)(void *context);
   void *context;
 };
@@ -65,13 +66,14 @@ static void poll_for_all(coord_engine *engine, int64_t deadline) {
       os_kick(&engine->os);
   }
   LIST_EACH (struct sleeper, sleeper, &engine->sleepers, node)
-    if (sleeper->ready(sleeper->context))
+    if (sleeper->ready(sleeper->context) ||
+        (sleeper->client && engine_has_due(engine, sleeper->client)))
       wake(sleeper);
   engine->polling = false;
 }
 
-bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *context,
-                  double timeout) {
+static bool block(coord_engine *engine, const coord_client *client, bool (*ready)(void *context),
+                  void *context, double timeout) {
   int64_t deadline = timeout > 0 ? NEVER : 0;
   if (timeout > 0 && timeout < INFINITY)
     deadline = deadline_after(engine_now(engine), timeout);
@@ -79,19 +81,35 @@ bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *cont
     if (script_pending(engine))
       script_run(engine);
     if (!list_empty(&engine->handlers))
-      handlers_run(engine);
+      handlers_run(engine, client);
     if (!list_empty(&engine->callbacks))
-      callbacks_run(engine);
+      callbacks_run(engine, client);
     if (ready(context))
       return true;
     if (last)
       return false;
-    if (!engine->polling)
-      poll_for_all(engine, engine_has_due(engine) ? 0 : deadline);
-    else if (deadline)
-      sleep_aside(engine, (struct sleeper){.ready = ready, .context = context}, deadline);
+    bool rested = engine->crew && crew_rest(engine->crew, deadline);
+    if (!rested && !engine->polling)
+      poll_for_all(engine, engine_has_due(engine, client) ? 0 : deadline);
+    else if (!rested && deadline && !(client && engine_has_due(engine, client)))
+      sleep_aside(engine, (struct sleeper){.client = client, .ready = ready, .context = context},
+                  deadline);
     last = deadline != NEVER && (!deadline || engine_now(engine) >= deadline);
   }
+}
+
+bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *context,
+                  double timeout) {
+  return block(engine, NULL, ready, context, timeout);
+}
+
+bool client_block(coord_client *client, bool (*ready)(void *context), void *context,
+                  double timeout) {
+  coord_engine *engine = engine_of(client);
+  client->waiters++;
+  bool met = block(engine, engine->shared ? client : NULL, ready, context, timeout);
+  client->waiters--;
+  return met;
 }
 
 static bool op_is_done(void *op) {
@@ -99,5 +117,18 @@ static bool op_is_done(void *op) {
 }
 
 bool engine_await(coord_op *op, double timeout) {
-  return op->done || engine_block(engine_of(op->client), op_is_done, op, timeout);
+  return op->done || client_block(op->client, op_is_done, op, timeout);
+}
+
+coord_status client_finish(coord_client *client, enum opcode code, const coord_arg *args,
+                           double timeout, coord_item *answer) {
+  coord_op *op = NULL;
+  TRY(op_start(client, &(coord_start){&operations[code].public, NULL, args, INFINITY, true}, &op));
+  coord_status status = engine_await(op, timeout)
+                            ? op_outcome(op)
+                            : FAIL(COORD_TIMEOUT, "the run did not answer in %g s", timeout);
+  if (status == COORD_OK && answer)
+    status = reader_expect(&(coord_reader){&op->result.value[0], 0}, COORD_TYPE_INT, answer);
+  op_free(op);
+  return status;
 }

@@ -14,7 +14,7 @@ struct place {
 
 struct contact {
   struct entry entry;
-  struct endpoint *endpoint;
+  coord_client *client;
   struct list in_place;
   struct place *place; /* NULL while it is not known */
   uint32_t worker;
@@ -39,19 +39,19 @@ static void leave_place(struct contact *contact) {
   contact->place = NULL;
   list_remove(&contact->in_place);
   if (place && list_empty(&place->contacts)) {
-    table_remove(&contact->endpoint->places, &place->entry);
+    table_remove(&contact->client->endpoint->places, &place->entry);
     free(place);
   }
 }
 
 static coord_status enter_place(struct contact *contact, uint64_t node) {
-  struct place *place = find_place(contact->endpoint, node);
+  struct place *place = find_place(contact->client->endpoint, node);
   if (!place) {
     place = calloc(1, sizeof *place);
     if (!place)
       return FAIL_MEMORY();
     place->node = node;
-    if (table_add(&contact->endpoint->places, &place->entry, &place->node, sizeof node) !=
+    if (table_add(&contact->client->endpoint->places, &place->entry, &place->node, sizeof node) !=
         COORD_OK) {
       free(place);
       return COORD_LIMIT;
@@ -64,18 +64,18 @@ static coord_status enter_place(struct contact *contact, uint64_t node) {
 
 static void free_contact(struct contact *contact) {
   leave_place(contact);
-  table_remove(&contact->endpoint->contacts, &contact->entry);
+  table_remove(&contact->client->contacts, &contact->entry);
   free(contact);
 }
 
-void contacts_free(struct endpoint *endpoint) {
-  TABLE_EACH (struct contact, contact, &endpoint->contacts, entry)
+void contacts_free(coord_client *client) {
+  TABLE_EACH (struct contact, contact, &client->contacts, entry)
     free_contact(contact);
 }
 
 /* A call keeps its method's name in `result`, and its arguments too until they are sent. */
 static coord_status send_call(struct contact *contact, coord_op *op, const coord_value *args) {
-  struct endpoint *endpoint = contact->endpoint;
+  struct endpoint *endpoint = contact->client->endpoint;
   TRY(tickets_issue(&endpoint->tickets, op, &op->ticket));
   op->answerer = contact->place->node;
   struct message call = {.type = MSG_CALL,
@@ -96,12 +96,12 @@ static coord_status settle_at(struct contact *contact, const struct message *rep
   contact->worker = (uint32_t)reply->word[1];
   contact->flags = 0;
   TRY(value_to_text(&reply->value[0], &address));
-  coord_status status = node_reach(contact->endpoint->node, node, address, &contact->flags);
+  coord_status status = node_reach(contact->client->endpoint->node, node, address, &contact->flags);
   free(address);
   return status == COORD_OK ? enter_place(contact, node) : status;
 }
 
-static coord_status locate(struct contact *contact, coord_client *client);
+static coord_status locate(struct contact *contact);
 
 static void fail_waiting(struct contact *contact, coord_status status) {
   for (coord_op *op; (op = LIST_POP(&contact->waiting, coord_op, in_line));)
@@ -118,7 +118,7 @@ static void located(coord_op *search) {
     contact->doubted = 0;
   if (status == COORD_OK && (status = settle_at(contact, &search->result)) != COORD_OK)
     fail_waiting(contact, status);
-  if (again && first && (status = locate(contact, first->client)) != COORD_OK)
+  if (again && first && (status = locate(contact)) != COORD_OK)
     fail_waiting(contact, status);
   for (coord_op *op; !again && (op = LIST_POP(&contact->waiting, coord_op, in_line));) {
     if (search->status != COORD_OK)
@@ -136,12 +136,12 @@ static void located(coord_op *search) {
   op_free(search);
 }
 
-static coord_status locate(struct contact *contact, coord_client *client) {
+static coord_status locate(struct contact *contact) {
   coord_arg args[] = {{true, .text = contact->name, strlen(contact->name)},
                       {true, .integer = (int64_t)contact->doubted}};
   coord_start start = {&operations[OP_WORKER_LOCATE].public, NULL, args,
                        contact->doubted ? DOUBT_SECONDS : INFINITY, true};
-  TRY(op_start(client, &start, &contact->locating));
+  TRY(op_start(contact->client, &start, &contact->locating));
   contact->locating->parent = contact;
   contact->locating->on_done = located;
   return COORD_OK;
@@ -155,7 +155,7 @@ static void withdraw(coord_op *op, coord_status status) {
                              .worker = contact->worker,
                              .to = op->answerer,
                              .id = op->ticket};
-    (void)node_send(contact->endpoint->node, &uncall);
+    (void)node_send(contact->client->endpoint->node, &uncall);
   }
   list_remove(&op->in_line);
   if (contact->locating && list_empty(&contact->waiting))
@@ -168,21 +168,21 @@ static void withdraw(coord_op *op, coord_status status) {
     op_complete(op, status);
 }
 
-static coord_status find_contact(struct endpoint *endpoint, const coord_arg *name,
+static coord_status find_contact(coord_client *client, const coord_arg *name,
                                  struct contact **found) {
-  *found = TABLE_FIND(&endpoint->contacts, name->text, name->size, struct contact, entry);
+  *found = TABLE_FIND(&client->contacts, name->text, name->size, struct contact, entry);
   if (*found)
     return COORD_OK;
   struct contact *contact = calloc(1, sizeof *contact + 2 * name->size + 1 + sizeof ONLY_RANK);
   if (!contact)
     return FAIL_MEMORY();
-  contact->endpoint = endpoint;
+  contact->client = client;
   memcpy(contact->name, name->text, name->size);
   char *full_name = memcpy(contact->name + name->size + 1, name->text, name->size);
   if (!strchr(full_name, '/') && strcmp(full_name, "main") != 0)
     memcpy(full_name + name->size, ONLY_RANK, sizeof ONLY_RANK);
   contact->full_name = full_name;
-  if (table_add(&endpoint->contacts, &contact->entry, contact->name, name->size) != COORD_OK) {
+  if (table_add(&client->contacts, &contact->entry, contact->name, name->size) != COORD_OK) {
     free(contact);
     return COORD_LIMIT;
   }
@@ -196,7 +196,7 @@ coord_status rpc_call(coord_op *op, const coord_arg *args) {
   const coord_value *value = args[2].given && args[2].value ? args[2].value : &(coord_value){0};
   if (op->flags & FLAG_STOPPED)
     return FAIL(COORD_STOPPED, "%s is being stopped, and can make no call", op->client->name);
-  TRY(find_contact(endpoint, &args[0], &contact));
+  TRY(find_contact(op->client, &args[0], &contact));
   op->state = contact;
   op->withdraw = withdraw;
   op->result.name_size = (uint32_t)args[1].size;
@@ -206,7 +206,7 @@ coord_status rpc_call(coord_op *op, const coord_arg *args) {
     return send_call(contact, op, value);
   TRY(node_keep(endpoint->node, &op->result.value[0], value));
   list_append(&contact->waiting, &op->in_line);
-  return contact->locating ? COORD_OK : locate(contact, op->client);
+  return contact->locating ? COORD_OK : locate(contact);
 }
 
 static void lose(struct contact *contact, const char *reason) {

@@ -17,6 +17,6 @@ const char *call_target(const coord_op *op);
 void contacts_gone(struct endpoint *endpoint, const struct message *notice);
 void contacts_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason);
 
-void contacts_free(struct endpoint *endpoint);
+void contacts_free(coord_client *client);
 
 #endif

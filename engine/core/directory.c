@@ -92,7 +92,7 @@ static coord_status handle(struct request *request) {
   case OP_WORKER_ATTACH:
     return roster_attach(request);
   case OP_WORKER_DETACH:
-    roster_detach(request->hub, request->worker);
+    roster_leave(request->hub, request->worker);
     return COORD_OK;
   case OP_WORKER_LOCATE:
     return locate(request);

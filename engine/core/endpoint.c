@@ -25,7 +25,6 @@ void endpoint_free(struct endpoint *endpoint) {
        (client = LIST_POP(&endpoint->all_clients, coord_client, in_endpoint));)
     client_free(client);
   timer_stop(&endpoint->node->timers, &endpoint->review);
-  contacts_free(endpoint);
   letters_free(&endpoint->early);
   tickets_free(&endpoint->tickets);
   free(endpoint->spare);
@@ -55,8 +54,13 @@ void object_release(coord_object *object) {
   free(object);
 }
 
-void client_free(coord_client *client) {
+void client_close(coord_client *client) {
+  client->closed = true;
   fail_running(client, COORD_CLOSED, "the client was closed");
+}
+
+void client_free(coord_client *client) {
+  client_close(client);
   for (coord_op *op; (op = LIST_POP(&client->finished, coord_op, in_client));)
     op_free(op);
   for (coord_object *object; (object = LIST_POP(&client->objects, coord_object, in_client));) {
@@ -65,6 +69,7 @@ void client_free(coord_client *client) {
   }
   params_free(client);
   rpc_free(client);
+  contacts_free(client);
   gossips_free(client);
   teams_free(client);
   if (client->entry.hh.tbl)

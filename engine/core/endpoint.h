@@ -15,13 +15,14 @@ struct endpoint {
   struct table clients;   /* by worker id, once attached */
   struct list all_clients;
   struct list spinning;          /* barrier waits on the shortcut */
-  struct table contacts, places; /* see contacts.h */
+  struct table places;           /* see contacts.h */
   struct list early;             /* letters for a worker that is still attaching */
   coord_status failure;          /* once the run is out of reach */
   char *failure_text;
   coord_op *spare;
   struct timer review; /* see waits.h */
   bool unreviewed;
+  uint64_t hearings; /* how often a look at the links has found that a peer was heard */
 };
 
 enum { INBOXES = 4 };
@@ -45,8 +46,14 @@ struct coord_client {
   struct tickets call_tickets;
   bool serving;
 
-  struct table gossips, teams, params;
-  void *host; /* for the layer above */
+  struct table contacts, gossips, teams, params;
+  uint64_t hearings; /* the endpoint's, when it last listed its waits */
+  bool closed;
+
+  /* For the layer above. */
+  void *host, *seat;
+  unsigned waiters;
+  void (*on_completion)(coord_client *client); /* of any operation; may be NULL */
 };
 
 struct coord_object {
@@ -104,6 +111,9 @@ coord_status client_new(struct endpoint *endpoint, coord_client **client);
 
 /* Delivers what came for it while the answer to its attaching was on the way. */
 void client_attached(coord_client *client);
+
+/* Fails its operations, now and from now on. */
+void client_close(coord_client *client);
 void client_free(coord_client *client);
 
 void object_release(coord_object *object);

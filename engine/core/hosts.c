@@ -115,7 +115,10 @@ coord_status hosts_order(struct hub *hub, enum message_type type, const struct m
   order.type = (uint8_t)type;
   order.flags = 0;
   order.to = agent_of((uint32_t)request->word[0]);
-  return node_send(hub->node, &order);
+  if (type == MSG_SPAWN)
+    return node_send(hub->node, &order);
+  node_tell(hub->node, &order); /* its sender would wait for an exit that never comes */
+  return COORD_OK;
 }
 
 coord_status hosts_receive(struct hub *hub, const struct message *message) {

@@ -15,6 +15,8 @@ static coord_status check_start(const coord_client *client, const coord_start *s
   if (endpoint->failure != COORD_OK)
     return FAIL(endpoint->failure, "%s",
                 endpoint->failure_text ? endpoint->failure_text : "out of memory");
+  if (client->closed)
+    return FAIL(COORD_CLOSED, "the client was closed");
   if (!(start->timeout >= 0))
     return FAIL(COORD_INVALID, "a timeout is a number of seconds, 0 or more");
   if (operation->method &&
@@ -114,6 +116,8 @@ static void finish(coord_op *op, coord_status status) {
   list_append(&op->client->finished, &op->in_client);
   if (op->tag)
     list_append(&op->client->notified, &op->in_line);
+  if (op->client->on_completion)
+    op->client->on_completion(op->client);
   if (op->orphan)
     op_free(op);
   else if (op->on_done)

@@ -245,6 +245,11 @@ void roster_detach(struct hub *hub, struct worker *worker) {
   detach(hub, worker);
 }
 
+void roster_leave(struct hub *hub, struct worker *worker) {
+  list_remove(&worker->in_site);
+  detach(hub, worker);
+}
+
 void roster_node_gone(struct hub *hub, uint64_t node) {
   struct site *site = find_site(hub, node);
   if (!site)

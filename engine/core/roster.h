@@ -104,7 +104,10 @@ void roster_host_gone(struct hub *hub, uint32_t host);
 coord_status roster_attach(struct request *request);
 void roster_detach(struct hub *hub, struct worker *worker);
 
-/* Whether any worker is attached at the node. */
+/* Detaches one that asks to be. Its node lives on, and others may yet attach there. */
+void roster_leave(struct hub *hub, struct worker *worker);
+
+/* Whether the node is one at which workers are attached, or may be. */
 bool roster_has_site(struct hub *hub, uint64_t node);
 
 #endif

@@ -81,8 +81,10 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
   return among_workers ? write_missing(op, list) : COORD_OK;
 }
 
-static bool take_heard(struct node *node) {
-  bool heard = borrower_busy(node);
+/* The links are those of all the process's workers, so what one of them finds, each is told. */
+static bool take_heard(coord_client *client) {
+  struct node *node = client->endpoint->node;
+  bool heard = borrower_busy(node) || (!node->hub && !list_empty(&node->loopback));
   TABLE_EACH (struct peer, peer, &node->peers, entry) {
     if (node->hub || peer->id == HUB_ID || peer->id == agent_of(host_of(peer->id)))
       continue;
@@ -91,6 +93,9 @@ static bool take_heard(struct node *node) {
       link->heard = false;
     }
   }
+  client->endpoint->hearings += heard;
+  heard = client->hearings != client->endpoint->hearings;
+  client->hearings = client->endpoint->hearings;
   return heard;
 }
 
@@ -108,7 +113,7 @@ static coord_status write_list(coord_client *client, coord_value *list) {
   (void)value_add_text(list, "completed");
   (void)coord_value_add_int(list, client->completed);
   (void)value_add_text(list, "heard");
-  (void)coord_value_add_bool(list, take_heard(client->endpoint->node));
+  (void)coord_value_add_bool(list, take_heard(client));
   (void)value_add_text(list, "waits");
   TRY(coord_value_add_list(list, count));
   LIST_EACH (coord_op, op, &client->running, in_client)

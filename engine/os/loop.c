@@ -244,7 +244,7 @@ void os_call_host(struct os *os) {
   os->host_called = true;
 }
 
-static bool all_flushed(struct os *os) {
+bool os_flushed(struct os *os) {
   const struct endpoint *endpoint = os->node->endpoint;
   bool stopped = true;
   if (!endpoint || endpoint->failure != COORD_OK || !os->node->uplink)
@@ -263,6 +263,6 @@ static bool all_flushed(struct os *os) {
 
 void os_linger(struct os *os) {
   /* No event says that the kernel's queue is empty, so this looks again, less and less often. */
-  for (int64_t pause = MILLISECOND / 4; !all_flushed(os); pause += pause < SECOND ? pause / 4 : 0)
+  for (int64_t pause = MILLISECOND / 4; !os_flushed(os); pause += pause < SECOND ? pause / 4 : 0)
     os_step(os, os_now() + pause);
 }

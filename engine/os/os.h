@@ -114,6 +114,9 @@ void os_refresh(struct os *os);
 /* Steps until the peers have all that was sent to them, or until there is no run to send for. */
 void os_linger(struct os *os);
 
+/* Whether `os_linger` has nothing to wait for. */
+bool os_flushed(struct os *os);
+
 /* One descriptor that is readable whenever any of the loop's is, for a host's loop to watch. Before
  * that loop sleeps, either `os_rest` must have returned true or `os_call_host` have been called. */
 coord_status os_descriptor(struct os *os, int *descriptor);

@@ -46,6 +46,8 @@ struct fiber {
   void (*body)(void *argument);
   void *argument;
   bool started;
+  const void *left; /* the stack that it last left, which is another's if that runs inside it */
+  size_t left_size;
 };
 
 static char *stack_of(const struct fiber *fiber) {
@@ -63,7 +65,7 @@ coord_status fiber_new(struct fibers *fibers, void (*body)(void *argument), void
     char *mapping = mmap(NULL, MAPPING_BYTES, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
     if (mapping == MAP_FAILED)
-      return FAIL(COORD_LIMIT, "there is no memory for another simulated process");
+      return FAIL(COORD_LIMIT, "there is no memory for the stack of another worker");
     (void)madvise(mapping, MAPPING_BYTES, MADV_NOHUGEPAGE);
     if (fibers->made < MOST_GUARDS)
       (void)mprotect(mapping, GUARD_BYTES, PROT_NONE);
@@ -74,6 +76,8 @@ coord_status fiber_new(struct fibers *fibers, void (*body)(void *argument), void
   fiber->body = body;
   fiber->argument = argument;
   fiber->started = false;
+  fiber->left = stack_of(fiber);
+  fiber->left_size = stack_size(fiber);
   *made = fiber;
   return COORD_OK;
 }
@@ -103,12 +107,12 @@ __attribute__((no_sanitize_address, noinline)) static void start(struct fiber *f
 void fiber_resume(struct fiber *fiber) {
   void *saved = NULL;
   if (_setjmp(fiber->fibers->home) == 0) {
-    LEAVING(&saved, stack_of(fiber), stack_size(fiber));
+    LEAVING(&saved, fiber->left, fiber->left_size);
     if (!fiber->started)
       start(fiber);
     _longjmp(fiber->place, 1);
   }
-  ARRIVED(saved, NULL, NULL);
+  ARRIVED(saved, &fiber->left, &fiber->left_size);
 }
 
 void fiber_yield(struct fiber *fiber) {

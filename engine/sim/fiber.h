@@ -24,7 +24,7 @@ struct fibers {
 coord_status fiber_new(struct fibers *fibers, void (*body)(void *argument), void *argument,
                        struct fiber **fiber);
 
-/* Runs the fiber until it yields. Not for a fiber to call. */
+/* Runs the fiber until it yields. Not for a fiber of the same `fibers` to call. */
 void fiber_resume(struct fiber *fiber);
 void fiber_yield(struct fiber *fiber);
 

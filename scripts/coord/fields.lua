@@ -8,10 +8,12 @@ local topology = require "coord.topology"
 local fields = {}
 
 fields.MOST_WORKERS = 65536
+local MOST_PER_PROCESS = 4096
 
 ---A group's fields, checked and with their defaults.
 ---@class coord.GroupSpec
 ---@field count integer
+---@field per_process integer
 ---@field run? function
 ---@field cmd? string[] | function
 ---@field worker? coord.Hooks
@@ -292,6 +294,11 @@ fields.count = number("a whole number, 0 or more", 0, true)
 
 local group = record({
   count = fields.count,
+  per_process = function(value, path)
+    return math.tointeger(must_be("a whole number from 1 to " .. MOST_PER_PROCESS, function()
+      return type(value) == "number" and value % 1 == 0 and value >= 1 and value <= MOST_PER_PROCESS
+    end)(value, path))
+  end,
   run = callable,
   cmd = or_function(fields.cmd),
   sim = callable,
@@ -346,6 +353,7 @@ local group = record({
   end,
 }, {
   count = 1,
+  per_process = 1,
   cpus = 0,
   gpus = 0,
   ports = {},
@@ -405,6 +413,8 @@ function fields.group(name, value, path)
     )
   elseif spec.torch and spec.gpus % 1 > 0 then
     refuse(inside(path, "gpus"), "%s is a torch group, which takes whole GPUs only", owner)
+  elseif spec.torch and spec.per_process > 1 then
+    refuse(inside(path, "per_process"), "%s is a torch group, whose ranks are processes", owner)
   elseif spec.count > fields.MOST_WORKERS then
     error(
       errors.new(

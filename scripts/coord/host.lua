@@ -32,7 +32,7 @@ local DEFAULTED = { "GLOO_SOCKET_IFNAME", "OMP_NUM_THREADS", "TORCH_NCCL_ASYNC_E
 ---@field lost? boolean
 ---@field free_cpus number
 ---@field free_memory number
----@field launches table<integer, coord.Member> the workers that have a process on it
+---@field launches table<integer, coord.Process>
 ---@field observers table<table<coord.Host, true>, true> sets that it joins when its room changes
 ---@field free_shares number[] of each GPU
 ---@field workers integer
@@ -174,15 +174,28 @@ function Host:choose_gpus(gpus)
   return #slots >= gpus and slots or nil
 end
 
+---How many workers could have that much of the GPUs each.
+---@param gpus number above 0
+---@return number
+function Host:gpu_room(gpus)
+  local shares = 0
+  for _, free in ipairs(self.free_shares) do
+    shares = shares + (free + SLACK) // math.min(gpus, 1)
+  end
+  return shares // math.ceil(gpus)
+end
+
 ---A host that offers no CPU takes no worker at all.
 ---@param needs coord.GroupSpec
+---@param workers? integer how many at once, if not one
 ---@return boolean
-function Host:has_room(needs)
+function Host:has_room(needs, workers)
+  workers = workers or 1
   return self.cpus > 0
     and not self.leaving
-    and self.free_cpus + SLACK >= needs.cpus
-    and self.free_memory >= (needs.memory or 0)
-    and self:choose_gpus(needs.gpus) ~= nil
+    and self.free_cpus + SLACK >= needs.cpus * workers
+    and self.free_memory >= (needs.memory or 0) * (workers + 0.0)
+    and (needs.gpus == 0 or self:gpu_room(needs.gpus) >= workers)
 end
 
 function Host:changed()

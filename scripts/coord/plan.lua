@@ -346,14 +346,19 @@ local function fits(groups, descriptions)
   end)
   for _, name in ipairs(order) do
     local spec, at = groups[name], 1
-    for _ = 1, (spec.cpus > 0 or spec.gpus > 0 or spec.memory) and spec.count or 0 do
-      while trials[at] and not trials[at]:has_room(spec) do
+    local count = (spec.cpus > 0 or spec.gpus > 0 or spec.memory) and spec.count or 0
+    for first = 0, count - 1, spec.per_process do
+      local together = math.min(spec.per_process, count - first)
+      at = together < spec.per_process and 1 or at
+      while trials[at] and not trials[at]:has_room(spec, together) do
         at = at + 1
       end
       if not trials[at] then
         return false
       end
-      trials[at]:reserve(spec)
+      for _ = 1, together do
+        trials[at]:reserve(spec)
+      end
     end
   end
   return true

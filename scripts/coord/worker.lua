@@ -73,10 +73,19 @@ local function live()
   return fault.code == "stopped" and 0 or 1
 end
 
+---@param _ string? the name, for those who list processes
+---@param sharing? boolean this state is attached, as one of its process's workers
 ---@return integer status
-return function()
-  sys.defer_stop()
-  engine.connect()
+return function(_, sharing)
+  if not sharing then
+    local ranks = os.getenv("COORD_RANKS") or ""
+    sys.defer_stop()
+    if ranks:find(",") then
+      engine.share(ranks)
+      return 0
+    end
+    engine.connect()
+  end
   local status = process.run(live)
   engine.close()
   return status or 1

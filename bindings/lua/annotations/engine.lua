@@ -19,6 +19,10 @@ function engine.host(options) end
 ---@param options? { address: string, token_file: string?, timeout: number? }
 function engine.connect(options) end
 
+---Runs the workers of this process, each in a state of its own, until all have ended.
+---@param ranks string with commas
+function engine.share(ranks) end
+
 function engine.close() end
 
 ---Forks an agent under its guard.

@@ -97,6 +97,19 @@ COORD_API int64_t coord_client_next(coord_client *client, double timeout);
 /* Whether the client's waits are being ended with STOPPED. */
 COORD_API bool coord_client_stopped(coord_client *client);
 
+/* The workers of a launched process, for a binding that runs them all on one thread. */
+typedef struct coord_workers {
+  size_t size;       /* sizeof(coord_workers) */
+  const char *ranks; /* as COORD_RANKS has them */
+  void (*work)(coord_client *client, size_t index, void *data); /* the client is closed after it */
+  void (*turn)(size_t index, void *data); /* called before each turn of a worker; may be NULL */
+  void *data;
+} coord_workers;
+
+/* Attaches each worker and calls `work` for it, on a stack of its own; where one waits, another
+ * runs. Returns once all have ended, with the failure of the first that could not attach. */
+COORD_API coord_status coord_workers_run(const coord_workers *workers);
+
 /* Sets the calling thread's message, and returns `status`. */
 COORD_API coord_status coord_error_set(coord_status status, const char *message);
 

@@ -23,13 +23,15 @@ typedef struct coord_connect_options {
   const char *run_dir;    /* in place of the address: the directory of a live run on this host */
 } coord_connect_options;
 
-/* Attaches to a run. With NULL options a launched worker attaches as its environment says.
+/* Attaches to a run. With NULL options a launched worker attaches as its environment says; in a
+ * process of several, each call takes the next, and their clients share one connection.
  * Fails with NOT_FOUND, EXISTS (the worker is attached), CLOSED (it has ended), DENIED, STOPPED,
  * TIMEOUT or IO. */
 COORD_API coord_status coord_connect(const coord_connect_options *options, coord_client **client);
 
 /* Sends what is still queued, then detaches and frees the client with its objects and operations.
- * Values and tensors that were received stay valid. An external worker has then completed.
+ * Values and tensors that were received stay valid. An external worker has then completed, and so
+ * has one whose process goes on with others.
  * INVALID, with no effect, for an engine's own client, or while a call on this one is under way. */
 COORD_API coord_status coord_client_close(coord_client *client);
 

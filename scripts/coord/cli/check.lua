@@ -39,6 +39,7 @@ local function facts_of(spec)
   local function add(holds, format, ...)
     facts[#facts + 1] = holds and format:format(...) or nil
   end
+  add(spec.per_process > 1, "per_process: %d", spec.per_process)
   add(spec.cpus > 0, "cpus: %g each", spec.cpus)
   add(spec.gpus > 0, "gpus: %g each", spec.gpus)
   add(spec.memory, "memory: %s each", names.size(spec.memory or 0))

@@ -46,7 +46,7 @@ function blame.account(ending)
     text = text .. ":" .. indented(fault.message)
     text = text .. (fault.traceback and fault.traceback ~= "" and indented(fault.traceback) or "")
   end
-  return text
+  return text .. (ending.with and indented("its process also held " .. names.brief(ending.with)) or "")
 end
 
 ---@param member coord.Member?
@@ -99,6 +99,9 @@ end
 ---@param ending coord.Ending
 ---@return coord.Ending?
 local function source_of(run, ending)
+  if ending.culprit then
+    return failure_of(run.members[ending.culprit])
+  end
   local fault = ending.fault or {}
   local name = fault.code == "peer_lost" and fault.worker
     or fault.code == "timeout" and (fault.missing or {})[1]

@@ -75,20 +75,39 @@ function command.full_profile(run, member, local_rank)
   return profile
 end
 
+---The GPUs of all of them, each once.
+---@param members coord.Member[]
+---@return string[]
+local function gpus_of(members)
+  local gpus, seen = {}, {}
+  for _, member in ipairs(members) do
+    for _, gpu in ipairs(member.gpus) do
+      gpus[#gpus + 1], seen[gpu] = not seen[gpu] and gpu or nil, true
+    end
+  end
+  return gpus
+end
+
+---What belongs to a whole process is made for the first of its workers.
 ---@param run coord.State
----@param member coord.Member
+---@param members coord.Member[] the workers of one process
 ---@param of_world? table<string, any> the variables of its torch world
----@return table profile
+---@return table[] profiles
 ---@return table command
-function command.make(run, member, of_world)
+function command.make(run, members, of_world)
+  local member, profiles, ranks = members[1], {}, {}
   local spec, host = member.group.spec, member.host --[[@as coord.Host]]
-  local profile = command.full_profile(run, member, of_world and of_world.LOCAL_RANK)
+  for i, each in ipairs(members) do
+    profiles[i] = command.full_profile(run, each, of_world and of_world.LOCAL_RANK)
+    ranks[i] = each.rank
+  end
+  local profile = profiles[1]
   local cwd = files.within(run.plan.folder, spec.cwd)
   local inside = host.folder and files.below(run.plan.folder, cwd)
   cwd = inside and (inside == "" and host.folder or host.folder .. "/" .. inside) or cwd
   local env = {
     PYTHONUNBUFFERED = os.getenv("PYTHONUNBUFFERED") or "1",
-    CUDA_VISIBLE_DEVICES = table.concat(member.gpus, ","),
+    CUDA_VISIBLE_DEVICES = table.concat(gpus_of(members), ","),
     PWD = cwd,
   }
   for name, setting in pairs(of_world or {}) do
@@ -103,8 +122,9 @@ function command.make(run, member, of_world)
   for _, field in ipairs { "name", "group", "rank", "size", "attempt", "run_dir" } do
     env["COORD_" .. field:upper()] = tostring(profile[field])
   end
+  env.COORD_RANKS, env.COORD_WORKERS = table.concat(ranks, ","), tostring(#ranks)
   local argv = evaluate(member, "cmd", profile) or { host.executable, "--as-worker", member.name }
-  return profile, { argv = argv, env = env, cwd = cwd }
+  return profiles, { argv = argv, env = env, cwd = cwd }
 end
 
 return command

@@ -1,18 +1,17 @@
 -- The engine's events, taken one at a time and in order. engine/core/control.h lists them.
 local console = require "coord.run.console"
-local directory = require "coord.run.directory"
 local engine = require "coord.engine"
 local lifecycle = require "coord.run.lifecycle"
 local ops = require "coord.ops"
+local output = require "coord.run.output"
 local process = require "coord.process"
 local sys = require "coord.sys"
 
 local events = {}
 
-local TAIL_LINES, TAIL_WIDTH = 20, 500
 -- A scheduler sends a signal to every agent. Those that come this close together are one.
 local ECHO_WITHIN = 1
-local SIGTERM = require("coord.run.state").SIGTERM
+local SIGTERM, living = require("coord.run.state").SIGTERM, require("coord.run.state").living
 
 ---Stops the run as a signal to the coordinator does.
 ---@type fun(run: coord.State, signal: integer)
@@ -30,49 +29,29 @@ events.on_attachment = nil
 local attached = { [0] = "main" }
 local marks = { made = 0, seen = 0 }
 
----What happens to a worker's process; each is given the event's two numbers and its value.
----@type table<string, fun(run: coord.State, member: coord.Member, ...: any)>
-local OF_PROCESS = {}
+---What happens to a process; each is given the event's two numbers and its value.
+---@type table<string, fun(run: coord.State, home: coord.Process, ...: any)>
+local OF_PROCESS = { started = lifecycle.started, output = output.take }
 
-function OF_PROCESS.started(run, member, pid)
-  lifecycle.started(run, member, pid)
-end
-
-function OF_PROCESS.exited(run, member, code, signal, unstarted)
-  local exit, launch = { unstarted = unstarted }, member.launch
+function OF_PROCESS.exited(run, home, code, signal, unstarted)
+  local exit = { unstarted = unstarted }
   exit.code, exit.signal = code >= 0 and code or nil, signal > 0 and signal or nil
   local terminated = signal == SIGTERM or code == 128 + SIGTERM
-  if not (terminated and not member.signals[SIGTERM] and os.getenv("SLURM_JOB_ID")) then
-    return lifecycle.exited(run, member, exit)
+  if not (terminated and not home.terminated and os.getenv("SLURM_JOB_ID")) then
+    return lifecycle.exited(run, home, exit)
   end
   -- Slurm may signal every process of a job, and this one before its agent.
   process.background(true, function()
     run:await("run", function()
       return run.outcome
     end, ECHO_WITHIN)
-    if member.launch == launch then
-      if run.outcome and run.outcome.signal then
+    if run.by_launch[home.launch] then
+      for _, member in ipairs(run.outcome and run.outcome.signal and living(home) or {}) do
         member.went, member.stop_order = nil, member.stop_order or run:tick()
       end
-      lifecycle.exited(run, member, exit)
+      lifecycle.exited(run, home, exit)
     end
   end)
-end
-
-function OF_PROCESS.output(run, member, stream, partial, text)
-  local tag = "[" .. member.name .. "] "
-  if partial == 1 then
-    return console.redraw(stream, member.name, tag .. text)
-  end
-  run.directory:append(directory.log_name(member.name), text)
-  console.write(stream, tag .. text:sub(1, -2):gsub("\n", "\n" .. tag) .. "\n")
-  local tail = member.tail
-  for line in text:sub(-TAIL_LINES * TAIL_WIDTH):gmatch("([^\n]*)\n") do
-    tail[#tail + 1] = line:find("%S") and line:sub(1, TAIL_WIDTH) or nil
-  end
-  if #tail > TAIL_LINES then
-    member.tail = table.move(tail, #tail - TAIL_LINES + 1, #tail, 1, {})
-  end
 end
 
 ---What a worker says, or what is seen of its attachment.
@@ -80,11 +59,22 @@ end
 local OF_WORKER = {}
 
 function OF_WORKER.attached(_, member)
-  member.attached, member.went = true, nil
+  member.attached, member.went, member.process.attached = true, nil, true
 end
 
 function OF_WORKER.detached(run, member)
   member.attached, member.went = false, member.went or run:tick()
+  if member.left then
+    lifecycle.left(run, member)
+  end
+end
+
+function OF_WORKER.left(_, member)
+  member.left = not member.exiting
+end
+
+function OF_WORKER.exiting(_, member)
+  member.exiting = true
 end
 
 function OF_WORKER.finished(run, member, state)
@@ -165,8 +155,8 @@ local function lose_host(run, number, reason)
   end
   table.sort(launches)
   for _, launch in ipairs(launches) do
-    local member = host.launches[launch]
-    lifecycle.exited(run, member, { lost = reason })
+    local member = living(host.launches[launch])[1]
+    lifecycle.exited(run, member.process, { lost = reason })
     first = first or member.ending
   end
   if host.own or #run.hosts == 0 then

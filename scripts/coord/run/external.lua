@@ -84,8 +84,7 @@ function external.admit(run, asked, caller)
   until guests[caller] and is_vacant(run, member) and member.attempt == attempt
   guest.member, arriving[member] = member, guest
   guest.pid = guest.host == member.host.number and asked.pid or nil
-  local launch = run:tick()
-  member.launch, run.by_launch[launch] = launch, member
+  local launch = run:add_process({ member }).launch
   run:order_engine("expect", member.name, launch, profile)
   run:enter(member, "starting")
   events.catch_up(run) -- the engine must expect it before it comes
@@ -98,7 +97,7 @@ local function went(run, member)
   if not member.finished and not member.fault and not member.stop_order then
     member.verdict = { reason = "exit", phrase = "went without closing its client" }
   end
-  lifecycle.exited(run, member, {})
+  lifecycle.exited(run, member.process, {})
 end
 
 ---Follows who attaches and who goes.
@@ -113,7 +112,7 @@ function external.note(run, name, attached, launch, host)
     local applicant = arriving[member]
     arriving[member] = nil
     if attached then
-      return lifecycle.started(run, member, applicant.pid)
+      return lifecycle.started(run, member.process, applicant.pid)
     end
     return went(run, member)
   elseif name:find("^guest/") then

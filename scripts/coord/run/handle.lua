@@ -209,17 +209,19 @@ local function check_size(run, group, count)
   if count > group.count then
     torch.check_open(run, group)
   end
+  local together = math.max(math.min(spec.per_process, count - group.count), 1)
   for _, host in ipairs(run.hosts) do
-    fits = fits or hosts.new(host):has_room(spec)
+    fits = fits or hosts.new(host):has_room(spec, together)
   end
   if count > 0 and run.hosts[1] and not fits and not run.open then
     errors.raise(
       "limit",
-      "a worker of '%s' needs %g CPUs and %g GPUs%s, and no host has that much",
+      "a worker of '%s' needs %g CPUs and %g GPUs%s, and no host has that much%s",
       group.name,
       spec.cpus,
       spec.gpus,
-      spec.memory and (" with %s of memory"):format(names.size(spec.memory)) or ""
+      spec.memory and (" with %s of memory"):format(names.size(spec.memory)) or "",
+      together > 1 and (" for the %d of a process"):format(together) or ""
     )
   end
   return topology.schedules(spec.topology.rounds, count, spec.topology.peers)
@@ -355,10 +357,10 @@ local function signal_number(name)
 end
 
 function METHODS.signal(caller, selector, name)
-  local number = signal_number(name)
+  local number, signalled = signal_number(name), {}
   for _, member in ipairs(select_members(caller.run, selector)) do
-    if member.launch and not member.group.spec.external then
-      member.sent = number
+    if member.launch and not member.group.spec.external and not signalled[member.launch] then
+      member.sent, signalled[member.launch] = number, true
       caller.run:order_engine("signal", member.host.number, member.launch, number, false)
     end
   end

@@ -4,12 +4,14 @@
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local command = require "coord.run.command"
+local events = require "coord.run.events"
 local future = require "coord.future"
 local lifecycle = require "coord.run.lifecycle"
 local ops = require "coord.ops"
 local placement = require "coord.placement"
 local policy = require "coord.run.policy"
 local process = require "coord.process"
+local state = require "coord.run.state"
 local torch = require "coord.run.torch"
 local tournament = require "coord.run.tournament"
 
@@ -50,21 +52,22 @@ local function end_tournament(group)
 end
 
 ---@param run coord.State
----@param member coord.Member
+---@param member coord.Member the first of a process
+---@param workers integer how many that has
 ---@return coord.Host? host
 ---@return boolean? full if there is no host, that is because none has room
-local function choose_host(run, member)
+local function choose_host(run, member, workers)
   local group, roomy, offered = member.group, {}, {}
   local choose = group.policies.placement[#group.policies.placement]
   if choose == placement.pack or choose == placement.spread then
-    if not (group.tournament and group.tournament:is_for(run.hosts, group.spec, choose)) then
+    if not (group.tournament and group.tournament:is_for(run.hosts, group.spec, choose, workers)) then
       end_tournament(group)
-      group.tournament = tournament.new(run.hosts, group.spec, choose)
+      group.tournament = tournament.new(run.hosts, group.spec, choose, workers)
     end
     return group.tournament:winner(), true
   end
   for _, host in ipairs(run.hosts) do
-    roomy[#roomy + 1] = host:has_room(member.group.spec) and host or nil
+    roomy[#roomy + 1] = host:has_room(group.spec, workers) and host or nil
   end
   if #roomy == 0 then
     return nil, true
@@ -115,8 +118,9 @@ end
 
 ---@param run coord.State
 ---@param members coord.Member[] they have been placed
----@return { [1]: table, [2]: table }[] starts the profile and the command of each
-local function prepare(run, members)
+---@param size integer how many of them share each process
+---@return { [1]: table[], [2]: table }[] starts the profiles and the command of each process
+local function prepare(run, members, size)
   local in_world, starts = members[1].group.spec.torch, {}
   for i, member in ipairs(members) do
     local names = member.group.spec.ports
@@ -126,21 +130,47 @@ local function prepare(run, members)
     end
   end
   local environments = in_world and torch.environments(run, members) or {}
-  for i, member in ipairs(members) do
-    starts[i] = { command.make(run, member, environments[member]) }
+  for i = 1, #members, size do
+    local sharing = table.move(members, i, i + size - 1, 1, {})
+    starts[#starts + 1] = { command.make(run, sharing, environments[members[i]]) }
   end
   return starts
 end
 
+---Has an agent start a process. If that order cannot be sent, the process could not be started.
+---@param run coord.State
+---@param members coord.Member[]
+---@param profiles table[]
+---@param words table the command
+local function start(run, members, profiles, words)
+  local home = run:add_process(members)
+  local function refused(problem)
+    process.background(true, function()
+      events.catch_up(run) -- its host may be lost, which is an event of its own
+      if run.by_launch[home.launch] then
+        lifecycle.exited(run, home, { unstarted = errors.is(problem) and problem.message or problem })
+      end
+    end)
+  end
+  home.host.launches[home.launch] = home
+  for i, member in ipairs(members) do
+    run:order_engine("expect", member.name, home.launch, profiles[i])
+  end
+  state.try_order(refused, "launch", home.host.number, home.launch, words)
+  for _, member in ipairs(members) do
+    run:enter(member, "starting")
+  end
+end
+
 ---@alias coord.Obstacle "full" | "declined" | "again"
 
----Starts all of these workers, or none. A member may be stopped, and be made pending again, while
----this waits, so what is placed is a stand-in for each.
+---Starts all of these workers, or none: a torch world, or those of one process. A member may be
+---stopped, and be made pending again, while this waits, so what is placed is a stand-in for each.
 ---@param run coord.State
 ---@param members coord.Member[]
 ---@return coord.Obstacle?
 local function try_launch(run, members)
-  local placed = {}
+  local placed, size = {}, members[1].group.spec.torch and 1 or #members
   for i, member in ipairs(members) do
     local own =
       { attempt = member.attempt, ports = {}, gpus = {}, host = false, reservation = false }
@@ -152,16 +182,19 @@ local function try_launch(run, members)
       and member.attempt == placed[i].attempt
       and not (member.held or run.outcome or (host and host.lost))
   end
-  for i, member in ipairs(placed) do
-    local host, full = choose_host(run, member)
+  for i = 1, #placed, size do
+    local host, full = choose_host(run, placed[i], size)
     -- Things may have changed while the policy was waiting.
-    if not (host and still_wanted(i) and not host.lost and host:has_room(member.group.spec)) then
+    local fits = host and not host.lost and host:has_room(placed[i].group.spec, size)
+    if not (host and fits and still_wanted(i)) then
       unreserve(placed)
       return host and "again" or full and "full" or "declined"
     end
-    reserve(member, host)
+    for each = i, i + size - 1 do
+      reserve(placed[each], host)
+    end
   end
-  local wanted, starts = pcall(prepare, run, placed)
+  local wanted, starts = pcall(prepare, run, placed, size)
   if not wanted and not errors.is(starts, "peer_lost") then
     local problem = errors.is(starts) and starts or { message = tostring(starts) } ---@type table
     run:fail { message = problem.message, traceback = problem.traceback }
@@ -177,12 +210,24 @@ local function try_launch(run, members)
     for field, value in next, placed[i] do
       member[field] = value
     end
-    member.launch = run:tick()
-    run.by_launch[member.launch], member.host.launches[member.launch] = member, member
-    run:order_engine("expect", member.name, member.launch, starts[i][1])
-    run:order_engine("launch", member.host.number, member.launch, starts[i][2])
-    run:enter(member, "starting")
   end
+  for i, each in ipairs(starts) do
+    start(run, table.move(members, (i - 1) * size + 1, i * size, 1, {}), each[1], each[2])
+  end
+end
+
+---The workers that are to share a process with this one: those of its run of `per_process` ranks
+---that are waiting to start.
+---@param member coord.Member
+---@return coord.Member[]
+local function with_its_neighbours(member)
+  local group, size, members = member.group, member.group.spec.per_process, {}
+  local first = member.rank - member.rank % size
+  for rank = first, math.min(first + size, #group.members) - 1 do
+    local each = group.members[rank + 1]
+    members[#members + 1] = each.state == "pending" and not each.held and each or nil
+  end
+  return members
 end
 
 ---A worker fails when one that it comes after has ended without being ready.
@@ -253,6 +298,17 @@ local function try_launch_world(run, group)
   return obstacle
 end
 
+---Sets aside the first in the queue. A world is declined as a whole, and so is a process.
+---@param group coord.Group
+local function decline(group)
+  local queue, size = group.queue, group.spec.per_process
+  local first = queue:peek().rank // size
+  repeat
+    table.insert(group.declined, queue:peek())
+    queue:drop()
+  until not (queue:peek() and (group.spec.torch or queue:peek().rank // size == first))
+end
+
 ---Starts the group's queued workers in turn, for as long as there is room.
 ---@param run coord.State
 ---@param group coord.Group
@@ -270,16 +326,13 @@ local function launch_queued(run, group)
       if group.spec.torch then
         obstacle = try_launch_world(run, group)
       else
-        obstacle = try_launch(run, { member })
+        obstacle = try_launch(run, with_its_neighbours(member))
       end
     end
     if obstacle == "full" then
       break
     elseif obstacle == "declined" then
-      repeat -- a world is declined as a whole
-        table.insert(group.declined, group.queue:peek())
-        group.queue:drop()
-      until not (group.spec.torch and group.queue:peek())
+      decline(group)
       wasted = wasted + (engine.now() - began)
     elseif not obstacle then
       group.queue:drop()

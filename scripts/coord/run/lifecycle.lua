@@ -6,6 +6,7 @@
 -- does the engine retire it, so that barriers go on waiting for one that is.
 local console = require "coord.run.console"
 local directory = require "coord.run.directory"
+local ending = require "coord.run.ending"
 local engine = require "coord.engine"
 local fifo = require "coord.fifo"
 local future = require "coord.future"
@@ -13,7 +14,6 @@ local names = require "coord.names"
 local ops = require "coord.ops"
 local process = require "coord.process"
 local state = require "coord.run.state"
-local sys = require "coord.sys"
 
 local lifecycle = {}
 
@@ -29,14 +29,14 @@ function lifecycle.settle(run, member)
   if member.settled then
     return
   end
-  local group, ending = member.group, member.ending
+  local group, last = member.group, member.ending
   member.settled, member.held, group.unsettled = true, nil, group.unsettled - 1
   state.restand(member)
   run:order_engine(
     "retire",
     member.name,
-    ending and ending.phrase or "was stopped",
-    ending and ending.failed or false
+    last and last.phrase or "was stopped",
+    last and last.failed or false
   )
   run:notify(member.name)
   run:notify("placement")
@@ -90,7 +90,7 @@ function lifecycle.expect(run, member, again)
     nil, nil, nil, nil, nil
   member.host, member.pid, member.ports, member.gpus = nil, nil, {}, {}
   member.tail, member.signals, member.helpers = {}, {}, {}
-  member.dismissed, member.sent = nil, nil
+  member.dismissed, member.sent, member.process, member.left, member.exiting = nil, nil, nil, nil, nil
   if again then
     run:order_engine("expect", member.name)
   end
@@ -98,25 +98,40 @@ function lifecycle.expect(run, member, again)
   lifecycle.offer(run, member)
 end
 
----Starts a task that is cancelled when the member's process ends.
+---Starts a task that is cancelled when the member ends.
 ---@param member coord.Member
 ---@param body function
 local function help(member, body)
   table.insert(member.helpers, future.spawn(true, body))
 end
 
+---SIGTERM is for a whole process, so it waits until it is due to all who are still in that.
+---@param run coord.State
+---@param home coord.Process
+local function terminate_if_due(run, home)
+  if home.spared == 0 and not home.terminated then
+    home.terminated = true
+    run:order_engine("signal", home.host.number, home.launch, state.SIGTERM, true)
+  end
+end
+
 ---@param run coord.State
 ---@param member coord.Member
----@param number integer
+---@param number integer SIGTERM, once; or SIGKILL
 function lifecycle.kill(run, member, number)
-  if member.launch and member.group.spec.external then
-    member.signals[number] = true
-    if number == state.SIGKILL then -- its process is not coord's to end: it is cut off
-      lifecycle.exited(run, member, {})
-    end
-  elseif member.launch then
-    member.signals[number] = true
-    run:order_engine("signal", member.host.number, member.launch, number, true)
+  local home = member.launch and member.process
+  if not home then
+    return
+  end
+  member.signals[number] = true
+  if member.group.spec.external then -- its process is not coord's to end: it is cut off
+    return number == state.SIGKILL and lifecycle.exited(run, home, {})
+  elseif number == state.SIGTERM then
+    home.spared = home.spared - 1
+    return terminate_if_due(run, home)
+  elseif not home.condemned then
+    home.condemned = member
+    run:order_engine("signal", home.host.number, home.launch, number, true)
   end
 end
 
@@ -124,10 +139,10 @@ end
 ---@param run coord.State
 ---@param member coord.Member
 ---@param name string its state
----@param ending table
-function lifecycle.end_unstarted(run, member, name, ending)
-  ending.worker, ending.failed, ending.order = member.name, name == "error", run:tick()
-  member.ending = ending
+---@param how table its ending
+function lifecycle.end_unstarted(run, member, name, how)
+  how.worker, how.failed, how.order = member.name, name == "error", run:tick()
+  member.ending = how
   run:enter(member, name)
 end
 
@@ -153,7 +168,9 @@ function lifecycle.stop_process(run, member, notice)
         "%s did not end within its grace of %g s, and is %s",
         member.name,
         run.plan.grace,
-        member.group.spec.external and "cut off" or "killed"
+        member.group.spec.external and "cut off"
+          or member.process.spared > 0 and "killed, with the others in its process"
+          or "killed"
       )
       lifecycle.kill(run, member, state.SIGKILL)
     end
@@ -225,35 +242,37 @@ local function await_service(run, member, probe)
   end
 end
 
+---The limit is on a process, and is that of all its workers together.
 ---@param run coord.State
----@param member coord.Member
+---@param home coord.Process
 ---@param pid integer
-function lifecycle.started(run, member, pid)
-  local spec = member.group.spec
-  member.pid = pid
-  if spec.memory then
-    help(member, function()
-      local bytes =
-        ops.rpc.call(member.host.agent, "coord.watch_memory", { pid = pid, limit = spec.memory })
-      if bytes and member.pid == pid then
-        condemn(
-          run,
-          member,
-          "memory",
-          ("passed its memory limit of %s, and was killed at %s"):format(
-            names.size(spec.memory),
-            names.size(bytes)
-          )
-        )
-      end
-    end)
+---@param limit integer
+local function watch_memory(run, home, pid, limit)
+  local bytes = ops.rpc.call(home.host.agent, "coord.watch_memory", { pid = pid, limit = limit })
+  local member, phrase = state.living(home)[1], "passed its memory limit of %s, and was killed at %s"
+  if bytes and member then
+    condemn(run, member, "memory", phrase:format(names.size(limit), names.size(bytes)))
   end
-  if type(spec.ready) == "table" then
-    help(member, function()
-      await_service(run, member, spec.ready --[[@as table]])
-    end)
-  elseif spec.ready == "started" and not spec.managed then
-    lifecycle.became_ready(run, member)
+end
+
+---@param run coord.State
+---@param home coord.Process
+---@param pid integer
+function lifecycle.started(run, home, pid)
+  local spec = home.members[1].group.spec
+  if spec.memory then
+    local limit = math.floor(math.min(1.0 * spec.memory * #home.members, 2 ^ 62))
+    home.watching = future.spawn(true, watch_memory, run, home, pid, limit)
+  end
+  for _, member in ipairs(state.living(home)) do
+    member.pid = pid
+    if type(spec.ready) == "table" then
+      help(member, function()
+        await_service(run, member, spec.ready --[[@as table]])
+      end)
+    elseif spec.ready == "started" and not spec.managed then
+      lifecycle.became_ready(run, member)
+    end
   end
 end
 
@@ -286,81 +305,18 @@ function lifecycle.release(member)
   end
 end
 
----@param member coord.Member
----@param exit { code: integer?, signal: integer?, unstarted: string?, lost: string? }
----@return string? reason nil if it did not fail
----@return string phrase
-local function judge(member, exit)
-  if exit.lost then
-    return "lost", ("was lost with its host: %s"):format(exit.lost)
-  elseif exit.unstarted then
-    return "start", ("could not be started: %s"):format(exit.unstarted)
-  elseif member.verdict then
-    return member.verdict.reason, member.verdict.phrase
-  elseif member.fault then
-    return "error", "raised an error"
-  elseif exit.signal then
-    local origin = exit.signal == member.sent and " from run:signal"
-      or exit.signal == state.SIGKILL
-        and " from outside coord (a kill -9, or the system out of memory)"
-    return "signal", ("was killed by %s%s"):format(sys.signal_name(exit.signal), origin or "")
-  elseif exit.code and exit.code ~= 0 then
-    return "exit", ("exited with status %d"):format(exit.code)
-  end
-  return nil, "completed"
-end
-
----Whether it ended because it was told to, and had not begun to go before that.
----@param member coord.Member
----@param exit { code: integer?, signal: integer?, lost: string? }
----@return boolean
-local function was_stopped(member, exit)
-  if member.finished == "interrupted" then
-    return true
-  elseif not member.stop_order or member.verdict or exit.lost then
-    return false
-  elseif not member.went or member.went > member.stop_order then
-    return true
-  end
-  local by_us = member.signals[exit.signal or (exit.code or 0) - 128]
-  return by_us and not member.finished and not member.fault or false
-end
-
----The worker's process is gone.
 ---@param run coord.State
 ---@param member coord.Member
----@param exit { code: integer?, signal: integer?, unstarted: string?, lost: string? }
-function lifecycle.exited(run, member, exit)
-  local first = run.outcome and run.outcome.first
-  local lost = first and first.fault and first.fault.code == "peer_lost" and first.fault.worker
-  if first and lost == member.name and (member.fault or {}).code ~= "stopped" then
-    -- A peer saw it go before the coordinator did.
-    member.went = math.min(member.went or math.huge, first.order - 1)
-  end
-  local stopped = was_stopped(member, exit)
-  if member.finished and member.signals[exit.signal] then
-    exit = { code = 0 } -- its work was done before the signal came
-  end
-  local reason, phrase = judge(member, exit)
+---@param exit coord.Exit
+local function conclude(run, member, exit)
+  local home, name = member.process, nil
+  member.ending, name = ending.of(run, member, exit)
   for _, helper in ipairs(member.helpers) do
     helper:cancel()
   end
   lifecycle.release(member)
-  run.by_launch[member.launch], member.host.launches[member.launch] = nil, nil
-  member.launch, member.attached = nil, nil
-  member.ending = {
-    worker = member.name,
-    host = member.host.name,
-    pid = member.pid,
-    failed = reason ~= nil and not stopped,
-    reason = reason,
-    phrase = stopped and "was stopped" or phrase,
-    exit_code = exit.code,
-    signal = exit.signal,
-    fault = member.fault,
-    tail = member.tail,
-    order = member.went or run:tick(),
-  }
+  member.launch, member.attached, home.living = nil, nil, home.living - 1
+  home.spared = home.spared - (member.signals[state.SIGTERM] and 0 or 1)
   local fault = member.fault
   if fault and fault.code ~= "stopped" then
     run.directory:append(
@@ -368,20 +324,72 @@ function lifecycle.exited(run, member, exit)
       ("error: %s\n%s\n"):format(fault.message, fault.traceback or "")
     )
   end
-  run:enter(
-    member,
-    stopped and "interrupted" or exit.lost and "lost" or reason and "error" or "completed"
-  )
+  run:enter(member, name)
   run:notify("exit")
   run:notify("placement")
-  if member.held then
-    return
-  elseif member.ending.failed and not run.outcome and not member.stop_order then
-    member.held = {}
-    process.background(true, lifecycle.on_failure, run, member)
-  else
-    lifecycle.settle(run, member)
+end
+
+---Settles those that have ended together, or has one decision made for all of them that failed.
+---@param run coord.State
+---@param members coord.Member[]
+local function follow_up(run, members)
+  local hold = { members = {} }
+  for _, member in ipairs(members) do
+    local failed = member.ending.failed and not run.outcome and not member.stop_order
+    if failed and not member.held then
+      member.held = hold
+      table.insert(hold.members, member)
+    elseif not member.held then
+      lifecycle.settle(run, member)
+    end
   end
+  return hold.members[1]
+    and process.background(true, function()
+      for _, member in ipairs(hold.members) do
+        if member.held == hold then
+          lifecycle.on_failure(run, member)
+        end
+      end
+    end)
+end
+
+---A worker has left a shared process. The last to do so ends only with the process, so that
+---whoever has seen the end of all of them knows that it has been reaped.
+---@param run coord.State
+---@param member coord.Member
+function lifecycle.left(run, member)
+  if member.process.living > 1 then
+    conclude(run, member, ending.on_leaving(member))
+    terminate_if_due(run, member.process)
+    follow_up(run, { member })
+  end
+end
+
+---A process is gone, and with it the workers that were still in it.
+---@param run coord.State
+---@param home coord.Process
+---@param exit coord.Exit
+function lifecycle.exited(run, home, exit)
+  local members, shared = state.living(home), home.members[2] ~= nil
+  local culprit = shared and ending.culprit(home, exit) or nil
+  run.by_launch[home.launch], home.host.launches[home.launch] = nil, nil
+  if home.watching then
+    home.watching:cancel()
+  end
+  for i, member in ipairs(members) do
+    if member == culprit then
+      table.insert(members, 1, table.remove(members, i))
+    end
+  end
+  local with = {}
+  for i, member in ipairs(members) do
+    conclude(run, member, shared and ending.share_of(member, exit, culprit) or exit)
+    if i > 1 and member.ending.failed and not member.fault then
+      member.ending.culprit, with[#with + 1] = culprit and culprit.name, member.name
+    end
+  end
+  members[1].ending.with = with[1] and with
+  follow_up(run, members)
 end
 
 ---@param run coord.State

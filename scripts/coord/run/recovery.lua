@@ -103,8 +103,21 @@ end
 ---@type table<string, fun(run: coord.State, member: coord.Member, delay: number)>
 local RESTARTS = {}
 
+---Workers that share a process restart together.
 function RESTARTS.worker(run, member, delay)
-  revive(run, { member }, member.held, delay)
+  local home, members, hold = member.process, {}, { shared = true }
+  if not (home and home.members[2]) then
+    return revive(run, { member }, member.held, delay)
+  end
+  for _, each in ipairs(home.members) do
+    local stays = each.process == home and not each.dismissed and each.rank < each.group.count
+    members[#members + 1] = stays and each or nil
+  end
+  reap(run, members, hold)
+  run:await("exit", function()
+    return home.living == 0
+  end)
+  revive(run, members, hold, delay)
 end
 
 function RESTARTS.group(run, member, delay)
@@ -150,6 +163,20 @@ function RESTARTS.run(run, _, delay)
   end)
 end
 
+---Settles a worker, and those that failed with it.
+---@param run coord.State
+---@param member coord.Member
+---@param excused? boolean
+local function settle_all(run, member, excused)
+  local hold = member.held
+  for _, each in ipairs(hold and hold.members or { member }) do
+    if each.held == hold then
+      each.excused = excused
+      lifecycle.settle(run, each)
+    end
+  end
+end
+
 ---@param run coord.State
 ---@param member coord.Member
 ---@param note? string
@@ -158,7 +185,7 @@ local function end_run(run, member, note)
   -- Whom the missing were waiting for can be asked only before they are stopped.
   local waits = ending.fault and ending.fault.missing and survey.take(run).waits or nil
   run:conclude { status = "failed", first = ending, waits = waits, note = note }
-  lifecycle.settle(run, member)
+  settle_all(run, member)
 end
 
 ---@param run coord.State
@@ -186,9 +213,8 @@ function recovery.on_failure(run, member)
   elseif not action or action == "never" or run.outcome or #run.hosts == 0 then
     return end_run(run, member)
   elseif action == "ignore" then
-    console.say("%s\n  the run goes on without it", blame.account(ending))
-    member.excused = true
-    return lifecycle.settle(run, member)
+    console.say("%s\n  the run goes on without %s", blame.account(ending), ending.with and "them" or "it")
+    return settle_all(run, member, true)
   end
   action = action == "worker" and group.spec.torch and "group" or action -- no rank joins late
   local used, allowed = spend(group), group.spec.max_restarts.count
@@ -199,7 +225,8 @@ function recovery.on_failure(run, member)
       ("group '%s' has used up its max_restarts of %g"):format(group.name, allowed)
     )
   end
-  local what = action == "worker" and "it" or action == "group" and "its group" or "the run"
+  local shares = member.process and member.process.members[2]
+  local what = action == "worker" and (shares and "its process" or "it") or action == "group" and "its group" or "the run"
   console.say(
     "%s\n  restarting %s%s (%s)",
     blame.account(ending),

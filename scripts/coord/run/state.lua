@@ -21,6 +21,22 @@ local topology = require "coord.topology"
 ---@field fault? coord.Fault
 ---@field tail? string[] its last lines
 ---@field order integer when it began to go
+---@field with? string[] the others that failed as its process ended
+---@field culprit? string another worker, for whose sake its process ended
+
+---One launch: a process, and the workers that it was started with.
+---@class coord.Process
+---@field launch integer
+---@field host coord.Host
+---@field members coord.Member[]
+---@field by_rank table<integer, coord.Member>
+---@field living integer how many have yet to end; one at least, until it has been reaped
+---@field spared integer how many of those a stop has not reached with SIGTERM
+---@field terminated? boolean it has been sent that
+---@field condemned? coord.Member the one for whose sake it has been sent SIGKILL
+---@field attached? boolean some worker of it has been
+---@field watching? coord.Future the task that watches its memory
+---@field tail string[] its last lines that were no worker's own
 
 ---@class coord.Member
 ---@field name string
@@ -32,6 +48,9 @@ local topology = require "coord.topology"
 ---@field settled boolean it has ended, and no replacement is coming
 ---@field held? table a restart that keeps it from being settled or launched
 ---@field launch? integer while it has a process
+---@field process? coord.Process that of this attempt, also once it has ended
+---@field left? boolean it has closed its client in a shared process
+---@field exiting? boolean it has said that its process is about to exit
 ---@field host? coord.Host
 ---@field reservation? coord.Reservation
 ---@field local_rank? integer
@@ -99,7 +118,7 @@ local topology = require "coord.topology"
 ---@field order coord.Group[]
 ---@field untended coord.Group[] those with pending members that the launcher has yet to see
 ---@field members table<string, coord.Member>
----@field by_launch table<integer, coord.Member>
+---@field by_launch table<integer, coord.Process>
 ---@field hosts coord.Host[]
 ---@field departed table<integer, true> agents that went before they were admitted
 ---@field open? boolean more hosts are expected, so what does not fit now may later
@@ -225,20 +244,65 @@ function State:fail(fault)
   self:conclude { status = "failed", first = first }
 end
 
----Gives the engine an order, without waiting. Orders are carried out in turn. One for a host that
----has just been lost is let go, since that loss is an event of its own.
+---Gives the engine an order, without waiting. Orders are carried out in turn.
+---@param refused fun(problem: any) is told if it fails
 ---@param verb string
-function State:order_engine(verb, ...)
-  local op = engine.start(engine.operations.control[verb], true, ...)
+function state.try_order(refused, verb, ...)
+  local started, op = pcall(engine.start, engine.operations.control[verb], true, ...)
   local function review()
     local done, problem = engine.results(op)
-    if not done and problem.code ~= "peer_lost" then
-      self:fail(errors.fault(problem))
+    if not done then
+      refused(problem)
     end
   end
-  if not tasks.watch(op, review) then
+  if not started then
+    refused(op)
+  elseif not tasks.watch(op, review) then
     review()
   end
+end
+
+---The same for an order whose failure fails the run. One for a host that has just been lost is let
+---go, since that loss is an event of its own.
+---@param verb string
+function State:order_engine(verb, ...)
+  state.try_order(function(problem)
+    if not errors.is(problem, "peer_lost") then
+      self:fail(errors.fault(problem))
+    end
+  end, verb, ...)
+end
+
+---Gives workers that have their host a process, which is yet to be started.
+---@param members coord.Member[]
+---@return coord.Process
+function State:add_process(members)
+  local launch, count = self:tick(), #members
+  local made = {
+    launch = launch,
+    host = members[1].host,
+    members = members,
+    by_rank = {},
+    living = count,
+    spared = count,
+    tail = {},
+  }
+  for _, member in ipairs(members) do
+    member.launch, member.process, made.by_rank[member.rank] = launch, made, member
+  end
+  self.by_launch[launch] = made
+  return made
+end
+
+---The workers of a process that have yet to end.
+---@param home coord.Process
+---@return coord.Member[]
+function state.living(home)
+  local living = {}
+  for _, member in ipairs(home.members) do
+    living[#living + 1] = member.launch == home.launch and member or nil
+  end
+  return living
 end
 
 ---@param event string

@@ -7,6 +7,7 @@ local tournament = {}
 ---@class coord.Tournament
 ---@field choose coord.PlacementPolicy
 ---@field needs coord.GroupSpec
+---@field workers integer how many are placed together
 ---@field hosts coord.Host[]
 ---@field first_leaf integer
 ---@field winners (coord.HostView | false)[] a binary tree; node n has the children 2n and 2n + 1
@@ -18,7 +19,7 @@ Tournament.__index = Tournament
 
 ---@param host coord.Host
 function Tournament:seed(host)
-  local leaf, view = self.leaves[host], host:has_room(self.needs) and host:view()
+  local leaf, view = self.leaves[host], host:has_room(self.needs, self.workers) and host:view()
   self.host_of[self.winners[leaf] or false] = nil
   self.winners[leaf] = view
   if view then
@@ -38,11 +39,13 @@ end
 ---@param hosts coord.Host[]
 ---@param needs coord.GroupSpec
 ---@param choose coord.PlacementPolicy
+---@param workers integer
 ---@return coord.Tournament
-function tournament.new(hosts, needs, choose)
+function tournament.new(hosts, needs, choose, workers)
   local self = setmetatable({
     choose = choose,
     needs = needs,
+    workers = workers,
     hosts = table.move(hosts, 1, #hosts, 1, {}),
     first_leaf = 1,
     winners = {},
@@ -67,10 +70,12 @@ end
 ---@param hosts coord.Host[]
 ---@param needs coord.GroupSpec
 ---@param choose coord.PlacementPolicy
+---@param workers integer
 ---@return boolean
-function Tournament:is_for(hosts, needs, choose)
+function Tournament:is_for(hosts, needs, choose, workers)
   return self.choose == choose
     and self.needs == needs
+    and self.workers == workers
     and #self.hosts == #hosts
     and self.hosts[#hosts] == hosts[#hosts]
 end

@@ -1,0 +1,104 @@
+/* Lua workers that share a process. Each has a state of its own, which runs `coord.sharing`; the
+ * process's first state only keeps them, and closes those that are left if it is itself closed. */
+#include "attachment.h"
+#include "sim.h"
+
+#include <lualib.h>
+
+/* A state that is starting makes little garbage, so its collector waits for this much. */
+enum { HEAD_START_KIB = 256 };
+
+struct sharer {
+  lua_State *L;
+  lua_State *thread; /* for the simulator's watchdog: its coroutine that was running */
+};
+
+struct sharers {
+  struct guest *guest; /* under the simulator */
+  const struct sim_module *modules;
+  size_t count, last;
+  struct sharer each[];
+};
+
+static int boot(lua_State *L) {
+  const struct sharers *sharers = lua_touserdata(L, 1);
+  coord_client *client = lua_touserdata(L, 2);
+  if (sharers->guest) {
+    guest_open(L);
+  } else {
+    lua_gc(L, LUA_GCSTEP, -HEAD_START_KIB);
+    luaL_openlibs(L);
+    sim_use_modules(L, sharers->modules);
+  }
+  struct attachment *attachment = attachment_find(L);
+  attachment_prepare(L, attachment);
+  attachment->client = client;
+  attachment->borrowed = true;
+  binding_require(L, "coord.sharing");
+  lua_call(L, 0, 0);
+  return 0;
+}
+
+static void close_state(struct sharers *sharers, size_t index) {
+  lua_State *L = sharers->each[index].L;
+  if (sharers->guest)
+    sharers->guest->thread = NULL;
+  if (L)
+    lua_close(L);
+  sharers->each[index].L = NULL;
+  if (sharers->guest)
+    sharers->guest->thread = NULL;
+}
+
+static void work(coord_client *client, size_t index, void *data) {
+  struct sharers *sharers = data;
+  struct guest *guest = sharers->guest;
+  FILE *errors = guest ? guest->simulation->streams[1] : stderr;
+  lua_State *L = guest ? lua_newstate(heap_allocate, &guest->heap) : luaL_newstate();
+  if (!(sharers->each[index].L = L)) {
+    (void)fputs("coord: out of memory\n", errors);
+    return;
+  }
+  *(struct guest **)lua_getextraspace(L) = guest;
+  lua_pushcfunction(L, boot);
+  lua_pushlightuserdata(L, sharers);
+  lua_pushlightuserdata(L, client);
+  if (lua_pcall(L, 2, 0, 0) != LUA_OK)
+    (void)fprintf(errors, "coord: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "it failed");
+  close_state(sharers, index);
+}
+
+static void follow_turn(size_t index, void *data) {
+  struct sharers *sharers = data;
+  sharers->each[sharers->last].thread = sharers->guest->thread;
+  sharers->guest->thread = sharers->each[index].thread;
+  sharers->last = index;
+}
+
+static int close_all(lua_State *L) {
+  struct sharers *sharers = lua_touserdata(L, 1);
+  for (size_t i = 0; i < sharers->count; i++)
+    close_state(sharers, i);
+  return 0;
+}
+
+int sharing_run(lua_State *L) {
+  const char *ranks = luaL_checkstring(L, 1);
+  struct guest *guest = lua_getallocf(L, NULL) == heap_allocate ? guest_of(L) : NULL;
+  const struct sim_module *modules = guest ? NULL : sim_gather_modules(L);
+  size_t count = 1;
+  for (const char *at = ranks; *at; at++)
+    count += *at == ',';
+  struct sharers *sharers =
+      lua_newuserdatauv(L, sizeof *sharers + count * sizeof *sharers->each, 0);
+  *sharers = (struct sharers){.guest = guest, .modules = modules, .count = count};
+  for (size_t i = 0; i < count; i++)
+    sharers->each[i] = (struct sharer){0};
+  lua_createtable(L, 0, 1);
+  lua_pushcfunction(L, close_all);
+  lua_setfield(L, -2, "__gc");
+  lua_setmetatable(L, -2);
+  coord_workers workers = {sizeof workers, ranks, work, guest ? follow_turn : NULL, sharers};
+  binding_check(L, coord_workers_run(&workers));
+  return 0;
+}
