@@ -1,6 +1,6 @@
 pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54 lua>=5.4)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(HTTP REQUIRED IMPORTED_TARGET libevent_extra>=2.1)
+pkg_check_modules(HTTP REQUIRED IMPORTED_TARGET libevent_extra>=2.1 libevent_core)
 find_file(ARGPARSE_LUA argparse.lua PATH_SUFFIXES share/lua/5.4 share/lua/5.3 share/lua/5.1 REQUIRED)
 
 # scripts/coord/a/b.lua is the module coord.a.b.
