@@ -137,6 +137,12 @@ class Tab:
         self.each(selector, "(e.focus(), e.select())")
         self.call("Input.insertText", text=text)
 
+    def hide(self, hidden):
+        """Tells the page that its tab is in the background, which a headless one never is."""
+        state = f"{{value: {json.dumps(hidden)}, configurable: true}}"
+        self.value(f"void Object.defineProperty(document, 'hidden', {state})")
+        self.value("document.dispatchEvent(new Event('visibilitychange'))")
+
     def seen(self, method):
         self.value("0")
         events = (event for event in self.browser.events if event.get("sessionId") == self.session)

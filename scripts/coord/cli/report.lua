@@ -4,6 +4,7 @@ local errors = require "coord.errors"
 local files = require "coord.files"
 local guest = require "coord.cli.guest"
 local page = require "coord.web.page"
+local sys = require "coord.sys"
 
 local report = { summary = "Write a run as one HTML file, which needs nothing else." }
 
@@ -80,9 +81,12 @@ function report.run(options)
     log = logs_of(run, state),
     topology = topologies_of(run, state),
   }
-  local path = options.output or files.within(run.source.path or ".", "report.html")
+  local path = options.output or run.source.path or "."
+  path = files.is_folder(path) and files.within(path:gsub("(.)/+$", "%1"), "report.html") or path
   if path == "-" then
     return io.stdout:write(html) and io.stdout:flush() and 0 or 1
+  elseif (sys.stat(path) or {}).kind == "other" then -- a pipe or a device is not to be replaced
+    errors.raise("invalid", "%s is not a plain file; for standard output, write --output -", path)
   end
   local written, problem = files.replace(path, html)
   if not written then

@@ -17,7 +17,7 @@ local board = {}
 local PIECE = 1 << 20
 -- Metrics that are further behind than this are read a second at a time, and the page says so.
 local FAR_BEHIND, READ_FOR = 32 << 20, 1
-local MOST_PLOTS, LONGEST_RESULT = 2000, 20000
+local MOST_PLOTS, LONGEST_RESULT, GROUPS_TRIED = 2000, 20000, 8
 
 ---@class coord.Board
 ---@field source coord.Source
@@ -55,7 +55,8 @@ end
 ---Whether the run's files can be read now. With --join they are behind a link that may be silent.
 ---@return boolean
 function Board:within_reach()
-  return self.source.path ~= nil or not (self.snapshot and self.snapshot.stale)
+  local stale = self.snapshot and self.snapshot.stale
+  return self.source.path ~= nil or (self.source.linked and not stale)
 end
 
 ---Reads on in the metrics, if they are far behind.
@@ -118,14 +119,17 @@ end
 ---Whose log the page opens with: that of a failure's cause, or else one that has something in it.
 ---@return string
 function Board:first_log()
-  local snapshot = self.snapshot
-  local first = snapshot.workers[1] and snapshot.workers[1].name or "main"
-  if snapshot.cause and type(snapshot.cause.worker) == "string" then
-    return snapshot.cause.worker
+  local cause, groups = self.snapshot.cause or {}, self.snapshot.groups
+  if type(cause.worker) == "string" then
+    return cause.worker
   end
-  local written = self:within_reach()
-    and select(2, self.source:read(directory.log_name(first), 0, 0))
-  return written == 0 and "main" or first
+  for i = 1, self:within_reach() and math.min(#groups, GROUPS_TRIED) or 0 do
+    local worker = groups[i].name .. "/0"
+    if select(2, self.source:read(directory.log_name(worker), 0, 0)) > 0 then
+      return worker
+    end
+  end
+  return "main"
 end
 
 local PASSED_ON = "name status live simulated stale run_dir began seconds cause groups hosts workers"

@@ -45,10 +45,14 @@ end
 ---@param snapshot coord.Snapshot
 ---@return { seconds: number?, event: string, text: string }[] events the latest first
 return function(snapshot)
-  local told = {}
+  local told, joined = {}, 0
   for i = #snapshot.events, 1, -1 do
     local event = snapshot.events[i]
     local known, text = pcall(WORDS[event.event], event)
+    joined = event.event == "host" and event.state == "joined" and joined + 1 or 0
+    if joined > 1 then -- those in a row are one line
+      told[#told], text = nil, ("%s and %d more joined"):format(event.host, joined - 1)
+    end
     told[#told + 1] = {
       seconds = snapshot.began and math.type(event.time) and event.time - snapshot.began,
       event = event.event,

@@ -7,6 +7,9 @@ local plots = {}
 
 -- Up to this many workers get a line each. More share their group's, with a band for the range.
 local MOST_LINES = 8
+-- What a serving run reports of each model, and whether that has its place among the latencies.
+local FIGURES = { p50 = true, p99 = true, target = true }
+FIGURES.violated, FIGURES.goodput, FIGURES.rate = false, false, false
 
 ---@class coord.Plot
 ---@field key string
@@ -72,13 +75,12 @@ function plots.list(series, latest)
   local list, models, points, figures = {}, {}, {}, {}
   for i, point in ipairs(latest) do
     local model, figure = point.name:match("^serving/(.+)/(%w+)$")
-    if model then
+    if FIGURES[figure] ~= nil then
       models[#models + 1] = not figures[model] and { model = model } or nil
       figures[model] = figures[model] or models[#models]
-      figures[model][figure] = figure ~= "model" and tonumber(point.value) or figures[model][figure]
-    else
-      points[#points + 1] = point
+      figures[model][figure] = math.type(point.value) and point.value or nil
     end
+    points[#points + 1] = not FIGURES[figure] and point or nil
     if points[1] and (latest[i + 1] or {}).name ~= point.name then
       local plot = { key = "metric " .. point.name, section = "metrics", title = point.name }
       plot.metrics, plot.values = { point.name }, 0

@@ -17,6 +17,7 @@ local LONG = 10
 ---@field role "waiting"|"awaited"|"cycle"|"cause"
 ---@field text string
 ---@field detail? string
+---@field workers? string[] of one that is not waiting
 ---@field missed? boolean
 ---@field column? integer from 0
 
@@ -25,7 +26,8 @@ local LONG = 10
 ---@field edges integer[][] from the one who waits
 ---@field notes string[]
 ---@field caption? string
----@field stuck? string
+---@field stuck? string a sentence, if some have waited long for one that does not wait
+---@field culprits? string[] whom they have waited for
 
 ---@param sightings coord.Sighting[]
 ---@return { doing: string, workers: string[], [integer]: coord.Sighting }[]
@@ -52,6 +54,7 @@ local function add_node(graph, homes, workers, node)
   local index = #graph.nodes + 1
   graph.nodes[index] = { label = names.brief(workers), count = #workers, role = node.role }
   graph.nodes[index].text, graph.nodes[index].detail = node.text, node.detail
+  graph.nodes[index].workers = node.role ~= "waiting" and workers or nil
   for _, worker in ipairs(workers) do
     homes[worker] = homes[worker] or {}
     table.insert(homes[worker], index)
@@ -133,23 +136,21 @@ end
 
 ---@param graph coord.WaitGraph
 ---@param shown coord.WaitGroup[]
----@return string? sentence
-local function stuck_on(graph, shown)
-  local worst
+local function note_if_stuck(graph, shown)
+  local longest = LONG
   for _, edge in ipairs(graph.edges) do
-    local wait, to = shown[edge[1]], graph.nodes[edge[2]]
-    if to.role ~= "waiting" and wait.seconds >= (worst and worst.seconds or LONG) then
-      worst = { seconds = wait.seconds, from = graph.nodes[edge[1]], to = to }
+    local from, to, seconds = graph.nodes[edge[1]], graph.nodes[edge[2]], shown[edge[1]].seconds
+    if to.role ~= "waiting" and seconds >= longest then
+      longest, graph.culprits = seconds, to.workers
+      graph.stuck = ("%s %s waited %s for %s, which %s."):format(
+        from.label,
+        from.count > 1 and "have" or "has",
+        names.duration(seconds),
+        to.label,
+        to.text
+      )
     end
   end
-  return worst
-    and ("%s %s waited %s for %s, which %s."):format(
-      worst.from.label,
-      worst.from.count > 1 and "have" or "has",
-      names.duration(worst.seconds),
-      worst.to.label,
-      worst.to.text
-    )
 end
 
 ---@param graph coord.WaitGraph
@@ -179,7 +180,7 @@ local function of_failure(snapshot)
   local graph = { nodes = {}, edges = { { 1, 2 } }, notes = {}, caption = "When the run failed" }
   local cause = snapshot.cause or {}
   local message = tostring(cause.message):match("^[^\n]*")
-  add_node(graph, {}, snapshot.victims, { role = "waiting", text = "failed for want of it" })
+  add_node(graph, {}, snapshot.victims, { role = "waiting", text = "failed because of it" })
   add_node(graph, {}, { cause.worker }, { role = "cause", text = message })
   graph.nodes[1].column, graph.nodes[2].column = 0, 1
   return graph
@@ -212,7 +213,9 @@ function waits.graph(snapshot)
     table.insert(graph.notes, ("`coord why` lists %s."):format(rest))
   end
   graph.caption = not snapshot.live and "When the run last reported a stall" or nil
-  graph.stuck = snapshot.live and stuck_on(graph, shown) or nil
+  if snapshot.live then
+    note_if_stuck(graph, shown)
+  end
   return graph
 end
 

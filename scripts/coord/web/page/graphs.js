@@ -9,7 +9,7 @@ function arrowhead(x, y, angle, size) {
 
 function waitNode(node, index) {
   return h(`div.node.${ROLE_TONES[node.role]}`, attrs({ "data-node": index + 1 }),
-    h("h3", node.count === 1 ? logLink(node.label) : node.label, node.count > 4 && h("span.quiet", ` ${show.count(node.count, "worker")}`)),
+    h("h3", node.count === 1 ? logLink(node.label) : node.label, node.count > 4 && [" ", badge(show.count(node.count, "worker"))]),
     h("p", node.text),
     node.detail && h("p.quiet", node.detail));
 }
@@ -106,6 +106,8 @@ function topologyCard(group, run) {
   const rank = workers.find((w) => w.name === pointedAt)?.rank;
   const [to, from] = [edges.filter((edge) => edge[0] === rank), edges.filter((edge) => edge[1] === rank)];
   const ranks = (some, end) => some.slice(0, 16).map((edge) => edge[end]).sort((a, b) => a - b).join(", ") + (some.length > 16 ? ", ..." : "") || "nobody";
+  const isBad = (w) => toneOf(w.state) === "bad";
+  const dots = [...workers.filter((w) => !isBad(w) && w.rank % Math.ceil(group.count / MOST_IN_MOSAIC) === 0), ...workers.filter(isBad)];
   const every = Math.ceil(edges.length / MOST_DRAWN);
   answer.path ??= ring.path(edges.filter((edge) => edge[0] % every === 0));
   const notes = [group.topology.name ?? "a function of the script's", `${show.count(edges.length, "link")}${answer.complete ? "" : " or more"}`];
@@ -114,9 +116,9 @@ function topologyCard(group, run) {
       h("path", attrs({ d: answer.path, "stroke-width": Math.max(0.12, Math.min(1.3, 60 / edges.length)) })),
       h("path.to", attrs({ d: ring.path(to) })), h("path.from", attrs({ d: ring.path(from) })),
       ring.numbered && edges.length <= 128 && edges.map((edge) => ring.link(edge)).map(({ x, y, angle }) => h("polygon", arrowhead(x, y, angle, 8))),
-      workers.filter((w) => w.rank % Math.ceil(group.count / MOST_IN_MOSAIC) === 0).map((w) => {
+      dots.map((w) => {
         const [x, y] = ring.at(w.rank).map((n) => n.toFixed(1));
-        return [h(`circle.${toneOf(w.state)}`, attrs({ cx: x, cy: y, r: ring.dot, "data-peer": w.name })),
+        return [h(`circle.${toneOf(w.state)}`, attrs({ cx: x, cy: y, r: Math.max(ring.dot, isBad(w) ? 5 : 0), "data-peer": w.name })),
           ring.numbered && h("text", attrs({ x, y }), w.rank)];
       })),
     h("p.peers", absent(rank)

@@ -5,7 +5,7 @@ const MOST_IN_MOSAIC = 2000;
 
 function causeBanner(run) {
   const { worker, host, signal, exit_code: code, message, traceback } = run.cause;
-  const lines = list(run.cause.last_lines);
+  const lines = list(run.cause.last_lines).slice(-6);
   const facts = [host && `on host ${host}`, signal ? `signal ${signal}` : code && `exit code ${code}`];
   return h("div.banner.bad", attrs({ id: "cause" }),
     h("div.bar", h("h2", "The run failed", worker && [" because of ", logLink(worker)]),
@@ -23,6 +23,8 @@ function banners(run) {
     run.cause && causeBanner(run),
     run.status === "killed" && h("div.banner.bad", h("h2", "The run left no result"),
       h("p", "Its coordinator was killed, or is on another host. This is what it had written.")),
+    run.status === "ended" && h("div.banner.neutral", h("h2", "The run has gone"),
+      h("p", "This is how it last was. Its directory, on its own host, says how it ended.")),
     run.stale > 5 && h("div.banner.warn", h("h2", "The run does not answer"),
       h("p", `This is how it was ${show.duration(run.stale)} ago.`)),
     stuck && h("div.banner.warn", attrs({ id: "stuck" }), h("h2", "The run may be stuck"),
@@ -31,12 +33,12 @@ function banners(run) {
 }
 
 /** A square for each worker. Of a very large group, those in trouble are sure to be there. */
-function mosaic(workers) {
+function mosaic(workers, awaited) {
   const shown = workers.filter((w, i) => i < MOST_IN_MOSAIC || toneOf(w.state) === "bad");
   return h(shown.length > 100 ? "div.mosaic.dense" : "div.mosaic",
-    shown.slice(0, 2 * MOST_IN_MOSAIC).map((w) => h(`a.${toneOf(w.state)}`, attrs({
+    shown.slice(0, 2 * MOST_IN_MOSAIC).map((w) => h(`a.${awaited.has(w.name) ? "warn" : toneOf(w.state)}`, attrs({
       href: "#logs", tabindex: -1, "data-log": w.name,
-      title: `${w.name}: ${w.state}${w.host ? ` on ${w.host}` : ""}`,
+      title: `${w.name}: ${w.state}${w.host ? ` on ${w.host}` : ""}${awaited.has(w.name) ? ", keeping others waiting" : ""}`,
     }))));
 }
 
@@ -49,7 +51,7 @@ function groupsCard(run) {
         Object.entries(group.states ?? {}).map(([state, count]) =>
           count > 0 && badge(`${show.whole(count)} ${state}`, toneOf(state))),
         group.restarts > 0 && badge(show.count(group.restarts, "restart"), "warn")),
-      mosaic(members.get(group.name)))),
+      mosaic(members.get(group.name), new Set(list(run.graph.culprits))))),
     moreButton("groups", run.groups.length));
 }
 

@@ -31,8 +31,8 @@ class Plot {
     const { title, latest, least, most, not_finite: bad } = about;
     fill(this.head, h("h3", title),
       bad > 0 && badge(`${show.whole(bad)} not finite`, "bad"),
-      !absent(latest) && h("span.now", attrs({ title: "The latest value; of several workers, their mean and range" }),
-        least < most && h("span.quiet", `${this.format(least)} to ${this.format(most)}, mean `), h("b", this.format(latest))));
+      !absent(latest) && h("span.now", attrs({ title: least < most ? `The workers' latest: ${this.format(least)} to ${this.format(most)}` : null }),
+        h("span.quiet", least < most ? "latest, mean " : "latest "), h("b", this.format(latest))));
   }
 
   /** Fetches its points, unless it has those already. */
@@ -72,7 +72,7 @@ class Plot {
       dateWindow: this.zoom ? [this.zoom.from, this.zoom.to] : null,
       gridLineColor: cssValue("--line"), gridLineWidth: 1, axisLineColor: cssValue("--line"), axisLabelFontSize: 11,
       axes: {
-        x: { drawGrid: false, pixelsPerLabel: 70, axisLabelFormatter: (x) => axisNumber(x) + (seconds ? " s" : "") },
+        x: { drawGrid: false, pixelsPerLabel: 52, axisLabelFormatter: (x) => axisNumber(x) + (seconds ? " s" : "") },
         y: { axisLabelWidth: 46, pixelsPerLabel: 34, axisLabelFormatter: (y) => (this.about.latency ? show.latency(y) : axisNumber(y)) },
       },
       highlightCallback: (_event, _x, _points, row) => this.explain(this.rows[row]),
