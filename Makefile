@@ -4,7 +4,7 @@ PYTHON ?= /usr/bin/python3
 CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel 2
 SAY_SKIPPED = sed -n 's/^SKIPPED/Skipped/p' $(BUILD)/Testing/Temporary/LastTest.log
 
-.PHONY: all build run test test-full soak bench gpu-bundle gpu-bench install lint format clean
+.PHONY: all build run test test-full soak endurance bench gpu-bundle gpu-bench install lint format clean
 
 all: build
 
@@ -28,6 +28,11 @@ test-full: build
 soak: build
 	cd tests && COORD_BUILD=$(abspath $(BUILD)) COORD_SEEDS=$(or $(SEEDS),10000) \
 	  COORD_FIRST_SEED=$(or $(FIRST),1) $(PYTHON) -m pytest -v sim/test_workloads.py -k random_histories
+
+# `make endurance MINUTES=30 SEED=1` kills and cuts off the parts of one run for that long. Needs root.
+endurance: build
+	cd tests && COORD_BUILD=$(abspath $(BUILD)) COORD_FULL=1 COORD_MINUTES=$(or $(MINUTES),30) \
+	  COORD_SEED=$(or $(SEED),1) $(PYTHON) -m pytest -s e2e/test_endurance.py
 
 # `make bench ROWS='barrier-*'` runs some rows alone.
 bench: build
