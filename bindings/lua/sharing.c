@@ -5,31 +5,31 @@
 
 #include <lualib.h>
 
-/* A state that is starting makes little garbage, so its collector waits for this much. */
-enum { HEAD_START_KIB = 256 };
-
 struct sharer {
+  struct heap heap;
   lua_State *L;
   lua_State *thread; /* for the simulator's watchdog: its coroutine that was running */
 };
 
 struct sharers {
   struct guest *guest; /* under the simulator */
-  const struct sim_module *modules;
+  struct heap_source memory; /* these two outside it */
+  struct mold *mold;
   size_t count, last;
   struct sharer each[];
 };
 
+static int prepare_mold(lua_State *L) {
+  heap_prepare(L);
+  luaL_openlibs(L);
+  sim_use_modules(L, lua_touserdata(L, 1));
+  sim_load_worker(L);
+  return 0;
+}
+
 static int boot(lua_State *L) {
-  const struct sharers *sharers = lua_touserdata(L, 1);
-  coord_client *client = lua_touserdata(L, 2);
-  if (sharers->guest) {
-    guest_open(L);
-  } else {
-    lua_gc(L, LUA_GCSTEP, -HEAD_START_KIB);
-    luaL_openlibs(L);
-    sim_use_modules(L, sharers->modules);
-  }
+  coord_client *client = lua_touserdata(L, 1);
+  sim_seed_random(L);
   struct attachment *attachment = attachment_find(L);
   attachment_prepare(L, attachment);
   attachment->client = client;
@@ -44,7 +44,7 @@ static void close_state(struct sharers *sharers, size_t index) {
   if (sharers->guest)
     sharers->guest->thread = NULL;
   if (L)
-    lua_close(L);
+    heap_close(&sharers->each[index].heap, L);
   sharers->each[index].L = NULL;
   if (sharers->guest)
     sharers->guest->thread = NULL;
@@ -54,16 +54,19 @@ static void work(coord_client *client, size_t index, void *data) {
   struct sharers *sharers = data;
   struct guest *guest = sharers->guest;
   FILE *errors = guest ? guest->simulation->streams[1] : stderr;
-  lua_State *L = guest ? lua_newstate(heap_allocate, &guest->heap) : luaL_newstate();
+  struct heap *heap = &sharers->each[index].heap;
+  heap->source = guest ? &guest->simulation->memory : &sharers->memory;
+  lua_State *L = mold_cast(guest ? guest->simulation->mold : sharers->mold, heap);
   if (!(sharers->each[index].L = L)) {
     (void)fputs("coord: out of memory\n", errors);
     return;
   }
   *(struct guest **)lua_getextraspace(L) = guest;
+  if (guest)
+    guest->thread = L;
   lua_pushcfunction(L, boot);
-  lua_pushlightuserdata(L, sharers);
   lua_pushlightuserdata(L, client);
-  if (lua_pcall(L, 2, 0, 0) != LUA_OK)
+  if (lua_pcall(L, 1, 0, 0) != LUA_OK)
     (void)fprintf(errors, "coord: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "it failed");
   close_state(sharers, index);
 }
@@ -79,6 +82,8 @@ static int close_all(lua_State *L) {
   struct sharers *sharers = lua_touserdata(L, 1);
   for (size_t i = 0; i < sharers->count; i++)
     close_state(sharers, i);
+  mold_free(sharers->mold);
+  heap_source_free(&sharers->memory);
   return 0;
 }
 
@@ -91,13 +96,15 @@ int sharing_run(lua_State *L) {
     count += *at == ',';
   struct sharers *sharers =
       lua_newuserdatauv(L, sizeof *sharers + count * sizeof *sharers->each, 0);
-  *sharers = (struct sharers){.guest = guest, .modules = modules, .count = count};
+  *sharers = (struct sharers){.guest = guest, .count = count};
   for (size_t i = 0; i < count; i++)
     sharers->each[i] = (struct sharer){0};
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, close_all);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
+  if (!guest)
+    mold_make(L, prepare_mold, (void *)modules, &sharers->mold);
   coord_workers workers = {sizeof workers, ranks, work, guest ? follow_turn : NULL, sharers};
   binding_check(L, coord_workers_run(&workers));
   return 0;

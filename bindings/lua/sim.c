@@ -10,12 +10,9 @@
 /* Signals are looked for between slices of this many events. */
 enum { SLICE = 4096, CANNOT_RUN = 1 };
 
-/* A state that is starting makes little garbage, so its collector waits for this much. */
-enum { HEAD_START_KIB = 256 };
-
-void guest_open(lua_State *L) {
-  struct guest *guest = guest_of(L);
-  lua_gc(L, LUA_GCSTEP, -HEAD_START_KIB);
+static void open_libraries(lua_State *L) {
+  const struct guest *guest = guest_of(L);
+  heap_prepare(L);
   luaL_openlibs(L);
   if (guest == guest->simulation->first)
     binding_preload(L);
@@ -26,9 +23,20 @@ void guest_open(lua_State *L) {
   watchdog_follow_coroutines(L);
 }
 
+/* Does what every worker would do first. */
+static int prepare_mold(lua_State *L) {
+  *(struct guest **)lua_getextraspace(L) = lua_touserdata(L, 1);
+  open_libraries(L);
+  sim_load_worker(L);
+  return 0;
+}
+
 static int boot(lua_State *L) {
-  const struct guest *guest = guest_of(L);
-  guest_open(L);
+  struct guest *guest = guest_of(L);
+  if (guest == guest->simulation->first)
+    open_libraries(L);
+  guest->thread = L;
+  sim_seed_random(L);
   lua_getglobal(L, "require");
   lua_pushstring(L, guest->module);
   lua_call(L, 1, 1);
@@ -53,7 +61,9 @@ static int describe_error(lua_State *L) {
 static int run_guest(void *data) {
   struct guest *guest = data;
   FILE *errors = guest->launched ? guest->simulation->streams[1] : stderr;
-  lua_State *L = guest->L = lua_newstate(heap_allocate, &guest->heap);
+  lua_State *L = guest->L = guest == guest->simulation->first
+                                ? lua_newstate(heap_allocate, &guest->heap)
+                                : mold_cast(guest->simulation->mold, &guest->heap);
   if (!L) {
     (void)fputs("coord: out of memory\n", errors);
     return CANNOT_RUN;
@@ -73,16 +83,12 @@ static int run_guest(void *data) {
 static void end_guest(void *data, int status, int signal) {
   struct guest *guest = data;
   struct simulation *simulation = guest->simulation;
-  if (guest->L) {
-    lua_setallocf(guest->L, heap_allocate, &guest->heap); /* a budget's may have been in force */
-    lua_close(guest->L);
-  }
+  heap_close(&guest->heap, guest->L);
   if (guest == simulation->first) {
     simulation->status = signal ? 128 + signal : status;
     simulation->first = NULL;
     coord_sim_halt(simulation->sim);
   }
-  heap_free(&guest->heap);
   coord_value_free(guest->argument);
   free(guest);
 }
@@ -146,6 +152,7 @@ static int free_simulation(lua_State *L) {
       (void)fclose(simulation->streams[i]);
   coord_value_free(simulation->scratch);
   coord_value_free(simulation->summary);
+  mold_free(simulation->mold);
   heap_source_free(&simulation->memory);
   return 0;
 }
@@ -177,6 +184,8 @@ static void set_up(lua_State *L, struct simulation *simulation) {
       binding_raise(L, COORD_LIMIT, "out of memory");
     (void)setvbuf(stream, NULL, _IONBF, 0);
   }
+  struct guest anyone = {.simulation = simulation, .launched = true};
+  mold_make(L, prepare_mold, &anyone, &simulation->mold);
   binding_check(L, coord_value_new(&simulation->scratch));
   binding_write_value(L, 1, simulation->scratch, false);
   binding_check(L, guest_new(simulation, "coord.sim.coordinator", simulation->scratch, &program));

@@ -4,51 +4,21 @@
 #ifndef LUA_SIM_H
 #define LUA_SIM_H
 
-#include "binding.h"
+#include "mold.h"
 
 #include <coord/sim.h>
 
 #include <signal.h>
 #include <stdio.h>
 
-/* sim_heap.c: the memory of one Lua state, which also knows the order its objects were made in. */
-
-enum { HEAP_CLASSES = 73 };
-
-/* What the heaps of a simulation take their memory from. Zeroed, both are ready. */
-struct heap_source {
-  void *spare, *slabs;
-  char *next, *end;
-};
-
-struct heap {
-  struct heap_source *source;
-  void *chunks;
-  const char *first_chunk, *last_full;
-  char *next, *end;
-  uint64_t made;
-  const char *last_userdata;
-  void *spare[HEAP_CLASSES];
-};
-
-/* A lua_Alloc, whose context is a heap. */
-void *heap_allocate(void *context, void *block, size_t old_size, size_t size);
-
-/* For a table, function, thread or userdata: a number that is higher for one made later. */
-uint64_t heap_age(lua_State *L, int index);
-
-/* Fetches into the cache the state itself, and its newest objects: those of the user's tasks. */
-void heap_warm(const struct heap *heap);
-
-/* Its state must have been closed. */
-void heap_free(struct heap *heap);
-void heap_source_free(struct heap_source *source);
-
 /* sim_modules.c: coord's own modules, in the form that costs a state least. */
 
 /* Pushes what `sim_use_modules` needs; it serves for as long as it is on the stack. */
 const struct sim_module *sim_gather_modules(lua_State *L);
 void sim_use_modules(lua_State *L, const struct sim_module *modules);
+
+/* Loads those that every worker needs. */
+void sim_load_worker(lua_State *L);
 
 /* sim.c */
 
@@ -60,7 +30,8 @@ struct simulation {
   lua_Integer seed;
   struct heap_source memory;
   const struct sim_module *modules;
-  FILE *streams[2]; /* lead to those of the process that is running */
+  struct mold *mold; /* of workers and agents */
+  FILE *streams[2];  /* lead to those of the process that is running */
   int64_t coordinator;
   struct guest *first; /* the coordinator, until it ends */
   int status;
@@ -100,9 +71,6 @@ static inline struct guest *guest_of(lua_State *L) {
 coord_status guest_new(struct simulation *simulation, const char *module,
                        const coord_value *argument, coord_sim_program *program);
 
-/* Opens the libraries of one of a guest's states. Raises. */
-void guest_open(lua_State *L);
-
 /* Tells the coordinator, unless another bound has been reached before. */
 void simulation_bound(struct simulation *simulation, const char *words);
 
@@ -114,6 +82,9 @@ int sim_open_world(lua_State *L);
 
 /* sim_order.c: replaces what in Lua's library depends on addresses. */
 void sim_tame_order(lua_State *L);
+
+/* Gives `math.random` a new seed: in a simulation, the next of that. */
+void sim_seed_random(lua_State *L);
 
 /* As luaL_tolstring, but with no address. */
 const char *sim_to_text(lua_State *L, int index, size_t *size);

@@ -87,7 +87,7 @@ static int find_module(lua_State *L) {
     module++;
   if (module->open)
     lua_pushcfunction(L, module->open);
-  else if (module->name && luaL_loadbufferx(L, module->code, module->size, name, "b") != LUA_OK)
+  else if (module->name && mold_load(L, module->code, module->size, name) != LUA_OK)
     return lua_error(L);
   return module->name != NULL;
 }
@@ -100,4 +100,10 @@ void sim_use_modules(lua_State *L, const struct sim_module *modules) {
   lua_setfield(L, -2, "__index");
   lua_setmetatable(L, -2);
   lua_pop(L, 1);
+}
+
+void sim_load_worker(lua_State *L) {
+  static const char *const names[] = {"coord.main", "coord.worker", "coord"};
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++, lua_pop(L, 1))
+    binding_require(L, names[i]);
 }

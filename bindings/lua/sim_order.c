@@ -16,6 +16,12 @@ struct key {
   const char *text;
 };
 
+/* Workers that share a process have a heap each; only the coordinator's is ever behind a budget. */
+static uint64_t age_of(lua_State *L, int index) {
+  void *heap = NULL;
+  return heap_age(lua_getallocf(L, &heap) == heap_allocate ? heap : &guest_of(L)->heap, L, index);
+}
+
 static struct key key_at(lua_State *L, int index) {
   size_t size = 0;
   switch (lua_type(L, index)) {
@@ -30,7 +36,7 @@ static struct key key_at(lua_State *L, int index) {
   case LUA_TBOOLEAN:
     return (struct key){RANK_BOOLEAN, .number = lua_toboolean(L, index)};
   default:
-    return (struct key){RANK_OBJECT, .number = heap_age(L, index)};
+    return (struct key){RANK_OBJECT, .number = age_of(L, index)};
   }
 }
 
@@ -126,10 +132,16 @@ static int ordered_next(lua_State *L) {
     lua_pushvalue(L, 3);
     lua_rawset(L, lua_upvalueindex(1));
   }
-  if (!lua_isnil(L, 2))
-    return advance(L, 3);
-  lua_settop(L, 2);
-  return first_key(L);
+  if (lua_isnil(L, 2)) {
+    lua_settop(L, 2);
+    return first_key(L);
+  }
+  if (advance(L, 3) == 2)
+    return 2;
+  lua_pushvalue(L, 1);
+  lua_pushnil(L);
+  lua_rawset(L, lua_upvalueindex(1));
+  return 1;
 }
 
 static int step_pairs(lua_State *L) {
@@ -211,7 +223,8 @@ const char *sim_to_text(lua_State *L, int index, size_t *size) {
     return luaL_tolstring(L, index, size);
   }
   char number[24];
-  (void)snprintf(number, sizeof number, "0x%08llx", (unsigned long long)heap_age(L, index));
+  (void)snprintf(number, sizeof number, "0x%08llx",
+                 (unsigned long long)age_of(L, index));
   int name = luaL_getmetafield(L, index, "__name");
   lua_pushfstring(L, "%s: %s", name == LUA_TSTRING ? lua_tostring(L, -1) : luaL_typename(L, index),
                   number);
@@ -248,7 +261,12 @@ void sim_tame_order(lua_State *L) {
   lua_setfield(L, -2, "sort");
   lua_getglobal(L, "math");
   sim_wrap(L, "randomseed", seed_random);
+  lua_pop(L, 2);
+}
+
+void sim_seed_random(lua_State *L) {
+  lua_getglobal(L, "math");
   lua_getfield(L, -1, "randomseed");
   lua_call(L, 0, 0);
-  lua_pop(L, 2);
+  lua_pop(L, 1);
 }

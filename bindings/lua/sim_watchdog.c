@@ -109,5 +109,4 @@ void watchdog_follow_coroutines(lua_State *L) {
   lua_getglobal(L, "coroutine");
   sim_wrap(L, "resume", resume);
   lua_pop(L, 1);
-  guest_of(L)->thread = L;
 }

@@ -121,11 +121,11 @@ class Trial:
         self.replace(host)
 
     def kill_agent(self, host):
-        for pid in host.processes():
-            with contextlib.suppress(OSError):
-                if status_of(pid, "PPid") == self.guards[host].pid:
-                    os.kill(pid, signal.SIGKILL)
-        self.guards[host].send(signal.SIGINT)  # if it had yet to start its agent
+        guard = self.guards[host]
+        children = Path(f"/proc/{guard.pid}/task/{guard.pid}/children")
+        until(lambda: ended(guard.pid, 0) or children.read_text(), "an agent below its guard")
+        for pid in [] if ended(guard.pid, 0) else children.read_text().split():
+            self.signal(int(pid), signal.SIGKILL)
         self.replace(host)
 
     def cut_briefly(self, host):
@@ -194,12 +194,13 @@ class Trial:
             self.samples[name, "KiB"].append(status_of(pid, "RssAnon"))
             self.samples[name, "descriptors"].append(len(os.listdir(f"/proc/{pid}/fd")))
         self.samples["pool", "KiB"].append(pool_of(self.lasting["agent"]))
+        print("held:", *(samples[-1] for samples in self.samples.values()), file=self.log)
 
     def end(self):
         self.run.send(signal.SIGUSR1)
         self.run.wait(0)
         for guard in self.guards.values():
-            guard.send(signal.SIGINT)  # one that had yet to join would go on trying
+            guard.send(signal.SIGTERM)  # one that had yet to join would go on trying
             guard.wait()
         until(lambda: not any(host.processes() for host in self.network.hosts), "their end")
         self.log.close()

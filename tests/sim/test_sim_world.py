@@ -24,6 +24,23 @@ def test_each_worker_has_its_own_globals_upvalues_and_libraries(coord):
     assert results(simulate(coord, "\nlocal upvalue = 0" + group(body, 3))) == [3, 3, 3]
 
 
+def test_a_worker_can_change_and_collect_all_that_it_began_with(coord):
+    """It begins as a copy of one state, whose instructions it shares with the others."""
+    body = """
+        local names = {}
+        for i = 1, 20000 do names[i], _G["name" .. i] = "name" .. i, i end
+        for i, name in ipairs(names) do assert(_G[name] == i) _G[name] = nil end
+        names, coord.stage, package.loaded.utf8, utf8 = nil
+        collectgarbage("generational")
+        collectgarbage()
+        coord.barrier("all"):wait()
+        kept = setmetatable({}, { __gc = function() io.open("end" .. w.rank, "w"):close() end })
+        return { coord.spawn(coord.store.add, coord.store, "n"):wait(), math.random(1 << 40) }"""
+    counts, drawn = zip(*results(simulate(coord, group(body, 3))), strict=True)
+    assert sorted(counts) == [1, 2, 3] and len(set(drawn)) == 3
+    assert sorted(path.name for path in coord.folder.glob("end*")) == ["end0", "end1", "end2"]
+
+
 def test_a_sleep_moves_every_clock(coord):
     body = """
         local a, b, c = coord.now(), os.time(), os.clock()
