@@ -41,7 +41,9 @@ def why(coord, run, holds):
 
 
 def waiters(report):
-    return sorted(worker for wait in report["waits"] for worker in wait["workers"])
+    """Those who wait, but not for a host: every worker does that for a moment before it starts."""
+    started = [wait for wait in report["waits"] if not wait["what"].startswith("a host (")]
+    return sorted(worker for wait in started for worker in wait["workers"])
 
 
 def pids(coord, run):

@@ -1,6 +1,5 @@
 """Teams as a run shows them. tests/conformance has what their calls return and raise."""
 
-import json
 import signal
 from pathlib import Path
 
@@ -55,10 +54,13 @@ def test_why_says_who_waits_in_a_collective_and_for_whom(coord, transport):
     body = """if w.rank == 9 then coord.sleep(math.huge) end
       team:broadcast(x, 0)"""
     run = coord.start(members(11, body), "--transport", transport)
-    report = why(coord, run, lambda report: len(waiters(report)) == 10)
-    (wait,) = report["waits"]
-    assert wait["what"] == "broadcast in team 'w' (collective 1)"
-    assert json.dumps(wait["missing"]).count("w/") == 1 and "w/9" in json.dumps(wait["missing"])
+
+    def settled(report):
+        seen = [(w["what"], [m["name"] for m in w["missing"]]) for w in report["waits"]]
+        expected = [("broadcast in team 'w' (collective 1)", ["w/9"])]
+        return seen == expected and len(waiters(report)) == 10
+
+    why(coord, run, settled)
     assert line_of(coord, run, "team:broadcast") in ask(coord, run, "why").stdout
     run.send(signal.SIGTERM)
     run.wait(128 + signal.SIGTERM)

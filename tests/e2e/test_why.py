@@ -103,7 +103,7 @@ def test_a_gossip_wait_names_the_peer(coord, transport, mode):
       while true do g:mix(x) end
     end }}""")
     run = coord.start(script, "--transport", transport)
-    report = why(coord, run, lambda r: any("sleeping" in doing for doing in missing_doing(r)))
+    report = why(coord, run, lambda r: waiters(r) and "sleeping" in "".join(missing_doing(r)))
     (wait,) = report["waits"]
     assert (wait["workers"], wait["what"]) == (["w/0"], "gossip 'g'")
     assert wait["place"] == line_of(coord, run, "g:mix")
@@ -165,7 +165,7 @@ def test_main_waiting_for_workers_is_shown_and_is_no_stall(coord):
 def test_like_waiters_are_one_line(coord, transport, count):
     run = coord.start(late_rank("coord.sleep(math.huge)", count), "--transport", transport)
     run.expect("away")
-    why(coord, run, lambda r: len(waiters(r)) == count - 1 and len(r["waits"]) == 1)
+    why(coord, run, lambda r: len(waiters(r)) == count - 1 and len(missing_doing(r)) == 1)
     first, second = ask(coord, run, "why").stdout.splitlines()
     assert first.startswith(f"w/0-{count - 2} ({count - 1} workers) have waited")
     assert second.startswith(f"  missing: w/{count - 1} (host ")
@@ -213,8 +213,8 @@ def test_workers_that_have_yet_to_start_say_what_holds_them(coord):
         experiment("""db = { cmd = { "sleep", "100" }, ready = "call" },
         app = { count = 2, after = { "db" }, cmd = { "true" } }""")
     )
-    report = why(coord, run, lambda report: waiters(report) == ["app/0", "app/1", "db/0"])
-    app, db = report["waits"]
+    app, db = why(coord, run, lambda report: "coord.ready()" in str(report["waits"]))["waits"]
+    assert (app["workers"], db["workers"]) == (["app/0", "app/1"], ["db/0"])
     assert app["what"] == "'db' to be ready" and app["missing"][0]["name"] == "db/0"
     assert "coord.ready()" in db["what"]
 
