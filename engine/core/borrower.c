@@ -123,7 +123,7 @@ static coord_status read_offer(struct creditor *creditor) {
 /* A copy that is under way must end before either side of it goes. */
 static void give_up(struct creditor *creditor) {
   const struct mapping *mapping = creditor->mapping;
-  if (creditor->arena && DEVICE_CALL(mapping->device, event_record, mapping->device->inbound,
+  if (creditor->arena && DEVICE_CALL(mapping->device, event_record, mapping->device->express,
                                      mapping->copied) == COORD_OK)
     (void)DEVICE_CALL(mapping->device, event_wait, mapping->copied);
   close_mapping(creditor->mapping);
@@ -154,10 +154,10 @@ static coord_status start_copy(struct creditor *creditor) {
   uint64_t size = creditor->offer.size;
   creditor->phase = PHASE_COPYING;
   creditor->since = node_now(creditor->node);
-  TRY(device_allocate(device, device->inbound, size, &creditor->arena));
-  TRY(DEVICE_CALL(device, copy, device->inbound, creditor->arena->data, device->index,
+  TRY(device_allocate(device, device->express, size, &creditor->arena));
+  TRY(DEVICE_CALL(device, copy, device->express, creditor->arena->data, device->index,
                   mapping->data, size));
-  return DEVICE_CALL(device, event_record, device->inbound, mapping->copied);
+  return DEVICE_CALL(device, event_record, device->express, mapping->copied);
 }
 
 static coord_status finish_copy(struct creditor *creditor) {

@@ -22,7 +22,8 @@ struct driver {
    * reach it, if that is elsewhere. */
   const char *address;
 
-  /* Whether the peers of shared links are other processes, which may open this one's GPU memory. */
+  /* Whether the peers of shared links are other processes, which may open this one's GPU memory,
+   * and other links take a message whose first value is far. */
   bool shares_devices;
 
   const struct files *files; /* see files.h */

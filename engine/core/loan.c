@@ -6,6 +6,7 @@
 #include "core/frame.h"
 #include "core/lender.h"
 #include "tensor/bundle.h"
+#include "tensor/outflow.h"
 
 coord_status loan_stage(struct node *node, coord_value *to, const coord_value *from) {
   struct blob *blob = NULL;
@@ -45,6 +46,15 @@ static bool can_lend(struct node *node, const struct message *message) {
          !lender_was_refused(node, message->to);
 }
 
+/* The link to a peer over the network, if that should read the message from the GPU as it sends. */
+static struct link *flowing_link(struct node *node, const struct message *message) {
+  struct link *link = node_link(node, message->to);
+  bool flows = link && !link->shared && node->driver->shares_devices && for_endpoint(message) &&
+               value_far_bytes(&message->value[0]) >= WORTH_AN_OUTFLOW &&
+               !value_is_far(&message->value[1]) && !value_is_far(&message->value[2]);
+  return flows ? link : NULL;
+}
+
 coord_status loans_keep(struct node *node, coord_value *to, const coord_value *from) {
   if (from->blob)
     return value_keep(to, from);
@@ -71,6 +81,9 @@ coord_status loans_send(struct node *node, const struct message *message) {
   coord_value kept[MESSAGE_VALUES] = {0};
   if (message->to == node->id && for_endpoint(message))
     return send_locally(node, message);
+  struct link *link = flowing_link(node, message);
+  if (link)
+    return node->driver->send(node->driver, link, message);
   bool lending = can_lend(node, message);
   if (lending && lender_snapshot(node, &kept[0], &message->value[0]) != COORD_OK) {
     device_tally.fallbacks++;

@@ -1,9 +1,10 @@
 /* How a value with tensors on a GPU gets to another node.
  *
- * To this node itself it goes as a bundle (tensor/bundle.h). To the hub, over TLS, or if it is
- * small, it is staged. To another process of the host it is a *loan*: the lender takes its snapshot
- * in a block that can be exported, and sends an offer at once; the borrower waits for the block's
- * event, copies it to memory of its own, and returns it. Neither ever blocks for the other.
+ * To this node itself it goes as a bundle (tensor/bundle.h). To a peer over TLS it flows
+ * (tensor/outflow.h). To the hub, or if it is small, it is staged. To another process of the host
+ * it is a *loan*: the lender takes its snapshot in a block that can be exported, and sends an offer
+ * at once; the borrower waits for the block's event, copies it to memory of its own, and returns
+ * it. Neither ever blocks for the other.
  *
  *     lender                          borrower
  *     offer                    ->

@@ -1,6 +1,8 @@
 #include "os/stream.h"
 
 #include "base/error.h"
+#include "tensor/bundle.h"
+#include "tensor/outflow.h"
 
 #include <stdlib.h>
 
@@ -11,6 +13,7 @@ struct piece {
   struct list node;
   struct bytes frames;
   coord_value attached[MESSAGE_VALUES];
+  struct outflow *outflow; /* stands for attached[0], which then has only its size */
   bool sealed;
 };
 
@@ -19,6 +22,7 @@ static void free_piece(struct piece *piece) {
   bytes_free(&piece->frames);
   for (int i = 0; i < MESSAGE_VALUES; i++)
     value_drop(&piece->attached[i]);
+  outflow_close(piece->outflow);
   free(piece);
 }
 
@@ -32,6 +36,28 @@ static coord_status open_piece(struct stream_out *out, struct piece **piece) {
   return COORD_OK;
 }
 
+/* A far value that cannot flow is staged whole. */
+static coord_status attach_far(struct piece *piece, const coord_value *value) {
+  struct blob *blob = NULL;
+  coord_status status = outflow_open(value, &piece->outflow);
+  if (status == COORD_OK)
+    piece->attached[0].size = value_size(value);
+  if (status != COORD_LIMIT)
+    return status;
+  TRY(blob_new(value_size(value), false, &blob));
+  piece->attached[0] = value_in(blob);
+  return value_stage(value, blob->data);
+}
+
+static coord_status attach(struct piece *piece, const struct frame *frame,
+                           const struct message *message) {
+  for (int i = MESSAGE_VALUES - 1; i >= 0; i--) /* the one that may be far comes last */
+    if (frame->locator[i])
+      TRY(value_is_far(&message->value[i]) ? attach_far(piece, &message->value[i])
+                                           : value_keep(&piece->attached[i], &message->value[i]));
+  return COORD_OK;
+}
+
 coord_status stream_put(struct stream_out *out, const struct message *message) {
   struct piece *piece = NULL;
   struct frame frame;
@@ -39,12 +65,11 @@ coord_status stream_put(struct stream_out *out, const struct message *message) {
   uint32_t size = frame_size(&frame, message);
   TRY(open_piece(out, &piece));
   TRY(bytes_reserve(&piece->frames, size));
-  for (int i = 0; i < MESSAGE_VALUES; i++) {
-    if (frame.locator[i] && value_keep(&piece->attached[i], &message->value[i]) != COORD_OK) {
-      while (i--)
-        value_drop(&piece->attached[i]);
-      return COORD_LIMIT;
-    }
+  coord_status status = attach(piece, &frame, message);
+  if (status != COORD_OK) {
+    for (int i = 0; i < MESSAGE_VALUES; i++)
+      value_drop(&piece->attached[i]);
+    return status;
   }
   piece->sealed = frame.locator[0] || frame.locator[1] || frame.locator[2];
   char *to = piece->frames.data + piece->frames.size;
@@ -54,30 +79,35 @@ coord_status stream_put(struct stream_out *out, const struct message *message) {
   return COORD_OK;
 }
 
-static size_t piece_peek(const struct piece *piece, uint64_t position, const char **data) {
+static coord_status piece_peek(const struct piece *piece, uint64_t position, const char **data,
+                               size_t *size) {
   const char *start = piece->frames.data;
-  uint64_t size = piece->frames.size;
-  for (int i = 0; position >= size; i++) {
+  uint64_t whole = piece->frames.size;
+  for (int i = 0; position >= whole; i++) {
     if (i == MESSAGE_VALUES)
-      return 0;
-    position -= size;
+      return COORD_OK;
+    position -= whole;
     start = piece->attached[i].bytes;
-    size = piece->attached[i].size;
+    whole = piece->attached[i].size;
+    if (i == 0 && piece->outflow && position < whole)
+      return outflow_peek(piece->outflow, position, data, size);
   }
   *data = start + position;
-  return size - position;
+  *size = whole - position;
+  return COORD_OK;
 }
 
-size_t stream_peek(struct stream_out *out, const char **data) {
+coord_status stream_peek(struct stream_out *out, const char **data, size_t *size) {
+  *size = 0;
   LIST_EACH (struct piece, piece, &out->pieces, node) {
-    size_t size = piece_peek(piece, out->position, data);
-    if (size)
-      return size;
+    TRY(piece_peek(piece, out->position, data, size));
+    if (*size)
+      break;
     out->position = piece->frames.size = 0;
     if (piece->sealed || piece_next) /* the last is kept for the next frames */
       free_piece(piece);
   }
-  return 0;
+  return COORD_OK;
 }
 
 void stream_consume(struct stream_out *out, size_t size) {

@@ -20,11 +20,12 @@ struct stream_in {
   uint64_t filled;
 };
 
-/* Adds a snapshot of the message, or fails with LIMIT and adds nothing. */
+/* Adds a snapshot of the message, or fails and adds nothing. Its first value may be far. */
 coord_status stream_put(struct stream_out *out, const struct message *message);
 
-/* The next bytes to write, and how many there are in a row; 0 if there are none. */
-size_t stream_peek(struct stream_out *out, const char **data);
+/* The next bytes to write, and how many there are in a row; 0 if there are none. It fails only
+ * if a GPU does, and the stream cannot then go on. */
+coord_status stream_peek(struct stream_out *out, const char **data, size_t *size);
 void stream_consume(struct stream_out *out, size_t size);
 void stream_out_free(struct stream_out *out);
 

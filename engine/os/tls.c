@@ -81,17 +81,19 @@ static coord_status fail(struct tls_link *link) {
   return link->error == ECONNREFUSED ? COORD_NOT_FOUND : status;
 }
 
-static bool encrypt_more(struct tls_link *link) {
-  const char *data = NULL;
-  size_t size = 0;
-  while (link->secure && link->cipher.size < ENCRYPT_AHEAD &&
-         (size = stream_peek(&link->out, &data))) {
+static coord_status encrypt_more(struct tls_link *link) {
+  while (link->secure && link->cipher.size < ENCRYPT_AHEAD) {
+    const char *data = NULL;
+    size_t size = 0;
     size_t written = 0;
+    TRY(stream_peek(&link->out, &data, &size));
+    if (!size)
+      break;
     if (!SSL_write_ex(link->ssl, data, size < RECORD ? size : RECORD, &written))
-      return false;
+      return psk_fail(false);
     stream_consume(&link->out, written);
   }
-  return true;
+  return COORD_OK;
 }
 
 static void set_blocked(struct tls_link *link, bool blocked) {
@@ -105,8 +107,9 @@ static void write_out(struct tls_link *link) {
   for (size_t total = 0; !link->mute;) {
     if (link->cipher_sent == link->cipher.size) {
       link->cipher_sent = link->cipher.size = 0;
-      if (!encrypt_more(link)) {
-        link_end_at(&link->base, psk_fail(false), 0);
+      coord_status status = encrypt_more(link);
+      if (status != COORD_OK) {
+        link_end_at(&link->base, status, 0);
         break;
       }
     }
@@ -237,11 +240,13 @@ static bool flushed(struct os_link *base) {
   struct tls_link *link = (struct tls_link *)base;
   const struct node *node = base->os->node;
   const char *data = NULL;
+  size_t unwritten = 0;
   int left = 0;
   bool in_order = &base->link == node->uplink ||
                   (host_of(node->id) && host_of(base->link.peer) == host_of(node->id));
   return link->mute ||
-         (!stream_peek(&link->out, &data) && link->cipher_sent == link->cipher.size &&
+         (stream_peek(&link->out, &data, &unwritten) == COORD_OK && !unwritten &&
+          link->cipher_sent == link->cipher.size &&
           (ioctl(base->socket, in_order ? SIOCOUTQNSD : SIOCOUTQ, &left) != 0 || left == 0));
 }
 

@@ -31,9 +31,15 @@ coord_status device_start(coord_device *device) {
   TRY(DEVICE_CALL(device, identify, device->uuid));
   if (!device->stream)
     TRY(DEVICE_CALL(device, stream_new, &device->stream));
-  if (!device->inbound)
-    TRY(DEVICE_CALL(device, stream_new, &device->inbound));
+  if (!device->express)
+    TRY(DEVICE_CALL(device, stream_new, &device->express));
   return device->mark ? COORD_OK : DEVICE_CALL(device, event_new, NULL, &device->mark);
+}
+
+coord_status stage_prepare(coord_device *device, struct stage *stage, uint64_t size) {
+  if (!stage->event)
+    TRY(DEVICE_CALL(device, event_new, NULL, &stage->event));
+  return stage->data ? COORD_OK : DEVICE_CALL(device, pin, size, (void **)&stage->data);
 }
 
 static void destroy_on_device(struct blob *blob) {

@@ -11,12 +11,18 @@
 
 #include <coord/device.h>
 
-enum { STAGES = 2, STAGE_BYTES = 4 << 20 };
+enum { STAGES = 2, STAGE_BYTES = 4 << 20, LANES = 8, OUTFLOW_CHUNK = 1 << 20 };
 
 /* A pinned buffer, and the event after which the device is done with it. */
 struct stage {
   char *data;
   void *event;
+};
+
+/* The buffers of one outflow (outflow.h), which has them to itself while they are `taken`. */
+struct lane {
+  struct stage stages[STAGES];
+  bool taken;
 };
 
 struct coord_device {
@@ -26,13 +32,15 @@ struct coord_device {
   char name[24];
   char uuid[UUID_BYTES];
   void *stream;
-  void *inbound; /* copies from other processes, which must not queue behind this one's work */
+  void *
+      express; /* copies to and from other processes, which must not queue behind this one's work */
 
   /* The lock guards the rest. */
   void (*lock)(coord_device *device, bool take);
   void *mark; /* an event, for one stream to follow another */
   struct stage stages[STAGES];
   unsigned next_stage;
+  struct lane lanes[LANES];
 };
 
 /* Makes the streams of a device that has its plug-in, index and lock. */
@@ -43,6 +51,9 @@ coord_status device_outcome(const coord_device *device, const char *call, coord_
 
 #define DEVICE_CALL(device, call, ...)                                                             \
   device_outcome(device, #call, (device)->plugin->call((device)->index, __VA_ARGS__))
+
+/* Gives a stage its event, and `size` pinned bytes, unless it has them. */
+coord_status stage_prepare(coord_device *device, struct stage *stage, uint64_t size);
 
 /* Memory that is ready in the order of `stream`, and is freed in that of the device's own. */
 coord_status device_allocate(coord_device *device, void *stream, uint64_t size, struct blob **blob);

@@ -33,10 +33,8 @@ static uint64_t after(uint64_t used, uint64_t size) {
 }
 
 static coord_status next_stage(coord_device *device, struct stage **next) {
-  struct stage *stage = *next = &device->stages[device->next_stage++ % STAGES];
-  if (!stage->event)
-    TRY(DEVICE_CALL(device, event_new, NULL, &stage->event));
-  return stage->data ? COORD_OK : DEVICE_CALL(device, pin, STAGE_BYTES, (void **)&stage->data);
+  *next = &device->stages[device->next_stage++ % STAGES];
+  return stage_prepare(device, *next, STAGE_BYTES);
 }
 
 /* Queues the copies for one buffer. It is marked as in use even if only some were queued. */

@@ -50,7 +50,7 @@ def cases():
     assert listing.returncode == 0 and listing.stdout, listing.stderr
     for name, cards, *needs in map(str.split, listing.stdout.splitlines()):
         for device in ["test_device"] + ["real_gpu"] * ("strict" not in needs):
-            for transport in ["auto"] + ["tls"] * ("ipc" not in needs):
+            for transport in ["auto"] * ("tls" not in needs) + ["tls"] * ("ipc" not in needs):
                 marks = [pytest.mark.full] * ("long" in needs)
                 label = f"{name}-{device}-{transport}"
                 yield pytest.param(name, int(cards), device, transport, id=label, marks=marks)

@@ -4,10 +4,11 @@
  * the receiver's engine takes each as it comes: straight into the tensors if their recv has begun,
  * and otherwise into a stash. While the stash is too large the answers are held back.
  *
- * A large send from a GPU to a member of the same host goes *whole*, as one value that core/loan.h
- * finds a path for, and is stashed as that value. */
+ * A large send from a GPU goes *whole*, as one value that core/loan.h finds a path for, and is
+ * stashed as that value. */
 #include "core/frame.h"
 #include "core/team/member.h"
+#include "tensor/outflow.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -104,7 +105,8 @@ static coord_status advance_send(struct call *call, bool *finished) {
     if (mate->cut || mate->post.farewell ||
         mate->post.unheard >= (call->cargo.size > INLINE_MAX ? PARTS_AHEAD : SMALL_MARKS_AHEAD))
       return COORD_OK;
-    if (call->cargo.far && mate->near && cargo_is_for_cards(&call->cargo, 1)) {
+    if (call->cargo.far && (mate->near || call->cargo.size >= WORTH_AN_OUTFLOW) &&
+        cargo_is_for_cards(&call->cargo, 1)) {
       TRY(send_whole(call));
     } else {
       TRY(cargo_stage(&call->cargo, 0, call->cargo.size, false));
