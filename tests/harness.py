@@ -31,6 +31,13 @@ def program(name):
     return str(BUILD / "bin" / name)
 
 
+def need_in_torch_python(*modules):
+    """Skips the test unless the Python that has PyTorch has these too."""
+    probe = "import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))"
+    if not TORCH_PYTHON or subprocess.run([TORCH_PYTHON, "-c", probe, *modules]).returncode:
+        pytest.skip(f"set COORD_TORCH_PYTHON to a Python that has {' and '.join(modules)}")
+
+
 def until(holds, what="the condition"):
     """Returns what `holds` does once that is true: for state that no event announces."""
     deadline = time.monotonic() + PATIENCE

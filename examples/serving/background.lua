@@ -36,7 +36,7 @@ end
 local function loop()
   local shared = device.new { workers = { [args.background] = "background/0" } }
   local part, count = whole(args.background, args.background_batch), 0
-  part.input = models.input(part.model, part.batch, part.length)
+  part.query, part.input = 0, models.input(part.model, part.batch, part.length)
   local function repeat_query()
     repeat
       shared:run { part }

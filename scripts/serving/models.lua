@@ -43,9 +43,9 @@ function models.define(name, fields)
   local model = { name = name, segments = fields.segments, build = fields.build }
   for field, default in pairs(DEFAULTS) do
     model[field] = fields[field] or default
-    if type(model[field]) ~= type(default) then
-      problem.raise("invalid", "`%s` of the model '%s' must be a %s", field, name, type(default))
-    end
+    local kind = field == "dtype" and "a string" or "a list of sizes"
+    local fits = type(model[field]) == type(default) and (#model[field] > 0 or field == "shape")
+    problem.check(fits, "`%s` of the model '%s' must be %s", field, name, kind)
   end
   for field in pairs(fields) do
     if model[field] == nil then

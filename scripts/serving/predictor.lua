@@ -110,11 +110,12 @@ end
 ---@param state any
 ---@param what string
 local function check_format(state, what)
-  if type(state) ~= "table" or state.kind ~= KIND or math.type(state.format) ~= "integer" then
-    problem.raise("invalid", "%s is not a predictor; train.lua makes one from a profile", what)
-  elseif state.format > FORMAT then
+  local versioned = type(state) == "table" and math.type(state.format) == "integer"
+  if versioned and state.format > FORMAT then
     local format = "%s has format %d, and this coord reads up to %d; upgrade, or train it again"
     problem.raise("mismatch", format, what, state.format, FORMAT)
+  elseif not versioned or state.kind ~= KIND then
+    problem.raise("invalid", "%s is not a predictor; train.lua makes one from a profile", what)
   end
   local field = state.format < 1 and "format" or damage(state)
   if field then

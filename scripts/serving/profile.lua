@@ -79,8 +79,12 @@ Reader.__index = Reader
 ---@param row serving.SheetRow
 function Reader:take_header(row)
   self.header, self.columns = row, columns_of(row)
+  local width = 0
+  for _, name in ipairs(RANGE_COLUMNS) do
+    width = math.max(width, #(self.columns[name] or {}))
+  end
   for _, names in ipairs { RANGE_COLUMNS, TIME_COLUMNS } do
-    local wanted = names == RANGE_COLUMNS and #self.columns.model or 1
+    local wanted = names == RANGE_COLUMNS and width or 1
     for _, name in ipairs(names) do
       local found = #(self.columns[name] or {})
       if found ~= wanted then
@@ -140,7 +144,7 @@ function Reader:range(slot, named)
   local at = columns.model[slot]
   local name = self.row[at] or ""
   name = models.find(name:lower()) and not models.find(name) and name:lower() or name
-  if not name:find("^%a[%w_.-]*$") then
+  if not name:find("^%a[%w_.-]*$") or name:find("[.-]$") then
     self:refuse(at, "a model's name")
   elseif named[name] then
     self:refuse(at, "a model that is not in this row already")

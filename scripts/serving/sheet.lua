@@ -1,5 +1,5 @@
 -- Reading a table of text as people and spreadsheets save it: with commas, semicolons or tabs, any
--- line ending, quotes, a byte-order mark, blank rows, and a title above the header.
+-- line ending, quotes, a byte-order mark, blank rows, "# comments", and a title above the header.
 local sheet = {}
 
 ---@class serving.SheetRow
@@ -48,7 +48,7 @@ function sheet.rows(text, is_header)
     for _, candidate in ipairs(separator and {} or { ",", ";", "\t", "|" }) do
       separator = is_header(split(line, candidate)) and candidate or separator
     end
-    if separator and line:find('[^%s",;|]') and not line:find("^%s*#") then
+    if separator and line:find('[^%s",;|]') and not line:find("^%s*#%s") then
       local row = split(line, separator) --[[@as serving.SheetRow]]
       row.line, rows[#rows + 1] = number, row
     end
