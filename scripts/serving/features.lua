@@ -3,8 +3,8 @@
 local problem = require "serving.problem"
 
 ---Returns the function that makes a group's features, and how many there are: a count for each
----model, then the first segment, end, batch size and length in each model's slot, all 0 if it has no
----work. The function fills the list that it is given.
+---model, then the first segment, end, batch size and length in each model's slot, all 0 if it has
+---no work. The function fills the list that it is given.
 ---@param names string[] of the models
 ---@return fun(group: serving.Group, into: number[]): number[]
 ---@return integer width

@@ -23,7 +23,7 @@ local DEFAULTS = { shape = {}, dtype = "f32", batches = { 4, 8, 16, 32 }, length
 
 ---Adds a model. Call it at the top level of a script, so that every worker knows it.
 ---@param name string
----@param fields { segments: integer, build: string?, shape: integer[]?, dtype: string?, batches: integer[]?, lengths: integer[]? }
+---@param fields table those of a serving.Model but its name; only `segments` is required
 function models.define(name, fields)
   if type(name) ~= "string" or not name:find("^%a[%w_]*$") then
     problem.raise(
@@ -40,6 +40,7 @@ function models.define(name, fields)
   then
     problem.raise("invalid", "the model '%s' needs `segments`, a whole number from 1", name)
   end
+  ---@type table<string, any>
   local model = { name = name, segments = fields.segments, build = fields.build }
   for field, default in pairs(DEFAULTS) do
     model[field] = fields[field] or default

@@ -247,6 +247,7 @@ function predictor.fit(profile, options)
   elseif math.type(steps) ~= "integer" or steps < 1 then
     problem.raise("invalid", "steps must be a whole number from 1, not %s", steps)
   end
+  ---@type serving.Timing[]
   local rows = regression.shuffle(table.move(profile.rows, 1, count, 1, {}), nn.random(seed))
   local held, encode, examples = math.floor(count * HELD_OUT + 0.5), features(profile.models), {}
   for i = held + 1, count do

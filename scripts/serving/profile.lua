@@ -1,5 +1,5 @@
--- Profiles: how long operator groups took, in the CSV layout of the authors of Abacus. A row has five
--- columns for each model, and then three times in microseconds.
+-- Profiles: how long operator groups took, in the CSV layout of the authors of Abacus. A row has
+-- five columns for each model, and then three times in microseconds.
 local files = require "serving.files"
 local models = require "serving.models"
 local problem = require "serving.problem"
@@ -21,7 +21,7 @@ local profile = {}
 
 local RANGE_COLUMNS = { "model", "start", "end", "bs", "seq_len" }
 local TIME_COLUMNS = { "median", "mean", "var" } -- the last holds the standard deviation
-local MICROSECONDS = 1e6
+local MICROSECONDS, LARGEST = 1e6, 1 << 24
 
 ---The header of a profile with this many models in a row.
 ---@param width integer
@@ -119,8 +119,8 @@ end
 ---@return integer
 function Reader:whole(at, least, most)
   local number = math.tointeger(self.number(self.row[at] or ""))
-  if not number or number < least or number > (most or 1 << 24) then
-    self:refuse(at, ("a whole number from %d to %d"):format(least, most or 1 << 24))
+  if not number or number < least or number > (most or LARGEST) then
+    self:refuse(at, ("a whole number from %d to %d"):format(least, most or LARGEST))
   end
   return number --[[@as integer]]
 end

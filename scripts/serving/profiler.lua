@@ -48,7 +48,7 @@ end
 ---@param path string
 ---@return serving.Timing[]
 local function rows_in(path)
-  local found, text = pcall(files.read, path)
+  local found, text = pcall(files.read, path) ---@type boolean, any
   if not found and text.code ~= "not_found" then
     error(text, 0)
   end

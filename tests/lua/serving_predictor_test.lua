@@ -103,7 +103,8 @@ function tests.one_that_is_saved_or_sent_predicts_the_same()
   fitted:save(path)
   files.replace(path, "\u{feff}" .. files.read(path):gsub("\n", "\r\n"))
   coord.store:put("predictor", fitted.state)
-  for _, copy in ipairs { predictor.load(path, PAIR), predictor.new(coord.store:get("predictor")) } do
+  local sent = predictor.new(coord.store:get("predictor"))
+  for _, copy in ipairs { predictor.load(path, PAIR), sent } do
     check.equal(copy:time { CNN, BERT }, fitted:time { CNN, BERT })
   end
   check.raises("io: no/p.json cannot be written: No such file", fitted.save, fitted, "no/p.json")

@@ -124,6 +124,21 @@ def test_background_times_a_model_alone_and_beside_another(coord, stand_in):
     assert result["background_queries"] >= 2
 
 
+@needs_torch
+def test_two_small_models_go_through_profile_train_and_serve(coord):
+    words = "models=small_cnn,small_transformer", "batches=2,4", "lengths=8,16"
+    words += (f"python={TORCH_PYTHON}",)
+    assert task(coord, "profile", *words, "rounds=15", "repeats=3").result["rows"] == 60
+    task(coord, "train", "profile=profile.csv", "steps=2000", "out=small.json")
+    load = "rate=300", "queries=60", "targets=300", "policy=abacus"
+    result = task(coord, "serve", *words, "predictor=small.json", *load).result
+    assert result["all"]["queries"] == result["all"]["on_time"] == 60
+    assert all(result["models"][name]["on_time"] for name in ("small_cnn", "small_transformer"))
+
+    refused = coord.start(EXAMPLES / "serve.lua", "models=small_cnn,bert", "predictor=small.json")
+    assert refused.wait().status != 0 and "not for small_cnn with bert" in refused.stderr
+
+
 OWN_MODEL = """
     from torch import nn
     def layers():
@@ -136,6 +151,7 @@ def test_a_model_run_in_pieces_gives_the_output_of_the_whole(py):
     def client():
         import importlib
 
+        import coord
         import torch
 
         def run(name, query, first, last, x=None):
