@@ -10,8 +10,8 @@ local profiler = require "serving.profiler"
 local args = coord.args {
   models = { "small_cnn", "small_transformer" },
   together = 0, -- how many of them are in a group; by default all, up to 4
-  batches = { 4, 8, 16, 32 },
-  lengths = { 8, 16, 32, 64 },
+  batches = { 0 }, -- 0 for each model's own
+  lengths = { 0 },
   rounds = 100, -- groups for each combination of models and batch sizes
   repeats = 20, -- timings of each group
   seed = 1,
@@ -24,8 +24,8 @@ local args = coord.args {
 local work = profiler.new {
   models = args.models,
   together = args.together ~= 0 and args.together or nil,
-  batches = args.batches,
-  lengths = args.lengths,
+  batches = args.batches[1] ~= 0 and args.batches or nil,
+  lengths = args.lengths[1] ~= 0 and args.lengths or nil,
   rounds = args.rounds,
   repeats = args.repeats,
   seed = args.seed,

@@ -139,11 +139,8 @@ def test_two_small_models_go_through_profile_train_and_serve(coord):
     assert refused.wait().status != 0 and "not for small_cnn with bert" in refused.stderr
 
 
-OWN_MODEL = """
-    from torch import nn
-    def layers():
-        return [layer for _ in range(4) for layer in (nn.Linear(5, 5), nn.ReLU(inplace=True))][:7]
-"""
+MANUAL = (ROOT / "docs" / "serving-models.md").read_text()
+OWN_MODEL = MANUAL.split("```python\n")[1].split("```")[0]
 
 
 @needs_torch
