@@ -17,10 +17,12 @@ run: build
 	$(BUILD)/bin/coord run examples/gala/experiment.lua
 
 test: build
+	@tools/packages browser
 	$(CTEST)
 	@$(SAY_SKIPPED)
 
 test-full: build
+	@tools/packages browser
 	COORD_FULL=1 $(CTEST)
 	@$(SAY_SKIPPED)
 
@@ -36,7 +38,7 @@ endurance: build
 
 # `make bench ROWS='barrier-*'` runs some rows alone.
 bench: build
-	@tools/packages bench
+	@tools/packages bench browser
 	@cmake $(BUILD) >/dev/null && cmake --build $(BUILD) --target bench_programs
 	@set -f; COORD_BUILD=$(BUILD) $(PYTHON) tests/bench/bench.py --json $(BUILD)/bench.json $(ROWS)
 

@@ -1,6 +1,7 @@
 pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4 lua-5.4 lua54 lua>=5.4)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
-pkg_check_modules(HTTP REQUIRED IMPORTED_TARGET libevent_extra>=2.1 libevent_core)
+pkg_check_modules(HTTP REQUIRED IMPORTED_TARGET libevent_extra>=2.1)
+pkg_check_modules(EVENT REQUIRED IMPORTED_TARGET libevent_core>=2.1)
 find_file(ARGPARSE_LUA argparse.lua PATH_SUFFIXES share/lua/5.4 share/lua/5.3 share/lua/5.1 REQUIRED)
 
 # scripts/coord/a/b.lua is the module coord.a.b.
@@ -38,7 +39,7 @@ list(FILTER binding_sources EXCLUDE REGEX "/(main|embed)\\.c$")
 add_library(coord_lua STATIC ${binding_sources} ${CMAKE_CURRENT_BINARY_DIR}/scripts.c)
 target_include_directories(coord_lua PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(coord_lua PUBLIC coord_engine PRIVATE PkgConfig::LUA PkgConfig::JANSSON
-                                                    PkgConfig::HTTP ${CMAKE_DL_LIBS})
+                                                    PkgConfig::HTTP PkgConfig::EVENT ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH bindir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 set_source_files_properties(load.c PROPERTIES COMPILE_DEFINITIONS COORD_BINDIR_FROM_LIBDIR="${bindir}")
 
