@@ -144,6 +144,12 @@ static ssize_t write_error(void *simulation, const char *data, size_t size) {
   return (ssize_t)size;
 }
 
+static void keep_record(void *data, const void *bytes, size_t size) {
+  struct simulation *simulation = data;
+  if ((simulation->records_room -= (int64_t)size) >= 0)
+    (void)fwrite(bytes, 1, size, simulation->records);
+}
+
 static int free_simulation(lua_State *L) {
   struct simulation *simulation = lua_touserdata(L, 1);
   coord_sim_free(simulation->sim);
@@ -176,7 +182,8 @@ static void set_up(lua_State *L, struct simulation *simulation) {
                                number_field(L, "delay_chance"),
                                number_field(L, "delay"),
                                launch,
-                               simulation};
+                               simulation,
+                               simulation->records ? keep_record : NULL};
   binding_check(L, coord_sim_new(&options, &simulation->sim));
   for (int i = 0; i < 2; i++) {
     FILE *stream = fopencookie(simulation, "w", (cookie_io_functions_t){.write = writers[i]});
@@ -219,9 +226,13 @@ static int run(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   double most_events = number_field(L, "max_events");
   double most_busy = number_field(L, "max_busy");
+  const luaL_Stream *records = luaL_testudata(L, 2, LUA_FILEHANDLE);
+  lua_Integer room = luaL_optinteger(L, 3, 0);
   const struct sim_module *modules = sim_gather_modules(L);
   struct simulation *simulation = lua_newuserdatauv(L, sizeof *simulation, 0);
   *simulation = (struct simulation){.modules = modules, .status = CANNOT_RUN};
+  simulation->records = records ? records->f : NULL;
+  simulation->records_room = room;
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, free_simulation);
   lua_setfield(L, -2, "__close");

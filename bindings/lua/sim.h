@@ -32,6 +32,8 @@ struct simulation {
   const struct sim_module *modules;
   struct mold *mold; /* of workers and agents */
   FILE *streams[2];  /* lead to those of the process that is running */
+  FILE *records;     /* of a trace, or NULL */
+  int64_t records_room;
   int64_t coordinator;
   struct guest *first; /* the coordinator, until it ends */
   int status;

@@ -3,6 +3,7 @@
 #include "core/agent.h"
 #include "core/hub.h"
 #include "core/team/team.h"
+#include "core/trace.h"
 #include "os/address.h"
 #include "os/children.h"
 #include "os/devices.h"
@@ -167,8 +168,10 @@ static bool in_use(coord_engine *engine) {
 static void wind_up(coord_engine *engine) {
   coord_engine_detach(engine);
   script_finish(engine);
-  LIST_EACH (coord_client, client, &engine->node.endpoint->all_clients, in_endpoint)
+  LIST_EACH (coord_client, client, &engine->node.endpoint->all_clients, in_endpoint) {
     teams_leave(client);
+    trace_flush(client);
+  }
   if (engine->external)
     external_leave(engine);
   else if (!engine->node.agent)

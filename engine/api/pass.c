@@ -1,5 +1,6 @@
 /* Passing a barrier with no operation. Between a release and the next arrival every nanosecond is
- * one in which the word's cache line may be taken away again. */
+ * one in which the word's cache line may be taken away again. A client that is traced takes
+ * the shortcut inside an operation, which is what a trace records. */
 #include "api/api.h"
 #include "core/shortcut.h"
 
@@ -12,11 +13,12 @@ bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation) {
   if (!barrier)
     return false;
   coord_engine *engine = engine_of(barrier->client);
-  if (engine_simulated(engine) || engine->shared)
+  if (engine_simulated(engine) || engine->shared || barrier->client->trace)
     return false;
   engine_enter(engine);
   engine_refresh(engine);
-  bool free = !engine->polling && list_empty(&barrier->client->notified) && !engine_has_due(engine, NULL);
+  bool free =
+      !engine->polling && list_empty(&barrier->client->notified) && !engine_has_due(engine, NULL);
   bool done = free && shortcut_arrive(barrier, &at) &&
               (shortcut_passed(barrier) || os_await_briefly(&engine->os, passed, barrier));
   engine_leave(engine);

@@ -2,6 +2,7 @@
 #include "api/api.h"
 #include "base/limits.h"
 #include "core/team/team.h"
+#include "core/trace.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,6 +54,7 @@ void sharing_leave(coord_client *client) {
   engine_enter(engine);
   if (client->name) {
     teams_leave(client);
+    trace_flush(client);
     await_flush(client);
     struct message notice = {
         .type = OP_WORKER_REPORT, .flags = FLAG_QUIET, .to = HUB_ID, .worker = client->worker};

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "core/hosts.h"
 #include "core/lines.h"
+#include "core/trace.h"
 
 #include <stdlib.h>
 
@@ -23,6 +24,7 @@ struct agent {
   struct node *node;
   char *hub_address;
   struct table processes;
+  struct list traces; /* see trace.h */
   int64_t uncredited;
   struct bytes whole;
   struct timer beat;
@@ -60,6 +62,7 @@ void agent_free(struct agent *agent) {
     free_process(process);
   timer_stop(&agent->node->timers, &agent->beat);
   bytes_free(&agent->whole);
+  letters_free(&agent->traces);
   free(agent->hub_address);
   free(agent);
 }
@@ -89,6 +92,7 @@ coord_status agent_admit(struct agent *agent, struct link *link, const char **ne
 void agent_unlinked(struct agent *agent, uint64_t id) {
   struct message notice = {.type = MSG_UNLINKED, .to = HUB_ID, .word = {(int64_t)id}};
   node_tell(agent->node, &notice);
+  trace_salvage(agent->node, &agent->traces, id); /* after the batches that went directly */
 }
 
 static void send_event(struct agent *agent, const char *kind, const int64_t words[MESSAGE_WORDS],
@@ -207,6 +211,8 @@ static void beat(struct timer *timer) {
 
 coord_status agent_receive(struct agent *agent, const struct message *message) {
   struct node *node = agent->node;
+  if (message->type == MSG_TRACE)
+    return letter_post(&agent->traces, message);
   if (message->from != HUB_ID)
     return FAIL(COORD_INVALID, "it sent what only the coordinator may send");
   if (message->type == MSG_SPAWN) {

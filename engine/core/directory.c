@@ -2,6 +2,7 @@
 
 #include "core/control.h"
 #include "core/selector.h"
+#include "core/trace.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -86,6 +87,11 @@ static coord_status report_metric(struct request *request) {
   return COORD_OK;
 }
 
+static bool is_trace(const struct message *report) {
+  return report->name_size == strlen(TRACE_REPORT) &&
+         !memcmp(report->name, TRACE_REPORT, report->name_size);
+}
+
 static coord_status handle(struct request *request) {
   const struct message *message = &request->message;
   switch (message->type) {
@@ -103,7 +109,9 @@ static coord_status handle(struct request *request) {
       TRY(report_metric(request));
     return control_pace(request);
   default:
-    return report(request, message->name, message->name_size, &message->value[0]);
+    if (!request->committed)
+      TRY(report(request, message->name, message->name_size, &message->value[0]));
+    return is_trace(message) ? control_pace(request) : COORD_OK;
   }
 }
 

@@ -56,6 +56,9 @@ struct driver {
   coord_status (*save)(struct driver *driver, const char *key, size_t size,
                        const coord_value *value);
 
+  /* Takes a batch of trace.h's, for a simulation that is traced; otherwise NULL. */
+  void (*record)(struct driver *driver, const void *batch, size_t size);
+
   /* The rest is for an agent. */
 
   /* Lets the peer of a shared link use the host's memory. */

@@ -5,6 +5,7 @@
 #include "core/params.h"
 #include "core/rpc.h"
 #include "core/team/team.h"
+#include "core/trace.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -67,6 +68,7 @@ void client_free(coord_client *client) {
     object->references = 1;
     object_release(object);
   }
+  trace_free(client);
   params_free(client);
   rpc_free(client);
   contacts_free(client);
@@ -139,6 +141,8 @@ static void take_reply(struct endpoint *endpoint, const struct message *reply) {
   coord_op *op = tickets_find(&endpoint->tickets, reply->id);
   if (!op || op->answerer != reply->from)
     return;
+  if (op->client->trace)
+    trace_heard(op->client, op, reply);
   if (op->code == OP_QUEUE_LEASE && reply->status != COORD_OK && reply->word[0])
     end_undelivered_lease(op, reply);
   if (op->on_reply && reply->status == COORD_OK)
@@ -157,6 +161,7 @@ static bool any_attaching(const struct endpoint *endpoint) {
 }
 
 void client_attached(coord_client *client) {
+  trace_attached(client);
   LIST_EACH (struct letter, letter, &client->endpoint->early, node) {
     if (letter->message.worker != client->worker)
       continue;
@@ -179,6 +184,8 @@ coord_status endpoint_receive(struct endpoint *endpoint, const struct message *m
       TABLE_FIND(&endpoint->clients, &message->worker, sizeof message->worker, coord_client, entry);
   if (!client) /* if it has gone, the hub tells the sender */
     return any_attaching(endpoint) ? letter_post(&endpoint->early, message) : COORD_OK;
+  if (client->trace)
+    trace_heard(client, NULL, message);
   if (message->type == MSG_CALL || message->type == MSG_UNCALL)
     return rpc_receive(client, message);
   if (message->type == MSG_PARAMS)

@@ -14,10 +14,10 @@ struct endpoint {
   struct tickets tickets; /* of the operations that await a reply */
   struct table clients;   /* by worker id, once attached */
   struct list all_clients;
-  struct list spinning;          /* barrier waits on the shortcut */
-  struct table places;           /* see contacts.h */
-  struct list early;             /* letters for a worker that is still attaching */
-  coord_status failure;          /* once the run is out of reach */
+  struct list spinning; /* barrier waits on the shortcut */
+  struct table places;  /* see contacts.h */
+  struct list early;    /* letters for a worker that is still attaching */
+  coord_status failure; /* once the run is out of reach */
   char *failure_text;
   coord_op *spare;
   struct timer review; /* see waits.h */
@@ -83,7 +83,8 @@ struct coord_op {
   struct list in_client, in_line;
   struct timer timer;
   int64_t tag;
-  int64_t since; /* when it was first seen waiting */
+  int64_t since;             /* when it was first seen waiting */
+  uint32_t traced, freed_by; /* its number in the trace, and the `worker` of the hub's reply */
   bool noticed;
   void (*withdraw)(coord_op *op, coord_status status);
   void (*on_reply)(coord_op *op, const struct message *reply);   /* op_answer if NULL */

@@ -314,6 +314,8 @@ static void run(struct request *request, bool kept) {
       return;
     withdraw(request);
   }
+  if (kept && request->message.type != OP_WORKER_ATTACH)
+    request->hub->reply.worker = request->hub->actor;
   answer(request->hub, &request->message, status);
   if (kept)
     free_request(request);
@@ -344,6 +346,7 @@ static coord_status take_request(struct hub *hub, const struct message *message)
   coord_status status = claim_take(hub, &request.message);
   if (status == COORD_OK && message->type != OP_WORKER_ATTACH)
     status = roster_identify(hub, message, &request.worker);
+  hub->actor = request.worker ? request.worker->id + 1 : 0;
   if (status == COORD_OK)
     run(&request, false);
   else
@@ -364,6 +367,7 @@ coord_status hub_receive(struct hub *hub, struct message *message) {
   else
     status = hosts_receive(hub, message);
   hub_settle(hub);
+  hub->actor = 0;
   return status;
 }
 

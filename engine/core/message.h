@@ -33,6 +33,7 @@ enum message_type {
   MSG_SIGNAL, /* word[1] the launch, word[2] the signal, word[3] whether to its whole group */
   MSG_CREDIT, /* word[0] bytes of output have been taken */
   MSG_PING,   /* word[0] nanoseconds until the next */
+  MSG_TRACE,  /* from a worker: value[0] is its batch, see trace.h */
 
   MSG_FETCH, /* see depot.h for these four */
   MSG_WANT,
@@ -74,7 +75,7 @@ enum { MESSAGE_WORDS = 4, MESSAGE_VALUES = 3 };
 struct message {
   uint8_t type, status, flags;
   uint8_t given;   /* a bit for each word that is an argument which was given */
-  uint32_t worker; /* who asks the hub; otherwise who it is for */
+  uint32_t worker; /* who asks the hub, or who it is for; for a reply, see `actor` in hub.h */
   uint64_t to, from, id, object;
   int64_t word[MESSAGE_WORDS];
   const char *name; /* terminated, once kept */

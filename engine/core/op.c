@@ -2,6 +2,7 @@
 #include "core/endpoint.h"
 
 #include "base/compare.h"
+#include "core/trace.h"
 
 #include <stdlib.h>
 
@@ -57,7 +58,7 @@ coord_status op_start(coord_client *client, const coord_start *start, coord_op *
   else if (start->timeout < INFINITY)
     op->flags = start->timeout == 0 ? FLAG_TRY : FLAG_TIMED;
   list_append(&client->running, &op->in_client);
-  coord_status status = op_begin(op, start);
+  coord_status status = client->trace ? trace_begin(op, start) : op_begin(op, start);
   if (status != COORD_OK) {
     tidy(op);
     op_free(op);
@@ -111,6 +112,8 @@ void op_free(coord_op *op) {
 
 static void finish(coord_op *op, coord_status status) {
   op->status = status;
+  if (op->traced)
+    trace_end(op, status);
   op->client->completed += !op->steady;
   tidy(op);
   list_append(&op->client->finished, &op->in_client);

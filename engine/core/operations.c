@@ -167,6 +167,7 @@ const struct operation operations[OP_COUNT] = {
   [OP_WORKER_POLL] = PLAIN(NONE, "worker", "poll", WAITS,
     TAKES(ARG("descriptor", INT, 0), MAYBE("writable", BOOL, 1))),
   [OP_WORKER_WAITS] = PLAIN(NONE, "worker", "waits", GIVES(ARG("waits", VALUE, 0))),
+  [OP_WORKER_TRACE] = PLAIN(NONE, "worker", "trace", ),
 
   [OP_CONTROL_EVENT] = PLAIN(CONTROL, "control", "event", WAITS,
     GIVES(ARG("kind", NAME, 0), ARG("subject", INT, 0), ARG("a", INT, 1), ARG("b", INT, 2),

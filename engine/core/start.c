@@ -7,6 +7,7 @@
 #include "core/rpc.h"
 #include "core/shortcut.h"
 #include "core/team/team.h"
+#include "core/trace.h"
 #include "core/waits.h"
 
 #include <stdlib.h>
@@ -162,6 +163,7 @@ coord_status op_begin(coord_op *op, const coord_start *start) {
     return ask(op, start);
   case OP_WORKER_DETACH:
     teams_leave(op->client);
+    trace_flush(op->client);
     return ask(op, start);
   case OP_WORKER_METRIC:
     return send_metric(op, start);
@@ -169,6 +171,8 @@ coord_status op_begin(coord_op *op, const coord_start *start) {
     return begin_sleep(op, start);
   case OP_WORKER_WAITS:
     return waits_begin(op);
+  case OP_WORKER_TRACE:
+    return trace_order(op);
   case OP_WORKER_POLL:
     op->withdraw = op_withdraw_here;
     return driver->poll(driver, op, (int)args[0].integer, args[1].given && args[1].integer);

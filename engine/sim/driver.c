@@ -51,6 +51,11 @@ static coord_status driver_admit(struct driver *driver, struct link *link) {
   return COORD_OK;
 }
 
+static void driver_record(struct driver *driver, const void *batch, size_t size) {
+  const coord_sim_options *options = &sim_node_of(driver)->sim->options;
+  options->record(options->data, batch, size);
+}
+
 coord_status sim_open(struct sim_node *self, struct node *node, struct sim_process *process) {
   self->driver = (struct driver){.address = self->address,
                                  .now = driver_now,
@@ -66,6 +71,7 @@ coord_status sim_open(struct sim_node *self, struct node *node, struct sim_proce
                                  .spawn = sim_spawn,
                                  .signal = sim_signal_child,
                                  .throttle = sim_throttle};
+  self->driver.record = process->sim->options.record ? driver_record : NULL;
   self->node = node;
   self->sim = process->sim;
   self->process = process;

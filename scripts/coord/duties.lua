@@ -1,5 +1,6 @@
 -- What every agent answers. The engine starts and reaps the workers; this adds what the coordinator
 -- has to ask of their host: free ports, whether a service answers, and what workers use.
+local engine = require "coord.engine"
 local errors = require "coord.errors"
 local ops = require "coord.ops"
 local rpc = require "coord.rpc"
@@ -17,7 +18,7 @@ local duties = {}
 ---@type string? where a service may listen, if not on loopback
 local own_address
 
-local services = { activity = require "coord.activity", usage = usage.measure }
+local services = { activity = require "coord.activity", clock = engine.now, usage = usage.measure }
 
 ---@type table<integer, integer> the descriptor that holds each port's name against other runs
 local claims = {}

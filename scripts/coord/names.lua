@@ -73,6 +73,13 @@ function names.duration(seconds)
   return seconds < 7200 and ("%.0f min"):format(seconds / 60) or ("%.1f h"):format(seconds / 3600)
 end
 
+---As `duration`, where short ones matter too.
+---@param seconds number
+---@return string
+function names.interval(seconds)
+  return seconds < 1 and ("%.1f ms"):format(seconds * 1000) or names.duration(seconds)
+end
+
 ---Whether a selector chooses the worker, for a run that is no longer there to be asked.
 ---@param selector string
 ---@param name string

@@ -352,6 +352,7 @@ void play(struct staging staging, void (*body)(void)) {
                                staging.delay_chance,
                                0.01,
                                find_program,
+                               NULL,
                                NULL};
   memset(&rig, 0, sizeof rig);
   rig.staging = staging;

@@ -50,7 +50,7 @@ function world.bound() end
 function world.sum_up(summary) end
 
 ---@class coord.Simulator
----@field run fun(settings: coord.SimSettings): integer, coord.SimSummary?, string?
+---@field run fun(settings: table, records: file*?, room: integer?): integer, table?, string?
 ---@field start fun(body: function, ...): integer?, string? calls it in a copy of this process
 ---@field await fun(): integer?, integer a pid and its signal, or nil and a stop signal
 ---@field temporary_folder fun(): string?, string?

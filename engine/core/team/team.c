@@ -201,6 +201,20 @@ coord_status team_begin(coord_op *op, const coord_arg *args) {
   return is_collective(op->code) ? collective_begin(team, op, args) : post_begin(team, op, args);
 }
 
+int64_t team_next_collective(const coord_op *op, uint64_t *lineup) {
+  if (!is_collective(op->code))
+    return 0;
+  const struct team *team = op->object->state;
+  team = team->successor ? team->successor : team;
+  *lineup = team->lineup;
+  return team->called + 1;
+}
+
+uint32_t team_partner(const coord_op *op) {
+  const struct call *call = op->code == OP_TEAM_SEND || op->code == OP_TEAM_RECV ? op->state : NULL;
+  return call && call->mate && call->mate->node ? call->mate->worker + 1 : 0;
+}
+
 static coord_status take_piece(struct team *team, struct mate *mate,
                                const struct message *message) {
   struct piece lent;

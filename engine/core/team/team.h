@@ -29,6 +29,11 @@ coord_status team_title(const coord_client *client, const coord_arg *selector,
 /* Starts any other operation of a team. */
 coord_status team_begin(coord_op *op, const coord_arg *args);
 
+/* For a trace. The number that an operation is about to have in its lineup, or 0 if it is no
+ * collective; and 1 + the worker at the other end of one that is under way, or 0. */
+int64_t team_next_collective(const coord_op *op, uint64_t *lineup);
+uint32_t team_partner(const coord_op *op);
+
 coord_status team_receive(coord_client *client, const struct message *message);
 void teams_unlinked(coord_client *client, uint64_t node);
 

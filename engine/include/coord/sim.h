@@ -35,6 +35,9 @@ typedef struct coord_sim_options {
    * returns why nothing can. May be NULL if no agent is. */
   const char *(*launch)(void *data, const coord_value *command, coord_sim_program *program);
   void *data;
+
+  /* For `coord sim --trace`: takes each record of a call, in a form of coord's own. May be NULL. */
+  void (*record)(void *data, const void *bytes, size_t size);
 } coord_sim_options;
 
 /* Fails with INVALID or LIMIT. */

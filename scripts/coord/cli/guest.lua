@@ -90,7 +90,7 @@ end
 function guest.directory(options)
   if options.join and options.run_dir then
     errors.raise("invalid", "give either --run-dir or --join, not both")
-  elseif not options.join ~= not options.token_file then
+  elseif (options.join == nil) ~= (options.token_file == nil) then
     errors.raise("invalid", "--join and --token-file go together")
   elseif options.join then
     return nil

@@ -27,6 +27,7 @@ function run.define_run(command)
     :option("--run-dir", "Where logs and results go; by default runs/<name>-<time>.")
     :argname("DIR")
   command:flag("--resume", "Go on with the durable keys that the run directory holds.")
+  command:flag("--trace", "Record every wait and transfer, in trace.json of the run directory.")
   command
     :option("--token-file", "The secret that authenticates links; it is created if it is missing.")
     :argname("F")

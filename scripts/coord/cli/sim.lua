@@ -43,6 +43,7 @@ function sim.define(command)
   command
     :option("--run-dir", "Where logs and results go; with --seeds, to DIR/seed-N.")
     :argname("DIR")
+  command:flag("--trace", "Record every wait and transfer, in trace.json of the run directory.")
   for _, row in ipairs(OPTIONS) do
     local option = command:option(row[1], row[4]):argname(row[2])
     option[row[3] == "*" and "count" or "default"](option, row[3])
@@ -99,7 +100,7 @@ function sim.run(options)
     io.stderr:write(
       ("coord: seed %d: %s of virtual time, %s, %s, %.1f%% of it spent waiting\n"):format(
         settings.seed,
-        batch.duration(summary.seconds),
+        names.interval(summary.seconds),
         names.count(summary.faults, "fault"),
         names.count(summary.restarts, "restart"),
         100 * summary.waiting

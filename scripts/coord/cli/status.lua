@@ -1,3 +1,4 @@
+local columns = require "coord.columns"
 local directory = require "coord.run.directory"
 local guest = require "coord.cli.guest"
 local names = require "coord.names"
@@ -7,22 +8,9 @@ local status = { summary = "Show the state of a run's workers.", define = guest.
 -- Past this many workers, like ones share a row unless --verbose is given.
 local MOST_ROWS = 40
 
----Prints the columns that have something in them.
 ---@param rows string[][] the first is the heading
 local function print_table(rows)
-  local widths, used = {}, {}
-  for r, row in ipairs(rows) do
-    for i, cell in ipairs(row) do
-      widths[i], used[i] = math.max(widths[i] or 0, #cell), used[i] or (r > 1 and cell ~= "-")
-    end
-  end
-  for _, row in ipairs(rows) do
-    local cells = {}
-    for i, cell in ipairs(row) do
-      cells[#cells + 1] = used[i] and cell .. (" "):rep(widths[i] - #cell) or nil
-    end
-    print((table.concat(cells, "  "):gsub("%s+$", "")))
-  end
+  print(table.concat(columns.set(rows), "\n"))
 end
 
 ---@param workers table[]

@@ -1,13 +1,84 @@
+local engine = require "coord.engine"
 local guest = require "coord.cli.guest"
+local overview = require "coord.top.overview"
+local pager = require "coord.top.pager"
+local panes = require "coord.top.panes"
+local screen = require "coord.top.screen"
+local sys = require "coord.sys"
 local view = require "coord.view"
 
 local top = { summary = "Watch a run in the terminal.", define = guest.define }
+
+local EVERY, LOG_EVERY = 1, 0.25
+-- A large run is drawn less often: the pause is at least this many times the CPU time it takes.
+local THRIFT = 100
+
+---@param snapshot coord.Snapshot
+local function print_plain(snapshot)
+  io.stdout:setvbuf("full")
+  print(table.concat(panes.heading(snapshot), "\n"))
+  for _, pane in ipairs(panes.make(snapshot, overview.new())) do
+    if pane.lines[1] then
+      print(("\n%s\n%s"):format(pane.heading, table.concat(pane.lines, "\n")))
+    end
+  end
+end
+
+---@param source coord.Source
+---@param main coord.Overview
+---@param log? coord.Pager
+---@return number pause
+local function refresh(source, main, log)
+  local began = os.clock()
+  if not log then
+    main:show(source:snapshot())
+  elseif source.path or not source:snapshot({ waits = false, metrics = false }).stale then
+    log:refresh(source) -- over a link, only once the run is known to answer
+  end
+  return math.max(log and LOG_EVERY or EVERY, math.min(THRIFT * (os.clock() - began), 10))
+end
+
+---@param source coord.Source
+---@param first coord.Snapshot
+---@return integer status
+local function watch(source, first)
+  local main, log, due = overview.new(), nil, engine.now() + EVERY
+  local terminal <close> = screen.open()
+  main:show(first)
+  while true do
+    if engine.now() >= due then
+      due = refresh(source, main, log) + engine.now()
+    end
+    terminal:draw(
+      log and log:render(terminal.width, terminal.height) or main:render(terminal.height)
+    )
+    local keys, signal = terminal:await(due - engine.now())
+    if signal then
+      return 128 + signal
+    end
+    for _, key in ipairs(keys) do
+      local outcome = not log and main:press(key)
+      if outcome == true then
+        return 0
+      elseif outcome or (log and not log:press(key, terminal.height)) then
+        log, due = outcome and pager.new(outcome --[[@as string]]) or nil, 0
+      end
+    end
+  end
+end
 
 ---@param options table
 ---@return integer
 function top.run(options)
   local source <close> = view.open(options)
-  guest.print_json(source:snapshot())
+  local snapshot = source:snapshot()
+  if options.json then
+    guest.print_json(snapshot)
+  elseif not (sys.stat(1) or {}).terminal or os.getenv("TERM") == "dumb" then
+    print_plain(snapshot)
+  else
+    return watch(source, snapshot)
+  end
   return 0
 end
 

@@ -31,6 +31,7 @@ function command.profile(run, member)
     route = group.route,
     managed = group.spec.worker ~= nil,
     manual = group.spec.manual,
+    trace = run.tracing and true,
   }
 end
 

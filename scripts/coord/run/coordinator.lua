@@ -295,18 +295,21 @@ local function adapt_exit(run)
 end
 
 ---@param run coord.State
----@param seed? integer a simulation's
-local function open_records(run, seed)
+---@param options coord.RunOptions
+local function open_records(run, options)
   local keys, plan = run.directory.path .. "/" .. directory.KEYS, run.plan
   if run.directory.resumed then
     ops.control.storage(keys) -- before anything is changed, since it may be refused
+  end
+  if options.trace and run.directory.resumed then
+    run.directory:move_earlier_aside(directory.TRACE)
   end
   run.directory:begin {
     name = plan.name,
     script = plan.bundle.path,
     args = plan.bundle.args,
     version = engine.version,
-    seed = seed,
+    seed = options.seed,
   }
   if not run.directory.resumed then
     ops.control.storage(keys)
@@ -338,7 +341,10 @@ end
 ---@param signals? integer
 ---@return coord.Report
 local function supervise(run, description, contact, options, signals)
-  open_records(run, options.seed)
+  open_records(run, options)
+  if options.trace and not options.seed then -- a simulation is traced from outside
+    run.tracing = require("coord.run.tracing").start(run)
+  end
   run:order_engine("patience", run.plan.lost_after)
   local own = home.start(run, description, contact)
   if not options.embedded then
@@ -369,6 +375,9 @@ local function supervise(run, description, contact, options, signals)
 
   await_outcome(run, options.stay)
   stop_everything(run)
+  if run.tracing then
+    run.tracing:stop()
+  end
   home.stop(run, own)
   release_streams()
   rawset(os, "exit", plain_exit)
@@ -392,6 +401,7 @@ end
 ---@field listen? string
 ---@field advertise? string
 ---@field verbose? boolean
+---@field trace? boolean
 ---@field seed? integer a simulation's
 ---@field stay? boolean the run lasts until it is finished or stopped
 ---@field embedded? coord.Embedding

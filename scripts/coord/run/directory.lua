@@ -9,6 +9,7 @@ local directory = {}
 
 directory.FORMAT = 1
 directory.KEYS = "keys.sqlite"
+directory.TRACE = { "trace.json", "trace-summary.json" }
 -- The name by which a live run is found: its user, its process and its descriptor of the directory.
 -- It is an abstract socket's, so the system forgets it however the run ends.
 directory.BEACON = "coord-run:%d:%d:%d"
@@ -20,6 +21,8 @@ local OF_ONE_RUN = {
   "events.jsonl",
   "metrics.jsonl",
   "report.html",
+  directory.TRACE[1],
+  directory.TRACE[2],
   directory.KEYS,
   directory.KEYS .. "-journal",
   "run.json",
@@ -83,7 +86,7 @@ end
 ---@param limit integer
 ---@return { text: string, size: integer }
 function directory.range(path, name, offset, limit)
-  if not (name:find("^logs/[^/%z]+%.log$") or name:find("^%l+%.jsonl?$")) then
+  if not (name:find("^logs/[^/%z]+%.log$") or name:find("^[%l-]+%.jsonl?$")) then
     errors.raise("invalid", "'%s' is not one of a run's logs or records", name)
   end
   local file <close> = io.open(path .. "/" .. name, "rb")
@@ -129,12 +132,13 @@ local function make_default(name)
   )
 end
 
-function Directory:move_earlier_aside()
+---@param names string[]
+function Directory:move_earlier_aside(names)
   local number, folder = 1, nil
   while sys.stat(("%s/earlier/%d"):format(self.path, number)) do
     number = number + 1
   end
-  for _, name in ipairs(OF_ONE_RUN) do
+  for _, name in ipairs(names) do
     if sys.stat(self.path .. "/" .. name) then
       folder = folder or ("%s/earlier/%d"):format(self.path, number)
       files.make_folders(folder)
@@ -206,7 +210,7 @@ function Directory:begin(about)
   if self.resumed then
     os.remove(self.path .. "/result.json")
   else
-    self:move_earlier_aside()
+    self:move_earlier_aside(OF_ONE_RUN)
   end
   about.format = directory.FORMAT
   local written, problem = files.make_folders(self.path .. "/logs")

@@ -63,6 +63,9 @@ function OF_WORKER.attached(_, member)
 end
 
 function OF_WORKER.detached(run, member)
+  if run.tracing then
+    run.tracing:note_end(member)
+  end
   member.attached, member.went = false, member.went or run:tick()
   if member.left then
     lifecycle.left(run, member)
@@ -211,6 +214,8 @@ local function take(run, kind, subject, a, b, value)
     )
   elseif kind == "host_signal" then
     return take_agents_signal(run, subject, a)
+  elseif kind == "trace" then
+    return run.tracing and run.tracing:take(value)
   end
   attached[subject] = kind == "attached" and value or attached[subject]
   local name = attached[subject]

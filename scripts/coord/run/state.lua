@@ -130,6 +130,7 @@ local topology = require "coord.topology"
 ---@field restarting? boolean the whole run is
 ---@field signalled? boolean it has been asked to stop, so that a Ctrl-C now kills
 ---@field killed? boolean
+---@field tracing? coord.Tracing
 ---@field outcome? coord.Outcome
 ---@field listeners table<string, { callback: function }[]>
 ---@field callbacks integer those that have been started and have yet to run
@@ -369,6 +370,9 @@ function State:admit(host, agent, pid)
     return false
   end
   table.insert(self.hosts, host)
+  if self.tracing then
+    self.tracing:admit(host)
+  end
   local joined = { host = host.name, state = "joined", address = host.address, pid = pid }
   joined.cpus, joined.gpus = host.cpus, #host.gpus
   self:record("host", joined)

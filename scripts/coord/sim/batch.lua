@@ -19,7 +19,8 @@ local WRONG_CALL = 2
 ---@return integer status
 ---@return coord.SimSummary
 function batch.simulate(settings)
-  local status, summary, bound = simulator.run(settings)
+  local run = settings.trace and require "coord.sim.tracing" or simulator.run
+  local status, summary, bound = run(settings)
   return status,
     summary or {
       status = "failed",
@@ -90,15 +91,8 @@ local function outcomes(tally)
   )
 end
 
----Virtual time: short runs matter here too.
----@param seconds number
----@return string
-function batch.duration(seconds)
-  return seconds < 1 and ("%.1f ms"):format(seconds * 1000) or names.duration(seconds)
-end
-
 local FIGURES = {
-  { "seconds", "virtual time", batch.duration },
+  { "seconds", "virtual time", names.interval },
   { "restarts", "restarts" },
   { "faults", "faults" },
   {

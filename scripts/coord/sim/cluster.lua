@@ -62,7 +62,10 @@ end
 ---@param joined coord.Host
 local function admit(run, joined)
   table.insert(run.hosts, joined)
-  run:record("host", { host = joined.name, state = "joined" })
+  run:record(
+    "host",
+    { host = joined.name, state = "joined", cpus = joined.cpus, gpus = #joined.gpus }
+  )
   run:announce("host", { name = joined.name, state = "joined" })
   run:notify("placement")
 end

@@ -15,6 +15,7 @@ local world = require "coord.sim.world"
 ---@field kind? string the same for failures that are alike
 ---@field message? string
 ---@field seconds number
+---@field run_dir? string
 ---@field restarts integer
 ---@field faults integer
 ---@field events integer
@@ -62,6 +63,7 @@ local function sum_up(run)
     faults = faults.count,
     events = events,
     waiting = waiting,
+    run_dir = run.directory.shown,
   }
   for _, group in ipairs(run.order) do
     summary.restarts = summary.restarts + group.restarts

@@ -9,6 +9,7 @@ local settings = {}
 ---@field args string[]
 ---@field seed integer
 ---@field seeds? integer
+---@field trace? boolean
 ---@field hosts coord.HostDescription[]
 ---@field faults { kind: string, rate: number?, at: number? }[] but for random delays
 ---@field latency number
@@ -199,6 +200,7 @@ function settings.read(options)
     run_dir = options.run_dir,
     transport = options.transport,
     verbose = options.verbose,
+    trace = options.trace,
     seed = whole("--seed", options.seed, 0, 1 << 53),
     seeds = options.seeds and whole("--seeds", options.seeds, 1, MOST_SEEDS),
     hosts = hosts_of(options),
@@ -213,6 +215,9 @@ function settings.read(options)
     max_events = whole("--max-events", options.max_events, 1, 1 << 53),
     max_busy = duration("--max-busy", options.max_busy, 0.1, math.huge),
   }
+  if made.trace and made.seeds and not made.run_dir then
+    errors.raise("invalid", "--trace with --seeds needs a --run-dir to keep the traces in")
+  end
   for item in table.concat(options.faults, ","):gmatch("[^,;%s]+") do
     add_fault(made, item)
   end

@@ -40,7 +40,7 @@ local MOST_EDGES = 20000
 ---@field groups coord.GroupView[]
 ---@field hosts table[]
 ---@field workers table[]
----@field queues { name: string, size: integer, capacity: integer, leased: integer }[]
+---@field queues table[]
 ---@field metrics coord.Point[] the latest of each worker's each
 ---@field waits coord.WaitGroup[]
 ---@field others coord.Sighting[]

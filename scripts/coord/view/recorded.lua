@@ -1,5 +1,5 @@
--- What a run's directory says of it. The events tell all but how it ended, so a run that was killed,
--- or a copy that was cut off, is shown with what it has.
+-- What a run's directory says of it. The events tell all but how it ended, so a run that was
+-- killed, or a copy that was cut off, is shown with what it has.
 local directory = require "coord.run.directory"
 local files = require "coord.files"
 local guest = require "coord.cli.guest"

@@ -1,0 +1,106 @@
+-- Text for a terminal: measured in cells, set in columns, and with nothing in it that a terminal
+-- would obey.
+local columns = {}
+
+-- Ranges of code points that take no cell, and that take two.
+local NARROW = { { 0x300, 0x36f }, { 0x200b, 0x200f }, { 0xfe00, 0xfe0f } }
+local WIDE = {
+  { 0x1100, 0x115f },
+  { 0x2e80, 0xa4cf },
+  { 0xac00, 0xd7a3 },
+  { 0xf900, 0xfaff },
+  { 0xfe30, 0xfe6f },
+  { 0xff00, 0xff60 },
+  { 0x1f300, 0x1faff },
+  { 0x20000, 0x3fffd },
+}
+
+---@param code integer
+---@return integer
+local function cells_of(code)
+  for cells, ranges in pairs(code >= 0x300 and { [0] = NARROW, [2] = WIDE } or {}) do
+    for _, range in ipairs(ranges) do
+      if code >= range[1] and code <= range[2] then
+        return cells
+      end
+    end
+  end
+  return 1
+end
+
+---Drops colours and the like, and puts `?` for other controls and for bytes that are not UTF-8.
+---@param text string
+---@return string
+function columns.clean(text)
+  if not text:find("[^ -~]") then
+    return text
+  end
+  text = text:gsub("\27%[[0-?]*[ -/]*[@-~]", ""):gsub("[\t\n]", " "):gsub("%c", "?")
+  local pieces, from = {}, 1
+  while true do
+    local _, wrong = utf8.len(text, from)
+    pieces[#pieces + 1] = text:sub(from, wrong and wrong - 1)
+    if not wrong then
+      return (table.concat(pieces, "?"):gsub("\xc2[\x80-\x9f]", "?"))
+    end
+    from = wrong + 1
+  end
+end
+
+---@param text string clean
+---@return integer
+function columns.width(text)
+  if not text:find("[\x80-\xff]") then
+    return #text
+  end
+  local width = 0
+  for _, code in utf8.codes(text) do
+    width = width + cells_of(code)
+  end
+  return width
+end
+
+---The part of a text that lies in `width` cells, after the first `skipped`.
+---@param text string clean
+---@param width integer
+---@param skipped? integer
+---@return string
+function columns.cut(text, width, skipped)
+  local used, first = 0, nil
+  for at, code in utf8.codes(text) do
+    first = first or used >= (skipped or 0) and at or nil
+    used = used + cells_of(code)
+    if used > (skipped or 0) + width then
+      return text:sub(first or at, at - 1)
+    end
+  end
+  return first and text:sub(first) or ""
+end
+
+---Sets the columns that have something in them, other than "-".
+---@param rows string[][] the first is the heading
+---@param to_right? table<integer, boolean> the columns that are set flush right
+---@return string[] lines
+function columns.set(rows, to_right)
+  local cleaned, widths, used, lines = {}, {}, {}, {}
+  for r, row in ipairs(rows) do
+    cleaned[r] = {}
+    for i, cell in ipairs(row) do
+      cleaned[r][i] = columns.clean(cell)
+      widths[i] = math.max(widths[i] or 0, columns.width(cleaned[r][i]))
+      used[i] = used[i] or (r > 1 and cell ~= "-") or (i == 1 and #rows == 1)
+    end
+  end
+  for r, row in ipairs(cleaned) do
+    local cells = {}
+    for i, cell in ipairs(row) do
+      local gap = (" "):rep(widths[i] - columns.width(cell))
+      cells[#cells + 1] = used[i] and (to_right and to_right[i] and gap .. cell or cell .. gap)
+        or nil
+    end
+    lines[r] = table.concat(cells, "  "):match("^.*%S") or ""
+  end
+  return lines
+end
+
+return columns
