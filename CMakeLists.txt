@@ -44,6 +44,7 @@ endforeach()
 
 if(COORD_LIBRARIES)
   include(cmake/libraries.cmake)
+  include(cmake/reference.cmake)
   include(cmake/packages.cmake)
 endif()
 

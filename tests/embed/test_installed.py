@@ -166,6 +166,35 @@ def test_the_installed_command_and_library_load_the_installed_cuda_plugin(prefix
         )
 
 
+def test_the_man_page_and_the_completions_know_every_command(prefix):
+    commands = re.findall(r"^   ([a-z]+) ", call(prefix / "bin/coord", "--help"), re.MULTILINE)
+    page = (prefix / "share/man/man1/coord.1").read_text()
+    assert re.findall(r"^\.SS coord (\w+)$", page, re.MULTILINE) == commands and "why" in commands
+    assert r"\-\-run\-dir DIR" in page
+    for name in "zsh/site-functions/_coord", "fish/vendor_completions.d/coord.fish":
+        assert all(command in (prefix / "share" / name).read_text() for command in commands)
+
+    def complete(*words):
+        script = 'source "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); _coord; echo $COMPREPLY'
+        return call(
+            "bash", "-c", script, prefix / "share/bash-completion/completions/coord", *words
+        )
+
+    assert complete("coord", "wh") == "why\n"
+    assert complete("coord", "run", "--transport", "t") == "tls\n"
+
+
+def test_the_lua_annotations_name_what_there_is_and_no_more(prefix, coord):
+    text = "".join(path.read_text() for path in (prefix / "share/coord/lua").iterdir())
+    classes = re.findall(r"^---@class (coord[.\w]*).*\n((?:---@.*\n)*)", text, re.MULTILINE)
+    annotated = {name: set(re.findall(r"@field (\w+)", body)) for name, body in classes}
+    annotated["coord"] |= set(re.findall(r"^function coord\.(\w+)", text, re.MULTILINE))
+    found = coord.run(HERE / "names.lua").result
+    assert len(found) > 12
+    for name, names in found.items():
+        assert annotated[name] == set(names) - {"destroy", "open"}, name
+
+
 def pack(generator, folder):
     call("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", generator, "-B", folder)
 

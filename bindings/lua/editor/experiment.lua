@@ -1,0 +1,123 @@
+---@meta _
+-- What a script declares, and the run that `main` is given.
+
+---@class coord.Experiment
+---@field name? string by default the file's
+---@field groups? table<string, coord.Group>
+---@field main? fun(run: coord.Run): any runs on the coordinator; its value is the run's result
+---@field files? string[] globs sent to every host
+---@field stall_after? number seconds of waiting before a report says who waits for whom
+---@field lost_after? number seconds of silence before a host is lost
+---@field notice? number on a stop: seconds until SIGTERM
+---@field grace? number and from then until SIGKILL
+
+---@alias coord.Restart "never" | "worker" | "group" | "run" | "ignore"
+---@alias coord.RestartPolicy fun(failure: coord.Failure): coord.Restart, { delay: number? }?
+---@alias coord.PlacementPolicy fun(w: coord.Worker, hosts: coord.Host[]): coord.Host?
+
+---One of `run`, `cmd`, `worker` and `external` says what its workers are.
+---@class coord.Group
+---@field count? integer
+---@field run? fun(w: coord.Worker): any
+---@field cmd? (string|number)[] | fun(w: coord.Worker): (string|number)[]
+---@field worker? coord.Managed
+---@field external? boolean threads or processes attach as these workers
+---@field cpus? number reserved for each worker
+---@field gpus? number whole GPUs, or a share of one
+---@field memory? string | number such as "2G"
+---@field env? table<string, any> | fun(w: coord.Worker): table<string, any>
+---@field cwd? string
+---@field config? any seen as `w.config`; or a function of `w`
+---@field ports? string[] names of free ports, seen as `w.ports.NAME`
+---@field ready? "started" | "call" | { port: string, http: string?, timeout: number? }
+---@field after? string[] groups that must be ready first
+---@field per_process? integer logical workers in each process
+---@field daemon? boolean the run does not wait for it
+---@field managed? boolean the `cmd` is a managed worker
+---@field manual? boolean a managed worker waits to be configured and started
+---@field restart? coord.Restart | coord.RestartPolicy
+---@field max_restarts? number | { [1]: number, per: number }
+---@field placement? "pack" | "spread" | coord.PlacementPolicy
+---@field topology? string | { [1]: string, peers: integer? } | fun(rank: integer, size: integer): integer[][]
+---@field sim? fun(w: coord.Worker): any stands in for `cmd` under `coord sim`
+---@field torch? boolean | string one torch.distributed world, shared by groups with one string
+
+---@class coord.StartedGroup: coord.Group
+---@field like? string a declared group, whose fields it begins from
+
+---@class coord.Managed
+---@field configure? fun(w: coord.Worker, config: any)
+---@field reconfigure? fun(w: coord.Worker, args: any)
+---@field poll? fun(w: coord.Worker): number?, number? the samples and batches that it did
+---@field exit? fun(w: coord.Worker, state: coord.State): any
+---@field handlers? table<string, fun(args: any, caller: string): any>
+
+---@class coord.Worker
+---@field name string "group/rank"
+---@field group string
+---@field rank integer from 0
+---@field size integer
+---@field host string
+---@field address string
+---@field ports table<string, integer>
+---@field local_rank integer
+---@field attempt integer 0 at first
+---@field config any
+---@field gpus string[]
+---@field pid integer
+---@field run_dir string
+---@field peers fun(self: coord.Worker, round: integer): integer[], integer[] The ranks that it sends to, and hears from.
+
+---@alias coord.State "pending"|"starting"|"ready"|"running"|"paused"|"completed"|"interrupted"|"error"|"lost"
+
+---@class coord.WorkerStatus
+---@field name string
+---@field group string
+---@field rank integer
+---@field state coord.State
+---@field attempt integer
+---@field result any
+---@field exit_code? integer
+---@field signal? integer
+---@field host? string
+---@field address? string
+---@field ports? table<string, integer>
+---@field gpus? string[]
+---@field pid? integer
+---@field stats? table<string, number>
+
+---@class coord.Failure
+---@field worker string
+---@field group string
+---@field rank integer
+---@field attempt integer
+---@field exit_code? integer
+---@field signal? integer
+---@field message string
+---@field reason "error"|"exit"|"signal"|"memory"|"unready"|"start"|"lost"
+---@field restarts integer how many the group has had
+
+---@class coord.Host
+---@field name string
+---@field free_cpus number
+---@field free_gpus number
+---@field labels table<string, string>
+---@field workers integer
+
+---@class coord.RunWaitOptions: coord.Options
+---@field ready? boolean until they are ready, and not until they have ended
+
+---@class coord.Run
+---@field name string
+---@field dir string the run directory
+---@field wait fun(self: coord.Run, selector: coord.Selector, options?: coord.RunWaitOptions): coord.WorkerStatus[]
+---@field workers fun(self: coord.Run, selector?: coord.Selector): coord.WorkerStatus[]
+---@field hosts fun(self: coord.Run): coord.Host[]
+---@field start fun(self: coord.Run, name: string, fields: coord.StartedGroup)
+---@field scale fun(self: coord.Run, group: string, count: integer)
+---@field stop fun(self: coord.Run, selector: coord.Selector, options?: coord.Options)
+---@field signal fun(self: coord.Run, selector: coord.Selector, name: string)
+---@field finish fun(self: coord.Run, result?: any)
+---@field control fun(self: coord.Run, selector: coord.Selector, command: string, args?: any, options?: coord.CallAllOptions): coord.Reply[]
+---@field on fun(self: coord.Run, event: "worker"|"host"|"metric"|"stall"|"signal", callback: fun(what: any)): coord.Cancellable
+---@field policy fun(self: coord.Run, group: string, policies: { restart: coord.Restart|coord.RestartPolicy?, placement: string|coord.PlacementPolicy? })
