@@ -37,7 +37,8 @@ file(GLOB program_sources CONFIGURE_DEPENDS programs/*.c)
 foreach(source IN LISTS program_sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE coord_engine coord_pure PkgConfig::EVENT PkgConfig::OPENSSL)
+  target_link_libraries(${name} PRIVATE coord_engine coord_pure PkgConfig::EVENT PkgConfig::OPENSSL
+                                        Threads::Threads)
 endforeach()
 
 # These run the real binary, through pytest. COORD_FULL=1 adds the long ones.

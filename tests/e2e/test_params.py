@@ -2,15 +2,18 @@
 
 import re
 
+import pytest
 from harness import ROOT, program
 from stuck import ask, experiment, line_of, why
 
 EXAMPLE = ROOT / "examples" / "logistic.lua"
 
 
-def test_c_servers_and_clients_add_up_exactly_and_run_a_function(coord, transport):
+@pytest.mark.parametrize("threads", [1, 2])
+def test_c_servers_and_clients_add_up_exactly_and_run_a_function(coord, transport, threads):
     groups = ",".join(
-        f"{role} = {{ count = 2, cmd = {{ '{program('params')}', '{role}' }} }}"
+        f"{role} = {{ count = 2, per_process = {threads}, "
+        f"cmd = {{ '{program('params')}', '{role}' }} }}"
         for role in ("server", "client")
     )
     main = """main = function(run)

@@ -1,11 +1,13 @@
-/* Both sides of two parameter tables, through the public C interface: `params server|client`. */
+/* Both sides of two parameter tables, through the public C interface: `params server|client`.
+ * Each of the process's workers has a thread. */
 #include <coord/coord.h>
 
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { KEYS = 10000, ROUNDS = 50, IN_FLIGHT = 10, UNLUCKY = 13 };
+enum { KEYS = 10000, ROUNDS = 50, IN_FLIGHT = 10, UNLUCKY = 13, MOST_THREADS = 2 };
 
 #define EXPECT(condition) expect(condition, #condition, __LINE__)
 #define MUST(call) EXPECT((call) == COORD_OK)
@@ -75,9 +77,9 @@ static void expect_times(coord_tensor *pulled, const float *values, float times)
 
 /* ps-lite's check. */
 static void add_up(coord_params *params, uint64_t rank) {
-  static uint64_t keys[KEYS];
-  static float values[KEYS];
-  static float last[KEYS];
+  static _Thread_local uint64_t keys[KEYS];
+  static _Thread_local float values[KEYS];
+  static _Thread_local float last[KEYS];
   coord_options options = COORD_OPTIONS_INIT;
   coord_op *ops[ROUNDS];
   coord_tensor *pulled = NULL;
@@ -156,11 +158,22 @@ static void work(coord_client *client) {
   EXPECT(saved == 2 * (int64_t)KEYS && loaded == saved);
 }
 
-int main(int argc, char **argv) {
+static void *be(void *role) {
   coord_client *client = NULL;
-  EXPECT(argc == 2);
   MUST(coord_connect(NULL, &client));
-  (strcmp(argv[1], "server") ? work : serve)(client);
-  coord_client_close(client);
+  (strcmp(role, "server") ? work : serve)(client);
+  MUST(coord_client_close(client));
+  return NULL;
+}
+
+int main(int argc, char **argv) {
+  pthread_t threads[MOST_THREADS];
+  const char *workers = getenv("COORD_WORKERS");
+  long count = workers ? strtol(workers, NULL, 10) : 0;
+  EXPECT(argc == 2 && count > 0 && count <= MOST_THREADS);
+  for (long i = 0; i < count; i++)
+    EXPECT(pthread_create(&threads[i], NULL, be, argv[1]) == 0);
+  for (long i = 0; i < count; i++)
+    pthread_join(threads[i], NULL);
   return 0;
 }

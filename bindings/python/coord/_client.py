@@ -290,14 +290,14 @@ def connect(
 ) -> Client:
     """Attaches to the run at `address` or in `run_dir`: as the `external` worker, or as a guest.
 
-    With no arguments it gives a launched worker's own client. Unless this process is such a
-    worker, the module's functions use the new client on this thread; and on others too, if it is
-    the only one.
+    With no arguments it gives a launched worker's own client; in a process of several, that of
+    the calling thread. Unless this process is a launched one, the module's functions use the new
+    client on this thread; and on others too, if it is the only one.
     """
     if not address and not run_dir:
         if worker or token_file:
             raise Invalid("coord.connect needs an `address` or a `run_dir`")
-        return Client(process.current())
+        return Client(process.own())
     paths = [path and os.path.abspath(path) for path in (token_file, run_dir)]
     session = process.connect((address, paths[0] or None, paths[1] or None), worker, timeout)
     if not process.is_worker:

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from ._session import Origin
+    from ._sharing import Sharing
 
     T = TypeVar("T")
 
@@ -47,8 +48,15 @@ class Process:
             if not os.environ.get(OWNER, "").startswith(launched):
                 os.environ[OWNER] = f"{launched}{os.getpid()}"
             self.is_worker = os.environ[OWNER] == f"{launched}{os.getpid()}"
+        self.sharing: Sharing | None = None
+        """In a launched process that has several workers."""
         if self.is_worker:
             self.report_failures()
+        if self.is_worker and "," in os.environ.get("COORD_RANKS", ""):
+            from . import _sharing
+
+            self.sharing = _sharing.Sharing()
+            atexit.register(lambda: self.sharing and self.sharing.exit(self.sessions))
         os.register_at_fork(after_in_child=self.after_fork)
         atexit.register(self.check_unobserved)
 
@@ -59,6 +67,7 @@ class Process:
         parents = context.session or self.default
         self.inherited = parents.origin if parents else self.inherited
         self.default, self.sessions, self.unobserved, self.is_worker = None, [], [], False
+        self.sharing = None
         context.__dict__.clear()
 
     def current(self) -> Session:
@@ -66,6 +75,8 @@ class Process:
         session = context.session
         if session and not session.closed:
             return session
+        if self.sharing:
+            return session or self.own()
         session = self.default
         if session and not session.closed:
             return session
@@ -74,12 +85,21 @@ class Process:
                 self.default = self.attach()
             return self.default
 
+    def own(self) -> Session:
+        """The same, but a thread whose worker has ended takes the next of the process's."""
+        if not self.sharing or (context.session and not context.session.closed):
+            return self.current()
+        session = self.attach()
+        self.sharing.settle(session, self.report_unobserved)
+        return session
+
     def attach(self) -> Session:
         if self.is_worker:
             assert self.home
             _core.defer_stop()
-            self.sessions.append(Session(_core.connect(), self.home))
-            return self.sessions[-1]
+            launched = Session(_core.connect(), self.home)
+            self.sessions.append(launched)
+            return launched
         if origin := self.inherited or self.home:
             return self.guest_of(origin)
         if session := next((each for each in self.sessions if not each.closed), None):
@@ -111,7 +131,7 @@ class Process:
     def report(self, problem: BaseException) -> bool:
         """Tells the run why this process's workers fail; says whether it has been told."""
         try:
-            if self.is_worker:
+            if self.is_worker and not self.sharing:
                 self.current()
         except Error:
             return False
@@ -139,6 +159,12 @@ class Process:
             sys.stderr.flush()
             os._exit(1)
         sys.__excepthook__(type(problem), problem, problem.__traceback__)
+
+    def report_unobserved(self, session: Session) -> None:
+        for future in self.unobserved:
+            problem = not future._observed and future._outcome and future._outcome[1]
+            if problem and future._session is session:
+                future._observed = session.report_fault(problem)
 
     def check_unobserved(self) -> None:
         for future in self.unobserved:

@@ -140,15 +140,18 @@ class Session:
                     survey["waits"].append(wait)
             self.ask("rpc.reply", ticket, survey)
 
-    def report_fault(self, problem: BaseException) -> bool:
-        """Tells the run why this worker fails, if it is one; says whether it has been told."""
+    def report(self, kind: str, value: Any = None) -> bool:
+        """Tells the run something of this worker, if it is one; says whether it has been told."""
         if not self.profile.get("group"):
             return False
         try:
-            self.ask("worker.report", "fault", _errors.fault(problem))
+            self.ask("worker.report", kind, value)
         except _errors.Error:
             return False
         return True
+
+    def report_fault(self, problem: BaseException) -> bool:
+        return self.report("fault", _errors.fault(problem))
 
     def close(self) -> None:
         self.closed = True

@@ -35,6 +35,8 @@ class Task:
 class Context(_thread._local):
     session: Session | None = None
     """The one that the module's functions use on this thread, if not the process's."""
+    tenancy: object = None
+    """Ends that session with the thread, if the thread has taken it as its worker."""
     task: Task | None = None
     turn: _thread.LockType | None = None
     """Held by a handler that is running, and let go while it waits."""

@@ -1,12 +1,13 @@
 -- The mean time of a barrier among Lua workers. With rounds=0 they only meet once.
 local coord = require "coord"
 
-local args = coord.args { workers = 2, rounds = 0 }
+local args = coord.args { workers = 2, rounds = 0, per_process = 1 }
 
 return coord.experiment {
   groups = {
     w = {
       count = args.workers,
+      per_process = args.per_process,
       run = function(w)
         local barrier = coord.barrier("all")
         local warm = args.rounds // 4 + 1

@@ -1,0 +1,100 @@
+"""A process of several workers: a thread takes one, and that ends when the thread does."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+
+from ._threads import context
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any, TextIO
+
+    from ._session import Session
+
+LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
+
+
+class Marked:
+    """A standard stream on which each whole line of a worker's says whose it is."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._unfinished: dict[Session, str] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        session = context.session
+        if not session or "rank" not in session.profile or not isinstance(text, str):
+            return self._stream.write(text)
+        self._add(session, text)
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def _add(self, session: Session, text: str) -> None:
+        text = self._unfinished.pop(session, "") + text
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        if text[end:]:
+            self._unfinished[session] = text[end:]
+        if end:
+            mark = f"\x1e{session.profile['rank']}\x1f"
+            self._stream.write("".join(mark + line for line in LINE.findall(text[:end])))
+
+    def finish(self, session: Session) -> None:
+        if session in self._unfinished:
+            self._add(session, "\n")
+
+
+class Tenancy:
+    """Kept among a thread's own variables, and so dropped when that ends."""
+
+    def __init__(self, leave: Callable[[], None]) -> None:
+        self.leave = leave
+
+    def __del__(self) -> None:
+        self.leave()
+
+
+class Sharing:
+    def __init__(self) -> None:
+        self.exiting = False
+        self.streams = sys.stdout, sys.stderr = Marked(sys.stdout), Marked(sys.stderr)
+        self.earlier_hook = threading.excepthook
+        threading.excepthook = self.on_exception
+
+    def settle(self, session: Session, leaving: Callable[[Session], None]) -> None:
+        """Makes the worker the calling thread's."""
+
+        def leave() -> None:
+            if not self.exiting and not session.forked:
+                self.finish_lines(session)
+                leaving(session)
+                session.close()
+
+        context.tenancy = Tenancy(leave)
+        context.session = session
+
+    def finish_lines(self, session: Session) -> None:
+        for stream in self.streams:
+            stream.finish(session)
+
+    def on_exception(self, raised: threading.ExceptHookArgs) -> None:
+        """It fails the thread's worker, and the run shows it."""
+        problem, session = raised.exc_value, context.session
+        benign = isinstance(problem, SystemExit) and not problem.code
+        if benign or not (problem and context.tenancy and session and session.report_fault(problem)):
+            self.earlier_hook(raised)
+
+    def exit(self, sessions: Iterable[Session]) -> None:
+        """Those that are left end with the process, and as it does."""
+        self.exiting = True
+        for session in sessions:
+            self.finish_lines(session)
+            session.report("exiting")
