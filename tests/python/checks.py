@@ -1,5 +1,7 @@
 """For workers, to which importing pytest would add a fifth of a second."""
 
+import os
+import threading
 import re
 
 __all__ = ["raises"]
@@ -16,3 +18,13 @@ class raises:
         assert problem is not None, f"{self.kind.__name__} was not raised"
         self.value = problem
         return isinstance(problem, self.kind) and bool(re.search(self.match, str(problem)))
+
+
+def in_threads(work, count=None):
+    """Runs `work` on a thread for each worker of the process, or on `count` threads."""
+    count = count or int(os.environ["COORD_WORKERS"])
+    threads = [threading.Thread(target=work) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()

@@ -15,19 +15,20 @@ class Launcher:
     def __init__(self, command):
         self.command = command
 
-    def write(self, body):
+    def write(self, body, result=True):
         """A script whose result is what `body` returns. It has only the modules in HEADER."""
         source = textwrap.dedent(inspect.getsource(body))
         modules = HEADER if "asyncio" in source else HEADER.replace("asyncio, ", "")
         call = f"{body.__name__}()"
         call = f"asyncio.run({call})" if inspect.iscoroutinefunction(body) else call
-        ending = f'if __name__ == "__main__":\n    coord.result({call})\n'
+        call = f"coord.result({call})" if result else call
+        ending = f'if __name__ == "__main__":\n    {call}\n'
         modules += "import asyncio\n" if inspect.iscoroutinefunction(body) else ""
         return self.command.write(modules + source + ending, "worker.py")
 
-    def start(self, body, *words, count=1, fields="", rest="", groups="", python=None, env=None):
+    def start(self, body, *words, count=1, fields="", rest="", groups="", python=None, env=None, result=True):
         """The group is `py`. `fields`, `groups` and `rest` are Lua, for it and the experiment."""
-        cmd = f'{{ "{python or sys.executable}", "{self.write(body).name}" }}'
+        cmd = f'{{ "{python or sys.executable}", "{self.write(body, result).name}" }}'
         script = f"""
             return coord.experiment {{
               groups = {{ py = {{ count = {count}, cmd = {cmd}, {fields} }}, {groups} }},

@@ -16,6 +16,7 @@ local plan = {
   count = math.random(3, 4),
   restart = journal.one_of { "worker", "worker", "worker", "ignore", "group", "run" },
   placement = journal.one_of { "spread", "spread", "spread", "pack" },
+  per_process = sim.seed % 3 == 0 and 2 + sim.seed // 3 % 2 or 1,
   lost_after = 0.02,
   notice = 0.003,
   span = 0.012, -- the longest time from one fault to the next
@@ -25,7 +26,7 @@ if workload.plan then
 end
 
 local function work(w)
-  math.randomseed(sim.seed, w.pid)
+  math.randomseed(sim.seed, w.pid + (w.rank % plan.per_process << 32))
   journal.open(w)
   journal.note("start", w.host)
   local ok, problem = pcall(workload.run, w, plan)
@@ -40,7 +41,7 @@ local function main(run)
   journal.open(coord.self())
   journal.note("begin")
   run:on("worker", function(w)
-    journal.note("worker", w.name, w.attempt, w.state, w.host or false)
+    journal.note("worker", w.name, w.attempt, w.state, w.host or false, w.pid or false)
   end)
   run:on("host", function(host)
     journal.note("host", host.name, host.state)
@@ -64,6 +65,7 @@ return coord.experiment {
   groups = {
     w = {
       count = plan.count,
+      per_process = plan.per_process,
       run = work,
       restart = plan.restart,
       max_restarts = math.huge,

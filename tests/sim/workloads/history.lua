@@ -1,7 +1,7 @@
 -- Reading the history. A *position* is a line's number in it, and a *life* is one attempt of one
 -- worker. An *epoch* ends with a restart of the group or of the run.
 --
---   life  name, rank, host, epoch, state (its last), born, last (its own last line), seen (where
+--   life  name, rank, host, pid, epoch, state (its last), born, last (its own last line), seen (where
 --         `main` saw it end), faults (by kind), calls
 --   call  life, op, args, timeout, from (where it began), to (where it was answered), cancelled,
 --         and `results`, or `code` and `details`; or with none of the last four, no answer
@@ -56,6 +56,15 @@ function History:lives_of(name, epoch)
     lives[#lives + 1] = life.name == name and life.epoch == epoch and life or nil
   end
   return lives
+end
+
+-- The lives that shared a process with this one, and itself.
+function History:mates_of(life)
+  local mates = {}
+  for _, other in ipairs(self.lives) do
+    mates[#mates + 1] = (other == life or life.pid and other.pid == life.pid) and other or nil
+  end
+  return mates
 end
 
 -- The earliest position at which the life can have ended.
@@ -132,12 +141,13 @@ function READ.begin(self, at)
   self.resets[#self.resets + 1] = at > 1 and at or nil
 end
 
-function READ.worker(self, at, _, name, attempt, state, host)
+function READ.worker(self, at, _, name, attempt, state, host, pid)
   if self.plan.restart == "group" and attempt > self.attempt then
     self.resets[#self.resets + 1], self.attempt = at, attempt
   end
   local life = self:life(name, attempt)
   life.state, life.host, life.seen = state, host or life.host, FINAL[state] and at or nil
+  life.pid = pid or life.pid
 end
 
 function READ.host(self, at, _, name, state)
@@ -146,8 +156,11 @@ function READ.host(self, at, _, name, state)
 end
 
 function READ.fault(self, at, _, kind, name, attempt)
-  local life = self:life(name, attempt)
-  life.faults[kind], self.faults[kind] = life.faults[kind] or at, (self.faults[kind] or 0) + 1
+  local struck = self:life(name, attempt)
+  for _, life in ipairs(kind == "stop" and { struck } or self:mates_of(struck)) do
+    life.faults[kind] = life.faults[kind] or at
+  end
+  self.faults[kind] = (self.faults[kind] or 0) + 1
 end
 
 function History.read(path, plan)

@@ -79,19 +79,32 @@ local function check_end(history, plan, life)
   end
 end
 
+-- Whether it, or a worker that shared its process, has failed.
+local function failed_with(history, life)
+  for _, mate in ipairs(history:mates_of(life)) do
+    if mate.state == "error" or mate.state == "lost" then
+      return true
+    end
+  end
+  return false
+end
+
 local function check_succession(history, plan, life, before)
   local together = life.epoch > before.epoch
   if life.born and (together or life.name == before.name) then
     history:expect(before.seen < life.born, life.born, "%s overlaps %s", life.who, before.who)
   end
   if not together and life.name == before.name and life.rank < (plan.least or math.huge) then
-    local failed = before.state == "error" or before.state == "lost"
     history:expect(
-      failed and plan.restart == "worker",
+      failed_with(history, before) and plan.restart == "worker",
       before.seen,
       "%s was replaced for no cause",
       before.who
     )
+    for _, mate in ipairs(life.born and history:mates_of(before) or {}) do
+      local over = mate.seen < life.born
+      history:expect(over, life.born, "%s overlaps the process of %s", life.who, mate.who)
+    end
   end
 end
 
