@@ -4,7 +4,7 @@ import os
 import threading
 import re
 
-__all__ = ["raises"]
+__all__ = ["in_threads", "raises"]
 
 
 class raises:

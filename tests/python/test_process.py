@@ -147,6 +147,22 @@ def test_sigterm_from_outside_kills_at_once_and_an_own_handler_is_kept(py):
     assert py.run(body, status=1, env={"OWN": "1"}).report["cause"]["exit_code"] == 7
 
 
+def test_a_child_that_is_terminated_as_it_is_forked_ends(py):
+    def body():
+        coord.self()
+        statuses = set()
+        for _ in range(50):
+            if not (child := os.fork()):
+                time.sleep(30)
+                os._exit(0)
+            os.kill(child, signal.SIGTERM)
+            statuses.add(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            assert 0 not in statuses
+        return list(statuses)
+
+    assert py.results(body) == [[-signal.SIGTERM]]
+
+
 @pytest.mark.parametrize("transport", ["auto", pytest.param("tls", marks=pytest.mark.full)])
 def test_a_worker_uses_a_forking_pool_a_hundred_times(py, transport):
     def body():

@@ -10,11 +10,12 @@
 #include <unistd.h>
 
 static timer_t reminder;
+static pid_t owner; /* a child may be signalled before its `stop_forget` */
 static volatile sig_atomic_t cooperates;
 
 static void on_sigterm(int number, siginfo_t *info, void *context) {
   int error = errno;
-  if (info->si_code == SI_USER && info->si_pid == getppid()) {
+  if (getpid() == owner && info->si_code == SI_USER && info->si_pid == getppid()) {
     timer_settime(reminder, 0, &(struct itimerspec){.it_value = {1, 0}}, NULL);
   } else if (info->si_code != SI_TIMER || !cooperates) {
     sigaction(SIGTERM, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
@@ -28,6 +29,7 @@ PyObject *stop_defer(PyObject *module, PyObject *unused) {
   struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGTERM};
   if (sigaction(SIGTERM, NULL, &action) == 0 && action.sa_handler == SIG_DFL &&
       timer_create(CLOCK_MONOTONIC, &event, &reminder) == 0) {
+    owner = getpid();
     action = (struct sigaction){.sa_sigaction = on_sigterm, .sa_flags = SA_SIGINFO | SA_RESTART};
     sigaction(SIGTERM, &action, NULL);
   }

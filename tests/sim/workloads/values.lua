@@ -12,7 +12,8 @@ end
 
 function values.label()
   made = made + 1
-  return (math.random(4) == 1 and "big" or "small") .. coord.self().pid * 100 + made
+  local w = coord.self()
+  return (math.random(4) == 1 and "big" or "small") .. (w.pid * 10 + w.rank) * 100 + made
 end
 
 -- Calls `send(value)`, and then spoils the value: the call must have taken a snapshot.

@@ -42,7 +42,7 @@ local function swap()
 end
 
 function workload.run(w, plan)
-  local last, caught_up = ("a/last/%d"):format(w.pid), coord.future()
+  local last, caught_up = ("a/last/%d"):format(w.pid * 10 + w.rank), coord.future()
   journal.call("watch", {}, {}, function()
     store:watch("a", function(key, value)
       journal.note("change", key, value or false)
