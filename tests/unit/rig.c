@@ -320,12 +320,12 @@ static void trace_message(void *data, const struct sim_node *from, const struct 
   OK(bytes_append(&rig.trace, line, strlen(line)));
 }
 
-void trace_begin(void) {
+void rig_trace_begin(void) {
   rig.trace.size = 0;
   world->trace = trace_message;
 }
 
-const char *trace_end(void) {
+const char *rig_trace_end(void) {
   world->trace = NULL;
   return terminated(&rig.trace);
 }

@@ -74,8 +74,8 @@ const char *await_event(const char *kind);
 const char *output_so_far(void);
 
 /* From now on messages are written down, but for heartbeats. The second stops, and returns them. */
-void trace_begin(void);
-const char *trace_end(void);
+void rig_trace_begin(void);
+const char *rig_trace_end(void);
 
 /* Options for one call. */
 #define WITH(...)                                                                                  \

@@ -15,56 +15,56 @@ static void settle(void) {
 }
 
 STAGED(an_agent_says_hello_and_attaches, .hosts = 1) {
-  trace_begin();
+  rig_trace_begin();
   add_host();
   settle();
-  assert_string_equal(trace_end(), "agent1 > hub: hello\n"
-                                   "hub > agent1: hello\n"
-                                   "agent1 > hub: worker attach\n"
-                                   "hub > agent1: reply ok\n");
+  assert_string_equal(rig_trace_end(), "agent1 > hub: hello\n"
+                                       "hub > agent1: hello\n"
+                                       "agent1 > hub: worker attach\n"
+                                       "hub > agent1: reply ok\n");
 }
 
 STAGED(a_worker_on_the_coordinators_host_links_to_the_hub_itself, .hosts = 1) {
   declare(1);
-  trace_begin();
+  rig_trace_begin();
   launch(0, stay);
   settle();
-  assert_string_equal(trace_end(), "hub > agent0: spawn\n"
-                                   "agent0 > hub: event started\n"
-                                   "w/0 > agent0: hello\n"
-                                   "agent0 > w/0: hello\n"
-                                   "w/0 > hub: hello\n"
-                                   "hub > w/0: hello\n"
-                                   "w/0 > hub: worker attach\n"
-                                   "hub > w/0: reply ok\n");
+  assert_string_equal(rig_trace_end(), "hub > agent0: spawn\n"
+                                       "agent0 > hub: event started\n"
+                                       "w/0 > agent0: hello\n"
+                                       "agent0 > w/0: hello\n"
+                                       "w/0 > hub: hello\n"
+                                       "hub > w/0: hello\n"
+                                       "w/0 > hub: worker attach\n"
+                                       "hub > w/0: reply ok\n");
 }
 
 STAGED(a_worker_on_another_host_goes_through_its_agent, .hosts = 2) {
   declare(1);
-  trace_begin();
+  rig_trace_begin();
   launch_on(1, 0, do_nothing);
   assert_int_equal(await_exit(0), 0);
-  assert_string_equal(trace_end(), "hub > agent1: spawn\n"
-                                   "agent1 > hub: event started\n"
-                                   "w/0 > agent1: hello\n"
-                                   "agent1 > w/0: hello\n"
-                                   "w/0 > agent1: worker attach\n"
-                                   "agent1 > hub: worker attach\n"
-                                   "hub > agent1: reply ok\n"
-                                   "agent1 > w/0: reply ok\n"
-                                   "agent1 > hub: unlinked\n"
-                                   "agent1 > hub: event exited\n");
+  assert_string_equal(rig_trace_end(), "hub > agent1: spawn\n"
+                                       "agent1 > hub: event started\n"
+                                       "w/0 > agent1: hello\n"
+                                       "agent1 > w/0: hello\n"
+                                       "w/0 > agent1: worker attach\n"
+                                       "agent1 > hub: worker attach\n"
+                                       "hub > agent1: reply ok\n"
+                                       "agent1 > w/0: reply ok\n"
+                                       "agent1 > hub: unlinked\n"
+                                       "agent1 > hub: event exited\n");
 }
 
 static void time_out(coord_client *client, int64_t rank) {
-  trace_begin();
+  rig_trace_begin();
   FAILS(coord_store_wait(client, "never", WITHIN(0.1), NULL), COORD_TIMEOUT, "never");
   FAILS(coord_store_wait(client, "never", WITHIN(0), NULL), COORD_TIMEOUT, "never");
-  assert_string_equal(trace_end(), "w/0 > hub: store wait\n"
-                                   "w/0 > hub: cancel\n"
-                                   "hub > w/0: reply timeout\n"
-                                   "w/0 > hub: store wait\n"
-                                   "hub > w/0: reply timeout\n");
+  assert_string_equal(rig_trace_end(), "w/0 > hub: store wait\n"
+                                       "w/0 > hub: cancel\n"
+                                       "hub > w/0: reply timeout\n"
+                                       "w/0 > hub: store wait\n"
+                                       "hub > w/0: reply timeout\n");
 }
 
 STAGED(a_timeout_asks_the_hub_to_withdraw_and_a_try_does_not_need_to, .hosts = 1) {
@@ -78,21 +78,21 @@ static void publish_bulk(coord_client *client, int64_t rank) {
   OK(coord_buffer_open(client, "b", 1, NULL, &buffer));
   OK(coord_sleep(client, 0.01 + 0.02 * (double)rank, NULL));
   if (rank == 0) {
-    trace_begin();
+    rig_trace_begin();
     OK(coord_buffer_put(buffer, 0, floats(100000, 1), NULL, NULL));
     OK(coord_sleep(client, 0.1, NULL));
     return;
   }
   OK(coord_buffer_get(buffer, 0, NULL, &got, NULL));
   assert_true(take_last_float(got) == 1);
-  assert_string_equal(trace_end(), "w/0 > agent1: buffer put (bulk)\n"
-                                   "agent1 > hub: buffer put (claim)\n"
-                                   "hub > agent1: reply ok\n"
-                                   "agent1 > w/0: reply ok\n"
-                                   "w/1 > agent1: buffer get\n"
-                                   "agent1 > hub: buffer get\n"
-                                   "hub > agent1: reply ok (claim)\n"
-                                   "agent1 > w/1: reply ok (bulk)\n");
+  assert_string_equal(rig_trace_end(), "w/0 > agent1: buffer put (bulk)\n"
+                                       "agent1 > hub: buffer put (claim)\n"
+                                       "hub > agent1: reply ok\n"
+                                       "agent1 > w/0: reply ok\n"
+                                       "w/1 > agent1: buffer get\n"
+                                       "agent1 > hub: buffer get\n"
+                                       "hub > agent1: reply ok (claim)\n"
+                                       "agent1 > w/1: reply ok (bulk)\n");
 }
 
 STAGED(a_large_value_stays_with_its_writers_agent, .hosts = 2) {
@@ -106,19 +106,19 @@ static void fetch_bulk(coord_client *client, int64_t rank) {
   coord_buffer *buffer = NULL;
   OK(coord_buffer_open(client, "b", 1, NULL, &buffer));
   OK(coord_sleep(client, 0.03, NULL));
-  trace_begin();
+  rig_trace_begin();
   OK(coord_buffer_get(buffer, 0, NULL, NULL, NULL));
   OK(coord_sleep(client, 0.01, NULL));
-  assert_string_equal(trace_end(), "w/1 > agent2: buffer get\n"
-                                   "agent2 > hub: buffer get\n"
-                                   "hub > agent2: fetch\n"
-                                   "hub > agent2: reply ok (claim)\n"
-                                   "agent2 > agent1: hello\n"
-                                   "agent2 > agent1: want\n"
-                                   "agent1 > agent2: hello\n"
-                                   "agent1 > agent2: bucket (bulk)\n"
-                                   "agent2 > w/1: reply ok (bulk)\n"
-                                   "agent2 > hub: fetched\n");
+  assert_string_equal(rig_trace_end(), "w/1 > agent2: buffer get\n"
+                                       "agent2 > hub: buffer get\n"
+                                       "hub > agent2: fetch\n"
+                                       "hub > agent2: reply ok (claim)\n"
+                                       "agent2 > agent1: hello\n"
+                                       "agent2 > agent1: want\n"
+                                       "agent1 > agent2: hello\n"
+                                       "agent1 > agent2: bucket (bulk)\n"
+                                       "agent2 > w/1: reply ok (bulk)\n"
+                                       "agent2 > hub: fetched\n");
 }
 
 STAGED(a_large_value_goes_from_agent_to_agent_and_not_through_the_hub, .hosts = 3) {
@@ -139,17 +139,17 @@ static void serve_echo(coord_client *client, int64_t rank) {
 
 static void call_twice(coord_client *client, int64_t rank) {
   OK(coord_sleep(client, 0.01, NULL));
-  trace_begin();
+  rig_trace_begin();
   OK(coord_call(client, "w/1", "echo", NULL, NULL, NULL));
   OK(coord_call(client, "w/1", "echo", NULL, NULL, NULL));
-  assert_string_equal(trace_end(), "w/0 > hub: worker locate\n"
-                                   "hub > w/0: reply ok\n"
-                                   "w/0 > w/1: hello\n"
-                                   "w/0 > w/1: call\n"
-                                   "w/1 > w/0: hello\n"
-                                   "w/1 > w/0: reply ok\n"
-                                   "w/0 > w/1: call\n"
-                                   "w/1 > w/0: reply ok\n");
+  assert_string_equal(rig_trace_end(), "w/0 > hub: worker locate\n"
+                                       "hub > w/0: reply ok\n"
+                                       "w/0 > w/1: hello\n"
+                                       "w/0 > w/1: call\n"
+                                       "w/1 > w/0: hello\n"
+                                       "w/1 > w/0: reply ok\n"
+                                       "w/0 > w/1: call\n"
+                                       "w/1 > w/0: reply ok\n");
 }
 
 STAGED(callers_look_a_worker_up_once_and_then_talk_to_it_directly, .hosts = 2) {
@@ -164,11 +164,11 @@ static void pass_many(coord_client *client, int64_t rank) {
   OK(coord_barrier_open(client, "b", NULL, 0, NULL, &barrier));
   for (int64_t expected = 1, generation = 0; expected <= 300; expected++) {
     if (expected == 10 && rank == 0)
-      trace_begin();
+      rig_trace_begin();
     OK(coord_barrier_wait(barrier, NULL, &generation));
     assert_int_equal(generation, expected);
     if (expected == 290 && rank == 0)
-      assert_string_equal(trace_end(), "");
+      assert_string_equal(rig_trace_end(), "");
   }
 }
 

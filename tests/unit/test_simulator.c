@@ -14,10 +14,10 @@ static void chatter(coord_client *client, int64_t rank) {
 }
 
 static void record_history(void) {
-  trace_begin();
+  rig_trace_begin();
   launch_all(4, chatter);
   finish();
-  history = strdup(trace_end());
+  history = strdup(rig_trace_end());
 }
 
 static char *history_of(uint64_t seed) {

@@ -51,7 +51,7 @@ static double start_readers(unsigned origin, unsigned hosts, unsigned each, work
   declare(1 + (int64_t)(hosts - origin - 1) * each);
   launch_on(origin, rank++, publish);
   finish();
-  trace_begin();
+  rig_trace_begin();
   for (unsigned host = origin + 1; host < hosts; host++)
     for (unsigned i = 0; i < each; i++)
       launch_on(host, rank++, reader);
@@ -61,7 +61,7 @@ static double start_readers(unsigned origin, unsigned hosts, unsigned each, work
 static void check_chain(unsigned origin, unsigned hosts) {
   double began = start_readers(origin, hosts, 3, read_weights);
   finish();
-  const char *trace = trace_end();
+  const char *trace = rig_trace_end();
   for (unsigned host = origin + 1; host < hosts; host++)
     assert_int_equal(buckets_between(trace, host - 1, host), BUCKETS);
   assert_int_equal(lines_with(trace, "bucket (bulk)"), BUCKETS * (hosts - origin - 1));
@@ -83,10 +83,10 @@ STAGED(it_does_so_without_shared_memory_too, .hosts = 4, .bandwidth = BANDWIDTH,
 
 STAGED(what_main_puts_leaves_the_coordinator_once, .hosts = 4, .bandwidth = BANDWIDTH) {
   publish(coordinator, 0);
-  trace_begin();
+  rig_trace_begin();
   launch_all(8, read_weights);
   finish();
-  const char *trace = trace_end();
+  const char *trace = rig_trace_end();
   assert_int_equal(lines_with(trace, "hub > agent1: bucket (bulk)"), BUCKETS);
   assert_int_equal(lines_with(trace, "bucket (bulk)"), 3 * BUCKETS);
 }
@@ -99,7 +99,7 @@ STAGED(a_relay_that_is_cut_off_is_passed_by, .hosts = 5, .bandwidth = BANDWIDTH)
   assert_int_equal(await_exit(3), 0);
   assert_true(coord_sim_now(world) - began < 6);
   assert_int_equal(await_exit(1), 0);
-  assert_int_equal(buckets_between(trace_end(), 3, 4), BUCKETS);
+  assert_int_equal(buckets_between(rig_trace_end(), 3, 4), BUCKETS);
 }
 
 STAGED(a_relay_that_dies_is_passed_by_at_once, .hosts = 5, .bandwidth = BANDWIDTH) {
@@ -109,7 +109,7 @@ STAGED(a_relay_that_dies_is_passed_by_at_once, .hosts = 5, .bandwidth = BANDWIDT
   assert_int_equal(await_exit(2), 0);
   assert_int_equal(await_exit(3), 0);
   assert_true(coord_sim_now(world) - began < 3.2);
-  (void)trace_end();
+  (void)rig_trace_end();
 }
 
 static void read_in_vain(coord_client *client, int64_t rank) {
@@ -122,7 +122,7 @@ STAGED(readers_get_nothing_of_a_value_whose_host_is_lost_midway, .hosts = 5,
   OK(coord_sleep(coordinator, 1, NULL));
   coord_sim_crash(world, 1);
   finish();
-  (void)trace_end();
+  (void)rig_trace_end();
 }
 
 STAGED(a_replaced_version_still_arrives_whole_and_is_then_freed_everywhere, .hosts = 4,
@@ -132,7 +132,7 @@ STAGED(a_replaced_version_still_arrives_whole_and_is_then_freed_everywhere, .hos
   OK(coord_buffer_put(weights(coordinator), 0, number(6), NULL, NULL));
   finish();
   OK(coord_sleep(coordinator, 0.1, NULL));
-  assert_int_equal(lines_with(trace_end(), ": drop"), 3);
+  assert_int_equal(lines_with(rig_trace_end(), ": drop"), 3);
 }
 
 static void read_slowly(coord_client *client, int64_t rank) {
@@ -147,7 +147,7 @@ STAGED(a_reader_that_computes_holds_back_nobody, .hosts = 4, .bandwidth = BANDWI
   assert_int_equal(await_exit(2), 0);
   assert_true(coord_sim_now(world) - began < 3);
   assert_int_equal(await_exit(1), 0);
-  (void)trace_end();
+  (void)rig_trace_end();
 }
 
 static coord_queue *jobs(coord_client *client) {
