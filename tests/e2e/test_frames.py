@@ -96,6 +96,13 @@ def test_a_malformed_frame_closes_that_link_alone(coord, transport):
     live.finish()
 
 
+def test_every_listener_tells_a_peer_of_another_version_its_own(coord, transport):
+    live = LiveRun(coord, "--transport", transport)
+    for address in live.addresses:
+        assert struct.unpack_from("<H", exchange(live, address, [FOREIGN]), 4) == (VERSION,)
+    live.finish()
+
+
 def test_a_link_must_begin_with_a_hello(coord, transport):
     live = LiveRun(coord, "--transport", transport)
     for address in live.addresses:

@@ -1,29 +1,13 @@
 import json
 import os
-import re
 import shutil
 import signal
-import sys
 
 from harness import ROOT, TORCH_PYTHON, needs_torch
 from launching import ENV
 
 ASYNC_RL = ROOT / "examples" / "async_rl"
 SLOW = 600
-
-
-def snippets(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-
-
-def test_the_manuals_programs_print_what_it_says(coord):
-    def output(source, workers):
-        words = "exec", "-n", workers, "--", sys.executable, coord.write(source, "work.py")
-        return coord.command(*words, env=ENV).stdout
-
-    assert output(snippets("python.md")[0], 4).count("[1.5 1.5 1.5 1.5]") == 4
-    with_a_manager, with_coord = snippets("moving.md")
-    assert output(with_a_manager, 1).split()[-1] == output(with_coord, 3).split()[-1] == "4950"
 
 
 @needs_torch

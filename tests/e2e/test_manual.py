@@ -1,0 +1,97 @@
+"""The manual's Lua and C run or compile, and its links lead somewhere."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import BUILD, ROOT
+from manual import assert_prints, each_block
+
+HERE = Path(__file__).parent / "manual"
+STAND_IN_GPU = {"COORD_DEVICE_PLUGIN": str(BUILD / "lib" / "libstrict_device.so")}
+
+
+def kind_of(code):
+    if re.match(r"(restart|placement|topology) = ", code):
+        return "field"
+    if re.match(r"\w+ = {", code):
+        return "group"
+    return "server" if re.search(r"[.:]serve\b", code) else "statements"
+
+
+def run_script(coord, block):
+    script = coord.write('local coord = require "coord" ' + block.code)
+    if ".py" in block.code:  # the user's own programs are not there
+        for name in "train.py", "models/a/b.py", "configs/c":
+            coord.write("", name)
+        coord.command("check", script, "--gpus", ",".join(map(str, range(16))))
+    else:
+        assert_prints(block, coord.run(script, "--gpus", "0", env=STAND_IN_GPU))
+
+
+def run_piece(coord, block):
+    kind = kind_of(block.code)
+    body = f"return {{ {block.code} }}" if kind in ("field", "group") else block.code
+    coord.write(f'local coord = require "coord" return function(_ENV) {body}\nend', "piece.lua")
+    script = shutil.copy(HERE / "scaffold.lua", coord.folder)
+    command = "sim" if kind == "group" else "run"
+    learners = 4 if re.search(r"rank|team|gossip|barrier", block.code) else 1
+    assert_prints(block, coord.command(command, script, f"kind={kind}", f"learners={learners}"))
+
+
+def run_function(coord, block):
+    """A file that returns a function: of the run, to be loaded, or else a launcher."""
+    file = coord.write(block.code, "function.lua")
+    if "function(run)" not in block.code:
+        check = 'assert(#dofile("function.lua")({ name = "a" }, { "coord", "agent" }) > 2)'
+        return coord.run(f"\nreturn coord.experiment {{ main = function() {check} end }}")
+    run = coord.start("""
+        local idle = function() print "up" coord.serve() end
+        return coord.experiment { groups = { learner = { run = idle } } }
+    """)
+    run.expect("up")
+    coord.command("load", file, "--run-dir", run.run_dir)
+
+
+@each_block("lua")
+def test_lua(coord, block):
+    if "return coord.experiment" in block.code:
+        run_script(coord, block)
+    elif re.search(r"^return function", block.code, re.MULTILINE):
+        run_function(coord, block)
+    else:
+        run_piece(coord, block)
+
+
+@each_block("c")
+def test_c_compiles(block):
+    code = block.code + "}" * (block.code.count("{") - block.code.count("}"))
+    if "int main(" not in code:
+        code = f"void piece(void) {{\n{code}}}"
+    flags = ["-Wall", "-Werror", "-Wno-unused", "-fsyntax-only", "-I", ROOT / "engine/include"]
+    lua = subprocess.check_output(["pkg-config", "--cflags", "lua5.4"], text=True).split()
+    words = ["cc", *flags, *lua, "-include", HERE / "granted.h", "-x", "c", "-"]
+    done = subprocess.run(words, input=code, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize(
+    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+)
+def test_links(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []

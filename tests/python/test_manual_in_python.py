@@ -1,0 +1,94 @@
+"""The manual's Python runs, and the tutorial goes as it says."""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from harness import ROOT, until
+from launching import ENV
+from manual import assert_prints, blocks_of, each_block
+
+# What the pieces take for granted. A piece runs in actor/0; its lines for a server run in those.
+GRANTED = """
+import asyncio, sys, types, coord, numpy
+if coord.self().group == "server":
+    coord.handle("load", lambda args, caller: 1)
+    p = coord.params("weights", servers="server", width=2)
+    {for_a_server}
+    sys.exit(coord.serve())
+if coord.self().rank > 0:
+    sys.exit()
+state = {{"w": numpy.ones(2, "float32")}}
+model = types.SimpleNamespace(state_dict=lambda: state)
+barrier, gossip, weights = coord.barrier("b"), coord.gossip("g"), coord.buffer("m", slots=1)
+def train(model):
+    coord.store.put("trained", True)
+"""
+SCAFFOLD = """
+    local cmd = {{ "{python}", "piece.py" }}
+    return coord.experiment {{
+      groups = {{
+        actor = {{ cmd = cmd, managed = {managed}, config = {{ capacity = 4 }} }},
+        server = {{ count = 2, daemon = true, cmd = cmd }},
+      }},
+      main = function(run) {main} end,
+    }}
+"""
+# How to see that a piece which lasts until it is stopped does its work.
+ENDLESS = {
+    "coord.serve()": 'assert(coord.call("actor/0", "square", { x = 3 }) == 9)',
+    "coord.Managed": 'coord.queue("jobs"):get()',
+    "coord.stopping()": 'coord.store:wait("trained")',
+}
+
+
+def run_piece(coord, code):
+    lines = code.splitlines()
+    for_a_server = "".join(line for line in lines if line.endswith("# on a server"))
+    rest = "\n".join(line for line in lines if line != for_a_server)
+    ending = "\nasyncio.run(main())" * ("async def main" in code)
+    coord.write(GRANTED.format(for_a_server=for_a_server) + rest + ending, "piece.py")
+    main = "".join(f'{act} run:stop("actor")' for sign, act in ENDLESS.items() if sign in code)
+    managed = str("coord.Managed" in code).lower()
+    script = SCAFFOLD.format(python=sys.executable, managed=managed, main=main)
+    return coord.run(script, env=ENV, run_dir=coord.folder / "runs" / "demo")
+
+
+def run_program(coord, code, workers):
+    return coord.command(
+        "exec", "-n", workers, "--", sys.executable, coord.write(code, "p.py"), env=ENV
+    )
+
+
+@each_block("python")
+def test_python(coord, block):
+    if re.search(r"^(import|from) torch", block.code, re.MULTILINE):
+        compile(block.code, repr(block), "exec")
+    elif block.page == "moving":
+        workers = 3 if "import coord" in block.code else 1
+        assert run_program(coord, block.code, workers).stdout.split()[-1] == "4950"
+    elif block.code.startswith("import "):
+        assert_prints(block, run_program(coord, block.code, 4))
+    else:
+        assert "Traceback" not in run_piece(coord, block.code).stderr
+
+
+def test_the_tutorial(coord):
+    blocks = list(blocks_of(ROOT / "docs" / "tutorial.md"))
+    env = ENV | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for block in blocks:
+        if block.language in ("lua", "python"):
+            coord.write(block.code, block.code.split()[1])
+        elif block.language == "console":
+            command, *shown = block.code.splitlines()
+            printed = coord.command(*shlex.split(command)[2:], env=env).stdout
+            assert sorted(printed.splitlines()) == shown
+    (shown,) = [block.code.split("\n", 1)[1] for block in blocks if "$ coord why" in block.code]
+
+    def plain(text):
+        return re.sub(r"[\d.]+ s |\(host .*\)", "", text)
+
+    run = coord.start(Path("stuck.lua"))
+    until(lambda: plain(coord.spawn("why", "--run-dir", run.run_dir).wait().stdout) == plain(shown))
