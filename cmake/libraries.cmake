@@ -89,4 +89,7 @@ install(FILES ${PROJECT_BINARY_DIR}/coord-config.cmake
 install(DIRECTORY engine/include/coord TYPE INCLUDE COMPONENT development)
 install(DIRECTORY docs examples TYPE DOC COMPONENT documentation
         PATTERN __pycache__ EXCLUDE PATTERN runs EXCLUDE PATTERN build EXCLUDE)
-install(FILES README.md TYPE DOC COMPONENT documentation)
+install(FILES README.md CONTRIBUTING.md TYPE DOC COMPONENT documentation)
+install(CODE "include(\"${CMAKE_CURRENT_LIST_DIR}/licences.cmake\")
+              copy_licences(\"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${CMAKE_INSTALL_DOCDIR}/licences\"
+                            ${ARGPARSE_LUA} ${DYGRAPHS_DIR}/dygraph.min.js)" COMPONENT runtime)

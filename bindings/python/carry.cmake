@@ -9,6 +9,9 @@ file(GET_RUNTIME_DEPENDENCIES EXECUTABLES ${command} MODULES ${module}
      RESOLVED_DEPENDENCIES_VAR libraries
      PRE_EXCLUDE_REGEXES "^ld-" "^lib(c|m|dl|rt|pthread|gcc_s)\\.so")
 
+include(${CMAKE_CURRENT_LIST_DIR}/../../cmake/licences.cmake)
+copy_licences(${package}/licences ${libraries} ${COMPILED_IN})
+
 function(patch)
   execute_process(COMMAND ${PATCHELF} ${ARGN} COMMAND_ERROR_IS_FATAL ANY)
 endfunction()

@@ -166,6 +166,11 @@ def test_the_installed_command_and_library_load_the_installed_cuda_plugin(prefix
         )
 
 
+def test_the_licences_of_what_is_compiled_in_go_with_it(prefix):
+    found = {path.name for path in (prefix / "share/doc/coord/licences").iterdir()}
+    assert found == {"libjs-dygraphs.txt", "lua-argparse.txt"}
+
+
 def test_the_man_page_and_the_completions_know_every_command(prefix):
     commands = re.findall(r"^   ([a-z]+) ", call(prefix / "bin/coord", "--help"), re.MULTILINE)
     page = (prefix / "share/man/man1/coord.1").read_text()

@@ -68,7 +68,9 @@ def wheel(tmp_path_factory):
 
 
 def test_a_wheel_carries_its_libraries_and_runs(wheel, tmp_path):
-    assert {"coord/py.typed", "coord/_core.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
+    names = set(zipfile.ZipFile(wheel).namelist())
+    assert {"coord/py.typed", "coord/_core.pyi"} <= names
+    assert {"coord/licences/libssl3.txt", "coord/licences/lua-argparse.txt"} <= names
     environment = fresh_environment(tmp_path)
     pip(environment, "install", "--no-index", wheel)
     package = next(environment.glob("lib/*/site-packages/coord"))

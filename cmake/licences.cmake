@@ -1,0 +1,15 @@
+# Copies the licences of the Debian packages that own some files into a folder, named by package.
+function(copy_licences folder)
+  file(MAKE_DIRECTORY "${folder}")
+  foreach(file IN LISTS ARGN)
+    file(REAL_PATH ${file} real)
+    string(REGEX REPLACE "^/usr" "*" pattern ${real}) # a package may know /usr/lib as /lib
+    execute_process(COMMAND dpkg-query --search ${pattern} OUTPUT_VARIABLE owner ERROR_QUIET)
+    string(REGEX MATCH "^[^:]+" owner "${owner}")
+    if(EXISTS /usr/share/doc/${owner}/copyright)
+      file(COPY_FILE /usr/share/doc/${owner}/copyright "${folder}/${owner}.txt")
+    else()
+      message(WARNING "No licence was found for ${file}: add it before passing this build on")
+    endif()
+  endforeach()
+endfunction()
