@@ -10,7 +10,7 @@ local common = {}
 
 local DEFAULTS = {
   models = "", -- with commas; by default, those of the predictor or the profile
-  targets = { 0.15 }, -- seconds: one for all the models, or one for each
+  targets = { 0.15 }, -- seconds: one for all the models, or one for each of `models`
   policy = "abacus", -- a built-in's name, or a .lua file
   routing = "least_loaded",
   nodes = 1,
@@ -75,23 +75,25 @@ end
 ---@param options table more options of serving.start
 ---@return serving.Service
 function common.start(run, args, options)
+  serving.set_policy(args.policy)
+  serving.set_routing(args.routing)
   local names = {}
   for name in args.models:gmatch("[^,%s]+") do
     names[#names + 1] = name
+  end
+  if #args.targets ~= 1 and #args.targets ~= #names then
+    error("give one target, or name the models with `models=` and give a target for each", 0)
   end
   local real = args.workers == "torch"
     or args.workers == "" and args.predictor ~= "" and args.profile == ""
   local fitted, measured = knowledge(args, names[1] and names or nil, real)
   names = names[1] and names or fitted.models
-  if #args.targets ~= 1 and #args.targets ~= #names then
-    error(("give one target, or one for each of %s"):format(table.concat(names, ", ")), 0)
-  end
 
   options.models, options.predictor, options.targets, options.rows = names, fitted, {}, "served.csv"
   for i, name in ipairs(names) do
     options.targets[name] = args.targets[i] or args.targets[1]
   end
-  for _, name in ipairs { "policy", "routing", "nodes", "capacity", "patience" } do
+  for _, name in ipairs { "nodes", "capacity", "patience" } do
     options[name] = args[name]
   end
   if real then

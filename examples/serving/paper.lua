@@ -9,7 +9,7 @@ local profile = require "serving.profile"
 local serving = require "serving"
 local sheet = require "serving.sheet"
 
-local args = coord.args { data = "", seeds = 10, queries = 1000, steps = 20000 }
+local args = coord.args { data = "", seeds = 10, queries = 1000, steps = 20000, rounds = false }
 if args.data == "" then
   error("say where the authors' files are: data=FOLDER", 0)
 end
@@ -21,6 +21,31 @@ local PAIRS = {
   { "resnet152", "vgg19", target = 0.15, theirs = "Res152VGG19" },
 }
 local POLICIES, RATES = { "FCFS", "SJF", "EDF", "Abacus" }, { 50, 100 }
+
+-- With `rounds`, a baseline orders the heads and looks at their headroom once, and then runs them all.
+local IN_ROUNDS = [[
+  local serving, round = require "serving", {}
+  return function(queues, predictor, now)
+    local heads = serving.heads(queues, function(query)
+      return %s
+    end)
+    for _, query in ipairs(round) do
+      for _, head in ipairs(heads) do
+        if head == query then
+          return { query }
+        end
+      end
+    end
+    for _, query in ipairs(heads) do
+      if query.deadline <= now then
+        return nil, { query }
+      end
+    end
+    round = heads
+    return { heads[1] }
+  end
+]]
+local ORDERS = { FCFS = "query.arrived", SJF = "predictor:time { query }", EDF = "query.deadline" }
 
 ---The authors' figures at a rate.
 ---@param rate integer
@@ -132,7 +157,8 @@ return coord.experiment {
       for _, rate in ipairs(RATES) do
         local row = { pair = table.concat(pair, ", "), ours = {}, theirs = {} }
         for _, policy in ipairs(POLICIES) do
-          serving.set_policy(policy:lower())
+          local order = args.rounds and ORDERS[policy]
+          serving.set_policy(order and { source = IN_ROUNDS:format(order) } or policy:lower())
           row.theirs[policy] = theirs[rate](pair, policy)
           row.ours[policy] = measure(service, rate, pair.target)
         end

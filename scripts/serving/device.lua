@@ -16,14 +16,9 @@ local device = {}
 
 ---@alias serving.Group serving.Part[] at most one part of each model
 
----@class serving.WorkerReply
----@field ok boolean
----@field value? any the model's output, after its last segment
----@field error? { code: string, message: string }
-
 ---@class serving.Device
 ---@field workers table<string, string> by model
----@field timeout? number for a group
+---@field private options table of its calls
 ---@field simulated? boolean the first part's worker is told the whole group, and takes its time
 local Device = {}
 Device.__index = Device
@@ -31,49 +26,51 @@ Device.__index = Device
 ---@param fields { workers: table<string, string>, timeout: number?, simulated: boolean? }
 ---@return serving.Device
 function device.new(fields)
-  local self = { workers = fields.workers, timeout = fields.timeout, simulated = fields.simulated }
+  local options = { timeout = fields.timeout, async = true }
+  local self = { workers = fields.workers, options = options, simulated = fields.simulated }
   return setmetatable(self, Device)
 end
 
----@param part serving.Part
----@return table
-local function range_of(part)
-  return { first = part.first, last = part.last, batch = part.batch, length = part.length }
+---@param group serving.Group
+---@return serving.Group
+local function described(group)
+  local parts = {}
+  for i, p in ipairs(group) do
+    parts[i] = { model = p.model, first = p.first, last = p.last, batch = p.batch, length = p.length }
+  end
+  return parts
 end
 
 ---Starts a group, none of whose parts is empty.
 ---@param group serving.Group
----@return coord.Future ended gives a serving.WorkerReply for each part, in order
+---@return coord.Future[] calls for each part; gives the model's output after its last segment
 function Device:start(group)
-  local names, each = {}, {}
-  for i, part in ipairs(group) do
-    local request = range_of(part)
-    request.query, request.input = part.query, part.first == 0 and part.input or nil
-    names[i] = self.workers[part.model]
-    each[names[i]] = request
+  local calls = {}
+  for i = 1, #group do
+    local part = group[i]
+    calls[i] = coord.call(self.workers[part.model], "run", {
+      query = part.query,
+      first = part.first,
+      last = part.last,
+      batch = part.batch,
+      length = part.length,
+      input = part.first == 0 and part.input or nil,
+      group = i == 1 and self.simulated and described(group) or nil,
+    }, self.options)
   end
-  if self.simulated then
-    local whole = {}
-    for i, part in ipairs(group) do
-      whole[i] = range_of(part)
-      whole[i].model = part.model
-    end
-    each[names[1]].group = whole
-  end
-  return coord.call_all(names, "run", nil, { each = each, timeout = self.timeout, async = true })
+  return calls
 end
 
----Runs a group, and raises the error of the first part that failed.
+---Runs a group to its end, and raises the error of the first part that failed.
 ---@param group serving.Group
----@return serving.WorkerReply[]
+---@return table<integer, any> outputs by part
 function Device:run(group)
-  local replies = self:start(group):wait()
-  for _, reply in ipairs(replies) do
-    if not reply.ok then
-      error(reply.error, 0)
-    end
+  local calls, outputs = self:start(group), {}
+  coord.wait(calls, { count = #calls })
+  for i, call in ipairs(calls) do
+    outputs[i] = call:wait()
   end
-  return replies
+  return outputs
 end
 
 ---Has a worker let go of a query's activation, or of all that it keeps.

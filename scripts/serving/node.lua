@@ -172,9 +172,9 @@ function Node:plan(now, start)
 end
 
 ---@param plan serving.Plan
----@return coord.Future ended
+---@return coord.Future[] calls
 function Node:begin(plan)
-  local ended = self.device:start(plan.group)
+  local calls = self.device:start(plan.group)
   for _, query in ipairs(plan.condemned) do
     self:drop(query)
   end
@@ -185,60 +185,67 @@ function Node:begin(plan)
       self.waiting:remove(query)
     end
   end
-  return ended
+  return calls
 end
 
 ---@param plan serving.Plan
----@param replies serving.WorkerReply[]
-function Node:finish(plan, replies)
+---@param calls coord.Future[] all ready
+function Node:finish(plan, calls)
   for i, part in ipairs(plan.group) do
-    local query, reply = part.of, replies[i]
+    local query, ran, result = part.of, pcall(calls[i].wait, calls[i])
     query.running = nil
-    if reply.ok and part.last == query.last then
-      self:conclude(query, { outcome = "on_time", output = reply.value, policy = plan.policy })
-    elseif reply.ok and not query.answer then
+    if ran and part.last == query.last then
+      self:conclude(query, { outcome = "on_time", output = result, policy = plan.policy })
+    elseif ran and not query.answer then
       self.device:forget(query.model, query.query)
-    elseif not reply.ok and reply.error.code == "remote" then
-      self:conclude(query, queries.failed("model_error", "%s", reply.error.message))
+    elseif not ran and result.code == "remote" then
+      self:conclude(query, queries.failed("model_error", "%s", result.message))
       self:ring()
-    elseif not reply.ok then
-      self:conclude(query, queries.failed("worker_lost", "%s", reply.error.message))
+    elseif not ran then
+      self:conclude(query, queries.failed("worker_lost", "%s", result.message))
       self:lose_worker(query.model)
       self:ring()
     end
   end
 end
 
----Waits for the bell, or for `other`. Says whether `other` is ready.
+---Those of the futures that are ready once `count` are; none if that takes until the timeout.
+---@param futures coord.Future[]
+---@param count integer
 ---@param timeout number
----@param other? coord.Future
----@return boolean
-function Node:doze(timeout, other)
-  if not self.bell then
-    timeout = 0
-  end
-  local futures = other and { other, self.bell } or { self.bell }
-  local woken, done = pcall(coord.wait, futures, { timeout = timeout })
-  if not woken and done.code ~= "timeout" then
+---@return coord.Future[]
+local function ready(futures, count, timeout)
+  local enough, done = pcall(coord.wait, futures, { count = count, timeout = timeout })
+  if not enough and done.code ~= "timeout" then
     error(done, 0)
   end
-  return woken and other ~= nil and done[1] == other
+  return enough and done or NONE
 end
 
----Runs a group, planning meanwhile. Returns the next plan if that still stands.
----@param plan serving.Plan
----@return serving.Plan?
-function Node:run(plan)
-  local ended, due = self:begin(plan), coord.now() + plan.time
-  local following
+---Plans the next group, and again at each change, until the running one has ended.
+---@param calls coord.Future[]
+---@param due number when they should end
+---@return serving.Plan? plan if it still stands
+function Node:plan_ahead(calls, due)
+  local ended, plan = coord.wait(calls, { count = #calls, async = true }), nil
   repeat
     local now = coord.now()
-    following = self:plan(now, math.max(due, now))
-  until self:doze(math.max(due - now, 0) + LOOK_AGAIN, ended)
-  self:finish(plan, ended:wait())
+    plan = self:plan(now, math.max(due, now))
+  until ready({ ended, self.bell }, 1, math.max(due - now, 0) + LOOK_AGAIN)[1] == ended
   local now = coord.now()
-  local stands = following and self.bell and following.earliest <= now and now <= following.latest
-  return stands and following or nil
+  return plan and plan.earliest <= now and now <= plan.latest and plan or nil
+end
+
+---Runs a group. The next is planned from halfway through: sooner, arrivals would only undo the plan.
+---@param plan serving.Plan
+---@return serving.Plan? next
+function Node:run(plan)
+  local calls, due, following = self:begin(plan), coord.now() + plan.time, nil
+  if not ready(calls, #calls, plan.time / 2)[1] then
+    following = self:plan_ahead(calls, due)
+  end
+  self:finish(plan, calls)
+  return self.bell and following or nil
 end
 
 function Node:work()
@@ -249,7 +256,8 @@ function Node:work()
     if plan then
       plan = self:run(plan)
     else
-      self:doze(self.waiting.count > 0 and ASK_AGAIN or math.huge)
+      local timeout = self.waiting.count > 0 and ASK_AGAIN or math.huge
+      ready({ self.bell }, self.bell and 1 or 0, timeout)
     end
   end
 end

@@ -86,6 +86,14 @@ function rules.publish(kind, choice)
   coord.store:put("serving/" .. kind, { name = rule.name, source = rule.source })
 end
 
+---What `publish` was last given, in a form that it takes.
+---@param kind serving.RuleKind
+---@return string | serving.Rule | nil
+function rules.published(kind)
+  local rule = coord.store:get("serving/" .. kind)
+  return rule and (rule.source and rule or rule.name)
+end
+
 ---@class serving.Follower
 ---@field kind serving.RuleKind
 ---@field rule serving.Rule the one in force

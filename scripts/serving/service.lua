@@ -229,8 +229,8 @@ function service.start(run, given)
   local options = problem.options(given, DEFAULTS, "serving.start")
   local config, prefix = config_of(options), options.prefix
   problem.check(type(options.workers or print) == "function", "`workers` must be a function")
-  rules.publish("policy", options.policy or "abacus")
-  rules.publish("routing", options.routing or "least_loaded")
+  rules.publish("policy", options.policy or rules.published "policy" or "abacus")
+  rules.publish("routing", options.routing or rules.published "routing" or "least_loaded")
   local fields_of, device_error = options.workers, nil
   if not fields_of then
     fields_of, device_error = simulating(options.profile, config)
