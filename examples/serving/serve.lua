@@ -13,16 +13,18 @@ local args = common.args {
 
 return coord.experiment {
   name = "serve",
-  notice = 1,
   main = function(run)
     local service = common.start(run, args, { metrics = args.queries == 0 })
     if args.queries ~= 0 then
       return common.load(service, args, { rate = args.rate, queries = args.queries })
     end
+    run:on("worker", function(worker)
+      if worker.name == "balancer/0" and worker.result then
+        print(serving.show(worker.result))
+        coord.result(worker.result)
+      end
+    end)
     print("serving: call 'query' on balancer/0 with { model, input }")
     coord.serve()
-    local report = run:wait("balancer")[1].result
-    print(serving.show(report))
-    return report
   end,
 }

@@ -144,6 +144,18 @@ function Balancer:follow(node)
   end
 end
 
+---@param node serving.Link
+---@param request table
+---@param timeout number
+---@return serving.Answer
+local function ask(node, request, timeout)
+  local call = coord.call(node.name, "query", request, { timeout = timeout, async = true })
+  node.calls[call] = true
+  local answered, answer = pcall(call.wait, call)
+  node.calls[call] = nil
+  return answered and answer or error(answer, 0)
+end
+
 ---@param query serving.Routed
 ---@param node serving.Link
 ---@return serving.Answer
@@ -151,10 +163,8 @@ function Balancer:send(query, node)
   local left = query.deadline - coord.now()
   local timeout = math.max(left, 0) + self.models[query.model].target + 2 * self.config.patience
   local request = { model = query.model, input = query.input, left = left }
-  local call = coord.call(node.name, "query", request, { timeout = timeout, async = true })
-  node.calls[call] = true
-  local answered, answer = pcall(call.wait, call)
-  node.calls[call], node.load = nil, node.load - 1
+  local answered, answer = pcall(ask, node, request, timeout)
+  node.load = node.load - 1
   if not answered then
     local why = answer.code == "cancelled" and "it stopped answering" or answer.message
     self:lose(node, why)
@@ -228,7 +238,7 @@ end
 ---@return serving.Report
 function balancer.run(w)
   local config = w.config
-  local self = new(config)
+  local self, unanswered = new(config), 0
   local book <close> = ledger.open(config.models, {
     path = config.rows and ("%s/%s"):format(w.run_dir, config.rows),
     append = w.attempt > 0,
@@ -244,7 +254,12 @@ function balancer.run(w)
     local arrived = coord.now()
     local query, answer = queries.admit(request, self.models)
     if query then
+      unanswered = unanswered + 1
       answer = self:route(query --[[@as serving.Routed]])
+      unanswered = unanswered - 1
+      if answer.reason and coord.stopping() then
+        answer = queries.failed("stopped", "the service is being stopped")
+      end
       queries.judge(answer, query.deadline, coord.now())
     end
     book:record(query or { arrived = arrived }, answer --[[@as serving.Answer]])
@@ -260,6 +275,9 @@ function balancer.run(w)
   end)
   coord.ready()
   coord.serve()
+  while unanswered > 0 do -- their waits have all raised `stopped`, and they need only a turn
+    coord.future():ready()
+  end
   return report()
 end
 

@@ -1,8 +1,8 @@
 -- A node: it queues the queries for one device, asks the policy for each group, and has the workers
 -- run it. While one group runs the next is planned, for the time at which this one should end.
 --
--- Only `Node:conclude` answers a query, and only once. Handlers add to the queues; all else is done
--- by the one task that runs `Node:work`.
+-- Only `Node:conclude` answers a query, and only once. Groups are planned and run by the one task
+-- of `Node:work`; whoever else changes the queues rings its bell.
 local coord = require "coord"
 local device = require "serving.device"
 local predictor = require "serving.predictor"
@@ -40,6 +40,7 @@ local NONE = {}
 ---@field policy serving.Follower
 ---@field check fun(group: any, dropped: any): string?
 ---@field absent table<string, true> the models whose worker is not answering
+---@field calls table<string, coord.Future> those of the running group, by model
 ---@field last_id integer
 ---@field bell? coord.Future resolved, and removed, when the last plan may no longer be the best
 local Node = {}
@@ -98,8 +99,14 @@ function Node:lose_worker(model)
   while queue[1] do
     self:conclude(queue[#queue] --[[@as serving.Admitted]], self:without_worker(model))
   end
-  self.absent[model] = true
-  coord.spawn(pcall, self.await_worker, self, model)
+  if self.calls[model] then
+    self.calls[model]:cancel() -- or it would wait for the worker's replacement
+  end
+  if not self.absent[model] then
+    self.absent[model] = true
+    coord.spawn(pcall, self.await_worker, self, model)
+  end
+  self:ring()
 end
 
 ---Drops what a policy has left waiting for a whole target past its deadline.
@@ -178,8 +185,9 @@ function Node:begin(plan)
   for _, query in ipairs(plan.condemned) do
     self:drop(query)
   end
-  for _, part in ipairs(plan.group) do
+  for i, part in ipairs(plan.group) do
     local query, segments = part.of, self.models[part.model].segments
+    self.calls[part.model] = calls[i]
     query.first, query.last, query.input, query.running = part.last, segments, nil, true
     if part.last == segments then
       self.waiting:remove(query)
@@ -193,18 +201,19 @@ end
 function Node:finish(plan, calls)
   for i, part in ipairs(plan.group) do
     local query, ran, result = part.of, pcall(calls[i].wait, calls[i])
-    query.running = nil
+    query.running, self.calls[part.model] = nil, nil
     if ran and part.last == query.last then
       self:conclude(query, { outcome = "on_time", output = result, policy = plan.policy })
     elseif ran and not query.answer then
       self.device:forget(query.model, query.query)
     elseif not ran and result.code == "remote" then
-      self:conclude(query, queries.failed("model_error", "%s", result.message))
+      local replaced = part.first > 0 and result.message:find("no activation", 1, true)
+      local reason = replaced and "worker_lost" or "model_error"
+      self:conclude(query, queries.failed(reason, "%s", result.message))
       self:ring()
     elseif not ran then
-      self:conclude(query, queries.failed("worker_lost", "%s", result.message))
+      self:conclude(query, self:without_worker(query.model))
       self:lose_worker(query.model)
-      self:ring()
     end
   end
 end
@@ -303,6 +312,7 @@ local function new(w)
     },
     waiting = waiting.new(config.models),
     absent = {},
+    calls = {},
     last_id = w.attempt << 40, -- a worker may still hear from the node's last attempt
   }, Node)
   function self.check(group, dropped)
@@ -328,6 +338,9 @@ function node.run(w)
   end)
   coord.handle("alive", function(request)
     return (pcall(coord.sleep, request.hold)) -- false: it is being stopped
+  end)
+  coord.handle("worker_ended", function(model)
+    self:lose_worker(model)
   end)
   coord.ready()
   self:work()

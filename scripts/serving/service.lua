@@ -194,6 +194,20 @@ local function worker_group(run, config, fields_of)
   }
 end
 
+---Tells a node when one of its workers has died, which it would otherwise learn by waiting.
+---@param run table
+---@param config serving.Config
+local function report_deaths(run, config)
+  run:on("worker", function(worker)
+    if worker.group == config.workers and (worker.state == "error" or worker.state == "lost") then
+      local width = #config.models
+      local name, model = ("%s/%d"):format(config.nodes, worker.rank // width), worker.rank % width
+      local options = { timeout = config.patience, async = true }
+      pcall(coord.call, name, "worker_ended", config.models[model + 1].name, options)
+    end
+  end)
+end
+
 ---@class serving.Service
 ---@field config serving.Config
 ---@field device_error? number the mean relative error of simulated workers on their profile
@@ -264,6 +278,7 @@ function service.start(run, given)
   for _, group in ipairs(groups) do
     run:policy(group, { restart = "worker" })
   end
+  report_deaths(run, config)
   local self = { config = config, device_error = device_error, run = run, groups = groups }
   return setmetatable(self, Service)
 end

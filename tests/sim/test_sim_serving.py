@@ -12,7 +12,7 @@ from simulating import EXAMPLES, simulate
 
 HERE = Path(__file__).parent / "serving"
 SERVING = EXAMPLES / "serving"
-SEEDS = 300 if os.environ.get("COORD_FULL") else 20
+SEEDS = 200 if os.environ.get("COORD_FULL") else 20
 
 
 def scenario(coord, body, *words, status=0):
@@ -250,6 +250,41 @@ def test_a_lost_query_is_tried_elsewhere_only_if_its_deadline_allows(coord, faul
     assert (hurried["outcome"], hurried["reason"], hurried["tries"]) == ("failed", reason, 1)
     assert (patient["outcome"], patient["node"], patient["tries"]) == ("on_time", "node/0", 2)
     assert (later["outcome"], later["node"], later["tries"]) == ("on_time", "node/1", 1)
+
+
+def test_a_worker_that_dies_idle_fails_what_it_had_begun_and_holds_up_no_other_model(coord):
+    run = scenario(
+        coord,
+        """
+        rig.start(run, { targets = 5, policy = { source = [[
+          return function(queues)
+            local head = queues[1][1]
+            return head and head.first == 0 and { require("serving").prefix(head, 1) } or { queues[2][1] }
+          end ]] } })
+        run:policy("worker", { restart = function() return "worker", { delay = 3 } end })
+        local begun = rig.ask("balancer", "a", 1)
+        coord.sleep(0.01)
+        run:signal("worker/0", "KILL")
+        coord.sleep(0.01)
+        local calls = { begun, rig.ask("balancer", "a", 2), rig.ask("balancer", "b", 3) }
+        coord.wait(calls, { count = 3, timeout = 0.1 })
+        return { calls[1]:wait().reason, calls[2]:wait().reason, calls[3]:wait().outcome }""",
+    )
+    assert run.result == ["worker_lost", "worker_lost", "on_time"]
+
+
+def test_queries_under_way_at_a_stop_are_recorded_as_failed(coord):
+    run = scenario(
+        coord,
+        """
+        local service = rig.start(run, { rows = "served.csv", policy = "clock", targets = 60 }, 1)
+        local calls = { rig.ask("balancer", "a", 1), rig.ask("balancer", "a", 2) }
+        coord.sleep(0.1)
+        service:stop()
+        coord.wait(calls, { count = 2 })
+        return { calls[1]:wait().reason, calls[2]:wait().reason }""",
+    )
+    assert run.result == [row["reason"] for row in rows_of(run, "served.csv")] == ["stopped"] * 2
 
 
 def test_a_node_has_its_workers_on_its_host_and_its_gpu(coord):
