@@ -36,7 +36,8 @@ end
 local function described(group)
   local parts = {}
   for i, p in ipairs(group) do
-    parts[i] = { model = p.model, first = p.first, last = p.last, batch = p.batch, length = p.length }
+    parts[i] =
+      { model = p.model, first = p.first, last = p.last, batch = p.batch, length = p.length }
   end
   return parts
 end

@@ -15,6 +15,7 @@ local node = {}
 local ASK_AGAIN = 0.001 -- after a policy chose to run nothing
 local LOOK_AGAIN = 0.02 -- while a group takes longer than was predicted
 local CALL_AGAIN = 1 -- after a worker could not be reached
+local NO_ACTIVATION = "is at segment 0," -- from a worker that was replaced between two parts
 local NONE = {}
 
 ---@class serving.Admitted: serving.Query
@@ -207,7 +208,7 @@ function Node:finish(plan, calls)
     elseif ran and not query.answer then
       self.device:forget(query.model, query.query)
     elseif not ran and result.code == "remote" then
-      local replaced = part.first > 0 and result.message:find("no activation", 1, true)
+      local replaced = part.first > 0 and result.message:find(NO_ACTIVATION, 1, true)
       local reason = replaced and "worker_lost" or "model_error"
       self:conclude(query, queries.failed(reason, "%s", result.message))
       self:ring()

@@ -14,7 +14,8 @@ return function(w)
     local state = request.first == 0 and { next = 0, input = request.input } or kept[id]
     kept[id] = nil
     if not state or state.next ~= request.first then
-      error(("query %s has no activation before segment %d"):format(id, request.first), 0)
+      local reached = state and state.next or 0
+      error(("query %s is at segment %d, not %d"):format(id, reached, request.first), 0)
     end
     state.next = request.last
     kept[id] = request.last < segments and state or nil

@@ -100,7 +100,9 @@ def test_the_next_group_is_planned_while_this_one_runs_for_when_it_should_end(co
     [(0.08, 0.07, "late"), (0.04, 0.05, "dropped")],
     ids=["sooner", "later"],
 )
-def test_a_plan_is_made_again_if_the_running_group_was_mispredicted(coord, predicted, left, outcome):
+def test_a_plan_is_made_again_if_the_running_group_was_mispredicted(
+    coord, predicted, left, outcome
+):
     """The first query takes 60 ms. The second is dropped only if it really has no time left."""
     run = scenario(
         coord,
@@ -334,7 +336,9 @@ def test_the_load_is_open_loop_and_latency_counts_from_when_a_query_was_due(coor
 
 
 def test_the_load_follows_a_table_of_rates_as_a_spreadsheet_saves_it(coord):
-    coord.write("\ufeffTraffic\r\nminute;Rate\r\n1;100,5\r\n\r\n2;0\r\n3;25\r\n".encode(), "rates.csv")
+    coord.write(
+        "\ufeffTraffic\r\nminute;Rate\r\n1;100,5\r\n\r\n2;0\r\n3;25\r\n".encode(), "rates.csv"
+    )
     run = simulate(coord, SERVING / "generator.lua", "table=rates.csv", "period=2")
     counts = Counter(float(row["due"]) // 2 for row in rows_of(run))
     assert counts == {0: pytest.approx(201, abs=45), 2: pytest.approx(50, abs=22)}
