@@ -4,7 +4,7 @@ PYTHON ?= /usr/bin/python3
 CTEST = ctest --test-dir $(BUILD) --output-on-failure --no-tests=error --parallel 2
 SAY_SKIPPED = sed -n 's/^SKIPPED/Skipped/p' $(BUILD)/Testing/Temporary/LastTest.log
 
-.PHONY: all build run test test-full soak endurance bench gpu-bundle gpu-bench install lint format clean
+.PHONY: all build run pictures test test-full soak endurance bench gpu-bundle gpu-bench install lint format clean
 
 all: build
 
@@ -41,6 +41,11 @@ bench: build
 	@tools/packages bench browser
 	@cmake $(BUILD) >/dev/null && cmake --build $(BUILD) --target bench_programs
 	@set -f; COORD_BUILD=$(BUILD) $(PYTHON) tests/bench/bench.py --json $(BUILD)/bench.json $(ROWS)
+
+# The pictures in docs/images/.
+pictures: build
+	@tools/packages browser
+	COORD_BUILD=$(abspath $(BUILD)) $(PYTHON) tests/pictures.py
 
 # A folder with the GPU tests and benchmarks, for a machine where nothing can be installed.
 gpu-bundle: build

@@ -12,11 +12,10 @@ local series = {}
 local MOST_POINTS = 2000000
 local SHORTEST_THINNED = 16
 local SPELLED = { NaN = 0 / 0, Infinity = math.huge, ["-Infinity"] = -math.huge }
-SPELLED[true], SPELLED[false] = 1, 0
 
 ---@class coord.Reading
 ---@field worker string
----@field value any
+---@field value number
 ---@field step? number
 ---@field time number
 
@@ -24,7 +23,6 @@ SPELLED[true], SPELLED[false] = 1, 0
 ---@field offset integer the bytes that it has been given
 ---@field skipped integer lines that were cut off or damaged
 ---@field tracks table<string, table<string, coord.Track>> by name, then by worker
----@field private others table<string, table<string, coord.Reading>> the latest that are no numbers
 ---@field private orders table<string, string[]> by name, its workers
 ---@field private rest string
 ---@field private most integer
@@ -36,7 +34,7 @@ Series.__index = Series
 ---@return coord.Series
 function series.new(most)
   local self = { offset = 0, counted = 0, skipped = 0, rest = "", most = most or MOST_POINTS }
-  self.tracks, self.others, self.orders = {}, {}, {}
+  self.tracks, self.orders = {}, {}
   return setmetatable(self, Series)
 end
 
@@ -46,25 +44,20 @@ function Series:add_line(line)
   local parsed, record = pcall(json.decode, line)
   record = parsed and type(record) == "table" and record or {}
   local name, worker, time = record.name, record.worker, record.time
-  if math.type(record.format) and record.format > directory.FORMAT then
+  local value = SPELLED[record.value] or record.value
+  local whole = type(name) == "string" and type(worker) == "string"
+  if type(record.format) == "number" and record.format > directory.FORMAT then
     local problem = "metrics.jsonl has format %s, from a newer release; this one reads format %d"
     errors.raise("invalid", problem, record.format, directory.FORMAT)
-  elseif type(name) ~= "string" or type(worker) ~= "string" or not math.type(time) then
+  elseif not (whole and type(value) == "number" and type(time) == "number") then
     self.skipped = self.skipped + (line:find("%S") and 1 or 0)
     return
   end
-  if not self.tracks[name] then
-    self.tracks[name], self.others[name] = {}, {}
-  end
+  self.tracks[name] = self.tracks[name] or {}
   if not self.tracks[name][worker] then
     self.tracks[name][worker], self.orders[name] = tracks.new(), nil
   end
-  local value, step = SPELLED[record.value] or record.value, math.type(record.step) and record.step
-  if math.type(value) then
-    self.tracks[name][worker]:add(value, step or nil, time)
-  else
-    self.others[name][worker] = { worker = worker, value = value, step = step or nil, time = time }
-  end
+  self.tracks[name][worker]:add(value, type(record.step) == "number" and record.step or nil, time)
 end
 
 ---@private
@@ -133,10 +126,8 @@ end
 function Series:latest(name)
   local readings = setmetatable({}, engine.list_meta)
   for i, worker in ipairs(self:workers(name)) do
-    local track, other = self.tracks[name][worker], self.others[name][worker]
-    local value, step, time = track:last()
-    readings[i] = other and (track:counts() == 0 or other.time > time) and other
-      or { worker = worker, value = plain(value), step = plain(step), time = time }
+    local value, step, time = self.tracks[name][worker]:last()
+    readings[i] = { worker = worker, value = plain(value), step = plain(step), time = time }
   end
   return readings
 end

@@ -52,10 +52,10 @@ function tests.a_torn_line_costs_only_itself()
   end
 end
 
-function tests.what_is_no_finite_number_is_the_latest_but_has_no_point()
+function tests.what_is_not_finite_is_the_latest_but_has_no_point()
   local read = series.new()
   read:feed(line("a", 1, 1) .. line("a", math.huge, 2) .. line("b", "text", 1))
-  equal({ read:latest("a")[1].value, read:latest("b")[1].value }, { math.huge, "text" })
+  equal({ read:latest("a")[1].value, read.skipped }, { math.huge, 1 })
   equal({ read.tracks.a["w/0"]:counts() }, { 2, 1, 1 })
 end
 

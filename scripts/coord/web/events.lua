@@ -54,7 +54,7 @@ return function(snapshot)
       told[#told], text = nil, ("%s and %d more joined"):format(event.host, joined - 1)
     end
     told[#told + 1] = {
-      seconds = snapshot.began and math.type(event.time) and event.time - snapshot.began,
+      seconds = snapshot.began and tonumber(event.time) and event.time - snapshot.began,
       event = event.event,
       text = known and text or fields_of(event),
     }

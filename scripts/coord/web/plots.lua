@@ -18,7 +18,7 @@ FIGURES.violated, FIGURES.goodput, FIGURES.rate = false, false, false
 ---@field metrics string[] if there are several, each is a line
 ---@field values integer how many have been reported
 ---@field not_finite? integer
----@field latest? any of several workers, the mean
+---@field latest? number of several workers, the mean
 ---@field least? number
 ---@field most? number
 ---@field latency? boolean
@@ -41,16 +41,13 @@ end
 ---@param plot coord.Plot
 ---@param points coord.Point[] each worker's latest
 local function sum_up(plot, points)
-  local sum, count = 0.0, 0
+  local sum = 0.0
+  plot.least, plot.most = math.huge, -math.huge
   for _, point in ipairs(points) do
-    local value = point.value
-    if math.type(value) then
-      sum, count = sum + value, count + 1
-      plot.least = math.min(plot.least or value, value)
-      plot.most = math.max(plot.most or value, value)
-    end
+    sum = sum + point.value
+    plot.least, plot.most = math.min(plot.least, point.value), math.max(plot.most, point.value)
   end
-  plot.latest = count > 0 and sum / count or points[1].value
+  plot.latest = sum / #points
 end
 
 ---The plots of a serving run's model, or of "all".
@@ -78,7 +75,7 @@ function plots.list(series, latest)
     if FIGURES[figure] ~= nil then
       models[#models + 1] = not figures[model] and { model = model } or nil
       figures[model] = figures[model] or models[#models]
-      figures[model][figure] = math.type(point.value) and point.value or nil
+      figures[model][figure] = point.value
     end
     points[#points + 1] = not FIGURES[figure] and point or nil
     if points[1] and (latest[i + 1] or {}).name ~= point.name then

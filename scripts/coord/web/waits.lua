@@ -8,8 +8,6 @@ local waits = {}
 local MOST_NODES, MOST_NOTES = 40, 6
 -- Up to this many workers that do the same get a node each.
 local FEW = 3
--- Seconds of waiting for a particular worker after which the page says so at its top.
-local LONG = 10
 
 ---@class coord.WaitNode
 ---@field label string
@@ -26,7 +24,7 @@ local LONG = 10
 ---@field edges integer[][] from the one who waits
 ---@field notes string[]
 ---@field caption? string
----@field stuck? string a sentence, if some have waited long for one that does not wait
+---@field stuck? string a sentence, while a wait that the run has reported as a stall goes on
 ---@field culprits? string[] whom they have waited for
 
 ---@param sightings coord.Sighting[]
@@ -136,21 +134,28 @@ end
 
 ---@param graph coord.WaitGraph
 ---@param shown coord.WaitGroup[]
-local function note_if_stuck(graph, shown)
-  local longest = LONG
+---@param snapshot coord.Snapshot
+local function note_if_stuck(graph, shown, snapshot)
+  local age, stuck, culprit = math.huge, nil, nil
+  for _, event in ipairs(snapshot.began and snapshot.events or {}) do
+    age = event.event == "stall" and snapshot.began + snapshot.seconds - event.time or age
+  end
+  for i = #shown, 1, -1 do
+    stuck = shown[i].seconds > age and i or stuck
+  end
   for _, edge in ipairs(graph.edges) do
-    local from, to, seconds = graph.nodes[edge[1]], graph.nodes[edge[2]], shown[edge[1]].seconds
-    if to.role ~= "waiting" and seconds >= longest then
-      longest, graph.culprits = seconds, to.workers
-      graph.stuck = ("%s %s waited %s for %s, which %s."):format(
-        from.label,
-        from.count > 1 and "have" or "has",
-        names.duration(seconds),
-        to.label,
-        to.text
-      )
+    if shown[edge[1]].seconds > age and graph.nodes[edge[2]].role ~= "waiting" then
+      stuck, culprit = edge[1], graph.nodes[edge[2]]
     end
   end
+  graph.culprits = culprit and culprit.workers
+  graph.stuck = stuck
+    and ("%s %s waited %s for %s."):format(
+      graph.nodes[stuck].label,
+      graph.nodes[stuck].count > 1 and "have" or "has",
+      names.duration(shown[stuck].seconds),
+      culprit and ("%s, which %s"):format(culprit.label, culprit.text) or shown[stuck].what
+    )
 end
 
 ---@param graph coord.WaitGraph
@@ -214,7 +219,7 @@ function waits.graph(snapshot)
   end
   graph.caption = not snapshot.live and "When the run last reported a stall" or nil
   if snapshot.live then
-    note_if_stuck(graph, shown)
+    note_if_stuck(graph, shown, snapshot)
   end
   return graph
 end

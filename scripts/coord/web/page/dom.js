@@ -66,7 +66,7 @@ const show = {
   count: (n, noun) => `${show.whole(n)} ${noun}${n === 1 ? "" : "s"}`,
   whole: (n) => n.toLocaleString("en"),
   number(n) {
-    if (typeof n !== "number") return typeof n === "string" ? n : JSON.stringify(n);
+    if (typeof n !== "number") return String(n);
     const size = Math.abs(n);
     if (size >= 1e12 || (size < 1e-4 && n !== 0)) return n.toExponential(2).replace(/\.?0+e/, "e");
     return size >= 1000 ? show.whole(Math.round(n)) : String(Number(n.toPrecision(4)));
