@@ -22,7 +22,9 @@ local function learn(w)
   local batches = coord.queue("batches", { capacity = 16 })
   for step = 1, 400 do
     batches:get()
-    coord.sleep(0.025)
+    local done = os.clock() + 0.006
+    repeat until os.clock() > done
+    coord.sleep(0.015)
     if step % 5 == 0 then
       coord.metric("loss", (1.6 + w.rank / 5) * math.exp(-step / 90) + math.random() / 9, step)
       coord.metric("entropy", 0.5 + 0.2 * math.cos(step / 140) + math.random() / 40, step)
@@ -40,7 +42,7 @@ local function evaluate()
 end
 return coord.experiment {
   name = "train",
-  stall_after = 15,
+  stall_after = 25,
   groups = {
     actor = { count = 12, run = act },
     learner = { count = 4, run = learn },
@@ -62,10 +64,11 @@ def main():
                 until(lambda: (run.run_dir / "live.json").exists() and run.run_dir),
             )
             run.expect("nearly there")
-            tab = browser.tab(size=(1280, 760)).open(web.url)
+            tab = browser.tab(size=(1280, 780)).open(web.url)
             (IMAGES / "dashboard.png").write_bytes(tab.screenshot())
             tab = browser.tab(size=(1160, 760)).open(web.url)
             tab.expect("#stuck", "learner/2, which is blocked")
+            tab.each("#waits", "(e.style.cssText = 'padding: 16px; margin: -16px')")
             (IMAGES / "hang.png").write_bytes(tab.screenshot("#waits"))
         finally:
             coord.close()

@@ -74,6 +74,11 @@ function overviewOf(run) {
   const { workers, hosts, queues } = run;
   const inState = (...states) => workers.filter((w) => states.includes(w.state)).length;
   const troubleFirst = [...hosts].sort((a, b) => (b.state === "lost") - (a.state === "lost"));
+  const beside = [
+    hosts.length > 0 && !run.pool && card("Hosts", table("hosts", HOST_COLUMNS, troubleFirst, 5)),
+    queues.length > 0 && card("Queues", table("queues", QUEUE_COLUMNS, queues, 5)),
+    run.result && !run.serving?.whole && card("Result", h("pre.value", run.result)),
+  ].filter(Boolean);
   return [
     banners(run),
     tiles(
@@ -85,11 +90,7 @@ function overviewOf(run) {
       ["Cores in use", total(workers, "cpu"), (cores) => cores.toFixed(1)],
       ["Memory", total(workers, "memory"), show.bytes],
       ["Samples a second", total(workers, "samples_per_second") || undefined, show.number]),
-    h("div.cards",
-      run.groups.length > 0 && groupsCard(run),
-      hosts.length > 0 && !run.pool && card("Hosts", table("hosts", HOST_COLUMNS, troubleFirst, 5)),
-      queues.length > 0 && card("Queues", table("queues", QUEUE_COLUMNS, queues, 5)),
-      run.result && !run.serving && card("Result", h("pre.value", run.result))),
+    h("div.cards", run.groups.length > 0 && groupsCard(run), beside.length > 0 && h("div.stack", beside)),
   ];
 }
 
