@@ -1,6 +1,7 @@
 #include "core/control.h"
 
 #include "core/hosts.h"
+#include "core/namespace.h"
 #include "core/objects.h"
 #include "core/queue.h"
 #include "core/selector.h"
@@ -60,6 +61,7 @@ static coord_status next_event(struct request *request) {
 
 static coord_status expect(struct request *request, struct worker *worker) {
   coord_value profile;
+  TRY(namespace_read(worker, &request->message.value[0]));
   TRY(value_keep(&profile, &request->message.value[0]));
   value_drop(&worker->profile);
   worker->profile = profile;
@@ -113,6 +115,18 @@ static coord_status reset(struct request *request) {
   for (uint32_t rank = 0; rank < group->workers.count; rank++)
     roster_notify(hub, group->workers.at[rank], TIE_RESTART);
   return COORD_OK;
+}
+
+/* Moves a worker to another namespace; with no worker, each guest from now on gets its own. */
+static coord_status confine(struct request *request) {
+  const struct message *message = &request->message;
+  struct worker *worker = NULL;
+  if (!message->name_size) {
+    request->hub->roster->apart = true;
+    return COORD_OK;
+  }
+  TRY(selector_one(request->hub, message->name, message->name_size, &worker));
+  return namespace_read(worker, &message->value[0]);
 }
 
 static coord_status open_storage(struct request *request) {
@@ -192,6 +206,11 @@ static coord_status handle(struct request *request) {
     return list_waits(hub);
   case OP_CONTROL_QUEUES:
     return queues_write(hub, reply_value(hub));
+  case OP_CONTROL_CONFINE:
+    return confine(request);
+  case OP_CONTROL_VACATE:
+    namespace_vacate(hub, message->name, message->name_size);
+    return COORD_OK;
   default:
     return act_on_worker(request);
   }

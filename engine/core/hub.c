@@ -10,6 +10,7 @@
 #include "core/directory.h"
 #include "core/flags.h"
 #include "core/hosts.h"
+#include "core/namespace.h"
 #include "core/objects.h"
 #include "core/params.h"
 #include "core/queue.h"
@@ -341,12 +342,15 @@ static void cancel(struct hub *hub, const struct message *message) {
 
 static coord_status take_request(struct hub *hub, const struct message *message) {
   struct request request = {.hub = hub, .message = *message};
+  char full_name[MAX_NAME];
   if (operations[message->type].family == FAMILY_NONE)
     return FAIL(COORD_INVALID, "it sent a request that is not for the coordinator");
   coord_status status = claim_take(hub, &request.message);
   if (status == COORD_OK && message->type != OP_WORKER_ATTACH)
     status = roster_identify(hub, message, &request.worker);
   hub->actor = request.worker ? request.worker->id + 1 : 0;
+  if (status == COORD_OK && request.worker)
+    status = namespace_apply(&request, full_name);
   if (status == COORD_OK)
     run(&request, false);
   else

@@ -191,6 +191,9 @@ const struct operation operations[OP_COUNT] = {
   [OP_CONTROL_STORAGE] = PLAIN(CONTROL, "control", "storage", TAKES(ARG("path", VALUE, 0))),
   [OP_CONTROL_WAITS] = PLAIN(CONTROL, "control", "waits", GIVES(ARG("waits", VALUE, 0))),
   [OP_CONTROL_QUEUES] = PLAIN(CONTROL, "control", "queues", GIVES(ARG("queues", VALUE, 0))),
+  [OP_CONTROL_CONFINE] = PLAIN(CONTROL, "control", "confine",
+    TAKES(MAYBE("worker", NAME, 0), MAYBE("profile", VALUE, 0))),
+  [OP_CONTROL_VACATE] = PLAIN(CONTROL, "control", "vacate", TAKES(ARG("namespace", NAME, 0))),
 };
 // clang-format on
 

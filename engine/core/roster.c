@@ -4,6 +4,7 @@
 #include "core/barrier.h"
 #include "core/control.h"
 #include "core/directory.h"
+#include "core/namespace.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -188,6 +189,20 @@ static void drop_empty_site(struct hub *hub, struct site *site) {
   }
 }
 
+/* A visitor's profile tells it that it has a namespace. */
+static coord_status set_apart(struct worker *guest) {
+  coord_value profile;
+  struct draft draft;
+  value_begin(&profile, &draft);
+  (void)coord_value_add_map(&profile, 1);
+  (void)value_add_text(&profile, "namespace");
+  (void)value_add_text(&profile, guest->name);
+  value_drop(&guest->profile);
+  coord_status status = value_keep(&guest->profile, &profile);
+  value_drop(&profile);
+  return status == COORD_OK ? namespace_read(guest, &guest->profile) : status;
+}
+
 coord_status roster_attach(struct request *request) {
   struct hub *hub = request->hub;
   const struct message *message = &request->message;
@@ -211,6 +226,8 @@ coord_status roster_attach(struct request *request) {
   list_append(&site->workers, &worker->in_site);
   roster_notify(hub, worker, TIE_STATE);
   control_worker_event(hub, "attached", worker);
+  if (hub->roster->apart && is_visitor(worker))
+    TRY(set_apart(worker));
   hub->reply.worker = worker->id;
   hub->reply.word[0] = worker->stop;
   message_name(&hub->reply, worker->name);
@@ -307,6 +324,7 @@ void roster_free(struct hub *hub) {
     value_drop(&worker->profile);
     value_drop(&worker->address);
     free(worker->ending);
+    free(worker->prefix);
     free(worker->name);
     free(worker);
   }

@@ -30,6 +30,8 @@ struct worker {
   char *ending;        /* once retired: "completed", "was killed by SIGKILL" */
   bool failed;
   uint64_t retired_at; /* orders the ends of workers */
+  char *prefix;        /* its namespace and a slash, or NULL */
+  uint32_t prefix_size;
 
   uint64_t node; /* while attached */
   coord_value address;
@@ -75,6 +77,7 @@ struct roster {
   struct workers spare; /* guests that have gone, to be used again */
   uint32_t members, guests;
   uint64_t marks;
+  bool apart; /* each guest comes with a namespace, which is its name */
 };
 
 coord_status roster_new(struct hub *hub);

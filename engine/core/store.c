@@ -293,15 +293,18 @@ static coord_status list(struct request *request) {
   struct key *top = keys_find(&request->hub->store->keys, message->name,
                               without_last_slash(message->name, message->name_size));
   coord_value *values = reply_value(request->hub);
+  size_t hidden = request->worker->prefix_size;
+  /* The key that has the name of a namespace lies outside it. */
+  struct key *first = top && message->name_size == hidden ? key_next(top, top) : top;
   size_t count = 0;
-  for (struct key *key = top; key; key = key_next(top, key))
+  for (struct key *key = first; key; key = key_next(top, key))
     count += key->record && key->record->present;
   TRY(coord_value_add_map(values, count));
-  for (struct key *key = top; key; key = key_next(top, key)) {
+  for (struct key *key = first; key; key = key_next(top, key)) {
     char path[MAX_NAME];
     if (!key->record || !key->record->present)
       continue;
-    TRY(coord_value_add_string(values, path, key_path(key, path)));
+    TRY(coord_value_add_string(values, path + hidden, key_path(key, path) - hidden));
     TRY(coord_value_add_value(values, &key->record->value));
   }
   return COORD_OK;

@@ -14,13 +14,16 @@ struct watch {
   struct tie owner;
   struct list changes;
   size_t unread;
+  size_t hidden; /* the bytes of its owner's namespace */
   bool overrun;
 };
 
 static void key_changed(struct hub *hub, struct watcher *watcher, const char *key, size_t size,
                         const coord_value *value) {
   struct watch *watch = CONTAINER(watcher, struct watch, watcher);
-  struct message change = {.name = key, .name_size = (uint32_t)size};
+  if (size < watch->hidden)
+    return;
+  struct message change = {.name = key + watch->hidden, .name_size = (uint32_t)(size - watch->hidden)};
   if (value)
     change.value[0] = *value;
   if (watch->overrun || watch->unread == MAX_UNREAD ||
@@ -39,6 +42,7 @@ static void owner_changed(struct hub *hub, struct tie *tie, enum tie_event event
 static coord_status create(struct request *request) {
   struct watch *watch = (struct watch *)request->object;
   watch->watcher.changed = key_changed;
+  watch->hidden = request->worker->prefix_size;
   tie_to(&watch->owner, request->worker, owner_changed);
   return store_watch(request->hub, &watch->watcher, request->message.name,
                      request->message.name_size);

@@ -290,6 +290,7 @@ local shape = record(
 )
 
 fields.restart, fields.placement = named_or_function(restart), named_or_function(placement)
+fields.queue = named_or_function(require "coord.queueing")
 fields.count = number("a whole number, 0 or more", 0, true)
 
 local group = record({

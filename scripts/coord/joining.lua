@@ -65,6 +65,7 @@ local function tidy(scratch)
   for _, entry in ipairs(written_in(scratch)) do
     if not entry.folder then
       files.remove_tree(scratch .. "/files")
+      files.remove_tree(scratch .. "/projects")
       return true
     end
   end
@@ -102,6 +103,21 @@ local function settle_in(terms, scratch, options)
   return places
 end
 
+---Fetches the files of a client of the pool.
+---@param order { project: integer, manifest: coord.Shipped[] }
+---@param root string
+---@return string root
+local function take_project(order, root)
+  local fetched, problem = pcall(shipping.fetch_into, order.manifest, function(cursor)
+    return ask("pool", { verb = "fetch", project = order.project, cursor = cursor })
+  end, root)
+  if not fetched then
+    files.remove_tree(root)
+    error(problem, 0)
+  end
+  return root
+end
+
 ---Takes part in the run until it is told to leave, or the run is out of reach.
 ---@param about table
 ---@param scratch string
@@ -119,6 +135,12 @@ local function take_part(about, scratch, options)
     end,
     stretch = function(cursor)
       return shipping.read(scratch .. "/run", written, cursor)
+    end,
+    take_project = function(order)
+      return take_project(order, ("%s/projects/%d"):format(scratch, order.project))
+    end,
+    drop_project = function(project)
+      files.remove_tree(("%s/projects/%d"):format(scratch, project))
     end,
     leave = function(told)
       farewell = told

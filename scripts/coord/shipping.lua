@@ -5,9 +5,9 @@ local errors = require "coord.errors"
 local files = require "coord.files"
 local sys = require "coord.sys"
 
-local shipping = {}
+local shipping = { STRETCH = 4 << 20 }
 
-local STRETCH, MOST_PIECES = 4 << 20, 1024
+local STRETCH, MOST_PIECES = shipping.STRETCH, 1024
 local PRIVATE_FILE, ALL_MODES = tonumber("600", 8), tonumber("777", 8)
 
 ---@class coord.Shipped

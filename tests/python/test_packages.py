@@ -72,7 +72,7 @@ def test_a_wheel_carries_its_libraries_and_runs(wheel, tmp_path):
     assert {"coord/py.typed", "coord/_core.pyi"} <= names
     assert {"coord/licences/libssl3.txt", "coord/licences/lua-argparse.txt"} <= names
     environment = fresh_environment(tmp_path)
-    pip(environment, "install", "--no-index", wheel)
+    pip(environment, "install", "--no-index", "--find-links", wheel.parent, wheel)
     package = next(environment.glob("lib/*/site-packages/coord"))
     for binary in package / "bin" / "coord", package / "_core.abi3.so":
         loaded = re.findall(r"(\S+) => (\S+)", run("ldd", binary, cwd=tmp_path))
@@ -99,7 +99,8 @@ def test_pip_installs_the_last_commit_through_git(tmp_path):
 @pytest.mark.full
 def test_the_same_wheel_runs_the_pytorch_example_under_another_python(wheel, tmp_path):
     environment = fresh_environment(tmp_path, TORCH_PYTHON, "--system-site-packages")
-    run(environment / "bin" / "python", "-m", "pip", "install", "--no-index", wheel, cwd=tmp_path)
+    install = "-m", "pip", "install", "--no-index", "--find-links", wheel.parent, wheel
+    run(environment / "bin" / "python", *install, cwd=tmp_path)
     check_installed(environment)
     shutil.copytree(ROOT / "examples" / "gala_torch", tmp_path / "gala_torch")
     words = "run", "gala_torch/experiment.lua", f"python={environment / 'bin' / 'python'}"

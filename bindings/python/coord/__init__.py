@@ -13,6 +13,7 @@ The functions here use the client of the worker that coord has launched, or else
 from time import monotonic as now
 
 from . import _client, _core, gpu
+from ._actors import Actor, release, remote
 from ._client import Client, connect
 from ._core import Tensor
 from ._errors import (
@@ -74,6 +75,19 @@ stopping = _ambient.stopping
 
 globals().update({kind: getattr(_ambient, kind) for kind in _client.UNDECLARED})
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from . import testing as testing
+else:
+
+    def __getattr__(name):
+        if name == "testing":
+            return __import__("coord.testing").testing
+        raise AttributeError(f"module 'coord' has no attribute '{name}'")
+
+
+del TYPE_CHECKING
+
 # fmt: off
 __all__ = [
     "barrier", "buffer", "call", "call_all", "connect", "counters", "flags", "future",
@@ -81,6 +95,7 @@ __all__ = [
     "serve", "sleep", "spawn", "stage", "stopping", "store", "team", "tensor", "version", "wait",
     "Barrier", "Buffer", "Client", "Counters", "Flags", "Future", "Gossip", "Managed", "Object",
     "Queue", "Record", "Run", "Store", "Team", "Tensor", "Watch", "Worker", "Params", "params",
+    "Actor", "release", "remote",
     "Cancelled", "Closed", "Deadlock", "Denied", "Error", "Exists", "Invalid", "Io", "Limit",
     "Mismatch", "NotFound", "PeerLost", "Remote", "Stopped", "Timeout",
 ]

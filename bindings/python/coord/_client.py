@@ -287,21 +287,36 @@ def connect(
     worker: str | None = None,
     *,
     timeout: float = 30,
+    namespace: str | None = None,
+    files: Path | Iterable[Path] = (),
 ) -> Client:
     """Attaches to the run at `address` or in `run_dir`: as the `external` worker, or as a guest.
 
     With no arguments it gives a launched worker's own client; in a process of several, that of
     the calling thread. Unless this process is a launched one, the module's functions use the new
     client on this thread; and on others too, if it is the only one.
+
+    A pool's guest has a `namespace` of its own for objects and keys, unless it names one to share.
+    `files` are globs for what its actors need beside the source files.
     """
+    if process.module_being_loaded():  # the client's own code, which has come along
+        return Client(process.current())
+    project = None
+    if files:
+        from ._project import Project
+
+        project = Project(files)
     if not address and not run_dir:
-        if worker or token_file:
+        if worker or token_file or namespace is not None:
             raise Invalid("coord.connect needs an `address` or a `run_dir`")
-        return Client(process.own())
-    paths = [path and os.path.abspath(path) for path in (token_file, run_dir)]
-    session = process.connect((address, paths[0] or None, paths[1] or None), worker, timeout)
-    if not process.is_worker:
-        context.session = session
+        session = process.own()
+    else:
+        paths = [path and os.path.abspath(path) for path in (token_file, run_dir)]
+        origin = address, paths[0] or None, paths[1] or None, namespace
+        session = process.connect(origin, worker, timeout)
+        if not process.is_worker:
+            context.session = session
+    session.project = project or session.project
     return Client(session)
 
 

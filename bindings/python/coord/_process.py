@@ -16,7 +16,7 @@ from ._threads import context
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import TracebackType
+    from types import FrameType, TracebackType
     from typing import Any, TypeVar
 
     from ._session import Origin
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 OWNER = "COORD_PYTHON_OWNER"
 # How long a failed thread may go without anyone waiting for it before that is reported.
 OBSERVE_WITHIN = 1.0
+ENTER_WITHIN = 5.0
 
 
 class Process:
@@ -40,10 +41,11 @@ class Process:
         """The run of a parent's default session."""
         self.home: Origin | None = None
         """The run that has launched this process, or one above it."""
-        self.is_worker = self.hooked = False
+        self.is_worker = self.hooked = self.is_actor = False
         address, launch = os.environ.get("COORD_ADDRESS"), os.environ.get("COORD_LAUNCH")
         if address and launch:
-            self.home = address, os.environ.get("COORD_TOKEN_FILE"), None
+            namespace = os.environ.get("COORD_NAMESPACE", "")
+            self.home = address, os.environ.get("COORD_TOKEN_FILE"), None, namespace
             launched = f"{address} {launch} "
             if not os.environ.get(OWNER, "").startswith(launched):
                 os.environ[OWNER] = f"{launched}{os.getpid()}"
@@ -120,13 +122,44 @@ class Process:
             return self.connect(origin, None, 0)
 
     def connect(self, origin: Origin, worker: str | None, timeout: float) -> Session:
-        address, token_file, run_dir = origin
+        address, token_file, run_dir, namespace = origin
         session = Session(_core.connect(address, token_file, worker, timeout, run_dir), origin)
+        if namespace or "namespace" in session.profile:
+            try:
+                session = session if worker else self.come_near(session)
+                session.enter(namespace)
+            except BaseException:
+                session.close()
+                raise
         with self.lock:
             self.sessions = [*(each for each in self.sessions if not each.closed), session]
             if worker:
                 self.report_failures()
         return session
+
+    def come_near(self, session: Session) -> Session:
+        """In place of a session over TCP, one that shares memory, if the pool is on this machine."""
+        address, token_file, *_ = session.origin
+        if not address or address.startswith("@") or "namespace" not in session.profile:
+            return session
+        entrance = session.ask_pool("entrance") or ""
+        if not entrance.startswith("@"):
+            return session
+        try:
+            near = Session(_core.connect(entrance, token_file, None, ENTER_WITHIN), session.origin)
+        except Error:
+            return session  # it is elsewhere, or another user's
+        session.close()
+        return near
+
+    def module_being_loaded(self) -> str | None:
+        """In an actor: the file whose top level the calling thread is running, if it is."""
+        frame: FrameType | None = sys._getframe() if self.is_actor and self.is_worker else None
+        while frame:
+            if frame.f_code.co_name == "<module>" and "__file__" in frame.f_globals:
+                return os.path.basename(frame.f_globals["__file__"])
+            frame = frame.f_back
+        return None
 
     def report(self, problem: BaseException) -> bool:
         """Tells the run why this process's workers fail; says whether it has been told."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import os
 import sys
 
 from . import _core, _errors
@@ -17,9 +18,10 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from ._project import Project
     from ._run import Worker
 
-    Origin = tuple[str | None, str | None, str | None]
+    Origin = tuple[str | None, str | None, str | None, str | None]
 
 # The engine does not see signals, so a wait comes back to Python this often to let them in.
 SIGNALS_EVERY = 0.1
@@ -30,11 +32,13 @@ class Session:
     def __init__(self, link: _core.Link, origin: Origin) -> None:
         self.link = link
         self.origin = origin
-        """The address, token file and run directory at which a guest finds the same run."""
+        """The address, token file, run directory and namespace at which a guest finds the same."""
         self.name, profile = link.identity()
         self.profile: dict[str, Any] = profile or {}
         self.forked = self.closed = False
         self.worker: Worker | None = None
+        self.project: Project | None = None
+        """The files that its actors are given."""
         self.handlers, self.pump = Handlers(self), Pump(self)
         self.ask("rpc.handle", "coord.waits", 1)
         link.open(BY_PROBE)
@@ -60,6 +64,18 @@ class Session:
     def ask(self, name: str, *args: Any, **options: Any) -> Any:
         """An operation of coord's own, which neither a stop nor a task's cancelling ends."""
         return self.perform(TABLE[name].index, None, args, options, None, True)
+
+    def ask_pool(self, verb: str, **order: Any) -> Any:
+        """Asks the part of the coordinator that looks after actors and namespaces."""
+        return self.ask("rpc.call", "main", "coord.pool", order | {"verb": verb})
+
+    def enter(self, namespace: str | None) -> None:
+        """Tells a pool who this guest is, and moves it to the namespace if one is given."""
+        about = {"program": os.path.basename((sys.argv or [""])[0]), "machine": os.uname().nodename}
+        shown = {field: os.fsencode(text) or None for field, text in about.items()}
+        self.ask_pool("join", namespace=namespace, pid=os.getpid(), **shown)
+        own = self.profile.get("namespace") if namespace is None else namespace
+        self.origin = (*self.origin[:3], own)
 
     def begin(self, name: str, *args: Any, steady: bool = False, **options: Any) -> Op:
         op: Op = self.link.call(TABLE[name].index, None, args, options | {"wait": False}, steady)

@@ -1,6 +1,8 @@
 local errors = require "coord.errors"
+local files = require "coord.files"
 local plan = require "coord.plan"
 local planning = require "coord.cli.planning"
+local queueing = require "coord.queueing"
 local running = require "coord.cli.run"
 local script = require "coord.script"
 
@@ -11,6 +13,31 @@ function pool.define(command)
   planning.define_host(command)
   running.define_run(command)
   planning.define_lost_after(command)
+  command
+    :option("--policy", "Which waiting actor goes next; by default first_come.")
+    :argname("first_come|fair_share|FILE")
+end
+
+---@param name string a built-in policy's, or a file's
+---@return coord.QueuePolicy
+local function queue_policy(name)
+  local source, problem = files.read(name)
+  if queueing[name] then
+    return queueing[name]
+  elseif not source then
+    local hint = name:find("[./]") and problem or errors.hint(name, errors.names(queueing))
+    errors.raise("invalid", "--policy takes a built-in policy or a Lua file; %s", hint)
+  end
+  local loaded, made = pcall(function()
+    return script.compile { path = name, source = source }()
+  end)
+  if not loaded then
+    errors.raise("invalid", "%s", errors.fault(made).message)
+  elseif type(made) ~= "function" then
+    local text = "%s returns %s, and must return a function(requests)"
+    errors.raise("invalid", text, name, errors.show(made))
+  end
+  return made
 end
 
 ---@param options table
@@ -19,7 +46,7 @@ function pool.run(options)
   if not (options.listen and options.token_file) then
     errors.raise("invalid", "a pool needs --listen HOST:PORT and --token-file F")
   end
-  options.stay = true
+  options.stay, options.pool = true, { policy = options.policy and queue_policy(options.policy) }
   local lost_after = planning.seconds(options.lost_after, "--lost-after")
   local made = plan.of(script.experiment { name = "pool", lost_after = lost_after })
   return (running.carry_out(made, running.arrange(options), options))

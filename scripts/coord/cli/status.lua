@@ -52,6 +52,14 @@ local function show(report, verbose)
   if report.workers[1] then
     print_table(rows_of(report.workers, verbose or #report.workers <= MOST_ROWS))
   end
+  if report.pool then
+    local summary, tables = require("coord.pool.report").tables(report.pool)
+    print("\n" .. summary)
+    for i, rows in ipairs(tables) do
+      io.write(i > 1 and "\n" or "")
+      print_table(rows)
+    end
+  end
 end
 
 ---@param options table

@@ -29,6 +29,7 @@ function command.profile(run, member)
     source = host and host.has_script and host.agent or nil,
     rounds = group.schedules[member.rank],
     route = group.route,
+    namespace = group.namespace,
     managed = group.spec.worker ~= nil,
     manual = group.spec.manual,
     trace = run.tracing and true,
@@ -110,6 +111,7 @@ function command.make(run, members, of_world)
     PYTHONUNBUFFERED = os.getenv("PYTHONUNBUFFERED") or "1",
     CUDA_VISIBLE_DEVICES = table.concat(gpus_of(members), ","),
     PWD = cwd,
+    COORD_NAMESPACE = member.group.namespace or false,
   }
   for name, setting in pairs(of_world or {}) do
     env[name] = tostring(setting)

@@ -323,6 +323,9 @@ local function receive_clients(run)
   function events.on_attachment(_, name, attached, launch, host)
     external.note(run, name, attached, launch, host)
     remote.note(name, attached)
+    if run.pool then
+      require("coord.pool").note(run.pool, name, attached)
+    end
   end
   rpc.provide {
     admit = function(asked, caller)
@@ -330,6 +333,9 @@ local function receive_clients(run)
     end,
     run = function(order, caller)
       return remote.perform(run, order, caller)
+    end,
+    pool = function(order, caller)
+      return require("coord.pool").perform(run, order, caller)
     end,
   }
 end
@@ -344,6 +350,9 @@ local function supervise(run, description, contact, options, signals)
   open_records(run, options)
   if options.trace and not options.seed then -- a simulation is traced from outside
     run.tracing = require("coord.run.tracing").start(run)
+  end
+  if options.pool then
+    require("coord.pool").open(run, options.pool.policy)
   end
   run:order_engine("patience", run.plan.lost_after)
   local own = home.start(run, description, contact)
@@ -379,6 +388,9 @@ local function supervise(run, description, contact, options, signals)
     run.tracing:stop()
   end
   home.stop(run, own)
+  if run.pool then
+    require("coord.pool.projects").sweep(run.pool)
+  end
   release_streams()
   rawset(os, "exit", plain_exit)
   local ending = report(run)
@@ -404,6 +416,7 @@ end
 ---@field trace? boolean
 ---@field seed? integer a simulation's
 ---@field stay? boolean the run lasts until it is finished or stopped
+---@field pool? { policy: coord.QueuePolicy? } it is one
 ---@field embedded? coord.Embedding
 
 ---@param run coord.State

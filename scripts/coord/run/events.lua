@@ -147,6 +147,7 @@ local function lose_host(run, number, reason)
   reason = host.leaving and "it has left the run" or reason
   table.remove(run.hosts, index)
   host.lost = true
+  run:notify("placement")
   run:record("host", { host = host.name, state = state, reason = reason })
   run:announce("host", { name = host.name, state = state })
   if host.has_script then

@@ -23,15 +23,28 @@ local handle = {}
 ---@field run coord.State
 ---@field guard? fun(code: function, give_up: function): function for a loaded script
 ---@field undo? function[] while that script's function runs
+---@field namespace? string a client's, which its groups share and its globs stay in
 
 ---@type table<string, fun(caller: coord.Caller, ...): ...>
 local METHODS = {}
 
----@param run coord.State
+---@param selector string | string[]
+---@param name string
+---@return boolean whether it chooses the worker by its own name, or its group's
+local function names_outright(selector, name)
+  for _, part in ipairs(type(selector) == "table" and selector or { selector }) do
+    if part == name or part == name:match("^[^/]*") then
+      return true
+    end
+  end
+  return false
+end
+
+---@param caller coord.Caller
 ---@param selector any
 ---@return coord.Member[]
-local function select_members(run, selector)
-  local members = {}
+local function select_members(caller, selector)
+  local run, members, own = caller.run, {}, caller.namespace
   local chosen, found = pcall(ops.worker.select, selector)
   if not chosen then
     local unknown = errors.is(found, "not_found")
@@ -46,7 +59,10 @@ local function select_members(run, selector)
     error(found, 0)
   end
   for _, name in ipairs(found) do
-    members[#members + 1] = run.members[name]
+    local member = run.members[name]
+    if member and (not own or member.group.namespace == own or names_outright(selector, name)) then
+      members[#members + 1] = member
+    end
   end
   return members
 end
@@ -166,10 +182,10 @@ function METHODS.wait(caller, selector, options)
   local run, deadline = caller.run, deadline_of(options)
   local goal = options.ready and READY or ENDED
   return future.maybe_async(options, function()
-    local members = select_members(run, selector)
+    local members = select_members(caller, selector)
     repeat -- a restart or a new rank may come while the others are waited for
       await_all(run, members, goal, deadline)
-      members = select_members(run, selector)
+      members = select_members(caller, selector)
     until not short_of(members, goal)[1]
     if run.restarting or (run.outcome and run.outcome.status == "failed") then
       check_going(run)
@@ -179,7 +195,7 @@ function METHODS.wait(caller, selector, options)
 end
 
 function METHODS.workers(caller, selector)
-  local members = select_members(caller.run, selector or "*")
+  local members = select_members(caller, selector or "*")
   events.catch_up(caller.run)
   return views(members)
 end
@@ -290,6 +306,7 @@ function METHODS.start(caller, name, given)
   end
   local schedules = check_size(run, { spec = spec, count = 0, name = name }, spec.count)
   local group = lifecycle.add_group(run, name, spec, route)
+  group.namespace = caller.namespace
   lifecycle.resize(run, group, spec.count, schedules)
   table.insert(caller.undo or {}, function()
     lifecycle.resize(run, group, 0, {})
@@ -327,7 +344,7 @@ end
 function METHODS.stop(caller, selector, options)
   options = errors.options(options, "run:stop")
   local run, deadline = caller.run, deadline_of(options)
-  local members = select_members(run, selector)
+  local members = select_members(caller, selector)
   for _, member in ipairs(members) do
     lifecycle.stop(run, member, run.plan.notice)
   end
@@ -358,7 +375,7 @@ end
 
 function METHODS.signal(caller, selector, name)
   local number, signalled = signal_number(name), {}
-  for _, member in ipairs(select_members(caller.run, selector)) do
+  for _, member in ipairs(select_members(caller, selector)) do
     if member.launch and not member.group.spec.external and not signalled[member.launch] then
       member.sent, signalled[member.launch] = number, true
       caller.run:order_engine("signal", member.host.number, member.launch, number, false)
@@ -379,7 +396,7 @@ function METHODS.control(caller, selector, command, args, options)
   options = errors.options(options, "run:control", "each")
   errors.expect(command, "string", "a command")
   errors.expect(options.each or {}, "table", "`each`")
-  local members, chosen = select_members(caller.run, selector), {}
+  local members, chosen = select_members(caller, selector), {}
   for _, member in ipairs(options.each and members or {}) do
     chosen[member.name] = true
   end
@@ -417,7 +434,8 @@ end
 
 function METHODS.policy(caller, name, policies)
   local run, checked = caller.run, {}
-  local group = find_group(run, name)
+  local group = name == "pool" and not run.groups.pool and require("coord.pool").of(run)
+    or find_group(run, name)
   errors.expect(policies, "table", "the second argument of run:policy")
   for kind, code in pairs(policies) do
     if not group.policies[kind] then

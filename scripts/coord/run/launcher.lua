@@ -230,6 +230,8 @@ local function with_its_neighbours(member)
   return members
 end
 
+launcher.try_launch = try_launch
+
 ---A worker fails when one that it comes after has ended without being ready.
 ---@param run coord.State
 ---@param member coord.Member

@@ -459,7 +459,7 @@ function lifecycle.add_group(run, name, spec, route)
       restarts = 0,
       spent = fifo.new(),
     }
-  group.spec, group.route, group.retired = spec, route, nil
+  group.spec, group.route, group.retired, group.namespace = spec, route, nil, nil
   group.policies = { restart = { spec.restart }, placement = { spec.placement } }
   if not run.groups[name] then
     run.groups[name] = group

@@ -197,7 +197,7 @@ end
 ---fails, and nothing is returned.
 ---@param run coord.State
 ---@param group coord.Group
----@param kind "restart" | "placement"
+---@param kind "restart" | "placement" | "queue"
 ---@param check fun(...): ...
 ---@param arguments fun(): ... makes them afresh for each policy that is asked
 ---@return any ...

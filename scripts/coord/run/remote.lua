@@ -62,7 +62,8 @@ end
 function remote.perform(run, order, caller)
   errors.expect(order, "table", "an order for the run")
   local method, args, undo = order.method, order.args or {}, {}
-  local own, known = handle.new { run = run, undo = undo }, false
+  local namespace = run.pool and require("coord.pool.clients").namespace_of(run.pool, caller)
+  local own, known = handle.new { run = run, undo = undo, namespace = namespace }, false
   for _, name in ipairs(METHODS) do
     known = known or name == method
   end
@@ -82,6 +83,12 @@ function remote.perform(run, order, caller)
   else
     undo_all { step }
   end
+end
+
+---@param name string
+---@return boolean
+function remote.is_attached(name)
+  return legacies[name] ~= nil
 end
 
 ---Follows who attaches and who goes.

@@ -28,6 +28,7 @@ local function status_of(run)
     seconds = engine.now() - run.began,
     hosts = hosts,
     workers = workers,
+    pool = run.pool and require("coord.pool.report").make(run.pool),
   }
 end
 

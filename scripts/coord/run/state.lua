@@ -95,6 +95,8 @@ local topology = require "coord.topology"
 ---@field declined coord.Member[] those that the placement policy has kept pending
 ---@field tended? boolean it is in `untended`, or a task of the launcher's looks after it
 ---@field tournament? coord.Tournament while it is tended, and placed by a built-in policy
+---@field namespace? string in which its workers name objects and keys
+---@field awaits? fun(): string what its pending worker waits for, if that is an actor
 ---@field launching? boolean its task is placing its whole torch world
 ---@field reaping? table the hold of a restart that is waiting for its members to end
 ---@field restarts integer how many it has had
@@ -122,6 +124,7 @@ local topology = require "coord.topology"
 ---@field hosts coord.Host[]
 ---@field departed table<integer, true> agents that went before they were admitted
 ---@field open? boolean more hosts are expected, so what does not fit now may later
+---@field pool? coord.Pool
 ---@field clock integer counts happenings, to put them in order
 ---@field began number
 ---@field result any

@@ -110,6 +110,7 @@ local function add_unstarted(run, waits)
       awaited[i] = member.name
     end
     local what = awaited[1] and ("'%s' to be ready"):format(table.concat(spec.after, "' and '"))
+      or group.pending > 0 and group.awaits and group.awaits()
       or spec.external and "a thread or process to attach as it"
       or ("a host (each needs %g CPUs and %g GPUs, and the placement policy's consent)"):format(
         spec.cpus,

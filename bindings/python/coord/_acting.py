@@ -1,0 +1,179 @@
+"""An actor's process. It answers one call at a time, in the order in which they came."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+
+from . import _errors, _packing
+from ._actors import (
+    DELETE,
+    GET,
+    METHOD,
+    NEW,
+    SCALARS,
+    SET,
+    RemoteClass,
+    is_bulky,
+    options_named_by,
+)
+from ._core import Op
+from ._errors import Error, Invalid, Mismatch, Stopped
+from ._future import Future
+from ._handlers import REPLY
+from ._process import process
+from ._table import TABLE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from ._actors import Methods
+    from ._session import Session
+
+ACCEPT = TABLE["rpc.accept"].index
+# Not the inbox of `coord.handle`, so that no call begins while a method waits in coord.
+INBOX = 2
+FORWARDED = {"__call__", "__contains__", "__delitem__", "__getitem__", "__len__", "__setitem__"}
+
+
+def settle_in(session: Session, own_path: list[str]) -> None:
+    """Moves into the copy of the client's project."""
+    config = session.profile["config"]
+    python = config["python"]
+    if python["version"] != list(sys.version_info[:2]):
+        raise Mismatch(
+            "its client has Python {}.{}, and {} on {} is {}.{}: set COORD_ACTOR_PYTHON for that "
+            "host's agent".format(
+                *python["version"], sys.executable, session.profile["host"], *sys.version_info[:2]
+            )
+        )
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(math.floor(config["cpus"]), 1)))
+    _packing.prepare()
+    folder = os.environ["PWD"] = os.fsdecode(session.ask_pool("settle"))
+    os.chdir(folder)
+    inner = [os.path.normpath(os.path.join(folder, os.fsdecode(each))) for each in python["inner"]]
+    outer = [os.fsdecode(each) for each in python["outer"]]
+    package = os.path.dirname(os.path.dirname(_errors.PACKAGE))
+    sys.path[:] = dict.fromkeys([*inner, folder, *own_path, package, *outer])
+    del sys.argv[1:]
+    if package not in own_path:  # for the processes that it starts
+        os.environ["PYTHONPATH"] = ":".join(filter(None, [os.environ.get("PYTHONPATH"), package]))
+
+
+def methods_of(kind: type) -> Methods:
+    found = {name: thing for each in kind.__mro__[-2::-1] for name, thing in vars(each).items()}
+    return tuple(
+        (name, options_named_by(thing))
+        for name, thing in found.items()
+        if (name in FORWARDED or not name.startswith("__"))
+        and (callable(thing) or hasattr(thing, "__func__") or hasattr(thing, "func"))
+        and not isinstance(thing, type | RemoteClass)
+        and type(thing).__name__ != "cached_property"
+    )
+
+
+def mend_super(kind: type) -> None:
+    """`super(Name, self)` needs the name to mean the class itself."""
+    for each in kind.__mro__:
+        for function in vars(each).values():
+            code = getattr(function, "__code__", None)
+            if not code or "super" not in code.co_names:
+                continue
+            name = each.__name__
+            if name in code.co_names and isinstance(function.__globals__.get(name), RemoteClass):
+                function.__globals__[name] = each
+            elif name in code.co_freevars:
+                function.__closure__[code.co_freevars.index(name)].cell_contents = each
+
+
+class Stage:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.instance: Any = None
+        self.made = False
+        self.loop: Any = None
+        self.sending: Future[None] | None = None
+        """While it is pending a thread moves the links, so a long reply leaves during a method."""
+
+    def perform(self, name: str, args: Any) -> Any:
+        if name == GET:
+            return getattr(self.instance, *args)
+        if name == SET:
+            return setattr(self.instance, *args)
+        if name == DELETE:
+            return delattr(self.instance, *args)
+        assert name == NEW
+        kind, args, keywords = args
+        mend_super(kind)
+        self.instance = kind(*args, **keywords)
+        self.made = True
+        return kind.__name__, methods_of(type(self.instance))
+
+    def finish(self, coroutine: Any) -> Any:
+        import asyncio
+
+        self.loop = self.loop or asyncio.new_event_loop()
+        return self.loop.run_until_complete(coroutine)
+
+    def answer(self, ticket: int, message: list[Any]) -> None:
+        session, call = self.session, self.session.link.call
+        if type(message[0]) is str:
+            name, args, keywords = message[0], message[1:], {}
+        else:
+            name, args, keywords = _packing.unpack(session, message)
+        if name[0] == ":":
+            value = self.perform(name, args)
+        else:
+            value = getattr(self.instance, name)(*args, **keywords)
+        if type(value) not in SCALARS and hasattr(type(value), "__await__"):
+            value = value.wait() if isinstance(value, Future) else self.finish(value)
+        reply = value if type(value) in SCALARS else _packing.pack(session, value)
+        try:
+            call(REPLY, None, (ticket, reply), {}, True)
+        except Invalid:  # an integer that is too large, or half of a surrogate pair
+            call(REPLY, None, (ticket, _packing.pack(session, value)), {}, True)
+        if not self.sending and is_bulky(reply):
+            self.sending = Future(session)
+            session.pump.keep(self.sending)
+
+    def refuse(self, ticket: int, problem: Exception) -> None:
+        if isinstance(problem, Stopped) and self.session.link.stopping():
+            raise problem
+        if not self.made:
+            self.session.report_fault(problem)
+        self.session.ask("rpc.reply", ticket, _packing.describe(self.session, problem))
+        if not self.made:
+            sys.exit(1)
+
+    def serve(self) -> None:
+        session, call = self.session, self.session.link.call
+        session.ask("rpc.handle", METHOD, INBOX)
+        session.begin("rpc.serve")  # from now on a method that it lacks is `not_found`
+        while True:
+            accepted = call(ACCEPT, None, (INBOX,), {}, False)
+            if type(accepted) is Op:
+                if self.sending:
+                    self.sending.resolve()
+                    self.sending = None
+                accepted = session.await_op(accepted, True, inline=True)
+            try:
+                self.answer(accepted[0], accepted[2])
+            except Exception as problem:
+                self.refuse(accepted[0], problem)
+            del accepted
+
+
+def main(own_path: list[str]) -> None:
+    process.is_actor = True
+    session = process.current()
+    stage = Stage(session)
+    try:
+        settle_in(session, own_path)
+        stage.serve()
+    except Error:
+        if not session.link.stopping():
+            raise
+    finally:
+        stage.instance = None

@@ -1,0 +1,409 @@
+"""`@coord.remote`, and the handles on its actors. `_acting` is the actor's own process.
+
+A call is the method's name and its arguments. If those are all scalars they go as they are, and so
+does a scalar that is returned; anything else goes as the list that `_packing` makes of it. A map
+comes back in place of an exception.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from . import _errors, _packing
+from ._errors import Deadlock, Error, Invalid, PeerLost, Timeout
+from ._future import Future, gather
+from ._process import process
+from ._table import TABLE
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Collection
+    from typing import Any
+
+    from ._core import Op
+    from ._session import Origin, Session
+
+    Methods = tuple[tuple[str, tuple[str, ...]], ...]
+    """Each method's name, and those of its parameters that are named like an option."""
+
+CALL = TABLE["rpc.call"].index
+METHOD = "coord.act"
+NEW, GET, SET, DELETE = ":new", ":get", ":set", ":delete"
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+NEEDS, OPTIONS = ("cpus", "gpus", "memory"), ("wait", "timeout")
+# A message of this many bytes may not leave in one go.
+BULKY = 1 << 14
+SAY_QUEUED_AFTER, FATE_WITHIN = 2.0, 5.0
+
+
+class Actor:
+    """A handle on an actor, with the methods and attributes of its class.
+
+    A method takes `timeout`, and `wait=False` for a future. The actor ends with its last handle.
+    """
+
+    __module__ = "coord"
+    __slots__ = ("_coord_session", "_coord_name", "_coord_held", "__weakref__")
+    _coord_session: Session
+    _coord_name: str
+    _coord_held: bool
+    _coord_methods: Methods = ()
+
+    def __init__(self) -> None:
+        raise Invalid("an actor is made by calling a class that has @coord.remote")
+
+    def __repr__(self) -> str:
+        return f"<coord.Actor {self._coord_name}>"
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Actor)
+            and self._coord_name == other._coord_name
+            and self._coord_session.origin == other._coord_session.origin
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._coord_name)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_coord_", "_ipython_", "_repr_")):  # what libraries probe for
+            raise AttributeError(f"a handle on an actor has no attribute '{name}'")
+        return _call(self, GET, (name,), {}, ())
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        _call(self, SET, (name, value), {}, ())
+
+    def __delattr__(self, name: str) -> None:
+        _call(self, DELETE, (name,), {}, ())
+
+    def __copy__(self) -> Actor:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Actor:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _adopt_from, (self._coord_session.origin, *lend(self))
+
+    def __del__(self) -> None:
+        try:
+            _let_go(self)
+        except Exception:
+            pass  # Python is ending, and the run learns of that
+
+
+_put = object.__setattr__
+_KINDS: dict[tuple[str, Methods], type[Actor]] = {}
+
+
+def _kind_of(title: str, methods: Methods) -> type[Actor]:
+    def stub(name: str, own: tuple[str, ...]) -> Callable[..., Any]:
+        def method(self: Actor, /, *args: Any, **keywords: Any) -> Any:
+            return _call(self, name, args, keywords, own)
+
+        method.__name__, method.__qualname__ = name, f"{title}.{name}"
+        return method
+
+    if (title, methods) not in _KINDS:
+        fields = {"__slots__": (), "__module__": "coord", "_coord_methods": methods}
+        stubs = {name: stub(name, own) for name, own in methods}
+        _KINDS[title, methods] = type(title, (Actor,), fields | stubs)
+    return _KINDS[title, methods]
+
+
+def _new_handle(kind: type[Actor], session: Session, name: str) -> Actor:
+    handle = object.__new__(kind)
+    _put(handle, "_coord_session", session)
+    _put(handle, "_coord_name", name)
+    _put(handle, "_coord_held", True)
+    return handle
+
+
+def _tell(session: Session, verb: str, name: str, loan: str | None = None) -> None:
+    """Tells the coordinator what has become of a handle, without waiting."""
+    try:
+        order = {"verb": verb, "actor": name, "loan": loan}
+        session.begin("rpc.call", "main", "coord.pool", order, steady=True)
+    except Error:
+        pass  # this client has gone, and its handles with it
+
+
+def _let_go(handle: Actor) -> None:
+    if handle._coord_held:
+        _put(handle, "_coord_held", False)
+        _tell(handle._coord_session, "drop", handle._coord_name)
+
+
+def lend(handle: Actor) -> tuple[str, str, str, Methods]:
+    """What another process makes a handle of. The actor lives on until it has."""
+    loan = os.urandom(8).hex()
+    _tell(handle._coord_session, "lend", handle._coord_name, loan)
+    return handle._coord_name, loan, type(handle).__name__, handle._coord_methods
+
+
+def adopt(session: Session, name: str, loan: str, title: str, methods: Methods) -> Actor:
+    _tell(session, "claim", name, loan)
+    return _new_handle(_kind_of(title, methods), session, name)
+
+
+def _adopt_from(origin: Origin, name: str, loan: str, title: str, methods: Methods) -> Actor:
+    session = process.guest_of(origin)
+    session.ask_pool("claim", actor=name, loan=loan)
+    return _new_handle(_kind_of(title, methods), session, name)
+
+
+def _session_of(handle: Actor) -> Session:
+    """A forked child connects anew. Its copy of the handle keeps nothing alive."""
+    if handle._coord_session.forked:
+        _put(handle, "_coord_held", False)
+        _put(handle, "_coord_session", process.guest_of(handle._coord_session.origin))
+    return handle._coord_session
+
+
+def _take(keywords: dict[str, Any], names: Collection[str], own: Collection[str]) -> dict[str, Any]:
+    """Takes coord's options out. One that the function has `own` needs an underscore after it."""
+    taken = {}
+    for name in names:
+        for word in name, name + "_":
+            if word in keywords and word not in own:
+                taken[name] = keywords.pop(word)
+    return taken
+
+
+def is_bulky(message: Any) -> bool:
+    parts = message if type(message) in (list, tuple) else (message,)
+    return any(
+        len(part) > BULKY if type(part) in (bytes, str) else type(part) not in SCALARS
+        for part in parts
+    )
+
+
+def _call(
+    handle: Actor, name: str, args: tuple[Any, ...], keywords: dict[str, Any], own: tuple[str, ...]
+) -> Any:
+    session, target = handle._coord_session, handle._coord_name
+    options = _take(keywords, OPTIONS, own) if keywords else keywords
+    if session.forked:
+        session = _session_of(handle)
+    if target == session.name and options.get("wait", True):
+        raise Deadlock(f"{target} would wait for its own answer: use `self`", cycle=[target])
+    message: Any = (name, *args)
+    if keywords or not SCALARS.issuperset(map(type, args)):
+        message = _packing.pack(session, (name, args, keywords))
+    try:
+        try:
+            reply = session.perform(CALL, None, (target, METHOD, message), options)
+        except Invalid:  # an integer that is too large, or half of a surrogate pair
+            if type(message) is list:
+                raise
+            message = _packing.pack(session, (name, args, keywords))
+            reply = session.perform(CALL, None, (target, METHOD, message), options)
+    except (PeerLost, Timeout) as problem:
+        raise _explain(problem, session, target, name) from None
+    if type(reply) in SCALARS:
+        return reply
+    if type(reply) is not Future:
+        return _unwrap(session, reply)
+    assert reply._op
+    answer = Answer(handle, reply._op, name)
+    if is_bulky(message):
+        session.pump.keep(answer)  # it goes on leaving while the caller computes
+    return answer
+
+
+def _unwrap(session: Session, reply: Any) -> Any:
+    if type(reply) is dict:
+        raise _packing.revive(session, reply)
+    return _packing.unpack(session, reply) if type(reply) is list else reply
+
+
+def _fate(session: Session, target: str, waiting: bool) -> str | None:
+    """How an actor has ended, or why it is `waiting`."""
+    order = {"verb": "fate", "actor": target, "waiting": waiting}
+    try:
+        fate = session.ask("rpc.call", "main", "coord.pool", order, timeout=FATE_WITHIN)
+    except Error:
+        return None
+    return fate.decode(errors="backslashreplace") if isinstance(fate, bytes) else fate
+
+
+def _explain(problem: Error, session: Session, target: str, name: str) -> Error:
+    """Words the engine's error in terms of the actor."""
+    if isinstance(problem, PeerLost) and (fate := _fate(session, target, False)):
+        return PeerLost(f"the actor {target} {fate}", worker=target)
+    if not isinstance(problem, Timeout):
+        return problem
+    why = name == NEW and _fate(session, target, True)
+    what = f"get a slot: {why}" if why else "start" if name == NEW else f"answer '{name}'"
+    return Timeout(f"timed out while waiting for {target} to {what}", missing=[target])
+
+
+class Answer(Future["Any"]):
+    """The future of a call, which keeps the actor alive until its result is taken."""
+
+    def __init__(self, handle: Actor, op: Op, name: str) -> None:
+        super().__init__(handle._coord_session, op)
+        self._handle: Actor | None = handle
+        self._name = name
+
+    def _result(self) -> Any:
+        with self._lock:
+            if (op := self._op) and (handle := self._handle):
+                try:
+                    self._outcome = self._read(op, handle), None
+                except Exception as problem:
+                    self._outcome = None, problem.with_traceback(None)
+                    if self._name == NEW:
+                        _let_go(handle)
+                self._op, self._handle, self._withdraw = None, None, lambda: None
+                del handle
+        return super()._result()
+
+    def _read(self, op: Op, handle: Actor) -> Any:
+        try:
+            reply = op.results()
+        except Error as problem:
+            raise _explain(problem, self._session, handle._coord_name, self._name) from None
+        value = _unwrap(self._session, reply)
+        if self._name != NEW:
+            return value
+        _put(handle, "__class__", _kind_of(*value))
+        return handle
+
+    def _conclude(self) -> None:
+        try:
+            self._result()
+        except Exception:
+            pass  # it is there for whoever waits
+
+
+class RemoteClass:
+    """What `@coord.remote` makes of a class: calling it starts an actor."""
+
+    _coord_class: type
+    _coord_needs: dict[str, Any]
+
+    def __init__(self, plain: type, needs: dict[str, Any]) -> None:
+        vars(self).update(_coord_class=plain, _coord_needs=needs, __wrapped__=plain)
+        vars(self).update(__doc__=plain.__doc__, __module__=plain.__module__)
+
+    def __repr__(self) -> str:
+        return f"<coord.remote class {self._coord_class.__qualname__}>"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._coord_class, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._coord_class, name, value)
+
+    def __or__(self, other: Any) -> Any:  # in an annotation
+        return self._coord_class | other
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self._coord_class
+
+    def __mro_entries__(self, bases: object) -> tuple[type]:
+        return (self._coord_class,)
+
+    def __instancecheck__(self, thing: object) -> bool:
+        return isinstance(thing, self._coord_class)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RemoteClass, (self._coord_class, self._coord_needs)
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        plain = self._coord_class
+        if file := process.module_being_loaded():
+            raise Invalid(
+                f"{file} calls {plain.__name__}() at its top level, and so would again in each "
+                'actor that imports it: move that into a function, or under `if __name__ == "'
+                '__main__":`'
+            )
+        own = _constructor_options(plain) if keywords else ()
+        needs = self._coord_needs | _take(keywords, NEEDS, own)
+        options = _take(keywords, OPTIONS, own)
+        session, waits = process.current(), options.pop("wait", True)
+        if not isinstance(waits, bool):
+            raise Invalid(f"`wait` must be True or False, not {waits!r:.80}")
+        message = _packing.pack(session, (NEW, (plain, args, keywords), {}))
+        started = _start(session, plain.__name__, needs, message, options.get("timeout"))
+        if waits:
+            return _await_start(started)
+        started._listen(started._conclude)  # so that it goes ahead while the caller computes
+        return started
+
+
+def options_named_by(function: Any) -> tuple[str, ...]:
+    """Those of its parameters that are named like an option of coord's."""
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    code = getattr(function, "__code__", None)
+    named = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
+    return tuple(name for name in named if name.removesuffix("_") in NEEDS + OPTIONS)
+
+
+def _constructor_options(plain: type) -> list[str]:
+    """A base's count too, since keywords are often passed up to it."""
+    return [name for each in plain.__mro__ for name in options_named_by(vars(each).get("__init__"))]
+
+
+def _start(
+    session: Session, title: str, needs: dict[str, Any], message: Any, timeout: float | None
+) -> Answer:
+    from ._project import describe_python
+
+    python = None if process.is_actor and session is process.default else describe_python(session)
+    order = {"class": title, "needs": needs, "python": python, "patient": timeout is not None}
+    try:
+        name = session.ask_pool("create", **order)
+    except Error as problem:
+        raise type(problem)(problem.message.removeprefix("main: ")) from None
+    handle = _new_handle(Actor, session, name)
+    try:
+        return Answer(handle, session.begin("rpc.call", name, METHOD, message, timeout=timeout), NEW)
+    except BaseException:
+        _let_go(handle)
+        raise
+
+
+def _await_start(started: Answer) -> Any:
+    session, handle = started._session, started._handle
+    assert handle
+    try:
+        if not gather(session, [started], 1, SAY_QUEUED_AFTER):
+            if why := _fate(session, handle._coord_name, True):
+                print(f"coord: {handle._coord_name} waits for a slot: {why}", file=sys.stderr)
+        return started.wait()
+    except BaseException:
+        started.cancel()
+        _let_go(handle)
+        raise
+
+
+def remote(plain: Any = None, /, **needs: Any) -> Any:
+    """Makes each instance of the class an actor: a process on the pool, called through a handle.
+
+    `cpus` (1), `gpus` (0) and `memory` (as "2G"; no limit) are reserved for each. The constructor
+    takes them too, and `timeout`, and `wait=False` for a future of the handle.
+    """
+    for name in needs:
+        if name not in NEEDS:
+            raise Invalid(f"coord.remote has no option '{name}'; {_errors.hint(name, NEEDS)}")
+    if plain is None:
+        return lambda plain: remote(plain, **needs)
+    if isinstance(plain, RemoteClass):
+        return RemoteClass(plain._coord_class, plain._coord_needs | needs)
+    if not isinstance(plain, type):
+        raise Invalid(f"coord.remote takes a class, and options by name, not {plain!r:.80}")
+    return RemoteClass(plain, needs)
+
+
+def release(actor: Actor) -> None:
+    """Ends an actor now, whoever else has a handle on it. Returns once its slot is free."""
+    if not isinstance(actor, Actor):
+        raise Invalid(f"coord.release takes a handle on an actor, not {actor!r:.80}")
+    _session_of(actor).ask_pool("release", actor=actor._coord_name)

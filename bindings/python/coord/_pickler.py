@@ -1,0 +1,166 @@
+"""cloudpickle, taught about arrays, handles and the run's objects. No other module imports it."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import weakref
+from pickle import PickleBuffer
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+from . import _actors, _core, _tensors
+from ._actors import Actor, RemoteClass
+from ._client import Client
+from ._errors import Invalid
+from ._objects import Object, _open_again
+from ._process import process
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from ._session import Session
+
+# The classes that travel by value, and that this process has whole.
+_complete: weakref.WeakSet[type] = weakref.WeakSet()
+
+
+class Pieces(list[Any]):
+    """A file that keeps what is written as it is."""
+
+    write = list.append
+
+
+class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+    """An array stays out of the pickle, and the engine takes it from where it lies. In the pickle
+    stands an out-of-band buffer, which on the other side is the array as it has arrived."""
+
+    def __init__(self) -> None:
+        self.pieces = Pieces()
+        self.parts: list[Any] = []
+        self.stand_ins: dict[int, Any] = {}
+        self.session: Session | None = None
+        super().__init__(self.pieces, protocol=5, buffer_callback=self.set_aside)
+
+    def pack(self, session: Session, thing: Any) -> list[Any]:
+        parts: list[Any] = [None]
+        self.session, self.parts = session, parts
+        try:
+            self.dump(thing)
+            parts[0] = b"".join(self.pieces)
+        finally:
+            self.parts = []
+            self.pieces.clear()
+            self.stand_ins.clear()
+            self.globals_ref.clear()
+            self.clear_memo()
+        return parts
+
+    def set_aside(self, buffer: PickleBuffer) -> bool:
+        """Returns true for one that is to go inside the pickle after all."""
+        array = self.stand_ins.pop(id(buffer), None)
+        if array is None and (memory := buffer.raw()):
+            array = _core.borrow_buffer(memory, _tensors.NUMBERS["u8"])
+        if array is not None:
+            self.parts.append(array)
+        return array is None
+
+    def aside(self, array: Any) -> PickleBuffer:
+        stand_in = PickleBuffer(bytearray())
+        self.stand_ins[id(stand_in)] = array
+        return stand_in
+
+    def reducer_override(self, thing: Any) -> Any:
+        kind = type(thing)
+        if isinstance(thing, type):
+            return self.reduce_class(thing)
+        if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
+            plain = thing.dtype.isbuiltin == 1 and thing.dtype.name in _tensors.DTYPES.values()
+            if plain and thing.size and 0 < thing.ndim <= 16 and not thing.flags.fnc:
+                return _same, (self.aside(thing),)
+        elif kind.__module__ == "torch" and kind.__name__ == "Tensor":
+            return self.reduce_torch(thing)
+        elif kind is _core.Tensor:
+            return _as_own_tensor, (self.aside(thing),)
+        elif isinstance(thing, Actor) and self.shares_run(thing._coord_session):
+            return _adopt, _actors.lend(thing)
+        elif isinstance(thing, Object) and self.shares_run(thing._session):
+            return _open, (thing._kind, thing.name)
+        elif kind is Client and self.shares_run(thing._session):
+            return _own_client, ()
+        return super().reducer_override(thing)
+
+    def shares_run(self, other: Session) -> bool:
+        assert self.session
+        return other.origin == self.session.origin
+
+    def reduce_torch(self, tensor: Any) -> Any:
+        if tensor.ndim > 16 or vars(tensor):
+            return NotImplemented
+        try:
+            _tensors.borrow(tensor[:0] if tensor.ndim else tensor, False)
+        except (Invalid, RuntimeError):
+            return NotImplemented
+        return _as_torch, (self.aside(tensor), tensor.requires_grad)
+
+    def reduce_class(self, kind: type) -> Any:
+        """A remote class has lost its name to what stands for it."""
+        module = sys.modules.get(kind.__module__) if kind.__module__ != "__main__" else None
+        named = _lookup(module, kind.__qualname__)
+        if isinstance(named, RemoteClass) and named._coord_class is kind:
+            return _plain_class, (kind.__module__, kind.__qualname__)
+        reduced = super().reducer_override(kind)
+        if not isinstance(reduced, tuple) or len(reduced) != 6:
+            return reduced
+        _complete.add(kind)
+        make, args, state, _, _, fill = reduced
+        return make, args, (fill, state), None, None, _fill_once
+
+
+def _lookup(thing: Any, qualified: str) -> Any:
+    for name in qualified.split("."):
+        thing = getattr(thing, name, None)
+    return thing
+
+
+def _plain_class(module: str, qualified: str) -> Any:
+    return _lookup(importlib.import_module(module), qualified)._coord_class
+
+
+def _fill_once(kind: type, filling: tuple[Callable[[type, Any], object], Any]) -> None:
+    """Left alone, a class that comes back would have its methods replaced by copies, which are cut
+    off from their module's globals."""
+    if kind not in _complete:
+        _complete.add(kind)
+        filling[0](kind, filling[1])
+
+
+def _same(array: Any) -> Any:
+    if isinstance(array, _core.Tensor):
+        raise ModuleNotFoundError("an array has been sent, and there is no NumPy", name="numpy")
+    return array
+
+
+def _as_torch(array: Any, requires_grad: bool) -> Any:
+    import torch
+
+    if not isinstance(array, torch.Tensor):  # it arrived before PyTorch was imported
+        array = (torch.from_dlpack if isinstance(array, _core.Tensor) else torch.from_numpy)(array)
+    return array.requires_grad_(requires_grad)
+
+
+def _as_own_tensor(array: Any) -> _core.Tensor:
+    return array if isinstance(array, _core.Tensor) else _tensors.as_tensor(array)
+
+
+def _adopt(*lent: Any) -> Actor:
+    return _actors.adopt(process.current(), *lent)
+
+
+def _open(kind: str, name: Any) -> Object:
+    return _open_again(process.current().origin, kind, name)
+
+
+def _own_client() -> Client:
+    return Client(process.current())

@@ -1,0 +1,169 @@
+"""A client's project: the files that its actors are given, and the Python that they run."""
+
+from __future__ import annotations
+
+import glob
+import os
+import stat
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from ._errors import PACKAGE, Invalid, Io
+
+if TYPE_CHECKING:
+    from ._client import Path
+    from ._session import Session
+
+STANDARD_LIBRARY = os.path.dirname(os.__file__)
+MOST_PIECES = 1024
+
+
+def _is_installed(path: str) -> bool:
+    parts = path.split(os.sep)
+    if "site-packages" in parts or "dist-packages" in parts:
+        return True
+    return (path + os.sep).startswith((STANDARD_LIBRARY + os.sep, PACKAGE))
+
+
+def _find_root() -> str:
+    """The folder of the script that is running, or else the current one."""
+    main = sys.modules.get("__main__")
+    script = getattr(main, "__file__", None) or ""
+    if script.endswith(".py") and not getattr(main, "__spec__", None):
+        if os.path.isfile(script) and not _is_installed(os.path.abspath(script)):
+            return os.path.dirname(os.path.realpath(script))
+    return os.getcwd()
+
+
+class Project:
+    def __init__(self, globs: Path | Iterable[Path] = ()) -> None:
+        self.root = _find_root()
+        listed = globs if isinstance(globs, Iterable) and not isinstance(globs, str) else [globs]
+        self.named = [path for each in listed for path in self.match(each)]
+        self.lock = threading.Lock()
+        self.sent: set[str] = set()
+        self.modules_seen = 0
+        self.number: int | None = None
+        """The coordinator's, for the files as they were last sent."""
+
+    def inside(self, path: str) -> str | None:
+        """The path as seen from the root, if it lies in that."""
+        full = os.path.normpath(os.path.join(self.root, path))
+        for each in full, os.path.realpath(full):
+            if (each + os.sep).startswith(os.path.join(self.root, "")):
+                return os.path.relpath(each, self.root)
+        return None
+
+    def match(self, given: Any) -> list[str]:
+        if not isinstance(given, str | os.PathLike) or not given or "\0" in os.fsdecode(given):
+            raise Invalid(f"`files` is a list of paths and globs, and has {given!r:.80}")
+        pattern = self.inside(os.fsdecode(given))
+        if pattern is None:
+            raise Invalid(f"files: '{given}' lies outside the project, which is {self.root}")
+        if os.path.exists(os.path.join(self.root, pattern)):
+            return [pattern]
+        found = glob.glob(pattern, root_dir=self.root, recursive=True)
+        if not found:
+            raise Invalid(f"files: '{given}' matches nothing in {self.root}")
+        return [os.path.normpath(path) for path in found]
+
+    def search_path(self) -> tuple[list[str], list[str]]:
+        """The folders of `sys.path` that are the user's: those in the project, and the rest."""
+        folders = [os.path.abspath(each) for each in sys.path if isinstance(each, str)]
+        own = [each for each in folders if not _is_installed(each) and os.path.isdir(each)]
+        inner = [path for each in own if (path := self.inside(each))]
+        return inner, [each for each in own if not self.inside(each)]
+
+    def loaded(self) -> set[str]:
+        """The files of the project's modules that have been imported."""
+        modules = list(sys.modules.values())
+        paths = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
+        own = [each for each in paths if isinstance(each, str) and not _is_installed(each)]
+        return {path for each in own if os.path.isfile(each) and (path := self.inside(each))}
+
+    def walk(self, path: str, sources: bool, above: tuple[str, ...] = ()) -> Iterator[str]:
+        """A path and all below it; or only the `sources`, in it and in its packages."""
+        full = os.path.join(self.root, path)
+        if not os.path.isdir(full):
+            if not sources or path.endswith(".py"):
+                yield path
+            return
+        real, names = os.path.realpath(full), os.listdir(full)
+        is_run = "run.json" in names and "events.jsonl" in names
+        if real in above or is_run or os.path.basename(path) == "__pycache__":
+            return
+        if sources and _is_installed(os.path.normpath(full)):
+            return
+        yield path
+        for name in names:
+            below = os.path.normpath(os.path.join(path, name))
+            is_package = sources and os.path.exists(os.path.join(full, name, "__init__.py"))
+            if not sources or is_package or name.endswith(".py"):
+                yield from self.walk(below, sources, (*above, real))
+
+    def manifest(self, loaded: set[str]) -> list[dict[str, Any]]:
+        folders = {".", *self.search_path()[0], *(os.path.dirname(each) or "." for each in loaded)}
+        paths = loaded | {path for each in folders for path in self.walk(each, True)}
+        paths |= {path for each in self.named for path in self.walk(each, False)}
+        for path in list(paths):
+            while path := os.path.dirname(path):
+                paths.add(path)
+        entries = []
+        for path in sorted(paths - {"."}):
+            full = os.path.join(self.root, path)
+            mode = os.stat(full).st_mode if os.path.exists(full) else 0  # a link may lead nowhere
+            if stat.S_ISDIR(mode) or stat.S_ISREG(mode):
+                entry = {"mode": stat.S_IMODE(mode), "folder": stat.S_ISDIR(mode)}
+                entries.append(entry | {"path": os.fsencode(path)})
+        return entries
+
+    def read(self, manifest: list[dict[str, Any]], want: dict[str, Any]) -> list[bytes]:
+        """The next stretch, as `shipping.read` makes one."""
+        first, offset = want["cursor"]["index"] - 1, want["cursor"]["offset"]
+        pieces, size = [], 0
+        for entry in manifest[first : first + MOST_PIECES]:
+            piece = b""
+            if not entry["folder"]:
+                with open(os.path.join(os.fsencode(self.root), entry["path"]), "rb") as file:
+                    file.seek(offset)
+                    piece = file.read(want["stretch"])
+            pieces.append(piece)
+            offset, size = 0, size + len(piece)
+            if size >= want["stretch"]:
+                break
+        return pieces
+
+    def send(self, session: Session) -> int:
+        """Sends the files; and again only if a module has been imported that was not among them."""
+        with self.lock:
+            count = len(sys.modules)
+            loaded = self.loaded() if count != self.modules_seen else set()
+            if self.number is None or not loaded <= self.sent:
+                try:
+                    manifest = self.manifest(loaded)
+                    want = session.ask_pool("offer", manifest=manifest)
+                    while "cursor" in want:
+                        pieces = self.read(manifest, want)
+                        want = session.ask_pool("feed", project=want["project"], pieces=pieces)
+                except OSError as problem:
+                    raise Io(f"the project's files could not be sent: {problem}") from None
+                self.number = int(want["project"])
+                self.sent = {os.fsdecode(entry["path"]) for entry in manifest}
+            self.modules_seen = count
+            return self.number
+
+
+def describe_python(session: Session) -> dict[str, Any]:
+    """What the session's actors are started with. Its files have been sent on return."""
+    project = session.project = session.project or Project()
+    inner, outer = project.search_path()
+    return {
+        "project": project.send(session),
+        "executable": os.fsencode(sys.executable or "python3"),
+        "version": list(sys.version_info[:2]),
+        "package": os.fsencode(os.path.dirname(os.path.dirname(PACKAGE))),
+        "inner": [os.fsencode(each) for each in inner],
+        "outer": [os.fsencode(each) for each in outer],
+    }

@@ -1,0 +1,334 @@
+-- Actors. Each is the one worker of a group of its own, which the queue starts. It lives while its
+-- client does and somebody holds a handle on it; a handle that is on its way counts as its sender's.
+local blame = require "coord.run.blame"
+local clients = require "coord.pool.clients"
+local errors = require "coord.errors"
+local events = require "coord.run.events"
+local fields = require "coord.fields"
+local files = require "coord.files"
+local lifecycle = require "coord.run.lifecycle"
+local placement = require "coord.placement"
+local process = require "coord.process"
+local queue = require "coord.pool.queue"
+local remote = require "coord.run.remote"
+local state = require "coord.run.state"
+local topology = require "coord.topology"
+
+local actors = {}
+
+local MOST_WAITING, ENDED_SHOWN = 10000, 50
+-- An actor that is no longer wanted has this long to end by itself.
+local PARTING = 0.5
+
+-- The client's interpreter, if the host has it. It finds the package where it is installed, or else
+-- in one of the folders that follow the program.
+local SHELL = 'exec "${COORD_ACTOR_PYTHON:-$(command -v "$0" || echo python3)}" -P -c "$@"'
+local PROGRAM = "import sys; own = sys.path[:]; sys.path += sys.argv[1:]; "
+  .. "import coord._acting as acting; acting.main(own)"
+
+---How a client's actors are to run.
+---@class coord.Python
+---@field executable string
+---@field package string the folder that has `coord` in it
+---@field project integer
+
+---@class coord.Actor
+---@field member coord.Member
+---@field spec coord.GroupSpec
+---@field needs string those of its spec, in words
+---@field class string
+---@field client coord.Client
+---@field python coord.Python
+---@field queued? boolean
+---@field holders table<string, integer> how many handles each has
+---@field loans table<string, string | false> the sender of each; false if it has arrived already
+---@field dismissal? string why it was ended
+
+---Keeps the hosts with free GPUs for those who need them, and otherwise spreads the actors.
+---@param gpus number
+---@return coord.PlacementPolicy
+local function placement_for(gpus)
+  return function(w, hosts)
+    local plain = {}
+    for _, host in ipairs(gpus == 0 and hosts or {}) do
+      plain[#plain + 1] = host.free_gpus <= 0 and host or nil
+    end
+    return placement.spread(w, plain[1] and plain or hosts)
+  end
+end
+
+---@param run coord.State
+---@param python coord.Python
+---@return function
+local function command_for(run, python)
+  return function(w)
+    local words = { "/bin/sh", "-c", SHELL, python.executable, PROGRAM, python.package }
+    for _, host in ipairs(run.hosts) do
+      if host.name == w.host then -- a wheel has the binary in its package, and a build beside it
+        local above = files.folder_of(files.folder_of(host.executable))
+        table.insert(words, above:find("/coord$") and files.folder_of(above) or above .. "/python")
+      end
+    end
+    return words
+  end
+end
+
+---@param pool coord.Pool
+---@param actor coord.Actor
+---@param patient? boolean it may wait for a host that has yet to join
+local function check_room(pool, actor, patient)
+  local run, workers = pool.run, 0
+  for _, group in ipairs(run.order) do
+    workers = workers + group.count
+  end
+  if run.outcome or run.restarting then
+    errors.raise("stopped", "the run is being stopped")
+  elseif workers >= fields.MOST_WORKERS then
+    errors.raise("limit", "a run has at most %d workers and actors", fields.MOST_WORKERS)
+  elseif #pool.waiting >= MOST_WAITING then
+    errors.raise("limit", "at most %d actors wait for a slot", MOST_WAITING)
+  end
+  local hopeful = run.open and (patient or queue.capacity(run).cpus == 0)
+  if not hopeful and not queue.prospects(run)(actor).possible then
+    errors.raise(
+      "limit",
+      "an actor of %s needs %s, and no host has that much%s",
+      actor.class,
+      actor.needs,
+      run.open and "; give a `timeout` to wait for one that has to join" or ""
+    )
+  end
+end
+
+---@param pool coord.Pool
+---@param class string
+---@return string
+local function next_name(pool, class)
+  local stem = (#class <= 100 and class or "Actor"):gsub("[^%w_\x80-\xff]", "_")
+  local name
+  repeat
+    pool.made.actors = pool.made.actors + 1
+    name = ("%s-%d"):format(stem, pool.made.actors)
+  until not pool.run.groups[name]
+  return name
+end
+
+---So that a pool can stay up for good, the run keeps nothing of an actor that ended long ago.
+---@param pool coord.Pool
+---@param actor coord.Actor
+local function forget(pool, actor)
+  local run, group = pool.run, actor.member.group
+  pool.actors[actor.member.name] = nil
+  if group.spec == actor.spec and group.unsettled == 0 then
+    lifecycle.resize(run, group, 0, {})
+    run.groups[group.name], run.members[actor.member.name] = nil, nil
+    for i, other in ipairs(run.order) do
+      if other == group then
+        return table.remove(run.order, i)
+      end
+    end
+  end
+end
+
+---@param pool coord.Pool
+---@param actor coord.Actor
+local function follow(pool, actor)
+  pool.run:await(actor.member.name, function()
+    return actor.member.settled
+  end)
+  actor.client.actors[actor], actor.queued = nil, nil
+  for _, held in pairs(pool.holdings) do
+    held[actor] = nil
+  end
+  pool.ended:push(actor)
+  if pool.ended:size() > ENDED_SHOWN then
+    forget(pool, pool.ended:peek())
+    pool.ended:drop()
+  end
+  pool.run:notify("placement")
+end
+
+---@param pool coord.Pool
+---@param actor coord.Actor
+---@param why string
+local function dismiss(pool, actor, why)
+  local run, member = pool.run, actor.member
+  if member.settled or actor.dismissal then
+    return
+  end
+  actor.dismissal = not member.ending and why or nil
+  lifecycle.stop(run, member, 0)
+  process.background(true, function()
+    local ended = run:await(member.name, function()
+      return member.settled
+    end, PARTING)
+    return ended or lifecycle.kill(run, member, state.SIGKILL)
+  end)
+end
+
+---@param pool coord.Pool
+---@param actor coord.Actor
+---@param holder string
+local function hold(pool, actor, holder)
+  pool.holdings[holder] = pool.holdings[holder] or {}
+  pool.holdings[holder][actor], actor.holders[holder] = true, (actor.holders[holder] or 0) + 1
+end
+
+---@param pool coord.Pool
+---@param actor coord.Actor
+local function dismiss_if_dropped(pool, actor)
+  for _, sender in pairs(actor.loans) do
+    if sender then
+      return
+    end
+  end
+  if not next(actor.holders) then
+    dismiss(pool, actor, "was dropped")
+  end
+end
+
+---Puts a new actor in the queue.
+---@param pool coord.Pool
+---@param order { class: string, needs: table, python: coord.Python?, patient: boolean? }
+---@param caller string
+---@return string name
+function actors.create(pool, order, caller)
+  local run = pool.run
+  errors.expect(order.class, "string", "an actor's class")
+  errors.expect(order.needs, "table", "an actor's needs")
+  run:await_host()
+  local client = clients.of(pool, caller)
+  local python = pool.actors[caller] and pool.actors[caller].python or order.python
+  errors.expect(python, "table", "an actor's Python")
+  ---@cast python coord.Python
+  local class, needs = order.class:gsub("%c", "?"), order.needs
+  local spec = fields.group("actor", {
+    cpus = needs.cpus or 1,
+    gpus = needs.gpus,
+    memory = needs.memory,
+    cmd = command_for(run, python),
+    cwd = "/",
+    config = { python = python, cpus = needs.cpus or 1 },
+    daemon = true,
+    restart = "ignore",
+    placement = placement_for(needs.gpus or 0),
+  }, { class })
+  local actor = { spec = spec, needs = queue.amounts(spec), class = class, client = client }
+  actor.python, actor.holders, actor.loans, actor.queued = python, {}, {}, true
+  check_room(pool, actor, order.patient)
+
+  local group = lifecycle.add_group(run, next_name(pool, class), spec)
+  group.tended, group.namespace = true, clients.namespace_of(pool, caller)
+  function group.awaits()
+    local why = queue.reason(actor, queue.prospects(run)(actor))
+    return ("a slot in the pool's queue, for %s (%s)"):format(client.name, why)
+  end
+  lifecycle.resize(run, group, 1, topology.schedules(spec.topology.rounds, 1, 1))
+  actor.member = group.members[1]
+  pool.actors[actor.member.name], client.actors[actor] = actor, true
+  table.insert(pool.waiting, actor)
+  hold(pool, actor, caller)
+  process.background(true, follow, pool, actor)
+  run:look_into("main")
+  events.catch_up(run) -- the engine must know the name before it is called
+  return actor.member.name
+end
+
+---A handle is being sent. This may come after the claim of its receiver, but never after the drop
+---of its sender.
+---@param pool coord.Pool
+---@param order { actor: string, loan: string }
+---@param caller string
+function actors.lend(pool, order, caller)
+  local actor = pool.actors[order.actor or false]
+  if actor and actor.loans[order.loan] == false then
+    actor.loans[order.loan] = nil
+  elseif actor and actor.holders[caller] then
+    actor.loans[order.loan] = caller
+  end
+end
+
+---A handle has arrived.
+---@param pool coord.Pool
+---@param order { actor: string, loan: string }
+---@param caller string
+function actors.claim(pool, order, caller)
+  local actor = pool.actors[order.actor or false]
+  if actor and not actor.member.settled then
+    if actor.loans[order.loan] then
+      actor.loans[order.loan] = nil
+    else
+      actor.loans[order.loan] = false
+    end
+    hold(pool, actor, caller)
+    events.catch_up(pool.run)
+    return not remote.is_attached(caller) and actors.forsake(pool, caller) or nil
+  end
+end
+
+---One of the caller's handles has gone.
+---@param pool coord.Pool
+---@param order { actor: string }
+---@param caller string
+function actors.drop(pool, order, caller)
+  local actor = pool.actors[order.actor or false]
+  if actor and actor.holders[caller] then
+    actor.holders[caller] = actor.holders[caller] > 1 and actor.holders[caller] - 1 or nil
+    dismiss_if_dropped(pool, actor)
+  end
+end
+
+---Somebody has gone, and with it its handles; and its actors, if it was a client.
+---@param pool coord.Pool
+---@param name string
+function actors.forsake(pool, name)
+  local held = pool.holdings[name] or {}
+  pool.holdings[name] = nil
+  for actor in pairs(pool.clients[name] and pool.clients[name].actors or {}) do
+    dismiss(pool, actor, ("was ended with its client, %s"):format(name))
+  end
+  for actor in pairs(held) do
+    actor.holders[name] = nil
+    for loan, sender in pairs(actor.loans) do
+      if sender == name then
+        actor.loans[loan] = nil
+      end
+    end
+    dismiss_if_dropped(pool, actor)
+  end
+end
+
+---How the actor has ended, once it has; or why it waits, if that is asked for.
+---@param pool coord.Pool
+---@param order { actor: string, waiting: boolean? }
+---@return string?
+function actors.fate(pool, order)
+  local actor = pool.actors[order.actor or false]
+  if not actor then
+    return not order.waiting and "has ended" or nil
+  elseif order.waiting then
+    return actor.queued and queue.reason(actor, queue.prospects(pool.run)(actor)) or nil
+  end
+  pool.run:await(actor.member.name, function()
+    return actor.member.settled
+  end)
+  local ending = actor.member.ending --[[@as coord.Ending]]
+  if ending.fault and ending.failed then
+    return ("%s: %s"):format(ending.phrase, ending.fault.message)
+  end
+  return actor.dismissal
+    or ending.phrase == "completed" and "exited with status 0"
+    or blame.message(ending)
+end
+
+---Ends the actor, whoever holds it, and returns once its slot is free.
+---@param pool coord.Pool
+---@param order { actor: string }
+function actors.release(pool, order)
+  if pool.actors[order.actor or false] then
+    dismiss(pool, pool.actors[order.actor], "was released")
+    actors.fate(pool, order)
+  end
+end
+
+return actors

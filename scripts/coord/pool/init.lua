@@ -1,0 +1,125 @@
+-- What a run does for clients that make actors, and a pool for its guests. They reach it by calling
+-- main's method `coord.pool` with a `verb`; the Python package is the other side.
+local actors = require "coord.pool.actors"
+local clients = require "coord.pool.clients"
+local directory = require "coord.run.directory"
+local errors = require "coord.errors"
+local events = require "coord.run.events"
+local fifo = require "coord.fifo"
+local process = require "coord.process"
+local projects = require "coord.pool.projects"
+local queue = require "coord.pool.queue"
+local queueing = require "coord.queueing"
+local report = require "coord.pool.report"
+
+local pool = {}
+
+---@class coord.Pool
+---@field name string
+---@field run coord.State
+---@field policies { queue: function[] } the one in force is last
+---@field apart? boolean each guest has a namespace of its own
+---@field clients table<string, coord.Client>
+---@field namespaces table<string, string> of the guests that are attached
+---@field tenants table<string, integer> how many of those each namespace has
+---@field actors table<string, coord.Actor>
+---@field waiting coord.Actor[] oldest first
+---@field ended coord.Fifo those that are still shown
+---@field holdings table<string, table<coord.Actor, true>> by who has a handle on them
+---@field projects table<integer, coord.Project>
+---@field made { actors: integer, projects: integer }
+---@field version integer grows with each change
+
+---The run's pool, which is made when it is first needed.
+---@param run coord.State
+---@return coord.Pool
+function pool.of(run)
+  if not run.pool then
+    run.pool = {
+      name = "pool",
+      run = run,
+      policies = { queue = { queueing.first_come } },
+      clients = {},
+      namespaces = {},
+      tenants = {},
+      actors = {},
+      waiting = {},
+      ended = fifo.new(),
+      holdings = {},
+      projects = {},
+      made = { actors = 0, projects = 0 },
+      version = 0,
+    }
+    projects.sweep(run.pool)
+    process.background(true, queue.serve, run.pool)
+  end
+  return run.pool
+end
+
+---Makes a run that has just begun a pool.
+---@param run coord.State
+---@param policy? coord.QueuePolicy
+function pool.open(run, policy)
+  local self = pool.of(run)
+  table.insert(self.policies.queue, policy)
+  clients.set_apart(self)
+end
+
+---Follows who attaches and who goes.
+---@param self coord.Pool
+---@param name string
+---@param attached boolean
+function pool.note(self, name, attached)
+  if attached then
+    return clients.arrive(self, name)
+  end
+  actors.forsake(self, name)
+  clients.depart(self, name, projects.remove_all)
+end
+
+---@type table<string, fun(self: coord.Pool, order: table, caller: string): any>
+local VERBS = {
+  join = clients.join,
+  offer = projects.offer,
+  feed = projects.feed,
+  fetch = projects.stretch,
+  settle = projects.settle,
+  create = actors.create,
+  lend = actors.lend,
+  claim = actors.claim,
+  drop = actors.drop,
+  release = actors.release,
+  fate = actors.fate,
+}
+
+---Where a guest on the pool's own machine comes in to share its memory.
+function VERBS.entrance(self)
+  self.run:await_host()
+  return (directory.read(self.run.directory.path .. "/live.json") or {}).address
+end
+
+---The pool as `coord status` has it, once it is newer than the version `after`.
+function VERBS.status(self, order)
+  self.run:await_host()
+  self.run:await("pool", function()
+    return self.version > (order.after or -1)
+  end)
+  events.catch_up(self.run)
+  return { version = self.version, pool = report.make(self) }
+end
+
+---@param run coord.State
+---@param order { verb: string }
+---@param caller string
+---@return any
+function pool.perform(run, order, caller)
+  errors.expect(order, "table", "an order for the pool")
+  local verb = VERBS[order.verb or false]
+  if not verb then
+    local hint = errors.hint(order.verb, errors.names(VERBS))
+    errors.raise("invalid", "the pool has no verb %s; %s", errors.show(order.verb), hint)
+  end
+  return verb(pool.of(run), order, caller)
+end
+
+return pool

@@ -1,0 +1,187 @@
+-- The actors that wait for a slot. Whenever one of them fits, the queue policy says which is next.
+local engine = require "coord.engine"
+local errors = require "coord.errors"
+local future = require "coord.future"
+local hosts = require "coord.host"
+local launcher = require "coord.run.launcher"
+local names = require "coord.names"
+local policy = require "coord.run.policy"
+
+local queue = {}
+
+-- A policy that has kept all waiting is asked again after any change, and otherwise this late.
+local ASK_AGAIN = 1
+local RESOURCES = { "cpus", "gpus", "memory" }
+
+---How the hosts stand toward what an actor needs.
+---@class coord.Prospect
+---@field fits boolean one has room now
+---@field possible boolean one would, if it were empty
+---@field lacks string[]
+
+---@param run coord.State
+---@param needs coord.GroupSpec
+---@return coord.Prospect
+local function find_prospect(run, needs)
+  local able, lacks, all = {}, {}, {}
+  for _, host in ipairs(run.hosts) do
+    if host:has_room(needs) then
+      return { fits = true, possible = true, lacks = lacks }
+    end
+    able[#able + 1] = not host.leaving and hosts.new(host):has_room(needs) and host or nil
+  end
+  for _, resource in ipairs(RESOURCES) do
+    local alone, free = { cpus = 0, gpus = 0 }, false
+    alone[resource] = needs[resource]
+    for _, host in ipairs(able) do
+      free = free or host:has_room(alone)
+    end
+    all[#all + 1] = (needs[resource] or 0) > 0 and resource or nil
+    lacks[#lacks + 1] = not free and (needs[resource] or 0) > 0 and resource or nil
+  end
+  return { fits = false, possible = able[1] ~= nil, lacks = lacks[1] and lacks or all }
+end
+
+---Looks at the hosts once for all actors with the same needs. It holds until the caller waits.
+---@param run coord.State
+---@return fun(actor: coord.Actor): coord.Prospect
+function queue.prospects(run)
+  local known = {}
+  return function(actor)
+    known[actor.needs] = known[actor.needs] or find_prospect(run, actor.spec)
+    return known[actor.needs]
+  end
+end
+
+---"2 CPUs, 1 GPU and 1.0 GiB of memory"
+---@param needs { cpus: number, gpus: number, memory: number? }
+---@return string
+function queue.amounts(needs)
+  local parts = { ("%g CPU%s"):format(needs.cpus, needs.cpus == 1 and "" or "s") }
+  if needs.gpus > 0 then
+    table.insert(parts, ("%g GPU%s"):format(needs.gpus, needs.gpus == 1 and "" or "s"))
+  end
+  parts[#parts + 1] = needs.memory and names.size(needs.memory) .. " of memory" or nil
+  return (table.concat(parts, ", "):gsub(", ([^,]*)$", " and %1"))
+end
+
+---@param actor coord.Actor
+---@param prospect coord.Prospect
+---@return string
+function queue.reason(actor, prospect)
+  if prospect.fits then
+    return "the queue policy holds it back"
+  end
+  local text = prospect.possible and "no host has %s free" or "no host that has joined has %s"
+  return text:format(actor.needs)
+end
+
+---What the hosts offer, all together.
+---@param run coord.State
+---@return { cpus: number, gpus: number, memory: number }
+function queue.capacity(run)
+  local total = { cpus = 0, gpus = 0, memory = 0 }
+  for _, host in ipairs(run.hosts) do
+    if host.cpus > 0 then
+      total.cpus, total.gpus = total.cpus + host.cpus, total.gpus + #host.gpus
+      total.memory = total.memory + (host.memory or 0)
+    end
+  end
+  return total
+end
+
+---@param client coord.Client
+---@param capacity table<string, number>
+---@return coord.ClientView
+function queue.standing(client, capacity)
+  local view = { name = client.name, program = client.program, actors = 0, waiting = 0 }
+  view.cpus, view.gpus, view.memory, view.share = 0, 0, 0, 0
+  for actor in pairs(client.actors) do
+    local counted = actor.member.launch and "actors" or actor.queued and "waiting"
+    if counted then
+      view[counted] = view[counted] + 1
+    end
+    for _, resource in ipairs(actor.member.launch and RESOURCES or {}) do
+      view[resource] = view[resource] + (actor.spec[resource] or 0)
+    end
+  end
+  for _, resource in ipairs(RESOURCES) do
+    view.share = math.max(view.share, view[resource] > 0 and view[resource] / capacity[resource] or 0)
+  end
+  return view
+end
+
+---What the policy is shown: not those that no host could hold.
+---@param pool coord.Pool
+---@param offered table<coord.Request, coord.Actor> is filled
+---@return coord.Request[]
+local function requests_of(pool, offered)
+  local prospect_of, capacity = queue.prospects(pool.run), queue.capacity(pool.run)
+  local requests, standings, now = {}, {}, engine.now()
+  for _, actor in ipairs(pool.waiting) do
+    local prospect, client, spec = prospect_of(actor), actor.client, actor.spec
+    if actor.queued and prospect.possible then
+      standings[client] = standings[client] or queue.standing(client, capacity)
+      local request = {
+        name = actor.member.name,
+        class = actor.class,
+        client = standings[client],
+        cpus = spec.cpus,
+        gpus = spec.gpus,
+        memory = spec.memory or 0,
+        seconds = now - actor.member.since,
+        fits = prospect.fits,
+        lacks = prospect.lacks,
+      }
+      requests[#requests + 1] = request
+      offered[request] = prospect.fits and actor or nil
+    end
+  end
+  return requests
+end
+
+---@param pool coord.Pool
+---@return coord.Actor?
+local function choose(pool)
+  local offered = {}
+  return policy.ask(pool.run, pool --[[@as coord.Group]], "queue", function(choice)
+    if choice ~= nil and not offered[choice] then
+      local shown = type(choice) == "table" and choice.name or errors.show(choice)
+      errors.raise("invalid", "it returned %s, and not one of the requests that fit, or nil", shown)
+    end
+    return offered[choice or false]
+  end, function()
+    return requests_of(pool, offered)
+  end)
+end
+
+---Takes those that wait no more out of the queue.
+---@param pool coord.Pool
+---@return boolean hopeful one of the rest fits
+local function review(pool)
+  local waiting, prospect_of, hopeful = {}, queue.prospects(pool.run), false
+  for _, actor in ipairs(pool.waiting) do
+    actor.queued = actor.member.state == "pending"
+    waiting[#waiting + 1] = actor.queued and actor or nil
+    hopeful = hopeful or (actor.queued and prospect_of(actor).fits)
+  end
+  pool.waiting = waiting
+  return hopeful
+end
+
+---Runs for as long as the run does.
+---@param pool coord.Pool
+function queue.serve(pool)
+  local run = pool.run
+  while true do
+    local changed, hopeful = run:next_notice("placement"), review(pool) and not run.outcome
+    pool.version = pool.version + 1
+    run:notify("pool")
+    local chosen = hopeful and choose(pool)
+    if not chosen or launcher.try_launch(run, { chosen.member }) then
+      future.gather({ changed }, 1, hopeful and ASK_AGAIN or math.huge)
+    end
+  end
+end
+
+return queue

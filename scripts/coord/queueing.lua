@@ -1,0 +1,63 @@
+-- The built-in queue policies. A policy is given the requests for actors that wait, oldest first,
+-- and returns one that `fits`, or nil to keep them all waiting.
+local queueing = {}
+
+---@class coord.ClientView
+---@field name string
+---@field program? string
+---@field actors integer those that hold a slot
+---@field cpus number
+---@field gpus number
+---@field share number the greatest part that it holds of the pool's CPUs, GPUs or memory
+
+---@class coord.Request
+---@field name string
+---@field class string
+---@field client coord.ClientView
+---@field cpus number
+---@field gpus number
+---@field memory number bytes
+---@field seconds number it has waited
+---@field fits boolean a host has room for it now
+---@field lacks ("cpus" | "gpus" | "memory")[] what it is waiting for
+
+---@alias coord.QueuePolicy fun(requests: coord.Request[]): coord.Request?
+
+---In order. A request overtakes others only if it takes nothing that they lack: so a large one
+---cannot starve, and a wait for GPUs holds up no request for CPUs.
+---@type coord.QueuePolicy
+function queueing.first_come(requests)
+  local spoken_for = {}
+  for _, request in ipairs(requests) do
+    local may_go = request.fits
+    for resource in pairs(spoken_for) do
+      may_go = may_go and request[resource] == 0
+    end
+    if may_go then
+      return request
+    end
+    for _, resource in ipairs(request.lacks) do
+      spoken_for[resource] = true
+    end
+  end
+end
+
+---The same, but the clients that hold the least of the pool come first.
+---@type coord.QueuePolicy
+function queueing.fair_share(requests)
+  local shares, by_share, ordered = {}, {}, {}
+  for _, request in ipairs(requests) do
+    local share = request.client.share
+    if not by_share[share] then
+      shares[#shares + 1], by_share[share] = share, {}
+    end
+    table.insert(by_share[share], request)
+  end
+  table.sort(shares)
+  for _, share in ipairs(shares) do
+    table.move(by_share[share], 1, #by_share[share], #ordered + 1, ordered)
+  end
+  return queueing.first_come(ordered)
+end
+
+return queueing
