@@ -23,7 +23,8 @@ static void key_changed(struct hub *hub, struct watcher *watcher, const char *ke
   struct watch *watch = CONTAINER(watcher, struct watch, watcher);
   if (size < watch->hidden)
     return;
-  struct message change = {.name = key + watch->hidden, .name_size = (uint32_t)(size - watch->hidden)};
+  struct message change = {.name = key + watch->hidden,
+                           .name_size = (uint32_t)(size - watch->hidden)};
   if (value)
     change.value[0] = *value;
   if (watch->overrun || watch->unread == MAX_UNREAD ||

@@ -1,9 +1,11 @@
 """CartPole, for many policies at once."""
 
+from typing import TypeAlias
+
 import numpy
 from numpy.typing import NDArray
 
-Array = NDArray[numpy.float64]
+Array: TypeAlias = NDArray[numpy.float64]
 
 LONGEST = 500
 GRAVITY, CART, POLE, HALF_LENGTH, FORCE, STEP = 9.8, 1.0, 0.1, 0.5, 10.0, 0.02
@@ -19,7 +21,8 @@ def returns(weights: Array, random: numpy.random.Generator) -> Array:
         force = numpy.where((state * weights).sum(axis=1) > 0, FORCE, -FORCE)
         sin, cos = numpy.sin(angle), numpy.cos(angle)
         push = (force + POLE * HALF_LENGTH * spin**2 * sin) / (CART + POLE)
-        turn = (GRAVITY * sin - cos * push) / (HALF_LENGTH * (4 / 3 - POLE * cos**2 / (CART + POLE)))
+        inertia = HALF_LENGTH * (4 / 3 - POLE * cos**2 / (CART + POLE))
+        turn = (GRAVITY * sin - cos * push) / inertia
         change = [speed, push - POLE * HALF_LENGTH * turn * cos / (CART + POLE), spin, turn]
         state += STEP * numpy.stack(change, axis=1) * upright[:, None]
         steps += upright

@@ -1,11 +1,12 @@
 """Evolution strategies on a pool: actors try noisy copies of a policy, and the client follows the
 noise that did well.
 
-    coord pool --listen 127.0.0.1:7000 --token-file token &
+    coord pool --listen 127.0.0.1:7000 --token-file token --cpus 2 &
     python3 train.py 127.0.0.1:7000 token --actors 2
 """
 
 import argparse
+from typing import Any
 
 import cartpole
 import coord
@@ -30,8 +31,7 @@ class Explorer:
 
 
 def train(actors: int) -> None:
-    starts = [Explorer(seed, wait=False) for seed in range(actors)]
-    explorers = [start.wait() for start in starts]
+    explorers: list[Any] = [Explorer(seed) for seed in range(actors)]
     weights = numpy.zeros(4)
     for generation in range(GENERATIONS):
         futures = [explorer.explore(weights, wait=False) for explorer in explorers]

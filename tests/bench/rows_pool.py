@@ -18,6 +18,16 @@ ROWS = [
         {"plain RPC": 2},
     ),
     Row("start-actor", "making a first actor", {"coord": guest("start")}),
-    Row("free-slot", "a client's death until its busy actor's slot is free", {"coord": guest("free")}, bound=1),
-    Row("ready-pool", "a testing pool with two agents is ready", {"coord": guest("ready")}, bound=0.5),
+    Row(
+        "free-slot",
+        "a client's death until its busy actor's slot is free",
+        {"coord": guest("free")},
+        bound=1,
+    ),
+    Row(
+        "ready-pool",
+        "a testing pool with two agents is ready",
+        {"coord": guest("ready")},
+        bound=0.5,
+    ),
 ]

@@ -53,8 +53,10 @@ def is_empty(status):
 
 def running(pool, count, waiting):
     status = pool.wait_for(
-        lambda now: [each.state for each in now.actors + now.queue]
-        == ["running"] * count + ["pending"] * waiting
+        lambda now: (
+            [each.state for each in now.actors + now.queue]
+            == ["running"] * count + ["pending"] * waiting
+        )
     )
     return [(each.client, each.cpus, each.gpus) for each in status.actors]
 

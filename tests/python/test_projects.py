@@ -218,7 +218,8 @@ def test_pytorch_tensors_and_modules_travel(coord, pool):
         coord.connect(*sys.argv[1:])
         holder, model = Holder(), torch.nn.Linear(3, 2)
         kinds = [torch.ones(2, 3).T, torch.ones(2, dtype=torch.bfloat16), torch.tensor(1)]
-        kinds += [torch.ones(2, dtype=torch.int16), torch.ones(0), torch.ones(2, requires_grad=True)]
+        kinds += [torch.ones(2, dtype=torch.int16), torch.ones(0)]
+        kinds += [torch.ones(2, requires_grad=True)]
         for sent, got in zip(kinds, holder.echo(kinds)):
             assert (got.dtype, got.requires_grad) == (sent.dtype, sent.requires_grad)
             assert torch.equal(sent, got)

@@ -364,10 +364,11 @@ def _start(
         raise type(problem)(problem.message.removeprefix("main: ")) from None
     handle = _new_handle(Actor, session, name)
     try:
-        return Answer(handle, session.begin("rpc.call", name, METHOD, message, timeout=timeout), NEW)
+        op = session.begin("rpc.call", name, METHOD, message, timeout=timeout)
     except BaseException:
         _let_go(handle)
         raise
+    return Answer(handle, op, NEW)
 
 
 def _await_start(started: Answer) -> Any:

@@ -138,7 +138,7 @@ class Process:
         return session
 
     def come_near(self, session: Session) -> Session:
-        """In place of a session over TCP, one that shares memory, if the pool is on this machine."""
+        """Swaps a session over TCP for one that shares memory, if the pool is on this machine."""
         address, token_file, *_ = session.origin
         if not address or address.startswith("@") or "namespace" not in session.profile:
             return session
@@ -157,7 +157,7 @@ class Process:
         frame: FrameType | None = sys._getframe() if self.is_actor and self.is_worker else None
         while frame:
             if frame.f_code.co_name == "<module>" and "__file__" in frame.f_globals:
-                return os.path.basename(frame.f_globals["__file__"])
+                return os.path.basename(str(frame.f_globals["__file__"]))
             frame = frame.f_back
         return None
 

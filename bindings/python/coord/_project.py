@@ -163,7 +163,7 @@ def describe_python(session: Session) -> dict[str, Any]:
         "project": project.send(session),
         "executable": os.fsencode(sys.executable or "python3"),
         "version": list(sys.version_info[:2]),
-        "package": os.fsencode(os.path.dirname(os.path.dirname(PACKAGE))),
+        "library": os.fsencode(os.path.dirname(os.path.dirname(PACKAGE))),
         "inner": [os.fsencode(each) for each in inner],
         "outer": [os.fsencode(each) for each in outer],
     }

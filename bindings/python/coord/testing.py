@@ -26,7 +26,7 @@ from ._errors import PACKAGE, Closed, Invalid, Io, NotFound, Timeout, hint
 from ._threads import context
 from ._values import Record
 
-__all__ = ["Pool"]
+__all__ = ["Pool", "coord_pool"]
 
 # Only what is going to fail takes this long.
 _PATIENCE = 60.0
@@ -39,6 +39,7 @@ class _Command:
     """A `coord` process. What it prints goes to standard error, where pytest collects it."""
 
     def __init__(self, words: Sequence[object], folder: Path) -> None:
+        self.title = f"coord {words[0]}"
         self.text, self.ended, self.changed = "", False, threading.Condition()
         self.popen = subprocess.Popen(
             [_COORD, *map(str, words)],
@@ -73,7 +74,7 @@ class _Command:
                 return found
         self.end(signal.SIGKILL)
         failure = Invalid if self.popen.returncode == 2 else Io
-        raise failure(f"`coord {self.popen.args[1]}` did not start: {self.text.strip()}")  # type: ignore[index,str-bytes-safe]
+        raise failure(f"`{self.title}` did not start: {self.text.strip()}")
 
     def end(self, number: int | None) -> None:
         if number:
@@ -234,10 +235,11 @@ def _records(value: Any) -> Any:
     return [_records(item) for item in value] if isinstance(value, list) else value
 
 
-if pytest := sys.modules.get("pytest"):
+def coord_pool() -> Iterator[Pool]:
+    """A `coord.testing.Pool` with one agent of four CPUs, for one test."""
+    with Pool() as pool:
+        yield pool
 
-    @pytest.fixture  # type: ignore[misc]
-    def coord_pool() -> Iterator[Pool]:
-        """A `coord.testing.Pool` with one agent of four CPUs, for one test."""
-        with Pool() as pool:
-            yield pool
+
+if "pytest" in sys.modules:
+    coord_pool = sys.modules["pytest"].fixture(coord_pool)

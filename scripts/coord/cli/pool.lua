@@ -28,8 +28,9 @@ local function queue_policy(name)
     local hint = name:find("[./]") and problem or errors.hint(name, errors.names(queueing))
     errors.raise("invalid", "--policy takes a built-in policy or a Lua file; %s", hint)
   end
+  local file = { path = name, source = source }
   local loaded, made = pcall(function()
-    return script.compile { path = name, source = source }()
+    return script.compile(file)()
   end)
   if not loaded then
     errors.raise("invalid", "%s", errors.fault(made).message)

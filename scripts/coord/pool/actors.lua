@@ -1,5 +1,5 @@
 -- Actors. Each is the one worker of a group of its own, which the queue starts. It lives while its
--- client does and somebody holds a handle on it; a handle that is on its way counts as its sender's.
+-- client does and somebody holds a handle on it; a handle on its way counts as its sender's.
 local blame = require "coord.run.blame"
 local clients = require "coord.pool.clients"
 local errors = require "coord.errors"
@@ -29,7 +29,7 @@ local PROGRAM = "import sys; own = sys.path[:]; sys.path += sys.argv[1:]; "
 ---How a client's actors are to run.
 ---@class coord.Python
 ---@field executable string
----@field package string the folder that has `coord` in it
+---@field library string the folder that has `coord` in it
 ---@field project integer
 
 ---@class coord.Actor
@@ -62,7 +62,7 @@ end
 ---@return function
 local function command_for(run, python)
   return function(w)
-    local words = { "/bin/sh", "-c", SHELL, python.executable, PROGRAM, python.package }
+    local words = { "/bin/sh", "-c", SHELL, python.executable, PROGRAM, python.library }
     for _, host in ipairs(run.hosts) do
       if host.name == w.host then -- a wheel has the binary in its package, and a build beside it
         local above = files.folder_of(files.folder_of(host.executable))
@@ -327,7 +327,7 @@ end
 function actors.release(pool, order)
   if pool.actors[order.actor or false] then
     dismiss(pool, pool.actors[order.actor], "was released")
-    actors.fate(pool, order)
+    actors.fate(pool, { actor = order.actor })
   end
 end
 

@@ -77,8 +77,29 @@ function pool.note(self, name, attached)
   clients.depart(self, name, projects.remove_all)
 end
 
+---Where a guest on the pool's own machine comes in to share its memory.
+---@param self coord.Pool
+local function entrance(self)
+  self.run:await_host()
+  return (directory.read(self.run.directory.path .. "/live.json") or {}).address
+end
+
+---The pool as `coord status` has it, once it is newer than the version `after`.
+---@param self coord.Pool
+---@param order { after: integer? }
+local function status(self, order)
+  self.run:await_host()
+  self.run:await("pool", function()
+    return self.version > (order.after or -1)
+  end)
+  events.catch_up(self.run)
+  return { version = self.version, pool = report.make(self) }
+end
+
 ---@type table<string, fun(self: coord.Pool, order: table, caller: string): any>
 local VERBS = {
+  entrance = entrance,
+  status = status,
   join = clients.join,
   offer = projects.offer,
   feed = projects.feed,
@@ -91,22 +112,6 @@ local VERBS = {
   release = actors.release,
   fate = actors.fate,
 }
-
----Where a guest on the pool's own machine comes in to share its memory.
-function VERBS.entrance(self)
-  self.run:await_host()
-  return (directory.read(self.run.directory.path .. "/live.json") or {}).address
-end
-
----The pool as `coord status` has it, once it is newer than the version `after`.
-function VERBS.status(self, order)
-  self.run:await_host()
-  self.run:await("pool", function()
-    return self.version > (order.after or -1)
-  end)
-  events.catch_up(self.run)
-  return { version = self.version, pool = report.make(self) }
-end
 
 ---@param run coord.State
 ---@param order { verb: string }

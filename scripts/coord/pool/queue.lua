@@ -106,7 +106,8 @@ function queue.standing(client, capacity)
     end
   end
   for _, resource in ipairs(RESOURCES) do
-    view.share = math.max(view.share, view[resource] > 0 and view[resource] / capacity[resource] or 0)
+    view.share =
+      math.max(view.share, view[resource] > 0 and view[resource] / capacity[resource] or 0)
   end
   return view
 end
@@ -162,8 +163,9 @@ local function review(pool)
   local waiting, prospect_of, hopeful = {}, queue.prospects(pool.run), false
   for _, actor in ipairs(pool.waiting) do
     actor.queued = actor.member.state == "pending"
-    waiting[#waiting + 1] = actor.queued and actor or nil
-    hopeful = hopeful or (actor.queued and prospect_of(actor).fits)
+    if actor.queued then
+      waiting[#waiting + 1], hopeful = actor, hopeful or prospect_of(actor).fits
+    end
   end
   pool.waiting = waiting
   return hopeful

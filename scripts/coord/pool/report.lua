@@ -99,7 +99,8 @@ function report.make(pool)
     local client = pool.clients[name]
     local view = queue.standing(client, capacity) --[[@as table]]
     view.machine, view.pid = client.machine, client.pid
-    view.seconds, view.cpus, view.gpus = neat(engine.now() - client.since), neat(view.cpus), neat(view.gpus)
+    view.seconds, view.cpus, view.gpus =
+      neat(engine.now() - client.since), neat(view.cpus), neat(view.gpus)
     made.clients[i] = view
   end
   made.hosts, made.slots = hosts_of(run, made.actors)
