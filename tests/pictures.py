@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from browser import Browser
-from harness import ROOT, Coord, until
+from harness import ROOT, Coord
 from web import Web
 
 IMAGES = ROOT / "docs" / "images"
@@ -29,7 +29,7 @@ local function learn(w)
       coord.metric("loss", (1.6 + w.rank / 5) * math.exp(-step / 90) + math.random() / 9, step)
       coord.metric("entropy", 0.5 + 0.2 * math.cos(step / 140) + math.random() / 40, step)
     end
-    if step == 340 then
+    if step == 300 then
       print("nearly there")
     elseif step == 400 and w.rank == 2 then
       io.popen("sleep 600"):read()
@@ -58,12 +58,8 @@ def main():
         coord = Coord(Path(folder))
         try:
             run = coord.start(Path(coord.write(TRAIN, "train.lua").name), "--name", "node1")
-            web = Web(
-                coord,
-                "--run-dir",
-                until(lambda: (run.run_dir / "live.json").exists() and run.run_dir),
-            )
             run.expect("nearly there")
+            web = Web(coord, "--run-dir", run.run_dir)
             tab = browser.tab(size=(1280, 780)).open(web.url)
             (IMAGES / "dashboard.png").write_bytes(tab.screenshot())
             tab = browser.tab(size=(1160, 760)).open(web.url)
