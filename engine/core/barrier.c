@@ -390,6 +390,9 @@ static coord_status wait_at(struct request *request, struct barrier *barrier, st
 
 static coord_status handle(struct request *request) {
   struct barrier *barrier = (struct barrier *)request->object;
+  uint64_t generation = (uint64_t)request->message.word[GENERATION];
+  if (request->since && generation && generation <= barrier->released && !barrier->word)
+    return pass(request, NULL, generation); /* among thousands, finding its seat is the main cost */
   struct seat *seat = find_seat(barrier, request->worker);
   if (!seat)
     return FAIL(COORD_INVALID, "%s is not a member of barrier '%s'", request->worker->name,

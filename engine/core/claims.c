@@ -1,5 +1,6 @@
 #include "core/claims.h"
 
+#include "core/convoy.h"
 #include "core/depot.h"
 #include "core/hosts.h"
 
@@ -212,6 +213,7 @@ void claim_send(struct hub *hub, struct message *reply) {
   }
   sent.value[0] = (coord_value){0};
   sent.flags |= FLAG_CLAIM;
+  convoy_send(node);
   sent.word[PUT_PARCEL] = claim->parcel;
   if (depot == HUB_ID)
     depot_deliver(node, &sent);

@@ -6,6 +6,7 @@
 #include "core/circle.h"
 #include "core/claims.h"
 #include "core/control.h"
+#include "core/convoy.h"
 #include "core/counters.h"
 #include "core/directory.h"
 #include "core/flags.h"
@@ -323,8 +324,13 @@ static void run(struct request *request, bool kept) {
 }
 
 void hub_settle(struct hub *hub) {
+  if (list_empty(&hub->woken))
+    return;
+  hub->settling = true;
   for (struct request *request; (request = LIST_POP(&hub->woken, struct request, in_lounge));)
     run(request, true);
+  hub->settling = false;
+  convoy_send(hub->node);
 }
 
 void request_fail(struct request *request, coord_status status) {

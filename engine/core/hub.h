@@ -60,6 +60,7 @@ struct hub {
   struct list moving; /* claims that some host is fetching */
   struct list woken;
   uint32_t actor; /* 1 + the worker whose request is being taken: told to those whom it frees */
+  bool settling; /* those are being run: see convoy.h */
 
   /* The reply being made. Its values are owned, but for `scratch`; its name is borrowed. */
   struct message reply;

@@ -53,6 +53,8 @@ enum message_type {
   MSG_LOAN, /* see loan.h */
   MSG_TEAM, /* see team/wire.h */
 
+  MSG_CONVOY, /* see convoy.h */
+
   MSG_HELLO,   /* the first each way: word[0] the role, word[1] the launch, and as
                 * its name where a worker is to go next, or where other agents reach an agent */
   MSG_FOREIGN, /* what a frame of protocol version word[0] decodes as */

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "core/agent.h"
+#include "core/convoy.h"
 #include "core/depot.h"
 #include "core/endpoint.h"
 #include "core/frame.h"
@@ -108,12 +109,16 @@ static struct link *route(struct node *node, const struct message *message) {
 coord_status node_send(struct node *node, struct message *message) {
   if (!message->from)
     message->from = node->id;
-  if (message_is_far(message))
+  if (message_is_far(message)) {
+    convoy_send(node);
     return loans_send(node, message);
+  }
   if (message->to == node->id)
     return letter_post(&node->loopback, message);
   struct link *link = route(node, message);
-  return link ? node->driver->send(node->driver, link, message) : COORD_OK;
+  if (!link || ((node->hub || node->agent) && convoy_join(node, link, message)))
+    return COORD_OK;
+  return node->driver->send(node->driver, link, message);
 }
 
 void node_break(struct node *node, struct link *link, const char *reason) {
@@ -255,6 +260,8 @@ static coord_status dispatch(struct node *node, struct message *message) {
     node_cut_off(node, (uint32_t)message->word[3]);
     return COORD_OK;
   }
+  if (message->type == MSG_CONVOY)
+    return convoy_receive(node, message);
   if (message->type < MSG_SPAWN && node->hub)
     return hub_receive(node->hub, message);
   if (message->type >= MSG_SPAWN && message->type < MSG_FETCH && node->agent)
@@ -325,6 +332,7 @@ bool node_work(struct node *node) {
     letter_free(letter);
     worked = true;
   }
+  worked |= node->convoy && convoy_send(node);
   worked |= node->links_broken || node->broken;
   if (node->links_broken || node->broken)
     end_broken_links(node);
@@ -352,5 +360,6 @@ void node_free(struct node *node) {
   agent_free(node->agent);
   hub_free(node->hub);
   depot_free(node);
+  free(node->convoy);
   letters_free(&node->loopback);
 }

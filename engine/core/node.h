@@ -35,6 +35,7 @@ struct node {
   struct agent *agent;
   struct endpoint *endpoint;
   uint64_t parcels_made;
+  struct convoy *convoy;     /* see convoy.h; made on first use */
   struct depot *depot;       /* see depot.h; made on first use */
   struct lender *lender;     /* see lender.h; made on first use */
   struct borrower *borrower; /* see borrower.h; the same */

@@ -11,10 +11,12 @@ struct appointment {
   int64_t when;
   uint64_t order;
   struct sim_event *event;
+  uint32_t slot;
 };
 
 coord_status agenda_promise(struct agenda *agenda, uint32_t events) {
   TRY(ARRAY_RESERVE(agenda->heap, agenda->capacity, (size_t)agenda->promised + events));
+  TRY(ARRAY_RESERVE(agenda->places, agenda->place_capacity, (size_t)agenda->promised + events + 1));
   agenda->promised += events;
   return COORD_OK;
 }
@@ -29,7 +31,7 @@ static bool before(const struct appointment *a, const struct appointment *b) {
 
 static void put(struct agenda *agenda, uint32_t at, struct appointment appointment) {
   agenda->heap[at] = appointment;
-  appointment.event->place = at + 1;
+  agenda->places[appointment.slot] = at;
 }
 
 /* Fills the hole at `at`, moving it up or down to where the appointment belongs. */
@@ -53,15 +55,25 @@ void agenda_plan(struct agenda *agenda, struct sim_event *event, int64_t when,
                  void (*happen)(struct sim_event *event)) {
   event->when = when;
   event->happen = happen;
-  settle(agenda, event->place ? event->place - 1 : agenda->count++,
-         (struct appointment){when, ++agenda->planned, event});
+  uint32_t at = event->slot ? agenda->places[event->slot] : agenda->count++;
+  if (!event->slot && agenda->vacant) {
+    event->slot = agenda->vacant;
+    agenda->vacant = agenda->places[event->slot];
+  } else if (!event->slot) {
+    event->slot = ++agenda->slots;
+  }
+  settle(agenda, at, (struct appointment){when, ++agenda->planned, event, event->slot});
 }
 
 void agenda_cancel(struct agenda *agenda, struct sim_event *event) {
-  uint32_t place = event->place;
-  event->place = 0;
-  if (place && place - 1 < --agenda->count)
-    settle(agenda, place - 1, agenda->heap[agenda->count]);
+  if (!event->slot)
+    return;
+  uint32_t at = agenda->places[event->slot];
+  agenda->places[event->slot] = agenda->vacant;
+  agenda->vacant = event->slot;
+  event->slot = 0;
+  if (at < --agenda->count)
+    settle(agenda, at, agenda->heap[agenda->count]);
 }
 
 struct sim_event *agenda_first(const struct agenda *agenda) {
@@ -77,4 +89,5 @@ void agenda_look_ahead(const struct agenda *agenda) {
 
 void agenda_free(struct agenda *agenda) {
   free(agenda->heap);
+  free(agenda->places);
 }

@@ -11,7 +11,7 @@ enum { EVENT_NEEDS = 3 };
 
 /* Zeroed, it is not planned. */
 struct sim_event {
-  uint32_t place; /* in the heap, from 1 */
+  uint32_t slot; /* from 1 */
   int64_t when;
   void (*happen)(struct sim_event *event);
   const void *needs[EVENT_NEEDS]; /* hints: memory that it will read */
@@ -19,7 +19,8 @@ struct sim_event {
 
 struct agenda {
   struct appointment *heap;
-  uint32_t count, capacity, promised;
+  uint32_t *places; /* in the heap, by slot; or the next vacant slot */
+  uint32_t count, capacity, place_capacity, promised, slots, vacant;
   uint64_t planned;
 };
 

@@ -60,7 +60,8 @@ static void on_arrival(struct sim_event *event) {
   struct sim_link *link = CONTAINER(event, struct sim_link, arrival);
   if (!list_linked(&link->in_ready))
     list_append(&link->owner->ready, &link->in_ready);
-  process_wake(link->owner, true);
+  /* A real agent takes all that has come while it was waking. */
+  process_wake(link->owner, !link->owner->node->agent || link->here != link->there);
 }
 
 static void await_next(struct sim_link *link) {

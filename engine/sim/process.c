@@ -23,7 +23,7 @@ static void schedule(struct sim_process *process) {
     agenda_plan(&sim->agenda, &process->waking, sim->now, resume);
   else if (when == NEVER || process->suspended)
     agenda_cancel(&sim->agenda, &process->waking);
-  else if (!process->waking.place || process->waking.when != when)
+  else if (!process->waking.slot || process->waking.when != when)
     agenda_plan(&sim->agenda, &process->waking, when, resume);
 }
 
@@ -224,7 +224,7 @@ void process_signal(struct sim_process *process, int number, bool stop) {
   } else if (stop && number == SIGTERM && process->stop_delay > 0) {
     int64_t when = deadline_after(sim->now, process->stop_delay);
     process->suspended = false;
-    if (when != NEVER && !process->late_stop.place)
+    if (when != NEVER && !process->late_stop.slot)
       agenda_plan(&sim->agenda, &process->late_stop, when, stop_late);
   } else {
     doom(process, -1, number);

@@ -113,7 +113,7 @@ bool coord_sim_expectant(const coord_sim *sim, double horizon) {
     return true;
   for (uint32_t i = 0; i < sim->host_count; i++) {
     LIST_EACH (struct sim_process, process, &sim->hosts[i]->processes, in_host) {
-      if (process != sim->running && !process->listening && process->waking.place)
+      if (process != sim->running && !process->listening && process->waking.slot)
         return true;
       LIST_EACH (struct sim_node, self, &process->nodes, in_process)
         if (self->node->endpoint &&
