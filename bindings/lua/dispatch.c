@@ -15,6 +15,12 @@ struct op_box {
   const coord_operation *operation;
 };
 
+/* Its mark tells it from other userdata, for less than a look at its metatable costs. */
+struct object_box {
+  coord_object *object;
+  lua_CFunction mark;
+};
+
 /* A call of `start` on its way to the engine. */
 struct call {
   lua_State *L;
@@ -31,19 +37,17 @@ static void push_object_meta(lua_State *L, const char *kind) {
 }
 
 static int close_object(lua_State *L) {
-  coord_object **box = lua_touserdata(L, 1);
+  struct object_box *box = lua_touserdata(L, 1);
   if (attachment_of(L)->client)
-    coord_object_close(*box);
-  *box = NULL;
+    coord_object_close(box->object);
+  box->object = NULL;
   return 0;
 }
 
 static coord_object *to_object(lua_State *L, int index) {
-  if (lua_type(L, index) != LUA_TUSERDATA || luaL_getmetafield(L, index, "__gc") == LUA_TNIL)
-    return NULL;
-  bool is_object = lua_tocfunction(L, -1) == close_object;
-  lua_pop(L, 1);
-  return is_object ? *(coord_object **)lua_touserdata(L, index) : NULL;
+  const struct object_box *box = lua_touserdata(L, index);
+  return box && lua_rawlen(L, index) == sizeof *box && box->mark == close_object ? box->object
+                                                                                 : NULL;
 }
 
 static int object_text(lua_State *L) {
@@ -232,7 +236,8 @@ static void push_result(lua_State *L, const coord_param *param, const coord_arg 
   } else if (param->type == COORD_ARG_BOOL) {
     lua_pushboolean(L, result->integer != 0);
   } else if (param->type == COORD_ARG_OBJECT) {
-    *(coord_object **)lua_newuserdatauv(L, sizeof(void *), 0) = result->object;
+    struct object_box *box = lua_newuserdatauv(L, sizeof *box, 0);
+    *box = (struct object_box){result->object, close_object};
     push_object_meta(L, coord_object_kind(result->object));
     lua_setmetatable(L, -2);
   } else {

@@ -49,7 +49,14 @@ enum { ONCE, GENERATION, SERIAL };
 static const char this_generation = 't';
 static const char next_generation = 'n';
 
+static void seat_changed(struct hub *hub, struct tie *tie, enum tie_event event);
+
+/* Most often it is the worker's latest tie, which is nearer than its entry in a large table. */
 static struct seat *find_seat(const struct barrier *barrier, const struct worker *worker) {
+  struct seat *latest =
+      list_empty(&worker->ties) ? NULL : CONTAINER(worker->ties.prev, struct seat, tie.in_worker);
+  if (latest && latest->tie.changed == seat_changed && latest->barrier == barrier)
+    return latest;
   return TABLE_FIND(&barrier->seats, &worker->id, sizeof worker->id, struct seat, entry);
 }
 
@@ -392,7 +399,7 @@ static coord_status handle(struct request *request) {
   struct barrier *barrier = (struct barrier *)request->object;
   uint64_t generation = (uint64_t)request->message.word[GENERATION];
   if (request->since && generation && generation <= barrier->released && !barrier->word)
-    return pass(request, NULL, generation); /* among thousands, finding its seat is the main cost */
+    return pass(request, NULL, generation); /* only the offer of a word needs its seat */
   struct seat *seat = find_seat(barrier, request->worker);
   if (!seat)
     return FAIL(COORD_INVALID, "%s is not a member of barrier '%s'", request->worker->name,

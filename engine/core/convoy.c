@@ -1,7 +1,7 @@
 #include "core/convoy.h"
 
 #include "base/limits.h"
-#include "core/hub.h"
+#include "core/roster.h"
 
 #include <stdlib.h>
 
@@ -73,14 +73,32 @@ bool convoy_send(struct node *node) {
   return true;
 }
 
+static struct passenger passenger_at(const struct message *convoy, uint32_t at) {
+  struct passenger passenger;
+  memcpy(&passenger, convoy->name + at, sizeof passenger);
+  return passenger;
+}
+
+/* Among thousands of workers none is in the cache; fetched together, they cost what one does. */
+static void fetch_workers(const struct workers *all, const struct message *convoy) {
+  for (uint32_t at = 0; at < convoy->name_size; at += sizeof(struct passenger)) {
+    uint64_t id = passenger_at(convoy, at).worker;
+    const struct worker *worker = all->at[id < all->count ? id : 0];
+    __builtin_prefetch(&worker->state);
+    __builtin_prefetch(&worker->node);
+    __builtin_prefetch(worker->ties.prev);
+  }
+}
+
 coord_status convoy_receive(struct node *node, const struct message *convoy) {
   bool expected = node->hub ? convoy->from == agent_of(host_of(convoy->from))
                             : node->agent && convoy->from == HUB_ID;
   if (!expected || convoy->name_size % sizeof(struct passenger))
     return FAIL(COORD_INVALID, "it sent a convoy that is malformed, or is not for this node");
+  if (node->hub)
+    fetch_workers(&node->hub->roster->by_id, convoy);
   for (uint32_t at = 0; at < convoy->name_size; at += sizeof(struct passenger)) {
-    struct passenger passenger;
-    memcpy(&passenger, convoy->name + at, sizeof passenger);
+    struct passenger passenger = passenger_at(convoy, at);
     struct message message = {node->hub ? OP_BARRIER_WAIT : MSG_REPLY,
                               convoy->status,
                               convoy->flags,

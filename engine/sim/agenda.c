@@ -80,8 +80,11 @@ struct sim_event *agenda_first(const struct agenda *agenda) {
   return agenda->count ? agenda->heap[0].event : NULL;
 }
 
+/* The one after the next is among the next's children. */
 void agenda_look_ahead(const struct agenda *agenda) {
   const struct sim_event *next = agenda_first(agenda);
+  for (uint32_t i = 1; i <= BRANCHES && i < agenda->count; i++)
+    __builtin_prefetch(agenda->heap[i].event->needs);
   for (int i = 0; next && i < EVENT_NEEDS; i++)
     for (int offset = 0; next->needs[i] && offset < 256; offset += 64)
       __builtin_prefetch((const char *)next->needs[i] + offset);

@@ -120,19 +120,6 @@ static bool held_up(const struct endpoint *endpoint) {
   return depends;
 }
 
-static void note_needs(struct sim_node *self) {
-  const struct node *node = self->node;
-  const coord_client *client =
-      LIST_HEAD_OF(&node->endpoint->all_clients, coord_client, in_endpoint);
-  const coord_op *op = client && !list_empty(&client->running)
-                           ? CONTAINER(client->running.prev, coord_op, in_client)
-                           : NULL;
-  const void *needs[NEEDS] = {
-      node, node->endpoint,        node->recent, node->endpoint->tickets.slots, client,
-      op,   op ? op->object : NULL};
-  memcpy(self->process->needs, needs, sizeof needs);
-}
-
 static void rest(struct sim_node *self, int64_t deadline) {
   struct node *node = self->node;
   int64_t now = self->sim->now;
@@ -145,7 +132,7 @@ static void rest(struct sim_node *self, int64_t deadline) {
       return;
   }
   note_progress(self);
-  note_needs(self);
+  warmth_note(self);
   int64_t next = timers_next(&node->timers);
   if (self->process->launch && held_up(node->endpoint))
     self->process->waiting_since = now;

@@ -20,19 +20,6 @@ struct packet {
   struct message message;
 };
 
-/* One end. It holds what is on its way to it. */
-struct sim_link {
-  struct link link;
-  struct sim_node *owner;
-  struct sim_link *other; /* NULL once that is closed */
-  struct sim_host *here, *there;
-  struct list packets, in_ready, in_owner;
-  struct sim_event arrival;
-  int64_t last_arrival;
-  int64_t ends; /* when its end arrives, after the packets; or NEVER */
-  bool refused, reading, closed;
-};
-
 coord_status sim_listen(struct sim_node *self) {
   coord_sim *sim = self->sim;
   TRY(ARRAY_RESERVE(sim->ports, sim->port_capacity, sim->port_count + 1));
@@ -187,6 +174,7 @@ static struct sim_link *new_end(struct sim_node *owner, uint32_t there) {
   link->ends = NEVER;
   link->arrival.needs[0] = link;
   link->arrival.needs[1] = owner->process;
+  link->arrival.needs[3] = &owner->process->needs;
   list_append(&owner->links, &link->in_owner);
   return link;
 }

@@ -6,7 +6,7 @@
 
 #define START_TIME MILLISECOND
 #define LONGEST_TURN MILLISECOND
-enum { FREE_TURNS = 10000, CROWD = 200, EVENTS_OF_A_PROCESS = 2, MOST_HOSTS_EVER = 1 << 24 };
+enum { FREE_TURNS = 10000, EVENTS_OF_A_PROCESS = 2, MOST_HOSTS_EVER = 1 << 24 };
 
 static _Thread_local struct sim_process *current;
 
@@ -33,19 +33,6 @@ static void stop_waiting(struct sim_process *process) {
   process->waiting_since = 0;
 }
 
-/* Among thousands of processes, one that wakes finds nothing of its own in the cache. A fetch that
- * waits for no other costs a twentieth of a miss, or less. */
-static void warm(const struct sim_process *process) {
-  for (int i = 0; i < NEEDS && process->needs[i] && process->listening; i++)
-    (void)*(const volatile char *)process->needs[i]; /* a hint alone may be dropped */
-  fiber_warm(process->fiber);
-  for (int i = 0; i < NEEDS && process->needs[i]; i++)
-    for (int line = 0; line < (i ? 6 : 18); line++)
-      __builtin_prefetch((const char *)process->needs[i] + (ptrdiff_t)64 * line);
-  if (process->program.warm)
-    process->program.warm(process->program.data);
-}
-
 static void resume(struct sim_event *event) {
   struct sim_process *process = CONTAINER(event, struct sim_process, waking);
   struct sim_process *outer = current;
@@ -53,8 +40,7 @@ static void resume(struct sim_event *event) {
     process_reap(process);
     return;
   }
-  if (process->sim->living > CROWD && process->launch)
-    warm(process);
+  warmth_fetch(process);
   stop_waiting(process);
   process->listening = NULL;
   current = process->sim->running = process;

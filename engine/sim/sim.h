@@ -21,7 +21,12 @@ struct sim_host {
   bool crashed;
 };
 
-enum { NEEDS = 8 };
+/* Memory that a process will touch first when it wakes: see warmth.c. */
+struct needs {
+  uint32_t count;
+  uint16_t sizes[62];
+  const void *starts[62];
+};
 
 struct sim_process {
   coord_sim *sim;
@@ -35,8 +40,6 @@ struct sim_process {
   uint64_t turns; /* since it last waited: see `process_turn` */
   uint64_t waits;
   int64_t waiting_since; /* 0 unless it only waits for others */
-
-  const void *needs[NEEDS]; /* what it will touch first when it wakes */
 
   int64_t pid, born;
   uint32_t host;
@@ -53,6 +56,8 @@ struct sim_process {
   int64_t launch;
   char *name;
   struct bytes output[STREAM_COUNT];
+
+  struct needs needs;
 };
 
 struct sim_node {
@@ -76,6 +81,19 @@ struct sim_node {
    * the second frees it if the program's `end` has not. */
   void (*interrupt)(struct sim_node *node);
   void (*discard)(struct sim_node *node);
+};
+
+/* One end of a link. It holds what is on its way to it. */
+struct sim_link {
+  struct link link;
+  struct sim_node *owner;
+  struct sim_link *other; /* NULL once that is closed */
+  struct sim_host *here, *there;
+  struct list packets, in_ready, in_owner;
+  struct sim_event arrival;
+  int64_t last_arrival;
+  int64_t ends; /* when its end arrives, after the packets; or NEVER */
+  bool refused, reading, closed;
 };
 
 /* What an address leads to, also after the node has gone. */
@@ -156,6 +174,12 @@ void process_signal(struct sim_process *process, int number, bool stop);
 /* Ends a process that is not running. One with a parent is left for that to free. */
 void process_reap(struct sim_process *process);
 void process_free(struct sim_process *process);
+
+/* warmth.c: among thousands of processes, one that wakes finds nothing of its own in the cache. */
+
+/* Notes what the node's process will need, and fetches that. */
+void warmth_note(struct sim_node *node);
+void warmth_fetch(const struct sim_process *process);
 
 /* children.c: an agent's. */
 
