@@ -67,6 +67,14 @@ static int count(lua_State *L) {
   return 3;
 }
 
+static int traffic(lua_State *L) {
+  coord_sim_traffic counts = coord_sim_count_traffic(sim_of(L));
+  lua_pushinteger(L, (lua_Integer)counts.messages);
+  lua_pushinteger(L, (lua_Integer)counts.coordinator_messages);
+  lua_pushinteger(L, (lua_Integer)counts.coordinator_bytes);
+  return 3;
+}
+
 static int expectant(lua_State *L) {
   lua_pushboolean(L, coord_sim_expectant(sim_of(L), luaL_checknumber(L, 1)));
   return 1;
@@ -95,6 +103,7 @@ int sim_open_world(lua_State *L) {
                                        {"delay", delay},
                                        {"random", draw},
                                        {"count", count},
+                                       {"traffic", traffic},
                                        {"expectant", expectant},
                                        {"bound", bound},
                                        {"sum_up", sum_up},

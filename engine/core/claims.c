@@ -8,6 +8,8 @@
 
 struct holder {
   struct list node;
+  struct entry entry;
+  struct timer offer; /* its deadline is how many buckets a new taker from it would be behind */
   uint64_t depot;
   struct holder *source; /* NULL once it has the whole parcel */
   uint64_t depth;        /* how many buckets it is behind one who has */
@@ -23,6 +25,8 @@ struct claim {
   uint64_t size;
   coord_value near;    /* the value itself, if its writer shares memory with the hub */
   struct list holders; /* the first is the origin */
+  struct table by_depot;
+  struct timers offers; /* of those that can pass it on: a heap, whose timers never fire */
   struct list in_moving;
   uint32_t fetches;
 };
@@ -55,10 +59,17 @@ static void order_drop(struct hub *hub, uint64_t depot, int64_t parcel, coord_st
   order(hub, depot, &drop);
 }
 
+static void free_holder(struct claim *claim, struct holder *holder) {
+  timer_stop(&claim->offers, &holder->offer);
+  table_remove(&claim->by_depot, &holder->entry);
+  list_remove(&holder->node);
+  free(holder);
+}
+
 static void drop_holders(struct claim *claim) {
   for (struct holder *holder; (holder = LIST_POP(&claim->holders, struct holder, node));) {
     order_drop(claim->hub, holder->depot, claim->parcel, COORD_OK, false);
-    free(holder);
+    free_holder(claim, holder);
   }
 }
 
@@ -75,10 +86,13 @@ static struct claim *claim_in(const coord_value *value) {
 
 static struct holder *add_holder(struct claim *claim, uint64_t depot) {
   struct holder *holder = calloc(1, sizeof *holder);
-  if (holder) {
+  if (holder)
     holder->depot = depot;
-    list_append(&claim->holders, &holder->node);
+  if (!holder || table_add(&claim->by_depot, &holder->entry, &holder->depot, sizeof depot)) {
+    free(holder);
+    return NULL;
   }
+  list_append(&claim->holders, &holder->node);
   return holder;
 }
 
@@ -87,10 +101,7 @@ static struct holder *origin_of(const struct claim *claim) {
 }
 
 static struct holder *holder_at(const struct claim *claim, uint64_t depot) {
-  LIST_EACH (struct holder, holder, &claim->holders, node)
-    if (holder->depot == depot)
-      return holder;
-  return NULL;
+  return TABLE_FIND(&claim->by_depot, &depot, sizeof depot, struct holder, entry);
 }
 
 coord_status claim_take(struct hub *hub, struct message *message) {
@@ -131,6 +142,22 @@ coord_status claim_check(struct hub *hub, const coord_value *value) {
   return claim && !value_present(&claim->near) && !hosts_has(hub, claim->host) ? lost() : COORD_OK;
 }
 
+static int64_t lag_from(const struct claim *claim, const struct holder *holder) {
+  uint64_t buckets = (claim->size + BUCKET_BYTES - 1) / BUCKET_BYTES;
+  return (int64_t)(holder->depth + holder->takers * buckets);
+}
+
+/* The hub passes nothing on. */
+static void renew_offer(struct claim *claim, struct holder *holder) {
+  if (holder->depot != HUB_ID && holder != origin_of(claim))
+    timer_start(&claim->offers, &holder->offer, lag_from(claim, holder), NULL);
+}
+
+static void leave_source(struct claim *claim, struct holder *holder) {
+  holder->source->takers--;
+  renew_offer(claim, holder->source);
+}
+
 static void order_fetch(struct claim *claim, struct holder *holder, struct holder *source) {
   struct message fetch = {.type = MSG_FETCH,
                           .word = {[PARCEL_ID] = claim->parcel,
@@ -138,25 +165,27 @@ static void order_fetch(struct claim *claim, struct holder *holder, struct holde
                                    [PARCEL_SOURCE] = (int64_t)source->depot,
                                    [PARCEL_RELAYED] = source != origin_of(claim)}};
   if (holder->source)
-    holder->source->takers--;
+    leave_source(claim, holder);
   holder->source = source;
   holder->depth = source->depth + 1;
   source->takers++;
+  renew_offer(claim, source);
+  renew_offer(claim, holder);
   message_name(&fetch, hosts_address(claim->hub, host_of(source->depot)));
   order(claim->hub, holder->depot, &fetch);
 }
 
 /* Whoever would be done with it first. That makes a chain for as long as the parcel has more
- * buckets than the chain has hosts, and a tree of it after that. The hub passes nothing on. */
-static struct holder *best_source(const struct claim *claim, const struct holder *taker) {
-  uint64_t buckets = (claim->size + BUCKET_BYTES - 1) / BUCKET_BYTES;
-  struct holder *best = origin_of(claim);
-  LIST_EACH (struct holder, holder, &claim->holders, node)
-    if (holder != taker && taker->depot != HUB_ID && holder->depot != HUB_ID &&
-        is_there(claim->hub, holder->depot) &&
-        holder->depth + holder->takers * buckets <= best->depth + best->takers * buckets)
-      best = holder;
-  return best;
+ * buckets than the chain has hosts, and a tree of it after that. */
+static struct holder *best_source(struct claim *claim, const struct holder *taker) {
+  struct holder *origin = origin_of(claim);
+  for (struct timer *offer; taker->depot != HUB_ID && (offer = claim->offers.first);) {
+    struct holder *best = CONTAINER(offer, struct holder, offer);
+    if (is_there(claim->hub, best->depot))
+      return offer->deadline <= lag_from(claim, origin) ? best : origin;
+    timer_stop(&claim->offers, offer);
+  }
+  return origin;
 }
 
 /* A value that the hub has becomes a parcel when another host first wants it. */
@@ -224,9 +253,10 @@ void claim_send(struct hub *hub, struct message *reply) {
 static void end_fetch(struct claim *claim, struct holder *holder) {
   if (!holder->source)
     return;
-  holder->source->takers--;
+  leave_source(claim, holder);
   holder->source = NULL;
   holder->depth = 0;
+  renew_offer(claim, holder);
   claim->fetches--;
 }
 
@@ -248,8 +278,7 @@ static void remove_holder(struct claim *claim, struct holder *gone) {
     if (holder->source == gone)
       order_fetch(claim, holder, upstream_of(claim, gone));
   end_fetch(claim, gone);
-  list_remove(&gone->node);
-  free(gone);
+  free_holder(claim, gone);
 }
 
 static void give_up(struct claim *claim, struct holder *holder, coord_status status) {

@@ -265,10 +265,13 @@ static coord_status fetch(struct depot *depot, const struct message *order) {
 }
 
 static coord_status fill(struct node *node, struct parcel *parcel, const coord_value *bucket) {
-  if (bucket->size == parcel->size && bucket->blob && bucket->blob->size == bucket->size) {
+  uint64_t uncopied = node->driver->uncopied_size;
+  bool in_place = bucket->blob && bucket->blob->size == parcel->size &&
+                  (bucket->size == parcel->size || (uncopied && parcel->size >= uncopied));
+  if (in_place && !parcel->blob)
     parcel->blob = blob_hold(bucket->blob);
+  if (in_place && parcel->blob == bucket->blob)
     return COORD_OK;
-  }
   if (!parcel->blob)
     TRY(node->driver->allocate(node->driver, parcel->size, false, &parcel->blob));
   memcpy(parcel->blob->data + parcel->filled, bucket->bytes, bucket->size);

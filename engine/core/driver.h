@@ -26,6 +26,9 @@ struct driver {
    * and other links take a message whose first value is far. */
   bool shares_devices;
 
+  /* If it is not 0: a part of a blob this large arrives over any link still lying in that blob. */
+  uint64_t uncopied_size;
+
   const struct files *files; /* see files.h */
 
   /* Nanoseconds on a clock that never goes back. */

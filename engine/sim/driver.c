@@ -8,6 +8,9 @@
  * times before it hands its arrival over. */
 enum { TURNS_OF_A_LOOK = 32, SPINS = 4 };
 
+/* All hosts share one copy of a value this large, so that thousands of them can have it. */
+enum { UNCOPIED_BYTES = 32 << 20 };
+
 static int64_t driver_now(struct driver *driver) {
   return sim_node_of(driver)->sim->now;
 }
@@ -58,6 +61,7 @@ static void driver_record(struct driver *driver, const void *batch, size_t size)
 
 coord_status sim_open(struct sim_node *self, struct node *node, struct sim_process *process) {
   self->driver = (struct driver){.address = self->address,
+                                 .uncopied_size = UNCOPIED_BYTES,
                                  .now = driver_now,
                                  .connect = sim_connect,
                                  .send = sim_send,

@@ -100,8 +100,14 @@ static void time_packet(struct sim_link *to, struct packet *packet) {
     }
   }
   to->last_arrival = packet->arrives;
-  if (packet->message.type != MSG_PING && packet->message.type != MSG_PONG)
-    sim_expect(sim, packet->arrives);
+  if (packet->message.type == MSG_PING || packet->message.type == MSG_PONG)
+    return;
+  sim_expect(sim, packet->arrives);
+  sim->traffic.messages++;
+  if (to->central) {
+    sim->traffic.coordinator_messages++;
+    sim->traffic.coordinator_bytes += to->here != to->there ? size : 0;
+  }
 }
 
 coord_status sim_send(struct driver *driver, struct link *link, const struct message *message) {
@@ -120,6 +126,8 @@ coord_status sim_send(struct driver *driver, struct link *link, const struct mes
   }
   if (sim->trace)
     sim->trace(sim->trace_data, self, to->owner, &packet->message);
+  if (message->type == MSG_SPAWN)
+    self->process->turns = 0; /* to start thousands of workers is not to poll */
   time_packet(to, packet);
   bool first = list_empty(&to->packets);
   list_append(&to->packets, &packet->node);
@@ -194,6 +202,7 @@ coord_status sim_connect(struct driver *driver, const char *address, struct link
     await_next(near);
   } else if ((near->other = new_end(port->node, self->process->host))) {
     near->other->other = near;
+    near->central = near->other->central = self->node->hub || port->node->node->hub;
     near->link.shared = near->other->link.shared =
         near->here == near->there && self->shares && port->node->shares;
   } else {

@@ -94,6 +94,7 @@ struct sim_link {
   int64_t last_arrival;
   int64_t ends; /* when its end arrives, after the packets; or NEVER */
   bool refused, reading, closed;
+  bool central; /* one of its ends is a coordinator's */
 };
 
 /* What an address leads to, also after the node has gone. */
@@ -120,6 +121,7 @@ struct coord_sim {
   struct list spare_packets;
   struct table disks;
 
+  coord_sim_traffic traffic;
   int64_t progressed;
   double lived, waited;
   int64_t delayed_until;

@@ -99,6 +99,10 @@ coord_sim_totals coord_sim_count(const coord_sim *sim) {
   return totals;
 }
 
+coord_sim_traffic coord_sim_count_traffic(const coord_sim *sim) {
+  return sim->traffic;
+}
+
 static bool has_timed_op(const struct endpoint *endpoint, int64_t horizon) {
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
     LIST_EACH (coord_op, op, &client->running, in_client)

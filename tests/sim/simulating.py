@@ -16,6 +16,10 @@ def simulate(coord, script, *words, status=0):
     )
 
 
+def results(run):
+    return [worker["result"] for worker in run.report["workers"]]
+
+
 def events(run, kind):
     return [event for event in run.records("events.jsonl") if event["event"] == kind]
 

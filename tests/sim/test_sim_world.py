@@ -1,11 +1,7 @@
 """What a script finds under the simulator."""
 
 import pytest
-from simulating import EXAMPLES, group, simulate
-
-
-def results(run):
-    return [worker["result"] for worker in run.report["workers"]]
+from simulating import EXAMPLES, group, results, simulate
 
 
 @pytest.mark.parametrize("transport", ["auto", "tls"])

@@ -38,6 +38,11 @@ function world.random() end
 ---@return integer events
 function world.count() end
 
+---@return integer messages
+---@return integer coordinator_messages
+---@return integer coordinator_bytes
+function world.traffic() end
+
 ---Whether anything is due but heartbeats, and coord's own sleeps that end within `horizon`.
 ---@param horizon number
 ---@return boolean

@@ -78,6 +78,15 @@ typedef struct coord_sim_totals {
 
 COORD_API coord_sim_totals coord_sim_count(const coord_sim *sim);
 
+/* The messages sent so far, but for heartbeats. */
+typedef struct coord_sim_traffic {
+  uint64_t messages;
+  uint64_t coordinator_messages; /* those to a coordinator, or from one */
+  uint64_t coordinator_bytes;    /* of those, what has passed between hosts */
+} coord_sim_traffic;
+
+COORD_API coord_sim_traffic coord_sim_count_traffic(const coord_sim *sim);
+
 /* Whether something will happen by itself: a sleep or timeout of a user's, a
  * message's arrival, the end of a stall or a partition. Heartbeats do not count, nor do coord's own
  * sleeps that end within `horizon` seconds. */

@@ -69,4 +69,13 @@ function sim.fault(fault)
   sim.declared[#sim.declared + 1] = copy.kind and copy
 end
 
+---The messages that the run has sent so far, but for heartbeats; nil under `coord run`.
+---@return { messages: integer, coordinator_messages: integer, coordinator_bytes: integer }?
+function sim.traffic()
+  if world then
+    local messages, central, bytes = world.traffic()
+    return { messages = messages, coordinator_messages = central, coordinator_bytes = bytes }
+  end
+end
+
 return sim
