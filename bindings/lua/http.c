@@ -93,7 +93,7 @@ static void on_wake(evutil_socket_t descriptor, short what, void *woken) {
 
 static int take(lua_State *L) {
   struct server *server = open_server(L);
-  bool woken = false;
+  bool woken = !lua_toboolean(L, 3);
   struct event *wake =
       event_new(server->base, (int)luaL_checkinteger(L, 2), EV_READ, on_wake, &woken);
   if (!wake)

@@ -1,6 +1,9 @@
 """`coord web`, watched in Chromium on the same cores: 1,000 real workers, and a million points."""
 
 import contextlib
+import functools
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -12,10 +15,11 @@ from contenders import BIN, HERE, Missing, Row
 sys.path.append(str(HERE.parent))
 from browser import CHROMIUM, Browser  # noqa: E402
 
-SAMPLES, WINDOW = 5, 15
+SCRIPT = HERE / "experiments" / "watched.lua"
+SETTLING, WINDOW = 5, 15
 
-# One long run gives several figures for every row here.
-taken = {}
+# A run is long, and gives a figure for every row here: so the rows share their runs.
+runs = []
 
 
 @contextlib.contextmanager
@@ -43,58 +47,64 @@ def opened(browser, folder):
         tab.close()
 
 
-def time_to_open(browser, folder):
-    with opened(browser, folder) as (_, seconds):
-        return seconds
-
-
-def round_time(run):
-    while True:  # past the rounds that have piled up
-        before = time.monotonic()
+@functools.cache
+def points():
+    """A run directory with a million points."""
+    folder = tempfile.TemporaryDirectory()
+    with started("run", SCRIPT, "--run-dir", folder.name) as run:
         assert run.stdout.readline()
-        if (start := time.monotonic()) - before > 0.1:
-            break
-    rounds = 0
-    while time.monotonic() - start < WINDOW:
-        assert run.stdout.readline()
-        rounds += 1
-    return (time.monotonic() - start) / rounds
+    return folder
 
 
-def measure_all():
+def time_for_each_point(folder):
+    with open(f"{folder}/metrics.jsonl", "rb") as metrics:
+        metrics.seek(0, os.SEEK_END)
+        start = time.monotonic()
+        time.sleep(WINDOW)
+        return (time.monotonic() - start) / metrics.read().count(b"\n")
+
+
+def measure_all(watched_first):
+    """Resumes that run, so that it has its points from the start."""
     if not CHROMIUM:
         raise Missing("Chromium is not installed")
-    figures = {"watched": [], "unwatched": []}
+    figures = {}
     with tempfile.TemporaryDirectory() as folder, Browser() as browser:
-        with started("run", HERE / "experiments" / "watched.lua", "--run-dir", folder) as run:
+        shutil.copytree(points().name, folder, dirs_exist_ok=True)
+        with opened(browser, folder) as (_, figures["ended"]):
+            pass
+        with started("run", SCRIPT, "points=0", "--run-dir", folder, "--resume") as run:
             assert run.stdout.readline()
-            with opened(browser, folder) as (tab, _):
-                for kind in ["unwatched", "watched"] * SAMPLES:
-                    tab.hide(kind == "unwatched")
-                    figures[kind].append(round_time(run))
-        figures["open"] = [time_to_open(browser, folder) for _ in range(SAMPLES)]
+            with opened(browser, folder) as (tab, figures["live"]):
+                tab.hide(True)
+                run.send_signal(signal.SIGUSR1)
+                time.sleep(SETTLING)
+                for watched in (watched_first, not watched_first):
+                    tab.hide(not watched)
+                    figures["watched" if watched else "unwatched"] = time_for_each_point(folder)
     return figures
 
 
 def contender(kind):
+    taken = 0
+
     def measure():
-        if not taken.get(kind):
-            taken.update(measure_all())
-        return {"value": taken[kind].pop(0)}
+        nonlocal taken
+        if taken == len(runs):
+            runs.append(measure_all(watched_first=taken % 2 == 1))
+        taken += 1
+        return {"value": runs[taken - 1][kind]}
 
     return measure
 
 
+OPENING = "start `coord web` and draw its page: 1,000 workers and a million metric points"
 ROWS = [
-    Row(
-        "web-open",
-        "start `coord web` and draw its page: 1,000 workers, a million metric points",
-        {"coord": contender("open")},
-        bound=2,
-    ),
+    Row("web-open", f"{OPENING}, ended", {"coord": contender("ended")}, bound=2),
+    Row("web-open-live", "the same, live", {"coord": contender("live")}, bound=2),
     Row(
         "web-watching",
-        "a round of those workers, while Chromium watches on the same cores",
+        "a piece of those workers' work, while Chromium watches on the same cores",
         {"coord": contender("watched"), "unwatched": contender("unwatched")},
         {"unwatched": 1.02},
     ),

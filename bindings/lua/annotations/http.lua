@@ -12,8 +12,9 @@ local Server = {}
 
 ---Reads and writes until there is a request with no reply, and returns the oldest.
 ---@param descriptor integer when this is readable it returns at once
+---@param wait boolean false has it return at once anyway
 ---@return coord.HttpRequest?
-function Server:take(descriptor) end
+function Server:take(descriptor, wait) end
 
 ---Answers that request. The answer is sent by the next `take`.
 ---@param status integer

@@ -60,11 +60,14 @@ function web.run(options)
   print(options.json and json.encode(about) or url)
   io.stdout:flush()
   io.stderr:write(("coord: showing %s at that link, until Ctrl-C\n"):format(name))
-  local stop
+  local stop, reading = nil, true
   repeat
-    local request = listener:take(signals)
+    local request = listener:take(signals, not reading)
     if request then
       listener:reply(answer(request))
+    elseif reading then -- while the link is being opened; a page will be told of any failure
+      local read, share = pcall(run.read_ahead, run)
+      reading = read and share < 1
     end
     stop = stop_signal(signals)
   until stop

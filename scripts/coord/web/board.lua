@@ -16,7 +16,7 @@ local board = {}
 
 local PIECE = 1 << 20
 -- Metrics that are further behind than this are read a second at a time, and the page says so.
-local FAR_BEHIND, READ_FOR = 32 << 20, 1
+local FAR_BEHIND, READ_FOR = 8 << 20, 1
 local MOST_PLOTS, LONGEST_RESULT, GROUPS_TRIED = 2000, 20000, 8
 
 ---@class coord.Board

@@ -11,7 +11,9 @@ local STATUSES = { invalid = 400, not_found = 404, timeout = 503 }
 local TEXT, JSON = "text/plain; charset=utf-8", "application/json"
 local PLOT_BINS, LOG_BYTES = 400, 64 << 10
 -- The page pauses for this many times the CPU time that its last round of requests took.
-local THRIFT, LEAST_PAUSE, MOST_PAUSE = 150, 1, 15
+local THRIFT, LEAST_PAUSE, MOST_PAUSE = 200, 1, 20
+-- A request that had this many bytes of metrics to read says nothing of what the next will cost.
+local BACKLOG = 4 << 20
 
 ---@class coord.WebServer
 ---@field board coord.Board
@@ -153,7 +155,7 @@ function server.new(board, token)
   return function(request)
     local clock, read = os.clock(), board.series.offset
     local status, body, kind = decide(self, request)
-    if read > 0 or board.series.offset == 0 then -- the first reading of the metrics will not recur
+    if request.target:find("^/api/") and board.series.offset - read < BACKLOG then
       self.spent = self.spent + os.clock() - clock
     end
     local headers = {

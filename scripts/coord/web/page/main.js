@@ -88,7 +88,7 @@ async function refresh() {
   });
   if (worked) {
     byId("trouble").hidden = true;
-    document.body.dataset.ready = "";
+    document.body.toggleAttribute("data-ready", page.run.loading === 1);
     if (first) byId(location.hash.slice(1))?.scrollIntoView();
   }
   clearTimeout(page.timer);

@@ -16,10 +16,10 @@ class Plot {
     this.element = h("div.card.plot", this.head, this.chart, this.legend);
   }
 
-  /** Whether it is on the screen, or nearly. A report draws them all, so that it can be printed. */
+  /** Whether it is on the screen, or is empty and soon may be. A report draws them all, so that it can be printed. */
   get wanted() {
     const { top, bottom } = this.element.getBoundingClientRect();
-    return saved || (bottom > -innerHeight && top < 2 * innerHeight);
+    return saved || (bottom > 0 && top < innerHeight * (this.data ? 1 : 2));
   }
 
   format(value) {
