@@ -59,10 +59,8 @@ static int dense_activate_backward(lua_State *L) {
 
 /* Replaces the defaults in `options` with what the table at `index` gives, if there is one. */
 static void read_optimizer(lua_State *L, int index, bool has_mean, coord_optimizer *options) {
-  const char *const names[] = {"rate", "epsilon", "square_decay", has_mean ? "mean_decay" : NULL,
-                               NULL};
-  double *fields[] = {&options->rate, &options->epsilon, &options->square_decay,
-                      &options->mean_decay};
+  const char *const names[] = {"lr", "eps", "beta2", has_mean ? "beta1" : NULL, NULL};
+  double *fields[] = {&options->lr, &options->eps, &options->beta2, &options->beta1};
   if (lua_isnoneornil(L, index))
     return;
   if (!lua_istable(L, index))
@@ -76,8 +74,7 @@ static void read_optimizer(lua_State *L, int index, bool has_mean, coord_optimiz
 }
 
 static int dense_rmsprop(lua_State *L) {
-  coord_optimizer options = {
-      .size = sizeof options, .rate = 0.01, .square_decay = 0.99, .epsilon = 1e-8};
+  coord_optimizer options = {.size = sizeof options, .lr = 0.01, .beta2 = 0.99, .eps = 1e-8};
   coord_tensor *weights = tensor_check(L, 1, "the weights");
   coord_tensor *gradient = tensor_check(L, 2, "a gradient");
   coord_tensor *square = tensor_check(L, 3, "the mean square");
@@ -86,11 +83,8 @@ static int dense_rmsprop(lua_State *L) {
 }
 
 static int dense_adam(lua_State *L) {
-  coord_optimizer options = {.size = sizeof options,
-                             .rate = 0.001,
-                             .mean_decay = 0.9,
-                             .square_decay = 0.999,
-                             .epsilon = 1e-8};
+  coord_optimizer options = {
+      .size = sizeof options, .lr = 0.001, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8};
   coord_tensor *weights = tensor_check(L, 1, "the weights");
   coord_tensor *gradient = tensor_check(L, 2, "a gradient");
   coord_tensor *mean = tensor_check(L, 3, "the mean gradient");

@@ -222,15 +222,15 @@ static bool is_decay(double decay) {
 }
 
 static coord_status check_optimizer(const char *operation, const coord_optimizer *options) {
-  if (!options || options->size < sizeof *options)
+  if (!options || options->size != sizeof *options)
     return FAIL(COORD_INVALID, "%s needs options that begin with their size", operation);
-  if (!isfinite(options->rate) || options->rate < 0)
-    return FAIL(COORD_INVALID, "%s needs a rate of at least 0, not %g", operation, options->rate);
-  if (!isfinite(options->epsilon) || options->epsilon <= 0)
-    return FAIL(COORD_INVALID, "%s needs an epsilon above 0, not %g", operation, options->epsilon);
-  if (!is_decay(options->mean_decay) || !is_decay(options->square_decay))
-    return FAIL(COORD_INVALID, "%s needs decays of at least 0 and below 1, not %g", operation,
-                is_decay(options->mean_decay) ? options->square_decay : options->mean_decay);
+  if (!isfinite(options->lr) || options->lr < 0)
+    return FAIL(COORD_INVALID, "%s needs an lr of at least 0, not %g", operation, options->lr);
+  if (!isfinite(options->eps) || options->eps <= 0)
+    return FAIL(COORD_INVALID, "%s needs an eps above 0, not %g", operation, options->eps);
+  if (!is_decay(options->beta1) || !is_decay(options->beta2))
+    return FAIL(COORD_INVALID, "%s needs betas of at least 0 and below 1, not %g", operation,
+                is_decay(options->beta1) ? options->beta2 : options->beta1);
   return COORD_OK;
 }
 
@@ -251,21 +251,21 @@ coord_status coord_dense_rmsprop(coord_tensor *weights, const coord_tensor *grad
   TRY(coord_tensor_edit(square, NULL));
   for (uint64_t i = 0; i < weights->count; i++) {
     double g = floats(gradient)[i];
-    double size = sqrt(follow(floats(square) + i, options->square_decay, g * g));
-    floats(weights)[i] -= (float)(options->rate * g / (size + options->epsilon));
+    double size = sqrt(follow(floats(square) + i, options->beta2, g * g));
+    floats(weights)[i] -= (float)(options->lr * g / (size + options->eps));
   }
   return COORD_OK;
 }
 
 static void step_adam(coord_tensor *weights, const float *gradient, float *mean, float *square,
                       double step, const coord_optimizer *options) {
-  double rate = options->rate / (1 - pow(options->mean_decay, step));
-  double unbias = 1 / (1 - pow(options->square_decay, step));
+  double rate = options->lr / (1 - pow(options->beta1, step));
+  double unbias = 1 / (1 - pow(options->beta2, step));
   for (uint64_t i = 0; i < weights->count; i++) {
     double g = gradient[i];
-    double direction = follow(mean + i, options->mean_decay, g);
-    double size = sqrt(unbias * follow(square + i, options->square_decay, g * g));
-    floats(weights)[i] -= (float)(rate * direction / (size + options->epsilon));
+    double direction = follow(mean + i, options->beta1, g);
+    double size = sqrt(unbias * follow(square + i, options->beta2, g * g));
+    floats(weights)[i] -= (float)(rate * direction / (size + options->eps));
   }
 }
 

@@ -86,7 +86,7 @@ Learner.__index = Learner
 ---@return a2c.Learner
 function a2c.learner(network, seed)
   local random = nn.random(seed)
-  local options = { square_decay = 0.99, epsilon = 1e-5 }
+  local options = { beta2 = 0.99, eps = 1e-5 }
   return setmetatable({
     network = network,
     recent_return = 0,
@@ -164,7 +164,7 @@ function Learner:update(rate)
   local returns = self:returns(ended)
   self.network:backward(loss_gradient(predict(self.network, states), went_right, returns))
   self.network:clip(MAX_GRADIENT_NORM)
-  self.options.rate = rate
+  self.options.lr = rate
   self.descend()
 end
 

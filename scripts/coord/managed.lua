@@ -217,9 +217,9 @@ function Managed:live(manual)
   end
 end
 
----Has the worker exit once each key has appeared and none, nor any below them, is left.
+---Has the worker finish once each key has appeared and none, nor any below them, is left.
 ---@param keys string[]
-function Managed:exit_when_gone(keys)
+function Managed:finish_when_gone(keys)
   local store, seen = require("coord").store, {}
   local function review()
     local gone = true
@@ -260,11 +260,11 @@ local function new(w, hooks)
     totals = { samples = 0, batches = 0, polling = 0 },
     reported = { at = now, samples = 0, batches = 0, polling = 0 },
   }, Managed)
-  function w.exit()
+  function w.finish()
     self:order("exit")
   end
-  function w.exit_when_gone(_, keys)
-    self:exit_when_gone(type(keys) == "table" and keys or { keys })
+  function w.finish_when_gone(_, keys)
+    self:finish_when_gone(type(keys) == "table" and keys or { keys })
   end
   local methods = {}
   for command in pairs(COMMANDS) do

@@ -141,10 +141,10 @@ function Network:clip(limit)
 end
 
 ---@class coord.nn.Options
----@field rate? number
----@field mean_decay? number Adam only
----@field square_decay? number
----@field epsilon? number
+---@field lr? number
+---@field beta1? number Adam only
+---@field beta2? number
+---@field eps? number
 
 ---@param network coord.nn.Network
 ---@param options? coord.nn.Options read at every step, so the rate can follow a schedule

@@ -135,8 +135,8 @@ end
 ---@field gpus string[]
 ---@field pid? integer
 ---@field run_dir string
----@field exit? fun(self: coord.Worker)
----@field exit_when_gone? fun(self: coord.Worker, keys: string | string[])
+---@field finish? fun(self: coord.Worker)
+---@field finish_when_gone? fun(self: coord.Worker, keys: string | string[])
 local Worker = {}
 
 ---@type table<coord.Worker, integer[][][]>

@@ -127,7 +127,7 @@ function regression.network(examples, options)
   for _, example in ipairs(standard) do
     output_bias[1] = output_bias[1] + math.log(example.time) / #standard
   end
-  local schedule = { rate = RATE }
+  local schedule = { lr = RATE }
   local descend = nn.adam(network, schedule)
   local batch, flat, targets = coord.tensor("f32", { BATCH, width }), {}, {}
   local taken, loss = #standard, 0
@@ -144,7 +144,7 @@ function regression.network(examples, options)
       outputs[row], loss = (miss > 0 and 1 or -1) / BATCH, loss + math.abs(miss)
     end
     network:backward(outputs)
-    schedule.rate = RATE * (1 + math.cos(math.pi * (step - 1) / options.steps)) / 2
+    schedule.lr = RATE * (1 + math.cos(math.pi * (step - 1) / options.steps)) / 2
     descend()
     if options.progress and step % 500 == 0 then
       options.progress(step, loss / (500 * BATCH))

@@ -173,12 +173,12 @@ function timing.fit(profile)
     return a.median < b.median
   end)
   local fitted, random = first_guess(profile, rows), nn.random(1)
-  local options = { mean_decay = 0.9, square_decay = 0.999, epsilon = 1e-8 }
+  local options = { beta1 = 0.9, beta2 = 0.999, eps = 1e-8 }
   local weights = coord.tensor("f32", { #fitted.weights }):copy(fitted.weights)
   local gradient = coord.tensor("f32", weights.shape)
   local mean, square = gradient:clone(), gradient:clone()
   for i = 1, STEPS do
-    options.rate = RATE * (1 - (i - 1) / STEPS)
+    options.lr = RATE * (1 - (i - 1) / STEPS)
     gradient:copy(gradient_of(fitted, rows, random))
     dense.adam(weights, gradient, mean, square, i, options)
     fitted.weights = weights:totable()

@@ -144,7 +144,7 @@ def test_the_exit_hook_can_still_save_when_the_run_is_stopped(coord):
             'poll = function() error("in poll") end, exit = function() error("in exit") end',
             "in poll",
         ),
-        ('poll = function(w) w:exit() end, exit = function() error("in exit") end', "in exit"),
+        ('poll = function(w) w:finish() end, exit = function() error("in exit") end', "in exit"),
         ('configure = function() error("in configure") end', "in configure"),
         ('poll = function() return "many" end', "numbers of samples and batches"),
         ("poll = function() return 0 / 0 end", "numbers of samples and batches"),
@@ -226,7 +226,7 @@ def test_samples_and_batches_are_reported_with_the_time_spent(coord):
         local polls = 0
         return coord.experiment { groups = { g = { worker = { poll = function(w)
           polls = polls + 1
-          if polls == 10 then w:exit() end
+          if polls == 10 then w:finish() end
           if polls > 5 then return 0, 0 end
           coord.sleep(0.01)
           return 32, 1
@@ -248,7 +248,7 @@ def test_a_killed_worker_reads_as_such_and_its_keys_release_its_watchers(coord, 
             coord.store:put("alive/sources", "only a like prefix")
           end } },
           sink = { after = { "source" }, worker = {
-            configure = function(w) w:exit_when_gone("alive/source") end } },
+            configure = function(w) w:finish_when_gone("alive/source") end } },
         }, main = function(run)
           run:wait("sink", { ready = true })
           run:signal("source/0", "KILL")
@@ -268,7 +268,7 @@ def test_a_lone_managed_worker_is_restarted(coord):
         return coord.experiment { groups = { g = { count = 2, restart = "worker", worker = {
           poll = function(w)
             assert(w.rank == 0 or w.attempt == 1)
-            w:exit()
+            w:finish()
           end } } } }
     """)
     assert [(w["state"], w["attempt"]) for w in run.workers.values()] == [

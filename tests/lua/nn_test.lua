@@ -95,12 +95,12 @@ return {
   end,
 
   ["an optimizer reads its options at every step"] = function()
-    local network, options = nn.network({ 1, 1 }, "tanh", 1), { rate = 0 }
+    local network, options = nn.network({ 1, 1 }, "tanh", 1), { lr = 0 }
     local step, bias = nn.adam(network, options), network.parameters[2]
     network.gradients[2]:fill(1)
     step()
     assert(bias[1] == 0)
-    options.rate = 0.5
+    options.lr = 0.5
     step()
     assert(math.abs(bias[1] + 0.5) < 1e-5)
   end,
@@ -112,7 +112,7 @@ return {
     fails("invalid", "seed", nn.network, { 2, 1 }, "tanh")
     fails("invalid", "forward before", network.backward, network, tensor("f32", { 1, 1 }))
     fails("mismatch", "f32[4, 3] by f32[2, 1]", network.forward, network, tensor("f32", { 4, 3 }))
-    fails("invalid", 'did you mean "rate"', nn.adam(network, { rtae = 1 }))
-    fails("invalid", "mean_decay", nn.rmsprop(network, { mean_decay = 0.9 }))
+    fails("invalid", 'did you mean "beta2"', nn.adam(network, { betta2 = 1 }))
+    fails("invalid", "beta1", nn.rmsprop(network, { beta1 = 0.9 }))
   end,
 }

@@ -125,7 +125,7 @@ def test_managed_workers_and_durable_keys_work(coord):
             poll = function(w)
               coord.sleep(1)
               assert(coord.store:get("attempts") == 2, "the first attempt fails")
-              w:exit()
+              w:finish()
             end,
           } } },
           main = function()

@@ -141,7 +141,7 @@ static void gradients_pass_back_through_activations(void **state) {
 }
 
 static void rmsprop_divides_by_the_root_of_the_mean_square(void **state) {
-  coord_optimizer options = {.size = sizeof options, .rate = 2, .square_decay = 0.75, .epsilon = 1};
+  coord_optimizer options = {.size = sizeof options, .lr = 2, .beta2 = 0.75, .eps = 1};
   coord_tensor *weights = VECTOR(10, 10, 10);
   coord_tensor *square = VECTOR(0, 4, 0);
   OK(coord_dense_rmsprop(weights, VECTOR(6, -2, 0), square, &options));

@@ -67,6 +67,8 @@
 ---@field pid integer
 ---@field run_dir string
 ---@field peers fun(self: coord.Worker, round: integer): integer[], integer[] The ranks that it sends to, and hears from.
+---@field finish fun(self: coord.Worker) Has a managed worker end as completed, after this `poll`.
+---@field finish_when_gone fun(self: coord.Worker, keys: string|string[]) The same, once the keys have come and gone.
 
 ---@alias coord.State "pending"|"starting"|"ready"|"running"|"paused"|"completed"|"interrupted"|"error"|"lost"
 

@@ -39,16 +39,16 @@ COORD_API coord_status coord_dense_activate_backward(coord_tensor *gradient,
                                                      coord_activation activation);
 
 /* The optimisers keep running means, which start as zeros, in tensors shaped like the weights.
- * Decays are at least 0 and below 1, `rate` is at least 0, and `epsilon` is above 0. */
+ * The betas are at least 0 and below 1, `lr` is at least 0, and `eps` is above 0. */
 typedef struct coord_optimizer {
   size_t size; /* sizeof(coord_optimizer) */
-  double rate;
-  double mean_decay;   /* of the mean of the gradient; Adam only */
-  double square_decay; /* of the mean of its square */
-  double epsilon;
+  double lr;
+  double beta1; /* the decay of the mean of the gradient; Adam only */
+  double beta2; /* of the mean of its square */
+  double eps;
 } coord_optimizer;
 
-/* weights -= rate * gradient / (sqrt(square) + epsilon), after updating `square`. */
+/* weights -= lr * gradient / (sqrt(square) + eps), after updating `square`. */
 COORD_API coord_status coord_dense_rmsprop(coord_tensor *weights, const coord_tensor *gradient,
                                            coord_tensor *square, const coord_optimizer *options);
 
