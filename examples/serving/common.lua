@@ -1,4 +1,4 @@
--- The arguments that serve.lua, balancer.lua and generator.lua share, and the service they describe.
+-- The arguments that serve.lua, balancer.lua and generator.lua share, and their service.
 local coord = require "coord"
 local models = require "serving.models"
 local predictor = require "serving.predictor"

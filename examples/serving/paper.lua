@@ -22,7 +22,7 @@ local PAIRS = {
 }
 local POLICIES, RATES = { "FCFS", "SJF", "EDF", "Abacus" }, { 50, 100 }
 
--- With `rounds`, a baseline orders the heads and looks at their headroom once, and then runs them all.
+-- With `rounds`, a baseline orders the heads and checks their headroom once, then runs them all.
 local IN_ROUNDS = [[
   local serving, round = require "serving", {}
   return function(queues, predictor, now)

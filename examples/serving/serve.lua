@@ -1,4 +1,4 @@
--- Serves up to four models on each of some devices, under a Poisson load or for clients of your own.
+-- Serves up to four models on each of some devices, under a Poisson load or for your own clients.
 --
 --   coord sim examples/serving/serve.lua policy=fcfs rate=100
 --   coord run examples/serving/serve.lua predictor=predictor.json device=cuda queries=0

@@ -14,6 +14,8 @@ local future = {}
 local Future = {}
 local meta = { __index = Future, __name = "coord.future" }
 
+local NONE = {}
+
 local sleep = engine.operations.worker.sleep
 
 ---Called with what is known of a task that has failed while nobody waits for it.
@@ -31,7 +33,8 @@ future.running = {}
 ---@param withdraw? fun() what cancelling it does
 ---@return coord.Future
 function future.new(withdraw)
-  return setmetatable({ withdraw = withdraw }, meta)
+  -- Naming the fields makes room for them, so that the table never has to grow.
+  return setmetatable({ withdraw = withdraw, outcome = nil, listeners = nil, observed = nil }, meta)
 end
 
 ---@param value any
@@ -48,7 +51,7 @@ function future.settle(self, ...)
     return
   end
   self.outcome, self.withdraw = table.pack(...), nil
-  for _, listener in ipairs(self.listeners or {}) do
+  for _, listener in ipairs(self.listeners or NONE) do
     listener()
   end
   self.listeners = nil
@@ -60,8 +63,11 @@ local function add_listener(self, listener)
   if self.outcome then
     return listener()
   end
-  self.listeners = self.listeners or {}
-  table.insert(self.listeners, listener)
+  if self.listeners then
+    table.insert(self.listeners, listener)
+  else
+    self.listeners = { listener }
+  end
 end
 
 ---Has `listener` called when it is settled. A failure is then the listener's to deal with.
@@ -75,7 +81,7 @@ end
 ---@param self coord.Future
 ---@param listener fun()
 local function unlisten(self, listener)
-  for i, each in ipairs(self.listeners or {}) do
+  for i, each in ipairs(self.listeners or NONE) do
     if each == listener then
       table.remove(self.listeners, i)
       return
@@ -167,7 +173,7 @@ function future.gather(futures, count, timeout)
       tasks.unwatch(tag)
       engine.cancel(timer)
     end
-    failure = not started and timer or select(2, engine.results(timer))
+    failure = not started and timer or count > 0 and select(2, engine.results(timer))
   end
   for _, each in ipairs(futures) do
     unlisten(each, listener)

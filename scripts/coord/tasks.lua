@@ -248,7 +248,8 @@ end
 ---@param system boolean
 ---@return coord.Task
 function tasks.start(body, system)
-  local task = { thread = create(body), system = system }
+  -- Naming the fields that every wait sets makes room for them, so that the table need not grow.
+  local task = { thread = create(body), system = system, awake = nil, inner = nil, op = nil }
   if tasks.on_new then
     tasks.on_new(task.thread, system)
   end

@@ -67,7 +67,7 @@ end
 ---@param options table<string, any>
 ---@return fun(): serving.Served, integer, integer
 local function drawing(config, options)
-  local random = nn.random(~options.seed)
+  local random = nn.random(-1 - options.seed)
   local function one_of(list)
     return list[1 + math.floor(random() * #list)]
   end
@@ -115,10 +115,8 @@ function generator.run(config, given)
   local options, w = generator.options(given), coord.self()
   local to, draw, input_of = options.to or config.front, drawing(config, options), inputs(config)
   local next_due = arrivals.poisson(options.rates, options.period, nn.random(options.seed))
-  local book <close> = ledger.open(config.models, {
-    path = given.rows ~= false and ("%s/%s"):format(w.run_dir, options.rows or "queries.csv") or nil,
-    metrics = options.metrics,
-  })
+  local path = given.rows ~= false and ("%s/%s"):format(w.run_dir, options.rows or "queries.csv")
+  local book <close> = ledger.open(config.models, { path = path or nil, metrics = options.metrics })
   local began, unanswered, done = coord.now(), 1, coord.future()
   local function settle()
     unanswered = unanswered - 1
@@ -135,10 +133,8 @@ function generator.run(config, given)
   for sent = 1, options.queries or math.maxinteger do
     local offset = next_due()
     local due = began + (offset or 0)
-    local early = due - coord.now()
-    if not offset then
-      break
-    elseif (early > 0 or sent % SENT_IN_A_ROW == 0) and not pcall(coord.sleep, math.max(early, 0)) then
+    local early = math.max(due - coord.now(), 0)
+    if not offset or (early > 0 or sent % SENT_IN_A_ROW == 0) and not pcall(coord.sleep, early) then
       break
     end
     local model, batch, length = draw()

@@ -15,11 +15,13 @@ local groups = {}
 ---@param key fun(query: serving.Query): number
 ---@return serving.Query[]
 function groups.heads(queues, key)
-  local heads, keys = {}, {}
+  local heads, keys = { nil, nil, nil, nil }, { nil, nil, nil, nil } -- with room, so as not to grow
+  local count = 0
   for i = 1, #queues do
     local head = queues[i][1]
     if head then
-      local own, at = key(head), #heads + 1
+      count = count + 1
+      local own, at = key(head), count
       while at > 1 and keys[at - 1] > own do
         heads[at], keys[at], at = heads[at - 1], keys[at - 1], at - 1
       end

@@ -1,5 +1,5 @@
--- `require "serving"`: several models on one device, scheduled by a Lua policy. It uses only coord's
--- public interface. docs/serving.md is its reference.
+-- `require "serving"`: several models on one device, scheduled by a Lua policy. It uses only
+-- coord's public interface. docs/serving.md is its reference.
 local groups = require "serving.groups"
 local rules = require "serving.rules"
 

@@ -207,9 +207,8 @@ function ledger.show(report)
       goodput
     )
   end
-  local lines = {
-    "model           queries  on time   late  dropped  failed    median       p99  violated    goodput",
-  }
+  local counts = "model           queries  on time   late  dropped  failed"
+  local lines = { counts .. "    median       p99  violated    goodput" }
   for _, name in ipairs(names) do
     lines[#lines + 1] = line(name, report.models[name])
   end

@@ -16,6 +16,7 @@ local ASK_AGAIN = 0.001 -- after a policy chose to run nothing
 local LOOK_AGAIN = 0.02 -- while a group takes longer than was predicted
 local CALL_AGAIN = 1 -- after a worker could not be reached
 local NO_ACTIVATION = "is at segment 0," -- from a worker that was replaced between two parts
+local BRIEFLY = { timeout = 0.0005 } -- a group that ends so soon is not worth planning during
 local NONE = {}
 
 ---@class serving.Admitted: serving.Query
@@ -25,10 +26,7 @@ local NONE = {}
 
 ---@class serving.Plan
 ---@field group { of: serving.Admitted, [string]: any }[]
----@field time number predicted
----@field condemned serving.Admitted[]
----@field earliest number if it started sooner, it might drop a query for nothing
----@field latest number if it started later, it might be late where it was planned not to be
+---@field condemned serving.Admitted[] to be dropped when it starts
 ---@field policy string
 
 ---@class serving.Node
@@ -43,14 +41,15 @@ local NONE = {}
 ---@field absent table<string, true> the models whose worker is not answering
 ---@field calls table<string, coord.Future> those of the running group, by model
 ---@field last_id integer
----@field bell? coord.Future resolved, and removed, when the last plan may no longer be the best
+---@field changed? boolean since the last plan was begun
+---@field bell? coord.Future resolved at the next change
 local Node = {}
 Node.__index = Node
 
 function Node:ring()
   local bell = self.bell
+  self.changed, self.bell = true, nil
   if bell then
-    self.bell = nil
     bell:resolve()
   end
 end
@@ -113,42 +112,36 @@ end
 ---Drops what a policy has left waiting for a whole target past its deadline.
 ---@param now number
 function Node:sweep(now)
-  for i, queue in ipairs(self.waiting.queues) do
-    while queue[1] and now > queue[1].deadline + self.config.models[i].target do
+  local queues, models = self.waiting.queues, self.config.models
+  for i = 1, #queues do
+    local queue = queues[i]
+    while queue[1] and now > queue[1].deadline + models[i].target do
       self:drop(queue[1] --[[@as serving.Admitted]])
     end
   end
 end
 
----@param parts serving.Group a policy's answer
----@param condemned serving.Admitted[]
----@param start number
----@return serving.Plan
-function Node:plan_of(parts, condemned, start)
-  local group, deadline = {}, math.huge
-  for i, part in ipairs(parts) do
-    local query = part --[[@as table]].of or part
+---A policy's answer as the device takes it.
+---@param parts serving.Group
+---@return serving.Group
+local function group_of(parts)
+  local group = {}
+  for i = 1, #parts do
+    local query = parts
+      [i] --[[@as table]]
+      .of or parts[i]
     group[i] = {
       of = query,
       query = query.query,
       input = query.input,
       model = query.model,
       first = query.first,
-      last = part.last,
+      last = parts[i].last,
       batch = query.batch,
       length = query.length,
     }
-    deadline = math.min(deadline, query.deadline)
   end
-  local time = math.min(self.config.patience, self.predictor:time(group))
-  return {
-    group = group,
-    condemned = condemned,
-    time = time,
-    earliest = condemned[1] and start or -math.huge,
-    latest = math.max(start, deadline - time),
-    policy = self.policy.rule.name,
-  }
+  return group
 end
 
 ---Asks the policy until it has done dropping. The running group may end sooner than predicted, so a
@@ -157,36 +150,40 @@ end
 ---@param start number when the device should be free
 ---@return serving.Plan?
 function Node:plan(now, start)
-  local queued, condemned, group, dropped = self.waiting, {}, nil, nil
-  self.bell = self.bell or coord.future()
+  local queued, condemned, parts = self.waiting, {}, nil
+  self.changed = false
   self:sweep(now)
   while queued.count > 0 do
-    group, dropped = self.policy:ask(waiting.copy, self.check, queued.queues, self.predictor, start)
-    for _, query in ipairs(dropped or NONE) do
-      if start == now or query.deadline <= now then
-        self:drop(query)
-      elseif queued:remove(query) then
-        condemned[#condemned + 1] = query
+    local dropped
+    parts, dropped = self.policy:ask(waiting.copy, self.check, queued.queues, self.predictor, start)
+    for i = 1, #(dropped or NONE) do
+      if start == now or dropped[i].deadline <= now then
+        self:drop(dropped[i])
+      elseif queued:remove(dropped[i]) then
+        condemned[#condemned + 1] = dropped[i]
       end
     end
-    if group and group[1] or not (dropped and dropped[1]) then
+    if parts and parts[1] or not (dropped and dropped[1]) then
       break
     end
   end
   for i = #condemned, 1, -1 do
     queued:add(condemned[i])
   end
-  return group and group[1] and self:plan_of(group, condemned, start) or nil
+  if parts and parts[1] then
+    return { group = group_of(parts), condemned = condemned, policy = self.policy.rule.name }
+  end
 end
 
 ---@param plan serving.Plan
 ---@return coord.Future[] calls
 function Node:begin(plan)
   local calls = self.device:start(plan.group)
-  for _, query in ipairs(plan.condemned) do
-    self:drop(query)
+  for i = 1, #plan.condemned do
+    self:drop(plan.condemned[i])
   end
-  for i, part in ipairs(plan.group) do
+  for i = 1, #calls do
+    local part = plan.group[i]
     local query, segments = part.of, self.models[part.model].segments
     self.calls[part.model] = calls[i]
     query.first, query.last, query.input, query.running = part.last, segments, nil, true
@@ -200,7 +197,8 @@ end
 ---@param plan serving.Plan
 ---@param calls coord.Future[] all ready
 function Node:finish(plan, calls)
-  for i, part in ipairs(plan.group) do
+  for i = 1, #calls do
+    local part = plan.group[i]
     local query, ran, result = part.of, pcall(calls[i].wait, calls[i])
     query.running, self.calls[part.model] = nil, nil
     if ran and part.last == query.last then
@@ -219,43 +217,73 @@ function Node:finish(plan, calls)
   end
 end
 
----Those of the futures that are ready once `count` are; none if that takes until the timeout.
----@param futures coord.Future[]
----@param count integer
+---Whether a future is ready within the timeout, and before `other`, if there is one.
+---@param future coord.Future
 ---@param timeout number
----@return coord.Future[]
-local function ready(futures, count, timeout)
-  local enough, done = pcall(coord.wait, futures, { count = count, timeout = timeout })
-  if not enough and done.code ~= "timeout" then
+---@param other? coord.Future
+---@return boolean
+local function comes(future, timeout, other)
+  local ready, done = pcall(coord.wait, { future, other }, { timeout = timeout })
+  if not ready and done.code ~= "timeout" then
     error(done, 0)
   end
-  return enough and done or NONE
+  return ready and done[1] == future
 end
 
----Plans the next group, and again at each change, until the running one has ended.
+---@return coord.Future change ready once the last plan may no longer be the best
+function Node:next_change()
+  local bell = self.bell or coord.future()
+  self.bell = bell
+  if self.changed then
+    self:ring()
+  end
+  return bell
+end
+
+---@param plan serving.Plan
+---@return number seconds
+function Node:predict(plan)
+  return math.min(self.config.patience, self.predictor:time(plan.group))
+end
+
+---Plans the next group until the running one has ended: from halfway through, since sooner arrivals
+---would only undo the plan, and again at each change. The plan stands unless the device is then
+---free so soon that it drops a query for nothing, or so late that it misses a deadline by that.
+---@param running serving.Plan
 ---@param calls coord.Future[]
----@param due number when they should end
----@return serving.Plan? plan if it still stands
-function Node:plan_ahead(calls, due)
-  local ended, plan = coord.wait(calls, { count = #calls, async = true }), nil
+---@param began number
+---@return serving.Plan?
+function Node:plan_ahead(running, calls, began)
+  local ended, time = coord.wait(calls, { count = #calls, async = true }), self:predict(running)
+  if comes(ended, math.max(began + time / 2 - coord.now(), 0)) then
+    return nil
+  end
+  local plan, start, latest
   repeat
     local now = coord.now()
-    plan = self:plan(now, math.max(due, now))
-  until ready({ ended, self.bell }, 1, math.max(due - now, 0) + LOOK_AGAIN)[1] == ended
+    start = math.max(began + time, now)
+    plan, latest = self:plan(now, start), math.huge
+    for _, part in ipairs(plan and plan.group or NONE) do
+      latest = math.min(latest, part.of.deadline)
+    end
+    latest = plan and math.max(start, latest - self:predict(plan))
+  until comes(ended, start - now + LOOK_AGAIN, self:next_change())
   local now = coord.now()
-  return plan and plan.earliest <= now and now <= plan.latest and plan or nil
+  return plan and now <= latest and (now >= start or not plan.condemned[1]) and plan or nil
 end
 
----Runs a group. The next is planned from halfway through: sooner, arrivals would only undo the plan.
 ---@param plan serving.Plan
 ---@return serving.Plan? next
 function Node:run(plan)
-  local calls, due, following = self:begin(plan), coord.now() + plan.time, nil
-  if not ready(calls, #calls, plan.time / 2)[1] then
-    following = self:plan_ahead(calls, due)
+  local calls, began, following = self:begin(plan), coord.now(), nil
+  for i = 1, #calls do
+    if not pcall(calls[i].wait, calls[i], BRIEFLY) then
+      following = self:plan_ahead(plan, calls, began)
+      break
+    end
   end
   self:finish(plan, calls)
-  return self.bell and following or nil
+  return not self.changed and following or nil
 end
 
 function Node:work()
@@ -266,8 +294,7 @@ function Node:work()
     if plan then
       plan = self:run(plan)
     else
-      local timeout = self.waiting.count > 0 and ASK_AGAIN or math.huge
-      ready({ self.bell }, self.bell and 1 or 0, timeout)
+      comes(self:next_change(), self.waiting.count > 0 and ASK_AGAIN or math.huge)
     end
   end
 end

@@ -85,6 +85,7 @@ local function query_of(request, model)
     input = input,
     arrived = now,
     deadline = now + left,
+    query = nil, -- makes room for what a node adds
   }
 end
 

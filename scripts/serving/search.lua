@@ -3,7 +3,8 @@
 -- every segment, so each returns only `low` or a point that it has seen to fit.
 local search = {}
 
----@alias serving.Search fun(fits: (fun(last: integer): boolean), low: integer, high: integer): integer
+---@alias serving.Fits fun(last: integer): boolean
+---@alias serving.Search fun(fits: serving.Fits, low: integer, high: integer): integer
 
 ---@param points integer evenly spaced, in each round
 ---@return serving.Search

@@ -91,7 +91,11 @@ local function config_of(options)
   end
   local given, weights = options.weights, {}
   local text = "`weights` must be a list with a number for each of the %d nodes"
-  problem.check(not given or type(given) == "table" and #given == options.nodes, text, options.nodes)
+  problem.check(
+    not given or type(given) == "table" and #given == options.nodes,
+    text,
+    options.nodes
+  )
   for i = 1, options.nodes do
     weights[i] = not given and 1 or given[i]
     problem.check_positive(weights[i], "a weight")

@@ -26,8 +26,8 @@ local CONSTANT, LAUNCHING, COMPUTING, JOINING = 1, 2, 3, 4
 ---A plain value, which can be sent.
 ---@class serving.DeviceLaw
 ---@field weights number[]
----@field models table<string, { at: integer, segments: integer }> from `at`: the powers of batch and
----length, then each segment's launch cost, then each one's computing cost
+---@field models table<string, { at: integer, segments: integer }> from `at`: the powers of batch
+---and length, then each segment's launch cost, then each one's computing cost
 ---@field spreads number[][] a sample of the rows' medians, rising, with their relative deviations
 ---@field error number the mean relative error on the profile's rows
 

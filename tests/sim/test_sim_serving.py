@@ -61,7 +61,8 @@ def test_abacus_violates_least_on_a_device_where_overlap_pays(coord):
     script = f"""
         local serving, predictor = require "serving", require "serving.predictor"
         return coord.experiment {{ main = function(run)
-          local profile = dofile("{SERVING / "toy.lua"}") {{ "resnet50", "inception_v3", "bert", "vgg16" }}
+          local toy = dofile "{SERVING / "toy.lua"}"
+          local profile = toy {{ "resnet50", "inception_v3", "bert", "vgg16" }}
           local fitted, violated = predictor.fit(profile, {{ steps = 2000 }}), {{}}
           local service = serving.start(run, {{ predictor = fitted, profile = profile }})
           for name in pairs(serving.policies) do
@@ -150,7 +151,8 @@ def test_a_model_that_raises_fails_that_query_alone(coord):
         coord,
         """
         rig.start(run, { policy = rig.STEPWISE })
-        local calls = { rig.ask("balancer", "a", -1), rig.ask("balancer", "b", 1), rig.ask("balancer", "a", 2) }
+        local calls = { rig.ask("balancer", "a", -1), rig.ask("balancer", "b", 1) }
+        calls[3] = rig.ask("balancer", "a", 2)
         return { calls[1]:wait(), calls[2]:wait().outcome, calls[3]:wait().outcome }""",
     )
     failed, *others = run.result
@@ -261,7 +263,8 @@ def test_a_worker_that_dies_idle_fails_what_it_had_begun_and_holds_up_no_other_m
         rig.start(run, { targets = 5, policy = { source = [[
           return function(queues)
             local head = queues[1][1]
-            return head and head.first == 0 and { require("serving").prefix(head, 1) } or { queues[2][1] }
+            local begun = head and head.first == 0 and require("serving").prefix(head, 1)
+            return { begun or queues[2][1] }
           end ]] } })
         run:policy("worker", { restart = function() return "worker", { delay = 3 } end })
         local begun = rig.ask("balancer", "a", 1)
@@ -315,8 +318,9 @@ def test_the_load_is_open_loop_and_latency_counts_from_when_a_query_was_due(coor
     script = """
         local rig, generator = require "rig", require "serving.generator"
         local function send(w)
-          sim.fault { kind = "stall", worker = w.name, at = coord.now() + 1, seconds = w.config.stall }
-          return generator.run(w.config.service, { rate = 50, queries = 150, rows = w.group .. ".csv" })
+          local at, rows = coord.now() + 1, w.group .. ".csv"
+          sim.fault { kind = "stall", worker = w.name, at = at, seconds = w.config.stall }
+          return generator.run(w.config.service, { rate = 50, queries = 150, rows = rows })
         end
         return coord.experiment { main = function(run)
           local service = rig.start(run, {})
@@ -405,7 +409,8 @@ def test_the_comparison_sets_its_figures_beside_those_in_the_files(coord, rounds
           for name in ("{" ".join(pairs.values())}"):gmatch "%S+" do
             local file <close> = io.open(name .. ".csv", "w")
             file:write(profile.header(2), "\\n")
-            for _, row in ipairs(dofile("{SERVING / "toy.lua"}") {{ name:match "(.-)_(.*)" }}.rows) do
+            local toy = dofile "{SERVING / "toy.lua"}"
+            for _, row in ipairs(toy {{ name:match "(.-)_(.*)" }}.rows) do
               file:write(row.group[2] and profile.line(row) or "", "\\n")
             end
           end

@@ -8,9 +8,10 @@ local nn = require "coord.nn"
 local predictor = require "serving.predictor"
 local serving = require "serving"
 
-local args = coord.args { work = "decision", policy = "abacus", rounds = 20000, toy = "" }
+local args = coord.args { work = "decision", policy = "abacus", rounds = 1, models = 4, toy = "" }
 
-local MODELS, CLIENTS = { "resnet50", "resnet152", "inception_v3", "bert" }, 32
+local ALL, CLIENTS = { "resnet50", "bert", "resnet152", "inception_v3" }, 32
+local MODELS = table.move(ALL, 1, args.models, 1, {})
 
 local function report(value)
   print(('measured {"value": %.6g}'):format(value))

@@ -20,7 +20,8 @@ local function make_trouble(run)
     local kind = one_of { "kill", "kill", "stall", "partition", "crash" }
     local fault = { kind = kind, at = coord.now() + SECONDS * math.random() }
     if kind == "kill" or kind == "stall" then
-      fault.worker = one_of(run:workers(one_of { "node", "node", "worker", "worker", "balancer" })).name
+      fault.worker =
+        one_of(run:workers(one_of { "node", "node", "worker", "worker", "balancer" })).name
       front_hit = front_hit or fault.worker == "balancer/0" and kind == "kill"
     else
       fault.host = "host1"

@@ -36,7 +36,8 @@ local function work(w)
     assert(state.input[1] >= 0, "a negative input")
     state.next = part.last
     kept[part.query] = part.last < w.config.segments and state or nil
-    ran[#ran + 1] = { number = state.input[1], first = part.first, last = part.last, at = coord.now() }
+    ran[#ran + 1] =
+      { number = state.input[1], first = part.first, last = part.last, at = coord.now() }
     coord.sleep((part.last - part.first) * w.config.pace)
     return part.last == w.config.segments and state.input or nil
   end)
