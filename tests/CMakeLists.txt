@@ -41,6 +41,10 @@ foreach(source IN LISTS program_sources)
                                         Threads::Threads)
 endforeach()
 
+target_link_options(short_path PRIVATE LINKER:--wrap=op_start)
+target_link_options(counts PRIVATE LINKER:--wrap=op_start,--wrap=clock_gettime
+                                   LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
+
 # These run the real binary, through pytest. COORD_FULL=1 adds the long ones.
 set(suites lua conformance e2e sim)
 if(TARGET coord_python)

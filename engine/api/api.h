@@ -218,6 +218,12 @@ static inline bool engine_has_due(coord_engine *engine, const coord_client *clie
          (!list_empty(&engine->handlers) && handlers_pending(engine, client));
 }
 
+/* pass.c: the calls of a team that has a handle, with no options. Each tries the short path. */
+
+coord_status pass_send(coord_team *team, int64_t rank, const coord_value *tensors);
+coord_status pass_recv(coord_team *team, int64_t rank, const coord_value *tensors);
+coord_status pass_allreduce(coord_team *team, const coord_value *tensors, const char *op);
+
 /* calls.c */
 
 /* Where a blocking call puts its results; any may be NULL. */
@@ -239,6 +245,10 @@ coord_status perform(coord_client *client, enum opcode code, coord_object *objec
 coord_status perform_steadily(coord_client *client, enum opcode code,
                               coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
                               struct outputs outputs);
+
+/* For a method with no options and no results, by a caller that has the lock. The node does no work
+ * before the operation has started. */
+coord_status perform_held(enum opcode code, coord_object *object, coord_arg args[COORD_MAX_PARAMS]);
 
 static inline bool options_usable(const coord_options *options) {
   return options && options->size == sizeof *options;

@@ -63,9 +63,22 @@ static coord_status start_with(coord_client *client, coord_start *start, coord_a
   return status;
 }
 
+static coord_status with_the_lock(coord_client *client, coord_start *start, coord_arg *args,
+                                  const coord_options *options, struct outputs outputs) {
+  coord_op *op = NULL;
+  TRY(start_with(client, start, args, options, &op));
+  if (options && options->async) {
+    *options->async = op;
+    return COORD_OK;
+  }
+  engine_await(op, INFINITY);
+  coord_status status = take_outputs(op, outputs);
+  op_free(op);
+  return status;
+}
+
 static coord_status carry_out(coord_client *client, coord_start start, coord_arg *args,
                               const coord_options *options, struct outputs outputs) {
-  coord_op *op = NULL;
   if (!client)
     return FAIL(COORD_INVALID, "%s %s was given a null handle", start.operation->kind,
                 start.operation->verb);
@@ -74,14 +87,7 @@ static coord_status carry_out(coord_client *client, coord_start start, coord_arg
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
   engine_refresh(engine);
-  coord_status status = start_with(client, &start, args, options, &op);
-  if (status == COORD_OK && options && options->async) {
-    *options->async = op;
-  } else if (status == COORD_OK) {
-    engine_await(op, INFINITY);
-    status = take_outputs(op, outputs);
-    op_free(op);
-  }
+  coord_status status = with_the_lock(client, &start, args, options, outputs);
   engine_leave(engine);
   return status;
 }
@@ -98,4 +104,10 @@ coord_status perform_steadily(coord_client *client, enum opcode code,
                               struct outputs outputs) {
   coord_start start = {&operations[code].public, NULL, args, INFINITY, true};
   return carry_out(client, start, args, options, outputs);
+}
+
+coord_status perform_held(enum opcode code, coord_object *object,
+                          coord_arg args[COORD_MAX_PARAMS]) {
+  coord_start start = {&operations[code].public, object, args, INFINITY, false};
+  return with_the_lock(object->client, &start, args, NULL, OUTPUTS(0));
 }

@@ -17,7 +17,9 @@ void table_remove(struct table *table, struct entry *entry) {
 }
 
 struct entry *table_find(const struct table *table, const void *key, size_t size) {
-  struct entry *found = NULL;
+  struct entry *found = table->head;
+  if (found && !found->hh.next) /* most have one entry, and comparing costs less than hashing */
+    return found->hh.keylen == size && (!size || !memcmp(found->hh.key, key, size)) ? found : NULL;
   HASH_FIND(hh, table->head, key, (unsigned)size, found);
   return found;
 }

@@ -17,6 +17,17 @@ struct link {
   const char *why_broken; /* NULL for want of memory */
 };
 
+/* Frames where they lie, for links that have such a place. None of these calls back. */
+struct in_place {
+  /* Room for a frame, which must then be the next that is sent if it is published; or NULL. */
+  char *(*reserve)(struct link *link, uint32_t size);
+  void (*publish)(struct link *link, uint32_t size);
+
+  /* The size of the next frame: 0 if none has come, and 1 if the link is not to be read so. */
+  uint32_t (*peek)(struct link *link, const char **frame);
+  void (*consume)(struct link *link, uint32_t size);
+};
+
 struct driver {
   /* Where this node accepts links; "" if it does not. After a space, where other hosts are to
    * reach it, if that is elsewhere. */
@@ -29,7 +40,8 @@ struct driver {
   /* If it is not 0: a part of a blob this large arrives over any link still lying in that blob. */
   uint64_t uncopied_size;
 
-  const struct files *files; /* see files.h */
+  const struct files *files;       /* see files.h */
+  const struct in_place *in_place; /* NULL in the simulator */
 
   /* Nanoseconds on a clock that never goes back. */
   int64_t (*now)(struct driver *driver);

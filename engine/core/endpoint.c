@@ -28,7 +28,8 @@ void endpoint_free(struct endpoint *endpoint) {
   timer_stop(&endpoint->node->timers, &endpoint->review);
   letters_free(&endpoint->early);
   tickets_free(&endpoint->tickets);
-  free(endpoint->spare);
+  for (coord_op *op; (op = endpoint->spare); free(op))
+    endpoint->spare = op->parent;
   free(endpoint->failure_text);
   free(endpoint);
 }

@@ -19,7 +19,8 @@ struct endpoint {
   struct list early;    /* letters for a worker that is still attaching */
   coord_status failure; /* once the run is out of reach */
   char *failure_text;
-  coord_op *spare;
+  coord_op *spare; /* freed operations, each the `parent` of the one before */
+  unsigned spares;
   struct timer review; /* see waits.h */
   bool unreviewed;
   uint64_t hearings; /* how often a look at the links has found that a peer was heard */
@@ -44,6 +45,7 @@ struct coord_client {
   struct table methods;
   struct list unclaimed, taken, calls[INBOXES], accepts[INBOXES];
   struct tickets call_tickets;
+  coord_value last_caller; /* its name, which the next call most often shares */
   bool serving;
 
   struct table contacts, gossips, teams, params;

@@ -15,16 +15,19 @@ struct head {
 };
 
 enum { FIELD_WORDS = 4, FIELD_NAME = 8, FIELD_SIZES = 9, FIELD_LOCATORS = 12 };
+_Static_assert(sizeof(struct short_head) == 64 &&
+                   SHORT_FIELDS == (3 << 2 | 7 << FIELD_WORDS | 1 << FIELD_SIZES),
+               "a short frame is a frame");
 
-static void gather(const struct frame *frame, const struct message *message, uint64_t *fields) {
-  fields[0] = message->to;
-  fields[1] = message->from;
-  fields[2] = message->id;
-  fields[3] = message->object;
-  memcpy(fields + FIELD_WORDS, message->word, sizeof message->word);
-  fields[FIELD_NAME] = message->name_size;
-  memcpy(fields + FIELD_SIZES, frame->size, sizeof frame->size);
-  memcpy(fields + FIELD_LOCATORS, frame->locator, sizeof frame->locator);
+/* The loops over this are unrolled, which leaves one load of it. */
+static inline uint64_t field_at(const struct frame *frame, const struct message *message, int i) {
+  if (i < FIELD_WORDS)
+    return (uint64_t[]){message->to, message->from, message->id, message->object}[i];
+  if (i < FIELD_NAME)
+    return (uint64_t)message->word[i - FIELD_WORDS];
+  if (i == FIELD_NAME)
+    return message->name_size;
+  return i < FIELD_LOCATORS ? frame->size[i - FIELD_SIZES] : frame->locator[i - FIELD_LOCATORS];
 }
 
 void frame_plan(struct frame *frame, const struct message *message) {
@@ -35,11 +38,10 @@ void frame_plan(struct frame *frame, const struct message *message) {
 }
 
 uint32_t frame_size(const struct frame *frame, const struct message *message) {
-  uint64_t fields[FRAME_FIELDS];
-  gather(frame, message, fields);
   uint64_t size = FRAME_HEAD + round_up(message->name_size, 8);
+#pragma GCC unroll 16
   for (int i = 0; i < FRAME_FIELDS; i++)
-    size += fields[i] ? 8 : 0;
+    size += field_at(frame, message, i) ? 8 : 0;
   for (int i = 0; i < MESSAGE_VALUES; i++)
     size += frame->locator[i] ? 0 : round_up(frame->size[i], 8);
   return (uint32_t)size;
@@ -56,14 +58,14 @@ void frame_encode(const struct frame *frame, const struct message *message, char
   struct head head = {PROTOCOL_VERSION, message->type,  message->status,
                       message->flags,   message->given, 0,
                       message->worker};
-  uint64_t fields[FRAME_FIELDS];
-  gather(frame, message, fields);
   char *at = to + FRAME_HEAD;
+#pragma GCC unroll 16
   for (int i = 0; i < FRAME_FIELDS; i++) {
-    if (!fields[i])
+    uint64_t field = field_at(frame, message, i);
+    if (!field)
       continue;
     head.fields |= (uint16_t)(1 << i);
-    memcpy(at, &fields[i], 8);
+    memcpy(at, &field, 8);
     at += 8;
   }
   memcpy(to + 4, &head, sizeof head);

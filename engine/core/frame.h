@@ -44,4 +44,43 @@ static inline bool frame_size_valid(uint32_t size) {
 coord_status frame_decode(const char *bytes, uint32_t size, struct frame *frame,
                           struct message *message);
 
+/* How a *short* frame begins: one cache line, so that it can be written and recognised where it
+ * lies. It is a direct message, whose link says whom it is to and from, with one inline value. */
+struct short_head {
+  uint32_t size;
+  uint16_t version;
+  uint8_t type, status, flags, given;
+  uint16_t fields;
+  uint32_t worker;
+  uint64_t id, object;
+  int64_t word[3];
+  uint64_t value_size;
+};
+
+enum { SHORT_FIELDS = 0x27c };
+
+static inline uint32_t short_frame_size(uint64_t value_size) {
+  return (uint32_t)(sizeof(struct short_head) + round_up(value_size, 8));
+}
+
+/* Writes what comes before `id`, but for the size, and what comes after the words. */
+static inline void short_head_begin(struct short_head *head, uint8_t type, uint32_t worker,
+                                    uint64_t value_size) {
+  head->version = PROTOCOL_VERSION;
+  head->type = type;
+  head->status = head->given = 0;
+  head->flags = FLAG_DIRECT;
+  head->fields = SHORT_FIELDS;
+  head->worker = worker;
+  head->value_size = value_size;
+}
+
+/* Writes the value of a frame at `to`, and returns its head. That is best written last, since a
+ * reader that looks at its line takes it away. */
+static inline struct short_head *short_frame_fill(char *to, const char *value, uint64_t size) {
+  memset(to + short_frame_size(size) - 8, 0, 8);
+  memcpy(to + sizeof(struct short_head), value, size);
+  return (struct short_head *)(void *)to;
+}
+
 #endif

@@ -24,6 +24,15 @@ struct link *node_link(struct node *node, uint64_t id) {
   return peer ? LIST_HEAD_OF(&peer->links, struct link, in_peer) : NULL;
 }
 
+bool node_links(struct node *node, uint64_t id, struct link *links[2]) {
+  struct peer *peer = find_peer(node, id);
+  if (!peer)
+    return false;
+  links[0] = CONTAINER(peer->links.next, struct link, in_peer);
+  links[1] = CONTAINER(peer->links.prev, struct link, in_peer);
+  return true;
+}
+
 static coord_status add_link(struct node *node, struct link *link, uint64_t id) {
   struct peer *peer = find_peer(node, id);
   if (!peer) {
@@ -289,6 +298,10 @@ static coord_status receive(struct node *node, struct link *link, struct message
     if (message->type != MSG_HELLO || (link->outgoing && (!message->from || !message->to)))
       return FAIL(COORD_INVALID, "it did not begin with a hello");
     return link->outgoing ? greeted_back(node, link, message) : greet(node, link, message);
+  }
+  if (message->flags & FLAG_DIRECT && !message->to) { /* a short frame */
+    message->to = node->id;
+    message->from = link->peer;
   }
   if (node->agent && link != node->uplink && is_for_a_depot(message))
     TRY(depot_keep(node, message));

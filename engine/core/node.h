@@ -58,6 +58,9 @@ void node_free(struct node *node);
 /* The link that messages to `id` take, if it is a direct one. */
 struct link *node_link(struct node *node, uint64_t id);
 
+/* That link and the last to `id`, which is most often the same. False if there is none. */
+bool node_links(struct node *node, uint64_t id, struct link *links[2]);
+
 /* Links to `id`, unless there is a link. */
 coord_status node_dial(struct node *node, uint64_t id, const char *address);
 

@@ -6,6 +6,28 @@
 
 #include <stdlib.h>
 
+/* Enough for a deep pipeline of calls. */
+enum { MOST_SPARES = 256 };
+
+static coord_op *new_op(struct endpoint *endpoint) {
+  coord_op *op = endpoint->spare;
+  if (!op)
+    return malloc(sizeof *op);
+  endpoint->spare = op->parent;
+  endpoint->spares--;
+  return op;
+}
+
+static void keep_spare(struct endpoint *endpoint, coord_op *op) {
+  if (endpoint->spares == MOST_SPARES) {
+    free(op);
+    return;
+  }
+  op->parent = endpoint->spare;
+  endpoint->spare = op;
+  endpoint->spares++;
+}
+
 static void expire(struct timer *timer) {
   op_withdraw(CONTAINER(timer, coord_op, timer), COORD_TIMEOUT);
 }
@@ -46,10 +68,9 @@ static void tidy(coord_op *op) {
 coord_status op_start(coord_client *client, const coord_start *start, coord_op **made) {
   struct endpoint *endpoint = client->endpoint;
   TRY(check_start(client, start));
-  coord_op *op = endpoint->spare ? endpoint->spare : malloc(sizeof *op);
+  coord_op *op = new_op(endpoint);
   if (!op)
     return FAIL_MEMORY();
-  endpoint->spare = NULL;
   *op = (coord_op){.client = client, .code = opcode_of(start->operation), .steady = start->steady};
   if (start->operation->method && start->object)
     (op->object = start->object)->references++;
@@ -104,10 +125,7 @@ void op_free(coord_op *op) {
   list_remove(&op->in_line);
   message_drop(&op->result);
   object_release(op->object);
-  if (endpoint->spare)
-    free(op);
-  else
-    endpoint->spare = op;
+  keep_spare(endpoint, op);
 }
 
 static void finish(coord_op *op, coord_status status) {

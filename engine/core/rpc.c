@@ -109,6 +109,21 @@ static bool forget(struct list *calls, const struct message *uncall) {
   return false;
 }
 
+static coord_status keep_call(coord_client *client, const struct message *message,
+                              struct letter **letter) {
+  struct message call = *message;
+  coord_value *last = &client->last_caller;
+  const coord_value *caller = &message->value[1];
+  if (!caller->bytes || !caller->size)
+    return letter_new(message, letter);
+  if (last->size != caller->size || memcmp(last->bytes, caller->bytes, caller->size) != 0) {
+    value_drop(last);
+    TRY(value_keep(last, caller));
+  }
+  call.value[1] = *last;
+  return letter_new(&call, letter);
+}
+
 coord_status rpc_receive(coord_client *client, const struct message *message) {
   struct letter *call = NULL;
   if (message->type == MSG_UNCALL) {
@@ -117,7 +132,7 @@ coord_status rpc_receive(coord_client *client, const struct message *message) {
       found = forget(&client->calls[inbox], message);
     return COORD_OK;
   }
-  TRY(letter_new(message, &call));
+  TRY(keep_call(client, message, &call));
   return sort(client, call);
 }
 
@@ -217,4 +232,5 @@ void rpc_free(coord_client *client) {
   for (int inbox = 0; inbox < INBOXES; inbox++)
     letters_free(&client->calls[inbox]);
   tickets_free(&client->call_tickets);
+  value_drop(&client->last_caller);
 }

@@ -161,6 +161,7 @@ static coord_status driver_poll(struct driver *driver, coord_op *op, int descrip
 coord_status os_open(struct os *os, struct node *node) {
   os->driver = (struct driver){.address = "",
                                .shares_devices = true,
+                               .in_place = &shm_in_place,
                                .now = driver_now,
                                .connect = driver_connect,
                                .send = driver_send,

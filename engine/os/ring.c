@@ -11,6 +11,17 @@ enum { REPORT_EVERY = RING_BYTES / 4 };
 _Static_assert(REPORT_EVERY + FRAME_MAX + RING_LINE <= RING_BYTES,
                "a drained ring takes any frame");
 
+enum { FETCH_MOST = INLINE_MAX + 4 * RING_LINE };
+
+/* On x86 the builtin only reads, unless the build is for processors that are known to do more. */
+static void fetch_to_write(const void *line) {
+#ifdef __x86_64__
+  __asm__ volatile("prefetchw %0" : : "m"(*(const char *)line));
+#else
+  __builtin_prefetch(line, 1);
+#endif
+}
+
 static _Atomic uint32_t *word_at(struct ring *ring, uint64_t position) {
   return (_Atomic uint32_t *)(void *)(ring->data + position % RING_BYTES);
 }
@@ -32,9 +43,16 @@ static bool find_room(struct ring_writer *writer, uint64_t span) {
   return fits(writer, span);
 }
 
+/* The 0 is written first, so that the frame's own line need not be held while that one comes. */
+static bool claim(struct ring_writer *writer, uint64_t span) {
+  if (!find_room(writer, span))
+    return false;
+  atomic_store_explicit(word_at(writer->ring, writer->position + span), 0, memory_order_relaxed);
+  return true;
+}
+
 static void publish(struct ring_writer *writer, uint32_t word, uint64_t span) {
   struct ring *ring = writer->ring;
-  atomic_store_explicit(word_at(ring, writer->position + span), 0, memory_order_relaxed);
   atomic_store(word_at(ring, writer->position), word);
   writer->position += span;
   if (!atomic_load(&ring->reader_awake) && !atomic_exchange(&ring->reader_awake, 1))
@@ -45,15 +63,21 @@ char *ring_reserve(struct ring_writer *writer, uint32_t size) {
   uint64_t span = round_up(size, RING_LINE);
   uint64_t rest = RING_BYTES - writer->position % RING_BYTES;
   if (span > rest) {
-    if (!find_room(writer, rest))
+    if (!claim(writer, rest))
       return NULL;
     publish(writer, WRAP, rest);
   }
-  return find_room(writer, span) ? writer->ring->data + writer->position % RING_BYTES : NULL;
+  return claim(writer, span) ? writer->ring->data + writer->position % RING_BYTES : NULL;
 }
 
 void ring_publish(struct ring_writer *writer, uint32_t size) {
-  publish(writer, size, round_up(size, RING_LINE));
+  uint64_t span = round_up(size, RING_LINE);
+  publish(writer, size, span);
+  /* The next frame is likely to be as long. Its first line stays with the reader, who watches it.
+   */
+  if (span <= FETCH_MOST && fits(writer, span))
+    for (uint64_t at = RING_LINE; at <= span; at += RING_LINE)
+      fetch_to_write(word_at(writer->ring, writer->position + at));
 }
 
 void ring_consume(struct ring_reader *reader, uint32_t size) {

@@ -298,6 +298,46 @@ bool shm_arm(struct os *os) {
   return true;
 }
 
+/* NULL unless the link is of this kind, and in working order. */
+static struct shm_link *usable(struct link *link) {
+  bool works = link->shared && link->greeted && !link->broken && !((struct os_link *)link)->closed;
+  return works ? (struct shm_link *)link : NULL;
+}
+
+static char *reserve(struct link *base, uint32_t size) {
+  struct shm_link *link = usable(base);
+  if (!link || !list_empty(&link->backlog))
+    return NULL;
+  char *room = ring_reserve(&link->writer, size);
+  wake_peer(link);
+  return room;
+}
+
+static void publish(struct link *link, uint32_t size) {
+  ring_publish(&((struct shm_link *)link)->writer, size);
+  wake_peer((struct shm_link *)link);
+}
+
+static uint32_t peek(struct link *base, const char **frame) {
+  struct shm_link *link = usable(base);
+  uint32_t size = 0;
+  if (!link || ring_peek(&link->reader, frame, &size) != COORD_OK)
+    return 1;
+  __builtin_prefetch(*frame +
+                     RING_LINE); /* so that a value comes with its head, and not after it */
+  wake_peer(link);
+  return size;
+}
+
+static void consume(struct link *base, uint32_t size) {
+  struct shm_link *link = (struct shm_link *)base;
+  base->heard = true;
+  ring_consume(&link->reader, size);
+  wake_peer(link);
+}
+
+const struct in_place shm_in_place = {reserve, publish, peek, consume};
+
 static bool flushed(struct os_link *link) {
   return list_empty(&((struct shm_link *)link)->backlog);
 }

@@ -10,6 +10,8 @@
 
 coord_status shm_connect(struct os *os, const char *address, struct link **link);
 
+extern const struct in_place shm_in_place;
+
 /* Takes over a socket that was accepted. */
 void shm_accept(struct os *os, int socket);
 

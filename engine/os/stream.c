@@ -58,14 +58,16 @@ static coord_status attach(struct piece *piece, const struct frame *frame,
   return COORD_OK;
 }
 
-coord_status stream_put(struct stream_out *out, const struct message *message) {
+static coord_status put(struct stream_out *out, const struct message *message, bool lent) {
   struct piece *piece = NULL;
   struct frame frame;
   frame_plan(&frame, message);
   uint32_t size = frame_size(&frame, message);
   TRY(open_piece(out, &piece));
   TRY(bytes_reserve(&piece->frames, size));
-  coord_status status = attach(piece, &frame, message);
+  if (lent)
+    piece->attached[0] = message->value[0];
+  coord_status status = lent ? COORD_OK : attach(piece, &frame, message);
   if (status != COORD_OK) {
     for (int i = 0; i < MESSAGE_VALUES; i++)
       value_drop(&piece->attached[i]);
@@ -77,6 +79,14 @@ coord_status stream_put(struct stream_out *out, const struct message *message) {
   frame_encode(&frame, message, to);
   piece->frames.size += size;
   return COORD_OK;
+}
+
+coord_status stream_put(struct stream_out *out, const struct message *message) {
+  return put(out, message, false);
+}
+
+coord_status stream_lend(struct stream_out *out, const struct message *message) {
+  return put(out, message, true);
 }
 
 static coord_status piece_peek(const struct piece *piece, uint64_t position, const char **data,

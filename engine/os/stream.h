@@ -23,6 +23,10 @@ struct stream_in {
 /* Adds a snapshot of the message, or fails and adds nothing. Its first value may be far. */
 coord_status stream_put(struct stream_out *out, const struct message *message);
 
+/* The same for a message whose first value alone is attached, and is lent. The stream only borrows
+ * that, so the caller consumes it before it returns. */
+coord_status stream_lend(struct stream_out *out, const struct message *message);
+
 /* The next bytes to write, and how many there are in a row; 0 if there are none. It fails only
  * if a GPU does, and the stream cannot then go on. */
 coord_status stream_peek(struct stream_out *out, const char **data, size_t *size);

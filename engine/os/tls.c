@@ -16,6 +16,7 @@
 enum {
   RECORD = 1 << 14,
   ENCRYPT_AHEAD = 1 << 17,
+  ENCRYPT_AT_ONCE = 1 << 18,
   BYTES_A_TURN = 1 << 20, /* then other links have theirs */
   BYTES_A_DRAIN = 1 << 26,
   MOST_STRANGERS = 1024
@@ -81,8 +82,8 @@ static coord_status fail(struct tls_link *link) {
   return link->error == ECONNREFUSED ? COORD_NOT_FOUND : status;
 }
 
-static coord_status encrypt_more(struct tls_link *link) {
-  while (link->secure && link->cipher.size < ENCRYPT_AHEAD) {
+static coord_status encrypt_more(struct tls_link *link, size_t ahead) {
+  while (link->secure && link->cipher.size < ahead) {
     const char *data = NULL;
     size_t size = 0;
     size_t written = 0;
@@ -102,12 +103,18 @@ static void set_blocked(struct tls_link *link, bool blocked) {
   link->blocked = blocked;
 }
 
+static void fall_mute(struct tls_link *link) {
+  link->mute = true;
+  stream_out_free(&link->out);
+  set_blocked(link, false);
+}
+
 static void write_out(struct tls_link *link) {
   list_remove(&link->base.in_turn);
   for (size_t total = 0; !link->mute;) {
     if (link->cipher_sent == link->cipher.size) {
       link->cipher_sent = link->cipher.size = 0;
-      coord_status status = encrypt_more(link);
+      coord_status status = encrypt_more(link, ENCRYPT_AHEAD);
       if (status != COORD_OK) {
         link_end_at(&link->base, status, 0);
         break;
@@ -131,9 +138,7 @@ static void write_out(struct tls_link *link) {
     link->cipher_sent += (size_t)sent;
     total += (size_t)sent;
   }
-  link->mute = true;
-  stream_out_free(&link->out);
-  set_blocked(link, false);
+  fall_mute(link);
 }
 
 static void on_writable(evutil_socket_t socket, short what, void *argument) {
@@ -148,8 +153,35 @@ void tls_flush(struct os *os) {
     write_out(link);
 }
 
+/* Whether its one large value is lent, as the parts of a tensor are, and of a modest size. */
+static bool is_lent_part(const struct message *message) {
+  const coord_value *value = message->value;
+  return !value->blob && !value->draft && value->size > INLINE_MAX &&
+         value->size <= ENCRYPT_AT_ONCE && !value[1].draft && !value[2].draft &&
+         value[1].size + value[2].size <= INLINE_MAX;
+}
+
+/* On a link with nothing else to write, the cipher text serves as the snapshot. */
+static coord_status send_uncopied(struct tls_link *link, const struct message *message) {
+  TRY(bytes_reserve(&link->cipher, message->value[0].size + FRAME_MAX));
+  TRY(stream_lend(&link->out, message));
+  coord_status status = encrypt_more(link, SIZE_MAX);
+  if (status == COORD_OK) {
+    write_out(link);
+  } else {
+    link_end_at(&link->base, status, 0);
+    fall_mute(link);
+  }
+  return COORD_OK;
+}
+
 static coord_status send_message(struct os_link *base, const struct message *message) {
   struct tls_link *link = (struct tls_link *)base;
+  if (link->secure && !link->blocked && is_lent_part(message)) {
+    write_out(link);
+    if (!link->blocked && !link->mute)
+      return send_uncopied(link, message);
+  }
   if (link->mute)
     return COORD_OK;
   TRY(stream_put(&link->out, message));

@@ -3,6 +3,7 @@
 #include "base/compare.h"
 #include "base/dtype.h"
 #include "base/error.h"
+#include "core/frame.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,6 +75,35 @@ static void open_lone(struct cargo *cargo, const coord_item *item, struct blob *
   cargo->dims = item->dims;
   for (size_t i = 0; i < item->dims; i++)
     cargo->shape[i] = item->shape[i];
+}
+
+static bool see(const coord_value *tensors, struct last_seen *last) {
+  const struct bytes *tree = &tensors->draft->tree;
+  coord_item item;
+  if (tree->size == last->size && !memcmp(tree->data, last->tree, tree->size))
+    return true;
+  if (tree->size > sizeof last->tree ||
+      coord_reader_next(&(coord_reader){tensors, 0}, &item) != COORD_OK ||
+      item.type != COORD_TYPE_TENSOR)
+    return false;
+  last->signature = sign_leaf(&item);
+  last->dtype = item.dtype;
+  last->size = (uint32_t)tree->size;
+  memcpy(last->tree, tree->data, tree->size);
+  return true;
+}
+
+bool cargo_peek(const coord_value *tensors, bool written, struct last_seen *last,
+                struct leaf *leaf) {
+  const struct draft *draft = tensors ? tensors->draft : NULL;
+  if (!draft || draft->failure != COORD_OK || !draft->complete || draft->segment_count != 1)
+    return false;
+  const struct segment *where = draft->segments;
+  if (where->device || (written && !where->writable) || !where->size || where->size > INLINE_MAX ||
+      !see(tensors, last))
+    return false;
+  *leaf = (struct leaf){(char *)where->data, 0, where->size, last->dtype, NULL, NULL};
+  return true;
 }
 
 coord_status cargo_open(struct cargo *cargo, const coord_value *tensors, bool written) {

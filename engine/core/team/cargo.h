@@ -37,6 +37,20 @@ coord_status cargo_open(struct cargo *cargo, const coord_value *tensors, bool wr
 
 void cargo_close(struct cargo *cargo);
 
+/* How the last tensor that was peeked at was written. A loop gives the same one again and again,
+ * and comparing costs a tenth of reading. It is empty when zeroed. */
+struct last_seen {
+  uint64_t signature;
+  coord_dtype dtype;
+  uint32_t size;
+  char tree[8 * (3 + COORD_MAX_DIMS)];
+};
+
+/* Whether it is a lone tensor on the host that fits a frame, and is not empty. If so, this gives
+ * the leaf that its cargo would have, and in `last` the signature. It holds nothing. */
+bool cargo_peek(const coord_value *tensors, bool written, struct last_seen *last,
+                struct leaf *leaf);
+
 /* For a reduction: puts the tensors of each dtype together, and takes one that comes twice once. */
 void cargo_arrange(struct cargo *cargo);
 

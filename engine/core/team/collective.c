@@ -16,7 +16,6 @@
  */
 enum { CARRIED_NEAR = INLINE_MAX, CARRIED_FAR = 1 << 16, CARRIED_BY_ALL = 1 << 24 };
 enum { BUFFER_KEPT = 1 << 18 };
-enum { STEP_RISING, STEP_FALLING, STEPS_OF_A_PASS };
 
 /* It is followed by its terminated text, and then the outline. */
 struct testimony {
@@ -405,6 +404,8 @@ static coord_status advance(struct call *call, bool *finished) {
     memset(agreement, 0, offsetof(struct agreement, buffers));
     agreement->stage = STAGE_AGREEING;
     agreement->signature = call->signature;
+    agreement->sent = team->sent_ahead;
+    team->sent_ahead = false;
     TRY(load(call));
   }
   if (agreement->stage == STAGE_AGREEING)
@@ -438,13 +439,17 @@ void collectives_advance(struct team *team) {
   }
 }
 
-static coord_status read_reduction(const coord_arg *name, enum reduce_op *reduction) {
+bool reduction_named(const coord_arg *name, enum reduce_op *reduction) {
   for (*reduction = REDUCE_SUM; name->given && *reduction < REDUCE_OPS; ++*reduction) {
     const char *known = reduce_op_name(*reduction);
     if (name->size == strlen(known) && !memcmp(name->text, known, name->size))
       break;
   }
-  if (*reduction < REDUCE_OPS)
+  return *reduction < REDUCE_OPS;
+}
+
+static coord_status read_reduction(const coord_arg *name, enum reduce_op *reduction) {
+  if (reduction_named(name, reduction))
     return COORD_OK;
   return FAIL(COORD_INVALID, "allreduce takes \"sum\", \"mean\", \"min\" or \"max\", not \"%.*s\"",
               name->size < 80 ? (int)name->size : 80, name->text);
@@ -486,8 +491,8 @@ coord_status collective_begin(struct team *team, coord_op *op, const coord_arg *
     TRY(team_check_rank(team, op, args[1].integer));
     call->root = (uint32_t)args[1].integer;
   }
-  uint64_t what = (uint64_t)call->root << 16 | (uint64_t)call->reduction << 8 | op->code;
-  call->signature = signature_with(call->cargo.signature, what) | 1;
+  call->signature =
+      collective_signature(call->cargo.signature, op->code, call->reduction, call->root);
   if (gathers)
     TRY(make_list(call, args[0].value));
   call->number = ++team->called;

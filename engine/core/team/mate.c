@@ -4,10 +4,17 @@
 
 #include <stdlib.h>
 
+struct mate *mate_known(struct team *team, int64_t rank) {
+  uint32_t key = (uint32_t)rank;
+  if (key != rank)
+    return NULL;
+  if (!team->recent || team->recent->rank != key)
+    team->recent = TABLE_FIND(&team->mates, &key, sizeof key, struct mate, entry);
+  return team->recent;
+}
+
 coord_status mate_find(struct team *team, uint32_t rank, struct mate **found) {
-  if (!team->recent || team->recent->rank != rank)
-    team->recent = TABLE_FIND(&team->mates, &rank, sizeof rank, struct mate, entry);
-  if ((*found = team->recent))
+  if ((*found = mate_known(team, rank)))
     return COORD_OK;
   struct mate *mate = calloc(1, sizeof *mate);
   if (!mate)
@@ -83,7 +90,7 @@ static void address_to(const struct team *team, struct mate *mate, struct messag
   message->worker = mate->worker;
   message->object = team->lineup;
   message->word[WIRE_KIND] |= (int64_t)mate->rank << WIRE_RANK_SHIFT;
-  message->id = (uint64_t)team->client->worker << 32 | team->rank;
+  message->id = wire_sender(team->client->worker, team->rank);
 }
 
 static enum channel channel_of(const struct message *message) {

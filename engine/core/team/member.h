@@ -109,12 +109,14 @@ struct team {
   struct mate *recent; /* the last one looked up */
   struct list calls, collectives;
   struct call *spare;
+  struct last_seen given, filled; /* by the short path */
   struct timer review;
   bool review_due; /* within a moment */
 
   int64_t called, finished, reported;
   struct plan *tree, *lanes; /* once the chart has come */
   bool one_host;
+  bool sent_ahead;  /* the short path has sent the first pieces of the next collective */
   unsigned unheard; /* of all mates */
   struct agreement agreement;
   struct pipeline *pipeline;
@@ -126,6 +128,8 @@ struct team {
 
 /* mate.c */
 
+/* The first gives NULL for a mate that the second would make. */
+struct mate *mate_known(struct team *team, int64_t rank);
 coord_status mate_find(struct team *team, uint32_t rank, struct mate **mate);
 void mates_free(struct team *team);
 
@@ -158,9 +162,15 @@ bool pieces_find(struct call *call, const struct level *level, uint32_t count, u
                  struct piece *pieces[CIRCLE_MOST]);
 void pieces_free(struct piece *pieces[CIRCLE_MOST]);
 
+enum { STEP_RISING, STEP_FALLING, STEPS_OF_A_PASS };
+
 /* `step` is below 2^48. */
+static inline uint64_t tag_at(int64_t number, uint64_t step) {
+  return (uint64_t)number << 48 | step;
+}
+
 static inline uint64_t tag_of(const struct call *call, uint64_t step) {
-  return (uint64_t)call->number << 48 | step;
+  return tag_at(call->number, step);
 }
 
 /* call.c */
@@ -181,6 +191,14 @@ void calls_reconsider(struct mate *mate);
 void team_note(struct team *team, enum team_note kind, int64_t number);
 
 /* collective.c */
+
+static inline uint64_t collective_signature(uint64_t of_cargo, enum opcode code,
+                                            enum reduce_op reduction, uint32_t root) {
+  return signature_with(of_cargo, (uint64_t)root << 16 | (uint64_t)reduction << 8 | code) | 1;
+}
+
+/* False if there is none of that name. */
+bool reduction_named(const coord_arg *name, enum reduce_op *reduction);
 
 coord_status collective_begin(struct team *team, coord_op *op, const coord_arg *args);
 coord_status collectives_take_chart(struct team *team, const coord_value *chart);
@@ -204,6 +222,17 @@ coord_status cards_advance(struct call *call, bool *finished);
 coord_status post_begin(struct team *team, coord_op *op, const coord_arg *args);
 coord_status post_receive(struct team *team, struct mate *mate, const struct message *message);
 void post_advance(struct team *team, struct mate *mate);
+
+/* Whether a small send would go with no outline, and be complete at once. */
+bool post_takes_at_once(const struct mate *mate, uint64_t signature);
+
+/* Whether a small part that puts `load` bytes on the link is to be marked; and the books for a part
+ * that has been sent. */
+bool post_marks(const struct mate *mate, uint64_t load);
+void post_count_part(struct post *post, uint64_t load, bool marked);
+
+/* The books for a whole send that has been taken straight off its link. */
+void post_count_taken(struct team *team, struct mate *mate, bool marked);
 
 /* The call is ending, whether or not it has done its work. */
 void post_release(struct call *call);

@@ -51,10 +51,25 @@ static coord_status send_bytes(struct call *call, struct message *message, uint6
   return COORD_OK;
 }
 
+bool post_takes_at_once(const struct mate *mate, uint64_t signature) {
+  const struct post *post = &mate->post;
+  return mate->confirmed && !post->farewell && post->unheard < SMALL_MARKS_AHEAD &&
+         post->signature == signature;
+}
+
+bool post_marks(const struct mate *mate, uint64_t load) {
+  return mate->post.unmarked_bytes + load > MARK_EVERY || !mate->confirmed;
+}
+
+void post_count_part(struct post *post, uint64_t load, bool marked) {
+  post->unmarked_bytes = marked ? 0 : post->unmarked_bytes + load;
+  post->unheard += marked;
+  post->used = true;
+}
+
 static coord_status send_part(struct call *call, uint64_t size) {
   struct post *post = &call->mate->post;
-  uint64_t unmarked = post->unmarked_bytes + size + OVERHEAD;
-  bool marked = size > INLINE_MAX || unmarked > MARK_EVERY || !call->mate->confirmed;
+  bool marked = size > INLINE_MAX || post_marks(call->mate, size + OVERHEAD);
   struct message message = {
       .word = {[WIRE_KIND] = (call->begun ? WIRE_NEXT : WIRE_FIRST) | (marked ? WIRE_MARKED : 0),
                [WIRE_TAG] = (int64_t)call->cargo.size,
@@ -66,9 +81,8 @@ static coord_status send_part(struct call *call, uint64_t size) {
     value_drop(&message.value[2]);
   TRY(status);
   post->signature = call->signature;
-  post->unmarked_bytes = marked ? 0 : unmarked;
-  post->unheard += marked;
-  post->used = call->begun = true;
+  post_count_part(post, size + OVERHEAD, marked);
+  call->begun = true;
   call->sent += size;
   return COORD_OK;
 }
@@ -186,6 +200,12 @@ static void answer_parts(struct team *team, struct mate *mate) {
     mate_tell(team, mate, WIRE_PARTS_HEARD, post->owed);
     post->owed = 0;
   }
+}
+
+void post_count_taken(struct team *team, struct mate *mate, bool marked) {
+  mate->post.used = mate->post.heard = true;
+  mate->post.owed += marked;
+  answer_parts(team, mate);
 }
 
 static void advance_recvs(struct team *team, struct mate *mate) {

@@ -12,6 +12,7 @@
  *     pipeline.c    tensors that are large
  *     cards.c       large tensors that can stay on their GPUs
  *     post.c        send and recv
+ *     express.h     small blocking calls on one host, with no operation
  *     wire.h        the messages */
 #ifndef CORE_TEAM_TEAM_H
 #define CORE_TEAM_TEAM_H

@@ -6,6 +6,8 @@
 #ifndef CORE_TEAM_WIRE_H
 #define CORE_TEAM_WIRE_H
 
+#include <stdint.h>
+
 enum {
   WIRE_KIND,      /* with the mark below, and above those the receiver's rank */
   WIRE_TAG,       /* which step of which collective; or the bytes of all that a send sends */
@@ -28,5 +30,9 @@ enum wire_kind {
 };
 
 enum { WIRE_RANK_SHIFT = 16 };
+
+static inline uint64_t wire_sender(uint32_t worker, uint32_t rank) {
+  return (uint64_t)worker << 32 | rank;
+}
 
 #endif
