@@ -11,6 +11,17 @@ add_bench_program(coord coord_engine)
 add_bench_program(teams coord_engine)
 add_bench_program(params coord_engine)
 add_bench_program(params_peers)
+add_bench_program(bare)
+target_compile_options(bench_bare PRIVATE -O3 -march=native)
+
+add_library(bench_channel STATIC EXCLUDE_FROM_ALL channel.c)
+target_link_libraries(bench_channel PUBLIC PkgConfig::OPENSSL)
+add_bench_program(bare_tls bench_channel)
+
+pkg_check_modules(HIREDIS QUIET IMPORTED_TARGET hiredis)
+if(HIREDIS_FOUND)
+  add_bench_program(redis bench_channel PkgConfig::HIREDIS)
+endif()
 
 pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
 if(OPEN_MPI_FOUND)

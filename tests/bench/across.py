@@ -10,7 +10,7 @@ import sys
 import threading
 from multiprocessing.managers import BarrierProxy, BaseManager, ListProxy
 
-from manager import measure
+from timing import measure
 
 
 def manager_at(address, size):

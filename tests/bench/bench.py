@@ -8,6 +8,8 @@ import os
 import statistics
 import subprocess
 import sys
+import time
+import traceback
 from pathlib import Path
 
 from contenders import CORES, HERE, Missing
@@ -43,23 +45,60 @@ def summary(samples):
     return medians | {"least": min(values), "most": max(values)}
 
 
-def measure(row, repeats):
-    samples, missing = {name: [] for name in row.contenders}, {}
+def batches_of(rows):
+    """Rows that share a contender are measured together."""
+    batches = []
+    for row in rows:
+        own = set(row.contenders.values())
+        kin = [rows for rows in batches if own & set(contenders_of(rows))]
+        if not kin:
+            batches.append([row])
+            continue
+        kin[0] += [*(each for rows in kin[1:] for each in rows), row]
+        batches = [rows for rows in batches if not any(rows is merged for merged in kin[1:])]
+    return batches
+
+
+def contenders_of(rows):
+    return list(dict.fromkeys(each for row in rows for each in row.contenders.values()))
+
+
+def take_turns(rows, repeats):
+    """For each contender its samples, or the exception after which it had no more turns."""
+    outcomes = {contender: [] for contender in contenders_of(rows)}
     for _ in range(repeats):
-        for name, contender in row.contenders.items():
+        for contender, samples in outcomes.items():
             try:
-                samples[name].append(contender())
-            except Missing as reason:
-                missing[name] = str(reason)
-    figures = {name: summary(taken) for name, taken in samples.items() if name not in missing}
+                if isinstance(samples, list):
+                    samples.append(contender())
+            except Exception as problem:
+                outcomes[contender] = problem
+                if not isinstance(problem, Missing):
+                    traceback.print_exc()
+    return outcomes
+
+
+def result_of(row, outcomes):
+    figures, missing, failed = {}, {}, {}
+    for name, contender in row.contenders.items():
+        outcome = outcomes[contender]
+        if isinstance(outcome, list):
+            figures[name] = summary(outcome)
+        elif isinstance(outcome, Missing):
+            missing[name] = str(outcome)
+        else:
+            failed[name] = f"{type(outcome).__name__}: {outcome}".strip().splitlines()[-1]
     own, *peers = row.contenders
     if own in figures and row.bound:
         figures[own] |= {"bound": row.bound, "met": figures[own]["value"] <= row.bound}
     for name in (name for name in peers if {own, name} <= figures.keys()):
+        if figures[name]["value"] <= 0:
+            continue
         ratio = figures[name]["ratio"] = figures[own]["value"] / figures[name]["value"]
         if name in row.targets:
             figures[name] |= {"target": row.targets[name], "met": ratio <= row.targets[name]}
-    return {"title": row.title, "unit": row.unit, "figures": figures, "missing": missing}
+    about = {"title": row.title, "unit": row.unit, "contenders": [own, *peers]}
+    return about | {"targets": row.targets, "figures": figures, "missing": missing, "failed": failed}
 
 
 def shown(value, unit):
@@ -78,12 +117,31 @@ def lines_of(name, result):
             notes.append(f"ratio {figure['ratio']:.3g}")
         if "met" in figure:
             target = (
-                f"{figure['target']:.2g}" if "target" in figure else shown(figure["bound"], unit)
+                f"{figure['target']:.3g}" if "target" in figure else shown(figure["bound"], unit)
             )
             notes.append(f"target {target}: {'met' if figure['met'] else 'MISSED'}")
-        yield f"  {who:<20}{shown(figure['value'], unit):>10}   {', '.join(notes)}"
+        yield f"  {who:<26}{shown(figure['value'], unit):>10}   {', '.join(notes)}"
     for who, reason in result["missing"].items():
-        yield f"  {who:<20}not measured: {reason}"
+        yield f"  {who:<26}not measured: {reason}"
+    for who, reason in result["failed"].items():
+        yield f"  {who:<26}FAILED: {reason}"
+
+
+def run(rows, repeats, path):
+    """The file is written after each batch, so a run that is cut short leaves what it has."""
+    results = {}
+    for batch in batches_of(rows):
+        start = time.monotonic()
+        outcomes = take_turns(batch, repeats)
+        seconds = round((time.monotonic() - start) / len(batch), 1)
+        for row in batch:
+            results[row.name] = result_of(row, outcomes) | {"seconds": seconds}
+            print(*lines_of(row.name, results[row.name]), sep="\n", flush=True)
+        if path:
+            in_order = {row.name: results[row.name] for row in rows if row.name in results}
+            document = {"format": 1, "cores": CORES, "repeats": repeats, "rows": in_order}
+            path.write_text(json.dumps(document, indent=1) + "\n")
+    return results
 
 
 def main():
@@ -96,16 +154,14 @@ def main():
     for pattern in options.rows:
         if not fnmatch.filter([row.name for row in rows], pattern):
             parser.error(f"no row is {pattern!r}; there are {', '.join(row.name for row in rows)}")
+    if options.repeats < 1:
+        parser.error("--repeats is 1 or more")
     isolate()
-    results = {}
-    for row in rows:
-        if any(fnmatch.fnmatch(row.name, pattern) for pattern in options.rows):
-            results[row.name] = measure(row, options.repeats)
-            print(*lines_of(row.name, results[row.name]), sep="\n", flush=True)
-    if options.json:
-        document = {"format": 1, "cores": CORES, "repeats": options.repeats, "rows": results}
-        options.json.write_text(json.dumps(document, indent=1) + "\n")
+    chosen = [row for row in rows if any(fnmatch.fnmatch(row.name, glob) for glob in options.rows)]
+    results = run(chosen, options.repeats, options.json)
+    failed = [name for name, result in results.items() if result["failed"]]
+    return f"These rows failed: {', '.join(failed)}" if failed else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -15,7 +15,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 BIN = Path(os.environ.get("COORD_BUILD", ROOT / "build")).resolve() / "bin"
 CORES = len(os.sched_getaffinity(0))
-PATIENCE = 600
+PATIENCE = 180
 
 
 @dataclass
@@ -88,11 +88,11 @@ def coord_c(work, workers, rounds, size=64, transport="auto", name="coord"):
     return lambda: experiment("program", "--transport", transport, program=program(name), **args)()
 
 
-def mpi(work, workers, rounds=1, size=64):
+def mpi(work, workers, rounds=1, size=64, link="vader"):
     """Naming its shared-memory transport halves MPI's launch time. With more ranks than cores it
     is a thousand times slower unless it is told to yield."""
     flags = "--allow-run-as-root --use-hwthread-cpus --mca oob_tcp_if_include lo".split()
-    flags += "--mca pml ob1 --mca btl self,vader".split()
+    flags += f"--mca pml ob1 --mca btl self,{link} --mca btl_tcp_if_include lo".split()
     if workers > CORES:
         flags += "--oversubscribe --bind-to none --mca mpi_yield_when_idle 1".split()
     return lambda: ["mpirun", *flags, "-n", workers, program("mpi"), work, rounds, size]

@@ -7,8 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { IN_FLIGHT = 64 };
-
 static coord_client *client;
 static coord_barrier *barrier;
 static coord_object *object;
@@ -47,6 +45,14 @@ static void barriers(void) {
   measure(barrier_round, rank == 0);
 }
 
+static void meet(void) {
+  ok(coord_barrier_wait(barrier, NULL, NULL));
+}
+
+static void late(void) {
+  meet_late(meet, rank == 0);
+}
+
 static void echo(coord_request *request, const coord_value *args, void *data) {
   ok(coord_request_reply(request, args));
 }
@@ -65,45 +71,77 @@ static void call_round(long number) {
   coord_value_free(reply);
 }
 
-static void pipelined_round(long number) {
-  static coord_op *calls[IN_FLIGHT];
+static void batch_round(long number) {
+  coord_op *calls[BATCH];
   coord_options options = COORD_OPTIONS_INIT;
-  options.async = &calls[number % IN_FLIGHT];
-  if (*options.async) {
-    ok(coord_op_wait(*options.async));
-    pages_check(first_item(coord_op_value(*options.async)).data, bytes, number - IN_FLIGHT);
-    coord_op_free(*options.async);
+  for (long i = 0; i < BATCH; i++) {
+    options.async = &calls[i];
+    write_args(number * BATCH + i);
+    ok(coord_call(client, "w/1", "echo", payload, &options, NULL));
   }
-  write_args(number);
-  ok(coord_call(client, "w/1", "echo", payload, &options, NULL));
+  for (long i = 0; i < BATCH; i++) {
+    ok(coord_op_wait(calls[i]));
+    pages_check(first_item(coord_op_value(calls[i])).data, bytes, number * BATCH + i);
+    coord_op_free(calls[i]);
+  }
 }
 
 /* Rank 1 answers from inside its wait at the barrier. */
-static void calls(void (*round)(long number)) {
+static void calls(bool pipelined) {
   memory = pages_new(bytes);
-  if (rank == 0)
-    measure(round, true);
-  else
+  if (rank)
     ok(coord_handle(client, "echo", echo, NULL));
-  ok(coord_barrier_wait(barrier, NULL, NULL));
+  else if (pipelined)
+    measure_batches(batch_round);
+  else
+    measure(call_round, true);
+  meet();
 }
 
 static void single_calls(void) {
-  calls(call_round);
+  calls(false);
 }
 
 static void pipelined_calls(void) {
-  calls(pipelined_round);
+  calls(true);
 }
 
-static void add_round(long number) {
+/* In turn it sets the flag, finds it set, clears it and finds it clear. */
+static void flag_round(long number) {
+  coord_cells cell = {&(int64_t){0}, 1, &(int64_t){1}, 1};
+  bool wanted = (number - 1) % 4 < 2;
+  bool set = wanted;
+  if (number % 2)
+    ok((wanted ? coord_flags_set : coord_flags_clear)(object, cell, NULL));
+  else
+    ok(coord_flags_get(object, cell, NULL, &set));
+  require(set == wanted, "the flag");
+}
+
+static void flags(void) {
+  ok(coord_flags_open(client, "flags", 4, 4, false, NULL, &object));
+  measure(flag_round, true);
+}
+
+static void counter_round(long number) {
+  int64_t sum = 0;
+  ok(coord_counters_add(object, 0, 1, NULL, &sum));
+  require(sum == number, "the sum");
+}
+
+static void counters(void) {
+  ok(coord_counters_open(client, "counters", 4, NULL, &object));
+  measure(counter_round, true);
+}
+
+static void store_round(long number) {
   int64_t sum = 0;
   ok(coord_store_add(client, "sum", 1, NULL, &sum));
   require(sum == number, "the sum");
 }
 
-static void store_adds(void) {
-  measure(add_round, true);
+static void store(void) {
+  measure(store_round, true);
 }
 
 static bool copies;
@@ -176,7 +214,8 @@ static void death(void) {
 int main(int argc, char **argv) {
   static const struct work works[] = {
       {"barrier", barriers}, {"call", single_calls}, {"pipelined", pipelined_calls},
-      {"add", store_adds},   {"bulk", buffers},      {"bulk_into", buffers_into},
+      {"flag", flags},       {"counter", counters},  {"store", store},
+      {"late", late},        {"bulk", buffers},      {"bulk_into", buffers_into},
       {"gossip", gossip},    {"death", death},       {NULL, NULL}};
   ok(coord_connect(NULL, &client));
   rank = strtol(strchr(coord_client_name(client), '/') + 1, NULL, 10);

@@ -3,22 +3,11 @@
 Every proxy is made once and kept, which is the manager's best case.
 """
 
-import json
 import multiprocessing
 import sys
-import time
 
 import numpy
-
-
-def measure(round_, rounds, reports):
-    for _ in range(rounds // 4 + 1):
-        round_()
-    start = time.monotonic()
-    for _ in range(rounds):
-        round_()
-    if reports:
-        print("measured", json.dumps({"value": (time.monotonic() - start) / rounds}), flush=True)
+from timing import measure
 
 
 def barrier(manager, workers, rounds, size):

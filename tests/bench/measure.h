@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { SMALL_BYTES = 64 };
+enum { SMALL_BYTES = 64, BATCH = 256 };
 
 /* What a program can be asked to do: `PROGRAM NAME ROUNDS [BYTES]`. */
 struct work {
@@ -31,7 +31,18 @@ void require(bool right, const char *what);
 void measure(void (*round)(long number), bool reports);
 long measured_rounds(void);
 
+/* For a round that is BATCH calls: reports the mean of a call. */
+void measure_batches(void (*round)(long number));
+
 void report_seconds(double value);
+
+/* Prints `idle`, then meets the others `rounds` times; if it is `late`, `bytes` microseconds so. */
+void meet_late(void (*meet)(void), bool late);
+
+/* For the bare programs. Forks, and returns each process's rank; `apart`, each has its own core.
+ * Children die with their parent, whose exit status the second gives once they have ended. */
+long fork_ranks(long count, bool apart);
+int join_ranks(void);
 
 /* Memory whose pages exist, and a mark in each page that says which round wrote it. */
 void *pages_new(size_t size);

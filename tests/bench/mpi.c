@@ -18,6 +18,14 @@ static void barriers(void) {
   measure(barrier_round, rank == 0);
 }
 
+static void meet(void) {
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void late(void) {
+  meet_late(meet, rank == 0);
+}
+
 static void send_to(int peer) {
   MPI_Send(memory, (int)bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
 }
@@ -71,10 +79,6 @@ static void allreduce(void) {
   measure(allreduce_round, rank == 0);
 }
 
-static void launch(void) {
-  MPI_Barrier(MPI_COMM_WORLD);
-}
-
 static void idle(void) {
   MPI_Barrier(MPI_COMM_WORLD);
   puts("idle");
@@ -94,9 +98,10 @@ static void death(void) {
 }
 
 int main(int argc, char **argv) {
-  static const struct work works[] = {{"barrier", barriers},    {"echo", echoes}, {"bulk", bulk},
-                                      {"launch", launch},       {"idle", idle},   {"death", death},
-                                      {"allreduce", allreduce}, {NULL, NULL}};
+  static const struct work works[] = {
+      {"barrier", barriers}, {"echo", echoes},         {"bulk", bulk},
+      {"launch", meet},      {"late", late},           {"idle", idle},
+      {"death", death},      {"allreduce", allreduce}, {NULL, NULL}};
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);

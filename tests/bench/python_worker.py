@@ -1,30 +1,18 @@
 """coord's side of the Python benchmarks, as a worker: `python_worker.py WORK ROUNDS BYTES`."""
 
-import json
 import os
 import signal
 import sys
 import time
 
 import coord
-
-
-def report(seconds):
-    print("measured", json.dumps({"value": seconds}), flush=True)
-
-
-def measure(round_, rounds):
-    for _ in range(rounds // 4 + 1):
-        round_()
-    start = time.monotonic()
-    for _ in range(rounds):
-        round_()
-    if coord.self().rank == 0:
-        report((time.monotonic() - start) / rounds)
+from timing import measure, report
 
 
 def barrier(rounds, size):
-    measure(coord.barrier("all").wait, rounds)
+    shared = coord.barrier("all")
+    measure(shared.wait, rounds, coord.self().rank == 0)
+    assert shared.wait() == rounds + 2 * (rounds // 4 + 1) + 1
 
 
 def call(rounds, size):
@@ -34,7 +22,7 @@ def call(rounds, size):
         assert coord.call("w/1", "echo", payload) == payload
 
     if coord.self().rank == 0:
-        measure(round_, rounds)
+        measure(round_, rounds, True)
         coord.call("w/1", "leave")
     else:
         coord.handle("echo", lambda args, caller: args)
@@ -43,7 +31,7 @@ def call(rounds, size):
 
 
 def store(rounds, size):
-    measure(lambda: coord.store.add("key", 1), rounds)
+    measure(lambda: coord.store.add("key", 1), rounds, True)
     assert coord.store.get("key") > rounds
 
 

@@ -1,4 +1,4 @@
-"""PyTorch's side of the benchmarks: `pytorch.py WORK WORKERS ROUNDS [BYTES]`."""
+"""PyTorch's side of the benchmarks. Each line of its input is `WORK WORKERS ROUNDS`."""
 
 import multiprocessing
 import os
@@ -7,7 +7,9 @@ import sys
 import time
 
 import torch.distributed as distributed
-from manager import measure
+from timing import measure, report
+
+PATIENCE = 60
 
 
 def store(rank, workers, rounds, size, shared):
@@ -17,10 +19,20 @@ def store(rank, workers, rounds, size, shared):
     assert client.add("key", 0) > rounds
 
 
-def death(rank, workers, rounds, size, shared):
+def join_group(rank, workers, shared):
     client = distributed.TCPStore("127.0.0.1", shared.port.value)
     distributed.init_process_group("gloo", store=client, rank=rank, world_size=workers)
     distributed.barrier()
+
+
+def barrier(rank, workers, rounds, size, shared):
+    join_group(rank, workers, shared)
+    measure(distributed.barrier, rounds, rank == 0)
+    distributed.destroy_process_group()
+
+
+def death(rank, workers, rounds, size, shared):
+    join_group(rank, workers, shared)
     if rank == workers - 1:
         time.sleep(0.2)
         shared.killed_at.value = time.monotonic()
@@ -28,7 +40,7 @@ def death(rank, workers, rounds, size, shared):
     try:
         distributed.barrier()
     except RuntimeError:
-        print(f'measured {{"value": {time.monotonic() - shared.killed_at.value}}}', flush=True)
+        report(time.monotonic() - shared.killed_at.value)
     os._exit(0)  # which is how a rank that waits for a live one hears
 
 
@@ -55,8 +67,13 @@ def main(work, workers, rounds, size=64):
     shared.up.set()
     for process in processes:
         process.join()
-    return any(process.exitcode > 0 for process in processes)
+    sys.exit(any(process.exitcode > 0 for process in processes))
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    for line in sys.stdin:
+        turn = multiprocessing.get_context("fork").Process(target=main, args=line.split())
+        turn.start()
+        turn.join(PATIENCE)
+        turn.kill()
+        print("ended with", turn.exitcode, flush=True)

@@ -2,9 +2,7 @@
 Every server is on the first, and the side that measures crosses the pair."""
 
 import contextlib
-import csv
 import os
-import shutil
 import subprocess
 import tempfile
 import time
@@ -16,14 +14,16 @@ from contenders import (
     Row,
     coord_c,
     experiment,
+    mpi,
     output_of,
+    program,
     python,
+    reported,
     worst_report,
 )
-from redis_server import redis_server
+from peers import BULK, TLS_PORT, certificate_folder, pytorch, redis_over_tls
 
-HERE, THERE, PORT = "10.78.0.1", "10.78.0.2", 7000
-BULK = 64 << 20
+HERE, THERE, PORT = "10.78.0.1", "10.78.0.2", TLS_PORT
 
 
 @contextlib.contextmanager
@@ -87,36 +87,16 @@ def manager(work, rounds, size=64):
     return measure
 
 
-@contextlib.contextmanager
-def redis_over_tls():
-    if not shutil.which("openssl"):
-        raise Missing("openssl is not installed")
-    with second_host() as (there, folder):
-        key, certificate = folder / "key", folder / "certificate"
-        request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=redis".split()
-        output_of([*request, "-keyout", key, "-out", certificate])
-        words = f"""--tls-port {PORT} --bind {HERE} --protected-mode no
-            --tls-auth-clients no --tls-ciphersuites TLS_AES_128_GCM_SHA256""".split()
-        words += ["--tls-cert-file", certificate, "--tls-key-file", key]
-        with redis_server(*words):
-            yield there, folder
-
-
 def redis_barrier():
-    with redis_over_tls() as places:
-        return in_python("redis", "barrier", 3_000, 1, *places)
+    with second_host() as (there, _), redis_over_tls(HERE):
+        return in_python("redis", "barrier", 1_500, 1, there, certificate_folder())
 
 
-def redis_get(rounds, size):
-    """By Redis's own client in C."""
-
+def redis(work, rounds, size):
     def measure():
-        with redis_over_tls() as (there, folder):
-            words = [*there, *f"redis-benchmark -h {HERE} -p {PORT} --tls -c 1 --csv".split()]
-            words += ["--cacert", folder / "certificate", "-d", size]
-            output_of([*words, "-t", "set", "-n", 1])
-            (figures,) = csv.DictReader(output_of([*words, "-t", "get", "-n", rounds]).splitlines())
-            return {"value": 1 / float(figures["rps"])}
+        client = program("redis")
+        with second_host() as (there, _), redis_over_tls(HERE) as address:
+            return worst_report(output_of([*there, client, work, rounds, size, address]))
 
     return measure
 
@@ -145,9 +125,11 @@ ROWS = [
         "hosts-barrier",
         "barrier, 2 hosts",
         {
-            "coord": coord("barrier", 10_000),
-            "manager, no TLS": manager("barrier", 1_000),
+            "coord": coord("barrier", 4_000),
+            "manager, no TLS": manager("barrier", 800),
             "Redis from Python": redis_barrier,
+            "MPI on loopback, no TLS": reported(mpi("barrier", 2, 10_000, link="tcp")),
+            "gloo on loopback, no TLS": pytorch("barrier", 2, 100),
         },
         {"manager, no TLS": 0.6, "Redis from Python": 1},
     ),
@@ -155,9 +137,9 @@ ROWS = [
         "hosts-call",
         "RPC round trip, 2 hosts",
         {
-            "coord": coord("call", 10_000),
-            "manager, no TLS": manager("get", 5_000),
-            "Redis": redis_get(20_000, 64),
+            "coord": coord("call", 6_000),
+            "manager, no TLS": manager("get", 2_000),
+            "Redis": redis("call", 4_000, 64),
         },
         {"manager, no TLS": 1, "Redis": 1},
     ),
@@ -165,9 +147,9 @@ ROWS = [
         "hosts-bulk",
         "64 MiB through a buffer, 2 hosts",
         {
-            "coord": coord("bulk", 6, BULK),
-            "manager, no TLS": manager("get", 4, BULK),
-            "Redis": redis_get(6, BULK),
+            "coord": coord("bulk", 3, BULK),
+            "manager, no TLS": manager("get", 2, BULK),
+            "Redis": redis("get", 3, BULK),
         },
         {"manager, no TLS": 1, "Redis": 1},
     ),

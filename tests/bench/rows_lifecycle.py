@@ -43,7 +43,7 @@ def idle_memory(words):
 
 
 def idle_cpu():
-    with idling(experiment("idle", seconds=3), 4) as processes:
+    with idling(experiment("idle", seconds=2.4), 4) as processes:
         time.sleep(0.2)
         start, before = time.monotonic(), sum(map(cpu_seconds_of, processes))
         time.sleep(2)
@@ -70,7 +70,7 @@ ROWS = [
     Row(
         "idle-memory",
         "idle memory, coordinator and agent",
-        {"coord": idle_memory(experiment("idle")), "mpirun": idle_memory(mpi("idle", 4))},
+        {"coord": idle_memory(experiment("idle", seconds=0.5)), "mpirun": idle_memory(mpi("idle", 4))},
         {"mpirun": 0.6},
         unit="B",
     ),

@@ -2,8 +2,8 @@
 
 import sys
 
-from contenders import BIN, HERE, Missing, Row, experiment, python, reported
-from rows_torch import torch_python
+from contenders import BIN, Missing, Row, experiment, reported
+from peers import BARRIER_ROUNDS, REDIS_CALL, STORES, manager, pytorch
 
 PATH = BIN.parent / "python"
 IMPORT = f"""
@@ -30,42 +30,32 @@ def coord(work, workers, rounds):
     return built(experiment("python", python=sys.executable, path=PATH, **args))
 
 
-def pytorch(work, workers, rounds):
-    return reported(lambda: [torch_python(), HERE / "pytorch.py", work, workers, rounds])
-
-
-def barrier(workers, rounds):
+def barrier(workers):
     return Row(
         f"barrier-python-{workers}",
         f"barrier from Python, {workers} workers",
         {
-            "coord": coord("barrier", workers, rounds),
-            "manager": reported(python("manager", "barrier", workers, 4000 // workers)),
+            "coord": coord("barrier", workers, BARRIER_ROUNDS[workers] // 2),
+            "manager": manager("barrier", workers),
         },
         {"manager": 0.05},
     )
 
 
 ROWS = [
-    barrier(2, 200_000),
-    barrier(4, 30_000),
-    barrier(16, 4_000),
+    barrier(2),
+    barrier(4),
+    barrier(16),
     Row(
         "call-python",
         "RPC round trip from Python",
-        {
-            "coord": coord("call", 2, 50_000),
-            "manager": reported(python("manager", "call", 1, 5_000)),
-        },
+        {"coord": coord("call", 2, 20_000), "Redis": REDIS_CALL, "manager": manager("call", 1)},
+        {"Redis": 0.4},
     ),
     Row(
         "store-python",
         "a store operation from Python",
-        {
-            "coord": coord("store", 1, 100_000),
-            "TCPStore": pytorch("store", 1, 10_000),
-            "manager": reported(python("manager", "call", 1, 5_000)),
-        },
+        {"coord": coord("store", 1, 30_000)} | STORES,
         {"TCPStore": 0.2},
     ),
     Row(

@@ -5,14 +5,16 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from contenders import Row, coord_c, experiment, memory_of, mpi, reported, tree_of
+from contenders import Row, coord_c, experiment, memory_of, reported, tree_of
+from peers import BULK, bare, open_mpi
+from rows_host import MPI_BULK
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 
 def against_mpi(name: str, title: str, work: tuple[str, int, int, int], target: float) -> Row:
-    contenders = {"coord": reported(coord_c(*work, name="teams")), "MPI": reported(mpi(*work))}
-    return Row(name, title, contenders, {"MPI": target})
+    contenders = {"coord": reported(coord_c(*work, name="teams")), "MPI": open_mpi(*work)}
+    return Row(name, title, contenders | {"bare": bare(*work)}, {"MPI": target})
 
 
 def allreduce(ranks: int, label: str, size: int, rounds: int, target: float) -> Row:
@@ -43,14 +45,19 @@ def memory_added_by_weights() -> dict[str, float]:
 
 
 ROWS = [
-    allreduce(2, "4 KiB", 4 * KIB, 100_000, 0.8),
-    allreduce(2, "1 MiB", MIB, 1_000, 0.8),
-    allreduce(2, "64 MiB", 64 * MIB, 8, 0.5),
-    allreduce(4, "4 KiB", 4 * KIB, 10_000, 0.8),
-    allreduce(4, "1 MiB", MIB, 300, 0.8),
-    allreduce(4, "64 MiB", 64 * MIB, 4, 0.5),
-    against_mpi("send-echo", "send and recv, round trip", ("echo", 2, 400_000, 64), 1),
-    against_mpi("send-bulk", "send and recv, 64 MiB one way", ("bulk", 2, 20, 64 * MIB), 1 / 1.3),
+    allreduce(2, "4 KiB", 4 * KIB, 60_000, 0.8),
+    allreduce(2, "1 MiB", MIB, 600, 0.8),
+    allreduce(2, "64 MiB", BULK, 4, 0.5),
+    allreduce(4, "4 KiB", 4 * KIB, 5_000, 0.8),
+    allreduce(4, "1 MiB", MIB, 150, 0.8),
+    allreduce(4, "64 MiB", BULK, 3, 0.5),
+    against_mpi("send-echo", "send and recv, round trip", ("echo", 2, 200_000, 64), 1),
+    Row(
+        "send-bulk",
+        "send and recv, 64 MiB one way",
+        {"coord": reported(coord_c("bulk", 2, 8, BULK, name="teams"))} | MPI_BULK,
+        {"MPI": 1 / 1.3},
+    ),
     Row(
         "weights-memory",
         "memory added by sending 1 GiB of weights to 4 readers",

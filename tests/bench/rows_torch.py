@@ -1,18 +1,11 @@
 """`coord exec` beside torchrun. COORD_TORCH_PYTHON names a Python that has PyTorch."""
 
-import os
-
-from contenders import BIN, Missing, Row, timed
+from contenders import BIN, Row, timed
+from peers import torch_python
 from rows_lifecycle import idle_memory
 
 GLOO = "import torch.distributed as d; d.init_process_group('gloo'); d.barrier()"
-IDLE = "echo idle; exec sleep 1"
-
-
-def torch_python():
-    if not os.environ.get("COORD_TORCH_PYTHON"):
-        raise Missing("COORD_TORCH_PYTHON is not set")
-    return os.environ["COORD_TORCH_PYTHON"]
+IDLE = "echo idle; exec sleep 0.5"
 
 
 def launchers(measure, ranks, command):

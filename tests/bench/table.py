@@ -1,4 +1,7 @@
-"""Rewrites the table of docs/performance.md from the benchmarks' JSON: `table.py FILE...`."""
+"""Rewrites the table and the chart of docs/performance.md from the benchmarks' JSON.
+
+    table.py FILE...      a row of a later file takes the place of the same row of an earlier one
+"""
 
 import json
 import re
@@ -6,40 +9,61 @@ import sys
 from pathlib import Path
 
 from bench import shown
+from chart import chart_of
 from contenders import ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
-HEAD = "| work | coord | compared with | ratio | target |\n|---|---|---|---|---|\n"
+HEAD = "| work | coord | spread | compared with | ratio | target |\n|---|---|---|---|---|---|\n"
 
 
 def target_of(figure, unit):
     if "met" not in figure:
         return ""
-    target = f"{figure['target']:.2g}" if "target" in figure else shown(figure["bound"], unit)
+    target = f"{figure['target']:.3g}" if "target" in figure else shown(figure["bound"], unit)
     return target if figure["met"] else f"**{target}, missed**"
+
+
+def figure_of(figure, unit):
+    if not figure:
+        return "not measured"
+    tail = f" (p99 {shown(figure['p99'], unit)})" if "p99" in figure else ""
+    return shown(figure["value"], unit) + tail
+
+
+def spread_of(figure):
+    if not figure.get("value"):
+        return ""
+    return f"{(figure['most'] - figure['least']) / abs(figure['value']):.0%}"
 
 
 def lines_of(row):
     unit = row["unit"]
-    (_, own), *peers = row["figures"].items()
-    first = [row["title"], shown(own["value"], unit)]
+    (_, own), *peers = ((name, row["figures"].get(name, {})) for name in row["contenders"])
+    first = [row["title"], figure_of(own, unit), spread_of(own)]
     if "met" in own or not peers:
         yield [*first, "", "", target_of(own, unit)]
-        first = ["", ""]
+        first = ["", "", ""]
     for name, figure in peers:
-        peer = f"{name}: {shown(figure['value'], unit)}"
-        yield [*first, peer, f"{figure['ratio']:.3g}", target_of(figure, unit)]
-        first = ["", ""]
+        peer = f"{name}: {figure_of(figure, unit)}" if own else name
+        ratio = f"{figure['ratio']:.3g}" if "ratio" in figure else ""
+        aim = f"{row['targets'][name]:.3g}" if name in row["targets"] else ""
+        yield [*first, peer, ratio, target_of(figure, unit) or aim]
+        first = ["", "", ""]
+
+
+def write(rows, page):
+    lines = [line for row in rows for line in lines_of(row)]
+    table = HEAD + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    page.write_text(re.sub(r"\| work \|.*\n(\|.*\n)*", lambda _: table, page.read_text(), count=1))
+    page.with_suffix(".svg").write_text(chart_of(rows))
 
 
 def main(paths):
     rows = {}
     for path in paths:
         rows |= json.loads(Path(path).read_text())["rows"]
-    lines = [line for row in rows.values() for line in lines_of(row)]
-    table = HEAD + "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    PAGE.write_text(re.sub(r"\| work \|.*\n(\|.*\n)*", lambda _: table, PAGE.read_text(), count=1))
+    write(list(rows.values()), PAGE)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    sys.exit(main(sys.argv[1:]) if sys.argv[1:] else __doc__)

@@ -18,8 +18,15 @@ return coord.experiment {
         for round = 1, args.rounds do
           assert(barrier:wait() == warm + round)
         end
-        if w.rank == 0 and args.rounds > 0 then
-          print(('measured {"value": %g}'):format((coord.now() - start) / args.rounds))
+        local mean, each = (coord.now() - start) / args.rounds, {}
+        for round = 1, args.rounds // 4 do
+          start = coord.now()
+          barrier:wait()
+          each[round] = coord.now() - start
+        end
+        if w.rank == 0 and #each > 0 then
+          table.sort(each)
+          print(('measured {"value": %g, "p99": %g}'):format(mean, each[#each * 99 // 100 + 1]))
         end
       end,
     },

@@ -1,7 +1,7 @@
 -- Workers that meet, and then sleep.
 local coord = require "coord"
 
-local args = coord.args { workers = 4, seconds = 1, per_process = 1 }
+local args = coord.args { workers = 4, seconds = 1.0, per_process = 1 }
 
 return coord.experiment {
   groups = {
