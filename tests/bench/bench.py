@@ -98,7 +98,12 @@ def result_of(row, outcomes):
         if name in row.targets:
             figures[name] |= {"target": row.targets[name], "met": ratio <= row.targets[name]}
     about = {"title": row.title, "unit": row.unit, "contenders": [own, *peers]}
-    return about | {"targets": row.targets, "figures": figures, "missing": missing, "failed": failed}
+    return about | {
+        "targets": row.targets,
+        "figures": figures,
+        "missing": missing,
+        "failed": failed,
+    }
 
 
 def shown(value, unit):

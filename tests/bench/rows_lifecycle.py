@@ -70,7 +70,10 @@ ROWS = [
     Row(
         "idle-memory",
         "idle memory, coordinator and agent",
-        {"coord": idle_memory(experiment("idle", seconds=0.5)), "mpirun": idle_memory(mpi("idle", 4))},
+        {
+            "coord": idle_memory(experiment("idle", seconds=0.5)),
+            "mpirun": idle_memory(mpi("idle", 4)),
+        },
         {"mpirun": 0.6},
         unit="B",
     ),

@@ -1,6 +1,6 @@
 """Rewrites the table and the chart of docs/performance.md from the benchmarks' JSON.
 
-    table.py FILE...      a row of a later file takes the place of the same row of an earlier one
+table.py FILE...      a row of a later file takes the place of the same row of an earlier one
 """
 
 import json

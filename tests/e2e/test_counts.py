@@ -13,7 +13,9 @@ from stuck import experiment
 pytestmark = pytest.mark.skipif(not shutil.which("strace"), reason="strace is needed")
 
 # How many of these there are depends on how long the others take.
-WAITING = re.compile(r'sched_yield|epoll_p?wait|timerfd_settime|read\(|recvmsg|sendto\(\d+, "w", 1,')
+WAITING = re.compile(
+    r'sched_yield|epoll_p?wait|timerfd_settime|read\(|recvmsg|sendto\(\d+, "w", 1,'
+)
 
 # What goes on beside the work: its own barriers, and the review of a long wait.
 SLACK = 0.25

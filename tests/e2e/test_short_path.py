@@ -66,7 +66,11 @@ def test_a_kill_tears_nothing_and_loses_no_completed_send(coord, teams):
 
 
 @pytest.mark.parametrize(
-    ("call", "what"), [("recv", "rank 1 of team 'w' to send"), ("allreduce", "allreduce in team 'w' (collective 21)")]
+    ("call", "what"),
+    [
+        ("recv", "rank 1 of team 'w' to send"),
+        ("allreduce", "allreduce in team 'w' (collective 21)"),
+    ],
 )
 def test_why_sees_its_wait_and_a_stop_ends_it(coord, call, what):
     run = coord.start(experiment(group("w", 2, call)))
