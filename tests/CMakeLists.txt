@@ -45,6 +45,11 @@ target_link_options(short_path PRIVATE LINKER:--wrap=op_start)
 target_link_options(counts PRIVATE LINKER:--wrap=op_start,--wrap=clock_gettime
                                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 
+# It stands in for NVIDIA's library, in a folder of its own for LD_LIBRARY_PATH.
+add_library(stand_in_nvml MODULE e2e/nvml.c)
+set_target_properties(stand_in_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1 C_VISIBILITY_PRESET default
+                                               LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/nvml)
+
 # These run the real binary, through pytest. COORD_FULL=1 adds the long ones.
 set(suites lua conformance e2e sim)
 if(TARGET coord_python)

@@ -56,6 +56,25 @@ def test_a_send_that_is_slow_to_arrive_is_no_deadlock(coord):
     simulate(coord, group(body, 2, 'placement = "spread"'), "--hosts", 2, "--bandwidth", "1K")
 
 
+@pytest.mark.parametrize("asker", ["the stall report", "why"])
+def test_nor_is_it_reported_as_a_certain_one(coord, asker):
+    body = """
+        local team, x = coord.team(), coord.tensor("f32", { 20000 })
+        team:allreduce(coord.tensor("f32", { 1 }), "sum")
+        team[w.rank == 0 and "send" or "recv"](team, 1 - w.rank, x)
+        coord.barrier("end"):wait()"""
+    main = {
+        "the stall report": """stall_after = 2, main = function(run)
+          run:on("stall", function(report) coord.result(report) end)
+        end""",
+        "why": 'main = function() coord.sleep(3) return coord.call("main", "coord.why") end',
+    }
+    script = group(body, 2, 'placement = "spread"', main[asker])
+    report = simulate(coord, script, "--hosts", 2, "--bandwidth", "10K").result
+    assert {"workers": ["w/0", "w/1"], "certain": False} in report["cycles"]
+    assert "\nsuspected deadlock: w/0 -> w/1 -> w/0" in report["text"]
+
+
 def test_the_weight_sync_example_runs_across_hosts(coord):
     run = simulate(coord, EXAMPLES / "weight_sync.lua", "--hosts", 3, "--cpus", 2)
     used = [run.workers[f"generator/{rank}"]["result"] for rank in range(4)]

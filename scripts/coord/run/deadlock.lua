@@ -1,9 +1,14 @@
 -- Finding cycles among waits. A cycle is *certain* when nothing outside it could end any wait of
 -- its workers: all are Lua workers, and all their tasks wait, with no timeout, for named workers
--- that are stuck in the same way. Any other cycle is only suspected.
+-- that are stuck in the same way; and nothing is on its way to them. Any other is only suspected.
 local errors = require "coord.errors"
+local ops = require "coord.ops"
+local survey = require "coord.run.survey"
 
 local deadlock = {}
+
+-- A deadlock is certain if a second survey, this much later, finds that nothing has moved.
+local CONFIRM_AFTER = 0.25
 
 ---@class coord.Cycle
 ---@field workers string[] in the order in which they wait for each other
@@ -67,10 +72,10 @@ local function by_worker(waits)
   return stuck
 end
 
----The workers that are certainly deadlocked, with their waits.
+---The workers that could end their waits only for each other, with those waits.
 ---@param taken coord.Survey
 ---@return coord.Stuck
-function deadlock.certain(taken)
+local function closed_in(taken)
   local stuck = by_worker(taken.waits)
   prune(stuck, function(name, count)
     local answer = taken.answers[name]
@@ -83,6 +88,45 @@ function deadlock.certain(taken)
   end)
   drop_tails(stuck)
   return stuck
+end
+
+---Whether something that a teammate has sent is still on its way to this worker.
+---@param answer table
+---@param counts table<string, integer> the traffic of all who answered
+---@return boolean
+local function expects_mail(answer, counts)
+  for key, received in pairs(answer.traffic) do
+    local way = key:match "^received (.*)"
+    if way and (counts["sent " .. way] or received) ~= received then
+      return true
+    end
+  end
+  return false
+end
+
+---The workers that are certainly deadlocked, with their waits. If any seem so, it looks again.
+---@param run coord.State
+---@param first coord.Survey
+---@return coord.Stuck
+function deadlock.certain(run, first)
+  local suspects = errors.names(closed_in(first))
+  if not suspects[1] then
+    return {}
+  end
+  ops.worker.sleep(CONFIRM_AFTER)
+  local second, counts = survey.take(run, suspects), {}
+  for _, answer in pairs(second.answers) do
+    for key, count in pairs(answer.traffic) do
+      counts[key] = count
+    end
+  end
+  for name, answer in pairs(second.answers) do
+    answer.certain = answer.certain
+      and not expects_mail(answer, counts)
+      and answer.heard == first.answers[name].heard
+      and answer.completed == first.answers[name].completed
+  end
+  return closed_in(second)
 end
 
 ---@param stuck coord.Stuck
@@ -121,9 +165,10 @@ function deadlock.assign(stuck)
 end
 
 ---@param taken coord.Survey
+---@param certain coord.Stuck
 ---@return coord.Cycle[]
-function deadlock.cycles(taken)
-  local stuck, certain, cycles = by_worker(taken.waits), deadlock.certain(taken), {}
+function deadlock.cycles(taken, certain)
+  local stuck, cycles = by_worker(taken.waits), {}
   prune(stuck, function(name, count)
     for _, wait in ipairs(stuck[name]) do
       if count(wait.missing) > 0 then

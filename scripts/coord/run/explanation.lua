@@ -242,7 +242,7 @@ function explanation.make(run, taken)
       table.insert(report.others, sight(member.name))
     end
   end
-  for i, cycle in ipairs(deadlock.cycles(taken)) do
+  for i, cycle in ipairs(deadlock.cycles(taken, deadlock.certain(run, taken))) do
     report.cycles[i] = cycle
   end
   report.text = text_of(report)

@@ -12,8 +12,6 @@ local survey = require "coord.run.survey"
 
 local stalls = {}
 
--- A deadlock is raised if a second survey, this much later, finds that nothing has moved.
-local CONFIRM_AFTER = 0.25
 local LEAST_PAUSE, LONGEST_RECHECK = 0.1, 30
 -- The pause after a survey is this many times the CPU time it took.
 local THRIFT = 20
@@ -56,42 +54,10 @@ local function explain(stuck, cycle)
   return table.concat(parts, "; ")
 end
 
----Whether something that a teammate has sent is still on its way to this worker.
----@param answer table
----@param counts table<string, integer> the traffic of all who answered
----@return boolean
-local function expects_mail(answer, counts)
-  for key, received in pairs(answer.traffic) do
-    local way = key:match "^received (.*)"
-    if way and (counts["sent " .. way] or received) ~= received then
-      return true
-    end
-  end
-  return false
-end
-
 ---@param run coord.State
 ---@param first coord.Survey
 local function raise_deadlocks(run, first)
-  local suspects = errors.names(deadlock.certain(first))
-  if not suspects[1] then
-    return
-  end
-  ops.worker.sleep(CONFIRM_AFTER)
-  local second = survey.take(run, suspects)
-  local counts = {}
-  for _, answer in pairs(second.answers) do
-    for key, count in pairs(answer.traffic) do
-      counts[key] = count
-    end
-  end
-  for name, answer in pairs(second.answers) do
-    answer.certain = answer.certain
-      and not expects_mail(answer, counts)
-      and answer.heard == first.answers[name].heard
-      and answer.completed == first.answers[name].completed
-  end
-  local stuck, orders = deadlock.certain(second), {}
+  local stuck, orders = deadlock.certain(run, first), {}
   local cycle_of, messages = deadlock.assign(stuck), {}
   for name, waits in pairs(stuck) do
     local cycle = cycle_of[name]
@@ -220,7 +186,7 @@ function stalls.watch(run)
     waiting = still_waiting(run, taken, waiting)
     raise_deadlocks(run, taken)
     reported, due = report_stalls(run, taken, reported)
-    if deadlock.cycles(taken)[1] then -- a task that ends can make it certain, and nobody says so
+    if deadlock.cycles(taken, {})[1] then -- a task that ends can make it certain, unannounced
       due, recheck = math.min(due, recheck), math.min(2 * recheck, LONGEST_RECHECK)
     end
     due = show_progress(run, taken) and math.min(due, 0.4) or due

@@ -223,6 +223,28 @@ local function metrics(snapshot, hidden)
   }, items)
 end
 
+---A pool's clients, and the actors that wait for a slot.
+---@param snapshot coord.Snapshot
+---@return coord.Pane clients
+---@return coord.Pane queue
+local function pool(snapshot)
+  local clients = tabulate("clients", {
+    { title = "CLIENT", field = "name" },
+    { title = "PROGRAM", field = "program" },
+    { title = "ACTORS", field = "actors", show = figure },
+    { title = "CPUS", field = "cpus", show = figure },
+    { title = "GPUS", field = "gpus", show = figure },
+    { title = "WAITING", field = "waiting", show = figure },
+  }, snapshot.pool and snapshot.pool.clients or {})
+  return clients,
+    tabulate("requests", {
+      { title = "WAITING", field = "name" },
+      { title = "CLIENT", field = "client" },
+      { title = "FOR", field = "seconds", show = names.duration },
+      { title = "BECAUSE", field = "why" },
+    }, snapshot.pool and snapshot.pool.queue or {})
+end
+
 ---Whether each word of the filter is a selector of the worker, or is in its line.
 ---@param worker table
 ---@param filter string
@@ -308,6 +330,7 @@ function panes.make(snapshot, arrangement)
     queues(snapshot),
     waits(snapshot),
     metrics(snapshot, hidden),
+    pool(snapshot),
   } do
     made[#made + 1] = pane.lines[1] and pane or nil
   end

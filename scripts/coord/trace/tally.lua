@@ -68,12 +68,8 @@ end
 
 ---@param span coord.Span
 function Tally:add(span)
-  local verb, filling = span.label.verb, self.windows[3]
-  if
-    span.meeting
-    or verb == "leave"
-    or (verb == "open" and span.label.object:find("^barrier "))
-  then
+  local filling = self.windows[3]
+  if span.label.meets then
     self:enrol(span)
   end
   if span.meeting or span.culprit or span.failure then
@@ -107,7 +103,9 @@ local function resolve(windows)
       if latest and latest.worker ~= span.worker and latest.from > (span.till or span.from) then
         span.culprit, span.till = latest.worker, math.min(latest.from, span.to)
       end
-      if span.culprit then
+      if span.failure and span.label.meets and failed[span.label.object][span.culprit or false] then
+        span.culprit = nil -- it was lost while it waited there too
+      elseif span.culprit then
         span.till, waits[span.worker] = span.till or span.to, waits[span.worker] or {}
         table.insert(waits[span.worker], span) -- a worker's calls come in the order of their ends
       end
@@ -184,7 +182,7 @@ function Tally:judge()
   local case, absent = { waits = waits }, {}
   for _, span in ipairs(self.windows[2]) do
     local object, culprits = span.label.object, nil
-    if span.failure and not span.culprit then
+    if span.failure and span.label.meets and not span.culprit then
       absent[object] = absent[object] or self:absent(object, failed[object])
       culprits = absent[object]
     end

@@ -24,6 +24,7 @@ local SLICE = ',\n{"ph":"X",%s,%s,"ts":%.3f,"dur":%.3f,"args":{"bytes":%d%s}}'
 ---@field title string such as "barrier.wait step"
 ---@field object string the same for every call on one object
 ---@field verb string
+---@field meets boolean it is a barrier's or a team's
 ---@field callee? string
 ---@field fields string as JSON
 
@@ -165,6 +166,7 @@ function Timeline:label(words)
     title = title,
     object = kind .. " " .. name,
     verb = verb,
+    meets = (kind == "barrier" or kind == "team") and verb ~= "send" and verb ~= "recv",
     callee = callee ~= "" and callee .. (is_group and "/0" or "") or nil,
     fields = ('"cat":%s,"name":%s'):format(json.encode(kind), json.encode(title)),
   }
