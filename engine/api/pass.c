@@ -3,6 +3,7 @@
 #include "api/api.h"
 #include "core/shortcut.h"
 #include "core/team/express.h"
+#include "core/trace.h"
 
 /* Takes the lock, and says whether the caller has nothing to attend to but its call. A trace is
  * made of operations, so one that is traced has. */
@@ -10,8 +11,8 @@ static bool enter_freely(coord_client *client) {
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
   engine_refresh(engine);
-  return !engine_simulated(engine) && !engine->shared && !engine->polling && !client->trace &&
-         list_empty(&client->notified) && !engine_has_due(engine, NULL);
+  return !engine_simulated(engine) && !engine->shared && !engine->polling &&
+         !TRACED(client->trace) && list_empty(&client->notified) && !engine_has_due(engine, NULL);
 }
 
 static bool passed(void *barrier) {

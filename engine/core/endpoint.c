@@ -142,7 +142,7 @@ static void take_reply(struct endpoint *endpoint, const struct message *reply) {
   coord_op *op = tickets_find(&endpoint->tickets, reply->id);
   if (!op || op->answerer != reply->from)
     return;
-  if (op->client->trace)
+  if (TRACED(op->client->trace))
     trace_heard(op->client, op, reply);
   if (op->code == OP_QUEUE_LEASE && reply->status != COORD_OK && reply->word[0])
     end_undelivered_lease(op, reply);
@@ -185,7 +185,7 @@ coord_status endpoint_receive(struct endpoint *endpoint, const struct message *m
       TABLE_FIND(&endpoint->clients, &message->worker, sizeof message->worker, coord_client, entry);
   if (!client) /* if it has gone, the hub tells the sender */
     return any_attaching(endpoint) ? letter_post(&endpoint->early, message) : COORD_OK;
-  if (client->trace)
+  if (TRACED(client->trace))
     trace_heard(client, NULL, message);
   if (message->type == MSG_CALL || message->type == MSG_UNCALL)
     return rpc_receive(client, message);

@@ -79,7 +79,7 @@ coord_status op_start(coord_client *client, const coord_start *start, coord_op *
   else if (start->timeout < INFINITY)
     op->flags = start->timeout == 0 ? FLAG_TRY : FLAG_TIMED;
   list_append(&client->running, &op->in_client);
-  coord_status status = client->trace ? trace_begin(op, start) : op_begin(op, start);
+  coord_status status = TRACED(client->trace) ? trace_begin(op, start) : op_begin(op, start);
   if (status != COORD_OK) {
     tidy(op);
     op_free(op);
@@ -130,7 +130,7 @@ void op_free(coord_op *op) {
 
 static void finish(coord_op *op, coord_status status) {
   op->status = status;
-  if (op->traced)
+  if (TRACED(op->traced))
     trace_end(op, status);
   op->client->completed += !op->steady;
   tidy(op);

@@ -12,6 +12,11 @@
 
 #define TRACE_REPORT "trace"
 
+/* Marks each test for a trace on the path of every call. A benchmark builds without them. */
+#ifndef TRACED
+#define TRACED(test) (test)
+#endif
+
 struct trace_batch {
   _Atomic uint32_t size; /* with this head; a record counts once this has been raised past it */
   uint32_t worker;

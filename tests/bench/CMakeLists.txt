@@ -27,3 +27,13 @@ pkg_check_modules(OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
 if(OPEN_MPI_FOUND)
   add_bench_program(mpi PkgConfig::OPEN_MPI)
 endif()
+
+# bench_coord with the files that test for a trace built as if there were no such thing.
+set(hooked core/op.c core/endpoint.c api/pass.c)
+list(TRANSFORM hooked PREPEND ${PROJECT_SOURCE_DIR}/engine/)
+get_target_property(sources bench_coord SOURCES)
+get_target_property(engine_options coord_pure COMPILE_OPTIONS)
+add_executable(bench_untraceable EXCLUDE_FROM_ALL ${sources} ${hooked})
+target_compile_options(bench_untraceable PRIVATE ${engine_options} "-DTRACED(test)=false")
+target_link_libraries(bench_untraceable PRIVATE coord_engine coord_pure PkgConfig::EVENT)
+add_dependencies(bench_programs bench_untraceable)

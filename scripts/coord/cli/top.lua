@@ -30,10 +30,10 @@ end
 ---@return number pause
 local function refresh(source, main, log)
   local began = os.clock()
-  if not log then
+  if log then
+    log:refresh(source)
+  else
     main:show(source:snapshot())
-  elseif source.path or not source:snapshot({ waits = false, metrics = false }).stale then
-    log:refresh(source) -- over a link, only once the run is known to answer
   end
   return math.max(log and LOG_EVERY or EVERY, math.min(THRIFT * (os.clock() - began), 10))
 end

@@ -15,7 +15,7 @@ local topology = require "coord.topology"
 
 local view = {}
 
-local ANSWER_WITHIN, USUAL_PATIENCE = 30, 0.25
+local ANSWER_WITHIN, USUAL_PATIENCE, READ_PATIENCE = 30, 0.25, 1
 local MOST_EDGES = 20000
 
 ---@class coord.GroupView
@@ -51,7 +51,8 @@ local MOST_EDGES = 20000
 ---@class coord.Source
 ---@field path? string nil with --join
 ---@field linked boolean it is a guest of the run
----@field asked? coord.Future a question that the run has yet to answer
+---@field open table<string, coord.Future> the questions that the run has yet to answer
+---@field settled? boolean it has given a snapshot
 ---@field answer? table the run's latest
 ---@field answered_at? number
 ---@field history coord.History
@@ -69,7 +70,7 @@ end
 ---@param files_only? boolean no snapshot will be taken
 ---@return coord.Source
 function view.open(options, files_only)
-  local self = { path = guest.directory(options), linked = false }
+  local self = { path = guest.directory(options), linked = false, open = {} }
   self.history, self.latest = recorded.new(), metrics.new()
   if not self.path or (not files_only and guest.is_live(self.path)) then
     local problem
@@ -106,6 +107,33 @@ function Source:call(method, args)
   return self:attempt(ops.rpc.call, "main", method, args, { timeout = ANSWER_WITHIN })
 end
 
+---Asks the run, unless that question is still open, and gives the answer if it comes in time.
+---@param key string stands for the question
+---@param within number
+---@param method string
+---@param args any
+---@return any
+function Source:consult(key, within, method, args)
+  local open = self.open[key]
+  local call = open or ops.rpc.call("main", method, args, { async = true })
+  self.open[key] = call
+  if future.gather({ call }, 1, open and 0 or within) then
+    self.open[key] = nil
+    return call:wait()
+  end
+end
+
+---Once there has been a snapshot, a part that is slow to come is left for the next time.
+---@param part { name: string, offset: integer, limit: integer }
+---@return { text: string, size: integer }?
+function Source:fetch(part)
+  if not self.settled then
+    return self:call("coord.range", part)
+  end
+  local key = ("%s %d %d"):format(part.name, part.offset, part.limit)
+  return self:attempt(self.consult, self, key, READ_PATIENCE, "coord.range", part)
+end
+
 ---A part of one of the run's records: see `directory.range`.
 ---@param name string
 ---@param offset integer
@@ -114,7 +142,7 @@ end
 ---@return integer size of the whole file
 function Source:read(name, offset, limit)
   local part = self.path and directory.range(self.path, name, offset, limit)
-    or self:call("coord.range", { name = name, offset = offset, limit = limit })
+    or self:fetch { name = name, offset = offset, limit = limit }
     or { text = "", size = offset }
   return part.text, part.size
 end
@@ -160,16 +188,14 @@ function Source:logs()
   return workers
 end
 
----Asks the run, unless a question is still open, and takes the answer if it comes in time.
 ---@param options coord.SnapshotOptions
 function Source:ask(options)
   local first = not self.answer
   local question = { waits = options.waits ~= false, fresh = first }
-  self.asked = self.asked or ops.rpc.call("main", "coord.view", question, { async = true })
-  local asked = self.asked
-  if future.gather({ asked }, 1, first and ANSWER_WITHIN or options.within or USUAL_PATIENCE) then
-    self.asked = nil
-    self.answer, self.answered_at = asked:wait(), engine.now()
+  local within = first and ANSWER_WITHIN or options.within or USUAL_PATIENCE
+  local answer = self:consult("view", within, "coord.view", question)
+  if answer then
+    self.answer, self.answered_at = answer, engine.now()
   elseif first then
     errors.raise("timeout", "the run has not answered in %d s", ANSWER_WITHIN)
   end
@@ -248,6 +274,7 @@ function Source:snapshot(options)
   end
   snapshot.began, snapshot.events = self.history.began, self.history:recent()
   snapshot.metrics = options.metrics ~= false and self.latest.points or nil
+  self.settled = true
   return complete(snapshot, self.latest)
 end
 
