@@ -55,8 +55,8 @@ function usage.measure(pids)
     for _, seen in pairs(activity(members)) do
       of[pid], used.ticks = used, used.ticks + seen.ticks + seen.reaped_ticks
     end
-    for _, member in ipairs(on_gpus and members or {}) do
-      used.gpu_memory = (used.gpu_memory or 0) + (on_gpus[member] or 0)
+    for _, member in ipairs(members) do
+      used.gpu_memory = on_gpus and (used.gpu_memory or 0) + (on_gpus[member] or 0)
     end
   end
   return { at = engine.now(), cost = os.clock() - began, of = of }

@@ -35,7 +35,7 @@ local function choose(all, selectors)
 end
 
 ---Prints a log's lines from `offset` on, and returns where it has got to.
----@param source coord.Source
+---@param source coord.Watched
 ---@param worker string
 ---@param offset integer
 ---@param options { json: boolean? }

@@ -12,6 +12,8 @@ local top = { summary = "Watch a run in the terminal.", define = guest.define }
 local EVERY, LOG_EVERY = 1, 0.25
 -- A large run is drawn less often: the pause is at least this many times the CPU time it takes.
 local THRIFT = 100
+-- From another host, a run on a shared file system reads as killed.
+local UNFINISHED = { running = true, stopping = true, killed = true }
 
 ---@param snapshot coord.Snapshot
 local function print_plain(snapshot)
@@ -24,7 +26,7 @@ local function print_plain(snapshot)
   end
 end
 
----@param source coord.Source
+---@param source coord.Watched
 ---@param main coord.Overview
 ---@param log? coord.Pager
 ---@return number pause
@@ -32,17 +34,17 @@ local function refresh(source, main, log)
   local began = os.clock()
   if log then
     log:refresh(source)
-  else
+  elseif UNFINISHED[main.snapshot.status] then
     main:show(source:snapshot())
   end
   return math.max(log and LOG_EVERY or EVERY, math.min(THRIFT * (os.clock() - began), 10))
 end
 
----@param source coord.Source
+---@param source coord.Watched
 ---@param first coord.Snapshot
 ---@return integer status
 local function watch(source, first)
-  local main, log, due = overview.new(), nil, engine.now() + EVERY
+  local main, log, due = overview.new(), nil, engine.now() + EVERY / 2
   local terminal <close> = screen.open()
   main:show(first)
   while true do
@@ -71,13 +73,12 @@ end
 ---@return integer
 function top.run(options)
   local source <close> = view.open(options)
-  local snapshot = source:snapshot()
   if options.json then
-    guest.print_json(snapshot)
+    guest.print_json(source:snapshot())
   elseif not (sys.stat(1) or {}).terminal or os.getenv("TERM") == "dumb" then
-    print_plain(snapshot)
+    print_plain(source:snapshot())
   else
-    return watch(source, snapshot)
+    return watch(source, source:snapshot { hasty = true })
   end
   return 0
 end

@@ -15,6 +15,8 @@ local tracing = {}
 local THRIFT = 20
 -- A clock is read this many times, and the quickest answer counts.
 local READINGS, READ_WITHIN, READ_EVERY = 16, 5, 10
+-- Whoever sends SIGTERM may soon send SIGKILL, and the result has yet to be written.
+local SIGINT, WRITE_WITHIN = 2, 5
 
 ---@class coord.Tracing
 ---@field run coord.State
@@ -148,10 +150,12 @@ function Tracing:stop()
   if self.written - self.read > 16 << 20 then
     console.say("writing the trace; Ctrl-C cuts it short")
   end
+  local terminated = (self.run.outcome.signal or SIGINT) ~= SIGINT
+  local deadline = terminated and engine.now() + WRITE_WITHIN or math.huge
   self.run.signalled = true
   while self:convert_one() do
     ops.worker.sleep(0)
-    if self.run.killed then
+    if self.run.killed or engine.now() > deadline then
       self.timeline.full = true
       break
     end

@@ -14,7 +14,7 @@ local THRIFT, LEAST_PAUSE = 100, 0.5
 local ANSWER_COST = 100e-6
 -- A rate is taken over at least the first, and over the second if nobody has been watching.
 local SHORTEST_SPAN, LONGEST_SPAN = 0.3, 60
-local AGENT_WITHIN = 2
+local AGENT_WITHIN, FRESH_WITHIN = 2, 10
 
 ---One thing that is measured.
 ---@class coord.Gauge
@@ -97,7 +97,7 @@ local function refresh(run, gauge)
 end
 
 ---@param run coord.State
----@return fun(status: fun(): table, question: { waits: boolean, fresh: boolean }): table
+---@return fun(status: function, question: { waits: boolean, fresh: boolean }): table
 function watching.new(run)
   local usage = { measure = measure_usage, due = 0 }
   local waits = { measure = measure_waits, due = 0 }
@@ -105,7 +105,7 @@ function watching.new(run)
     local at_work = { refresh(run, usage) }
     at_work[#at_work + 1] = question.waits and refresh(run, waits) or nil
     if question.fresh then
-      future.gather(at_work, #at_work, math.huge)
+      future.gather(at_work, #at_work, FRESH_WITHIN)
     end
     local answer = status()
     local hosts = usage.value and usage.value.hosts or {}

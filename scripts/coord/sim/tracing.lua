@@ -30,6 +30,6 @@ return function(settings)
     made.full, made.problem = made.full or full, made.problem or unwritten
   end
   local text = made and summary(made, { path = folder, shown = folder })
-  io.stderr:write("coord: ", text or "the trace cannot be written: " .. failure, "\n")
+  io.stderr:write("coord: ", text or ("the trace cannot be written: " .. failure), "\n")
   return status, outcome, bound
 end

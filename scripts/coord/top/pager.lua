@@ -22,7 +22,7 @@ function pager.new(worker)
 end
 
 ---A log that has grown by more than it could show is taken up again at its end.
----@param source coord.Source
+---@param source coord.Watched
 function Pager:refresh(source)
   local text, offset = source:log(self.worker, self.offset, PIECE)
   if self.offset and #text > PIECE // 2 then

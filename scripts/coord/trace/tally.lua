@@ -155,7 +155,7 @@ function Tally:charge(case, culprit, from, till)
     if wait.to <= from or case.steps == MOST_STEPS then
       break
     end
-    local start, finish = math.max(wait.from, from), math.min(wait.till, till)
+    local start, finish = math.max(wait.from, from), math.min(wait.till or wait.to, till)
     case.steps = case.steps + 1
     if finish > start and wait.culprit ~= case.victim then
       own, till = own - (finish - start), start

@@ -48,7 +48,7 @@ local MOST_EDGES = 20000
 ---@field events table[] the latest that are not about one worker's state
 ---@field pool? table
 
----@class coord.Source
+---@class coord.Watched
 ---@field path? string nil with --join
 ---@field linked boolean it is a guest of the run
 ---@field open table<string, coord.Future> the questions that the run has yet to answer
@@ -68,7 +68,7 @@ end
 ---Opens the run that the options of a command name.
 ---@param options coord.GuestOptions
 ---@param files_only? boolean no snapshot will be taken
----@return coord.Source
+---@return coord.Watched
 function view.open(options, files_only)
   local self = { path = guest.directory(options), linked = false, open = {} }
   self.history, self.latest = recorded.new(), metrics.new()
@@ -191,7 +191,7 @@ end
 ---@param options coord.SnapshotOptions
 function Source:ask(options)
   local first = not self.answer
-  local question = { waits = options.waits ~= false, fresh = first }
+  local question = { waits = options.waits ~= false, fresh = first and not options.hasty }
   local within = first and ANSWER_WITHIN or options.within or USUAL_PATIENCE
   local answer = self:consult("view", within, "coord.view", question)
   if answer then
@@ -238,6 +238,7 @@ end
 
 ---@class coord.SnapshotOptions
 ---@field within? number the seconds that any but the first may wait for the run
+---@field hasty? boolean the first does not wait for the run to measure anything
 ---@field waits? boolean false spares a live run the question of who waits
 ---@field metrics? boolean false leaves them out
 

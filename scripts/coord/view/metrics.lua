@@ -38,7 +38,7 @@ function Latest:count_steps(point)
   steps.to, self.steps[point.worker] = point, steps
 end
 
----@param source coord.Source
+---@param source coord.Watched
 function Latest:catch_up(source)
   local before, goal = self.series.offset, select(2, source:read("metrics.jsonl", 0, 0))
   repeat

@@ -71,46 +71,46 @@ function History:group_of(worker)
   return group
 end
 
----@type table<string, fun(self: coord.History, event: table)>
+---@type table<string, fun(history: coord.History, event: table)>
 local TAKE = {}
 
-function TAKE.run(self, event)
+function TAKE.run(history, event)
   if event.status == "started" then -- a run that was resumed has its earlier events too
-    self:clear()
-    self.began, self.name = event.time, event.name
+    history:clear()
+    history.began, history.name = event.time, event.name
   else
-    self.status = event.status
+    history.status = event.status
   end
 end
 
-function TAKE.group(self, event)
-  copy(self:group_of(event.group), event, "count topology")
+function TAKE.group(history, event)
+  copy(history:group_of(event.group), event, "count topology")
 end
 
-function TAKE.host(self, event)
+function TAKE.host(history, event)
   local fields = event.state == "joined" and "state address cpus gpus" or "state"
-  copy(entry(self.hosts, event.host), event, fields)
+  copy(entry(history.hosts, event.host), event, fields)
 end
 
-function TAKE.worker(self, event)
-  local worker, group = entry(self.workers, event.worker), self:group_of(event.worker)
+function TAKE.worker(history, event)
+  local worker, group = entry(history.workers, event.worker), history:group_of(event.worker)
   copy(worker, event, "attempt host pid exit_code signal")
   worker.state, worker.group = tostring(event.state), group.name
   worker.rank = math.tointeger(worker.name:match("%d+$")) or 0
   group.count = group.topology and group.count or math.max(group.count, worker.rank + 1)
 end
 
-function TAKE.restart(self, event)
-  local group = self:group_of(event.worker)
+function TAKE.restart(history, event)
+  local group = history:group_of(event.worker)
   group.restarts = group.restarts + 1
 end
 
-function TAKE.stall(self, event)
-  self.stall = event
+function TAKE.stall(history, event)
+  history.stall = event
 end
 
 ---Takes the events that have been written since the last time.
----@param source coord.Source
+---@param source coord.Watched
 function History:catch_up(source)
   repeat
     local text

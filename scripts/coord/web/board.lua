@@ -20,7 +20,7 @@ local FAR_BEHIND, READ_FOR = 8 << 20, 1
 local MOST_PLOTS, LONGEST_RESULT, GROUPS_TRIED = 2000, 20000, 8
 
 ---@class coord.Board
----@field source coord.Source
+---@field source coord.Watched
 ---@field series coord.Series
 ---@field identity? string of the file of events that the source reads
 ---@field snapshot coord.Snapshot
@@ -38,7 +38,7 @@ local function identity_of(path)
   return path and (sys.stat(path .. "/events.jsonl") or {}).identity
 end
 
----@param source coord.Source
+---@param source coord.Watched
 function Board:read_from(source)
   self.source, self.series, self.identity = source, series.new(), identity_of(source.path)
   source.latest.series = self.series -- it keeps too few points for a plot
