@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE, Coord, until
 from hosts import listening
-from web import Web, held, needs_promtool, tell
+from web import HELD, Web, held, needs_promtool, tell
 
 ROUTES = [
     "/?",
@@ -196,6 +196,30 @@ def test_a_directory_that_was_cut_off_anywhere_opens_with_what_it_has(coord, cop
         assert 'status="killed"' in web.get("/metrics")
         report = coord.command("report", "--run-dir", copy, "-o", "-").stdout
         assert saved_in(report)["state"][""]["workers"] == state["workers"]
+
+
+def test_a_copy_that_got_no_further_than_the_events_opens(coord, ended, tmp_path):
+    shutil.copy(ended / "events.jsonl", tmp_path)
+    state = Web(coord, "--run-dir", tmp_path).api("state")
+    assert (state["name"], state["status"], len(state["workers"])) == ("train", "completed", 4)
+
+
+def test_a_resumed_run_takes_the_place_of_the_one_that_was_watched(coord):
+    run = held(coord)
+    web = Web(coord, "--run-dir", run.run_dir)
+    tell(coord, run, "go", "fail")
+    run.wait(1)
+    coord.start(HELD, "learners=3", "--resume", run_dir=run.run_dir).expect("holding")
+    state = web.api("state")
+    assert (state["status"], len(state["workers"])) == ("running", 3)
+
+
+def test_a_large_backlog_of_metrics_is_read_to_its_end(coord, copy):
+    lines = (copy / "metrics.jsonl").read_bytes()
+    (copy / "metrics.jsonl").write_bytes(lines * 5000)
+    web = Web(coord, "--run-dir", copy)
+    state = until(lambda: (state := web.api("state"))["loading"] == 1 and state)
+    assert state["plots"][0]["values"] == 200_000
 
 
 def test_a_directory_that_went_through_windows_reads_the_same(coord, web, copy):

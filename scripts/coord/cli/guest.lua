@@ -96,7 +96,8 @@ function guest.directory(options)
     return nil
   end
   local path = options.run_dir or setting("COORD_RUN_DIR")
-  if path and not (sys.stat(path .. "/run.json") or guest.is_live(path)) then
+  local recorded = path and (sys.stat(path .. "/run.json") or sys.stat(path .. "/events.jsonl"))
+  if path and not (recorded or guest.is_live(path)) then
     errors.raise("invalid", "%s is not a run directory", path)
   end
   return path or only_run()

@@ -22,7 +22,7 @@ local MOST_PLOTS, LONGEST_RESULT, GROUPS_TRIED = 2000, 20000, 8
 ---@class coord.Board
 ---@field source coord.Watched
 ---@field series coord.Series
----@field identity? string of the file of events that the source reads
+---@field identity? string of `run.json`, which each run writes anew
 ---@field snapshot coord.Snapshot
 ---@field plots table<string, coord.Plot> by key
 local Board = {}
@@ -35,7 +35,7 @@ end
 ---@param path? string
 ---@return string?
 local function identity_of(path)
-  return path and (sys.stat(path .. "/events.jsonl") or {}).identity
+  return path and (sys.stat(path .. "/run.json") or {}).identity
 end
 
 ---@param source coord.Watched

@@ -31,6 +31,10 @@ function WORDS.deadlock(event)
   return names.brief(event.workers)
 end
 
+function WORDS.policy(event)
+  return ("%s has a new %s policy"):format(event.group or "the run", event.kind)
+end
+
 ---@param event table
 ---@return string
 local function fields_of(event)

@@ -26,6 +26,7 @@ end
 -- stylua: ignore
 ---Each is a name, the list with an item for each sample, the labels, the value, and the help. A label
 ---is an item's field of that name, or else the item's name.
+---@type any[][]
 local FAMILIES = {
   { "run_info", "run", "run status", one, "The run's name and status." },
   { "run_live", "run", "", the "live", "Whether the run is still going." },

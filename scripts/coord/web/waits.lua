@@ -50,9 +50,14 @@ end
 ---@param node { role: string, text: string, detail: string? }
 local function add_node(graph, homes, workers, node)
   local index = #graph.nodes + 1
-  graph.nodes[index] = { label = names.brief(workers), count = #workers, role = node.role }
-  graph.nodes[index].text, graph.nodes[index].detail = node.text, node.detail
-  graph.nodes[index].workers = node.role ~= "waiting" and workers or nil
+  graph.nodes[index] = {
+    label = names.brief(workers),
+    count = #workers,
+    role = node.role,
+    text = node.text,
+    detail = node.detail,
+    workers = node.role ~= "waiting" and workers or nil,
+  }
   for _, worker in ipairs(workers) do
     homes[worker] = homes[worker] or {}
     table.insert(homes[worker], index)

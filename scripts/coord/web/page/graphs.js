@@ -34,6 +34,7 @@ function drawWaitArrows({ graph }) {
   const drawing = document.querySelector("#waits .graph");
   if (!drawing) return;
   const origin = drawing.getBoundingClientRect();
+  const gap = parseFloat(getComputedStyle(drawing).columnGap);
   const boxOf = (index) => {
     const box = drawing.querySelector(`[data-node="${index}"]`).getBoundingClientRect();
     return new DOMRect(box.x - origin.x, box.y - origin.y, box.width, box.height);
@@ -43,7 +44,7 @@ function drawWaitArrows({ graph }) {
     const tone = graph.nodes[from - 1].role === "cycle" ? "bad" : "neutral";
     if (b.left > a.right) {
       const [ya, yb] = [a.top + a.height / 2, b.top + b.height / 2];
-      const d = `M${a.right},${ya} H${b.left - 72} C${b.left - 36},${ya} ${b.left - 44},${yb} ${b.left - 8},${yb}`;
+      const d = `M${a.right},${ya} H${b.left - gap} C${b.left - gap / 2},${ya} ${b.left - gap / 2 - 8},${yb} ${b.left - 8},${yb}`;
       return [h(`path.${tone}`, attrs({ d })), h(`polygon.${tone}`, arrowhead(b.left - 1, yb, 0, 10))];
     }
     const [xa, xb, low] = [a.left + a.width * 0.6, b.left + b.width * 0.4, origin.height - 4];

@@ -10,7 +10,6 @@ const plainText = (text) => text.replace(/\x1b\[[0-9;?]*[A-Za-z]/g, "");
 function openLog(worker) {
   log = { worker, pieces: [], chosen: true };
   byId("log-worker").value = "";
-  byId("log-worker").placeholder = worker;
   byId("log-title").textContent = `Log of ${worker}`;
   byId("log").textContent = "";
 }

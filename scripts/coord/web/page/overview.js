@@ -42,17 +42,17 @@ function mosaic(workers, awaited) {
     }))));
 }
 
-function groupsCard(run) {
-  const members = new Map(run.groups.map((group) => [group.name, []]));
+function groupsCard(run, groups) {
+  const members = new Map(groups.map((group) => [group.name, []]));
   for (const worker of run.workers) members.get(worker.group)?.push(worker);
   return card("Groups",
-    run.groups.slice(0, listState("groups", 6).limit).map((group) => h("div.group",
+    groups.slice(0, listState("groups", 6).limit).map((group) => h("div.group",
       h("div.bar", h("h3", group.name),
         Object.entries(group.states ?? {}).map(([state, count]) =>
           count > 0 && badge(`${show.whole(count)} ${state}`, toneOf(state))),
         group.restarts > 0 && badge(show.count(group.restarts, "restart"), "warn")),
       mosaic(members.get(group.name), new Set(list(run.graph.culprits))))),
-    moreButton("groups", run.groups.length));
+    moreButton("groups", groups.length));
 }
 
 const HOST_COLUMNS = [
@@ -74,6 +74,8 @@ function overviewOf(run) {
   const { workers, hosts, queues } = run;
   const inState = (...states) => workers.filter((w) => states.includes(w.state)).length;
   const troubleFirst = [...hosts].sort((a, b) => (b.state === "lost") - (a.state === "lost"));
+  const actors = new Set([...list(run.pool?.actors), ...list(run.pool?.queue)].map((actor) => actor.name));
+  const groups = run.groups.filter((group) => !actors.has(`${group.name}/0`));
   const beside = [
     hosts.length > 0 && !run.pool && card("Hosts", table("hosts", HOST_COLUMNS, troubleFirst, 5)),
     queues.length > 0 && card("Queues", table("queues", QUEUE_COLUMNS, queues, 5)),
@@ -83,14 +85,14 @@ function overviewOf(run) {
     banners(run),
     tiles(
       ["Workers", workers.length],
-      run.live ? ["Running", inState("running")] : ["Completed", inState("completed")],
+      ["running", "stopping"].includes(run.status) ? ["Running", inState("running")] : ["Completed", inState("completed")],
       ["Failed", inState("error", "lost")],
       ["Restarts", total(run.groups, "restarts") ?? 0],
       ["Hosts", hosts.length],
       ["Cores in use", total(workers, "cpu"), (cores) => cores.toFixed(1)],
       ["Memory", total(workers, "memory"), show.bytes],
       ["Samples a second", total(workers, "samples_per_second") || undefined, show.number]),
-    h("div.cards", run.groups.length > 0 && groupsCard(run), beside.length > 0 && h("div.stack", beside)),
+    h("div.cards", groups.length > 0 && groupsCard(run, groups), beside.length > 0 && h("div.stack", beside)),
   ];
 }
 
