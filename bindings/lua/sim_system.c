@@ -185,11 +185,17 @@ static int do_nothing(lua_State *L) {
 }
 
 static int open_sys(lua_State *L) {
-  static const luaL_Reg functions[] = {{"identity", identity},    {"time", virtual_time},
-                                       {"pause", pause_for},      {"defer_stop", defer_stop},
-                                       {"cooperate", cooperate},  {"kill", send_signal},
-                                       {"spawn", refuse_command}, {"catch_signals", catch_signals},
-                                       {"claim", do_nothing},     {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"identity", identity},
+                                       {"time", virtual_time},
+                                       {"pause", pause_for},
+                                       {"defer_stop", defer_stop},
+                                       {"cooperate", cooperate},
+                                       {"kill", send_signal},
+                                       {"spawn", refuse_command},
+                                       {"catch_signals", catch_signals},
+                                       {"claim", do_nothing},
+                                       {"raise_file_limit", do_nothing},
+                                       {NULL, NULL}};
   binding_open_sys(L);
   luaL_setfuncs(L, functions, 0);
   sim_wrap(L, "read", read_some);

@@ -104,6 +104,21 @@ void endpoint_break(struct endpoint *endpoint) {
   endpoint->node->broken = true;
 }
 
+void endpoint_refuse(struct endpoint *endpoint, const char *reason) {
+  const coord_client *client =
+      endpoint ? TABLE_FIRST(&endpoint->clients, coord_client, entry) : NULL;
+  if (!client || endpoint->has_refused)
+    return;
+  struct message notice = {
+      .type = OP_WORKER_REPORT, .flags = FLAG_QUIET, .to = HUB_ID, .worker = client->worker};
+  struct draft draft;
+  message_name(&notice, "refusing");
+  value_begin(&notice.value[0], &draft);
+  endpoint->has_refused = value_add_text(&notice.value[0], reason) == COORD_OK &&
+                          node_send(endpoint->node, &notice) == COORD_OK;
+  value_drop(&notice.value[0]);
+}
+
 void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason) {
   contacts_unlinked(endpoint, id, reason);
   params_unlinked(endpoint, id, reason);

@@ -19,7 +19,8 @@ struct endpoint {
   struct list early;    /* letters for a worker that is still attaching */
   coord_status failure; /* once the run is out of reach */
   char *failure_text;
-  coord_op *spare; /* freed operations, each the `parent` of the one before */
+  bool has_refused; /* see `endpoint_refuse` */
+  coord_op *spare;  /* freed operations, each the `parent` of the one before */
   unsigned spares;
   struct timer review; /* see waits.h */
   bool unreviewed;
@@ -108,6 +109,10 @@ void endpoint_fail(struct endpoint *endpoint, coord_status status, const char *r
 
 /* Gives up the run, since something that it had to be told could not be sent. */
 void endpoint_break(struct endpoint *endpoint);
+
+/* A caller is being turned away at a limit, and will see only that its link has closed. The first
+ * time, this tells the coordinator why. */
+void endpoint_refuse(struct endpoint *endpoint, const char *reason);
 
 /* A client that is yet to attach, with OP_WORKER_ATTACH. */
 coord_status client_new(struct endpoint *endpoint, coord_client **client);

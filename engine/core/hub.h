@@ -60,7 +60,7 @@ struct hub {
   struct list moving; /* claims that some host is fetching */
   struct list woken;
   uint32_t actor; /* 1 + the worker whose request is being taken: told to those whom it frees */
-  bool settling; /* those are being run: see convoy.h */
+  bool settling;  /* those are being run: see convoy.h */
 
   /* The reply being made. Its values are owned, but for `scratch`; its name is borrowed. */
   struct message reply;
@@ -71,7 +71,7 @@ struct hub {
   struct table objects_by_name;
   struct tickets objects;
   struct list all_objects;
-  size_t object_count;
+  size_t object_count, key_count;
 
   struct roster *roster;
   struct hosts *hosts;

@@ -201,6 +201,8 @@ void node_link_ended(struct node *node, struct link *link, coord_status status,
     unlink_peer(node, link->peer, status, copy);
     return;
   }
+  if (status == COORD_LIMIT && !link->outgoing)
+    endpoint_refuse(node->endpoint, copy);
   node->driver->close(node->driver, link);
   if (link == node->uplink) {
     node->uplink = NULL;
@@ -230,14 +232,22 @@ static coord_status greeted_back(struct node *node, struct link *link,
   return status;
 }
 
+/* Tells the other end the thread's message, in place of a hello. */
+static coord_status turn_away(struct node *node, struct link *link, coord_status status) {
+  struct message refusal = {.type = MSG_HELLO, .status = (uint8_t)status};
+  message_name(&refusal, coord_error_message());
+  (void)node->driver->send(node->driver, link, &refusal);
+  return status;
+}
+
 static coord_status greet(struct node *node, struct link *link, const struct message *hello) {
   uint64_t id = hello->from;
   bool new_host = node->hub && hello->word[0] == ROLE_AGENT;
   if (id && (id == HUB_ID || id == node->id || new_host || (hello->to && hello->to != node->id)))
     return FAIL(COORD_DENIED, "it asked for another node");
-  if (new_host)
-    TRY(hosts_admit(node->hub, hello, &id));
-  else if (!id && (node->hub || (node->agent && node->id)))
+  if (new_host && hosts_admit(node->hub, hello, &id) != COORD_OK)
+    return turn_away(node, link, COORD_LIMIT);
+  if (!id && (node->hub || (node->agent && node->id)))
     id = node->id + ++node->ids_given;
   else if (!id)
     return FAIL(COORD_DENIED, "this is neither a coordinator nor an agent");
@@ -295,6 +305,8 @@ static coord_status receive(struct node *node, struct link *link, struct message
   }
   if (!link->greeted) {
     link->greeted = true;
+    if (message->type == MSG_HELLO && link->outgoing && message->status != COORD_OK)
+      return FAIL(message->status, "%.*s", NAME_OF(message));
     if (message->type != MSG_HELLO || (link->outgoing && (!message->from || !message->to)))
       return FAIL(COORD_INVALID, "it did not begin with a hello");
     return link->outgoing ? greeted_back(node, link, message) : greet(node, link, message);

@@ -11,7 +11,6 @@
 struct store {
   struct keys keys;
   struct list records;
-  size_t count;
 };
 
 /* What a write makes of a key. */
@@ -56,7 +55,7 @@ static coord_status make_record(struct hub *hub, const char *path, size_t size,
                                 struct record **record) {
   struct store *store = hub->store;
   struct key *key = NULL;
-  if (store->count == MAX_KEYS)
+  if (hub->key_count == MAX_KEYS)
     return FAIL(COORD_LIMIT, "the store holds at most %d keys", MAX_KEYS);
   TRY(keys_make(&store->keys, path, size, &key));
   *record = key->record = calloc(1, sizeof **record);
@@ -67,7 +66,7 @@ static coord_status make_record(struct hub *hub, const char *path, size_t size,
   (*record)->hub = hub;
   (*record)->key = key;
   list_append(&store->records, &(*record)->in_store);
-  store->count++;
+  hub->key_count++;
   return COORD_OK;
 }
 
@@ -80,7 +79,7 @@ static void free_record(struct record *record) {
   tie_cut(&record->owner);
   value_drop(&record->value);
   list_remove(&record->in_store);
-  hub->store->count--;
+  hub->key_count--;
   record->key->record = NULL;
   keys_prune(&hub->store->keys, record->key);
   free(record);

@@ -1,5 +1,6 @@
 #include "os/listener.h"
 
+#include "core/endpoint.h"
 #include "os/shm.h"
 #include "os/tls.h"
 #include "os/token.h"
@@ -22,18 +23,26 @@ struct listener {
   char home[HOST_MAX];
 };
 
+/* Returns false if a link that had yet to prove itself has made room, once this turn is over. */
+static bool turn_away(struct listener *listener, int socket) {
+  (void)os_fail(errno, "its link could not be taken");
+  endpoint_refuse(listener->os->node->endpoint, coord_error_message());
+  if (tls_evict(listener->os))
+    return false;
+  os_unwatch(NULL, listener->reserve);
+  os_unwatch(NULL, accept4(socket, NULL, NULL, SOCKET_FLAGS));
+  listener->reserve = fcntl(socket, F_DUPFD_CLOEXEC, 0);
+  return true;
+}
+
 static void on_readable(evutil_socket_t socket, short what, void *argument) {
   struct listener *listener = argument;
   for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
     int accepted = accept4(socket, NULL, NULL, SOCKET_FLAGS);
     if (accepted >= 0) {
       (socket == listener->sockets[LOCAL] ? shm_accept : tls_accept)(listener->os, accepted);
-    } else if ((errno != EMFILE && errno != ENFILE) || tls_evict(listener->os)) {
-      return; /* an evicted link's descriptor is free once this turn is over */
-    } else {
-      os_unwatch(NULL, listener->reserve);
-      os_unwatch(NULL, accept4(socket, NULL, NULL, SOCKET_FLAGS));
-      listener->reserve = fcntl(socket, F_DUPFD_CLOEXEC, 0);
+    } else if ((errno != EMFILE && errno != ENFILE) || !turn_away(listener, socket)) {
+      return;
     }
   }
 }

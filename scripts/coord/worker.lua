@@ -80,6 +80,7 @@ return function(_, sharing)
   if not sharing then
     local ranks = os.getenv("COORD_RANKS") or ""
     sys.defer_stop()
+    sys.raise_file_limit() -- each worker that it talks with takes a descriptor
     if ranks:find(",") then
       engine.share(ranks)
       return 0

@@ -6,9 +6,7 @@ import tempfile
 import time
 
 from contenders import BIN, HERE, Row
-
-# A run is long, and gives a figure for every row here: so the rows share their runs.
-runs_of = {}
+from runs import Runs
 
 
 def simulate(workers):
@@ -23,26 +21,14 @@ def simulate(workers):
         return {"s": time.monotonic() - start, "B": usage.ru_maxrss * 1024}
 
 
-def contender(workers, unit, each):
-    taken = 0
-
-    def measure():
-        nonlocal taken
-        runs = runs_of.setdefault(workers, [])
-        if taken == len(runs):
-            runs.append(simulate(workers))
-        taken += 1
-        return {"value": runs[taken - 1][unit] / (workers if each else 1)}
-
-    return measure
+LARGE, SMALL = Runs(lambda: simulate(10_000), most=3), Runs(lambda: simulate(1_000))
 
 
 def rows(name, unit, bound):
-    whole = {"coord": contender(10_000, unit, False)}
-    each = {"coord": contender(10_000, unit, True), "1,000 workers": contender(1_000, unit, True)}
+    each = {"coord": LARGE.figure(unit, 10_000), "1,000 workers": SMALL.figure(unit, 1_000)}
     title = f"{name} to simulate 10,000 workers on 1,000 hosts"
     return [
-        Row(f"sim-{name}", title, whole, bound=bound, unit=unit),
+        Row(f"sim-{name}", title, {"coord": LARGE.figure(unit)}, bound=bound, unit=unit),
         Row(f"sim-{name}-growth", "the same, for each", each, {"1,000 workers": 1.3}, unit=unit),
     ]
 

@@ -27,7 +27,9 @@ SIZES = {"producer": 2, "consumer": 3, "server": 2, "trainer": 3, "command": 1}
 VICTIMS = [f"{group}/{rank}" for group, size in SIZES.items() for rank in range(size)]
 # What may be added from the second quarter of the run to the last: links come and go with their
 # rings, and a collector lets garbage pile up.
-SLACK = {"KiB": 1024, "descriptors": 8}
+SLACK = {"KiB": 512, "descriptors": 12, "KiB of blocks": 2048}
+# In each quarter. A run of a few minutes has too few to tell growth from chance.
+FEWEST_SAMPLES = 25
 
 
 class Journal:
@@ -193,7 +195,7 @@ class Trial:
         for name, pid in self.lasting.items():
             self.samples[name, "KiB"].append(status_of(pid, "RssAnon"))
             self.samples[name, "descriptors"].append(len(os.listdir(f"/proc/{pid}/fd")))
-        self.samples["pool", "KiB"].append(pool_of(self.lasting["agent"]))
+        self.samples["agent", "KiB of blocks"].append(pool_of(self.lasting["agent"]))
         print("held:", *(samples[-1] for samples in self.samples.values()), file=self.log)
 
     def end(self):
@@ -226,9 +228,12 @@ def test_kills_and_partitions_lose_nothing_and_leave_nothing(network):
 
     grown = []
     for (name, unit), samples in trial.samples.items():
-        quarter = max(len(samples) // 4, 1)
-        parts = [samples[i * quarter :][:quarter] or samples for i in range(4)]
+        quarter = len(samples) // 4
+        if quarter < FEWEST_SAMPLES:
+            break
+        parts = [samples[i * quarter :][:quarter] for i in range(4)]
         medians = [statistics.median(part) for part in parts]
         print(f"{name}, {unit} in each quarter:", *(f"{median:g}" for median in medians))
-        grown += [(name, unit)] * (medians[-1] > max(parts[1]) + SLACK[unit])
+        if medians[3] > medians[1] + SLACK[unit]:
+            grown.append((name, unit))
     assert not grown

@@ -225,6 +225,8 @@ local function take(run, kind, subject, a, b, value)
     record_metric(run, name, value)
   elseif kind == "waiting" then
     run:look_into(name)
+  elseif kind == "refusing" then
+    console.say("%s has turned a caller away: %s", name, value)
   elseif member and member.launch == a and OF_WORKER[kind] then
     OF_WORKER[kind](run, member, value)
   elseif name == "main" and kind == "result" then
