@@ -31,11 +31,12 @@ function Latest:count_steps(point)
   if steps and not same and point.time - steps.to.time < PACE_OVER then
     return
   elseif not same or point.step < steps.to.step then
-    steps = { from = point, next = point }
+    self.steps[point.worker] = { from = point, next = point, to = point }
+    return
   elseif point.time - steps.next.time >= PACE_OVER then
     steps.from, steps.next = steps.next, point
   end
-  steps.to, self.steps[point.worker] = point, steps
+  steps.to = point
 end
 
 ---@param source coord.Watched
