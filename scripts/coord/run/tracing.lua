@@ -60,8 +60,8 @@ function Tracing:convert_one()
   self.read = taken and self.spool:seek() or self.written
   if self.read == self.written then
     self.read, self.written = 0, 0
-    self.timeline.file:flush()
   end
+  self.timeline:flush()
   return self.written > 0
 end
 

@@ -1,6 +1,7 @@
 -- The engine's records (engine/core/trace.h) made into `trace.json`: a process for each host, a
 -- thread for each worker, and a slice for each call. It is written as it goes, one event a line.
 local directory = require "coord.run.directory"
+local fields = require "coord.fields"
 local json = require "coord.json"
 local names = require "coord.names"
 local tally = require "coord.trace.tally"
@@ -32,7 +33,7 @@ local SLICE = ',\n{"ph":"X",%s,%s,"ts":%.3f,"dur":%.3f,"args":{"bytes":%d%s}}'
 ---@class coord.WorkerTrack
 ---@field worker string
 ---@field pid integer
----@field number integer
+---@field place integer by group and rank
 ---@field lanes { fields: string, busy: boolean, free_at: integer }[]
 
 ---One attachment of a worker.
@@ -70,9 +71,10 @@ local SLICE = ',\n{"ph":"X",%s,%s,"ts":%.3f,"dur":%.3f,"args":{"bytes":%d%s}}'
 ---@field current table<string, string> by worker, the key of its stream
 ---@field peers table<integer, string> workers by what a record's `peer` has for them
 ---@field tracks table<string, coord.WorkerTrack>
+---@field groups table<string, integer>
 ---@field pids table<string, integer>
 ---@field labels table<string, coord.Label>
----@field counts { labels: integer, pids: integer, threads: integer, tracks: integer }
+---@field counts { labels: integer, pids: integer, threads: integer, groups: integer }
 local Timeline = {}
 Timeline.__index = Timeline
 
@@ -88,10 +90,10 @@ function timeline.new(folder, home, origin)
   end
   local self =
     setmetatable({ file = file, home = home, origin = math.floor(origin * 1e9) }, Timeline)
-  for field in ("offsets endings streams current peers tracks pids labels"):gmatch("%S+") do
+  for field in ("offsets endings streams current peers tracks groups pids labels"):gmatch("%S+") do
     self[field] = {}
   end
-  self.counts = { labels = 0, pids = 0, threads = 0, tracks = 0 }
+  self.counts = { labels = 0, pids = 0, threads = 0, groups = 0 }
   self.calls, self.dropped, self.latest, self.tally = 0, 0, 0, tally.new()
   local about = { ph = "M", name = "coord", pid = 0, tid = 0, args = { format = timeline.FORMAT } }
   self:write('{"traceEvents":[\n' .. json.encode(about))
@@ -103,6 +105,10 @@ function Timeline:write(text)
   if not self.problem then
     self.problem = select(2, self.file:write(text))
   end
+end
+
+function Timeline:flush()
+  self.problem = self.problem or select(2, self.file:flush())
 end
 
 ---@param kind "process" | "thread"
@@ -128,9 +134,11 @@ function Timeline:track(worker, host)
     self:name("process", { pid = counts.pids, tid = 0 }, host, counts.pids)
   end
   if not self.tracks[key] then
-    counts.tracks = counts.tracks + 1
-    self.tracks[key] =
-      { worker = worker, pid = self.pids[host], number = counts.tracks, lanes = {} }
+    local group, rank = worker:match("^([^/]*)/?(%d*)")
+    counts.groups = counts.groups + (self.groups[group] and 0 or 1)
+    self.groups[group] = self.groups[group] or counts.groups
+    local place = self.groups[group] * fields.MOST_WORKERS + (math.tointeger(rank) or 0)
+    self.tracks[key] = { worker = worker, pid = self.pids[host], place = place, lanes = {} }
   end
   return self.tracks[key]
 end
@@ -147,7 +155,7 @@ function Timeline:lane(track)
   self.counts.threads = self.counts.threads + 1
   local ids, number = { pid = track.pid, tid = 10000 + self.counts.threads }, #track.lanes + 1
   local name = number > 1 and ("%s (%d)"):format(track.worker, number) or track.worker
-  self:name("thread", ids, name, track.number)
+  self:name("thread", ids, name, track.place)
   track.lanes[number] = { fields = ('"pid":%d,"tid":%d'):format(ids.pid, ids.tid), free_at = 0 }
   return track.lanes[number]
 end
