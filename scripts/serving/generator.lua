@@ -148,7 +148,10 @@ function generator.run(config, given)
     end
   end
   settle()
-  pcall(done.wait, done)
+  local ended = pcall(done.wait, done)
+  while not ended do -- after a stop, each query's task needs only a turn to record its end
+    ended = done:ready()
+  end
   local lasted = not options.queries and not coord.stopping() and options.period * #options.rates
   return book:report(lasted or nil)
 end

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import shutil
+import signal
 from collections import Counter
 from pathlib import Path
 
@@ -290,6 +291,24 @@ def test_queries_under_way_at_a_stop_are_recorded_as_failed(coord):
         return { calls[1]:wait().reason, calls[2]:wait().reason }""",
     )
     assert run.result == [row["reason"] for row in rows_of(run, "served.csv")] == ["stopped"] * 2
+
+
+def test_a_load_that_is_interrupted_reports_every_query_that_it_sent(coord):
+    shutil.copy(HERE / "rig.lua", coord.folder)
+    run = coord.start("""
+        local rig = require "rig"
+        return coord.experiment { main = function(run)
+          local service = rig.start(run, { targets = 600, patience = 600 }, 60)
+          coord.spawn(function()
+            repeat coord.sleep(0.01) until coord.call("balancer", "nodes")[1].load == 20
+            print("all are sent")
+          end)
+          return service:load { rate = 1000, queries = 20 }
+        end }""")
+    run.expect("all are sent")
+    run.send(signal.SIGINT)
+    run.wait(128 + signal.SIGINT)
+    assert run.result["all"]["failed"] == len(rows_of(run)) == 20
 
 
 def test_a_node_has_its_workers_on_its_host_and_its_gpu(coord):
