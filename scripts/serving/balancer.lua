@@ -153,7 +153,10 @@ local function ask(node, request, timeout)
   node.calls[call] = true
   local answered, answer = pcall(call.wait, call)
   node.calls[call] = nil
-  return answered and answer or error(answer, 0)
+  if not answered then
+    error(answer, 0)
+  end
+  return answer
 end
 
 ---@param query serving.Routed
@@ -166,7 +169,8 @@ function Balancer:send(query, node)
   local answered, answer = pcall(ask, node, request, timeout)
   node.load = node.load - 1
   if not answered then
-    local why = answer.code == "cancelled" and "it stopped answering" or answer.message
+    local raised = answer --[[@as { code: string, message: string }]]
+    local why = raised.code == "cancelled" and "it stopped answering" or raised.message
     self:lose(node, why)
     answer = queries.failed("node_lost", "%s was lost: %s", node.name, why)
     answer.node = node.name

@@ -224,7 +224,9 @@ end
 ---@return boolean
 local function comes(future, timeout, other)
   local ready, done = pcall(coord.wait, { future, other }, { timeout = timeout })
-  if not ready and done.code ~= "timeout" then
+  if
+    not ready and done --[[@as table]].code ~= "timeout"
+  then
     error(done, 0)
   end
   return ready and done[1] == future

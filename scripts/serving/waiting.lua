@@ -77,7 +77,7 @@ function Waiting:fault(group, dropped)
   local chosen = {}
   for i = 1, #group do
     local part = group[i]
-    local query = type(part) == "table" and (part.of or part)
+    local query = type(part) == "table" and (part.of or part) or {}
     if not self.members[query] then
       return ("part %d is neither a waiting query nor a prefix of one"):format(i)
     elseif chosen[query.model] then

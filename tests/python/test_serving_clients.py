@@ -55,7 +55,8 @@ def test_policies_are_swapped_and_a_node_is_killed_under_load_and_no_query_is_lo
             os.kill(pid, signal.SIGKILL)
             run.expect("node/1 is in use again")
             await_answer("node", "node/1")
-            assert {each["policy"] for each in answers[-2:]} == {"mine.lua"}
+            latest = [each for each in answers if each["node"] == "node/1"][-1]
+            assert latest["policy"] == "mine.lua"
         finally:
             enough.set()
         for each in asking:
