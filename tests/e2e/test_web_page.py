@@ -12,8 +12,9 @@ from web import HELD, Web, held, tell
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is needed: chromium-headless-shell")
 
 # The number of pixels that the plots' lines and bands cover.
-INK = """[...document.querySelectorAll('.chart canvas')].reduce((sum, c) => sum + c.getContext('2d')
-    .getImageData(0, 0, c.width, c.height).data.filter((alpha, i) => i % 4 == 3 && alpha).length, 0)"""
+INK = """[...document.querySelectorAll('.chart canvas')]
+    .map((canvas) => canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data)
+    .reduce((sum, bytes) => sum + bytes.filter((alpha, i) => i % 4 == 3 && alpha).length, 0)"""
 MARKUP = "</script><img src onerror=ran=1><!--<script>{{nonce}}%1&lt;\"'"
 
 

@@ -13,8 +13,8 @@ local tracks = {}
 ---@return coord.Track
 function tracks.new() end
 
----Adds the lines of a `metrics.jsonl` to their tracks. A line that has none, or that is not as coord
----writes a number, goes to `other`.
+---Adds the lines of a `metrics.jsonl` to their tracks. A line that has none, or that is not as
+---coord writes a number, goes to `other`.
 ---@param text string
 ---@param known table<string, table<string, coord.Track>> by name, then by worker
 ---@param other fun(line: string)

@@ -60,7 +60,8 @@ function web.run(options)
   print(options.json and json.encode(about) or url)
   io.stdout:flush()
   io.stderr:write(("coord: showing %s at that link, until Ctrl-C\n"):format(name))
-  local stop, reading = nil, true
+  local reading = true
+  local stop
   repeat
     local request = listener:take(signals, not reading)
     if request then

@@ -80,7 +80,8 @@ function Board:look(patience)
   if (identity_of(path) or self.identity) ~= self.identity then -- another run has the directory
     self:read_from(view.open({ run_dir = path }, true))
   end
-  local share, deadline = 1, engine.now() + (patience or READ_FOR)
+  local deadline = engine.now() + (patience or READ_FOR)
+  local share
   repeat
     share = self:within_reach() and self:read_ahead() or 1
   until share == 1 or engine.now() > deadline
@@ -116,7 +117,7 @@ local function result_text(result)
   return text
 end
 
----Whose log the page opens with: that of a failure's cause, or else one that has something in it.
+---Whose log the page opens with: a failure's cause's, or else one that has something in it.
 ---@return string
 function Board:first_log()
   local cause, groups = self.snapshot.cause or {}, self.snapshot.groups
@@ -132,8 +133,8 @@ function Board:first_log()
   return "main"
 end
 
-local PASSED_ON = "name status live simulated stale run_dir began seconds cause groups hosts workers"
-  .. " queues pool"
+local PASSED_ON = "name status live simulated stale run_dir began seconds cause groups hosts"
+  .. " workers queues pool"
 
 ---All that the page lays out, but for the points of plots, logs and topologies.
 ---@param patience? number

@@ -24,8 +24,8 @@ local function one()
 end
 
 -- stylua: ignore
----Each is a name, the list with an item for each sample, the labels, the value, and the help. A label
----is an item's field of that name, or else the item's name.
+---Each is a name, the list with an item for each sample, the labels, the value, and the help. A
+---label is an item's field of that name, or else the item's name.
 ---@type any[][]
 local FAMILIES = {
   { "run_info", "run", "run status", one, "The run's name and status." },
@@ -51,7 +51,7 @@ local FAMILIES = {
   { "pool_free_cpus", "slots", "", the "free_cpus", "Those of them that are free." },
   { "pool_gpus", "slots", "", the "gpus", "A pool's GPU slots." },
   { "pool_free_gpus", "slots", "", the "free_gpus", "Those of them that are free." },
-  { "pool_client_actors", "clients", "client", the "actors", "A client's actors that hold a slot." },
+  { "pool_client_actors", "clients", "client", the "actors", "A client's actors with a slot." },
   { "pool_client_queued_actors", "clients", "client", the "waiting", "Those that wait for one." },
 }
 

@@ -1,5 +1,5 @@
--- Workers that report their points and then rest. After SIGUSR1 they keep every core busy. Their work
--- is counted in CPU time, so its pace shows what else the cores had to do.
+-- Workers that report their points and then rest. After SIGUSR1 they keep every core busy. Their
+-- work is counted in CPU time, so its pace shows what else the cores had to do.
 local coord = require "coord"
 
 local args = coord.args { workers = 1000, points = 1000, work = 0.004 }
