@@ -24,6 +24,7 @@ static int prepare_mold(lua_State *L) {
   luaL_openlibs(L);
   sim_use_modules(L, lua_touserdata(L, 1));
   sim_load_worker(L);
+  binding_require(L, "coord.sharing");
   return 0;
 }
 

@@ -1,5 +1,4 @@
 -- Takes over a Lua state's standard streams, and passes on what is written to them in whole lines.
-local STREAMS = { [io.stdout] = 0, [io.stderr] = 1 }
 local LONGEST_LINE = 16 << 20
 
 ---@class coord.Sink
@@ -67,14 +66,15 @@ end
 return function(sink)
   local self =
     setmetatable({ sink = sink, partial = { [0] = { size = 0 }, { size = 0 } } }, Capture)
+  local streams = { [io.stdout] = 0, [io.stderr] = 1 }
   local methods = getmetatable(io.stdout).__index
   local plain_print, plain_write, file_write = print, io.write, methods.write
   io.stdout:flush()
   function methods.write(file, ...)
-    if not STREAMS[file] then
+    if not streams[file] then
       return file_write(file, ...)
     end
-    self:write(STREAMS[file], join(...))
+    self:write(streams[file], join(...))
     return file
   end
   rawset(io, "write", function(...)

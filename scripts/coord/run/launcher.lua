@@ -12,6 +12,7 @@ local placement = require "coord.placement"
 local policy = require "coord.run.policy"
 local process = require "coord.process"
 local state = require "coord.run.state"
+local tasks = require "coord.tasks"
 local torch = require "coord.run.torch"
 local tournament = require "coord.run.tournament"
 
@@ -339,6 +340,9 @@ local function launch_queued(run, group)
     elseif not obstacle then
       group.queue:drop()
       member.queued = nil
+      if member.process and member.process.members[2] and member == member.process.members[1] then
+        tasks.yield() -- the orders go out, and it starts while the next is being placed
+      end
     end
   end
   return wasted

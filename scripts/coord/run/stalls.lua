@@ -15,6 +15,9 @@ local stalls = {}
 local LEAST_PAUSE, LONGEST_RECHECK = 0.1, 30
 -- The pause after a survey is this many times the CPU time it took.
 local THRIFT = 20
+-- Thousands who wait are mostly a large start. Asking them would slow it, so for each of them there
+-- is this much more patience first.
+local PATIENCE_EACH = 0.0005
 -- A start is shown once a worker has taken this long.
 local SLOW = 0.5
 -- The error for a long cycle spells out this many of its waits.
@@ -168,6 +171,20 @@ local function still_waiting(run, taken, asked)
   return waiting
 end
 
+---Waits before a survey, for longer the more workers have newly said that they wait.
+---@param run coord.State
+local function let_settle(run)
+  local waited, wanted = 0, LEAST_PAUSE
+  while waited < wanted do
+    ops.worker.sleep(wanted - waited)
+    local count = 0
+    for _ in pairs(run.held_up) do
+      count = count + 1
+    end
+    waited, wanted = wanted, math.min(count * PATIENCE_EACH, run.plan.stall_after / 2)
+  end
+end
+
 ---Runs for as long as the run does.
 ---@param run coord.State
 function stalls.watch(run)
@@ -176,7 +193,7 @@ function stalls.watch(run)
     if not next(run.held_up) then
       future.gather({ run:next_notice("held_up") }, 1, due)
     end
-    ops.worker.sleep(LEAST_PAUSE)
+    let_settle(run)
     for name in pairs(run.held_up) do
       waiting[name], recheck = true, 1
     end
