@@ -61,6 +61,9 @@ struct driver {
   /* Memory that a link can pass on with no copy; with `shared`, to be written by both ends. */
   coord_status (*allocate)(struct driver *driver, uint64_t size, bool shared, struct blob **blob);
 
+  /* Says that fresh memory is about to be filled, and read at random. May be NULL. */
+  void (*expect_random_use)(void *data, size_t size);
+
   /* Completes `op` when the descriptor is ready, and sets how it is withdrawn. */
   coord_status (*poll)(struct driver *driver, coord_op *op, int descriptor, bool writable);
 

@@ -15,6 +15,7 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 coord_status os_fail(int error, const char *format, ...) {
@@ -125,6 +126,14 @@ static void driver_close(struct driver *driver, struct link *link) {
   link_close((struct os_link *)link);
 }
 
+/* With small pages, every look into a large table also misses the processor's map of pages. */
+static void use_huge_pages(void *data, size_t size) {
+  const size_t huge = 2 << 20;
+  size_t before = -(uintptr_t)data % huge;
+  if (size >= before + huge)
+    (void)madvise((char *)data + before, (size - before) / huge * huge, MADV_HUGEPAGE);
+}
+
 static coord_status driver_allocate(struct driver *driver, uint64_t size, bool shared,
                                     struct blob **blob) {
   struct pool *pool = os_of(driver)->pool;
@@ -168,6 +177,7 @@ coord_status os_open(struct os *os, struct node *node) {
                                .drain = driver_drain,
                                .close = driver_close,
                                .allocate = driver_allocate,
+                               .expect_random_use = use_huge_pages,
                                .poll = driver_poll,
                                .open_storage = storage_open,
                                .save = storage_save,

@@ -21,9 +21,11 @@ coord_status server_make(struct handle *handle) {
 
 void server_settle(struct server *server, uint32_t index) {
   server->index = index;
-  for (int section = 0; section < SECTIONS; section++)
-    server->shards[section] = server->staged[section] =
-        shard_empty(section_layout(server->handle->layout, (enum section)section));
+  for (int section = 0; section < SECTIONS; section++) {
+    struct shard empty = shard_empty(section_layout(server->handle->layout, (enum section)section));
+    empty.expect_random_use = node_of(server->handle)->driver->expect_random_use;
+    server->shards[section] = server->staged[section] = empty;
+  }
 }
 
 static void end_batches(struct server *server) {

@@ -6,7 +6,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { IN_SLOT_MAX = 16, FULL_PERCENT = 78, LEAST_CAPACITY = 64, AHEAD = 24, CACHE_LINE = 64 };
+enum { IN_SLOT_MAX = 16, FULL_PERCENT = 78, LEAST_CAPACITY = 64, AHEAD = 48 };
 
 /* Before a batch of at least BIG_BATCH rows, one key in 2^SAMPLE_BITS is looked up. */
 enum { BIG_BATCH = 1 << 16, SAMPLE_BITS = 7 };
@@ -78,8 +78,8 @@ SPECIALISED void look_ahead(const struct shard *shard, const struct rows *rows, 
   if (i + AHEAD >= rows->count || !shard->slots)
     return;
   const char *slot = first_slot(shard, rows->keys[i + AHEAD]);
-  __builtin_prefetch(slot);
-  __builtin_prefetch(slot + CACHE_LINE); /* few probes go further */
+  __builtin_prefetch(slot, 0, 1); /* the outer caches can have more fetches under way */
+  __builtin_prefetch(slot + 2 * shard->stride - 1, 0, 1); /* mostly the same line; few probes go further */
 }
 
 void shard_look_ahead(const struct shard *shard, const struct rows *rows, uint64_t i) {
@@ -91,7 +91,9 @@ void shard_clear(struct shard *shard) {
     if (slot_taken(shard, i))
       free(long_row_in(shard->slots + i * shard->stride));
   free(shard->slots);
-  *shard = shard_empty(shard->layout);
+  shard->slots = NULL;
+  shard->capacity = shard->count = shard->most = 0;
+  shard->has_zero = false;
 }
 
 coord_status shard_reserve(struct shard *shard, uint64_t count) {
@@ -103,6 +105,8 @@ coord_status shard_reserve(struct shard *shard, uint64_t count) {
   grown.most = grown.capacity * FULL_PERCENT / 100;
   if (!grown.capacity || !(grown.slots = calloc(grown.capacity + 1, grown.stride)))
     return FAIL(COORD_LIMIT, "out of memory for a table of %" PRIu64 " keys", count);
+  if (grown.expect_random_use)
+    grown.expect_random_use(grown.slots, grown.capacity * grown.stride);
   /* A fresh page that is read before it is written costs two faults. */
   for (uint64_t at = 0; at < grown.capacity * grown.stride; at += 4096)
     ((volatile char *)grown.slots)[at] = 0;
@@ -242,6 +246,17 @@ SPECIALISED const char *find(const struct shard *shard, const struct rows *keys,
   return taken ? row_in(shard, slot, length) : NULL;
 }
 
+/* Where a slot is a key and four bytes, as it is for one f32. */
+static void gather_words(struct shard shard, const struct rows keys, char *to) {
+  shard.stride = sizeof(uint64_t) + sizeof(uint32_t);
+  for (uint64_t i = 0; i < keys.count; i++) {
+    bool taken = false;
+    look_ahead(&shard, &keys, i);
+    const char *slot = probe(&shard, keys.keys[i], &taken); /* a free one has zeros */
+    memcpy(to + i * sizeof(uint32_t), slot + sizeof(uint64_t), sizeof(uint32_t));
+  }
+}
+
 coord_status shard_gather(const struct shard *shard, const struct rows *keys, struct node *node,
                           struct batch *found) {
   /* Copies, which the compiler can tell that writing the rows does not change. */
@@ -253,6 +268,10 @@ coord_status shard_gather(const struct shard *shard, const struct rows *keys, st
     elements += find(&own, &wanted, i, &length) ? length : 0;
   TRY(batch_new(node, own.layout, WITH_VALUES, wanted.count, elements, found));
   char *to = found->rows.values;
+  if (own.slots && own.in_slot && own.layout.width * own.unit == sizeof(uint32_t)) {
+    gather_words(own, wanted, to);
+    return COORD_OK;
+  }
   for (uint64_t i = 0; i < wanted.count; i++, to += length * own.unit) {
     const char *row = find(&own, &wanted, i, &length);
     if (row)

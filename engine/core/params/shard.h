@@ -14,6 +14,7 @@ struct shard {
   char *slots; /* one more than `capacity`: key 0 marks a free slot, so its own is the last */
   uint64_t capacity, count, most;
   bool has_zero;
+  void (*expect_random_use)(void *data, size_t size); /* the driver's; may be NULL */
 };
 
 /* An empty one, which has allocated nothing. */
