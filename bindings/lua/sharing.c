@@ -12,7 +12,7 @@ struct sharer {
 };
 
 struct sharers {
-  struct guest *guest; /* under the simulator */
+  struct guest *guest;       /* under the simulator */
   struct heap_source memory; /* these two outside it */
   struct mold *mold;
   size_t count, last;

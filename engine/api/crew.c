@@ -10,7 +10,7 @@ enum { CALLS_A_TURN = 256 };
 struct seat {
   struct list in_line;
   struct crew *crew;
-  struct fiber *fiber;  /* NULL once it has ended */
+  struct fiber *fiber; /* NULL once it has ended */
   coord_client *client;
   struct timer alarm;
   bool ended;

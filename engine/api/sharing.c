@@ -83,7 +83,9 @@ static void let_go(coord_client *client) {
 static coord_status take_next(const struct launch *launch, coord_engine **engine, size_t *index) {
   size_t count = sharing_count(launch->ranks);
   if (process.taken == count)
-    return FAIL(COORD_EXISTS, "all %zu workers of this process have been taken by threads; any other thread has to use the client of one of those",
+    return FAIL(COORD_EXISTS,
+                "all %zu workers of this process have been taken by threads; any other thread has "
+                "to use the client of one of those",
                 count);
   if (!process.engine)
     TRY(engine_share(launch, &process.engine));

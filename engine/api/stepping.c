@@ -30,8 +30,8 @@ coord_status coord_engine_step(coord_engine *engine, double timeout) {
   engine->steps++;
   engine_block(engine, has_worked, &(struct step){engine, engine->script.turns, false},
                has_ended(engine) ? 0 : timeout);
-  bool rested =
-      engine->os.watched && !engine->polling && os_rest(&engine->os) && !engine_has_due(engine, NULL);
+  bool rested = engine->os.watched && !engine->polling && os_rest(&engine->os) &&
+                !engine_has_due(engine, NULL);
   engine->steps--;
   if (rested)
     engine_unlock(engine);

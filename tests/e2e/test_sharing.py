@@ -234,7 +234,9 @@ def test_why_shows_each_at_its_own_line(coord):
 
 def test_a_process_is_placed_whole_and_sees_the_gpus_of_all_its_workers(coord):
     body = 'return { w.host, w.gpus[1], os.getenv("CUDA_VISIBLE_DEVICES") }'
-    path = coord.write('local coord = require "coord"' + group(body, "count = 3, per_process = 2, gpus = 1"))
+    path = coord.write(
+        'local coord = require "coord"' + group(body, "count = 3, per_process = 2, gpus = 1")
+    )
     where = coord.folder / "run"
     words = ["sim", path, "--hosts", 3, "--run-dir", where, "--gpus"]
     assert of(coord.command(*words, 2, run_dir=where), "result") == [

@@ -26,7 +26,18 @@ class Launcher:
         modules += "import asyncio\n" if inspect.iscoroutinefunction(body) else ""
         return self.command.write(modules + source + ending, "worker.py")
 
-    def start(self, body, *words, count=1, fields="", rest="", groups="", python=None, env=None, result=True):
+    def start(
+        self,
+        body,
+        *words,
+        count=1,
+        fields="",
+        rest="",
+        groups="",
+        python=None,
+        env=None,
+        result=True,
+    ):
         """The group is `py`. `fields`, `groups` and `rest` are Lua, for it and the experiment."""
         cmd = f'{{ "{python or sys.executable}", "{self.write(body, result).name}" }}'
         script = f"""

@@ -89,7 +89,9 @@ class Sharing:
         """It fails the thread's worker, and the run shows it."""
         problem, session = raised.exc_value, context.session
         benign = isinstance(problem, SystemExit) and not problem.code
-        if benign or not (problem and context.tenancy and session and session.report_fault(problem)):
+        if benign or not (
+            problem and context.tenancy and session and session.report_fault(problem)
+        ):
             self.earlier_hook(raised)
 
     def exit(self, sessions: Iterable[Session]) -> None:

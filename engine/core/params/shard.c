@@ -79,7 +79,8 @@ SPECIALISED void look_ahead(const struct shard *shard, const struct rows *rows, 
     return;
   const char *slot = first_slot(shard, rows->keys[i + AHEAD]);
   __builtin_prefetch(slot, 0, 1); /* the outer caches can have more fetches under way */
-  __builtin_prefetch(slot + 2 * shard->stride - 1, 0, 1); /* mostly the same line; few probes go further */
+  __builtin_prefetch(slot + 2 * shard->stride - 1, 0,
+                     1); /* mostly the same line; few probes go further */
 }
 
 void shard_look_ahead(const struct shard *shard, const struct rows *rows, uint64_t i) {

@@ -99,8 +99,8 @@ COORD_API bool coord_client_stopped(coord_client *client);
 
 /* The workers of a launched process, for a binding that runs them all on one thread. */
 typedef struct coord_workers {
-  size_t size;       /* sizeof(coord_workers) */
-  const char *ranks; /* as COORD_RANKS has them */
+  size_t size;                                                  /* sizeof(coord_workers) */
+  const char *ranks;                                            /* as COORD_RANKS has them */
   void (*work)(coord_client *client, size_t index, void *data); /* the client is closed after it */
   void (*turn)(size_t index, void *data); /* called before each turn of a worker; may be NULL */
   void *data;

@@ -46,7 +46,8 @@ function blame.account(ending)
     text = text .. ":" .. indented(fault.message)
     text = text .. (fault.traceback and fault.traceback ~= "" and indented(fault.traceback) or "")
   end
-  return text .. (ending.with and indented("its process also held " .. names.brief(ending.with)) or "")
+  return text
+    .. (ending.with and indented("its process also held " .. names.brief(ending.with)) or "")
 end
 
 ---@param member coord.Member?

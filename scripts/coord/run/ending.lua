@@ -81,7 +81,8 @@ function ending.of(run, member, exit)
     tail = member.tail,
     order = member.went or run:tick(),
   }
-  return made, stopped and "interrupted" or exit.lost and "lost" or reason and "error" or "completed"
+  return made,
+    stopped and "interrupted" or exit.lost and "lost" or reason and "error" or "completed"
 end
 
 ---What stands for the exit of a worker that has left a shared process: that which it would have

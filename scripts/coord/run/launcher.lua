@@ -61,7 +61,9 @@ local function choose_host(run, member, workers)
   local group, roomy, offered = member.group, {}, {}
   local choose = group.policies.placement[#group.policies.placement]
   if choose == placement.pack or choose == placement.spread then
-    if not (group.tournament and group.tournament:is_for(run.hosts, group.spec, choose, workers)) then
+    if
+      not (group.tournament and group.tournament:is_for(run.hosts, group.spec, choose, workers))
+    then
       end_tournament(group)
       group.tournament = tournament.new(run.hosts, group.spec, choose, workers)
     end
@@ -149,7 +151,11 @@ local function start(run, members, profiles, words)
     process.background(true, function()
       events.catch_up(run) -- its host may be lost, which is an event of its own
       if run.by_launch[home.launch] then
-        lifecycle.exited(run, home, { unstarted = errors.is(problem) and problem.message or problem })
+        lifecycle.exited(
+          run,
+          home,
+          { unstarted = errors.is(problem) and problem.message or problem }
+        )
       end
     end)
   end

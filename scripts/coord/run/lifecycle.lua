@@ -90,7 +90,8 @@ function lifecycle.expect(run, member, again)
     nil, nil, nil, nil, nil
   member.host, member.pid, member.ports, member.gpus = nil, nil, {}, {}
   member.tail, member.signals, member.helpers = {}, {}, {}
-  member.dismissed, member.sent, member.process, member.left, member.exiting = nil, nil, nil, nil, nil
+  member.dismissed, member.sent, member.process, member.left, member.exiting =
+    nil, nil, nil, nil, nil
   if again then
     run:order_engine("expect", member.name)
   end
@@ -249,7 +250,8 @@ end
 ---@param limit integer
 local function watch_memory(run, home, pid, limit)
   local bytes = ops.rpc.call(home.host.agent, "coord.watch_memory", { pid = pid, limit = limit })
-  local member, phrase = state.living(home)[1], "passed its memory limit of %s, and was killed at %s"
+  local member, phrase =
+    state.living(home)[1], "passed its memory limit of %s, and was killed at %s"
   if bytes and member then
     condemn(run, member, "memory", phrase:format(names.size(limit), names.size(bytes)))
   end

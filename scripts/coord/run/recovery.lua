@@ -213,7 +213,11 @@ function recovery.on_failure(run, member)
   elseif not action or action == "never" or run.outcome or #run.hosts == 0 then
     return end_run(run, member)
   elseif action == "ignore" then
-    console.say("%s\n  the run goes on without %s", blame.account(ending), ending.with and "them" or "it")
+    console.say(
+      "%s\n  the run goes on without %s",
+      blame.account(ending),
+      ending.with and "them" or "it"
+    )
     return settle_all(run, member, true)
   end
   action = action == "worker" and group.spec.torch and "group" or action -- no rank joins late
@@ -226,7 +230,9 @@ function recovery.on_failure(run, member)
     )
   end
   local shares = member.process and member.process.members[2]
-  local what = action == "worker" and (shares and "its process" or "it") or action == "group" and "its group" or "the run"
+  local what = action == "worker" and (shares and "its process" or "it")
+    or action == "group" and "its group"
+    or "the run"
   console.say(
     "%s\n  restarting %s%s (%s)",
     blame.account(ending),
