@@ -42,7 +42,8 @@ def test_each_has_its_own_globals_modules_handlers_and_random_numbers(play, coor
             coord.handle("who", function() return coord.self().name end)
             local peer = coord.call("w/" .. (w.rank + 1) % w.size, "who")
             {MEET}
-            return {{ MINE, ("").mine, tally.count, peer, w.config, w.pid, math.random(1 << 50) }}""",
+            local drawn = math.random(1 << 50)
+            return {{ MINE, ("").mine, tally.count, peer, w.config, w.pid, drawn }}""",
             "count = 7, per_process = 3, config = function(w) return 10 * w.rank end",
         )
     )
@@ -73,7 +74,8 @@ def test_one_that_waits_or_polls_anywhere_does_not_hold_up_the_others(play):
 def test_lines_are_whole_and_go_to_their_own_worker(play):
     run = play(
         group(f"""io.write("begun by ", w.rank) {MEET}
-            print(", and ended\\nsecond") io.stderr:write("10%\\r", "done\\r\\n", "last ", w.rank)""")
+            print(", and ended\\nsecond")
+            io.stderr:write("10%\\r", "done\\r\\n", "last ", w.rank)""")
     )
     for rank in range(3):
         out, errors = [f"begun by {rank}, and ended", "second"], ["done", f"last {rank}"]
@@ -83,7 +85,7 @@ def test_lines_are_whole_and_go_to_their_own_worker(play):
 
 
 def test_one_ends_or_fails_while_the_others_go_on(play):
-    body = f"""
+    body = """
         if w.rank == 0 then return "early" elseif w.rank == 1 then error("mine alone") end
         local _, lost = pcall(coord.call, "w/0", "anything")
         coord.store:wait("seen")

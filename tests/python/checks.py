@@ -1,8 +1,8 @@
 """For workers, to which importing pytest would add a fifth of a second."""
 
 import os
-import threading
 import re
+import threading
 
 __all__ = ["in_threads", "raises"]
 

@@ -128,9 +128,8 @@ function ending.share_of(member, exit, culprit)
   elseif exit.code == 0 and is_lua then
     phrase = "had not finished when its process exited"
   elseif exit.code == 0 and process.attached and member.attached == nil then
-    phrase = ("was taken by no thread: its process has %s, and each needs one that connects"):format(
-      names.count(#process.members, "worker")
-    )
+    local text = "was taken by no thread: its process has %s, and each needs one that connects"
+    phrase = text:format(names.count(#process.members, "worker"))
   end
   member.verdict = phrase and { reason = exit.signal and "signal" or "exit", phrase = phrase }
   if exit.code ~= 0 and process.tail[1] then

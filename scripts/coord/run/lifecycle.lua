@@ -311,8 +311,9 @@ end
 ---@param member coord.Member
 ---@param exit coord.Exit
 local function conclude(run, member, exit)
-  local home, name = member.process, nil
-  member.ending, name = ending.of(run, member, exit)
+  local home = member.process --[[@as coord.Process]]
+  local how, name = ending.of(run, member, exit)
+  member.ending = how
   for _, helper in ipairs(member.helpers) do
     helper:cancel()
   end

@@ -30,6 +30,25 @@ return {
     doubler,
   },
 
+  workers_of_one_process_call_queue_and_reduce = {
+    per_process = 2,
+    count = 2,
+    function(w)
+      local queue, x = coord.queue("q", { capacity = 1 }), check.filled(w.rank + 1)
+      coord.handle("double", function(given)
+        return given:scale(2)
+      end)
+      check.holds(coord.call("w/" .. 1 - w.rank, "double", x), 2 * (w.rank + 1))
+      if w.rank == 0 then
+        queue:put(x)
+      else
+        check.holds(queue:get(), 1)
+      end
+      coord.team("w"):allreduce(x, "sum")
+      check.holds(x, 3)
+    end,
+  },
+
   small_and_empty_tensors_are_staged = {
     function()
       local reply = coord.call("w/1", "echo", { check.filled(1, 4), check.filled(1, 0) })

@@ -1,8 +1,8 @@
 -- Reading the history. A *position* is a line's number in it, and a *life* is one attempt of one
 -- worker. An *epoch* ends with a restart of the group or of the run.
 --
---   life  name, rank, host, pid, epoch, state (its last), born, last (its own last line), seen (where
---         `main` saw it end), faults (by kind), calls
+--   life  name, rank, host, pid, epoch, state (its last), born, last (its own last line), seen
+--         (where `main` saw it end), faults (by kind), calls
 --   call  life, op, args, timeout, from (where it began), to (where it was answered), cancelled,
 --         and `results`, or `code` and `details`; or with none of the last four, no answer
 --   note  life, kind, at, and its own fields as a list
