@@ -94,3 +94,26 @@ coord_status coord_engine_attach(coord_engine *engine, struct event_base *base,
   engine->in_host.data = data;
   return COORD_OK;
 }
+
+void coord_client_lifelines(coord_client *client, int sockets[2]) {
+  coord_engine *engine = coord_client_engine(client);
+  sockets[0] = sockets[1] = -1;
+  if (!engine || engine_simulated(engine))
+    return;
+  engine_enter(engine);
+  struct link *links[] = {engine->node.uplink, node_link(&engine->node, HUB_ID)};
+  for (int i = 0; i < 2; i++)
+    if (links[i] && (!i || links[i] != links[0]))
+      sockets[i] = ((struct os_link *)links[i])->socket;
+  engine_leave(engine);
+}
+
+bool coord_client_flushed(coord_client *client) {
+  coord_engine *engine = coord_client_engine(client);
+  if (!engine || engine_simulated(engine))
+    return true;
+  engine_enter(engine);
+  bool flushed = os_flushed(&engine->os);
+  engine_leave(engine);
+  return flushed;
+}

@@ -4,11 +4,13 @@ import asyncio
 import copy
 import dataclasses
 import errno
+import functools
 import multiprocessing
 import os
 import pickle
 import threading
 import tracemalloc
+import typing
 
 import coord as api
 import coord.testing
@@ -155,6 +157,8 @@ def test_an_exception_comes_with_its_class_and_traceback_and_the_actor_lives_on(
     with raises(FileNotFoundError) as caught:
         box.run(open, "absent", wait=False).wait()
     assert (caught.value.errno, caught.value.code) == (errno.ENOENT, "remote")
+    with raises(api.Remote, "KeyboardInterrupt"):
+        box.run(exec, "raise KeyboardInterrupt")
     with raises(TypeError, "missing 1 required"):
         box.note()
     with raises(api.Remote, "timeout") as caught:
@@ -276,6 +280,33 @@ def test_inheritance_works_in_both_styles_and_the_plain_class_is_untouched(pool)
     assert Old(memory=7, memory_="1G").memory == 7
     assert api.remote(Base)(8).memory == 8 and type(Base(1)) is Base
     assert isinstance(Derived.__new__(Derived), Old)
+
+
+def test_delegated_cached_and_generic_members_work(pool):
+    @api.remote
+    class Wrapper(typing.Generic[typing.AnyStr]):
+        def __init__(self):
+            self.inner, self.where = [], lambda: os.getpid()
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+        def __iter__(self):
+            return iter(self.inner)
+
+        @functools.cached_property
+        def first(self):
+            return self.inner[0]
+
+        @staticmethod
+        @functools.cache
+        def square(x):
+            return x * x
+
+    wrapper = Wrapper[str]()
+    wrapper.append(5, wait=False)
+    assert (list(wrapper), wrapper.first, wrapper.square(3)) == ([5], 5, 9)
+    assert wrapper.where() != os.getpid()
 
 
 def test_an_actor_sees_only_its_own_gpus(pool):

@@ -13,6 +13,7 @@ import pytest
 from checks import raises
 from coord.testing import Pool
 from harness import PATIENCE, Process, ended, program, until
+from hosts import listening
 from launching import ENV
 
 
@@ -74,9 +75,15 @@ def test_a_dropped_or_released_actor_ends_even_if_it_is_busy(pool):
     del busy
     assert ended(pid, 15), "it must not have the run's grace of 20 s"
     api.release(idle)
-    assert pool.status().slots.free_cpus == 2
+    pool.wait_for(lambda status: status.slots.free_cpus == 2)
     with raises(api.PeerLost, r"the actor Worker-\d+/0 was released"):
         idle.anything = 1
+
+
+def test_a_host_with_another_python_says_so(pool, monkeypatch):
+    monkeypatch.setattr(sys, "version_info", (3, 99))
+    with raises(api.PeerLost, r"its client has Python 3\.99, and .* set COORD_ACTOR_PYTHON"):
+        Worker()
 
 
 def test_a_future_keeps_its_actor_until_its_result_is_taken(pool):
@@ -128,11 +135,14 @@ def test_a_killed_client_loses_its_actors_requests_keys_and_files(pool, coord):
         coord.queue("left", capacity=1)
         parent = Parent()
         parent.child()
+        if not os.fork():
+            sys.stdin.read()  # it outlives its parent
+            os._exit(0)
         print(coord.self().name, parent.made, flush=True)
         Parent()
     """
     words = sys.executable, coord.write(source, "client.py"), pool.address, pool.token_file
-    client = Process(words, env=ENV)
+    client = Process(words, env=ENV, stdin=subprocess.PIPE)
     coord.started.append(client)
     name = client.expect(r"^(guest/\d+)")[0]
     assert running(pool, 2, 1) == [(name, 1, 0)] * 2
@@ -146,6 +156,7 @@ def test_a_killed_client_loses_its_actors_requests_keys_and_files(pool, coord):
         left.get()
     until(lambda: not everything.store.list(name))
     until(lambda: len(os.listdir(pool.run_dir / ".projects")) < projects)
+    client.popen.stdin.close()
 
 
 def test_a_full_pool_queues_visibly_and_in_order(pool, coord):
@@ -256,6 +267,23 @@ def test_a_named_namespace_is_shared_and_outlasts_its_guests(pool):
     assert pool.connect(namespace="").store.get("team/best") == 3
     with raises(api.Invalid, "a namespace is a name"):
         pool.connect(namespace=7)
+
+
+@pytest.mark.full
+def test_a_resumed_pool_has_the_durable_keys_of_named_namespaces_alone(coord):
+    words = "pool", "--listen", "127.0.0.1:0", "--token-file", "token", "--run-dir", "pool"
+    for flags in (), ("--resume",):
+        head = coord.spawn(*words, *flags)
+        address = listening(head)
+        guests = [api.connect(address, coord.folder / "token", namespace=n) for n in (None, "team")]
+        found = [guest.store.get("kept") for guest in guests]
+        for guest in guests:
+            guest.store.put("kept", 1, durable=True)
+        head.send(signal.SIGKILL)
+        head.wait()
+        for guest in guests:
+            guest.close()
+    assert found == [None, 1]
 
 
 def test_a_guests_workers_and_their_children_are_in_its_namespace_and_out_of_others_globs(pool):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import sys
+from types import BuiltinFunctionType, FunctionType, MethodType
 
 from . import _errors, _packing
 from ._actors import (
@@ -14,6 +15,7 @@ from ._actors import (
     NEW,
     SCALARS,
     SET,
+    Method,
     RemoteClass,
     is_bulky,
     options_named_by,
@@ -35,7 +37,8 @@ if TYPE_CHECKING:
 ACCEPT = TABLE["rpc.accept"].index
 # Not the inbox of `coord.handle`, so that no call begins while a method waits in coord.
 INBOX = 2
-FORWARDED = {"__call__", "__contains__", "__delitem__", "__getitem__", "__len__", "__setitem__"}
+FORWARDED = {f"__{name}__" for name in "call contains delitem getitem iter len setitem".split()}
+FUNCTIONS = BuiltinFunctionType, FunctionType, MethodType
 
 
 def settle_in(session: Session, own_path: list[str]) -> None:
@@ -95,11 +98,12 @@ class Stage:
         self.made = False
         self.loop: Any = None
         self.sending: Future[None] | None = None
-        """While it is pending a thread moves the links, so a long reply leaves during a method."""
+        self.owing = False
 
     def perform(self, name: str, args: Any) -> Any:
         if name == GET:
-            return getattr(self.instance, *args)
+            value = getattr(self.instance, *args)
+            return Method(options_named_by(value)) if isinstance(value, FUNCTIONS) else value
         if name == SET:
             return setattr(self.instance, *args)
         if name == DELETE:
@@ -134,12 +138,21 @@ class Stage:
             call(REPLY, None, (ticket, reply), {}, True)
         except Invalid:  # an integer that is too large, or half of a surrogate pair
             call(REPLY, None, (ticket, _packing.pack(session, value)), {}, True)
-        if not self.sending and is_bulky(reply):
-            self.sending = Future(session)
-            session.pump.keep(self.sending)
+        self.owing = self.owing or is_bulky(reply)
 
-    def refuse(self, ticket: int, problem: Exception) -> None:
-        if isinstance(problem, Stopped) and self.session.link.stopping():
+    def keep_sending(self) -> None:
+        """Has a thread move the links during the next method, if a long reply has yet to leave."""
+        self.owing = not self.session.link.flushed()
+        if self.owing and not self.sending:
+            self.sending = Future(self.session)
+            self.session.pump.keep(self.sending)
+        elif self.sending and not self.owing:
+            self.sending.resolve()
+            self.sending = None
+
+    def refuse(self, ticket: int, problem: BaseException) -> None:
+        stopped = isinstance(problem, Stopped) and self.session.link.stopping()
+        if stopped or isinstance(problem, SystemExit):
             raise problem
         if not self.made:
             self.session.report_fault(problem)
@@ -154,13 +167,12 @@ class Stage:
         while True:
             accepted = call(ACCEPT, None, (INBOX,), {}, False)
             if type(accepted) is Op:
-                if self.sending:
-                    self.sending.resolve()
-                    self.sending = None
                 accepted = session.await_op(accepted, True, inline=True)
+            if self.owing:
+                self.keep_sending()
             try:
                 self.answer(accepted[0], accepted[2])
-            except Exception as problem:
+            except BaseException as problem:
                 self.refuse(accepted[0], problem)
             del accepted
 

@@ -11,6 +11,7 @@ import os
 import sys
 
 from . import _errors, _packing
+from ._core import Tensor
 from ._errors import Deadlock, Error, Invalid, PeerLost, Timeout
 from ._future import Future, gather
 from ._process import process
@@ -32,9 +33,13 @@ METHOD = "coord.act"
 NEW, GET, SET, DELETE = ":new", ":get", ":set", ":delete"
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 NEEDS, OPTIONS = ("cpus", "gpus", "memory"), ("wait", "timeout")
-# A message of this many bytes may not leave in one go.
-BULKY = 1 << 14
+# A message of this many bytes or elements may not leave in one go.
+BULKY = 1 << 13
 SAY_QUEUED_AFTER, FATE_WITHIN = 2.0, 5.0
+
+
+class Method(tuple[str, ...]):
+    """Stands for an attribute that is a function, and so is to be called where it is."""
 
 
 class Actor:
@@ -72,7 +77,10 @@ class Actor:
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("__", "_coord_", "_ipython_", "_repr_")):  # what libraries probe for
             raise AttributeError(f"a handle on an actor has no attribute '{name}'")
-        return _call(self, GET, (name,), {}, ())
+        value = _call(self, GET, (name,), {}, ())
+        if type(value) is Method:
+            return lambda *args, **keywords: _call(self, name, args, keywords, value)
+        return value
 
     def __setattr__(self, name: str, value: Any) -> None:
         _call(self, SET, (name, value), {}, ())
@@ -175,11 +183,13 @@ def _take(keywords: dict[str, Any], names: Collection[str], own: Collection[str]
 
 
 def is_bulky(message: Any) -> bool:
-    parts = message if type(message) in (list, tuple) else (message,)
-    return any(
-        len(part) > BULKY if type(part) in (bytes, str) else type(part) not in SCALARS
-        for part in parts
-    )
+    size = 0
+    for part in message if type(message) in (list, tuple) else (message,):
+        if type(part) in (bytes, str, Tensor):
+            size += len(part)
+        elif type(part) not in SCALARS:
+            size += part.size if type(part.size) is int else part.numel()
+    return size > BULKY
 
 
 def _call(
@@ -210,7 +220,7 @@ def _call(
         return _unwrap(session, reply)
     assert reply._op
     answer = Answer(handle, reply._op, name)
-    if is_bulky(message):
+    if is_bulky(message) and not session.link.flushed():
         session.pump.keep(answer)  # it goes on leaving while the caller computes
     return answer
 
@@ -299,6 +309,12 @@ class RemoteClass:
 
     def __setattr__(self, name: str, value: Any) -> None:
         setattr(self._coord_class, name, value)
+
+    def __getitem__(self, parameters: Any) -> RemoteClass:
+        self._coord_class[parameters]  # type: ignore[index]  # raises unless it is generic
+        return self
+
+    __iter__ = None
 
     def __or__(self, other: Any) -> Any:  # in an annotation
         return self._coord_class | other

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 import weakref
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from ._session import Session
+
+CACHED = type(functools.cache(print))
 
 # The classes that travel by value, and that this process has whole.
 _complete: weakref.WeakSet[type] = weakref.WeakSet()
@@ -73,14 +76,20 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
 
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
+        if thing is _same:  # cloudpickle would take long to find that it goes by its name
+            return NotImplemented
         if isinstance(thing, type):
             return self.reduce_class(thing)
         if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
-            plain = thing.dtype.isbuiltin == 1 and thing.dtype.name in _tensors.DTYPES.values()
+            plain = thing.dtype.isbuiltin == 1 and thing.dtype.char in _tensors.FORMATS
             if plain and thing.size and 0 < thing.ndim <= 16 and not thing.flags.fnc:
                 return _same, (self.aside(thing),)
         elif kind.__module__ == "torch" and kind.__name__ == "Tensor":
             return self.reduce_torch(thing)
+        elif kind is functools.cached_property:  # it holds a lock
+            return kind, (thing.func,), {"attrname": thing.attrname}
+        elif kind is CACHED and not _is_importable(thing):
+            return _cached, (thing.__wrapped__, thing.cache_parameters())
         elif kind is _core.Tensor:
             return _as_own_tensor, (self.aside(thing),)
         elif isinstance(thing, Actor) and self.shares_run(thing._coord_session):
@@ -122,6 +131,15 @@ def _lookup(thing: Any, qualified: str) -> Any:
     for name in qualified.split("."):
         thing = getattr(thing, name, None)
     return thing
+
+
+def _is_importable(thing: Any) -> bool:
+    module = sys.modules.get(thing.__module__)
+    return thing.__module__ != "__main__" and _lookup(module, thing.__qualname__) is thing
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def _plain_class(module: str, qualified: str) -> Any:

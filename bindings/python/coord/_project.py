@@ -87,7 +87,7 @@ class Project:
         """A path and all below it; or only the `sources`, in it and in its packages."""
         full = os.path.join(self.root, path)
         if not os.path.isdir(full):
-            if not sources or path.endswith(".py"):
+            if not sources or (path.endswith(".py") and os.access(full, os.R_OK)):
                 yield path
             return
         real, names = os.path.realpath(full), os.listdir(full)

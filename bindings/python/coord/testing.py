@@ -114,6 +114,7 @@ class Pool:
         )
         words: list[object] = ["pool", "--listen", "127.0.0.1:0", "--token-file", self.token_file]
         words += ["--run-dir", self.run_dir, "--name", "head", "--cpus", 0, "--gpus", "none"]
+        words += ["--launcher", "local"]  # also inside a Slurm job
         if policy:
             words += ["--policy", os.path.abspath(policy) if os.path.exists(policy) else policy]
         try:

@@ -39,6 +39,8 @@ struct link {
   struct link *next;
   struct op *inboxes[INBOX_COUNT]; /* each accepts the next call */
   struct parked *parked;
+  int lifelines[2];
+  uint64_t inodes[2]; /* theirs, since the number of one that has closed may be given again */
   atomic_int inside; /* threads that are in the engine without the GIL */
   bool forked, just_called;
 };

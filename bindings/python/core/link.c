@@ -2,7 +2,9 @@
 #include "binding.h"
 
 #include <pthread.h>
+#include <sys/stat.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { ON_STACK = 8, CLOSING_PAUSES = 5000 };
 
@@ -70,11 +72,19 @@ static void on_exit_of_python(void) {
   }
 }
 
+static uint64_t socket_inode(int descriptor) {
+  struct stat facts;
+  return fstat(descriptor, &facts) == 0 && S_ISSOCK(facts.st_mode) ? facts.st_ino : 0;
+}
+
 /* Another thread may have held an engine's lock, and its rings have one writer: the parent. */
 static void on_fork_in_child(void) {
   for (; links; links = links->next) {
     links->client = NULL;
     links->forked = true;
+    for (int i = 0; i < 2; i++)
+      if (links->inodes[i] && links->inodes[i] == socket_inode(links->lifelines[i]))
+        close(links->lifelines[i]);
   }
   stop_forget();
 }
@@ -103,6 +113,9 @@ PyObject *link_connect(PyObject *module, PyObject *args) {
     Py_DECREF(link);
     return NULL;
   }
+  coord_client_lifelines(client, link->lifelines);
+  for (int i = 0; i < 2; i++)
+    link->inodes[i] = socket_inode(link->lifelines[i]);
   link->client = client;
   link->next = links;
   links = link;
@@ -258,6 +271,11 @@ static PyObject *stopping(PyObject *self, PyObject *unused) {
   return client ? PyBool_FromLong(coord_client_stopping(client)) : NULL;
 }
 
+static PyObject *flushed(PyObject *self, PyObject *unused) {
+  coord_client *client = link_client((struct link *)self);
+  return client ? PyBool_FromLong(coord_client_flushed(client)) : NULL;
+}
+
 static PyMethodDef methods[] = {
     {"call", (PyCFunction)(void (*)(void))call_operation, METH_FASTCALL, NULL},
     {"block", block, METH_VARARGS, NULL},
@@ -266,6 +284,7 @@ static PyMethodDef methods[] = {
     {"next", next_tag, METH_O, NULL},
     {"identity", identity, METH_NOARGS, NULL},
     {"stopping", stopping, METH_NOARGS, NULL},
+    {"flushed", flushed, METH_NOARGS, NULL},
     {"close", link_close, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL}};
 

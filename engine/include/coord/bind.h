@@ -117,6 +117,13 @@ COORD_API coord_status coord_error_set(coord_status status, const char *message)
 COORD_API coord_transport coord_engine_transport(const coord_engine *engine);
 COORD_API bool coord_engine_listens(const coord_engine *engine);
 
+/* The sockets by whose closing the run sees the client's end; -1 where there is none. A forked
+ * child closes its copies, so that it cannot hide its parent's death. */
+COORD_API void coord_client_lifelines(coord_client *client, int sockets[2]);
+
+/* Whether its peers have all that it has sent. What they lack moves only during a call. */
+COORD_API bool coord_client_flushed(coord_client *client);
+
 /* The binding's code that an engine's client belongs to. It is called as handlers are. */
 typedef struct coord_script {
   /* Takes the client's completed tags, and does not wait; returns whether it has more to do. It is

@@ -49,8 +49,12 @@ end
 ---@param verbose? boolean
 local function show(report, verbose)
   print(guest.heading(report))
-  if report.workers[1] then
-    print_table(rows_of(report.workers, verbose or #report.workers <= MOST_ROWS))
+  local workers = {}
+  for _, w in ipairs(report.workers) do -- in a pool, that is how every actor ends
+    workers[#workers + 1] = (verbose or not report.pool or w.state ~= "interrupted") and w or nil
+  end
+  if workers[1] then
+    print_table(rows_of(workers, verbose or #workers <= MOST_ROWS))
   end
   if report.pool then
     local summary, tables = require("coord.pool.report").tables(report.pool)
