@@ -244,6 +244,18 @@ def test_a_handle_passed_on_keeps_its_actor_alive_until_the_last_is_dropped(pool
     pool.wait_for(lambda status: len(status.actors) == 1)
 
 
+def test_a_first_call_through_a_passed_handle_leaves_while_its_caller_computes(box, tmp_path):
+    @api.remote
+    class Caller:
+        def ask(self, other, path):
+            other.run(path.touch, wait=False)
+            while not path.exists():
+                os.sched_yield()
+
+    Caller().ask(box, tmp_path / "done", timeout=60)
+    assert (tmp_path / "done").exists()
+
+
 def test_an_actor_that_would_wait_for_itself_is_told(box):
     with raises(api.Remote, "would wait for its own answer"):
         box.run(lambda me: me.pid(), box)

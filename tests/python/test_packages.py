@@ -21,6 +21,12 @@ coord.barrier("b").wait()
 coord.result(coord.self().rank)
 """
 
+ACTOR = """
+import coord
+with coord.testing.Pool():
+    print(coord.remote(list)([1, 2, 3]).pop())
+"""
+
 
 def run(*words, cwd):
     words = [str(word) for word in words]
@@ -55,6 +61,7 @@ def check_installed(environment):
         }}
     """)
     assert run(command, "run", "ranks.lua", "--transport", "tls", cwd=folder) == "last rank\t1\n"
+    assert run(python, "-c", ACTOR, cwd=folder) == "3\n"
     version = run(python, "-c", "import coord; print(coord.version)", cwd=folder).strip()
     recorded = "import importlib.metadata as m; print(m.version('coord'))"
     assert run(python, "-c", recorded, cwd=folder).strip() == version

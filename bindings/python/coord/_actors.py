@@ -49,10 +49,12 @@ class Actor:
     """
 
     __module__ = "coord"
-    __slots__ = ("_coord_session", "_coord_name", "_coord_held", "__weakref__")
+    __slots__ = ("_coord_session", "_coord_name", "_coord_held", "_coord_met", "__weakref__")
     _coord_session: Session
     _coord_name: str
     _coord_held: bool
+    _coord_met: bool
+    """A call has made the link to its process, or is making it."""
     _coord_methods: Methods = ()
 
     def __init__(self) -> None:
@@ -128,6 +130,7 @@ def _new_handle(kind: type[Actor], session: Session, name: str) -> Actor:
     _put(handle, "_coord_session", session)
     _put(handle, "_coord_name", name)
     _put(handle, "_coord_held", True)
+    _put(handle, "_coord_met", False)
     return handle
 
 
@@ -168,6 +171,7 @@ def _session_of(handle: Actor) -> Session:
     """A forked child connects anew. Its copy of the handle keeps nothing alive."""
     if handle._coord_session.forked:
         _put(handle, "_coord_held", False)
+        _put(handle, "_coord_met", False)
         _put(handle, "_coord_session", process.guest_of(handle._coord_session.origin))
     return handle._coord_session
 
@@ -220,7 +224,8 @@ def _call(
         return _unwrap(session, reply)
     assert reply._op
     answer = Answer(handle, reply._op, name)
-    if is_bulky(message) and not session.link.flushed():
+    if not handle._coord_met or (is_bulky(message) and not session.link.flushed()):
+        _put(handle, "_coord_met", True)
         session.pump.keep(answer)  # it goes on leaving while the caller computes
     return answer
 
@@ -282,6 +287,7 @@ class Answer(Future["Any"]):
         if self._name != NEW:
             return value
         _put(handle, "__class__", _kind_of(*value))
+        _put(handle, "_coord_met", True)
         return handle
 
     def _conclude(self) -> None:
