@@ -42,7 +42,7 @@ local function evaluate()
 end
 return coord.experiment {
   name = "train",
-  stall_after = 25,
+  stall_after = math.huge,
   groups = {
     actor = { count = 12, run = act },
     learner = { count = 4, run = learn },
@@ -60,10 +60,11 @@ def main():
             run = coord.start(Path(coord.write(TRAIN, "train.lua").name), "--name", "node1")
             run.expect("nearly there")
             web = Web(coord, "--run-dir", run.run_dir)
-            tab = browser.tab(size=(1280, 780)).open(web.url)
+            tab = browser.tab(size=(1280, 745)).open(web.url)
             (IMAGES / "dashboard.png").write_bytes(tab.screenshot())
             tab = browser.tab(size=(1160, 760)).open(web.url)
-            tab.expect("#stuck", "learner/2, which is blocked")
+            tab.expect("#waits .node.warn", "is blocked")
+            tab.await_("page.run.graph.nodes.every((node) => !(parseFloat(node.detail) < 10))")
             tab.each("#waits", "(e.style.cssText = 'padding: 16px; margin: -16px')")
             (IMAGES / "hang.png").write_bytes(tab.screenshot("#waits"))
         finally:

@@ -16,7 +16,7 @@ local function part(name)
   return (require("coord.web.page." .. name):gsub("/[/*]# sourceMappingURL=[^\n]*%s*$", ""))
 end
 
----@param saved? table for a report: its `format`, and each route's answers as pairs of key and value
+---@param saved? table for a report: `format`, and each route's answers as pairs of key and value
 ---@return string
 function page.make(saved)
   local nonce, scripts = files.random_hex(16), { '"use strict";' }

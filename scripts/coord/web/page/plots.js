@@ -69,7 +69,7 @@ class Plot {
       logscale: own && byId("plot-log").checked && low > 0,
       rollPeriod: own && byId("plot-smooth").checked ? SMOOTH_OVER : 1,
       valueRange: own ? null : [0, high || 1],
-      dateWindow: this.zoom ? [this.zoom.from, this.zoom.to] : null,
+      dateWindow: this.zoom ? [this.zoom.from, this.zoom.to] : this.rows.length === 1 ? [this.rows[0][0] - 1, this.rows[0][0] + 1] : null,
       gridLineColor: cssValue("--line"), gridLineWidth: 1, axisLineColor: cssValue("--line"), axisLabelFontSize: 11,
       axes: {
         x: { drawGrid: false, pixelsPerLabel: 52, axisLabelFormatter: (x) => axisNumber(x) + (seconds ? " s" : "") },
