@@ -3,7 +3,9 @@
  * An answer from another core comes in well under a microsecond, and a sleep costs ten or more. So
  * a waiter first spins, then yields its core while it keeps looking, and only then sleeps. It stops
  * spinning while others want the core, and yields less each time that waiting turns out long, so
- * that an idle node burns nothing. */
+ * that an idle node burns nothing. A yield to one who computes costs a whole time slice, where a
+ * sleeper would be woken at once: while that keeps happening it only sleeps, for longer each time.
+ */
 #include "core/endpoint.h"
 #include "core/lender.h"
 #include "os/os.h"
@@ -22,6 +24,9 @@ enum { SPINS = 96, BRIEF_YIELDS = 8, MOST_YIELDS = 256 };
 #define MICROSECOND INT64_C(1000)
 #define YIELD_WAS_TAKEN (2 * MICROSECOND)
 #define LONG_WAIT MILLISECOND
+#define SOON_AGAIN (100 * MILLISECOND)
+#define FIRST_BAN (3 * MILLISECOND)
+#define LONGEST_BAN (256 * MILLISECOND)
 #define LOOK_EVERY (16 * MICROSECOND)
 
 static int64_t read_clock(clockid_t clock) {
@@ -114,13 +119,21 @@ void os_refresh(struct os *os) {
   os->dispatching = false;
 }
 
+static void lose_core(struct os *os, int64_t before, int64_t now) {
+  bool again = os->banned_until && before - os->banned_until < SOON_AGAIN;
+  os->ban = again ? 2 * os->ban + FIRST_BAN : 0;
+  os->ban = os->ban < LONGEST_BAN ? os->ban : LONGEST_BAN;
+  os->banned_until = now + os->ban;
+  os->yields = again ? 0 : os->yields / 4;
+}
+
 /* Returns the time after it. */
 static int64_t give_way(struct os *os, int64_t before) {
   sched_yield();
   int64_t now = os_now();
   os->crowded = now - before > YIELD_WAS_TAKEN;
   if (now - before > LONG_WAIT)
-    os->yields /= 4; /* the core went to one who computes: a sleeper would be woken sooner */
+    lose_core(os, before, now);
   else
     os->yield_time += (now - before - os->yield_time) / 8;
   return now;
@@ -190,7 +203,7 @@ static void sleep_until(struct os *os, int64_t deadline) {
   int64_t within_reach = LONG_WAIT / 4 + MOST_YIELDS / 4 * os->yield_time;
   if (os->polled_at - start > (within_reach < 2 * LONG_WAIT ? within_reach : 2 * LONG_WAIT))
     os->yields /= 2;
-  else if (os->yields < MOST_YIELDS)
+  else if (os->yields < MOST_YIELDS && os->polled_at >= os->banned_until)
     os->yields = 2 * os->yields + 1;
 }
 

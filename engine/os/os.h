@@ -46,8 +46,9 @@ struct os {
   int timer_descriptor, kick_descriptor;
   struct event *timer_event, *kick_event;
   int64_t timer_armed, polled_at;
-  int64_t yield_time; /* of late, on average */
-  atomic_uint wanted; /* threads that wait for their turn */
+  int64_t yield_time;        /* of late, on average */
+  int64_t ban, banned_until; /* on yielding */
+  atomic_uint wanted;        /* threads that wait for their turn */
   bool progress, dispatching, crowded;
   unsigned yields, turns;
   bool watched, host_called; /* see `os_descriptor` */

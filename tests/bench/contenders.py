@@ -34,8 +34,10 @@ class Missing(Exception):
     """A peer is not installed."""
 
 
-def output_of(words, status=0):
+def run_through(words, status=0):
+    """Gives the command's output, and the seconds from its start to its end."""
     with tempfile.TemporaryDirectory() as folder:
+        start = time.monotonic()
         done = subprocess.run(
             [str(word) for word in words],
             cwd=folder,
@@ -44,9 +46,14 @@ def output_of(words, status=0):
             text=True,
             timeout=PATIENCE,
         )
+        seconds = time.monotonic() - start
     if done.returncode != status:
         raise RuntimeError(f"{words} ended with {done.returncode}:\n{done.stdout}{done.stderr}")
-    return done.stdout
+    return done.stdout, seconds
+
+
+def output_of(words, status=0):
+    return run_through(words, status)[0]
 
 
 def worst_report(output):
@@ -61,14 +68,7 @@ def reported(words):
 
 def timed(words):
     """The time from starting the command until it has ended."""
-
-    def measure():
-        command = words()
-        start = time.monotonic()
-        output_of(command)
-        return {"value": time.monotonic() - start}
-
-    return measure
+    return lambda: {"value": run_through(words())[1]}
 
 
 def program(name):

@@ -1,9 +1,20 @@
 """The primitives, among the processes of one host."""
 
+import subprocess
 import time
 
-from contenders import Row, coord_c, cpu_seconds_of, experiment, idling, mpi, python, reported
-from peers import BARRIER_ROUNDS, BULK, REDIS_CALL, STORES, bare, manager, open_mpi, redis
+from contenders import (
+    CORES,
+    Row,
+    coord_c,
+    cpu_seconds_of,
+    experiment,
+    idling,
+    mpi,
+    python,
+    reported,
+)
+from peers import BARRIER_ROUNDS, BULK, REDIS_CALL, STORES, bare, manager, open_mpi, pytorch, redis
 
 ATARI = 866_439 * 4
 MPI_BULK = {"MPI": open_mpi("bulk", 2, 8, BULK), "memcpy": bare("copy", 1, 8, BULK)}
@@ -39,6 +50,21 @@ def barrier(workers):
 def homed(name, title):
     own = reported(coord_c(name, 1, 50_000))
     return Row(name, title, {"coord": own} | STORES, {"TCPStore": 0.2})
+
+
+def among_computers(contender):
+    """While another process computes on every core, as a trainer does."""
+
+    def measure():
+        busy = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in range(CORES)]
+        try:
+            return contender()
+        finally:
+            for process in busy:
+                process.kill()
+                process.wait()
+
+    return measure
 
 
 def cores_burnt(words):
@@ -89,6 +115,14 @@ ROWS = [
     homed("flag", "a flag operation"),
     homed("counter", "a counter operation"),
     homed("store", "a store operation"),
+    Row(
+        "store-crowded",
+        "the same, while every core computes",
+        {
+            "coord": among_computers(reported(coord_c("store", 1, 10_000))),
+            "TCPStore": among_computers(pytorch("store", 1, 4_000)),
+        },
+    ),
     Row(
         "bulk",
         "64 MiB through a buffer",
