@@ -23,10 +23,13 @@ static inline struct attachment *attachment_of(lua_State *L) {
 /* Raises unless the state is attached to a run. */
 coord_client *attachment_client(lua_State *L);
 
+/* One of its `values`, made on first use. Raises. */
+coord_value *attachment_value(lua_State *L, int position);
+
 /* The state's attachment, for code that has no such upvalue. */
 struct attachment *attachment_find(lua_State *L);
 
-/* Makes it ready to be given a client. Raises if it has had one. */
+/* Before it is given a client. Raises if it has had one. */
 void attachment_prepare(lua_State *L, struct attachment *attachment);
 void attachment_close(struct attachment *attachment);
 

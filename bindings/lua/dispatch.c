@@ -92,7 +92,7 @@ static void read_arg(struct call *call, int position, int index) {
     return;
   arg->given = true;
   if (param->type == COORD_ARG_VALUE || param->type == COORD_ARG_TENSORS) {
-    coord_value *value = attachment_of(L)->values[position];
+    coord_value *value = attachment_value(L, position);
     binding_write_value(L, index, value, param->type == COORD_ARG_TENSORS);
     arg->value = value;
   } else if (param->type == COORD_ARG_NAME) {

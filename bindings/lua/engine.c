@@ -12,6 +12,13 @@ coord_client *attachment_client(lua_State *L) {
   return attachment->client;
 }
 
+coord_value *attachment_value(lua_State *L, int position) {
+  coord_value **value = &attachment_of(L)->values[position];
+  if (!*value)
+    binding_check(L, coord_value_new(value));
+  return *value;
+}
+
 static const char *text_field(lua_State *L, const char *name) {
   lua_getfield(L, 1, name);
   return lua_tostring(L, -1);
@@ -29,9 +36,6 @@ struct attachment *attachment_find(lua_State *L) {
 void attachment_prepare(lua_State *L, struct attachment *attachment) {
   if (attachment->client || attachment->closed)
     binding_raise(L, COORD_EXISTS, "this Lua state has been attached to a run already");
-  for (int i = 0; i < COORD_MAX_PARAMS; i++)
-    if (!attachment->values[i])
-      binding_check(L, coord_value_new(&attachment->values[i]));
 }
 
 static void make_engine(lua_State *L, struct attachment *attachment) {
@@ -114,11 +118,9 @@ static int stopping(lua_State *L) {
 }
 
 static int check_value(lua_State *L) {
-  coord_value **value = &attachment_of(L)->values[0];
-  if (!*value)
-    binding_check(L, coord_value_new(value));
-  binding_write_value(L, 1, *value, false);
-  coord_value_clear(*value);
+  coord_value *value = attachment_value(L, 0);
+  binding_write_value(L, 1, value, false);
+  coord_value_clear(value);
   return 0;
 }
 

@@ -1,8 +1,10 @@
 #include "heap.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { WORD = sizeof(uint64_t), CHUNK_BYTES = 8 << 10, SLAB_BYTES = 32 << 20, STATE_BYTES = 2048 };
 
@@ -39,6 +41,7 @@ static char *take_fresh(struct heap_source *source, size_t size) {
     size_t small = source->slabs ? 0 : SLAB_BYTES / 8; /* a small run needs no huge page */
     (void)madvise(slab + small, SLAB_BYTES - small, MADV_HUGEPAGE);
     push(&source->slabs, slab);
+    source->slab_count++;
     source->next = slab + CHUNK_BYTES;
     source->end = slab + SLAB_BYTES;
   }
@@ -223,6 +226,17 @@ void heap_close(struct heap *heap, lua_State *L) {
     push(&heap->source->spare, chunk);
   if (heap->seed.start)
     push(&heap->source->spare_seeds, heap->seed.start);
+}
+
+void heap_source_advise(struct heap_source *source) {
+  char *end = source->slab_count > 1 ? sbrk(0) : NULL;
+  if (end <= source->advised)
+    return;
+  char *start = source->advised ? source->advised : end;
+  start -= (uintptr_t)start % (uintptr_t)sysconf(_SC_PAGESIZE);
+  (void)mallopt(M_TOP_PAD, SLAB_BYTES);
+  (void)madvise(start, (size_t)(end - start), MADV_HUGEPAGE);
+  source->advised = end;
 }
 
 void heap_source_free(struct heap_source *source) {

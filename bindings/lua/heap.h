@@ -13,6 +13,8 @@ enum { HEAP_CLASSES = 73, HEAP_ALIGN = 256 };
 struct heap_source {
   void *spare, *spare_seeds, *slabs;
   char *next, *end;
+  size_t slab_count;
+  char *advised; /* see `heap_source_advise` */
 };
 
 struct heap_range {
@@ -55,6 +57,10 @@ void heap_prepare(lua_State *L);
 
 /* Closes the state, which may be NULL, and gives all its memory back at once. */
 void heap_close(struct heap *heap, lua_State *L);
+
+/* Once the source has served a crowd, asks for huge pages for what malloc will give out next too.
+ * That changes the whole process, and is for one that is only a simulation. */
+void heap_source_advise(struct heap_source *source);
 void heap_source_free(struct heap_source *source);
 
 #endif

@@ -209,6 +209,7 @@ static void run_to_end(struct simulation *simulation, double most_events) {
   for (uint64_t events = SLICE; simulation->first; events += SLICE) {
     if (coord_sim_run(simulation->sim, INFINITY, events) == COORD_SIM_IDLE)
       return;
+    heap_source_advise(&simulation->memory);
     if (simulation->signal)
       coord_sim_post(simulation->sim, simulation->coordinator, SIGNAL_DESCRIPTOR);
     if ((double)events > 2 * most_events + 1e7)

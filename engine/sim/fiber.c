@@ -35,7 +35,6 @@
 /* Only the pages that a stack uses cost memory. A guard costs one of a process's 65,530 mappings,
  * so the stacks of the very largest runs go without. */
 enum { MAPPING_BYTES = 1 << 20, GUARD_BYTES = 1 << 16, MOST_GUARDS = 24000, COLOURS = 16 };
-enum { WARM_BYTES = 4096 };
 
 /* It lies at the top of its own stack, each at another offset so that they share no cache set. */
 struct fiber {
@@ -122,11 +121,6 @@ void fiber_yield(struct fiber *fiber) {
     _longjmp(fiber->fibers->home, 1);
   }
   ARRIVED(saved, &fiber->fibers->home_stack, &fiber->fibers->home_size);
-}
-
-void fiber_warm(const struct fiber *fiber) {
-  for (const char *at = (const char *)(fiber + 1); at > (const char *)fiber - WARM_BYTES; at -= 64)
-    __builtin_prefetch(at);
 }
 
 void fiber_release(struct fiber *fiber) {

@@ -28,9 +28,6 @@ coord_status fiber_new(struct fibers *fibers, void (*body)(void *argument), void
 void fiber_resume(struct fiber *fiber);
 void fiber_yield(struct fiber *fiber);
 
-/* Fetches the top of its stack into the cache. */
-void fiber_warm(const struct fiber *fiber);
-
 void fiber_release(struct fiber *fiber);
 
 /* All must have been released. */

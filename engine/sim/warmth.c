@@ -4,6 +4,7 @@
 #include "sim/sim.h"
 
 enum { CROWD = 200, LINE = 64, ENGINE_BYTES = 20 * LINE, TABLE_BYTES = 8 * LINE };
+enum { STACK_BELOW = 24 * LINE, STACK_ABOVE = 16 * LINE, FIBER_BYTES = 4 * LINE };
 
 static bool note(struct needs *needs, const void *start, size_t size) {
   if (start && needs->count < COUNT_OF(needs->starts)) {
@@ -29,6 +30,8 @@ void warmth_note(struct sim_node *self) {
   needs->count = 0;
   if (self->sim->living <= CROWD || node->hub)
     return;
+  note(needs, (const char *)__builtin_frame_address(0) - STACK_BELOW, STACK_BELOW + STACK_ABOVE);
+  note(needs, self->process->fiber, FIBER_BYTES);
   note(needs, node, ENGINE_BYTES);
   note(needs, node->endpoint, sizeof *node->endpoint);
   LIST_EACH (coord_client, client, &node->endpoint->all_clients, in_endpoint) {
@@ -61,7 +64,6 @@ void warmth_fetch(const struct sim_process *process) {
   for (uint32_t i = 0; i < needs->count; i++)
     for (int offset = 0; offset < needs->sizes[i] + LINE - 8; offset += LINE)
       __builtin_prefetch((const char *)needs->starts[i] + offset);
-  fiber_warm(process->fiber);
   if (process->program.warm && process->launch)
     process->program.warm(process->program.data);
 }

@@ -86,7 +86,7 @@ local function simulate(settings)
   package.loaded["coord.run.home"] = home -- simulated hosts take the place of the real one
   function home.start(run, _, contact)
     began = run
-    cluster.start(run, settings, contact)
+    cluster.start(run, settings, { address = contact.address, transport = contact.transport })
     faults.start(run, settings)
     vigil.start(run, settings)
   end
