@@ -157,6 +157,24 @@ def test_it_follows_a_run_to_its_end_and_then_the_next_in_that_directory(coord):
     assert (state["status"], [plot["title"] for plot in state["plots"]]) == ("completed", ["other"])
 
 
+@pytest.mark.parametrize("joined", [False, True])
+@pytest.mark.parametrize("ending", ["failed", "interrupted", "killed"])
+def test_every_request_is_answered_while_a_run_ends(coord, ending, joined):
+    run = held(coord, "--listen", "127.0.0.1:0", "--token-file", "token")
+    joining = "--join", listening(run), "--token-file", "token"
+    web = Web(coord, *(joining if joined else ("--run-dir", run.run_dir)))
+    if ending == "failed":
+        coord.spawn("call", "learner/2", "go", '"fail"', "--run-dir", run.run_dir)
+    else:
+        run.send(signal.SIGTERM if ending == "interrupted" else signal.SIGKILL)
+
+    def status():
+        web.api("log", worker="learner/2")
+        return web.api("state")["status"]
+
+    until(lambda: status() == ("ended" if joined else ending))
+
+
 def test_a_suspended_run_is_shown_as_it_last_was(coord):
     run = held(coord)
     web = Web(coord, "--run-dir", run.run_dir)

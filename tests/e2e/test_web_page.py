@@ -49,11 +49,13 @@ def test_a_live_run_is_followed_until_it_fails(coord, tab):
     tab.open(web.url)
     assert "running" in tab.text("#heading") and "4 of 2,000" in tab.text("#overview")
     tab.expect("#waits .node.neutral", "learner/0, learner/1, learner/3\n\nwait for barrier 'step'")
-    assert tab.each("#waits .node.warn h3") == ["learner/2"]
-    assert len(tab.each("#waits polygon")) == 1
+    until(lambda: tab.each("#waits .node.warn h3") == ["learner/2"])
+    until(lambda: len(tab.each("#waits polygon")) == 1)
     tab.expect("#stuck", "for learner/2, which is")
-    assert tab.each(".mosaic .warn", "e.dataset.log") == ["learner/2"]
-    tab.each("#waits .node.warn a", "e.click()")  # a live page may move under the pointer
+    until(lambda: tab.each(".mosaic .warn", "e.dataset.log") == ["learner/2"])
+    tab.each(
+        ".mosaic [data-log='learner/2']", "e.click()"
+    )  # a live page may move under the pointer
     tab.expect("#log", "holding")
     tell(coord, run, "say", "\x1b[31mone more\x1b[0m")
     tab.expect("#log", "rank 2 is here\nholding\none more\n")

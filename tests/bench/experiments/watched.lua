@@ -26,6 +26,7 @@ end
 
 return coord.experiment {
   stall_after = math.huge,
+  grace = 0,
   groups = { w = { count = args.workers, topology = "exponential", run = work } },
   main = function(run)
     run:on("signal", function()
