@@ -18,5 +18,5 @@ install(FILES ${folder}/coord.zsh DESTINATION ${data}/zsh/site-functions RENAME 
 install(FILES ${folder}/coord.fish DESTINATION ${data}/fish/vendor_completions.d COMPONENT runtime)
 
 file(GLOB annotations CONFIGURE_DEPENDS bindings/lua/editor/*.lua)
-install(FILES ${annotations} bindings/lua/annotations/tensor.lua DESTINATION ${data}/coord/lua
-        COMPONENT development)
+install(FILES ${annotations} bindings/lua/annotations/json.lua bindings/lua/annotations/tensor.lua
+        DESTINATION ${data}/coord/lua COMPONENT development)

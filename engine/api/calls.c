@@ -31,17 +31,40 @@ static coord_status take_outputs(coord_op *op, struct outputs outputs) {
   return COORD_OK;
 }
 
+/* The place of the parameter that the table knows as `name`. Users know it as `field`. */
+static coord_status find_option(const coord_operation *operation, const char *name,
+                                const char *field, size_t *place) {
+  for (*place = 0; operation->params[*place].name; ++*place)
+    if (operation->params[*place].role == COORD_ARG_OPTION &&
+        !strcmp(operation->params[*place].name, name))
+      return COORD_OK;
+  return FAIL(COORD_INVALID, "%s %s has no option `%s`", operation->kind, operation->verb, field);
+}
+
 static coord_status set_option(const coord_start *start, coord_arg *args, const char *name,
                                const coord_value *value) {
-  for (const coord_param *param = start->operation->params; value && param->name; param++, args++) {
-    if (!strcmp(param->name, name)) {
-      *args = (coord_arg){true, .value = value};
-      return COORD_OK;
-    }
-  }
-  return value ? FAIL(COORD_INVALID, "%s %s has no option `%s`", start->operation->kind,
-                      start->operation->verb, name)
-               : COORD_OK;
+  size_t place = 0;
+  if (!value)
+    return COORD_OK;
+  TRY(find_option(start->operation, name, name, &place));
+  args[place] = (coord_arg){true, .value = value};
+  return COORD_OK;
+}
+
+/* Refuses the switches and numbers that are set, and that the operation does not take. */
+static coord_status check_options(const coord_operation *operation, const coord_options *options) {
+  static const char *const names[][2] = {
+      {"once", "once"},           {"any", "any"},         {"value", "clear"},
+      {"replace", "keep"},        {"ttl", "ttl"},         {"after", "after"},
+      {"ephemeral", "ephemeral"}, {"durable", "durable"}, {"version", "version"}};
+  const bool set[] = {options->once,      options->any,      options->clear,
+                      options->keep,      options->ttl != 0, options->after != 0,
+                      options->ephemeral, options->durable,  options->version != 0};
+  size_t place = 0;
+  for (size_t i = 0; i < COUNT_OF(set); i++)
+    if (set[i])
+      TRY(find_option(operation, names[i][0], names[i][1], &place));
+  return COORD_OK;
 }
 
 static coord_status start_with(coord_client *client, coord_start *start, coord_arg *args,
@@ -51,6 +74,7 @@ static coord_status start_with(coord_client *client, coord_start *start, coord_a
   if (!options)
     return op_start(client, start, op);
   start->timeout = options->timeout;
+  TRY(check_options(start->operation, options));
   TRY(set_option(start, args, "into", options->into));
   TRY(set_option(start, args, "each", options->each));
   if (!options->from)

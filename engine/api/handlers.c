@@ -67,6 +67,8 @@ coord_status coord_handle(coord_client *client, const char *method, coord_handle
                           void *data) {
   if (!client || !method || !handler)
     return FAIL(COORD_INVALID, "coord_handle needs a client, a method and a handler");
+  if (!strncmp(method, "coord.", strlen("coord.")))
+    return FAIL(COORD_INVALID, "names that begin with 'coord.' are for coord's own methods");
   engine_enter(engine_of(client));
   coord_status status = add_handler(client, method, handler, data);
   engine_leave(engine_of(client));

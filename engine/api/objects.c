@@ -97,6 +97,14 @@ coord_status coord_flags_take(coord_flags *flags, coord_cells cells, const coord
   return on_cells(flags, OP_FLAGS_TAKE, cells, options, OUTPUTS(.pair = found));
 }
 
+coord_status coord_flags_found(const coord_op *op, int64_t found[2]) {
+  if (!op || !found || (op->code != OP_FLAGS_WAIT && op->code != OP_FLAGS_TAKE))
+    return FAIL(COORD_INVALID, "coord_flags_found needs a wait or a take, and room for its cell");
+  TRY(op_outcome(op));
+  memcpy(found, op->result.word, 2 * sizeof *found);
+  return COORD_OK;
+}
+
 coord_status coord_counters_open(coord_client *client, const char *name, int64_t size,
                                  const coord_options *options, coord_counters **counters) {
   return perform(client, OP_COUNTERS_OPEN, NULL, ARGS(NAME(name), INT_IF(size, size)), options,
@@ -207,20 +215,39 @@ coord_status coord_store_wait(coord_client *client, const char *key, const coord
   return perform(client, OP_STORE_WAIT, NULL, ARGS(NAME(key)), options, OUTPUTS(.value = value));
 }
 
+/* `number` is the delta, and is given the sum, which must be of the same type. */
+static coord_status add_to_key(coord_client *client, const char *key, const coord_options *options,
+                               coord_item *number, bool read) {
+  struct temporary delta;
+  coord_value *sum = NULL;
+  (void)(number->type == COORD_TYPE_INT ? coord_value_add_int(begin(&delta), number->integer)
+                                        : coord_value_add_float(begin(&delta), number->number));
+  coord_status status =
+      perform(client, OP_STORE_ADD, NULL, ARGS(NAME(key), {true, .value = &delta.value}), options,
+              OUTPUTS(.value = &sum));
+  if (sum && read)
+    status = reader_expect(&(coord_reader){sum, 0}, number->type, number);
+  coord_value_free(sum);
+  return end(&delta, status);
+}
+
 coord_status coord_store_add(coord_client *client, const char *key, int64_t delta,
                              const coord_options *options, int64_t *value) {
-  struct temporary number;
-  coord_value *sum = NULL;
-  coord_item item;
-  (void)coord_value_add_int(begin(&number), delta);
-  coord_status status =
-      perform(client, OP_STORE_ADD, NULL, ARGS(NAME(key), {true, .value = &number.value}), options,
-              OUTPUTS(.value = &sum));
-  if (sum && value &&
-      (status = reader_expect(&(coord_reader){sum, 0}, COORD_TYPE_INT, &item)) == COORD_OK)
-    *value = item.integer;
-  coord_value_free(sum);
-  return end(&number, status);
+  coord_item number = {.type = COORD_TYPE_INT, .integer = delta};
+  value = OPTION(async) ? NULL : value;
+  TRY(add_to_key(client, key, options, &number, value != NULL));
+  if (value)
+    *value = number.integer;
+  return COORD_OK;
+}
+
+coord_status coord_store_add_float(coord_client *client, const char *key, double delta,
+                                   const coord_options *options, double *value) {
+  coord_item number = {.type = COORD_TYPE_FLOAT, .number = delta};
+  TRY(add_to_key(client, key, options, &number, true));
+  if (value && !OPTION(async))
+    *value = number.number;
+  return COORD_OK;
 }
 
 coord_status coord_store_cas(coord_client *client, const char *key, const coord_value *expected,

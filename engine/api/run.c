@@ -6,11 +6,12 @@ struct order {
   coord_value value;
   struct draft draft;
   bool keeps_time; /* the script minds the timeout, so that it can name those who are missing */
+  bool has_each;   /* that option goes to the script */
 };
 
 static coord_value *begin(struct order *order, const char *method, size_t argument_count) {
   coord_value *value = &order->value;
-  order->keeps_time = false;
+  order->keeps_time = order->has_each = false;
   value_begin(value, &order->draft);
   if (!method)
     return value;
@@ -38,8 +39,9 @@ static coord_status ask(coord_client *client, const char *method, struct order *
                         const coord_options *options, coord_value **answer) {
   coord_options own = COORD_OPTIONS_INIT;
   if (options_usable(options)) {
-    own.async = options->async;
+    own = *options;
     own.timeout = order->keeps_time && options->timeout >= 0 ? INFINITY : options->timeout;
+    own.each = order->has_each ? NULL : options->each;
   }
   coord_arg *args = ARGS(NAME("main"), NAME(method), {true, .value = &order->value});
   coord_status status = client
@@ -140,6 +142,7 @@ coord_status coord_run_control(coord_client *client, const char *selector, const
   add_text(&order.value, command);
   (void)coord_value_add_value(&order.value, args);
   add_options(&order, options, 1);
+  order.has_each = true;
   (void)value_add_text(&order.value, "each");
   (void)coord_value_add_value(&order.value, options_usable(options) ? options->each : NULL);
   return ask(client, "coord.run", &order, options, replies);

@@ -2,7 +2,7 @@
 
 #include "os/os.h"
 
-#include <coord/engine.h>
+#include <coord/bind.h>
 
 #include <dirent.h>
 #include <errno.h>

@@ -76,6 +76,25 @@ static void an_external_worker_lives_as_long_as_its_client(void **state) {
   FAILS(try_attach(NULL, 0, &first), COORD_NOT_FOUND, "has ended");
 }
 
+static void a_worker_knows_its_peers_in_each_round(void **state) {
+  struct run run = begin(SCRIPT("groups = { e = { count = 3, external = true, topology = "
+                                "function(rank) return { { (rank + 1) % 3 }, {} } end } }"));
+  coord_client *client = attach("e/0");
+  coord_client *guest = attach(NULL);
+  coord_value **lists[] = {kept(), kept(), kept()};
+  OK(coord_client_peers(client, 2, lists[0], lists[1]));
+  assert_true(item_at(*lists[0], "0").integer == 1 && item_at(*lists[1], "0").integer == 2);
+  OK(coord_client_peers(client, 1, NULL, lists[2]));
+  assert_true(item_at(*lists[2], "").type == COORD_TYPE_LIST && !item_at(*lists[2], "").size);
+  FAILS(coord_client_peers(client, -1, NULL, NULL), COORD_INVALID, "round from 0");
+  FAILS(coord_client_peers(guest, 0, NULL, NULL), COORD_INVALID, "worker of a group");
+  FAILS(coord_client_peers(NULL, 0, NULL, NULL), COORD_INVALID, "worker of a group");
+  OK(coord_run_finish(guest, NULL, NULL));
+  OK(coord_client_close(client));
+  OK(coord_client_close(guest));
+  end(run, COORD_OK, "");
+}
+
 static void only_a_vacant_external_worker_can_be_taken(void **state) {
   struct run run = begin(SCRIPT(
       "groups = { env = { external = true }, own = { run = function() coord.serve() end } }"));
@@ -379,6 +398,7 @@ static void a_directory_with_no_live_run_says_why(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       HOST_TEST(an_external_worker_lives_as_long_as_its_client),
+      HOST_TEST(a_worker_knows_its_peers_in_each_round),
       HOST_TEST(only_a_vacant_external_worker_can_be_taken),
       HOST_TEST(an_external_worker_waits_for_those_it_comes_after),
       HOST_TEST(an_external_worker_that_fails_is_the_cause),

@@ -87,6 +87,47 @@ def test_a_guest_controls_the_run(coord):
     assert run.wait(0).result == {"by": "guest"}
 
 
+def test_a_guest_hears_events_sets_policies_and_loads_scripts(coord):
+    run = coord.start(SCRIPT)
+    run.expect("up")
+    with api.connect(run_dir=run.run_dir) as client:
+        [host] = client.run.hosts()
+        assert host.free_cpus > 0 and host.labels == {}
+        unheard, failed = [], client.future()
+        client.run.on("worker", unheard.append).cancel()
+        client.run.on("worker", lambda w: w.state == "error" and failed.resolve(w))
+        with raises(api.Invalid, "did you mean 'metric'"):
+            client.run.on("metrics", print)
+        client.run.start("failing", cmd=["false"], count=0)
+        client.run.policy("failing", restart="ignore")
+        client.run.scale("failing", 1)
+        worker = failed.wait(PATIENCE)
+        assert (worker.name, worker.exit_code, worker.signal) == ("failing/0", 1, None)
+        assert client.run.load("a.lua", "return function(run) return #run:workers() end") == 3
+        with raises(api.Invalid, "b.lua:1"):
+            client.run.load("b.lua", "return (")
+        assert not unheard
+        client.run.interrupt()
+    assert run.wait(143)
+
+
+def test_the_runs_control_gives_futures(coord):
+    run = coord.start(SCRIPT)
+    run.expect("up")
+    with api.connect(run_dir=run.run_dir) as client:
+        assert client.run.start("idle", cmd=["sleep", "600"], wait=False).wait() is None
+        ended = client.run.wait("idle", wait=False)
+        with raises(api.Timeout):
+            client.wait([ended], timeout=0.01, wait=False).wait()
+        both = client.wait([ended, client.run.stop("idle", wait=False)], count=2, wait=False)
+        done, pending = both.wait(PATIENCE)
+        assert done[0].wait()[0].state == "interrupted" and not pending
+        with raises(api.Invalid, "True or False"):
+            client.run.workers(wait=0)
+        client.run.load("a.lua", "return function(run) run:interrupt() end", wait=False)
+        assert run.wait(143)
+
+
 def test_connecting_by_address_and_to_what_is_not_there(live, tmp_path):
     contact = json.loads((live.run_dir / "live.json").read_text())
     with api.connect(address=contact["address"], token_file=contact["token_file"]) as client:

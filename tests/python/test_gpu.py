@@ -51,6 +51,7 @@ def test_another_librarys_gpu_memory_is_sent_and_written_in_place(py):
         buffer = coord.buffer("b", slots=1)
         buffer.put(0, Foreign(7))
         assert buffer.get(0, into=x)[0].mean() == 7
+        assert coord.gpu.free_memory("cuda:0") > 0 and x.own.clone().device == "cuda:0"
         coord.gpu.receive_on("cpu")
         return [coord.gpu.count(), by_ipc, float(buffer.get(0)[0].mean())]
 

@@ -176,7 +176,7 @@ def test_declared_signatures_are_those_of_the_table():
 
 def test_every_operation_on_an_object_is_a_method():
     for entry in TABLE.values():
-        if entry.kind not in ("object", "watch") and entry.method:
+        if entry.kind not in ("object", "watch") and entry.method and "_batch" not in entry.verb:
             assert callable(getattr(coord, entry.kind))
             assert hasattr(CLASSES[entry.kind], entry.verb)
 

@@ -197,6 +197,7 @@ def test_coords_own_tensor_computes_and_shares_its_memory():
     x = coord.tensor("f32", [2, 3]).fill(1)
     y = coord.tensor("f32", (2, 3)).copy(x).scale(2).axpy(0.5, numpy.ones((2, 3), "f4"))
     y[-1] = 0
+    assert y.clone().scale(2).sum() == 25
     assert (y.sum(), len(y), y.shape, y.dtype, y.device, y[0]) == (
         12.5,
         6,

@@ -102,6 +102,14 @@ STAGED(flags_can_be_awaited_singly_and_clear, .hosts = 1) {
   OK(coord_flags_set(flags, CELL(1, 2), NULL));
   OK(coord_flags_wait(flags, row, WITH(.any = true), found));
   assert_true(found[0] == 1 && found[1] == 2);
+  coord_op *op = NULL;
+  OK(coord_flags_take(flags, row, WITH(.any = true, .async = &op), NULL));
+  OK(coord_op_wait(op));
+  OK(coord_flags_found(op, memset(found, 0, sizeof found)));
+  assert_true(found[0] == 1 && found[1] == 2);
+  coord_op_free(op);
+  FAILS(coord_flags_take(flags, row, WITH(.clear = true), NULL), COORD_INVALID,
+        "no option `clear`");
   OK(coord_flags_get(flags, row, NULL, &set));
   assert_false(set);
   OK(coord_flags_get(flags, CELL(0, 0), NULL, &set));
@@ -234,6 +242,17 @@ STAGED(the_store_swaps_lists_expires_and_deletes, .hosts = 1) {
   assert_false(has_key("a/c"));
   OK(coord_store_delete(coordinator, "a/b", NULL, &done));
   assert_true(done && !has_key("a/b"));
+}
+
+STAGED(the_store_adds_integers_and_floats, .hosts = 1) {
+  coord_op *op = NULL;
+  double sum = 0;
+  OK(coord_store_add(coordinator, "n", 7, WITH(.async = &op), NULL));
+  OK(coord_op_wait(op));
+  assert_int_equal(coord_op_integer(op), 7);
+  coord_op_free(op);
+  OK(coord_store_add_float(coordinator, "n", 0.5, NULL, &sum));
+  assert_true(sum == 7.5);
 }
 
 static void put_ephemeral(coord_client *client, int64_t rank) {
@@ -370,6 +389,10 @@ STAGED(bad_arguments_are_refused_with_their_cause, .hosts = 1) {
   FAILS(coord_queue_get(queue, WITHIN(-1), NULL), COORD_INVALID, "timeout");
   FAILS(coord_queue_get(queue, &(coord_options){0}, NULL), COORD_INVALID, "COORD_OPTIONS_INIT");
   FAILS(coord_queue_close(queue, WITH(.from = "w")), COORD_INVALID, "no option `from`");
+  FAILS(coord_queue_put(queue, NULL, WITH(.ttl = 1)), COORD_INVALID, "no option `ttl`");
+  FAILS(coord_store_put(coordinator, "k", NULL, WITH(.clear = true)), COORD_INVALID, "`clear`");
+  FAILS(coord_run_hosts(coordinator, WITH(.once = true), NULL), COORD_INVALID, "no option `once`");
+  FAILS(coord_handle(coordinator, "coord.stop", twice, NULL), COORD_INVALID, "coord's own");
   FAILS(coord_store_get(coordinator, name, NULL, NULL), COORD_LIMIT, "4096");
   FAILS(coord_store_get(coordinator, NULL, NULL, NULL), COORD_INVALID, "key");
   FAILS(coord_queue_open(coordinator, "big", (1 << 24) + 1, NULL, NULL), COORD_LIMIT, "capacity");
@@ -387,6 +410,7 @@ int main(void) {
       cmocka_unit_test(timed_out_gets_lose_no_item_and_keep_the_order),
       cmocka_unit_test(a_dead_holders_leases_return_to_the_front_in_order),
       cmocka_unit_test(the_store_swaps_lists_expires_and_deletes),
+      cmocka_unit_test(the_store_adds_integers_and_floats),
       cmocka_unit_test(a_watch_sees_an_ephemeral_key_come_and_go),
       cmocka_unit_test(calls_wait_for_their_handler_and_a_stop_ends_serving),
       cmocka_unit_test(gossip_on_a_ring_reaches_the_mean),

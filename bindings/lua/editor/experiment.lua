@@ -101,8 +101,11 @@
 
 ---@class coord.Host
 ---@field name string
+---@field address string
+---@field cpus number
 ---@field free_cpus number
 ---@field free_gpus number
+---@field free_memory number bytes
 ---@field labels table<string, string>
 ---@field workers integer
 
@@ -112,7 +115,7 @@
 ---@class coord.Run
 ---@field name string
 ---@field dir string the run directory
----@field wait fun(self: coord.Run, selector: coord.Selector, options?: coord.RunWaitOptions): coord.WorkerStatus[]
+---@field wait fun(self: coord.Run, selector?: coord.Selector, options?: coord.RunWaitOptions): coord.WorkerStatus[]
 ---@field workers fun(self: coord.Run, selector?: coord.Selector): coord.WorkerStatus[]
 ---@field hosts fun(self: coord.Run): coord.Host[]
 ---@field start fun(self: coord.Run, name: string, fields: coord.StartedGroup)
@@ -120,6 +123,7 @@
 ---@field stop fun(self: coord.Run, selector: coord.Selector, options?: coord.Options)
 ---@field signal fun(self: coord.Run, selector: coord.Selector, name: string)
 ---@field finish fun(self: coord.Run, result?: any)
+---@field interrupt fun(self: coord.Run) Stops the run as SIGTERM does.
 ---@field control fun(self: coord.Run, selector: coord.Selector, command: string, args?: any, options?: coord.CallAllOptions): coord.Reply[]
 ---@field on fun(self: coord.Run, event: "worker"|"host"|"metric"|"stall"|"signal", callback: fun(what: any)): coord.Cancellable
----@field policy fun(self: coord.Run, group: string, policies: { restart: coord.Restart|coord.RestartPolicy?, placement: string|coord.PlacementPolicy? })
+---@field policy fun(self: coord.Run, group: string, policies: { restart: coord.Restart|coord.RestartPolicy?, placement: string|coord.PlacementPolicy?, queue: string|function? })

@@ -4,13 +4,15 @@
 ---@class coord.Object
 ---@field destroy fun(self: coord.Object, options?: coord.Options) Frees it, for everyone.
 
----@class coord.BarrierOptions: coord.Options
----@field members? coord.Selector by default the caller's group
----@field parties? integer any so many callers, in place of `members`
+---@class coord.BarrierWaitOptions: coord.Options
 ---@field once? boolean it stays open once it has been passed
 
+---@class coord.BarrierOptions: coord.BarrierWaitOptions
+---@field members? coord.Selector by default the caller's group
+---@field parties? integer any so many callers, in place of `members`
+
 ---@class coord.Barrier: coord.Object
----@field wait fun(self: coord.Barrier, options?: coord.BarrierOptions): integer The generation.
+---@field wait fun(self: coord.Barrier, options?: coord.BarrierWaitOptions): integer The generation.
 ---@field leave fun(self: coord.Barrier, options?: coord.Options)
 
 ---@alias coord.Indices integer | integer[]

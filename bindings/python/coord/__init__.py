@@ -12,7 +12,7 @@ The functions here use the client of the worker that coord has launched, or else
 
 from time import monotonic as now
 
-from . import _client, _core, gpu
+from . import _core, gpu
 from ._actors import Actor, release, remote
 from ._client import Client, connect
 from ._core import Tensor
@@ -72,8 +72,6 @@ metric = _ambient.metric
 result = _ambient.result
 ready = _ambient.ready
 stopping = _ambient.stopping
-
-globals().update({kind: getattr(_ambient, kind) for kind in _client.UNDECLARED})
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

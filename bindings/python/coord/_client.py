@@ -5,10 +5,10 @@ from __future__ import annotations
 
 import os
 
-from . import _core, _errors, _table, _values
+from . import _core, _errors, _values
 from ._errors import Closed, Invalid, Timeout, check_callable
 from ._future import Future, gather
-from ._objects import CLASSES, Object, Queue, Store, opened
+from ._objects import Queue, Store, opened
 from ._process import process
 from ._run import Run, Worker
 from ._table import TABLE, operation
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     P = ParamSpec("P")
     T = TypeVar("T")
+    Sorted = tuple[list[Future[T]], list[Future[T]]]
     Path = str | os.PathLike[str]
 
 
@@ -201,9 +202,25 @@ class Client:
         """A future to settle by hand, with `resolve` or `fail`."""
         return Future(self._session)
 
+    if TYPE_CHECKING:
+
+        @overload
+        def wait(
+            self, futures: Iterable[Future[T]], *, count: int | None = None, timeout: Seconds = None
+        ) -> Sorted[T]: ...
+        @overload
+        def wait(
+            self, futures: Iterable[Future[T]], *, count: int | None = None, timeout: Seconds = None, wait: Literal[False]
+        ) -> Future[Sorted[T]]: ...
+
     def wait(
-        self, futures: Iterable[Future[T]], *, count: int | None = None, timeout: Seconds = None
-    ) -> tuple[list[Future[T]], list[Future[T]]]:
+        self,
+        futures: Iterable[Future[T]],
+        *,
+        count: int | None = None,
+        timeout: Seconds = None,
+        wait: bool = True,
+    ) -> Sorted[T] | Future[Sorted[T]]:
         """Waits until `count` of the futures are ready, or one. Returns the done and the rest."""
         given = [futures] if isinstance(futures, Future) else list(futures)
         for each in given:
@@ -214,6 +231,10 @@ class Client:
             raise Invalid(
                 f"`count` is from 0 to the number of futures, {len(given)}, not {count!r}"
             )
+        if not wait:
+            later = self.spawn(lambda: self.wait(given, count=count, timeout=timeout))
+            later._observed = True
+            return later
         if count and not gather(given[0]._session, given, count, timeout):
             raise Timeout(
                 f"timed out while waiting for {count} of {len(given)} futures", missing=[]
@@ -318,16 +339,3 @@ def connect(
             context.session = session
     session.project = project or session.project
     return Client(session)
-
-
-def _add_undeclared_kinds() -> list[str]:
-    """Gives each kind of object that only the table has a class, and a method that opens it."""
-    entries = [each for each in TABLE.values() if each.verb == "open"]
-    entries = [each for each in entries if each.kind not in CLASSES and each.kind != "watch"]
-    for entry in entries:
-        type(entry.kind.title(), (Object,), {}, kind=entry.kind)
-        setattr(Client, entry.kind, _table.method(entry, opened))
-    return [entry.kind for entry in entries]
-
-
-UNDECLARED = _add_undeclared_kinds()

@@ -35,7 +35,6 @@ class Object:
 
     def __init_subclass__(cls, kind: str) -> None:
         cls._kind, cls.__module__, CLASSES[kind] = kind, "coord", cls
-        _table.complete(cls, kind)
 
     def __repr__(self) -> str:
         return f"<coord.{type(self).__name__} {self.name!r}>"
@@ -255,37 +254,41 @@ class Team(Object, kind="team"):
 
 
 class Watch:
-    """What `store.watch` returns."""
+    """What `store.watch` and `run.on` return."""
 
     __module__ = "coord"
 
-    def __init__(
-        self, session: Session, prefix: str, callback: Callable[[str, Any], object]
-    ) -> None:
-        self._session, self._cancelled = session, False
-        self._handle = session.ask("watch.open", prefix)
-        _threads.start(session, "watch", lambda: self._follow(callback))
-
-    def _follow(self, callback: Callable[[str, Any], object]) -> None:
-        try:
-            while change := self._next():
-                callback(change[0], change[1] if len(change) > 1 else None)
-        except BaseException as problem:
-            if not isinstance(problem, Stopped) and not self._session.closed:
-                process.fail(problem)
-
-    def _next(self) -> Any:
-        try:
-            change = self._session.perform(TABLE["watch.next"].index, self._handle, (), {})
-        except Closed:
-            return None
-        return None if self._cancelled else change
+    def __init__(self, end: Callable[[], object] | None = None) -> None:
+        self._end, self._cancelled = end, False
 
     def cancel(self) -> None:
         """No further call of the function begins."""
-        if not self._cancelled:
-            self._cancelled = True
-            self._session.perform(TABLE["object.destroy"].index, self._handle, (), {}, steady=True)
+        end, self._end, self._cancelled = self._end, None, True
+        if end:
+            end()
+
+
+def _watch(session: Session, prefix: str, callback: Callable[[str, Any], object]) -> Watch:
+    handle = session.ask("watch.open", prefix)
+    destroy = TABLE["object.destroy"].index
+    watch = Watch(lambda: session.perform(destroy, handle, (), {}, steady=True))
+
+    def next_change() -> Any:
+        try:
+            return session.perform(TABLE["watch.next"].index, handle, (), {})
+        except Closed:
+            return None
+
+    def follow() -> None:
+        try:
+            while (change := next_change()) and not watch._cancelled:
+                callback(change[0], change[1] if len(change) > 1 else None)
+        except BaseException as problem:
+            if not isinstance(problem, Stopped) and not session.closed:
+                process.fail(problem)
+
+    _threads.start(session, "watch", follow)
+    return watch
 
 
 class Store:
@@ -342,7 +345,4 @@ class Store:
         """Calls `callback(key, value)` for each later change at or below `prefix`, in order, on a
         thread of its own. The value of a removed key is None."""
         check_callable(callback, "a watch's callback")
-        return Watch(self._session, prefix, callback)
-
-
-_table.complete(Store, "store")
+        return _watch(self._session, prefix, callback)

@@ -4,24 +4,34 @@ from __future__ import annotations
 
 import os
 
-from ._errors import Invalid
+from ._errors import Closed, Invalid, Stopped, check_callable
+from ._objects import Watch
+from ._process import process
+from ._table import TABLE, standing_for
 from ._values import Record, replies
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any
+    from collections.abc import Callable, Mapping
+    from typing import Any, Concatenate, ParamSpec, TypeVar
 
     from ._client import Client
     from ._objects import Seconds, Selector
+    from ._table import Call
+
+    P = ParamSpec("P")
+    R = TypeVar("R")
 
 FIELDS = "group rank size host address local_rank attempt config run_dir".split()
+# Lua leaves out what is nil.
+UNSET: dict[str, Any] = dict.fromkeys(["result", "exit_code", "signal", "host", "address", "pid"])
 
 
 class Worker:
     """What `coord.self()` returns. A guest has a `name` and a `pid`, and None for the rest."""
 
     __module__ = "coord"
+    name: str
     group: str
     rank: int
     size: int
@@ -31,12 +41,15 @@ class Worker:
     attempt: int
     config: Any
     run_dir: str
+    pid: int
+    ports: Record
+    gpus: list[str]
 
     def __init__(self, name: str, profile: dict[str, Any]) -> None:
         vars(self).update({field: profile.get(field) for field in FIELDS})
         self.name, self.pid = name, os.getpid()
         self.ports = Record(profile.get("ports") or {})
-        self.gpus: list[str] = list(profile.get("gpus") or [])
+        self.gpus = list(profile.get("gpus") or [])
         self._rounds = profile.get("rounds")
 
     def __repr__(self) -> str:
@@ -50,48 +63,82 @@ class Worker:
         return list(to), list(sources)
 
 
+def _or_future(declared: Callable[Concatenate[Run, P], R]) -> Call[P, R]:
+    """Has a method of the run take `wait=False`."""
+
+    def made(run: Run, /, *args: Any, wait: bool = True, **options: Any) -> Any:
+        return declared(run if wait is True else Run(run._client, wait), *args, **options)
+
+    call: Call[P, R] = standing_for(declared, made)
+    return call
+
+
 class Run:
     """Controls the run, as `main` does in Lua. Groups that a guest starts end with the guest."""
 
     __module__ = "coord"
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, wait: bool = True) -> None:
+        self._client, self._wait = client, wait
 
-    def _order(self, method: str, *args: Any) -> Any:
-        order = {"method": method, "args": args}
-        return self._client._session.ask("rpc.call", "main", "coord.run", order)
+    def _ask(self, service: str, args: Any, finish: Callable[[Any], R]) -> R:
+        """The answer, or its future. A stop does not end the wait."""
+        call, options = ("main", f"coord.{service}", args), {"wait": self._wait}
+        index = TABLE["rpc.call"].index
+        answer: R = self._client._session.perform(index, None, call, options, finish, True)
+        return answer
 
+    def _order(self, finish: Callable[[Any], R], method: str, *args: Any) -> R:
+        return self._ask("run", {"method": method, "args": args}, finish)
+
+    @_or_future
     def workers(self, selector: Selector = "*") -> list[Record]:
         """Their `name`, `state`, `attempt`, `host`, `pid` and the rest, now."""
-        return _views(self._order("workers", selector))
+        return self._order(_views, "workers", selector)
 
+    @_or_future
+    def hosts(self) -> list[Record]:
+        """Their `name`, `address`, `free_cpus`, `free_gpus`, `labels` and the rest, now."""
+        return self._order(lambda hosts: [Record(each) for each in hosts], "hosts")
+
+    @_or_future
     def wait(
         self, selector: Selector = "*", *, ready: bool = False, timeout: Seconds = None
     ) -> list[Record]:
         """Waits until they have ended, or are `ready`, and returns them with their `result`."""
-        return _views(self._order("wait", selector, {"ready": ready, "timeout": timeout}))
+        return self._order(_views, "wait", selector, {"ready": ready, "timeout": timeout})
 
-    def start(self, name: str, **fields: Any) -> None:
+    @_or_future
+    def start(self, /, name: str, **fields: Any) -> None:
         """Starts a new group. `like="group"` takes the fields of a declared one."""
-        self._order("start", name, fields)
+        return self._order(_nothing, "start", name, fields)
 
+    @_or_future
     def scale(self, group: str, count: int) -> None:
         """Adds ranks, or stops the highest."""
-        self._order("scale", group, count)
+        return self._order(_nothing, "scale", group, count)
 
+    @_or_future
     def stop(self, selector: Selector, *, timeout: Seconds = None) -> None:
         """Stops workers, and waits for their end."""
-        self._order("stop", selector, {"timeout": timeout})
+        return self._order(_nothing, "stop", selector, {"timeout": timeout})
 
+    @_or_future
     def signal(self, selector: Selector, name: str | int) -> None:
         """Sends their processes a signal, such as "USR1"."""
-        self._order("signal", selector, name)
+        return self._order(_nothing, "signal", selector, name)
 
+    @_or_future
     def finish(self, result: Any = None) -> None:
         """Ends the run as completed."""
-        self._order("finish", result)
+        return self._order(_nothing, "finish", result)
 
+    @_or_future
+    def interrupt(self) -> None:
+        """Stops the run as SIGTERM does. It does not wait for the end."""
+        return self._ask("stop", None, _nothing)
+
+    @_or_future
     def control(
         self,
         selector: Selector,
@@ -103,10 +150,46 @@ class Run:
     ) -> list[Record]:
         """Sends managed workers a command, and returns their replies as `call_all` does."""
         options = {"each": each, "timeout": timeout}
-        return replies(self._order("control", selector, command, args, options))
+        return self._order(replies, "control", selector, command, args, options)
+
+    @_or_future
+    def policy(self, /, group: str, **policies: str) -> None:
+        """Replaces the group's `restart` or `placement` by the built-in one of that name."""
+        return self._order(_nothing, "policy", group, policies)
+
+    @_or_future
+    def load(self, name: str, source: str) -> Any:
+        """Runs the `function(run)` that the Lua `source` returns, as `coord load` does, and returns
+        its value. `name` stands for its file in messages."""
+        if not isinstance(name, str) or not isinstance(source, str):
+            raise Invalid("run.load takes a name and Lua source, as strings")
+        return self._ask("load", {"path": name, "source": source}, lambda value: value)
+
+    @_or_future
+    def on(self, event: str, callback: Callable[[Any], object]) -> Watch:
+        """Calls `callback(what)` for each later event: "worker", "host", "metric", "stall" or
+        "signal". It runs as a handler does, while this client waits in coord."""
+        check_callable(callback, "a callback")
+        watch = Watch()
+
+        def hear(what: Any, caller: str) -> None:
+            absent = {"worker": UNSET, "metric": {"step": None}}.get(event, {})
+            try:
+                if not watch._cancelled:
+                    callback(Record(absent | what) if isinstance(what, dict) else what)
+            except (Stopped, Closed):
+                raise
+            except Exception as problem:  # the run does not look at the reply
+                process.fail(problem)
+
+        method = f"coord.event.{id(hear)}"
+        self._client._session.handlers.add(method, hear)
+        return self._order(lambda _: watch, "on", event, method)
+
+
+def _nothing(_: object) -> None:
+    pass
 
 
 def _views(workers: list[dict[str, Any]]) -> list[Record]:
-    """Lua leaves out what is nil."""
-    absent = dict.fromkeys(["result", "exit_code", "signal", "host", "address", "pid"])
-    return [Record(absent | worker) for worker in workers]
+    return [Record(UNSET | worker) for worker in workers]

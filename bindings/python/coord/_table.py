@@ -1,7 +1,6 @@
 """The engine's table of operations, as methods.
 
-A class declares a method's signature and docstring, and `operation` gives it its body. What the
-table has and no class declares is added by `complete`, so a new operation needs no code here.
+A class declares a method's signature and docstring, and `operation` gives it its body.
 """
 
 from __future__ import annotations
@@ -38,7 +37,7 @@ class Entry:
 TABLE = {f"{row[0]}.{row[1]}": Entry(index, row) for index, row in enumerate(_core.operations())}
 
 
-def method(entry: Entry, finish: Finish | None = None) -> Callable[..., Any]:
+def _method(entry: Entry, finish: Finish | None = None) -> Callable[..., Any]:
     """`finish(session, entry, results)` makes what the caller gets."""
     index = entry.index
 
@@ -57,8 +56,14 @@ def method(entry: Entry, finish: Finish | None = None) -> Callable[..., Any]:
             index, None, args, options, lambda results: finish(session, entry, (given, results))
         )
 
-    made = on_object if entry.method else finished if finish else on_session
-    made.__name__ = made.__qualname__ = entry.kind if entry.verb == "open" else entry.verb
+    return on_object if entry.method else finished if finish else on_session
+
+
+def standing_for(declared: Any, made: Any) -> Any:
+    """As `functools.wraps`, which is slow to import."""
+    for attribute in "__name__", "__qualname__", "__doc__", "__annotations__":
+        setattr(made, attribute, getattr(declared, attribute))
+    made.__wrapped__ = declared
     return made
 
 
@@ -68,17 +73,8 @@ def operation(
     """Makes the declared method perform the table's operation `name`."""
 
     def define(declared: Any) -> Any:
-        made = method(TABLE[name], finish)
-        for attribute in "__name__", "__qualname__", "__doc__", "__annotations__":
-            setattr(made, attribute, getattr(declared, attribute))
-        vars(made).update(__wrapped__=declared, entry=TABLE[name])
-        return made
+        made = _method(TABLE[name], finish)
+        vars(made).update(entry=TABLE[name])
+        return standing_for(declared, made)
 
     return define
-
-
-def complete(owner: type, kind: str) -> None:
-    """Gives the class a method for each operation of that kind that it does not declare."""
-    for entry in TABLE.values():
-        if entry.kind == kind and entry.verb != "open" and not hasattr(owner, entry.verb):
-            setattr(owner, entry.verb, method(entry))

@@ -8,12 +8,17 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__all__ = ["count", "receive_on", "stats"]
+__all__ = ["count", "free_memory", "receive_on", "stats"]
 
 
 def count() -> int:
     """The GPUs that coord can use here: 0 without a driver or libcoord_cuda."""
     return _core.device_count()
+
+
+def free_memory(device: object) -> int:
+    """The bytes that are free on that GPU, such as "cuda:0", by its driver's count."""
+    return _core.free_memory(str(device))
 
 
 def receive_on(device: object) -> None:

@@ -75,6 +75,16 @@ static PyObject *device_count(PyObject *module, PyObject *unused) {
   return PyLong_FromLong(coord_device_count());
 }
 
+static PyObject *free_memory(PyObject *module, PyObject *text) {
+  const char *name = PyUnicode_AsUTF8AndSize(text, NULL);
+  coord_device *device = NULL;
+  uint64_t bytes = 0;
+  if (!name || check(coord_device_find(name, &device)) < 0 ||
+      check(coord_device_free_memory(device, &bytes)) < 0)
+    return NULL;
+  return PyLong_FromUnsignedLongLong(bytes);
+}
+
 static PyObject *receive_on(PyObject *module, PyObject *text) {
   const char *name = PyUnicode_AsUTF8AndSize(text, NULL);
   coord_device *device = NULL;
@@ -104,6 +114,7 @@ static PyMethodDef functions[] = {{"operations", describe_operations, METH_NOARG
                                   {"borrow_buffer", borrow_buffer, METH_VARARGS, NULL},
                                   {"borrow_dlpack", borrow_dlpack, METH_VARARGS, NULL},
                                   {"device_count", device_count, METH_NOARGS, NULL},
+                                  {"free_memory", free_memory, METH_O, NULL},
                                   {"receive_on", receive_on, METH_O, NULL},
                                   {"device_stats", device_stats, METH_NOARGS, NULL},
                                   {"defer_stop", stop_defer, METH_NOARGS, NULL},

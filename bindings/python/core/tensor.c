@@ -160,15 +160,21 @@ static PyObject *sum(PyObject *self, PyObject *unused) {
   return check(coord_tensor_sum(inner(self), &scalar)) < 0 ? NULL : from_scalar(self, scalar);
 }
 
+static PyObject *copy_on(PyObject *self, coord_device *device) {
+  coord_tensor *made = NULL;
+  return check(coord_tensor_to(inner(self), device, &made)) < 0 ? NULL : tensor_adopt(made, NULL);
+}
+
+static PyObject *clone_tensor(PyObject *self, PyObject *unused) {
+  return copy_on(self, coord_tensor_device(inner(self)));
+}
+
 static PyObject *to(PyObject *self, PyObject *args) {
   const char *name = NULL;
   coord_device *device = NULL;
-  coord_tensor *moved = NULL;
   if (!PyArg_ParseTuple(args, "s:to", &name) || check(coord_device_find(name, &device)) < 0)
     return NULL;
-  if (device == coord_tensor_device(inner(self)))
-    return Py_NewRef(self);
-  return check(coord_tensor_to(inner(self), device, &moved)) < 0 ? NULL : tensor_adopt(moved, NULL);
+  return device == coord_tensor_device(inner(self)) ? Py_NewRef(self) : copy_on(self, device);
 }
 
 static PyObject *get_shape(PyObject *self, void *unused) {
@@ -207,6 +213,7 @@ static PyMethodDef methods[] = {
     {"axpy", axpy, METH_VARARGS, "axpy($self, a, x, /)\n--\n\nt = t + a * x"},
     {"copy", copy, METH_O, "copy($self, x, /)\n--\n\nt = x"},
     {"sum", sum, METH_NOARGS, "sum($self, /)\n--\n\nIn f64, or as a 64-bit integer."},
+    {"clone", clone_tensor, METH_NOARGS, "clone($self, /)\n--\n\nA copy on the same device."},
     {"to", to, METH_VARARGS,
      "to($self, device, /)\n--\n\nA copy on that device, or the tensor itself if it is there."},
     {"__dlpack__", (PyCFunction)(void (*)(void))lend_dlpack, METH_VARARGS | METH_KEYWORDS, NULL},

@@ -1,6 +1,6 @@
 /* The table of operations, for language bindings. A binding converts its arguments as the table
  * says, starts the operation, and converts the results back; it needs no code for any one of them.
- * Programs use <coord/coord.h>. */
+ * This header is not public: it may change in any release. Programs use <coord/coord.h>. */
 #ifndef COORD_BIND_H
 #define COORD_BIND_H
 
@@ -123,6 +123,12 @@ COORD_API void coord_client_lifelines(coord_client *client, int sockets[2]);
 
 /* Whether its peers have all that it has sent. What they lack moves only during a call. */
 COORD_API bool coord_client_flushed(coord_client *client);
+
+/* Forks a process that is about to be an agent. The child returns at once with `*child` true. The
+ * parent passes SIGTERM, SIGINT and the user signals on, waits for the child, kills whatever it
+ * left, and returns with the status to exit with. Should the parent die first, the agent ends its
+ * run. */
+COORD_API coord_status coord_engine_guard(bool *child, int *exit_status);
 
 /* The binding's code that an engine's client belongs to. It is called as handlers are. */
 typedef struct coord_script {

@@ -38,8 +38,14 @@ COORD_API coord_status coord_client_close(coord_client *client);
 /* "group/rank", "main", or "guest/N". */
 COORD_API const char *coord_client_name(const coord_client *client);
 
-/* A map of the worker's fields: name, group, rank, size, host, attempt, config and the rest. */
+/* A map of the fields that docs/experiments.md gives a worker, but for `pid`: name, group, rank and
+ * so on. Any others in it are coord's own. */
 COORD_API const coord_value *coord_client_self(const coord_client *client);
+
+/* Lists of the ranks that it sends to in that round of its topology, and of those it hears from.
+ * Either may be NULL; the caller frees them. INVALID unless it is a worker of a group. */
+COORD_API coord_status coord_client_peers(const coord_client *client, int64_t round,
+                                          coord_value **to, coord_value **from);
 
 /* Whether the run, or this worker, has been asked to stop. */
 COORD_API bool coord_client_stopping(coord_client *client);
@@ -47,23 +53,24 @@ COORD_API bool coord_client_stopping(coord_client *client);
 /* Seconds on a clock that never goes back. It means nothing on another host. */
 COORD_API double coord_client_now(coord_client *client);
 
-/* The last argument of every call; NULL stands for COORD_OPTIONS_INIT. */
+/* The last argument of every call; NULL stands for COORD_OPTIONS_INIT. An option that is set and
+ * is not the call's is INVALID. */
 typedef struct coord_options {
   size_t size;
   double timeout;          /* seconds; 0 tries once; INFINITY waits while it can still succeed */
   coord_op **async;        /* if set, receives the operation, and the call's outputs are unused */
   const char *from;        /* a selector: PEER_LOST once all of these have ended */
-  bool once;               /* barrier wait: stay open from now on */
+  bool once;               /* barrier open and wait: stay open from now on */
   bool any;                /* flags: one of the chosen flags is enough */
-  bool clear;              /* flags wait: wait for clear flags */
-  bool keep;               /* store put: EXISTS if the key has a value */
+  bool clear;              /* flags wait: for clear flags; Lua's `value = false` */
+  bool keep;               /* store put: EXISTS if it is there; Lua's `replace = false` */
   bool ephemeral;          /* store put: the key ends with this worker */
   bool durable;            /* store put: the key outlives the run */
   double ttl;              /* store put: seconds until the key goes; 0 for never */
   int64_t version;         /* buffer put: the version to give; 0 for the next */
   int64_t after;           /* buffer get: wait for a version above this */
-  const coord_value *into; /* buffer get: tensors to fill */
-  const coord_value *each; /* call_all: a map of arguments by worker name */
+  const coord_value *into; /* buffer get, and pulls: tensors to fill */
+  const coord_value *each; /* call_all and control: arguments by worker name */
 } coord_options;
 
 #define COORD_OPTIONS_INIT                                                                         \

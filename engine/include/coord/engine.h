@@ -65,10 +65,4 @@ COORD_API coord_status coord_engine_attach(coord_engine *engine, struct event_ba
                                            coord_engine_callback on_end, void *data);
 COORD_API void coord_engine_detach(coord_engine *engine);
 
-/* Forks a process that is about to be an agent. The child returns at once with `*child` true. The
- * parent passes SIGTERM, SIGINT and the user signals on, waits for the child, kills whatever it
- * left, and returns with the status to exit with. Should the parent die first, the agent ends its
- * run. */
-COORD_API coord_status coord_engine_guard(bool *child, int *exit_status);
-
 #endif

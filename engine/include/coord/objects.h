@@ -56,6 +56,9 @@ COORD_API coord_status coord_flags_wait(coord_flags *flags, coord_cells cells,
 COORD_API coord_status coord_flags_take(coord_flags *flags, coord_cells cells,
                                         const coord_options *options, int64_t found[2]);
 
+/* The same for an asynchronous wait or take that is complete. */
+COORD_API coord_status coord_flags_found(const coord_op *op, int64_t found[2]);
+
 COORD_API coord_status coord_counters_open(coord_client *client, const char *name, int64_t size,
                                            const coord_options *options, coord_counters **counters);
 COORD_API coord_status coord_counters_add(coord_counters *counters, int64_t index, int64_t delta,
@@ -104,6 +107,8 @@ COORD_API coord_status coord_store_wait(coord_client *client, const char *key,
                                         const coord_options *options, coord_value **value);
 COORD_API coord_status coord_store_add(coord_client *client, const char *key, int64_t delta,
                                        const coord_options *options, int64_t *value);
+COORD_API coord_status coord_store_add_float(coord_client *client, const char *key, double delta,
+                                             const coord_options *options, double *value);
 COORD_API coord_status coord_store_cas(coord_client *client, const char *key,
                                        const coord_value *expected, const coord_value *replacement,
                                        const coord_options *options, bool *swapped);
@@ -133,8 +138,11 @@ typedef struct coord_request coord_request;
 /* It runs inside some call into coord that waits. `args` is borrowed from the request. */
 typedef void (*coord_handler)(coord_request *request, const coord_value *args, void *data);
 
+/* EXISTS for a second handler of a method; INVALID for a name that begins with "coord.". */
 COORD_API coord_status coord_handle(coord_client *client, const char *method, coord_handler handler,
                                     void *data);
+
+/* The caller's name, as a string that is borrowed from the request. */
 COORD_API const coord_value *coord_request_caller(const coord_request *request);
 COORD_API coord_status coord_request_reply(coord_request *request, const coord_value *value);
 COORD_API coord_status coord_request_fail(coord_request *request, const char *message);

@@ -2,7 +2,8 @@
  *
  * A simulated process is a C function on a stack of its own. The engines and clients that it makes
  * with the ordinary calls are simulated, and it gives way to the others only inside those calls.
- * One thread runs a whole simulation, and one seed gives one history. Hosts count from 0. */
+ * One thread runs a whole simulation, and one seed gives one history. Hosts count from 0.
+ * This header is not public: it is what `coord sim` is built on, and may change in any release. */
 #ifndef COORD_SIM_H
 #define COORD_SIM_H
 

@@ -392,6 +392,10 @@ function METHODS.finish(caller, result)
   run:conclude { status = "completed" }
 end
 
+function METHODS.interrupt(caller)
+  events.on_signal(caller.run, state.SIGTERM)
+end
+
 function METHODS.control(caller, selector, command, args, options)
   options = errors.options(options, "run:control", "each")
   errors.expect(command, "string", "a command")

@@ -62,7 +62,7 @@ return function(run)
       return (explanation.make(run, survey.take(run)))
     end,
     stop = function()
-      events.on_signal(run, state.SIGTERM)
+      guests_handle:interrupt()
     end,
     control = function(order)
       return guests_handle:control(

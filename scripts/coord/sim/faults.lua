@@ -168,7 +168,7 @@ function faults.start(run, settings)
       schedule(run, fault, longest)
     end,
   }
-  for _, fault in ipairs((package.loaded["coord.sim"] or {}).declared or {}) do
+  for _, fault in ipairs(require "coord.sim.declared") do
     schedule(run, fault, longest)
   end
   for _, fault in ipairs(settings.faults) do

@@ -1,5 +1,6 @@
 -- `require "coord.sim"`: faults that a script schedules. Under `coord run` they are checked, and
 -- nothing happens. docs/simulation.md is the reference.
+local declared = require "coord.sim.declared"
 local errors = require "coord.errors"
 local ops = require "coord.ops"
 local process = require "coord.process"
@@ -29,10 +30,6 @@ local FIELDS = {
   crash = { host = "string", worker = "string" },
   partition = { host = "string", worker = "string", seconds = "number" },
 }
-
----The faults that the top level has scheduled, for the coordinator.
----@type coord.ScheduledFault[]
-sim.declared = {}
 
 ---@param fault table
 local function check(fault)
@@ -66,7 +63,7 @@ function sim.fault(fault)
   for name, value in pairs(process.self and {} or fault) do
     copy[name] = value
   end
-  sim.declared[#sim.declared + 1] = copy.kind and copy
+  declared[#declared + 1] = copy.kind and copy
 end
 
 ---The messages that the run has sent so far, but for heartbeats; nil under `coord run`.
