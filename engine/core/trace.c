@@ -297,7 +297,9 @@ void trace_end(coord_op *op, coord_status status) {
     record.head.meeting = meeting_of(op->object->id, (uint64_t)op->result.word[0]);
   else if (status == COORD_OK && !operation_opens(op->code))
     record.head.bytes = payload(&op->result.value[0]);
-  add_word(&record, status == COORD_OK ? "" : coord_status_name(status), WORD_MAX);
+  bool gone = op->client->endpoint->failure == COORD_CLOSED; /* as a simulated process goes */
+  const char *failure = gone ? "unfinished" : coord_status_name(status);
+  add_word(&record, status == COORD_OK ? "" : failure, WORD_MAX);
   if (at_once)
     add_word(&record, "", 0);
   else

@@ -180,6 +180,20 @@ def test_commands_reach_a_run_by_its_address(coord):
     following.wait(0)
 
 
+def test_a_running_simulation_is_not_taken_for_a_killed_run(coord):
+    script = experiment(
+        "w = { run = function() print('begun') while true do coord.sleep(1) end end }"
+    )
+    bounds = "--max-time", "10000d", "--max-events", 10**12
+    path = coord.write('local coord = require "coord"' + script)
+    run = coord.spawn("sim", path, *bounds, "--run-dir", "out", run_dir=coord.folder / "out")
+    run.expect("begun")
+    assert ask(coord, run, "top").stdout.startswith("job: running")
+    run.send(signal.SIGKILL)
+    run.wait()
+    assert ask(coord, run, "top").stdout.startswith("job: killed")
+
+
 def test_a_wrong_way_to_name_a_run_is_explained(coord):
     coord.write(TOKEN, "token")
     coord.write(TOKEN[::-1], "other")

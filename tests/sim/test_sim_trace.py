@@ -111,8 +111,36 @@ def test_one_who_dies_waiting_is_not_blamed_for_a_hang(coord):
         if w.rank == 0 then sim.fault { kind = "kill", worker = "w/0", at = 2 } end
         if w.rank == 1 then coord.sleep(600) end
         b:wait()"""
-    first = summary(simulate(coord, group(body, 3), "--trace", status=1))["workers"][0]
+    run = simulate(coord, group(body, 3), "--trace", status=1)
+    first = summary(run)["workers"][0]
     assert (first["worker"], round(first["kept_waiting"], 1)) == ("w/1", 4)
+    outcomes = {call["worker"]: call["args"]["outcome"] for call in slices(run, "barrier.wait b")}
+    assert outcomes["w/0"] == "unfinished"
+
+
+def test_a_managed_workers_hooks_and_a_handler_are_traced_too(coord):
+    script = """
+        return coord.experiment {
+          groups = {
+            m = { daemon = true, worker = {
+              configure = function() coord.store:put("configure", 1) end,
+              poll = function() coord.store:put("poll", 1) coord.sleep(1) return 1 end,
+            } },
+            s = { daemon = true, run = function()
+              coord.handle("h", function() coord.store:wait("poll") end)
+              coord.serve()
+            end },
+          },
+          main = function() coord.call("s", "h") end,
+        }"""
+    calls = {(call["worker"], call["name"]) for call in slices(simulate(coord, script, "--trace"))}
+    assert calls == {
+        ("m/0", "store.put configure"),
+        ("m/0", "store.put poll"),
+        ("s/0", "store.wait poll"),
+        ("s/0", "rpc.reply"),
+        ("main", "rpc.call h"),
+    }
 
 
 def test_a_transfer_has_its_size_and_takes_its_time(coord):
@@ -131,10 +159,10 @@ def test_a_transfer_has_its_size_and_takes_its_time(coord):
 def test_a_long_run_is_judged_in_windows_and_loses_nothing_at_their_edges(coord):
     body = """
         local b = coord.barrier("b")
-        for round = 1, 13000 do coord.sleep(w.rank == 2 and 0.01 or 0) b:wait() end"""
+        for round = 1, 9000 do coord.sleep(w.rank == 2 and 0.01 or 0) b:wait() end"""
     run = simulate(coord, group(body, 7), "--trace")
-    assert summary(run)["calls"] == 7 * 13001
-    assert accounts(run)["w/2"]["kept_waiting"] == pytest.approx(6 * 130, rel=0.005)
+    assert summary(run)["calls"] == 7 * 9001
+    assert accounts(run)["w/2"]["kept_waiting"] == pytest.approx(6 * 90, rel=0.005)
 
 
 @pytest.mark.parametrize("workload", ["queue", "team", "calls", "gossip", "params"])

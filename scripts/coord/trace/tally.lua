@@ -8,7 +8,7 @@ local json = require "coord.json"
 
 local tally = {}
 
-local WINDOW = 40000
+local WINDOW = 20000
 -- A wait is followed through this many others at most; what is left stays with the last.
 local MOST_STEPS = 64
 local MOST_OBJECTS, MOST_TITLES, MOST_ABSENT = 1000, 32, 8
