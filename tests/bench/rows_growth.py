@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from contenders import PATIENCE, Row, experiment, idling, memory_of, tree_of
+from contenders import PATIENCE, Row, experiment, memory_of, tree_of
 from rows_hosts import PORT, agent, running
 from runs import Runs
 
@@ -27,26 +27,22 @@ def work(axis):
     return lambda size: result_of("growth", size * (axis == "lines"), axis=axis, size=size)
 
 
-def processes(workers):
-    """Until all have met at a barrier; and the memory of every process of the run."""
-    start = time.monotonic()
-    with idling(experiment("idle", workers=workers, seconds=0.5 + workers / 500), workers) as pids:
-        return {"s": time.monotonic() - start, "B": sum(map(memory_of, pids))}
-
-
-def hosts(count):
-    """Until all have joined, over TLS, and a worker has started; and the memory of them all."""
+def form(workers, agents=0):
+    """Until the agents have joined and the workers have met; and the memory of all those processes."""
     address, start = f"127.0.0.1:{PORT}", time.monotonic()
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder = Path(name)
-        flags = "--listen", address, "--token-file", folder / "token", "--hosts", count + 1
-        words = experiment("idle", *flags, "--run-dir", folder / "run", workers=1, seconds=60)()
+        flags = ["--run-dir", folder / "run"]
+        if agents:
+            flags += ["--listen", address, "--token-file", folder / "token", "--hosts", agents + 1]
+        words = experiment("idle", *flags, workers=workers, seconds=PATIENCE)()
         run = stack.enter_context(running(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
-        assert any("listening" in line for line in run.stdout)
+        assert not agents or any("listening" in line for line in run.stdout)
         quiet = {"stderr": subprocess.DEVNULL}
-        agents = [running(agent(address, folder, f"n{i}"), **quiet) for i in range(count)]
-        started = [run, *map(stack.enter_context, agents)]
-        assert any(line.endswith("] idle\n") for line in run.stdout)
+        joining = [running(agent(address, folder, f"n{i}"), **quiet) for i in range(agents)]
+        started = [run, *map(stack.enter_context, joining)]
+        for _ in range(workers):
+            assert any(line.endswith("] idle\n") for line in run.stdout)
         seconds, pids = time.monotonic() - start, [p for s in started for p in tree_of(s.pid)]
         figures = {"s": seconds, "B": sum(map(memory_of, pids))}
         run.terminate()
@@ -75,8 +71,8 @@ def tenfold(name, what, measure, size, most=None, each=1):
 OPERATIONS = Runs(lambda: result_of("operations"), most=1)
 
 ROWS = [
-    *tenfold("workers", "worker processes that start", processes, 100, most=3),
-    *tenfold("hosts", "agents that join", hosts, 10, most=3),
+    *tenfold("workers", "worker processes that start", form, 100, most=3),
+    *tenfold("hosts", "agents that join", lambda count: form(1, count), 10, most=3),
     *tenfold("objects", "objects", work("objects"), 10_000),
     *tenfold("keys", "keys", work("keys"), 20_000),
     *tenfold("watchers", "watchers of 20 changes", work("watchers"), 500),
