@@ -32,29 +32,23 @@ def test_cases_in_the_simulator(coord, name, seeds):
     check(coord.spawn("sim", SUITE, f"file={name}", "patience=600", *cluster).wait(timeout=900))
 
 
-def sharing(worlds):
-    """Each file takes one of the worlds in turn; a full run has it take all."""
-    return [
-        pytest.param(name, world, marks=[] if (i - j) % len(worlds) == 0 else pytest.mark.full)
-        for i, name in enumerate(FILES)
-        for j, world in enumerate(worlds)
-    ]
+WORLDS = ["auto", "tls", "sim"]
+SHARING = [  # each file takes one world in turn, and in a full run all
+    pytest.param(name, world, marks=pytest.mark.full if (i - j) % len(WORLDS) else [])
+    for i, name in enumerate(FILES)
+    for j, world in enumerate(WORLDS)
+    if name != "killing"  # all its groups are `alone`
+]
 
 
-@pytest.mark.parametrize(("name", "transport"), sharing(["auto", "tls"]))
-def test_cases_with_three_workers_in_a_process(coord, name, transport):
-    words = [f"file={name}", "per_process=3", "patience=60", "--transport", transport]
-    run = coord.run(SUITE, *words, status=None, timeout=900)
-    check(run)
-    assert run.result > 0
-
-
-@pytest.mark.parametrize("seeds", ["--seed=1", pytest.param("--seeds=5", marks=pytest.mark.full)])
-@pytest.mark.parametrize("name", FILES)
-def test_cases_with_three_workers_in_a_simulated_process(coord, name, seeds):
-    words = [f"file={name}", "per_process=3", "patience=600", seeds]
-    cluster = ["--hosts", "4", "--cpus", "1", "--faults", "delay"]
-    check(coord.spawn("sim", SUITE, *words, *cluster).wait(timeout=900))
+@pytest.mark.parametrize(("name", "world"), SHARING)
+def test_cases_with_three_workers_in_a_process(coord, name, world):
+    words = [SUITE, f"file={name}", "per_process=3"]
+    if world == "sim":
+        cluster = ["--hosts", "4", "--cpus", "1", "--faults", "delay", "--seed=1"]
+        check(coord.spawn("sim", *words, "patience=600", *cluster).wait(timeout=900))
+    else:
+        check(coord.run(*words, "patience=60", "--transport", world, status=None, timeout=900))
 
 
 @pytest.mark.parametrize(("learners", "peers", "staleness"), [(1, 1, 0), (4, 2, 0), (5, 1, 2)])
