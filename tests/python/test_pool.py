@@ -167,6 +167,8 @@ def test_a_full_pool_queues_visibly_and_in_order(pool, coord):
     status = coord.command("status", "--run-dir", pool.run_dir).stdout
     assert "1 of 2 CPUs and 0 of 1 GPUs free; 2 actors, 2 waiting" in status
     assert "no host has 2 CPUs free" in status and "the queue policy holds it back" in status
+    top = coord.command("top", "--run-dir", pool.run_dir).stdout
+    assert "\nCLIENT " in top and "no host has 2 CPUs free" in top.partition("\nWAITING ")[2]
     why = coord.command("why", "--run-dir", pool.run_dir).stdout
     assert f"for a slot in the pool's queue, for {me} (no host has 2 CPUs free)" in why
     report = json.loads(coord.command("status", "--json", "--run-dir", pool.run_dir).stdout)["pool"]
