@@ -58,7 +58,7 @@ class Process:
             from . import _sharing
 
             self.sharing = _sharing.Sharing()
-            atexit.register(lambda: self.sharing and self.sharing.exit(self.sessions))
+            atexit.register(lambda: self.sharing.exit(self.sessions) if self.sharing else None)
         os.register_at_fork(after_in_child=self.after_fork)
         atexit.register(self.check_unobserved)
 

@@ -65,7 +65,8 @@ class Tenancy:
 class Sharing:
     def __init__(self) -> None:
         self.exiting = False
-        self.streams = sys.stdout, sys.stderr = Marked(sys.stdout), Marked(sys.stderr)
+        self.streams: tuple[Any, Any] = Marked(sys.stdout), Marked(sys.stderr)
+        sys.stdout, sys.stderr = self.streams
         self.earlier_hook = threading.excepthook
         threading.excepthook = self.on_exception
 

@@ -117,8 +117,8 @@ end
 ---@param culprit? coord.Member
 ---@return coord.Exit
 function ending.share_of(member, exit, culprit)
-  local process, is_lua = member.process, not member.group.spec.cmd
-  local phrase
+  local process = member.process --[[@as coord.Process]]
+  local is_lua, phrase = not member.group.spec.cmd, nil
   if exit.code == 0 and member.left then
     return ending.on_leaving(member)
   elseif member.stop_order or member.verdict or member == culprit then
