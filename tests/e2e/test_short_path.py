@@ -50,6 +50,18 @@ def test_it_gives_the_bits_that_an_operation_gives(coord):
     coord.run(experiment(group("w", 3, "bits", 1)))
 
 
+@pytest.mark.parametrize("per_process", [1, 2])
+def test_it_meets_lua_members_also_if_they_share_a_process(coord, per_process):
+    in_lua = f"""l = {{ count = 2, per_process = {per_process}, run = function()
+      local team, x = coord.team {{ "w", "l" }}, coord.tensor("f32", {{ 4 }})
+      for step = 0, 299 do
+        team:allreduce(x:fill(step))
+        assert(x[4] == 3 * step)
+      end
+    end }}"""
+    coord.run(experiment(group("w", 1, "sums", fields='env = { TEAM = "w,l" },') + in_lua))
+
+
 def test_it_refuses_what_an_operation_refuses(coord):
     coord.run(experiment(group("w", 2, "refusals")))
 

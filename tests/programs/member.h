@@ -34,7 +34,7 @@ static inline void require(bool right, const char *what) {
 static inline void join(void) {
   (void)setvbuf(stdout, NULL, _IOLBF, 0);
   OK(coord_connect(NULL, &client));
-  OK(coord_team_open(client, NULL, NULL, &team));
+  OK(coord_team_open(client, getenv("TEAM"), NULL, &team));
   rank = coord_team_rank(team);
   size = coord_team_size(team);
 }

@@ -32,14 +32,16 @@ static void expect(uint64_t count, int64_t number) {
     require(taken[i] == (float)number, "an element is wrong");
 }
 
+static coord_op *pending;
+
 /* Each member chooses for itself whether a call is plain, has a timeout, or is asynchronous. */
-static const coord_options *manner(coord_op **op) {
+static const coord_options *manner(void) {
   static coord_options options;
   uint64_t choice = draw(&own_seed, 10);
   calls++;
   options = (coord_options)COORD_OPTIONS_INIT;
   options.timeout = 600;
-  options.async = choice == 0 ? op : NULL;
+  options.async = choice == 0 ? &pending : NULL;
   return choice < 2 ? &options : NULL;
 }
 
@@ -52,19 +54,16 @@ static coord_status outcome(coord_status status, coord_op **op) {
 }
 
 static void send_on(uint64_t count, int64_t number) {
-  coord_op *op = NULL;
-  OK(outcome(coord_team_send(team, next, filled(out, given, count, number), manner(&op)), &op));
+  OK(outcome(coord_team_send(team, next, filled(out, given, count, number), manner()), &pending));
 }
 
 static coord_status receive(uint64_t count) {
-  coord_op *op = NULL;
-  return outcome(coord_team_recv(team, previous, filled(in, taken, count, -1), manner(&op)), &op);
+  return outcome(coord_team_recv(team, previous, filled(in, taken, count, -1), manner()), &pending);
 }
 
 static coord_status reduce(uint64_t count, int64_t number, const char *reduction) {
-  coord_op *op = NULL;
-  return outcome(
-      coord_team_allreduce(team, filled(in, taken, count, number), reduction, manner(&op)), &op);
+  return outcome(coord_team_allreduce(team, filled(in, taken, count, number), reduction, manner()),
+                 &pending);
 }
 
 static void burst(uint64_t count, int64_t length) {
@@ -159,6 +158,13 @@ static void same_bits(void) {
     OK(coord_team_allreduce(team, lend(out, dtype, count, given), reductions[step % 4], &timed));
     OK(coord_team_allreduce(team, lend(in, dtype, count, taken), reductions[step % 4], NULL));
     require(!memcmp((char *)given, (char *)taken, BYTES), "the two paths give the same bits");
+  }
+}
+
+static void sums(void) {
+  for (int64_t step = 0; step < STEPS / 10; step++) {
+    OK(coord_team_allreduce(team, filled(in, taken, 4, step), NULL, NULL));
+    expect(4, step * size);
   }
 }
 
@@ -262,6 +268,8 @@ int main(int argc, char **argv) {
   OK(coord_value_new(&in));
   if (!strcmp(argv[1], "mixed"))
     mixed();
+  else if (!strcmp(argv[1], "sums"))
+    sums();
   else if (!strcmp(argv[1], "bits"))
     same_bits();
   else if (!strcmp(argv[1], "killed") && argc > 3)

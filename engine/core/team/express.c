@@ -96,21 +96,29 @@ bool express_recv(struct express *call, coord_object *handle, int64_t rank,
   return expect(call, mate, WIRE_FIRST, call->tensor.size);
 }
 
+/* A link has room for one frame at a time, and mates that share a process share a link. */
+static bool shares_link(const struct express *call, uint32_t i) {
+  for (uint32_t j = 0; j < i; j++)
+    if (call->sources[j].mate && call->sources[j].links[0] == call->sources[i].links[0])
+      return true;
+  return false;
+}
+
 /* To all the others, or to none. */
 static bool send_pieces(const struct express *call, uint64_t tag) {
   const struct in_place *frames = node_of(call->team)->driver->in_place;
+  const struct source *sources = call->sources;
   char *rooms[CIRCLE_MOST] = {0};
-  for (uint32_t i = 0; i < call->count; i++) {
-    const struct source *source = &call->sources[i];
-    if (source->mate && !(rooms[i] = frames->reserve(source->links[0], source->head.size)))
+  for (uint32_t i = 0; i < call->count; i++)
+    if (sources[i].mate &&
+        (shares_link(call, i) ||
+         !(rooms[i] = frames->reserve(sources[i].links[0], sources[i].head.size))))
       return false;
-  }
   struct label label = {WIRE_PIECE, tag, call->signature, call->tensor.size};
-  for (uint32_t i = 0; i < call->count; i++) {
-    const struct source *source = &call->sources[i];
-    if (source->mate)
-      dispatch(call->team, source->mate, source->links[0], rooms[i], label, call->tensor.data);
-  }
+  for (uint32_t i = 0; i < call->count; i++)
+    if (rooms[i])
+      dispatch(call->team, sources[i].mate, sources[i].links[0], rooms[i], label,
+               call->tensor.data);
   return true;
 }
 
