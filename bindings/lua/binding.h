@@ -20,6 +20,9 @@ void binding_check(lua_State *L, coord_status status);
 /* Turns the table on top of the stack into an error, keeping its fields as details. */
 void binding_make_error(lua_State *L, coord_status status, const char *message);
 
+/* A message handler for lua_pcall: the error as text, with its traceback. */
+int binding_traceback(lua_State *L);
+
 /* Pushes the metatable of errors. */
 void binding_push_error_meta(lua_State *L);
 

@@ -24,11 +24,6 @@ static int run_command(lua_State *L) {
   return 1;
 }
 
-static int describe_error(lua_State *L) {
-  luaL_traceback(L, L, luaL_tolstring(L, 1, NULL), 1);
-  return 1;
-}
-
 /* A standard stream that is closed would otherwise be taken by the first link. */
 static void fill_standard_streams(void) {
   for (int descriptor = 0; descriptor <= 2; descriptor++)
@@ -49,7 +44,7 @@ int coord_lua_main(int argc, char **argv, const coord_lua_module *modules) {
     (void)fputs("coord: out of memory\n", stderr);
     return 1;
   }
-  lua_pushcfunction(L, describe_error);
+  lua_pushcfunction(L, binding_traceback);
   lua_pushcfunction(L, run_command);
   lua_pushinteger(L, argv ? argc : 0);
   lua_pushlightuserdata(L, (void *)argv);

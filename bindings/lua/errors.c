@@ -48,3 +48,8 @@ void binding_check(lua_State *L, coord_status status) {
   if (status != COORD_OK)
     binding_raise(L, status, "%s", coord_error_message());
 }
+
+int binding_traceback(lua_State *L) {
+  luaL_traceback(L, L, luaL_tolstring(L, 1, NULL), 1);
+  return 1;
+}

@@ -53,11 +53,6 @@ static int boot(lua_State *L) {
   return 1;
 }
 
-static int describe_error(lua_State *L) {
-  luaL_traceback(L, L, luaL_tolstring(L, 1, NULL), 1);
-  return 1;
-}
-
 static int run_guest(void *data) {
   struct guest *guest = data;
   FILE *errors = guest->launched ? guest->simulation->streams[1] : stderr;
@@ -70,7 +65,7 @@ static int run_guest(void *data) {
   }
   *(struct guest **)lua_getextraspace(L) = guest;
   guest->born = coord_sim_now(guest->simulation->sim);
-  lua_pushcfunction(L, describe_error);
+  lua_pushcfunction(L, binding_traceback);
   lua_pushcfunction(L, boot);
   if (lua_pcall(L, 0, 1, 1) == LUA_OK)
     return (int)lua_tointeger(L, -1);

@@ -41,12 +41,6 @@ coord_status bytes_append(struct bytes *bytes, const void *data, size_t size) {
   return COORD_OK;
 }
 
-void bytes_consume(struct bytes *bytes, size_t size) {
-  bytes->size -= size;
-  if (size && bytes->size)
-    memmove(bytes->data, bytes->data + size, bytes->size);
-}
-
 void bytes_free(struct bytes *bytes) {
   free(bytes->data);
   *bytes = (struct bytes){0};

@@ -17,9 +17,6 @@ struct bytes {
 /* Makes room for `extra` more bytes. Fails with LIMIT. */
 coord_status bytes_reserve(struct bytes *bytes, size_t extra);
 coord_status bytes_append(struct bytes *bytes, const void *data, size_t size);
-
-/* Removes the first `size` bytes. */
-void bytes_consume(struct bytes *bytes, size_t size);
 void bytes_free(struct bytes *bytes);
 
 /* A terminated copy, or NULL. */

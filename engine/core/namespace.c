@@ -4,7 +4,8 @@
 
 #include <stdlib.h>
 
-coord_status namespace_set(struct worker *worker, const char *name, size_t size) {
+/* With a size of 0, it has none. */
+static coord_status namespace_set(struct worker *worker, const char *name, size_t size) {
   char *prefix = NULL;
   if (size >= MAX_NAME)
     return FAIL(COORD_LIMIT, "a namespace is less than %d bytes", MAX_NAME);

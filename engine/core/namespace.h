@@ -7,10 +7,7 @@
 #include "base/limits.h"
 #include "core/roster.h"
 
-/* Gives the worker the namespace; with a size of 0, none. */
-coord_status namespace_set(struct worker *worker, const char *name, size_t size);
-
-/* Gives it the one under the key "namespace" of a map, if there is one. */
+/* Gives the worker the namespace under the key "namespace" of a map, if there is one. */
 coord_status namespace_read(struct worker *worker, const coord_value *profile);
 
 /* Makes the request's name the full one, which is written in `room`. */

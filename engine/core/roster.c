@@ -254,7 +254,7 @@ static void detach(struct hub *hub, struct worker *worker) {
   }
 }
 
-void roster_detach(struct hub *hub, struct worker *worker) {
+static void roster_detach(struct hub *hub, struct worker *worker) {
   if (worker->state != WORKER_ATTACHED)
     return;
   list_remove(&worker->in_site);

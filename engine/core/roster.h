@@ -103,9 +103,8 @@ void roster_notify(struct hub *hub, struct worker *worker, enum tie_event event)
 void roster_node_gone(struct hub *hub, uint64_t node);
 void roster_host_gone(struct hub *hub, uint32_t host);
 
-/* Attaches the worker that a request asks for, and detaches one. */
+/* Attaches the worker that a request asks for. */
 coord_status roster_attach(struct request *request);
-void roster_detach(struct hub *hub, struct worker *worker);
 
 /* Detaches one that asks to be. Its node lives on, and others may yet attach there. */
 void roster_leave(struct hub *hub, struct worker *worker);

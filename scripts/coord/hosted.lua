@@ -42,7 +42,7 @@ local function run(loading)
   local description = require("coord.host").describe { cpus = loading.cpus, gpus = loading.gpus }
   local made = plan.load(loading.path, loading.args, loading.source)
   if not loading.listen then
-    plan.check_fit(made, description)
+    require("coord.fit").check(made, description)
   end
   local _, report = require("coord.run.coordinator").run(made, description, {
     run_dir = loading.run_dir,

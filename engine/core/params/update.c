@@ -85,7 +85,9 @@ static coord_status add_keys(struct batch *batch, const struct rows *keys) {
   return COORD_OK;
 }
 
-coord_status rows_coalesce(struct layout layout, const struct rows *rows, struct batch *summed) {
+/* Each key once, in the order in which they first come, with the sum of its rows. */
+static coord_status rows_coalesce(struct layout layout, const struct rows *rows,
+                                  struct batch *summed) {
   struct batch distinct;
   coord_status status = batch_new(NULL, layout, WITH_KEYS, rows->count, 0, &distinct);
   if (status == COORD_OK)

@@ -31,9 +31,6 @@ static inline int section_parts(enum section section) {
 coord_status rule_apply(const struct rule *rule, struct shard shards[SECTIONS],
                         const struct rows *rows);
 
-/* Each key once, in the order in which they first come, with the sum of its rows. */
-coord_status rows_coalesce(struct layout layout, const struct rows *rows, struct batch *summed);
-
 /* For the user's function: each key once, with what is stored for it and what was pushed. Ragged
  * rows are filled out with zeros to the longer of the two. The caller drops both. */
 coord_status rows_pair(const struct shard *shard, const struct rows *rows, struct batch *stored,

@@ -1,4 +1,5 @@
 local errors = require "coord.errors"
+local fit = require "coord.fit"
 local hosts = require "coord.host"
 local names = require "coord.names"
 local placement = require "coord.placement"
@@ -72,7 +73,7 @@ function check.run(options)
   for i = 1, math.min(planning.whole(options.hosts, "--hosts", 1), hosts.MOST) do
     alike[i] = host
   end
-  plans.check_fit(plan, table.unpack(alike))
+  fit.check(plan, table.unpack(alike))
   print(("experiment %s (%s)"):format(plan.name, options.file))
   for _, name in ipairs(errors.names(script.declared)) do
     local value = script.declared[name]

@@ -1,5 +1,6 @@
 local errors = require "coord.errors"
 local files = require "coord.files"
+local fit = require "coord.fit"
 local host = require "coord.host"
 local plan = require "coord.plan"
 local planning = require "coord.cli.planning"
@@ -77,7 +78,7 @@ end
 ---@return coord.Report?
 function run.carry_out(made, description, options)
   if not options.listen then
-    plan.check_fit(made, description)
+    fit.check(made, description)
   end
   if os.getenv("SLURM_JOB_ID") then
     require("coord.launchers.slurm").resume_if_requeued(options, made.name)

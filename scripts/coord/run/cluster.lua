@@ -5,12 +5,12 @@ local engine = require "coord.engine"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
 local files = require "coord.files"
+local fit = require "coord.fit"
 local future = require "coord.future"
 local hosts = require "coord.host"
 local launched = require "coord.run.launched"
 local names = require "coord.names"
 local ops = require "coord.ops"
-local plan = require "coord.plan"
 local process = require "coord.process"
 local rpc = require "coord.rpc"
 local shipping = require "coord.shipping"
@@ -309,7 +309,7 @@ function Cluster:await()
   self.formed = true
   if wanted and not run.outcome then
     table.sort(run.hosts, comes_before)
-    local fits, problem = pcall(plan.check_fit, run.plan, table.unpack(run.hosts))
+    local fits, problem = pcall(fit.check, run.plan, table.unpack(run.hosts))
     if not fits then
       self.options.unfit = true
       self:give_up(

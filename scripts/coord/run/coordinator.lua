@@ -1,6 +1,5 @@
 -- One run from start to end: the groups start and `main` runs; when both are done, or something
 -- ends the run early, everything is stopped and the result is written.
-local blame = require "coord.run.blame"
 local capture = require "coord.run.capture"
 local console = require "coord.run.console"
 local directory = require "coord.run.directory"
@@ -11,15 +10,14 @@ local external = require "coord.run.external"
 local future = require "coord.future"
 local handle = require "coord.run.handle"
 local home = require "coord.run.home"
-local json = require "coord.json"
 local launcher = require "coord.run.launcher"
 local lifecycle = require "coord.run.lifecycle"
-local names = require "coord.names"
 local ops = require "coord.ops"
 local policy = require "coord.run.policy"
 local process = require "coord.process"
 local recovery = require "coord.run.recovery"
 local remote = require "coord.run.remote"
+local report = require "coord.run.report"
 local rpc = require "coord.rpc"
 local services = require "coord.run.services"
 local stalls = require "coord.run.stalls"
@@ -214,72 +212,6 @@ local function stop_everything(run)
 end
 
 ---How a run ended.
----@class coord.Report
----@field exit_status integer
----@field record table what `result.json` holds
----@field failure? string
-
----Writes `result.json`, and says how the run ended.
----@param run coord.State
----@return coord.Report
-local function report(run)
-  local outcome, where = assert(run.outcome), run.directory
-  local workers = setmetatable({}, engine.list_meta)
-  local verdict = outcome.status == "failed" and blame.judge(run) or nil
-  for i, member in ipairs(run:everyone()) do
-    local view = state.view(member)
-    workers[i] = {
-      name = view.name,
-      state = view.state,
-      attempt = view.attempt,
-      host = view.host,
-      stats = view.stats,
-    }
-    for _, field in ipairs { "result", "exit_code", "signal" } do
-      workers[i][field] = view[field] == nil and json.null or view[field]
-    end
-  end
-  local seconds = engine.now() - run.began
-  run:record("run", { status = outcome.status })
-  local record = {
-    name = run.plan.name,
-    status = outcome.status,
-    result = run.result == nil and json.null or run.result,
-    cause = verdict and blame.record(verdict) or json.null,
-    victims = setmetatable(verdict and verdict.victims or {}, engine.list_meta),
-    workers = workers,
-    seconds = math.floor(seconds * 1000) / 1000,
-  }
-  local written, problem = where:finish(record)
-  local failure = verdict and blame.summary(run, verdict)
-  console.progress()
-  if where.lost > 0 then
-    console.say(
-      "dropped %s that could not be written to %s: %s",
-      names.count(where.lost, "line"),
-      where.shown,
-      where.problem
-    )
-  end
-  if failure then
-    console.say("%s", failure)
-  end
-  if not written then
-    problem = ("the result could not be written: %s"):format(problem)
-    console.say("%s", problem)
-    failure = failure or problem
-  end
-  console.say(
-    "%s %s after %s; see %s",
-    run.plan.name,
-    outcome.status,
-    names.duration(seconds),
-    where.shown
-  )
-  local exit_status = outcome.signal and 128 + outcome.signal or failure and 1 or 0
-  return { exit_status = exit_status, record = record, failure = failure }
-end
-
 ---Has `os.exit` on the coordinator end the run in order, with its result written.
 ---@param run coord.State
 local function adapt_exit(run)

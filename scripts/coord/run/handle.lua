@@ -1,4 +1,5 @@
 -- The `run` that `main` and loaded scripts are given. docs/experiments.md is its reference.
+local awaiting = require "coord.run.awaiting"
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
@@ -11,7 +12,6 @@ local ops = require "coord.ops"
 local panel = require "coord.run.panel"
 local plan = require "coord.plan"
 local state = require "coord.run.state"
-local survey = require "coord.run.survey"
 local sys = require "coord.sys"
 local topology = require "coord.topology"
 local torch = require "coord.run.torch"
@@ -93,76 +93,6 @@ local function find_group(run, name)
   return group
 end
 
----What is waited for in each worker.
----@class coord.Goal
----@field verb string as a timeout words it
----@field reached fun(member: coord.Member): boolean?
-
----@type coord.Goal
-local ENDED = {
-  verb = "end",
-  reached = function(member)
-    return member.settled
-  end,
-}
-
----@type coord.Goal
-local READY = {
-  verb = "be ready",
-  reached = function(member)
-    return member.settled or (member.was_ready and member.launch ~= nil)
-  end,
-}
-
----@param members coord.Member[]
----@param goal coord.Goal
----@return string[]
-local function short_of(members, goal)
-  local missing = {}
-  for _, member in ipairs(members) do
-    missing[#missing + 1] = not goal.reached(member) and member.name or nil
-  end
-  return missing
-end
-
----Waits until each has reached the goal. Raises `timeout`, naming those that have not.
----@param run coord.State
----@param members coord.Member[]
----@param goal coord.Goal
----@param deadline number
-local function await_all(run, members, goal, deadline)
-  local _ <close> = goal ~= READY and survey.note_wait(members) or nil
-  for _, member in ipairs(members) do
-    local function reached()
-      return goal.reached(member)
-    end
-    if not run:await(member.name, reached, math.max(deadline - engine.now(), 0)) then
-      local missing = short_of(members, goal)
-      local message = ("timed out while waiting for %s to %s"):format(
-        names.brief(missing),
-        goal.verb
-      )
-      error(errors.new("timeout", message, { missing = missing }), 0)
-    end
-  end
-end
-
----Waits for the end of the present attempt of workers that are being stopped. By the time that is
----seen, another task may have brought their ranks back.
----@param run coord.State
----@param members coord.Member[]
----@param deadline number
-local function await_stopped(run, members, deadline)
-  local attempts = {}
-  for _, member in ipairs(members) do
-    attempts[member] = member.attempt
-  end
-  local function gone(member)
-    return member.settled or not member.dismissed or member.attempt ~= attempts[member]
-  end
-  await_all(run, members, { verb = "end", reached = gone }, deadline)
-end
-
 ---@param options { timeout: number? }
 ---@return number
 local function deadline_of(options)
@@ -180,13 +110,13 @@ function METHODS.wait(caller, selector, options)
   selector = selector or "*"
   options = errors.options(options, "run:wait", "ready")
   local run, deadline = caller.run, deadline_of(options)
-  local goal = options.ready and READY or ENDED
+  local goal = options.ready and awaiting.READY or awaiting.ENDED
   return future.maybe_async(options, function()
     local members = select_members(caller, selector)
     repeat -- a restart or a new rank may come while the others are waited for
-      await_all(run, members, goal, deadline)
+      awaiting.all(run, members, goal, deadline)
       members = select_members(caller, selector)
-    until not short_of(members, goal)[1]
+    until not awaiting.short_of(members, goal)[1]
     if run.restarting or (run.outcome and run.outcome.status == "failed") then
       check_going(run)
     end
@@ -310,7 +240,7 @@ function METHODS.start(caller, name, given)
   lifecycle.resize(run, group, spec.count, schedules)
   table.insert(caller.undo or {}, function()
     lifecycle.resize(run, group, 0, {})
-    await_stopped(run, group.members, math.huge)
+    awaiting.stopped(run, group.members, math.huge)
     group.retired = true
   end)
 end
@@ -329,16 +259,16 @@ function METHODS.scale(caller, name, count)
   repeat -- a rank comes back only once its last process has been reaped
     local leaving =
       table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
-    await_all(run, leaving, removed, math.huge)
+    awaiting.all(run, leaving, removed, math.huge)
     leaving = table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
-  until not short_of(leaving, ENDED)[1]
+  until not awaiting.short_of(leaving, awaiting.ENDED)[1]
   check_going(run)
   local before = group.count
   lifecycle.resize(run, group, count, check_size(run, group, count))
   table.insert(caller.undo or {}, function()
     METHODS.scale({ run = run }, name, before)
   end)
-  await_stopped(run, table.move(group.members, count + 1, before, 1, {}), math.huge)
+  awaiting.stopped(run, table.move(group.members, count + 1, before, 1, {}), math.huge)
 end
 
 function METHODS.stop(caller, selector, options)
@@ -348,7 +278,7 @@ function METHODS.stop(caller, selector, options)
   for _, member in ipairs(members) do
     lifecycle.stop(run, member, run.plan.notice)
   end
-  return future.maybe_async(options, await_stopped, run, members, deadline)
+  return future.maybe_async(options, awaiting.stopped, run, members, deadline)
 end
 
 ---@param name any

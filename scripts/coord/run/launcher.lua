@@ -386,7 +386,7 @@ function launcher.serve(run)
   while true do
     local groups = run.untended
     run.untended = {}
-    table.sort(groups, function(a, b) -- large shares of a GPU first, as plan.check_fit tries them
+    table.sort(groups, function(a, b) -- large shares of a GPU first, as fit.check tries them
       return a.spec.gpus > b.spec.gpus or (a.spec.gpus == b.spec.gpus and a.number < b.number)
     end)
     for _, group in ipairs(groups) do

@@ -5,6 +5,7 @@ local engine = require "coord.engine"
 local errors = require "coord.errors"
 local faults = require "coord.sim.faults"
 local fields = require "coord.fields"
+local fit = require "coord.fit"
 local plan = require "coord.plan"
 local vigil = require "coord.sim.vigil"
 local world = require "coord.sim.world"
@@ -80,7 +81,7 @@ end
 local function simulate(settings)
   plan.adapt_group = stand_in
   local made = plan.load(settings.file, settings.args)
-  plan.check_fit(made, table.unpack(settings.hosts))
+  fit.check(made, table.unpack(settings.hosts))
   local began
   local home = {}
   package.loaded["coord.run.home"] = home -- simulated hosts take the place of the real one

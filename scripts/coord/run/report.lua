@@ -1,0 +1,73 @@
+-- The end of a run, as `result.json` and the console have it.
+local blame = require "coord.run.blame"
+local console = require "coord.run.console"
+local engine = require "coord.engine"
+local json = require "coord.json"
+local names = require "coord.names"
+local state = require "coord.run.state"
+
+---@class coord.Report
+---@field exit_status integer
+---@field record table what `result.json` holds
+---@field failure? string
+
+---Writes `result.json`, and says how the run ended.
+---@param run coord.State
+---@return coord.Report
+return function(run)
+  local outcome, where = assert(run.outcome), run.directory
+  local workers = setmetatable({}, engine.list_meta)
+  local verdict = outcome.status == "failed" and blame.judge(run) or nil
+  for i, member in ipairs(run:everyone()) do
+    local view = state.view(member)
+    workers[i] = {
+      name = view.name,
+      state = view.state,
+      attempt = view.attempt,
+      host = view.host,
+      stats = view.stats,
+    }
+    for _, field in ipairs { "result", "exit_code", "signal" } do
+      workers[i][field] = view[field] == nil and json.null or view[field]
+    end
+  end
+  local seconds = engine.now() - run.began
+  run:record("run", { status = outcome.status })
+  local record = {
+    name = run.plan.name,
+    status = outcome.status,
+    result = run.result == nil and json.null or run.result,
+    cause = verdict and blame.record(verdict) or json.null,
+    victims = setmetatable(verdict and verdict.victims or {}, engine.list_meta),
+    workers = workers,
+    seconds = math.floor(seconds * 1000) / 1000,
+  }
+  local written, problem = where:finish(record)
+  local failure = verdict and blame.summary(run, verdict)
+  console.progress()
+  if where.lost > 0 then
+    console.say(
+      "dropped %s that could not be written to %s: %s",
+      names.count(where.lost, "line"),
+      where.shown,
+      where.problem
+    )
+  end
+  if failure then
+    console.say("%s", failure)
+  end
+  if not written then
+    problem = ("the result could not be written: %s"):format(problem)
+    console.say("%s", problem)
+    failure = failure or problem
+  end
+  console.say(
+    "%s %s after %s; see %s",
+    run.plan.name,
+    outcome.status,
+    names.duration(seconds),
+    where.shown
+  )
+  local exit_status = outcome.signal and 128 + outcome.signal or failure and 1 or 0
+  return { exit_status = exit_status, record = record, failure = failure }
+end
