@@ -52,6 +52,9 @@ Signal n stopped the run.
 .B COORD_RUN_DIR
 The run that a command attaches to when it is given none.
 .TP
+.B COORD_ACTOR_PYTHON
+The interpreter with which an agent starts a pool's actors.
+.TP
 .B CUDA_VISIBLE_DEVICES
 The GPUs that this host offers.
 .TP
