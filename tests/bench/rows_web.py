@@ -16,7 +16,7 @@ sys.path.append(str(HERE.parent))
 from browser import CHROMIUM, Browser  # noqa: E402
 
 SCRIPT = HERE / "experiments" / "watched.lua"
-SETTLING, WINDOW = 5, 15
+SETTLING, WINDOW = 10, 15
 
 # A run is long, and gives a figure for every row here: so the rows share their runs.
 runs = []
