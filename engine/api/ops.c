@@ -35,9 +35,9 @@ coord_status coord_client_peers(const coord_client *client, int64_t round, coord
   for (uint64_t before = (uint64_t)round % item.size; before; before--)
     TRY(coord_reader_skip(&reader));
   coord_status status = reader_expect(&reader, COORD_TYPE_LIST, &item);
-  for (size_t i = 0; i < COUNT_OF(lists) && status == COORD_OK; i++)
+  for (size_t i = 0; i < 2 && status == COORD_OK; i++)
     status = copy_ranks(&reader, &lists[i]);
-  for (size_t i = 0; i < COUNT_OF(lists); i++) {
+  for (size_t i = 0; i < 2; i++) {
     if (status == COORD_OK && wanted[i])
       *wanted[i] = lists[i];
     else

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from harness import BUILD, ROOT, Process
 
-COMMANDS = ["run", "agent", "pool", "check", "status", "why", "logs", "stop", "ctl", "call", "load"]
+COMMANDS = "run agent pool check status why logs top web report stop ctl call load".split()
 TRIVIAL = """
     return coord.experiment { groups = { g = { run = function() return 7 end } } }
 """

@@ -210,7 +210,12 @@ class Client:
         ) -> Sorted[T]: ...
         @overload
         def wait(
-            self, futures: Iterable[Future[T]], *, count: int | None = None, timeout: Seconds = None, wait: Literal[False]
+            self,
+            futures: Iterable[Future[T]],
+            *,
+            count: int | None = None,
+            timeout: Seconds = None,
+            wait: Literal[False],
         ) -> Future[Sorted[T]]: ...
 
     def wait(
