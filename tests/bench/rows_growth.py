@@ -28,7 +28,7 @@ def work(axis):
 
 
 def form(workers, agents=0):
-    """Until the agents have joined and the workers have met; and the memory of all those processes."""
+    """Until the agents have joined and the workers have met; and the memory of them all."""
     address, start = f"127.0.0.1:{PORT}", time.monotonic()
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder = Path(name)
