@@ -223,8 +223,7 @@ const char *sim_to_text(lua_State *L, int index, size_t *size) {
     return luaL_tolstring(L, index, size);
   }
   char number[24];
-  (void)snprintf(number, sizeof number, "0x%08llx",
-                 (unsigned long long)age_of(L, index));
+  (void)snprintf(number, sizeof number, "0x%08llx", (unsigned long long)age_of(L, index));
   int name = luaL_getmetafield(L, index, "__name");
   lua_pushfstring(L, "%s: %s", name == LUA_TSTRING ? lua_tostring(L, -1) : luaL_typename(L, index),
                   number);
