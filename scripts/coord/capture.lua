@@ -1,12 +1,12 @@
 -- Takes over a Lua state's standard streams, and passes on what is written to them in whole lines.
 local LONGEST_LINE = 16 << 20
 
----@class coord.Sink
+---@class coord.LineSink
 ---@field lines fun(stream: 0 | 1, lines: string)
 ---@field redraw fun(stream: 0 | 1, text: string) is shown a line that a carriage return starts over
 
 ---@class coord.Capture
----@field sink coord.Sink
+---@field sink coord.LineSink
 ---@field partial table<integer, { size: integer, [integer]: string }> each stream's unfinished line
 local Capture = {}
 Capture.__index = Capture
@@ -61,7 +61,7 @@ local function join(...)
 end
 
 ---Takes over `print`, `io.write` and the two streams' `write`.
----@param sink coord.Sink
+---@param sink coord.LineSink
 ---@return fun() release ends the unfinished lines, and gives the streams back
 return function(sink)
   local self =

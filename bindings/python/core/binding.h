@@ -41,7 +41,7 @@ struct link {
   struct parked *parked;
   int lifelines[2];
   uint64_t inodes[2]; /* theirs, since the number of one that has closed may be given again */
-  atomic_int inside; /* threads that are in the engine without the GIL */
+  atomic_int inside;  /* threads that are in the engine without the GIL */
   bool forked, just_called;
 };
 
