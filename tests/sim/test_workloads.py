@@ -21,6 +21,8 @@ KEPT = {
     "a_lease_of_a_lost_value_does_not_stay_leased": ("queue", 109, "auto"),
     "a_team_is_opened_again_after_a_loss_that_followed_from_another": ("team", 100021, "auto"),
     "a_crashed_host_is_heard_when_its_partition_ends": ("deadlock", 100444, "auto"),
+    "a_call_finds_a_completed_worker_gone_before_its_process_restarts": ("calls", 204543, "auto"),
+    "a_completed_worker_is_hopeless_until_its_process_restarts": ("buffer", 205593, "auto"),
 }
 
 

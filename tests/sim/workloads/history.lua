@@ -72,11 +72,25 @@ function History.ending(life)
   return math.min((life.last or 0) + 0.25, life.seen - 0.25)
 end
 
+-- Whether the life had completed during the call, or before, and its process had yet to fail. Only
+-- that failure brings a replacement.
+function History:rested(life, call)
+  for _, mate in ipairs(life.state == "completed" and self:mates_of(life) or {}) do
+    if mate.state ~= "completed" and call.from < mate.seen then
+      return History.ending(life) < call.to
+    end
+  end
+  return false
+end
+
 -- Whether the worker can have ended, with no replacement coming, before the call was answered.
 function History:gone_for_good(name, call)
   local last
   for _, life in ipairs(self.lives) do
     last = life.name == name and life.epoch <= call.life.epoch and life or last
+    if last == life and self:rested(life, call) then
+      return true
+    end
   end
   return last ~= nil and History.ending(last) < call.to
 end
