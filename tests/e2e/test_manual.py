@@ -10,6 +10,11 @@ from harness import BUILD, ROOT
 from manual import assert_prints, each_block
 
 HERE = Path(__file__).parent / "manual"
+SERVING = ROOT / "examples" / "serving"
+CALLS = {
+    "host": 'assert(#fn({ name = "a" }, { "coord", "agent" }) > 2)',
+    "requests": 'local one = { class = "Evaluator", fits = true } assert(fn { one } == one)',
+}
 STAND_IN_GPU = {"COORD_DEVICE_PLUGIN": str(BUILD / "lib" / "libstrict_device.so")}
 
 
@@ -23,7 +28,7 @@ def kind_of(code):
 
 def run_script(coord, block):
     script = coord.write('local coord = require "coord" ' + block.code)
-    if ".py" in block.code:  # the user's own programs are not there
+    if re.search(r'\.py"|"cuda"', block.code):  # the user's own programs and GPUs are not there
         for name in "train.py", "models/a/b.py", "configs/c":
             coord.write("", name)
         coord.command("check", script, "--gpus", ",".join(map(str, range(16))))
@@ -41,26 +46,35 @@ def run_piece(coord, block):
     assert_prints(block, coord.command(command, script, f"kind={kind}", f"learners={learners}"))
 
 
-def run_function(coord, block):
-    """A file that returns a function: of the run, to be loaded, or else a launcher."""
-    file = coord.write(block.code, "function.lua")
-    if "function(run)" not in block.code:
-        check = 'assert(#dofile("function.lua")({ name = "a" }, { "coord", "agent" }) > 2)'
-        return coord.run(f"\nreturn coord.experiment {{ main = function() {check} end }}")
+def run_loaded(coord, block):
+    shutil.copy(SERVING / "policies" / "cautious.lua", coord.folder)
     run = coord.start("""
         local idle = function() print "up" coord.serve() end
         return coord.experiment { groups = { learner = { run = idle } } }
     """)
     run.expect("up")
-    coord.command("load", file, "--run-dir", run.run_dir)
+    coord.command("load", coord.write(block.code, "function.lua"), "--run-dir", run.run_dir)
+
+
+def run_function(coord, block, first_parameter):
+    """A file that returns a function, which that parameter tells the kind of."""
+    coord.write(block.code, "function.lua")
+    if first_parameter == "queues":
+        coord.command("sim", SERVING / "serve.lua", "policy=function.lua", "queries=20")
+        assert "function.lua:" not in coord.started[-1].stdout + coord.started[-1].stderr
+    elif first_parameter in CALLS:
+        check = f'local fn = dofile "function.lua" {CALLS[first_parameter]}'
+        coord.run(f"\nreturn coord.experiment {{ main = function() {check} end }}")
+    else:
+        run_loaded(coord, block)
 
 
 @each_block("lua")
 def test_lua(coord, block):
     if "return coord.experiment" in block.code:
         run_script(coord, block)
-    elif re.search(r"^return function", block.code, re.MULTILINE):
-        run_function(coord, block)
+    elif found := re.search(r"^return function\((\w*)", block.code, re.MULTILINE):
+        run_function(coord, block, found[1])
     else:
         run_piece(coord, block)
 

@@ -3,7 +3,9 @@
 import os
 import re
 import shlex
+import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 from harness import ROOT, until
@@ -62,10 +64,39 @@ def run_program(coord, code, workers):
     )
 
 
+def run_on_a_pool(coord, block):
+    """The first program gets a test's pool in place of its own, and lends the rest its class."""
+    first = next(b.code for b in blocks_of(ROOT / "docs" / "pool.md") if b.language == "python")
+    classes, use = first.split('coord.connect("head:7000", "token")\n')
+    body = f"with coord.testing.Pool():\n{textwrap.indent(use, '    ')}"
+    source = f"import coord.testing\n{classes}{body if block.code == first else block.code}"
+    words = [sys.executable, coord.write(source, "p.py")]
+    done = subprocess.run(words, env=os.environ | ENV, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert_prints(block, done)
+
+
+def query_a_service(coord, block):
+    script = ROOT / "examples" / "serving" / "serve.lua"
+    service = coord.start(script, "queries=0", run_dir=coord.folder / "runs" / "demo")
+    until(lambda: (service.run_dir / "run.json").exists() and "balancer/0" in started(service))
+    words = [sys.executable, coord.write(block.code, "p.py")]
+    printed = subprocess.check_output(words, cwd=coord.folder, env=os.environ | ENV, timeout=120)
+    assert printed.split()[0] in (b"on_time", b"late", b"dropped")
+
+
+def started(run):
+    return (run.run_dir / "events.jsonl").read_text()
+
+
 @each_block("python")
 def test_python(coord, block):
     if re.search(r"^(import|from) torch", block.code, re.MULTILINE):
         compile(block.code, repr(block), "exec")
+    elif block.page == "pool":
+        run_on_a_pool(coord, block)
+    elif block.page == "serving":
+        query_a_service(coord, block)
     elif block.page == "moving":
         workers = 3 if "import coord" in block.code else 1
         assert run_program(coord, block.code, workers).stdout.split()[-1] == "4950"
