@@ -23,6 +23,7 @@ KEPT = {
     "a_crashed_host_is_heard_when_its_partition_ends": ("deadlock", 100444, "auto"),
     "a_call_finds_a_completed_worker_gone_before_its_process_restarts": ("calls", 204543, "auto"),
     "a_completed_worker_is_hopeless_until_its_process_restarts": ("buffer", 205593, "auto"),
+    "a_member_is_lost_though_its_replacement_will_leave": ("barrier", 210453, "auto"),
 }
 
 

@@ -155,7 +155,7 @@ end
 local function has_left(history, name, call)
   for _, other in ipairs(history.calls) do
     local same = other.life.name == name and other.life.epoch == call.life.epoch
-    if same and other.op == "leave" and other.results then
+    if same and other.op == "leave" and other.results and other.from < call.to then
       return true
     end
   end
