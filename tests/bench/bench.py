@@ -15,6 +15,7 @@ from pathlib import Path
 from contenders import CORES, HERE, Missing
 
 LOOPBACK = "ip link set lo up && ip address add 127.0.0.2/8 dev lo"
+FIRST = ["rows_host", "rows_teams", "rows_python", "rows_tls", "rows_hosts", "rows_lifecycle"]
 SCALES = {
     "s": [(1, "s"), (1e-3, "ms"), (1e-6, "us")],
     "B": [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")],
@@ -35,7 +36,8 @@ def isolate():
 
 
 def all_rows():
-    modules = [importlib.import_module(path.stem) for path in sorted(HERE.glob("rows_*.py"))]
+    found = sorted(path.stem for path in HERE.glob("rows_*.py"))
+    modules = [importlib.import_module(name) for name in dict.fromkeys(FIRST + found)]
     return [row for module in modules for row in module.ROWS]
 
 
