@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 
 import pytest
 from harness import COORD, ROOT, until
@@ -94,6 +95,9 @@ def test_preemption_is_a_stop_with_notice_and_the_requeued_job_resumes(coord, sl
     result = json.loads((coord.folder / f"runs/count-job{job}/result.json").read_text())
     assert [worker["result"] for worker in result["workers"]] == [int(saved)] * 2
     until(lambda: slurm.run("squeue", "-h", "-o", "%t") == "PD\n", "the requeue")
+    # Slurm dates credentials in whole seconds, and refuses one no later than the last it revoked.
+    requeued = time.time()
+    until(lambda: time.time() > requeued + 2, "a later second")
     slurm.run("scontrol", "update", f"job={job}", "StartTime=now")
     slurm.expect(job, f"on b, from step {saved}\n")
 
