@@ -6,7 +6,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-enum { IN_SLOT_MAX = 16, FULL_PERCENT = 78, LEAST_CAPACITY = 64, AHEAD = 48 };
+enum { IN_SLOT_MAX = 16, FULL_PERCENT = 78, LEAST_CAPACITY = 64, AHEAD = 48, LINE = 64 };
+
+/* The slot of a key and four bytes, as for one f32. Loops are quicker when that is a constant. */
+enum { WORD_SLOT = sizeof(uint64_t) + sizeof(uint32_t) };
 
 /* Before a batch of at least BIG_BATCH rows, one key in 2^SAMPLE_BITS is looked up. */
 enum { BIG_BATCH = 1 << 16, SAMPLE_BITS = 7 };
@@ -79,8 +82,7 @@ SPECIALISED void look_ahead(const struct shard *shard, const struct rows *rows, 
     return;
   const char *slot = first_slot(shard, rows->keys[i + AHEAD]);
   __builtin_prefetch(slot, 0, 1); /* the outer caches can have more fetches under way */
-  __builtin_prefetch(slot + 2 * shard->stride - 1, 0,
-                     1); /* mostly the same line; few probes go further */
+  __builtin_prefetch(slot + LINE, 0, 1); /* costs less than the few probes that would wait for it */
 }
 
 void shard_look_ahead(const struct shard *shard, const struct rows *rows, uint64_t i) {
@@ -214,11 +216,10 @@ SPECIALISED void add_element(coord_dtype dtype, bool integer, char *row, const c
   }
 }
 
-/* `width` is 1 if that is the shard's, and 0 otherwise. */
-SPECIALISED coord_status add_rows(coord_dtype dtype, bool integer, uint64_t width,
-                                  struct shard *shard, struct rows rows, double scale) {
+SPECIALISED coord_status add_rows(coord_dtype dtype, bool integer, struct shard *shard,
+                                  struct rows rows, double scale) {
   for (uint64_t i = 0; i < rows.count; i++) {
-    uint64_t length = width ? width : row_length(shard->layout, &rows, i);
+    uint64_t length = row_length(shard->layout, &rows, i);
     char *row = NULL;
     look_ahead(shard, &rows, i);
     TRY(claim(shard, rows.keys[i], length, &row));
@@ -229,13 +230,39 @@ SPECIALISED coord_status add_rows(coord_dtype dtype, bool integer, uint64_t widt
   return COORD_OK;
 }
 
+/* For rows of one f32. Adds them until the shard is full, and returns how many that was. */
+static uint64_t add_words(struct shard *shard, const struct rows rows, double scale) {
+  struct shard own = *shard;
+  uint64_t i = 0;
+  own.stride = WORD_SLOT;
+  for (; i < rows.count && own.count < own.most; i++) {
+    bool taken = false;
+    uint64_t key = rows.keys[i];
+    look_ahead(&own, &rows, i);
+    char *slot = probe(&own, key, &taken);
+    own.count += !taken;
+    own.has_zero |= !key;
+    memcpy(slot, &key, sizeof key);
+    add_element(COORD_F32, false, slot + sizeof key, rows.values + i * sizeof(float), 0, scale);
+  }
+  shard->count = own.count;
+  shard->has_zero = own.has_zero;
+  return i;
+}
+
 coord_status shard_add(struct shard *shard, const struct rows *rows, double scale) {
   coord_dtype dtype = shard->layout.dtype;
   shard_prepare(shard, rows);
   if (dtype != COORD_F32)
-    return add_rows(dtype, !coord_dtype_is_float(dtype), 0, shard, *rows, scale);
-  return shard->layout.width == 1 ? add_rows(COORD_F32, false, 1, shard, *rows, scale)
-                                  : add_rows(COORD_F32, false, 0, shard, *rows, scale);
+    return add_rows(dtype, !coord_dtype_is_float(dtype), shard, *rows, scale);
+  struct rows rest = *rows;
+  uint64_t added = shard->layout.width == 1 ? add_words(shard, rest, scale) : 0;
+  if (added) {
+    rest.count -= added;
+    rest.keys += added;
+    rest.values += added * sizeof(float);
+  }
+  return add_rows(COORD_F32, false, shard, rest, scale);
 }
 
 SPECIALISED const char *find(const struct shard *shard, const struct rows *keys, uint64_t i,
@@ -247,9 +274,8 @@ SPECIALISED const char *find(const struct shard *shard, const struct rows *keys,
   return taken ? row_in(shard, slot, length) : NULL;
 }
 
-/* Where a slot is a key and four bytes, as it is for one f32. */
 static void gather_words(struct shard shard, const struct rows keys, char *to) {
-  shard.stride = sizeof(uint64_t) + sizeof(uint32_t);
+  shard.stride = WORD_SLOT;
   for (uint64_t i = 0; i < keys.count; i++) {
     bool taken = false;
     look_ahead(&shard, &keys, i);
