@@ -1,5 +1,5 @@
 /* The `coord` command: a Lua state that runs the module `coord.main`. */
-#include "binding.h"
+#include "recycler.h"
 
 #include <coord/lua.h>
 
@@ -44,6 +44,8 @@ int coord_lua_main(int argc, char **argv, const coord_lua_module *modules) {
     (void)fputs("coord: out of memory\n", stderr);
     return 1;
   }
+  struct recycler recycler;
+  recycler_install(&recycler, L);
   lua_pushcfunction(L, binding_traceback);
   lua_pushcfunction(L, run_command);
   lua_pushinteger(L, argv ? argc : 0);
@@ -54,6 +56,7 @@ int coord_lua_main(int argc, char **argv, const coord_lua_module *modules) {
     status = (int)lua_tointeger(L, -1);
   else
     (void)fprintf(stderr, "coord: %s\n", lua_tostring(L, -1));
+  recycler_remove(&recycler, L);
   lua_close(L);
   return status;
 }

@@ -14,7 +14,9 @@ struct ledger {
   uint64_t unpaid;  /* not yet turned into steps */
 };
 
+/* Its mark tells it from other userdata, for less than a look at its metatable costs. */
 struct box {
+  const char *mark;
   coord_tensor *tensor;  /* NULL until it is made, and once it is collected */
   struct ledger *ledger; /* the registry keeps it */
 };
@@ -30,12 +32,7 @@ static uint64_t weight(const coord_tensor *tensor) {
 
 static struct box *to_box(lua_State *L, int index) {
   struct box *box = lua_touserdata(L, index);
-  if (!box || !lua_getmetatable(L, index))
-    return NULL;
-  lua_rawgetp(L, LUA_REGISTRYINDEX, &meta_key);
-  bool is_tensor = lua_rawequal(L, -1, -2);
-  lua_pop(L, 2);
-  return is_tensor ? box : NULL;
+  return box && lua_rawlen(L, index) == sizeof *box && box->mark == &meta_key ? box : NULL;
 }
 
 coord_tensor *binding_to_tensor(lua_State *L, int index) {
@@ -84,7 +81,7 @@ static struct box *push_box(lua_State *L) {
     binding_raise(L, COORD_LIMIT, "no room on Lua's stack for a tensor");
   struct ledger *ledger = ledger_of(L);
   struct box *box = lua_newuserdatauv(L, sizeof *box, 0);
-  *box = (struct box){NULL, ledger};
+  *box = (struct box){&meta_key, NULL, ledger};
   push_meta(L);
   lua_setmetatable(L, -2);
   return box;
