@@ -90,6 +90,18 @@ function errors.expect(value, kind, what)
   end
 end
 
+---@param name any
+---@param what string
+---@param names string[]
+local function check_option(name, what, names)
+  for _, each in ipairs(names) do
+    if each == name then
+      return
+    end
+  end
+  errors.raise("invalid", "%s has no option '%s'; %s", what, name, errors.hint(name, names))
+end
+
 ---Checks the options of a call that is written in Lua. All such calls take `timeout` and `async`.
 ---@param options any
 ---@param what string
@@ -99,15 +111,12 @@ function errors.options(options, what, ...)
   if options == nil then
     return {}
   end
-  errors.expect(options, "table", "the options of " .. what)
-  local names = { "timeout", "async", ... }
+  if type(options) ~= "table" then
+    errors.expect(options, "table", "the options of " .. what)
+  end
   for name in pairs(options) do
-    local known = false
-    for _, each in ipairs(names) do
-      known = known or each == name
-    end
-    if not known then
-      errors.raise("invalid", "%s has no option '%s'; %s", what, name, errors.hint(name, names))
+    if name ~= "timeout" and name ~= "async" then
+      check_option(name, what, { "timeout", "async", ... })
     end
   end
   if

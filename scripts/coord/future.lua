@@ -6,17 +6,21 @@ local tasks = require "coord.tasks"
 local future = {}
 
 ---@class coord.Future
----@field package outcome? table as from pcall, packed
+---@field package outcome table | false as from pcall
+---@field package size integer of its outcome
 ---@field package traceback? string where its task raised
----@field package listeners? fun()[]
----@field package withdraw? fun()
----@field package observed? boolean its outcome has been taken, or given up
+---@field package waiter coord.Task | false woken before any listener is called
+---@field package listeners fun()[] | false
+---@field withdraw? fun(self: coord.Future) | false
+---@field op? userdata the asynchronous call that it stands for, while that is in flight
+---@field package observed boolean its outcome has been taken, or given up
 local Future = {}
 local meta = { __index = Future, __name = "coord.future" }
 
 local NONE = {}
 
-local sleep = engine.operations.worker.sleep
+local sleep, start, cancel = engine.operations.worker.sleep, engine.start, engine.cancel
+local current, wake, suspend = tasks.current, tasks.wake, tasks.suspend
 
 ---Called with what is known of a task that has failed while nobody waits for it.
 ---@type fun(failed: coord.Future)?
@@ -30,11 +34,18 @@ future.on_stopped = nil
 ---@type table<coord.Future, true>
 future.running = {}
 
----@param withdraw? fun() what cancelling it does
+---@param withdraw? fun(self: coord.Future) what cancelling it does
 ---@return coord.Future
 function future.new(withdraw)
-  -- Naming the fields makes room for them, so that the table never has to grow.
-  return setmetatable({ withdraw = withdraw, outcome = nil, listeners = nil, observed = nil }, meta)
+  -- A field that is false is found at once, where a missing one is sought among the methods too.
+  return setmetatable({
+    outcome = false,
+    size = 0,
+    waiter = false,
+    listeners = false,
+    withdraw = withdraw or false,
+    observed = false,
+  }, meta)
 end
 
 ---@param value any
@@ -50,11 +61,17 @@ function future.settle(self, ...)
   if self.outcome then
     return
   end
-  self.outcome, self.withdraw = table.pack(...), nil
-  for _, listener in ipairs(self.listeners or NONE) do
-    listener()
+  self.outcome, self.size, self.withdraw = { ... }, select("#", ...), false
+  local waiter, listeners = self.waiter, self.listeners
+  if waiter and waiter.op then
+    wake(waiter)
   end
-  self.listeners = nil
+  if listeners then
+    for _, listener in ipairs(listeners) do
+      listener()
+    end
+    self.listeners = false
+  end
 end
 
 ---@param self coord.Future
@@ -63,8 +80,9 @@ local function add_listener(self, listener)
   if self.outcome then
     return listener()
   end
-  if self.listeners then
-    table.insert(self.listeners, listener)
+  local listeners = self.listeners
+  if listeners then
+    listeners[#listeners + 1] = listener
   else
     self.listeners = { listener }
   end
@@ -99,7 +117,7 @@ end
 ---@param self coord.Future
 ---@return boolean
 function future.observed(self)
-  return self.observed == true
+  return self.observed
 end
 
 ---Raises an operation's error in the running task.
@@ -139,49 +157,65 @@ end
 
 ---The tags of the timers of tasks that wait for futures.
 ---@type table<integer, true>
-future.timers = {}
+local timers = {}
+future.timers = timers
 
----Waits until `count` of the futures are ready. A timer of the engine's stands for the wait, so
----that a stop or a cancellation ends it as it does any other.
+---Waits for a future that is not ready and has no other waiter. A timer of the engine's stands for
+---the wait, so that a stop or a cancellation ends it as it does any other.
+---@param self coord.Future
+---@param timeout number
+---@return any failure what ended the wait, unless that was the future or the timeout
+local function await(self, timeout)
+  local task = current()
+  if task.cancelled then
+    return errors.new("cancelled", "the task was cancelled")
+  end
+  local started, timer = pcall(start, sleep, task.system or false, timeout)
+  if not started then
+    return timer
+  end
+  local tag = tasks.watch(timer, task)
+  if tag then
+    self.waiter, task.op, timers[tag] = task, timer, true
+    repeat
+      suspend()
+    until self.outcome or not tasks.waiter(tag) or tasks.abandoned
+    self.waiter, task.op, timers[tag] = false, nil, nil
+    tasks.unwatch(tag)
+    cancel(timer)
+  end
+  return not self.outcome and select(2, engine.results(timer))
+end
+
+---@param failure any
+local function raise_if(failure)
+  if failure then
+    failure.message = failure.message:gsub(" in sleep$", " while waiting for a future")
+    future.raise(failure)
+  end
+end
+
+---Waits until `count` of the futures are ready.
 ---@param futures coord.Future[]
 ---@param count integer
 ---@param timeout number
 ---@return boolean enough
 function future.gather(futures, count, timeout)
-  local task = tasks.current()
+  local enough = future.new()
   local function listener()
     count = count - 1
-    if count == 0 and task.op then
-      tasks.wake(task)
+    if count == 0 then
+      future.settle(enough, true)
     end
   end
   for _, each in ipairs(futures) do
     add_listener(each, listener)
   end
-  local failure
-  if count > 0 and task.cancelled then
-    failure = errors.new("cancelled", "the task was cancelled")
-  elseif count > 0 then
-    local started, timer = pcall(engine.start, sleep, task.system or false, timeout)
-    local tag = started and tasks.watch(timer, task)
-    if tag then
-      task.op, future.timers[tag] = timer, true
-      repeat
-        tasks.suspend()
-      until count <= 0 or not tasks.waiter(tag) or tasks.abandoned
-      task.op, future.timers[tag] = nil, nil
-      tasks.unwatch(tag)
-      engine.cancel(timer)
-    end
-    failure = not started and timer or count > 0 and select(2, engine.results(timer))
-  end
+  local failure = count > 0 and await(enough, timeout)
   for _, each in ipairs(futures) do
     unlisten(each, listener)
   end
-  if count > 0 and failure then
-    failure.message = failure.message:gsub(" in sleep$", " while waiting for a future")
-    future.raise(failure)
-  end
+  raise_if(failure)
   return count <= 0
 end
 
@@ -233,7 +267,7 @@ end
 ---@param self any
 ---@param method string
 local function check_self(self, method)
-  if not future.is(self) then
+  if getmetatable(self) ~= meta then
     errors.raise("invalid", "%s is a method: call it with a colon, as in f:%s()", method, method)
   end
 end
@@ -241,13 +275,18 @@ end
 ---@param self coord.Future
 ---@param timeout? number
 local function outcome_of(self, timeout)
-  if not self.outcome and not future.gather({ self }, 1, timeout or math.huge) then
+  if not self.outcome and (self.waiter or self.listeners) then
+    future.gather({ self }, 1, timeout or math.huge) -- in its turn among those
+  elseif not self.outcome then
+    raise_if(await(self, timeout or math.huge))
+  end
+  local outcome = self.outcome
+  if not outcome then
     error(errors.new("timeout", "timed out while waiting for a future", { missing = {} }), 0)
   end
   self.observed = true
-  local outcome = self.outcome --[[@as table]]
   if outcome[1] then
-    return table.unpack(outcome, 2, outcome.n)
+    return table.unpack(outcome, 2, self.size)
   end
   if errors.is(outcome[2], "stopped") then
     future.raise(outcome[2])
@@ -273,14 +312,14 @@ function Future:ready()
     future.check_cancelled(tasks.current())
     tasks.yield()
   end
-  return self.outcome ~= nil
+  return self.outcome ~= false
 end
 
 ---Whether it has its outcome, with no turn for anyone.
 ---@param self coord.Future
 ---@return boolean
 function future.settled(self)
-  return self.outcome ~= nil
+  return self.outcome ~= false
 end
 
 ---Withdraws its call, or makes its task's wait raise `cancelled`. What came first stands.
@@ -288,7 +327,7 @@ function Future:cancel()
   check_self(self, "cancel")
   self.observed = true
   if self.withdraw then
-    self.withdraw()
+    self:withdraw()
   else
     future.settle(self, false, errors.new("cancelled", "the future was cancelled"))
   end

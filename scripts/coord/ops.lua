@@ -10,6 +10,7 @@ local tasks = require "coord.tasks"
 local ops = {}
 
 local start, results, await, current = engine.start, engine.results, tasks.await, tasks.current
+local go_alone = tasks.go_alone
 
 ---What the scripts know and the table does not.
 local hooks = {
@@ -17,8 +18,6 @@ local hooks = {
   declaring = false,
   ---@type table<userdata, coord.Error> errors that stand in for those of withdrawn operations
   verdicts = setmetatable({}, { __mode = "k" }),
-  ---@type table<function, { op: userdata }> the asynchronous calls in flight
-  in_flight = {},
 }
 ops.hooks = hooks
 
@@ -61,31 +60,43 @@ local function return_or_raise(op, ok, ...)
   future.raise(hooks.verdicts[op] or ...)
 end
 
+---@class coord.Flight: coord.Future
+---@field finish? function
+---@field options? any
+
+---@param made coord.Flight
+---@param read boolean
+local function settle(made, read, ok, ...)
+  local op = made.op
+  made.op = nil
+  if read and ok and made.finish then
+    future.settle(made, pcall(made.finish, op, made.options, ...))
+  elseif read and ok then
+    future.settle(made, true, ...)
+  else
+    future.settle(made, false, hooks.verdicts[op] or (read and ... or ok))
+  end
+end
+
+---@param made coord.Flight
+local function complete(made)
+  settle(made, pcall(results, made.op))
+end
+
+---@param made coord.Future
+local function withdraw(made)
+  engine.cancel(made.op)
+end
+
 ---@param op userdata
 ---@param finish? function
 ---@param options any
 ---@return coord.Future
 local function as_future(op, finish, options)
-  local made = future.new(function()
-    engine.cancel(op)
-  end)
-  local function settle(read, ok, ...)
-    if read and ok and finish then
-      future.settle(made, pcall(finish, op, options, ...))
-    elseif read and ok then
-      future.settle(made, true, ...)
-    else
-      future.settle(made, false, hooks.verdicts[op] or (read and ... or ok))
-    end
-  end
-  local function complete()
-    hooks.in_flight[complete] = nil
-    settle(pcall(results, op))
-  end
-  if tasks.watch(op, complete) then
-    hooks.in_flight[complete] = { op = op }
-  else
-    complete()
+  local made = future.new(withdraw) --[[@as coord.Flight]]
+  made.op, made.complete, made.finish, made.options = op, complete, finish, options
+  if not tasks.watch(op, made) then
+    complete(made)
   end
   return made
 end
@@ -132,7 +143,7 @@ engine.schedule_with(function(call, started, ...)
     return conclude(started, ...)
   end
   local task = check_caller(call)
-  if not task.system and tasks.go_alone() then
+  if not task.system and go_alone() then
     return call(...)
   end
   return conclude(start(call, task.system or false, ...))

@@ -179,7 +179,7 @@ function process.waits()
   survey.certain = not tasks.any_ready()
   for _, wait in ipairs(survey.waits) do
     local waiter = tasks.waiter(wait.tag)
-    if type(waiter) == "table" then
+    if waiter and not waiter.complete then
       wait.place = errors.place(errors.users_frames(debug.traceback(waiter.inner, "", 0)))
     end
     if future.timers[wait.tag] and not wait.timed then
@@ -198,8 +198,7 @@ end
 function process.deadlock(order)
   for _, tag in ipairs(order.tags) do
     local waiter = tasks.waiter(tag)
-    local holder = type(waiter) == "function" and ops.hooks.in_flight[waiter] or waiter
-    local op = type(holder) == "table" and holder.op
+    local op = waiter and waiter.op
     if op then
       ops.hooks.verdicts[op] = errors.new("deadlock", order.message, { cycle = order.cycle })
       if order.withdraw then

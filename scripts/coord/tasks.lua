@@ -16,6 +16,9 @@ local tasks = {}
 ---@field awake? boolean
 ---@field inner? thread the innermost of its own coroutines, while it waits in one
 
+---A task, which is woken, or a table whose method `complete` is called.
+---@alias coord.Waiter table
+
 local SUSPENDED = {}
 local TURNS_BETWEEN_LOOKS = 256
 
@@ -28,11 +31,11 @@ local notify, next_tag = engine.notify, engine.next
 ---@field last integer
 ---@field [integer] coord.Task
 
----@type table<boolean, coord.TaskQueue> by whether they are system tasks
-local ready = { [true] = { first = 1, last = 0 }, [false] = { first = 1, last = 0 } }
+---@type coord.TaskQueue, coord.TaskQueue the tasks that are ready
+local system, user = { first = 1, last = 0 }, { first = 1, last = 0 }
 ---@type coord.Task[] those that have given way until the engine has been looked at
 local deferred = {}
----@type table<integer, coord.Task | fun()> who is told when each operation completes
+---@type table<integer, coord.Waiter> who is told when each operation completes
 local waiters = {}
 local last_tag = 0
 
@@ -70,15 +73,17 @@ tasks.share = share
 
 ---@param task coord.Task
 local function wake(task)
-  share()
+  if alone then
+    share()
+  end
   if task.awake then
     return
   end
   task.awake = true
   if not task.blocking then
-    local queue = ready[task.system or false]
-    queue.last = queue.last + 1
-    queue[queue.last] = task
+    local queue = task.system and system or user
+    local last = queue.last + 1
+    queue[last], queue.last = task, last
   end
 end
 tasks.wake = wake
@@ -89,7 +94,9 @@ local function resume(task)
   current = task
   local resumed, signal = raw_resume(task.thread)
   current = outer
-  share()
+  if alone then
+    share()
+  end
   if not resumed and not tasks.abandoned then
     error(signal, 0)
   elseif signal ~= SUSPENDED and coroutine.status(task.thread) == "suspended" then
@@ -127,8 +134,8 @@ local function look(timeout)
   while tag ~= 0 do
     local waiter = waiters[tag]
     waiters[tag] = nil
-    if type(waiter) == "function" then
-      waiter()
+    if waiter and waiter.complete then
+      waiter:complete()
     elseif waiter then
       wake(waiter)
     end
@@ -146,7 +153,6 @@ end
 ---Runs the other tasks until `task` is woken.
 ---@param task coord.Task
 local function block(task)
-  local system, user = ready[true], ready[false]
   task.blocking = true
   while true do
     run_queue(system)
@@ -163,7 +169,6 @@ end
 
 ---Runs the system tasks that can run, from inside a user's task that is computing.
 function tasks.pump()
-  local system = ready[true]
   share()
   tasks.interrupted = current
   for _ = 1, TURNS_BETWEEN_LOOKS do
@@ -180,7 +185,9 @@ end
 ---`table.sort`, it runs the other tasks in the meantime.
 local function suspend()
   local task = current
-  share()
+  if alone then
+    share()
+  end
   task.awake = false
   task.inner = running()
   if task.thread and isyieldable() then
@@ -197,9 +204,9 @@ function tasks.yield()
   suspend()
 end
 
----Has `waiter` woken or called when the operation completes.
+---Has `waiter` told when the operation completes.
 ---@param op userdata
----@param waiter coord.Task | fun()
+---@param waiter coord.Waiter
 ---@return integer? tag nil if it is complete already
 function tasks.watch(op, waiter)
   last_tag = last_tag + 1
@@ -216,7 +223,7 @@ function tasks.unwatch(tag)
 end
 
 ---@param tag integer
----@return coord.Task | fun() | nil
+---@return coord.Waiter?
 function tasks.waiter(tag)
   return waiters[tag]
 end
@@ -245,13 +252,13 @@ end
 
 ---Starts a task. `body` must not raise.
 ---@param body fun()
----@param system boolean
+---@param own boolean whether it is a system task
 ---@return coord.Task
-function tasks.start(body, system)
+function tasks.start(body, own)
   -- Naming the fields that every wait sets makes room for them, so that the table need not grow.
-  local task = { thread = create(body), system = system, awake = nil, inner = nil, op = nil }
+  local task = { thread = create(body), system = own, awake = nil, inner = nil, op = nil }
   if tasks.on_new then
-    tasks.on_new(task.thread, system)
+    tasks.on_new(task.thread, own)
   end
   wake(task)
   return task
@@ -270,7 +277,6 @@ end
 ---Whether a task that is not coord's own could run now.
 ---@return boolean
 function tasks.any_ready()
-  local user = ready[false]
   for _, task in ipairs(deferred) do
     if not task.system then
       return true
@@ -283,8 +289,7 @@ end
 ---until something else can. Says whether they newly do.
 ---@return boolean
 function tasks.go_alone()
-  local system, user = ready[true], ready[false]
-  local others = system[system.first] or user[user.first] or deferred[1]
+  local others = user[user.first] or system[system.first] or deferred[1]
   if alone or others or tasks.hosted or not current.thread then
     return false
   end

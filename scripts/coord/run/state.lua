@@ -261,7 +261,7 @@ function state.try_order(refused, verb, ...)
   end
   if not started then
     refused(op)
-  elseif not tasks.watch(op, review) then
+  elseif not tasks.watch(op, { complete = review }) then
     review()
   end
 end
