@@ -278,7 +278,7 @@ end
 ---@return serving.Plan? next
 function Node:run(plan)
   local calls, began, following = self:begin(plan), coord.now(), nil
-  for i = 1, #calls do
+  for i = #calls, 1, -1 do -- once the last has ended, most others have
     if not pcall(calls[i].wait, calls[i], BRIEFLY) then
       following = self:plan_ahead(plan, calls, began)
       break

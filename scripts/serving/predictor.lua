@@ -10,11 +10,13 @@ local regression = require "serving.regression"
 
 local dense = require("coord.tensor").dense
 local matmul, add_bias, activate = dense.matmul, dense.add_bias, dense.activate
+local exp = math.exp
 
 local predictor = {}
 
 local FORMAT, KIND = 1, "predictor"
 local FEWEST_ROWS, HELD_OUT, STEPS = 10, 0.2, 20000
+local REMEMBERED = 61 -- times of whole queries, for each model
 
 ---A predictor as a plain value: what its file holds, and what to send to another worker.
 ---@class serving.PredictorState
@@ -27,35 +29,47 @@ local FEWEST_ROWS, HELD_OUT, STEPS = 10, 0.2, 20000
 ---@class serving.Predictor
 ---@field models string[]
 ---@field state serving.PredictorState
----@field package encode fun(group: serving.Group, into: number[]): number[]
----@field package features number[]
+---@field package encode fun(group: serving.Group, into: number[], twin?: coord.Tensor): number[]
+---@field package features number[] what is in `input`
+---@field package memories table<string, { segments: integer, [integer]: table }> by model
 ---@field package input coord.Tensor
----@field package held number[] what is in `input`
 ---@field package layers { weights: coord.Tensor, bias: coord.Tensor, output: coord.Tensor }[]
 local Predictor = {}
 Predictor.__index = Predictor
 
+---@param self serving.Predictor
+---@param group serving.Group
+---@return number
+local function evaluate(self, group)
+  local x, layers = self.input, self.layers
+  self.encode(group, self.features, x)
+  for i = 1, #layers - 1 do
+    local layer = layers[i]
+    x = activate(add_bias(matmul(layer.output, x, layer.weights), layer.bias), "relu")
+  end
+  local last = layers[#layers]
+  return exp(add_bias(matmul(last.output, x, last.weights), last.bias)[1])
+end
+
 ---The seconds from a group's dispatch until its last range has ended. It allocates nothing.
+---Policies ask about each waiting query alone at every decision, so such times are remembered.
 ---@param group serving.Group
 ---@return number
 function Predictor:time(group)
-  local x, held, layers = self.input, self.held, self.layers
-  local values = self.encode(group, self.features)
-  for i = 1, #values do
-    local value = values[i]
-    if value ~= held[i] then -- a search asks about groups that differ in a number or two
-      x[i] = value
-      held[i] = value
-    end
+  local query = #group == 1 and group[1]
+  local memory = query and query.first == 0 and self.memories[query.model]
+  if not (query and memory and query.last == memory.segments) then
+    return evaluate(self, group)
   end
-  for i = 1, #layers do
-    local layer = layers[i]
-    x = add_bias(matmul(layer.output, x, layer.weights), layer.bias)
-    if i < #layers then
-      activate(x, "relu")
-    end
+  local batch, length = query.batch, query.length or 0
+  local numbers = type(batch) == "number" and type(length) == "number"
+  local known = numbers and memory[(batch + 7 * length) % REMEMBERED + 1]
+  if not known then
+    return evaluate(self, group)
+  elseif known.batch ~= batch or known.length ~= length then
+    known.time, known.batch, known.length = evaluate(self, group), batch, length
   end
-  return math.exp(x[1])
+  return known.time
 end
 
 ---Writes the file whole or not at all.
@@ -166,9 +180,13 @@ local function build(state, names, what)
   if names then
     check_models(state, names, what)
   end
-  local made = { state = state, models = {}, features = {}, held = {}, layers = {} }
+  local made = { state = state, models = {}, features = {}, layers = {}, memories = {} }
   for i, model in ipairs(state.models) do
     made.models[i] = model.name
+    made.memories[model.name] = { segments = model.segments }
+    for at = 1, REMEMBERED do
+      made.memories[model.name][at] = { batch = false, length = false, time = 0 }
+    end
   end
   local encode, width = features(made.models)
   made.encode, made.input = encode, coord.tensor("f32", { 1, width })

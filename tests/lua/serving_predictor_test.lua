@@ -78,6 +78,19 @@ function tests.neither_order_nor_empty_parts_nor_earlier_questions_matter()
   check.equal(fitted:time { CNN, BERT }, both)
 end
 
+function tests.what_is_remembered_of_whole_queries_changes_no_answer()
+  local nothing = { model = BERT.model, first = 0, last = 0, batch = 1 }
+  for _ = 1, 2 do
+    for _, batch in ipairs { 1, 2, 62, 1.5, 8, 123 } do
+      for _, length in ipairs { 0, 1, 61 } do
+        local whole = { model = CNN.model, first = 0, batch = batch, length = length }
+        whole.last = made.segments[CNN.model]
+        check.equal(fitted:time { whole }, fitted:time { whole, nothing })
+      end
+    end
+  end
+end
+
 function tests.a_prediction_allocates_nothing()
   local groups = { { CNN, BERT }, { BERT } }
   collectgarbage("stop")
