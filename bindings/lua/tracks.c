@@ -2,11 +2,12 @@
  * one worker's points of one metric. annotations/tracks.lua describes each function. */
 #include "binding.h"
 
+#include <float.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define TRACK "coord.track"
-enum { MOST_BINS = 4096, EXACT_DIGITS = 15 };
+enum { MOST_BINS = 4096, MOST_DIGITS = 19 }; /* that fit 64 bits */
 enum axis { STEP, TIME };
 
 /* One finite value, or after thinning several that followed each other. */
@@ -127,20 +128,20 @@ static bool read_text(const char **at, const char **text, size_t *size) {
 static bool read_number(const char **at, double *number) {
   const char *start = *at;
   bool negative = read_word(at, "-");
-  double whole = 0;
-  double scale = 1;
+  uint64_t whole = 0;
+  uint64_t scale = 1;
   int digits = 0;
-  for (bool fraction = false; (**at >= '0' && **at <= '9') || (**at == '.' && !fraction); ++*at) {
-    if (**at != '.') {
-      whole = whole * 10 + (**at - '0');
-      scale *= fraction ? 10 : 1;
-      digits++;
-    }
-    fraction = fraction || **at == '.';
-  }
-  *number = (negative ? -whole : whole) / scale;
-  if (digits > EXACT_DIGITS || (digits && **at == 'e'))
+  const char *next = *at;
+  for (; *next >= '0' && *next <= '9'; next++, digits++)
+    whole = whole * 10 + (uint64_t)(*next - '0');
+  if (*next == '.')
+    for (next++; *next >= '0' && *next <= '9'; next++, digits++, scale *= 10)
+      whole = whole * 10 + (uint64_t)(*next - '0');
+  *at = next;
+  if (digits > MOST_DIGITS || whole >> DBL_MANT_DIG || (digits && *next == 'e'))
     *number = strtod(start, (char **)at);
+  else
+    *number = (negative ? -(double)whole : (double)whole) / (double)scale;
   return digits > 0;
 }
 

@@ -175,7 +175,7 @@ def test_commands_reach_a_run_by_its_address(coord):
         assert "not one of a run's logs or records" in refused.stderr
     following = coord.spawn("logs", "-f", "feeder", *join)
     following.expect(r"^\[feeder/0\] feeding$")
-    assert coord.command("stop", *join).stdout == "job: ended\n"
+    assert coord.command("stop", *join).stdout == "job: interrupted\n"
     run.wait(128 + signal.SIGTERM)
     following.wait(0)
 

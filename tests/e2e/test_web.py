@@ -172,7 +172,10 @@ def test_every_request_is_answered_while_a_run_ends(coord, ending, joined):
         web.api("log", worker="learner/2")
         return web.api("state")["status"]
 
-    until(lambda: status() == ("ended" if joined else ending))
+    until(lambda: status() == ("ended" if joined and ending == "killed" else ending))
+    if ending == "failed":
+        state = web.api("state")
+        assert state["cause"]["worker"] == "learner/2" and state["workers"][2]["state"] == "error"
 
 
 def test_a_suspended_run_is_shown_as_it_last_was(coord):
@@ -194,7 +197,9 @@ def test_join_needs_no_directory_and_keeps_what_it_saw(coord, tmp_path):
     assert saved_in((tmp_path / "report.html").read_text())["log"]["learner/2"] == log
     tell(coord, run, "go", "on")
     run.wait(0)
-    until(lambda: web.api("state")["status"] == "ended")
+    state = web.api("state")
+    assert state["status"] == "completed" and not state["live"]
+    assert json.loads(state["result"]) == run.result
     assert len(web.api("plot", key="metric loss")["rows"]) == 10
     assert web.api("log", worker="learner/2", **{"from": log["to"]})["from"] == log["to"]
 

@@ -11,7 +11,12 @@ function stop.run(options)
   local path, result = guest.directory(options), nil
   local asked, problem = pcall(guest.attach, options, path, function()
     result = not path and { name = guest.call("main", "coord.status").name, status = "ended" }
+    local ending = result and ops.rpc.call("main", "coord.outcome", nil, { async = true })
     pcall(guest.call, "main", "coord.stop") -- it may end before it has answered
+    if ending then
+      local told, text = pcall(ending.wait, ending)
+      result = told and text and directory.parse(text, "result.json") or result
+    end
     pcall(ops.worker.sleep, math.huge)
     return 0
   end)

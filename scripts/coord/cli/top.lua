@@ -35,7 +35,7 @@ local function refresh(source, main, log)
   if log then
     log:refresh(source)
   elseif UNFINISHED[main.snapshot.status] then
-    main:show(source:snapshot())
+    main:show(source:snapshot { hasty = true })
   end
   return math.max(log and LOG_EVERY or EVERY, math.min(THRIFT * (os.clock() - began), 10))
 end

@@ -255,6 +255,9 @@ local function receive_clients(run)
   function events.on_attachment(_, name, attached, launch, host)
     external.note(run, name, attached, launch, host)
     remote.note(name, attached)
+    if run.followers and not attached then
+      require("coord.run.followers").forget(run, name)
+    end
     if run.pool then
       require("coord.pool").note(run.pool, name, attached)
     end
@@ -265,6 +268,9 @@ local function receive_clients(run)
     end,
     run = function(order, caller)
       return remote.perform(run, order, caller)
+    end,
+    outcome = function(_, caller)
+      return require("coord.run.followers").await(run, caller)
     end,
     pool = function(order, caller)
       return require("coord.pool").perform(run, order, caller)
@@ -326,6 +332,9 @@ local function supervise(run, description, contact, options, signals)
   release_streams()
   rawset(os, "exit", plain_exit)
   local ending = report(run)
+  if run.followers then
+    require("coord.run.followers").tell(run, ending.record)
+  end
   console.close()
   return ending
 end

@@ -125,6 +125,7 @@ local topology = require "coord.topology"
 ---@field departed table<integer, true> agents that went before they were admitted
 ---@field open? boolean more hosts are expected, so what does not fit now may later
 ---@field pool? coord.Pool
+---@field followers? table<string, coord.Future> by guest
 ---@field clock integer counts happenings, to put them in order
 ---@field began number
 ---@field result any

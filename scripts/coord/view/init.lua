@@ -15,7 +15,7 @@ local topology = require "coord.topology"
 
 local view = {}
 
-local ANSWER_WITHIN, USUAL_PATIENCE, READ_PATIENCE = 30, 0.25, 1
+local ANSWER_WITHIN, USUAL_PATIENCE, READ_PATIENCE, MEASURE_PATIENCE = 30, 0.25, 1, 3
 local MOST_EDGES = 20000
 
 ---@class coord.GroupView
@@ -52,6 +52,9 @@ local MOST_EDGES = 20000
 ---@field path? string nil with --join
 ---@field linked boolean it is a guest of the run
 ---@field open table<string, coord.Future> the questions that the run has yet to answer
+---@field ending? coord.Future with --join, until the run has said how it ended
+---@field told? table what it then said
+---@field measured? boolean a snapshot has waited for the run's measurements
 ---@field settled? boolean it has given a snapshot
 ---@field answer? table the run's latest
 ---@field answered_at? number
@@ -79,7 +82,23 @@ function view.open(options, files_only)
       error(problem, 0)
     end
   end
+  if self.linked and not self.path and not files_only then
+    self.ending = ops.rpc.call("main", "coord.outcome", nil, { async = true })
+  end
   return setmetatable(self, Source)
+end
+
+---What `result.json` has, once the run has ended. With --join, if the run could still say.
+---@return table?
+function Source:outcome()
+  if self.path then
+    return directory.read(self.path .. "/result.json", true)
+  elseif self.ending and future.gather({ self.ending }, 1, 0) then
+    local told, text = pcall(self.ending.wait, self.ending)
+    self.ending, self.told = nil, told and text and directory.parse(text, "result.json") or nil
+    self.linked = self.linked and not self.told
+  end
+  return self.told
 end
 
 ---@return boolean
@@ -91,6 +110,9 @@ end
 ---@param action function a call to the run
 ---@return any
 function Source:attempt(action, ...)
+  if self.ending and self:outcome() then -- a call would break the link before that was read
+    return nil
+  end
   local done, value = pcall(action, ...)
   if done then
     return value
@@ -191,8 +213,13 @@ end
 ---@param options coord.SnapshotOptions
 function Source:ask(options)
   local first = not self.answer
-  local question = { waits = options.waits ~= false, fresh = first and not options.hasty }
-  local within = first and ANSWER_WITHIN or options.within or USUAL_PATIENCE
+  local fresh = not (self.measured or options.hasty)
+  local question = { waits = options.waits ~= false, fresh = fresh }
+  local within = first and ANSWER_WITHIN
+    or fresh and MEASURE_PATIENCE
+    or options.within
+    or USUAL_PATIENCE
+  self.measured = self.measured or fresh
   local answer = self:consult("view", within, "coord.view", question)
   if answer then
     self.answer, self.answered_at = answer, engine.now()
@@ -238,7 +265,7 @@ end
 
 ---@class coord.SnapshotOptions
 ---@field within? number the seconds that any but the first may wait for the run
----@field hasty? boolean the first does not wait for the run to measure anything
+---@field hasty? boolean leaves it to a later one to wait for the run's first measurements
 ---@field waits? boolean false spares a live run the question of who waits
 ---@field metrics? boolean false leaves them out
 
@@ -261,7 +288,11 @@ function Source:snapshot(options)
     end
   end
   local snapshot = {}
-  if self.linked or (self.answer and (not self.path or self:is_live())) then
+  local told = not self.path and self:outcome()
+  if told then
+    snapshot = self.history:ending(told)
+    snapshot.run_dir = (self.answer or {}).run_dir
+  elseif self.linked or (self.answer and (not self.path or self:is_live())) then
     for field, value in pairs(self.answer) do
       snapshot[field] = value
     end

@@ -149,11 +149,10 @@ local function is_locked(path)
   return false
 end
 
----@param path string
+---A snapshot of a run that is not live, less what only its directory says.
+---@param result table as in `result.json`; empty if there is none
 ---@return table
-function History:snapshot(path)
-  local about = directory.read(path .. "/run.json", true) or {}
-  local result = directory.read(path .. "/result.json", true) or {}
+function History:ending(result)
   for _, worker in ipairs(result.workers or {}) do
     worker.worker, worker.pid = worker.name, entry(self.workers, worker.name).pid
     TAKE.worker(self, worker)
@@ -165,14 +164,13 @@ function History:snapshot(path)
   table.sort(workers, function(a, b)
     return a.group == b.group and a.rank < b.rank or place[a.group] < place[b.group]
   end)
-  local status = result.status or self.status or is_locked(path) and "running" or "killed"
+  local status = result.status or self.status
   local stall = status ~= "completed" and self.stall or {}
   return {
-    name = result.name or about.name or self.name or path,
+    name = result.name,
     status = status,
     live = false,
-    simulated = about.seed ~= nil,
-    run_dir = sys.realpath(path),
+    simulated = false,
     seconds = result.seconds or self.began and self.last - self.began,
     cause = result.cause,
     victims = result.victims,
@@ -183,6 +181,17 @@ function History:snapshot(path)
     others = stall.others,
     cycles = stall.cycles,
   }
+end
+
+---@param path string
+---@return table
+function History:snapshot(path)
+  local about = directory.read(path .. "/run.json", true) or {}
+  local snapshot = self:ending(directory.read(path .. "/result.json", true) or {})
+  snapshot.name = snapshot.name or about.name or self.name or path
+  snapshot.status = snapshot.status or is_locked(path) and "running" or "killed"
+  snapshot.simulated, snapshot.run_dir = about.seed ~= nil, sys.realpath(path)
+  return snapshot
 end
 
 return recorded

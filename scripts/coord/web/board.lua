@@ -85,7 +85,7 @@ function Board:look(patience)
   repeat
     share = self:within_reach() and self:read_ahead() or 1
   until share == 1 or engine.now() > deadline
-  self.snapshot = self.source:snapshot { metrics = share == 1 }
+  self.snapshot = self.source:snapshot { metrics = share == 1, hasty = share < 1 }
   return self.snapshot, share
 end
 
@@ -145,8 +145,8 @@ function Board:state(patience)
   for field in PASSED_ON:gmatch("%S+") do
     state[field] = snapshot[field]
   end
-  local path, cause = not snapshot.live and self.source.path, snapshot.cause or {}
-  local result = path and (directory.read(path .. "/result.json", true) or {}).result or nil
+  local cause = snapshot.cause or {}
+  local result = (not snapshot.live and self.source:outcome() or {}).result
   local all, models = plots.list(self.series, snapshot.metrics)
   self.plots = {}
   for _, plot in ipairs(all) do
