@@ -1,6 +1,7 @@
 -- A device: one worker for each model. The parts of an operator group start together on them, and
 -- the group ends when all have.
 local coord = require "coord"
+local problem = require "serving.problem"
 
 local device = {}
 
@@ -29,6 +30,13 @@ function device.new(fields)
   local options = { timeout = fields.timeout, async = true }
   local self = { workers = fields.workers, options = options, simulated = fields.simulated }
   return setmetatable(self, Device)
+end
+
+---Whether a worker's answer to a later part of a query says that it has no activation for it.
+---@param answer any
+---@return boolean
+function device.has_forgotten(answer)
+  return type(answer) == "table" and answer.forgotten == true
 end
 
 ---@param group serving.Group
@@ -70,6 +78,9 @@ function Device:run(group)
   coord.wait(calls, { count = #calls })
   for i, call in ipairs(calls) do
     outputs[i] = call:wait()
+    if group[i].first > 0 and device.has_forgotten(outputs[i]) then
+      problem.raise("peer_lost", "%s was replaced within a query", self.workers[group[i].model])
+    end
   end
   return outputs
 end

@@ -15,7 +15,6 @@ local node = {}
 local ASK_AGAIN = 0.001 -- after a policy chose to run nothing
 local LOOK_AGAIN = 0.02 -- while a group takes longer than was predicted
 local CALL_AGAIN = 1 -- after a worker could not be reached
-local NO_ACTIVATION = "is at segment 0," -- from a worker that was replaced between two parts
 local BRIEFLY = { timeout = 0.0005 } -- a group that ends so soon is not worth planning during
 local NONE = {}
 
@@ -201,14 +200,16 @@ function Node:finish(plan, calls)
     local part = plan.group[i]
     local query, ran, result = part.of, pcall(calls[i].wait, calls[i])
     query.running, self.calls[part.model] = nil, nil
-    if ran and part.last == query.last then
+    if ran and part.first > 0 and device.has_forgotten(result) then
+      local worker = self.device.workers[part.model]
+      self:conclude(query, queries.failed("worker_lost", "%s was replaced meanwhile", worker))
+      self:ring()
+    elseif ran and part.last == query.last then
       self:conclude(query, { outcome = "on_time", output = result, policy = plan.policy })
     elseif ran and not query.answer then
       self.device:forget(query.model, query.query)
     elseif not ran and result.code == "remote" then
-      local replaced = part.first > 0 and result.message:find(NO_ACTIVATION, 1, true)
-      local reason = replaced and "worker_lost" or "model_error"
-      self:conclude(query, queries.failed(reason, "%s", result.message))
+      self:conclude(query, queries.failed("model_error", "%s", result.message))
       self:ring()
     elseif not ran then
       self:conclude(query, self:without_worker(query.model))

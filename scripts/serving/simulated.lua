@@ -13,9 +13,10 @@ return function(w)
     local id = request.query
     local state = request.first == 0 and { next = 0, input = request.input } or kept[id]
     kept[id] = nil
-    if not state or state.next ~= request.first then
-      local reached = state and state.next or 0
-      error(("query %s is at segment %d, not %d"):format(id, reached, request.first), 0)
+    if not state then
+      return { forgotten = true }
+    elseif state.next ~= request.first then
+      error(("query %s is at segment %d, not %d"):format(id, state.next, request.first), 0)
     end
     state.next = request.last
     kept[id] = request.last < segments and state or nil

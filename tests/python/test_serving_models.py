@@ -181,6 +181,7 @@ def test_a_model_run_in_pieces_gives_the_output_of_the_whole(py):
         for query in 1, 2, 3, 4:
             run("own", query, 0, 1, x)
         assert "query 1 of own is at segment 1, not 2" in refusal("own", 1, 2, 3)
+        assert run("own", 1, 1, 3) == {"forgotten": True}
         assert "has segments 0 to 3, not 1 to 4" in refusal("own", 9, 1, 4)
         assert "[2, 5], not torch.float32[2, 6]" in refusal("own", 9, 0, 1, torch.ones(2, 6))
         assert "with a tensor" in refusal("own", 9, 0, 1, "text")

@@ -279,6 +279,24 @@ def test_a_worker_that_dies_idle_fails_what_it_had_begun_and_holds_up_no_other_m
     assert run.result == ["worker_lost", "worker_lost", "on_time"]
 
 
+def test_a_query_whose_worker_has_forgotten_it_is_lost_and_no_error_of_the_model(coord):
+    run = scenario(
+        coord,
+        """
+        rig.start(run, { targets = 5, policy = { source = [[
+          return function(queues)
+            local head = queues[1][1]
+            return { head.first == 0 and require("serving").prefix(head, 1) or nil }
+          end ]] } })
+        local begun = rig.ask("node", "a", 1)
+        coord.sleep(0.1)
+        coord.call("worker/0", "forget", {})
+        require("serving").set_policy "fcfs"
+        return { begun:wait().reason, rig.ask("node", "a", 2):wait().outcome }""",
+    )
+    assert run.result == ["worker_lost", "on_time"]
+
+
 def test_queries_under_way_at_a_stop_are_recorded_as_failed(coord):
     run = scenario(
         coord,

@@ -74,6 +74,8 @@ class _Worker:
             raise coord.Invalid(f"{name} has segments 0 to {count}, not {first} to {last}")
         if first == 0:
             x = self.input(part)
+        elif reached == 0:
+            return {"forgotten": True}
         elif first != reached:
             raise coord.Invalid(f"query {query} of {name} is at segment {reached}, not {first}")
         with torch.inference_mode():

@@ -31,7 +31,9 @@ local function work(w)
   coord.handle("run", function(part)
     local state = part.first == 0 and { input = part.input, next = 0 } or kept[part.query]
     kept[part.query] = nil
-    assert(state, "the query is at segment 0, not further")
+    if not state then
+      return { forgotten = true }
+    end
     assert(state.next == part.first, "a segment is out of order")
     assert(state.input[1] >= 0, "a negative input")
     state.next = part.last
