@@ -3,10 +3,8 @@
 --
 --   coord run examples/serving/background.lua model=resnet50 background=vgg19 device=cuda
 local coord = require "coord"
-local device = require "serving.device"
 local models = require "serving.models"
-local problem = require "serving.problem"
-local stopwatch = require "serving.stopwatch"
+local profiler = require "serving.profiler"
 
 local args = coord.args {
   model = "small_transformer",
@@ -20,7 +18,9 @@ local args = coord.args {
   python = "python3",
 }
 for _, name in ipairs { "batch", "background_batch", "length", "queries" } do
-  problem.check(args[name] >= 1, "%s must be 1 or more, not %d", name, args[name])
+  if args[name] < 1 then
+    error(("%s must be 1 or more, not %d"):format(name, args[name]), 0)
+  end
 end
 
 ---@param name string
@@ -34,12 +34,11 @@ end
 
 -- Two queries are always under way, so that the worker finds its next one waiting.
 local function loop()
-  local shared = device.new { workers = { [args.background] = "background/0" } }
   local part, count = whole(args.background, args.background_batch), 0
   part.query, part.input = 0, models.input(part.model, part.batch, part.length)
   local function repeat_query()
     repeat
-      shared:run { part }
+      coord.call("background/0", "run", part)
       count = count + 1
       coord.store:put("looping", true)
     until coord.store:get("timed")
@@ -61,10 +60,9 @@ return coord.experiment {
     loop = { run = loop },
   },
   main = function(run)
-    local shared = device.new { workers = { [args.model] = "timed/0" } }
+    local workers = { [args.model] = "timed/0" }
     local function measure(how)
-      local seconds = stopwatch.time(shared, { whole(args.model, args.batch) }, args.queries)
-      local times = stopwatch.summary(seconds)
+      local times = profiler.time(workers, { whole(args.model, args.batch) }, args.queries)
       local format = "%s %s: median %.2f ms, 99th percentile %.2f ms"
       print(format:format(args.model, how, 1000 * times.median, 1000 * times.p99))
       return times

@@ -3,11 +3,9 @@
 --
 --   coord sim examples/serving/paper.lua data=FOLDER
 local coord = require "coord"
-local files = require "serving.files"
 local predictor = require "serving.predictor"
 local profile = require "serving.profile"
 local serving = require "serving"
-local sheet = require "serving.sheet"
 
 local args = coord.args { data = "", seeds = 10, queries = 1000, steps = 20000, rounds = false }
 if args.data == "" then
@@ -52,13 +50,16 @@ local ORDERS = { FCFS = "query.arrived", SJF = "predictor:time { query }", EDF =
 ---@return fun(pair: table, policy: string): table<string, number>
 local function theirs_at(rate)
   local path = ("%s/results_%d_per_second.csv"):format(args.data, rate)
-  local rows = sheet.rows(files.read(path), function(cells)
-    return cells[1] == "colocation"
-  end)
-  local number, cells = sheet.numbers(rows), {}
-  for _, row in ipairs(rows) do
-    for at, name in ipairs(rows[1]) do
-      cells[("%s %s"):format(row[1]:gsub("+", ""), name)] = number(row[at] or "")
+  local file <close> = assert(io.open(path))
+  local header, cells = nil, {}
+  for line in file:read("a"):gmatch "[^\r\n]+" do
+    local row = {}
+    for cell in (line .. ","):gmatch "([^,]*)," do
+      row[#row + 1] = cell:match '^[%s"]*(.-)[%s"]*$'
+    end
+    header = header or row[1]:find "colocation$" and row
+    for at, name in ipairs(header or {}) do
+      cells[("%s %s"):format(row[1]:gsub("+", ""), name)] = tonumber(row[at] or "")
     end
   end
   return function(pair, policy)

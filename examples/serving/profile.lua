@@ -3,7 +3,6 @@
 --
 --   coord run examples/serving/profile.lua models=resnet50,bert device=cuda out=profile.csv
 local coord = require "coord"
-local device = require "serving.device"
 local models = require "serving.models"
 local profiler = require "serving.profiler"
 
@@ -47,10 +46,10 @@ return coord.experiment {
     local kept = work.done
     print(("%d of %d groups are in %s"):format(kept, work.count, args.out))
     run:wait(args.models, { ready = true })
-    local shared, start = device.new { workers = workers }, coord.now()
+    local start = coord.now()
     local shown = start
     while work.done < work.count do
-      work:step(shared)
+      work:step(workers)
       if coord.now() - shown >= 2 or work.done == work.count then
         shown = coord.now()
         local left = (shown - start) / (work.done - kept) * (work.count - work.done)

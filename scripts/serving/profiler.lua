@@ -1,5 +1,6 @@
 -- Making a profile. A row is added to the file as soon as it is timed, and a file that is there
 -- already is continued.
+local device = require "serving.device"
 local draws = require "serving.draws"
 local files = require "serving.files"
 local problem = require "serving.problem"
@@ -8,6 +9,17 @@ local stopwatch = require "serving.stopwatch"
 
 local profiler = {}
 
+local DEFAULTS = {
+  path = "profile.csv",
+  models = {},
+  together = false,
+  batches = {},
+  lengths = {},
+  rounds = 100,
+  repeats = 20,
+  seed = 1,
+}
+
 ---@class serving.ProfilerOptions: serving.DrawOptions
 ---@field path string
 ---@field repeats integer timings of each group
@@ -15,16 +27,40 @@ local profiler = {}
 ---@class serving.Profiler
 ---@field done integer rows in the file
 ---@field count integer rows to be there
+---@field package resumed? boolean
 ---@field package options serving.ProfilerOptions
 ---@field package next_group fun(): serving.Group
 local Profiler = {}
 Profiler.__index = Profiler
 
+---@param repeats any
+local function check_repeats(repeats)
+  local whole = math.type(repeats) == "integer"
+  problem.check(whole and repeats >= 1, "repeats count from 1, not %s", repeats)
+end
+
+---Times a group `repeats` times, after once to warm up.
+---@param workers table<string, string> by model
+---@param group serving.Group
+---@param repeats integer
+---@return { median: number, mean: number, deviation: number, p99: number } seconds
+function profiler.time(workers, group, repeats)
+  check_repeats(repeats)
+  problem.check(type(group) == "table" and group[1], "a group is a list of parts")
+  for _, part in ipairs(group) do
+    local named = type(workers) == "table" and workers[part.model]
+    problem.check(named, "`workers` must name the worker of %s", part.model)
+  end
+  return stopwatch.summary(stopwatch.time(device.new { workers = workers }, group, repeats))
+end
+
 ---Checks the options, and touches no file.
----@param options serving.ProfilerOptions
+---@param given table
 ---@return serving.Profiler
-function profiler.new(options)
-  problem.check(options.repeats >= 1, "repeats count from 1, not %s", options.repeats)
+function profiler.new(given)
+  local options = problem.options(given, DEFAULTS, "profiler.new") --[[@as serving.ProfilerOptions]]
+  options.together = options.together or nil
+  check_repeats(options.repeats)
   local next_group, count = draws(options)
   return setmetatable(
     { options = options, next_group = next_group, count = count, done = 0 },
@@ -59,6 +95,7 @@ end
 function Profiler:resume()
   local path, lines = self.options.path, {}
   local rows = rows_in(path)
+  self.next_group, self.resumed = draws(self.options), false
   for i, row in ipairs(rows) do
     local group = self.next_group()
     if work_of(group) ~= work_of(row.group) then
@@ -74,17 +111,20 @@ function Profiler:resume()
     local width = #draws(self.options)()
     files.replace(path, profile.header(width) .. "\n" .. table.concat(lines))
   end
+  self.resumed = true
 end
 
 ---Times the next group, after `resume`.
----@param device serving.Device
-function Profiler:step(device)
+---@param workers table<string, string> by model
+function Profiler:step(workers)
+  problem.check(self.resumed, "a profiler must resume before its first step, and after one that failed")
   local group = self.next_group()
-  local times = stopwatch.summary(stopwatch.time(device, group, self.options.repeats))
+  self.resumed = false -- if this fails, the file and the draws have parted
+  local times = profiler.time(workers, group, self.options.repeats)
   local row =
     { group = group, median = times.median, mean = times.mean, deviation = times.deviation }
   files.append(self.options.path, profile.line(row) .. "\n")
-  self.done = self.done + 1
+  self.done, self.resumed = self.done + 1, true
 end
 
 return profiler
