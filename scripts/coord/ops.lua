@@ -61,6 +61,7 @@ local function return_or_raise(op, ok, ...)
 end
 
 ---@class coord.Flight: coord.Future
+---@field complete fun(made: coord.Flight)
 ---@field finish? function
 ---@field options? any
 

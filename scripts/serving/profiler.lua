@@ -117,7 +117,10 @@ end
 ---Times the next group, after `resume`.
 ---@param workers table<string, string> by model
 function Profiler:step(workers)
-  problem.check(self.resumed, "a profiler must resume before its first step, and after one that failed")
+  problem.check(
+    self.resumed,
+    "a profiler must resume before its first step, and after one that failed"
+  )
   local group = self.next_group()
   self.resumed = false -- if this fails, the file and the draws have parted
   local times = profiler.time(workers, group, self.options.repeats)

@@ -29,6 +29,14 @@ for kind, meta in pairs(require("coord.engine").metas) do
   end
 end
 found["coord.Team"] = keys(require("coord.engine").operations.team)
+for name in ("nn sim restart placement queueing"):gmatch "%S+" do
+  found["coord." .. name] = keys(require("coord." .. name))
+end
+table.insert(found["coord.sim"], "seed")
+found.serving = keys(require "serving")
+for name in ("models profile profiler predictor"):gmatch "%S+" do
+  found["serving." .. name] = keys(require("serving." .. name))
+end
 
 return coord.experiment {
   main = function(run)

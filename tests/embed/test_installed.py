@@ -189,15 +189,25 @@ def test_the_man_page_and_the_completions_know_every_command(prefix):
     assert complete("coord", "run", "--transport", "t") == "tls\n"
 
 
+UNLISTED = {"destroy", "open", "MOST_TOGETHER", "header", "line", "parse"}
+
+
 def test_the_lua_annotations_name_what_there_is_and_no_more(prefix, coord):
     text = "".join(path.read_text() for path in (prefix / "share/coord/lua").iterdir())
-    classes = re.findall(r"^---@class (coord[.\w]*).*\n((?:---@.*\n)*)", text, re.MULTILINE)
+    classes = re.findall(r"^---@class ([.\w]+).*\n((?:---@.*\n)*)", text, re.MULTILINE)
     annotated = {name: set(re.findall(r"@field (\w+)", body)) for name, body in classes}
     annotated["coord"] |= set(re.findall(r"^function coord\.(\w+)", text, re.MULTILINE))
     found = coord.run(HERE / "names.lua").result
     assert len(found) > 12
     for name, names in found.items():
-        assert annotated[name] == set(names) - {"destroy", "open"}, name
+        assert annotated[name] == set(names) - UNLISTED, name
+
+
+def test_the_examples_require_only_modules_that_are_annotated(prefix):
+    text = "".join(path.read_text() for path in (prefix / "share/coord/lua").iterdir())
+    scripts = "".join(path.read_text() for path in (ROOT / "examples").rglob("*.lua"))
+    required = set(re.findall(r'require[ (]"((?:coord|serving)\b[.\w]*)"', scripts))
+    assert {"coord", "serving"} < required <= set(re.findall(r"^---@meta (\S+)", text, re.M))
 
 
 def pack(generator, folder):

@@ -2,6 +2,7 @@ local check = require "check"
 local draws = require "serving.draws"
 local models = require "serving.models"
 local profile = require "serving.profile"
+local profiler = require "serving.profiler"
 local stopwatch = require "serving.stopwatch"
 
 local HEADER = "model,start,end,bs,seq_len,model,start,end,bs,seq_len,median,mean,var\n"
@@ -171,6 +172,16 @@ function tests.more_rounds_begin_as_fewer_do()
   local few = all_drawn { models = { "resnet50", "bert" }, rounds = 2 }
   local more = all_drawn { models = { "resnet50", "bert" }, rounds = 3 }
   check.equal(table.move(more, 1, #few, 1, {}), few)
+end
+
+function tests.a_profiler_refuses_what_it_cannot_use()
+  local group = { { model = "bert", first = 0, last = 1, batch = 1, length = 8 } }
+  check.raises("invalid: no option 'out'", profiler.new, { models = { "bert" }, out = "a.csv" })
+  check.raises("invalid: name the models", profiler.new, {})
+  check.raises("invalid: name the worker of bert", profiler.time, {}, group, 1)
+  check.raises("invalid: repeats count from 1", profiler.time, { bert = "w/0" }, group, 0)
+  local unresumed = profiler.new { models = { "bert" } }
+  check.raises("invalid: must resume", unresumed.step, unresumed, { bert = "w/0" })
 end
 
 function tests.times_are_summarised()

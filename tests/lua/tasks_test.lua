@@ -159,6 +159,23 @@ function tests.a_future_is_settled_by_hand_once()
   raises("invalid: async", future.wait, future, { async = "yes" })
 end
 
+function tests.those_who_wait_for_one_future_go_on_in_the_order_that_they_came()
+  local shared, order, waiting = coord.future(), {}, {}
+  for i = 1, 4 do
+    waiting[i] = coord.spawn(function()
+      table.insert(order, shared:wait() .. i)
+    end)
+    coord.sleep(0)
+    if i == 2 then
+      waiting[1]:cancel()
+      pcall(waiting[1].wait, waiting[1])
+    end
+  end
+  shared:resolve "task"
+  coord.wait(waiting, { count = 4 })
+  check.equal(order, { "task2", "task3", "task4" })
+end
+
 function tests.a_cancelled_future_stays_cancelled()
   local future = coord.future()
   future:cancel()

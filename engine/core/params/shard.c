@@ -81,7 +81,7 @@ SPECIALISED void look_ahead(const struct shard *shard, const struct rows *rows, 
   if (i + AHEAD >= rows->count || !shard->slots)
     return;
   const char *slot = first_slot(shard, rows->keys[i + AHEAD]);
-  __builtin_prefetch(slot, 0, 1); /* the outer caches can have more fetches under way */
+  __builtin_prefetch(slot, 0, 1);        /* the outer caches can have more fetches under way */
   __builtin_prefetch(slot + LINE, 0, 1); /* costs less than the few probes that would wait for it */
 }
 
