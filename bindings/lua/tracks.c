@@ -124,7 +124,17 @@ static bool read_text(const char **at, const char **text, size_t *size) {
   return **at == '"';
 }
 
-/* A short number is the quotient of two exact ones, and strtod would take five times as long. */
+/* The double nearest to it. Its last bit stands for any remainder, so that it is rounded once. */
+static double quotient(uint64_t whole, uint64_t scale) {
+  if (!(whole >> DBL_MANT_DIG))
+    return (double)whole / (double)scale;
+  int shift = 63 + __builtin_clzll(whole) - __builtin_clzll(scale);
+  __extension__ unsigned __int128 wide = (unsigned __int128)whole << shift;
+  uint64_t part = (uint64_t)(wide / scale);
+  return ldexp((double)(part | ((uint64_t)wide != part * scale)), -shift);
+}
+
+/* A short number is the quotient of two integers, and strtod would take five times as long. */
 static bool read_number(const char **at, double *number) {
   const char *start = *at;
   bool negative = read_word(at, "-");
@@ -138,10 +148,10 @@ static bool read_number(const char **at, double *number) {
     for (next++; *next >= '0' && *next <= '9'; next++, digits++, scale *= 10)
       whole = whole * 10 + (uint64_t)(*next - '0');
   *at = next;
-  if (digits > MOST_DIGITS || whole >> DBL_MANT_DIG || (digits && *next == 'e'))
+  if (digits > MOST_DIGITS || (digits && *next == 'e'))
     *number = strtod(start, (char **)at);
   else
-    *number = (negative ? -(double)whole : (double)whole) / (double)scale;
+    *number = (negative ? -1 : 1) * quotient(whole, scale);
   return digits > 0;
 }
 
@@ -172,7 +182,9 @@ static bool scan_line(lua_State *L, const char *at) {
 static int scan(lua_State *L) {
   size_t size = 0;
   const char *text = luaL_checklstring(L, 1, &size);
-  const char *at = text;
+  size_t skipped = (size_t)luaL_optinteger(L, 4, 0);
+  luaL_argcheck(L, skipped <= size, 4, "out of range");
+  const char *at = text + skipped;
   luaL_checktype(L, 2, LUA_TTABLE);
   for (const char *end; (end = memchr(at, '\n', size - (size_t)(at - text))); at = end + 1) {
     lua_settop(L, 3);

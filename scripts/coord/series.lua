@@ -81,9 +81,14 @@ end
 ---Takes the next bytes of the file.
 ---@param text string
 function Series:feed(text)
-  self.rest = tracks.scan(self.rest .. text, self.tracks, function(line)
+  local function add_line(line)
     self:add_line(line)
-  end)
+  end
+  local first = text:find("\n", 1, true) -- only that line is joined, which spares a copy of the rest
+  self.rest = tracks.scan(self.rest .. text:sub(1, first), self.tracks, add_line)
+  if first then
+    self.rest = tracks.scan(text, self.tracks, add_line, first)
+  end
   self.offset = self.offset + #text
   if self.offset - self.counted > self.most * 8 then -- a tenth as many lines, or so
     self:keep_within_bounds()

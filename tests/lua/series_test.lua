@@ -21,7 +21,8 @@ function tests.every_number_reads_back_exactly()
       math.random(-1e6, 1e6),
       math.random(-1e6, 1e6) / 1000,
       (math.random() - 0.5) * 10.0 ^ math.random(-300, 300),
-    })[step % 3 + 1]
+      (math.random() - 0.5) * 10.0 ^ math.random(-2, 16),
+    })[step % 4 + 1]
     read:feed(line("x", value, step))
     local latest = read:latest("x")[1]
     assert(latest.value == value and latest.step == step, value)

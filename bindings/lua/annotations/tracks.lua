@@ -18,8 +18,9 @@ function tracks.new() end
 ---@param text string
 ---@param known table<string, table<string, coord.Track>> by name, then by worker
 ---@param other fun(line: string)
+---@param skipped? integer bytes at the start of `text`
 ---@return string rest what follows the last newline
-function tracks.scan(text, known, other) end
+function tracks.scan(text, known, other, skipped) end
 
 ---@param list coord.Track[]
 ---@param axis "step"|"time"
