@@ -63,7 +63,8 @@ static bool connect_to(struct database *database, const char *path, int flags) {
 
 /* What has not been committed is rolled back. */
 static void disconnect(struct database *database) {
-  sqlite3_close(database->connection);
+  if (database->connection)
+    sqlite3_close(database->connection);
   database->connection = NULL;
 }
 
