@@ -3,13 +3,36 @@
  *   embed OUTPUT NAME FILE [NAME FILE ...] */
 #include <lauxlib.h>
 #include <lua.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
-static int write_bytes(lua_State *L, const void *bytes, size_t size, void *output) {
-  for (size_t i = 0; i < size; i++)
-    (void)fprintf(output, "%u,", ((const unsigned char *)bytes)[i]);
-  return fputc('\n', output) == EOF;
+/* Where a chunk of Lua 5.4 has the name of its source, and what it has there if it is stripped. */
+enum { SOURCE_AT = 32, NO_SOURCE = 0x80 };
+
+struct dump {
+  FILE *output;
+  const char *source; /* put back, if the chunk is without it */
+  size_t written;
+};
+
+static int write_bytes(lua_State *L, const void *bytes, size_t size, void *context) {
+  struct dump *dump = context;
+  size_t length = strlen(dump->source);
+  for (size_t i = 0; i < size; i++) {
+    unsigned byte = ((const unsigned char *)bytes)[i];
+    bool missing = dump->written++ == SOURCE_AT && byte == NO_SOURCE && length + 1 < NO_SOURCE;
+    (void)fprintf(dump->output, "%u,", missing ? byte + (unsigned)length + 1 : byte);
+    for (size_t at = 0; missing && at < length; at++)
+      (void)fprintf(dump->output, "%u,", (unsigned char)dump->source[at]);
+  }
+  return fputc('\n', dump->output) == EOF;
+}
+
+static int write_chunk(lua_State *L, FILE *output, int number, const char *source, bool lean) {
+  (void)fprintf(output, "static const unsigned char %s%d[] = {\n", lean ? "lean" : "script", number);
+  return lua_dump(L, write_bytes, &(struct dump){output, source, 0}, lean) ||
+         fputs("};\n", output) == EOF;
 }
 
 static const char *read_piece(lua_State *L, void *input, size_t *size) {
@@ -32,6 +55,11 @@ static int load_text(lua_State *L, FILE *input, const char *name) {
   return luaL_loadbuffer(L, lua_tostring(L, -1), lua_rawlen(L, -1), name);
 }
 
+static bool is_lua(const char *path) {
+  const char *ending = strrchr(path, '.');
+  return ending && !strcmp(ending, ".lua");
+}
+
 /* A module is known by its name in tracebacks, not by where it was built. */
 static int embed(lua_State *L, FILE *output, int number, const char *name, const char *path) {
   FILE *input = fopen(path, "rb");
@@ -40,18 +68,17 @@ static int embed(lua_State *L, FILE *output, int number, const char *name, const
     return 1;
   }
   const char *known_as = lua_pushfstring(L, "=[%s]", name);
-  const char *ending = strrchr(path, '.');
-  int failed = ending && !strcmp(ending, ".lua") ? lua_load(L, read_piece, input, known_as, "t")
-                                                 : load_text(L, input, known_as);
+  int failed = is_lua(path) ? lua_load(L, read_piece, input, known_as, "t")
+                            : load_text(L, input, known_as);
   (void)fclose(input);
   if (failed) {
     (void)fprintf(stderr, "%s: %s\n", path, lua_tostring(L, -1));
     return 1;
   }
-  (void)fprintf(output, "static const unsigned char script%d[] = {\n", number);
-  failed = lua_dump(L, write_bytes, output, 0);
+  failed = write_chunk(L, output, number, known_as, false) ||
+           (is_lua(path) && write_chunk(L, output, number, known_as, true));
   lua_settop(L, 0);
-  return failed || fputs("};\n", output) == EOF;
+  return failed;
 }
 
 int main(int argc, char **argv) {
@@ -63,9 +90,12 @@ int main(int argc, char **argv) {
   for (int i = 2; i + 1 < argc && !failed; i += 2)
     failed = embed(L, output, i, argv[i], argv[i + 1]);
   (void)fputs("const struct binding_script binding_scripts[] = {\n", output);
-  for (int i = 2; i + 1 < argc; i += 2)
-    (void)fprintf(output, "{\"%s\", script%d, sizeof script%d},\n", argv[i], i, i);
-  (void)fputs("{NULL, NULL, 0}};\n", output);
+  for (int i = 2; i + 1 < argc; i += 2) {
+    const char *lean = is_lua(argv[i + 1]) ? "lean" : "script";
+    (void)fprintf(output, "{\"%s\", script%d, %s%d, sizeof script%d, sizeof %s%d},\n", argv[i], i,
+                  lean, i, i, lean, i);
+  }
+  (void)fputs("{0}};\n", output);
   if (L)
     lua_close(L);
   if (fclose(output) != 0 || failed) {

@@ -1,13 +1,20 @@
 /* Nothing here knows the layout of Lua's objects. The original is built in an arena that is zeroed
- * and never reused, so a word there that has the value of an address in it is such an address, with
- * one exception: Lua may write a type's tag over the low byte of a pointer that it is done with.
- * Every block therefore moves by a multiple of HEAP_ALIGN, which leaves that byte as it is. */
+ * and never reused, and a word there that has the value of an address in it is taken for one.
+ *
+ * A number, a piece of text or two instructions could have such a value by chance. So the original is
+ * first rehearsed elsewhere, and its arena is one that no word of the rehearsal could be taken for.
+ *
+ * Lua may also write a type's tag over the low byte of a pointer that it is done with. Every block
+ * therefore moves by a multiple of HEAP_ALIGN, which leaves that byte as it is. */
 #include "mold.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
+_Static_assert(LUA_VERSION_NUM == 504, "another Lua may keep its pointers in other ways");
+
+enum { MOST_ARENAS = 64 };
 enum { WORD = sizeof(uintptr_t), ARENA_BYTES = 16 << 20, RESIDUES = HEAP_ALIGN / WORD };
 
 /* It precedes each block in the arena, so a pointer just past one block is not in the next. */
@@ -27,8 +34,8 @@ struct mold {
   uint32_t *owners; /* for each word of the arena, the offset of the block that has it, or 0 */
 
   uintptr_t *words; /* of a copy at address 0 */
-  bool *moves;      /* for each word */
-  size_t size, state;
+  uint32_t *moves;  /* the numbers of those that are addresses in it */
+  size_t move_count, size, state;
 };
 
 static uintptr_t *words_of(struct block *block) {
@@ -43,7 +50,7 @@ static struct block *block_after(const struct mold *mold, struct block *block) {
 static void *allocate(void *context, void *old, size_t old_size, size_t size) {
   struct mold *mold = context;
   struct block *block = NULL;
-  if (size > ARENA_BYTES - mold->used - 2 * sizeof *block)
+  if (size > ARENA_BYTES || (size && mold->used + size + 2 * sizeof *block > ARENA_BYTES))
     return NULL;
   if (size) {
     block = (struct block *)(void *)(mold->arena + mold->used);
@@ -79,6 +86,15 @@ static bool is_object(lua_State *L, int index) {
   return closure;
 }
 
+/* Whether its place in a table would follow from an address that changes. */
+static bool would_move(lua_State *L, int index) {
+  void *context = NULL;
+  lua_getallocf(L, &context);
+  const struct mold *mold = context;
+  return is_object(L, index) ||
+         (uintptr_t)lua_touserdata(L, index) - (uintptr_t)mold->arena < ARENA_BYTES;
+}
+
 /* Pops a value, and raises if what it leads to could not be copied. Those seen are keys at 1. */
 static void check(lua_State *L) {
   int value = lua_gettop(L);
@@ -100,7 +116,7 @@ static void check(lua_State *L) {
   for (int i = 1; lua_type(L, value) == LUA_TUSERDATA && lua_getiuservalue(L, value, i) >= 0; i++)
     check(L);
   for (lua_pushnil(L); lua_istable(L, value) && lua_next(L, value); check(L))
-    if (is_object(L, lua_gettop(L) - 1))
+    if (would_move(L, lua_gettop(L) - 1))
       luaL_error(L, "a module has used a %s as a key while it was loaded", luaL_typename(L, -2));
   lua_settop(L, value - 1);
 }
@@ -182,7 +198,8 @@ static void write_blocks(struct mold *mold) {
       uintptr_t word = words_of(block)[i];
       struct block *owner = owner_of(mold, word);
       mold->words[first + i] = owner ? moved(owner, word) : word;
-      mold->moves[first + i] = owner != NULL;
+      if (owner)
+        mold->moves[mold->move_count++] = (uint32_t)(first + i);
     }
   }
   mold->state = moved(owner_of(mold, (uintptr_t)mold->original), (uintptr_t)mold->original);
@@ -201,15 +218,36 @@ static bool pack(struct mold *mold) {
   return mprotect(mold->arena, ARENA_BYTES, PROT_READ) == 0;
 }
 
-void mold_make(lua_State *L, lua_CFunction prepare, void *data, struct mold **made) {
-  struct mold *mold = *made = calloc(1, sizeof *mold);
-  void *arena = mold ? mmap(NULL, ARENA_BYTES, PROT_READ | PROT_WRITE,
-                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
-                     : MAP_FAILED;
+static bool could_point_into(const struct mold *rehearsal, const char *arena) {
+  const uintptr_t *words = (const uintptr_t *)(const void *)rehearsal->arena;
+  for (size_t i = 0; i < rehearsal->used / WORD; i++)
+    if (words[i] - (uintptr_t)arena <= ARENA_BYTES)
+      return true;
+  return false;
+}
+
+/* One that is turned down stays mapped meanwhile, so that the next is another. */
+static char *find_arena(const struct mold *rehearsal, int tries) {
+  char *arena = tries ? mmap(NULL, ARENA_BYTES, PROT_READ | PROT_WRITE,
+                             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0)
+                      : MAP_FAILED;
   if (arena == MAP_FAILED)
+    return NULL;
+  if (!could_point_into(rehearsal, arena))
+    return arena;
+  char *other = find_arena(rehearsal, tries - 1);
+  munmap(arena, ARENA_BYTES);
+  return other;
+}
+
+/* What the mold holds is the rehearsal, and is given up. */
+static void build(lua_State *L, lua_CFunction prepare, void *data, struct mold *mold) {
+  char *arena = find_arena(mold, MOST_ARENAS);
+  if (!arena)
     binding_raise(L, COORD_LIMIT, "out of memory");
-  mold->arena = arena;
-  mold->used = HEAP_ALIGN;
+  if (mold->arena)
+    munmap(mold->arena, ARENA_BYTES);
+  *mold = (struct mold){.arena = arena, .used = HEAP_ALIGN};
   lua_State *original = mold->original = lua_newstate(allocate, mold);
   lua_gc(original, LUA_GCSTOP);
   lua_pushcfunction(original, check_all);
@@ -219,7 +257,13 @@ void mold_make(lua_State *L, lua_CFunction prepare, void *data, struct mold **ma
     luaL_error(L, "%s", luaL_tolstring(original, -1, NULL));
   lua_gc(original, LUA_GCRESTART);
   lua_gc(original, LUA_GCCOLLECT);
-  if (!pack(mold))
+}
+
+void mold_make(lua_State *L, lua_CFunction prepare, void *data, struct mold **made) {
+  struct mold *mold = *made = calloc(1, sizeof *mold);
+  for (int turn = 0; mold && turn < 2; turn++)
+    build(L, prepare, data, mold);
+  if (!mold || !pack(mold))
     binding_raise(L, COORD_LIMIT, "out of memory");
 }
 
@@ -237,11 +281,9 @@ void mold_free(struct mold *mold) {
 lua_State *mold_cast(const struct mold *mold, struct heap *heap) {
   if (!heap_take_seed(heap, mold->size))
     return NULL;
-  uintptr_t *restrict to = (uintptr_t *)(void *)heap->seed.start;
-  const uintptr_t *from = mold->words;
-  const bool *moves = mold->moves;
-  for (size_t i = 0, count = mold->size / WORD; i < count; i++)
-    to[i] = from[i] + ((uintptr_t)to & -(uintptr_t)moves[i]);
+  uintptr_t *to = memcpy(heap->seed.start, mold->words, mold->size);
+  for (size_t i = 0, count = mold->move_count; i < count; i++)
+    to[mold->moves[i]] += (uintptr_t)to;
   heap->lent = (struct heap_range){mold->arena, mold->used};
   heap->made = mold->made;
   heap->state = heap->seed.start + mold->state;

@@ -1,6 +1,5 @@
 /* Every simulated worker loads coord's own scripts, and half of what they take is the names of
- * their variables and lines. So workers and agents get them without; the name of each script stays,
- * since that is how its frames are told from the user's. */
+ * their variables and lines. So workers and agents get their lean forms. */
 #include "sim.h"
 
 #include <string.h>
@@ -12,45 +11,6 @@ struct sim_module {
   size_t size;
 };
 
-/* Where a chunk of Lua 5.4 has the name of its source, and what it has there if it is stripped. */
-enum { SOURCE_AT = 32, NO_SOURCE = 0x80 };
-
-struct dump {
-  luaL_Buffer buffer;
-  bool begun;
-};
-
-static int write_piece(lua_State *L, const void *data, size_t size, void *context) {
-  struct dump *dump = context;
-  if (!dump->begun) /* lua_dump wants the function on top until its first piece */
-    luaL_buffinit(L, &dump->buffer);
-  dump->begun = true;
-  luaL_addlstring(&dump->buffer, data, size);
-  return 0;
-}
-
-/* Returns the lean form of the script that is its argument. */
-static int strip(lua_State *L) {
-  const struct binding_script *script = lua_touserdata(L, 1);
-  struct dump dump = {.begun = false};
-  size_t size = 0;
-  if (luaL_loadbufferx(L, (const char *)script->code, script->size, script->name, "b") != LUA_OK)
-    return lua_error(L);
-  lua_dump(L, write_piece, &dump, 1);
-  luaL_pushresult(&dump.buffer);
-  const char *code = lua_tolstring(L, -1, &size);
-  size_t length = strlen(script->name) + strlen("=[]");
-  if ((unsigned char)code[SOURCE_AT] != NO_SOURCE || length >= NO_SOURCE - 1) {
-    lua_pushlstring(L, (const char *)script->code, script->size);
-    return 1;
-  }
-  lua_pushlstring(L, code, SOURCE_AT);
-  lua_pushfstring(L, "%c=[%s]", (int)(NO_SOURCE | (length + 1)), script->name);
-  lua_pushlstring(L, code + SOURCE_AT + 1, size - SOURCE_AT - 1);
-  lua_concat(L, 3);
-  return 1;
-}
-
 const struct sim_module *sim_gather_modules(lua_State *L) {
   size_t count = 0;
   luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_PRELOAD_TABLE);
@@ -59,18 +19,10 @@ const struct sim_module *sim_gather_modules(lua_State *L) {
     count++;
   for (const struct binding_script *script = binding_scripts; script->name; script++)
     count++;
-  struct sim_module *modules = lua_newuserdatauv(L, (count + 1) * sizeof *modules, 1);
+  struct sim_module *modules = lua_newuserdatauv(L, (count + 1) * sizeof *modules, 0);
   struct sim_module *next = modules;
-  lua_newtable(L); /* keeps the code */
-  for (const struct binding_script *script = binding_scripts; script->name; script++, next++) {
-    lua_pushcfunction(L, strip);
-    lua_pushlightuserdata(L, (void *)script);
-    lua_call(L, 1, 1);
-    *next = (struct sim_module){.name = script->name};
-    next->code = lua_tolstring(L, -1, &next->size);
-    lua_setfield(L, -2, script->name);
-  }
-  lua_setiuservalue(L, -2, 1);
+  for (const struct binding_script *script = binding_scripts; script->name; script++)
+    *next++ = (struct sim_module){script->name, NULL, (const char *)script->lean, script->lean_size};
   for (lua_pushnil(L); lua_next(L, preload); lua_settop(L, preload + 2))
     if (lua_type(L, -2) == LUA_TSTRING && lua_iscfunction(L, -1) && !lua_getupvalue(L, -1, 1))
       *next++ = (struct sim_module){.name = lua_tostring(L, -2), .open = lua_tocfunction(L, -1)};
