@@ -39,7 +39,8 @@ list(FILTER binding_sources EXCLUDE REGEX "/(main|embed|late)\\.c$")
 add_library(coord_lua STATIC ${binding_sources} ${CMAKE_CURRENT_BINARY_DIR}/scripts.c)
 target_include_directories(coord_lua PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(coord_lua PUBLIC coord_engine PRIVATE PkgConfig::LUA PkgConfig::JANSSON
-                                                    PkgConfig::HTTP PkgConfig::EVENT ${CMAKE_DL_LIBS})
+                                                    PkgConfig::HTTP PkgConfig::EVENT Threads::Threads
+                                                    ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH bindir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 set_source_files_properties(load.c PROPERTIES COMPILE_DEFINITIONS COORD_BINDIR_FROM_LIBDIR="${bindir}")
 

@@ -1,6 +1,7 @@
 #include "heap.h"
 
 #include <malloc.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -33,13 +34,28 @@ static void *pop(void **list) {
   return block;
 }
 
+static char *map_slabs(size_t size) {
+  char *slabs = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return slabs == MAP_FAILED ? NULL : slabs;
+}
+
+static char *take_slab(struct heap_source *source) {
+  if (source->foreseen_taken < source->foreseen.size) {
+    source->foreseen_taken += SLAB_BYTES;
+    return source->foreseen.start + source->foreseen_taken - SLAB_BYTES;
+  }
+  char *slab = map_slabs(SLAB_BYTES);
+  size_t small = source->slabs ? 0 : SLAB_BYTES / 8; /* a small run needs no huge page */
+  if (slab)
+    (void)madvise(slab + small, SLAB_BYTES - small, MADV_HUGEPAGE);
+  return slab;
+}
+
 static char *take_fresh(struct heap_source *source, size_t size) {
   if (!source->next || size > (size_t)(source->end - source->next)) {
-    char *slab = mmap(NULL, SLAB_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (slab == MAP_FAILED)
+    char *slab = take_slab(source);
+    if (!slab)
       return NULL;
-    size_t small = source->slabs ? 0 : SLAB_BYTES / 8; /* a small run needs no huge page */
-    (void)madvise(slab + small, SLAB_BYTES - small, MADV_HUGEPAGE);
     push(&source->slabs, slab);
     source->slab_count++;
     source->next = slab + CHUNK_BYTES;
@@ -182,9 +198,10 @@ static void fetch(const char *at, const char *end) {
 void heap_warm(const struct heap *heap) {
   if (!heap->state || !heap->chunks)
     return;
-  fetch(heap->state, heap->state + STATE_BYTES);
-  fetch(heap->chunks, heap->next);
-  if (heap->last_full)
+  static int W=-1; if(W<0)W=getenv("W")?atoi(getenv("W")):7;
+  if(W&1)fetch(heap->state, heap->state + STATE_BYTES);
+  if(W&2)fetch(heap->chunks, heap->next);
+  if (W&4 && heap->last_full)
     fetch(heap->last_full, heap->last_full + CHUNK_BYTES);
 }
 
@@ -239,7 +256,44 @@ void heap_source_advise(struct heap_source *source) {
   source->advised = end;
 }
 
+/* A page may be in use already, so it is written to in a way that changes nothing. */
+__attribute__((no_sanitize_thread)) static void *touch_foreseen(void *context) {
+  struct heap_source *source = context;
+  size_t page = (size_t)sysconf(_SC_PAGESIZE);
+  for (size_t at = 0; at < source->foreseen.size && source->touching; at += page) {
+    char same = 0;
+    (void)__atomic_compare_exchange_n(source->foreseen.start + at, &same, 0, false,
+                                      __ATOMIC_RELAXED, __ATOMIC_RELAXED);
+  }
+  return NULL;
+}
+
+void heap_source_foresee(struct heap_source *source, size_t size) {
+  sigset_t all;
+  sigset_t before;
+  size_t spare = (size_t)sysconf(_SC_AVPHYS_PAGES) / 2 * (size_t)sysconf(_SC_PAGESIZE);
+  size = (size < spare ? size : spare) / SLAB_BYTES * SLAB_BYTES;
+  char *slabs = size && !source->foreseen.size ? map_slabs(size) : NULL;
+  if (!slabs)
+    return;
+  (void)madvise(slabs, size, MADV_HUGEPAGE);
+  source->foreseen = (struct heap_range){slabs, size};
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  source->touching = true;
+  if (pthread_create(&source->toucher, NULL, touch_foreseen, source) != 0)
+    source->touching = false;
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
 void heap_source_free(struct heap_source *source) {
+  if (source->touching) {
+    source->touching = false;
+    pthread_join(source->toucher, NULL);
+  }
+  if (source->foreseen_taken < source->foreseen.size)
+    munmap(source->foreseen.start + source->foreseen_taken,
+           source->foreseen.size - source->foreseen_taken);
   for (void *slab; (slab = pop(&source->slabs));)
     munmap(slab, SLAB_BYTES);
 }

@@ -5,9 +5,15 @@
 
 #include "binding.h"
 
+#include <pthread.h>
 #include <setjmp.h>
 
 enum { HEAP_CLASSES = 73, HEAP_ALIGN = 256 };
+
+struct heap_range {
+  char *start;
+  size_t size;
+};
 
 /* What heaps take their memory from. Zeroed, it is ready. */
 struct heap_source {
@@ -15,11 +21,10 @@ struct heap_source {
   char *next, *end;
   size_t slab_count;
   char *advised; /* see `heap_source_advise` */
-};
-
-struct heap_range {
-  char *start;
-  size_t size;
+  struct heap_range foreseen; /* slabs: see `heap_source_foresee` */
+  size_t foreseen_taken;
+  pthread_t toucher;
+  _Atomic bool touching;
 };
 
 /* Zeroed but for its source, it is ready. */
@@ -61,6 +66,10 @@ void heap_close(struct heap *heap, lua_State *L);
 /* Once the source has served a crowd, asks for huge pages for what malloc will give out next too.
  * That changes the whole process, and is for one that is only a simulation. */
 void heap_source_advise(struct heap_source *source);
+
+/* Says that this much is about to be taken. If it is a lot, a thread has the system clear its pages
+ * meanwhile, which is otherwise a fifth of the time of a large simulation. */
+void heap_source_foresee(struct heap_source *source, size_t size);
 void heap_source_free(struct heap_source *source);
 
 #endif

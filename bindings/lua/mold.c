@@ -278,6 +278,10 @@ void mold_free(struct mold *mold) {
   free(mold);
 }
 
+size_t mold_size(const struct mold *mold) {
+  return mold->size;
+}
+
 lua_State *mold_cast(const struct mold *mold, struct heap *heap) {
   if (!heap_take_seed(heap, mold->size))
     return NULL;

@@ -20,6 +20,9 @@ void mold_free(struct mold *mold);
  */
 int mold_load(lua_State *L, const char *code, size_t size, const char *name);
 
+/* The bytes of a copy. */
+size_t mold_size(const struct mold *mold);
+
 /* A copy in a new heap, to be closed by `heap_close`; or NULL, for want of memory. */
 lua_State *mold_cast(const struct mold *mold, struct heap *heap);
 

@@ -34,6 +34,15 @@ static int start_agent(lua_State *L) {
   return 1;
 }
 
+static int foresee(lua_State *L) {
+  enum { LEAST_GROWTH = 32 << 10 }; /* of a state, once it has attached */
+  struct simulation *simulation = guest_of(L)->simulation;
+  size_t processes = (uint32_t)luaL_checkinteger(L, 1);
+  heap_source_foresee(&simulation->memory,
+                      processes * (mold_size(simulation->mold) + LEAST_GROWTH));
+  return 0;
+}
+
 static int stall(lua_State *L) {
   lua_pushboolean(L, coord_sim_stall(sim_of(L), luaL_checkinteger(L, 1), luaL_checknumber(L, 2)));
   return 1;
@@ -97,7 +106,8 @@ static int sum_up(lua_State *L) {
 
 int sim_open_world(lua_State *L) {
   static const luaL_Reg functions[] = {{"start_agent", start_agent},
-                                       {"stall", stall},
+                                       {"foresee", foresee},
+{"stall", stall},
                                        {"crash", crash},
                                        {"partition", partition},
                                        {"delay", delay},

@@ -33,6 +33,10 @@ function world.delay(seconds) end
 ---@return number from 0 to below 1
 function world.random() end
 
+---Has memory made ready for processes that are about to start. It changes nothing but speed.
+---@param count integer
+function world.foresee(count) end
+
 ---@return number progressed when a process last started, ended or completed a user's call
 ---@return number waiting the share of the workers' time in which they waited for others
 ---@return integer events
