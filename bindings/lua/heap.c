@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { WORD = sizeof(uint64_t), CHUNK_BYTES = 8 << 10, SLAB_BYTES = 32 << 20, STATE_BYTES = 2048 };
+enum { WORD = sizeof(uint64_t), CHUNK_BYTES = 8 << 10, SLAB_BYTES = 32 << 20, LEAST_PAGE = 4096 };
 
 enum { FINE_MAX = 512, COARSE = 128 }; /* sizes go up by words, and then by COARSE */
 
@@ -190,19 +190,12 @@ uint64_t heap_age(const struct heap *heap, lua_State *L, int index) {
   return 4096 + *(const uint64_t *)(const void *)(block - WORD);
 }
 
-static void fetch(const char *at, const char *end) {
-  for (; at < end; at += 64)
-    __builtin_prefetch(at);
-}
-
 void heap_warm(const struct heap *heap) {
-  if (!heap->state || !heap->chunks)
-    return;
-  static int W=-1; if(W<0)W=getenv("W")?atoi(getenv("W")):7;
-  if(W&1)fetch(heap->state, heap->state + STATE_BYTES);
-  if(W&2)fetch(heap->chunks, heap->next);
-  if (W&4 && heap->last_full)
-    fetch(heap->last_full, heap->last_full + CHUNK_BYTES);
+  __builtin_prefetch(heap->state);
+  for (size_t at = 0; heap->last_full && at < CHUNK_BYTES; at += LEAST_PAGE) {
+    __builtin_prefetch((const char *)heap->chunks + at);
+    __builtin_prefetch(heap->last_full + at);
+  }
 }
 
 static int stop_closing(lua_State *L) {

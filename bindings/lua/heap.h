@@ -54,7 +54,8 @@ uint64_t heap_age(const struct heap *heap, lua_State *L, int index);
 /* Gives a new heap its `seed`, aligned to HEAP_ALIGN. Those of one source all have one size. */
 bool heap_take_seed(struct heap *heap, size_t size);
 
-/* Fetches into the cache the state itself, and its newest objects: those of the user's tasks. */
+/* Has the processor look up the pages of the state itself, and of its newest objects: those of the
+ * user's tasks. To fetch all that is on them would cost more than it saves. */
 void heap_warm(const struct heap *heap);
 
 /* Lets `heap_close` stop once the finalizers have run. It is the first call on a new state. */

@@ -175,6 +175,7 @@ static coord_status write_wait(struct request *waiting, coord_value *waits, int6
 static coord_status list_waits(struct hub *hub) {
   coord_value *waits = reply_value(hub);
   int64_t now = node_now(hub->node);
+  TRY(hub_index_requests(hub));
   TRY(coord_value_add_list(waits, table_count(&hub->requests)));
   TABLE_EACH (struct request, waiting, &hub->requests, entry)
     TRY(write_wait(waiting, waits, now));

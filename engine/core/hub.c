@@ -244,20 +244,18 @@ static coord_status find_awaited(struct request *request, struct worker **awaite
 
 /* Moves a request from the stack to the heap, the first time it waits. */
 static coord_status keep_request(struct request **request) {
-  struct request *kept = malloc(sizeof *kept);
-  if (!kept)
+  struct request *kept = LIST_POP(&(*request)->hub->spare_requests, struct request, in_hub);
+  if (!kept && !(kept = malloc(sizeof *kept)))
     return FAIL_MEMORY();
   *kept = **request;
   kept->key[0] = kept->message.from;
   kept->key[1] = kept->message.id;
   coord_status status = message_keep(&kept->message, &(*request)->message);
-  if (status == COORD_OK)
-    status = table_add(&kept->hub->requests, &kept->entry, kept->key, sizeof kept->key);
   if (status != COORD_OK) {
-    message_drop(&kept->message);
     free(kept);
     return status;
   }
+  list_append(&kept->hub->unindexed, &kept->in_hub);
   kept->since = node_now(kept->hub->node);
   list_append(&kept->worker->requests, &kept->in_worker);
   if (kept->object)
@@ -270,9 +268,12 @@ static void free_request(struct request *request) {
   leave_lounge(request);
   list_remove(&request->in_worker);
   list_remove(&request->in_object);
-  table_remove(&request->hub->requests, &request->entry);
+  if (list_linked(&request->in_hub))
+    list_remove(&request->in_hub);
+  else
+    table_remove(&request->hub->requests, &request->entry);
   message_drop(&request->message);
-  free(request);
+  list_insert_after(&request->hub->spare_requests, &request->in_hub);
 }
 
 static void withdraw(struct request *request) {
@@ -339,9 +340,24 @@ void request_fail(struct request *request, coord_status status) {
   free_request(request);
 }
 
+coord_status hub_index_requests(struct hub *hub) {
+  LIST_EACH (struct request, request, &hub->unindexed, in_hub) {
+    TRY(table_add(&hub->requests, &request->entry, request->key, sizeof request->key));
+    list_remove(&request->in_hub);
+  }
+  return COORD_OK;
+}
+
+struct request *hub_find_request(struct hub *hub, const uint64_t key[2]) {
+  (void)hub_index_requests(hub);
+  LIST_EACH (struct request, request, &hub->unindexed, in_hub)
+    if (request->key[0] == key[0] && request->key[1] == key[1])
+      return request;
+  return TABLE_FIND(&hub->requests, key, 2 * sizeof *key, struct request, entry);
+}
+
 static void cancel(struct hub *hub, const struct message *message) {
-  uint64_t key[2] = {message->from, message->id};
-  struct request *request = TABLE_FIND(&hub->requests, key, sizeof key, struct request, entry);
+  struct request *request = hub_find_request(hub, (uint64_t[]){message->from, message->id});
   if (request && !request->committed)
     request_fail(request, give_up(request, message->status ? message->status : COORD_CANCELLED));
 }
@@ -399,6 +415,8 @@ void hub_free(struct hub *hub) {
     return;
   TABLE_EACH (struct request, request, &hub->requests, entry)
     free_request(request);
+  LIST_EACH (struct request, request, &hub->unindexed, in_hub)
+    free_request(request);
   objects_destroy_all(hub);
   tickets_free(&hub->objects);
   store_free(hub);
@@ -406,6 +424,8 @@ void hub_free(struct hub *hub) {
   letters_free(&hub->events);
   claims_free(hub);
   hosts_free(hub);
+  for (struct request *spare; (spare = LIST_POP(&hub->spare_requests, struct request, in_hub));)
+    free(spare);
   value_drop(&hub->scratch);
   free(hub);
 }

@@ -23,6 +23,7 @@ struct request {
   bool committed;        /* it has taken effect, and can no longer be withdrawn */
   struct lounge *lounge;
   struct list in_lounge, in_worker, in_object, in_awaited;
+  struct list in_hub; /* until it has an entry */
   struct entry entry;
   uint64_t key[2]; /* the node that asked, and its id for the request */
 };
@@ -57,6 +58,7 @@ struct handlers {
 struct hub {
   struct node *node;
   struct table requests, lounges;
+  struct list unindexed, spare_requests;
   struct list moving; /* claims that some host is fetching */
   struct list woken;
   uint32_t actor; /* 1 + the worker whose request is being taken: told to those whom it frees */
@@ -90,6 +92,11 @@ void hub_free(struct hub *hub);
 
 /* A failure means that the sender is at fault, and its link should end. */
 coord_status hub_receive(struct hub *hub, struct message *message);
+
+/* Most waiting requests are never looked for, so they enter `hub->requests` only through these. The
+ * first fails with LIMIT. */
+coord_status hub_index_requests(struct hub *hub);
+struct request *hub_find_request(struct hub *hub, const uint64_t key[2]);
 
 /* Runs the requests that were woken. Whatever enters the hub by another door ends with this. */
 void hub_settle(struct hub *hub);

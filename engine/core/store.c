@@ -172,8 +172,7 @@ static coord_status write_key(struct request *request, struct record *record,
 void store_saved(struct hub *hub, const char *path, size_t size, const char *failure) {
   struct record *record = find_record(hub, path, size);
   struct saving *saving = record->saving;
-  struct request *request =
-      TABLE_FIND(&hub->requests, saving->request, sizeof saving->request, struct request, entry);
+  struct request *request = hub_find_request(hub, saving->request);
   record->saving = NULL;
   if (!request)
     saving->change.owner = NULL;

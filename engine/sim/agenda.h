@@ -7,7 +7,7 @@
 
 #include <coord/status.h>
 
-enum { EVENT_NEEDS = 4 };
+enum { EVENT_NEEDS = 5 };
 
 /* Zeroed, it is not planned. */
 struct sim_event {

@@ -52,7 +52,7 @@ static void on_arrival(struct sim_event *event) {
 }
 
 static void await_next(struct sim_link *link) {
-  coord_sim *sim = link->owner->sim;
+  coord_sim *sim = link->sim;
   const struct packet *first = LIST_HEAD_OF(&link->packets, struct packet, node);
   int64_t when = first ? first->arrives : link->ends;
   if (first && when > later(first->begins, sim->now) + HEARD_EVERY)
@@ -67,7 +67,7 @@ static void await_next(struct sim_link *link) {
 
 /* When something small that is sent now reaches `to`. */
 static int64_t arrival_at(struct sim_link *to) {
-  coord_sim *sim = to->owner->sim;
+  coord_sim *sim = to->sim;
   const coord_sim_options *options = &sim->options;
   int64_t latency = to->here == to->there ? 0 : deadline_after(0, options->latency);
   if (to->there->drawn_at != sim->now || options->delay_chance > 0)
@@ -82,7 +82,7 @@ static int64_t arrival_at(struct sim_link *to) {
 }
 
 static void time_packet(struct sim_link *to, struct packet *packet) {
-  coord_sim *sim = to->owner->sim;
+  coord_sim *sim = to->sim;
   uint64_t size = HEADER_BYTES + packet->message.name_size;
   for (int i = 0; i < MESSAGE_VALUES; i++) /* rounded, it does not depend on the order of a map */
     size += round_up(packet->message.value[i].size, VALUE_ALIGN);
@@ -176,6 +176,7 @@ static struct sim_link *new_end(struct sim_node *owner, uint32_t there) {
   struct sim_link *link = room ? calloc(1, sizeof *link) : NULL;
   if (!link)
     return NULL;
+  link->sim = owner->sim;
   link->owner = owner;
   link->here = owner->sim->hosts[owner->process->host];
   link->there = owner->sim->hosts[there];
@@ -183,6 +184,7 @@ static struct sim_link *new_end(struct sim_node *owner, uint32_t there) {
   link->arrival.needs[0] = link;
   link->arrival.needs[1] = owner->process;
   link->arrival.needs[3] = &owner->process->needs;
+  link->arrival.needs[4] = &owner->node;
   list_append(&owner->links, &link->in_owner);
   return link;
 }

@@ -86,6 +86,7 @@ struct sim_node {
 /* One end of a link. It holds what is on its way to it. */
 struct sim_link {
   struct link link;
+  coord_sim *sim;
   struct sim_node *owner;
   struct sim_link *other; /* NULL once that is closed */
   struct sim_host *here, *there;

@@ -61,9 +61,11 @@ void warmth_fetch(const struct sim_process *process) {
   const struct needs *needs = &process->needs;
   if (!needs->count)
     return;
-  for (uint32_t i = 0; i < needs->count; i++)
-    for (int offset = 0; offset < needs->sizes[i] + LINE - 8; offset += LINE)
-      __builtin_prefetch((const char *)needs->starts[i] + offset);
+  for (uint32_t i = 0; i < needs->count; i++) /* so that their pages are looked up together */
+    __builtin_prefetch(needs->starts[i]);
   if (process->program.warm && process->launch)
     process->program.warm(process->program.data);
+  for (uint32_t i = 0; i < needs->count; i++)
+    for (int offset = LINE; offset < needs->sizes[i] + LINE - 8; offset += LINE)
+      __builtin_prefetch((const char *)needs->starts[i] + offset);
 }

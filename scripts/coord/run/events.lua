@@ -58,11 +58,13 @@ end
 ---@type table<string, fun(run: coord.State, member: coord.Member, value: any)>
 local OF_WORKER = {}
 
-function OF_WORKER.attached(_, member)
+function OF_WORKER.attached(run, member)
+  run.stirred = engine.now()
   member.attached, member.went, member.process.attached = true, nil, true
 end
 
 function OF_WORKER.detached(run, member)
+  run.stirred = engine.now()
   if run.tracing then
     run.tracing:note_end(member)
   end

@@ -16,8 +16,8 @@ local LEAST_PAUSE, LONGEST_RECHECK = 0.1, 30
 -- The pause after a survey is this many times the CPU time it took.
 local THRIFT = 20
 -- Thousands who wait are mostly a large start. Asking them would slow it, so for each of them there
--- is this much more patience first.
-local PATIENCE_EACH = 0.0005
+-- is this much more patience first; and that lasts until none has attached or gone for a part of it.
+local PATIENCE_EACH, CALM_SHARE = 0.0005, 0.1
 -- A start is shown once a worker has taken this long.
 local SLOW = 0.5
 -- The error for a long cycle spells out this many of its waits.
@@ -181,7 +181,12 @@ local function let_settle(run)
     for _ in pairs(run.held_up) do
       count = count + 1
     end
-    waited, wanted = wanted, math.min(count * PATIENCE_EACH, run.plan.stall_after / 2)
+    local patience = count * PATIENCE_EACH
+    local unrest = run.stirred + CALM_SHARE * patience - engine.now()
+    if patience > LEAST_PAUSE and unrest > 0 then
+      patience = math.max(patience, wanted + math.max(unrest, LEAST_PAUSE))
+    end
+    waited, wanted = wanted, math.min(patience, run.plan.stall_after / 2)
   end
 end
 

@@ -128,6 +128,7 @@ local topology = require "coord.topology"
 ---@field followers? table<string, coord.Future> by guest
 ---@field clock integer counts happenings, to put them in order
 ---@field began number
+---@field stirred number when a worker last attached or went
 ---@field result any
 ---@field main? coord.Future
 ---@field finished? boolean by `run:finish`, whose result stands
@@ -166,6 +167,7 @@ function state.new(plan, directory)
     departed = {},
     clock = 0,
     began = engine.now(),
+    stirred = 0,
     listeners = {},
     callbacks = 0,
     conditions = {},
