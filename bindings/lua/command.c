@@ -8,12 +8,21 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Nearly all that a start makes is kept, so the first collection is put off until the state is ten
+ * times what it is now. */
+static void defer_collection(lua_State *L) {
+  int pause = lua_gc(L, LUA_GCSETPAUSE, 1000);
+  lua_gc(L, LUA_GCCOLLECT);
+  lua_gc(L, LUA_GCSETPAUSE, pause);
+}
+
 static int run_command(lua_State *L) {
   int argc = (int)lua_tointeger(L, 1);
   char **argv = lua_touserdata(L, 2);
   luaL_openlibs(L);
   binding_check(L, coord_lua_open(L, NULL));
   binding_add_modules(L, lua_touserdata(L, 3));
+  defer_collection(L);
   binding_require(L, "coord.main");
   lua_createtable(L, argc, 0);
   for (int i = 1; i < argc; i++) {

@@ -30,7 +30,8 @@ static int write_bytes(lua_State *L, const void *bytes, size_t size, void *conte
 }
 
 static int write_chunk(lua_State *L, FILE *output, int number, const char *source, bool lean) {
-  (void)fprintf(output, "static const unsigned char %s%d[] = {\n", lean ? "lean" : "script", number);
+  (void)fprintf(output, "static const unsigned char %s%d[] = {\n", lean ? "lean" : "script",
+                number);
   return lua_dump(L, write_bytes, &(struct dump){output, source, 0}, lean) ||
          fputs("};\n", output) == EOF;
 }
@@ -68,8 +69,8 @@ static int embed(lua_State *L, FILE *output, int number, const char *name, const
     return 1;
   }
   const char *known_as = lua_pushfstring(L, "=[%s]", name);
-  int failed = is_lua(path) ? lua_load(L, read_piece, input, known_as, "t")
-                            : load_text(L, input, known_as);
+  int failed =
+      is_lua(path) ? lua_load(L, read_piece, input, known_as, "t") : load_text(L, input, known_as);
   (void)fclose(input);
   if (failed) {
     (void)fprintf(stderr, "%s: %s\n", path, lua_tostring(L, -1));

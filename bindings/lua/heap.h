@@ -20,7 +20,7 @@ struct heap_source {
   void *spare, *spare_seeds, *slabs;
   char *next, *end;
   size_t slab_count;
-  char *advised; /* see `heap_source_advise` */
+  char *advised;              /* see `heap_source_advise` */
   struct heap_range foreseen; /* slabs: see `heap_source_foresee` */
   size_t foreseen_taken;
   pthread_t toucher;

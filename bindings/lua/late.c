@@ -2,8 +2,8 @@
  * quarter of what a worker's start costs, and most workers call neither.
  *
  * Each function here stands in for the library's own. If the library cannot be loaded it fails as
- * that one would, and the library's message for an error is the loader's. A function that the engine
- * calls and that is missing here makes the linker take the library after all. */
+ * that one would, and the library's message for an error is the loader's. A function that the
+ * engine calls and that is missing here makes the linker take the library after all. */
 #include <dlfcn.h>
 #include <openssl/err.h>
 #include <openssl/kdf.h>

@@ -1,8 +1,9 @@
 /* Nothing here knows the layout of Lua's objects. The original is built in an arena that is zeroed
  * and never reused, and a word there that has the value of an address in it is taken for one.
  *
- * A number, a piece of text or two instructions could have such a value by chance. So the original is
- * first rehearsed elsewhere, and its arena is one that no word of the rehearsal could be taken for.
+ * A number, a piece of text or two instructions could have such a value by chance. So the original
+ * is first rehearsed elsewhere, and its arena is one that no word of the rehearsal could be taken
+ * for.
  *
  * Lua may also write a type's tag over the low byte of a pointer that it is done with. Every block
  * therefore moves by a multiple of HEAP_ALIGN, which leaves that byte as it is. */

@@ -22,7 +22,8 @@ const struct sim_module *sim_gather_modules(lua_State *L) {
   struct sim_module *modules = lua_newuserdatauv(L, (count + 1) * sizeof *modules, 0);
   struct sim_module *next = modules;
   for (const struct binding_script *script = binding_scripts; script->name; script++)
-    *next++ = (struct sim_module){script->name, NULL, (const char *)script->lean, script->lean_size};
+    *next++ =
+        (struct sim_module){script->name, NULL, (const char *)script->lean, script->lean_size};
   for (lua_pushnil(L); lua_next(L, preload); lua_settop(L, preload + 2))
     if (lua_type(L, -2) == LUA_TSTRING && lua_iscfunction(L, -1) && !lua_getupvalue(L, -1, 1))
       *next++ = (struct sim_module){.name = lua_tostring(L, -2), .open = lua_tocfunction(L, -1)};

@@ -107,7 +107,7 @@ static int sum_up(lua_State *L) {
 int sim_open_world(lua_State *L) {
   static const luaL_Reg functions[] = {{"start_agent", start_agent},
                                        {"foresee", foresee},
-{"stall", stall},
+                                       {"stall", stall},
                                        {"crash", crash},
                                        {"partition", partition},
                                        {"delay", delay},

@@ -4,6 +4,7 @@ local engine = require "coord.engine"
 local errors = require "coord.errors"
 local fields = require "coord.fields"
 local files = require "coord.files"
+local routes = require "coord.routes"
 local script = require "coord.script"
 local sys = require "coord.sys"
 local topology = require "coord.topology"
@@ -23,13 +24,32 @@ plan.adapt_group = nil
 ---@field find_module fun(name: string): coord.Source | false
 ---@field schedules table<string, table<integer, integer[][][]>> by group
 
+---The file of a module that travels with the script: one in its folder, or else one that Lua would
+---find by a relative path, which means nothing where a worker runs.
+---@param name string
+---@param folder string the script's
+---@param shown string that folder as the user wrote it
+---@return coord.Source | false
+local function read_module(name, folder, shown)
+  for _, ending in ipairs { ".lua", "/init.lua" } do
+    local relative = name:gsub("%.", "/"):gsub("^/+", "") .. ending
+    local source = files.read(folder .. "/" .. relative)
+    if source then
+      return { path = files.within(shown, relative), source = source }
+    end
+  end
+  local path = package.searchpath(name, package.path)
+  local source = path and not path:find("^/") and files.read(path)
+  return source and { path = path, source = source } or false
+end
+
 ---@param bundle coord.Bundle
 ---@param folder string
 ---@return fun(name: string): coord.Source | false
 local function module_finder(bundle, folder)
   local shown = files.folder_of(bundle.path)
   return function(name)
-    bundle.modules[name] = bundle.modules[name] or script.read_module(name, folder, shown)
+    bundle.modules[name] = bundle.modules[name] or read_module(name, folder, shown)
     return bundle.modules[name]
   end
 end
@@ -214,7 +234,7 @@ local function complete(declared, bundle, folder)
   made.name = made.name or bundle.path:match("([^/]-)%.lua$") or bundle.path:match("[^/]*$")
   made.bundle, made.folder, made.declared = bundle, folder, declared
   made.find_module = module_finder(bundle, folder)
-  made.route_to, made.schedules = script.map(declared), {}
+  made.route_to, made.schedules = routes.map(declared), {}
   check_groups(made)
   check_files(made)
   return made

@@ -26,27 +26,12 @@ script.declared = {}
 ---@type table<table, true>
 script.experiments = setmetatable({}, { __mode = "k" })
 
----@param source string
----@return string
-local function from_utf16(source)
-  local format, pieces, at = source:byte() == 0xff and "<I2" or ">I2", {}, 3
-  while at < #source do
-    local code = format:unpack(source, at)
-    if code >= 0xd800 and code < 0xdc00 and at + 2 < #source then
-      at = at + 2
-      code = 0x10000 + (code - 0xd800) * 0x400 + format:unpack(source, at) % 0x400
-    end
-    pieces[#pieces + 1], at = utf8.char(code), at + 2
-  end
-  return table.concat(pieces)
-end
-
 ---The text of a file as editors save it: with no byte-order mark, and a `#!` line left blank.
 ---@param source string
 ---@return string
 function script.plain(source)
   if source:find("^\xff\xfe") or source:find("^\xfe\xff") then
-    source = from_utf16(source)
+    source = require("coord.editors").from_utf16(source)
   end
   source = source:sub(-1) == "\x1a" and source:sub(1, -2) or source -- DOS's end of file
   return (source:gsub("^\xef\xbb\xbf", ""):gsub("^#[^\r\n]*", ""))
@@ -59,35 +44,6 @@ function script.short_path(path)
   return #path < 60 and path or "..." .. (path:sub(-55):match("/.*") or path:sub(-55))
 end
 
----What a web page or a word processor puts in code, and is hard to see there.
-local LOOKALIKES = {
-  { "\u{a0}", "a no-break space" },
-  { "\u{200b}", "a zero-width space" },
-  { "\u{feff}", "a byte-order mark" },
-  { "\u{201c}", "a curly quote" },
-  { "\u{2018}", "a curly quote" },
-  { "\u{2013}", "a dash in place of - or --" },
-  { "\u{2014}", "a dash in place of - or --" },
-}
-
----@param problem string a syntax error
----@param text string
----@return string
-local function name_lookalike(problem, text)
-  local number, byte = problem:match(":(%d+): .* near '<\\(%d+)>'$")
-  local lines = (text:gsub("\r\n?", "\n") .. "\n"):gmatch("(.-)\n")
-  local line = ""
-  for _ = 1, tonumber(number) or 0 do
-    line = lines() or ""
-  end
-  for _, pair in ipairs(LOOKALIKES) do
-    if pair[1]:byte() == tonumber(byte) and line:find(pair[1], 1, true) then
-      return ("%s: the line has %s (U+%04X)"):format(problem, pair[2], utf8.codepoint(pair[1]))
-    end
-  end
-  return problem
-end
-
 ---Compiles source text, never bytecode. Raises Lua's own message, with the file and line.
 ---@param file coord.Source | coord.Bundle
 ---@return function
@@ -97,7 +53,7 @@ function script.compile(file)
   if not chunk and file.source:find("^\27Lua") then
     problem = file.path .. ": this is compiled Lua, and coord takes source"
   end
-  return chunk or error(name_lookalike(problem --[[@as string]], text), 0)
+  return chunk or error(require("coord.editors").name_lookalike(problem --[[@as string]], text), 0)
 end
 
 local BOOLEANS = {
@@ -190,26 +146,6 @@ function script.search_with(find)
   end)
 end
 
----The file of a module that travels with the script: one in its folder, or else one that Lua would
----find by a relative path, which means nothing where a worker runs.
----@param name string
----@param folder string the script's
----@param shown string that folder as the user wrote it
----@return coord.Source | false
-function script.read_module(name, folder, shown)
-  local files = require "coord.files"
-  for _, ending in ipairs { ".lua", "/init.lua" } do
-    local relative = name:gsub("%.", "/"):gsub("^/+", "") .. ending
-    local source = files.read(folder .. "/" .. relative)
-    if source then
-      return { path = files.within(shown, relative), source = source }
-    end
-  end
-  local path = package.searchpath(name, package.path)
-  local source = path and not path:find("^/") and files.read(path)
-  return source and { path = path, source = source } or false
-end
-
 ---Runs the script's top level, and returns what it does.
 ---@param bundle coord.Bundle
 ---@return any
@@ -222,61 +158,6 @@ function script.evaluate(bundle)
     end,
   })
   return (script.compile(bundle)())
-end
-
----The way from the experiment to one of its functions or tables: a string or number is a key, and
----a list of one number an upvalue. A worker follows it in its own evaluation of the script.
----@alias coord.Route (string | integer | integer[])[]
-
----@param value any
----@return fun(): any, any
-local function steps_from(value)
-  local steps = {}
-  if type(value) == "table" then
-    for key, item in next, value do
-      steps[#steps + 1] = (type(key) == "string" or math.type(key) == "integer") and { key, item }
-        or nil
-    end
-  else
-    for i = 1, debug.getinfo(value, "u").nups do
-      steps[#steps + 1] = { { i }, (select(2, debug.getupvalue(value, i))) }
-    end
-  end
-  local at = 0
-  return function()
-    at = at + 1
-    local step = steps[at] or {}
-    return step[1], step[2]
-  end
-end
-
----The routes to all the functions and tables that the top level has made.
----@param experiment table
----@return fun(target: any): coord.Route?
-function script.map(experiment)
-  ---@type table<any, table | false> each one's holder and the step from it; false ends a route
-  local came_from = { [experiment] = false }
-  local queue = { experiment }
-  for name, module in pairs(package.loaded) do
-    if name:find("^coord") and type(module) ~= "boolean" then
-      came_from[module] = false
-    end
-  end
-  for _, value in ipairs(queue) do
-    for step, item in steps_from(value) do
-      if (type(item) == "table" or type(item) == "function") and came_from[item] == nil then
-        came_from[item], queue[#queue + 1] = { value, step }, item
-      end
-    end
-  end
-  return function(target)
-    local route = {}
-    while came_from[target] do
-      table.insert(route, 1, came_from[target][2])
-      target = came_from[target][1]
-    end
-    return target == experiment and route or nil
-  end
 end
 
 ---@param experiment any

@@ -1,0 +1,59 @@
+-- How the coordinator tells a worker which of the script's functions is its own.
+local routes = {}
+
+---The way from the experiment to one of its functions or tables: a string or number is a key, and
+---a list of one number an upvalue. A worker follows it in its own evaluation of the script.
+---@alias coord.Route (string | integer | integer[])[]
+
+---@param value any
+---@return fun(): any, any
+local function steps_from(value)
+  local steps = {}
+  if type(value) == "table" then
+    for key, item in next, value do
+      steps[#steps + 1] = (type(key) == "string" or math.type(key) == "integer") and { key, item }
+        or nil
+    end
+  else
+    for i = 1, debug.getinfo(value, "u").nups do
+      steps[#steps + 1] = { { i }, (select(2, debug.getupvalue(value, i))) }
+    end
+  end
+  local at = 0
+  return function()
+    at = at + 1
+    local step = steps[at] or {}
+    return step[1], step[2]
+  end
+end
+
+---The routes to all the functions and tables that the top level has made.
+---@param experiment table
+---@return fun(target: any): coord.Route?
+function routes.map(experiment)
+  ---@type table<any, table | false> each one's holder and the step from it; false ends a route
+  local came_from = { [experiment] = false }
+  local queue = { experiment }
+  for name, module in pairs(package.loaded) do
+    if name:find("^coord") and type(module) ~= "boolean" then
+      came_from[module] = false
+    end
+  end
+  for _, value in ipairs(queue) do
+    for step, item in steps_from(value) do
+      if (type(item) == "table" or type(item) == "function") and came_from[item] == nil then
+        came_from[item], queue[#queue + 1] = { value, step }, item
+      end
+    end
+  end
+  return function(target)
+    local route = {}
+    while came_from[target] do
+      table.insert(route, 1, came_from[target][2])
+      target = came_from[target][1]
+    end
+    return target == experiment and route or nil
+  end
+end
+
+return routes
