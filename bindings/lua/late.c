@@ -20,7 +20,8 @@ static void *find(void *_Atomic *found, const char *library, const char *name) {
   void *handle = dlopen(library, RTLD_LAZY | RTLD_LOCAL);
   if (!(function = handle ? dlsym(handle, name) : NULL))
     (void)snprintf(problem, sizeof problem, "%s", dlerror());
-  return *found = function;
+  *found = function;
+  return function;
 }
 
 // clang-format off

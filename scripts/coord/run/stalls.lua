@@ -16,7 +16,7 @@ local LEAST_PAUSE, LONGEST_RECHECK = 0.1, 30
 -- The pause after a survey is this many times the CPU time it took.
 local THRIFT = 20
 -- Thousands who wait are mostly a large start. Asking them would slow it, so for each of them there
--- is this much more patience first; and that lasts until none has attached or gone for a part of it.
+-- is this much more patience first; it lasts until none has attached or gone for a share of it.
 local PATIENCE_EACH, CALM_SHARE = 0.0005, 0.1
 -- A start is shown once a worker has taken this long.
 local SLOW = 0.5
