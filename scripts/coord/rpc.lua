@@ -21,10 +21,9 @@ local function reply(ticket, handler, ...)
   ops.rpc.reply(ticket, (handler(...)))
 end
 
----@param system boolean
 ---@param ticket integer
 ---@param method string
-local function answer(system, ticket, method, ...)
+local function answer(ticket, method, ...)
   local handler = handlers[method]
   if not handler then
     return pcall(ops.rpc.fail, ticket, ("no method '%s'"):format(method), nil, "not_found")
@@ -35,8 +34,9 @@ local function answer(system, ticket, method, ...)
   end
   local problem, traceback = errors.unpack(caught)
   local fault = errors.fault(problem, traceback)
-  tasks.current().cancelled = nil
-  if system and errors.is(problem) then
+  local task = tasks.current()
+  task.cancelled = nil
+  if task.system and errors.is(problem) then
     local details = problem.missing and { missing = problem.missing } or problem.traceback
     pcall(ops.rpc.fail, ticket, problem.message, details, problem.code)
   else
@@ -44,13 +44,22 @@ local function answer(system, ticket, method, ...)
   end
 end
 
+---For coord's own methods, which are rare: an errand would leave a coroutine in every worker.
+local function start_own(ticket, method, args, caller)
+  tasks.start(function()
+    answer(ticket, method, args, caller)
+  end, true)
+end
+
 ---@param system boolean
 local function accept(system)
   while true do
     local ticket, method, args, caller = ops.rpc.accept(INBOX[system])
-    tasks.start(function()
-      answer(system, ticket, method, args, caller)
-    end, system)
+    if system then
+      start_own(ticket, method, args, caller)
+    else
+      tasks.errand(answer, ticket, method, args, caller)
+    end
   end
 end
 

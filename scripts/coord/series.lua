@@ -84,7 +84,7 @@ function Series:feed(text)
   local function add_line(line)
     self:add_line(line)
   end
-  local first = text:find("\n", 1, true) -- only that line is joined, which spares a copy of the rest
+  local first = text:find("\n", 1, true) -- joining only that line spares a copy of the rest
   self.rest = tracks.scan(self.rest .. text:sub(1, first), self.tracks, add_line)
   if first then
     self.rest = tracks.scan(text, self.tracks, add_line, first)

@@ -15,15 +15,17 @@ local tasks = {}
 ---@field blocking? boolean it cannot yield, and runs the others itself
 ---@field awake? boolean
 ---@field inner? thread the innermost of its own coroutines, while it waits in one
+---@field [integer] any an errand's function and arguments
 
 ---A task, which is woken, or a table whose method `complete` is called.
 ---@alias coord.Waiter table
 
 local SUSPENDED = {}
-local TURNS_BETWEEN_LOOKS = 256
+local TURNS_BETWEEN_LOOKS, MOST_IDLE = 256, 64
 
 local create, raw_resume, yield = coroutine.create, coroutine.resume, coroutine.yield
 local isyieldable, running = coroutine.isyieldable, coroutine.running
+local gethook, remove = debug.gethook, table.remove
 local notify, next_tag = engine.notify, engine.next
 
 ---@class coord.TaskQueue
@@ -250,18 +252,45 @@ function tasks.await(op)
   end
 end
 
+---@param task coord.Task
+---@return coord.Task
+local function launch(task)
+  if tasks.on_new then
+    tasks.on_new(task.thread, task.system or false)
+  end
+  wake(task)
+  return task
+end
+
 ---Starts a task. `body` must not raise.
 ---@param body fun()
 ---@param own boolean whether it is a system task
 ---@return coord.Task
 function tasks.start(body, own)
   -- Naming the fields that every wait sets makes room for them, so that the table need not grow.
-  local task = { thread = create(body), system = own, awake = nil, inner = nil, op = nil }
-  if tasks.on_new then
-    tasks.on_new(task.thread, own)
+  return launch { thread = create(body), system = own, awake = nil, inner = nil, op = nil }
+end
+
+---@type thread[] coroutines whose errand is done, with their stacks grown
+local idle = {}
+
+---A coroutine that has a hook is not used again, since the hook may be the errand's own.
+local function run_errands()
+  while true do
+    current[1](current[2], current[3], current[4], current[5])
+    if #idle == MOST_IDLE or gethook() then
+      return
+    end
+    idle[#idle + 1] = current.thread
+    yield(SUSPENDED)
   end
-  wake(task)
-  return task
+end
+
+---Starts a user's task that nobody waits for, in the coroutine of an earlier one if it can.
+---@param body fun(a: any, b: any, c: any, d: any) must not raise
+function tasks.errand(body, a, b, c, d)
+  local thread = remove(idle) or create(run_errands)
+  launch { body, a, b, c, d, thread = thread, system = false, awake = nil, inner = nil, op = nil }
 end
 
 ---Makes the task's present wait, or else its next, raise `cancelled`.

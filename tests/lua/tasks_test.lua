@@ -230,6 +230,31 @@ function tests.a_wait_works_where_lua_cannot_yield()
   equal(numbers, { 1, 2, 3 })
 end
 
+function tests.a_handler_inherits_nothing_from_the_calls_before_it()
+  local me = coord.self().name
+  coord.handle("errand", function(how)
+    assert(not debug.gethook(), "a hook was left")
+    if how == "hook" then
+      debug.sethook(function() end, "", 1000)
+    end
+    assert(how ~= "raise", "as asked")
+    coroutine.yield()
+    coord.sleep(0)
+    return how
+  end)
+  for _ = 1, 3 do
+    local calls = {}
+    for i = 1, 200 do -- more than are kept
+      calls[i] = coord.call(me, "errand", i, { async = true })
+    end
+    for i, call in ipairs(calls) do
+      equal(call:wait(), i)
+    end
+    raises("remote: as asked", coord.call, me, "errand", "raise")
+    equal(coord.call(me, "errand", "hook"), "hook")
+  end
+end
+
 function tests.ten_thousand_tasks_wait_at_once()
   local gate, all, sum = coord.future(), {}, 0
   for i = 1, 10000 do
