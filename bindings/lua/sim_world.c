@@ -35,11 +35,11 @@ static int start_agent(lua_State *L) {
 }
 
 static int foresee(lua_State *L) {
-  enum { LEAST_GROWTH = 32 << 10 }; /* of a state, once it has attached */
+  enum { GROWTH = 40 << 10 }; /* of a state once it has attached, and of the coordinator for it */
   struct simulation *simulation = guest_of(L)->simulation;
   size_t processes = (uint32_t)luaL_checkinteger(L, 1);
   heap_source_foresee(&simulation->memory,
-                      processes * (mold_size(simulation->mold) + LEAST_GROWTH));
+                      processes * (mold_size(simulation->mold) + GROWTH));
   return 0;
 }
 

@@ -94,6 +94,7 @@ local function simulate(settings)
   local made = plan.load(settings.file, settings.args)
   fit.check(made, table.unpack(settings.hosts))
   world.foresee(#settings.hosts + first_workers(made))
+  collectgarbage("incremental", 400) -- its memory is little beside that of the workers
   local began
   local home = {}
   package.loaded["coord.run.home"] = home -- simulated hosts take the place of the real one
