@@ -35,6 +35,7 @@ struct heap {
   struct heap_range seed, lent; /* what its state began with: see mold.h. No block there is freed */
   struct heap_large *large;
   uint64_t made;
+  bool ageless; /* `heap_age` will not be asked, which saves a word for each block */
   const char *last_userdata;
   jmp_buf *closing;
   void *spare[HEAP_CLASSES];

@@ -13,8 +13,8 @@ struct mold;
 
 /* Calls `prepare` in two new states, with `data` as a light userdata; it must do the same in both.
  * Raises its error, or LIMIT, in `L`; `*mold` is to be freed also then, and only after its copies.
- */
-void mold_make(lua_State *L, lua_CFunction prepare, void *data, struct mold **mold);
+ * `ageless` is for their heaps. */
+void mold_make(lua_State *L, lua_CFunction prepare, void *data, bool ageless, struct mold **mold);
 void mold_free(struct mold *mold);
 
 /* Loads a compiled chunk in any state. In a mold's, its instructions will be shared by all copies.

@@ -105,7 +105,7 @@ int sharing_run(lua_State *L) {
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
   if (!guest)
-    mold_make(L, prepare_mold, (void *)modules, &sharers->mold);
+    mold_make(L, prepare_mold, (void *)modules, true, &sharers->mold);
   coord_workers workers = {sizeof workers, ranks, work, guest ? follow_turn : NULL, sharers};
   binding_check(L, coord_workers_run(&workers));
   return 0;

@@ -38,8 +38,7 @@ static int foresee(lua_State *L) {
   enum { GROWTH = 40 << 10 }; /* of a state once it has attached, and of the coordinator for it */
   struct simulation *simulation = guest_of(L)->simulation;
   size_t processes = (uint32_t)luaL_checkinteger(L, 1);
-  heap_source_foresee(&simulation->memory,
-                      processes * (mold_size(simulation->mold) + GROWTH));
+  heap_source_foresee(&simulation->memory, processes * (mold_size(simulation->mold) + GROWTH));
   return 0;
 }
 

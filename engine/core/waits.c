@@ -19,16 +19,18 @@ static void review(struct timer *timer) {
   endpoint->unreviewed = false;
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
     bool held_up = false;
+    bool only_barriers = true;
     LIST_EACH (coord_op, op, &client->running, in_client) {
       if (op->steady || op->noticed || !operation_depends(op->code))
         continue;
       held_up |= op->noticed = op->since != 0;
+      only_barriers &= !op->noticed || op->code == OP_BARRIER_WAIT;
       endpoint->unreviewed |= !op->noticed;
       op->since = op->since ? op->since : now;
     }
     struct message notice = {
         .type = OP_WORKER_REPORT, .flags = FLAG_QUIET, .to = HUB_ID, .worker = client->worker};
-    message_name(&notice, "waiting");
+    message_name(&notice, only_barriers ? "at_barrier" : "waiting");
     if (held_up)
       node_tell(endpoint->node, &notice);
   }

@@ -38,3 +38,14 @@ def test_arrivals_that_differ_or_are_too_many_for_one_message_keep_their_meaning
     fields = "placement = function(_, hosts) return hosts[2] end"
     outcomes = results(simulate(coord, group(body, 400, fields), "--hosts=2"))
     assert outcomes == [1] * 190 + ["timeout"] * 190 + [1, "timeout"] * 10
+
+
+def test_a_crowd_that_has_passed_its_barrier_is_not_asked_what_it_waits_for(coord):
+    body = """
+        coord.sleep(w.rank == 0 and 0.7 or 0)
+        coord.barrier("all"):wait()
+        coord.sleep(0.1)
+        local before = sim.traffic().messages
+        coord.sleep(w.rank == 0 and 5 or 6)
+        return sim.traffic().messages - before"""
+    assert results(simulate(coord, group(body, 1000)))[0] < 100

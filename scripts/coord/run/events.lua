@@ -225,8 +225,8 @@ local function take(run, kind, subject, a, b, value)
   local member = run.members[name]
   if kind == "metric" then
     record_metric(run, name, value)
-  elseif kind == "waiting" then
-    run:look_into(name)
+  elseif kind == "waiting" or kind == "at_barrier" then
+    run:look_into(name, kind == "at_barrier")
   elseif kind == "refusing" then
     console.say("%s has turned a caller away: %s", name, value)
   elseif member and member.launch == a and OF_WORKER[kind] then

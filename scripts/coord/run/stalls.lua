@@ -155,18 +155,19 @@ local function show_progress(run, taken)
   return text ~= nil or unready > 0
 end
 
----Those to ask again: who waits, and who was too silent to say that it no longer does.
+---Those to ask again: who waits, and who was too silent to say that it no longer does. One that was
+---not asked will itself tell of any long wait that the hub does not hold.
 ---@param run coord.State
 ---@param taken coord.Survey
 ---@param asked table<string, true>
----@return table<string, true>
+---@return table<string, coord.Urge>
 local function still_waiting(run, taken, asked)
   local waiting = {}
   for name in pairs(asked) do
     waiting[name] = not taken.answers[name] and (run.members[name] or {}).attached or nil
   end
   for _, wait in ipairs(taken.waits) do
-    waiting[wait.worker] = true
+    waiting[wait.worker] = asked[wait.worker] or "if_held"
   end
   return waiting
 end
@@ -190,6 +191,20 @@ local function let_settle(run)
   end
 end
 
+---Leaves out those that are to be asked only if the hub still holds a wait of theirs.
+---@param waiting table<string, coord.Urge>
+---@return table<string, true>
+local function worth_asking(waiting)
+  local asked, doubtful = {}, false
+  for name, urge in pairs(waiting) do
+    asked[name], doubtful = urge == true or nil, doubtful or urge ~= true
+  end
+  for _, held in ipairs(doubtful and ops.control.waits() or {}) do
+    asked[held.worker] = waiting[held.worker] and true
+  end
+  return asked
+end
+
 ---Runs for as long as the run does.
 ---@param run coord.State
 function stalls.watch(run)
@@ -199,13 +214,13 @@ function stalls.watch(run)
       future.gather({ run:next_notice("held_up") }, 1, due)
     end
     let_settle(run)
-    for name in pairs(run.held_up) do
-      waiting[name], recheck = true, 1
+    for name, urge in pairs(run.held_up) do
+      waiting[name], recheck = waiting[name] == true or urge, 1
     end
     run.held_up = {}
-    local began = os.clock()
-    local taken = survey.take(run, errors.names(waiting))
-    waiting = still_waiting(run, taken, waiting)
+    local began, asked = os.clock(), worth_asking(waiting)
+    local taken = survey.take(run, errors.names(asked))
+    waiting = still_waiting(run, taken, asked)
     raise_deadlocks(run, taken)
     reported, due = report_stalls(run, taken, reported)
     if deadlock.cycles(taken, {})[1] then -- a task that ends can make it certain, unannounced

@@ -106,6 +106,9 @@ local topology = require "coord.topology"
 ---A topology as the run's records have it: by its name, or else by its edges.
 ---@alias coord.Shape { name: string?, peers: integer, edges: integer[][]?, partial: boolean? }
 
+---Whether a worker is to be asked about its waits in any case, or only if the hub holds one.
+---@alias coord.Urge true | "if_held"
+
 ---@class coord.Outcome
 ---@field status "completed" | "failed" | "interrupted"
 ---@field signal? integer
@@ -139,7 +142,7 @@ local topology = require "coord.topology"
 ---@field outcome? coord.Outcome
 ---@field listeners table<string, { callback: function }[]>
 ---@field callbacks integer those that have been started and have yet to run
----@field held_up table<string, true> those whose waits are to be looked at
+---@field held_up table<string, coord.Urge> those whose waits are to be looked at
 ---@field conditions table<string, coord.Future>
 local State = {}
 State.__index = State
@@ -225,8 +228,9 @@ end
 
 ---Has the waits of a worker looked at soon.
 ---@param name string
-function State:look_into(name)
-  self.held_up[name] = true
+---@param at_barrier? boolean unless it has passed that by then
+function State:look_into(name, at_barrier)
+  self.held_up[name] = at_barrier and (self.held_up[name] or "if_held") or true
   self:notify("held_up")
 end
 
