@@ -4,11 +4,15 @@ pkg_check_modules(OPENSSL REQUIRED IMPORTED_TARGET openssl>=3.0)
 pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
-# GCC clears and copies a struct of a few hundred bytes with `rep stos`, which is slow to start.
+# GCC clears and copies a struct of a few hundred bytes with `rep stos`, which is slow to start. It
+# also reads neighbouring fields as one vector, which stalls if they have just been written apart.
 if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_compile_options(-mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign
-                      -mmemcpy-strategy=libcall:-1:noalign)
+                      -mmemcpy-strategy=libcall:-1:noalign -fno-tree-slp-vectorize)
 endif()
+
+# A small call passes through dozens of short functions, and inlining more of them saves a twentieth.
+add_compile_options($<$<CONFIG:RelWithDebInfo>:-O3>)
 
 # The layers that do no I/O. They are a library of their own so that a test can read its symbols.
 file(GLOB pure_sources CONFIGURE_DEPENDS base/*.c tensor/*.c core/*.c core/*/*.c)

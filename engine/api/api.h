@@ -14,9 +14,6 @@
 
 #include <pthread.h>
 
-/* A client's inbox for calls to C handlers; the others are for bindings. */
-enum { INBOX_OF_HANDLERS = INBOXES - 1 };
-
 struct script {
   coord_script hooks;
   bool busy, more, ended;

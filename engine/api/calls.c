@@ -16,18 +16,18 @@ void selector_write(coord_value *value, const char *selector) {
   }
 }
 
-static coord_status take_outputs(coord_op *op, struct outputs outputs) {
+static coord_status take_outputs(coord_op *op, const struct outputs *outputs) {
   TRY(op_outcome(op));
-  if (outputs.value)
-    TRY(coord_value_copy(&op->result.value[0], outputs.value));
-  if (outputs.object)
-    *outputs.object = op_take_object(op);
-  if (outputs.integer)
-    *outputs.integer = op->result.word[0];
-  if (outputs.boolean)
-    *outputs.boolean = op->result.word[0];
-  if (outputs.pair)
-    memcpy(outputs.pair, op->result.word, 2 * sizeof *outputs.pair);
+  if (outputs->value)
+    TRY(coord_value_copy(&op->result.value[0], outputs->value));
+  if (outputs->object)
+    *outputs->object = op_take_object(op);
+  if (outputs->integer)
+    *outputs->integer = op->result.word[0];
+  if (outputs->boolean)
+    *outputs->boolean = op->result.word[0];
+  if (outputs->pair)
+    memcpy(outputs->pair, op->result.word, 2 * sizeof *outputs->pair);
   return COORD_OK;
 }
 
@@ -53,14 +53,23 @@ static coord_status set_option(const coord_start *start, coord_arg *args, const 
 
 /* Refuses the switches and numbers that are set, and that the operation does not take. */
 static coord_status check_options(const coord_operation *operation, const coord_options *options) {
-  static const char *const names[][2] = {
-      {"once", "once"},           {"any", "any"},         {"value", "clear"},
-      {"replace", "keep"},        {"ttl", "ttl"},         {"after", "after"},
-      {"ephemeral", "ephemeral"}, {"durable", "durable"}, {"version", "version"}};
-  const bool set[] = {options->once,      options->any,      options->clear,
-                      options->keep,      options->ttl != 0, options->after != 0,
-                      options->ephemeral, options->durable,  options->version != 0};
+  static const char *const names[][2] = {{"once", "once"},
+                                         {"any", "any"},
+                                         {"value", "clear"},
+                                         {"replace", "keep"},
+                                         {"ttl", "ttl"},
+                                         {"after", "after"},
+                                         {"ephemeral", "ephemeral"},
+                                         {"durable", "durable"},
+                                         {"version", "version"},
+                                         {"more", "more"}};
+  const bool set[] = {options->once,         options->any,
+                      options->clear,        options->keep,
+                      options->ttl != 0,     options->after != 0,
+                      options->ephemeral,    options->durable,
+                      options->version != 0, options->more && opcode_of(operation) != OP_RPC_CALL};
   size_t place = 0;
+#pragma GCC unroll 16
   for (size_t i = 0; i < COUNT_OF(set); i++)
     if (set[i])
       TRY(find_option(operation, names[i][0], names[i][1], &place));
@@ -88,7 +97,7 @@ static coord_status start_with(coord_client *client, coord_start *start, coord_a
 }
 
 static coord_status with_the_lock(coord_client *client, coord_start *start, coord_arg *args,
-                                  const coord_options *options, struct outputs outputs) {
+                                  const coord_options *options, const struct outputs *outputs) {
   coord_op *op = NULL;
   TRY(start_with(client, start, args, options, &op));
   if (options && options->async) {
@@ -101,17 +110,17 @@ static coord_status with_the_lock(coord_client *client, coord_start *start, coor
   return status;
 }
 
-static coord_status carry_out(coord_client *client, coord_start start, coord_arg *args,
-                              const coord_options *options, struct outputs outputs) {
+static coord_status carry_out(coord_client *client, coord_start *start, coord_arg *args,
+                              const coord_options *options, const struct outputs *outputs) {
   if (!client)
-    return FAIL(COORD_INVALID, "%s %s was given a null handle", start.operation->kind,
-                start.operation->verb);
+    return FAIL(COORD_INVALID, "%s %s was given a null handle", start->operation->kind,
+                start->operation->verb);
   if (options && options->size != sizeof *options)
     return FAIL(COORD_INVALID, "options must begin as COORD_OPTIONS_INIT");
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
   engine_refresh(engine);
-  coord_status status = with_the_lock(client, &start, args, options, outputs);
+  coord_status status = with_the_lock(client, start, args, options, outputs);
   engine_leave(engine);
   return status;
 }
@@ -120,18 +129,18 @@ coord_status perform(coord_client *client, enum opcode code, coord_object *objec
                      coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
                      struct outputs outputs) {
   coord_start start = {&operations[code].public, object, args, INFINITY, false};
-  return carry_out(object ? object->client : client, start, args, options, outputs);
+  return carry_out(object ? object->client : client, &start, args, options, &outputs);
 }
 
 coord_status perform_steadily(coord_client *client, enum opcode code,
                               coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
                               struct outputs outputs) {
   coord_start start = {&operations[code].public, NULL, args, INFINITY, true};
-  return carry_out(client, start, args, options, outputs);
+  return carry_out(client, &start, args, options, &outputs);
 }
 
 coord_status perform_held(enum opcode code, coord_object *object,
                           coord_arg args[COORD_MAX_PARAMS]) {
   coord_start start = {&operations[code].public, object, args, INFINITY, false};
-  return with_the_lock(object->client, &start, args, NULL, OUTPUTS(0));
+  return with_the_lock(object->client, &start, args, NULL, &OUTPUTS(0));
 }

@@ -308,7 +308,8 @@ coord_status coord_serve(coord_client *client, const coord_options *options) {
 coord_status coord_call(coord_client *client, const char *worker, const char *method,
                         const coord_value *args, const coord_options *options,
                         coord_value **value) {
-  return perform(client, OP_RPC_CALL, NULL, ARGS(NAME(worker), NAME(method), VALUE(args)), options,
+  return perform(client, OP_RPC_CALL, NULL,
+                 ARGS(NAME(worker), NAME(method), VALUE(args), SWITCH(more)), options,
                  OUTPUTS(.value = value));
 }
 

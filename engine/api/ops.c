@@ -165,7 +165,8 @@ coord_status coord_wait(coord_op *const *ops, size_t n, size_t count, double tim
 }
 
 coord_status coord_op_wait(coord_op *op) {
-  TRY(coord_wait(&op, 1, 1, INFINITY));
+  if (!op || !op->done)
+    TRY(coord_wait(&op, 1, 1, INFINITY));
   return op_outcome(op);
 }
 

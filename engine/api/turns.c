@@ -3,6 +3,7 @@
 
 #include <sched.h>
 #include <semaphore.h>
+#include <sys/single_threaded.h>
 #include <time.h>
 
 enum { HAND_OVER_YIELDS = 64 };
@@ -16,7 +17,8 @@ struct sleeper {
 };
 
 void engine_enter(coord_engine *engine) {
-  if (pthread_mutex_trylock(&engine->lock) == 0)
+  /* In a process of one thread, locking needs no atomic instruction; trying always does. */
+  if ((__libc_single_threaded ? pthread_mutex_lock : pthread_mutex_trylock)(&engine->lock) == 0)
     return;
   atomic_fetch_add(&engine->os.wanted, 1);
   os_kick(&engine->os);

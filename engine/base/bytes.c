@@ -21,9 +21,7 @@ coord_status array_reserve(void *array, uint32_t *capacity, size_t count, size_t
   return COORD_OK;
 }
 
-coord_status bytes_reserve(struct bytes *bytes, size_t extra) {
-  if (bytes->data && extra <= bytes->capacity - bytes->size)
-    return COORD_OK;
+coord_status bytes_grow(struct bytes *bytes, size_t extra) {
   size_t grown = bytes->size + (extra > bytes->size ? extra : bytes->size) + 64;
   char *data = grown > extra ? realloc(bytes->data, grown) : NULL;
   if (!data)

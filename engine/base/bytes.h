@@ -14,8 +14,13 @@ struct bytes {
   size_t size, capacity;
 };
 
+coord_status bytes_grow(struct bytes *bytes, size_t extra);
+
 /* Makes room for `extra` more bytes. Fails with LIMIT. */
-coord_status bytes_reserve(struct bytes *bytes, size_t extra);
+static inline coord_status bytes_reserve(struct bytes *to, size_t extra) {
+  return to->data && extra <= to->capacity - to->size ? COORD_OK : bytes_grow(to, extra);
+}
+
 coord_status bytes_append(struct bytes *bytes, const void *data, size_t size);
 void bytes_free(struct bytes *bytes);
 

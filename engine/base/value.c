@@ -82,14 +82,6 @@ coord_status value_check(const coord_value *value) {
   return COORD_OK;
 }
 
-uint64_t value_size(const coord_value *value) {
-  const struct draft *draft = value->draft;
-  if (!draft)
-    return value->size;
-  uint64_t size = VALUE_HEADER + draft->tree.size;
-  return draft->segment_count ? round_up(size, VALUE_ALIGN) + draft->data_size : size;
-}
-
 void value_pack(const coord_value *value, char *to) {
   const struct draft *draft = value->draft;
   if (!draft) {
@@ -123,7 +115,10 @@ coord_status value_keep(coord_value *to, const coord_value *from) {
     return from->draft->far->keep(to, from);
   TRY(blob_new(value_size(from), false, &blob));
   value_pack(from, blob->data);
-  *to = value_in(blob);
+  to->bytes = blob->data; /* field by field: a copy of the whole would stall on these writes */
+  to->size = blob->size;
+  to->blob = blob;
+  to->draft = NULL;
   return COORD_OK;
 }
 

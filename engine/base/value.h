@@ -19,6 +19,8 @@
 
 #include <coord/value.h>
 
+#include <string.h>
+
 enum { VALUE_HEADER = 8, VALUE_ALIGN = 64, ENVELOPE_DEPTH = 2 };
 enum value_extension { EXTENSION_TENSOR = 1, EXTENSION_STRING = 2, EXTENSION_BYTES = 3 };
 enum { TENSOR_FROM_DEVICE = 1 << 8, TENSOR_MARKED = 1 << 9 }; /* in the word of a tensor's dtype */
@@ -76,9 +78,25 @@ static inline bool value_is_far(const coord_value *value) {
   return value->draft && value->draft->far;
 }
 
+/* Whether it is lent, and has no tensors or long strings. */
+static inline bool value_is_lent_tree(const coord_value *value) {
+  uint64_t tree_size = 0;
+  if (value->draft || value->blob || value->size < VALUE_HEADER)
+    return false;
+  memcpy(&tree_size, value->bytes, VALUE_HEADER);
+  return tree_size == value->size - VALUE_HEADER;
+}
+
 /* The size of the packed form, and the packing of it into that many bytes. Packing leaves out what
  * lies on a device: for a far value, see `value_stage` in tensor/bundle.h. */
-uint64_t value_size(const coord_value *value);
+static inline uint64_t value_size(const coord_value *value) {
+  const struct draft *draft = value->draft;
+  if (!draft)
+    return value->size;
+  uint64_t size = VALUE_HEADER + draft->tree.size;
+  return draft->segment_count ? round_up(size, VALUE_ALIGN) + draft->data_size : size;
+}
+
 void value_pack(const coord_value *value, char *to);
 
 /* The value that fills `blob`. It takes over the caller's reference. */

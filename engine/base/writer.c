@@ -78,8 +78,8 @@ static coord_status put_segment(struct draft *draft, enum value_extension extens
   return COORD_OK;
 }
 
-static coord_status put_text(struct draft *draft, const coord_item *item, struct segment where,
-                             bool lent) {
+static coord_status put_text(struct draft *draft, const coord_item *item,
+                             const struct segment *source, bool lent) {
   bool string = item->type == COORD_TYPE_STRING;
   if (!item->data && item->size)
     return FAIL(COORD_INVALID, "a null pointer was given for %zu bytes", item->size);
@@ -88,6 +88,7 @@ static coord_status put_text(struct draft *draft, const coord_item *item, struct
     return put(draft, string ? mpack_pack_str(size) : mpack_pack_bin(size), item->data, size);
   }
   struct blob *copy = NULL;
+  struct segment where = *source;
   if (!lent && !where.owner && item->size <= MAX_ITEM_BYTES) {
     TRY(blob_new(item->size, false, &copy));
     where.data = memcpy(copy->data, item->data, item->size);
@@ -100,8 +101,8 @@ static coord_status put_text(struct draft *draft, const coord_item *item, struct
   return status;
 }
 
-static coord_status put_item(struct draft *draft, const coord_item *item, struct segment where,
-                             bool lent) {
+static coord_status put_item(struct draft *draft, const coord_item *item,
+                             const struct segment *where, bool lent) {
   switch (item->type) {
   case COORD_TYPE_NIL:
     return put(draft, mpack_pack_nil(), NULL, 0);
@@ -128,10 +129,10 @@ static coord_status put_item(struct draft *draft, const coord_item *item, struct
   }
   uint64_t words[2 + COORD_MAX_DIMS] = {0, item->dtype};
   words[1] |= (item->from_device ? TENSOR_FROM_DEVICE : 0) | (item->marked ? TENSOR_MARKED : 0);
-  if (where.device)
-    draft->far = (const struct far *)where.device;
+  if (where->device)
+    draft->far = (const struct far *)where->device;
   memcpy(words + 2, item->shape, item->dims * sizeof *words);
-  return put_segment(draft, EXTENSION_TENSOR, where, words, 1 + item->dims);
+  return put_segment(draft, EXTENSION_TENSOR, *where, words, 1 + item->dims);
 }
 
 static uint64_t contents_of(const coord_item *item) {
@@ -140,7 +141,7 @@ static uint64_t contents_of(const coord_item *item) {
   return item->type == COORD_TYPE_LIST ? item->size : 0;
 }
 
-static coord_status add(coord_value *value, const coord_item *item, struct segment where,
+static coord_status add(coord_value *value, const coord_item *item, const struct segment *where,
                         bool lent) {
   struct draft *draft = value && !value->blob ? value->draft : NULL;
   if (!draft)
@@ -161,7 +162,7 @@ static coord_status add_sized(coord_value *value, coord_type type, const void *d
   item.type = type;
   item.data = data;
   item.size = size;
-  return add(value, &item, (struct segment){.data = data, .size = size}, lent);
+  return add(value, &item, &(struct segment){.data = data, .size = size}, lent);
 }
 
 static coord_status add_scalar(coord_value *value, coord_type type, int64_t integer,
@@ -171,7 +172,7 @@ static coord_status add_scalar(coord_value *value, coord_type type, int64_t inte
   item.boolean = integer != 0;
   item.integer = integer;
   item.number = number;
-  return add(value, &item, (struct segment){0}, false);
+  return add(value, &item, &(struct segment){0}, false);
 }
 
 coord_status coord_value_add_nil(coord_value *value) {
@@ -221,11 +222,11 @@ coord_status value_add_elements(coord_value *value, const coord_item *tensor, st
   struct segment where = {tensor->data,  tensor->size, 0,
                           owner,         writable,     tensor->size ? tensor->device : NULL,
                           tensor->stream};
-  return add(value, tensor, where, true);
+  return add(value, tensor, &where, true);
 }
 
 coord_status value_add_item(coord_value *value, const coord_item *item, struct segment where) {
-  return add(value, item, where, false);
+  return add(value, item, &where, false);
 }
 
 coord_status value_add_read(coord_value *value, coord_reader *reader) {
@@ -233,7 +234,7 @@ coord_status value_add_read(coord_value *value, coord_reader *reader) {
     coord_item next;
     struct segment where;
     TRY(reader_next(reader, &next, &where));
-    TRY(add(value, &next, where, false));
+    TRY(add(value, &next, &where, false));
     left += contents_of(&next);
   }
   return COORD_OK;

@@ -74,12 +74,13 @@ void contacts_free(coord_client *client) {
 }
 
 /* A call keeps its method's name in `result`, and its arguments too until they are sent. */
-static coord_status send_call(struct contact *contact, coord_op *op, const coord_value *args) {
+static coord_status send_call(struct contact *contact, coord_op *op, const coord_value *args,
+                              bool more) {
   struct endpoint *endpoint = contact->client->endpoint;
   TRY(tickets_issue(&endpoint->tickets, op, &op->ticket));
   op->answerer = contact->place->node;
   struct message call = {.type = MSG_CALL,
-                         .flags = contact->flags,
+                         .flags = contact->flags | (more ? FLAG_MORE : 0),
                          .worker = contact->worker,
                          .to = op->answerer,
                          .id = op->ticket,
@@ -126,7 +127,7 @@ static void located(coord_op *search) {
                                       .name = search->result.name,
                                       .name_size = search->result.name_size,
                                       .value = {search->result.value[0]}});
-    else if ((status = send_call(contact, op, &op->result.value[0])) != COORD_OK)
+    else if ((status = send_call(contact, op, &op->result.value[0], false)) != COORD_OK)
       op_complete(op, status);
     else
       value_drop(&op->result.value[0]);
@@ -199,11 +200,9 @@ coord_status rpc_call(coord_op *op, const coord_arg *args) {
   TRY(find_contact(op->client, &args[0], &contact));
   op->state = contact;
   op->withdraw = withdraw;
-  op->result.name_size = (uint32_t)args[1].size;
-  if (!(op->result.name = text_copy(args[1].text, args[1].size)))
-    return FAIL_MEMORY();
+  TRY(message_name_in(&op->result, args[1].text, args[1].size, op->room));
   if (contact->place)
-    return send_call(contact, op, value);
+    return send_call(contact, op, value, args[3].given && args[3].integer);
   TRY(node_keep(endpoint->node, &op->result.value[0], value));
   list_append(&contact->waiting, &op->in_line);
   return contact->locating ? COORD_OK : locate(contact);

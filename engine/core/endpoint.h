@@ -27,7 +27,7 @@ struct endpoint {
   uint64_t hearings; /* how often a look at the links has found that a peer was heard */
 };
 
-enum { INBOXES = 4 };
+enum { INBOXES = 3 };
 
 struct coord_client {
   struct entry entry;
@@ -44,9 +44,11 @@ struct coord_client {
 
   /* rpc.c */
   struct table methods;
-  struct list unclaimed, taken, calls[INBOXES], accepts[INBOXES];
+  struct list unclaimed, due, taken, calls[INBOXES], accepts[INBOXES];
   struct tickets call_tickets;
-  coord_value last_caller; /* its name, which the next call most often shares */
+  struct list spare_calls;
+  unsigned spares;
+  const struct coord_request *newest_call; /* until it is answered */
   bool serving;
 
   struct table contacts, gossips, teams, params;
@@ -56,7 +58,7 @@ struct coord_client {
   /* For the layer above. */
   void *host, *seat;
   unsigned waiters;
-  void (*on_completion)(coord_client *client); /* of any operation; may be NULL */
+  void (*on_completion)(coord_client *client); /* or a call is due; may be NULL */
 };
 
 struct coord_object {
@@ -77,8 +79,9 @@ struct coord_op {
   coord_client *client;
   coord_object *object; /* held: what it acts on, or what it opens */
   enum opcode code;
-  uint8_t flags; /* for its request */
-  bool done, steady, orphan, withdrawing, object_given;
+  uint8_t flags;    /* for its request */
+  atomic_bool done; /* its outcome may then be read without the engine's lock */
+  bool steady, orphan, withdrawing, object_given;
   coord_status status;
   struct message result; /* kept; after a failure its name is the message */
 
@@ -95,6 +98,7 @@ struct coord_op {
   void (*on_done)(coord_op *op); /* for one that the engine started; it may free it */
   void (*release)(coord_op *op); /* frees `state`, on completion */
   void *state, *parent;
+  char room[]; /* for `result`: see `message_keep_in` */
 };
 
 coord_status endpoint_new(struct node *node);
@@ -123,6 +127,9 @@ void client_attached(coord_client *client);
 /* Fails its operations, now and from now on. */
 void client_close(coord_client *client);
 void client_free(coord_client *client);
+
+/* Fails if the run is out of reach, or the client is closed. */
+coord_status client_check(const coord_client *client);
 
 void object_release(coord_object *object);
 

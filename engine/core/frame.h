@@ -1,8 +1,8 @@
 /* A message as bytes, the same on every link. All numbers are little-endian.
  *
  *     u32 size | u16 version | u8 type, status, flags, given | u16 fields | u32 worker
- *     a u64 for each bit of `fields` (those that are 0 are left out)
- *     the name, then each value that is inline, each padded to 8
+ *     a u64 for each bit of `fields` (those that are 0 are left out, as are `to` and `from` of a
+ * direct message) the name, then each value that is inline, each padded to 8
  *
  * `size` and `version` keep their places in every version. A value that is not inline is
  * *attached*: the frame has its size and a locator, and its bytes travel as the link sees fit. */
@@ -25,11 +25,16 @@ struct frame {
   uint64_t locator[MESSAGE_VALUES];
 };
 
-/* Fills in the sizes, with a locator of 1 for each value that is too large to be inline. */
-void frame_plan(struct frame *frame, const struct message *message);
+/* Fills in the sizes, with a locator of 1 for each value that is too large to be inline. Returns
+ * the size of the frame: a multiple of 8, and at most FRAME_MAX. */
+uint32_t frame_plan(struct frame *frame, const struct message *message);
 
-/* The bytes that `frame_encode` writes: a multiple of 8, and at most FRAME_MAX. */
-uint32_t frame_size(const struct frame *frame, const struct message *message);
+/* Attaches a value that is present. Returns by how much that makes the frame smaller. */
+uint32_t frame_locate(struct frame *frame, int value, uint64_t locator);
+
+static inline bool frame_has_attached(const struct frame *frame) {
+  return frame->locator[0] | frame->locator[1] | frame->locator[2];
+}
 
 /* Writes all but the first four bytes, the size, with which the link publishes the frame. */
 void frame_encode(const struct frame *frame, const struct message *message, char *to);

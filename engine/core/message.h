@@ -67,12 +67,13 @@ enum message_flag {
   FLAG_QUIET = 4,   /* no reply is wanted */
   FLAG_CLAIM = 8,   /* value[0] is parcel word[3] of a depot */
   FLAG_DIRECT = 16, /* never forwarded */
-  FLAG_TIMED = 32   /* the request has a timeout */
+  FLAG_TIMED = 32,  /* the request has a timeout */
+  FLAG_MORE = 64    /* the link may hold it until the node sends one without this, or steps */
 };
 
 enum stop_phase { STOP_NONE, STOP_NOTICE, STOP_NOW };
 
-enum { MESSAGE_WORDS = 4, MESSAGE_VALUES = 3 };
+enum { MESSAGE_WORDS = 4, MESSAGE_VALUES = 3, MESSAGE_ROOM = 192 };
 
 struct message {
   uint8_t type, status, flags;
@@ -82,6 +83,7 @@ struct message {
   int64_t word[MESSAGE_WORDS];
   const char *name; /* terminated, once kept */
   uint32_t name_size;
+  bool in_room; /* see `message_keep_in` */
   coord_value value[MESSAGE_VALUES];
 };
 
@@ -128,6 +130,14 @@ static inline const char *withdrawal_phrase(coord_status status) {
 /* Fails with LIMIT, leaving `to` empty. */
 coord_status message_keep(struct message *to, const struct message *from);
 void message_drop(struct message *message);
+
+/* The same, but a small message is kept in `room`, which has MESSAGE_ROOM bytes. Its values are
+ * then only lent, so it cannot be moved away. Tensors, which outlive their messages, are never
+ * there. */
+coord_status message_keep_in(struct message *to, const struct message *from, char *room);
+
+/* Gives an empty message its own copy of a name, in the same way. */
+coord_status message_name_in(struct message *message, const char *name, size_t size, char *room);
 
 /* A kept message that waits in a list. */
 struct letter {

@@ -311,7 +311,7 @@ static coord_status receive(struct node *node, struct link *link, struct message
       return FAIL(COORD_INVALID, "it did not begin with a hello");
     return link->outgoing ? greeted_back(node, link, message) : greet(node, link, message);
   }
-  if (message->flags & FLAG_DIRECT && !message->to) { /* a short frame */
+  if (message->flags & FLAG_DIRECT && !message->to) { /* its frame leaves these to the link */
     message->to = node->id;
     message->from = link->peer;
   }

@@ -12,7 +12,7 @@ enum { MOST_SPARES = 256 };
 static coord_op *new_op(struct endpoint *endpoint) {
   coord_op *op = endpoint->spare;
   if (!op)
-    return malloc(sizeof *op);
+    return malloc(sizeof *op + MESSAGE_ROOM);
   endpoint->spare = op->parent;
   endpoint->spares--;
   return op;
@@ -32,14 +32,17 @@ static void expire(struct timer *timer) {
   op_withdraw(CONTAINER(timer, coord_op, timer), COORD_TIMEOUT);
 }
 
-static coord_status check_start(const coord_client *client, const coord_start *start) {
+coord_status client_check(const coord_client *client) {
   const struct endpoint *endpoint = client->endpoint;
-  const coord_operation *operation = start->operation;
   if (endpoint->failure != COORD_OK)
     return FAIL(endpoint->failure, "%s",
                 endpoint->failure_text ? endpoint->failure_text : "out of memory");
-  if (client->closed)
-    return FAIL(COORD_CLOSED, "the client was closed");
+  return client->closed ? FAIL(COORD_CLOSED, "the client was closed") : COORD_OK;
+}
+
+static coord_status check_start(const coord_client *client, const coord_start *start) {
+  const coord_operation *operation = start->operation;
+  TRY(client_check(client));
   if (!(start->timeout >= 0))
     return FAIL(COORD_INVALID, "a timeout is a number of seconds, 0 or more");
   if (operation->method &&
@@ -59,7 +62,7 @@ static void tidy(coord_op *op) {
     tickets_withdraw(&endpoint->tickets, op->ticket);
   list_remove(&op->in_client);
   list_remove(&op->in_line);
-  op->done = true;
+  atomic_store_explicit(&op->done, true, memory_order_release);
   if (op->release)
     op->release(op);
   op->release = NULL;
@@ -175,7 +178,7 @@ void op_fail_naming(coord_op *op, coord_status status, const char *key, const ch
 
 void op_answer(coord_op *op, const struct message *reply) {
   message_drop(&op->result);
-  coord_status status = message_keep(&op->result, reply);
+  coord_status status = message_keep_in(&op->result, reply, op->room);
   if (status == COORD_OK)
     finish(op, reply->status);
   else

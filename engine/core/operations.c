@@ -145,7 +145,8 @@ const struct operation operations[OP_COUNT] = {
           MAYBE("code", NAME, 0))),
   [OP_RPC_SERVE] = PLAIN(NONE, "rpc", "serve", WAITS),
   [OP_RPC_CALL] = PLAIN(NONE, "rpc", "call", WAITS,
-    TAKES(ARG("worker", NAME, 0), ARG("method", NAME, 0), MAYBE("args", VALUE, 0)),
+    TAKES(ARG("worker", NAME, 0), ARG("method", NAME, 0), MAYBE("args", VALUE, 0),
+          OPTION("more", BOOL, 0)),
     GIVES(ARG("value", VALUE, 0))),
   [OP_RPC_CALL_ALL] = PLAIN(NONE, "rpc", "call_all", WAITS,
     TAKES(ARG("selector", VALUE, 0), ARG("method", NAME, 0), MAYBE("args", VALUE, 1),
@@ -227,20 +228,23 @@ static coord_status check_stored(const coord_value *value) {
               size);
 }
 
+static bool is_stored(enum opcode code) {
+  return operations[code].family == FAMILY_STORE || code == OP_WORKER_REPORT;
+}
+
 coord_status operation_check(const coord_operation *operation, const coord_arg *args) {
-  enum opcode code = opcode_of(operation);
-  bool stored = operations[code].family == FAMILY_STORE || code == OP_WORKER_REPORT;
   for (const coord_param *param = operation->params; param->name; param++, args++) {
-    bool is_value = param->type == COORD_ARG_VALUE || param->type == COORD_ARG_TENSORS;
-    if (!args->given && param->role == COORD_ARG_REQUIRED && param->type != COORD_ARG_VALUE)
-      return FAIL(COORD_INVALID, "%s needs its argument '%s'", operation->verb, param->name);
-    if (args->given && param->type == COORD_ARG_NAME)
+    if (!args->given) {
+      if (param->role == COORD_ARG_REQUIRED && param->type != COORD_ARG_VALUE)
+        return FAIL(COORD_INVALID, "%s needs its argument '%s'", operation->verb, param->name);
+    } else if (param->type == COORD_ARG_NAME) {
       TRY(check_name(param, args));
-    if (!args->given || !is_value || !args->value)
-      continue;
-    TRY(value_check(args->value));
-    if (stored)
-      TRY(check_stored(args->value));
+    } else if ((param->type == COORD_ARG_VALUE || param->type == COORD_ARG_TENSORS) &&
+               args->value) {
+      TRY(value_check(args->value));
+      if (is_stored(opcode_of(operation)))
+        TRY(check_stored(args->value));
+    }
   }
   return COORD_OK;
 }

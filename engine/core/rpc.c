@@ -5,28 +5,69 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct method {
-  struct entry entry;
-  int inbox;
-  char name[];
-};
+/* Enough for a deep pipeline of calls. */
+enum { MOST_SPARES = 256 };
 
 static struct method *find_method(const coord_client *client, const char *name, size_t size) {
   return TABLE_FIND(&client->methods, name, size, struct method, entry);
 }
 
-static coord_status send_reply(struct node *node, const struct message *call,
-                               struct message *reply) {
+static coord_request *pop_call(struct list *calls) {
+  return LIST_POP(calls, coord_request, letter.node);
+}
+
+static coord_status keep_call(coord_client *client, const struct message *message,
+                              coord_request **kept) {
+  coord_request *call = pop_call(&client->spare_calls);
+  client->spares -= call != NULL;
+  if (!call && !(call = calloc(1, sizeof *call)))
+    return FAIL_MEMORY();
+  call->client = client;
+  coord_status status = message_keep_in(&call->letter.message, message, call->room);
+  if (status == COORD_OK)
+    client->newest_call = *kept = call;
+  else
+    free(call);
+  return status;
+}
+
+static void free_call(coord_request *call) {
+  coord_client *client = call->client;
+  if (client->newest_call == call)
+    client->newest_call = NULL;
+  if (client->spares == MOST_SPARES) {
+    letter_free(&call->letter);
+    return;
+  }
+  list_remove(&call->letter.node);
+  message_drop(&call->letter.message);
+  list_insert_after(&client->spare_calls, &call->letter.node);
+  client->spares++;
+}
+
+/* A batch's replies travel together, while a later call of its sender's is still to be answered. */
+static coord_status answer(coord_request *call, struct message *reply) {
+  const struct message *asked = &call->letter.message;
+  const coord_request *newest = call->client->newest_call;
+  bool more = newest && newest != call && newest->letter.message.from == asked->from;
   reply->type = MSG_REPLY;
-  reply->flags = call->flags & FLAG_DIRECT;
-  reply->to = call->from;
-  reply->id = call->id;
-  return node_send(node, reply);
+  reply->flags = asked->flags & (FLAG_DIRECT | (more ? FLAG_MORE : 0));
+  reply->to = asked->from;
+  reply->id = asked->id;
+  TRY(node_send(call->client->endpoint->node, reply));
+  free_call(call);
+  return COORD_OK;
+}
+
+coord_status rpc_reply(coord_request *call, const coord_value *value) {
+  struct message reply = {0};
+  if (value)
+    reply.value[0] = *value;
+  return answer(call, &reply);
 }
 
 /* Fails a call with the thread's message. */
-static coord_status refuse(coord_client *client, const struct message *call, coord_status status,
-                           const coord_value *traceback) {
+static coord_status refuse(coord_request *call, coord_status status, const coord_value *traceback) {
   char text[ERROR_TEXT_MAX];
   struct message reply = {.status = (uint8_t)status};
   struct draft draft;
@@ -39,95 +80,103 @@ static coord_status refuse(coord_client *client, const struct message *call, coo
   if (first.type != COORD_TYPE_MAP) { /* a map is all the details */
     (void)coord_value_add_map(details, 2);
     (void)value_add_text(details, "worker");
-    (void)value_add_text(details, client->name);
+    (void)value_add_text(details, call->client->name);
     (void)value_add_text(details, "traceback");
   }
   status = coord_value_add_value(details, traceback);
   if (status == COORD_OK)
-    status = send_reply(client->endpoint->node, call, &reply);
+    status = answer(call, &reply);
   value_drop(details);
   return status;
 }
 
-/* The operation takes the call's name and values; the letter stays, to be answered. */
-static coord_status hand_out(coord_op *accept, struct letter *call) {
+coord_status rpc_fail(coord_request *call, const char *text) {
+  error_format("%s: %s", call->client->name, text);
+  return refuse(call, COORD_REMOTE, NULL);
+}
+
+coord_request *rpc_take(coord_client *client) {
+  coord_request *call = pop_call(&client->due);
+  if (call)
+    list_append(&client->taken, &call->letter.node);
+  return call;
+}
+
+/* The operation gets the call's name and values; the call stays, to be answered. */
+static coord_status hand_out(coord_op *accept, coord_request *call) {
   coord_client *client = accept->client;
+  struct message *message = &call->letter.message;
   uint64_t ticket = 0;
   TRY(tickets_issue(&client->call_tickets, call, &ticket));
-  list_remove(&call->node);
-  list_append(&client->taken, &call->node);
-  accept->result = call->message;
+  list_remove(&call->letter.node);
+  list_append(&client->taken, &call->letter.node);
+  if (message->in_room) {
+    (void)message_keep_in(&accept->result, message, accept->room);
+  } else {
+    accept->result = *message;
+    *message = (struct message){.flags = message->flags, .from = message->from, .id = message->id};
+  }
   accept->result.word[0] = (int64_t)ticket;
-  call->message = (struct message){
-      .flags = call->message.flags, .from = call->message.from, .id = call->message.id};
   op_complete(accept, COORD_OK);
   return COORD_OK;
 }
 
-static coord_status tell_waits(coord_client *client, struct letter *call) {
+static coord_status tell_waits(coord_request *call) {
   struct message reply = {0};
-  coord_status status = waits_list(client, &reply.value[0]);
+  coord_status status = waits_list(call->client, &reply.value[0]);
   if (status == COORD_OK)
-    status = send_reply(client->endpoint->node, &call->message, &reply);
+    status = answer(call, &reply);
   message_drop(&reply);
-  letter_free(call);
   return status;
 }
 
-static coord_status sort(coord_client *client, struct letter *call) {
-  const struct message *message = &call->message;
+static coord_status sort_unclaimed(coord_client *client, coord_request *call) {
+  const struct message *message = &call->letter.message;
+  list_append(&client->unclaimed, &call->letter.node);
+  if (message->name && !strcmp(message->name, WAITS_METHOD))
+    return tell_waits(call);
+  if (!client->serving)
+    return COORD_OK;
+  error_format("%s has no method '%.*s'", client->name, NAME_OF(message));
+  return refuse(call, COORD_NOT_FOUND, NULL);
+}
+
+static coord_status sort(coord_client *client, coord_request *call) {
+  const struct message *message = &call->letter.message;
   const struct method *method = find_method(client, message->name, message->name_size);
-  if (!method && message->name && !strcmp(message->name, WAITS_METHOD))
-    return tell_waits(client, call);
-  if (!method && client->serving) {
-    error_format("%s has no method '%.*s'", client->name, NAME_OF(message));
-    coord_status status = refuse(client, message, COORD_NOT_FOUND, NULL);
-    letter_free(call);
-    return status;
-  }
-  list_append(method ? &client->calls[method->inbox] : &client->unclaimed, &call->node);
+  if (!method)
+    return sort_unclaimed(client, call);
+  call->method = method;
+  list_append(method->run ? &client->due : &client->calls[method->inbox], &call->letter.node);
+  if (method->run && client->on_completion)
+    client->on_completion(client);
   coord_op *accept =
-      method ? LIST_HEAD_OF(&client->accepts[method->inbox], coord_op, in_line) : NULL;
+      method->run ? NULL : LIST_HEAD_OF(&client->accepts[method->inbox], coord_op, in_line);
   return accept ? hand_out(accept, call) : COORD_OK;
 }
 
 static void sort_again(coord_client *client) {
   struct list calls;
   list_take(&calls, &client->unclaimed);
-  for (struct letter *call; (call = LIST_POP(&calls, struct letter, node));)
+  for (coord_request *call; (call = pop_call(&calls));)
     if (sort(client, call) != COORD_OK)
       endpoint_break(client->endpoint);
 }
 
 static bool forget(struct list *calls, const struct message *uncall) {
-  LIST_EACH (struct letter, call, calls, node) {
-    if (call->message.from == uncall->from && call->message.id == uncall->id) {
-      letter_free(call);
+  LIST_EACH (coord_request, call, calls, letter.node) {
+    if (call->letter.message.from == uncall->from && call->letter.message.id == uncall->id) {
+      free_call(call);
       return true;
     }
   }
   return false;
 }
 
-static coord_status keep_call(coord_client *client, const struct message *message,
-                              struct letter **letter) {
-  struct message call = *message;
-  coord_value *last = &client->last_caller;
-  const coord_value *caller = &message->value[1];
-  if (!caller->bytes || !caller->size)
-    return letter_new(message, letter);
-  if (last->size != caller->size || memcmp(last->bytes, caller->bytes, caller->size) != 0) {
-    value_drop(last);
-    TRY(value_keep(last, caller));
-  }
-  call.value[1] = *last;
-  return letter_new(&call, letter);
-}
-
 coord_status rpc_receive(coord_client *client, const struct message *message) {
-  struct letter *call = NULL;
+  coord_request *call = NULL;
   if (message->type == MSG_UNCALL) {
-    bool found = forget(&client->unclaimed, message);
+    bool found = forget(&client->unclaimed, message) || forget(&client->due, message);
     for (int inbox = 0; inbox < INBOXES && !found; inbox++)
       found = forget(&client->calls[inbox], message);
     return COORD_OK;
@@ -136,14 +185,15 @@ coord_status rpc_receive(coord_client *client, const struct message *message) {
   return sort(client, call);
 }
 
-static coord_status add_method(coord_client *client, const coord_arg *name, int inbox) {
+static coord_status add_method(coord_client *client, const coord_arg *name, int inbox,
+                               coord_handler run, void *data) {
   if (find_method(client, name->text, name->size))
     return FAIL(COORD_EXISTS, "%s has a handler for '%.*s' already", client->name, (int)name->size,
                 name->text);
-  struct method *method = calloc(1, sizeof *method + name->size);
+  struct method *method = malloc(sizeof *method + name->size);
   if (!method)
     return FAIL_MEMORY();
-  method->inbox = inbox;
+  *method = (struct method){.inbox = inbox, .run = run, .data = data};
   memcpy(method->name, name->text, name->size);
   if (table_add(&client->methods, &method->entry, method->name, name->size) != COORD_OK) {
     free(method);
@@ -153,16 +203,22 @@ static coord_status add_method(coord_client *client, const coord_arg *name, int 
   return COORD_OK;
 }
 
+coord_status rpc_add_handler(coord_client *client, const coord_arg *name, coord_handler run,
+                             void *data) {
+  TRY(client_check(client));
+  TRY(operation_check(&operations[OP_RPC_HANDLE].public, (coord_arg[]){*name, {.given = true}}));
+  return add_method(client, name, 0, run, data);
+}
+
 static coord_status accept_call(coord_op *op, int inbox) {
-  struct letter *call = LIST_HEAD_OF(&op->client->calls[inbox], struct letter, node);
+  coord_request *call = LIST_HEAD_OF(&op->client->calls[inbox], coord_request, letter.node);
   op->withdraw = op_withdraw_here;
   list_append(&op->client->accepts[inbox], &op->in_line);
   return call ? hand_out(op, call) : COORD_OK;
 }
 
 /* The code is `remote` unless the handler refuses the call in the engine's own terms. */
-static coord_status fail_call(coord_client *client, const struct message *call,
-                              const coord_arg *args) {
+static coord_status fail_call(coord_request *call, const coord_arg *args) {
   coord_status status = COORD_REMOTE;
   char *text = NULL;
   for (int code = COORD_TIMEOUT; args[3].given && code <= COORD_CANCELLED; code++) {
@@ -171,24 +227,18 @@ static coord_status fail_call(coord_client *client, const struct message *call,
       status = (coord_status)code;
   }
   TRY(value_to_text(args[1].value, &text));
-  error_format("%s: %s", client->name, text);
+  error_format("%s: %s", call->client->name, text);
   free(text);
-  return refuse(client, call, status, args[2].given ? args[2].value : NULL);
+  return refuse(call, status, args[2].given ? args[2].value : NULL);
 }
 
-static coord_status answer(coord_op *op, const coord_arg *args) {
-  coord_client *client = op->client;
+static coord_status answer_ticket(coord_op *op, const coord_arg *args) {
   uint64_t ticket = (uint64_t)args[0].integer;
-  struct letter *call = tickets_find(&client->call_tickets, ticket);
-  struct message reply = {0};
+  coord_request *call = tickets_find(&op->client->call_tickets, ticket);
   if (!call)
     return FAIL(COORD_NOT_FOUND, "that call has been answered already");
-  if (op->code == OP_RPC_REPLY && args[1].value)
-    reply.value[0] = *args[1].value;
-  TRY(op->code == OP_RPC_REPLY ? send_reply(client->endpoint->node, &call->message, &reply)
-                               : fail_call(client, &call->message, args));
-  tickets_withdraw(&client->call_tickets, ticket);
-  letter_free(call);
+  TRY(op->code == OP_RPC_REPLY ? rpc_reply(call, args[1].value) : fail_call(call, args));
+  tickets_withdraw(&op->client->call_tickets, ticket);
   return COORD_OK;
 }
 
@@ -209,14 +259,14 @@ coord_status rpc_begin(coord_op *op, const coord_arg *args) {
     return COORD_OK;
   }
   if (op->code == OP_RPC_REPLY || op->code == OP_RPC_FAIL) {
-    TRY(answer(op, args));
+    TRY(answer_ticket(op, args));
   } else {
     int64_t inbox = args[op->code == OP_RPC_HANDLE].integer;
     if (inbox < 0 || inbox >= INBOXES)
       return FAIL(COORD_INVALID, "a client has inboxes 0 to %d", INBOXES - 1);
     if (op->code == OP_RPC_ACCEPT)
       return accept_call(op, (int)inbox);
-    TRY(add_method(op->client, &args[0], (int)inbox));
+    TRY(add_method(op->client, &args[0], (int)inbox, NULL, NULL));
   }
   op_complete(op, COORD_OK);
   return COORD_OK;
@@ -228,9 +278,10 @@ void rpc_free(coord_client *client) {
     free(method);
   }
   letters_free(&client->unclaimed);
+  letters_free(&client->due);
   letters_free(&client->taken);
+  letters_free(&client->spare_calls);
   for (int inbox = 0; inbox < INBOXES; inbox++)
     letters_free(&client->calls[inbox]);
   tickets_free(&client->call_tickets);
-  value_drop(&client->last_caller);
 }

@@ -92,9 +92,15 @@ void link_close(struct os_link *link) {
   list_append(&link->os->closed_links, &link->in_os);
 }
 
+void links_release(struct os *os) {
+  for (struct os_link *link; (link = LIST_POP(&os->holding, struct os_link, in_holding));)
+    link->kind->release(link);
+}
+
 void links_sweep(struct os *os) {
   for (struct os_link *link; (link = LIST_POP(&os->closed_links, struct os_link, in_os));) {
-    list_remove(&link->in_turn);
+    list_remove(&link->in_hot);
+    list_remove(&link->in_holding);
     link->kind->free(link);
     os_unwatch(link->readable, link->socket);
     free(link->reason);
@@ -113,7 +119,11 @@ static coord_status driver_connect(struct driver *driver, const char *address, s
 static coord_status driver_send(struct driver *driver, struct link *link,
                                 const struct message *message) {
   struct os_link *own = (struct os_link *)link;
-  return own->socket < 0 ? COORD_OK : own->kind->send(own, message);
+  struct os *os = os_of(driver);
+  coord_status status = own->socket < 0 ? COORD_OK : own->kind->send(own, message);
+  if (!(message->flags & FLAG_MORE) && !os->dispatching && !list_empty(&os->holding))
+    links_release(os);
+  return status;
 }
 
 static void driver_drain(struct driver *driver, struct link *link) {

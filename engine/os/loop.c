@@ -92,8 +92,8 @@ static bool look_at_memory(struct os *os) {
   if (!list_empty(&os->hot))
     shm_poll(os);
   os->progress |= node_work(os->node);
-  if (!list_empty(&os->unwritten))
-    tls_flush(os);
+  if (!list_empty(&os->holding))
+    links_release(os);
   if (!list_empty(&os->closed_links))
     links_sweep(os);
   return os->progress;

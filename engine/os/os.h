@@ -15,6 +15,9 @@ struct link_kind {
   coord_status (*send)(struct os_link *link, const struct message *message);
   void (*drain)(struct os_link *link);
 
+  /* Lets go of what it has held back: see `link_hold`. */
+  void (*release)(struct os_link *link);
+
   /* Whether the peer has all that was sent, so that this end may go. */
   bool (*flushed)(struct os_link *link);
   void (*free)(struct os_link *link);
@@ -28,7 +31,7 @@ struct os_link {
   int socket;
   struct event *readable;
   struct list in_os;
-  struct list in_turn; /* among the hot rings, or the TLS links with something to write */
+  struct list in_hot, in_holding;
   bool reading, closed;
   struct timer deadline; /* ends it: see `link_end_at` */
   coord_status failure;
@@ -39,7 +42,7 @@ struct os {
   struct driver driver;
   struct node *node;
   struct event_base *base;
-  struct list links, closed_links, hot, unwritten;
+  struct list links, closed_links, hot, holding;
   unsigned tls_links;
 
   /* loop.c */
@@ -91,6 +94,15 @@ coord_status link_open(struct os *os, struct os_link *link, const struct link_ki
 void link_end(struct os_link *link, coord_status status);
 void link_end_at(struct os_link *link, coord_status status, int64_t when);
 void link_close(struct os_link *link);
+
+/* The link holds messages back. It is released before the node waits, and after the next message
+ * that is not held. */
+static inline void link_hold(struct os_link *link) {
+  if (!list_linked(&link->in_holding))
+    list_append(&link->os->holding, &link->in_holding);
+}
+
+void links_release(struct os *os);
 
 /* Frees the links that have been closed. */
 void links_sweep(struct os *os);

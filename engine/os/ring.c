@@ -11,7 +11,7 @@ enum { REPORT_EVERY = RING_BYTES / 4 };
 _Static_assert(REPORT_EVERY + FRAME_MAX + RING_LINE <= RING_BYTES,
                "a drained ring takes any frame");
 
-enum { FETCH_MOST = INLINE_MAX + 4 * RING_LINE };
+enum { FETCH_MOST = INLINE_MAX + 4 * RING_LINE, TAKE_AHEAD = 2048, HOLD_MOST = 4096 };
 
 /* On x86 the builtin only reads, unless the build is for processors that are known to do more. */
 static void fetch_to_write(const void *line) {
@@ -43,20 +43,40 @@ static bool find_room(struct ring_writer *writer, uint64_t span) {
   return fits(writer, span);
 }
 
+void ring_release(struct ring_writer *writer) {
+  struct ring *ring = writer->ring;
+  if (!writer->held_size)
+    return;
+  atomic_store(word_at(ring, writer->held_at), writer->held_size);
+  writer->held_size = 0;
+  if (!atomic_load(&ring->reader_awake) && !atomic_exchange(&ring->reader_awake, 1))
+    writer->must_wake = true;
+}
+
 /* The 0 is written first, so that the frame's own line need not be held while that one comes. */
 static bool claim(struct ring_writer *writer, uint64_t span) {
-  if (!find_room(writer, span))
+  if (!find_room(writer, span)) {
+    ring_release(writer);
     return false;
+  }
   atomic_store_explicit(word_at(writer->ring, writer->position + span), 0, memory_order_relaxed);
   return true;
 }
 
-static void publish(struct ring_writer *writer, uint32_t word, uint64_t span) {
-  struct ring *ring = writer->ring;
-  atomic_store(word_at(ring, writer->position), word);
+/* The reader stops at the first that is held, so the others can have their sizes at once. */
+static void append(struct ring_writer *writer, uint32_t word, uint64_t span) {
+  if (writer->held_size) {
+    atomic_store_explicit(word_at(writer->ring, writer->position), word, memory_order_relaxed);
+  } else {
+    writer->held_at = writer->position;
+    writer->held_size = word;
+  }
   writer->position += span;
-  if (!atomic_load(&ring->reader_awake) && !atomic_exchange(&ring->reader_awake, 1))
-    writer->must_wake = true;
+}
+
+static void publish(struct ring_writer *writer, uint32_t word, uint64_t span) {
+  append(writer, word, span);
+  ring_release(writer);
 }
 
 char *ring_reserve(struct ring_writer *writer, uint32_t size) {
@@ -78,6 +98,25 @@ void ring_publish(struct ring_writer *writer, uint32_t size) {
   if (span <= FETCH_MOST && fits(writer, span))
     for (uint64_t at = RING_LINE; at <= span; at += RING_LINE)
       fetch_to_write(word_at(writer->ring, writer->position + at));
+}
+
+/* Stores reach memory in order, so each frame would wait for its lines to be taken from the reader,
+ * and a prefetch does not hasten that. A burst of stores takes many lines at once. */
+static void take_lines_ahead(struct ring_writer *writer) {
+  uint64_t at = writer->taken > writer->position ? writer->taken : writer->position;
+  if (at - writer->position >= TAKE_AHEAD / 4 || !fits(writer, TAKE_AHEAD))
+    return;
+  for (; at < writer->position + TAKE_AHEAD; at += RING_LINE)
+    atomic_store_explicit(word_at(writer->ring, at), 0, memory_order_relaxed);
+  writer->taken = at;
+}
+
+bool ring_hold(struct ring_writer *writer, uint32_t size) {
+  append(writer, size, round_up(size, RING_LINE));
+  if (writer->position - writer->held_at >= HOLD_MOST)
+    ring_release(writer);
+  take_lines_ahead(writer);
+  return writer->held_size;
 }
 
 void ring_consume(struct ring_reader *reader, uint32_t size) {

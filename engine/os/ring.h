@@ -27,6 +27,9 @@ struct ring {
 struct ring_writer {
   struct ring *ring;
   uint64_t position, consumed;
+  uint64_t held_at; /* where the first frame that is held back lies, if `held_size` is not 0 */
+  uint32_t held_size;
+  uint64_t taken; /* see `take_lines_ahead` */
   bool must_wake; /* set when the reader has to be woken; the caller clears it */
 };
 
@@ -40,6 +43,11 @@ struct ring_reader {
  * woken when there may be room. */
 char *ring_reserve(struct ring_writer *writer, uint32_t size);
 void ring_publish(struct ring_writer *writer, uint32_t size);
+
+/* In place of publishing: the frame stays unseen until a later one is published, the ring is full,
+ * or `ring_release` is called. False if so many were held that it has published them. */
+bool ring_hold(struct ring_writer *writer, uint32_t size);
+void ring_release(struct ring_writer *writer);
 
 /* The next frame, with a size of 0 if there is none. INVALID if the ring is corrupt. */
 coord_status ring_peek(struct ring_reader *reader, const char **frame, uint32_t *size);

@@ -76,20 +76,25 @@ static coord_status write_frame(struct shm_link *link, const struct message *mes
                                 bool *written) {
   struct pool *pool = link->base.os->pool;
   struct frame frame;
-  frame_plan(&frame, message);
-  for (int i = 0; i < MESSAGE_VALUES; i++)
-    if (message->value[i].blob)
-      frame.locator[i] = pool_locator(pool, message->value[i].blob);
-  uint32_t size = frame_size(&frame, message);
+  uint32_t size = frame_plan(&frame, message);
+#pragma GCC unroll 4
+  for (int i = 0; i < MESSAGE_VALUES; i++) {
+    uint64_t locator = message->value[i].blob ? pool_locator(pool, message->value[i].blob) : 0;
+    if (locator)
+      size -= frame_locate(&frame, i, locator);
+  }
   char *to = ring_reserve(&link->writer, size);
   *written = to != NULL;
   if (!to)
     return COORD_OK;
-  for (int i = 0; i < MESSAGE_VALUES; i++)
+  for (int i = 0; i < MESSAGE_VALUES && frame_has_attached(&frame); i++)
     if (frame.locator[i])
       TRY(pool_grant(message->value[i].blob, link->base.link.peer));
   frame_encode(&frame, message, to);
-  ring_publish(&link->writer, size);
+  if (!(message->flags & FLAG_MORE))
+    ring_publish(&link->writer, size);
+  else if (ring_hold(&link->writer, size))
+    link_hold(&link->base);
   return COORD_OK;
 }
 
@@ -102,7 +107,7 @@ static coord_status post(struct shm_link *link, const struct message *message) {
 }
 
 static bool needs_block(struct pool *pool, const coord_value *value) {
-  return value_present(value) && value_size(value) > INLINE_MAX && !pool_locator(pool, value->blob);
+  return value_size(value) > INLINE_MAX && !pool_locator(pool, value->blob);
 }
 
 static coord_status post_in_blocks(struct shm_link *link, const struct message *message) {
@@ -128,8 +133,8 @@ static coord_status post_in_blocks(struct shm_link *link, const struct message *
 
 static void heat(struct shm_link *link) {
   ring_wake(&link->reader);
-  if (!list_linked(&link->base.in_turn))
-    list_append(&link->base.os->hot, &link->base.in_turn);
+  if (!list_linked(&link->base.in_hot))
+    list_append(&link->base.os->hot, &link->base.in_hot);
 }
 
 static coord_status read_socket(struct shm_link *link, bool *more);
@@ -150,6 +155,7 @@ static coord_status fetch_pool(struct shm_link *link) {
 
 static coord_status send_message(struct os_link *base, const struct message *message) {
   struct shm_link *link = (struct shm_link *)base;
+#pragma GCC unroll 4
   for (int i = 0; i < MESSAGE_VALUES; i++) {
     if (needs_block(base->os->pool, &message->value[i])) {
       TRY(fetch_pool(link));
@@ -170,23 +176,32 @@ static coord_status write_backlog(struct shm_link *link) {
   return COORD_OK;
 }
 
+static coord_status deliver_with_blocks(struct shm_link *link, const struct frame *frame,
+                                        struct message *message) {
+  struct os *os = link->base.os;
+  struct blob *blocks[MESSAGE_VALUES] = {0};
+  coord_status status = fetch_pool(link);
+  for (int i = 0; i < MESSAGE_VALUES && status == COORD_OK; i++)
+    if (frame->locator[i] && (status = pool_receive(os->pool, frame->locator[i], frame->size[i],
+                                                    &blocks[i])) == COORD_OK)
+      message->value[i] = value_in(blocks[i]);
+  if (status == COORD_OK)
+    node_receive(os->node, &link->base.link, message);
+  for (int i = 0; i < MESSAGE_VALUES; i++)
+    blob_drop(blocks[i]);
+  return status;
+}
+
 static coord_status deliver(struct shm_link *link, const char *bytes, uint32_t size) {
   struct os *os = link->base.os;
   struct frame frame;
   struct message message;
-  struct blob *blocks[MESSAGE_VALUES] = {0};
   TRY(frame_decode(bytes, size, &frame, &message));
-  coord_status status = COORD_OK;
-  for (int i = 0; i < MESSAGE_VALUES && status == COORD_OK; i++)
-    if (frame.locator[i] && (status = fetch_pool(link)) == COORD_OK &&
-        (status = pool_receive(os->pool, frame.locator[i], frame.size[i], &blocks[i])) == COORD_OK)
-      message.value[i] = value_in(blocks[i]);
   os->progress = link->base.link.heard = true;
-  if (status == COORD_OK)
-    node_receive(os->node, &link->base.link, &message);
-  for (int i = 0; i < MESSAGE_VALUES; i++)
-    blob_drop(blocks[i]);
-  return status;
+  if (frame_has_attached(&frame))
+    return deliver_with_blocks(link, &frame, &message);
+  node_receive(os->node, &link->base.link, &message);
+  return COORD_OK;
 }
 
 static coord_status read_frames(struct shm_link *link, unsigned most) {
@@ -277,12 +292,12 @@ static void drain(struct os_link *link) {
 static bool cool(struct shm_link *link) {
   if (!link->base.closed && !ring_sleep(&link->reader))
     return false;
-  list_remove(&link->base.in_turn);
+  list_remove(&link->base.in_hot);
   return true;
 }
 
 void shm_poll(struct os *os) {
-  LIST_EACH (struct shm_link, link, &os->hot, base.in_turn) {
+  LIST_EACH (struct shm_link, link, &os->hot, base.in_hot) {
     if (link->base.closed)
       continue;
     pump(link, BATCH);
@@ -292,7 +307,7 @@ void shm_poll(struct os *os) {
 }
 
 bool shm_arm(struct os *os) {
-  LIST_EACH (struct shm_link, link, &os->hot, base.in_turn)
+  LIST_EACH (struct shm_link, link, &os->hot, base.in_hot)
     if (!cool(link))
       return false;
   return true;
@@ -338,8 +353,13 @@ static void consume(struct link *base, uint32_t size) {
 
 const struct in_place shm_in_place = {reserve, publish, peek, consume};
 
+static void release(struct os_link *link) {
+  ring_release(&((struct shm_link *)link)->writer);
+  wake_peer((struct shm_link *)link);
+}
+
 static bool flushed(struct os_link *link) {
-  return list_empty(&((struct shm_link *)link)->backlog);
+  return list_empty(&((struct shm_link *)link)->backlog) && !list_linked(&link->in_holding);
 }
 
 static void free_link(struct os_link *base) {
@@ -349,7 +369,7 @@ static void free_link(struct os_link *base) {
     munmap(link->rings, 2 * sizeof(struct ring));
 }
 
-static const struct link_kind shm_kind = {send_message, drain, flushed, free_link};
+static const struct link_kind shm_kind = {send_message, drain, release, flushed, free_link};
 
 static coord_status new_link(struct os *os, int socket, struct shm_link **link) {
   if (!(*link = calloc(1, sizeof **link))) {

@@ -61,19 +61,19 @@ static coord_status attach(struct piece *piece, const struct frame *frame,
 static coord_status put(struct stream_out *out, const struct message *message, bool lent) {
   struct piece *piece = NULL;
   struct frame frame;
-  frame_plan(&frame, message);
-  uint32_t size = frame_size(&frame, message);
+  uint32_t size = frame_plan(&frame, message);
   TRY(open_piece(out, &piece));
   TRY(bytes_reserve(&piece->frames, size));
   if (lent)
     piece->attached[0] = message->value[0];
-  coord_status status = lent ? COORD_OK : attach(piece, &frame, message);
+  coord_status status =
+      lent || !frame_has_attached(&frame) ? COORD_OK : attach(piece, &frame, message);
   if (status != COORD_OK) {
     for (int i = 0; i < MESSAGE_VALUES; i++)
       value_drop(&piece->attached[i]);
     return status;
   }
-  piece->sealed = frame.locator[0] || frame.locator[1] || frame.locator[2];
+  piece->sealed = frame_has_attached(&frame);
   char *to = piece->frames.data + piece->frames.size;
   memcpy(to, &size, sizeof size);
   frame_encode(&frame, message, to);
@@ -194,7 +194,7 @@ static coord_status take_some(struct stream_in *in, const char *data, size_t siz
     return COORD_OK;
   *used = frame_bytes;
   TRY(frame_decode(data, frame_bytes, &in->frame, &message));
-  if (!in->frame.locator[0] && !in->frame.locator[1] && !in->frame.locator[2]) {
+  if (!frame_has_attached(&in->frame)) {
     sink->deliver(sink->context, &message);
     return COORD_OK;
   }

@@ -19,6 +19,7 @@ enum {
   ENCRYPT_AT_ONCE = 1 << 18,
   BYTES_A_TURN = 1 << 20, /* then other links have theirs */
   BYTES_A_DRAIN = 1 << 26,
+  MOST_HELD = 64,
   MOST_STRANGERS = 1024
 };
 #define HANDSHAKE_TIME (30 * SECOND)
@@ -39,6 +40,7 @@ struct tls_link {
   struct list in_strangers;
   bool secure, blocked, mute; /* mute: writing has failed, and reading will find out why */
   int error;                  /* the system's, if there was one */
+  unsigned held;
   char *address;
   struct bytes cipher;
   size_t cipher_sent;
@@ -110,7 +112,8 @@ static void fall_mute(struct tls_link *link) {
 }
 
 static void write_out(struct tls_link *link) {
-  list_remove(&link->base.in_turn);
+  list_remove(&link->base.in_holding);
+  link->held = 0;
   for (size_t total = 0; !link->mute;) {
     if (link->cipher_sent == link->cipher.size) {
       link->cipher_sent = link->cipher.size = 0;
@@ -148,9 +151,8 @@ static void on_writable(evutil_socket_t socket, short what, void *argument) {
     write_out(link);
 }
 
-void tls_flush(struct os *os) {
-  for (struct tls_link *link; (link = LIST_POP(&os->unwritten, struct tls_link, base.in_turn));)
-    write_out(link);
+static void release(struct os_link *link) {
+  write_out((struct tls_link *)link);
 }
 
 /* Whether its one large value is lent, as the parts of a tensor are, and of a modest size. */
@@ -185,10 +187,10 @@ static coord_status send_message(struct os_link *base, const struct message *mes
   if (link->mute)
     return COORD_OK;
   TRY(stream_put(&link->out, message));
-  if (link->blocked || list_linked(&base->in_turn))
+  if (link->blocked)
     return COORD_OK;
-  if (base->os->dispatching)
-    list_append(&base->os->unwritten, &base->in_turn);
+  if (base->os->dispatching || (message->flags & FLAG_MORE && ++link->held < MOST_HELD))
+    link_hold(base);
   else
     write_out(link);
   return COORD_OK;
@@ -294,7 +296,7 @@ static void free_link(struct os_link *base) {
   free(link->address);
 }
 
-static const struct link_kind tls_kind = {send_message, drain, flushed, free_link};
+static const struct link_kind tls_kind = {send_message, drain, release, flushed, free_link};
 
 coord_status tls_ready(struct os *os) {
   struct tls *tls = os->tls;

@@ -29,7 +29,4 @@ void tls_accept(struct os *os, int socket);
 /* Closes the oldest accepted link whose handshake is unfinished. Returns whether there was one. */
 bool tls_evict(struct os *os);
 
-/* Writes what has been gathered. */
-void tls_flush(struct os *os);
-
 #endif

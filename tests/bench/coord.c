@@ -71,11 +71,14 @@ static void call_round(long number) {
   coord_value_free(reply);
 }
 
+static bool batched = true;
+
 static void batch_round(long number) {
   coord_op *calls[BATCH];
   coord_options options = COORD_OPTIONS_INIT;
   for (long i = 0; i < BATCH; i++) {
     options.async = &calls[i];
+    options.more = batched;
     write_args(number * BATCH + i);
     ok(coord_call(client, "w/1", "echo", payload, &options, NULL));
   }
@@ -103,6 +106,11 @@ static void single_calls(void) {
 }
 
 static void pipelined_calls(void) {
+  calls(true);
+}
+
+static void unbatched_calls(void) {
+  batched = false;
   calls(true);
 }
 
@@ -216,7 +224,8 @@ int main(int argc, char **argv) {
       {"barrier", barriers}, {"call", single_calls}, {"pipelined", pipelined_calls},
       {"flag", flags},       {"counter", counters},  {"store", store},
       {"late", late},        {"bulk", buffers},      {"bulk_into", buffers_into},
-      {"gossip", gossip},    {"death", death},       {NULL, NULL}};
+      {"gossip", gossip},    {"death", death},       {"unbatched", unbatched_calls},
+      {NULL, NULL}};
   ok(coord_connect(NULL, &client));
   rank = strtol(strchr(coord_client_name(client), '/') + 1, NULL, 10);
   ok(coord_value_new(&payload));

@@ -109,7 +109,11 @@ ROWS = [
     Row(
         "pipelined",
         "pipelined RPC, for each",
-        {"coord": reported(coord_c("pipelined", 2, 1_000)), "Redis": redis("pipelined", 400)},
+        {
+            "coord": reported(coord_c("pipelined", 2, 1_000)),
+            "Redis": redis("pipelined", 400),
+            "without `more`": reported(coord_c("unbatched", 2, 1_000)),
+        },
         {"Redis": 1 / 3},
     ),
     homed("flag", "a flag operation"),

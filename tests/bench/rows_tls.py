@@ -23,7 +23,11 @@ ROWS = [
     Row(
         "tls-pipelined",
         "pipelined RPC over TLS, for each",
-        {"coord": coord("pipelined", 100), "Redis": redis("pipelined", 300, tls=True)},
+        {
+            "coord": coord("pipelined", 600),
+            "Redis": redis("pipelined", 300, tls=True),
+            "without `more`": coord("unbatched", 50),
+        },
         {"Redis": 0.5},
     ),
     Row(

@@ -24,8 +24,10 @@ BATCH = 50
 # The work, the rank that does it, and its allocations.
 ROUND_TRIPS = [
     ("barrier", 0, 0),
-    ("call", 0, 2),
+    ("call", 0, 1),
     ("call", 1, 3),
+    ("batch", 0, 0),
+    ("batch", 1, 0),
     ("flag", 0, 2),
     ("counter", 0, 0),
     ("store", 0, 3),
@@ -76,7 +78,10 @@ def costs(tmp_path_factory):
 @pytest.mark.parametrize("transport", ["auto", "tls"])
 @pytest.mark.parametrize(("work", "rank", "allocations"), ROUND_TRIPS)
 def test_a_round_trip_costs_no_more_than_it_did(costs, transport, work, rank, allocations):
-    """Over TLS it is one write and one read, and over shared memory nothing but its waiting."""
+    """Over TLS it is one write and one read, and over shared memory nothing but its waiting.
+
+    A round of `batch` is fifty calls with `more`.
+    """
     cost = costs[transport][work, rank]
     assert cost["allocations"] <= allocations + SLACK
     assert cost["working"] <= (2 if transport == "tls" else 0) + SLACK

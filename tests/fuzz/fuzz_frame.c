@@ -64,8 +64,7 @@ static void send_frame(struct input *input, struct stage *stage, unsigned link, 
   struct frame plan;
   struct frame found;
   make_message(input, stage, link, &message);
-  frame_plan(&plan, &message);
-  uint32_t size = frame_size(&plan, &message);
+  uint32_t size = frame_plan(&plan, &message);
   CHECK(frame_size_valid(size));
   frame_encode(&plan, &message, bytes);
   for (unsigned left = damaged ? input_byte(input) % 8 : 0; left; left--) {
@@ -76,6 +75,8 @@ static void send_frame(struct input *input, struct stage *stage, unsigned link, 
   coord_status status = frame_decode(copy->data, size, &found, &decoded);
   if (!damaged) {
     CHECK(status == COORD_OK && !memcmp(&plan, &found, sizeof plan));
+    if (message.flags & FLAG_DIRECT)
+      message.to = message.from = 0;
     check_same(&message, &plan, &decoded);
   }
   for (int i = 0; i < MESSAGE_VALUES && status == COORD_OK; i++)

@@ -43,7 +43,7 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *now) {
 
 static coord_barrier *barrier;
 static coord_object *flags, *counters;
-static coord_value *small;
+static coord_value *small, *word;
 static int fifos[2];
 
 static void mark(const char *work) {
@@ -71,6 +71,20 @@ static void echo(coord_request *request, const coord_value *args, void *data) {
 
 static void call(void) {
   OK(coord_call(client, "w/1", "echo", small, NULL, NULL));
+}
+
+static void batch_of_calls(void) {
+  coord_op *calls[BATCH];
+  coord_options options = COORD_OPTIONS_INIT;
+  options.more = true;
+  for (int i = 0; i < BATCH; i++) {
+    options.async = &calls[i];
+    OK(coord_call(client, "w/1", "echo", word, &options, NULL));
+  }
+  for (int i = 0; i < BATCH; i++) {
+    OK(coord_op_wait(calls[i]));
+    coord_op_free(calls[i]);
+  }
 }
 
 static void set_flag(void) {
@@ -131,6 +145,8 @@ int main(int argc, char **argv) {
     require((fifos[i] = open(argv[1 + i], O_RDWR)) >= 0, "a FIFO");
   join();
   OK(coord_value_new(&small));
+  OK(coord_value_new(&word));
+  OK(coord_value_add_string(word, "word", 4));
   lend(small, COORD_F32, SMALL, elements);
   OK(coord_barrier_open(client, "all", NULL, 0, NULL, &barrier));
   OK(coord_flags_open(client, "flags", 2, 2, false, NULL, &flags));
@@ -138,6 +154,7 @@ int main(int argc, char **argv) {
   OK(coord_handle(client, "echo", echo, NULL));
   repeat("barrier", meet, true);
   repeat("call", call, false);
+  repeat("batch", batch_of_calls, false);
   repeat("flag", set_flag, false);
   repeat("counter", add_to_counter, false);
   repeat("store", add_to_key, false);

@@ -5,6 +5,7 @@ import threading
 import time
 
 import coord
+import pytest
 from checks import raises
 from harness import until
 
@@ -46,8 +47,9 @@ def test_wait_counts_futures_of_every_kind(client, live, name):
         assert thread.wait() == 42 and client.wait([]) == ([], [])
 
 
-def test_many_calls_are_in_flight_at_once(client):
-    calls = [client.call("main", "echo", i, wait=False) for i in range(5000)]
+@pytest.mark.parametrize("more", [False, True])
+def test_many_calls_are_in_flight_at_once(client, more):
+    calls = [client.call("main", "echo", i, more=more, wait=False) for i in range(5000)]
     done, pending = client.wait(calls, count=len(calls))
     assert [each.wait() for each in done] == list(range(5000)) and not pending
 

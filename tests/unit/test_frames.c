@@ -37,9 +37,9 @@ static struct message random_message(uint64_t *seed) {
 
 static uint32_t encode(const struct message *message) {
   struct frame frame;
-  frame_plan(&frame, message);
+  uint32_t size = frame_plan(&frame, message);
   frame_encode(&frame, message, bytes);
-  return frame_size(&frame, message);
+  return size;
 }
 
 static void messages_survive_their_frames(void **state) {
@@ -53,6 +53,8 @@ static void messages_survive_their_frames(void **state) {
     uint32_t size = encode(&sent);
     assert_true(frame_size_valid(size));
     OK(frame_decode(bytes, size, &frame, &got));
+    if (sent.flags & FLAG_DIRECT)
+      sent.to = sent.from = 0;
     assert_memory_equal(&got, &sent, offsetof(struct message, name));
     assert_int_equal(got.name_size, sent.name_size);
     assert_memory_equal(got.name, sent.name, sent.name_size);
@@ -108,13 +110,20 @@ static void empty_ring(void) {
   reader = (struct ring_reader){.ring = &ring};
 }
 
-static bool put(uint32_t size, char fill) {
+static bool put_or_hold(uint32_t size, char fill, bool hold) {
   char *at = ring_reserve(&writer, size);
-  if (at) {
-    memset(at + 4, fill, size - 4);
+  if (!at)
+    return false;
+  memset(at + 4, fill, size - 4);
+  if (hold)
+    ring_hold(&writer, size);
+  else
     ring_publish(&writer, size);
-  }
-  return at != NULL;
+  return true;
+}
+
+static bool put(uint32_t size, char fill) {
+  return put_or_hold(size, fill, false);
 }
 
 static uint32_t take(char fill) {
@@ -143,7 +152,7 @@ static void a_ring_keeps_order_and_loses_no_wake_up(void **state) {
   for (uint32_t next = random_size(&sizes[0]); counts[1] < 100000;) {
     assert_true(awake[0] || awake[1]);
     if (awake[0] && (!awake[1] || draw(&seed) % 2)) {
-      if ((awake[0] = put(next, (char)(counts[0] | 1)))) {
+      if ((awake[0] = put_or_hold(next, (char)(counts[0] | 1), counts[0] & 64))) {
         next = random_size(&sizes[0]);
         counts[0]++;
       }
@@ -165,6 +174,17 @@ static void a_frame_that_is_not_published_is_not_seen(void **state) {
   memset(ring_reserve(&writer, 64) + 4, 'x', 60);
   assert_int_equal(take('x'), 0);
   assert_true(ring_sleep(&reader));
+}
+
+static void frames_that_are_held_are_seen_together(void **state) {
+  empty_ring();
+  assert_true(put_or_hold(64, 'a', true) && put_or_hold(200, 'b', true));
+  assert_false(take('a') || writer.must_wake);
+  assert_true(put(64, 'c') && writer.must_wake);
+  assert_true(take('a') == 64 && take('b') == 200 && take('c') == 64);
+  assert_true(put_or_hold(64, 'd', true) && !take('d'));
+  ring_release(&writer);
+  assert_true(take('d') == 64 && !take('d'));
 }
 
 static void a_reader_that_is_awake_is_not_woken(void **state) {
@@ -200,6 +220,7 @@ int main(void) {
       cmocka_unit_test(a_frame_of_another_version_says_which),
       cmocka_unit_test(a_ring_keeps_order_and_loses_no_wake_up),
       cmocka_unit_test(a_frame_that_is_not_published_is_not_seen),
+      cmocka_unit_test(frames_that_are_held_are_seen_together),
       cmocka_unit_test(a_reader_that_is_awake_is_not_woken),
       cmocka_unit_test(corrupt_sizes_and_positions_harm_nobody),
   };

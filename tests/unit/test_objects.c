@@ -389,6 +389,7 @@ STAGED(bad_arguments_are_refused_with_their_cause, .hosts = 1) {
   FAILS(coord_queue_get(queue, WITHIN(-1), NULL), COORD_INVALID, "timeout");
   FAILS(coord_queue_get(queue, &(coord_options){0}, NULL), COORD_INVALID, "COORD_OPTIONS_INIT");
   FAILS(coord_queue_close(queue, WITH(.from = "w")), COORD_INVALID, "no option `from`");
+  FAILS(coord_queue_put(queue, NULL, WITH(.more = true)), COORD_INVALID, "no option `more`");
   FAILS(coord_queue_put(queue, NULL, WITH(.ttl = 1)), COORD_INVALID, "no option `ttl`");
   FAILS(coord_store_put(coordinator, "k", NULL, WITH(.clear = true)), COORD_INVALID, "`clear`");
   FAILS(coord_run_hosts(coordinator, WITH(.once = true), NULL), COORD_INVALID, "no option `once`");

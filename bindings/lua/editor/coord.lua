@@ -36,6 +36,9 @@
 ---@field value any
 ---@field error? coord.Error
 
+---@class coord.CallOptions: coord.Options
+---@field more? boolean it may be held back, to travel with the calls that follow
+
 ---@class coord.CallAllOptions: coord.Options
 ---@field each? table<string, any> arguments by worker, in place of the shared ones
 
@@ -125,7 +128,7 @@ function coord.serve(options) end
 ---@param worker string
 ---@param method string
 ---@param args? any
----@param options? coord.Options
+---@param options? coord.CallOptions
 ---@return any
 function coord.call(worker, method, args, options) end
 

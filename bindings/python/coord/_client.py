@@ -131,8 +131,19 @@ class Client:
         """A parameter table. Without `servers` it waits for the creator."""
 
     @operation("rpc.call")
-    def call(self, worker: str, method: str, args: Any = None, *, timeout: Seconds = None) -> Any:
-        """Returns what the worker's handler does. It runs at most once."""
+    def call(
+        self,
+        worker: str,
+        method: str,
+        args: Any = None,
+        *,
+        more: bool = False,
+        timeout: Seconds = None,
+    ) -> Any:
+        """Returns what the worker's handler does. It runs at most once.
+
+        With `more` it may be held back, to travel with the calls that follow.
+        """
 
     @operation("rpc.call_all", lambda session, entry, outcome: _values.replies(outcome[1]))
     def call_all(

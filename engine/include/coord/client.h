@@ -66,6 +66,7 @@ typedef struct coord_options {
   bool keep;               /* store put: EXISTS if it is there; Lua's `replace = false` */
   bool ephemeral;          /* store put: the key ends with this worker */
   bool durable;            /* store put: the key outlives the run */
+  bool more;               /* call: it may be held back, to travel with those that follow */
   double ttl;              /* store put: seconds until the key goes; 0 for never */
   int64_t version;         /* buffer put: the version to give; 0 for the next */
   int64_t after;           /* buffer get: wait for a version above this */
@@ -74,7 +75,7 @@ typedef struct coord_options {
 } coord_options;
 
 #define COORD_OPTIONS_INIT                                                                         \
-  { sizeof(coord_options), INFINITY, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, NULL, NULL }
+  { sizeof(coord_options), INFINITY, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, NULL, NULL }
 
 /* Blocks until `count` of the `n` operations are complete, or fails with TIMEOUT. Operations must
  * be of one client. This is the one call that blocks: the others are built on it. */

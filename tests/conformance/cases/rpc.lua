@@ -36,6 +36,50 @@ cases["a call returns its handler's value, and the handler is told the caller"] 
   equal(select("#", coord.call(own "w/0", "nothing")), 1)
 end)
 
+cases["a batch keeps its order and each call's own outcome, whatever their sizes"] = with_servers(
+  2,
+  {
+    stamp = (function()
+      local last = {}
+      return function(args, caller)
+        equal(args.number, (last[caller] or 0) + 1)
+        last[caller] = args.number
+        assert(args.number % 50 ~= 0, "a round number")
+        return args.text
+      end
+    end)(),
+  },
+  function()
+    local sent = {}
+    for number = 1, 600 do
+      local text = ("x"):rep(number % 97 == 0 and 20000 or number % 250)
+      for rank = 0, 1 do
+        local args, options = { number = number, text = text }, { async = true, more = true }
+        sent[#sent + 1] = { coord.call(own("w/" .. rank), "stamp", args, options), number, text }
+      end
+    end
+    for _, each in ipairs(sent) do
+      local call, number, text = table.unpack(each)
+      if number % 50 == 0 then
+        raises("remote: a round number", call.wait, call)
+      else
+        equal(call:wait(), text)
+      end
+    end
+    raises("not_found: 'other'", coord.call, own "w/0", "other", nil, { more = true })
+  end
+)
+
+cases["a method's name may be of any length"] = with_servers(1, {
+  [("m"):rep(150)] = echo,
+  [("m"):rep(191)] = echo,
+  [("m"):rep(192)] = echo,
+}, function()
+  for _, size in ipairs { 150, 191, 192 } do
+    equal(coord.call(own "w/0", ("m"):rep(size), size), size)
+  end
+end)
+
 cases["a call names one worker that exists, and a method"] = with_servers(2, {}, function()
   raises("not_found: nobody", coord.call, "nobody/0", "echo")
   raises("not_found: has 2", coord.call, own "w/2", "echo")
