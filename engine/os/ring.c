@@ -11,16 +11,7 @@ enum { REPORT_EVERY = RING_BYTES / 4 };
 _Static_assert(REPORT_EVERY + FRAME_MAX + RING_LINE <= RING_BYTES,
                "a drained ring takes any frame");
 
-enum { FETCH_MOST = INLINE_MAX + 4 * RING_LINE, TAKE_AHEAD = 2048, HOLD_MOST = 4096 };
-
-/* On x86 the builtin only reads, unless the build is for processors that are known to do more. */
-static void fetch_to_write(const void *line) {
-#ifdef __x86_64__
-  __asm__ volatile("prefetchw %0" : : "m"(*(const char *)line));
-#else
-  __builtin_prefetch(line, 1);
-#endif
-}
+enum { TAKE_MOST = INLINE_MAX + 4 * RING_LINE, TAKE_FOR_A_BATCH = 2048, HOLD_MOST = 4096 };
 
 static _Atomic uint32_t *word_at(struct ring *ring, uint64_t position) {
   return (_Atomic uint32_t *)(void *)(ring->data + position % RING_BYTES);
@@ -90,32 +81,30 @@ char *ring_reserve(struct ring_writer *writer, uint32_t size) {
   return claim(writer, span) ? writer->ring->data + writer->position % RING_BYTES : NULL;
 }
 
+/* Stores reach memory in order, so a frame would wait for its lines to be taken from the reader.
+ * A burst of stores takes them beforehand, all at once; a prefetch does not. The next line stays
+ * with the reader, who watches it. */
+static void take_lines(struct ring_writer *writer, uint64_t span) {
+  uint64_t at = writer->taken > writer->position ? writer->taken : writer->position;
+  if (span > TAKE_MOST || !fits(writer, span))
+    return;
+  while (at < writer->position + span)
+    atomic_store_explicit(word_at(writer->ring, at += RING_LINE), 0, memory_order_relaxed);
+  writer->taken = at;
+}
+
 void ring_publish(struct ring_writer *writer, uint32_t size) {
   uint64_t span = round_up(size, RING_LINE);
   publish(writer, size, span);
-  /* The next frame is likely to be as long. Its first line stays with the reader, who watches it.
-   */
-  if (span <= FETCH_MOST && fits(writer, span))
-    for (uint64_t at = RING_LINE; at <= span; at += RING_LINE)
-      fetch_to_write(word_at(writer->ring, writer->position + at));
-}
-
-/* Stores reach memory in order, so each frame would wait for its lines to be taken from the reader,
- * and a prefetch does not hasten that. A burst of stores takes many lines at once. */
-static void take_lines_ahead(struct ring_writer *writer) {
-  uint64_t at = writer->taken > writer->position ? writer->taken : writer->position;
-  if (at - writer->position >= TAKE_AHEAD / 4 || !fits(writer, TAKE_AHEAD))
-    return;
-  for (; at < writer->position + TAKE_AHEAD; at += RING_LINE)
-    atomic_store_explicit(word_at(writer->ring, at), 0, memory_order_relaxed);
-  writer->taken = at;
+  take_lines(writer, span); /* the next frame is likely to be as long */
 }
 
 bool ring_hold(struct ring_writer *writer, uint32_t size) {
   append(writer, size, round_up(size, RING_LINE));
   if (writer->position - writer->held_at >= HOLD_MOST)
     ring_release(writer);
-  take_lines_ahead(writer);
+  if (writer->taken < writer->position + TAKE_FOR_A_BATCH / 4)
+    take_lines(writer, TAKE_FOR_A_BATCH);
   return writer->held_size;
 }
 

@@ -29,7 +29,7 @@ struct ring_writer {
   uint64_t position, consumed;
   uint64_t held_at; /* where the first frame that is held back lies, if `held_size` is not 0 */
   uint32_t held_size;
-  uint64_t taken; /* see `take_lines_ahead` */
+  uint64_t taken; /* see `take_lines` */
   bool must_wake; /* set when the reader has to be woken; the caller clears it */
 };
 

@@ -147,9 +147,20 @@ SPECIALISED void any_line(coord_dtype dtype, const struct converter *converter,
 }
 
 /* The job is a copy, which no store through `out` can change. */
-SPECIALISED void whole_lines(struct reduction job, const struct converter *converter) {
+SPECIALISED void each_line(struct reduction job, const struct converter *converter) {
   for (uint64_t at = 0; job.count - at >= LINE; at += LINE)
     any_line(job.dtype, converter, &job, at, LINE);
+}
+
+/* A line stays in registers only if the compiler knows the job, so it is told the commonest. */
+SPECIALISED void whole_lines(struct reduction job, const struct converter *converter) {
+  if (job.dtype != COORD_F32 || job.op != REDUCE_SUM || job.source_count != 2) {
+    each_line(job, converter);
+    return;
+  }
+  const void *pair[] = {job.sources[0], job.sources[1]};
+  each_line((struct reduction){.dtype = COORD_F32, .op = REDUCE_SUM, .count = job.count,
+                               .source_count = 2, .sources = pair, .out = job.out}, NULL);
 }
 
 #ifdef __x86_64__

@@ -13,7 +13,7 @@
 
 #include <stdlib.h>
 
-enum { CHUNK_BYTES = 1 << 19, FLIGHTS = 4, SLICE_STEP = 64, WIDEST_PARTIAL = 16 };
+enum { CHUNK_BYTES = 1 << 19, BLOCK_BYTES = 1 << 13, FLIGHTS = 4, SLICE_STEP = 64, WIDEST_PARTIAL = 16 };
 
 /* The steps of a chunk are numbered after those of the agreement. */
 enum { STEPS_OF_A_CHUNK = 2 * LEVELS_MOST };
@@ -152,6 +152,12 @@ static coord_status send_slices(struct call *call, const struct flight *flight, 
   return COORD_OK;
 }
 
+/* With one level, a member writes its finished slice into its tensors as it goes, a block at a time,
+ * while the cache still has both. */
+static bool writes_as_it_reduces(const struct call *call) {
+  return call->op->code == OP_TEAM_ALLREDUCE && call->team->lanes->levels->top;
+}
+
 /* At the first level the member's own slice is still in its tensors, which may be several. */
 static void reduce_slices(struct call *call, const struct flight *flight, uint32_t at,
                           struct slice slice, struct piece *const *pieces) {
@@ -167,6 +173,7 @@ static void reduce_slices(struct call *call, const struct flight *flight, uint32
       const struct leaf *leaf = cargo_leaf(&call->cargo, flight->offset + within);
       uint64_t passed = flight->offset + within - leaf->start;
       uint64_t left = (leaf->size - passed) / width;
+      left = left < BLOCK_BYTES / width ? left : BLOCK_BYTES / width;
       own = leaf->data + passed;
       job.count = left < slice.count - done ? left : slice.count - done;
     }
@@ -175,6 +182,8 @@ static void reduce_slices(struct call *call, const struct flight *flight, uint32
     job.out =
         area_of(call, flight, at + 1) + done * (level->top ? flight->element : flight->partial);
     tensor_reduce(&job, reduce_best_path());
+    if (writes_as_it_reduces(call))
+      cargo_write(&call->cargo, flight->offset + within, job.count * width, job.out);
   }
 }
 
@@ -224,6 +233,8 @@ static coord_status assemble(struct call *call, const struct flight *flight, uin
     uint64_t size = slice.count * flight->element;
     if (pieces[lane] && pieces[lane]->size != size)
       return malformed();
+    if (!pieces[lane] && writes_as_it_reduces(call))
+      continue;
     if (at == 0)
       cargo_write(&call->cargo, flight->offset + start, size, data);
     else
