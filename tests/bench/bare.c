@@ -15,7 +15,6 @@ static struct seat {
   alignas(APART) atomic_long reached;
   char message[SMALL_BYTES];
   alignas(APART) float given[2][CHUNK];
-  float summed[CHUNK];
 } * seats;
 
 static long rank, ranks;
@@ -98,7 +97,7 @@ static void reduce_whole(float *own, size_t count, long side) {
       add(own, seats[peer].given[side], count);
 }
 
-/* Each sums one slice of a chunk, and copies the others' sums. */
+/* Each sums one slice of a chunk, and leaves the sum where it found the others' parts. */
 static void reduce_in_slices(float *own) {
   long slice = CHUNK / ranks;
   size_t size = (size_t)slice * sizeof *own;
@@ -109,11 +108,13 @@ static void reduce_in_slices(float *own) {
   for (long peer = 0; peer < ranks; peer++)
     if (peer != rank)
       add(own + rank * slice, seats[peer].given[0] + rank * slice, (size_t)slice);
-  memcpy(seats[rank].summed, own + rank * slice, size);
+  for (long peer = 0; peer < ranks; peer++)
+    if (peer != rank)
+      memcpy(seats[peer].given[0] + rank * slice, own + rank * slice, size);
   meet();
   for (long peer = 0; peer < ranks; peer++)
     if (peer != rank)
-      memcpy(own + peer * slice, seats[peer].summed, size);
+      memcpy(own + peer * slice, seats[rank].given[0] + peer * slice, size);
 }
 
 static void allreduce_round(long number) {

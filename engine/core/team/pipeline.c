@@ -8,19 +8,29 @@
  *
  * Ranges lie in the member's window, where those who share memory with it read them. A chunk's part
  * of the window needs no release: what the member writes there next always follows a message that
- * each reader sends only when it has finished reading. */
+ * each reader sends only when it has finished reading.
+ *
+ * A lone circle that shares memory reduces *in place*: each leaves its finished slice where it read
+ * the others', and gathers with an empty piece. Half as many cache lines then change hands. */
 #include "core/team/member.h"
 
 #include <stdlib.h>
 
-enum { CHUNK_BYTES = 1 << 19, BLOCK_BYTES = 1 << 13, FLIGHTS = 4, SLICE_STEP = 64, WIDEST_PARTIAL = 16 };
+enum {
+  CHUNK_BYTES = 1 << 19,
+  BLOCK_BYTES = 1 << 13,
+  FLIGHTS = 4,
+  SLICE_STEP = 64,
+  WIDEST_PARTIAL = 16
+};
 
 /* The steps of a chunk are numbered after those of the agreement. */
 enum { STEPS_OF_A_CHUNK = 2 * LEVELS_MOST };
 
 struct flight {
   bool active, sent;
-  bool holds; /* this member's range has the bytes */
+  bool holds;    /* this member's range has the bytes */
+  bool in_place; /* its finished slice is in the others' windows */
   unsigned step;
   uint64_t chunk, offset;
   coord_dtype dtype;
@@ -152,16 +162,27 @@ static coord_status send_slices(struct call *call, const struct flight *flight, 
   return COORD_OK;
 }
 
-/* With one level, a member writes its finished slice into its tensors as it goes, a block at a time,
- * while the cache still has both. */
+/* With one level, a member writes its finished slice into its tensors as it goes, a block at a
+ * time, while the cache still has both. */
 static bool writes_as_it_reduces(const struct call *call) {
   return call->op->code == OP_TEAM_ALLREDUCE && call->team->lanes->levels->top;
 }
 
+static bool can_reduce_in_place(const struct call *call, struct piece *const *pieces) {
+  const struct level *level = call->team->lanes->levels;
+  bool can = writes_as_it_reduces(call) && level->size > 1;
+  for (uint32_t i = 0; can && i < level->size; i++)
+    can = !pieces[i] ||
+          (pieces[i]->blob && pieces[i]->blob == level->mates[i]->windows[CHANNEL_COLLECTIVE]);
+  return can;
+}
+
 /* At the first level the member's own slice is still in its tensors, which may be several. */
-static void reduce_slices(struct call *call, const struct flight *flight, uint32_t at,
-                          struct slice slice, struct piece *const *pieces) {
+static void reduce_slices(struct call *call, struct flight *flight, uint32_t at, struct slice slice,
+                          struct piece *const *pieces) {
   const struct level *level = &call->team->lanes->levels[at];
+  flight->in_place = can_reduce_in_place(call, pieces);
+  char *out = flight->in_place ? (char *)pieces[!level->own]->data : area_of(call, flight, at + 1);
   const void *sources[CIRCLE_MOST];
   size_t width = at ? flight->partial : flight->element;
   struct reduction job = {flight->dtype, call->reduction, at != 0, !level->top, call->team->size,
@@ -179,11 +200,13 @@ static void reduce_slices(struct call *call, const struct flight *flight, uint32
     }
     for (uint32_t i = 0; i < level->size; i++)
       sources[i] = pieces[i] ? pieces[i]->data + done * width : own;
-    job.out =
-        area_of(call, flight, at + 1) + done * (level->top ? flight->element : flight->partial);
+    job.out = out + done * (level->top ? flight->element : flight->partial);
     tensor_reduce(&job, reduce_best_path());
     if (writes_as_it_reduces(call))
       cargo_write(&call->cargo, flight->offset + within, job.count * width, job.out);
+    for (uint32_t i = 0; flight->in_place && i < level->size; i++)
+      if (pieces[i] && sources[i] != job.out)
+        memcpy((void *)sources[i], job.out, job.count * width);
   }
 }
 
@@ -213,11 +236,11 @@ static coord_status combine(struct call *call, struct flight *flight, uint32_t a
 
 static coord_status send_result(struct call *call, const struct flight *flight, uint32_t at) {
   const struct level *level = &call->team->lanes->levels[at];
+  uint64_t size = flight->in_place ? 0 : flight->counts[at + 1] * flight->element;
   for (uint32_t i = 0; i < level->size; i++)
     if (i != level->own)
       TRY(piece_send(call->team, level->mates[i], flight_tag(call, flight, at),
-                     area_of(call, flight, at + 1), flight->counts[at + 1] * flight->element,
-                     call->team->pipeline->window));
+                     area_of(call, flight, at + 1), size, call->team->pipeline->window));
   return COORD_OK;
 }
 
@@ -231,7 +254,9 @@ static coord_status assemble(struct call *call, const struct flight *flight, uin
     const char *data = pieces[lane] ? pieces[lane]->data : area_of(call, flight, at + 1);
     uint64_t start = slice.start * flight->element;
     uint64_t size = slice.count * flight->element;
-    if (pieces[lane] && pieces[lane]->size != size)
+    if (pieces[lane] && !pieces[lane]->size && writes_as_it_reduces(call))
+      data = area_of(call, flight, at) + start;
+    else if (pieces[lane] && pieces[lane]->size != size)
       return malformed();
     if (!pieces[lane] && writes_as_it_reduces(call))
       continue;
