@@ -50,9 +50,9 @@ def form(workers, agents=0):
         return figures
 
 
-def tenfold(name, what, measure, size, most=None, each=1):
+def tenfold(name, what, measure, size, each=1):
     """The figures are for `each` units of the size."""
-    large, small = Runs(lambda: measure(10 * size), most), Runs(lambda: measure(size))
+    large, small = Runs(lambda: measure(10 * size)), Runs(lambda: measure(size))
     return [
         Row(
             f"growth-{name}-{kind}",
@@ -68,11 +68,11 @@ def tenfold(name, what, measure, size, most=None, each=1):
     ]
 
 
-OPERATIONS = Runs(lambda: result_of("operations"), most=1)
+OPERATIONS = Runs(lambda: result_of("operations"))
 
 ROWS = [
-    *tenfold("workers", "worker processes that start", form, 100, most=3),
-    *tenfold("hosts", "agents that join", lambda count: form(1, count), 10, most=3),
+    *tenfold("workers", "worker processes that start", form, 100),
+    *tenfold("hosts", "agents that join", lambda count: form(1, count), 10),
     *tenfold("objects", "objects", work("objects"), 10_000),
     *tenfold("keys", "keys", work("keys"), 20_000),
     *tenfold("watchers", "watchers of 20 changes", work("watchers"), 500),

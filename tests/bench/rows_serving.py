@@ -9,17 +9,6 @@ def serving(work, rounds, policy="abacus"):
     return reported(experiment("serving", work=work, rounds=rounds, policy=policy, toy=TOY))
 
 
-def once(contender):
-    """For a long run whose figure does not vary."""
-    figures = []
-
-    def measure():
-        figures[:] = figures or [contender()]
-        return figures[0]
-
-    return measure
-
-
 SEARCHES = {
     name: serving("decision", 5000, f"abacus_{name}") for name in ("bisect", "doubling", "linear")
 }
@@ -40,7 +29,7 @@ ROWS = [
     Row(
         "serving-memory",
         "a service's memory after a million queries, of that after 100,000",
-        {"coord": once(serving("memory", 1_000_000))},
+        {"coord": serving("memory", 1_000_000)},
         bound=1.05,
         unit="%",
     ),

@@ -21,7 +21,7 @@ def simulate(workers):
         return {"s": time.monotonic() - start, "B": usage.ru_maxrss * 1024}
 
 
-LARGE, SMALL = Runs(lambda: simulate(10_000), most=1), Runs(lambda: simulate(1_000))
+LARGE, SMALL = Runs(lambda: simulate(10_000)), Runs(lambda: simulate(1_000))
 
 
 def rows(name, unit, bound):

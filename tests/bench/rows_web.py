@@ -11,15 +11,13 @@ import tempfile
 import time
 
 from contenders import BIN, HERE, Missing, Row
+from runs import Runs
 
 sys.path.append(str(HERE.parent))
 from browser import CHROMIUM, Browser  # noqa: E402
 
 SCRIPT = HERE / "experiments" / "watched.lua"
 SETTLING, WINDOW = 10, 15
-
-# A run is long, and gives a figure for every row here: so the rows share their runs.
-runs = []
 
 
 @contextlib.contextmanager
@@ -85,27 +83,15 @@ def measure_all(watched_first):
     return figures
 
 
-def contender(kind):
-    taken = 0
-
-    def measure():
-        nonlocal taken
-        if taken == len(runs):
-            runs.append(measure_all(watched_first=taken % 2 == 1))
-        taken += 1
-        return {"value": runs[taken - 1][kind]}
-
-    return measure
-
-
+RUNS = Runs(lambda: measure_all(watched_first=len(RUNS.taken) % 2 == 1))
 OPENING = "start `coord web` and draw its page: 1,000 workers and a million metric points"
 ROWS = [
-    Row("web-open", f"{OPENING}, ended", {"coord": contender("ended")}, bound=2),
-    Row("web-open-live", "the same, live", {"coord": contender("live")}, bound=2),
+    Row("web-open", f"{OPENING}, ended", {"coord": RUNS.figure("ended")}, bound=2),
+    Row("web-open-live", "the same, live", {"coord": RUNS.figure("live")}, bound=2),
     Row(
         "web-watching",
         "a piece of those workers' work, while Chromium watches on the same cores",
-        {"coord": contender("watched"), "unwatched": contender("unwatched")},
+        {"coord": RUNS.figure("watched"), "unwatched": RUNS.figure("unwatched")},
         {"unwatched": 1.02},
     ),
 ]

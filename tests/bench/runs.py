@@ -1,19 +1,19 @@
 """For work that is long, and gives a figure for several rows: so those share their runs."""
 
+import itertools
+
 
 class Runs:
-    """`measure` returns several figures. It is called at most `most` times; later turns get the
-    figures of the earlier ones again."""
+    """`measure` returns several figures. It is called once for each turn."""
 
-    def __init__(self, measure, most=None):
-        self.measure, self.most, self.taken = measure, most, []
+    def __init__(self, measure):
+        self.measure, self.taken = measure, []
 
     def figure(self, name, divisor=1):
-        turns = 0
+        turns = itertools.count()
 
         def contender():
-            nonlocal turns
-            turn, turns = turns % (self.most or turns + 1), turns + 1
+            turn = next(turns)
             if turn == len(self.taken):
                 self.taken.append(self.measure())
             return {"value": self.taken[turn][name] / divisor}
