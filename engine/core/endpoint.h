@@ -47,8 +47,8 @@ struct coord_client {
   struct list unclaimed, due, taken, calls[INBOXES], accepts[INBOXES];
   struct tickets call_tickets;
   struct list spare_calls;
-  unsigned spares;
   const struct coord_request *newest_call; /* until it is answered */
+  unsigned spares;
   bool serving;
 
   struct table contacts, gossips, teams, params;

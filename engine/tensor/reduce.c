@@ -159,8 +159,13 @@ SPECIALISED void whole_lines(struct reduction job, const struct converter *conve
     return;
   }
   const void *pair[] = {job.sources[0], job.sources[1]};
-  each_line((struct reduction){.dtype = COORD_F32, .op = REDUCE_SUM, .count = job.count,
-                               .source_count = 2, .sources = pair, .out = job.out}, NULL);
+  each_line((struct reduction){.dtype = COORD_F32,
+                               .op = REDUCE_SUM,
+                               .count = job.count,
+                               .source_count = 2,
+                               .sources = pair,
+                               .out = job.out},
+            NULL);
 }
 
 #ifdef __x86_64__

@@ -49,7 +49,8 @@ def test_a_reply_to_a_call_without_it_is_not_held_behind_a_batch(coord, transpor
       end },
       client = { run = function()
         coord.call("server", "echo", 0)
-        local first, second = coord.call("server", "echo", 1, batch), coord.call("server", "echo", 2, batch)
+        local first = coord.call("server", "echo", 1, batch)
+        local second = coord.call("server", "echo", 2, batch)
         local sum = first:wait() + second:wait()
         local third = coord.call("server", "echo", 3, { async = true })
         local computing = coord.call("server", "compute", nil, batch)
