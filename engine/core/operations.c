@@ -91,7 +91,7 @@ const struct operation operations[OP_COUNT] = {
   [OP_WATCH_OPEN] = PLAIN(WATCH, "watch", "open",
     TAKES(MAYBE("prefix", NAME, 0)), GIVES(ARG("watch", OBJECT, 0))),
   [OP_WATCH_NEXT] = METHOD(WATCH, "watch", "next", WAITS,
-    GIVES(ARG("change", VALUE, 0))),
+    TAKES(MAYBE("batch", BOOL, 0)), GIVES(ARG("change", VALUE, 0))),
 
   [OP_GOSSIP_OPEN] = OPEN(GOSSIP, "gossip", OPTION("mode", VALUE, 0), OPTION("staleness", BOUND, 0)),
   [OP_GOSSIP_MIX] = METHOD(NONE, "gossip", "mix", WAITS,

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-enum { MAX_UNREAD = 1 << 20 };
+enum { MAX_UNREAD = 1 << 20, BATCH_BYTES = 4096 };
 
 struct watch {
   struct object object;
@@ -56,20 +56,35 @@ static void free_watch(struct hub *hub, struct object *object) {
   letters_free(&watch->changes);
 }
 
+/* The first change, and with `batch` as many more as fit a small answer. */
+static size_t count_taken(struct watch *watch, bool batch) {
+  size_t count = 0;
+  uint64_t bytes = 0;
+  LIST_EACH (struct letter, change, &watch->changes, node) {
+    bytes += change->message.name_size + value_size(&change->message.value[0]);
+    if (count && (!batch || bytes > BATCH_BYTES))
+      break;
+    count++;
+  }
+  return count;
+}
+
 static coord_status handle(struct request *request) {
   struct watch *watch = (struct watch *)request->object;
-  struct letter *change = LIST_HEAD_OF(&watch->changes, struct letter, node);
-  if (!change && watch->overrun)
+  size_t count = count_taken(watch, request->message.word[0]);
+  if (!count && watch->overrun)
     return FAIL(COORD_LIMIT, "the watch on '%s' fell more than %d changes behind",
                 OBJECT_NAME(&watch->object), MAX_UNREAD);
-  if (!change)
+  if (!count)
     return request_wait(request, watch->object.id, NULL, 0);
-  watch->unread--;
-  coord_value *pair = reply_value(request->hub);
-  (void)coord_value_add_list(pair, 2);
-  (void)coord_value_add_string(pair, change->message.name, change->message.name_size);
-  coord_status status = coord_value_add_value(pair, &change->message.value[0]);
-  letter_free(change);
+  coord_value *pairs = reply_value(request->hub);
+  coord_status status = coord_value_add_list(pairs, 2 * count);
+  for (; count; count--, watch->unread--) {
+    struct letter *change = LIST_HEAD_OF(&watch->changes, struct letter, node);
+    (void)coord_value_add_string(pairs, change->message.name, change->message.name_size);
+    status = coord_value_add_value(pairs, &change->message.value[0]);
+    letter_free(change);
+  }
   return status;
 }
 

@@ -6,6 +6,7 @@ local ops = require "coord.ops"
 local process = require "coord.process"
 local rpc = require "coord.rpc"
 local script = require "coord.script"
+local tasks = require "coord.tasks"
 
 local check_running = ops.hooks.check_running
 
@@ -72,13 +73,18 @@ function store:watch(prefix, callback)
   local watch, cancelled = ops.watch.open(prefix), false
   process.background(false, function()
     while true do
-      local taken, change = pcall(ops.watch.next, watch)
-      if cancelled or errors.is(change, "closed") then
+      local taken, changes = pcall(ops.watch.next, watch, true)
+      if cancelled or errors.is(changes, "closed") then
         return
       elseif not taken then
-        error(change, 0)
+        error(changes, 0)
       end
-      callback(change[1], change[2])
+      local at = 1
+      while changes[at] and not cancelled do
+        future.check_cancelled(tasks.current())
+        callback(changes[at], changes[at + 1])
+        at = at + 2
+      end
     end
   end)
   return {

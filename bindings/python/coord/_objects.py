@@ -10,7 +10,7 @@ from ._table import TABLE, operation
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
     from ._client import Client
@@ -273,16 +273,20 @@ def _watch(session: Session, prefix: str, callback: Callable[[str, Any], object]
     destroy = TABLE["object.destroy"].index
     watch = Watch(lambda: session.perform(destroy, handle, (), {}, steady=True))
 
-    def next_change() -> Any:
-        try:
-            return session.perform(TABLE["watch.next"].index, handle, (), {})
-        except Closed:
-            return None
+    def changes() -> Iterator[tuple[str, Any]]:
+        while True:
+            try:
+                batch = session.perform(TABLE["watch.next"].index, handle, (True,), {})
+            except Closed:
+                return
+            yield from zip(batch[::2], batch[1::2], strict=True)
 
     def follow() -> None:
         try:
-            while (change := next_change()) and not watch._cancelled:
-                callback(change[0], change[1] if len(change) > 1 else None)
+            for key, value in changes():
+                if watch._cancelled:
+                    break
+                callback(key, value)
         except BaseException as problem:
             if not isinstance(problem, Stopped) and not session.closed:
                 process.fail(problem)

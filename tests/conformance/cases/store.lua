@@ -207,6 +207,29 @@ cases["a slow watcher misses none of another worker's changes"] = {
   end,
 }
 
+cases["a watcher that is behind is told of deletions and large values in order"] = function()
+  local seen, expected, gate, last = {}, {}, coord.future(), coord.future()
+  store:watch(own "k", function(_, value)
+    gate:wait()
+    seen[#seen + 1] = { value }
+    return value == "last" and last:resolve()
+  end)
+  for i = 1, 60 do
+    local value = i % 3 ~= 0 and ("x"):rep(i % 10 == 1 and 10000 or 10 * i) or nil
+    expected[i] = { value }
+    if value then
+      store:put(own "k", value)
+    else
+      store:delete(own "k")
+    end
+  end
+  expected[61] = { "last" }
+  store:put(own "k", "last")
+  gate:resolve()
+  last:wait()
+  equal(seen, expected)
+end
+
 cases["a cancelled watch is told nothing more, even of earlier changes"] = function()
   local calls, handle = 0, nil
   handle = store:watch(own "k", function()
