@@ -6,6 +6,7 @@ import pickle
 import queue
 import subprocess
 import sys
+import threading
 
 import coord
 import pytest
@@ -86,6 +87,27 @@ def test_a_watch_sees_changes_in_order_until_it_is_cancelled(client, name):
     client.store.watch(name, lambda *change: later.put(change))
     client.store.put(name, 2)
     assert later.get(timeout=60) == (name, 2) and seen.empty()
+
+
+def test_a_watch_that_is_behind_ends_with_its_client(live, client, name):
+    guest = coord.connect(run_dir=live.run_dir)
+    seen, threads, written = [], queue.SimpleQueue(), threading.Event()
+
+    def follow(key, value):
+        threads.put(threading.current_thread())
+        written.wait(60)
+        seen.append(value)
+        if value == 1:
+            guest.close()
+
+    guest.store.watch(name, follow)
+    client.store.put(name, 0)
+    thread = threads.get(timeout=60)
+    for value in range(1, 5):
+        client.store.put(name, value)
+    written.set()
+    thread.join(60)
+    assert seen == [0, 1] and not thread.is_alive()
 
 
 def test_a_team_works_on_arrays_in_place(py):

@@ -284,7 +284,7 @@ def _watch(session: Session, prefix: str, callback: Callable[[str, Any], object]
     def follow() -> None:
         try:
             for key, value in changes():
-                if watch._cancelled:
+                if watch._cancelled or session.closed:
                     break
                 callback(key, value)
         except BaseException as problem:
