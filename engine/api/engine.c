@@ -177,6 +177,8 @@ static void wind_up(coord_engine *engine) {
   else if (!engine->node.agent)
     engine_linger(engine);
   callbacks_finish(engine);
+  if (!engine_simulated(engine))
+    links_release(&engine->os);
 }
 
 coord_status coord_engine_free(coord_engine *engine) {

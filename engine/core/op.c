@@ -62,10 +62,12 @@ static void tidy(coord_op *op) {
     tickets_withdraw(&endpoint->tickets, op->ticket);
   list_remove(&op->in_client);
   list_remove(&op->in_line);
-  atomic_store_explicit(&op->done, true, memory_order_release);
+  op->withdrawing = true;
   if (op->release)
     op->release(op);
   op->release = NULL;
+  /* Last, since a caller who sees it may free the tensors that `release` still reads. */
+  atomic_store_explicit(&op->done, true, memory_order_release);
 }
 
 coord_status op_start(coord_client *client, const coord_start *start, coord_op **made) {

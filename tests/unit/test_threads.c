@@ -2,6 +2,8 @@
  * engine, with real threads. Meant for ThreadSanitizer. */
 #include "shared.h"
 
+#include "core/endpoint.h"
+
 #include <coord/coord.h>
 
 #include <pthread.h>
@@ -183,6 +185,86 @@ static void threads_share_clients_over_tls(void **state) {
   threads_share_clients(COORD_TRANSPORT_TLS);
 }
 
+static void note_if_done(coord_op *op) {
+  *(bool *)op->state = op->done;
+}
+
+/* `coord_op_wait` takes no lock for one that is done, and its caller may then free its tensors. A
+ * recv that ends early still reads them as it lets go of its state. */
+static void an_operation_is_done_only_when_it_has_let_go_of_its_state(void **state) {
+  coord_engine *engine = NULL;
+  coord_op *op = NULL;
+  coord_options options = COORD_OPTIONS_INIT;
+  bool done_early = true;
+  options.async = &op;
+  OK(coord_engine_new(NULL, &engine));
+  OK(coord_sleep(coord_engine_client(engine), PATIENCE, &options));
+  op->state = &done_early;
+  op->release = note_if_done;
+  coord_op_cancel(op);
+  FAILS(coord_op_wait(op), COORD_CANCELLED, "");
+  coord_op_free(op);
+  coord_engine_free(engine);
+  assert_false(done_early);
+}
+
+struct batch {
+  coord_engine *engine;
+  coord_request *requests[2];
+  int count;
+};
+
+static void keep_request(coord_request *request, const coord_value *args, void *data) {
+  struct batch *batch = data;
+  batch->requests[batch->count++] = request;
+}
+
+static void answer_at_once(coord_request *request, const coord_value *args, void *data) {
+  MUST(coord_request_reply(request, NULL) == COORD_OK);
+}
+
+static void *answer_the_first_and_end(void *argument) {
+  struct batch *batch = argument;
+  while (batch->count < 2)
+    MUST(coord_engine_step(batch->engine, PATIENCE) == COORD_OK);
+  MUST(coord_request_reply(batch->requests[0], NULL) == COORD_OK);
+  MUST(coord_engine_free(batch->engine) == COORD_OK);
+  return NULL;
+}
+
+static void end_within_a_batch(coord_transport transport) {
+  struct batch batch = {0};
+  coord_client *client = NULL;
+  coord_op *calls[2];
+  pthread_t server;
+  coord_engine_options options = {.size = sizeof options, .transport = transport};
+  OK(coord_engine_new(&options, &batch.engine));
+  OK(coord_handle(coord_engine_client(batch.engine), "keep", keep_request, &batch));
+  OK(coord_handle(coord_engine_client(batch.engine), "answer", answer_at_once, NULL));
+  coord_connect_options contact = {.size = sizeof contact,
+                                   .address = coord_engine_address(batch.engine),
+                                   .token_file = coord_engine_token_file(batch.engine)};
+  assert_int_equal(pthread_create(&server, NULL, answer_the_first_and_end, &batch), 0);
+  OK(coord_connect(&contact, &client));
+  OK(coord_call(client, "main", "answer", NULL, NULL, NULL));
+  for (int i = 0; i < 2; i++) {
+    coord_options more = COORD_OPTIONS_INIT;
+    more.async = &calls[i];
+    more.more = true;
+    OK(coord_call(client, "main", "keep", NULL, &more, NULL));
+  }
+  coord_status first = coord_op_wait(calls[0]);
+  FAILS(coord_op_wait(calls[1]), COORD_PEER_LOST, "");
+  pthread_join(server, NULL);
+  coord_client_close(client);
+  assert_int_equal(first, COORD_OK);
+}
+
+static void a_reply_that_is_held_back_is_sent_before_its_server_ends(void **state) {
+  end_within_a_batch(COORD_TRANSPORT_AUTO);
+  end_within_a_batch(COORD_TRANSPORT_TLS);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_reader_that_sleeps_after_each_frame_is_always_woken),
@@ -190,6 +272,8 @@ int main(void) {
       cmocka_unit_test(members_and_a_hub_that_closes_the_word_agree_on_who_has_arrived),
       cmocka_unit_test(threads_share_clients_over_rings),
       cmocka_unit_test(threads_share_clients_over_tls),
+      cmocka_unit_test(an_operation_is_done_only_when_it_has_let_go_of_its_state),
+      cmocka_unit_test(a_reply_that_is_held_back_is_sent_before_its_server_ends),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
