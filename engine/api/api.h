@@ -112,8 +112,9 @@ bool engine_await(coord_op *op, double timeout);
 
 /* With the lock held, performs an operation that a stop does not end. `answer`, unless it is NULL,
  * is given the integer that it returns. */
-coord_status client_finish(coord_client *client, enum opcode code, const coord_arg *args,
-                           double timeout, coord_item *answer);
+coord_status client_finish(coord_client *client, enum opcode code,
+                           const coord_arg args[static COORD_MAX_PARAMS], double timeout,
+                           coord_item *answer);
 
 /* engine.c */
 

@@ -122,8 +122,9 @@ bool engine_await(coord_op *op, double timeout) {
   return op->done || client_block(op->client, op_is_done, op, timeout);
 }
 
-coord_status client_finish(coord_client *client, enum opcode code, const coord_arg *args,
-                           double timeout, coord_item *answer) {
+coord_status client_finish(coord_client *client, enum opcode code,
+                           const coord_arg args[static COORD_MAX_PARAMS], double timeout,
+                           coord_item *answer) {
   coord_op *op = NULL;
   TRY(op_start(client, &(coord_start){&operations[code].public, NULL, args, INFINITY, true}, &op));
   coord_status status = engine_await(op, timeout)

@@ -138,8 +138,8 @@ static void located(coord_op *search) {
 }
 
 static coord_status locate(struct contact *contact) {
-  coord_arg args[] = {{true, .text = contact->name, strlen(contact->name)},
-                      {true, .integer = (int64_t)contact->doubted}};
+  coord_arg args[COORD_MAX_PARAMS] = {{true, .text = contact->name, strlen(contact->name)},
+                                      {true, .integer = (int64_t)contact->doubted}};
   coord_start start = {&operations[OP_WORKER_LOCATE].public, NULL, args,
                        contact->doubted ? DOUBT_SECONDS : INFINITY, true};
   TRY(op_start(contact->client, &start, &contact->locating));

@@ -138,8 +138,9 @@ void object_release(coord_object *object);
 coord_status op_start(coord_client *client, const coord_start *start, coord_op **op);
 
 /* Starts an operation for the engine's own use. `on_done` never runs before this has returned. */
-coord_status op_start_child(coord_client *client, enum opcode code, const coord_arg *args,
-                            void *parent, void (*on_done)(coord_op *op), coord_op **op);
+coord_status op_start_child(coord_client *client, enum opcode code,
+                            const coord_arg args[static COORD_MAX_PARAMS], void *parent,
+                            void (*on_done)(coord_op *op), coord_op **op);
 
 void op_withdraw(coord_op *op, coord_status status);
 

@@ -137,9 +137,10 @@ static coord_status start_calls(coord_op *op, coord_value *own) {
   TRY(read_targets(gather));
   for (size_t i = 0; i < gather->count; i++) {
     struct target *target = &gather->targets[i];
-    coord_arg args[] = {target->name,
-                        {true, .text = gather->asked.name, gather->asked.name_size},
-                        {true, .value = target->own_args.value ? own : &gather->asked.value[0]}};
+    coord_arg args[COORD_MAX_PARAMS] = {
+        target->name,
+        {true, .text = gather->asked.name, gather->asked.name_size},
+        {true, .value = target->own_args.value ? own : &gather->asked.value[0]}};
     coord_value_clear(own);
     if (target->own_args.value)
       TRY(value_add_read(own, &target->own_args));

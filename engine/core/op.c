@@ -102,8 +102,9 @@ coord_status op_start(coord_client *client, const coord_start *start, coord_op *
   return COORD_OK;
 }
 
-coord_status op_start_child(coord_client *client, enum opcode code, const coord_arg *args,
-                            void *parent, void (*on_done)(coord_op *op), coord_op **op) {
+coord_status op_start_child(coord_client *client, enum opcode code,
+                            const coord_arg args[static COORD_MAX_PARAMS], void *parent,
+                            void (*on_done)(coord_op *op), coord_op **op) {
   coord_start start = {&operations[code].public, NULL, args, INFINITY, true};
   TRY(op_start(client, &start, op));
   (*op)->parent = parent;

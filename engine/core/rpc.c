@@ -206,7 +206,8 @@ static coord_status add_method(coord_client *client, const coord_arg *name, int 
 coord_status rpc_add_handler(coord_client *client, const coord_arg *name, coord_handler run,
                              void *data) {
   TRY(client_check(client));
-  TRY(operation_check(&operations[OP_RPC_HANDLE].public, (coord_arg[]){*name, {.given = true}}));
+  TRY(operation_check(&operations[OP_RPC_HANDLE].public,
+                      (coord_arg[COORD_MAX_PARAMS]){*name, {.given = true}}));
   return add_method(client, name, 0, run, data);
 }
 

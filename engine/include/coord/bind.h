@@ -60,7 +60,7 @@ COORD_API const coord_operation *coord_operation_at(size_t index);
 typedef struct coord_start {
   const coord_operation *operation;
   coord_object *object;  /* for a method */
-  const coord_arg *args; /* one for each parameter; read only during the start */
+  const coord_arg *args; /* COORD_MAX_PARAMS of them; read only during the start */
   double timeout;
   bool steady; /* a stop does not end it */
 } coord_start;
