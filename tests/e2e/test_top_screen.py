@@ -163,6 +163,17 @@ def test_ctrl_z_gives_the_terminal_back_until_it_is_continued(coord, terminal):
     until(lambda: terminal.modes() == "0 1 1", "it to end")
 
 
+@pytest.mark.parametrize(("sent", "ending"), [("SIGKILL", "ended"), ("SIGTERM", "interrupted")])
+def test_by_address_it_outlasts_its_run(coord, terminal, sent, ending):
+    coord.write(TOKEN, "token")
+    run = start(coord, "--listen", "127.0.0.1:0", "--token-file", "token")
+    terminal.top("--join", listening(run), "--token-file", "token")
+    run.send(signal.Signals[sent])
+    terminal.shows(f"^job: {ending}")
+    terminal.press("q")
+    terminal.assert_restored(0)
+
+
 @pytest.mark.full
 def test_by_address_it_says_when_the_run_is_silent_and_when_it_has_gone(coord, terminal):
     coord.write(TOKEN, "token")

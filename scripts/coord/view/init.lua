@@ -88,12 +88,29 @@ function view.open(options, files_only)
   return setmetatable(self, Source)
 end
 
+---@param problem any
+---@return boolean
+local function means_gone(problem)
+  return errors.is(problem, "peer_lost") or errors.is(problem, "closed")
+end
+
+---Whether a call to the run has ended, as all have once the run has gone.
+---@param call coord.Future
+---@return boolean
+local function has_ended(call)
+  local looked, ended = pcall(future.gather, { call }, 1, 0)
+  if not looked and not means_gone(ended) then
+    error(ended, 0)
+  end
+  return ended ~= false
+end
+
 ---What `result.json` has, once the run has ended. With --join, if the run could still say.
 ---@return table?
 function Source:outcome()
   if self.path then
     return directory.read(self.path .. "/result.json", true)
-  elseif self.ending and future.gather({ self.ending }, 1, 0) then
+  elseif self.ending and has_ended(self.ending) then
     local told, text = pcall(self.ending.wait, self.ending)
     self.ending, self.told = nil, told and text and directory.parse(text, "result.json") or nil
     self.linked = self.linked and not self.told
@@ -116,7 +133,7 @@ function Source:attempt(action, ...)
   local done, value = pcall(action, ...)
   if done then
     return value
-  elseif not (errors.is(value, "peer_lost") or errors.is(value, "closed")) then
+  elseif not means_gone(value) then
     error(value, 0)
   end
   self.linked = false
