@@ -20,7 +20,9 @@ local TITLES = { policy = "scheduling policy", routing = "routing policy" }
 ---@field source? string unless it is built in
 ---@field decide? function
 
+---Raises, and again at every instruction from then on, so that no pcall can carry on.
 local function overrun()
+  debug.sethook(overrun, "", 1)
   local place = debug.getinfo(2, "Sl")
   local text = "%s:%d: it was stopped after %d million instructions"
   error(text:format(place.short_src, place.currentline, INSTRUCTIONS // 1000000), 0)

@@ -166,6 +166,7 @@ def test_a_model_that_raises_fails_that_query_alone(coord):
     [
         ("error('oops')", "mine:1: oops"),
         ("while true do end", "mine:1: it was stopped after 50 million instructions"),
+        ("while true do pcall(function() while true do end end) end", "mine:1: it was stopped"),
         ("return queues[1][1]", "it must return a list of parts"),
         ("return { { model = 'a' } }", "part 1 is neither a waiting query nor a prefix of one"),
         ("return { queues[1][1], queues[1][1] }", "the group has two parts for a"),
