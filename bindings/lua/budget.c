@@ -2,8 +2,8 @@
  * hooked one inherit, and a ceiling on memory. */
 #include "binding.h"
 
-/* Its address is a key in the registry. */
-static const char hook_key = 'h';
+/* Their addresses are keys in the registry. */
+static const char hook_key = 'h', spare_thread_key = 't';
 
 struct ceiling {
   lua_Alloc allocate;
@@ -26,9 +26,29 @@ static int call_hook_function(lua_State *L) {
   const lua_Debug *place = lua_touserdata(L, 1);
   lua_rawgetp(L, LUA_REGISTRYINDEX, &hook_key);
   lua_pushfstring(L, "%s:%d", place->short_src, place->currentline);
-  lua_pushinteger(L, lua_gethookcount(L));
+  lua_pushvalue(L, 2);
   lua_call(L, 2, 1);
   return 1;
+}
+
+/* As lua_pcall with one result, in a thread of its own: the interrupted code may have used up its
+ * stack, or Lua's allowance of nested C calls, and coord's own tasks run inside the function. */
+static int call_hook_aside(lua_State *L, lua_Debug *place, int count) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &spare_thread_key) != LUA_TTHREAD) {
+    lua_pop(L, 1);
+    lua_sethook(lua_newthread(L), NULL, 0, 0);
+  }
+  lua_State *aside = lua_tothread(L, -1);
+  lua_pushboolean(L, false);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &spare_thread_key);
+  lua_pushcfunction(aside, call_hook_function);
+  lua_pushlightuserdata(aside, place);
+  lua_pushinteger(aside, count);
+  int status = lua_pcall(aside, 2, 1, 0);
+  lua_xmove(aside, L, 1);
+  lua_insert(L, -2);
+  lua_rawsetp(L, LUA_REGISTRYINDEX, &spare_thread_key);
+  return status;
 }
 
 /* The function is given the place and the instructions since its last turn, and runs outside the
@@ -50,9 +70,7 @@ static void on_count(lua_State *L, lua_Debug *place) {
     const struct ceiling *ceiling = context;
     lua_setallocf(L, ceiling->allocate, ceiling->context);
   }
-  lua_pushcfunction(L, call_hook_function);
-  lua_pushlightuserdata(L, place);
-  int status = lua_pcall(L, 1, 1, 0);
+  int status = call_hook_aside(L, place, count);
   lua_setallocf(L, allocate, context);
   if (status == LUA_OK && lua_isnil(L, -1)) {
     lua_pop(L, 1);

@@ -99,9 +99,10 @@ void watchdog_stop(void) {
 static int resume(lua_State *L) {
   struct guest *guest = guest_of(L);
   luaL_checktype(L, 1, LUA_TTHREAD);
+  lua_State *outer = guest->thread; /* not L, while a hook has interrupted it */
   guest->thread = lua_tothread(L, 1);
   int results = lua_tocfunction(L, lua_upvalueindex(1))(L);
-  guest->thread = L;
+  guest->thread = outer;
   return results;
 }
 

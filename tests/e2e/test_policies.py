@@ -147,6 +147,37 @@ def test_a_busy_main_has_no_budget_and_does_not_hold_up_restarts(coord):
     assert run.workers["g/0"]["attempt"] == 2
 
 
+@pytest.mark.parametrize(
+    ("descend", "spare"),
+    [("deeper(depth + 1)", 16), ("select(2, pcall(deeper, depth + 1))", 4)],
+    ids=["Lua calls", "C calls"],
+)
+def test_coords_own_tasks_need_no_room_on_the_stack_of_a_busy_main(coord, descend, spare):
+    run = coord.run(f"""
+        local deepest, goal = 0, nil
+        local function deeper(depth)
+          deepest = depth
+          if depth == goal then
+            io.open("deep", "w"):close()
+            while not io.open("done") do end
+            return "finished"
+          end
+          return ({descend})
+        end
+        return coord.experiment {{ groups = {{ g = {{ restart = function() return "worker" end,
+          cmd = {{ "sh", "-c", [[
+            until [ -e deep ]; do sleep 0.01; done
+            test $COORD_ATTEMPT = 2 && touch done ]] }} }} }},
+          main = function()
+            pcall(deeper, 1)
+            goal = deepest - {spare}
+            local _, outcome = pcall(deeper, 1)
+            assert(outcome == "finished", outcome)
+          end }}
+    """)
+    assert run.workers["g/0"]["attempt"] == 2
+
+
 def test_a_worker_that_placement_keeps_pending_does_not_hold_up_the_others(coord):
     run = coord.run("""
         local shown

@@ -144,8 +144,6 @@ local function run_within(budget, thread, code, ...)
   end
   local place, frames = whereabouts(thread, code)
   local fault = errors.fault(outcome[1] and "it yielded" or outcome[2], frames)
-  -- A deep recursion may overflow the stack inside the hook.
-  fault.message = fault.message:gsub("^%[coord%.run%.policy%]:%d+: ", "")
   if fault.message:find("not enough memory$") then
     fault.message = OUT_OF_MEMORY
   end
