@@ -31,3 +31,7 @@ def main() -> None:
 
 
 main()
+# gloo's threads outlive the group. One that lets go of its last work while the interpreter is
+# finalized aborts the process, so that step is left out.
+sys.stdout.flush()
+os._exit(0)
