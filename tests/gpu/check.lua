@@ -95,6 +95,16 @@ function check.kill(name)
   coord.call("main", "await_end", name)
 end
 
+-- Only these bytes are held once the link to a killed worker has closed, which may be seen after
+-- the news of its end. It gives up long before idle blocks would be freed anyway.
+function check.held_after_kill(bytes)
+  local deadline = coord.now() + 2
+  while coord.gpu.stats().held > bytes and coord.now() < deadline do
+    coord.sleep(0.001)
+  end
+  check.equal(coord.gpu.stats().held, bytes)
+end
+
 -- The controls of this process's test device.
 function check.strict()
   return assert(package.loadlib(os.getenv "COORD_DEVICE_PLUGIN", "luaopen_strict"))()

@@ -162,7 +162,7 @@ return {
       check.await "replied"
       check.kill "w/1"
       check.raises("peer_lost", "w/1", call.wait, call)
-      check.equal(coord.gpu.stats().held, 0)
+      check.held_after_kill(0)
       check.holds(check.filled(1), 1)
     end,
     check.server {
@@ -248,7 +248,7 @@ return {
       for _, call in ipairs(calls) do
         check.raises("peer_lost", "w/1", call.wait, call)
       end
-      check.equal(coord.gpu.stats().held, BYTES)
+      check.held_after_kill(BYTES)
       check.equal(coord.gpu.free_memory(check.GPU), free)
     end,
     reader,

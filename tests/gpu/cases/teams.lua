@@ -136,7 +136,7 @@ return {
       end
       check.kill "w/1"
       check.raises("peer_lost", "w/1", call.wait, call)
-      check.equal(coord.gpu.stats().held, 4 * BYTES)
+      check.held_after_kill(4 * BYTES)
     end,
     function()
       local x = check.filled(1, 4 * check.LARGE)
