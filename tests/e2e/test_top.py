@@ -38,7 +38,7 @@ def snapshot(coord, run, holds=lambda _: True):
 
 def settled(taken):
     hog = taken["by_name"].get("learner/1", {})
-    waiters = [wait["workers"] for wait in taken["waits"]]
+    waiters = [wait["workers"] for wait in taken["waits"] if wait.get("place")]
     return (
         ["learner/0", "learner/2"] in waiters
         and ["feeder/0"] in waiters

@@ -302,3 +302,26 @@ def test_a_worker_that_no_host_takes_is_reported(coord):
     run = coord.start(experiment(group, "stall_after = 0.1,"))
     (seconds,) = run.expect(r"w/0 has waited ([\d.]+) s for a host")
     assert float(seconds) >= 5
+
+
+def test_a_worker_that_attaches_during_a_survey_is_not_taken_for_a_silent_one(coord):
+    run = coord.run("""
+    return coord.experiment {
+      groups = { w = { placement = function() end, run = function()
+        coord.store:put("attached", true)
+        coord.sleep(math.huge)
+      end } },
+      main = function(run)
+        local inquiry = require "coord.run.inquiry"
+        local ask = inquiry.ask
+        function inquiry.ask(...)
+          run:policy("w", { placement = "spread" })
+          coord.store:wait("attached")
+          return ask(...)
+        end
+        local report = coord.call("main", "coord.why")
+        run:stop("w")
+        return report.others[1].doing
+      end,
+    }""")
+    assert run.result == "running"

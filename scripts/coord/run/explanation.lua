@@ -217,7 +217,7 @@ function explanation.make(run, taken)
   table.sort(waits, before)
   for _, wait in ipairs(waits) do
     -- One that did not answer is not in its wait: it has gone on to compute, or has been stopped.
-    local present = taken.answers[wait.worker] or not (run.members[wait.worker] or {}).attached
+    local present = not taken.silent[wait.worker]
     waiting[wait.worker] = waiting[wait.worker] or present and wait or nil
   end
   local function sight(name)

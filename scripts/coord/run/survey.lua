@@ -32,6 +32,7 @@ survey.ENDINGS = "workers to end"
 ---@class coord.Survey
 ---@field waits coord.Wait[]
 ---@field answers table<string, table> by worker
+---@field silent table<string, true> those that were asked, and are there still, but did not answer
 ---@field doing table<string, string> by worker: what each is at, apart from its waits
 
 ---@type table<{ members: coord.Member[], thread: thread, since: number }, true>
@@ -156,17 +157,19 @@ end
 
 ---@param members coord.Member[]
 ---@param answers table<string, table>
+---@param silent table<string, true>
 ---@return table<string, string>
-local function describe(members, answers)
-  local silent, doing = {}, { main = idle_text(answers.main) }
+local function describe(members, answers, silent)
+  local unheard, doing = {}, { main = idle_text(answers.main) }
   for _, member in ipairs(members) do
-    silent[#silent + 1] = not answers[member.name] and member or nil
+    unheard[#unheard + 1] = not answers[member.name] and member or nil
   end
-  local activities = inquiry.activities(silent)
+  local activities = inquiry.activities(unheard)
   for _, member in ipairs(members) do
     local answer, activity = answers[member.name], activities[member.name] or {}
     local at_rest = member.state == "paused" or member.state == "ready"
     doing[member.name] = answer and (at_rest and member.state or idle_text(answer))
+      or member.attached and not silent[member.name] and "running" -- it came too late to be asked
       or member.launch and SILENT[activity.state]
       or member.attached and "blocked in a call that is not coord's"
       or member.launch and "running, not attached to coord"
@@ -183,10 +186,15 @@ function survey.take(run, asked)
   for _, name in ipairs(asked or {}) do
     members[#members + 1] = run.members[name]
   end
+  local attempts, silent = {}, {}
   for _, member in ipairs(members) do
-    attached[#attached + 1] = member.attached and member or nil
+    attached[#attached + 1], attempts[member] = member.attached and member or nil, member.attempt
   end
   local answers = inquiry.ask(attached)
+  for _, member in ipairs(attached) do
+    local same = member.attached and member.attempt == attempts[member]
+    silent[member.name] = same and not answers[member.name] or nil
+  end
   answers.main = process.waits()
   answers.main.certain = false
   local waits = merge(answers)
@@ -195,11 +203,11 @@ function survey.take(run, asked)
     wait.key = ("%s %d"):format(wait.key, (run.members[wait.worker] or process.self).attempt)
   end
   add_awaiting(waits)
-  local doing = describe(members, answers)
+  local doing = describe(members, answers, silent)
   for _, member in ipairs(run.outcome and {} or members) do -- blame wants it from before the stop
     member.doing = doing[member.name]
   end
-  return { waits = waits, answers = answers, doing = doing }
+  return { waits = waits, answers = answers, silent = silent, doing = doing }
 end
 
 return survey
