@@ -120,7 +120,9 @@ return {
       check.strict().fail("open_memory", w.rank * 100)
       coord.team("w"):allreduce(x, "sum")
       check.holds(x, 3)
-      check.equal(coord.gpu.stats().fallbacks, 1 - w.rank)
+      -- w/0 offers its second loan too, unless it has heard by then that the first was refused.
+      check.equal(math.min(coord.gpu.stats().fallbacks, 1), 1 - w.rank)
+      check.equal(coord.gpu.stats().sent.staged, (1 - w.rank) * 4 * BYTES)
     end,
   },
 
