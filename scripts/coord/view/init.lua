@@ -290,12 +290,17 @@ end
 ---@return coord.Snapshot
 function Source:snapshot(options)
   options = options or {}
-  local before = self.answered_at
+  local before, paced_at = self.answered_at, 0
   if self.linked and not before and options.metrics ~= false then
     self.latest:catch_up(self) -- so that even the first has a pace
+    paced_at = next(self.latest.steps) and not options.hasty and engine.now() + metrics.GLANCE or 0
   end
   if self.linked then
     self:attempt(self.ask, self, options)
+  end
+  local rest = paced_at - engine.now()
+  if self.linked and rest > 0 then
+    self:attempt(ops.worker.sleep, rest)
   end
   local stale = self.linked and before and self.answered_at == before
   if not (stale and not self.path) then -- the files are behind the same link

@@ -7,6 +7,11 @@ local metrics = {}
 local PIECE, MOST_POINTS = 1 << 20, 100000
 -- A worker's pace is that of its steps over one to two times this many seconds.
 local PACE_OVER = 5
+-- A point is timed when it reaches the coordinator, so a shorter span than this is mostly jitter.
+local LEAST_SPAN = 0.25
+
+---Seconds between two looks that are enough for the pace of a quick worker.
+metrics.GLANCE = 0.35
 
 ---@class coord.Point: coord.Reading
 ---@field name string
@@ -67,7 +72,7 @@ end
 function Latest:pace(worker)
   local steps = self.steps[worker]
   local span = steps and steps.to.time - steps.from.time or 0
-  if span <= 0 then
+  if span < LEAST_SPAN then
     return nil
   end
   local silence = sys.time() - steps.to.time
