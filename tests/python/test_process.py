@@ -166,11 +166,13 @@ def test_a_child_that_is_terminated_as_it_is_forked_ends(py):
 @pytest.mark.parametrize("transport", ["auto", pytest.param("tls", marks=pytest.mark.full)])
 def test_a_worker_uses_a_forking_pool_a_hundred_times(py, transport):
     def body():
+        import faulthandler
         import multiprocessing
 
         global count
 
         def count(index):
+            faulthandler.dump_traceback_later(30)  # a child that hangs says where
             assert coord.self().name.startswith("guest/")
             return counters.add(0) and coord.store.add("sum", index)
 
@@ -183,7 +185,8 @@ def test_a_worker_uses_a_forking_pool_a_hundred_times(py, transport):
         jobs.put("last")
         return [counters.get(0), coord.store.get("sum"), waiting.wait()]
 
-    assert py.results(body, "--transport", transport) == [[200, 300, "last"]]
+    results = py.results(body, "--transport", transport, rest="stall_after = 30,")
+    assert results == [[200, 300, "last"]]
 
 
 def test_children_are_guests_even_before_the_worker_has_attached(py):
