@@ -27,8 +27,10 @@ if(TARGET test_allocation)
   target_link_options(test_allocation PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 endif()
 
-target_include_directories(test_mold PRIVATE ${PROJECT_SOURCE_DIR}/bindings/lua)
-target_link_libraries(test_mold PRIVATE coord_lua PkgConfig::LUA)
+foreach(name test_mold test_recycler)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/bindings/lua)
+  target_link_libraries(${name} PRIVATE coord_lua PkgConfig::LUA)
+endforeach()
 
 add_test(NAME core_does_no_io
          COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:coord_pure>

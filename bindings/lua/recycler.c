@@ -22,18 +22,33 @@ static void *take(struct recycler *recycler, size_t size) {
   return block;
 }
 
+static void give(struct recycler *recycler, void *block, size_t size) {
+  if (!is_recycled(size) || recycler->kept + size > MOST_KEPT) {
+    (void)recycler->allocate(recycler->context, block, size, 0);
+    return;
+  }
+  memcpy(block, (const void *)&recycler->spare[size / WORD], WORD);
+  recycler->spare[size / WORD] = block;
+  recycler->kept += size;
+}
+
+/* A resize takes a spare block too. Otherwise the sizes that only growing reaches would be given
+ * back and never taken, until they filled the cache. */
 static void *allocate(void *context, void *block, size_t old_size, size_t size) {
   struct recycler *recycler = context;
-  if (!block && !size)
+  if (!size) {
+    if (block)
+      give(recycler, block, old_size);
     return NULL;
-  if (!block && is_recycled(size) && recycler->spare[size / WORD])
-    return take(recycler, size);
-  if (size || !is_recycled(old_size) || recycler->kept + old_size > MOST_KEPT)
+  }
+  if (!is_recycled(size) || !recycler->spare[size / WORD])
     return recycler->allocate(recycler->context, block, old_size, size);
-  memcpy(block, (const void *)&recycler->spare[old_size / WORD], WORD);
-  recycler->spare[old_size / WORD] = block;
-  recycler->kept += old_size;
-  return NULL;
+  void *spare = take(recycler, size);
+  if (block) {
+    memcpy(spare, block, old_size < size ? old_size : size);
+    give(recycler, block, old_size);
+  }
+  return spare;
 }
 
 void recycler_install(struct recycler *recycler, lua_State *L) {
