@@ -6,6 +6,7 @@
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,7 +24,8 @@ struct gpu {
 
 static struct {
   pthread_mutex_t lock;
-  pid_t process; /* that loaded it; 0 before the first try */
+  _Atomic pid_t process; /* that loads it; 0 before the first try */
+  _Atomic bool absent;
   const struct plugin *plugin;
   int count;
   char absence[ERROR_TEXT_MAX]; /* why there is no GPU */
@@ -80,19 +82,21 @@ static coord_status load(void) {
   return COORD_OK;
 }
 
-/* With the lock held. */
+/* A forked child stays away from the lock, which another thread of its parent may have held. */
 static coord_status check_loaded(void) {
-  if (!loaded.process) {
-    loaded.process = getpid();
-    if (load() != COORD_OK)
+  pid_t owner = 0;
+  if (atomic_compare_exchange_strong(&loaded.process, &owner, getpid()) || owner == getpid()) {
+    pthread_mutex_lock(&loaded.lock);
+    if (!loaded.plugin && !loaded.absent && load() != COORD_OK) {
       (void)snprintf(loaded.absence, sizeof loaded.absence, "%s", coord_error_message());
-  }
-  if (!loaded.plugin)
-    return FAIL(COORD_NOT_FOUND, "%s", loaded.absence);
-  if (loaded.process != getpid())
+      loaded.absent = true;
+    }
+    pthread_mutex_unlock(&loaded.lock);
+  } else if (!loaded.absent) {
     return FAIL(COORD_NOT_FOUND, "this process was forked from one that had used CUDA; start it "
                                  "anew instead, or fork before the first use");
-  return COORD_OK;
+  }
+  return loaded.absent ? FAIL(COORD_NOT_FOUND, "%s", loaded.absence) : COORD_OK;
 }
 
 static void lock_gpu(coord_device *device, bool take) {
@@ -101,7 +105,6 @@ static void lock_gpu(coord_device *device, bool take) {
 
 static coord_status start(unsigned long index, coord_device **device) {
   const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-  TRY(check_loaded());
   if (!loaded.count && visible && !visible[0])
     return FAIL(COORD_NOT_FOUND, "CUDA_VISIBLE_DEVICES is empty; if this is a worker, give its "
                                  "group `gpus`");
@@ -125,6 +128,7 @@ static bool is_number(const char *text) {
 }
 
 static coord_status find(unsigned long index, coord_device **device) {
+  TRY(check_loaded());
   pthread_mutex_lock(&loaded.lock);
   coord_status status = start(index, device);
   pthread_mutex_unlock(&loaded.lock);
@@ -151,10 +155,7 @@ coord_status coord_device_find(const char *name, coord_device **device) {
 }
 
 int coord_device_count(void) {
-  pthread_mutex_lock(&loaded.lock);
-  int count = check_loaded() == COORD_OK ? loaded.count : 0;
-  pthread_mutex_unlock(&loaded.lock);
-  return count;
+  return check_loaded() == COORD_OK ? loaded.count : 0;
 }
 
 /* A worker of a torch group sees its whole world's GPUs, and LOCAL_RANK says which is its own. */

@@ -1,5 +1,6 @@
 #include "os/tls.h"
 
+#include "os/fork_gate.h"
 #include "os/listener.h"
 #include "os/psk.h"
 #include "os/stream.h"
@@ -92,8 +93,11 @@ static coord_status encrypt_more(struct tls_link *link, size_t ahead) {
     TRY(stream_peek(&link->out, &data, &size));
     if (!size)
       break;
-    if (!SSL_write_ex(link->ssl, data, size < RECORD ? size : RECORD, &written))
-      return psk_fail(false);
+    fork_gate_enter();
+    bool done = SSL_write_ex(link->ssl, data, size < RECORD ? size : RECORD, &written);
+    coord_status status = done ? COORD_OK : psk_fail(false);
+    fork_gate_leave();
+    TRY(status);
     stream_consume(&link->out, written);
   }
   return COORD_OK;
@@ -202,17 +206,18 @@ static void forget_stranger(struct tls_link *link) {
 }
 
 static coord_status shake_hands(struct tls_link *link) {
+  fork_gate_enter();
   ERR_clear_error();
   int result = SSL_do_handshake(link->ssl);
-  coord_status status = COORD_OK;
+  bool goes_on = result == 1 || SSL_get_error(link->ssl, result) == SSL_ERROR_WANT_READ;
+  coord_status status = goes_on ? COORD_OK : fail(link);
+  fork_gate_leave();
   if (result == 1 && !psk_was_used(link->ssl))
     return FAIL(COORD_DENIED, "the other side did not prove that it holds the token");
   if (result == 1) {
     link->secure = true;
     forget_stranger(link);
     timer_stop(&link->base.os->node->timers, &link->base.deadline);
-  } else if (SSL_get_error(link->ssl, result) != SSL_ERROR_WANT_READ) {
-    status = fail(link);
   }
   write_out(link); /* an alert too, so that the other side can say why */
   return status;
@@ -225,6 +230,20 @@ static void deliver(void *context, struct message *message) {
     node_receive(link->os->node, &link->link, message);
 }
 
+/* It reads nothing if a whole record has yet to come. */
+static coord_status decrypt(struct tls_link *link, char *space, size_t size, size_t *read) {
+  coord_status status = COORD_OK;
+  fork_gate_enter();
+  if (!SSL_read_ex(link->ssl, space, size, read)) {
+    *read = 0;
+    if (!BIO_should_retry(SSL_get_rbio(link->ssl)) || !SSL_want_read(link->ssl))
+      status =
+          SSL_get_shutdown(link->ssl) ? FAIL(COORD_PEER_LOST, "its link has closed") : fail(link);
+  }
+  fork_gate_leave();
+  return status;
+}
+
 /* Unless it is `thorough` it stops when OpenSSL holds nothing: the event will come again. */
 static coord_status read_in(struct tls_link *link, bool thorough) {
   size_t most = thorough ? BYTES_A_DRAIN : BYTES_A_TURN;
@@ -235,12 +254,9 @@ static coord_status read_in(struct tls_link *link, bool thorough) {
     size_t size = 0;
     size_t read = 0;
     TRY(stream_space(&link->in, &space, &size));
-    if (!SSL_read_ex(link->ssl, space, size, &read)) {
-      if (BIO_should_retry(SSL_get_rbio(link->ssl)) && SSL_want_read(link->ssl))
-        return COORD_OK;
-      return SSL_get_shutdown(link->ssl) ? FAIL(COORD_PEER_LOST, "its link has closed")
-                                         : fail(link);
-    }
+    TRY(decrypt(link, space, size, &read));
+    if (!read)
+      break;
     link->base.os->progress = true;
     TRY(stream_take(&link->in, read, &link->base.os->driver, deliver, link));
     total += read;
@@ -289,7 +305,11 @@ static void free_link(struct os_link *base) {
   forget_stranger(link);
   base->os->tls_links--;
   os_unwatch(link->writable, -1);
-  SSL_free(link->ssl);
+  if (link->ssl) {
+    fork_gate_enter();
+    SSL_free(link->ssl);
+    fork_gate_leave();
+  }
   bytes_free(&link->cipher);
   stream_out_free(&link->out);
   stream_in_free(&link->in);
@@ -298,12 +318,7 @@ static void free_link(struct os_link *base) {
 
 static const struct link_kind tls_kind = {send_message, drain, release, flushed, free_link};
 
-coord_status tls_ready(struct os *os) {
-  struct tls *tls = os->tls;
-  if (!tls)
-    return FAIL(COORD_DENIED, "a link over TCP needs the run's token file");
-  if (tls->method)
-    return COORD_OK;
+static coord_status set_up(struct tls *tls) {
   psk_close(&tls->psk);
   TRY(psk_open(&tls->psk, &tls->token));
   if (!(tls->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "coord")))
@@ -314,12 +329,25 @@ coord_status tls_ready(struct os *os) {
   return COORD_OK;
 }
 
+coord_status tls_ready(struct os *os) {
+  if (!os->tls)
+    return FAIL(COORD_DENIED, "a link over TCP needs the run's token file");
+  if (os->tls->method)
+    return COORD_OK;
+  fork_gate_enter();
+  coord_status status = set_up(os->tls);
+  fork_gate_leave();
+  return status;
+}
+
 static coord_status equip(struct tls_link *link) {
   struct os *os = link->base.os;
   TRY(tls_ready(os));
   link->writable = event_new(os->base, link->base.socket, EV_WRITE | EV_PERSIST, on_writable, link);
+  fork_gate_enter();
   link->ssl = SSL_new(os->tls->psk.context);
   BIO *bio = link->writable && link->ssl ? BIO_new(os->tls->method) : NULL;
+  fork_gate_leave();
   if (!bio)
     return FAIL_MEMORY();
   BIO_set_data(bio, link);
@@ -423,7 +451,11 @@ void tls_free(struct tls *tls) {
     return;
   os_unwatch(NULL, tls->next_socket);
   token_close(&tls->token);
-  psk_close(&tls->psk);
-  BIO_meth_free(tls->method);
+  if (tls->psk.context) {
+    fork_gate_enter();
+    psk_close(&tls->psk);
+    BIO_meth_free(tls->method);
+    fork_gate_leave();
+  }
   free(tls);
 }
