@@ -4,8 +4,8 @@ if(COORD_SANITIZE)
   set(wanted OFF) # the driver does not run under the sanitizers
 endif()
 option(COORD_CUDA "Build libcoord_cuda if nvcc is found" ${wanted})
-set(COORD_CUDA_ARCHITECTURES "80;90" CACHE STRING
-    "GPUs to compile for; any other from sm_75 on compiles the PTX when it first runs")
+set(COORD_CUDA_ARCHITECTURES "" CACHE STRING
+    "GPUs to compile for, such as 80;90; by default all from sm_75 on that nvcc knows")
 
 if(COORD_CUDA)
   find_package(CUDAToolkit 12.5 QUIET)
@@ -15,9 +15,18 @@ if(NOT COORD_CUDA OR NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
   return()
 endif()
 
+# A driver refuses PTX that is newer than itself, so every known GPU gets machine code. The PTX is
+# for those that come later.
+set(architectures ${COORD_CUDA_ARCHITECTURES})
+if(NOT architectures)
+  execute_process(COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} --list-gpu-code OUTPUT_VARIABLE known
+                  COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX MATCHALL "[0-9]+" architectures "${known}")
+  list(FILTER architectures INCLUDE REGEX "^(7[5-9]|[89].|...)$")
+endif()
 set(targets -gencode=arch=compute_75,code=compute_75)
-foreach(architecture IN LISTS COORD_CUDA_ARCHITECTURES)
-  list(APPEND targets -gencode=arch=compute_75,code=sm_${architecture})
+foreach(architecture IN LISTS architectures)
+  list(APPEND targets -gencode=arch=compute_${architecture},code=sm_${architecture})
 endforeach()
 set(includes ${PROJECT_SOURCE_DIR}/engine ${PROJECT_SOURCE_DIR}/engine/include)
 list(TRANSFORM includes PREPEND -I OUTPUT_VARIABLE include_flags)

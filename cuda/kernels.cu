@@ -15,6 +15,13 @@ template <int size> __global__ void fill(void *to, uint64_t count, uint64_t bits
   fill_thread(size, to, count, bits, this_thread());
 }
 
+/* Each copy has the same number of blocks. */
+__global__ void copy_all(const __grid_constant__ struct copies copies, unsigned blocks) {
+  const auto &copy = copies.each[blockIdx.x / blocks];
+  copy_thread(copy.to, copy.from, copy.size,
+              {blockIdx.x % blocks * BLOCK_THREADS + threadIdx.x, blocks * BLOCK_THREADS});
+}
+
 /* As a grid constant the job is indexed where it lies, and not copied by every thread. */
 template <coord_dtype dtype>
 __global__ void __launch_bounds__(BLOCK_THREADS)
@@ -48,6 +55,15 @@ cudaError_t launch(void (*kernel)(Params...), uint64_t threads, cudaStream_t str
 }
 
 } // namespace
+
+cudaError_t launch_copies(cudaStream_t stream, const struct copies *copies) {
+  uint64_t longest = 0;
+  for (int i = 0; i < copies->count; i++)
+    longest = copies->each[i].size > longest ? copies->each[i].size : longest;
+  auto blocks = static_cast<unsigned>(longest / (2 * PACK_BYTES * BLOCK_THREADS) + 1);
+  return launch(copy_all, uint64_t{blocks} * BLOCK_THREADS * copies->count, stream, *copies,
+                blocks);
+}
 
 cudaError_t launch_fill(cudaStream_t stream, void *to, uint64_t count, size_t size, uint64_t bits) {
   auto kernel = size == 1 ? fill<1> : size == 2 ? fill<2> : size == 4 ? fill<4> : fill<8>;

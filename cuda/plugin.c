@@ -5,7 +5,6 @@
 #include "kernels.h"
 
 #include <cuda.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -13,15 +12,23 @@ _Static_assert(sizeof(cudaIpcMemHandle_t) == HANDLE_BYTES, "a memory handle fits
 _Static_assert(sizeof(cudaIpcEventHandle_t) == HANDLE_BYTES, "an event handle fits");
 _Static_assert(sizeof(cudaUUID_t) == UUID_BYTES, "a UUID fits");
 
-/* A pool keeps this much freed memory for its next allocations. */
-#define POOL_KEEPS (UINT64_C(1) << 30)
-enum { MOST_DEVICES = 64, CONTEXT_CALLS_VERSION = 4000 };
+_Static_assert((int)CU_STREAM_CAPTURE_MODE_RELAXED == CAPTURE_RELAXED, "the modes are CUDA's");
+
+/* Of the driver's calls below. Later versions give some of them other arguments. */
+enum { DRIVER_CALLS_VERSION = 12000 };
 
 static _Thread_local char message[256];
-static CUresult (*get_context)(CUcontext *context);
-static CUresult (*set_context)(CUcontext context);
-static pthread_mutex_t pools_lock = PTHREAD_MUTEX_INITIALIZER;
-static cudaMemPool_t pools[MOST_DEVICES];
+
+/* What the runtime lacks, or would make a context on device 0 for. */
+static struct {
+  CUresult (*get_context)(CUcontext *context);
+  CUresult (*set_context)(CUcontext context);
+  CUresult (*get_device)(CUdevice *device);
+  CUresult (*exchange_capture_mode)(CUstreamCaptureMode *mode);
+  CUresult (*get_range)(CUdeviceptr *base, size_t *size, CUdeviceptr data);
+  CUresult (*get_attributes)(unsigned count, CUpointer_attribute *names, void **values,
+                             CUdeviceptr data);
+} driver;
 
 static const char *latest_error(void) {
   return message;
@@ -30,29 +37,48 @@ static const char *latest_error(void) {
 static coord_status outcome(cudaError_t error) {
   if (error == cudaSuccess)
     return COORD_OK;
+  (void)cudaGetLastError();
+  if (error == cudaErrorStreamCaptureUnsupported || error == cudaErrorStreamCaptureImplicit) {
+    (void)snprintf(message, sizeof message,
+                   "the tensor's stream is being captured into a CUDA graph, which cannot hold "
+                   "coord's work; make the call outside the capture");
+    return COORD_INVALID;
+  }
   (void)snprintf(message, sizeof message, "%s (%s)", cudaGetErrorString(error),
                  cudaGetErrorName(error));
-  (void)cudaGetLastError();
   return error == cudaErrorMemoryAllocation ? COORD_LIMIT : COORD_IO;
 }
 
-/* The context that the thread had is put back through the driver: cudaSetDevice would make one on
- * device 0 for a thread that had none. */
+static int exchange_capture_mode(int mode) {
+  CUstreamCaptureMode exchanged = (CUstreamCaptureMode)mode;
+  (void)driver.exchange_capture_mode(&exchanged);
+  return (int)exchanged;
+}
+
+static int current(void) {
+  CUdevice device = 0;
+  return driver.get_device(&device) == CUDA_SUCCESS ? device : 0;
+}
+
+/* What the thread had before a call. In any capture mode but the relaxed one, an allocation or a
+ * query of an event would invalidate the graph that another thread is capturing. */
 struct visit {
-  CUcontext before;
+  CUcontext context;
+  int capture_mode;
   cudaError_t error;
 };
 
 static struct visit enter(int device) {
-  struct visit visit = {NULL, cudaSuccess};
-  (void)get_context(&visit.before);
+  struct visit visit = {NULL, exchange_capture_mode(CAPTURE_RELAXED), cudaSuccess};
+  (void)driver.get_context(&visit.context);
   visit.error = cudaSetDevice(device);
   return visit;
 }
 
 static coord_status leave(struct visit visit, cudaError_t error) {
   coord_status status = outcome(error);
-  (void)set_context(visit.before);
+  (void)driver.set_context(visit.context);
+  (void)exchange_capture_mode(visit.capture_mode);
   return status;
 }
 
@@ -63,10 +89,21 @@ static coord_status leave(struct visit visit, cudaError_t error) {
     leave(visit, visit.error == cudaSuccess ? (call) : visit.error);                               \
   })
 
+/* An event of a stream under capture would draw coord's own streams into the graph. */
+static cudaError_t check_not_captured(cudaStream_t stream) {
+  enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  cudaError_t error = cudaStreamIsCapturing(stream, &capture);
+  return capture != cudaStreamCaptureStatusNone ? cudaErrorStreamCaptureUnsupported : error;
+}
+
+/* ON, for a call with a stream that may be the program's. */
+#define ON_STREAM(device, stream, call)                                                            \
+  ON(device, (visit.error = check_not_captured(stream)) == cudaSuccess ? (call) : visit.error)
+
 static cudaError_t find_in_driver(const char *name, void *function) {
   enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSymbolNotFound;
   cudaError_t error = cudaGetDriverEntryPointByVersion(
-      name, (void **)function, CONTEXT_CALLS_VERSION, cudaEnableDefault, &found);
+      name, (void **)function, DRIVER_CALLS_VERSION, cudaEnableDefault, &found);
   return error == cudaSuccess && found != cudaDriverEntryPointSuccess ? cudaErrorSymbolNotFound
                                                                       : error;
 }
@@ -87,60 +124,38 @@ static coord_status explain_driver(void) {
 }
 
 static coord_status count_devices(int *count) {
+  const struct {
+    const char *name;
+    void *function;
+  } calls[] = {{"cuCtxGetCurrent", (void *)&driver.get_context},
+               {"cuCtxSetCurrent", (void *)&driver.set_context},
+               {"cuCtxGetDevice", (void *)&driver.get_device},
+               {"cuThreadExchangeStreamCaptureMode", (void *)&driver.exchange_capture_mode},
+               {"cuMemGetAddressRange", (void *)&driver.get_range},
+               {"cuPointerGetAttributes", (void *)&driver.get_attributes}};
   *count = 0;
   cudaError_t error = cudaGetDeviceCount(count);
   if (error == cudaErrorNoDevice)
     return COORD_OK;
   if (error == cudaErrorInsufficientDriver)
     return explain_driver();
-  if (error == cudaSuccess)
-    error = find_in_driver("cuCtxGetCurrent", (void *)&get_context);
-  if (error == cudaSuccess)
-    error = find_in_driver("cuCtxSetCurrent", (void *)&set_context);
-  *count = *count < MOST_DEVICES ? *count : MOST_DEVICES;
+  for (size_t i = 0; i < sizeof calls / sizeof *calls && error == cudaSuccess; i++)
+    error = find_in_driver(calls[i].name, calls[i].function);
   return outcome(error);
 }
 
 static coord_status identify(int device, char uuid[UUID_BYTES]) {
-  struct cudaDeviceProp properties;
-  coord_status status = outcome(cudaGetDeviceProperties(&properties, device));
+  struct cudaDeviceProp properties = {0};
+  coord_status status = ON(device, cudaGetDeviceProperties(&properties, device));
   if (status == COORD_OK)
     memcpy(uuid, properties.uuid.bytes, UUID_BYTES);
   return status;
 }
 
-static cudaError_t make_pool(int device) {
-  struct cudaMemPoolProps properties = {
-      .allocType = cudaMemAllocationTypePinned,
-      .location = {.type = cudaMemLocationTypeDevice, .id = device}};
-  uint64_t keeps = POOL_KEEPS;
-  cudaError_t error = cudaMemPoolCreate(&pools[device], &properties);
-  if (error != cudaSuccess)
-    return error;
-  return cudaMemPoolSetAttribute(pools[device], cudaMemPoolAttrReleaseThreshold, &keeps);
-}
-
-/* A pool of coord's own leaves the settings of the default one to the program. */
-static cudaError_t find_pool(int device, cudaMemPool_t *pool) {
-  pthread_mutex_lock(&pools_lock);
-  cudaError_t error = pools[device] ? cudaSuccess : make_pool(device);
-  *pool = pools[device];
-  pthread_mutex_unlock(&pools_lock);
-  return error;
-}
-
-static cudaError_t trim_and_measure(int device, size_t *bytes) {
-  cudaMemPool_t pool = NULL;
-  size_t total = 0;
-  cudaError_t error = find_pool(device, &pool);
-  if (error == cudaSuccess)
-    error = cudaMemPoolTrimTo(pool, 0);
-  return error == cudaSuccess ? cudaMemGetInfo(bytes, &total) : error;
-}
-
 static coord_status free_memory(int device, uint64_t *bytes) {
   size_t found = 0;
-  coord_status status = ON(device, trim_and_measure(device, &found));
+  size_t total = 0;
+  coord_status status = ON(device, cudaMemGetInfo(&found, &total));
   *bytes = found;
   return status;
 }
@@ -158,42 +173,51 @@ static coord_status stream_new(int device, void **stream) {
 }
 
 static coord_status stream_wait(int device, void *stream, void *event) {
-  return ON(device, cudaStreamWaitEvent(stream, event, cudaEventWaitDefault));
+  return ON_STREAM(device, stream, cudaStreamWaitEvent(stream, event, cudaEventWaitDefault));
 }
 
-static cudaError_t allocate_in_pool(int device, cudaStream_t stream, size_t size, void **data) {
-  cudaMemPool_t pool = NULL;
-  cudaError_t error = find_pool(device, &pool);
-  return error == cudaSuccess ? cudaMallocFromPoolAsync(data, size, pool, stream) : error;
+static cudaError_t readiness(cudaError_t error, bool *done) {
+  *done = error == cudaSuccess;
+  return error == cudaErrorNotReady ? cudaSuccess : error;
 }
 
-static coord_status allocate(int device, void *stream, uint64_t size, void **data) {
-  return ON(device, allocate_in_pool(device, stream, size, data));
+static coord_status stream_query(int device, void *stream, bool *idle) {
+  return ON_STREAM(device, stream, readiness(cudaStreamQuery(stream), idle));
 }
 
-static void release(int device, void *stream, void *data) {
-  (void)ON(device, cudaFreeAsync(data, stream));
+static coord_status allocate(int device, uint64_t size, void **data) {
+  return ON(device, cudaMalloc(data, size));
 }
 
-static cudaError_t allocate_exported(size_t size, void **data, struct handle *handle) {
-  cudaIpcMemHandle_t exported;
-  cudaError_t error = cudaMalloc(data, size);
-  if (error != cudaSuccess)
-    return error;
-  error = cudaIpcGetMemHandle(&exported, *data);
-  if (error == cudaSuccess)
-    memcpy(handle, &exported, sizeof exported);
-  else
-    (void)cudaFree(*data);
-  return error;
-}
-
-static coord_status allocate_shared(int device, uint64_t size, void **data, struct handle *handle) {
-  return ON(device, allocate_exported(size, data, handle));
-}
-
-static void release_shared(int device, void *data) {
+static void release(int device, void *data) {
   (void)ON(device, cudaFree(data));
+}
+
+/* Managed memory, expandable segments and the memory of pools have no IPC handle. */
+static cudaError_t find_extent(const void *data, struct extent *extent) {
+  CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                 CU_POINTER_ATTRIBUTE_BUFFER_ID};
+  unsigned long long exportable = 0;
+  unsigned long long id = 0;
+  CUdeviceptr base = 0;
+  size_t size = 0;
+  if (driver.get_attributes(2, names, (void *[]){&exportable, &id}, (uintptr_t)data) !=
+          CUDA_SUCCESS ||
+      !exportable || driver.get_range(&base, &size, (uintptr_t)data) != CUDA_SUCCESS)
+    return cudaErrorNotSupported;
+  *extent = (struct extent){(char *)data - ((uintptr_t)data - base), size, id};
+  return cudaSuccess;
+}
+
+static coord_status locate(int device, const void *data, struct extent *extent) {
+  return ON(device, find_extent(data, extent));
+}
+
+static coord_status export_memory(int device, void *base, struct handle *handle) {
+  cudaIpcMemHandle_t exported = {0};
+  coord_status status = ON(device, cudaIpcGetMemHandle(&exported, base));
+  memcpy(handle, &exported, sizeof exported);
+  return status;
 }
 
 static coord_status open_memory(int device, const struct handle *handle, void **data) {
@@ -215,6 +239,14 @@ static coord_status pin(int device, uint64_t size, void **data) {
   coord_status status = ON(device, cudaHostAlloc(&pinned, size, cudaHostAllocDefault));
   *data = status == COORD_OK ? pinned : NULL;
   return status;
+}
+
+static coord_status register_host(int device, void *data, uint64_t size) {
+  return ON(device, cudaHostRegister(data, size, cudaHostRegisterPortable));
+}
+
+static void unregister_host(int device, void *data) {
+  (void)ON(device, cudaHostUnregister(data));
 }
 
 static cudaError_t make_event(struct handle *handle, cudaEvent_t *event) {
@@ -252,17 +284,11 @@ static void event_free(int device, void *event) {
 }
 
 static coord_status event_record(int device, void *stream, void *event) {
-  return ON(device, cudaEventRecord(event, stream));
-}
-
-static cudaError_t query(cudaEvent_t event, bool *done) {
-  cudaError_t error = cudaEventQuery(event);
-  *done = error == cudaSuccess;
-  return error == cudaErrorNotReady ? cudaSuccess : error;
+  return ON_STREAM(device, stream, cudaEventRecord(event, stream));
 }
 
 static coord_status event_query(int device, void *event, bool *done) {
-  return ON(device, query(event, done));
+  return ON(device, readiness(cudaEventQuery(event), done));
 }
 
 static coord_status event_wait(int device, void *event) {
@@ -275,6 +301,10 @@ static coord_status copy(int device, void *stream, void *to, int source, const v
   if (source != device)
     return ON(device, cudaMemcpyPeerAsync(to, device, from, source, size, stream));
   return ON(device, cudaMemcpyAsync(to, from, size, cudaMemcpyDefault, stream));
+}
+
+static coord_status copy_many(int device, void *stream, const struct copies *copies) {
+  return ON(device, launch_copies(stream, copies));
 }
 
 static coord_status fill(int device, void *stream, void *to, uint64_t count, size_t size,
@@ -297,18 +327,23 @@ const struct plugin *coord_device_plugin(void) {
   static const struct plugin plugin = {.version = PLUGIN_VERSION,
                                        .error = latest_error,
                                        .count = count_devices,
+                                       .current = current,
+                                       .exchange_capture_mode = exchange_capture_mode,
                                        .identify = identify,
                                        .free_memory = free_memory,
                                        .owns = owns,
                                        .stream_new = stream_new,
                                        .stream_wait = stream_wait,
+                                       .stream_query = stream_query,
                                        .allocate = allocate,
                                        .release = release,
-                                       .allocate_shared = allocate_shared,
-                                       .release_shared = release_shared,
+                                       .locate = locate,
+                                       .export_memory = export_memory,
                                        .open_memory = open_memory,
                                        .close_memory = close_memory,
                                        .pin = pin,
+                                       .register_host = register_host,
+                                       .unregister_host = unregister_host,
                                        .event_new = event_new,
                                        .open_event = open_event,
                                        .event_free = event_free,
@@ -316,6 +351,7 @@ const struct plugin *coord_device_plugin(void) {
                                        .event_query = event_query,
                                        .event_wait = event_wait,
                                        .copy = copy,
+                                       .copy_many = copy_many,
                                        .fill = fill,
                                        .combine = combine,
                                        .sum = sum};

@@ -248,6 +248,15 @@ THREAD void fill_thread(int size, void *to, uint64_t count, uint64_t bits, struc
     store(size, 1, to, at, pattern);
 }
 
+THREAD void copy_thread(void *to, const void *from, uint64_t size, struct thread thread) {
+  uint64_t packs = ((uintptr_t)to | (uintptr_t)from) % PACK_BYTES ? 0 : size / PACK_BYTES;
+  for (uint64_t at = thread.index * PACK_BYTES; at < packs * PACK_BYTES;
+       at += thread.count * PACK_BYTES)
+    store(1, PACK_BYTES, to, at, load(1, PACK_BYTES, from, at));
+  for (uint64_t at = packs * PACK_BYTES + thread.index; at < size; at += thread.count)
+    store(1, 1, to, at, load(1, 1, from, at));
+}
+
 THREAD union number add_numbers(coord_dtype dtype, union number a, union number b) {
   if (is_single(dtype) || dtype == COORD_F64)
     a.real += b.real;

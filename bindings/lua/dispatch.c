@@ -184,11 +184,12 @@ static struct op_box *push_box(lua_State *L, const coord_operation *operation) {
 }
 
 /* Starts an operation with the arguments from `index` on. Returns its option `async`. */
-static bool begin(lua_State *L, struct op_box *box, int index, bool steady) {
+static bool begin(lua_State *L, struct op_box *box, int index, bool steady, bool alone) {
   struct call call = {.L = L, .operation = box->operation};
   coord_client *client = attachment_client(L);
-  call.start = (coord_start){call.operation, NULL, call.args, INFINITY, steady};
+  call.start = (coord_start){call.operation, NULL, call.args, INFINITY, steady, false};
   read_args(&call, index);
+  call.start.blocking = alone && !call.async;
   coord_status status = coord_op_start(client, &call.start, &box->op);
   for (int i = 0; call.operation->params[i].name; i++)
     if (call.args[i].given && call.operation->params[i].type >= COORD_ARG_VALUE)
@@ -206,7 +207,7 @@ static int start(lua_State *L) {
   struct op_box *box = push_box(L, lua_touserdata(L, -1));
   lua_replace(L, 1);
   lua_pop(L, 1);
-  bool async = begin(L, box, 3, lua_toboolean(L, 2));
+  bool async = begin(L, box, 3, lua_toboolean(L, 2), false);
   lua_settop(L, 1);
   lua_pushboolean(L, async);
   return 2;
@@ -331,7 +332,7 @@ static int perform(lua_State *L) {
     box = push_box(L, operation);
     lua_insert(L, 1);
   }
-  bool async = begin(L, box, boxed ? 2 : 1, false);
+  bool async = begin(L, box, boxed ? 2 : 1, false, true);
   if (!async && coord_op_await_alone(box->op) && coord_op_results(box->op, values) == COORD_OK) {
     int count = push_results(L, operation, values);
     coord_op_free(box->op);

@@ -5,6 +5,8 @@
  * collector, so a full collection also runs whenever the memory held has doubled. */
 #include "tensor.h"
 
+#include <coord/bind.h>
+
 enum { KIB = 1024, TENSOR_OVERHEAD = 128, LONGEST_STEP_KIB = 1 << 20, SLACK = 64 << 20 };
 
 /* One for each Lua state, in bytes. */
@@ -134,11 +136,22 @@ coord_tensor *tensor_push_copy(lua_State *L, const coord_tensor *from, coord_dev
   return box->tensor;
 }
 
+/* LIMIT for a tensor that was to arrive on a GPU, and has stayed on the host. */
+static coord_status check_arrival(coord_reader reader, const coord_tensor *tensor) {
+  coord_item item;
+  bool stayed = !coord_tensor_device(tensor) && coord_device_home() >= 0 &&
+                coord_reader_next(&reader, &item) == COORD_OK && item.from_device &&
+                coord_device_count();
+  return stayed ? COORD_LIMIT : COORD_OK;
+}
+
 void binding_read_tensor(lua_State *L, coord_reader *reader) {
   struct box *box = push_box(L);
   coord_reader start = *reader;
   coord_status status = coord_reader_tensor(reader, &box->tensor);
-  if (made_room(L, status)) {
+  if (made_room(L, status == COORD_OK ? check_arrival(start, box->tensor) : status)) {
+    coord_tensor_free(box->tensor);
+    box->tensor = NULL;
     *reader = start;
     status = coord_reader_tensor(reader, &box->tensor);
   }

@@ -39,6 +39,8 @@ static int gpu_stats(lua_State *L) {
   set_count(L, "fallbacks", stats.fallbacks);
   set_count(L, "opened", stats.opened);
   set_count(L, "held", stats.held);
+  set_count(L, "copied", stats.copied);
+  set_count(L, "buffered", stats.buffered);
   return 1;
 }
 

@@ -201,6 +201,10 @@ bool handlers_pending(coord_engine *engine, const coord_client *client);
 void handlers_forget(coord_client *client);
 void handlers_free(coord_engine *engine);
 
+/* allocator.c */
+
+void allocator_run(coord_engine *engine);
+
 /* callbacks.c */
 
 void callbacks_run(coord_engine *engine, const coord_client *client);
@@ -212,7 +216,7 @@ void callbacks_finish(coord_engine *engine);
 /* Whether there is code of the host's or of a script's that is due to run. */
 static inline bool engine_has_due(coord_engine *engine, const coord_client *client) {
   return (!list_empty(&engine->callbacks) && callbacks_pending(engine, client)) ||
-         script_pending(engine) ||
+         script_pending(engine) || !list_empty(&engine->node.memory_requests) ||
          (!list_empty(&engine->handlers) && handlers_pending(engine, client));
 }
 

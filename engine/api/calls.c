@@ -99,6 +99,7 @@ static coord_status start_with(coord_client *client, coord_start *start, coord_a
 static coord_status with_the_lock(coord_client *client, coord_start *start, coord_arg *args,
                                   const coord_options *options, const struct outputs *outputs) {
   coord_op *op = NULL;
+  start->blocking = !(options && options->async) && list_empty(&engine_of(client)->callbacks);
   TRY(start_with(client, start, args, options, &op));
   if (options && options->async) {
     *options->async = op;
@@ -128,19 +129,19 @@ static coord_status carry_out(coord_client *client, coord_start *start, coord_ar
 coord_status perform(coord_client *client, enum opcode code, coord_object *object,
                      coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
                      struct outputs outputs) {
-  coord_start start = {&operations[code].public, object, args, INFINITY, false};
+  coord_start start = {&operations[code].public, object, args, INFINITY, false, false};
   return carry_out(object ? object->client : client, &start, args, options, &outputs);
 }
 
 coord_status perform_steadily(coord_client *client, enum opcode code,
                               coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
                               struct outputs outputs) {
-  coord_start start = {&operations[code].public, NULL, args, INFINITY, true};
+  coord_start start = {&operations[code].public, NULL, args, INFINITY, true, false};
   return carry_out(client, &start, args, options, &outputs);
 }
 
 coord_status perform_held(enum opcode code, coord_object *object,
                           coord_arg args[COORD_MAX_PARAMS]) {
-  coord_start start = {&operations[code].public, object, args, INFINITY, false};
+  coord_start start = {&operations[code].public, object, args, INFINITY, false, false};
   return with_the_lock(object->client, &start, args, NULL, &OUTPUTS(0));
 }

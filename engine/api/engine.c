@@ -90,8 +90,12 @@ coord_status client_attach(coord_client *client, const char *name, int64_t launc
   bool routed = engine->node.hub || engine->node.agent;
   value_begin(&address, &draft);
   (void)value_add_text(&address, routed ? "" : engine->node.driver->address);
-  coord_start start = {&operations[OP_WORKER_ATTACH].public, NULL,
-                       ARGS(NAME(name), INT(launch), {true, .value = &address}), INFINITY, true};
+  coord_start start = {&operations[OP_WORKER_ATTACH].public,
+                       NULL,
+                       ARGS(NAME(name), INT(launch), {true, .value = &address}),
+                       INFINITY,
+                       true,
+                       false};
   coord_status status = op_start(client, &start, &op);
   value_drop(&address);
   TRY(status);

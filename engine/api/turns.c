@@ -86,6 +86,8 @@ static bool block(coord_engine *engine, const coord_client *client, bool (*ready
       handlers_run(engine, client);
     if (!list_empty(&engine->callbacks))
       callbacks_run(engine, client);
+    if (!list_empty(&engine->node.memory_requests))
+      allocator_run(engine);
     if (ready(context))
       return true;
     if (last)
@@ -126,7 +128,8 @@ coord_status client_finish(coord_client *client, enum opcode code,
                            const coord_arg args[static COORD_MAX_PARAMS], double timeout,
                            coord_item *answer) {
   coord_op *op = NULL;
-  TRY(op_start(client, &(coord_start){&operations[code].public, NULL, args, INFINITY, true}, &op));
+  TRY(op_start(client, &(coord_start){&operations[code].public, NULL, args, INFINITY, true, false},
+               &op));
   coord_status status = engine_await(op, timeout)
                             ? op_outcome(op)
                             : FAIL(COORD_TIMEOUT, "the run did not answer in %g s", timeout);

@@ -1,5 +1,7 @@
 #include "core/contacts.h"
 
+#include "core/gpu/path.h"
+
 #include <stdlib.h>
 
 /* After a link ends the hub is given this long to say that the worker is gone. */
@@ -88,6 +90,8 @@ static coord_status send_call(struct contact *contact, coord_op *op, const coord
                          .name_size = op->result.name_size,
                          .value = {*args, op->client->name_value}};
   list_append(&contact->sent, &op->in_line);
+  if (op->client->borrowing == op && value_is_far(args))
+    return gpu_send(endpoint->node, &call, op);
   return node_send(endpoint->node, &call);
 }
 
@@ -140,8 +144,8 @@ static void located(coord_op *search) {
 static coord_status locate(struct contact *contact) {
   coord_arg args[COORD_MAX_PARAMS] = {{true, .text = contact->name, strlen(contact->name)},
                                       {true, .integer = (int64_t)contact->doubted}};
-  coord_start start = {&operations[OP_WORKER_LOCATE].public, NULL, args,
-                       contact->doubted ? DOUBT_SECONDS : INFINITY, true};
+  coord_start start = {&operations[OP_WORKER_LOCATE].public,        NULL, args,
+                       contact->doubted ? DOUBT_SECONDS : INFINITY, true, false};
   TRY(op_start(contact->client, &start, &contact->locating));
   contact->locating->parent = contact;
   contact->locating->on_done = located;
@@ -191,7 +195,12 @@ static coord_status find_contact(coord_client *client, const coord_arg *name,
   return COORD_OK;
 }
 
-coord_status rpc_call(coord_op *op, const coord_arg *args) {
+/* Whether no other code of the client is due to run. */
+static bool is_idle(const coord_client *client) {
+  return !client->borrowing && list_empty(&client->due) && list_empty(&client->notified);
+}
+
+coord_status rpc_call(coord_op *op, const coord_arg *args, bool blocking) {
   struct endpoint *endpoint = op->client->endpoint;
   struct contact *contact = NULL;
   const coord_value *value = args[2].given && args[2].value ? args[2].value : &(coord_value){0};
@@ -201,9 +210,12 @@ coord_status rpc_call(coord_op *op, const coord_arg *args) {
   op->state = contact;
   op->withdraw = withdraw;
   TRY(message_name_in(&op->result, args[1].text, args[1].size, op->room));
+  if ((op->borrows = value_is_far(value) && blocking && is_idle(op->client)))
+    op->client->borrowing = op;
   if (contact->place)
     return send_call(contact, op, value, args[3].given && args[3].integer);
-  TRY(node_keep(endpoint->node, &op->result.value[0], value));
+  TRY(op->borrows ? gpu_keep(endpoint->node, &op->result.value[0], value, op)
+                  : node_keep(endpoint->node, &op->result.value[0], value));
   list_append(&contact->waiting, &op->in_line);
   return contact->locating ? COORD_OK : locate(contact);
 }

@@ -8,7 +8,7 @@
 #include "core/endpoint.h"
 
 /* Starts OP_RPC_CALL. It never completes before this has returned. */
-coord_status rpc_call(coord_op *op, const coord_arg *args);
+coord_status rpc_call(coord_op *op, const coord_arg *args, bool blocking);
 
 /* Whom a call that is under way is for. */
 const char *call_target(const coord_op *op);

@@ -187,6 +187,17 @@ void client_attached(coord_client *client) {
   }
 }
 
+static coord_client *client_for(const struct endpoint *endpoint, const struct message *message) {
+  return TABLE_FIND(&endpoint->clients, &message->worker, sizeof message->worker, coord_client,
+                    entry);
+}
+
+enum readiness endpoint_destination(struct endpoint *endpoint, const struct message *message,
+                                    coord_op **op, coord_value *list) {
+  coord_client *client = message->type == MSG_TEAM ? client_for(endpoint, message) : NULL;
+  return client ? team_destination(client, message, op, list) : READY_NEVER;
+}
+
 coord_status endpoint_receive(struct endpoint *endpoint, const struct message *message) {
   if (message->type == MSG_REPLY) {
     take_reply(endpoint, message);
@@ -196,8 +207,7 @@ coord_status endpoint_receive(struct endpoint *endpoint, const struct message *m
     contacts_gone(endpoint, message);
     return COORD_OK;
   }
-  coord_client *client =
-      TABLE_FIND(&endpoint->clients, &message->worker, sizeof message->worker, coord_client, entry);
+  coord_client *client = client_for(endpoint, message);
   if (!client) /* if it has gone, the hub tells the sender */
     return any_attaching(endpoint) ? letter_post(&endpoint->early, message) : COORD_OK;
   if (TRACED(client->trace))

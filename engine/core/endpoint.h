@@ -52,7 +52,8 @@ struct coord_client {
   bool serving;
 
   struct table contacts, gossips, teams, params;
-  uint64_t hearings; /* the endpoint's, when it last listed its waits */
+  coord_op *borrowing; /* a blocking call that reads its GPU tensors in place: see `client_wakes` */
+  uint64_t hearings;   /* the endpoint's, when it last listed its waits */
   bool closed;
 
   /* For the layer above. */
@@ -82,6 +83,7 @@ struct coord_op {
   uint8_t flags;    /* for its request */
   atomic_bool done; /* its outcome may then be read without the engine's lock */
   bool steady, orphan, withdrawing, object_given;
+  bool borrows; /* its GPU tensors may be in use by another process's copy: see `gpu_detach` */
   coord_status status;
   struct message result; /* kept; after a failure its name is the message */
 
@@ -104,6 +106,12 @@ struct coord_op {
 coord_status endpoint_new(struct node *node);
 void endpoint_free(struct endpoint *endpoint);
 coord_status endpoint_receive(struct endpoint *endpoint, const struct message *message);
+
+/* Whether an operation waits for the tensors of a message that is yet to be received. With
+ * READY_NOW this gives the operation, and writes a list of its tensors that they are for. */
+enum readiness { READY_NEVER, READY_SOON, READY_NOW };
+enum readiness endpoint_destination(struct endpoint *endpoint, const struct message *message,
+                                    coord_op **op, coord_value *list);
 
 /* The links to another node have ended. */
 void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason);
@@ -141,6 +149,10 @@ coord_status op_start(coord_client *client, const coord_start *start, coord_op *
 coord_status op_start_child(coord_client *client, enum opcode code,
                             const coord_arg args[static COORD_MAX_PARAMS], void *parent,
                             void (*on_done)(coord_op *op), coord_op **op);
+
+/* A handler, a callback or a task of the client is about to run. It could write the tensors of a
+ * blocking call, so they can no longer be read in place. */
+void client_wakes(coord_client *client);
 
 void op_withdraw(coord_op *op, coord_status status);
 

@@ -1,5 +1,7 @@
 #include "core/gather.h"
 
+#include "tensor/bundle.h"
+
 #include <stdlib.h>
 
 struct target {
@@ -77,7 +79,7 @@ static void count_down(coord_op *op) {
   draft.envelope = true;
   coord_status status = write_replies(gather, &replies);
   if (status == COORD_OK)
-    status = value_keep(&op->result.value[0], &replies);
+    status = value_keep_received(&op->result.value[0], &replies);
   value_drop(&replies);
   op_complete(op, status);
 }

@@ -50,7 +50,7 @@ enum message_type {
   MSG_MEMBER, /* see gossip.h for these three */
   MSG_GOSSIP,
   MSG_READ,
-  MSG_LOAN, /* see loan.h */
+  MSG_IPC,  /* see gpu/offer.h */
   MSG_TEAM, /* see team/wire.h */
 
   MSG_CONVOY, /* see convoy.h */

@@ -6,8 +6,8 @@
 #include "core/depot.h"
 #include "core/endpoint.h"
 #include "core/frame.h"
+#include "core/gpu/path.h"
 #include "core/hosts.h"
-#include "core/loan.h"
 #include "core/shortcut.h"
 #include "core/waits.h"
 
@@ -120,7 +120,7 @@ coord_status node_send(struct node *node, struct message *message) {
     message->from = node->id;
   if (message_is_far(message)) {
     convoy_send(node);
-    return loans_send(node, message);
+    return gpu_send(node, message, NULL);
   }
   if (message->to == node->id)
     return letter_post(&node->loopback, message);
@@ -147,7 +147,7 @@ void node_tell(struct node *node, struct message *message) {
 
 coord_status node_keep(struct node *node, coord_value *to, const coord_value *from) {
   if (value_is_far(from))
-    return loans_keep(node, to, from);
+    return gpu_keep(node, to, from, NULL);
   if (!from->draft || value_size(from) <= INLINE_MAX)
     return value_keep(to, from);
   struct blob *blob = NULL;
@@ -174,7 +174,7 @@ static void unlink_peer(struct node *node, uint64_t id, coord_status status, con
   if (!peer)
     return;
   bool lifeline = id == HUB_ID || (node->uplink && node->uplink->peer == id);
-  loans_unlinked(node, id);
+  gpu_unlinked(node, id);
   close_peer(node, peer);
   if (node->hub)
     hosts_unlinked(node->hub, id, reason);
@@ -288,8 +288,8 @@ static coord_status dispatch(struct node *node, struct message *message) {
   if (message->type >= MSG_FETCH && message->type < MSG_REPLY && (node->agent || node->hub))
     return depot_receive(node, message);
   if (message->type >= MSG_REPLY && message->type < MSG_HELLO)
-    return message->type == MSG_LOAN || node->borrower ? loans_receive(node, message)
-                                                       : endpoint_receive(node->endpoint, message);
+    return message->type == MSG_IPC || node->importer ? gpu_receive(node, message)
+                                                      : endpoint_receive(node->endpoint, message);
   return FAIL(COORD_INVALID, "it sent a message of type %d, which is not for this node",
               message->type);
 }
@@ -371,10 +371,11 @@ bool node_work(struct node *node) {
 void node_rest(struct node *node) {
   shortcuts_hand_over(node->endpoint);
   waits_rest(node->endpoint);
+  gpu_rest(node);
 }
 
 void node_free(struct node *node) {
-  loans_free(node);
+  gpu_free(node);
   if (node->uplink && !list_linked(&node->uplink->in_peer))
     node->driver->close(node->driver, node->uplink);
   node->uplink = NULL;

@@ -35,10 +35,15 @@ struct node {
   struct agent *agent;
   struct endpoint *endpoint;
   uint64_t parcels_made;
-  struct convoy *convoy;     /* see convoy.h; made on first use */
-  struct depot *depot;       /* see depot.h; made on first use */
-  struct lender *lender;     /* see lender.h; made on first use */
-  struct borrower *borrower; /* see borrower.h; the same */
+  struct convoy *convoy; /* see convoy.h; made on first use */
+  struct depot *depot;   /* see depot.h; made on first use */
+
+  /* See gpu/. The first two are made on first use. */
+  struct exporter *exporter;
+  struct importer *importer;
+  const struct coord_allocator *allocator;
+  struct list memory_requests; /* for it */
+  struct timer gpu_sweep;
 };
 
 static inline int64_t node_now(struct node *node) {

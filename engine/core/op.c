@@ -2,6 +2,7 @@
 #include "core/endpoint.h"
 
 #include "base/compare.h"
+#include "core/gpu/path.h"
 #include "core/trace.h"
 
 #include <stdlib.h>
@@ -63,6 +64,8 @@ static void tidy(coord_op *op) {
   list_remove(&op->in_client);
   list_remove(&op->in_line);
   op->withdrawing = true;
+  if (op->borrows)
+    gpu_detach(op);
   if (op->release)
     op->release(op);
   op->release = NULL;
@@ -105,7 +108,7 @@ coord_status op_start(coord_client *client, const coord_start *start, coord_op *
 coord_status op_start_child(coord_client *client, enum opcode code,
                             const coord_arg args[static COORD_MAX_PARAMS], void *parent,
                             void (*on_done)(coord_op *op), coord_op **op) {
-  coord_start start = {&operations[code].public, NULL, args, INFINITY, true};
+  coord_start start = {&operations[code].public, NULL, args, INFINITY, true, false};
   TRY(op_start(client, &start, op));
   (*op)->parent = parent;
   (*op)->on_done = on_done;
@@ -134,12 +137,19 @@ void op_free(coord_op *op) {
   keep_spare(endpoint, op);
 }
 
+void client_wakes(coord_client *client) {
+  if (client->borrowing)
+    gpu_detach(client->borrowing);
+}
+
 static void finish(coord_op *op, coord_status status) {
   op->status = status;
   if (TRACED(op->traced))
     trace_end(op, status);
   op->client->completed += !op->steady;
   tidy(op);
+  if (op->tag || !op->steady)
+    client_wakes(op->client);
   list_append(&op->client->finished, &op->in_client);
   if (op->tag)
     list_append(&op->client->notified, &op->in_line);

@@ -148,6 +148,8 @@ static coord_status sort(coord_client *client, coord_request *call) {
     return sort_unclaimed(client, call);
   call->method = method;
   list_append(method->run ? &client->due : &client->calls[method->inbox], &call->letter.node);
+  if (method->run)
+    client_wakes(client);
   if (method->run && client->on_completion)
     client->on_completion(client);
   coord_op *accept =

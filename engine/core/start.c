@@ -153,7 +153,7 @@ coord_status op_begin(coord_op *op, const coord_start *start) {
   case OP_RPC_SERVE:
     return rpc_begin(op, args);
   case OP_RPC_CALL:
-    return rpc_call(op, args);
+    return rpc_call(op, args, start->blocking);
   case OP_RPC_CALL_ALL:
     return gather_begin(op, args);
   case OP_WORKER_ATTACH:

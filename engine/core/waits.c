@@ -1,10 +1,10 @@
 #include "core/waits.h"
 
 #include "base/limits.h"
-#include "core/borrower.h"
 #include "core/contacts.h"
 #include "core/gather.h"
 #include "core/gossip.h"
+#include "core/gpu/import.h"
 #include "core/params.h"
 #include "core/team/team.h"
 
@@ -86,7 +86,7 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
 /* The links are those of all the process's workers, so what one of them finds, each is told. */
 static bool take_heard(coord_client *client) {
   struct node *node = client->endpoint->node;
-  bool heard = borrower_busy(node) || (!node->hub && !list_empty(&node->loopback));
+  bool heard = import_busy(node) || (!node->hub && !list_empty(&node->loopback));
   TABLE_EACH (struct peer, peer, &node->peers, entry) {
     if (node->hub || peer->id == HUB_ID || peer->id == agent_of(host_of(peer->id)))
       continue;

@@ -1,7 +1,10 @@
 #include "os/devices.h"
 
 #include "base/error.h"
+#include "os/pool.h"
 #include "tensor/device.h"
+
+#include <coord/bind.h>
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -14,12 +17,9 @@
 
 #define LIBRARY "libcoord_cuda.so"
 
-enum { MOST_DEVICES = 64 };
-
 struct gpu {
   coord_device device;
   pthread_mutex_t lock;
-  bool started;
 };
 
 static struct {
@@ -114,11 +114,11 @@ static coord_status start(unsigned long index, coord_device **device) {
   struct gpu *gpu = &loaded.gpus[index];
   if (!gpu->device.plugin) {
     pthread_mutex_init(&gpu->lock, NULL);
-    gpu->device = (coord_device){.plugin = loaded.plugin, .index = (int)index, .lock = lock_gpu};
+    gpu->device = (coord_device){
+        .plugin = loaded.plugin, .index = (int)index, .lock = lock_gpu, .pin = pool_pin};
   }
-  if (!gpu->started)
+  if (!device_started((int)index))
     TRY(device_start(&gpu->device));
-  gpu->started = true;
   *device = &gpu->device;
   return COORD_OK;
 }
@@ -142,13 +142,15 @@ coord_status coord_device_find(const char *name, coord_device **device) {
   *device = NULL;
   if (strcmp(name, "cpu") == 0)
     return COORD_OK;
-  const char *number = strcmp(name, "cuda") == 0 ? "0" : "";
-  if (strncmp(name, prefix, strlen(prefix)) == 0)
-    number = name + strlen(prefix);
-  if (!is_number(number))
+  bool current = strcmp(name, "cuda") == 0;
+  const char *number = strncmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : "";
+  if (!current && !is_number(number))
     return FAIL(COORD_INVALID,
                 "\"%.80s\" is not a device; choose \"cpu\", or a GPU such as \"cuda:0\"", name);
-  coord_status status = find(strtoul(number, NULL, 10), device);
+  unsigned long index = strtoul(number, NULL, 10);
+  if (current && coord_device_count())
+    index = (unsigned long)loaded.plugin->current();
+  coord_status status = find(index, device);
   if (status == COORD_NOT_FOUND)
     error_format("there is no device \"%.80s\": %s", name, coord_error_message());
   return status;
@@ -158,17 +160,38 @@ int coord_device_count(void) {
   return check_loaded() == COORD_OK ? loaded.count : 0;
 }
 
-/* A worker of a torch group sees its whole world's GPUs, and LOCAL_RANK says which is its own. */
-static coord_device *own_gpu(void) {
-  const char *rank = getenv("LOCAL_RANK");
-  unsigned long index = rank && is_number(rank) ? strtoul(rank, NULL, 10) : 0;
+int coord_device_exchange_capture_mode(int mode) {
+  return coord_device_count() ? loaded.plugin->exchange_capture_mode(mode) : mode;
+}
+
+static coord_device *find_quietly(int index) {
   coord_device *device = NULL;
-  (void)find(index < (unsigned long)coord_device_count() ? index : 0, &device);
+  (void)find((unsigned long)index, &device);
   return device;
 }
 
+void coord_device_empty_cache(int index) {
+  if (device_started(index))
+    cache_empty(device_started(index));
+}
+
+int coord_device_home(void) {
+  return device_home_index();
+}
+
+void coord_device_note(int index, bool chosen) {
+  device_choose_home(chosen ? HOME_CHOSEN : HOME_USED, index, find_quietly);
+}
+
+/* A worker of a torch group sees its whole world's GPUs, and LOCAL_RANK says which is its own. */
 void devices_expect(void) {
   const char *visible = getenv("CUDA_VISIBLE_DEVICES");
-  if (visible && visible[0])
-    device_expect(own_gpu);
+  const char *rank = getenv("LOCAL_RANK");
+  unsigned long index = rank && is_number(rank) ? strtoul(rank, NULL, 10) : 0;
+  unsigned long last = 0;
+  if (!visible || !visible[0])
+    return;
+  for (; (visible = strchr(visible, ',')); visible++)
+    last++;
+  device_choose_home(HOME_RESERVED, index <= last ? (int)index : 0, find_quietly);
 }

@@ -62,14 +62,14 @@ static void settle(struct ledger *ledger, struct account *account) {
   if (warm) {
     maker->returned += note.bytes;
   } else {
-    memory_free_range(ledger->memory, locator_offset(note.locator), note.bytes);
+    pool_free_range(ledger->os->pool, locator_offset(note.locator), note.bytes);
     note.bytes = 0;
   }
   if (maker == ledger->own)
     pool_take_back(ledger->os->pool, note.locator, note.bytes);
   else if (maker && send(maker->socket, &note, sizeof note, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
            warm)
-    memory_free_range(ledger->memory, locator_offset(note.locator), note.bytes);
+    pool_free_range(ledger->os->pool, locator_offset(note.locator), note.bytes);
   table_remove(&ledger->accounts, &account->entry);
   free(account);
 }
@@ -156,7 +156,7 @@ static void free_unheld(struct ledger *ledger, uint64_t window) {
     if (at < end && !find_account(ledger, at))
       continue;
     if (at > from)
-      memory_free_range(ledger->memory, locator_offset(from), at - from);
+      pool_free_range(ledger->os->pool, locator_offset(from), at - from);
     from = at + step;
   }
 }

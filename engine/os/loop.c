@@ -7,7 +7,8 @@
  * sleeper would be woken at once: while that keeps happening it only sleeps, for longer each time.
  */
 #include "core/endpoint.h"
-#include "core/lender.h"
+#include "core/gpu/export.h"
+#include "core/gpu/import.h"
 #include "os/os.h"
 #include "os/shm.h"
 #include "os/tls.h"
@@ -268,13 +269,14 @@ bool os_flushed(struct os *os) {
     bool needed = !stopped || link->link.peer == HUB_ID || &link->link == os->node->uplink;
     if (needed && link->link.peer && link->socket >= 0 &&
         (!link->link.greeted || !link->kind->flushed(link) ||
-         lender_awaits(os->node, link->link.peer)))
+         export_awaits(os->node, link->link.peer)))
       return false;
   }
   return true;
 }
 
 void os_linger(struct os *os) {
+  import_set_allocator(os->node, NULL); /* nothing here would call it */
   /* No event says that the kernel's queue is empty, so this looks again, less and less often. */
   for (int64_t pause = MILLISECOND / 4; !os_flushed(os); pause += pause < SECOND ? pause / 4 : 0)
     os_step(os, os_now() + pause);

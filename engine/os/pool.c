@@ -2,6 +2,7 @@
 
 #include "os/ledger.h"
 #include "os/os.h"
+#include "tensor/device.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +16,23 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-enum { PAGE = 1 << CLASS_LEAST, IDLE_WINDOWS = 32 };
+enum { PAGE = 1 << CLASS_LEAST, IDLE_WINDOWS = 32, GENERATIONS = 509 };
+
+/* How much memory that no block uses a process keeps pinned. */
+#define IDLE_PINNED_BYTES (UINT64_C(1) << 30)
+
+_Static_assert(2 * WORTH_PINNING >= 1 << WINDOW_CLASS, "a pinned block has a window to itself");
+
+/* The first page of the pool. */
+struct header {
+  _Atomic uint64_t end; /* of the windows that have been taken */
+
+  /* One is raised before pages are freed. A GPU goes on using the pages that it pinned, so those
+   * are the window's own only while its generation is the same. */
+  _Atomic uint64_t generations[GENERATIONS];
+};
+
+_Static_assert(sizeof(struct header) <= PAGE, "the header is one page");
 
 struct mapping {
   struct entry entry;
@@ -23,6 +40,8 @@ struct mapping {
   uint64_t window;
   char *base;
   size_t blocks;
+  coord_device *pinner; /* NULL unless it is pinned */
+  uint64_t pinned, generation;
 };
 
 struct spare {
@@ -36,7 +55,7 @@ struct block {
   struct mapping *mapping;
   uint64_t locator;
   uint64_t warm; /* for one made here: the bytes of it that have pages */
-  bool in_ledger;
+  bool in_ledger, unpinnable;
 };
 
 struct pool {
@@ -45,7 +64,7 @@ struct pool {
   pid_t process; /* a forked child gives nothing back: the references are its parent's */
   int memory, to_ledger;
   struct ledger *ledger;
-  _Atomic uint64_t *end; /* of the windows that have been taken */
+  struct header *header;
   struct table mappings;
   struct list idle;
   size_t idle_count;
@@ -79,15 +98,21 @@ coord_status memory_new(const char *name, uint64_t size, int *descriptor) {
   return status;
 }
 
-void memory_free_range(int descriptor, uint64_t offset, uint64_t size) {
-  (void)fallocate(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+static _Atomic uint64_t *generation_at(const struct pool *pool, uint64_t offset) {
+  return &pool->header->generations[(offset >> WINDOW_CLASS) % GENERATIONS];
+}
+
+void pool_free_range(struct pool *pool, uint64_t offset, uint64_t size) {
+  ++*generation_at(pool, offset);
+  (void)fallocate(pool->memory, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
                   (off_t)size);
 }
 
 coord_status pool_adopt(int memory, int to_ledger, struct pool **made) {
   struct pool *pool = calloc(1, sizeof *pool);
-  void *end = pool ? mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0) : MAP_FAILED;
-  if (end == MAP_FAILED) {
+  void *header =
+      pool ? mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0) : MAP_FAILED;
+  if (header == MAP_FAILED) {
     int error = errno;
     os_unwatch(NULL, memory);
     os_unwatch(NULL, to_ledger);
@@ -99,7 +124,7 @@ coord_status pool_adopt(int memory, int to_ledger, struct pool **made) {
   pool->process = getpid();
   pool->memory = memory;
   pool->to_ledger = to_ledger;
-  pool->end = end;
+  pool->header = header;
   *made = pool;
   return COORD_OK;
 }
@@ -108,7 +133,29 @@ void pool_keep_ledger(struct pool *pool, struct ledger *ledger) {
   pool->ledger = ledger;
 }
 
+static void unpin(struct pool *pool, struct mapping *mapping) {
+  if (mapping->pinner && pool->process == getpid())
+    mapping->pinner->plugin->unregister_host(mapping->pinner->index, mapping->base);
+  mapping->pinner = NULL;
+}
+
+static bool pin_is_stale(const struct pool *pool, const struct mapping *mapping) {
+  return mapping->generation != *generation_at(pool, mapping->window);
+}
+
+/* Of the idle windows, those used last stay pinned. */
+static void unpin_idle(struct pool *pool) {
+  uint64_t kept = 0;
+  for (struct list *at = pool->idle.prev; at != &pool->idle; at = at->prev) {
+    struct mapping *mapping = CONTAINER(at, struct mapping, in_idle);
+    if (pin_is_stale(pool, mapping) || kept + mapping->pinned > IDLE_PINNED_BYTES)
+      unpin(pool, mapping);
+    kept += mapping->pinner ? mapping->pinned : 0;
+  }
+}
+
 static void unmap(struct pool *pool, struct mapping *mapping) {
+  unpin(pool, mapping);
   munmap(mapping->base, window_size(locator_class(mapping->window)));
   table_remove(&pool->mappings, &mapping->entry);
   free(mapping);
@@ -127,7 +174,7 @@ void pool_drop(struct pool *pool) {
   for (unsigned class = CLASS_LEAST; class <= CLASS_MOST; class ++)
     for (struct spare *spare; (spare = LIST_POP(&pool->spares[class], struct spare, in_class));)
       free(spare);
-  munmap((void *)pool->end, PAGE);
+  munmap(pool->header, PAGE);
   os_unwatch(NULL, pool->memory);
   os_unwatch(NULL, pool->to_ledger);
   pthread_mutex_destroy(&pool->lock);
@@ -176,7 +223,7 @@ static void keep_spare(struct pool *pool, uint64_t locator, uint64_t warm) {
   struct list *class = &pool->spares[locator_class(locator)];
   struct spare *spare = calloc(1, sizeof *spare);
   if (!spare) {
-    memory_free_range(pool->memory, locator_offset(locator), warm);
+    pool_free_range(pool, locator_offset(locator), warm);
     return;
   }
   *spare = (struct spare){.locator = locator, .warm = warm};
@@ -185,7 +232,7 @@ static void keep_spare(struct pool *pool, uint64_t locator, uint64_t warm) {
     list_append(&pool->warm, &spare->in_warm);
   pool->warm_bytes += warm;
   while (pool->warm_bytes > WARM_BYTES && (spare = LIST_POP(&pool->warm, struct spare, in_warm))) {
-    memory_free_range(pool->memory, locator_offset(spare->locator), spare->warm);
+    pool_free_range(pool, locator_offset(spare->locator), spare->warm);
     pool->warm_bytes -= spare->warm;
     spare->warm = 0;
     list_remove(&spare->in_class);
@@ -211,6 +258,8 @@ static void destroy_block(struct blob *blob) {
     keep_spare(pool, block->locator, block->warm);
   if (--block->mapping->blocks == 0) {
     list_append(&pool->idle, &block->mapping->in_idle);
+    if (block->mapping->pinner)
+      unpin_idle(pool);
     if (++pool->idle_count > IDLE_WINDOWS) {
       pool->idle_count--;
       unmap(pool, LIST_POP(&pool->idle, struct mapping, in_idle));
@@ -234,14 +283,14 @@ static coord_status make_block(struct pool *pool, uint64_t locator, uint64_t siz
   if (status == COORD_OK) {
     pool->idle_count -= list_linked(&mapping->in_idle);
     list_remove(&mapping->in_idle);
-    mapping->blocks++;
+    if (!mapping->blocks++ && mapping->pinner &&
+        (mapping->pinned < size || pin_is_stale(pool, mapping)))
+      unpin(pool, mapping);
     pool->references++;
     *block = (struct block){{1, mapping->base + (locator - window), size, destroy_block},
                             pool,
                             mapping,
-                            locator,
-                            0,
-                            false};
+                            .locator = locator};
     *made = block;
   }
   pthread_mutex_unlock(&pool->lock);
@@ -252,11 +301,11 @@ static coord_status make_block(struct pool *pool, uint64_t locator, uint64_t siz
 
 static coord_status take_window(struct pool *pool, unsigned class) {
   uint64_t size = window_size(class);
-  uint64_t end = atomic_load(pool->end);
+  uint64_t end = atomic_load(&pool->header->end);
   uint64_t start = 0;
   do {
     start = round_up(end + !end, size);
-  } while (!atomic_compare_exchange_weak(pool->end, &end, start + size));
+  } while (!atomic_compare_exchange_weak(&pool->header->end, &end, start + size));
   if (!locator_valid(start | class))
     return FAIL(COORD_LIMIT, "the host's shared memory has no addresses left");
   TRY(grow(pool->memory, start + size));
@@ -303,7 +352,7 @@ static coord_status populate(struct pool *pool, struct block *block) {
       (errno == EINVAL &&
        fallocate(pool->memory, 0, (off_t)locator_offset(block->locator), (off_t)needed) == 0))
     return COORD_OK;
-  memory_free_range(pool->memory, locator_offset(block->locator), needed);
+  pool_free_range(pool, locator_offset(block->locator), needed);
   block->warm = 0;
   return FAIL(COORD_LIMIT, "out of shared memory for %" PRIu64 " bytes", block->blob.size);
 }
@@ -332,6 +381,24 @@ coord_status pool_allocate(struct pool *pool, uint64_t size, struct blob **blob)
   else
     blob_drop(&block->blob);
   return status;
+}
+
+bool pool_pin(coord_device *device, struct blob *blob) {
+  struct block *block = (struct block *)blob;
+  if (blob->destroy != destroy_block)
+    return false;
+  struct mapping *mapping = block->mapping;
+  pthread_mutex_lock(&block->pool->lock);
+  if (!mapping->pinner && !block->unpinnable) {
+    mapping->pinned = round_up(blob->size, PAGE);
+    mapping->generation = *generation_at(block->pool, mapping->window);
+    block->unpinnable =
+        device->plugin->register_host(device->index, mapping->base, mapping->pinned) != COORD_OK;
+    mapping->pinner = block->unpinnable ? NULL : device;
+  }
+  bool pinned = mapping->pinner != NULL;
+  pthread_mutex_unlock(&block->pool->lock);
+  return pinned;
 }
 
 uint64_t pool_locator(const struct pool *pool, const struct blob *blob) {

@@ -10,6 +10,8 @@
 
 #include "base/blob.h"
 
+#include <coord/tensor.h>
+
 enum { CLASS_LEAST = 12, CLASS_MOST = 46, WINDOW_CLASS = 24 };
 
 /* How much freed memory a writer keeps, so that its next values need no fresh pages. */
@@ -44,9 +46,6 @@ struct ledger;
 /* A memfd that cannot shrink. */
 coord_status memory_new(const char *name, uint64_t size, int *descriptor);
 
-/* Gives pages back to the system. */
-void memory_free_range(int descriptor, uint64_t offset, uint64_t size);
-
 /* A process's use of the pool. It takes over both descriptors, also if it fails. */
 coord_status pool_adopt(int memory, int to_ledger, struct pool **pool);
 
@@ -57,6 +56,12 @@ void pool_keep_ledger(struct pool *pool, struct ledger *ledger);
 void pool_drop(struct pool *pool);
 
 coord_status pool_allocate(struct pool *pool, uint64_t size, struct blob **blob);
+
+/* Gives pages of one window back to the system. Nobody may hold a block that they are part of. */
+void pool_free_range(struct pool *pool, uint64_t offset, uint64_t size);
+
+/* The `pin` of a device. A block stays pinned after it is dropped, for when it is used again. */
+bool pool_pin(coord_device *device, struct blob *blob);
 
 /* 0 unless the blob is a block of this pool. Either may be NULL. */
 uint64_t pool_locator(const struct pool *pool, const struct blob *blob);

@@ -46,7 +46,7 @@ static coord_status attach_far(struct piece *piece, const coord_value *value) {
     return status;
   TRY(blob_new(value_size(value), false, &blob));
   piece->attached[0] = value_in(blob);
-  return value_stage(value, blob->data);
+  return value_stage(value, blob);
 }
 
 static coord_status attach(struct piece *piece, const struct frame *frame,

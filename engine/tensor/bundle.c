@@ -7,29 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-struct moves {
-  struct move *list;
-  uint32_t count, capacity;
-};
-
-static coord_status add_move(struct moves *moves, struct span to, struct span from, uint64_t size) {
-  TRY(ARRAY_RESERVE(moves->list, moves->capacity, moves->count + 1));
-  moves->list[moves->count++] = (struct move){to, from, size};
-  return COORD_OK;
-}
-
-/* Makes the moves if `status` says that all were added, and frees the list. */
-static coord_status run_moves(struct moves *moves, coord_status status) {
-  if (status == COORD_OK)
-    status = spans_copy(moves->list, moves->count);
-  free(moves->list);
-  return status;
-}
-
-static struct span span_in(const struct segment *segment) {
-  return (struct span){(char *)segment->data, segment->device, segment->stream};
-}
-
 static bool is_far(const coord_item *item) {
   return item->type == COORD_TYPE_TENSOR && item->device;
 }
@@ -46,24 +23,24 @@ uint64_t value_far_bytes(const coord_value *value) {
   return far_size(value, 1);
 }
 
-uint64_t value_arena_size(const coord_value *value) {
-  return far_size(value, ARENA_ALIGN);
+uint64_t value_block_size(const coord_value *value) {
+  return far_size(value, TENSOR_ALIGN);
 }
 
-coord_status value_stage(const coord_value *value, char *to) {
+coord_status value_stage(const coord_value *value, struct blob *to) {
   struct moves moves = {0};
   coord_status status = COORD_OK;
-  value_pack(value, to);
+  value_pack(value, to->data);
   if (!value_is_far(value))
     return COORD_OK;
   const struct draft *draft = value->draft;
-  struct span data = span_on(NULL, to + value_size(value) - draft->data_size);
+  struct span data = span_at(span_over(NULL, to), to->size - draft->data_size);
   for (uint32_t i = 0; i < draft->segment_count && status == COORD_OK; i++) {
     const struct segment *segment = &draft->segments[i];
     if (segment->device)
-      status = add_move(&moves, span_at(data, segment->offset), span_in(segment), segment->size);
+      status = moves_add(&moves, span_at(data, segment->offset), span_in(segment), segment->size);
   }
-  TRY(run_moves(&moves, status));
+  TRY(moves_run(&moves, status));
   device_tally.sent[COORD_PATH_STAGED] += value_far_bytes(value);
   return COORD_OK;
 }
@@ -72,8 +49,8 @@ static void destroy_bundle(struct blob *blob) {
   struct bundle *bundle = (struct bundle *)blob;
   value_drop(&(coord_value){.draft = &bundle->draft});
   value_drop(&bundle->rest);
-  bytes_free(&bundle->layout);
-  blob_drop(bundle->arena);
+  free(bundle->tensors);
+  free(bundle->segments);
   free(bundle);
 }
 
@@ -82,32 +59,25 @@ struct bundle *bundle_of(const coord_value *value) {
                                                                : NULL;
 }
 
+coord_value value_unsealed(const coord_value *value) {
+  const struct bundle *bundle = bundle_of(value);
+  return bundle && bundle->borrowed ? (coord_value){.draft = value->draft} : *value;
+}
+
 static coord_status misfit(void) {
   return FAIL(COORD_INVALID, "the tensors of a value do not fit their layout");
 }
 
-/* Reads the layout's tensor at `*at` if its place is `place`. */
-static coord_status read_entry(const struct bytes *layout, size_t *at, uint64_t place,
-                               coord_item *item) {
-  uint64_t head[3];
+coord_status far_tensor_read(const struct far_tensor *tensor, coord_item *item) {
   uint64_t size = 0;
-  if (layout->size - *at < sizeof head)
-    return COORD_OK;
-  memcpy(head, layout->data + *at, sizeof head);
-  if (head[0] != place)
-    return COORD_OK;
-  *at += sizeof head;
-  uint64_t dtype = head[1] & ~(uint64_t)TENSOR_MARKED;
-  if (dtype >= DTYPE_COUNT || head[2] > COORD_MAX_DIMS ||
-      head[2] * sizeof *head > layout->size - *at)
+  if (tensor->dtype >= DTYPE_COUNT || tensor->dims > COORD_MAX_DIMS)
     return misfit();
   *item = (coord_item){.type = COORD_TYPE_TENSOR,
-                       .dtype = (coord_dtype)dtype,
-                       .dims = head[2],
+                       .dtype = (coord_dtype)tensor->dtype,
+                       .dims = tensor->dims,
                        .from_device = true,
-                       .marked = head[1] & TENSOR_MARKED};
-  memcpy(item->shape, layout->data + *at, item->dims * sizeof *head);
-  *at += item->dims * sizeof *head;
+                       .marked = tensor->marked};
+  memcpy(item->shape, tensor->shape, sizeof item->shape);
   TRY(shape_bytes(item->dtype, item->dims, item->shape, &size));
   item->size = size;
   return size ? COORD_OK : misfit();
@@ -117,116 +87,175 @@ static coord_status read_entry(const struct bytes *layout, size_t *at, uint64_t 
 static coord_status weave(struct bundle *bundle) {
   coord_value whole = {.draft = &bundle->draft};
   coord_reader reader = {&bundle->rest, 0};
-  size_t at = 0;
-  for (uint64_t place = 0; !bundle->draft.complete; place++) {
+  uint32_t next = 0;
+  for (uint64_t position = 0; !bundle->draft.complete; position++) {
     coord_item item;
     struct segment where;
-    size_t before = at;
     TRY(reader_next(&reader, &item, &where));
-    if (item.type == COORD_TYPE_NIL)
-      TRY(read_entry(&bundle->layout, &at, place, &item));
-    if (at != before) {
-      if (round_up(item.size, ARENA_ALIGN) > bundle->arena->size - bundle->arena_size)
+    if (item.type == COORD_TYPE_NIL && next < bundle->count &&
+        bundle->tensors[next].position == position) {
+      TRY(far_tensor_read(&bundle->tensors[next], &item));
+      where = bundle->segments[next++];
+      where.writable = false;
+      if (where.size != item.size)
         return misfit();
-      where = (struct segment){.data = bundle->arena->data + bundle->arena_size,
-                               .size = item.size,
-                               .owner = bundle->arena,
-                               .device = bundle->device,
-                               .stream = bundle->device->stream};
-      bundle->arena_size += round_up(item.size, ARENA_ALIGN);
     }
     TRY(value_add_item(&whole, &item, where));
   }
-  return at && at == bundle->layout.size ? COORD_OK : misfit();
+  return next && next == bundle->count ? COORD_OK : misfit();
 }
 
-coord_status bundle_join(coord_value *to, const coord_value *rest, const char *layout, size_t size,
-                         coord_device *device, struct blob *arena) {
-  struct bundle *bundle = malloc(sizeof *bundle);
+static coord_status bundle_new(uint32_t count, struct bundle **made) {
+  struct bundle *bundle = *made = malloc(sizeof *bundle);
   if (!bundle)
     return FAIL_MEMORY();
   *bundle = (struct bundle){.blob = {1, NULL, 0, destroy_bundle},
-                            .device = device,
-                            .arena = blob_hold(arena),
+                            .tensors = calloc(count + 1, sizeof *bundle->tensors),
+                            .segments = calloc(count + 1, sizeof *bundle->segments),
+                            .count = count,
                             .draft.envelope = true};
-  coord_status status = value_keep(&bundle->rest, rest);
-  if (status == COORD_OK)
-    status = bytes_append(&bundle->layout, layout, size);
+  return bundle->tensors && bundle->segments ? COORD_OK : FAIL_MEMORY();
+}
+
+/* Makes the bundle a value if `status` says that it has its parts, and otherwise frees it. */
+static coord_status seal(coord_value *to, struct bundle *bundle, coord_status status) {
   if (status == COORD_OK)
     status = weave(bundle);
   if (status == COORD_OK)
     *to = (coord_value){.blob = &bundle->blob, .draft = &bundle->draft};
-  else
+  else if (bundle)
     destroy_bundle(&bundle->blob);
   return status;
 }
 
-/* Writes the rest and the layout of `from`, and lists the moves that fill the arena. */
-static coord_status split(const coord_value *from, struct span arena, coord_value *rest,
-                          struct bytes *layout, struct moves *moves) {
+coord_status bundle_join(coord_value *to, const coord_value *rest, const struct far_tensor *tensors,
+                         const struct segment *segments, uint32_t count) {
+  struct bundle *bundle = NULL;
+  coord_status status = bundle_new(count, &bundle);
+  if (status == COORD_OK) {
+    memcpy(bundle->tensors, tensors, count * sizeof *tensors);
+    memcpy(bundle->segments, segments, count * sizeof *segments);
+    status = value_keep(&bundle->rest, rest);
+  }
+  return seal(to, bundle, status);
+}
+
+/* Writes the rest of `from`, and gives the bundle its tensors where they lie now. */
+static coord_status split(const coord_value *from, coord_value *rest, struct bundle *bundle) {
   coord_reader reader = {from, 0};
-  for (uint64_t place = 0; !rest->draft->complete; place++) {
+  for (uint64_t position = 0, next = 0; !rest->draft->complete; position++) {
     coord_item item;
     struct segment where;
     TRY(reader_next(&reader, &item, &where));
-    if (!is_far(&item)) {
-      TRY(value_add_item(rest, &item, where));
+    TRY(is_far(&item) ? coord_value_add_nil(rest) : value_add_item(rest, &item, where));
+    if (!is_far(&item))
       continue;
-    }
-    uint64_t head[] = {place, item.dtype | (item.marked ? TENSOR_MARKED : 0), item.dims};
-    TRY(coord_value_add_nil(rest));
-    TRY(bytes_append(layout, head, sizeof head));
-    TRY(bytes_append(layout, item.shape, item.dims * sizeof *item.shape));
-    TRY(add_move(moves, arena, span_of(&item), item.size));
-    arena = span_at(arena, round_up(item.size, ARENA_ALIGN));
+    struct far_tensor *tensor = &bundle->tensors[next];
+    *tensor = (struct far_tensor){position, item.dtype, item.marked, item.dims, {0}};
+    memcpy(tensor->shape, item.shape, item.dims * sizeof *item.shape);
+    bundle->segments[next++] = where;
   }
   return COORD_OK;
 }
 
-coord_status bundle_make(coord_value *to, const coord_value *from, struct blob *arena,
-                         coord_status (*keep_rest)(void *context, coord_value *to,
-                                                   const coord_value *from),
-                         void *context) {
-  coord_device *device = value_device(from);
+static coord_status keep_rest(struct bundle *bundle, const coord_value *from,
+                              const struct bundling *how) {
   coord_value rest;
-  coord_value kept = {0};
   struct draft draft;
-  struct bytes layout = {0};
-  struct moves moves = {0};
   value_begin(&rest, &draft);
   draft.envelope = true;
-  coord_status status =
-      run_moves(&moves, split(from, span_on(device, arena->data), &rest, &layout, &moves));
+  coord_status status = split(from, &rest, bundle);
   if (status == COORD_OK)
-    status = keep_rest(context, &kept, &rest);
-  if (status == COORD_OK)
-    status = bundle_join(to, &kept, layout.data, layout.size, device, arena);
-  value_drop(&kept);
+    status = how->keep ? how->keep(how->context, &bundle->rest, &rest)
+                       : value_keep(&bundle->rest, &rest);
   value_drop(&rest);
-  bytes_free(&layout);
   return status;
 }
 
-static coord_status keep_on_heap(void *context, coord_value *to, const coord_value *from) {
-  return value_keep(to, from);
+/* Copies the tensors that do not stay to a new block, of which the caller gets a reference. */
+static coord_status snapshot(struct bundle *bundle, coord_device *device,
+                             const struct bundling *how, struct blob **block) {
+  const uint64_t staying = UINT64_MAX;
+  struct segment *end = bundle->segments + bundle->count;
+  struct moves moves = {0};
+  uint64_t size = 0;
+  for (struct segment *each = bundle->segments; each != end; each++) {
+    bool stays = each->device == device && how->stays && how->stays(how->context, each);
+    each->offset = stays ? staying : size;
+    if (!stays)
+      size += round_up(each->size, TENSOR_ALIGN);
+    else
+      bundle->borrowed |= each->writable || !each->owner;
+  }
+  if (!size)
+    return COORD_OK;
+  TRY(device_allocate(device, FOR_TRANSFER, size > how->least_block ? size : how->least_block,
+                      block));
+  coord_status status = COORD_OK;
+  for (struct segment *each = bundle->segments; each != end && status == COORD_OK; each++) {
+    if (each->offset == staying)
+      continue;
+    struct span to = span_at(span_over(device, *block), each->offset);
+    status = moves_add(&moves, to, span_in(each), each->size);
+    *each = segment_at(to, each->size);
+  }
+  return moves_run(&moves, status);
+}
+
+coord_status bundle_make(coord_value *to, const coord_value *from, const struct bundling *how) {
+  struct bundle *bundle = NULL;
+  struct blob *block = NULL;
+  uint32_t count = 0;
+  for (uint32_t i = 0; i < from->draft->segment_count; i++)
+    count += from->draft->segments[i].device != NULL;
+  coord_status status = bundle_new(count, &bundle);
+  if (status == COORD_OK)
+    status = keep_rest(bundle, from, how);
+  if (status == COORD_OK)
+    status = snapshot(bundle, value_device(from), how, &block);
+  status = seal(to, bundle, status);
+  blob_drop(block);
+  return status;
 }
 
 coord_status bundle_keep(coord_value *to, const coord_value *from) {
-  struct blob *arena = NULL;
-  TRY(span_allocate(value_device(from), value_arena_size(from), &arena));
-  coord_status status = bundle_make(to, from, arena, keep_on_heap, NULL);
-  blob_drop(arena);
+  struct blob *blob = NULL;
+  coord_status status = bundle_make(to, from, &(struct bundling){0});
+  if (status != COORD_LIMIT)
+    return status;
+  TRY(blob_new(value_size(from), false, &blob));
+  if ((status = value_stage(from, blob)) == COORD_OK)
+    *to = value_in(blob);
+  else
+    blob_drop(blob);
   return status;
 }
 
-static coord_status visit_move(void *moves, const coord_item *to, const struct segment *where,
+static bool always(void *context, const struct segment *tensor) {
+  return true;
+}
+
+coord_status value_keep_received(coord_value *to, const coord_value *from) {
+  return value_is_far(from) ? bundle_make(to, from, &(struct bundling){.stays = always})
+                            : value_keep(to, from);
+}
+
+struct copying {
+  struct moves moves;
+  const coord_value *from;
+};
+
+static coord_status visit_move(void *context, const coord_item *to, const struct segment *where,
                                const coord_item *from) {
+  struct copying *copying = context;
   if (to->device && !from->device && from->from_device)
     device_tally.received[COORD_PATH_STAGED] += to->size;
-  return to->size ? add_move(moves, span_of(to), span_of(from), to->size) : COORD_OK;
+  return to->size
+             ? moves_add(&copying->moves, span_of(to), span_within(copying->from, from), to->size)
+             : COORD_OK;
 }
 
 coord_status bundle_copy_tensors(const coord_value *to, const coord_value *from) {
-  struct moves moves = {0};
-  return run_moves(&moves, values_zip(to, from, visit_move, &moves));
+  struct copying copying = {{0}, from};
+  return moves_run(&copying.moves, values_zip(to, from, visit_move, &copying));
 }

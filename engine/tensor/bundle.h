@@ -2,56 +2,78 @@
  *
  * One can be *staged*, which packs it in host memory like any other, or kept as a *bundle*:
  *
- *     rest     a packed value: all of it, but with nil for each tensor that is on a GPU
- *     layout   for each of those, as u64: its place among the items, its dtype, dims, and shape
- *     arena    one piece of GPU memory with their elements, each at a multiple of ARENA_ALIGN
+ *     rest      a packed value: all of it, but with nil for each tensor that is on a GPU
+ *     tensors   for each of those: its position among the items, its dtype and its shape
+ *     segments  where their elements lie
  *
- * So a whole `state_dict` crosses to another process as one handle and one copy. A bundle is read
- * as a sealed draft (base/value.h), and never changes. */
+ * A bundle is read as a sealed draft (base/value.h). It never changes, unless it is *borrowed*:
+ * then some of its elements are still in the caller's own tensors. */
 #ifndef TENSOR_BUNDLE_H
 #define TENSOR_BUNDLE_H
 
 #include "tensor/span.h"
 
-enum { ARENA_ALIGN = 256 };
+/* Tensors that share a block each begin at a multiple of this. */
+enum { TENSOR_ALIGN = 256 };
+
+struct far_tensor {
+  uint64_t position, dtype, marked, dims;
+  uint64_t shape[COORD_MAX_DIMS];
+};
 
 struct bundle {
   struct blob blob;
   coord_value rest;
-  struct bytes layout;
-  coord_device *device;
-  struct blob *arena; /* it may be larger than `arena_size` */
-  uint64_t arena_size;
+  struct far_tensor *tensors;
+  struct segment *segments; /* one for each tensor; the draft holds their owners */
+  uint32_t count;
+  bool borrowed;
   struct draft draft;
 };
 
 /* The bundle that a sealed value is; NULL for any other value. */
 struct bundle *bundle_of(const coord_value *value);
 
-/* The bytes of a value's tensors that are on GPUs; and the arena that they need. */
+/* A bundle that is borrowed, as the plain draft that it stands for; any other value as it is. */
+coord_value value_unsealed(const coord_value *value);
+
+/* The bytes of a value's tensors that are on GPUs; and the block that they would share. */
 uint64_t value_far_bytes(const coord_value *value);
-uint64_t value_arena_size(const coord_value *value);
+uint64_t value_block_size(const coord_value *value);
 
-/* Takes a snapshot of a far value, with `arena` on the device of `value_device`. `keep_rest` packs
- * a draft, as `value_keep` does. */
-coord_status bundle_make(coord_value *to, const coord_value *from, struct blob *arena,
-                         coord_status (*keep_rest)(void *context, coord_value *to,
-                                                   const coord_value *from),
-                         void *context);
+/* How a bundle is made. Any field may be zero. */
+struct bundling {
+  /* Whether a tensor on the device of `value_device` stays where it is. The others are copied to
+   * one block there, of `least_block` bytes or more. */
+  bool (*stays)(void *context, const struct segment *tensor);
+  uint64_t least_block;
 
-/* Makes a sealed value of parts that came from another process. INVALID if they do not fit. */
-coord_status bundle_join(coord_value *to, const coord_value *rest, const char *layout, size_t size,
-                         coord_device *device, struct blob *arena);
+  /* Packs the rest, in place of `value_keep`. */
+  coord_status (*keep)(void *context, coord_value *to, const coord_value *from);
+  void *context;
+};
+
+coord_status bundle_make(coord_value *to, const coord_value *from, const struct bundling *how);
+
+/* Describes a tensor that another process has named. INVALID if there can be no such tensor. */
+coord_status far_tensor_read(const struct far_tensor *tensor, coord_item *item);
+
+/* Makes a sealed value of its parts. INVALID if they do not fit. */
+coord_status bundle_join(coord_value *to, const coord_value *rest, const struct far_tensor *tensors,
+                         const struct segment *segments, uint32_t count);
+
+/* `value_keep` for a value whose GPU tensors have all been received: it shares those. */
+coord_status value_keep_received(coord_value *to, const coord_value *from);
 
 /* One of the devices that a far value has tensors on. */
 static inline coord_device *value_device(const coord_value *value) {
   return (coord_device *)value->draft->far;
 }
 
-/* As `value_pack`, for any value. */
-coord_status value_stage(const coord_value *value, char *to);
+/* As `value_pack`, for any value. `to` has the value's size. */
+coord_status value_stage(const coord_value *value, struct blob *to);
 
-/* For `struct far`. */
+/* For `struct far`. The first stages a value that the GPU has no room for. */
 coord_status bundle_keep(coord_value *to, const coord_value *from);
 coord_status bundle_copy_tensors(const coord_value *to, const coord_value *from);
 

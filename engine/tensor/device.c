@@ -3,21 +3,15 @@
 #include "base/error.h"
 #include "tensor/bundle.h"
 
-#include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 struct tally device_tally;
 
-/* Its address stands for the host, where NULL stands for no choice yet. */
-static coord_device host;
-static _Atomic(coord_device *) home;
-static _Atomic(coord_device *(*)(void)) find_home;
+static _Atomic(coord_device *) started[MOST_DEVICES];
 
-struct device_blob {
-  struct blob blob;
-  coord_device *device;
-};
+/* For each reason, 2 more than the index that was chosen, or 0. */
+static atomic_int homes[HOME_REASONS];
+static _Atomic(coord_device *(*)(int)) find_home;
 
 coord_status device_outcome(const coord_device *device, const char *call, coord_status status) {
   if (status == COORD_OK)
@@ -31,41 +25,22 @@ coord_status device_start(coord_device *device) {
   TRY(DEVICE_CALL(device, identify, device->uuid));
   if (!device->stream)
     TRY(DEVICE_CALL(device, stream_new, &device->stream));
-  if (!device->express)
-    TRY(DEVICE_CALL(device, stream_new, &device->express));
-  return device->mark ? COORD_OK : DEVICE_CALL(device, event_new, NULL, &device->mark);
+  if (!device->transfer_stream)
+    TRY(DEVICE_CALL(device, stream_new, &device->transfer_stream));
+  if (!device->mark)
+    TRY(DEVICE_CALL(device, event_new, NULL, &device->mark));
+  started[device->index] = device;
+  return COORD_OK;
+}
+
+coord_device *device_started(int index) {
+  return index >= 0 && index < MOST_DEVICES ? started[index] : NULL;
 }
 
 coord_status stage_prepare(coord_device *device, struct stage *stage, uint64_t size) {
   if (!stage->event)
     TRY(DEVICE_CALL(device, event_new, NULL, &stage->event));
   return stage->data ? COORD_OK : DEVICE_CALL(device, pin, size, (void **)&stage->data);
-}
-
-static void destroy_on_device(struct blob *blob) {
-  coord_device *device = ((struct device_blob *)blob)->device;
-  device->plugin->release(device->index, device->stream, blob->data);
-  device_tally.held -= blob->size;
-  free(blob);
-}
-
-coord_status device_allocate(coord_device *device, void *stream, uint64_t size,
-                             struct blob **blob) {
-  struct device_blob *made = malloc(sizeof *made);
-  void *data = NULL;
-  if (!made)
-    return FAIL_MEMORY();
-  coord_status status = DEVICE_CALL(device, allocate, stream, size ? size : 1, &data);
-  if (status != COORD_OK) {
-    free(made);
-    if (status == COORD_LIMIT)
-      error_format("%s is out of memory for %" PRIu64 " bytes", device->name, size);
-    return status;
-  }
-  *made = (struct device_blob){{1, data, size, destroy_on_device}, device};
-  device_tally.held += size;
-  *blob = &made->blob;
-  return COORD_OK;
 }
 
 coord_status device_follow(coord_device *device, void *stream, coord_device *other, void *leader) {
@@ -88,28 +63,40 @@ coord_status device_wait(coord_device *device) {
   return status;
 }
 
-void device_used(coord_device *device) {
-  coord_device *none = NULL;
-  if (device && !home)
-    atomic_compare_exchange_strong(&home, &none, device);
+void device_choose_home(enum home_reason reason, int index, coord_device *(*find)(int index)) {
+  int none = 0;
+  if (find)
+    find_home = find;
+  if (reason == HOME_USED)
+    atomic_compare_exchange_strong(&homes[reason], &none, index + 2);
+  else
+    homes[reason] = index + 2;
 }
 
-void device_expect(coord_device *(*find)(void)) {
-  find_home = find;
+void device_used(coord_device *device) {
+  if (device && !homes[HOME_USED])
+    device_choose_home(HOME_USED, device->index, NULL);
+}
+
+int device_home_index(void) {
+  for (int reason = HOME_REASONS; reason--;)
+    if (homes[reason])
+      return homes[reason] - 2;
+  return -1;
 }
 
 coord_device *device_home(void) {
-  coord_device *(*find)(void) = find_home;
-  if (!home && find) {
-    device_used(find());
-    find_home = NULL;
-  }
-  coord_device *device = home;
-  return device == &host ? NULL : device;
+  int index = device_home_index();
+  coord_device *(*find)(int) = find_home;
+  coord_device *device = device_started(index);
+  if (!device && index >= 0 && find)
+    device = find(index);
+  device_used(device);
+  return device;
 }
 
 void coord_device_receive_on(coord_device *device) {
-  home = device ? device : &host;
+  device_choose_home(HOME_CHOSEN, coord_device_index(device), NULL);
 }
 
 const char *coord_device_name(const coord_device *device) {
@@ -123,7 +110,7 @@ int coord_device_index(const coord_device *device) {
 coord_status coord_device_free_memory(coord_device *device, uint64_t *bytes) {
   if (!device || !bytes)
     return FAIL(COORD_INVALID, "only a GPU can be asked for its free memory");
-  TRY(device_wait(device));
+  cache_empty(device);
   return DEVICE_CALL(device, free_memory, bytes);
 }
 
@@ -133,14 +120,18 @@ const char *coord_path_name(coord_path path) {
 }
 
 coord_status coord_device_stats_get(coord_device_stats *stats) {
-  if (!stats || stats->size != sizeof *stats)
+  if (!stats || stats->size < offsetof(coord_device_stats, copied) || stats->size > sizeof *stats)
     return FAIL(COORD_INVALID, "coord_device_stats_get needs a struct with its own `size`");
+  coord_device_stats now = {.size = stats->size,
+                            .fallbacks = device_tally.fallbacks,
+                            .opened = device_tally.opened,
+                            .held = device_tally.held,
+                            .copied = device_tally.copied,
+                            .buffered = device_tally.buffered};
   for (int path = 0; path < COORD_PATH_COUNT; path++) {
-    stats->sent[path] = device_tally.sent[path];
-    stats->received[path] = device_tally.received[path];
+    now.sent[path] = device_tally.sent[path];
+    now.received[path] = device_tally.received[path];
   }
-  stats->fallbacks = device_tally.fallbacks;
-  stats->opened = device_tally.opened;
-  stats->held = device_tally.held;
+  memcpy(stats, &now, now.size);
   return COORD_OK;
 }

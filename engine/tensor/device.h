@@ -7,10 +7,12 @@
 #define TENSOR_DEVICE_H
 
 #include "base/value.h"
+#include "tensor/allocator.h"
 #include "tensor/plugin.h"
 
 #include <coord/device.h>
 
+enum { MOST_DEVICES = 64, WORTH_PINNING = 8 << 20 };
 enum { STAGES = 2, STAGE_BYTES = 4 << 20, LANES = 8, OUTFLOW_CHUNK = 1 << 20 };
 
 /* A pinned buffer, and the event after which the device is done with it. */
@@ -32,8 +34,13 @@ struct coord_device {
   char name[24];
   char uuid[UUID_BYTES];
   void *stream;
-  void *
-      express; /* copies to and from other processes, which must not queue behind this one's work */
+
+  /* For copies to and from other processes, which must not queue behind this one's work. */
+  void *transfer_stream;
+
+  /* Pins a blob that is larger than WORTH_PINNING, if it is a block of the host's shared memory.
+   * Returns whether it is pinned, which it stays for as long as it is held. */
+  bool (*pin)(coord_device *device, struct blob *blob);
 
   /* The lock guards the rest. */
   void (*lock)(coord_device *device, bool take);
@@ -41,10 +48,14 @@ struct coord_device {
   struct stage stages[STAGES];
   unsigned next_stage;
   struct lane lanes[LANES];
+  struct cache cache;
 };
 
-/* Makes the streams of a device that has its plug-in, index and lock. */
+/* Makes the streams of a device that has its plug-in, index and functions. */
 coord_status device_start(coord_device *device);
+
+/* The device of that index; NULL until it has been started. */
+coord_device *device_started(int index);
 
 /* Passes on the outcome of a plug-in's call, with a message if it failed. */
 coord_status device_outcome(const coord_device *device, const char *call, coord_status status);
@@ -55,28 +66,30 @@ coord_status device_outcome(const coord_device *device, const char *call, coord_
 /* Gives a stage its event, and `size` pinned bytes, unless it has them. */
 coord_status stage_prepare(coord_device *device, struct stage *stage, uint64_t size);
 
-/* Memory that is ready in the order of `stream`, and is freed in that of the device's own. */
-coord_status device_allocate(coord_device *device, void *stream, uint64_t size, struct blob **blob);
-
 /* Makes `stream` of `device` wait for what `leader` of `other` has been given so far. */
 coord_status device_follow(coord_device *device, void *stream, coord_device *other, void *leader);
 
 /* Waits until the device's own stream has done what it has been given so far. */
 coord_status device_wait(coord_device *device);
 
-/* Where tensors from a GPU are received: see coord_device_receive_on. */
+/* Where tensors from a GPU are received: see coord_device_receive_on. The choice is an index, or
+ * -1 for the host, and holds also where there is no plug-in. The device is then NULL. */
+int device_home_index(void);
 coord_device *device_home(void);
+
+/* The reasons for a choice, from the weakest. The first choice for HOME_USED stays. */
+enum home_reason { HOME_RESERVED, HOME_USED, HOME_CHOSEN, HOME_REASONS };
+
+/* `find` starts the device of an index, or gives NULL. It may be NULL for one that is started. */
+void device_choose_home(enum home_reason reason, int index, coord_device *(*find)(int index));
 
 /* Notes that the process has a tensor there. */
 void device_used(coord_device *device);
 
-/* Has `find` name the home device, when one is first needed and none is known. */
-void device_expect(coord_device *(*find)(void));
-
 /* The counts behind coord_device_stats. */
 struct tally {
   _Atomic uint64_t sent[COORD_PATH_COUNT], received[COORD_PATH_COUNT];
-  _Atomic uint64_t fallbacks, opened, held;
+  _Atomic uint64_t fallbacks, opened, held, copied, buffered;
 };
 
 extern struct tally device_tally;

@@ -33,7 +33,7 @@ static coord_status show(const struct window *window, uint64_t at, const struct 
     return COORD_OK;
   char *to = window->to + (from - window->start);
   if (part->device)
-    return DEVICE_CALL(part->device, copy, part->device->express, to, part->device->index,
+    return DEVICE_CALL(part->device, copy, part->device->transfer_stream, to, part->device->index,
                        part->data + (from - at), end - from);
   if (part->data)
     memcpy(to, part->data + (from - at), end - from);
@@ -67,7 +67,7 @@ static coord_status queue_next(struct outflow *flow) {
   coord_status status =
       fill(flow, &(struct window){stage->data, start, least(start + OUTFLOW_CHUNK, flow->size)});
   coord_status marked =
-      DEVICE_CALL(flow->device, event_record, flow->device->express, stage->event);
+      DEVICE_CALL(flow->device, event_record, flow->device->transfer_stream, stage->event);
   return marked != COORD_OK ? marked : status;
 }
 
@@ -105,7 +105,8 @@ static coord_status begin(struct outflow *flow, const coord_value *value) {
   const char *data = NULL;
   size_t size = 0;
   TRY(take_lane(flow));
-  TRY(value_keep(&flow->snapshot, value));
+  TRY(value->blob ? value_keep(&flow->snapshot, value)
+                  : bundle_make(&flow->snapshot, value, &(struct bundling){0}));
   if (value_size(&flow->snapshot) != flow->size)
     return FAIL(COORD_LIMIT, "the snapshot of a value is laid out unlike the value");
   TRY(device_wait(flow->device));

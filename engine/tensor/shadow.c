@@ -20,15 +20,14 @@ static size_t plan(const struct draft *draft, char *memory, struct move *moves) 
   for (const struct segment *each = draft->segments; each != draft->segments + draft->segment_count;
        each++)
     if (each->device)
-      moves[count++] = (struct move){.from = {(char *)each->data, each->device, each->stream},
-                                     .size = each->size};
+      moves[count++] = (struct move){.from = span_in(each), .size = each->size};
   qsort(moves, count, sizeof *moves, by_source);
   for (size_t i = 0; i < count; i++) {
     if (distinct && by_source(&moves[i], &moves[distinct - 1]) == 0)
       continue;
     moves[distinct] = moves[i];
     moves[distinct++].to = span_on(NULL, memory);
-    memory += round_up(moves[i].size, ARENA_ALIGN);
+    memory += round_up(moves[i].size, TENSOR_ALIGN);
   }
   return distinct;
 }
@@ -63,7 +62,7 @@ static coord_status cast(const coord_value *tensors, bool filled, coord_value *s
   struct blob *memory = NULL;
   if (!value_is_far(tensors))
     return coord_value_add_value(shadow, tensors);
-  TRY(blob_new(value_arena_size(tensors), false, &memory));
+  TRY(blob_new(value_block_size(tensors), false, &memory));
   struct move *moves = calloc(tensors->draft->segment_count, sizeof *moves);
   size_t count = moves ? plan(tensors->draft, memory->data, moves) : 0;
   coord_status status = moves ? write_shadow(tensors, shadow, memory, moves, count) : FAIL_MEMORY();

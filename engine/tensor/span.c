@@ -3,11 +3,8 @@
 #include "base/error.h"
 #include "tensor/staging.h"
 
+#include <stdlib.h>
 #include <string.h>
-
-coord_status span_allocate(coord_device *device, uint64_t size, struct blob **blob) {
-  return device ? device_allocate(device, device->stream, size, blob) : blob_new(size, false, blob);
-}
 
 static bool same_stream(struct span a, struct span b) {
   return a.device == b.device && a.stream == b.stream;
@@ -27,12 +24,35 @@ static coord_status leave(coord_device *device, struct span span, coord_status s
   return left != COORD_OK ? left : status;
 }
 
-static coord_status copy_on_devices(coord_device *device, const struct move *moves, size_t count) {
-  for (const struct move *move = moves; move != moves + count; move++)
-    if (move->size && move->to.data != move->from.data)
-      TRY(DEVICE_CALL(device, copy, device->stream, move->to.data, move->from.device->index,
+static coord_status queue_batch(coord_device *device, void *stream, struct copies *batch) {
+  coord_status status = COORD_OK;
+  if (batch->count == 1)
+    status = DEVICE_CALL(device, copy, stream, batch->each->to, device->index, batch->each->from,
+                         batch->each->size);
+  else if (batch->count)
+    status = DEVICE_CALL(device, copy_many, stream, batch);
+  batch->count = 0;
+  return status;
+}
+
+coord_status moves_queue(coord_device *device, void *stream, const struct move *moves,
+                         size_t count) {
+  struct copies batch;
+  batch.count = 0;
+  for (const struct move *move = moves; move != moves + count; move++) {
+    if (!move->size || move->to.data == move->from.data)
+      continue;
+    device_tally.copied += move->size;
+    bool alone = move->size > SMALL_TENSOR || move->from.device != device;
+    if (alone || batch.count == MOST_COPIES)
+      TRY(queue_batch(device, stream, &batch));
+    if (alone)
+      TRY(DEVICE_CALL(device, copy, stream, move->to.data, move->from.device->index,
                       move->from.data, move->size));
-  return COORD_OK;
+    else
+      batch.each[batch.count++] = (struct copy){move->to.data, move->from.data, move->size};
+  }
+  return queue_batch(device, stream, &batch);
 }
 
 /* Moves that all have the same two streams. */
@@ -48,22 +68,34 @@ static coord_status copy_alike(const struct move *moves, size_t count) {
   }
   TRY(enter(device, to));
   TRY(enter(device, from));
-  coord_status status = COORD_OK;
-  if (to.device && from.device)
-    status = copy_on_devices(device, moves, count);
-  else
-    status = (to.device ? staging_upload : staging_download)(device, moves, count);
+  coord_status status = to.device && from.device ? moves_queue(device, device->stream, moves, count)
+                                                 : staging_copy(device, moves, count);
   return leave(device, to, leave(device, from, status));
 }
 
 coord_status spans_copy(const struct move *moves, size_t count) {
   for (size_t start = 0, end = 0; start < count; start = end) {
+    if (moves[end++].to.data == moves[start].from.data)
+      continue;
     while (end < count && same_stream(moves[end].to, moves[start].to) &&
            same_stream(moves[end].from, moves[start].from))
       end++;
     TRY(copy_alike(moves + start, end - start));
   }
   return COORD_OK;
+}
+
+coord_status moves_add(struct moves *moves, struct span to, struct span from, uint64_t size) {
+  TRY(ARRAY_RESERVE(moves->list, moves->capacity, moves->count + 1));
+  moves->list[moves->count++] = (struct move){to, from, size};
+  return COORD_OK;
+}
+
+coord_status moves_run(struct moves *moves, coord_status status) {
+  if (status == COORD_OK)
+    status = spans_copy(moves->list, moves->count);
+  free(moves->list);
+  return status;
 }
 
 coord_status span_fill(struct span to, coord_dtype dtype, uint64_t count, const void *element) {
@@ -77,17 +109,17 @@ coord_status span_fill(struct span to, coord_dtype dtype, uint64_t count, const 
   return leave(device, to, DEVICE_CALL(device, fill, device->stream, to.data, count, size, bits));
 }
 
-/* Finds each input on the device, or copies it to a blob there. */
+/* Copies each input that is on another GPU to a blob on this one. */
 static coord_status bring(coord_device *device, const struct span *in, struct combine *combine,
                           struct blob **copies) {
   uint64_t size = combine->count * coord_dtype_size(combine->dtype);
   for (int i = 0; i < combine->inputs; i++) {
-    if (in[i].device == device) {
+    if (in[i].device == device || !in[i].device) {
       TRY(enter(device, in[i]));
       combine->in[i] = in[i].data;
       continue;
     }
-    TRY(span_allocate(device, size, &copies[i]));
+    TRY(device_allocate(device, FOR_TRANSFER, size, &copies[i]));
     TRY(span_copy(span_on(device, copies[i]->data), in[i], size));
     combine->in[i] = copies[i]->data;
   }
@@ -107,7 +139,7 @@ coord_status spans_combine(enum combine_op op, coord_dtype dtype, uint64_t count
   if (status == COORD_OK)
     status = enter(device, out);
   if (status == COORD_OK)
-    status = DEVICE_CALL(device, combine, device->stream, &combine);
+    status = staging_combine(device, &combine, in);
   for (size_t i = 0; i < inputs; i++) {
     if (in[i].device == device && !same_stream(in[i], out))
       status = leave(device, in[i], status);
@@ -120,8 +152,11 @@ coord_status span_sum(struct span from, coord_dtype dtype, uint64_t count, union
   coord_device *device = from.device;
   union number parts[SUM_PARTS];
   struct blob *blob = NULL;
+  *sum = (union number){0};
+  if (!count)
+    return COORD_OK;
   TRY(enter(device, from));
-  TRY(span_allocate(device, sizeof parts, &blob));
+  TRY(device_allocate(device, FOR_TRANSFER, sizeof parts, &blob));
   coord_status status =
       DEVICE_CALL(device, sum, device->stream, dtype, from.data, count, (void *)blob->data);
   if (status == COORD_OK)

@@ -11,23 +11,41 @@ struct span {
   char *data;
   coord_device *device; /* NULL for host memory */
   void *stream;
+  struct blob *owner; /* if it is known; a GPU can then reach the host's shared memory directly */
 };
 
 static inline struct span span_of(const coord_item *tensor) {
-  return (struct span){(char *)tensor->data, tensor->device, tensor->stream};
+  return (struct span){(char *)tensor->data, tensor->device, tensor->stream, NULL};
+}
+
+/* The same, for a tensor that has been read from `value`. */
+static inline struct span span_within(const coord_value *value, const coord_item *tensor) {
+  struct span span = span_of(tensor);
+  span.owner = value->draft ? NULL : value->blob;
+  return span;
+}
+
+static inline struct span span_in(const struct segment *segment) {
+  return (struct span){(char *)segment->data, segment->device, segment->stream, segment->owner};
+}
+
+static inline struct segment segment_at(struct span span, uint64_t size) {
+  return (struct segment){span.data, size, 0, span.owner, false, span.device, span.stream};
 }
 
 /* Memory that coord owns, on `device` or with NULL on the host. */
 static inline struct span span_on(coord_device *device, const void *data) {
-  return (struct span){(char *)data, device, device ? device->stream : NULL};
+  return (struct span){(char *)data, device, device ? device->stream : NULL, NULL};
+}
+
+static inline struct span span_over(coord_device *device, struct blob *blob) {
+  return (struct span){blob->data, device, device ? device->stream : NULL, blob};
 }
 
 static inline struct span span_at(struct span span, uint64_t offset) {
-  return (struct span){span.data + offset, span.device, span.stream};
+  span.data += offset;
+  return span;
 }
-
-/* On the heap if `device` is NULL. */
-coord_status span_allocate(coord_device *device, uint64_t size, struct blob **blob);
 
 /* The two ends are the same memory or lie apart, unless both are the host's. */
 struct move {
@@ -42,12 +60,28 @@ static inline coord_status span_copy(struct span to, struct span from, uint64_t 
   return spans_copy(&(struct move){to, from, size}, 1);
 }
 
+/* A growing list of moves. Zeroed, it is empty. */
+struct moves {
+  struct move *list;
+  uint32_t count, capacity;
+};
+
+coord_status moves_add(struct moves *moves, struct span to, struct span from, uint64_t size);
+
+/* Makes the moves if `status` says that all were added, and frees the list. */
+coord_status moves_run(struct moves *moves, coord_status status);
+
+/* Queues moves into the device's memory, from any GPU's, on `stream`. It orders them after no other
+ * stream. Small ones share a kernel. */
+coord_status moves_queue(coord_device *device, void *stream, const struct move *moves,
+                         size_t count);
+
 /* The rest write, or read, a span that is on a device. */
 
 /* Sets `count` elements to the one at `element`. */
 coord_status span_fill(struct span to, coord_dtype dtype, uint64_t count, const void *element);
 
-/* As `struct combine` says, for 1 to MOST_INPUTS inputs. Those that lie elsewhere than `out` are
+/* As `struct combine` says, for 1 to MOST_INPUTS inputs. Those on another GPU than `out` are
  * brought there first. Only COMBINE_WEIGH has `weights`. */
 coord_status spans_combine(enum combine_op op, coord_dtype dtype, uint64_t count, struct span out,
                            size_t inputs, const struct span *in, const union number *weights);

@@ -46,6 +46,7 @@ static coord_status queue(coord_device *device, struct stage *stage, struct curs
     bool upload = piece.to.device;
     if (upload)
       memcpy(pinned, piece.from.data, piece.size);
+    device_tally.buffered += piece.size;
     status = DEVICE_CALL(device, copy, device->stream, upload ? piece.to.data : pinned,
                          device->index, upload ? pinned : piece.from.data, piece.size);
     if (status != COORD_OK)
@@ -84,16 +85,78 @@ static coord_status download(coord_device *device, struct cursor ahead) {
   return COORD_OK;
 }
 
-coord_status staging_download(coord_device *device, const struct move *moves, size_t count) {
+static coord_status copy_buffered(coord_device *device, const struct move *moves, size_t count) {
   device->lock(device, true);
-  coord_status status = download(device, (struct cursor){moves, moves + count, 0});
+  coord_status status =
+      (moves->to.device ? upload : download)(device, (struct cursor){moves, moves + count, 0});
   device->lock(device, false);
   return status;
 }
 
-coord_status staging_upload(coord_device *device, const struct move *moves, size_t count) {
+/* It waits even if only some were queued, since the block may be freed next. */
+static coord_status copy_directly(coord_device *device, const struct move *moves, size_t count) {
+  coord_status status = COORD_OK;
+  for (const struct move *move = moves; move != moves + count && status == COORD_OK; move++)
+    status = DEVICE_CALL(device, copy, device->stream, move->to.data, device->index,
+                         move->from.data, move->size);
+  coord_status waited = device_wait(device);
+  return waited != COORD_OK ? waited : status;
+}
+
+/* The blob at a move's end on the host, if it is large enough to be pinned. */
+static struct blob *large_block(const struct move *move) {
+  struct blob *owner = move->to.device ? move->from.owner : move->to.owner;
+  return owner && owner->size > WORTH_PINNING ? owner : NULL;
+}
+
+coord_status staging_copy(coord_device *device, const struct move *moves, size_t count) {
+  for (size_t start = 0, end = 0; start < count; start = end) {
+    struct blob *block = large_block(&moves[start]);
+    while (end < count && large_block(&moves[end]) == block)
+      end++;
+    bool direct = block && device->pin(device, block);
+    TRY((direct ? copy_directly : copy_buffered)(device, moves + start, end - start));
+  }
+  return COORD_OK;
+}
+
+/* Queues the part of the job from byte `start` on, with `share` bytes of a buffer for each input.
+ */
+static coord_status combine_part(coord_device *device, struct combine part, const struct span *in,
+                                 uint64_t start, uint64_t share) {
+  size_t element = coord_dtype_size(part.dtype);
+  uint64_t size = part.count * element - start < share ? part.count * element - start : share;
+  struct stage *stage = NULL;
+  TRY(next_stage(device, &stage));
+  TRY(DEVICE_CALL(device, event_wait, stage->event));
+  char *pinned = stage->data;
+  for (int i = 0; i < part.inputs; i++) {
+    part.in[i] = (const char *)part.in[i] + start;
+    if (in[i].device)
+      continue;
+    part.in[i] = memcpy(pinned, part.in[i], size);
+    pinned += share;
+    device_tally.buffered += size;
+  }
+  part.out = (char *)part.out + start;
+  part.count = size / element;
+  TRY(DEVICE_CALL(device, combine, device->stream, &part));
+  return DEVICE_CALL(device, event_record, device->stream, stage->event);
+}
+
+coord_status staging_combine(coord_device *device, const struct combine *job,
+                             const struct span *in) {
+  unsigned on_host = 0;
+  for (int i = 0; i < job->inputs; i++)
+    on_host += !in[i].device;
+  if (!on_host)
+    return DEVICE_CALL(device, combine, device->stream, job);
+  uint64_t share = (uint64_t)(STAGE_BYTES / on_host / VALUE_ALIGN) * VALUE_ALIGN;
+  uint64_t size = job->count * coord_dtype_size(job->dtype);
+  coord_status status = COORD_OK;
   device->lock(device, true);
-  coord_status status = upload(device, (struct cursor){moves, moves + count, 0});
+  for (uint64_t start = 0; start < size && status == COORD_OK; start += share)
+    status = combine_part(device, *job, in, start, share);
   device->lock(device, false);
   return status;
 }

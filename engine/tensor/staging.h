@@ -1,12 +1,19 @@
-/* Copies between a GPU and ordinary host memory, through the device's pinned buffers: while the GPU
- * works on one, the host works on the other. Small moves share a buffer. */
+/* Work between a GPU and host memory, on the device's own stream.
+ *
+ * The GPU reads and writes a large block of the host's shared memory where it lies. Any other host
+ * memory goes through the device's pinned buffers: while the GPU works on one, the host works on
+ * the other. Small moves share a buffer. */
 #ifndef TENSOR_STAGING_H
 #define TENSOR_STAGING_H
 
 #include "tensor/span.h"
 
-/* Each move is from `device` to the host, or each the other way. They run on its own stream. */
-coord_status staging_download(coord_device *device, const struct move *moves, size_t count);
-coord_status staging_upload(coord_device *device, const struct move *moves, size_t count);
+/* Each move is from `device` to the host, or each the other way. */
+coord_status staging_copy(coord_device *device, const struct move *moves, size_t count);
+
+/* Runs a job whose inputs are `in`. The kernel reads those that are on the host from a pinned
+ * buffer, so they take none of the GPU's memory. */
+coord_status staging_combine(coord_device *device, const struct combine *job,
+                             const struct span *in);
 
 #endif

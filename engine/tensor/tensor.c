@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "base/value.h"
 
+#include <coord/bind.h>
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,16 +42,18 @@ static void let_go(coord_tensor *tensor) {
 }
 
 /* Gives the tensor memory of its own on `device`: a copy of `from`, or with no data zeros. */
-static coord_status own(coord_tensor *tensor, coord_device *device, struct span from) {
+static coord_status own(coord_tensor *tensor, coord_device *device, struct span from,
+                        enum purpose purpose) {
   static const uint64_t zero = 0;
   struct blob *blob = NULL;
   uint64_t size = byte_count(tensor);
-  TRY(device ? span_allocate(device, size, &blob) : blob_new(size, !from.data, &blob));
+  TRY(device && size ? device_allocate(device, purpose, size, &blob)
+                     : blob_new(size, !from.data, &blob));
   struct span to = span_on(device, blob->data);
   if (tensor->device)
     to.stream = tensor->stream;
   coord_status status = COORD_OK;
-  if (from.data)
+  if (from.data && size)
     status = span_copy(to, from, size);
   else if (device)
     status = span_fill(to, tensor->dtype, tensor->count, &zero);
@@ -67,8 +71,9 @@ static coord_status own(coord_tensor *tensor, coord_device *device, struct span 
   return COORD_OK;
 }
 
-static coord_status own_or_free(coord_tensor **tensor, coord_device *device, struct span from) {
-  coord_status status = own(*tensor, device, from);
+static coord_status own_or_free(coord_tensor **tensor, coord_device *device, struct span from,
+                                enum purpose purpose) {
+  coord_status status = own(*tensor, device, from, purpose);
   if (status != COORD_OK) {
     coord_tensor_free(*tensor);
     *tensor = NULL;
@@ -79,7 +84,7 @@ static coord_status own_or_free(coord_tensor **tensor, coord_device *device, str
 coord_status coord_tensor_new_on(coord_device *device, coord_dtype dtype, size_t dims,
                                  const uint64_t *shape, coord_tensor **tensor) {
   TRY(shaped(dtype, dims, shape, tensor));
-  return own_or_free(tensor, device, (struct span){0});
+  return own_or_free(tensor, device, (struct span){0}, FOR_TENSOR);
 }
 
 coord_status coord_tensor_new(coord_dtype dtype, size_t dims, const uint64_t *shape,
@@ -92,7 +97,7 @@ coord_status coord_tensor_to(const coord_tensor *tensor, coord_device *device,
   if (!tensor)
     return FAIL(COORD_INVALID, "coord_tensor_to needs a tensor");
   TRY(shaped(tensor->dtype, tensor->dims, tensor->shape, copy));
-  return own_or_free(copy, device, tensor_span(tensor));
+  return own_or_free(copy, device, tensor_span(tensor), tensor->frozen ? FOR_TRANSFER : FOR_TENSOR);
 }
 
 coord_status coord_tensor_wrap(coord_dtype dtype, size_t dims, const uint64_t *shape, void *data,
@@ -136,6 +141,10 @@ void coord_tensor_mark(coord_tensor *tensor) {
     tensor->marked = true;
 }
 
+void coord_tensor_mark_from_device(coord_tensor *tensor) {
+  tensor->from_device = true;
+}
+
 coord_device *coord_tensor_device(const coord_tensor *tensor) {
   return tensor->device;
 }
@@ -150,6 +159,24 @@ coord_status coord_tensor_set_stream(coord_tensor *tensor, void *stream) {
   TRY(device_follow(tensor->device, stream, tensor->device, tensor->stream));
   tensor->stream = stream;
   return COORD_OK;
+}
+
+coord_status coord_tensor_export_to(coord_tensor *tensor, void *stream) {
+  if (!stream)
+    return coord_tensor_set_stream(tensor, NULL);
+  TRY(device_follow(tensor->device, stream, tensor->device, tensor->stream));
+  allocation_escape(tensor->owner);
+  return coord_tensor_set_stream(tensor, NULL);
+}
+
+coord_status coord_tensor_wait(const coord_tensor *tensor) {
+  coord_device *device = tensor->device;
+  bool idle = false;
+  TRY(DEVICE_CALL(device, stream_query, tensor->stream, &idle));
+  if (idle)
+    return COORD_OK;
+  TRY(device_follow(device, device->stream, device, tensor->stream));
+  return device_wait(device);
 }
 
 coord_dtype coord_tensor_dtype(const coord_tensor *tensor) {
@@ -175,8 +202,10 @@ const void *coord_tensor_data(const coord_tensor *tensor) {
 coord_status coord_tensor_edit(coord_tensor *tensor, void **data) {
   if (!tensor)
     return FAIL(COORD_INVALID, "coord_tensor_edit needs a tensor");
+  if (is_allocation(tensor->owner) && tensor->owner->references == 1)
+    tensor->frozen = false; /* its value has gone, so nobody else can see a write */
   if (tensor->frozen)
-    TRY(own(tensor, tensor->device, tensor_span(tensor)));
+    TRY(own(tensor, tensor->device, tensor_span(tensor), FOR_TENSOR));
   if (data)
     *data = tensor->data;
   return COORD_OK;
@@ -192,13 +221,14 @@ coord_status coord_value_add_tensor(coord_value *value, const coord_tensor *tens
                      .dims = tensor->dims,
                      .device = tensor->device,
                      .stream = tensor->stream,
-                     .from_device = tensor->device != NULL,
+                     .from_device = tensor->device || tensor->from_device,
                      .marked = tensor->marked};
   memcpy(item.shape, tensor->shape, tensor->dims * sizeof *item.shape);
   return value_add_elements(value, &item, tensor->owner, !tensor->frozen);
 }
 
-coord_status coord_reader_tensor(coord_reader *reader, coord_tensor **tensor) {
+/* One that was staged `moves` to the GPU, or stays on the host if it cannot. */
+static coord_status read_tensor(coord_reader *reader, bool moves, coord_tensor **tensor) {
   coord_item item;
   struct segment where;
   if (!reader)
@@ -208,17 +238,27 @@ coord_status coord_reader_tensor(coord_reader *reader, coord_tensor **tensor) {
     return FAIL(COORD_MISMATCH, "expected a tensor, not %s", type_phrase(item.type));
   TRY(shaped(item.dtype, item.dims, item.shape, tensor));
   (*tensor)->marked = item.marked;
-  if (item.from_device && !item.device && device_home()) {
-    TRY(own_or_free(tensor, device_home(), span_of(&item)));
+  bool staged = item.from_device && !item.device && device_home_index() >= 0;
+  coord_device *device = staged && moves ? device_home() : NULL;
+  bool moved = device && own(*tensor, device, span_in(&where), FOR_TRANSFER) == COORD_OK;
+  if (moved || (staged && !moves))
     device_tally.received[COORD_PATH_STAGED] += item.size;
+  if (moved)
     return COORD_OK;
-  }
   if (!where.owner || where.writable)
-    return own_or_free(tensor, item.device, span_of(&item));
+    return own_or_free(tensor, item.device, span_of(&item), FOR_TENSOR);
   (*tensor)->data = (char *)item.data;
   (*tensor)->device = item.device;
   (*tensor)->stream = item.stream;
   (*tensor)->owner = blob_hold(where.owner);
   (*tensor)->frozen = true;
   return COORD_OK;
+}
+
+coord_status coord_reader_tensor(coord_reader *reader, coord_tensor **tensor) {
+  return read_tensor(reader, true, tensor);
+}
+
+coord_status coord_reader_tensor_unmoved(coord_reader *reader, coord_tensor **tensor) {
+  return read_tensor(reader, false, tensor);
 }

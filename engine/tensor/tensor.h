@@ -8,6 +8,7 @@ struct coord_tensor {
   coord_dtype dtype;
   bool frozen; /* the memory is a received value's: coord_tensor_edit copies it first */
   bool marked;
+  bool from_device; /* it is on the host, and stands for one on a GPU */
   char *data;
   struct blob *owner; /* NULL for the caller's memory */
   coord_device *device;
@@ -18,7 +19,7 @@ struct coord_tensor {
 };
 
 static inline struct span tensor_span(const coord_tensor *tensor) {
-  return (struct span){tensor->data, tensor->device, tensor->stream};
+  return (struct span){tensor->data, tensor->device, tensor->stream, tensor->owner};
 }
 
 #endif

@@ -3,7 +3,7 @@ local coord = require "coord"
 
 local check = {
   GPU = "cuda:0",
-  LARGE = 1 << 15, -- elements of f32 that are worth a loan
+  LARGE = 1 << 15, -- elements of f32 that are worth an offer
   BYTES = 4 << 15,
   BRIEF = 0.05, -- a wait that is meant to run out takes this long
   path = "ipc", -- that a large tensor takes between two processes; suite.lua sets it

@@ -9,11 +9,12 @@
 --   ipc          it is about CUDA IPC, which TLS does not use
 --   tls          it is about what only TLS does
 --   long         it takes some seconds
+--   alone        it reads the free memory of the GPU, so no other case may run beside it
 local check = require "check"
 local coord = require "coord"
 
 local cases = {}
-for _, file in ipairs { "tensors", "published", "calls", "loans", "outflows", "gossip", "teams" } do
+for _, file in ipairs { "tensors", "published", "calls", "ipc", "outflows", "gossip", "teams" } do
   for name, case in pairs((require("cases." .. file))) do
     cases[name] = case
   end
@@ -27,7 +28,7 @@ local function list()
   local lines = {}
   for name, each in pairs(cases) do
     local needs = { name, each.cards or 1 }
-    for _, need in ipairs { "strict", "ipc", "tls", "long" } do
+    for _, need in ipairs { "strict", "ipc", "tls", "long", "alone" } do
       needs[#needs + 1] = each[need] and need or nil
     end
     lines[#lines + 1] = table.concat(needs, " ")

@@ -246,7 +246,7 @@ static void staging_keeps_every_byte_around_the_ends_of_its_buffers(void **state
   bool equal = false;
   OK(values_copy_tensors(to, from));
   OK(blob_new(value_size(to), false, &blob));
-  OK(value_stage(to, blob->data));
+  OK(value_stage(to, blob));
   coord_value staged = value_in(blob);
   OK(values_equal(&staged, from, &equal));
   assert_true(equal);
@@ -280,7 +280,7 @@ static void work_is_ordered_on_the_callers_stream(void **state) {
     coord_tensor *wrapped = NULL;
     coord_tensor *copy = NULL;
     coord_value *snapshot = NULL;
-    OK(DEVICE_CALL(gpu, allocate, streams[i], count * sizeof(int32_t), &data));
+    OK(DEVICE_CALL(gpu, allocate, count * sizeof(int32_t), &data));
     OK(coord_tensor_wrap_on(gpu, streams[i], COORD_I32, 1, &count, data, &wrapped));
     fill_late(streams[i], data, count, 1);
     OK(coord_tensor_scale(wrapped, coord_scalar_int(2)));
@@ -289,7 +289,7 @@ static void work_is_ordered_on_the_callers_stream(void **state) {
     fill_late(streams[i], data, count, 5);
     assert_int_equal(sum_of(wrapped), 5 * count);
     OK(coord_tensor_fill(wrapped, coord_scalar_int(0)));
-    gpu->plugin->release(gpu->index, streams[i], data);
+    gpu->plugin->release(gpu->index, data);
     OK(coord_reader_tensor(&(coord_reader){snapshot, 1}, &copy));
     coord_value_free(snapshot);
     assert_int_equal(sum_of(copy), 2 * count);
@@ -335,22 +335,100 @@ static void a_kept_value_never_changes(void **state) {
 }
 
 static void a_layout_that_does_not_fit_is_refused(void **state) {
-  static const uint64_t layouts[][4] = {{1, COORD_F32, 1, 4},         {0, DTYPE_COUNT, 1, 4},
-                                        {0, COORD_F32, 2, 4},         {0, COORD_F32, 17, 4},
-                                        {0, COORD_F32, 1, 0},         {0, COORD_F32, 1, 65},
-                                        {0, COORD_F32, 0, UINT64_MAX}};
-  static const uint64_t fitting[] = {0, COORD_F32, 1, 64};
-  struct blob *arena = NULL;
+  static const struct far_tensor misfits[] = {
+      {1, COORD_F32, 0, 1, {64}}, {0, DTYPE_COUNT, 0, 1, {64}}, {0, COORD_F32, 0, 17, {64}},
+      {0, COORD_F32, 0, 1, {0}},  {0, COORD_F32, 0, 1, {63}},   {0, COORD_F32, 0, 1, {65}}};
+  static const struct far_tensor fitting = {0, COORD_F32, 0, 1, {64}};
+  struct blob *block = NULL;
   coord_value joined = {0};
   const coord_value nil = {0};
-  OK(span_allocate(gpu, ARENA_ALIGN, &arena));
-  for (size_t i = 0; i < sizeof layouts / sizeof *layouts; i++)
-    assert_int_equal(
-        bundle_join(&joined, &nil, (const char *)layouts[i], sizeof *layouts, gpu, arena),
-        COORD_INVALID);
-  OK(bundle_join(&joined, &nil, (const char *)fitting, sizeof fitting, gpu, arena));
+  OK(device_allocate(gpu, FOR_TENSOR, TENSOR_ALIGN, &block));
+  struct segment where = segment_at(span_over(gpu, block), TENSOR_ALIGN);
+  for (size_t i = 0; i < COUNT_OF(misfits); i++)
+    assert_int_equal(bundle_join(&joined, &nil, &misfits[i], &where, 1), COORD_INVALID);
+  OK(bundle_join(&joined, &nil, &fitting, &where, 1));
   value_drop(&joined);
-  blob_drop(arena);
+  blob_drop(block);
+}
+
+/* More than one kernel takes, at every alignment, with some between them that go alone. */
+static void small_copies_share_kernels_and_keep_every_byte(void **state) {
+  enum { COUNT = 2 * MOST_COPIES + 7 };
+  coord_tensor *near[COUNT];
+  struct placed from[COUNT];
+  struct placed to[COUNT];
+  struct move moves[COUNT];
+  for (uint64_t i = 0; i < COUNT; i++) {
+    uint64_t size = i % 140 == 5 ? SMALL_TENSOR + i / 140 : 1 + i * i % 1031;
+    coord_tensor *other = random_tensor(COORD_U8, size, false);
+    from[i] = place(near[i] = random_tensor(COORD_U8, size, false), i % 3 ? 0 : i % 17);
+    to[i] = place(other, i % 5 ? 16 : i % 17);
+    moves[i] = (struct move){tensor_span(to[i].view), tensor_span(from[i].view), size};
+    coord_tensor_free(other);
+  }
+  OK(spans_copy(moves, COUNT));
+  for (size_t i = 0; i < COUNT; i++) {
+    check_placed(to[i], near[i], true);
+    discard(from[i]);
+    discard(to[i]);
+    coord_tensor_free(near[i]);
+  }
+}
+
+static void inputs_on_the_host_are_combined_across_the_ends_of_buffers(void **state) {
+  const uint64_t count = STAGE_BYTES / sizeof(int32_t) + 5;
+  coord_tensor *xs[] = {random_tensor(COORD_I32, count, false),
+                        random_tensor(COORD_I32, count, false),
+                        random_tensor(COORD_I32, count, false)};
+  coord_tensor *far = NULL;
+  OK(coord_tensor_to(xs[1], gpu, &far));
+  struct span in[] = {tensor_span(xs[0]), tensor_span(far), tensor_span(xs[2])};
+  OK(spans_combine(COMBINE_SUM, COORD_I32, count, in[1], COUNT_OF(in), in, NULL));
+  OK(coord_tensor_axpy(xs[1], coord_scalar_int(1), xs[0]));
+  OK(coord_tensor_axpy(xs[1], coord_scalar_int(1), xs[2]));
+  check_same(far, xs[1]);
+  coord_tensor_free(far);
+  for (size_t i = 0; i < COUNT_OF(xs); i++)
+    coord_tensor_free(xs[i]);
+}
+
+/* The driver's number for the allocation that it then frees. */
+static uint64_t allocate_once(enum purpose purpose, uint64_t size) {
+  struct blob *blob = NULL;
+  struct extent extent;
+  OK(device_allocate(gpu, purpose, size, &blob));
+  OK(DEVICE_CALL(gpu, locate, blob->data, &extent));
+  blob_drop(blob);
+  OK(device_wait(gpu));
+  return extent.id;
+}
+
+static void freed_memory_is_used_again_however_much_is_alive(void **state) {
+  const uint64_t large = CACHE_BYTES + 1;
+  struct blob *alive = NULL;
+  cache_empty(gpu);
+  uint64_t model = allocate_once(FOR_IMPORT, large);
+  assert_int_equal(allocate_once(FOR_IMPORT, large), model);
+  caches_sweep();
+  assert_true(caches_overfull());
+  OK(device_allocate(gpu, FOR_TENSOR, large, &alive));
+  assert_int_equal(gpu->cache.bytes, 0);
+  uint64_t small = allocate_once(FOR_TENSOR, 3 << 20);
+  assert_int_equal(allocate_once(FOR_TENSOR, 4 << 20), small);
+  blob_drop(alive);
+  assert_int_equal(gpu->cache.bytes, 4 << 20);
+  assert_int_not_equal(allocate_once(FOR_TRANSFER, large), model);
+  caches_sweep();
+  caches_sweep();
+  assert_false(caches_overfull());
+  assert_true(gpu->cache.bytes <= CACHE_BYTES);
+}
+
+static void a_program_built_before_the_last_counters_still_gets_the_rest(void **state) {
+  coord_device_stats stats = {.size = offsetof(coord_device_stats, copied), .copied = 77};
+  OK(coord_device_stats_get(&stats));
+  assert_int_equal(stats.copied, 77);
+  assert_int_not_equal(stats.sent[COORD_PATH_STAGED], 0);
 }
 
 static void tied_tensors_share_one_shadow(void **state) {
@@ -437,6 +515,10 @@ int main(int argc, char **argv) {
       cmocka_unit_test(work_is_ordered_on_the_callers_stream),
       cmocka_unit_test(a_kept_value_never_changes),
       cmocka_unit_test(a_layout_that_does_not_fit_is_refused),
+      cmocka_unit_test(small_copies_share_kernels_and_keep_every_byte),
+      cmocka_unit_test(inputs_on_the_host_are_combined_across_the_ends_of_buffers),
+      cmocka_unit_test(freed_memory_is_used_again_however_much_is_alive),
+      cmocka_unit_test(a_program_built_before_the_last_counters_still_gets_the_rest),
       cmocka_unit_test(tied_tensors_share_one_shadow),
       cmocka_unit_test(tensors_move_between_two_gpus),
       cmocka_unit_test(host_memory_cannot_be_wrapped_as_a_gpus),

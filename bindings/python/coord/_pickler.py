@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
-from . import _actors, _core, _tensors
+from . import _actors, _core, _dtypes, _tensors
 from ._actors import Actor, RemoteClass
 from ._client import Client
 from ._errors import Invalid
@@ -64,7 +64,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         """Returns true for one that is to go inside the pickle after all."""
         array = self.stand_ins.pop(id(buffer), None)
         if array is None and (memory := buffer.raw()):
-            array = _core.borrow_buffer(memory, _tensors.NUMBERS["u8"])
+            array = _core.borrow_buffer(memory, _dtypes.NUMBERS["u8"])
         if array is not None:
             self.parts.append(array)
         return array is None
@@ -81,7 +81,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         if isinstance(thing, type):
             return self.reduce_class(thing)
         if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
-            plain = thing.dtype.isbuiltin == 1 and thing.dtype.char in _tensors.FORMATS
+            plain = thing.dtype.isbuiltin == 1 and thing.dtype.char in _dtypes.FORMATS
             if plain and thing.size and 0 < thing.ndim <= 16 and not thing.flags.fnc:
                 return _same, (self.aside(thing),)
         elif kind.__module__ == "torch" and kind.__name__ == "Tensor":
@@ -164,7 +164,10 @@ def _as_torch(array: Any, requires_grad: bool) -> Any:
     import torch
 
     if not isinstance(array, torch.Tensor):  # it arrived before PyTorch was imported
-        array = (torch.from_dlpack if isinstance(array, _core.Tensor) else torch.from_numpy)(array)
+        if isinstance(array, _core.Tensor):
+            array = _tensors.deliver(array, True, int(array.device.partition(":")[2] or -1))
+        else:
+            array = torch.from_numpy(array)
     return array.requires_grad_(requires_grad)
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 
-from . import _core
+from . import _core, _cuda
 from ._core import Tensor
-from ._errors import Invalid, hint
+from ._dtypes import DTYPES, FORMATS, NUMBERS, TORCH_DTYPES
+from ._errors import Error, Invalid, hint
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,26 +16,9 @@ if TYPE_CHECKING:
 
     Borrowed = tuple[Tensor, Callable[[], object] | None]
 
-# coord's names, in the order of its numbers for them, with NumPy's and PyTorch's.
-DTYPES = {
-    "bool": "bool",
-    "i8": "int8",
-    "u8": "uint8",
-    "i32": "int32",
-    "i64": "int64",
-    "u64": "uint64",
-    "f16": "float16",
-    "bf16": "bfloat16",
-    "f32": "float32",
-    "f64": "float64",
-}
-NUMBERS = {name: number for number, name in enumerate(DTYPES)}
-TORCH_DTYPES = {f"torch.{name}" for name in DTYPES.values()}
-FORMATS = dict(
-    zip("?bBilqLQefd", "bool i8 u8 i32 i64 i64 u64 u64 f16 f32 f64".split(), strict=True)
-)
 NATIVE = "@=" + ("<" if sys.byteorder == "little" else ">")
-DLPACK_CUDA, DLPACK_DEFAULT_STREAM = (2, 13), 1
+DLPACK_CUDA, DLPACK_DEFAULT_STREAM, DLPACK_VERSION = (2, 13), 1, (1, 0)
+IMMUTABLE = {"jax", "jaxlib"}  # packages whose arrays may never be written, and do not say so
 
 
 def tensor(dtype: str, shape: int | Sequence[int], *, device: str = "cpu") -> Tensor:
@@ -43,7 +27,7 @@ def tensor(dtype: str, shape: int | Sequence[int], *, device: str = "cpu") -> Te
         raise Invalid(f"there is no dtype {dtype!r}; {hint(dtype, DTYPES)}")
     sizes: Any = shape
     sizes = tuple(sizes) if hasattr(sizes, "__iter__") else (sizes,)
-    return _core.zeros(NUMBERS[dtype], sizes, str(device))
+    return _core.zeros(NUMBERS[dtype], sizes, device)
 
 
 def type_name(thing: object) -> str:
@@ -62,6 +46,16 @@ def _refuse_layout(thing: object) -> Invalid:
     return Invalid(f"a {type_name(thing)} that is not contiguous and aligned cannot be sent")
 
 
+def _contiguous(torch: Any, tensor: Any, by_host: bool) -> Any:
+    """A copy, which is in host memory too if the tensor's GPU has no room for it."""
+    if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise Invalid("the tensor's stream is being captured into a CUDA graph: call coord outside")
+    layout = TORCH_DTYPES[str(tensor.dtype)], tensor.shape
+    on_gpu = tensor.is_cuda and not by_host and _cuda.empty(torch, tensor.device.index, [layout])
+    copy = on_gpu[0] if on_gpu else torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+    return copy.copy_(tensor)
+
+
 def _from_torch(torch: Any, thing: Any, writable: bool) -> Borrowed:
     if str(thing.dtype) not in TORCH_DTYPES:
         raise _refuse_dtype(thing, thing.dtype)
@@ -72,17 +66,23 @@ def _from_torch(torch: Any, thing: Any, writable: bool) -> Borrowed:
     if type(thing).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise Invalid(f"a {type_name(thing)} cannot be sent: make it a plain tensor")
     plain = thing.detach() if thing.requires_grad else thing
-    stream = torch.cuda.current_stream(plain.device).cuda_stream if plain.is_cuda else 0
-    export = torch.utils.dlpack.to_dlpack
-    borrowed = None if plain.is_neg() else _core.borrow_dlpack(export(plain), stream, True)
+    by_host = plain.is_cuda and not _core.device_count()  # coord has no plug-in, or no driver for it
+    borrowed = None
+    if not by_host and not plain.is_neg():
+        stream = torch.cuda.current_stream(plain.device).cuda_stream if plain.is_cuda else 0
+        borrowed = _core.borrow_dlpack(torch.utils.dlpack.to_dlpack(plain), False, stream)
     if borrowed is not None:
         return borrowed, None
     if writable and any(
         n > 1 and not step for n, step in zip(plain.shape, plain.stride(), strict=True)
     ):
         raise Invalid("an expanded tensor, whose elements share memory, cannot be written to")
-    copy = torch.empty(plain.shape, dtype=plain.dtype, device=plain.device).copy_(plain)
-    return _from_torch(torch, copy, False)[0], (lambda: plain.copy_(copy)) if writable else None
+    copy = _contiguous(torch, plain, by_host)
+    borrowed = _from_torch(torch, copy, False)[0]
+    if plain.is_cuda and copy.is_cpu:
+        _core.note_device(plain.device.index, False)
+        _core.mark_from_device(borrowed)
+    return borrowed, (lambda: plain.copy_(copy)) if writable else None
 
 
 def _from_buffer(thing: Any, memory: memoryview, writable: bool) -> Borrowed:
@@ -105,13 +105,23 @@ def _from_buffer(thing: Any, memory: memoryview, writable: bool) -> Borrowed:
     return borrowed, (lambda: numpy.copyto(array, copy)) if writable else None
 
 
-def _from_dlpack(thing: Any) -> Borrowed:
+def _capsule_of(thing: Any) -> Any:
     on_gpu = thing.__dlpack_device__()[0] in DLPACK_CUDA
+    options = {"stream": DLPACK_DEFAULT_STREAM} if on_gpu else {}
     try:
-        capsule = thing.__dlpack__(stream=DLPACK_DEFAULT_STREAM) if on_gpu else thing.__dlpack__()
+        return thing.__dlpack__(max_version=DLPACK_VERSION, **options)
+    except TypeError:  # as DLPack says to ask a library from before version 1
+        return thing.__dlpack__(**options)
+
+
+def _from_dlpack(thing: Any, writable: bool) -> Borrowed:
+    if writable and type(thing).__module__.partition(".")[0] in IMMUTABLE:
+        raise Invalid(f"a read-only {type_name(thing)} cannot be written to")
+    try:
+        capsule = _capsule_of(thing)
     except (BufferError, TypeError) as problem:
         raise _refuse_dtype(thing, getattr(thing, "dtype", "this kind")) from problem
-    borrowed = _core.borrow_dlpack(capsule, 0, False)
+    borrowed = _core.borrow_dlpack(capsule, writable)
     if borrowed is None:
         raise _refuse_layout(thing)
     return borrowed, None
@@ -131,7 +141,7 @@ def borrow(thing: Any, writable: bool) -> Borrowed | None:
     try:
         memory = memoryview(thing)
     except (TypeError, ValueError, BufferError):
-        return _from_dlpack(thing) if hasattr(type(thing), "__dlpack__") else None
+        return _from_dlpack(thing, writable) if hasattr(type(thing), "__dlpack__") else None
     if getattr(thing, "ndim", memory.ndim) != memory.ndim:  # a date, say, that shows its bytes
         return None
     return _from_buffer(thing, memory, writable)
@@ -151,16 +161,38 @@ def _numpy() -> Any:
         return None
 
 
-def deliver(received: Tensor, sent_by_torch: bool) -> Any:
-    """A received tensor as an array that is the caller's own."""
-    dtype, device = received.dtype, received.device
-    beyond_numpy = dtype == "bf16" or device != "cpu"
-    torch = sys.modules.get("torch")
-    if torch and (sent_by_torch or beyond_numpy):
-        array = torch.empty(received.shape, dtype=getattr(torch, DTYPES[dtype]), device=device)
-    elif not beyond_numpy and (numpy := _numpy()):
+def _on_host(received: Tensor, for_torch: bool) -> Any:
+    dtype, torch = received.dtype, sys.modules.get("torch")
+    if torch and (for_torch or dtype == "bf16"):
+        array = torch.empty(received.shape, dtype=getattr(torch, DTYPES[dtype]), device="cpu")
+    elif dtype != "bf16" and (numpy := _numpy()):
         array = numpy.empty(received.shape, DTYPES[dtype])
     else:
-        return received
+        return received.to("cpu")
     as_tensor(array).copy(received)
     return array
+
+
+def _on_gpu(received: Tensor, gpu: int) -> Any:
+    """None if that GPU has no room for it."""
+    torch = _cuda.pytorch()
+    if not torch:
+        return received.to(f"cuda:{gpu}")
+    made = _cuda.empty(torch, gpu, [(received.dtype, received.shape)])
+    if made and _core.device_count():
+        as_tensor(made[0]).copy(received)
+    elif made:
+        made[0].copy_(_on_host(received, True))
+    return made[0] if made else None
+
+
+def deliver(received: Tensor, sent_by_torch: bool, gpu: int) -> Any:
+    """A received tensor as an array that is the caller's own: on that GPU, unless it is -1.
+
+    The value has been taken by now, so a GPU that cannot have it is no reason to raise.
+    """
+    try:
+        array = _on_gpu(received, gpu) if gpu >= 0 else None
+    except Error:
+        array = None
+    return _on_host(received, sent_by_torch or gpu >= 0) if array is None else array

@@ -1,10 +1,11 @@
-"""What the C module calls: for errors, and for values that are not of a built-in type."""
+"""What the C module calls: for errors, for GPU memory, and for values that are not of a built-in type."""
 
 from __future__ import annotations
 
 import sys
 
 from . import _core, _errors, _tensors
+from ._cuda import allocate, claim, device_name, make_room
 from ._errors import Error, Invalid
 from ._tensors import as_tensor, deliver
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
-__all__ = ["as_tensor", "convert", "deliver", "error", "locate", "refuse_option"]
+__all__ = ["allocate", "as_tensor", "claim", "convert", "deliver", "device_name", "error", "locate", "make_room", "refuse_option"]
 
 SHOWN_STEPS = 8
 SCALARS = {"b": bool, "i": int, "u": int, "f": float}  # by NumPy's letter for the kind

@@ -1,7 +1,8 @@
 /* `coord._core`: what the Python package needs of C. It sees only the public headers.
  *
- * A function that fails sets Python's error and returns NULL or -1. The engine never calls back, so
- * it may be entered with the GIL held; the GIL is released for whatever can take long. */
+ * A function that fails sets Python's error and returns NULL or -1. The engine never calls back
+ * with its lock held, so it may be entered with the GIL held; the GIL is released for whatever can
+ * take long. */
 #ifndef PYTHON_BINDING_H
 #define PYTHON_BINDING_H
 
@@ -54,6 +55,7 @@ struct tensor {
   PyObject_HEAD coord_tensor *tensor;
   PyObject *base;   /* what owns a borrowed tensor's memory */
   Py_ssize_t *dims; /* the shape and the strides, once it has been a buffer */
+  bool unordered;   /* `base` may use its GPU memory again on a stream that coord does not know */
 };
 
 /* module.c */
@@ -72,6 +74,9 @@ void *raise_with(coord_status status, PyObject *message, PyObject *details);
 
 /* 0 for COORD_OK; otherwise raises it, with the thread's message. */
 int check(coord_status status);
+
+/* Takes over `item`, which may be NULL after a failure. */
+int append_new(PyObject *list, PyObject *item);
 
 void *instance_new(PyTypeObject *type);
 void instance_free(PyObject *self);
@@ -121,12 +126,27 @@ int write_value(coord_value *value, PyObject *object, const char *name, bool wri
                 PyObject **held);
 PyObject *read_value(const coord_value *value);
 
-/* tensor.c and exchange.c */
+/* tensor.c, buffer.c and dlpack.c */
 
 extern PyType_Spec tensor_spec;
 
 /* Takes over `tensor`, also if it fails. */
 PyObject *tensor_adopt(coord_tensor *tensor, PyObject *base);
+
+/* Another library's contiguous array. */
+struct layout {
+  coord_device *device;
+  void *stream, *data;
+  coord_dtype dtype;
+  bool of_torch;
+  size_t dims;
+  uint64_t shape[COORD_MAX_DIMS];
+};
+
+PyObject *tensor_wrap(const struct layout *layout, PyObject *base);
+void *refuse_dims(void);
+PyObject *shape_tuple(size_t dims, const uint64_t *shape);
+PyObject *tensor_copy_on(PyObject *self, coord_device *device);
 PyObject *tensor_zeros(PyObject *module, PyObject *args);
 int tensor_make_writable(struct tensor *self);
 
@@ -135,6 +155,23 @@ PyObject *borrow_dlpack(PyObject *module, PyObject *args);
 int lend_buffer(PyObject *object, Py_buffer *view, int flags);
 PyObject *lend_dlpack(PyObject *object, PyObject *args, PyObject *options);
 PyObject *lend_dlpack_device(PyObject *object, PyObject *unused);
+
+/* gpu.c */
+
+extern PyMethodDef gpu_functions[];
+extern const coord_allocator gpu_allocator;
+
+/* The device that a string or a `torch.device` names. */
+int gpu_find(PyObject *device, coord_device **found);
+
+/* The object that the allocator made for a tensor that has been read. */
+PyObject *gpu_claim(void *token, const coord_item *tensor);
+
+/* Lets go of the allocator's tensors that the engine has finished with. */
+void gpu_collect(void);
+
+/* Whether to try again, since PyTorch has given its cached memory back. */
+bool gpu_made_room(coord_status status);
 
 /* stop.c */
 

@@ -201,8 +201,10 @@ PyObject *call_operation(PyObject *self, PyObject *const *args, Py_ssize_t count
   if (!call.operation || !PyTuple_Check(args[2]) || !PyDict_Check(args[3]))
     return PyErr_Format(PyExc_TypeError, "call takes an index, a handle, args, options and steady");
   const struct handle *handle = Py_IS_TYPE(args[1], shared.handle) ? (void *)args[1] : NULL;
-  call.start = (coord_start){call.operation, handle && handle->link == link ? handle->object : NULL,
-                             call.args, INFINITY, args[4] == Py_True};
+  call.start =
+      (coord_start){call.operation,     handle && handle->link == link ? handle->object : NULL,
+                    call.args,          INFINITY,
+                    args[4] == Py_True, false};
   if (take_args(&call, args[0], args[2], args[3]) < 0 || !link_client(link))
     return NULL;
   if (passes_barrier(link, &call, &generation))
@@ -211,6 +213,7 @@ PyObject *call_operation(PyObject *self, PyObject *const *args, Py_ssize_t count
   if (!op)
     return NULL;
   op->detached = call.detached;
+  call.start.blocking = !call.detached;
   int status = start(&call, op);
   for (int position = 0; position < COORD_MAX_PARAMS; position++)
     coord_value_free(call.values[position]);

@@ -59,6 +59,7 @@ static PyObject *link_close(PyObject *self, PyObject *unused) {
   PyEval_RestoreThread(thread);
   if (closed)
     ops_sweep(link);
+  gpu_collect();
   for (int inbox = 0; inbox < INBOX_COUNT; inbox++)
     Py_CLEAR(link->inboxes[inbox]);
   Py_DECREF(self); /* the list's */
@@ -113,6 +114,7 @@ PyObject *link_connect(PyObject *module, PyObject *args) {
     Py_DECREF(link);
     return NULL;
   }
+  coord_client_set_allocator(client, &gpu_allocator);
   coord_client_lifelines(client, link->lifelines);
   for (int i = 0; i < 2; i++)
     link->inodes[i] = socket_inode(link->lifelines[i]);
@@ -182,6 +184,7 @@ enum woken link_block(struct link *link, struct op *const *ops, size_t count, bo
   await_any(link, all, all == few ? few_raw : (coord_op **)(all + room), size, timeout);
   if (all != few)
     PyMem_Free((void *)all);
+  gpu_collect();
   return look(link, ops, count, serving);
 }
 
@@ -218,7 +221,7 @@ static int inbox_of(PyObject *which) {
 static void accept_next(struct link *link, int inbox, const coord_operation *accept) {
   struct op *next = op_new(link, accept);
   coord_arg args[COORD_MAX_PARAMS] = {{.given = true, .integer = inbox}};
-  coord_start start = {accept, NULL, args, INFINITY, true};
+  coord_start start = {accept, NULL, args, INFINITY, true, false};
   if (next && coord_op_start(link->client, &start, &next->op) == COORD_OK) {
     op_tag(next, inbox == INBOX_PROBE ? -WOKEN_BY_PROBE : -WOKEN_BY_CALL);
   } else {

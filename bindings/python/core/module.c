@@ -39,7 +39,7 @@ void instance_free(PyObject *self) {
   Py_DECREF(type);
 }
 
-static int append_new(PyObject *list, PyObject *item) {
+int append_new(PyObject *list, PyObject *item) {
   int status = item ? PyList_Append(list, item) : -1;
   Py_XDECREF(item);
   return status;
@@ -71,52 +71,12 @@ static PyObject *set_hooks(PyObject *module, PyObject *hooks) {
   Py_RETURN_NONE;
 }
 
-static PyObject *device_count(PyObject *module, PyObject *unused) {
-  return PyLong_FromLong(coord_device_count());
-}
-
-static PyObject *free_memory(PyObject *module, PyObject *text) {
-  const char *name = PyUnicode_AsUTF8AndSize(text, NULL);
-  coord_device *device = NULL;
-  uint64_t bytes = 0;
-  if (!name || check(coord_device_find(name, &device)) < 0 ||
-      check(coord_device_free_memory(device, &bytes)) < 0)
-    return NULL;
-  return PyLong_FromUnsignedLongLong(bytes);
-}
-
-static PyObject *receive_on(PyObject *module, PyObject *text) {
-  const char *name = PyUnicode_AsUTF8AndSize(text, NULL);
-  coord_device *device = NULL;
-  if (!name || check(coord_device_find(name, &device)) < 0)
-    return NULL;
-  coord_device_receive_on(device);
-  Py_RETURN_NONE;
-}
-
-static PyObject *device_stats(PyObject *module, PyObject *unused) {
-  coord_device_stats stats = {.size = sizeof stats};
-  if (check(coord_device_stats_get(&stats)) < 0)
-    return NULL;
-  PyObject *paths = PyList_New(0);
-  for (coord_path path = 0; paths && path < COORD_PATH_COUNT; path++)
-    if (append_new(paths, Py_BuildValue("sKK", coord_path_name(path), stats.sent[path],
-                                        stats.received[path])) < 0)
-      Py_CLEAR(paths);
-  return Py_BuildValue("N{sKsKsK}", paths, "fallbacks", stats.fallbacks, "opened", stats.opened,
-                       "held", stats.held);
-}
-
 static PyMethodDef functions[] = {{"operations", describe_operations, METH_NOARGS, NULL},
                                   {"set_hooks", set_hooks, METH_O, NULL},
                                   {"connect", link_connect, METH_VARARGS, NULL},
                                   {"zeros", tensor_zeros, METH_VARARGS, NULL},
                                   {"borrow_buffer", borrow_buffer, METH_VARARGS, NULL},
                                   {"borrow_dlpack", borrow_dlpack, METH_VARARGS, NULL},
-                                  {"device_count", device_count, METH_NOARGS, NULL},
-                                  {"free_memory", free_memory, METH_O, NULL},
-                                  {"receive_on", receive_on, METH_O, NULL},
-                                  {"device_stats", device_stats, METH_NOARGS, NULL},
                                   {"defer_stop", stop_defer, METH_NOARGS, NULL},
                                   {"cooperate", stop_cooperate, METH_NOARGS, NULL},
                                   {NULL, NULL, 0, NULL}};
@@ -131,8 +91,9 @@ PyMODINIT_FUNC PyInit__core(void) {
   static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "coord._core", .m_size = -1,
                                    .m_methods = functions};
   PyObject *module = PyModule_Create(&definition);
-  if (module && add_type(module, &link_spec, &shared.link) &&
-      add_type(module, &op_spec, &shared.op) && add_type(module, &handle_spec, &shared.handle) &&
+  if (module && PyModule_AddFunctions(module, gpu_functions) == 0 &&
+      add_type(module, &link_spec, &shared.link) && add_type(module, &op_spec, &shared.op) &&
+      add_type(module, &handle_spec, &shared.handle) &&
       add_type(module, &tensor_spec, &shared.tensor) &&
       PyModule_AddStringConstant(module, "version", coord_version()) == 0 &&
       PyModule_AddIntConstant(module, "BY_OP", WOKEN_BY_OP) == 0 &&

@@ -178,6 +178,7 @@ PyObject *op_results(struct op *op) {
     Py_XDECREF(results.objects[i]);
     coord_value_free(results.values[i]);
   }
+  gpu_collect();
   return packed;
 }
 

@@ -18,8 +18,36 @@ PyObject *tensor_adopt(coord_tensor *tensor, PyObject *base) {
   return (PyObject *)made;
 }
 
+void *refuse_dims(void) {
+  return raise_error(COORD_LIMIT, "a tensor has at most %d dimensions", COORD_MAX_DIMS);
+}
+
+PyObject *tensor_wrap(const struct layout *layout, PyObject *base) {
+  coord_tensor *tensor = NULL;
+  bool empty = false;
+  for (size_t i = 0; i < layout->dims; i++)
+    empty |= layout->shape[i] == 0;
+  /* A library may give any pointer for no elements. */
+  if (check(empty ? coord_tensor_new_on(layout->device, layout->dtype, layout->dims, layout->shape,
+                                        &tensor)
+                  : coord_tensor_wrap_on(layout->device, layout->stream, layout->dtype,
+                                         layout->dims, layout->shape, layout->data, &tensor)) < 0)
+    return NULL;
+  if (layout->of_torch)
+    coord_tensor_mark(tensor);
+  struct tensor *made = (struct tensor *)tensor_adopt(tensor, base);
+  if (made)
+    made->unordered = layout->device && !empty && !layout->of_torch;
+  return (PyObject *)made;
+}
+
 static void tensor_free(PyObject *self) {
   struct tensor *tensor = (struct tensor *)self;
+  if (tensor->unordered) {
+    PyThreadState *thread = PyEval_SaveThread();
+    (void)coord_tensor_wait(tensor->tensor);
+    PyEval_RestoreThread(thread);
+  }
   coord_tensor_free(tensor->tensor);
   Py_XDECREF(tensor->base);
   PyMem_Free(tensor->dims);
@@ -27,7 +55,8 @@ static void tensor_free(PyObject *self) {
 }
 
 int tensor_make_writable(struct tensor *self) {
-  return check(coord_tensor_edit(self->tensor, NULL));
+  coord_status status = coord_tensor_edit(self->tensor, NULL);
+  return check(gpu_made_room(status) ? coord_tensor_edit(self->tensor, NULL) : status);
 }
 
 /* zeros(dtype, shape, device) */
@@ -35,14 +64,14 @@ PyObject *tensor_zeros(PyObject *module, PyObject *args) {
   uint64_t shape[COORD_MAX_DIMS] = {0};
   int dtype = 0;
   PyObject *sizes = NULL;
-  const char *name = NULL;
+  PyObject *name = NULL;
   coord_device *device = NULL;
   coord_tensor *tensor = NULL;
-  if (!PyArg_ParseTuple(args, "iO!s", &dtype, &PyTuple_Type, &sizes, &name))
+  if (!PyArg_ParseTuple(args, "iO!O", &dtype, &PyTuple_Type, &sizes, &name))
     return NULL;
   Py_ssize_t dims = PyTuple_Size(sizes);
   if (dims > COORD_MAX_DIMS)
-    return raise_error(COORD_LIMIT, "a tensor has at most %d dimensions", COORD_MAX_DIMS);
+    return refuse_dims();
   for (Py_ssize_t i = 0; i < dims; i++) {
     long long size = PyLong_AsLongLong(PyTuple_GetItem(sizes, i));
     if (size < 0) {
@@ -51,10 +80,13 @@ PyObject *tensor_zeros(PyObject *module, PyObject *args) {
     }
     shape[i] = (uint64_t)size;
   }
-  if (check(coord_device_find(name, &device)) < 0 ||
-      check(coord_tensor_new_on(device, (coord_dtype)dtype, (size_t)dims, shape, &tensor)) < 0)
+  if (gpu_find(name, &device) < 0)
     return NULL;
-  return tensor_adopt(tensor, NULL);
+  coord_status status =
+      coord_tensor_new_on(device, (coord_dtype)dtype, (size_t)dims, shape, &tensor);
+  if (gpu_made_room(status))
+    status = coord_tensor_new_on(device, (coord_dtype)dtype, (size_t)dims, shape, &tensor);
+  return check(status) < 0 ? NULL : tensor_adopt(tensor, NULL);
 }
 
 static int to_scalar(PyObject *self, PyObject *object, coord_scalar *scalar) {
@@ -160,32 +192,38 @@ static PyObject *sum(PyObject *self, PyObject *unused) {
   return check(coord_tensor_sum(inner(self), &scalar)) < 0 ? NULL : from_scalar(self, scalar);
 }
 
-static PyObject *copy_on(PyObject *self, coord_device *device) {
+PyObject *tensor_copy_on(PyObject *self, coord_device *device) {
   coord_tensor *made = NULL;
-  return check(coord_tensor_to(inner(self), device, &made)) < 0 ? NULL : tensor_adopt(made, NULL);
+  coord_status status = coord_tensor_to(inner(self), device, &made);
+  if (gpu_made_room(status))
+    status = coord_tensor_to(inner(self), device, &made);
+  return check(status) < 0 ? NULL : tensor_adopt(made, NULL);
 }
 
 static PyObject *clone_tensor(PyObject *self, PyObject *unused) {
-  return copy_on(self, coord_tensor_device(inner(self)));
+  return tensor_copy_on(self, coord_tensor_device(inner(self)));
 }
 
-static PyObject *to(PyObject *self, PyObject *args) {
-  const char *name = NULL;
+static PyObject *to(PyObject *self, PyObject *name) {
   coord_device *device = NULL;
-  if (!PyArg_ParseTuple(args, "s:to", &name) || check(coord_device_find(name, &device)) < 0)
+  if (gpu_find(name, &device) < 0)
     return NULL;
-  return device == coord_tensor_device(inner(self)) ? Py_NewRef(self) : copy_on(self, device);
+  return device == coord_tensor_device(inner(self)) ? Py_NewRef(self)
+                                                    : tensor_copy_on(self, device);
+}
+
+PyObject *shape_tuple(size_t dims, const uint64_t *shape) {
+  PyObject *tuple = PyTuple_New((Py_ssize_t)dims);
+  for (size_t i = 0; tuple && i < dims; i++) {
+    PyObject *size = PyLong_FromUnsignedLongLong(shape[i]);
+    if (!size || PyTuple_SetItem(tuple, (Py_ssize_t)i, size) < 0)
+      Py_CLEAR(tuple);
+  }
+  return tuple;
 }
 
 static PyObject *get_shape(PyObject *self, void *unused) {
-  Py_ssize_t dims = (Py_ssize_t)coord_tensor_dims(inner(self));
-  PyObject *shape = PyTuple_New(dims);
-  for (Py_ssize_t i = 0; shape && i < dims; i++) {
-    PyObject *size = PyLong_FromUnsignedLongLong(coord_tensor_shape(inner(self))[i]);
-    if (!size || PyTuple_SetItem(shape, i, size) < 0)
-      Py_CLEAR(shape);
-  }
-  return shape;
+  return shape_tuple(coord_tensor_dims(inner(self)), coord_tensor_shape(inner(self)));
 }
 
 static PyObject *get_dtype(PyObject *self, void *unused) {
@@ -214,7 +252,7 @@ static PyMethodDef methods[] = {
     {"copy", copy, METH_O, "copy($self, x, /)\n--\n\nt = x"},
     {"sum", sum, METH_NOARGS, "sum($self, /)\n--\n\nIn f64, or as a 64-bit integer."},
     {"clone", clone_tensor, METH_NOARGS, "clone($self, /)\n--\n\nA copy on the same device."},
-    {"to", to, METH_VARARGS,
+    {"to", to, METH_O,
      "to($self, device, /)\n--\n\nA copy on that device, or the tensor itself if it is there."},
     {"__dlpack__", (PyCFunction)(void (*)(void))lend_dlpack, METH_VARARGS | METH_KEYWORDS, NULL},
     {"__dlpack_device__", lend_dlpack_device, METH_NOARGS, NULL},

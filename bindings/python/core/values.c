@@ -181,11 +181,16 @@ static PyObject *read_text(const coord_item *item) {
   return PyBytes_FromStringAndSize(item->data, (Py_ssize_t)item->size);
 }
 
-static PyObject *read_tensor(coord_reader *reader, bool marked) {
+static PyObject *read_tensor(coord_reader *reader, const coord_item *item) {
   coord_tensor *tensor = NULL;
-  if (check(coord_reader_tensor(reader, &tensor)) < 0)
+  void *token = item->device ? coord_reader_allocation(*reader) : NULL;
+  if (token)
+    return gpu_claim(token, item);
+  if (check(coord_reader_tensor_unmoved(reader, &tensor)) < 0)
     return NULL;
-  return HOOK("deliver", "NO", tensor_adopt(tensor, NULL), marked ? Py_True : Py_False);
+  int gpu =
+      item->from_device && !item->device ? coord_device_home() : coord_device_index(item->device);
+  return HOOK("deliver", "NOi", tensor_adopt(tensor, NULL), item->marked ? Py_True : Py_False, gpu);
 }
 
 static PyObject *read_item(coord_reader *reader, int depth) {
@@ -210,7 +215,7 @@ static PyObject *read_item(coord_reader *reader, int depth) {
   case COORD_TYPE_MAP:
     return read_map(reader, item.size, depth + 1);
   case COORD_TYPE_TENSOR:
-    return read_tensor(&start, item.marked);
+    return read_tensor(&start, &item);
   default:
     Py_RETURN_NONE;
   }

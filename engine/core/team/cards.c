@@ -1,9 +1,13 @@
 /* Collectives that stay on the GPUs: for one circle on one host, whose members all have large
- * tensors there. Ranges go as values, so core/loan.h finds their path.
+ * tensors there. Ranges go as values, so core/gpu/path.h finds their path: as a rule one copy,
+ * from the sender's own tensors into the receiver's.
  *
  * A chunk of an allreduce is *scattered*, a slice to each member, who reduces it in the circle's
  * order as pipeline.c would; then the slices are *gathered*. The other collectives only gather. In
- * each step everyone sends to everyone, if only an empty list, so nobody runs ahead. */
+ * each step everyone sends to everyone, if only an empty list, so nobody runs ahead. A member
+ * writes a slice that it has scattered only with the result of it, so after its owner has read it.
+ */
+#include "core/gpu/path.h"
 #include "core/team/member.h"
 #include "tensor/bundle.h"
 
@@ -29,7 +33,7 @@ static uint64_t cut(const struct cargo *cargo, uint64_t offset) {
   if (offset >= cargo->size)
     return cargo->size;
   const struct leaf *leaf = cargo_leaf(cargo, offset);
-  return offset - (offset - leaf->start) % ARENA_ALIGN;
+  return offset - (offset - leaf->start) % TENSOR_ALIGN;
 }
 
 /* The part of the chunk that member `i` of the circle finishes. */
@@ -50,18 +54,19 @@ static struct range share_of(const struct call *call, uint32_t i) {
   return (struct range){start, end > start ? end : start};
 }
 
-static coord_status snapshot(const struct call *call, struct range range, coord_value *kept) {
+static coord_status keep_range(const struct call *call, struct range range, coord_value *kept) {
+  struct node *node = call->team->client->endpoint->node;
   coord_value list;
   struct draft draft;
   value_begin(&list, &draft);
   coord_status status = cargo_list(&call->cargo, range.start, range.end, &list);
   if (status == COORD_OK)
-    status = node_keep(call->team->client->endpoint->node, kept, &list);
+    status = value_is_far(&list) ? gpu_keep(node, kept, &list, call->op) : value_keep(kept, &list);
   value_drop(&list);
   return status;
 }
 
-/* Each is marked, since its sender is needed if the loan is refused. */
+/* Each is marked, since its sender is needed if the offer is refused. */
 static coord_status send_step(struct call *call, uint64_t tag, bool scatters) {
   struct team *team = call->team;
   const struct level *level = team->tree->levels;
@@ -74,11 +79,11 @@ static coord_status send_step(struct call *call, uint64_t tag, bool scatters) {
     if (scatters)
       value_drop(&kept);
     if (!value_present(&kept))
-      TRY(snapshot(call, share_of(call, scatters ? i : level->own), &kept));
+      TRY(keep_range(call, share_of(call, scatters ? i : level->own), &kept));
     struct message message = {
         .word = {[WIRE_KIND] = WIRE_PIECE | WIRE_MARKED, [WIRE_TAG] = (int64_t)tag},
         .value = {kept}};
-    status = mate_send(team, mate, &message, NULL, 0, NULL);
+    status = mate_send_tensors(call, mate, &message);
     mate->unheard += status == COORD_OK;
     team->unheard += status == COORD_OK;
   }
@@ -133,12 +138,37 @@ static coord_status gather(const struct call *call, struct piece *const *pieces)
   return COORD_OK;
 }
 
+static bool scatters_at(const struct call *call, uint64_t step) {
+  return call->op->code == OP_TEAM_ALLREDUCE && step % 2 == 0;
+}
+
+enum readiness cards_destination(const struct team *team, const struct message *piece,
+                                 coord_op **op, coord_value *list) {
+  const struct call *call = LIST_HEAD_OF(&team->collectives, struct call, in_turn);
+  const struct agreement *agreement = &team->agreement;
+  uint64_t step = call ? (uint64_t)piece->word[WIRE_TAG] - tag_of(call, FIRST_STEP) : 0;
+  if (!call || step >> STEP_BITS || scatters_at(call, step) || agreement->stage == STAGE_NONE)
+    return READY_NEVER;
+  if (agreement->stage == STAGE_AGREEING || step > agreement->cards.step)
+    return READY_SOON;
+  const struct level *level = team->tree->levels;
+  for (uint32_t i = 0; i < level->size && agreement->cards.chosen && step == agreement->cards.step;
+       i++) {
+    struct range range = share_of(call, i);
+    *op = call->op;
+    if (level->mates[i]->rank == (uint32_t)piece->id)
+      return cargo_list(&call->cargo, range.start, range.end, list) == COORD_OK ? READY_NOW
+                                                                                : READY_NEVER;
+  }
+  return READY_NEVER;
+}
+
 coord_status cards_advance(struct call *call, bool *finished) {
   struct cards *cards = &call->team->agreement.cards;
   const struct level *level = call->team->tree->levels;
   struct piece *pieces[CIRCLE_MOST];
   while (cards->offset < call->cargo.size) {
-    bool scatters = call->op->code == OP_TEAM_ALLREDUCE && cards->step % 2 == 0;
+    bool scatters = scatters_at(call, cards->step);
     uint64_t tag = tag_of(call, FIRST_STEP + cards->step);
     if (!cards->sent)
       TRY(send_step(call, tag, scatters));

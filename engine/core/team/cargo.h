@@ -84,7 +84,7 @@ bool outlines_contrast(const char *a, const coord_value *of_a, const char *b,
 /* cargo_far.c. Ranges are of the run of bytes, from `start` up to `end`. */
 
 static inline struct span leaf_span(const struct leaf *leaf) {
-  return (struct span){leaf->data, leaf->device, leaf->stream};
+  return (struct span){leaf->data, leaf->device, leaf->stream, NULL};
 }
 
 /* Whether all of it is on GPUs, and each of so many parts is worth keeping there. */

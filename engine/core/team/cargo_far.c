@@ -1,12 +1,12 @@
 /* Cargo that lies on a GPU: staged for the paths that need host memory, or listed for the rest. */
 #include "base/error.h"
-#include "core/loan.h"
+#include "core/gpu/path.h"
 #include "core/team/cargo.h"
 
 #include <stdlib.h>
 
 bool cargo_is_for_cards(const struct cargo *cargo, uint32_t parts) {
-  if (cargo->size / parts < WORTH_LENDING)
+  if (cargo->size / parts < WORTH_EXPORTING)
     return false;
   for (uint32_t i = 0; i < cargo->count; i++)
     if (!cargo->leaves[i].device)
@@ -96,7 +96,7 @@ coord_status cargo_next_listed(coord_reader *reader, const struct leaf *part, st
     return FAIL(COORD_INVALID, "a member of the team sent what does not fit the call");
   if (part->device && !item.device)
     device_tally.received[COORD_PATH_STAGED] += item.size;
-  *span = span_of(&item);
+  *span = span_within(reader->value, &item);
   return COORD_OK;
 }
 

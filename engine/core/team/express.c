@@ -9,7 +9,7 @@ static struct team *idle_team(const coord_object *handle) {
   struct team *team = handle->state;
   bool idle = handle->kind == operations[OP_TEAM_OPEN].public.kind && team && !team->ended &&
               team->spare && list_empty(&team->calls) && handle->client->stop != STOP_NOW &&
-              endpoint->failure == COORD_OK && endpoint->spare && !endpoint->node->borrower;
+              endpoint->failure == COORD_OK && endpoint->spare && !endpoint->node->importer;
   return idle ? team : NULL;
 }
 

@@ -1,5 +1,6 @@
 /* Reaching other members, and the bytes that pass between them. */
 #include "core/frame.h"
+#include "core/gpu/path.h"
 #include "core/team/member.h"
 
 #include <stdlib.h>
@@ -111,6 +112,12 @@ coord_status mate_send(struct team *team, struct mate *mate, struct message *mes
   TRY(node_send(team->client->endpoint->node, message));
   *offered |= message->value[1].blob != NULL;
   return COORD_OK;
+}
+
+coord_status mate_send_tensors(struct call *call, struct mate *mate, struct message *message) {
+  struct node *node = call->team->client->endpoint->node;
+  address_to(call->team, mate, message);
+  return message_is_far(message) ? gpu_send(node, message, call->op) : node_send(node, message);
 }
 
 void mate_tell(struct team *team, struct mate *mate, enum wire_kind kind, int64_t tag) {

@@ -145,6 +145,10 @@ coord_status mate_reach(struct team *team, struct mate *mate);
 coord_status mate_send(struct team *team, struct mate *mate, struct message *message,
                        const char *data, uint64_t size, struct blob *window);
 
+/* Sends a message whose value[0] has tensors of the call, which may be read in place until the call
+ * ends. */
+coord_status mate_send_tensors(struct call *call, struct mate *mate, struct message *message);
+
 /* Sends what carries no bytes, and must not be lost. */
 void mate_tell(struct team *team, struct mate *mate, enum wire_kind kind, int64_t tag);
 
@@ -164,9 +168,10 @@ void pieces_free(struct piece *pieces[CIRCLE_MOST]);
 
 enum { STEP_RISING, STEP_FALLING, STEPS_OF_A_PASS };
 
-/* `step` is below 2^48. */
+enum { STEP_BITS = 48 };
+
 static inline uint64_t tag_at(int64_t number, uint64_t step) {
-  return (uint64_t)number << 48 | step;
+  return (uint64_t)number << STEP_BITS | step;
 }
 
 static inline uint64_t tag_of(const struct call *call, uint64_t step) {
@@ -217,11 +222,19 @@ void pipeline_free(struct pipeline *pipeline);
 bool cards_suit(struct call *call);
 coord_status cards_advance(struct call *call, bool *finished);
 
+/* `team_destination`, for a piece. */
+enum readiness cards_destination(const struct team *team, const struct message *piece,
+                                 coord_op **op, coord_value *list);
+
 /* post.c */
 
 coord_status post_begin(struct team *team, coord_op *op, const coord_arg *args);
 coord_status post_receive(struct team *team, struct mate *mate, const struct message *message);
 void post_advance(struct team *team, struct mate *mate);
+
+/* `team_destination`, for a send that goes whole. */
+enum readiness post_destination(const struct mate *mate, const struct message *send, coord_op **op,
+                                coord_value *list);
 
 /* Whether a small send would go with no outline, and be complete at once. */
 bool post_takes_at_once(const struct mate *mate, uint64_t signature);

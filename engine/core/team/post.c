@@ -4,8 +4,8 @@
  * the receiver's engine takes each as it comes: straight into the tensors if their recv has begun,
  * and otherwise into a stash. While the stash is too large the answers are held back.
  *
- * A large send from a GPU goes *whole*, as one value that core/loan.h finds a path for, and is
- * stashed as that value. */
+ * A large send from a GPU goes *whole*, as one value that core/gpu/path.h finds a path for,
+ * straight into the tensors if their recv has begun, and otherwise to be stashed as that value. */
 #include "core/frame.h"
 #include "core/team/member.h"
 #include "tensor/outflow.h"
@@ -100,7 +100,7 @@ static coord_status send_whole(struct call *call) {
     status = cargo_outline(&call->cargo, &outline);
   message.value[1] = (coord_value){.bytes = outline.bytes, .size = outline.size}; /* no window */
   if (status == COORD_OK)
-    status = mate_send(call->team, call->mate, &message, NULL, 0, NULL);
+    status = mate_send_tensors(call, call->mate, &message);
   message_drop(&message);
   value_drop(&outline);
   TRY(status);
@@ -180,12 +180,27 @@ static coord_status mismatch(const struct call *call, const struct consignment *
               coord_error_message());
 }
 
+static bool fits(const struct call *recv, uint64_t signature, uint64_t size) {
+  return recv->signature == signature && recv->cargo.size == size;
+}
+
+enum readiness post_destination(const struct mate *mate, const struct message *send, coord_op **op,
+                                coord_value *list) {
+  const struct post *post = &mate->post;
+  const struct call *recv = LIST_HEAD_OF(&post->recvs, struct call, in_turn);
+  if (!recv || !list_empty(&post->stashed) || post->incoming.open ||
+      !fits(recv, (uint64_t)send->word[WIRE_SIGNATURE], (uint64_t)send->word[WIRE_TAG]))
+    return READY_NEVER;
+  *op = recv->op;
+  return cargo_list(&recv->cargo, 0, recv->cargo.size, list) == COORD_OK ? READY_NOW : READY_NEVER;
+}
+
 /* Gives a recv what there is of a consignment so far. */
 static coord_status hand_over(struct call *call, struct consignment *consignment) {
-  bool fits = call->signature == consignment->signature && call->cargo.size == consignment->size;
-  if (fits && value_present(&consignment->listed))
+  bool alike = fits(call, consignment->signature, consignment->size);
+  if (alike && value_present(&consignment->listed))
     return cargo_unlist(&call->cargo, 0, consignment->size, &consignment->listed);
-  coord_status status = fits ? cargo_stage(&call->cargo, 0, 0, true) : mismatch(call, consignment);
+  coord_status status = alike ? cargo_stage(&call->cargo, 0, 0, true) : mismatch(call, consignment);
   if (status == COORD_OK && consignment->filled)
     cargo_write(&call->cargo, 0, consignment->filled, consignment->stash);
   if (consignment->stash)

@@ -259,6 +259,19 @@ coord_status team_receive(coord_client *client, const struct message *message) {
   return COORD_OK;
 }
 
+enum readiness team_destination(coord_client *client, const struct message *message, coord_op **op,
+                                coord_value *list) {
+  enum wire_kind kind = (enum wire_kind)(message->word[WIRE_KIND] & WIRE_KINDS);
+  struct team *team =
+      TABLE_FIND(&client->teams, &message->object, sizeof message->object, struct team, entry);
+  if (!team || team->ended)
+    return READY_NEVER;
+  if (kind == WIRE_PIECE)
+    return cards_destination(team, message, op, list);
+  const struct mate *mate = mate_known(team, (uint32_t)message->id);
+  return kind == WIRE_WHOLE && mate ? post_destination(mate, message, op, list) : READY_NEVER;
+}
+
 void teams_unlinked(coord_client *client, uint64_t node) {
   TABLE_EACH (struct team, team, &client->teams, entry) {
     TABLE_EACH (struct mate, mate, &team->mates, entry) {

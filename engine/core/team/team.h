@@ -36,6 +36,11 @@ int64_t team_next_collective(const coord_op *op, uint64_t *lineup);
 uint32_t team_partner(const coord_op *op);
 
 coord_status team_receive(coord_client *client, const struct message *message);
+
+/* See `endpoint_destination`. */
+enum readiness team_destination(coord_client *client, const struct message *message, coord_op **op,
+                                coord_value *list);
+
 void teams_unlinked(coord_client *client, uint64_t node);
 
 /* Tells the hub which collectives the client has called, so that it is not taken for missing. */

@@ -4,6 +4,7 @@
 #ifndef COORD_BIND_H
 #define COORD_BIND_H
 
+#include <coord/device.h>
 #include <coord/engine.h>
 #include <coord/objects.h>
 
@@ -63,6 +64,10 @@ typedef struct coord_start {
   const coord_arg *args; /* COORD_MAX_PARAMS of them; read only during the start */
   double timeout;
   bool steady; /* a stop does not end it */
+
+  /* The caller runs no code until it is complete, or another operation of the client is. A call may
+   * then read its GPU tensors where they lie. */
+  bool blocking;
 } coord_start;
 
 COORD_API coord_status coord_op_start(coord_client *client, const coord_start *start,
@@ -96,6 +101,48 @@ COORD_API int64_t coord_client_next(coord_client *client, double timeout);
 
 /* Whether the client's waits are being ended with STOPPED. */
 COORD_API bool coord_client_stopped(coord_client *client);
+
+/* Where the tensors of calls and replies that come by CUDA IPC get their memory. */
+typedef struct coord_allocator {
+  /* Sets the `data` of each, and the `stream` of the first, on which all are free to be written.
+   * Returns a token for them, or NULL to leave it to coord. It is called as handlers are. */
+  void *(*allocate)(coord_device *device, coord_item *tensors, size_t count);
+
+  /* coord has finished with them. It is called on any thread, and must not call coord. */
+  void (*release)(void *token);
+} coord_allocator;
+
+/* It serves all the clients of the engine. */
+COORD_API void coord_client_set_allocator(coord_client *client, const coord_allocator *allocator);
+
+/* The token of the tensor that the reader is at; NULL unless the allocator gave it its memory. */
+COORD_API void *coord_reader_allocation(coord_reader reader);
+
+/* As coord_reader_tensor, but one that was staged stays in host memory. */
+COORD_API coord_status coord_reader_tensor_unmoved(coord_reader *reader, coord_tensor **tensor);
+
+/* The index of the GPU on which tensors are received, or -1 for the host. These two load nothing,
+ * and work also where coord has no use of that GPU. */
+COORD_API int coord_device_home(void);
+
+/* The process has a tensor on that GPU; or with `chosen`, is to receive there. */
+COORD_API void coord_device_note(int index, bool chosen);
+
+/* Gives the memory that coord has cached on that GPU back to the driver. */
+COORD_API void coord_device_empty_cache(int index);
+
+/* Sets the calling thread's cudaStreamCaptureMode, and returns the one that it had. */
+COORD_API int coord_device_exchange_capture_mode(int mode);
+
+/* Has a tensor in host memory arrive as one that was sent from a GPU. */
+COORD_API void coord_tensor_mark_from_device(coord_tensor *tensor);
+
+/* Makes `stream` wait for the work on a GPU's tensor so far. It may be destroyed at any time
+ * afterwards, so the tensor goes on on the default stream. */
+COORD_API coord_status coord_tensor_export_to(coord_tensor *tensor, void *stream);
+
+/* Waits until the work on a GPU's tensor so far is done. */
+COORD_API coord_status coord_tensor_wait(const coord_tensor *tensor);
 
 /* The workers of a launched process, for a binding that runs them all on one thread. */
 typedef struct coord_workers {

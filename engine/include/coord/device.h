@@ -4,14 +4,16 @@
  * A stream is a cudaStream_t. Calls on a GPU's tensors are queued: they come after the work that
  * the tensor's stream already has, and before the work it is given later. Only a call that hands
  * elements to the host waits, and then for that stream and coord's own. They fail with IO if the
- * GPU does, and with LIMIT if its memory is full. */
+ * GPU does, with LIMIT if its memory is full, and with INVALID if the tensor's stream is being
+ * captured into a graph. */
 #ifndef COORD_DEVICE_H
 #define COORD_DEVICE_H
 
 #include <coord/tensor.h>
 
-/* "cpu", "cuda" or "cuda:N". The first GPU asked for loads libcoord_cuda. Fails with INVALID for
- * any other name, and with NOT_FOUND, saying what is missing, if there is no such GPU. */
+/* "cpu", "cuda:N", or "cuda" for the calling thread's current GPU. The first GPU asked for loads
+ * libcoord_cuda. Fails with INVALID for any other name, and with NOT_FOUND, saying what is missing,
+ * if there is no such GPU. */
 COORD_API coord_status coord_device_find(const char *name, coord_device **device);
 
 /* The GPUs that this process can use; 0 if it has no driver or no libcoord_cuda. */
@@ -21,12 +23,14 @@ COORD_API int coord_device_count(void);
 COORD_API const char *coord_device_name(const coord_device *device);
 COORD_API int coord_device_index(const coord_device *device);
 
-/* The bytes of a GPU's memory that are free, by its driver's count. Waits for coord's stream. */
+/* The bytes of a GPU's memory that are free, by its driver's count, once coord has given back what
+ * it had cached. */
 COORD_API coord_status coord_device_free_memory(coord_device *device, uint64_t *bytes);
 
 /* Where this process receives tensors that were sent from a GPU. Until it is called, that is the
  * first GPU on which the process had a tensor; before there is one, the worker's own GPU if coord
- * gave it any, and otherwise the host. */
+ * gave it any, and otherwise the host. A tensor that the GPU has no room for arrives on the host.
+ */
 COORD_API void coord_device_receive_on(coord_device *device);
 
 /* A zeroed tensor. */
@@ -67,8 +71,10 @@ typedef struct coord_device_stats {
   uint64_t sent[COORD_PATH_COUNT]; /* bytes of elements */
   uint64_t received[COORD_PATH_COUNT];
   uint64_t fallbacks; /* values that were to go by IPC, and were staged */
-  uint64_t opened;    /* times that a block of another process was mapped */
-  uint64_t held;      /* bytes of GPU memory that coord has now, in tensors and shared blocks */
+  uint64_t opened;    /* times that an allocation of another process was mapped */
+  uint64_t held; /* bytes of GPU memory that coord has now, in tensors or open in other processes */
+  uint64_t copied;   /* bytes copied from GPU memory to GPU memory */
+  uint64_t buffered; /* bytes that the host has copied to or from pinned buffers */
 } coord_device_stats;
 
 /* "local", "ipc", "peer" or "staged"; NULL for a number that is no path. */

@@ -111,7 +111,7 @@ return {
     end,
   },
 
-  a_collective_whose_loans_are_refused_is_staged = {
+  a_collective_whose_offers_are_refused_is_staged = {
     strict = true,
     ipc = true,
     count = 2,
@@ -120,13 +120,13 @@ return {
       check.strict().fail("open_memory", w.rank * 100)
       coord.team("w"):allreduce(x, "sum")
       check.holds(x, 3)
-      -- w/0 offers its second loan too, unless it has heard by then that the first was refused.
+      -- w/0 offers its second value too, unless it has heard by then that the first was refused.
       check.equal(math.min(coord.gpu.stats().fallbacks, 1), 1 - w.rank)
       check.equal(coord.gpu.stats().sent.staged, (1 - w.rank) * 4 * BYTES)
     end,
   },
 
-  a_member_killed_with_its_slice_on_loan_is_lost = {
+  a_member_killed_with_its_slice_on_offer_is_lost = {
     strict = true,
     ipc = true,
     dies = 1,

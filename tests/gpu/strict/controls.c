@@ -24,19 +24,13 @@ static int hold(lua_State *L) {
 
 /* strict.delay(seconds) */
 static int delay(lua_State *L) {
-  lua_Number seconds = luaL_checknumber(L, 1);
-  pthread_mutex_lock(&strict_lock);
-  streams_delay(seconds);
-  pthread_mutex_unlock(&strict_lock);
+  strict_delay(luaL_checknumber(L, 1));
   return 0;
 }
 
 /* strict.leave_free(bytes) */
 static int leave_free(lua_State *L) {
-  lua_Integer bytes = luaL_checkinteger(L, 1);
-  pthread_mutex_lock(&strict_lock);
-  memory_capacity = memory_used + (uint64_t)bytes;
-  pthread_mutex_unlock(&strict_lock);
+  strict_leave_free((uint64_t)luaL_checkinteger(L, 1));
   return 0;
 }
 

@@ -24,6 +24,7 @@ struct event {
 };
 
 pthread_mutex_t strict_lock = PTHREAD_MUTEX_INITIALIZER;
+_Thread_local int current_device, capture_mode;
 static _Thread_local const char *message = "";
 static struct list events;
 static struct {
@@ -47,21 +48,21 @@ void strict_fail(const char *call, int64_t times, int64_t skip) {
   failing.skip = skip;
 }
 
-static void unlock(const int *unused) {
-  pthread_mutex_unlock(&strict_lock);
-}
-
 static bool fails(const char *call) {
   return !strcmp(call, failing.call) && failing.skip-- <= 0 && failing.times-- > 0;
 }
 
-/* Holds the lock until the calling function returns; the second also fails there on demand. */
-#define LOCKED                                                                                     \
-  __attribute__((cleanup(unlock), unused)) int locked = pthread_mutex_lock(&strict_lock)
+/* Takes the lock as LOCKED does, and fails there on demand. */
 #define FALLIBLE                                                                                   \
   LOCKED;                                                                                          \
   if (fails(__func__))                                                                             \
   return refusal(COORD_IO, "it was told to fail")
+
+/* The same, for a call with a stream that may be the program's. */
+#define FALLIBLE_ON(stream)                                                                        \
+  FALLIBLE;                                                                                        \
+  if ((stream) && (stream) == stream_captured)                                                     \
+  return refusal(COORD_INVALID, "the tensor's stream is being captured into a CUDA graph")
 
 static const char *latest_error(void) {
   return message;
@@ -77,6 +78,16 @@ static coord_status count_devices(int *count) {
   for (const char *at = cards(); *at; at++)
     *count += *at == ',';
   return COORD_OK;
+}
+
+static int current(void) {
+  return current_device;
+}
+
+static int exchange_capture_mode(int mode) {
+  int before = capture_mode;
+  capture_mode = mode;
+  return before;
 }
 
 static coord_status identify(int device, char uuid[UUID_BYTES]) {
@@ -107,7 +118,7 @@ static coord_status stream_new(int device, void **stream) {
 }
 
 static coord_status stream_wait(int device, void *stream, void *handle) {
-  FALLIBLE;
+  FALLIBLE_ON(stream);
   const struct event *event = handle;
   if (event->opened)
     violation("a stream waits for another process, and would for ever if that one died");
@@ -117,42 +128,37 @@ static coord_status stream_wait(int device, void *stream, void *handle) {
   return COORD_OK;
 }
 
-static void run_allocate(const struct work *work) {
-  region_enable(work->to);
+static coord_status stream_query(int device, void *handle, bool *idle) {
+  FALLIBLE_ON(handle);
+  const struct stream *stream = stream_of(device, handle);
+  *idle = stream_has_done(stream, stream_given(stream));
+  return COORD_OK;
 }
 
-static coord_status allocate(int device, void *stream, uint64_t size, void **data) {
+static coord_status allocate(int device, uint64_t size, void **data) {
   FALLIBLE;
-  coord_status status = region_new(REGION_POOLED, device, size, NULL, data);
-  if (status == COORD_OK)
-    stream_queue(stream, (struct work){.run = run_allocate, .device = device, .to = *data});
-  return status;
+  return region_new(REGION_OWN, device, size, data);
 }
 
-static void run_release(const struct work *work) {
-  region_free(REGION_POOLED, work->device, work->to);
-}
-
-static void release(int device, void *stream, void *data) {
+static void release(int device, void *data) {
   LOCKED;
-  region_promise(data);
-  stream_queue(stream, (struct work){.run = run_release, .device = device, .to = data});
+  region_free(REGION_OWN, device, data);
 }
 
-static coord_status allocate_shared(int device, uint64_t size, void **data, struct handle *handle) {
+static coord_status locate(int device, const void *data, struct extent *extent) {
   FALLIBLE;
-  return region_new(REGION_SHARED, device, size, handle, data);
+  return region_locate(data, extent);
 }
 
-static void release_shared(int device, void *data) {
-  LOCKED;
-  region_free(REGION_SHARED, device, data);
+static coord_status export_memory(int device, void *base, struct handle *handle) {
+  FALLIBLE;
+  region_export(base, handle);
+  return COORD_OK;
 }
 
 static coord_status open_memory(int device, const struct handle *handle, void **data) {
   FALLIBLE;
-  struct handle copy = *handle;
-  return region_new(REGION_OPENED, device, 0, &copy, data);
+  return region_open(device, handle, data);
 }
 
 static void close_memory(int device, void *data) {
@@ -162,7 +168,17 @@ static void close_memory(int device, void *data) {
 
 static coord_status pin(int device, uint64_t size, void **data) {
   FALLIBLE;
-  return region_new(REGION_PINNED, device, size, NULL, data);
+  return region_new(REGION_PINNED, device, size, data);
+}
+
+static coord_status register_host(int device, void *data, uint64_t size) {
+  FALLIBLE;
+  return region_register(data, size);
+}
+
+static void unregister_host(int device, void *data) {
+  LOCKED;
+  region_free(REGION_REGISTERED, -1, data);
 }
 
 static struct event *make_event(int device, int file, bool opened) {
@@ -210,7 +226,7 @@ static void run_record(const struct work *work) {
 }
 
 static coord_status event_record(int device, void *stream, void *handle) {
-  FALLIBLE;
+  FALLIBLE_ON(stream);
   struct event *event = handle;
   if (event->device != device || event->opened)
     violation("an event was recorded on a stream of another device or process");
@@ -241,15 +257,23 @@ static coord_status event_wait(int device, void *handle) {
   return COORD_OK;
 }
 
-static void run_copy(const struct work *work) {
-  memcpy(region_reach(work->device, work->to, work->size, true),
-         region_reach(work->source, work->from, work->size, true), work->size);
-}
-
 static coord_status copy(int device, void *stream, void *to, int source, const void *from,
                          uint64_t size) {
   FALLIBLE;
   stream_queue(stream, (struct work){{0}, run_copy, device, source, to, from, .size = size});
+  return COORD_OK;
+}
+
+/* A kernel's copies have no order, so they are made from the last to the first. */
+static coord_status copy_many(int device, void *stream, const struct copies *copies) {
+  FALLIBLE;
+  for (const struct copy *each = copies->each + copies->count; each-- != copies->each;) {
+    if (each->size > SMALL_TENSOR)
+      violation("a copy is too long for the kernel");
+    stream_queue(stream,
+                 (struct work){
+                     {0}, run_copy_kernel, device, .to = each->to, each->from, .size = each->size});
+  }
   return COORD_OK;
 }
 
@@ -284,18 +308,23 @@ const struct plugin *coord_device_plugin(void) {
   static const struct plugin plugin = {PLUGIN_VERSION,
                                        latest_error,
                                        count_devices,
+                                       current,
+                                       exchange_capture_mode,
                                        identify,
                                        free_memory,
                                        owns,
                                        stream_new,
                                        stream_wait,
+                                       stream_query,
                                        allocate,
                                        release,
-                                       allocate_shared,
-                                       release_shared,
+                                       locate,
+                                       export_memory,
                                        open_memory,
                                        close_memory,
                                        pin,
+                                       register_host,
+                                       unregister_host,
                                        event_new,
                                        open_event,
                                        event_free,
@@ -303,6 +332,7 @@ const struct plugin *coord_device_plugin(void) {
                                        event_query,
                                        event_wait,
                                        copy,
+                                       copy_many,
                                        fill,
                                        combine,
                                        sum};

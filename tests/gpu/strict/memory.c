@@ -10,10 +10,11 @@
 #include <sys/mman.h>
 #include <sys/pidfd.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 /* A killed importer's link can close a moment before its files do. */
-enum { CLOSING_TRIES = 5000, CLOSING_PAUSE_US = 1000 };
+enum { CLOSING_TRIES = 5000, CLOSING_PAUSE_US = 1000, PAGE = 4096 };
 
 struct region {
   struct list node;
@@ -23,13 +24,16 @@ struct region {
   uint64_t size;
   int file;     /* an importer holds a shared lock on it */
   int exporter; /* a pidfd */
-  bool enabled;
+  int pages[2]; /* a pipe that holds the first page that was registered */
+  uint64_t id;
+  struct handle handle;
 };
 
 struct name {
   pid_t process;
   int file;
   ino_t inode;
+  bool foreign;
 };
 
 uint64_t memory_capacity = UINT64_C(4) << 30;
@@ -50,7 +54,7 @@ int exported_file(uint64_t size, struct handle *handle) {
   if (file < 0 || ftruncate(file, (off_t)size) != 0 || fstat(file, &status) != 0)
     violation("the host has no file to stand in for exported memory");
   *handle = (struct handle){{0}};
-  memcpy(handle, &(struct name){getpid(), file, status.st_ino}, sizeof(struct name));
+  memcpy(handle, &(struct name){getpid(), file, status.st_ino, false}, sizeof(struct name));
   return file;
 }
 
@@ -63,9 +67,11 @@ int imported_file(const struct handle *handle, uint64_t *size, int *exporter) {
   int file = name.process == getpid() ? -1 : open(path, O_RDWR | O_CLOEXEC);
   if (file < 0)
     return -1;
-  if (fstat(file, &status) != 0 || status.st_ino != name.inode)
+  bool freed = fstat(file, &status) != 0 || status.st_ino != name.inode;
+  if (freed && !name.foreign)
     violation("a handle was opened after its exporter had freed it");
-  if (flock(file, LOCK_SH) != 0 || (exporter && (*exporter = pidfd_open(name.process, 0)) < 0)) {
+  if (freed || flock(file, LOCK_SH) != 0 ||
+      (exporter && (*exporter = pidfd_open(name.process, 0)) < 0)) {
     close(file);
     return -1;
   }
@@ -73,29 +79,44 @@ int imported_file(const struct handle *handle, uint64_t *size, int *exporter) {
   return file;
 }
 
-static bool counted(enum region_kind kind) {
-  return kind == REGION_POOLED || kind == REGION_SHARED;
+static bool on_device(enum region_kind kind) {
+  return kind <= REGION_UNEXPORTABLE;
 }
 
-coord_status region_new(enum region_kind kind, int device, uint64_t size, struct handle *handle,
-                        void **data) {
-  struct region made = {{0}, kind, device, .size = size, -1, -1, kind != REGION_POOLED};
-  if (counted(kind) && (size > memory_capacity || memory_used > memory_capacity - size))
-    return refusal(COORD_LIMIT, "out of memory");
-  if (kind == REGION_SHARED)
-    made.file = exported_file(size, handle);
-  if (kind == REGION_OPENED && (made.file = imported_file(handle, &made.size, &made.exporter)) < 0)
-    return refusal(COORD_IO, "the handle is this process's own, or its exporter has gone");
-  made.bytes = map(made.size, PROT_READ | PROT_WRITE, made.file);
-  made.address = *data = kind == REGION_PINNED ? made.bytes : map(made.size, PROT_NONE, -1);
-  if (kind != REGION_OPENED)
-    memset(made.bytes, RUBBISH, size);
-  memory_used += counted(kind) ? size : 0;
+static struct region *add(enum region_kind kind, int device, uint64_t size) {
+  static uint64_t serial;
   struct region *region = malloc(sizeof *region);
   if (!region)
     violation("the host is out of memory");
-  *region = made;
+  *region = (struct region){{0}, kind, device, .size = size, -1, -1, {-1, -1}, ++serial};
   list_insert_after(&regions, &region->node);
+  return region;
+}
+
+coord_status region_new(enum region_kind kind, int device, uint64_t size, void **data) {
+  if (on_device(kind) && (size > memory_capacity || memory_used > memory_capacity - size))
+    return refusal(COORD_LIMIT, "out of memory");
+  struct region *region = add(kind, device, size);
+  if (kind <= REGION_FOREIGN && size > SMALL_TENSOR)
+    region->file = exported_file(size, &region->handle);
+  region->handle.bytes[offsetof(struct name, foreign)] = (char)(kind == REGION_FOREIGN);
+  region->bytes = memset(map(size, PROT_READ | PROT_WRITE, region->file), RUBBISH, size);
+  region->address = *data = kind == REGION_PINNED ? region->bytes : map(size, PROT_NONE, -1);
+  memory_used += on_device(kind) ? size : 0;
+  return COORD_OK;
+}
+
+coord_status region_open(int device, const struct handle *handle, void **data) {
+  uint64_t size = 0;
+  int exporter = -1;
+  int file = imported_file(handle, &size, &exporter);
+  if (file < 0)
+    return refusal(COORD_IO, "the handle is this process's own, or its exporter has gone");
+  struct region *region = add(REGION_OPENED, device, size);
+  region->file = file;
+  region->exporter = exporter;
+  region->bytes = map(size, PROT_READ | PROT_WRITE, file);
+  region->address = *data = map(size, PROT_NONE, -1);
   return COORD_OK;
 }
 
@@ -106,51 +127,91 @@ static struct region *find(const void *data) {
   return NULL;
 }
 
-void region_enable(void *data) {
-  find(data)->enabled = true;
+coord_status region_register(void *data, uint64_t size) {
+  if (find(data))
+    violation("host memory was registered twice, or unmapped while it was registered");
+  struct region *region = add(REGION_REGISTERED, -1, size);
+  region->address = region->bytes = data;
+  if (pipe2(region->pages, O_CLOEXEC) != 0 ||
+      vmsplice(region->pages[1], &(struct iovec){data, PAGE}, 1, 0) != PAGE)
+    violation("the host cannot hold a page");
+  return COORD_OK;
 }
 
-void region_promise(void *data) {
+void region_check_pages(const void *data) {
   const struct region *region = find(data);
-  memory_used -= region ? region->size : 0;
+  char held[PAGE];
+  int copy[2];
+  if (region->kind != REGION_REGISTERED)
+    return;
+  if (pipe2(copy, O_CLOEXEC) != 0 || tee(region->pages[0], copy[1], PAGE, 0) != PAGE ||
+      read(copy[0], held, PAGE) != PAGE)
+    violation("the host cannot read a page that it holds");
+  close(copy[0]);
+  close(copy[1]);
+  if (memcmp(held, region->bytes, PAGE) != 0)
+    violation("host memory has other pages than it had when it was registered");
+}
+
+static void await_importers(const struct region *region) {
+  for (int tries = 0; flock(region->file, LOCK_EX | LOCK_NB) != 0; tries++) {
+    if (tries == CLOSING_TRIES)
+      violation("exported memory was freed while another process had it open");
+    usleep(CLOSING_PAUSE_US);
+  }
 }
 
 void region_free(enum region_kind kind, int device, void *data) {
   struct region *region = find(data);
   if (!region || region->address != data || region->kind != kind || region->device != device)
     violation("memory was freed that was not allocated in that way");
+  if (on_device(kind))
+    streams_await_unused(region->address, region->size);
   if (streams_use(region->address, region->size))
-    violation("memory was freed or closed while work on it was queued");
-  for (int tries = 0; kind == REGION_SHARED && flock(region->file, LOCK_EX | LOCK_NB) != 0;
-       tries++) {
-    if (tries == CLOSING_TRIES)
-      violation("exported memory was freed while another process had it open");
-    usleep(CLOSING_PAUSE_US);
+    violation("memory was closed or unregistered while work on it was queued");
+  if (kind == REGION_OWN && region->file >= 0)
+    await_importers(region);
+  memory_used -= on_device(kind) ? region->size : 0;
+  if (kind != REGION_REGISTERED) {
+    munmap(region->address, region->size);
+    munmap(region->bytes, region->size);
   }
-  memory_used -= kind == REGION_SHARED ? region->size : 0;
-  munmap(region->address, region->size);
-  munmap(region->bytes, region->size);
-  if (region->file >= 0)
-    close(region->file);
-  if (region->exporter >= 0)
-    close(region->exporter);
+  const int descriptors[] = {region->file, region->exporter, region->pages[0], region->pages[1]};
+  for (size_t i = 0; i < COUNT_OF(descriptors); i++)
+    if (descriptors[i] >= 0)
+      close(descriptors[i]);
   list_remove(&region->node);
   free(region);
 }
 
-int region_device(const void *data) {
+coord_status region_locate(const void *data, struct extent *extent) {
   const struct region *region = find(data);
-  return region && region->kind != REGION_PINNED ? region->device : -1;
+  if (!region || region->kind > REGION_FOREIGN)
+    return refusal(COORD_IO, "the memory has no IPC handle");
+  *extent = (struct extent){region->address, region->size, region->id};
+  return COORD_OK;
 }
 
-void *region_reach(int device, const void *data, uint64_t size, bool copying) {
+void region_export(const void *base, struct handle *handle) {
+  const struct region *region = find(base);
+  if (!region || region->address != base || region->kind > REGION_FOREIGN || region->file < 0)
+    violation("memory was exported that is not a whole allocation with pages of its own");
+  *handle = region->handle;
+}
+
+int region_device(const void *data) {
   const struct region *region = find(data);
-  if (!region || !region->enabled)
+  return region && region->kind < REGION_PINNED ? region->device : -1;
+}
+
+void *region_reach(int device, const void *data, uint64_t size) {
+  const struct region *region = find(data);
+  if (!region)
     violation("work names memory that is not allocated, or host memory that is not pinned");
   uint64_t offset = (uint64_t)((const char *)data - region->address);
   if (size > region->size - offset)
     violation("work goes past the end of its memory");
-  if (region->device != device || (region->kind == REGION_PINNED && !copying))
+  if (region->device != device && region->kind != REGION_REGISTERED)
     violation("work names memory of another device");
   if (region->exporter >= 0 && poll(&(struct pollfd){region->exporter, POLLIN, 0}, 1, 0) > 0)
     memset(region->bytes, RUBBISH, region->size);

@@ -11,8 +11,10 @@ struct stream {
   struct list node, works;
   int device;
   uint64_t given, done;
+  bool destroyed;
 };
 
+void *stream_captured;
 static struct list streams;
 static struct stream *defaults[MOST_DEVICES];
 static pthread_cond_t queued = PTHREAD_COND_INITIALIZER;
@@ -89,14 +91,18 @@ struct stream *stream_make(int device) {
   return stream;
 }
 
+void stream_destroy(struct stream *stream) {
+  stream->destroyed = true;
+}
+
 /* 1 and 2 are CUDA's other names for a default stream. */
 struct stream *stream_of(int device, void *stream) {
   if ((uintptr_t)stream <= 2)
     return defaults[device] ? defaults[device] : (defaults[device] = stream_make(device));
   LIST_EACH (struct stream, each, &streams, node)
-    if (each == stream && each->device == device)
+    if (each == stream && each->device == device && !each->destroyed)
       return each;
-  violation("a stream was used that is not the device's");
+  violation("a stream was used that is not the device's, or has been destroyed");
 }
 
 void stream_queue(void *handle, struct work work) {
@@ -137,6 +143,11 @@ bool streams_use(const char *data, uint64_t size) {
     }
   }
   return false;
+}
+
+void streams_await_unused(const char *data, uint64_t size) {
+  while (streams_use(data, size))
+    pthread_cond_wait(&advanced, &strict_lock);
 }
 
 void streams_delay(double seconds) {

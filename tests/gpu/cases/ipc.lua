@@ -61,7 +61,7 @@ local function receiver_fails(call, skip)
 end
 
 return {
-  memory_that_cannot_be_exported_is_staged = sender_fails "allocate_shared",
+  memory_that_cannot_be_exported_is_staged = sender_fails "export_memory",
   an_event_that_cannot_be_exported_is_staged = sender_fails "event_new",
   memory_that_cannot_be_opened_is_staged = receiver_fails "open_memory",
   an_event_that_cannot_be_opened_is_staged = receiver_fails "open_event",
@@ -204,6 +204,7 @@ return {
   },
 
   a_receiver_killed_midway_through_1000_transfers_leaves_the_senders_memory = {
+    alone = true,
     dies = 1,
     function()
       local x, settled, calls = check.filled(0), 0, {}
@@ -232,7 +233,7 @@ return {
     reader,
   },
 
-  loans_to_a_receiver_that_is_killed_are_freed_at_once = {
+  offers_to_a_receiver_that_is_killed_are_freed_at_once = {
     strict = true,
     ipc = true,
     dies = 1,
@@ -254,7 +255,7 @@ return {
     reader,
   },
 
-  a_block_is_freed_only_after_its_borrower_has_closed_it = {
+  a_block_is_freed_only_after_its_importer_has_closed_it = {
     strict = true,
     ipc = true,
     function()
@@ -263,7 +264,7 @@ return {
       coord.call("w/1", "first", small)
       assert(coord.gpu.stats().held > held)
       check.strict().leave_free(0)
-      check.equal(coord.call("w/1", "first", large), 2)
+      check.equal(coord.call("w/1", "first", large, { async = true }):wait(), 2)
       check.equal(coord.gpu.stats().held, held)
       check.tell "done"
     end,

@@ -1,0 +1,81 @@
+/* MSG_IPC: how a value's GPU tensors pass between two processes of a host.
+ *
+ * The exporter sends an *offer*, which says where in its memory each tensor lies. The importer
+ * waits for the offer's event, copies the tensors to where they are wanted, and delivers the
+ * message. Neither ever blocks for the other.
+ *
+ *     exporter                           importer
+ *     an offer                     ->
+ *                                  <-    TAKEN; or REFUSED, if it cannot use the memory
+ *     STAGED, or another offer     ->    in place of one that was refused or revoked
+ *     CLOSE, of an idle allocation ->
+ *                                  <-    CLOSED: the allocation may now be freed
+ *
+ * What follows an offer on its link waits for it, so order is kept. An exporter stays until its
+ * offers are taken; if it is killed, they and all behind them are lost with its link.
+ *
+ * An offer may be *borrowed*: it names the caller's own tensors, and not a snapshot. If the caller
+ * could write them before it is taken, the exporter revokes it and sends a snapshot in its place.
+ * One word in shared memory decides which came first, so a copy that counts saw no write.
+ *
+ * An offer is the message itself with the type MSG_IPC, the bundle's rest as value[0], and as
+ * value[2] a `struct offer`. The others have no value[2]; their word[0] is an `enum ipc_word`, and
+ * word[1] the offer or the allocation. */
+#ifndef CORE_GPU_OFFER_H
+#define CORE_GPU_OFFER_H
+
+#include "core/node.h"
+#include "tensor/bundle.h"
+
+/* word[2] of IPC_TAKEN is the coord_path that it took. */
+enum ipc_word { IPC_TAKEN, IPC_REFUSED, IPC_CLOSED, IPC_STAGED, IPC_CLOSE };
+
+enum offer_state { OFFER_OPEN, OFFER_TAKEN, OFFER_REVOKED };
+
+/* The offers that one process has under way to another. */
+enum { MOST_OFFERS = 64 };
+
+/* It is followed by a `struct far_tensor` for each tensor, and then a `struct source` for each. */
+struct offer {
+  _Atomic uint64_t state; /* of one that is borrowed, which lies in shared memory */
+  uint64_t type;          /* the message's own */
+  uint64_t id, replaces;
+  uint64_t borrowed, count;
+  uint64_t event; /* 0 if the tensors are ready */
+  struct handle event_handle;
+  char uuid[UUID_BYTES];
+};
+
+/* A tensor lies `offset` bytes into an allocation, which the exporter has at `address`. */
+struct source {
+  uint64_t allocation, address, size, offset;
+  uint64_t foreign; /* the allocation is not coord's, and may be freed with no CLOSE */
+  struct handle handle;
+};
+
+static inline uint64_t offer_size(uint64_t count) {
+  return sizeof(struct offer) + count * (sizeof(struct far_tensor) + sizeof(struct source));
+}
+
+static inline struct far_tensor *offer_tensors(struct offer *offer) {
+  return (struct far_tensor *)(void *)(offer + 1);
+}
+
+static inline struct source *offer_sources(struct offer *offer) {
+  return (struct source *)(void *)(offer_tensors(offer) + offer->count);
+}
+
+/* Returns false if the other side has come first. */
+static inline bool offer_settle(struct offer *offer, enum offer_state outcome) {
+  return atomic_compare_exchange_strong(&offer->state, &(uint64_t){OFFER_OPEN}, outcome);
+}
+
+static inline void ipc_tell(struct node *node, uint64_t peer, enum ipc_word word, uint64_t subject,
+                            int64_t detail) {
+  node_tell(node, &(struct message){.type = MSG_IPC,
+                                    .flags = FLAG_DIRECT,
+                                    .to = peer,
+                                    .word = {word, (int64_t)subject, detail}});
+}
+
+#endif

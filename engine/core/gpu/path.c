@@ -1,0 +1,162 @@
+#include "core/gpu/path.h"
+
+#include "core/endpoint.h"
+#include "core/frame.h"
+#include "core/gpu/export.h"
+#include "core/gpu/import.h"
+#include "tensor/outflow.h"
+
+#define SWEEP_EVERY (5 * SECOND)
+
+coord_status gpu_stage(struct node *node, coord_value *to, const coord_value *from) {
+  struct blob *blob = NULL;
+  uint64_t size = value_size(from);
+  TRY(size > INLINE_MAX ? node->driver->allocate(node->driver, size, false, &blob)
+                        : blob_new(size, false, &blob));
+  coord_status status = value_stage(from, blob);
+  if (status == COORD_OK)
+    *to = value_in(blob);
+  else
+    blob_drop(blob);
+  return status;
+}
+
+static bool for_endpoint(const struct message *message) {
+  return message->type >= MSG_REPLY && message->type < MSG_HELLO;
+}
+
+static bool worth_exporting(const struct node *node, const coord_value *value) {
+  return node->driver->shares_devices && !node->hub && !node->agent && node->uplink &&
+         node->uplink->shared && value_far_bytes(value) >= WORTH_EXPORTING;
+}
+
+static bool can_export(struct node *node, const struct message *message) {
+  const struct link *link = node_link(node, message->to);
+  bool to_worker = message->to != HUB_ID && message->to != agent_of(host_of(message->to));
+  return link && link->shared && to_worker && for_endpoint(message) &&
+         !value_is_far(&message->value[1]) && !value_present(&message->value[2]) &&
+         worth_exporting(node, &message->value[0]) && !export_was_refused(node, message->to);
+}
+
+/* The link to a peer over the network, if that should read the message from the GPU as it sends. */
+static struct link *flowing_link(struct node *node, const struct message *message) {
+  struct link *link = node_link(node, message->to);
+  bool flows = link && !link->shared && node->driver->shares_devices && for_endpoint(message) &&
+               value_far_bytes(&message->value[0]) >= WORTH_AN_OUTFLOW &&
+               !value_is_far(&message->value[1]) && !value_is_far(&message->value[2]);
+  return flows ? link : NULL;
+}
+
+coord_status gpu_keep(struct node *node, coord_value *to, const coord_value *from, coord_op *op) {
+  if (from->blob)
+    return value_keep(to, from);
+  TRY(value_check(from));
+  if (worth_exporting(node, from)) {
+    if (export_bundle(node, to, from, op) == COORD_OK)
+      return COORD_OK;
+    device_tally.fallbacks++;
+  }
+  return gpu_stage(node, to, from);
+}
+
+static coord_status send_locally(struct node *node, const struct message *message) {
+  struct letter *letter = NULL;
+  TRY(letter_new(message, &letter));
+  list_append(&node->loopback, &letter->node);
+  for (int i = 0; i < MESSAGE_VALUES; i++) {
+    device_tally.sent[COORD_PATH_LOCAL] += value_far_bytes(&letter->message.value[i]);
+    device_tally.received[COORD_PATH_LOCAL] += value_far_bytes(&letter->message.value[i]);
+  }
+  return COORD_OK;
+}
+
+static coord_status send_staged(struct node *node, struct message message) {
+  coord_value staged[MESSAGE_VALUES] = {0};
+  coord_status status = COORD_OK;
+  for (int i = 0; i < MESSAGE_VALUES && status == COORD_OK; i++) {
+    if (!value_is_far(&message.value[i]))
+      continue;
+    status = gpu_stage(node, &staged[i], &message.value[i]);
+    message.value[i] = staged[i];
+  }
+  if (status == COORD_OK)
+    status = node_send(node, &message);
+  for (int i = 0; i < MESSAGE_VALUES; i++)
+    value_drop(&staged[i]);
+  return status;
+}
+
+coord_status gpu_send(struct node *node, const struct message *message, coord_op *op) {
+  struct message sent = *message;
+  sent.from = sent.from ? sent.from : node->id;
+  if (can_export(node, &sent)) {
+    if (export_send(node, &sent, op) == COORD_OK)
+      return COORD_OK;
+    device_tally.fallbacks++;
+  }
+  sent.value[0] = value_unsealed(&sent.value[0]);
+  if (sent.to == node->id && for_endpoint(&sent))
+    return send_locally(node, &sent);
+  struct link *link = flowing_link(node, &sent);
+  return link ? node->driver->send(node->driver, link, &sent) : send_staged(node, sent);
+}
+
+/* A call has its arguments as its result until its worker has been found. */
+static void detach_unsent(struct node *node, coord_op *op) {
+  coord_value *kept = &op->result.value[0];
+  coord_value unsealed = value_unsealed(kept);
+  coord_value snapshot = {0};
+  if (!kept->blob || unsealed.blob)
+    return;
+  if (gpu_keep(node, &snapshot, &unsealed, NULL) != COORD_OK)
+    endpoint_break(node->endpoint);
+  value_drop(kept);
+  *kept = snapshot;
+}
+
+void gpu_detach(coord_op *op) {
+  struct node *node = op->client->endpoint->node;
+  if (op->client->borrowing == op)
+    op->client->borrowing = NULL;
+  op->borrows = false;
+  detach_unsent(node, op);
+  export_detach(node, op);
+  import_detach(node, op);
+}
+
+coord_status gpu_receive(struct node *node, const struct message *message) {
+  if (message->type == MSG_IPC && !value_present(&message->value[2]) &&
+      message->word[0] < IPC_STAGED)
+    return export_receive(node, message);
+  return import_receive(node, message);
+}
+
+static void sweep(struct timer *timer) {
+  struct node *node = CONTAINER(timer, struct node, gpu_sweep);
+  bool again = export_sweep(node);
+  again |= import_sweep(node);
+  caches_sweep();
+  if (again || caches_overfull())
+    gpu_sweep_soon(node);
+}
+
+void gpu_sweep_soon(struct node *node) {
+  if (!timer_running(&node->gpu_sweep))
+    timer_start(&node->timers, &node->gpu_sweep, node_now(node) + SWEEP_EVERY, sweep);
+}
+
+void gpu_rest(struct node *node) {
+  if (caches_overfull() && node->driver->shares_devices)
+    gpu_sweep_soon(node);
+}
+
+void gpu_unlinked(struct node *node, uint64_t peer) {
+  export_unlinked(node, peer);
+  import_unlinked(node, peer);
+}
+
+void gpu_free(struct node *node) {
+  timer_stop(&node->timers, &node->gpu_sweep);
+  export_free(node);
+  import_free(node);
+}
