@@ -60,6 +60,14 @@ local function split_gpus(list)
   return gpus
 end
 
+---A device cgroup leaves the files of all GPUs there, and refuses to open those that it withholds.
+---@param device string a name in /dev
+---@return boolean
+local function is_granted_gpu(device)
+  local file <close> = device:find("^nvidia%d+$") and io.open("/dev/" .. device, "rb") or nil
+  return file ~= nil
+end
+
 ---@return string[]
 local function find_gpus()
   local visible, gpus = os.getenv("CUDA_VISIBLE_DEVICES"), {}
@@ -67,7 +75,7 @@ local function find_gpus()
     return split_gpus(visible)
   end
   for _, device in ipairs(sys.list("/dev") or {}) do
-    gpus[#gpus + 1] = device:find("^nvidia%d+$") and tostring(#gpus) or nil
+    gpus[#gpus + 1] = is_granted_gpu(device) and tostring(#gpus) or nil
   end
   return gpus
 end

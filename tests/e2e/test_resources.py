@@ -4,6 +4,7 @@ import os
 import signal
 
 import pytest
+from mounts import small_disks
 
 SEEN = """
     local args = coord.args { count = 2, gpus = 1.0 }
@@ -28,6 +29,24 @@ def test_workers_see_only_their_own_entries_of_the_visible_devices(coord, device
     names = devices.split(",")
     assert visible(run) == [",".join(names[:2]), ",".join(names[2:])]
     assert visible(run, "plain") == [""]
+
+
+def test_only_the_gpus_whose_devices_can_be_opened_are_counted(coord):
+    """Files without permissions stand in for those that a device cgroup withholds."""
+    script = coord.write('return require("coord").experiment { main = function() end }')
+    with small_disks(coord.folder, {"/dev": "1m"}) as mounts:
+        modes = {
+            "nvidia0": 0,
+            "nvidia1": 0o666,
+            "nvidia2": 0,
+            "nvidia11": 0o666,
+            "nvidiactl": 0o666,
+        }
+        for name, mode in modes.items():
+            mounts.outside(f"/dev/{name}").touch(mode)
+        powerless = ["setpriv", "--bounding-set=-all", "env", "-u", "CUDA_VISIBLE_DEVICES"]
+        checked = coord.command("check", script, prefix=mounts.prefix + powerless)
+    assert ", 2 GPUs)" in checked.stdout
 
 
 def test_fractions_share_a_gpu(coord):
