@@ -2,6 +2,7 @@
 -- after every step averages its weights with its peers'. It needs `torch` and `gymnasium`.
 --
 --   coord run examples/gala_torch/experiment.lua learners=8 topology=exponential
+--   coord run examples/gala_torch/experiment.lua device=cuda width=2560
 local coord = require "coord"
 
 local args = coord.args {
@@ -12,6 +13,8 @@ local args = coord.args {
   peers = 1,
   staleness = 0,
   mode = "gala", -- or "sync", "push_sum"
+  device = "cpu", -- with "cuda" the learners share one GPU
+  width = 32, -- of the hidden layer
   python = "python3",
 }
 
@@ -20,6 +23,7 @@ return coord.experiment {
   groups = {
     learner = {
       count = args.learners,
+      gpus = args.device == "cpu" and 0 or 1 / args.learners,
       topology = { args.topology, peers = args.peers },
       cmd = { args.python, "learner.py" },
       env = { OMP_NUM_THREADS = "1" },
@@ -28,6 +32,8 @@ return coord.experiment {
         seed = args.seed,
         mode = args.mode,
         staleness = args.staleness,
+        device = args.device,
+        width = args.width,
       },
     },
   },
