@@ -1,0 +1,1 @@
+"""The parts of `run`. They need only Python's standard library."""
