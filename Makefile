@@ -48,12 +48,13 @@ pictures: build
 	COORD_BUILD=$(abspath $(BUILD)) $(PYTHON) tests/pictures.py
 
 # A folder with the GPU tests and benchmarks, for a machine where nothing can be installed.
+# It takes gymnasium from COORD_TORCH_PYTHON.
 gpu-bundle: build
 	@tools/packages gpu
 	tests/gpu/bundle $(BUILD) $(BUILD)/gpu-bundle
 
 gpu-bench: build
-	COORD_BUILD=$(BUILD) tests/gpu/run bench
+	COORD_BUILD=$(BUILD) tests/gpu/run bench --report $(BUILD)/gpu-report.txt
 
 install: build
 	cmake --install $(BUILD) $(if $(PREFIX),--prefix $(PREFIX))
