@@ -75,6 +75,11 @@ static int inspect(lua_State *L) {
   return 1;
 }
 
+static int can_open(lua_State *L) {
+  lua_pushboolean(L, access(luaL_checkstring(L, 1), R_OK | W_OK) == 0);
+  return 1;
+}
+
 static int close_folder(lua_State *L) {
   DIR **folder = lua_touserdata(L, 1);
   if (*folder)
@@ -172,7 +177,8 @@ int binding_open_sys(lua_State *L) {
   static const luaL_Reg functions[] = {{"realpath", real_path},
                                        {"mkdir", make_folder},
                                        {"stat", inspect},
-                                       {"list", list_folder},
+                                       {"can_open", can_open},
+{"list", list_folder},
                                        {"open", open_file},
                                        {"close", close_file},
                                        {"read", read_some},

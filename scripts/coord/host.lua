@@ -61,11 +61,11 @@ local function split_gpus(list)
 end
 
 ---A device cgroup leaves the files of all GPUs there, and refuses to open those that it withholds.
+---Opening one would start its GPU, which can take seconds.
 ---@param device string a name in /dev
 ---@return boolean
 local function is_granted_gpu(device)
-  local file <close> = device:find("^nvidia%d+$") and io.open("/dev/" .. device, "rb") or nil
-  return file ~= nil
+  return device:find("^nvidia%d+$") ~= nil and sys.can_open("/dev/" .. device)
 end
 
 ---@return string[]

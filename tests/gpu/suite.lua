@@ -3,6 +3,7 @@
 -- A case is a list of functions, one for each worker of the group `w`, with these fields:
 --   count        more workers than functions: the rest run the last one
 --   cards        2: each worker has a whole GPU; otherwise they share one
+--   late         the function of one more worker, `late`, which starts once all have called `coord.ready`
 --   per_process  as in a group
 --   dies         the rank that is killed
 --   strict       it steers the test device
@@ -14,7 +15,7 @@ local check = require "check"
 local coord = require "coord"
 
 local cases = {}
-for _, file in ipairs { "tensors", "published", "calls", "ipc", "outflows", "gossip", "teams" } do
+for file in ("tensors published calls ipc direct full outflows gossip teams random"):gmatch "%S+" do
   for name, case in pairs((require("cases." .. file))) do
     cases[name] = case
   end
@@ -64,11 +65,13 @@ return coord.experiment {
       count = case.count or #case,
       gpus = case.cards and 1 or 0.125,
       per_process = case.per_process,
+      ready = case.late and "call" or nil,
       restart = case.dies and "ignore" or "never",
       run = function(w)
         case[math.min(w.rank + 1, #case)](w)
       end,
     },
+    late = case.late and { gpus = 0.125, after = { "w" }, run = case.late } or nil,
   },
   main = main,
 }

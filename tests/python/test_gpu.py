@@ -1,11 +1,8 @@
-"""Tensors on GPUs: on the strict test device through DLPack, and PyTorch's own on a real one."""
-
-import subprocess
+"""Tensors on the strict test device, through DLPack."""
 
 import coord
-import pytest
 from checks import raises
-from harness import BUILD, TORCH_PYTHON, needs_torch, program
+from harness import BUILD
 
 STRICT = {
     "COORD_DEVICE_PLUGIN": str(BUILD.resolve() / "lib" / "libstrict_device.so"),
@@ -59,29 +56,61 @@ def test_another_librarys_gpu_memory_is_sent_and_written_in_place(py):
     assert run.result == [1, 4 << 16, 7]
 
 
-@needs_torch
-def test_a_tensor_from_expandable_segments_arrives_right_and_its_path_shows(py):
-    if subprocess.run([program("test_device"), "count"], capture_output=True).returncode:
-        pytest.skip("it needs a GPU")
-    if subprocess.run([TORCH_PYTHON, "-c", "import torch; torch.ones(1).cuda()"]).returncode:
-        pytest.skip("it needs a PyTorch with CUDA")
-
+def test_dlpack_1_is_spoken_both_ways(py):
     def body():
-        import torch
+        import ctypes
 
-        coord.handle("negate", lambda tensor, caller: -tensor)
-        if coord.self().rank:
-            return coord.serve()
-        with torch.cuda.stream(torch.cuda.Stream()):
-            base = torch.zeros(1 << 24, device="cuda")
-            for _ in range(200):  # still under way when the call is made
-                base += 1
-            negated = coord.call("py/1", "negate", base[1 << 20 :])
-            assert negated.is_cuda and torch.equal(negated, -base[1 << 20 :])
-            assert negated[0] == -200
-        assert any(each["is_expandable"] for each in torch.cuda.memory_snapshot())
-        return coord.gpu.stats()
+        def flags_of(capsule):
+            get = ctypes.pythonapi.PyCapsule_GetPointer
+            get.restype, get.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
+            words = (ctypes.c_uint64 * 4).from_address(get(capsule, b"dltensor_versioned"))
+            assert words[0] == 1  # version 1.0
+            return words
 
-    env = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
-    run = py.run(body, count=2, fields="gpus = 0.5", rest=FINISH, python=TORCH_PYTHON, env=env)
-    assert run.result["sent"]["ipc"] == 60 << 20 and run.result["fallbacks"] == 0
+        class Exporter:
+            def __init__(self, tensor, flags=0, **options):
+                self.tensor, self.flags, self.options = tensor, flags, options
+
+            def __dlpack__(self, stream=None, max_version=None):
+                capsule = self.tensor.__dlpack__(max_version=max_version, **self.options)
+                flags_of(capsule)[3] |= self.flags
+                return capsule
+
+            def __dlpack_device__(self):
+                return self.options.get("dl_device") or self.tensor.__dlpack_device__()
+
+        x, buffer = coord.tensor("i32", 4, device="cuda").fill(3), coord.buffer("b", slots=1)
+        assert '"dltensor"' in repr(x.__dlpack__(max_version=(0, 8)))
+        assert flags_of(shared := x.__dlpack__(max_version=(1, 1), copy=False))[3] == 0
+        assert flags_of(shared := x.__dlpack__(max_version=(2, 0), copy=True))[3] == 2
+        del shared
+        for wanted in {"dl_device": (1, 0), "copy": False}, {"dl_device": (8, 0)}:
+            with raises(BufferError):
+                x.__dlpack__(**wanted)
+        with raises(TypeError, "tuple of two"):
+            x.__dlpack__(max_version=1)
+        buffer.put(0, Exporter(x, dl_device=(1, 0)))
+        assert buffer.get(0)[0].tolist() == [3] * 4
+        buffer.put(0, Exporter(x.clone().fill(4), flags=1))
+        immutable = type("Array", (Exporter,), {"__module__": "jaxlib._jax"})
+        for refused in Exporter(x, flags=1), Exporter(x, copy=True), immutable(x):
+            with raises(coord.Invalid, "read-only"):
+                buffer.get(0, into=refused)
+        assert x.sum() == 12 and buffer.get(0, into=Exporter(x)) and x.sum() == 16
+        buffer.put(0, Exporter(coord.tensor("f32", [0, 2], device="cuda")))
+        assert repr(buffer.get(0)[0]) == "<coord.Tensor f32(0, 2) on cuda:0>"
+
+    py.run(body, fields="gpus = 1", env=STRICT)
+
+
+def test_a_received_tensor_is_handed_to_another_library_with_no_copy(py):
+    def body():
+        size, together = 3 << 20, coord.barrier("b")
+        coord.handle("make", lambda args, caller: coord.tensor("u8", size, device="cuda"))
+        together.wait()
+        if coord.self().rank == 0:
+            capsule = coord.call("py/1", "make").__dlpack__()
+            assert capsule and coord.gpu.stats()["copied"] == coord.gpu.stats()["held"] == size
+        together.wait()
+
+    py.run(body, count=2, fields="gpus = 0.5", env=STRICT)

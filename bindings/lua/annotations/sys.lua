@@ -14,6 +14,7 @@
 ---@field mkdir fun(path: string, mode: integer?): boolean?, string?, integer?
 ---@field chmod fun(path: string, mode: integer): boolean?, string?
 ---@field stat fun(file: string|integer): coord.FileFacts?, string?, integer?
+---@field can_open fun(path: string): boolean for reading and writing; it is not opened
 ---@field list fun(folder: string): string[]?, string?
 ---@field link fun(from: string, to: string): boolean?, string?, integer? never replaces `to`
 ---@field close fun(descriptor: integer): boolean?, string?

@@ -59,6 +59,59 @@ return {
     end,
   },
 
+  the_gpu_reads_and_writes_a_large_value_in_shared_memory = {
+    ipc = true,
+    count = 2,
+    function(w)
+      local count, turn, queue = 3 << 20, coord.barrier "turn", coord.queue("q", { capacity = 1 })
+      local model = { check.filled(0, count), check.filled(0, 1000) }
+      for round = 1, 6 do
+        local before, item = coord.gpu.stats().buffered, nil
+        if w.rank == 0 then
+          buffer():put(0, { model[1]:fill(round), model[2]:fill(-round) })
+          queue:put(model[1])
+        else
+          item = queue:get()
+          buffer():get(0, { into = model })
+        end
+        check.equal(coord.gpu.stats().buffered, before)
+        check.holds(item or model[1], round)
+        check.holds(model[1], round)
+        check.holds(model[2], -round)
+        turn:wait()
+      end
+    end,
+  },
+
+  -- A writer keeps only so much freed memory, so the pages of the earlier versions are given back.
+  a_block_that_has_new_pages_is_pinned_again = {
+    ipc = true,
+    long = true,
+    count = 2,
+    function(w)
+      local turn, x = coord.barrier "turn", check.filled(0, 300 << 20, "u8")
+      for round = 1, 4 do
+        local _ = w.rank == 0 and buffer():put(0, x:fill(round))
+        turn:wait()
+        buffer():get(0, { into = x:fill(0) })
+        check.equal(x[1] + x[#x // 2] + x[#x], 3 * round)
+        turn:wait()
+      end
+    end,
+  },
+
+  shared_memory_that_cannot_be_pinned_goes_through_the_buffers = {
+    strict = true,
+    function()
+      local x = check.filled(1, 3 << 20)
+      check.strict().fail("register_host", 100)
+      buffer():put(0, x)
+      buffer():get(0, { into = x:fill(2) })
+      check.equal(coord.gpu.stats().buffered, 2 * 4 * #x)
+      check.holds(x, 1)
+    end,
+  },
+
   the_coordinator_receives_on_the_host_and_never_loads_the_plugin = {
     function()
       buffer():put(0, check.filled(1))

@@ -64,20 +64,21 @@ return {
         local x = check.filled(2):scale(2)
         buffer:put(0, { x })
         buffer:get(0, { into = { x } })
-        check.holds(buffer:get(0)[1]:axpy(1, x), 8)
+        check.holds(buffer:get(0)[1]:to(GPU):axpy(1, x), 8)
       end
       for call in
         ("pin event_new allocate copy fill combine sum event_record event_wait"):gmatch "%S+"
       do
         local failures = 0
         repeat
+          collectgarbage()
+          coord.gpu.free_memory(GPU) -- empties the cache
           strict.fail(call, 1, failures)
           local passed, problem = pcall(work)
           failures = failures + 1
           assert(passed or problem.code == "io" and problem.message:find(call), problem)
-        until passed
-        strict.fail ""
-        assert(failures > 1 or call == "event_new", call)
+        until not strict.fail ""
+        assert(failures > 1, call)
       end
       collectgarbage()
       check.equal(coord.gpu.stats().held, 0)

@@ -6,7 +6,7 @@ import platform
 import shutil
 import subprocess
 
-from .places import BUILD, BUNDLED, COORD, PACKAGES, PYTHON, TEST_DEVICE
+from .places import BUILD, COORD, PACKAGES, PYTHON, TEST_DEVICE
 
 STRICT = {
     "COORD_DEVICE_PLUGIN": str(BUILD / "lib" / "libstrict_device.so"),
@@ -32,9 +32,6 @@ class Machine:
         self.strict = strict
         paths = [str(PACKAGES), *filter(None, [os.environ.get("PYTHONPATH")])]
         self.env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)} | (STRICT if strict else {})
-        plugin = BUILD / "lib" / "libcoord_cuda.so"
-        if not BUNDLED and plugin.exists():  # a build's Python package does not have it beside it
-            self.env.setdefault("COORD_DEVICE_PLUGIN", str(plugin))
         found, said = self.ask(TEST_DEVICE, "count")
         self.cards, self.absence = (int(said), "") if found else (0, said)
         if strict and not found:

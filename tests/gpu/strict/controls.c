@@ -3,22 +3,27 @@
 
 #include <lauxlib.h>
 
-/* strict.fail(call, times = 1, skip = 0) */
+/* strict.fail(call, times = 1, skip = 0): whether the failures asked for before had all come. */
 static int fail(lua_State *L) {
   const char *call = luaL_checkstring(L, 1);
   lua_Integer times = luaL_optinteger(L, 2, 1);
   lua_Integer skip = luaL_optinteger(L, 3, 0);
-  pthread_mutex_lock(&strict_lock);
-  strict_fail(call, times, skip);
-  pthread_mutex_unlock(&strict_lock);
-  return 0;
+  LOCKED;
+  lua_pushboolean(L, strict_fail(call, times, skip));
+  return 1;
 }
 
 /* strict.hold(held) */
 static int hold(lua_State *L) {
-  pthread_mutex_lock(&strict_lock);
+  LOCKED;
   streams_hold(lua_toboolean(L, 1));
-  pthread_mutex_unlock(&strict_lock);
+  return 0;
+}
+
+/* strict.block(blocked): holds only the first stream, on which coord does a worker's own work. */
+static int block(lua_State *L) {
+  LOCKED;
+  streams_block_first(lua_toboolean(L, 1));
   return 0;
 }
 
@@ -38,7 +43,7 @@ COORD_API int luaopen_strict(lua_State *L);
 
 int luaopen_strict(lua_State *L) {
   static const luaL_Reg functions[] = {
-      {"fail", fail}, {"hold", hold}, {"delay", delay}, {"leave_free", leave_free}, {NULL, NULL}};
+      {"fail", fail}, {"hold", hold}, {"block", block}, {"delay", delay}, {"leave_free", leave_free}, {NULL, NULL}};
   lua_newtable(L);
   luaL_setfuncs(L, functions, 0);
   return 1;

@@ -42,10 +42,12 @@ coord_status refusal(coord_status status, const char *why) {
   return status;
 }
 
-void strict_fail(const char *call, int64_t times, int64_t skip) {
+bool strict_fail(const char *call, int64_t times, int64_t skip) {
+  bool spent = failing.times <= 0;
   (void)snprintf(failing.call, sizeof failing.call, "%s", call);
   failing.times = times;
   failing.skip = skip;
+  return spent;
 }
 
 static bool fails(const char *call) {

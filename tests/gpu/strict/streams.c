@@ -11,7 +11,7 @@ struct stream {
   struct list node, works;
   int device;
   uint64_t given, done;
-  bool destroyed;
+  bool destroyed, blocked;
 };
 
 void *stream_captured;
@@ -30,7 +30,7 @@ static int64_t now(void) {
 
 static struct work *next_of(const struct stream *stream) {
   struct work *work = LIST_HEAD_OF(&stream->works, struct work, in_stream);
-  return work && !holding && stream_has_done(work->awaited, work->awaited_count) ? work : NULL;
+  return work && !holding && !stream->blocked && stream_has_done(work->awaited, work->awaited_count) ? work : NULL;
 }
 
 /* Of the streams that can go on, the one whose next work was queued last. */
@@ -152,6 +152,11 @@ void streams_await_unused(const char *data, uint64_t size) {
 
 void streams_delay(double seconds) {
   resumes = now() + (int64_t)(seconds * BILLION);
+}
+
+void streams_block_first(bool blocked) {
+  LIST_HEAD_OF(&streams, struct stream, node)->blocked = blocked;
+  pthread_cond_signal(&queued);
 }
 
 void streams_hold(bool held) {

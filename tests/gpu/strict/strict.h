@@ -36,8 +36,9 @@ coord_status refusal(coord_status status, const char *why);
 /* The calling thread's. */
 extern _Thread_local int current_device, capture_mode;
 
-/* After `skip` more calls of that name, the next `times` fail. */
-void strict_fail(const char *call, int64_t times, int64_t skip);
+/* After `skip` more calls of that name, the next `times` fail. Returns whether those that were
+ * asked for before have all failed. */
+bool strict_fail(const char *call, int64_t times, int64_t skip);
 
 /* memory.c */
 
@@ -116,6 +117,7 @@ void streams_await_unused(const char *data, uint64_t size);
 
 /* While they are held, no stream moves. */
 void streams_hold(bool held);
+void streams_block_first(bool blocked);
 
 /* Work that is queued from now on is not done until that time has passed. */
 void streams_delay(double seconds);
