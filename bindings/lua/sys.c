@@ -174,20 +174,13 @@ static int change_mode(lua_State *L) {
 }
 
 int binding_open_sys(lua_State *L) {
-  static const luaL_Reg functions[] = {{"realpath", real_path},
-                                       {"mkdir", make_folder},
-                                       {"stat", inspect},
-                                       {"can_open", can_open},
-{"list", list_folder},
-                                       {"open", open_file},
-                                       {"close", close_file},
-                                       {"read", read_some},
-                                       {"write", write_some},
-                                       {"sync", sync_file},
-                                       {"lock", lock_file},
-                                       {"link", link_file},
-                                       {"chmod", change_mode},
-                                       {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"realpath", real_path}, {"mkdir", make_folder},
+                                       {"stat", inspect},       {"can_open", can_open},
+                                       {"list", list_folder},   {"open", open_file},
+                                       {"close", close_file},   {"read", read_some},
+                                       {"write", write_some},   {"sync", sync_file},
+                                       {"lock", lock_file},     {"link", link_file},
+                                       {"chmod", change_mode},  {NULL, NULL}};
   luaL_newlib(L, functions);
   binding_add_process_functions(L);
   binding_add_network_functions(L);

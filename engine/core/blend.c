@@ -17,6 +17,7 @@ struct leaf {
 struct walk {
   struct leaf *leaves; /* NULL while they are being counted */
   size_t at, source;
+  const coord_value *other;
 };
 
 static coord_status visit(void *context, const coord_item *own, const struct segment *where,
@@ -32,7 +33,7 @@ static coord_status visit(void *context, const coord_item *own, const struct seg
       device_tally.received[COORD_PATH_STAGED] += other->size;
     leaf->dtype = own->dtype;
     leaf->count = own->size / coord_dtype_size(own->dtype);
-    leaf->sources[walk->source] = span_of(other);
+    leaf->sources[walk->source] = span_within(walk->other, other);
   }
   walk->at++;
   return COORD_OK;
@@ -118,7 +119,8 @@ coord_status blend(const coord_value *own, double keep, size_t count,
   coord_status status = COORD_OK;
   for (size_t source = 0; source < count && status == COORD_OK; source++) {
     *culprit = source;
-    status = values_zip(own, others[source], visit, &(struct walk){leaves, 0, source});
+    status =
+        values_zip(own, others[source], visit, &(struct walk){leaves, 0, source, others[source]});
   }
   qsort(leaves, total, sizeof *leaves, by_address);
   for (size_t i = 0; i < total && status == COORD_OK; i++)

@@ -109,21 +109,18 @@ coord_status span_fill(struct span to, coord_dtype dtype, uint64_t count, const 
   return leave(device, to, DEVICE_CALL(device, fill, device->stream, to.data, count, size, bits));
 }
 
-/* Copies each input that is on another GPU to a blob on this one. */
-static coord_status bring(coord_device *device, const struct span *in, struct combine *combine,
-                          struct blob **copies) {
-  uint64_t size = combine->count * coord_dtype_size(combine->dtype);
-  for (int i = 0; i < combine->inputs; i++) {
-    if (in[i].device == device || !in[i].device) {
-      TRY(enter(device, in[i]));
-      combine->in[i] = in[i].data;
-      continue;
-    }
-    TRY(device_allocate(device, FOR_TRANSFER, size, &copies[i]));
-    TRY(span_copy(span_on(device, copies[i]->data), in[i], size));
-    combine->in[i] = copies[i]->data;
-  }
-  return COORD_OK;
+/* Copies an input to a blob on the device if it is on another GPU, or if it is in a large block of
+ * the host's and there is room. `in` is then that copy. */
+static coord_status bring(coord_device *device, struct span *in, uint64_t size,
+                          struct blob **copy) {
+  if (in->device == device || (!in->device && !staging_is_direct(device, in->owner)))
+    return enter(device, *in);
+  coord_status status = device_allocate(device, FOR_TRANSFER, size, copy);
+  if (status != COORD_OK)
+    return in->device ? status : COORD_OK;
+  struct span from = *in;
+  *in = span_over(device, *copy);
+  return span_copy(*in, from, size);
 }
 
 coord_status spans_combine(enum combine_op op, coord_dtype dtype, uint64_t count, struct span out,
@@ -135,11 +132,17 @@ coord_status spans_combine(enum combine_op op, coord_dtype dtype, uint64_t count
     return COORD_OK;
   if (weights)
     memcpy(combine.weights, weights, inputs * sizeof *weights);
-  coord_status status = bring(device, in, &combine, copies);
+  struct span near[MOST_INPUTS] = {0};
+  coord_status status = COORD_OK;
+  for (size_t i = 0; i < inputs && status == COORD_OK; i++) {
+    near[i] = in[i];
+    status = bring(device, &near[i], count * coord_dtype_size(dtype), &copies[i]);
+    combine.in[i] = near[i].data;
+  }
   if (status == COORD_OK)
     status = enter(device, out);
   if (status == COORD_OK)
-    status = staging_combine(device, &combine, in);
+    status = staging_combine(device, &combine, near);
   for (size_t i = 0; i < inputs; i++) {
     if (in[i].device == device && !same_stream(in[i], out))
       status = leave(device, in[i], status);

@@ -81,8 +81,8 @@ coord_status moves_queue(coord_device *device, void *stream, const struct move *
 /* Sets `count` elements to the one at `element`. */
 coord_status span_fill(struct span to, coord_dtype dtype, uint64_t count, const void *element);
 
-/* As `struct combine` says, for 1 to MOST_INPUTS inputs. Those on another GPU than `out` are
- * brought there first. Only COMBINE_WEIGH has `weights`. */
+/* As `struct combine` says, for 1 to MOST_INPUTS inputs. They may lie anywhere.
+ * Only COMBINE_WEIGH has `weights`. */
 coord_status spans_combine(enum combine_op op, coord_dtype dtype, uint64_t count, struct span out,
                            size_t inputs, const struct span *in, const union number *weights);
 

@@ -103,18 +103,19 @@ static coord_status copy_directly(coord_device *device, const struct move *moves
   return waited != COORD_OK ? waited : status;
 }
 
-/* The blob at a move's end on the host, if it is large enough to be pinned. */
-static struct blob *large_block(const struct move *move) {
-  struct blob *owner = move->to.device ? move->from.owner : move->to.owner;
-  return owner && owner->size > WORTH_PINNING ? owner : NULL;
+bool staging_is_direct(coord_device *device, struct blob *blob) {
+  return blob && blob->size > WORTH_PINNING && device->pin(device, blob);
+}
+
+static bool is_direct(coord_device *device, const struct move *move) {
+  return staging_is_direct(device, move->to.device ? move->from.owner : move->to.owner);
 }
 
 coord_status staging_copy(coord_device *device, const struct move *moves, size_t count) {
   for (size_t start = 0, end = 0; start < count; start = end) {
-    struct blob *block = large_block(&moves[start]);
-    while (end < count && large_block(&moves[end]) == block)
+    bool direct = is_direct(device, &moves[end++]);
+    while (end < count && is_direct(device, &moves[end]) == direct)
       end++;
-    bool direct = block && device->pin(device, block);
     TRY((direct ? copy_directly : copy_buffered)(device, moves + start, end - start));
   }
   return COORD_OK;

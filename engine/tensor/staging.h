@@ -8,6 +8,9 @@
 
 #include "tensor/span.h"
 
+/* Whether the GPU reads and writes that blob of the host's where it lies. It may be NULL. */
+bool staging_is_direct(coord_device *device, struct blob *blob);
+
 /* Each move is from `device` to the host, or each the other way. */
 coord_status staging_copy(coord_device *device, const struct move *moves, size_t count);
 

@@ -259,6 +259,9 @@ coord_status coord_reader_tensor(coord_reader *reader, coord_tensor **tensor) {
   return read_tensor(reader, true, tensor);
 }
 
-coord_status coord_reader_tensor_unmoved(coord_reader *reader, coord_tensor **tensor) {
-  return read_tensor(reader, false, tensor);
+coord_status coord_reader_take(coord_reader *reader, coord_tensor **tensor) {
+  TRY(read_tensor(reader, false, tensor));
+  if ((*tensor)->device && reader->value->blob && reader->value->blob->references == 1)
+    (*tensor)->frozen = false;
+  return COORD_OK;
 }

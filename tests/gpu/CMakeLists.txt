@@ -12,6 +12,18 @@ target_link_options(strict_device PRIVATE LINKER:-z,nodelete)
 add_executable(test_device test_device.c)
 target_link_libraries(test_device PRIVATE coord_engine coord_pure PkgConfig::CMOCKA)
 
+# The plug-in's C code, on a stand-in for CUDA's libraries.
+find_package(CUDAToolkit 12.5 QUIET)
+if(TARGET coord_cuda)
+  add_executable(test_plugin test_plugin.c ${PROJECT_SOURCE_DIR}/cuda/plugin.c)
+  target_include_directories(test_plugin PRIVATE ${PROJECT_SOURCE_DIR}/cuda
+                             ${PROJECT_SOURCE_DIR}/engine ${PROJECT_SOURCE_DIR}/engine/include)
+  target_include_directories(test_plugin SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  target_link_libraries(test_plugin PRIVATE PkgConfig::CMOCKA)
+  add_test(NAME test_plugin COMMAND test_plugin)
+  set_tests_properties(test_plugin PROPERTIES LABELS unit)
+endif()
+
 add_executable(bench_gpu bench.c ../bench/measure.c)
 target_include_directories(bench_gpu PRIVATE ../bench)
 target_link_libraries(bench_gpu PRIVATE coord_engine coord_pure)

@@ -14,6 +14,7 @@ enum { MODEL_TENSORS = 1000, WARM_UPS = 2, MOST_ROUNDS = 101 };
 static coord_client *client;
 static coord_device *gpu;
 static coord_buffer *buffer;
+static coord_team *team;
 static coord_tensor *x, *y;
 static coord_value *whole, *model;
 static void *pinned;
@@ -34,8 +35,7 @@ static void take(coord_request *request, const coord_value *args, void *data) {
     require(coord_tensor_device(tensor) == gpu, "the device of a received tensor");
     coord_tensor_free(tensor);
   }
-  ok(device_wait(gpu));
-  ok(coord_request_reply(request, NULL));
+  ok(coord_request_reply(request, NULL)); /* a call is delivered once its copy is done */
 }
 
 static void fetch(coord_request *request, const coord_value *args, void *data) {
@@ -46,12 +46,26 @@ static void fetch(coord_request *request, const coord_value *args, void *data) {
   ok(coord_request_reply(request, NULL));
 }
 
+/* The recv is posted before the reply, and has nothing more to do once its send is complete. */
+static void post_recv(coord_request *request, const coord_value *args, void *data) {
+  coord_options options = COORD_OPTIONS_INIT;
+  coord_op *op = NULL;
+  options.async = &op;
+  ok(coord_team_recv(team, 0, whole, &options));
+  coord_op_free(op);
+  ok(coord_request_reply(request, NULL));
+}
+
 static void call(const char *method, const coord_value *args) {
   ok(coord_call(client, "w/1", method, args, NULL, NULL));
 }
 
 static void send_whole(void) {
   call("take", whole);
+}
+
+static void send_to_recv(void) {
+  ok(coord_team_send(team, 1, whole, NULL));
 }
 
 static void send_model(void) {
@@ -86,6 +100,8 @@ static void reduce(void) {
 }
 
 static double timed(void (*work)(void)) {
+  if (work == send_to_recv)
+    call("post_recv", NULL);
   double start = seconds();
   work();
   ok(device_wait(gpu));
@@ -134,7 +150,8 @@ static void report(void) {
   coord_device_stats stats = {.size = sizeof stats};
   ok(DEVICE_CALL(gpu, pin, bytes, &pinned));
   printf("%zu MiB of f32, medians of %ld\n", bytes >> 20, rounds);
-  row("to another process", send_whole, copy_on_device, 1, 0.9);
+  row("by send and recv", send_to_recv, copy_on_device, 1, 0.9);
+  row("by a call", send_whole, copy_on_device, 1, 0.9);
   row("the same as 1,000 tensors", send_model, copy_on_device, 1, 0);
   ok(coord_device_stats_get(&stats));
   require(stats.sent[COORD_PATH_IPC] && !stats.fallbacks, "those did not go by CUDA IPC");
@@ -153,6 +170,8 @@ static void measure_all(void) {
   ok(coord_tensor_new_on(gpu, COORD_F32, 1, &count, &y));
   ok(coord_buffer_open(client, "weights", 1, NULL, &buffer));
   ok(coord_barrier_open(client, "end", NULL, 0, NULL, &end));
+  ok(coord_team_open(client, NULL, NULL, &team));
+  ok(coord_handle(client, "post_recv", post_recv, NULL));
   ok(coord_handle(client, "take", take, NULL));
   ok(coord_handle(client, "fetch", fetch, NULL));
   whole = list_of(1);

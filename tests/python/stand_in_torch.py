@@ -33,6 +33,7 @@ delay = bound(library.strict_delay, None, c_double)
 set_driver_device = bound(library.strict_set_device, None, c_int)
 capture = bound(library.strict_capture, None, c_void_p)
 new_capsule = bound(ctypes.pythonapi.PyCapsule_New, ctypes.py_object, c_void_p, c_char_p, c_void_p)
+open_capsule = bound(ctypes.pythonapi.PyCapsule_GetPointer, c_void_p, ctypes.py_object, c_char_p)
 
 uint8, strided = "torch.uint8", "torch.strided"
 LEAD = 512  # a tensor lies this far into its allocation
@@ -161,6 +162,19 @@ def to_dlpack(tensor):
     capsule = new_capsule(ctypes.addressof(managed), b"dltensor", None)
     exported.append((capsule, tensor, shape, managed))
     return capsule
+
+
+def described_by(capsule):
+    return Managed.from_address(open_capsule(capsule, b"dltensor"))
+
+
+def from_dlpack(capsule):
+    """Of one dimension. The capsule is kept unused, and frees the memory when it goes."""
+    managed = described_by(capsule)
+    tensor = Tensor([0], f"cuda:{managed.device[1]}")
+    tensor.size = c_int64.from_address(managed.shape).value
+    tensor.shape, tensor.address, tensor.capsule = (tensor.size,), managed.data, capsule
+    return tensor
 
 
 @contextlib.contextmanager

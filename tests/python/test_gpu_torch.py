@@ -130,6 +130,17 @@ def test_a_full_gpu_loses_nothing(run, room, transport):
     run(body, "--transport", transport, ROOM=room)
 
 
+def test_the_result_of_an_allgather_needs_room_only_once(run):
+    def body():
+        torch, size = __import__("stand_in_torch").install(), 12 << 20
+        x = torch.full(size, 1 + coord.self().rank)
+        torch.leave_free(2 * size + size // 2)
+        gathered = coord.team().allgather(x)
+        assert [each.summary() for each in gathered] == [("cuda:0", 1), ("cuda:0", 2)]
+
+    run(body)
+
+
 def test_coord_uses_the_memory_that_pytorch_has_cached(run):
     def body():
         torch, size = __import__("stand_in_torch").install(), 12 << 20
@@ -162,7 +173,11 @@ def test_values_arrive_while_another_thread_captures_a_graph(run):
                     with raises(coord.Invalid, "being captured"):
                         call(x)
                 arrived.append(coord.call("py/1", "make", 3))
-            assert [each.summary() for each in arrived] == [("cuda:0", 1), ("cuda:0", 2), ("cpu", 3)]
+            assert [each.summary() for each in arrived] == [
+                ("cuda:0", 1),
+                ("cuda:0", 2),
+                ("cpu", 3),
+            ]
             assert queue.size() == 0
         together.wait()
 
@@ -231,16 +246,11 @@ def test_a_signal_that_comes_while_pytorch_allocates_is_raised(run):
 
 def test_a_consumers_stream_may_be_destroyed_with_its_work_pending(run):
     def body():
-        import ctypes
-
         torch, size = __import__("stand_in_torch"), 3 << 20
-        address_in = torch.bound(
-            ctypes.pythonapi.PyCapsule_GetPointer, ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
-        )
         own, kept = coord.tensor("u8", size, device="cuda").fill(1), torch.empty([size])
         stream = torch.new_stream(0)
         capsule = own.__dlpack__(stream=stream)
-        address = torch.Managed.from_address(address_in(capsule, b"dltensor")).data
+        address = torch.described_by(capsule).data
         torch.delay(0.2)
         torch.copy_bytes(0, stream, kept.address, address, size)
         torch.delay(0)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     """Tensors by their addresses, and the stream that they were allocated on."""
 
 CAPTURE_RELAXED = 2
+PER_THREAD_STREAM = 2
 
 
 def _torch_if(question: str) -> Any:
@@ -70,6 +71,18 @@ def empty(torch: Any, gpu: int, layouts: Sequence[tuple[str, Sequence[int]]]) ->
             if not last:
                 _core.empty_cache(gpu)
     return None
+
+
+def adopt(torch: Any, received: _core.Tensor) -> Any:
+    """A tensor over coord's own memory, for when the GPU has no room for a copy.
+
+    PyTorch does not track the streams that use it. So DLPack is never told of the default stream,
+    which has coord wait for the whole GPU before it uses that memory again.
+    """
+    if torch.cuda.is_current_stream_capturing():
+        return None
+    stream = torch.cuda.current_stream(received.device).cuda_stream or PER_THREAD_STREAM
+    return torch.from_dlpack(received.__dlpack__(stream=stream))
 
 
 def allocate(gpu: int, layouts: list[tuple[str, tuple[int, ...]]]) -> Allocation | None:

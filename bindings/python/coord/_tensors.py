@@ -66,7 +66,9 @@ def _from_torch(torch: Any, thing: Any, writable: bool) -> Borrowed:
     if type(thing).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise Invalid(f"a {type_name(thing)} cannot be sent: make it a plain tensor")
     plain = thing.detach() if thing.requires_grad else thing
-    by_host = plain.is_cuda and not _core.device_count()  # coord has no plug-in, or no driver for it
+    by_host = (
+        plain.is_cuda and not _core.device_count()
+    )  # coord has no plug-in, or no driver for it
     borrowed = None
     if not by_host and not plain.is_neg():
         stream = torch.cuda.current_stream(plain.device).cuda_stream if plain.is_cuda else 0
@@ -179,11 +181,13 @@ def _on_gpu(received: Tensor, gpu: int) -> Any:
     if not torch:
         return received.to(f"cuda:{gpu}")
     made = _cuda.empty(torch, gpu, [(received.dtype, received.shape)])
-    if made and _core.device_count():
+    if not made:
+        return _cuda.adopt(torch, received) if received.device != "cpu" else None
+    if _core.device_count():
         as_tensor(made[0]).copy(received)
-    elif made:
+    else:
         made[0].copy_(_on_host(received, True))
-    return made[0] if made else None
+    return made[0]
 
 
 def deliver(received: Tensor, sent_by_torch: bool, gpu: int) -> Any:

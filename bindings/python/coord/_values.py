@@ -14,7 +14,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
-__all__ = ["allocate", "as_tensor", "claim", "convert", "deliver", "device_name", "error", "locate", "make_room", "refuse_option"]
+__all__ = [
+    "allocate",
+    "as_tensor",
+    "claim",
+    "convert",
+    "deliver",
+    "device_name",
+    "error",
+    "locate",
+    "make_room",
+    "refuse_option",
+]
 
 SHOWN_STEPS = 8
 SCALARS = {"b": bool, "i": int, "u": int, "f": float}  # by NumPy's letter for the kind

@@ -186,7 +186,7 @@ static PyObject *read_tensor(coord_reader *reader, const coord_item *item) {
   void *token = item->device ? coord_reader_allocation(*reader) : NULL;
   if (token)
     return gpu_claim(token, item);
-  if (check(coord_reader_tensor_unmoved(reader, &tensor)) < 0)
+  if (check(coord_reader_take(reader, &tensor)) < 0)
     return NULL;
   int gpu =
       item->from_device && !item->device ? coord_device_home() : coord_device_index(item->device);

@@ -236,6 +236,10 @@ static void withdraw(coord_op *op, coord_status status) {
   }
 }
 
+coord_status call_stage(struct call *call, uint64_t start, uint64_t end, bool written) {
+  return cargo_stage(&call->cargo, node_of(call->team)->driver, start, end, written);
+}
+
 void call_blocked(struct call *call, const struct mate *mate) {
   if (call->doubted_until)
     return;

@@ -6,6 +6,7 @@
 #ifndef CORE_TEAM_CARGO_H
 #define CORE_TEAM_CARGO_H
 
+#include "core/driver.h"
 #include "tensor/span.h"
 
 struct leaf {
@@ -91,7 +92,8 @@ static inline struct span leaf_span(const struct leaf *leaf) {
 bool cargo_is_for_cards(const struct cargo *cargo, uint32_t parts);
 
 /* Has host memory stand in for the leaves that are on a GPU, with a copy of those in the range. */
-coord_status cargo_stage(struct cargo *cargo, uint64_t start, uint64_t end, bool written);
+coord_status cargo_stage(struct cargo *cargo, struct driver *driver, uint64_t start, uint64_t end,
+                         bool written);
 
 /* The call has succeeded: what it has written in that memory reaches the caller's tensors. */
 coord_status cargo_deliver(const struct cargo *cargo);

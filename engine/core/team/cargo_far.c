@@ -21,7 +21,7 @@ static coord_status download(const struct cargo *cargo, uint64_t start, uint64_t
     const struct leaf *leaf = &cargo->leaves[i];
     if (!leaf->device || leaf->start < start || leaf->start >= end)
       continue;
-    cargo->returns[count++] = (struct move){span_on(NULL, cargo->staged->data + leaf->start),
+    cargo->returns[count++] = (struct move){span_at(span_over(NULL, cargo->staged), leaf->start),
                                             leaf_span(leaf), leaf->size};
     bytes += leaf->size;
   }
@@ -30,18 +30,20 @@ static coord_status download(const struct cargo *cargo, uint64_t start, uint64_t
   return COORD_OK;
 }
 
-coord_status cargo_stage(struct cargo *cargo, uint64_t start, uint64_t end, bool written) {
+coord_status cargo_stage(struct cargo *cargo, struct driver *driver, uint64_t start, uint64_t end,
+                         bool written) {
   if (!cargo->far)
     return COORD_OK;
   if (!cargo->staged)
-    TRY(blob_new(cargo->size, false, &cargo->staged));
+    TRY(cargo->size > WORTH_PINNING ? driver->allocate(driver, cargo->size, false, &cargo->staged)
+                                    : blob_new(cargo->size, false, &cargo->staged));
   if (!cargo->returns && !(cargo->returns = calloc(cargo->count, sizeof *cargo->returns)))
     return FAIL_MEMORY();
   TRY(download(cargo, start, end));
   for (struct leaf *leaf = cargo->leaves; leaf != cargo->leaves + cargo->count; leaf++) {
     if (!leaf->device)
       continue;
-    struct span host = span_on(NULL, cargo->staged->data + leaf->start);
+    struct span host = span_at(span_over(NULL, cargo->staged), leaf->start);
     if (written)
       cargo->returns[cargo->return_count++] = (struct move){leaf_span(leaf), host, leaf->size};
     leaf->data = host.data;

@@ -144,11 +144,11 @@ static coord_status stage(struct call *call) {
   uint64_t size = call->cargo.size;
   bool is_root = call->root == team->rank;
   if (call->op->code == OP_TEAM_BROADCAST)
-    return cargo_stage(&call->cargo, 0, is_root ? size : 0, !is_root);
+    return call_stage(call, 0, is_root ? size : 0, !is_root);
   if (call->op->code == OP_TEAM_ALLREDUCE)
-    return cargo_stage(&call->cargo, 0, size, true);
+    return call_stage(call, 0, size, true);
   size /= team->size;
-  return cargo_stage(&call->cargo, team->rank * size, (team->rank + 1) * size, true);
+  return call_stage(call, team->rank * size, (team->rank + 1) * size, true);
 }
 
 static coord_status load(struct call *call) {

@@ -184,6 +184,9 @@ static inline uint64_t tag_of(const struct call *call, uint64_t step) {
 coord_status call_new(struct team *team, coord_op *op, const coord_value *tensors, bool written,
                       struct call **call);
 
+/* `cargo_stage`, for the call's tensors. */
+coord_status call_stage(struct call *call, uint64_t start, uint64_t end, bool written);
+
 /* The call cannot go on until `mate` sends something; with NULL, until the chart has come. */
 void call_blocked(struct call *call, const struct mate *mate);
 

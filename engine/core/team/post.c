@@ -123,7 +123,7 @@ static coord_status advance_send(struct call *call, bool *finished) {
         cargo_is_for_cards(&call->cargo, 1)) {
       TRY(send_whole(call));
     } else {
-      TRY(cargo_stage(&call->cargo, 0, call->cargo.size, false));
+      TRY(call_stage(call, 0, call->cargo.size, false));
       TRY(send_part(call, left < PART_BYTES ? left : PART_BYTES));
     }
   }
@@ -200,7 +200,7 @@ static coord_status hand_over(struct call *call, struct consignment *consignment
   bool alike = fits(call, consignment->signature, consignment->size);
   if (alike && value_present(&consignment->listed))
     return cargo_unlist(&call->cargo, 0, consignment->size, &consignment->listed);
-  coord_status status = alike ? cargo_stage(&call->cargo, 0, 0, true) : mismatch(call, consignment);
+  coord_status status = alike ? call_stage(call, 0, 0, true) : mismatch(call, consignment);
   if (status == COORD_OK && consignment->filled)
     cargo_write(&call->cargo, 0, consignment->filled, consignment->stash);
   if (consignment->stash)

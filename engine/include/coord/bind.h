@@ -118,8 +118,9 @@ COORD_API void coord_client_set_allocator(coord_client *client, const coord_allo
 /* The token of the tensor that the reader is at; NULL unless the allocator gave it its memory. */
 COORD_API void *coord_reader_allocation(coord_reader reader);
 
-/* As coord_reader_tensor, but one that was staged stays in host memory. */
-COORD_API coord_status coord_reader_tensor_unmoved(coord_reader *reader, coord_tensor **tensor);
+/* As coord_reader_tensor, for a value that the caller reads once and then frees. A tensor that was
+ * staged stays in host memory, and one on a GPU may be written where it lies. */
+COORD_API coord_status coord_reader_take(coord_reader *reader, coord_tensor **tensor);
 
 /* The index of the GPU on which tensors are received, or -1 for the host. These two load nothing,
  * and work also where coord has no use of that GPU. */

@@ -83,6 +83,19 @@ return {
     end,
   },
 
+  the_gpu_reads_and_writes_shared_memory_for_a_member_on_the_host = {
+    ipc = true,
+    count = 2,
+    function(w)
+      local x = check.filled(2 * w.rank, 3 << 20):to(w.rank == 0 and check.GPU or "cpu")
+      local before = coord.gpu.stats().buffered
+      assert(coord.gossip("g", { mode = "sync" }):mix(x))
+      coord.team("w"):allreduce(x, "sum")
+      assert(w.rank == 1 or coord.gpu.stats().buffered == before)
+      check.holds(x, 2, x.device)
+    end,
+  },
+
   -- A writer keeps only so much freed memory, so the pages of the earlier versions are given back.
   a_block_that_has_new_pages_is_pinned_again = {
     ipc = true,

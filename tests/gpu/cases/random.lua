@@ -58,9 +58,11 @@ local function sends(seed, rounds)
       local team, own = coord.team "w", tensors()
       for round = 1, rounds do
         local x = tensor_for(own, round)
-        while not disturbed(function(options)
-          return team:recv(0, x, options)
-        end) do
+        while
+          not disturbed(function(options)
+            return team:recv(0, x, options)
+          end)
+        do
           check.holds(x:fill(-2), -2)
         end
         check.holds(x, round)

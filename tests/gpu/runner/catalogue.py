@@ -109,7 +109,7 @@ def sanitized(tool):
 
 def catalogue(strict):
     """Cases that run alone come together, since each change to them waits for all others to end."""
-    program, mebibytes = BUILD / "bin" / "bench_gpu", 1 if strict else 256
+    program, mebibytes = BUILD / "bin" / "bench_gpu", 2 if strict else 256
     bench = coord_run("bench.lua", program=program, mebibytes=mebibytes)
     # In turns, so that a fault that makes one language's cases hang leaves time for the other's.
     turns = itertools.zip_longest(python_cases(strict), lua_cases())

@@ -42,8 +42,12 @@ static int leave_free(lua_State *L) {
 COORD_API int luaopen_strict(lua_State *L);
 
 int luaopen_strict(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"fail", fail}, {"hold", hold}, {"block", block}, {"delay", delay}, {"leave_free", leave_free}, {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"fail", fail},
+                                       {"hold", hold},
+                                       {"block", block},
+                                       {"delay", delay},
+                                       {"leave_free", leave_free},
+                                       {NULL, NULL}};
   lua_newtable(L);
   luaL_setfuncs(L, functions, 0);
   return 1;

@@ -30,7 +30,9 @@ static int64_t now(void) {
 
 static struct work *next_of(const struct stream *stream) {
   struct work *work = LIST_HEAD_OF(&stream->works, struct work, in_stream);
-  return work && !holding && !stream->blocked && stream_has_done(work->awaited, work->awaited_count) ? work : NULL;
+  return work && !holding && !stream->blocked && stream_has_done(work->awaited, work->awaited_count)
+             ? work
+             : NULL;
 }
 
 /* Of the streams that can go on, the one whose next work was queued last. */
