@@ -44,6 +44,7 @@ struct node {
   const struct coord_allocator *allocator;
   struct list memory_requests; /* for it */
   struct timer gpu_sweep;
+  int64_t awake_until; /* a message is expected by then, so the driver had better not sleep */
 };
 
 static inline int64_t node_now(struct node *node) {

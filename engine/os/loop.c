@@ -149,7 +149,8 @@ static bool spin(struct os *os, int64_t deadline) {
   }
   int64_t now = os_now();
   int64_t next_look = os->tls_links || !in_memory ? now : os->polled_at + LOOK_EVERY;
-  for (unsigned i = 0; i < os->yields; i++) {
+  for (unsigned i = 0; i < os->yields || (now < os->node->awake_until && now > os->banned_until);
+       i++) {
     if (now >= deadline || atomic_load_explicit(&os->wanted, memory_order_relaxed))
       return false;
     if ((i % 4 == 3 || os->tls_links || !in_memory) &&

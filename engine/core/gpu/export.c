@@ -296,6 +296,7 @@ static coord_status send_offer(struct receiver *receiver, struct message message
     message.value[0] = bundle_of(&transfer->value)->rest;
     message.value[2] = value_in(transfer->offer);
     status = node_send(node, &message);
+    ipc_stay_awake(node);
   }
   if (status != COORD_OK)
     free_transfer(receiver, transfer);

@@ -315,6 +315,7 @@ static coord_status finish_copy(struct sender *sender) {
                   import->count));
   device_tally.received[path] += value_far_bytes(&value);
   ipc_tell(sender->node, sender->peer, IPC_TAKEN, import->offer->id, path);
+  ipc_stay_awake(sender->node);
   rewrite(message, import->offer->type, value, (coord_value){0});
   end_import(sender);
   return deliver(sender->node, sender->peer);

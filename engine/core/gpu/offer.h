@@ -70,6 +70,11 @@ static inline bool offer_settle(struct offer *offer, enum offer_state outcome) {
   return atomic_compare_exchange_strong(&offer->state, &(uint64_t){OFFER_OPEN}, outcome);
 }
 
+/* Waking from a sleep takes a tenth as long as a GPU's copy of 256 MiB. */
+static inline void ipc_stay_awake(struct node *node) {
+  node->awake_until = node_now(node) + MILLISECOND / 2;
+}
+
 static inline void ipc_tell(struct node *node, uint64_t peer, enum ipc_word word, uint64_t subject,
                             int64_t detail) {
   node_tell(node, &(struct message){.type = MSG_IPC,
