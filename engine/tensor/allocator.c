@@ -40,6 +40,8 @@ static void uncache(struct allocation *allocation) {
   list_remove(&allocation->in_bin);
   list_remove(&allocation->in_freed);
   allocation->device->cache.bytes -= allocation->capacity;
+  if (allocation->purpose == FOR_TENSOR)
+    allocation->device->cache.tensor_bytes -= allocation->capacity;
   if (allocation->importers)
     device_tally.held -= allocation->blob.size;
 }
@@ -71,12 +73,16 @@ void cache_empty(coord_device *device) {
 /* For memory that is freed, whenever nobody else has it open. */
 static void settle(struct allocation *allocation) {
   coord_device *device = allocation->device;
-  bool lingers = allocation->purpose != FOR_TENSOR;
+  bool too_large = allocation->purpose == FOR_TENSOR && allocation->capacity > CACHE_BYTES;
   device_tally.held -= allocation->blob.size;
-  if (allocation->escaped || (!lingers && allocation->capacity > CACHE_BYTES))
+  if (allocation->escaped || too_large)
     give_back(allocation);
-  if (!lingers)
-    trim(device, CACHE_BYTES);
+  LIST_EACH (struct allocation, oldest, &device->cache.freed, in_freed) {
+    if (device->cache.tensor_bytes <= CACHE_BYTES)
+      break;
+    if (oldest->purpose == FOR_TENSOR && !oldest->importers)
+      give_back(oldest);
+  }
 }
 
 static void free_allocation(struct blob *blob) {
@@ -89,6 +95,8 @@ static void free_allocation(struct blob *blob) {
     list_append(bin_of(device, allocation->capacity), &allocation->in_bin);
   list_append(&device->cache.freed, &allocation->in_freed);
   device->cache.bytes += allocation->capacity;
+  if (allocation->purpose == FOR_TENSOR)
+    device->cache.tensor_bytes += allocation->capacity;
   allocation->swept = false;
   if (!allocation->importers)
     settle(allocation);
@@ -138,7 +146,10 @@ static coord_status equip(struct allocation *allocation) {
   coord_device *device = allocation->device;
   void *data = NULL;
   TRY(DEVICE_CALL(device, event_new, NULL, &allocation->idle));
-  trim(device, CACHE_BYTES);
+  if (device->cache.bytes > CACHE_BYTES + allocation->capacity) /* so the total does not grow */
+    trim(device, device->cache.bytes - allocation->capacity);
+  else
+    trim(device, CACHE_BYTES);
   coord_status status = DEVICE_CALL(device, allocate, allocation->capacity, &data);
   if (status == COORD_LIMIT && device->cache.bytes) {
     trim(device, 0);

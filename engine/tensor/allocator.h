@@ -20,6 +20,7 @@ struct cache {
   struct list bins[64];     /* the freed ones, by the logarithm of their size */
   struct list freed;        /* the same ones, oldest first */
   uint64_t bytes;           /* theirs */
+  uint64_t tensor_bytes;    /* of those that were last FOR_TENSOR */
 };
 
 enum purpose {

@@ -3,7 +3,7 @@
 -- A case is a list of functions, one for each worker of the group `w`, with these fields:
 --   count        more workers than functions: the rest run the last one
 --   cards        2: each worker has a whole GPU; otherwise they share one
---   late         the function of one more worker, `late`, which starts once all have called `coord.ready`
+--   late         the function of the worker `late`, which starts once all have called `ready`
 --   per_process  as in a group
 --   dies         the rank that is killed
 --   strict       it steers the test device

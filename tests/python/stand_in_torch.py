@@ -1,7 +1,7 @@
 """A stand-in for the part of PyTorch's CUDA side that coord uses, on the strict test device.
 
-Its tensors hold bytes. As PyTorch does, it caches freed memory for the stream that allocated it, and
-uses it again at once. `install()` makes it the process's `torch`.
+Its tensors hold bytes. As PyTorch does, it caches freed memory for the stream that allocated it,
+and uses it again at once. `install()` makes it the process's `torch`.
 """
 
 import contextlib

@@ -26,6 +26,8 @@
 ---@field fallbacks integer
 ---@field opened integer
 ---@field held integer
+---@field copied integer
+---@field buffered integer
 
 ---@class coord.Gpu
 ---@field count fun(): integer

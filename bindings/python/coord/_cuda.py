@@ -1,4 +1,4 @@
-"""PyTorch's GPU memory. A tensor that arrives on a GPU is one of PyTorch's own, if that is loaded."""
+"""PyTorch's GPU memory. If PyTorch is loaded, a tensor that arrives on a GPU is its own."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the C module calls: for errors, for GPU memory, and for values that are not of a built-in type."""
+"""What the C module calls: for errors, GPU memory, and values that are not of a built-in type."""
 
 from __future__ import annotations
 

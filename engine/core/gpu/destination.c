@@ -19,7 +19,7 @@ void destination_free(struct destination *destination) {
 }
 
 static coord_status begin(struct destination *destination, uint32_t count) {
-  *destination = (struct destination){.tensors = calloc(count, sizeof *destination->tensors)};
+  *destination = (struct destination){.tensors = calloc(count + 1, sizeof *destination->tensors)};
   return destination->tensors ? COORD_OK : FAIL_MEMORY();
 }
 

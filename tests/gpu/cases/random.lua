@@ -1,5 +1,5 @@
 -- Seeded: values of every size are sent and called with, while their calls time out, are cancelled
--- and have their tensors overwritten at random moments. None may arrive torn, twice or out of order.
+-- and have their tensors overwritten at random. None may arrive torn, twice or out of order.
 local check = require "check"
 local coord = require "coord"
 
@@ -20,7 +20,8 @@ end
 
 -- Calls `fn(options)` in one of the ways that can end it early, and says whether it succeeded.
 local function disturbed(fn)
-  local way, passed, problem = math.random(4), nil, nil
+  local way = math.random(4)
+  local passed, problem
   if way <= 2 then
     passed, problem = pcall(fn, { timeout = way == 1 and moment() or nil })
   else
