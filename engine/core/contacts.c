@@ -197,7 +197,8 @@ static coord_status find_contact(coord_client *client, const coord_arg *name,
 
 /* Whether no other code of the client is due to run. */
 static bool is_idle(const coord_client *client) {
-  return !client->borrowing && list_empty(&client->due) && list_empty(&client->notified);
+  return !client->borrowing && !client->accepted && list_empty(&client->due) &&
+         list_empty(&client->notified);
 }
 
 coord_status rpc_call(coord_op *op, const coord_arg *args, bool blocking) {

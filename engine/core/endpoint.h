@@ -49,6 +49,7 @@ struct coord_client {
   struct list spare_calls;
   const struct coord_request *newest_call; /* until it is answered */
   unsigned spares;
+  unsigned accepted; /* calls that an operation has been given, and its binding has yet to read */
   bool serving;
 
   struct table contacts, gossips, teams, params;

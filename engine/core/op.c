@@ -132,14 +132,22 @@ void op_free(coord_op *op) {
   }
   list_remove(&op->in_client);
   list_remove(&op->in_line);
+  op->client->accepted -= op->code == OP_RPC_ACCEPT && op->result.word[0];
   message_drop(&op->result);
   object_release(op->object);
   keep_spare(endpoint, op);
 }
 
 void client_wakes(coord_client *client) {
-  if (client->borrowing)
-    gpu_detach(client->borrowing);
+  coord_op *call = client->borrowing;
+  if (!call)
+    return;
+  coord_status status =
+      gpu_own(client->endpoint->node, &call->result.value[0]); /* if it is unsent */
+  if (status == COORD_OK)
+    gpu_detach(call);
+  else
+    op_complete(call, status);
 }
 
 static void finish(coord_op *op, coord_status status) {

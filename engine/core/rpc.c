@@ -117,6 +117,8 @@ static coord_status hand_out(coord_op *accept, coord_request *call) {
     *message = (struct message){.flags = message->flags, .from = message->from, .id = message->id};
   }
   accept->result.word[0] = (int64_t)ticket;
+  client->accepted++;
+  client_wakes(client);
   op_complete(accept, COORD_OK);
   return COORD_OK;
 }

@@ -251,8 +251,6 @@ static void destroy_block(struct blob *blob) {
   struct pool *pool = block->pool;
   if (pool->process != getpid())
     return;
-  if (block->in_ledger)
-    (void)tell_ledger(pool, (struct ledger_note){NOTE_RELEASE, block->locator, 0, 0});
   pthread_mutex_lock(&pool->lock);
   if (!block->in_ledger)
     keep_spare(pool, block->locator, block->warm);
@@ -266,6 +264,8 @@ static void destroy_block(struct blob *blob) {
     }
   }
   pthread_mutex_unlock(&pool->lock);
+  if (block->in_ledger) /* last, so that its window is idle before its pages can be freed */
+    (void)tell_ledger(pool, (struct ledger_note){NOTE_RELEASE, block->locator, 0, 0});
   free(block);
   pool_drop(pool);
 }

@@ -50,6 +50,7 @@ static void give_back(struct allocation *allocation) {
   coord_device *device = allocation->device;
   uncache(allocation);
   table_remove(&device->cache.allocations, &allocation->entry);
+  (void)device->plugin->event_wait(device->index, allocation->idle);
   device->plugin->release(device->index, allocation->blob.data);
   device->plugin->event_free(device->index, allocation->idle);
   free(allocation);

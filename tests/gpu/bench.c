@@ -124,8 +124,8 @@ static void row(const char *title, void (*work)(void), void (*copy)(void), doubl
     qsort(times[i], (size_t)rounds, sizeof **times, by_size);
   double own = times[0][rounds / 2];
   double share = traffic * times[1][rounds / 2] / own;
-  printf("%-32s %9.3f ms, copy %9.3f ms: %3.0f%% of its rate", title, own * 1e3,
-         times[1][rounds / 2] * 1e3, share * 100);
+  printf("%4zu MiB %-26s %9.3f ms, copy %9.3f ms: %3.0f%% of its rate", bytes >> 20, title,
+         own * 1e3, times[1][rounds / 2] * 1e3, share * 100);
   if (target > 0)
     printf(", target %.0f%%: %s", target * 100, share >= target ? "met" : "MISSED");
   printf("\n");
@@ -149,7 +149,7 @@ static coord_value *list_of(size_t count) {
 static void report(void) {
   coord_device_stats stats = {.size = sizeof stats};
   ok(DEVICE_CALL(gpu, pin, bytes, &pinned));
-  printf("%zu MiB of f32, medians of %ld\n", bytes >> 20, rounds);
+  printf("f32, medians of %ld\n", rounds);
   row("by send and recv", send_to_recv, copy_on_device, 1, 0.9);
   row("by a call", send_whole, copy_on_device, 1, 0.9);
   row("the same as 1,000 tensors", send_model, copy_on_device, 1, 0);

@@ -198,6 +198,7 @@ def capturing():
             capture(None)
 
 
+inference_mode = contextlib.nullcontext
 utils = types.SimpleNamespace(dlpack=types.SimpleNamespace(to_dlpack=to_dlpack))
 cuda = types.SimpleNamespace(
     is_available=lambda: True,

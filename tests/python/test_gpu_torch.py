@@ -4,6 +4,7 @@ tests/gpu/python do the same with the real one, on a GPU."""
 import os
 import signal
 import threading
+import time
 
 import coord
 import pytest
@@ -82,6 +83,32 @@ def test_a_handler_may_write_the_tensor_of_a_blocking_call(run):
             while not coord.gpu.stats()["copied"]:
                 coord.sleep(0.001)
             assert coord.call("py/0", "write") == 2
+        together.wait()
+
+    run(body)
+
+
+def test_a_handler_that_was_due_before_a_blocking_call_may_write_its_tensor(run):
+    def body():
+        torch, together = __import__("stand_in_torch").install(), coord.barrier("b")
+        x = torch.full(3 << 20, 1)
+        coord.handle("relay", lambda args, caller: coord.call("py/1", "read", x))
+        coord.handle("write", lambda args, caller: x.fill_(2).summary()[1])
+        coord.handle("read", lambda given, caller: given.summary()[1])
+        together.wait()
+        coord.call(f"py/{1 - coord.self().rank}", "read", x)
+        together.wait()
+        if coord.self().rank == 0:
+            open("away", "w").close()
+        else:
+            while not os.path.exists("away"):
+                time.sleep(0.001)
+            torch.delay(0.2)
+            calls = [coord.call("py/0", method, wait=False) for method in ("relay", "write")]
+            open("sent", "w").close()
+            assert [call.wait() for call in calls] == [1, 2]
+        while not os.path.exists("sent"):  # outside coord, so that both calls come at once
+            time.sleep(0.001)
         together.wait()
 
     run(body)
@@ -263,13 +290,14 @@ def test_a_consumers_stream_may_be_destroyed_with_its_work_pending(run):
     run(body, count=1)
 
 
-def test_another_librarys_array_is_let_go_only_once_it_has_been_read(run):
+def test_another_librarys_array_has_been_read_when_a_call_returns(run):
     def body():
         torch, size, together = __import__("stand_in_torch"), 3 << 20, coord.barrier("b")
 
         class Array:
             def __init__(self):
                 self.own = torch.full(size, 1)
+                self.own.reach()
                 torch.delay(0.2)
 
             def __dlpack__(self, stream):
@@ -279,9 +307,14 @@ def test_another_librarys_array_is_let_go_only_once_it_has_been_read(run):
                 return 2, 0
 
         coord.handle("make", lambda args, caller: Array())
+        coord.handle("sum", lambda x, caller: x.sum())
         together.wait()
         if coord.self().rank == 0:
             assert coord.call("py/1", "make").sum() == size
+            summed = coord.call("py/1", "sum", array := Array(), wait=False)
+            torch.delay(0)
+            torch.set_bytes(0, torch.new_stream(0), array.own.address, size, 2)
+            assert summed.wait() == size
         else:
             while not torch.cache:
                 coord.sleep(0.001)

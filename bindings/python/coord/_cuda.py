@@ -60,7 +60,7 @@ def empty(torch: Any, gpu: int, layouts: Sequence[tuple[str, Sequence[int]]]) ->
     device = f"cuda:{gpu}"
     for last in False, True:
         try:
-            with BesideCaptures():
+            with BesideCaptures(), torch.inference_mode(False):  # they may be for another thread
                 if torch.cuda.is_current_stream_capturing():
                     return None  # they would belong to the graph
                 return [

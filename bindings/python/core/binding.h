@@ -115,6 +115,9 @@ bool op_done(struct op *op);
 void op_tag(struct op *op, int64_t tag);
 PyObject *op_results(struct op *op);
 
+/* The caller's code is about to run: `tensor_await_unordered` for all that the operation holds. */
+void op_await_unordered(const struct op *op);
+
 /* Lets go of what abandoned operations held, if they are complete or the link is closed. */
 void ops_sweep(struct link *link);
 
@@ -145,6 +148,10 @@ struct layout {
 
 PyObject *tensor_wrap(const struct layout *layout, PyObject *base);
 void *refuse_dims(void);
+
+/* Waits for coord's work on the object, if it is an `unordered` tensor. */
+void tensor_await_unordered(PyObject *object);
+
 PyObject *shape_tuple(size_t dims, const uint64_t *shape);
 PyObject *tensor_copy_on(PyObject *self, coord_device *device);
 PyObject *tensor_zeros(PyObject *module, PyObject *args);

@@ -164,8 +164,10 @@ static int start(struct call *call, struct op *op) {
 
 static PyObject *pursue(struct op *op) {
   struct link *link = op->link;
-  if (op->detached)
+  if (op->detached) {
+    op_await_unordered(op);
     return Py_NewRef((PyObject *)op);
+  }
   op_tag(op, (int64_t)PyThread_get_thread_ident()); /* how `coord why` finds the line */
   bool serves = op->operation->waits && link->inboxes[INBOX_USER];
   if (!op->done && !serves && link_block(link, &op, 1, false, BRIEF_WAIT) == WOKEN_FAILED)

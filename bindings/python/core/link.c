@@ -208,6 +208,8 @@ static PyObject *block(PyObject *self, PyObject *args) {
     woken = link_block((struct link *)self, ops, (size_t)count, serving, timeout);
   else
     raise_error(COORD_INVALID, "a wait takes operations of one client");
+  for (Py_ssize_t i = 0; woken == WOKEN_BY_CALL && i < count; i++)
+    op_await_unordered(ops[i]);
   PyMem_Free((void *)ops);
   return woken == WOKEN_FAILED ? NULL : PyLong_FromLong(woken);
 }

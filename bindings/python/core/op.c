@@ -28,6 +28,11 @@ void op_tag(struct op *op, int64_t tag) {
     op->done = !coord_op_notify(op->op, tag);
 }
 
+void op_await_unordered(const struct op *op) {
+  for (Py_ssize_t i = 0; op->held && i < PyList_Size(op->held); i++)
+    tensor_await_unordered(PyList_GetItem(op->held, i));
+}
+
 void ops_sweep(struct link *link) {
   struct parked *finished = NULL;
   for (struct parked **place = &link->parked, *each; (each = *place);) {
@@ -168,6 +173,7 @@ PyObject *op_results(struct op *op) {
     coord_op_free(op->op);
     op->op = NULL;
   }
+  op_await_unordered(op);
   for (Py_ssize_t i = 0; read && i < results.count; i++)
     read = results.objects[i] || (results.objects[i] = read_value(results.values[i]));
   if (read && status != COORD_OK)

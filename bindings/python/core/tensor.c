@@ -41,13 +41,18 @@ PyObject *tensor_wrap(const struct layout *layout, PyObject *base) {
   return (PyObject *)made;
 }
 
+void tensor_await_unordered(PyObject *object) {
+  struct tensor *tensor = (struct tensor *)object;
+  if (!Py_IS_TYPE(object, shared.tensor) || !tensor->unordered)
+    return;
+  PyThreadState *thread = PyEval_SaveThread();
+  (void)coord_tensor_wait(tensor->tensor);
+  PyEval_RestoreThread(thread);
+}
+
 static void tensor_free(PyObject *self) {
   struct tensor *tensor = (struct tensor *)self;
-  if (tensor->unordered) {
-    PyThreadState *thread = PyEval_SaveThread();
-    (void)coord_tensor_wait(tensor->tensor);
-    PyEval_RestoreThread(thread);
-  }
+  tensor_await_unordered(self);
   coord_tensor_free(tensor->tensor);
   Py_XDECREF(tensor->base);
   PyMem_Free(tensor->dims);

@@ -12,9 +12,10 @@ enum { PAUSE_SHARE = 64 };
 #define SHORTEST_PAUSE (MILLISECOND / 1000)
 #define LONGEST_PAUSE (2 * MILLISECOND)
 
-/* How long a sender is kept waiting for the receiver's own tensors to be free, before the value is
- * copied to coord's memory instead. */
-#define DESTINATION_TIMEOUT (250 * MILLISECOND)
+/* How long an offer waits for an operation's tensors, before it is copied to coord's memory
+ * instead: for a collective to reach its step, and for the work on those tensors. */
+#define PLACING_TIMEOUT (2 * SECOND)
+#define CLEARING_TIMEOUT (250 * MILLISECOND)
 
 enum phase {
   PHASE_NONE,
@@ -179,9 +180,8 @@ static coord_status start_clearing(struct sender *sender) {
   return DEVICE_CALL(device, event_record, stream, sender->mappings.mark);
 }
 
-static bool timed_out(const struct sender *sender) {
-  return sender->import.since != NEVER &&
-         node_now(sender->node) - sender->import.since > DESTINATION_TIMEOUT;
+static bool timed_out(const struct sender *sender, int64_t timeout) {
+  return sender->import.since != NEVER && node_now(sender->node) - sender->import.since > timeout;
 }
 
 /* Says whether an operation's tensors are the destination, or may yet be. */
@@ -210,7 +210,7 @@ static coord_status place(struct sender *sender) {
   enum readiness readiness = place_in_op(sender);
   if (readiness == READY_NOW)
     return start_clearing(sender);
-  if (readiness == READY_SOON && !timed_out(sender))
+  if (readiness == READY_SOON && !timed_out(sender, PLACING_TIMEOUT))
     return COORD_OK;
   if (!node->allocator || (type != MSG_CALL && type != MSG_REPLY)) {
     coord_status status = take_own_memory(sender);
@@ -233,7 +233,8 @@ static coord_status advance(struct sender *sender, bool *done) {
     return DEVICE_CALL(device, event_query, sender->mappings.mark, done);
   if (import->phase == PHASE_CLEARING) {
     TRY(DEVICE_CALL(device, event_query, sender->mappings.mark, &passed));
-    if (!passed && timed_out(sender) && !(passed = take_own_memory(sender) == COORD_OK))
+    if (!passed && timed_out(sender, CLEARING_TIMEOUT) &&
+        !(passed = take_own_memory(sender) == COORD_OK))
       import->since = NEVER;
     return passed ? start_copy(sender) : COORD_OK;
   }

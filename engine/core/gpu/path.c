@@ -101,17 +101,15 @@ coord_status gpu_send(struct node *node, const struct message *message, coord_op
   return link ? node->driver->send(node->driver, link, &sent) : send_staged(node, sent);
 }
 
-/* A call has its arguments as its result until its worker has been found. */
-static void detach_unsent(struct node *node, coord_op *op) {
-  coord_value *kept = &op->result.value[0];
+coord_status gpu_own(struct node *node, coord_value *kept) {
   coord_value unsealed = value_unsealed(kept);
   coord_value snapshot = {0};
   if (!kept->blob || unsealed.blob)
-    return;
-  if (gpu_keep(node, &snapshot, &unsealed, NULL) != COORD_OK)
-    endpoint_break(node->endpoint);
+    return COORD_OK;
+  TRY(gpu_keep(node, &snapshot, &unsealed, NULL));
   value_drop(kept);
   *kept = snapshot;
+  return COORD_OK;
 }
 
 void gpu_detach(coord_op *op) {
@@ -119,7 +117,6 @@ void gpu_detach(coord_op *op) {
   if (op->client->borrowing == op)
     op->client->borrowing = NULL;
   op->borrows = false;
-  detach_unsent(node, op);
   export_detach(node, op);
   import_detach(node, op);
 }

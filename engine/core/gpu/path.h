@@ -22,6 +22,9 @@ static inline bool message_is_far(const struct message *message) {
 coord_status gpu_send(struct node *node, const struct message *message, coord_op *op);
 coord_status gpu_keep(struct node *node, coord_value *to, const coord_value *from, coord_op *op);
 
+/* Replaces a kept value with a snapshot, if it is borrowed. */
+coord_status gpu_own(struct node *node, coord_value *kept);
+
 /* The operation's tensors go back to its caller: ends every read and write of them that is under
  * way. What was borrowed and not yet taken is sent as a snapshot. */
 void gpu_detach(coord_op *op);

@@ -248,6 +248,27 @@ return {
     end,
   },
 
+  a_snapshot_that_fails_ends_only_its_call = {
+    strict = true,
+    ipc = true,
+    function()
+      coord.handle("spoil", function() end)
+      local x = large(1)
+      check.tell "calling"
+      check.strict().fail("copy", 2)
+      check.raises("io", "cuda:0", coord.call, "late", "holds", { x = x, value = 1 })
+      coord.ready()
+      coord.call("late", "holds", { x = x, value = 1 })
+      check.tell "done"
+    end,
+    late = checker(),
+    main = function()
+      check.await "calling"
+      coord.sleep(check.BRIEF)
+      coord.call("w/0", "spoil")
+    end,
+  },
+
   an_offer_revoked_in_mid_copy_is_sent_again = revoked_in_mid_copy(function() end, "ipc"),
 
   an_offer_revoked_on_a_full_gpu_is_staged = revoked_in_mid_copy(function()

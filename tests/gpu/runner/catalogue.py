@@ -109,8 +109,8 @@ def sanitized(tool):
 
 def catalogue(strict):
     """Cases that run alone come together, since each change to them waits for all others to end."""
-    program, mebibytes = BUILD / "bin" / "bench_gpu", 2 if strict else 256
-    bench = coord_run("bench.lua", program=program, mebibytes=mebibytes)
+    program, sizes = BUILD / "bin" / "bench_gpu", (2, 10) if strict else (256, 1024)
+    bench, large = (coord_run("bench.lua", program=program, mebibytes=size) for size in sizes)
     # In turns, so that a fault that makes one language's cases hang leaves time for the other's.
     turns = itertools.zip_longest(python_cases(strict), lua_cases())
     rest = [case for turn in turns for case in turn if case]
@@ -119,9 +119,10 @@ def catalogue(strict):
         Case("kernels/plain", [TEST_DEVICE]),
         Case("c/speeds", bench, kind="bench", alone=True),
         *(case for case in rest if case.kind == "bench"),
-        *(case for case in tests if not case.alone and not case.name.endswith("/tls")),
-        *(case for case in tests if case.alone),
+        Case("c/speeds_large", large, kind="bench", alone=True),
         sanitized("memcheck"),
         sanitized("racecheck"),
+        *(case for case in tests if not case.alone and not case.name.endswith("/tls")),
+        *(case for case in tests if case.alone),
         *(case for case in tests if not case.alone and case.name.endswith("/tls")),
     ]
