@@ -62,6 +62,14 @@ static coord_status open_library(void **library) {
   return FAIL(COORD_NOT_FOUND, "the device plug-in could not be loaded: %s", dlerror());
 }
 
+/* Another thread of the parent may have held a device's lock, or one inside the driver. */
+static void on_fork_in_child(void) {
+  for (struct gpu *gpu = loaded.gpus; gpu != loaded.gpus + loaded.count; gpu++) {
+    pthread_mutex_init(&gpu->lock, NULL);
+    gpu->device.forked = true;
+  }
+}
+
 static coord_status load(void) {
   void *library = NULL;
   const struct plugin *(*entry)(void) = NULL;
@@ -77,6 +85,8 @@ static coord_status load(void) {
                 plugin->version, coord_version(), PLUGIN_VERSION);
   if (plugin->count(&count) != COORD_OK)
     return FAIL(COORD_NOT_FOUND, "%s", plugin->error());
+  if (pthread_atfork(NULL, NULL, on_fork_in_child) != 0)
+    return FAIL_MEMORY();
   loaded.plugin = plugin;
   loaded.count = count < MOST_DEVICES ? count : MOST_DEVICES;
   return COORD_OK;
@@ -93,8 +103,7 @@ static coord_status check_loaded(void) {
     }
     pthread_mutex_unlock(&loaded.lock);
   } else if (!loaded.absent) {
-    return FAIL(COORD_NOT_FOUND, "this process was forked from one that had used CUDA; start it "
-                                 "anew instead, or fork before the first use");
+    return device_forked();
   }
   return loaded.absent ? FAIL(COORD_NOT_FOUND, "%s", loaded.absence) : COORD_OK;
 }

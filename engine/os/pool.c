@@ -385,7 +385,7 @@ coord_status pool_allocate(struct pool *pool, uint64_t size, struct blob **blob)
 
 bool pool_pin(coord_device *device, struct blob *blob) {
   struct block *block = (struct block *)blob;
-  if (blob->destroy != destroy_block)
+  if (blob->destroy != destroy_block || device->forked)
     return false;
   struct mapping *mapping = block->mapping;
   pthread_mutex_lock(&block->pool->lock);

@@ -66,6 +66,8 @@ static void trim(coord_device *device, uint64_t keep) {
 }
 
 void cache_empty(coord_device *device) {
+  if (device->forked)
+    return;
   device->lock(device, true);
   trim(device, 0);
   device->lock(device, false);
@@ -89,6 +91,8 @@ static void settle(struct allocation *allocation) {
 static void free_allocation(struct blob *blob) {
   struct allocation *allocation = (struct allocation *)blob;
   coord_device *device = allocation->device;
+  if (device->forked)
+    return;
   device->lock(device, true);
   if (device->plugin->event_record(device->index, device->stream, allocation->idle) != COORD_OK)
     allocation->escaped = true;
@@ -184,6 +188,8 @@ static coord_status take_new(coord_device *device, uint64_t capacity, struct all
 coord_status device_allocate(coord_device *device, enum purpose purpose, uint64_t size,
                              struct blob **blob) {
   uint64_t capacity = capacity_for(size);
+  if (device->forked)
+    return device_forked();
   device->lock(device, true);
   struct allocation *allocation = take_cached(device, purpose, capacity);
   coord_status status = allocation ? COORD_OK : take_new(device, capacity, &allocation);
@@ -224,6 +230,6 @@ void caches_sweep(void) {
   if (!atomic_exchange(&overfull, false))
     return;
   for (int index = 0; index < MOST_DEVICES; index++)
-    if (device_started(index))
+    if (device_started(index) && !device_started(index)->forked)
       sweep(device_started(index));
 }

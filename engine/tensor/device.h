@@ -31,6 +31,7 @@ struct coord_device {
   struct far far;
   const struct plugin *plugin;
   int index;
+  bool forked; /* this is a child of the process that started it, and leaves it alone */
   char name[24];
   char uuid[UUID_BYTES];
   void *stream;
@@ -60,8 +61,13 @@ coord_device *device_started(int index);
 /* Passes on the outcome of a plug-in's call, with a message if it failed. */
 coord_status device_outcome(const coord_device *device, const char *call, coord_status status);
 
+/* NOT_FOUND, with the message for a child that asks for a GPU. */
+coord_status device_forked(void);
+
 #define DEVICE_CALL(device, call, ...)                                                             \
-  device_outcome(device, #call, (device)->plugin->call((device)->index, __VA_ARGS__))
+  ((device)->forked                                                                                \
+       ? device_forked()                                                                           \
+       : device_outcome(device, #call, (device)->plugin->call((device)->index, __VA_ARGS__)))
 
 /* Gives a stage its event, and `size` pinned bytes, unless it has them. */
 coord_status stage_prepare(coord_device *device, struct stage *stage, uint64_t size);

@@ -128,7 +128,7 @@ struct plugin {
                        uint64_t bits);
   coord_status (*combine)(int device, void *stream, const struct combine *combine);
 
-  /* Writes SUM_PARTS numbers, in the device's memory, whose sum is that of the elements. */
+  /* Writes SUM_PARTS numbers, in pinned memory, whose sum is that of the elements. */
   coord_status (*sum)(int device, void *stream, coord_dtype dtype, const void *data, uint64_t count,
                       union number *parts);
 };

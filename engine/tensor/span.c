@@ -154,18 +154,11 @@ coord_status spans_combine(enum combine_op op, coord_dtype dtype, uint64_t count
 coord_status span_sum(struct span from, coord_dtype dtype, uint64_t count, union number *sum) {
   coord_device *device = from.device;
   union number parts[SUM_PARTS];
-  struct blob *blob = NULL;
   *sum = (union number){0};
   if (!count)
     return COORD_OK;
   TRY(enter(device, from));
-  TRY(device_allocate(device, FOR_TRANSFER, sizeof parts, &blob));
-  coord_status status =
-      DEVICE_CALL(device, sum, device->stream, dtype, from.data, count, (void *)blob->data);
-  if (status == COORD_OK)
-    status = span_copy(span_on(NULL, parts), span_on(device, blob->data), sizeof parts);
-  blob_drop(blob);
-  TRY(leave(device, from, status));
+  TRY(leave(device, from, staging_sum(device, dtype, from.data, count, parts)));
   *sum = parts[0];
   for (size_t i = 1; i < SUM_PARTS; i++) {
     if (coord_dtype_is_float(dtype))

@@ -161,3 +161,22 @@ coord_status staging_combine(coord_device *device, const struct combine *job,
   device->lock(device, false);
   return status;
 }
+
+static coord_status sum_to_stage(coord_device *device, coord_dtype dtype, const void *data,
+                                 uint64_t count, union number parts[SUM_PARTS]) {
+  struct stage *stage = NULL;
+  TRY(next_stage(device, &stage));
+  TRY(DEVICE_CALL(device, sum, device->stream, dtype, data, count, (void *)stage->data));
+  TRY(DEVICE_CALL(device, event_record, device->stream, stage->event));
+  TRY(DEVICE_CALL(device, event_wait, stage->event));
+  memcpy(parts, stage->data, SUM_PARTS * sizeof *parts);
+  return COORD_OK;
+}
+
+coord_status staging_sum(coord_device *device, coord_dtype dtype, const void *data, uint64_t count,
+                         union number parts[SUM_PARTS]) {
+  device->lock(device, true);
+  coord_status status = sum_to_stage(device, dtype, data, count, parts);
+  device->lock(device, false);
+  return status;
+}

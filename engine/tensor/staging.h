@@ -19,4 +19,8 @@ coord_status staging_copy(coord_device *device, const struct move *moves, size_t
 coord_status staging_combine(coord_device *device, const struct combine *job,
                              const struct span *in);
 
+/* Adds up elements on the device. The kernel writes its parts to a pinned buffer. */
+coord_status staging_sum(coord_device *device, coord_dtype dtype, const void *data, uint64_t count,
+                         union number parts[SUM_PARTS]);
+
 #endif

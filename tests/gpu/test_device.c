@@ -489,14 +489,25 @@ static void host_memory_cannot_be_wrapped_as_a_gpus(void **state) {
   coord_tensor_free(tensor);
 }
 
-static void a_forked_child_is_told_why_it_has_no_gpu(void **state) {
+/* The device's lock is held at the fork, as it may be by another thread. */
+static void a_forked_child_leaves_the_gpu_alone_and_is_told_why(void **state) {
+  coord_tensor *inherited = NULL;
+  coord_scalar sum;
   int status = 0;
+  OK(coord_tensor_new_on(gpu, COORD_F32, 1, &(uint64_t){4}, &inherited));
+  gpu->lock(gpu, true);
   pid_t child = fork();
-  if (child == 0)
-    _exit(coord_device_find("cuda:0", &gpu) != COORD_NOT_FOUND ||
+  if (child == 0) {
+    gpu->plugin = NULL;
+    bool told = coord_tensor_sum(inherited, &sum) == COORD_NOT_FOUND;
+    coord_tensor_free(inherited);
+    _exit(!told || coord_device_find("cuda:0", &gpu) != COORD_NOT_FOUND ||
           !strstr(coord_error_message(), "forked"));
+  }
+  gpu->lock(gpu, false);
   assert_int_equal(waitpid(child, &status, 0), child);
   assert_int_equal(status, 0);
+  coord_tensor_free(inherited);
 }
 
 static void all_memory_has_been_given_back(void **state) {
@@ -524,7 +535,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(tied_tensors_share_one_shadow),
       cmocka_unit_test(tensors_move_between_two_gpus),
       cmocka_unit_test(host_memory_cannot_be_wrapped_as_a_gpus),
-      cmocka_unit_test(a_forked_child_is_told_why_it_has_no_gpu),
+      cmocka_unit_test(a_forked_child_leaves_the_gpu_alone_and_is_told_why),
       cmocka_unit_test(all_memory_has_been_given_back)};
   if (coord_device_find("cuda:0", &gpu) != COORD_OK) {
     puts(coord_error_message());

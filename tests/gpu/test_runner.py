@@ -38,7 +38,7 @@ def verdicts(report):
 
 
 def test_cases_are_chosen_by_name_or_glob(tmp_path):
-    listed = run(tmp_path, "--list", "plain", "python/gala/*").stdout.splitlines()
+    listed = run(tmp_path, "--list", "kernels/pl", "python/gala/*").stdout.splitlines()
     assert [name.split("/")[1] for name in listed] == ["plain", "gala"]
     refused = run(tmp_path, "plain", "no_such_case")
     assert refused.returncode == 2 and "no case matches 'no_such_case'" in refused.stderr

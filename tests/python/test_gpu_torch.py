@@ -114,6 +114,25 @@ def test_a_handler_that_was_due_before_a_blocking_call_may_write_its_tensor(run)
     run(body)
 
 
+def test_a_tensor_that_arrives_is_ready_on_any_stream_and_made_for_its_handlers(run, transport):
+    def body():
+        torch, together = __import__("stand_in_torch").install(), coord.barrier("b")
+
+        def take(x, caller):
+            assert x.key[3] == torch.here.stream or x.recorded == [torch.here.stream]
+            with torch.side_stream():
+                return x.summary()[1]
+
+        coord.handle("take", take)
+        together.wait()
+        for byte, size in enumerate([100, 2 << 20] * 10) if coord.self().rank == 0 else ():
+            assert coord.call("py/1", "take", torch.full(size, byte)) == byte
+        with torch.side_stream():
+            together.wait()
+
+    run(body, "--transport", transport)
+
+
 def test_new_tensors_are_written_only_after_the_work_on_their_memory(run):
     def body():
         torch, size, together = __import__("stand_in_torch").install(), 3 << 20, coord.barrier("b")

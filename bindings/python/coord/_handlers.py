@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+    from ._core import Op
     from ._session import Session
+
+    Call = tuple[int, str, Any, str]
+    """Its ticket, method, arguments and caller."""
 
 REPLY = TABLE["rpc.reply"].index
 
@@ -49,26 +53,39 @@ class Handlers:
         self.turn.acquire()
         try:
             accepted = self.session.link.take(BY_CALL)
-            call = accepted.results() if accepted else None
+        except BaseException:
+            self.turn.release()
+            raise
+        if not accepted:
+            self.turn.release()
+        elif inline:
+            self.read_and_answer(accepted)
+        else:
+            self.answer_aside(accepted)
+        return bool(accepted)
+
+    def read(self, accepted: Op) -> Call | None:
+        """On the handler's thread, since GPU tensors are made for the stream of their reader."""
+        try:
+            call: Call = accepted.results()
+            return call
         except BaseException as problem:
             self.turn.release()
             if isinstance(problem, Error):
-                return False  # the run is out of reach, as the caller's own wait will say
+                return None  # the run is out of reach, as the caller's own wait will say
             raise
-        if not call:
-            self.turn.release()
-        elif inline:
-            self.answer(*call)
-        else:
-            self.answer_aside(call)
-        return bool(call)
 
-    def answer_aside(self, call: tuple[int, str, Any, str]) -> None:
+    def read_and_answer(self, accepted: Op) -> None:
+        if call := self.read(accepted):
+            self.answer(*call)
+
+    def answer_aside(self, accepted: Op) -> None:
         try:
-            _threads.start(self.session, "handler", lambda: self.answer(*call))
+            _threads.start(self.session, "handler", lambda: self.read_and_answer(accepted))
         except Error as problem:
-            self.turn.release()
-            self.refuse(call[0], Refusal(problem.code, problem.message))
+            if call := self.read(accepted):
+                self.turn.release()
+                self.refuse(call[0], Refusal(problem.code, problem.message))
         with self.turn:
             pass
 

@@ -184,7 +184,7 @@ def _on_gpu(received: Tensor, gpu: int) -> Any:
     if not made:
         return _cuda.adopt(torch, received) if received.device != "cpu" else None
     if _core.device_count():
-        as_tensor(made[0]).copy(received)
+        _core.await_tensor(as_tensor(made[0]).copy(received))  # so that any stream may use it
     else:
         made[0].copy_(_on_host(received, True))
     return made[0]

@@ -149,6 +149,9 @@ struct layout {
 PyObject *tensor_wrap(const struct layout *layout, PyObject *base);
 void *refuse_dims(void);
 
+/* Waits, without the GIL, for the work on a GPU's tensor so far. */
+coord_status tensor_wait(const struct tensor *tensor);
+
 /* Waits for coord's work on the object, if it is an `unordered` tensor. */
 void tensor_await_unordered(PyObject *object);
 

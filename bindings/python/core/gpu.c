@@ -166,6 +166,13 @@ static PyObject *mark_from_device(PyObject *module, PyObject *args) {
   Py_RETURN_NONE;
 }
 
+static PyObject *await_tensor(PyObject *module, PyObject *args) {
+  struct tensor *tensor = NULL;
+  if (!PyArg_ParseTuple(args, "O!", shared.tensor, &tensor))
+    return NULL;
+  return check(tensor_wait(tensor)) < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 static PyObject *device_stats(PyObject *module, PyObject *unused) {
   coord_device_stats stats = {.size = sizeof stats};
   if (check(coord_device_stats_get(&stats)) < 0)
@@ -186,5 +193,6 @@ PyMethodDef gpu_functions[] = {{"device_count", device_count, METH_NOARGS, NULL}
                                {"note_device", note_device, METH_VARARGS, NULL},
                                {"exchange_capture_mode", exchange_capture_mode, METH_VARARGS, NULL},
                                {"mark_from_device", mark_from_device, METH_VARARGS, NULL},
+                               {"await_tensor", await_tensor, METH_VARARGS, NULL},
                                {"device_stats", device_stats, METH_NOARGS, NULL},
                                {NULL, NULL, 0, NULL}};

@@ -41,13 +41,16 @@ PyObject *tensor_wrap(const struct layout *layout, PyObject *base) {
   return (PyObject *)made;
 }
 
-void tensor_await_unordered(PyObject *object) {
-  struct tensor *tensor = (struct tensor *)object;
-  if (!Py_IS_TYPE(object, shared.tensor) || !tensor->unordered)
-    return;
+coord_status tensor_wait(const struct tensor *tensor) {
   PyThreadState *thread = PyEval_SaveThread();
-  (void)coord_tensor_wait(tensor->tensor);
+  coord_status status = coord_tensor_wait(tensor->tensor);
   PyEval_RestoreThread(thread);
+  return status;
+}
+
+void tensor_await_unordered(PyObject *object) {
+  if (Py_IS_TYPE(object, shared.tensor) && ((struct tensor *)object)->unordered)
+    (void)tensor_wait((struct tensor *)object);
 }
 
 static void tensor_free(PyObject *self) {

@@ -458,6 +458,11 @@ bool import_busy(const struct node *node) {
   return false;
 }
 
+bool import_busy_with(const struct node *node, uint64_t peer) {
+  const struct sender *sender = find_sender(node, peer);
+  return sender && first_of(sender);
+}
+
 bool import_sweep(struct node *node) {
   bool again = false;
   if (node->importer)

@@ -15,6 +15,7 @@ coord_status import_receive(struct node *node, const struct message *message);
 
 /* Whether a message has arrived that the endpoint is yet to be given. */
 bool import_busy(const struct node *node);
+bool import_busy_with(const struct node *node, uint64_t peer);
 
 /* Ends any copy into the operation's tensors. Its offer is then copied elsewhere. */
 void import_detach(struct node *node, const coord_op *op);

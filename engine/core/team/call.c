@@ -1,4 +1,5 @@
 /* The life of a team's call, and its dealings with the hub (lineup.h). */
+#include "core/gpu/import.h"
 #include "core/team/member.h"
 
 #include <inttypes.h>
@@ -175,6 +176,24 @@ static bool outlasts_arrivals(struct call *call) {
   return tickets_find(&endpoint->tickets, ticket) != NULL;
 }
 
+/* A mate that has left may have a send whose tensors are still being copied from its GPU. The recv
+ * then asks the hub again at the next review. */
+static bool awaits_import(struct call *call) {
+  struct team *team = call->team;
+  struct mate *mate = call->mate;
+  bool busy = mate->node ? import_busy_with(node_of(team), mate->node) : import_busy(node_of(team));
+  if (call->op->code != OP_TEAM_RECV || !busy)
+    return false;
+  call->cut_told = false;
+  if (call->withdrawal == COORD_OK) {
+    review_soon(team);
+    return true;
+  }
+  op_withdraw_here(call->op, call->withdrawal);
+  post_advance(team, mate);
+  return true;
+}
+
 static void refused(coord_op *op, const struct message *reply) {
   struct call *call = op->state;
   struct team *team = call->team;
@@ -182,6 +201,8 @@ static void refused(coord_op *op, const struct message *reply) {
   if (mate && !outlasts_arrivals(call))
     return;
   forget_request(op);
+  if (mate && reply->status == COORD_PEER_LOST && awaits_import(call))
+    return;
   if (mate && reply->status == COORD_PEER_LOST && call->withdrawal == COORD_OK &&
       more_may_come(call) && message_keep(&op->result, reply) == COORD_OK) {
     call->doubted_until = node_now(node_of(team)) + PATIENCE;

@@ -14,8 +14,8 @@ local function copied()
 end
 
 -- Returns once the other worker's offer is being copied here, on a device that is held.
-local function await_copy()
-  while copied() == 0 do
+local function await_copy(before)
+  while copied() == (before or 0) do
     coord.sleep(0.001)
   end
 end
@@ -91,7 +91,47 @@ local function revoked_in_mid_copy(prepare, expected)
   }
 end
 
+-- A send is cancelled too late, while the receiver copies. It succeeds, and its sender leaves.
+local function outlives_its_sender(sends_before, timeout)
+  return {
+    strict = true,
+    ipc = true,
+    function()
+      local team, x = coord.team "w", large(1)
+      for _ = 1, sends_before do
+        team:send(1, x)
+      end
+      check.await "slow"
+      local sending = team:send(1, x:fill(2), { async = true })
+      check.await "copying"
+      sending:cancel()
+      sending:wait()
+      team:leave()
+    end,
+    function()
+      local team, x = coord.team "w", large(0)
+      for _ = 1, sends_before do
+        team:recv(0, x)
+      end
+      local before = copied()
+      check.strict().delay(0.5)
+      check.tell "slow"
+      await_copy(before)
+      check.tell "copying"
+      repeat
+        local passed, problem = pcall(team.recv, team, 0, x, { timeout = timeout })
+        assert(passed or problem.code == "timeout", problem)
+      until passed
+      check.holds(x, 2)
+      check.raises("peer_lost", "w/0", team.recv, team, 0, x)
+    end,
+  }
+end
+
 return {
+  a_first_send_outlives_its_sender = outlives_its_sender(0),
+  a_later_send_outlives_its_sender_and_the_timeouts_of_recv = outlives_its_sender(1, 0.01),
+
   a_blocking_call_is_copied_once = {
     ipc = true,
     function()

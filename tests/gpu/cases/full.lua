@@ -8,11 +8,10 @@ local function large(value)
   return check.filled(value, COUNT)
 end
 
--- It leaves the few bytes that a sum needs.
 local function fill_the_gpu()
   collectgarbage()
   coord.gpu.free_memory(check.GPU) -- empties coord's cache
-  check.strict().leave_free(8192)
+  check.strict().leave_free(0)
 end
 
 local function arrives_on_the_host(spoil)

@@ -35,13 +35,20 @@ static struct work *next_of(const struct stream *stream) {
              : NULL;
 }
 
-/* Of the streams that can go on, the one whose next work was queued last. */
+/* Of the streams that can go on, the one whose next work was queued last; or if the work of all has
+ * been delayed, the one whose delay ends first. */
 static struct stream *newest(void) {
   struct stream *found = NULL;
-  LIST_EACH (struct stream, stream, &streams, node)
-    if (next_of(stream) && (!found || next_of(stream)->due > next_of(found)->due))
+  struct stream *delayed = NULL;
+  int64_t soon = now() + LATENESS_NS;
+  LIST_EACH (struct stream, stream, &streams, node) {
+    const struct work *work = next_of(stream);
+    if (work && work->due > soon && (!delayed || work->due < next_of(delayed)->due))
+      delayed = stream;
+    else if (work && work->due <= soon && (!found || work->due > next_of(found)->due))
       found = stream;
-  return found;
+  }
+  return found ? found : delayed;
 }
 
 static void advance(struct stream *stream) {
