@@ -74,7 +74,7 @@ class Tensor:
 
     def __del__(self):
         global allocated
-        if self.key:
+        if self.key and cache is not None:  # it is None as Python ends
             cache.setdefault(self.key, []).append(self.address - LEAD)
             allocated -= self.size
 

@@ -62,6 +62,15 @@ local function send_away()
   check.await "away"
 end
 
+-- A `main` that calls w/0 once that is waiting in a call of its own.
+local function interrupt_with(method)
+  return function()
+    check.await "calling"
+    coord.sleep(check.BRIEF)
+    coord.call("w/0", method)
+  end
+end
+
 -- The receiver has begun to copy a call's tensor when another task of its caller writes it.
 local function revoked_in_mid_copy(prepare, expected)
   return {
@@ -281,11 +290,7 @@ return {
       check.tell "done"
     end,
     late = checker(),
-    main = function()
-      check.await "calling"
-      coord.sleep(check.BRIEF)
-      coord.call("w/0", "write")
-    end,
+    main = interrupt_with "write",
   },
 
   a_snapshot_that_fails_ends_only_its_call = {
@@ -302,11 +307,7 @@ return {
       check.tell "done"
     end,
     late = checker(),
-    main = function()
-      check.await "calling"
-      coord.sleep(check.BRIEF)
-      coord.call("w/0", "spoil")
-    end,
+    main = interrupt_with "spoil",
   },
 
   an_offer_revoked_in_mid_copy_is_sent_again = revoked_in_mid_copy(function() end, "ipc"),
