@@ -1,5 +1,6 @@
 """The runner itself: choosing cases, its limits, and its report."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -55,6 +56,16 @@ def test_the_benchmarks_run_on_the_test_device(tmp_path):
 def test_a_run_without_time_is_no_pass(tmp_path):
     done = run(tmp_path, "plain", "--budget", "0")
     assert done.returncode == 1 and "1 NOT RUN" in done.stdout
+
+
+def test_a_second_signal_does_not_cut_short_the_ending(tmp_path):
+    words = [sys.executable, "-u", HERE / "run", "strict", "lua/*"]
+    with subprocess.Popen(words, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as runner:
+        next(line for line in runner.stdout if line.startswith("passed"))
+        deadline = time.monotonic() + PATIENCE
+        while runner.poll() is None and time.monotonic() < deadline:
+            runner.send_signal(signal.SIGINT)
+        assert runner.wait(PATIENCE) == 1 and "The report is" in runner.stdout.read()
 
 
 def test_it_goes_on_after_a_failure_and_the_report_is_kept_current(carry_out, tmp_path):

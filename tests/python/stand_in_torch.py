@@ -40,7 +40,7 @@ LEAD = 512  # a tensor lies this far into its allocation
 
 
 class Thread(threading.local):
-    device, stream, capturing = 0, 0, False
+    device, stream, capturing, inference = 0, 0, False, False
 
 
 here = Thread()
@@ -63,6 +63,7 @@ class Tensor:
         self.shape, self.size, self.device = tuple(shape), math.prod(shape), Device(device)
         self.is_cpu, self.is_cuda = device == "cpu", device != "cpu"
         self.address, self.recorded, self.key = 0, [], None
+        self.inference = here.inference
         if self.is_cpu:
             self.memory = ctypes.create_string_buffer(self.size + 1)
             self.address = ctypes.addressof(self.memory)
@@ -198,7 +199,15 @@ def capturing():
             capture(None)
 
 
-inference_mode = contextlib.nullcontext
+@contextlib.contextmanager
+def inference_mode(mode=True):
+    before, here.inference = here.inference, mode
+    try:
+        yield
+    finally:
+        here.inference = before
+
+
 utils = types.SimpleNamespace(dlpack=types.SimpleNamespace(to_dlpack=to_dlpack))
 cuda = types.SimpleNamespace(
     is_available=lambda: True,

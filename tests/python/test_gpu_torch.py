@@ -46,6 +46,19 @@ def test_a_blocking_call_is_copied_once_into_pytorchs_own_tensor(run):
     run(body)
 
 
+def test_what_arrives_during_inference_can_be_used_for_training(run):
+    def body():
+        torch, together = __import__("stand_in_torch").install(), coord.barrier("b")
+        coord.handle("take", lambda x, caller: [x.summary()[0], x.inference])
+        with torch.inference_mode():
+            together.wait()
+            if coord.self().rank == 0:
+                assert coord.call("py/1", "take", torch.full(3 << 20, 1)) == ["cuda:0", False]
+            together.wait()
+
+    run(body)
+
+
 def test_memory_with_no_handle_and_calls_that_do_not_wait_go_by_a_snapshot(run):
     def body():
         torch, size, together = __import__("stand_in_torch").install(), 3 << 20, coord.barrier("b")
