@@ -19,11 +19,6 @@ coord_status device_outcome(const coord_device *device, const char *call, coord_
   return FAIL(status, "%s failed in %s: %s", device->name, call, device->plugin->error());
 }
 
-coord_status device_forked(void) {
-  return FAIL(COORD_NOT_FOUND, "this process was forked from one that had used CUDA; start it anew "
-                               "instead, or fork before the first use");
-}
-
 coord_status device_start(coord_device *device) {
   device->far = (struct far){bundle_keep, bundle_copy_tensors};
   (void)snprintf(device->name, sizeof device->name, "cuda:%d", device->index);

@@ -6,6 +6,7 @@
 #ifndef TENSOR_DEVICE_H
 #define TENSOR_DEVICE_H
 
+#include "base/error.h"
 #include "base/value.h"
 #include "tensor/allocator.h"
 #include "tensor/plugin.h"
@@ -61,8 +62,10 @@ coord_device *device_started(int index);
 /* Passes on the outcome of a plug-in's call, with a message if it failed. */
 coord_status device_outcome(const coord_device *device, const char *call, coord_status status);
 
-/* NOT_FOUND, with the message for a child that asks for a GPU. */
-coord_status device_forked(void);
+static inline coord_status device_forked(void) {
+  return FAIL(COORD_NOT_FOUND, "this process was forked from one that had used CUDA; start it anew "
+                               "instead, or fork before the first use");
+}
 
 #define DEVICE_CALL(device, call, ...)                                                             \
   ((device)->forked                                                                                \

@@ -395,7 +395,7 @@ static void inputs_on_the_host_are_combined_across_the_ends_of_buffers(void **st
 /* The driver's number for the allocation that it then frees. */
 static uint64_t allocate_once(enum purpose purpose, uint64_t size) {
   struct blob *blob = NULL;
-  struct extent extent;
+  struct extent extent = {0};
   OK(device_allocate(gpu, purpose, size, &blob));
   OK(DEVICE_CALL(gpu, locate, blob->data, &extent));
   blob_drop(blob);
