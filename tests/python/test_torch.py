@@ -86,3 +86,28 @@ def test_a_state_dict_is_mixed_and_filled_in_place(py):
 
     results = py.results(body, count=2, python=TORCH_PYTHON)
     assert results == [[[2], 0, [11], [10]], [[2], 4, [10], [11]]]
+
+
+def test_a_worker_ends_cleanly_while_coords_threads_are_in_pytorch(py):
+    def body():
+        import torch
+
+        def compute(*_):
+            coord.store.put(f"busy/{rank}", True)
+            for _ in range(10_000_000):
+                torch.ones(64, 64).sum()
+
+        rank = coord.self().rank
+        if rank == 0:
+            coord.spawn(compute)
+        elif rank == 1:
+            jobs = coord.queue("jobs", capacity=1)
+            coord.stage(jobs, compute)
+            jobs.put(1)
+        else:
+            coord.store.watch("go", compute)
+            coord.store.put("go", True)
+        coord.store.wait(f"busy/{rank}")
+        return rank
+
+    assert py.results(body, count=3, python=TORCH_PYTHON) == [0, 1, 2]

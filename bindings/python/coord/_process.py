@@ -61,6 +61,7 @@ class Process:
             atexit.register(lambda: self.sharing.exit(self.sessions) if self.sharing else None)
         os.register_at_fork(after_in_child=self.after_fork)
         atexit.register(self.check_unobserved)
+        atexit.register(_core.guard_threads)
 
     def after_fork(self) -> None:
         self.lock = _thread.RLock()

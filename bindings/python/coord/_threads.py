@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 
+from . import _core
 from ._errors import Cancelled, Limit
 
 TYPE_CHECKING = False
@@ -52,6 +53,7 @@ def start(session: Session, name: str, body: Callable[[], object]) -> None:
     import threading
 
     def run() -> None:
+        _core.mark_thread()
         context.session, context.background = session, True
         body()
 

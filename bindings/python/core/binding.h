@@ -81,6 +81,11 @@ int append_new(PyObject *list, PyObject *item);
 void *instance_new(PyTypeObject *type);
 void instance_free(PyObject *self);
 
+/* exit.c */
+
+PyObject *exit_mark_thread(PyObject *module, PyObject *unused);
+PyObject *exit_guard_threads(PyObject *module, PyObject *unused);
+
 /* link.c */
 
 extern PyType_Spec link_spec;

@@ -79,6 +79,8 @@ static PyMethodDef functions[] = {{"operations", describe_operations, METH_NOARG
                                   {"borrow_dlpack", borrow_dlpack, METH_VARARGS, NULL},
                                   {"defer_stop", stop_defer, METH_NOARGS, NULL},
                                   {"cooperate", stop_cooperate, METH_NOARGS, NULL},
+                                  {"mark_thread", exit_mark_thread, METH_NOARGS, NULL},
+                                  {"guard_threads", exit_guard_threads, METH_NOARGS, NULL},
                                   {NULL, NULL, 0, NULL}};
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {
