@@ -18,7 +18,7 @@ static char contexts[2], allocation[64], captured;
 static CUcontext context;
 static CUstreamCaptureMode mode;
 static bool exportable;
-static int calls;
+static int calls, driver_version;
 static cudaError_t answer;
 
 /* Every call is for device 1. */
@@ -80,11 +80,12 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaGetDeviceCount(int *count) {
   *count = 2;
-  return cudaSuccess;
+  return driver_version < CUDART_VERSION ? cudaErrorInsufficientDriver : cudaSuccess;
 }
 
 cudaError_t cudaDriverGetVersion(int *driverVersion) {
-  return cudaErrorNotSupported;
+  *driverVersion = driver_version;
+  return cudaSuccess;
 }
 
 cudaError_t cudaGetLastError(void) {
@@ -165,6 +166,7 @@ static int start(void **state) {
   plugin = coord_device_plugin();
   context = NULL;
   exportable = true;
+  driver_version = CUDART_VERSION;
   answer = cudaSuccess;
   return plugin->count(&count) != COORD_OK || count != 2;
 }
@@ -255,12 +257,23 @@ static void work_under_way_is_no_error_and_a_full_gpu_is_a_limit(void **state) {
   assert_int_equal(plugin->allocate(1, 1, &data), COORD_LIMIT);
 }
 
+static void a_driver_that_is_too_old_or_missing_is_named(void **state) {
+  int count = 0;
+  driver_version = 11080;
+  assert_int_equal(plugin->count(&count), COORD_IO);
+  assert_non_null(strstr(plugin->error(), "driver is for CUDA 11.8"));
+  driver_version = 0;
+  assert_int_equal(plugin->count(&count), COORD_IO);
+  assert_non_null(strstr(plugin->error(), "no NVIDIA driver"));
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test_setup(every_call_is_relaxed_and_leaves_the_thread_as_it_was, start),
       cmocka_unit_test_setup(a_stream_under_capture_is_left_alone, start),
       cmocka_unit_test_setup(a_pointer_is_located_in_its_allocation_if_that_has_a_handle, start),
       cmocka_unit_test_setup(the_current_device_is_that_of_the_threads_context, start),
+      cmocka_unit_test_setup(a_driver_that_is_too_old_or_missing_is_named, start),
       cmocka_unit_test_setup(work_under_way_is_no_error_and_a_full_gpu_is_a_limit, start)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

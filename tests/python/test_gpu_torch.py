@@ -264,7 +264,8 @@ def test_an_empty_tensor_arrives_on_the_gpu_and_cuda_is_the_current_one(run):
     run(body, count=1, gpus=2)
 
 
-def test_without_the_plug_in_pytorch_makes_the_copies(run):
+@pytest.mark.parametrize("lack", [{"COORD_DEVICE_PLUGIN": "/nowhere"}, {"STRICT_OLD_DRIVER": "1"}])
+def test_without_the_plug_in_or_its_driver_pytorch_makes_the_copies(run, lack):
     def body():
         torch, size, rank = __import__("stand_in_torch").install(), 1 << 18, coord.self().rank
         queue, buffer = coord.queue(f"q{rank}", capacity=1), coord.buffer("b", slots=2)
@@ -283,7 +284,7 @@ def test_without_the_plug_in_pytorch_makes_the_copies(run):
         with raises(coord.NotFound, "cuda:1"):
             coord.gpu.receive_on("cuda:1")
 
-    run(body, COORD_DEVICE_PLUGIN="/nowhere")
+    run(body, **lack)
 
 
 def test_a_signal_that_comes_while_pytorch_allocates_is_raised(run):

@@ -76,6 +76,8 @@ static const char *cards(void) {
 }
 
 static coord_status count_devices(int *count) {
+  if (getenv("STRICT_OLD_DRIVER"))
+    return refusal(COORD_IO, "the driver is too old");
   *count = cards()[0] != '\0';
   for (const char *at = cards(); *at; at++)
     *count += *at == ',';
