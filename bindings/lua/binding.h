@@ -38,6 +38,13 @@ const char *binding_nearest(const char *word, const char *const *names);
 void binding_write_value(lua_State *L, int index, coord_value *value, bool editable);
 void binding_push_value(lua_State *L, const coord_value *value);
 
+/* The same for a value that is to be passed on: its maps remember the order of their keys. */
+void binding_push_ordered(lua_State *L, const coord_value *value);
+
+/* Calls `visit` for each entry of a table that travels as a map, with the key and the value on top
+ * of the stack. Either may be in a box, and the value may be nil: see received.h. */
+void binding_each_entry(lua_State *L, int index, void (*visit)(void *data), void *data);
+
 /* Whether the table at `index` travels as a list, and how many entries it has. */
 bool binding_is_list(lua_State *L, int index, size_t *count);
 

@@ -13,6 +13,7 @@ enum { VALUE_OP_META = 1, VALUE_SCHEDULED = 2 };
 struct op_box {
   coord_op *op;
   const coord_operation *operation;
+  bool relays; /* it brings coord's own scripts a value that they may pass on */
 };
 
 /* Its mark tells it from other userdata, for less than a look at its metatable costs. */
@@ -177,7 +178,7 @@ static void read_args(struct call *call, int index) {
 
 static struct op_box *push_box(lua_State *L, const coord_operation *operation) {
   struct op_box *box = lua_newuserdatauv(L, sizeof *box, 0);
-  *box = (struct op_box){NULL, operation};
+  *box = (struct op_box){NULL, operation, false};
   lua_getiuservalue(L, lua_upvalueindex(1), VALUE_OP_META);
   lua_setmetatable(L, -2);
   return box;
@@ -200,6 +201,11 @@ static bool begin(lua_State *L, struct op_box *box, int index, bool steady, bool
 
 static int perform(lua_State *L);
 
+static bool can_relay(const coord_operation *operation) {
+  return !strcmp(operation->verb, "event") || !strcmp(operation->verb, "accept") ||
+         !strcmp(operation->verb, "call_all");
+}
+
 static int start(lua_State *L) {
   luaL_argexpected(L, lua_tocfunction(L, 1) == perform, 1, "operation");
   lua_getupvalue(L, 1, 2);
@@ -207,6 +213,7 @@ static int start(lua_State *L) {
   struct op_box *box = push_box(L, lua_touserdata(L, -1));
   lua_replace(L, 1);
   lua_pop(L, 1);
+  box->relays = lua_toboolean(L, 2) && can_relay(box->operation);
   bool async = begin(L, box, 3, lua_toboolean(L, 2), false);
   lua_settop(L, 1);
   lua_pushboolean(L, async);
@@ -227,11 +234,12 @@ static int free_op(lua_State *L) {
   return 0;
 }
 
-static void push_result(lua_State *L, const coord_param *param, const coord_arg *result) {
+static void push_result(lua_State *L, const coord_param *param, const coord_arg *result,
+                        bool ordered) {
   if (!result->given) {
     lua_pushnil(L);
   } else if (param->type == COORD_ARG_VALUE) {
-    binding_push_value(L, result->value);
+    (ordered ? binding_push_ordered : binding_push_value)(L, result->value);
   } else if (param->type == COORD_ARG_NAME) {
     lua_pushlstring(L, result->text, result->size);
   } else if (param->type == COORD_ARG_BOOL) {
@@ -246,11 +254,11 @@ static void push_result(lua_State *L, const coord_param *param, const coord_arg 
   }
 }
 
-static int push_results(lua_State *L, const coord_operation *operation, const coord_arg *values) {
+static int push_results(lua_State *L, const struct op_box *box, const coord_arg *values) {
   int count = 0;
-  for (const coord_param *param = operation->results; param->name; param++)
+  for (const coord_param *param = box->operation->results; param->name; param++)
     if (values[count].given || param->role == COORD_ARG_REQUIRED)
-      push_result(L, param, &values[count++]);
+      push_result(L, param, &values[count++], box->relays);
   return count;
 }
 
@@ -270,7 +278,7 @@ static int results(lua_State *L) {
     return 2;
   }
   lua_pushboolean(L, true);
-  int count = push_results(L, box->operation, values);
+  int count = push_results(L, box, values);
   free_op(L);
   return 1 + count;
 }
@@ -313,7 +321,7 @@ static bool gives_scalars(const coord_operation *operation) {
 static int perform(lua_State *L) {
   const struct attachment *attachment = attachment_of(L);
   const coord_operation *operation = lua_touserdata(L, lua_upvalueindex(2));
-  struct op_box unboxed = {NULL, operation};
+  struct op_box unboxed = {NULL, operation, false};
   struct op_box *box = &unboxed;
   coord_arg values[COORD_MAX_RESULTS];
   int64_t generation = 0;
@@ -334,7 +342,7 @@ static int perform(lua_State *L) {
   }
   bool async = begin(L, box, boxed ? 2 : 1, false, true);
   if (!async && coord_op_await_alone(box->op) && coord_op_results(box->op, values) == COORD_OK) {
-    int count = push_results(L, operation, values);
+    int count = push_results(L, box, values);
     coord_op_free(box->op);
     box->op = NULL;
     return count;

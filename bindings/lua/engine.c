@@ -1,5 +1,6 @@
 /* The module `coord.engine`: attaching to a run. annotations/engine.lua describes its functions. */
 #include "attachment.h"
+#include "received.h"
 #include "sim.h"
 
 #include <string.h>
@@ -124,6 +125,25 @@ static int check_value(lua_State *L) {
   return 0;
 }
 
+static int as_bytes(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TSTRING);
+  lua_settop(L, 1);
+  box_make(L, COORD_TYPE_BYTES);
+  return 1;
+}
+
+static int as_received(lua_State *L) {
+  luaL_checktype(L, 1, LUA_TTABLE);
+  lua_settop(L, 2);
+  bool recorded = record_push(L, 1);
+  lua_pushvalue(L, 2);
+  if (recorded)
+    record_value(L, 1, 3);
+  else
+    lua_rawget(L, 1);
+  return 1;
+}
+
 static int nearest(lua_State *L) {
   const char *word = luaL_checkstring(L, 1);
   size_t count = lua_rawlen(L, 2);
@@ -145,6 +165,8 @@ int binding_open_engine(lua_State *L) {
                                        {"now", now},
                                        {"stopping", stopping},
                                        {"nearest", nearest},
+                                       {"as_bytes", as_bytes},
+                                       {"as_received", as_received},
                                        {"check_value", check_value},
                                        {"simulator", sim_open_simulator},
                                        {NULL, NULL}};

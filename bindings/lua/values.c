@@ -1,7 +1,9 @@
 /* Lua values to coord's values, and back. */
-#include "binding.h"
+#include "received.h"
 
 #include <string.h>
+
+enum { STACK_A_LEVEL = 16 };
 
 struct writer {
   lua_State *L;
@@ -18,6 +20,11 @@ void binding_push_list_meta(lua_State *L) {
 bool binding_is_list(lua_State *L, int index, size_t *count) {
   lua_Integer length = (lua_Integer)lua_rawlen(L, index);
   bool list = true;
+  if (record_push(L, index)) {
+    list = record_is_list(L, index, lua_gettop(L), count);
+    lua_pop(L, 1);
+    return list;
+  }
   *count = 0;
   for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1), ++*count)
     list =
@@ -62,10 +69,45 @@ static bool is_future(lua_State *L, int index) {
 
 static void write_item(struct writer *writer, int index);
 
+/* The key and the value are on top of the stack. */
+static void write_entry(void *data) {
+  struct writer *writer = data;
+  int key = writer->keys[writer->depth - 1] = lua_gettop(writer->L) - 1;
+  write_item(writer, key);
+  write_item(writer, key + 1);
+}
+
+static void write_list(struct writer *writer, int index, size_t count) {
+  lua_State *L = writer->L;
+  bool recorded = record_push(L, index);
+  int key = writer->keys[writer->depth - 1] = lua_gettop(L) + 1;
+  for (lua_Integer i = 1; i <= (lua_Integer)count; i++, lua_pop(L, 2)) {
+    lua_pushinteger(L, i);
+    if (recorded) {
+      lua_pushinteger(L, i);
+      record_value(L, index, key - 1);
+    } else {
+      lua_rawgeti(L, index, i);
+    }
+    write_item(writer, key + 1);
+  }
+  lua_pop(L, recorded);
+}
+
+void binding_each_entry(lua_State *L, int index, void (*visit)(void *data), void *data) {
+  if (record_push(L, index)) {
+    record_each(L, index, lua_gettop(L), visit, data);
+    lua_pop(L, 1);
+    return;
+  }
+  for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
+    visit(data);
+}
+
 static void write_table(struct writer *writer, int index) {
   lua_State *L = writer->L;
   size_t count = 0;
-  luaL_checkstack(L, 8, NULL);
+  luaL_checkstack(L, STACK_A_LEVEL, NULL);
   if (is_future(L, index))
     refuse(writer, index);
   bool list = binding_is_list(L, index, &count);
@@ -73,20 +115,28 @@ static void write_table(struct writer *writer, int index) {
     binding_raise(L, COORD_LIMIT, "a value nests at most %d deep; does this table hold itself?",
                   COORD_MAX_NESTING);
   binding_check(L, (list ? coord_value_add_list : coord_value_add_map)(writer->value, count));
-  int key = writer->keys[writer->depth++] = lua_gettop(L) + 1;
-  if (list) {
-    for (lua_Integer i = 1; i <= (lua_Integer)count; i++, lua_pop(L, 2)) {
-      lua_pushinteger(L, i);
-      lua_rawgeti(L, index, i);
-      write_item(writer, key + 1);
-    }
-  } else {
-    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
-      write_item(writer, key);
-      write_item(writer, key + 1);
-    }
-  }
+  writer->depth++;
+  if (list)
+    write_list(writer, index, count);
+  else
+    binding_each_entry(L, index, write_entry, writer);
   writer->depth--;
+}
+
+/* The box keeps a string that is lent alive, or else the table that the string came from does. */
+static void write_boxed(struct writer *writer, int index) {
+  lua_State *L = writer->L;
+  coord_type type = COORD_TYPE_NIL;
+  size_t size = 0;
+  if (!box_open(L, index, &type))
+    refuse(writer, index);
+  if (type == COORD_TYPE_BYTES) {
+    const char *bytes = lua_tolstring(L, -1, &size);
+    binding_check(L, coord_value_lend(writer->value, type, bytes, size));
+  } else {
+    write_item(writer, lua_gettop(L));
+  }
+  lua_pop(L, 1);
 }
 
 static coord_status write_scalar(struct writer *writer, int index) {
@@ -113,8 +163,10 @@ static coord_status write_scalar(struct writer *writer, int index) {
     break;
   }
   coord_tensor *tensor = binding_to_tensor(L, index);
-  if (!tensor)
-    refuse(writer, index);
+  if (!tensor) {
+    write_boxed(writer, index);
+    return COORD_OK;
+  }
   if (writer->editable)
     binding_check(L, coord_tensor_edit(tensor, NULL));
   return coord_value_add_tensor(writer->value, tensor);
@@ -137,32 +189,72 @@ void binding_write_value(lua_State *L, int index, coord_value *value, bool edita
   write_item(&writer, lua_absindex(L, index));
 }
 
-static void push_item(lua_State *L, coord_reader *reader, int depth);
+struct reading {
+  lua_State *L;
+  coord_reader reader;
+  bool ordered; /* the order of a map's keys is recorded */
+};
 
-static void push_table(lua_State *L, coord_reader *reader, bool list, size_t count, int depth) {
-  enum { MOST_AHEAD = 1 << 20 };
-  int room = count < MOST_AHEAD ? (int)count : MOST_AHEAD;
-  if (depth > 2 * COORD_MAX_NESTING)
-    binding_raise(L, COORD_LIMIT, "a value nests at most %d deep", COORD_MAX_NESTING);
-  luaL_checkstack(L, 8, NULL);
-  lua_createtable(L, list ? room : 0, list ? 0 : room);
-  if (list && !count) {
-    binding_push_list_meta(L);
-    lua_setmetatable(L, -2);
+static coord_type push_item(struct reading *reading, int depth);
+
+static bool is_plain(coord_type type) {
+  return type != COORD_TYPE_NIL && type != COORD_TYPE_BYTES;
+}
+
+static void fill_list(struct reading *reading, size_t count, int depth) {
+  lua_State *L = reading->L;
+  int index = lua_gettop(L);
+  for (lua_Integer i = 1; i <= (lua_Integer)count; i++) {
+    coord_type type = push_item(reading, depth + 1);
+    if (is_plain(type)) {
+      lua_rawseti(L, index, i);
+      continue;
+    }
+    lua_pushinteger(L, i);
+    lua_insert(L, -2);
+    record_entry(L, index, true, COORD_TYPE_INT, type);
   }
-  for (size_t i = 1; i <= count; i++) {
-    if (list)
-      lua_pushinteger(L, (lua_Integer)i);
-    else
-      push_item(L, reader, depth + 1);
-    if (!lua_rawequal(L, -1, -1) || lua_isnil(L, -1))
-      binding_raise(L, COORD_INVALID, "a map has a key that a Lua table cannot have");
-    push_item(L, reader, depth + 1);
-    lua_rawset(L, -3);
+  if (!count) {
+    binding_push_list_meta(L);
+    lua_setmetatable(L, index);
   }
 }
 
-static void push_item(lua_State *L, coord_reader *reader, int depth) {
+static void fill_map(struct reading *reading, size_t count, int depth) {
+  lua_State *L = reading->L;
+  int index = lua_gettop(L);
+  bool recorded = reading->ordered && count > 1;
+  bool numbered = count > 0;
+  for (size_t i = 0; i < count; i++) {
+    coord_type key = push_item(reading, depth + 1);
+    if (key == COORD_TYPE_NIL)
+      binding_raise(L, COORD_INVALID, "a map has a key that a Lua table cannot have");
+    coord_type value = push_item(reading, depth + 1);
+    numbered = numbered && key == COORD_TYPE_INT;
+    recorded = recorded || !is_plain(key) || !is_plain(value) || key == COORD_TYPE_FLOAT;
+    if (recorded)
+      record_entry(L, index, false, key, value);
+    else
+      lua_rawset(L, index);
+  }
+  if (numbered && binding_is_list(L, index, &count))
+    record_map(L, index);
+}
+
+static void push_table(struct reading *reading, bool list, size_t count, int depth) {
+  enum { MOST_AHEAD = 1 << 20 };
+  lua_State *L = reading->L;
+  int room = count < MOST_AHEAD ? (int)count : MOST_AHEAD;
+  if (depth > 2 * COORD_MAX_NESTING)
+    binding_raise(L, COORD_LIMIT, "a value nests at most %d deep", COORD_MAX_NESTING);
+  luaL_checkstack(L, STACK_A_LEVEL, NULL);
+  lua_createtable(L, list ? room : 0, list ? 0 : room);
+  (list ? fill_list : fill_map)(reading, count, depth);
+}
+
+static coord_type push_item(struct reading *reading, int depth) {
+  lua_State *L = reading->L;
+  coord_reader *reader = &reading->reader;
   coord_reader start = *reader;
   coord_item item;
   binding_check(L, coord_reader_next(reader, &item));
@@ -185,14 +277,19 @@ static void push_item(lua_State *L, coord_reader *reader, int depth) {
     break;
   case COORD_TYPE_LIST:
   case COORD_TYPE_MAP:
-    push_table(L, reader, item.type == COORD_TYPE_LIST, item.size, depth);
+    push_table(reading, item.type == COORD_TYPE_LIST, item.size, depth);
     break;
   case COORD_TYPE_TENSOR:
     binding_read_tensor(L, &start);
     break;
   }
+  return item.type;
 }
 
 void binding_push_value(lua_State *L, const coord_value *value) {
-  push_item(L, &(coord_reader){value, 0}, 0);
+  push_item(&(struct reading){L, {value, 0}, false}, 0);
+}
+
+void binding_push_ordered(lua_State *L, const coord_value *value) {
+  push_item(&(struct reading){L, {value, 0}, true}, 0);
 }

@@ -64,8 +64,6 @@ static void poll_for_all(coord_engine *engine, int64_t deadline) {
     for (int i = 0; i < HAND_OVER_YIELDS && atomic_load(&engine->os.wanted); i++)
       sched_yield();
     pthread_mutex_lock(&engine->lock);
-    if (atomic_load(&engine->os.wanted))
-      os_kick(&engine->os);
   }
   LIST_EACH (struct sleeper, sleeper, &engine->sleepers, node)
     if (sleeper->ready(sleeper->context) ||

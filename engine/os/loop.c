@@ -186,7 +186,10 @@ static void arm_timer(struct os *os, int64_t deadline) {
   timerfd_settime(os->timer_descriptor, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
+/* A thread that wants the lock kicks only once, and an earlier look may have taken that kick. */
 static void sleep_until(struct os *os, int64_t deadline) {
+  if (atomic_load(&os->wanted))
+    return;
   int64_t start = os_now();
   if (start < deadline)
     node_rest(os->node);

@@ -61,7 +61,9 @@ function COMMANDS.configure(self, config)
   end
   local _ <close> = setmetatable({}, {
     __close = function(_, problem)
-      self.w.config = problem and before or self.w.config
+      if problem then
+        self.w.config = before
+      end
     end,
   })
   local value = self.hooks.configure and self.hooks.configure(self.w, self.w.config)

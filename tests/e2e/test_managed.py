@@ -221,6 +221,18 @@ def test_a_failed_configure_leaves_the_worker_as_it_was(coord):
     assert "a rate is above 0" in message
 
 
+def test_a_first_configure_that_fails_leaves_no_config(coord):
+    run = coord.run("""
+        return coord.experiment { groups = { g = { daemon = true, manual = true, worker = {
+          configure = function() error("refused") end,
+          handlers = { config = function() return type(coord.self().config) end } } } },
+          main = function(run)
+            return { run:control("g", "configure", { rate = 1 })[1].ok, coord.call("g", "config") }
+          end }
+    """)
+    assert run.result == [False, "nil"]
+
+
 def test_samples_and_batches_are_reported_with_the_time_spent(coord):
     run = coord.run("""
         local polls = 0

@@ -2,7 +2,7 @@
  * engine, with real threads. Meant for ThreadSanitizer. */
 #include "shared.h"
 
-#include "core/endpoint.h"
+#include "api/api.h"
 
 #include <coord/coord.h>
 
@@ -265,6 +265,21 @@ static void a_reply_that_is_held_back_is_sent_before_its_server_ends(void **stat
   end_within_a_batch(COORD_TRANSPORT_TLS);
 }
 
+/* The other thread's kick has been taken by an earlier look at the events. */
+static void a_step_does_not_sleep_while_another_thread_wants_the_lock(void **state) {
+  coord_engine *engine = NULL;
+  OK(coord_engine_new(NULL, &engine));
+  int64_t deadline = os_now() + PATIENCE * SECOND;
+  engine_enter(engine);
+  atomic_store(&engine->os.wanted, 1);
+  for (int step = 0; step < 4; step++)
+    os_step(&engine->os, deadline);
+  atomic_store(&engine->os.wanted, 0);
+  engine_leave(engine);
+  coord_engine_free(engine);
+  assert_true(os_now() < deadline);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_reader_that_sleeps_after_each_frame_is_always_woken),
@@ -273,6 +288,7 @@ int main(void) {
       cmocka_unit_test(threads_share_clients_over_rings),
       cmocka_unit_test(threads_share_clients_over_tls),
       cmocka_unit_test(an_operation_is_done_only_when_it_has_let_go_of_its_state),
+      cmocka_unit_test(a_step_does_not_sleep_while_another_thread_wants_the_lock),
       cmocka_unit_test(a_reply_that_is_held_back_is_sent_before_its_server_ends),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -79,6 +79,17 @@ function engine.schedule_with(scheduled) end
 ---@param alone boolean
 function engine.set_alone(alone) end
 
+---What travels as these bytes, where a string would travel as a string.
+---@param text string
+---@return userdata
+function engine.as_bytes(text) end
+
+---An entry of a received table, for sending by itself: as `as_bytes` gives it, if it came as bytes.
+---@param received table
+---@param key any
+---@return any
+function engine.as_received(received, key) end
+
 ---@return coord.Simulator
 function engine.simulator() end
 

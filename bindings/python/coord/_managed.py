@@ -172,10 +172,11 @@ class Loop:
             did: Any = self.hooks.poll()
         finally:
             context.task = outer
-        self.pause = min(self.pause * PAUSE_GROWTH, LONGEST_PAUSE) if did == 0 else LEAST_PAUSE
         counts = (*did, 0)[:2] if isinstance(did, tuple) else (did or 0, 0)
         if not all(hasattr(count, "__float__") and count >= 0 for count in counts):
             raise Invalid("poll returns the numbers of samples and batches that it did, or None")
+        idle = did is not None and counts[0] == 0
+        self.pause = min(self.pause * PAUSE_GROWTH, LONGEST_PAUSE) if idle else LEAST_PAUSE
         rates, now = self.rates, monotonic()
         rates.samples += float(counts[0])
         rates.batches += float(counts[1])

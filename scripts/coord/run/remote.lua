@@ -1,5 +1,6 @@
 -- The run's control for any client: the methods of `run`, called by name. What a guest has started
 -- or subscribed to ends with it.
+local engine = require "coord.engine"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
 local future = require "coord.future"
@@ -40,7 +41,7 @@ end
 local function forwarder(caller, method)
   errors.expect(method, "string", "the name of the method that takes the events")
   return function(event)
-    ops.rpc.call(caller, method, event, { async = true })
+    future.spawn(true, pcall, ops.rpc.call, caller, method, event) -- the client may have gone
   end
 end
 
@@ -52,6 +53,31 @@ local function while_it_lasts(run, name, stop)
   local spec = run.groups[name].spec
   return function()
     return not run.outcome and run.groups[name].spec == spec and stop()
+  end
+end
+
+---Bytes are strings here. Those that are passed on outside their table need to be marked.
+---@param received any
+---@param key any
+local function keep_bytes(received, key)
+  if type(received) == "table" then
+    received[key] = engine.as_received(received, key)
+  end
+end
+
+---@param method string
+---@param args any[]
+local function keep_users_bytes(method, args)
+  if method == "start" then
+    keep_bytes(args[2], "config")
+  elseif method == "finish" then
+    keep_bytes(args, 1)
+  elseif method == "control" then
+    keep_bytes(args, 3)
+    local each = type(args[4]) == "table" and args[4].each
+    for name in pairs(type(each) == "table" and each or {}) do
+      keep_bytes(each, name)
+    end
   end
 end
 
@@ -72,7 +98,14 @@ function remote.perform(run, order, caller)
   end
   errors.expect(args, "table", "the arguments of an order")
   args[2] = method == "on" and forwarder(caller, args[2]) or args[2]
+  keep_users_bytes(method, args)
   local result = own[method](own, table.unpack(args, 1, MOST_ARGUMENTS))
+  for _, view in ipairs((method == "wait" or method == "workers") and result or {}) do
+    local member = run.members[view.name]
+    if member and member.gave_bytes and type(view.result) == "string" then
+      view.result = engine.as_bytes(view.result)
+    end
+  end
   if method ~= "on" and not (method == "start" and caller:find("^guest/")) then
     return result
   end
