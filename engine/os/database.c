@@ -19,14 +19,15 @@
 enum { PATH_BYTES = NAME_MAX + 64 };
 
 /* SQLite takes no path longer than 512 bytes. So it is given one that leads through a descriptor of
- * the folder, and a file system of its own that leaves such a path unresolved. */
+ * the folder, and a file system of its own that leaves such a path unresolved. That one takes no
+ * locks, since SQLite fails on a mount that has none; see `hold`. */
 struct database {
   int folder;
   char path[PATH_BYTES], journal[PATH_BYTES], draft[PATH_BYTES];
   char system_name[32];
   sqlite3_vfs system;
   sqlite3 *connection;
-  bool exists;
+  int file; /* -1 until there is one */
 };
 
 static uint64_t add_to_sum(uint64_t sum, const char *data, size_t size) {
@@ -49,7 +50,7 @@ static bool run(struct database *database, const char *sql) {
 }
 
 static bool connect_to(struct database *database, const char *path, int flags) {
-  const sqlite3_vfs *usual = database->system.zName ? NULL : sqlite3_vfs_find(NULL);
+  const sqlite3_vfs *usual = database->system.zName ? NULL : sqlite3_vfs_find("unix-none");
   if (usual) {
     database->system = *usual;
     database->system.zName = database->system_name;
@@ -128,17 +129,29 @@ static coord_status visit_rows(struct database *database, sqlite3_stmt *rows, da
   return result == SQLITE_DONE ? COORD_OK : fail_to_read(database);
 }
 
+/* Keeps other users of SQLite out, where there are locks. */
+static coord_status hold(struct database *database) {
+  database->file = open(database->path, O_RDWR | O_CLOEXEC);
+  if (database->file < 0)
+    return os_fail(errno, "it could not be read");
+  if (fcntl(database->file, F_OFD_SETLK, &(struct flock){.l_type = F_WRLCK}) != 0 &&
+      errno == EAGAIN)
+    return FAIL(COORD_IO, "it could not be read: another program has locked it");
+  return COORD_OK;
+}
+
 static coord_status load(struct database *database, database_visit *visit, void *context) {
   struct stat file;
   sqlite3_stmt *rows = NULL;
-  database->exists = stat(database->path, &file) == 0;
-  if (!database->exists && errno != ENOENT)
+  bool exists = stat(database->path, &file) == 0;
+  if (!exists && errno != ENOENT)
     return os_fail(errno, "it could not be read");
-  if (!database->exists && access(database->journal, F_OK) != 0)
+  if (!exists && access(database->journal, F_OK) != 0)
     return COORD_OK;
-  if (!database->exists || !file.st_size)
+  if (!exists || !file.st_size)
     return FAIL(COORD_INVALID, "it is damaged: the file is %s",
-                database->exists ? "empty" : "gone, and only its journal is left");
+                exists ? "empty" : "gone, and only its journal is left");
+  TRY(hold(database));
   if (!connect_to(database, database->path, 0))
     return fail_to_read(database);
   TRY(check(database));
@@ -163,6 +176,7 @@ coord_status database_open(const char *path, database_visit *visit, void *contex
   struct database *database = *made = calloc(1, sizeof *database);
   if (!database)
     return FAIL_MEMORY();
+  database->file = -1;
   char *folder = text_copy(path, (size_t)(name - path));
   database->folder = folder ? open(slash ? folder : ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
   int error = errno;
@@ -171,7 +185,7 @@ coord_status database_open(const char *path, database_visit *visit, void *contex
     return os_fail(error, "its folder could not be opened");
   name_file(database, database->path, name, "");
   name_file(database, database->journal, name, "-journal");
-  name_file(database, database->draft, name, ".new");
+  name_file(database, database->draft, name, ".coord-draft");
   (void)snprintf(database->system_name, sizeof database->system_name, "coord-%p", (void *)database);
   return load(database, visit, context);
 }
@@ -182,8 +196,22 @@ void database_free(struct database *database) {
   disconnect(database);
   if (database->system.zName)
     sqlite3_vfs_unregister(&database->system);
+  os_unwatch(NULL, database->file);
   os_unwatch(NULL, database->folder);
   free(database);
+}
+
+/* SQLite would go on writing to a file that has lost its name, and no later run would find that. */
+static coord_status check_in_place(const struct database *database) {
+  struct stat file;
+  struct stat held;
+  bool found = stat(database->path, &file) == 0;
+  if (!found && errno != ENOENT)
+    return os_fail(errno, "the file of durable keys cannot be found");
+  if (found ? fstat(database->file, &held) == 0 && file.st_ino == held.st_ino : database->file < 0)
+    return COORD_OK;
+  return FAIL(COORD_IO, "the file of durable keys, or the run directory, has been %s",
+              found ? "replaced" : "removed");
 }
 
 static coord_status create(struct database *database) {
@@ -200,12 +228,12 @@ static coord_status create(struct database *database) {
   if (status != COORD_OK)
     unlink(database->draft);
   (void)fsync(database->folder); /* some file systems refuse it, and need none */
-  database->exists = status == COORD_OK;
-  return status;
+  return status == COORD_OK ? hold(database) : status;
 }
 
 coord_status database_begin(struct database *database) {
-  if (!database->exists)
+  TRY(check_in_place(database));
+  if (database->file < 0)
     TRY(create(database));
   if (!database->connection && !connect_to(database, database->path, 0))
     return fail(database);
@@ -229,5 +257,5 @@ coord_status database_put(struct database *database, const char *key, size_t siz
 }
 
 coord_status database_commit(struct database *database) {
-  return run(database, "COMMIT") ? COORD_OK : fail(database);
+  return run(database, "COMMIT") ? check_in_place(database) : fail(database);
 }

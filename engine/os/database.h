@@ -19,7 +19,8 @@ coord_status database_open(const char *path, database_visit *visit, void *contex
 void database_free(struct database *database);
 
 /* A transaction, which is on the disk once it is committed. After a failure, with IO, nothing of it
- * remains and another may begin. A NULL value removes the key. */
+ * remains and another may begin. Each fails while the file is removed or replaced. A NULL value
+ * removes the key. */
 coord_status database_begin(struct database *database);
 coord_status database_put(struct database *database, const char *key, size_t size,
                           const coord_value *value);

@@ -9,7 +9,7 @@ import sqlite3
 import time
 
 import pytest
-from harness import ended
+from harness import ended, program
 from mounts import small_disks
 
 
@@ -155,6 +155,34 @@ def test_a_full_disk_refuses_a_put_and_loses_no_acknowledged_key(coord, full_fro
         again.run_dir = mounts.outside(again.run_dir)
         assert again.result == {f"key/{i}": 10000 for i in range(int(count))} | {"after": 1}
     assert (int(count) == 0) == full_from_the_start
+
+
+@pytest.mark.parametrize(
+    "harm", ["rm keys.sqlite", "cp keys.sqlite copy && mv copy keys.sqlite", 'rm -r "$PWD"']
+)
+def test_a_put_raises_once_the_file_is_gone(coord, harm):
+    script = with_main(f"""
+        store:put("key", 1, durable)
+        os.execute("cd " .. run.dir .. [[ && {harm} ]])
+        local _, problem = pcall(store.put, store, "key", 2, durable)
+        return {{ problem.code, store:get("key") }}
+    """)
+    assert coord.run(script).result == ["io", 1]
+
+
+def test_keys_are_durable_where_there_are_no_locks(coord):
+    prefix = [program("without_locks")]
+    first = coord.run(with_main("store:put('key', 1, durable)"), prefix=prefix)
+    assert resume(coord, first, prefix=prefix).result == {"key": 1}
+
+
+def test_another_program_cannot_open_a_live_runs_keys(coord):
+    run = coord.start(with_main(FILL + " print('saved') coord.sleep(math.huge)"))
+    run.expect("saved")
+    with contextlib.closing(sqlite3.connect(run.run_dir / "keys.sqlite", timeout=0)) as database:
+        pytest.raises(sqlite3.OperationalError, database.execute, "SELECT * FROM keys").match(
+            "locked"
+        )
 
 
 WRITERS = """
