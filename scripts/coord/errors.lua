@@ -156,7 +156,11 @@ end
 function errors.users_frames(text)
   local frames = {}
   for frame in text:gmatch("\n\t([^\n]*)") do
-    if not frame:find("^%[") and not frame:find("^%(") then
+    if
+      not frame:find("^%[[%w_.]+%]:")
+      and not frame:find("^%[string ")
+      and not frame:find("^%(%.%.%.")
+    then
       frames[#frames + 1] = "  " .. frame
     end
   end

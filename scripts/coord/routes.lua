@@ -35,7 +35,7 @@ function routes.map(experiment)
   local came_from = { [experiment] = false }
   local queue = { experiment }
   for name, module in pairs(package.loaded) do
-    if name:find("^coord") and type(module) ~= "boolean" then
+    if (name == "coord" or name:find("^coord%.")) and type(module) ~= "boolean" then
       came_from[module] = false
     end
   end

@@ -68,21 +68,40 @@ local BOOLEANS = {
 }
 local UNBOUNDED = { inf = math.huge, ["math.huge"] = math.huge, ["-inf"] = -math.huge }
 
+---A number that is read as it was typed: none that overflows, or whose point may group thousands.
+---@param text string
+---@param whole boolean
+---@return number?
+local function number_in(text, whole)
+  local number = #(text:match("[xX]0*(%x+)") or "") <= 16 and tonumber(text)
+  if not number or math.abs(number) == math.huge then
+    return nil
+  elseif not whole then
+    return number + 0.0
+  end
+  local rounded = math.type(number) == "float"
+    and math.abs(number) >= 2 ^ 53
+    and not text:find("[eE]")
+  return not rounded and not text:find("^%-?[1-9]%d?%d?%.000$") and math.tointeger(number) or nil
+end
+
 ---@param text string
 ---@param default any
 ---@return any value nil if the text is not of the default's type
 ---@return string type
 local function convert(text, default)
   if math.type(default) == "integer" then
-    local wraps = #(text:match("[xX]0*(%x+)") or "") > 16
-    return not wraps and math.tointeger(tonumber(text)) or nil, "an integer"
+    return number_in(text, true), "an integer"
   elseif type(default) == "number" then
-    local number = UNBOUNDED[text] or tonumber(text)
-    return number and number + 0.0, "a number"
+    return UNBOUNDED[text] or number_in(text, false), "a number"
   elseif type(default) == "boolean" then
     return BOOLEANS[text:lower()], "true or false"
   elseif type(default) ~= "table" then
     return text, "a string"
+  elseif text:find("^%s*,") or text:find(",%s*,") then
+    return nil, "a list with commas and no empty item"
+  elseif type(default[1]) == "number" and (text .. ","):find("%d,0%d%d[,.]") then
+    return nil, "a list with commas, and none inside a number"
   end
   local list = {}
   for piece in text:gmatch("[^,]+") do

@@ -31,6 +31,28 @@ def test_workers_see_only_their_own_entries_of_the_visible_devices(coord, device
     assert visible(run, "plain") == [""]
 
 
+@pytest.mark.parametrize(
+    "words, devices, expected",
+    [
+        (["--gpus", "0-2,5"], "7", ["0", "1", "2", "5"]),
+        (["--gpus", "03, 1 - 2, 3"], "7", ["3", "1", "2"]),
+        (["--gpus", "all"], "7,6", ["7", "6"]),
+        ([], "4-5,-1,6", ["4", "5"]),
+    ],
+)
+def test_a_list_of_gpus_is_read_as_it_was_meant(coord, words, devices, expected):
+    env = {"CUDA_VISIBLE_DEVICES": devices}
+    assert visible(coord.run(SEEN, f"count={len(expected)}", *words, env=env)) == expected
+    coord.run(SEEN, f"count={len(expected) + 1}", *words, env=env, status=2)
+
+
+@pytest.mark.parametrize("entry", ["3-0", "0-", "0..3", "cuda:0", "[0", "0.1", "0-99999", "two"])
+def test_an_entry_that_names_no_gpu_is_refused(coord, entry):
+    assert f"--gpus: '{entry}' names" in coord.run(SEEN, "--gpus", f"1,{entry}", status=2).stderr
+    env = {"CUDA_VISIBLE_DEVICES": entry}
+    assert f"CUDA_VISIBLE_DEVICES: '{entry}'" in coord.run(SEEN, env=env, status=2).stderr
+
+
 def test_only_the_gpus_whose_devices_can_be_opened_are_counted(coord):
     """Files without permissions stand in for those that a device cgroup withholds."""
     script = coord.write('return require("coord").experiment { main = function() end }')

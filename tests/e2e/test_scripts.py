@@ -169,3 +169,30 @@ def test_a_large_first_launch_arrives_while_the_host_is_busy(coord):
     for _ in range(8):
         for run in [coord.start(script) for _ in range(8)]:
             run.wait(0)
+
+
+@pytest.mark.parametrize(
+    "word", ["n=10.000", "n=9007199254740993.0", "x=1e999", "list=1,,2", "list=1,000,000"]
+)
+def test_an_argument_that_would_be_read_as_another_value_is_refused(coord, word):
+    script = "\ncoord.args { n = 1, x = 1.0, list = { 1 } } return coord.experiment {}"
+    assert f"not '{word.split('=')[1]}'" in coord.run(script, word, status=2).stderr
+
+
+def test_a_module_whose_name_begins_as_coords_do_is_the_users(coord):
+    coord.write("return { locate = function() return 42 end }", "coordinates.lua")
+    run = coord.run("""
+        local module = require "coordinates"
+        return coord.experiment { main = function(run)
+          run:start("g", { run = module.locate })
+          return run:wait("g")[1].result
+        end }
+    """)
+    assert run.result == 42
+
+
+@pytest.mark.parametrize("name", ["[old] a.lua", "(copy) a.lua"])
+def test_a_script_whose_name_begins_with_a_bracket_is_in_its_traceback(coord, name):
+    coord.write("return require('coord').experiment { main = function() error('no') end }", name)
+    run = coord.command("run", name, "--run-dir", "run", run_dir=coord.folder / "run", status=1)
+    assert f"{name}:1:" in run.report["cause"]["traceback"]

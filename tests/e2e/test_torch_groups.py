@@ -133,7 +133,7 @@ def test_groups_that_share_a_name_are_one_world_and_each_owns_its_local_ranks_gp
           other = { count = 1, gpus = 1, torch = true, cmd = env },
         } }
         """,
-        "--gpus=a,b,c,d,e",
+        "--gpus=1-5",
     )
     world = [environment(run, name) for name in ("actor/0", "critic/0", "critic/1")]
     assert [(e["RANK"], e["ROLE_NAME"], e["ROLE_RANK"], e["ROLE_WORLD_SIZE"]) for e in world] == [
@@ -146,7 +146,7 @@ def test_groups_that_share_a_name_are_one_world_and_each_owns_its_local_ranks_gp
     visible = world[0]["CUDA_VISIBLE_DEVICES"].split(",")
     assert [visible[int(e["LOCAL_RANK"])] for e in world[1:]] == [e["OWN"] for e in world[1:]]
     other = environment(run, "other/0")
-    assert sorted([*visible, other["CUDA_VISIBLE_DEVICES"]]) == list("abcde")
+    assert sorted([*visible, other["CUDA_VISIBLE_DEVICES"]]) == list("12345")
     assert (other["WORLD_SIZE"], other["MASTER_PORT"] == world[0]["MASTER_PORT"]) == ("1", False)
 
 

@@ -12,7 +12,7 @@ function planning.define_host(command)
   command
     :option(
       "--gpus",
-      "The GPUs that this host offers, such as 0,1; by default CUDA_VISIBLE_DEVICES, or all."
+      "The GPUs that this host offers, such as 0,1 or 0-3; by default CUDA_VISIBLE_DEVICES, or all."
     )
     :argname("LIST")
   command

@@ -1,6 +1,7 @@
 -- From the options of `coord sim` to a simulation's settings. What is wrong is refused here, with
 -- what is accepted.
 local errors = require "coord.errors"
+local gpus = require "coord.gpus"
 
 local settings = {}
 
@@ -23,7 +24,7 @@ local settings = {}
 ---@field max_busy number
 
 local KINDS = { "delay", "kill", "stall", "crash", "partition" }
-local MOST_HOSTS, MOST_SEEDS, MOST_GPUS = 4096, 100000000, 1024
+local MOST_HOSTS, MOST_SEEDS = 4096, 100000000
 local DELAY_CHANCE = 0.1
 
 local TIMES = { ns = 1e-9, us = 1e-6, ms = 1e-3, s = 1, min = 60, h = 3600, d = 86400, day = 86400 }
@@ -136,12 +137,10 @@ local function describe(description, option, key, text)
       errors.raise("invalid", "%s takes a number above 0, not '%s'", option, text)
     end
   elseif key == "gpus" then
-    description.gpus = {}
-    for i = 1, text:find(",") and 0 or whole(option, text, 0, MOST_GPUS) do
+    local is_list = text:find(",")
+    description.gpus = is_list and gpus.parse(text, option) or {}
+    for i = 1, is_list and 0 or whole(option, text, 0, gpus.MOST) do
       description.gpus[i] = tostring(i - 1)
-    end
-    for name in text:gmatch(text:find(",") and "[^,%s]+" or "%z") do
-      table.insert(description.gpus, name)
     end
   else
     description.labels[key] = text
@@ -175,7 +174,7 @@ local function hosts_of(options)
   end
   for _, change in ipairs(options.host) do
     local first, last, list = change:match("^(%d+)%-?(%d*):(.+)$")
-    if not first then
+    if not first or change:find("^%d+%-:") then
       local what = "--host takes numbers and settings, as in 2-3:gpus=0,zone=b, not '%s'"
       errors.raise("invalid", what, change)
     end
