@@ -5,6 +5,7 @@
 #include "sim/sim.h"
 
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -13,6 +14,9 @@
 #define HEARD_EVERY (20 * MILLISECOND)
 /* A message this small arrives together with the one that it has caught up with. */
 enum { HEADER_BYTES = 64, SHARED_SEGMENT = 256 };
+/* What a path and an order to start a process count as. Their real sizes depend on where the run's
+ * folders are, and a history must not. */
+enum { PATH_BYTES = 16, SPAWN_BYTES = 512 };
 
 struct packet {
   struct list node;
@@ -81,11 +85,44 @@ static int64_t arrival_at(struct sim_link *to) {
   return later(later(when, sim->delayed_until), to->last_arrival);
 }
 
+static bool may_hold_path(const coord_item *item) {
+  return item->type == COORD_TYPE_STRING && item->size <= PATH_MAX &&
+         memchr(item->data, '/', item->size) && !memchr(item->data, 0, item->size);
+}
+
+/* Rounded, it does not depend on the order of a map. */
+static uint64_t timed_value_size(const coord_value *value) {
+  coord_reader reader = {value, 0};
+  coord_item item;
+  struct segment where;
+  uint64_t tree = VALUE_HEADER;
+  uint64_t data = 0;
+  for (uint64_t left = value->size > 0; left; left--) {
+    size_t start = reader.position;
+    if (reader_next(&reader, &item, &where) != COORD_OK)
+      return round_up(value->size, VALUE_ALIGN);
+    if (item.type == COORD_TYPE_LIST || item.type == COORD_TYPE_MAP)
+      left += item.size * (item.type == COORD_TYPE_MAP ? 2 : 1);
+    bool path = may_hold_path(&item);
+    size_t encoded = reader.position - start;
+    tree += path ? PATH_BYTES : encoded;
+    data += !path && where.size > encoded ? round_up(where.size, VALUE_ALIGN) : 0;
+  }
+  return value->size ? round_up(tree, VALUE_ALIGN) + data : 0;
+}
+
+static uint64_t timed_size(const struct message *message) {
+  if (message->type == MSG_SPAWN)
+    return SPAWN_BYTES;
+  uint64_t size = HEADER_BYTES + message->name_size;
+  for (int i = 0; i < MESSAGE_VALUES; i++)
+    size += timed_value_size(&message->value[i]);
+  return size;
+}
+
 static void time_packet(struct sim_link *to, struct packet *packet) {
   coord_sim *sim = to->sim;
-  uint64_t size = HEADER_BYTES + packet->message.name_size;
-  for (int i = 0; i < MESSAGE_VALUES; i++) /* rounded, it does not depend on the order of a map */
-    size += round_up(packet->message.value[i].size, VALUE_ALIGN);
+  uint64_t size = to->here != to->there ? timed_size(&packet->message) : 0;
   packet->begins = packet->arrives = arrival_at(to);
   bool behind = packet->begins == to->last_arrival;
   if (to->here != to->there) {
@@ -106,7 +143,7 @@ static void time_packet(struct sim_link *to, struct packet *packet) {
   sim->traffic.messages++;
   if (to->central) {
     sim->traffic.coordinator_messages++;
-    sim->traffic.coordinator_bytes += to->here != to->there ? size : 0;
+    sim->traffic.coordinator_bytes += size;
   }
 }
 

@@ -49,6 +49,19 @@ def test_one_seed_gives_one_history(coord):
         assert b'"kind":"%s"' % kind in everything
 
 
+def test_a_history_does_not_depend_on_where_the_folders_are(coord):
+    body = 'coord.store:put(w.name, w.run_dir) coord.barrier("b"):wait() coord.sleep(20)'
+    fields = 'restart = "worker", max_restarts = 1000, torch = true'
+    source = 'local coord = require "coord"' + group(body, 6, fields)
+    histories = set()
+    for name in "a", "b" * 40, "/".join(["c" * 200] * 6):
+        script = coord.write(source, f"{name}/job.lua")
+        run_dir = script.parent / script.parent.name
+        coord.command("sim", script, "--hosts", 3, "--cpus", 2, *FAULTS, "--run-dir", run_dir)
+        histories.add((run_dir / "events.jsonl").read_bytes())
+    assert len(histories) == 1
+
+
 MIXED = group("""
     coord.sleep(10)
     if sim.seed % 5 == 3 then error("unlucky " .. sim.seed) end
@@ -100,6 +113,8 @@ def test_ctrl_c_ends_a_batch_with_what_it_has(coord):
         ("--hosts 0", "from 1 to 4096"),
         ("--hosts 4097", "from 1 to 4096"),
         ("--hosts 2 --host 2:cpus=1", "from 0 to 1"),
+        ("--hosts 3 --host 1-:cpus=1", "2-3:gpus=0"),
+        ("--gpus 0,x", "names no GPU"),
         ("--seeds 1.5", "whole number"),
         ("--cpus none", "above 0"),
         ("--latency fast", "50us"),
