@@ -162,9 +162,22 @@ static int sync_file(lua_State *L) {
   return luaL_fileresult(L, fsync(descriptor_at(L, 1)) == 0, NULL);
 }
 
-/* A file system with no locks counts as free. */
-static int lock_file(lua_State *L) {
+/* A file system with no locks counts as free, here and below. */
+static int lock_folder(lua_State *L) {
   lua_pushboolean(L, flock(descriptor_at(L, 1), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK);
+  return 1;
+}
+
+static int lock_file(lua_State *L) {
+  struct flock whole = {.l_type = F_WRLCK};
+  lua_pushboolean(L, fcntl(descriptor_at(L, 1), F_OFD_SETLK, &whole) == 0 || errno != EAGAIN);
+  return 1;
+}
+
+static int is_locked(lua_State *L) {
+  struct flock whole = {.l_type = F_RDLCK};
+  lua_pushboolean(L,
+                  fcntl(descriptor_at(L, 1), F_OFD_GETLK, &whole) == 0 && whole.l_type != F_UNLCK);
   return 1;
 }
 
@@ -174,13 +187,22 @@ static int change_mode(lua_State *L) {
 }
 
 int binding_open_sys(lua_State *L) {
-  static const luaL_Reg functions[] = {{"realpath", real_path}, {"mkdir", make_folder},
-                                       {"stat", inspect},       {"can_open", can_open},
-                                       {"list", list_folder},   {"open", open_file},
-                                       {"close", close_file},   {"read", read_some},
-                                       {"write", write_some},   {"sync", sync_file},
-                                       {"lock", lock_file},     {"link", link_file},
-                                       {"chmod", change_mode},  {NULL, NULL}};
+  static const luaL_Reg functions[] = {{"realpath", real_path},
+                                       {"mkdir", make_folder},
+                                       {"stat", inspect},
+                                       {"can_open", can_open},
+                                       {"list", list_folder},
+                                       {"open", open_file},
+                                       {"close", close_file},
+                                       {"read", read_some},
+                                       {"write", write_some},
+                                       {"sync", sync_file},
+                                       {"lock_folder", lock_folder},
+                                       {"lock_file", lock_file},
+                                       {"is_locked", is_locked},
+                                       {"link", link_file},
+                                       {"chmod", change_mode},
+                                       {NULL, NULL}};
   luaL_newlib(L, functions);
   binding_add_process_functions(L);
   binding_add_network_functions(L);

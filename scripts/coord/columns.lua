@@ -47,6 +47,14 @@ function columns.clean(text)
   end
 end
 
+---As `clean`, for a message of several lines. All after the first are indented, so that none can
+---pass for another message.
+---@param text string
+---@return string
+function columns.clean_message(text)
+  return (text:gsub("[^\n]+", columns.clean):gsub("\n(%S)", "\n  %1"))
+end
+
 ---@param text string clean
 ---@return integer
 function columns.width(text)

@@ -15,6 +15,15 @@ function files.read(path)
   return content, failure and ("%s: %s"):format(path, failure)
 end
 
+---The first bytes of a plain file; none if there is no such file.
+---@param path string
+---@param size integer
+---@return string
+function files.head(path, size)
+  local file <close> = (sys.stat(path) or {}).kind == "file" and io.open(path, "rb") or nil
+  return file and file:read(size) or ""
+end
+
 ---@param path string
 ---@param content string
 ---@param options { sync: boolean?, mode: integer?, draft: string, place: function }
@@ -50,7 +59,8 @@ end
 ---@return string? problem
 function files.replace(path, content, options)
   local sync = options and options.sync
-  return write_whole(path, content, { sync = sync, draft = path .. ".new", place = os.rename })
+  local draft = path .. ".coord-draft"
+  return write_whole(path, content, { sync = sync, draft = draft, place = os.rename })
 end
 
 ---Writes a file whole, unless there is one already.
@@ -63,6 +73,21 @@ function files.create(path, content, mode)
   local pid, _, host = sys.identity()
   local draft = ("%s.%s.%d"):format(path, host, pid)
   return write_whole(path, content, { sync = true, mode = mode, draft = draft, place = sys.link })
+end
+
+---Gives a file the first free name of `a.1.csv`, `a.2.csv` and so on, in place of `a.csv`.
+---@param path string
+---@return string? new_path
+---@return string? problem
+function files.set_aside(path)
+  local ending, number = path:match("%.[^./]*$") or "", 0
+  local aside
+  repeat
+    number = number + 1
+    aside = ("%s.%d%s"):format(path:sub(1, #path - #ending), number, ending)
+  until not sys.stat(aside)
+  local moved, problem = os.rename(path, aside)
+  return moved and aside or nil, problem
 end
 
 ---@param path string

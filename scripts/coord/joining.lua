@@ -26,10 +26,7 @@ local PRIVATE = tonumber("700", 8)
 ---@field as_torchrun? boolean its workers run where it does, and it exits as the run does
 ---@field place? integer its number among the hosts
 
----@param format string
-local function say(format, ...)
-  io.stderr:write("coord: ", format:format(...), "\n")
-end
+local say = require("coord.cli.output").say
 
 ---@param method string
 ---@return any

@@ -15,6 +15,6 @@ return function(argv)
   if ran then
     return status
   end
-  io.stderr:write("coord: ", errors.is(status) and status.message or tostring(status), "\n")
+  require("coord.cli.output").say("%s", errors.is(status) and status.message or tostring(status))
   return 1
 end

@@ -190,9 +190,10 @@ def test_a_full_disk_drops_lines_says_how_many_and_keeps_room_for_the_result(coo
     disk.mkdir()
     with small_disks(coord.folder, {disk: "1m"}) as mounts:
         run = coord.run(
-            FLOOD, run_dir=disk / "run", prefix=mounts.prefix, stdout=subprocess.DEVNULL
+            FLOOD, run_dir=disk / "run", prefix=mounts.prefix, stdout=subprocess.DEVNULL, status=1
         )
         run.run_dir = mounts.outside(run.run_dir)
         assert run.result == "over" * 5000 and "No space left on device" in run.stderr
+        assert "metrics.jsonl lacks 1 point" in run.stderr
         lost_records = dropped(run.stderr) - (LINES - run.log("g/0").count("\n"))
         assert 1 <= lost_records <= 3

@@ -46,7 +46,8 @@ def test_the_default_directory_is_named_after_the_experiment_and_the_time(coord)
         assert re.fullmatch(r"counts-\d{8}-\d{6}(-\d)?", folder.name)
         assert line.endswith(f"see runs/{folder.name}\n")
         assert sorted(str(path.relative_to(folder)) for path in folder.rglob("*")) == [
-            *["events.jsonl", "logs", "logs/g.0.log", "metrics.jsonl", "result.json", "run.json"]
+            *[".coord-lock", "events.jsonl", "logs", "logs/g.0.log", "metrics.jsonl"],
+            *["result.json", "run.json"],
         ]
 
 

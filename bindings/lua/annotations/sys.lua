@@ -20,7 +20,9 @@
 ---@field close fun(descriptor: integer): boolean?, string?
 ---@field read fun(descriptor: integer): string?, string? "" if nothing is there yet, nil at the end
 ---@field sync fun(descriptor: integer): boolean?, string?
----@field lock fun(descriptor: integer): boolean false if another process holds the file
+---@field lock_folder fun(descriptor: integer): boolean false if it is held from this host
+---@field lock_file fun(descriptor: integer): boolean false if it is held, from whichever host
+---@field is_locked fun(descriptor: integer): boolean by `lock_file`; asking takes no lock
 ---@field claim fun(name: string): integer?, string? holds a name on this host until it is closed
 ---@field bind fun(port: integer): integer?, string?
 ---@field connect fun(port: integer, host: string?): integer?, string? only begins to

@@ -5,7 +5,7 @@
 ---@field models string[]
 ---@field state table a plain value, which can be sent to any worker
 ---@field time fun(self: serving.Predictor, group: serving.Group): number Seconds.
----@field save fun(self: serving.Predictor, path: string)
+---@field save fun(self: serving.Predictor, path: string, options: { keep: boolean? }?)
 
 ---@class serving.FitOptions
 ---@field steps? integer of Adam; 20,000

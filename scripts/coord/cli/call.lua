@@ -1,5 +1,5 @@
 local guest = require "coord.cli.guest"
-local json = require "coord.json"
+local output = require "coord.cli.output"
 
 local call = { summary = "Call a worker's method, and print what it returns." }
 
@@ -17,12 +17,7 @@ end
 function call.run(options)
   local args = guest.parse_json(options.args)
   return guest.attach(options, guest.directory(options), function()
-    print(
-      json.encode(
-        guest.call(options.worker, options.method, args, options.timeout),
-        not options.json
-      )
-    )
+    output.json(guest.call(options.worker, options.method, args, options.timeout), options.json)
     return 0
   end)
 end

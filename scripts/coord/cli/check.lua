@@ -2,6 +2,7 @@ local errors = require "coord.errors"
 local fit = require "coord.fit"
 local hosts = require "coord.host"
 local names = require "coord.names"
+local output = require "coord.cli.output"
 local placement = require "coord.placement"
 local planning = require "coord.cli.planning"
 local plans = require "coord.plan"
@@ -74,28 +75,24 @@ function check.run(options)
     alike[i] = host
   end
   fit.check(plan, table.unpack(alike))
-  print(("experiment %s (%s)"):format(plan.name, options.file))
+  output.line("experiment %s (%s)", plan.name, options.file)
   for _, name in ipairs(errors.names(script.declared)) do
     local value = script.declared[name]
-    print(
-      ("  %s=%s"):format(
-        name,
-        type(value) == "table" and require("coord.json").encode(value) or value
-      )
+    output.line(
+      "  %s=%s",
+      name,
+      type(value) == "table" and require("coord.json").encode(value) or value
     )
   end
   for _, name in ipairs(errors.names(plan.groups)) do
     total = total + plan.groups[name].count
-    print(
-      ("group %s: %s\n  %s"):format(
-        name,
-        names.count(plan.groups[name].count, "worker"),
-        table.concat(facts_of(plan.groups[name]), "\n  ")
-      )
-    )
+    output.line("group %s: %s", name, names.count(plan.groups[name].count, "worker"))
+    for _, fact in ipairs(facts_of(plan.groups[name])) do
+      output.line("  %s", fact)
+    end
   end
   local where = alike[2] and ("%d hosts like %s"):format(#alike, host.name) or host.name
-  print(("%s in all, on %s (%s)"):format(names.count(total, "worker"), where, hosts.summary(host)))
+  output.line("%s in all, on %s (%s)", names.count(total, "worker"), where, hosts.summary(host))
   return 0
 end
 

@@ -1,7 +1,9 @@
+local columns = require "coord.columns"
 local engine = require "coord.engine"
 local guest = require "coord.cli.guest"
 local json = require "coord.json"
 local names = require "coord.names"
+local output = require "coord.cli.output"
 
 local ctl = { summary = "Send a command to managed workers." }
 
@@ -27,7 +29,7 @@ end
 ---@return string
 local function reply_text(reply, command)
   if reply.ok then
-    return reply.value == nil and "ok" or json.encode(reply.value)
+    return reply.value == nil and "ok" or output.escape_json(json.encode(reply.value))
   end
   local own_name = reply.worker:gsub("%p", "%%%0")
   local message = reply.error.message:gsub("^" .. own_name .. ": ", "")
@@ -51,10 +53,10 @@ local function print_replies(replies, command)
     table.insert(workers[text], reply.worker)
   end
   for _, text in ipairs(texts) do
-    print(("%s: %s"):format(names.brief(workers[text]), text))
+    output.write(columns.clean_message(("%s: %s"):format(names.brief(workers[text]), text)) .. "\n")
   end
   if not replies[1] then
-    io.stderr:write("coord: the selector chooses no worker\n")
+    output.say("the selector chooses no worker")
   end
 end
 
@@ -73,7 +75,7 @@ function ctl.run(options)
       status = reply.ok and status or 1
     end
     if options.json then
-      guest.print_json(replies)
+      output.json(replies)
     else
       print_replies(replies, options.order)
     end

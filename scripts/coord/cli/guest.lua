@@ -1,5 +1,6 @@
 -- What the commands that attach to a run share: finding it, joining it as a guest, and printing.
 local activity = require "coord.activity"
+local columns = require "coord.columns"
 local directory = require "coord.run.directory"
 local engine = require "coord.engine"
 local errors = require "coord.errors"
@@ -8,6 +9,8 @@ local future = require "coord.future"
 local json = require "coord.json"
 local names = require "coord.names"
 local ops = require "coord.ops"
+local output = require "coord.cli.output"
+local ownership = require "coord.run.ownership"
 local process = require "coord.process"
 local sys = require "coord.sys"
 
@@ -106,7 +109,7 @@ end
 ---@param pid any
 ---@param path string? a real one
 ---@return boolean
-function guest.holds_open(pid, path)
+local function holds_open(pid, path)
   local folder = math.type(pid) == "integer" and ("/proc/%d/fd/"):format(pid)
   for _, descriptor in ipairs(path and folder and sys.list(folder) or {}) do
     if sys.realpath(folder .. descriptor) == path then
@@ -121,7 +124,7 @@ end
 ---@return boolean
 function guest.is_live(path)
   local wanted, pid = sys.realpath(path), (directory.read(path .. "/live.json", true) or {}).pid
-  if guest.holds_open(pid, wanted) then
+  if holds_open(pid, wanted) then
     return true
   end
   local own, foreign = live_runs()
@@ -146,11 +149,13 @@ function guest.has_ended(path, within)
   return true
 end
 
----How a run that is no longer live ended: its `result.json`, or that it was killed without one.
+---How a run that cannot be joined stands: its `result.json`; or without one that it was killed, or
+---is running on another host or in a simulation.
 ---@param path string
 ---@return table
 function guest.outcome(path)
-  local result = directory.read(path .. "/result.json") or { status = "killed" }
+  local unfinished = ownership.is_locked(path) and "running" or "killed"
+  local result = directory.read(path .. "/result.json") or { status = unfinished }
   result.format = directory.FORMAT
   result.name = result.name or (directory.read(path .. "/run.json") or {}).name or path
   result.workers = result.workers or setmetatable({}, engine.list_meta)
@@ -161,25 +166,31 @@ end
 ---@param path string
 function guest.print_outcome(path)
   local outcome = guest.outcome(path)
-  io.write(files.read(path .. "/result.json") or json.encode(outcome, true) .. "\n")
+  local text = files.read(path .. "/result.json") or json.encode(outcome, true) .. "\n"
+  output.write(output.escape_json(text))
 end
 
 ---A run's name, status and cause, as the first lines of a report.
 ---@param report table
----@return string
+---@return string[]
 function guest.heading(report)
-  local text = ("%s: %s%s"):format(
-    report.name,
-    report.status,
-    report.seconds and ", " .. names.duration(report.seconds) or ""
-  )
+  local lines = {
+    ("%s: %s%s"):format(
+      report.name,
+      report.status,
+      report.seconds and ", " .. names.duration(report.seconds) or ""
+    ),
+  }
   if type(report.cause) == "table" and report.cause.worker then
-    text = ("%s\ncause: %s: %s"):format(text, report.cause.worker, report.cause.message)
+    local cause = ("cause: %s: %s"):format(report.cause.worker, report.cause.message)
+    for line in columns.clean_message(cause):gmatch("[^\n]+") do
+      lines[#lines + 1] = line
+    end
   end
   if report.victims and report.victims[1] then
-    text = text .. "\nfailed because of it: " .. names.brief(report.victims)
+    lines[#lines + 1] = "failed because of it: " .. names.brief(report.victims)
   end
-  return text
+  return lines
 end
 
 ---Joins the run.
@@ -196,7 +207,11 @@ function guest.connect(options, path)
     sys.pause(0.01) -- its agent has yet to join
     live = directory.read(path .. "/live.json")
   end
-  if not guest.is_live(path) then
+  if not guest.is_live(path) and guest.outcome(path).status == "running" then
+    local text =
+      "the run in %s is on another host, or is a simulation; reach a real one with --join"
+    error(errors.new("denied", text:format(path)), 0)
+  elseif not guest.is_live(path) then
     error(errors.new("not_found", ("the run in %s has ended"):format(path)), 0)
   elseif not live then
     error(errors.new("timeout", ("the run in %s has not started its agent"):format(path)), 0)
@@ -238,7 +253,7 @@ function guest.call(worker, method, args, timeout)
       io.stderr:write(("\r\27[Kcoord: waiting for an answer (%.0f s)"):format(seconds))
       shown = true
     elseif not shown and seconds > 10 then
-      io.stderr:write(("coord: still waiting for %s to answer '%s'\n"):format(worker, method))
+      output.say("still waiting for %s to answer '%s'", worker, method)
       shown = true
     end
   end
@@ -257,7 +272,7 @@ function guest.parse_json(text)
   if text == nil then
     return nil
   end
-  local parsed, value = pcall(json.decode, text)
+  local parsed, value = pcall(json.decode, text, true)
   if not parsed then
     errors.raise(
       "invalid",
@@ -277,11 +292,6 @@ function guest.seconds(text)
     return seconds
   end
   return nil, ("--timeout takes a number of seconds, not '%s'"):format(text)
-end
-
----@param value any
-function guest.print_json(value)
-  print(json.encode(value, true))
 end
 
 return guest

@@ -1,5 +1,6 @@
 -- The command line: parses the words, runs the command, and says what went wrong.
 local errors = require "coord.errors"
+local output = require "coord.cli.output"
 local parsers = require "coord.cli.parser"
 
 local WRONG_CALL = 2
@@ -29,7 +30,7 @@ end
 
 ---@param argv string[]
 ---@return integer status
-return function(argv)
+local function perform(argv)
   local parser = parsers.new(argv)
   if not argv[1] then
     io.stderr:write(parser:get_help(), "\n")
@@ -37,21 +38,24 @@ return function(argv)
   end
   local parsed, options = parser:pparse(argv)
   if not parsed then
-    io.stderr:write("coord: ", explain(options, argv), "\n")
+    output.say("%s", explain(options, argv))
     return WRONG_CALL
   end
   options.verbose = options.verbose or options.verbose_first
-  local ran, status = pcall(require("coord.cli." .. options.command).run, options)
+  return require("coord.cli." .. options.command).run(options)
+end
+
+---@param argv string[]
+---@return integer status
+return function(argv)
+  local ran, status = pcall(perform, argv)
   if ran then
     return status
   elseif not errors.is(status) then
     error(status, 0)
   end
-  io.stderr:write(
-    "coord: ",
-    status.message,
-    "\n",
-    status.traceback and status.traceback ~= "" and status.traceback .. "\n" or ""
-  )
-  return status.code == "invalid" and WRONG_CALL or 1
+  local problem = status --[[@as coord.Error]]
+  local traceback = (problem.traceback or "") ~= "" and "\n" .. problem.traceback or ""
+  output.say("%s%s", problem.message, traceback)
+  return problem.code == "invalid" and WRONG_CALL or 1
 end

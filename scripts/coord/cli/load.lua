@@ -1,6 +1,7 @@
 local errors = require "coord.errors"
 local files = require "coord.files"
 local guest = require "coord.cli.guest"
+local output = require "coord.cli.output"
 
 local load = { summary = "Run the function(run) that a file returns, on the live coordinator." }
 
@@ -20,7 +21,7 @@ function load.run(options)
   return guest.attach(options, guest.directory(options), function()
     local value = guest.call("main", "coord.load", { path = options.file, source = source })
     if value ~= nil or options.json then
-      guest.print_json(value)
+      output.json(value)
     end
     return 0
   end)

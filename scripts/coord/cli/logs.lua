@@ -1,7 +1,9 @@
+local columns = require "coord.columns"
 local errors = require "coord.errors"
 local guest = require "coord.cli.guest"
 local json = require "coord.json"
 local names = require "coord.names"
+local output = require "coord.cli.output"
 local sys = require "coord.sys"
 local view = require "coord.view"
 
@@ -42,13 +44,17 @@ end
 ---@param ended boolean
 ---@return integer
 local function print_from(source, worker, offset, options, ended)
+  local tag = "[" .. columns.clean(worker) .. "] "
   repeat
-    local lines
-    lines, offset = source:log(worker, offset, PIECE, ended)
+    local lines, next_offset = source:log(worker, offset, PIECE, ended)
+    local shown = {}
+    offset = next_offset
     for text in lines:gmatch("([^\n]*)\n?") do
-      local record = options.json and json.encode { worker = worker, text = text }
-      io.write(lines == "" and "" or (record or ("[" .. worker .. "] " .. text)) .. "\n")
+      local record = options.json
+        and output.escape_json(json.encode { worker = worker, text = text })
+      shown[#shown + 1] = lines == "" and "" or (record or tag .. text) .. "\n"
     end
+    output.write(table.concat(shown))
   until lines == ""
   return offset
 end
@@ -78,7 +84,7 @@ function logs.run(options)
     for _, worker in ipairs(choose(source:logs(), options.selectors)) do
       offsets[worker] = print_from(source, worker, offsets[worker] or 0, options, not live)
     end
-    local following = io.stdout:flush() and options.follow and live
+    local following = options.follow and live
     sys.pause(following and FOLLOW_EVERY or 0)
   until not following
   return 0

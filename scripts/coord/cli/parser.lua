@@ -1,6 +1,7 @@
 -- The commands and their options. Each is a module in this folder, with a `define` and a `run`.
 local argparse = require "coord.argparse"
 local engine = require "coord.engine"
+local output = require "coord.cli.output"
 
 local parsers = {}
 
@@ -41,6 +42,18 @@ local function options_with_values(command)
   return takes_value
 end
 
+---Sets the width of a parser's help, and has it printed as all other output is.
+---@param parser table
+---@return table parser
+local function with_help(parser)
+  return parser:help_max_width(100):usage_max_width(100):add_help {
+    action = function()
+      output.write(parser:get_help() .. "\n")
+      os.exit(0)
+    end,
+  }
+end
+
 ---A parser that knows the command which `argv` names, or else all of them.
 ---@param argv string[]
 ---@return table
@@ -49,9 +62,9 @@ function parsers.new(argv)
     "coord",
     "Launches, connects and supervises the processes of a distributed experiment."
   )
-  parser:command_target("command"):help_max_width(100):usage_max_width(100)
+  with_help(parser):command_target("command")
   parser:flag("--version", "Show the version and exit."):action(function()
-    print("coord " .. engine.version)
+    output.line("coord %s", engine.version)
     os.exit(0)
   end)
   parser:flag("--verbose", "Say more about what coord does."):target("verbose_first")
@@ -62,7 +75,7 @@ function parsers.new(argv)
   for _, name in ipairs(COMMANDS) do
     if name == argv[1] or not known then -- the others need not be loaded
       local module = require("coord.cli." .. name) --[[@as coord.Command]]
-      local command = parser:command(name, module.summary):help_max_width(100):usage_max_width(100)
+      local command = with_help(parser:command(name, module.summary))
       module.define(command)
       command:flag("--verbose", "Say more about what coord does.")
       if module.separate and name == argv[1] then

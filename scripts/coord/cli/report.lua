@@ -3,6 +3,7 @@ local directory = require "coord.run.directory"
 local errors = require "coord.errors"
 local files = require "coord.files"
 local guest = require "coord.cli.guest"
+local output = require "coord.cli.output"
 local page = require "coord.web.page"
 local sys = require "coord.sys"
 
@@ -12,6 +13,7 @@ local report = { summary = "Write a run as one HTML file, which needs nothing el
 local MOST_PLOTS, ALL_BINS, MOST_BINS = 200, 30000, 1000
 local ALL_LOG_BYTES, MOST_LOG_BYTES, LEAST_LOG_BYTES = 4 << 20, 256 << 10, 256
 local MOST_TOPOLOGIES = 16
+local SIGNATURE = '<meta name="generator" content="coord '
 
 ---@param command table
 function report.define(command)
@@ -82,9 +84,15 @@ function report.run(options)
     topology = topologies_of(run, state),
   }
   local path = options.output or run.source.path or "."
-  path = files.is_folder(path) and files.within(path:gsub("(.)/+$", "%1"), "report.html") or path
+  if files.is_folder(path) then
+    path = files.within(path:gsub("(.)/+$", "%1"), "report.html")
+    if sys.stat(path) and not files.head(path, 4096):find(SIGNATURE, 1, true) then
+      errors.raise("invalid", "%s is not one of coord's reports; name a file with --output", path)
+    end
+  end
   if path == "-" then
-    return io.stdout:write(html) and io.stdout:flush() and 0 or 1
+    output.write(html)
+    return 0
   elseif (sys.stat(path) or {}).kind == "other" then -- a pipe or a device is not to be replaced
     errors.raise("invalid", "%s is not a plain file; for standard output, write --output -", path)
   end
@@ -93,9 +101,9 @@ function report.run(options)
     errors.raise("io", "the report cannot be written: %s; choose a place with --output", problem)
   end
   if options.json then
-    guest.print_json { format = directory.FORMAT, path = path, status = state.status }
+    output.json { format = directory.FORMAT, path = path, status = state.status }
   else
-    print(path)
+    output.line("%s", path)
   end
   return 0
 end

@@ -1,3 +1,4 @@
+local directory = require "coord.run.directory"
 local errors = require "coord.errors"
 local files = require "coord.files"
 local fit = require "coord.fit"
@@ -85,6 +86,9 @@ function run.carry_out(made, description, options)
   end
   if options.token_file then
     ensure_token(options.token_file)
+  end
+  if options.log_dir and not (options.run_dir or options.resume) then
+    options.run_dir = directory.make(options.log_dir, made.name)
   end
   local status, report = require("coord.run.coordinator").run(made, description, options)
   return options.unfit and UNFIT or status, report

@@ -1,4 +1,5 @@
 local errors = require "coord.errors"
+local output = require "coord.cli.output"
 
 local sim = { summary = "Run an experiment on simulated hosts, with faults, from a seed." }
 
@@ -84,8 +85,8 @@ function sim.run(options)
   local settings = require("coord.sim.settings").read(options)
   for _, fault in ipairs(settings.hosts[2] and {} or settings.faults) do
     if fault.kind == "crash" or fault.kind == "partition" then
-      local note = "coord: no %s can happen: host0 is spared, and there is no other (see --hosts)\n"
-      io.stderr:write(note:format(fault.kind))
+      local note = "no %s can happen: host0 is spared, and there is no other (see --hosts)"
+      output.say(note, fault.kind)
     end
   end
   if settings.seeds then
@@ -97,20 +98,19 @@ function sim.run(options)
   if summary.status == "refused" then
     errors.raise("invalid", "%s", summary.message)
   elseif summary.seconds then
-    io.stderr:write(
-      ("coord: seed %d: %s of virtual time, %s, %s, %.1f%% of it spent waiting\n"):format(
-        settings.seed,
-        names.interval(summary.seconds),
-        names.count(summary.faults, "fault"),
-        names.count(summary.restarts, "restart"),
-        100 * summary.waiting
-      )
+    output.say(
+      "seed %d: %s of virtual time, %s, %s, %.1f%% of it spent waiting",
+      settings.seed,
+      names.interval(summary.seconds),
+      names.count(summary.faults, "fault"),
+      names.count(summary.restarts, "restart"),
+      100 * summary.waiting
     )
   else
-    io.stderr:write("coord: ", summary.message, "\n")
+    output.say("%s", summary.message)
   end
   if status == 1 then
-    io.stderr:write("coord: to replay it: ", replay(options, settings.seed), "\n")
+    output.say("to replay it: %s", replay(options, settings.seed))
   end
   return status
 end

@@ -2,16 +2,12 @@ local columns = require "coord.columns"
 local directory = require "coord.run.directory"
 local guest = require "coord.cli.guest"
 local names = require "coord.names"
+local output = require "coord.cli.output"
 
 local status = { summary = "Show the state of a run's workers.", define = guest.define }
 
 -- Past this many workers, like ones share a row unless --verbose is given.
 local MOST_ROWS = 40
-
----@param rows string[][] the first is the heading
-local function print_table(rows)
-  print(table.concat(columns.set(rows), "\n"))
-end
 
 ---@param workers table[]
 ---@param each boolean
@@ -48,20 +44,20 @@ end
 ---@param report table
 ---@param verbose? boolean
 local function show(report, verbose)
-  print(guest.heading(report))
+  output.lines(guest.heading(report))
   local workers = {}
   for _, w in ipairs(report.workers) do -- in a pool, that is how every actor ends
     workers[#workers + 1] = (verbose or not report.pool or w.state ~= "interrupted") and w or nil
   end
   if workers[1] then
-    print_table(rows_of(workers, verbose or #workers <= MOST_ROWS))
+    output.lines(columns.set(rows_of(workers, verbose or #workers <= MOST_ROWS)))
   end
   if report.pool then
     local summary, tables = require("coord.pool.report").tables(report.pool)
-    print("\n" .. summary)
+    output.lines { "", summary }
     for i, rows in ipairs(tables) do
-      io.write(i > 1 and "\n" or "")
-      print_table(rows)
+      output.write(i > 1 and "\n" or "")
+      output.lines(columns.set(rows))
     end
   end
 end
@@ -82,7 +78,7 @@ function status.run(options)
     local report = guest.call("main", "coord.status")
     if options.json then
       report.format = directory.FORMAT
-      guest.print_json(report)
+      output.json(report)
     else
       show(report, options.verbose)
     end

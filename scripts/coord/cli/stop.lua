@@ -1,6 +1,8 @@
 local directory = require "coord.run.directory"
+local errors = require "coord.errors"
 local guest = require "coord.cli.guest"
 local ops = require "coord.ops"
+local output = require "coord.cli.output"
 
 local stop =
   { summary = "Stop a run as SIGTERM does, and wait for its end.", define = guest.define }
@@ -20,14 +22,17 @@ function stop.run(options)
     pcall(ops.worker.sleep, math.huge)
     return 0
   end)
-  if not (path and guest.has_ended(path, asked and math.huge or nil) or asked) then
+  local has_ended = path
+    and not errors.is(problem, "denied")
+    and guest.has_ended(path, asked and math.huge or nil)
+  if not (has_ended or asked) then
     error(problem, 0)
   end
   result = path and guest.outcome(path) or result --[[@as table]]
   if options.json then
-    guest.print_json { format = directory.FORMAT, name = result.name, status = result.status }
+    output.json { format = directory.FORMAT, name = result.name, status = result.status }
   else
-    print(("%s: %s"):format(result.name, result.status))
+    output.line("%s: %s", result.name, result.status)
   end
   return 0
 end

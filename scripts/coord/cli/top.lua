@@ -1,5 +1,6 @@
 local engine = require "coord.engine"
 local guest = require "coord.cli.guest"
+local output = require "coord.cli.output"
 local overview = require "coord.top.overview"
 local pager = require "coord.top.pager"
 local panes = require "coord.top.panes"
@@ -12,16 +13,17 @@ local top = { summary = "Watch a run in the terminal.", define = guest.define }
 local EVERY, LOG_EVERY = 1, 0.25
 -- A large run is drawn less often: the pause is at least this many times the CPU time it takes.
 local THRIFT = 100
--- From another host, a run on a shared file system reads as killed.
+-- From another host, a run on a shared file system with no locks reads as killed.
 local UNFINISHED = { running = true, stopping = true, killed = true }
 
 ---@param snapshot coord.Snapshot
 local function print_plain(snapshot)
   io.stdout:setvbuf("full")
-  print(table.concat(panes.heading(snapshot), "\n"))
+  output.lines(panes.heading(snapshot))
   for _, pane in ipairs(panes.make(snapshot, overview.new())) do
     if pane.lines[1] then
-      print(("\n%s\n%s"):format(pane.heading, table.concat(pane.lines, "\n")))
+      output.lines { "", pane.heading }
+      output.lines(pane.lines)
     end
   end
 end
@@ -74,7 +76,7 @@ end
 function top.run(options)
   local source <close> = view.open(options)
   if options.json then
-    guest.print_json(source:snapshot())
+    output.json(source:snapshot())
   elseif not (sys.stat(1) or {}).terminal or os.getenv("TERM") == "dumb" then
     print_plain(source:snapshot())
   else

@@ -17,7 +17,7 @@ local OPTIONS = {
   { "no-python", nil, "Never put python3 in front of the command." },
   { "role", "NAME", "The workers' ROLE_NAME." },
   { "rdzv-id", "ID", "The workers' TORCHELASTIC_RUN_ID." },
-  { "log-dir", "DIR", "The same as --run-dir." },
+  { "log-dir", "DIR", "Where the run directory is made, in place of runs/." },
   { "standalone", nil, "Use this host alone, also in a Slurm allocation." },
   { "nnodes", "N", "The number of hosts." },
   { "node-rank", "N", "This host's number; 0 is the coordinator." },
@@ -85,8 +85,9 @@ function torchrun.translate(options)
   local nodes = options.nnodes and count_of_nodes(options.nnodes)
   local name, port = meeting_place(options)
   local rank = options.node_rank and planning.whole(options.node_rank, "--node-rank", 0)
-  options.run_dir, options.advertise =
-    options.run_dir or options.log_dir, options.advertise or options.local_addr
+  options.advertise = options.advertise or options.local_addr
+  local log_dir = tostring(options.log_dir or ""):gsub("(.)/+$", "%1")
+  options.log_dir = log_dir ~= "" and log_dir or nil
   if rank and rank >= (nodes or 1) then
     errors.raise("invalid", "--node-rank %d is not below --nnodes %d", rank, nodes or 1)
   elseif nodes == 1 or options.standalone then

@@ -5,6 +5,7 @@ local files = require "coord.files"
 local guest = require "coord.cli.guest"
 local http = require "coord.http"
 local json = require "coord.json"
+local output = require "coord.cli.output"
 local server = require "coord.web.server"
 local sys = require "coord.sys"
 
@@ -57,9 +58,8 @@ function web.run(options)
   sys.survive_writes()
   sys.raise_file_limit()
   local about = { format = directory.FORMAT, url = url, port = port, token = token }
-  print(options.json and json.encode(about) or url)
-  io.stdout:flush()
-  io.stderr:write(("coord: showing %s at that link, until Ctrl-C\n"):format(name))
+  output.line("%s", options.json and json.encode(about) or url)
+  output.say("showing %s at that link, until Ctrl-C", name)
   local reading = true
   local stop
   repeat

@@ -1,5 +1,6 @@
 local directory = require "coord.run.directory"
 local guest = require "coord.cli.guest"
+local output = require "coord.cli.output"
 
 local why =
   { summary = "Say who waits on what, for how long, and for whom.", define = guest.define }
@@ -12,7 +13,7 @@ function why.run(options)
     if options.json then
       guest.print_outcome(path)
     else
-      print(guest.heading(guest.outcome(path)))
+      output.lines(guest.heading(guest.outcome(path)))
     end
     return 0
   end
@@ -20,9 +21,9 @@ function why.run(options)
     local report = guest.call("main", "coord.why")
     if options.json then
       report.format, report.status, report.text = directory.FORMAT, "running", nil
-      guest.print_json(report)
+      output.json(report)
     else
-      print(report.text)
+      output.write(report.text .. "\n")
     end
     return 0
   end)

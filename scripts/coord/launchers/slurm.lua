@@ -176,8 +176,9 @@ function slurm.resume_if_requeued(options, name)
     return
   end
   local requeued = (tonumber(os.getenv("SLURM_RESTART_COUNT") or "") or 0) > 0
-  local path = ("runs/%s-job%s"):format(name:gsub("[/%c]", "_"), job)
-  if not options.run_dir and files.make_folders("runs") and (sys.mkdir(path) or requeued) then
+  local parent = options.log_dir or "runs"
+  local path = ("%s/%s-job%s"):format(parent, name:gsub("[/%c]", "_"), job)
+  if not options.run_dir and files.make_folders(parent) and (sys.mkdir(path) or requeued) then
     options.run_dir = path
   end
   options.resume = options.resume or (requeued and options.run_dir ~= nil)

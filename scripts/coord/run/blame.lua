@@ -267,7 +267,7 @@ end
 ---The last screen of a failed run: the cause first, then a line for everyone else.
 ---@param run coord.State
 ---@param verdict coord.Verdict
----@return string
+---@return string[] messages
 function blame.summary(run, verdict)
   local cause = verdict.cause
   local text = "the run failed: " .. blame.account(cause)
@@ -282,7 +282,7 @@ function blame.summary(run, verdict)
   local lines = other_lines(verdict.others)
   table.insert(lines, 1, text)
   lines[#lines + 1] = rest_line(run, verdict)
-  return table.concat(lines, "\ncoord: ")
+  return lines
 end
 
 ---The same, for `result.json`.

@@ -1,5 +1,6 @@
 -- The coordinator's standard output and error. Writing never waits: what a slow reader has not
 -- taken is queued, and past a bound whole lines are dropped and counted.
+local columns = require "coord.columns"
 local engine = require "coord.engine"
 local future = require "coord.future"
 local names = require "coord.names"
@@ -162,21 +163,27 @@ end
 ---@param text? string
 function console.progress(text)
   if sinks[2].terminal and text then
-    console.redraw(1, "coord", "coord: " .. text)
+    console.redraw(1, "coord", "coord: " .. columns.clean(text))
   elseif sinks[2].transient then
     sinks[2]:write("")
   end
 end
 
 ---@param format string
+---@return string
+local function line_of(format, ...)
+  return "coord: " .. columns.clean_message(format:format(...)) .. "\n"
+end
+
+---@param format string
 function console.say(format, ...)
-  sinks[2]:write("coord: " .. format:format(...) .. "\n", true)
+  sinks[2]:write(line_of(format, ...), true)
 end
 
 ---@param format string
 function console.detail(format, ...)
   if console.verbose then
-    console.write(1, "coord: " .. format:format(...) .. "\n")
+    console.write(1, line_of(format, ...))
   end
 end
 

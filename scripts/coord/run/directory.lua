@@ -1,8 +1,11 @@
 -- The run directory: held by one live run at a time, and never a reason to stop one. What cannot be
--- written is counted, and said. docs/formats.md describes its files.
+-- written is counted, and said. Nothing of an earlier run is changed until this one begins.
+-- docs/formats.md describes its files.
+local console = require "coord.run.console"
 local errors = require "coord.errors"
 local files = require "coord.files"
 local json = require "coord.json"
+local ownership = require "coord.run.ownership"
 local sys = require "coord.sys"
 
 local directory = {}
@@ -14,10 +17,15 @@ directory.TRACE = { "trace.json", "trace-summary.json" }
 -- It is an abstract socket's, so the system forgets it however the run ends.
 directory.BEACON = "coord-run:%d:%d:%d"
 
+local TENSORS = "result-tensors"
+-- It is there while a run that has not begun holds the records of an earlier one.
+local WAITING = "/.coord-waiting"
+
 -- What a fresh start moves aside, to `earlier/N`. Logs stay, and grow. `run.json` goes last, as it
 -- says whose the others are.
 local OF_ONE_RUN = {
   "result.json",
+  TENSORS,
   "events.jsonl",
   "metrics.jsonl",
   "report.html",
@@ -27,19 +35,27 @@ local OF_ONE_RUN = {
   directory.KEYS .. "-journal",
   "run.json",
 }
+local WRITTEN = { "live.json", ".projects", table.unpack(OF_ONE_RUN) }
 
 -- Room that is kept for `result.json`, should the logs fill the disk.
 local RESERVE = 64 << 10
 local MOST_READ = 16 << 20
+local GONE = { [2] = "ENOENT", [116] = "ESTALE" }
 
 ---@class coord.Directory
 ---@field path string absolute
 ---@field shown string as the user would write it
----@field lock integer
+---@field lock? coord.Lock
+---@field handle string a path through its descriptor, which never leads to another run's directory
+---@field used boolean it held an earlier run when it was taken
+---@field about? table what `run.json` says, once the run has begun
+---@field early table[] the records from before then, each with the name of its file
+---@field live? table what `live.json` says
 ---@field beacon? integer
 ---@field reserve? integer a file with no name
 ---@field resumed boolean
 ---@field lost integer lines that could not be written
+---@field lost_metrics integer those of them that were metrics
 ---@field problem? string why
 ---@field torn table<string, true> files that end in the middle of a line
 local Directory = {}
@@ -89,7 +105,8 @@ function directory.range(path, name, offset, limit)
   if not (name:find("^logs/[^/%z]+%.log$") or name:find("^[%l-]+%.jsonl?$")) then
     errors.raise("invalid", "'%s' is not one of a run's logs or records", name)
   end
-  local file <close> = io.open(path .. "/" .. name, "rb")
+  local is_earlier = sys.stat(path .. WAITING) and ownership.is_locked(path)
+  local file <close> = not is_earlier and io.open(path .. "/" .. name, "rb") or nil
   local size = file and file:seek("end") or 0
   local wanted = math.min(limit, size - offset, MOST_READ)
   local text = file and wanted > 0 and file:seek("set", offset) and file:read(wanted)
@@ -108,12 +125,14 @@ function directory.logs(path)
   return workers
 end
 
+---Makes a new directory, named after the experiment and the time.
+---@param parent string
 ---@param name string the experiment's
 ---@return string
-local function make_default(name)
+function directory.make(parent, name)
   local short = #name > 200 and name:sub(1, 201):gsub("[^\x80-\xbf]?[\x80-\xbf]*$", "") or name
-  local stem = ("runs/%s-%s"):format(short:gsub("[/%c]", "_"), os.date("%Y%m%d-%H%M%S"))
-  local made, problem = files.make_folders("runs")
+  local stem = ("%s/%s-%s"):format(parent, short:gsub("[/%c]", "_"), os.date("%Y%m%d-%H%M%S"))
+  local made, problem = files.make_folders(parent)
   for count = 1, made and 10000 or 0 do
     local path = count == 1 and stem or ("%s-%d"):format(stem, count)
     made, problem = sys.mkdir(path)
@@ -150,7 +169,57 @@ function Directory:move_earlier_aside(names)
   end
 end
 
----Takes a directory for a run, changing nothing in it yet. Raises if it cannot be used.
+---Raises unless a run may write in the directory.
+---@param path string
+---@param name string the experiment's
+---@param resume boolean
+local function check_usable(path, name, resume)
+  local earlier = resume and directory.read(path .. "/run.json")
+  if earlier and earlier.name ~= name then
+    errors.raise(
+      "invalid",
+      "%s holds the experiment '%s', and cannot be resumed as '%s'",
+      path,
+      earlier.name,
+      name
+    )
+  end
+  local names = {}
+  for _, each in ipairs(ownership.is_used(path) and {} or WRITTEN) do
+    -- Keys that were copied here to be resumed are checked as they are loaded.
+    names[#names + 1] = not (resume and each:find(directory.KEYS, 1, true)) and each or nil
+  end
+  local taken = names[1] and ownership.first_taken(path, names)
+  if taken then
+    errors.raise(
+      "invalid",
+      "%s is not a run directory, and a run would write over its %s: choose another with --run-dir",
+      path,
+      taken
+    )
+  end
+end
+
+---@param path string
+---@param lock coord.Lock
+function Directory:hold(path, lock)
+  self:release()
+  self.lock, self.handle = lock, "/proc/self/fd/" .. lock.folder
+  self.path, self.shown = sys.realpath(path) or path, path
+end
+
+---Lets this user's commands find the run.
+function Directory:advertise()
+  local pid, user = sys.identity()
+  if self.live then
+    self:write("live.json", json.encode(self.live) .. "\n")
+  else
+    os.remove(self.handle .. "/live.json")
+  end
+  self.beacon = self.beacon or sys.claim(directory.BEACON:format(user, pid, self.lock.folder))
+end
+
+---Takes a directory for a run, changing no earlier run's files. Raises if it cannot be used.
 ---@param path string?
 ---@param name string the experiment's
 ---@param resume boolean
@@ -161,86 +230,139 @@ function directory.take(path, name, resume)
   elseif path == "" then
     errors.raise("invalid", "--run-dir was given an empty name")
   end
-  path = path or make_default(name)
-  local made, problem = files.make_folders(path)
-  local lock = made and sys.open(path, "read")
-  if not lock then
-    error(
-      errors.new("invalid", ("the run directory cannot be made: %s"):format(problem or path)),
-      0
-    )
-  elseif not sys.lock(lock) then
-    sys.close(lock)
-    errors.raise(
-      "invalid",
-      "%s is in use by a live run: stop that with `coord stop --run-dir %s`, or choose another",
-      path,
-      path
-    )
+  path = path or directory.make("runs", name)
+  if not ownership.is_locked(path) then
+    check_usable(path, name, resume) -- so that one that is refused gets no lock file
   end
-  local read, earlier = true, nil
-  if resume then
-    read, earlier = pcall(directory.read, path .. "/run.json")
+  local lock = ownership.lock(path)
+  local usable, problem = pcall(check_usable, path, name, resume)
+  if not usable then
+    ownership.unlock(lock)
+    error(problem, 0)
   end
-  if not read then
-    sys.close(lock)
-    error(earlier, 0)
-  elseif earlier and earlier.name ~= name then
-    sys.close(lock)
-    errors.raise(
-      "invalid",
-      "%s holds the experiment '%s', and cannot be resumed as '%s'",
-      path,
-      earlier.name,
-      name
-    )
+  local self = { resumed = resume, used = ownership.is_used(path), lost = 0, lost_metrics = 0 }
+  self.early, self.torn = {}, {}
+  setmetatable(self, Directory):hold(path, lock)
+  return self
+end
+
+---Has readers pass over the earlier run's records, until this one begins.
+function Directory:postpone()
+  files.replace(self.handle .. WAITING, "")
+  self:advertise()
+end
+
+---@param name string
+---@param text string
+---@param options? { sync: boolean? }
+---@return boolean? written
+---@return string? problem
+function Directory:write(name, text, options)
+  local written, problem = files.replace(self.handle .. "/" .. name, text, options)
+  return written, problem and ("%s/%s: %s"):format(self.shown, name, problem:match("[^:]*$"):sub(2))
+end
+
+---@param written boolean?
+---@param problem string?
+local function check_written(written, problem)
+  if not written then
+    errors.raise("invalid", "the run directory cannot be written: %s", problem)
   end
-  return setmetatable(
-    { path = sys.realpath(path), shown = path, lock = lock, resumed = resume, lost = 0, torn = {} },
-    Directory
-  )
+end
+
+---A `result.json` that a worker or the user has put there is kept, under another name.
+function Directory:spare_foreign_result()
+  local path = self.handle .. "/result.json"
+  local aside = sys.stat(path) and not ownership.is_own_result(path) and files.set_aside(path)
+  if aside then
+    local text = "%s had a result.json that coord did not write; it is now %s"
+    console.say(text, self.shown, aside:match("[^/]*$"))
+  end
 end
 
 ---Makes the directory ready, but for the durable keys of a run that is resumed.
 ---@param about table for `run.json`
 function Directory:begin(about)
-  local pid, user = sys.identity()
-  os.remove(self.path .. "/live.json")
-  self.beacon = sys.claim(directory.BEACON:format(user, pid, self.lock))
+  about.format = directory.FORMAT
+  self:advertise()
+  check_written(files.make_folders(self.path .. "/logs"))
+  check_written(self:write(".coord-run", json.encode(about, true) .. "\n"))
   if self.resumed then
+    self:spare_foreign_result()
     os.remove(self.path .. "/result.json")
+    files.remove_tree(self.path .. "/" .. TENSORS)
   else
     self:move_earlier_aside(OF_ONE_RUN)
   end
-  about.format = directory.FORMAT
-  local written, problem = files.make_folders(self.path .. "/logs")
-  if written then
-    written, problem = files.replace(self.path .. "/run.json", json.encode(about, true) .. "\n")
-  end
-  if not written then
-    errors.raise("invalid", "the run directory cannot be written: %s", problem)
-  end
+  check_written(os.rename(self.path .. "/.coord-run", self.path .. "/run.json"))
+  os.remove(self.path .. WAITING)
+  self.about = about
   self:touch("events.jsonl")
   self:touch("metrics.jsonl")
-  self.reserve = sys.open(self.path .. "/.reserve", "append")
+  self.reserve = sys.open(self.path .. "/.coord-reserve", "append")
   if self.reserve then
-    os.remove(self.path .. "/.reserve")
+    os.remove(self.path .. "/.coord-reserve")
     sys.write(self.reserve, ("\0"):rep(RESERVE))
   end
+  self:record("events.jsonl", {
+    event = "run",
+    status = "started",
+    name = about.name,
+    resumed = self.resumed,
+  })
+  for _, each in ipairs(self.early) do
+    self:record(each[1], each[2])
+  end
+  self.early = {}
+end
+
+---Makes a removed directory again: in its place, or beside it if that has been taken.
+function Directory:make_again()
+  local removed, place = self.shown, self.path
+  for count = 1, 100 do
+    local path = count == 1 and place or ("%s-%d"):format(place, count)
+    local locked, lock = false, nil
+    if not ownership.first_taken(path, WRITTEN) then
+      locked, lock = pcall(ownership.lock, path)
+    end
+    if locked then
+      self:hold(path, lock --[[@as coord.Lock]])
+      self.shown, self.torn = count == 1 and removed or path, {}
+      self:write("run.json", json.encode(self.about, true) .. "\n")
+      self:advertise()
+      local text = "%s has been removed, with all that the run had saved there; the rest goes to %s"
+      return console.say(text, removed, self.shown)
+    end
+  end
+end
+
+---Follows a directory that has been moved, and makes again what has been removed.
+function Directory:repair()
+  local place = sys.realpath(self.handle)
+  if not place then
+    self:make_again()
+  elseif place ~= self.path then
+    self.path, self.shown = place, place
+  end
+  sys.mkdir(self.handle .. "/logs")
 end
 
 ---Makes sure that a file of lines is there, and that the next line will begin on its own.
 ---@param name string
 function Directory:touch(name)
-  local file <close> = io.open(self.path .. "/" .. name, "a+b")
+  local file <close> = io.open(self.handle .. "/" .. name, "a+b")
   self.torn[name] = file and file:seek("end", -1) and file:read(1) ~= "\n" or nil
 end
 
 ---@param name string
 ---@param lines string
 function Directory:append(name, lines)
+  local file, problem, number = sys.open(self.handle .. "/" .. name, "append")
+  if GONE[number or false] then
+    self:repair()
+    file, problem = sys.open(self.handle .. "/" .. name, "append")
+  end
   local text = self.torn[name] and "\n" .. lines or lines
-  local file, problem = sys.open(self.path .. "/" .. name, "append")
   local written, reached = nil, 0 ---@type integer?, integer?
   if file then
     written, problem, reached = sys.write(file, text)
@@ -251,7 +373,12 @@ function Directory:append(name, lines)
     return
   end
   reached = reached or 0
-  self.problem = problem
+  local reason = tostring(problem):match("[^: ][^:]*$")
+  if not self.problem then
+    console.say("%s/%s cannot be written: %s", self.shown, name, reason)
+  end
+  self.problem = reason
+  self.lost_metrics = self.lost_metrics + (name == "metrics.jsonl" and 1 or 0)
   self.lost = self.lost + select(2, text:sub(math.max(reached, #text - #lines) + 1):gsub("\n", ""))
   if reached > 0 then
     self.torn[name] = text:sub(reached, reached) ~= "\n" or nil
@@ -261,6 +388,9 @@ end
 ---@param name "events.jsonl" | "metrics.jsonl"
 ---@param record table
 function Directory:record(name, record)
+  if not self.about then
+    return table.insert(self.early, { name, record })
+  end
   record.format, record.time = directory.FORMAT, math.floor(sys.time() * 1e5) / 1e5
   self:append(name, json.encode(record) .. "\n")
 end
@@ -279,34 +409,48 @@ function Directory:publish(address, token_file, listen)
   local live =
     { format = directory.FORMAT, address = address, token_file = token_file, pid = sys.identity() }
   live.listen = listen
-  files.replace(self.path .. "/live.json", json.encode(live) .. "\n")
+  self.live = live
+  self:advertise()
 end
 
+---Writes `result.json`, and a file for each large tensor in it. A run that never began has none.
 ---@param result table
----@return boolean? written
 ---@return string? problem
 function Directory:finish(result)
-  result.format = directory.FORMAT
-  os.remove(self.path .. "/live.json")
-  if self.reserve then
+  result.format, self.live = directory.FORMAT, nil
+  os.remove(self.handle .. "/live.json")
+  os.remove(self.handle .. WAITING)
+  if not self.about then
+    return nil
+  elseif self.reserve then
     sys.close(self.reserve)
     self.reserve = nil
   end
-  files.make_folders(self.path) -- it may have been removed meanwhile
-  return files.replace(
-    self.path .. "/result.json",
-    json.encode(result, true) .. "\n",
-    { sync = true }
-  )
+  self:repair()
+  local count, unstored = 0, nil
+  local text = json.encode(result, true, function(bytes)
+    count = count + 1
+    local name = ("%s/%d.bin"):format(TENSORS, count)
+    sys.mkdir(self.handle .. "/" .. TENSORS)
+    local written, problem = self:write(name, bytes, { sync = true })
+    unstored = unstored or problem
+    return written and name or nil
+  end)
+  self:spare_foreign_result()
+  return select(2, self:write("result.json", text .. "\n", { sync = true })) or unstored
 end
 
 ---Lets another run have the directory, while this process lives on.
 function Directory:release()
-  for _, field in ipairs { "reserve", "beacon", "lock" } do
+  for _, field in ipairs { "reserve", "beacon" } do
     if self[field] then
       sys.close(self[field])
       self[field] = nil
     end
+  end
+  if self.lock then
+    ownership.unlock(self.lock)
+    self.lock = nil
   end
 end
 

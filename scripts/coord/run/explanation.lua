@@ -1,4 +1,5 @@
 -- A survey as `coord why` shows it: like waits made one, whom they miss, and what the rest do.
+local columns = require "coord.columns"
 local deadlock = require "coord.run.deadlock"
 local engine = require "coord.engine"
 local names = require "coord.names"
@@ -191,6 +192,9 @@ local function text_of(report)
   end
   if #report.cycles > FEW then
     lines[#lines + 1] = "and " .. names.count(#report.cycles - FEW, "more cycle")
+  end
+  for i, line in ipairs(lines) do
+    lines[i] = columns.clean(line)
   end
   return table.concat(lines, "\n")
 end

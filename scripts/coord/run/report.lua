@@ -1,5 +1,6 @@
 -- The end of a run, as `result.json` and the console have it.
 local blame = require "coord.run.blame"
+local columns = require "coord.columns"
 local console = require "coord.run.console"
 local engine = require "coord.engine"
 local json = require "coord.json"
@@ -42,8 +43,17 @@ return function(run)
     workers = workers,
     seconds = math.floor(seconds * 1000) / 1000,
   }
-  local written, problem = where:finish(record)
-  local failure = verdict and blame.summary(run, verdict)
+  local problem = where:finish(record)
+  local failures = verdict and blame.summary(run, verdict) or {}
+  if where.lost_metrics > 0 then
+    table.insert(
+      failures,
+      ("metrics.jsonl lacks %s"):format(names.count(where.lost_metrics, "point"))
+    )
+  end
+  if problem then
+    table.insert(failures, ("the result could not be written: %s"):format(problem))
+  end
   console.progress()
   if where.lost > 0 then
     console.say(
@@ -53,21 +63,17 @@ return function(run)
       where.problem
     )
   end
-  if failure then
+  for _, failure in ipairs(failures) do
     console.say("%s", failure)
   end
-  if not written then
-    problem = ("the result could not be written: %s"):format(problem)
-    console.say("%s", problem)
-    failure = failure or problem
-  end
   console.say(
-    "%s %s after %s; see %s",
-    run.plan.name,
+    where.about and "%s %s after %s; see %s" or "%s %s after %s, before it began; %s is as it was",
+    columns.clean(run.plan.name),
     outcome.status,
     names.duration(seconds),
-    where.shown
+    columns.clean(where.shown)
   )
+  local failure = failures[1] and table.concat(failures, "\ncoord: ")
   local exit_status = outcome.signal and 128 + outcome.signal or failure and 1 or 0
   return { exit_status = exit_status, record = record, failure = failure }
 end

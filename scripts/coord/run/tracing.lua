@@ -126,7 +126,7 @@ end
 ---@param run coord.State
 ---@return coord.Tracing
 function tracing.start(run)
-  local path, made = run.directory.path .. "/.trace", nil
+  local path, made = run.directory.path .. "/.coord-trace", nil
   local spool, problem = io.open(path, "w+b")
   os.remove(path)
   if spool then
@@ -138,6 +138,9 @@ function tracing.start(run)
   local self = { run = run, timeline = made, spool = spool, read = 0, written = 0, measuring = {} }
   ops.worker.trace()
   process.background(true, Tracing.convert, setmetatable(self, Tracing))
+  for _, host in ipairs(run.hosts) do
+    self:admit(host)
+  end
   return self
 end
 

@@ -4,6 +4,7 @@ local errors = require "coord.errors"
 local files = require "coord.files"
 local json = require "coord.json"
 local names = require "coord.names"
+local output = require "coord.cli.output"
 local sys = require "coord.sys"
 
 local batch = {}
@@ -107,7 +108,7 @@ local FIGURES = {
 ---@param tally coord.Tally
 ---@param replay fun(seed: integer): string
 local function report(tally, replay)
-  print(("%s: %s"):format(names.count(tally.done, "seed"), outcomes(tally)))
+  output.line("%s: %s", names.count(tally.done, "seed"), outcomes(tally))
   for _, row in ipairs(FIGURES) do
     local figure, show =
       tally.figures[row[1]], row[3] or function(number)
@@ -116,7 +117,7 @@ local function report(tally, replay)
     if figure.count > 0 then
       local mean, least, most =
         show(figure.sum / figure.count), show(figure.least), show(figure.most)
-      print(("  %-19s mean %s, from %s to %s"):format(row[2], mean, least, most))
+      output.line("  %-19s mean %s, from %s to %s", row[2], mean, least, most)
     end
   end
   local order = errors.names(tally.kinds)
@@ -125,8 +126,12 @@ local function report(tally, replay)
   end)
   for _, name in ipairs(order) do
     local kind = tally.kinds[name]
-    print(("\n%s: %s"):format(names.count(kind.count, "seed"), name))
-    print(("  the first, seed %d: %s\n  %s"):format(kind.seed, kind.message, replay(kind.seed)))
+    output.lines {
+      "",
+      ("%s: %s"):format(names.count(kind.count, "seed"), name),
+      ("  the first, seed %d: %s"):format(kind.seed, kind.message),
+      "  " .. replay(kind.seed),
+    }
   end
 end
 
@@ -209,7 +214,7 @@ function batch.run(settings, replay)
   end
   local signal = run_all(settings, scratch, tally)
   if tally.refusal then
-    io.stderr:write("coord: ", tally.refusal, "\n")
+    output.say("%s", tally.refusal)
     return WRONG_CALL
   end
   report(tally, replay)

@@ -2,6 +2,7 @@
 -- once it has ended. All its hosts have one clock.
 local engine = require "coord.engine"
 local errors = require "coord.errors"
+local output = require "coord.cli.output"
 local summary = require "coord.trace.summary"
 local timeline = require "coord.trace.timeline"
 
@@ -30,6 +31,6 @@ return function(settings)
     made.full, made.problem = made.full or full, made.problem or unwritten
   end
   local text = made and summary(made, { path = folder, shown = folder })
-  io.stderr:write("coord: ", text or ("the trace cannot be written: " .. failure), "\n")
+  output.say("%s", text or ("the trace cannot be written: " .. failure))
   return status, outcome, bound
 end

@@ -294,7 +294,7 @@ end
 ---@return string[]
 function panes.heading(snapshot)
   local lines, longest = {}, 0
-  for line in guest.heading(snapshot):gmatch("[^\n]+") do
+  for _, line in ipairs(guest.heading(snapshot)) do
     lines[#lines + 1] = columns.clean(line)
   end
   lines[1] = lines[1]

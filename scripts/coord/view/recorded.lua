@@ -1,8 +1,7 @@
 -- What a run's directory says of it. The events tell all but how it ended, so a run that was
 -- killed, or a copy that was cut off, is shown with what it has.
 local directory = require "coord.run.directory"
-local files = require "coord.files"
-local guest = require "coord.cli.guest"
+local ownership = require "coord.run.ownership"
 local sys = require "coord.sys"
 
 local recorded = {}
@@ -136,19 +135,6 @@ function History:recent()
   return table.move(self.events, 1, #self.events, 1, {})
 end
 
----Whether a simulation is writing the directory. It takes no guests, and is known by its lock.
----@param path string
----@return boolean
-local function is_locked(path)
-  local inode = ((sys.stat(path) or {}).identity or ""):match("%d+$")
-  for pid in (files.read("/proc/locks") or ""):gmatch(("(%%d+) %%x+:%%x+:%s "):format(inode)) do
-    if guest.holds_open(math.tointeger(pid), sys.realpath(path)) then
-      return true
-    end
-  end
-  return false
-end
-
 ---A snapshot of a run that is not live, less what only its directory says.
 ---@param result table as in `result.json`; empty if there is none
 ---@return table
@@ -189,7 +175,7 @@ function History:snapshot(path)
   local about = directory.read(path .. "/run.json", true) or {}
   local snapshot = self:ending(directory.read(path .. "/result.json", true) or {})
   snapshot.name = snapshot.name or about.name or self.name or path
-  snapshot.status = snapshot.status or is_locked(path) and "running" or "killed"
+  snapshot.status = snapshot.status or ownership.is_locked(path) and "running" or "killed"
   snapshot.simulated, snapshot.run_dir = about.seed ~= nil, sys.realpath(path)
   return snapshot
 end
