@@ -28,7 +28,7 @@ return coord.experiment {
       end,
     })
     local out = args.out ~= "" and args.out or coord.self().run_dir .. "/predictor.json"
-    fitted:save(out)
+    fitted:save(out, { keep = args.out == "" })
     local mlp, linear = 100 * errors.mape_mlp, 100 * errors.mape_linear
     print(("mean error: network %.1f%%, linear %.1f%%; saved %s"):format(mlp, linear, out))
     return errors

@@ -26,15 +26,25 @@ function arrivals.read(path)
     "%s needs a header with the column 'rate', and a row for each period",
     path
   )
-  local number, rates, column = sheet.numbers(rows), {}, nil
-  for at, cell in ipairs(rows[1]) do
-    column = column or cell:lower() == "rate" and at
+  local number, rates, header, column = sheet.numbers(rows), {}, rows[1], nil
+  for at, cell in ipairs(header) do
+    if cell:lower() == "rate" then
+      problem.check(not column, "%s: row %d has the column 'rate' twice", path, header.line)
+      column = at
+    end
+  end
+  local function check(holds, row, at, wanted)
+    if not holds then
+      local cell, name = row[at] or "", at == column and " (rate)" or ""
+      local found = sheet.show(cell) .. (select(2, number(cell)) or "")
+      local text = "%s: row %d, column %d%s: expected %s, found %s"
+      problem.raise("invalid", text, path, row.line, at, name, wanted, found)
+    end
   end
   for i = 2, #rows do
-    local cell = rows[i][column] or ""
-    local rate = number(cell)
-    local text = "%s: row %d, column %d (rate): expected queries a second, 0 or more, found '%s'"
-    problem.check(rate and rate >= 0, text, path, rows[i].line, column, cell:sub(1, 60))
+    local rate, extra = number(rows[i][column] or ""), sheet.extra_cell(header, rows[i])
+    check(not extra, rows[i], extra, "no more cells than the header has")
+    check(rate and rate >= 0, rows[i], column, "queries a second, 0 or more")
     rates[i - 1] = rate
   end
   return rates

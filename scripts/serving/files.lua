@@ -1,4 +1,5 @@
 -- Reading and writing whole files.
+local own_files = require "coord.files"
 local problem = require "serving.problem"
 
 local files = {}
@@ -43,11 +44,21 @@ end
 ---@param path string
 ---@param text string
 function files.replace(path, text)
-  local draft = path .. ".new"
+  local draft = path .. ".coord-draft"
   local failure = write(draft, "wb", text) or select(2, os.rename(draft, path))
   os.remove(draft)
   check_written(path, failure)
 end
+
+---Keeps a file, if there is one, under a numbered name.
+---@param path string
+function files.set_aside(path)
+  if files.head(path, 1) ~= "" then
+    check_written(path, select(2, own_files.set_aside(path)))
+  end
+end
+
+files.head = own_files.head
 
 ---@param path string
 ---@param text string

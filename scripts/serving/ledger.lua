@@ -1,5 +1,6 @@
 -- The record of a load: a row for each query, metrics for each second, and a report for each model.
 local coord = require "coord"
+local files = require "serving.files"
 local problem = require "serving.problem"
 local tally = require "serving.tally"
 
@@ -20,6 +21,7 @@ local UNKNOWN = "" -- the model of a query that was not understood
 ---@field private models serving.Served[]
 ---@field private path? string
 ---@field private file? file*
+---@field private failure? string why some rows are not in the file
 ---@field private metrics? boolean
 ---@field private recent table<string, serving.Tally> by model, since `ticked`
 ---@field private earlier table<string, serving.Tally>
@@ -53,6 +55,16 @@ local function tallies(models)
   return made
 end
 
+---Keeps the rows of an earlier load under another name, and refuses any other file.
+---@param path string
+local function make_room(path)
+  local head = files.head(path, #HEADER)
+  if head ~= HEADER and head ~= "" then
+    problem.raise("exists", "%s holds something other than rows; name another file in `rows`", path)
+  end
+  files.set_aside(path)
+end
+
 ---@param models serving.Served[]
 ---@param options { path: string?, append: boolean?, metrics: boolean? }
 ---@return serving.Ledger
@@ -60,13 +72,18 @@ function ledger.open(models, options)
   local self = { models = models, path = options.path, metrics = options.metrics, count = 0 }
   self.recent, self.earlier = tallies(models), tallies(models)
   if self.path then
-    local file, why = io.open(self.path, options.append and "a" or "w")
-    if not file then
+    if not options.append then
+      make_room(self.path)
+    end
+    local file, why = io.open(self.path, "a")
+    if file then
+      file:write(file:seek("end") == 0 and HEADER or "")
+      why = select(2, file:flush())
+    end
+    if why then
       problem.raise("io", "the rows cannot be written: %s", why)
     end ---@cast file -nil
     self.file = file
-    file:write(file:seek("end") == 0 and HEADER or "")
-    file:flush()
     file:setvbuf("line") -- so that a kill leaves no part of a row, and loses none
   end
   return setmetatable(self, Ledger)
@@ -147,7 +164,8 @@ function Ledger:record(query, answer)
     )
   )
   if not written then
-    io.stderr:write(("%s ends at row %d: %s\n"):format(self.path, self.count - 1, why))
+    self.failure = ("%s ends at row %d: %s"):format(self.path, self.count - 1, why)
+    io.stderr:write(self.failure, "\n")
     self.file = nil
   end
 end
@@ -166,6 +184,7 @@ function Ledger:report(least)
   return { seconds = seconds, policy = self.policy, all = all:summary(seconds), models = models }
 end
 
+---Raises `io` if rows were lost.
 function Ledger:__close()
   if self.ticker then
     self.ticker:cancel()
@@ -176,6 +195,9 @@ function Ledger:__close()
   if self.file then
     self.file:close()
     self.file = nil
+  end
+  if self.failure then
+    problem.raise("io", "%s", self.failure)
   end
 end
 

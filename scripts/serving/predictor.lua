@@ -74,7 +74,11 @@ end
 
 ---Writes the file whole or not at all.
 ---@param path string
-function Predictor:save(path)
+---@param options? { keep: boolean? } with `keep`, a file that is there gets a number in its name
+function Predictor:save(path, options)
+  if options and options.keep then
+    files.set_aside(path)
+  end
   files.replace(path, json.encode(self.state) .. "\n")
 end
 

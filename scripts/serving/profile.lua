@@ -69,7 +69,7 @@ end
 ---A place in a file that is being read.
 ---@class serving.ProfileReader
 ---@field path string
----@field number fun(cell: string): number?
+---@field number fun(cell: string): number?, string?
 ---@field header serving.SheetRow
 ---@field columns table<string, integer[]>
 ---@field row serving.SheetRow
@@ -109,7 +109,7 @@ function Reader:refuse(at, wanted)
     at,
     name ~= "" and (" (%s)"):format(name) or "",
     wanted,
-    cell == "" and "nothing" or ("'%s'"):format(cell:sub(1, 60):gsub("%c", "?"))
+    sheet.show(cell) .. (select(2, self.number(cell)) or "")
   )
 end
 
@@ -118,7 +118,7 @@ end
 ---@param most? integer
 ---@return integer
 function Reader:whole(at, least, most)
-  local number = math.tointeger(self.number(self.row[at] or ""))
+  local number = math.tointeger((self.number(self.row[at] or "")))
   if not number or number < least or number > (most or LARGEST) then
     self:refuse(at, ("a whole number from %d to %d"):format(least, most or LARGEST))
   end
@@ -175,10 +175,9 @@ function Reader:timing(row, segments)
     segments[name] = math.max(segments[name] or (models.find(name) or {}).segments or 0, range.last)
     group[#group + 1] = range.first < range.last and range or nil
   end
-  for at = #self.header + 1, #row do
-    if row[at] ~= "" then
-      self:refuse(at, "no more cells than the header has")
-    end
+  local extra = sheet.extra_cell(self.header, row)
+  if extra then
+    self:refuse(extra, "no more cells than the header has")
   end
   table.sort(combination)
   local median, mean, deviation = self:time("median"), self:time("mean"), self:time("var")

@@ -1,6 +1,9 @@
 -- Reading a table of text as people and spreadsheets save it: with commas, semicolons or tabs, any
--- line ending, quotes, a byte-order mark, blank rows, "# comments", and a title above the header.
+-- line ending, quotes, a byte-order mark, blank rows, "# comments", a title above the header, and a
+-- total below the rows.
 local sheet = {}
+
+local TOTALS = { total = true, totals = true, ["grand total"] = true }
 
 ---@class serving.SheetRow
 ---@field line integer in the file, from 1
@@ -23,6 +26,7 @@ end
 ---@param line string
 ---@param separator string
 ---@return string[]
+---@return boolean open whether it ends inside quotes
 local function split(line, separator)
   local cells, open = {}, nil
   for piece in (line .. separator):gmatch("([^" .. separator .. "]*)" .. separator) do
@@ -34,7 +38,27 @@ local function split(line, separator)
     end
   end
   cells[#cells + 1] = open
-  return cells
+  return cells, open ~= nil
+end
+
+---The row that begins on a line, and the line on which it ends: a quoted cell may have several.
+---@param lines string[]
+---@param first integer
+---@param separator string
+---@return serving.SheetRow
+---@return integer last
+local function row_at(lines, first, separator)
+  local cells, open = split(lines[first], separator)
+  for last = first + 1, open and #lines or 0 do
+    if lines[last]:find('"') then
+      local joined, still_open = split(table.concat(lines, " ", first, last), separator)
+      if not still_open then
+        return joined, last
+      end
+      break
+    end
+  end
+  return cells, first
 end
 
 ---The header and the rows below it that are not blank. A header that comes again, as in files that
@@ -43,51 +67,82 @@ end
 ---@param is_header fun(cells: string[]): boolean
 ---@return serving.SheetRow[] rows none if there is no header
 function sheet.rows(text, is_header)
-  local rows, separator = {}, nil
-  for number, line in ipairs(lines_of(text)) do
+  local rows, lines, separator, taken = {}, lines_of(text), nil, 0
+  for number, line in ipairs(lines) do
     for _, candidate in ipairs(separator and {} or { ",", ";", "\t", "|" }) do
       separator = is_header(split(line, candidate)) and candidate or separator
     end
-    if separator and line:find('[^%s",;|]') and not line:find("^%s*#%s") then
-      local row = split(line, separator) --[[@as serving.SheetRow]]
-      row.line, rows[#rows + 1] = number, row
+    if separator and number > taken and line:find('[^%s",;|]') and not line:find("^%s*#%s") then
+      local row, last = row_at(lines, number, separator)
+      row.line, rows[#rows + 1], taken = number, row, last
     end
+  end
+  if rows[2] and TOTALS[rows[#rows][1]:lower():gsub(":$", "")] then
+    rows[#rows] = nil
   end
   return rows
 end
 
----The decimal mark that a number shows. "1,234" and "1.234" show none: it may group thousands.
----@param cell string
----@return string?
-local function mark_of(cell)
-  if not cell:find("^[1-9]%d?%d?[.,]%d%d%d$") and not cell:find("([.,])%d%d%d%1") then
-    return cell:match("^[%d.,' ]*%d([.,])%d+[eE]?[-+]?%d*$")
+---The first cell of a row that lies beyond the last heading, as after a comma inside a number.
+---@param header string[]
+---@param row string[]
+---@return integer? column
+function sheet.extra_cell(header, row)
+  local width = #header
+  while header[width] == "" do
+    width = width - 1
+  end
+  for at = width + 1, #row do
+    if row[at] ~= "" then
+      return at
+    end
   end
 end
 
----A function that reads the rows' numbers, by the decimal mark that most of them show. It returns
----nil for a cell that is no number, or that could be two.
+---A cell as a message shows it.
+---@param cell string
+---@return string
+function sheet.show(cell)
+  return cell == "" and "nothing" or ("'%s'"):format(cell:sub(1, 60):gsub("%c", "?"))
+end
+
+---A cell as a number with this decimal mark. The other mark, a space or ' may group its thousands.
+---@param cell string
+---@param mark "."|","
+---@return number?
+local function read(cell, mark)
+  local thousands = mark == "," and "[.' ]" or "[,' ]"
+  local whole, rest = cell:match(("^([^%s]*)(.*)$"):format(mark))
+  if whole:gsub(thousands .. "%d%d%d", ""):find("^[1-9]%d?%d?$") then
+    whole = whole:gsub(thousands, "")
+  end
+  local number = not whole:find("[.,xX]") and tonumber(whole .. rest:gsub("^,", "."))
+  return number and math.abs(number) < math.huge and number or nil
+end
+
+---A function that reads the rows' numbers, by the decimal mark that most of them show. "1,200" and
+---"1.200" show none, and are read only if all the others agree. For a cell that is not read it
+---returns nil, and for one of those also advice.
 ---@param rows serving.SheetRow[]
----@return fun(cell: string): number?
+---@return fun(cell: string): number?, string?
 function sheet.numbers(rows)
-  local shown = { ["."] = 0, [","] = 0 }
+  local points, commas = 0, 0
   for _, row in ipairs(rows) do
     for _, cell in ipairs(row) do
-      local mark = mark_of(cell)
-      if mark then
-        shown[mark] = shown[mark] + 1
+      if cell:find("[.,]") then
+        local with_point, with_comma = read(cell, "."), read(cell, ",")
+        points = points + (with_point and not with_comma and 1 or 0)
+        commas = commas + (with_comma and not with_point and 1 or 0)
       end
     end
   end
-  local commas = shown[","] > shown["."]
-  local thousands = commas and "[.' ]" or shown["."] > 0 and "[,' ]" or "[' ]"
+  local mark, agreed = commas > points and "," or ".", (points > 0) ~= (commas > 0)
   return function(cell)
-    local whole, rest = cell:match(commas and "^([^,]*)(.*)$" or "^([^.]*)(.*)$")
-    if whole:gsub(thousands .. "%d%d%d", ""):find("^[1-9]%d?%d?$") then
-      whole = whole:gsub(thousands, "")
+    local whole, digits = cell:match("^([1-9]%d?%d?)[.,](%d%d%d)$")
+    if whole and not agreed then
+      return nil, (", which could be two numbers: write %s%s or %s0"):format(whole, digits, cell)
     end
-    local number = not whole:find("[.xX]") and tonumber(whole .. rest:gsub("^,", "."))
-    return number and math.abs(number) < math.huge and number or nil
+    return read(cell, mark)
   end
 end
 

@@ -227,4 +227,41 @@ function tests.a_simulated_device_follows_its_profile_on_groups_it_has_not_seen_
   near_all({ math.sqrt(squares) }, { 0.1 }, 0.01)
 end
 
+local function rates_in(text)
+  local path = os.tmpname()
+  assert(io.open(path, "wb")):write(text):close()
+  local read, rates = pcall(arrivals.read, path)
+  os.remove(path)
+  return read and rates or error(rates, 0)
+end
+
+function tests.a_rate_is_read_by_the_mark_that_its_table_shows()
+  check.equal(rates_in "time;rate\n0;1.200\n1;800,5\n", { 1200, 800.5 })
+  check.equal(rates_in "time;rate\n0;1.200\n1;800.5\n", { 1.2, 800.5 })
+  check.equal(rates_in 'time,rate\n0.5,"1,200"\n', { 1200 })
+  check.equal(rates_in "rate\n1.200\n1.200.000\n", { 1200, 1200000 })
+end
+
+function tests.a_total_and_the_second_line_of_a_note_are_no_periods()
+  check.equal(rates_in 'time,rate,note\n0,5,"a\n1,9,b"\n1,6,\nTotal,11,\n', { 5, 6 })
+end
+
+function tests.a_rate_that_could_be_two_numbers_is_refused()
+  for _, text in ipairs {
+    "time;rate\n0;1.200\n1;800\n",
+    "rate\n1,200\n",
+    "day;rate\n01.02.2024;1.200\n",
+    "time;rate\n0.5;1.200\n1.5;800,5\n",
+  } do
+    check.raises("invalid: which could be two numbers: write 1200 or", rates_in, text)
+  end
+end
+
+function tests.a_table_of_rates_with_extra_cells_is_refused()
+  for _, header in ipairs { "time,rate", "time,rate," } do
+    check.raises("invalid: row 2, column 3: expected no more", rates_in, header .. "\n0,1,200\n")
+  end
+  check.raises("invalid: 'rate' twice", rates_in, "rate,rate\n1,2\n")
+end
+
 return tests

@@ -387,6 +387,33 @@ def test_the_load_follows_a_table_of_rates_as_a_spreadsheet_saves_it(coord):
     assert run.result["seconds"] == pytest.approx(6, abs=0.1)
 
 
+def test_each_load_keeps_the_rows_of_those_before_it(coord):
+    twice = """
+        local service = rig.start(run, {})
+        service:load { rate = 10, queries = 3 }
+        service:load { rate = 10, queries = 4 }"""
+    run = scenario(coord, twice)
+    coord.command("sim", "experiment.lua", "--run-dir", run.run_dir)
+    names = "queries.1.csv", "queries.2.csv", "queries.3.csv", "queries.csv"
+    assert [len(rows_of(run, name)) for name in names] == [3, 4, 3, 4]
+
+
+def test_rows_replace_no_other_file(coord):
+    mine = coord.write("mine\n", "run0/queries.csv")
+    run = scenario(coord, "rig.start(run, {}):load { rate = 10, queries = 3 }", status=1)
+    assert "name another file" in run.stderr and mine.read_text() == "mine\n"
+
+
+def test_a_second_training_keeps_the_first_ones_predictor(coord):
+    rows = [f"vgg16,0,{1 + i % 19},4,0,{100 + i}.5,100.5,1.5\n" for i in range(40)]
+    coord.write("model,start,end,bs,seq_len,median,mean,var\n" + "".join(rows), "times.csv")
+    words = SERVING / "train.lua", "profile=times.csv", "steps=10"
+    folder = simulate(coord, *words).run_dir
+    first = (folder / "predictor.json").read_text()
+    coord.command("sim", *words, "seed=2", "--run-dir", folder)
+    assert (folder / "predictor.1.json").read_text() == first
+
+
 def test_the_balancer_example_shares_by_weight_and_loses_nothing_with_a_node(coord):
     words = "routing=weighted weights=1,1,2 queries=900 rate=150 kill_at=2 down_for=1 --hosts 3"
     run = simulate(coord, SERVING / "balancer.lua", *words.split())
