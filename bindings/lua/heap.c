@@ -103,13 +103,9 @@ static size_t class_of(size_t size) {
                           : FINE_MAX / WORD + (size - FINE_MAX + COARSE - 1) / COARSE;
 }
 
-static size_t lead_of(const struct heap *heap) {
-  return heap->ageless ? 0 : WORD;
-}
-
-static size_t span_of(const struct heap *heap, size_t size) {
+static size_t span_of(size_t size) {
   size_t step = size <= FINE_MAX ? WORD : COARSE;
-  return lead_of(heap) + (size + step - 1) / step * step;
+  return WORD + (size + step - 1) / step * step;
 }
 
 static char *take(struct heap *heap, size_t size) {
@@ -117,7 +113,7 @@ static char *take(struct heap *heap, size_t size) {
     return resize_large(heap, NULL, size);
   if (heap->spare[class_of(size)])
     return pop(&heap->spare[class_of(size)]);
-  size_t span = span_of(heap, size);
+  size_t span = span_of(size);
   if (!heap->next || span > (size_t)(heap->end - heap->next)) {
     struct heap_source *source = heap->source;
     char *chunk = source->spare ? pop(&source->spare) : take_fresh(source, CHUNK_BYTES);
@@ -146,8 +142,7 @@ static void give(struct heap *heap, char *start, size_t size) {
 void *heap_allocate(void *context, void *block, size_t old_size, size_t size) {
   struct heap *heap = context;
   bool own = block && !within(heap->seed, block) && !within(heap->lent, block);
-  size_t lead = lead_of(heap);
-  char *old = own ? (char *)block - lead : NULL;
+  char *old = own ? (char *)block - WORD : NULL;
   if (!size) {
     if (old)
       give(heap, old, old_size);
@@ -157,15 +152,15 @@ void *heap_allocate(void *context, void *block, size_t old_size, size_t size) {
   char *start = stays_large ? resize_large(heap, old, size) : take(heap, size);
   if (!start)
     return NULL;
-  if (lead && heap_is_aged(block, old_size)) {
+  if (heap_is_aged(block, old_size)) {
     *(uint64_t *)(void *)start = ++heap->made;
     heap->last_userdata = old_size == LUA_TUSERDATA ? start + WORD : heap->last_userdata;
   } else if (block && !stays_large) {
-    memcpy(start + lead, block, old_size < size ? old_size : size);
+    memcpy(start + WORD, block, old_size < size ? old_size : size);
     if (old)
       give(heap, old, old_size);
   }
-  return start + lead;
+  return start + WORD;
 }
 
 /* How far into its block a userdata's memory lies is seen by making another like it. */

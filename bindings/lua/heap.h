@@ -1,5 +1,6 @@
-/* The memory of one Lua state among thousands that are made, run in turn, and freed. Each keeps its
- * small objects together in chunks of its own, and knows the order its objects were made in. */
+/* The memory of one simulated Lua state among thousands that are made, run in turn, and freed. Each
+ * keeps its small objects together in chunks of its own, and knows the order its objects were made
+ * in. */
 #ifndef LUA_HEAP_H
 #define LUA_HEAP_H
 
@@ -35,7 +36,6 @@ struct heap {
   struct heap_range seed, lent; /* what its state began with: see mold.h. No block there is freed */
   struct heap_large *large;
   uint64_t made;
-  bool ageless; /* `heap_age` will not be asked, which saves a word for each block */
   const char *last_userdata;
   jmp_buf *closing;
   void *spare[HEAP_CLASSES];

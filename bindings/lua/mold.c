@@ -30,7 +30,7 @@ struct mold {
   char *arena;
   size_t used;
   uint64_t made;
-  bool loading, ageless;
+  bool loading;
   lua_State *original;
   uint32_t *owners; /* for each word of the arena, the offset of the block that has it, or 0 */
 
@@ -55,11 +55,10 @@ static void *allocate(void *context, void *old, size_t old_size, size_t size) {
     return NULL;
   if (size) {
     block = (struct block *)(void *)(mold->arena + mold->used);
-    *block =
-        (struct block){.size = (uint32_t)((size + WORD - 1) / WORD * WORD),
-                       .live = true,
-                       .loaded = mold->loading && !old && old_size == LUA_TNIL,
-                       .age = !mold->ageless && heap_is_aged(old, old_size) ? ++mold->made : 0};
+    *block = (struct block){.size = (uint32_t)((size + WORD - 1) / WORD * WORD),
+                            .live = true,
+                            .loaded = mold->loading && !old && old_size == LUA_TNIL,
+                            .age = heap_is_aged(old, old_size) ? ++mold->made : 0};
     mold->used += sizeof *block + block->size;
   }
   if (old && block)
@@ -249,7 +248,7 @@ static void build(lua_State *L, lua_CFunction prepare, void *data, struct mold *
     binding_raise(L, COORD_LIMIT, "out of memory");
   if (mold->arena)
     munmap(mold->arena, ARENA_BYTES);
-  *mold = (struct mold){.arena = arena, .used = HEAP_ALIGN, .ageless = mold->ageless};
+  *mold = (struct mold){.arena = arena, .used = HEAP_ALIGN};
   lua_State *original = mold->original = lua_newstate(allocate, mold);
   lua_gc(original, LUA_GCSTOP);
   lua_pushcfunction(original, check_all);
@@ -261,11 +260,10 @@ static void build(lua_State *L, lua_CFunction prepare, void *data, struct mold *
   lua_gc(original, LUA_GCCOLLECT);
 }
 
-void mold_make(lua_State *L, lua_CFunction prepare, void *data, bool ageless, struct mold **made) {
+void mold_make(lua_State *L, lua_CFunction prepare, void *data, struct mold **made) {
   struct mold *mold = *made = calloc(1, sizeof *mold);
   if (!mold)
     binding_raise(L, COORD_LIMIT, "out of memory");
-  mold->ageless = ageless;
   build(L, prepare, data, mold); /* the rehearsal */
   build(L, prepare, data, mold);
   if (!pack(mold))
@@ -295,7 +293,6 @@ lua_State *mold_cast(const struct mold *mold, struct heap *heap) {
     to[mold->moves[i]] += (uintptr_t)to;
   heap->lent = (struct heap_range){mold->arena, mold->used};
   heap->made = mold->made;
-  heap->ageless = mold->ageless;
   heap->state = heap->seed.start + mold->state;
   lua_State *L = (lua_State *)(void *)heap->state;
   lua_setallocf(L, heap_allocate, heap);

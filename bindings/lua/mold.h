@@ -1,5 +1,5 @@
-/* A Lua state that is prepared once and then copied, for each of thousands of workers. A copy takes
- * a twentieth of the time that loading its modules would, and two thirds of the memory.
+/* A Lua state that is prepared once and then copied, for each of thousands of simulated workers. A
+ * copy takes a twentieth of the time that loading its modules would, and two thirds of the memory.
  *
  * A copy is the original's blocks, packed, with every word that points into one of them moved
  * along. So the original must hold no memory but Lua's, no coroutine, and no table with an object
@@ -12,9 +12,8 @@
 struct mold;
 
 /* Calls `prepare` in two new states, with `data` as a light userdata; it must do the same in both.
- * Raises its error, or LIMIT, in `L`; `*mold` is to be freed also then, and only after its copies.
- * `ageless` is for their heaps. */
-void mold_make(lua_State *L, lua_CFunction prepare, void *data, bool ageless, struct mold **mold);
+ * Raises its error, or LIMIT, in `L`; `*mold` is to be freed also then, after its copies. */
+void mold_make(lua_State *L, lua_CFunction prepare, void *data, struct mold **mold);
 void mold_free(struct mold *mold);
 
 /* Loads a compiled chunk in any state. In a mold's, its instructions will be shared by all copies.

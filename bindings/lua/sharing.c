@@ -6,31 +6,28 @@
 #include <lualib.h>
 
 struct sharer {
-  struct heap heap;
+  struct heap heap; /* under the simulator */
   lua_State *L;
   lua_State *thread; /* for the simulator's watchdog: its coroutine that was running */
 };
 
 struct sharers {
-  struct guest *guest;       /* under the simulator */
-  struct heap_source memory; /* these two outside it */
-  struct mold *mold;
+  struct guest *guest;              /* under the simulator */
+  const struct sim_module *modules; /* outside it */
   size_t count, last;
   struct sharer each[];
 };
 
-static int prepare_mold(lua_State *L) {
-  heap_prepare(L);
-  luaL_openlibs(L);
-  sim_use_modules(L, lua_touserdata(L, 1));
-  sim_load_worker(L);
-  binding_require(L, "coord.sharing");
-  return 0;
-}
-
 static int boot(lua_State *L) {
   coord_client *client = lua_touserdata(L, 1);
-  sim_seed_random(L);
+  const struct sharers *sharers = lua_touserdata(L, 2);
+  if (sharers->guest) {
+    sim_seed_random(L);
+  } else {
+    luaL_openlibs(L);
+    sim_use_modules(L, sharers->modules);
+    sim_load_worker(L);
+  }
   struct attachment *attachment = attachment_find(L);
   attachment_prepare(L, attachment);
   attachment->client = client;
@@ -44,8 +41,10 @@ static void close_state(struct sharers *sharers, size_t index) {
   lua_State *L = sharers->each[index].L;
   if (sharers->guest)
     sharers->guest->thread = NULL;
-  if (L)
+  if (L && sharers->guest)
     heap_close(&sharers->each[index].heap, L);
+  else if (L)
+    lua_close(L);
   sharers->each[index].L = NULL;
   if (sharers->guest)
     sharers->guest->thread = NULL;
@@ -56,8 +55,8 @@ static void work(coord_client *client, size_t index, void *data) {
   struct guest *guest = sharers->guest;
   FILE *errors = guest ? guest->simulation->streams[1] : stderr;
   struct heap *heap = &sharers->each[index].heap;
-  heap->source = guest ? &guest->simulation->memory : &sharers->memory;
-  lua_State *L = mold_cast(guest ? guest->simulation->mold : sharers->mold, heap);
+  heap->source = guest ? &guest->simulation->memory : NULL;
+  lua_State *L = guest ? mold_cast(guest->simulation->mold, heap) : luaL_newstate();
   if (!(sharers->each[index].L = L)) {
     (void)fputs("coord: out of memory\n", errors);
     return;
@@ -67,7 +66,8 @@ static void work(coord_client *client, size_t index, void *data) {
     guest->thread = L;
   lua_pushcfunction(L, boot);
   lua_pushlightuserdata(L, client);
-  if (lua_pcall(L, 1, 0, 0) != LUA_OK)
+  lua_pushlightuserdata(L, sharers);
+  if (lua_pcall(L, 2, 0, 0) != LUA_OK)
     (void)fprintf(errors, "coord: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "it failed");
   close_state(sharers, index);
 }
@@ -83,8 +83,6 @@ static int close_all(lua_State *L) {
   struct sharers *sharers = lua_touserdata(L, 1);
   for (size_t i = 0; i < sharers->count; i++)
     close_state(sharers, i);
-  mold_free(sharers->mold);
-  heap_source_free(&sharers->memory);
   return 0;
 }
 
@@ -97,15 +95,13 @@ int sharing_run(lua_State *L) {
     count += *at == ',';
   struct sharers *sharers =
       lua_newuserdatauv(L, sizeof *sharers + count * sizeof *sharers->each, 0);
-  *sharers = (struct sharers){.guest = guest, .count = count};
+  *sharers = (struct sharers){.guest = guest, .modules = modules, .count = count};
   for (size_t i = 0; i < count; i++)
     sharers->each[i] = (struct sharer){0};
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, close_all);
   lua_setfield(L, -2, "__gc");
   lua_setmetatable(L, -2);
-  if (!guest)
-    mold_make(L, prepare_mold, (void *)modules, true, &sharers->mold);
   coord_workers workers = {sizeof workers, ranks, work, guest ? follow_turn : NULL, sharers};
   binding_check(L, coord_workers_run(&workers));
   return 0;

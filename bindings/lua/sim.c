@@ -187,7 +187,7 @@ static void set_up(lua_State *L, struct simulation *simulation) {
     (void)setvbuf(stream, NULL, _IONBF, 0);
   }
   struct guest anyone = {.simulation = simulation, .launched = true};
-  mold_make(L, prepare_mold, &anyone, false, &simulation->mold);
+  mold_make(L, prepare_mold, &anyone, &simulation->mold);
   binding_check(L, coord_value_new(&simulation->scratch));
   binding_write_value(L, 1, simulation->scratch, false);
   binding_check(L, guest_new(simulation, "coord.sim.coordinator", simulation->scratch, &program));

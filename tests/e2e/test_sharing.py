@@ -249,6 +249,24 @@ def test_a_process_is_placed_whole_and_sees_the_gpus_of_all_its_workers(coord):
     assert "do not fit together" in coord.command(*words, 1, status=2).stderr
 
 
+def test_memory_that_one_frees_serves_for_objects_of_other_sizes(coord):
+    """It holds 2 MB at a time, and 200 MB in all."""
+    body = f"""local function resident()
+          return io.open("/proc/self/status"):read("a"):match("RssAnon:%s*(%d+)") * 1024
+        end
+        local before = resident()
+        for length = 64, w.rank == 0 and 856 or 0, 8 do
+          local held = {{}}
+          for i = 1, 2000000 // length do held[i] = ("y"):rep(length) end
+          held = nil
+          collectgarbage()
+        end
+        {MEET}
+        return resident() - before"""
+    run = coord.run(group(body), env={"ASAN_OPTIONS": "quarantine_size_mb=0"})
+    assert of(run, "result")[0] < 50 << 20
+
+
 def test_the_memory_limit_is_that_of_all_together(coord):
     body = f"{MEET} HOARD = w.rank == 1 and ('x'):rep(100 << 20) {FOREVER}"
     run = coord.run(group(body, "count = 2, per_process = 2, memory = '20M'"), status=1)

@@ -11,7 +11,6 @@ enum { SPAN = 64 << 20 };
 struct casting {
   const char *source; /* is given `base` */
   lua_Integer base;
-  bool ageless;
   struct mold *mold;
 };
 
@@ -34,7 +33,7 @@ static int prepare(lua_State *L) {
 
 static int make_within(lua_State *L) {
   struct casting *casting = lua_touserdata(L, 1);
-  mold_make(L, prepare, casting, casting->ageless, &casting->mold);
+  mold_make(L, prepare, casting, &casting->mold);
   return 0;
 }
 
@@ -89,23 +88,21 @@ static void data_that_looks_like_addresses_is_kept(void **state) {
 }
 
 static void a_copy_changes_and_collects_all_that_it_began_with(void **state) {
-  for (int ageless = 0; ageless < 2; ageless++)
-    try_copies(&(struct casting){
-        .ageless = ageless,
-        .source = "local count, map = 0, { [print] = 1, [1.5] = 2, [('k'):rep(99)] = 3 }\n"
-                  "local gone = {}; map[gone] = 4; map[gone] = nil\n"
-                  "local function deep(n) return n == 0 and 0 or 1 + deep(n - 1) end\n"
-                  "function try()\n"
-                  "  count = count + 1\n"
-                  "  for _, mode in ipairs { 'generational', 'incremental' } do\n"
-                  "    collectgarbage(mode)\n"
-                  "    for i = 1, 5000 do map[mode .. i] = {} end\n"
-                  "    assert(map[print] + map[1.5] + map[('k'):rep(99)] == 6 and not map[gone])\n"
-                  "    assert(deep(5000) == 5000 and count == 1)\n"
-                  "    utf8, package.loaded.utf8 = nil\n"
-                  "    collectgarbage()\n"
-                  "  end\n"
-                  "end"});
+  try_copies(&(struct casting){
+      .source = "local count, map = 0, { [print] = 1, [1.5] = 2, [('k'):rep(99)] = 3 }\n"
+                "local gone = {}; map[gone] = 4; map[gone] = nil\n"
+                "local function deep(n) return n == 0 and 0 or 1 + deep(n - 1) end\n"
+                "function try()\n"
+                "  count = count + 1\n"
+                "  for _, mode in ipairs { 'generational', 'incremental' } do\n"
+                "    collectgarbage(mode)\n"
+                "    for i = 1, 5000 do map[mode .. i] = {} end\n"
+                "    assert(map[print] + map[1.5] + map[('k'):rep(99)] == 6 and not map[gone])\n"
+                "    assert(deep(5000) == 5000 and count == 1)\n"
+                "    utf8, package.loaded.utf8 = nil\n"
+                "    collectgarbage()\n"
+                "  end\n"
+                "end"});
 }
 
 static void what_cannot_be_copied_is_refused(void **state) {
