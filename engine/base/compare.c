@@ -2,6 +2,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/overlap.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -181,6 +182,7 @@ static coord_status visit_copy(void *context, const coord_item *a, const struct 
 coord_status values_copy_tensors(const coord_value *to, const coord_value *from) {
   bool copy = true;
   TRY(values_zip(to, from, visit_copy, NULL));
+  TRY(values_check_overlap(to, from));
   if (value_is_far(to) || value_is_far(from))
     return (value_is_far(to) ? to : from)->draft->far->copy_tensors(to, from);
   return values_zip(to, from, visit_copy, &copy);
@@ -197,5 +199,6 @@ static coord_status visit_writable(void *context, const coord_item *a, const str
 }
 
 coord_status value_check_tensors(const coord_value *value) {
-  return values_zip(value, value, visit_writable, NULL);
+  TRY(values_zip(value, value, visit_writable, NULL));
+  return values_check_overlap(value, value);
 }

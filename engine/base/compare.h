@@ -22,7 +22,7 @@ coord_status items_alike(const coord_item *a, const coord_item *b);
 /* Copies each tensor of `from` into the one at the same place in `to`, or changes nothing. */
 coord_status values_copy_tensors(const coord_value *to, const coord_value *from);
 
-/* INVALID unless the value holds only tensors that may be written. */
+/* INVALID unless the value holds only tensors that may be written, together: see overlap.h. */
 coord_status value_check_tensors(const coord_value *value);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "base/compare.h"
 #include "base/error.h"
+#include "base/overlap.h"
 #include "tensor/mix.h"
 #include "tensor/span.h"
 
@@ -51,9 +52,14 @@ coord_status blend_check(const coord_value *own) {
   return count_leaves(own, &count);
 }
 
+/* An empty tensor may begin where another does, and is no repeat of it. */
+static uintptr_t address_of(const struct leaf *leaf) {
+  return leaf->count ? (uintptr_t)leaf->own.data : 0;
+}
+
 static int by_address(const void *left, const void *right) {
-  uintptr_t a = (uintptr_t)((const struct leaf *)left)->own.data;
-  uintptr_t b = (uintptr_t)((const struct leaf *)right)->own.data;
+  uintptr_t a = address_of(left);
+  uintptr_t b = address_of(right);
   return (a > b) - (a < b);
 }
 
@@ -121,10 +127,12 @@ coord_status blend(const coord_value *own, double keep, size_t count,
     *culprit = source;
     status =
         values_zip(own, others[source], visit, &(struct walk){leaves, 0, source, others[source]});
+    if (status == COORD_OK)
+      status = values_check_overlap(own, others[source]);
   }
   qsort(leaves, total, sizeof *leaves, by_address);
   for (size_t i = 0; i < total && status == COORD_OK; i++)
-    if (i == 0 || leaves[i].own.data != leaves[i - 1].own.data)
+    if (i == 0 || address_of(&leaves[i]) != address_of(&leaves[i - 1]))
       status = mix_leaf(&leaves[i], keep, count, weights);
   free(leaves);
   return status;

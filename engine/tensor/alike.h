@@ -1,9 +1,10 @@
-/* Comparing the dtypes and shapes of tensors, and showing them in errors. */
+/* Comparing the dtypes, shapes and memory of tensors, and showing them in errors. */
 #ifndef TENSOR_ALIKE_H
 #define TENSOR_ALIKE_H
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/overlap.h"
 #include "tensor/tensor.h"
 
 #include <string.h>
@@ -22,6 +23,24 @@ static inline coord_status tensors_alike(const char *operation, const coord_tens
     return COORD_OK;
   return FAIL(COORD_MISMATCH, "%s needs tensors of one dtype and shape, not %s and %s", operation,
               TENSOR_TEXT(a), TENSOR_TEXT(b));
+}
+
+/* INVALID if a tensor that has been made writable shares memory with another. */
+static inline coord_status tensors_apart(const char *operation, const coord_tensor *written,
+                                         const coord_tensor *other) {
+  if (written->device != other->device ||
+      !bytes_overlap(written->data, written->count * coord_dtype_size(written->dtype), other->data,
+                     other->count * coord_dtype_size(other->dtype)))
+    return COORD_OK;
+  return FAIL(COORD_INVALID, "%s cannot write over one of its other tensors: %s overlaps %s",
+              operation, TENSOR_TEXT(written), TENSOR_TEXT(other));
+}
+
+/* The same for work that goes element by element, in which a tensor may also be both. */
+static inline coord_status tensors_apart_or_same(const char *operation, const coord_tensor *written,
+                                                 const coord_tensor *read) {
+  bool same = written->data == read->data && written->count == read->count;
+  return same ? COORD_OK : tensors_apart(operation, written, read);
 }
 
 #endif

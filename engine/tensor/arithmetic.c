@@ -69,6 +69,8 @@ coord_status coord_tensor_fill(coord_tensor *tensor, coord_scalar value) {
 coord_status coord_tensor_copy(coord_tensor *y, const coord_tensor *x) {
   TRY(tensors_alike("copy", y, x));
   TRY(coord_tensor_edit(y, NULL));
+  if (y->device) /* the host's copy is right however they overlap */
+    TRY(tensors_apart_or_same("copy", y, x));
   return span_copy(tensor_span(y), tensor_span(x), y->count * coord_dtype_size(y->dtype));
 }
 
@@ -133,6 +135,7 @@ coord_status coord_tensor_axpy(coord_tensor *y, coord_scalar a, const coord_tens
     return FAIL(COORD_MISMATCH, "axpy needs tensors on one device, not on %s and %s",
                 coord_device_name(y->device), coord_device_name(x->device));
   TRY(edit_with_factor("axpy", y, &a));
+  TRY(tensors_apart_or_same("axpy", y, x));
   if (y->device)
     return weigh_on_device(y, a, x);
   const void *from = x->data;

@@ -109,11 +109,6 @@ static void multiply_panel(float *out, struct view a, struct view b, uint64_t to
   }
 }
 
-static bool overlap(const coord_tensor *a, const coord_tensor *b) {
-  return (uintptr_t)a->data < (uintptr_t)(floats(b) + b->count) &&
-         (uintptr_t)b->data < (uintptr_t)(floats(a) + a->count);
-}
-
 static coord_status check_product(const coord_tensor *out, const coord_tensor *a,
                                   const coord_tensor *b, coord_transpose transpose) {
   TRY(check_matrix("matmul", out));
@@ -134,8 +129,8 @@ coord_status coord_dense_matmul(coord_tensor *out, const coord_tensor *a, const 
                                 coord_transpose transpose) {
   TRY(check_product(out, a, b, transpose));
   TRY(coord_tensor_edit(out, NULL));
-  if (overlap(out, a) || overlap(out, b))
-    return FAIL(COORD_INVALID, "matmul cannot write over one of its factors");
+  TRY(tensors_apart("matmul", out, a));
+  TRY(tensors_apart("matmul", out, b));
   struct view left = view_of(a, transpose & COORD_TRANSPOSE_A);
   struct view right = view_of(b, transpose & COORD_TRANSPOSE_B);
   memset(out->data, 0, out->count * sizeof(float));
@@ -148,6 +143,7 @@ coord_status coord_dense_matmul(coord_tensor *out, const coord_tensor *a, const 
 coord_status coord_dense_add_bias(coord_tensor *matrix, const coord_tensor *bias) {
   TRY(check_row("add_bias", matrix, bias));
   TRY(coord_tensor_edit(matrix, NULL));
+  TRY(tensors_apart_or_same("add_bias", matrix, bias));
   for (uint64_t at = 0; at < matrix->count; at += bias->count)
     add_row(floats(matrix) + at, floats(bias), bias->count);
   return COORD_OK;
@@ -155,6 +151,8 @@ coord_status coord_dense_add_bias(coord_tensor *matrix, const coord_tensor *bias
 
 coord_status coord_dense_column_sums(coord_tensor *out, const coord_tensor *matrix) {
   TRY(check_row("column_sums", matrix, out));
+  TRY(coord_tensor_edit(out, NULL));
+  TRY(tensors_apart("column_sums", out, matrix));
   TRY(coord_tensor_fill(out, coord_scalar_int(0)));
   for (uint64_t at = 0; at < matrix->count; at += out->count)
     add_row(floats(out), floats(matrix) + at, out->count);
@@ -210,6 +208,7 @@ coord_status coord_dense_activate_backward(coord_tensor *gradient, const coord_t
   TRY(check_pair("activate_backward", gradient, output));
   TRY(check_activation(activation));
   TRY(coord_tensor_edit(gradient, NULL));
+  TRY(tensors_apart_or_same("activate_backward", gradient, output));
   float *g = floats(gradient);
   const float *y = floats(output);
   for (uint64_t i = 0; i < gradient->count; i++)
@@ -234,6 +233,18 @@ static coord_status check_optimizer(const char *operation, const coord_optimizer
   return COORD_OK;
 }
 
+/* Makes the weights and the running means of an optimiser writable. */
+static coord_status edit_all(const char *operation, coord_tensor *const *written, size_t count,
+                             const coord_tensor *gradient) {
+  for (size_t i = 0; i < count; i++) {
+    TRY(coord_tensor_edit(written[i], NULL));
+    TRY(tensors_apart_or_same(operation, written[i], gradient));
+    for (size_t j = 0; j < i; j++)
+      TRY(tensors_apart(operation, written[i], written[j]));
+  }
+  return COORD_OK;
+}
+
 /* Moves a running mean towards `sample`. The mean of a dead unit's gradient would sink into the
  * subnormals and stay there, where arithmetic is many times slower, so it is dropped to zero. */
 static double follow(float *mean, double decay, double sample) {
@@ -247,8 +258,7 @@ coord_status coord_dense_rmsprop(coord_tensor *weights, const coord_tensor *grad
   TRY(check_pair("rmsprop", weights, gradient));
   TRY(check_pair("rmsprop", weights, square));
   TRY(check_optimizer("rmsprop", options));
-  TRY(coord_tensor_edit(weights, NULL));
-  TRY(coord_tensor_edit(square, NULL));
+  TRY(edit_all("rmsprop", (coord_tensor *[]){weights, square}, 2, gradient));
   for (uint64_t i = 0; i < weights->count; i++) {
     double g = floats(gradient)[i];
     double size = sqrt(follow(floats(square) + i, options->beta2, g * g));
@@ -278,9 +288,7 @@ coord_status coord_dense_adam(coord_tensor *weights, const coord_tensor *gradien
   TRY(check_optimizer("adam", options));
   if (step < 1)
     return FAIL(COORD_INVALID, "adam counts its steps from 1, not %" PRId64, step);
-  TRY(coord_tensor_edit(weights, NULL));
-  TRY(coord_tensor_edit(mean, NULL));
-  TRY(coord_tensor_edit(square, NULL));
+  TRY(edit_all("adam", (coord_tensor *[]){weights, mean, square}, 3, gradient));
   step_adam(weights, floats(gradient), floats(mean), floats(square), (double)step, options);
   return COORD_OK;
 }

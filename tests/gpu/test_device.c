@@ -124,6 +124,30 @@ static void fill_scale_and_axpy_match_the_host(void **state) {
   }
 }
 
+static void tensors_that_overlap_in_part_are_refused(void **state) {
+  coord_tensor *before = random_tensor(COORD_F32, 64, true);
+  struct placed y = place(before, 1);
+  coord_tensor *x = NULL;
+  coord_value *both = NULL;
+  OK(coord_tensor_wrap_on(gpu, y.whole->stream, COORD_F32, 1, &before->count, y.whole->data, &x));
+  assert_int_equal(coord_tensor_copy(y.view, x), COORD_INVALID);
+  assert_int_equal(coord_tensor_axpy(y.view, coord_scalar_int(1), x), COORD_INVALID);
+  OK(coord_tensor_copy(y.view, y.view));
+  check_placed(y, before, true);
+  OK(coord_value_new(&both));
+  for (int tied = 0; tied < 2; tied++) {
+    coord_value_clear(both);
+    OK(coord_value_add_list(both, 2));
+    OK(coord_value_add_tensor(both, y.view));
+    OK(coord_value_add_tensor(both, tied ? y.view : x));
+    assert_int_equal(value_check_tensors(both), tied ? COORD_OK : COORD_INVALID);
+  }
+  coord_value_free(both);
+  coord_tensor_free(x);
+  coord_tensor_free(before);
+  discard(y);
+}
+
 static void sums_and_elements_match_the_host(void **state) {
   EACH_CASE {
     coord_tensor *x = random_tensor(dtype, *count * (*count > 16 ? 151 : 1), true);
@@ -521,6 +545,7 @@ static void all_memory_has_been_given_back(void **state) {
 int main(int argc, char **argv) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(fill_scale_and_axpy_match_the_host),
+      cmocka_unit_test(tensors_that_overlap_in_part_are_refused),
       cmocka_unit_test(sums_and_elements_match_the_host),
       cmocka_unit_test(reductions_give_the_bits_that_the_host_does),
       cmocka_unit_test(mixing_matches_the_host_wherever_its_inputs_are),

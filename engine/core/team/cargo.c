@@ -126,6 +126,8 @@ void cargo_close(struct cargo *cargo) {
   if (cargo->held) {
     blob_drop(cargo->staged);
     free(cargo->returns);
+    for (struct repeat *repeat; (repeat = cargo->repeats); free(repeat))
+      cargo->repeats = repeat->next;
     free(cargo->leaves);
     coord_value_free(cargo->held);
   }
@@ -148,6 +150,32 @@ static int by_dtype(const void *left, const void *right) {
   const struct leaf *a = left;
   const struct leaf *b = right;
   return a->dtype != b->dtype ? order_of(a->dtype, b->dtype) : order_of(a->start, b->start);
+}
+
+static int by_start(const void *left, const void *right) {
+  return order_of(((const struct leaf *)left)->start, ((const struct leaf *)right)->start);
+}
+
+static coord_status set_aside(struct cargo *cargo, struct leaf *leaf) {
+  struct repeat *repeat = malloc(sizeof *repeat + leaf->size);
+  if (!repeat)
+    return FAIL_MEMORY();
+  *repeat = (struct repeat){cargo->repeats, leaf->data, leaf->size};
+  cargo->repeats = repeat;
+  leaf->data = repeat->data;
+  return COORD_OK;
+}
+
+coord_status cargo_set_repeats_aside(struct cargo *cargo) {
+  struct leaf *leaves = cargo->leaves;
+  if (cargo->count < 2)
+    return COORD_OK;
+  qsort(leaves, cargo->count, sizeof *leaves, by_memory);
+  for (uint32_t i = cargo->count - 1; i; i--)
+    if (leaves[i].data == leaves[i - 1].data && !leaves[i].device)
+      TRY(set_aside(cargo, &leaves[i]));
+  qsort(leaves, cargo->count, sizeof *leaves, by_start);
+  return COORD_OK;
 }
 
 void cargo_arrange(struct cargo *cargo) {

@@ -17,6 +17,14 @@ struct leaf {
   void *stream;
 };
 
+/* Memory that stands in for a tensor in its second place. */
+struct repeat {
+  struct repeat *next;
+  const char *tensor;
+  uint64_t size;
+  char data[];
+};
+
 struct cargo {
   struct leaf *leaves; /* none of them is empty */
   uint32_t count, capacity;
@@ -26,6 +34,7 @@ struct cargo {
   uint32_t return_count;
   struct move *returns; /* from `staged` back to the GPU */
   struct blob *staged;
+  struct repeat *repeats;
   struct leaf lone;
   struct blob *owner;
   size_t dims;
@@ -54,6 +63,10 @@ bool cargo_peek(const coord_value *tensors, bool written, struct last_seen *last
 
 /* For a reduction: puts the tensors of each dtype together, and takes one that comes twice once. */
 void cargo_arrange(struct cargo *cargo);
+
+/* For tensors that are overwritten: one that comes twice on the host is written in its first place
+ * only, and `cargo_deliver` checks that the same came for the other. */
+coord_status cargo_set_repeats_aside(struct cargo *cargo);
 
 /* Adds a number to what a signature covers. */
 static inline uint64_t signature_with(uint64_t signature, uint64_t number) {

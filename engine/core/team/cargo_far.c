@@ -1,5 +1,6 @@
 /* Cargo that lies on a GPU: staged for the paths that need host memory, or listed for the rest. */
 #include "base/error.h"
+#include "base/overlap.h"
 #include "core/gpu/path.h"
 #include "core/team/cargo.h"
 
@@ -54,6 +55,8 @@ coord_status cargo_stage(struct cargo *cargo, struct driver *driver, uint64_t st
 }
 
 coord_status cargo_deliver(const struct cargo *cargo) {
+  for (const struct repeat *repeat = cargo->repeats; repeat; repeat = repeat->next)
+    TRY(repeat_check(repeat->tensor, repeat->data, repeat->size));
   for (uint32_t i = 0; i < cargo->return_count; i++)
     device_tally.received[COORD_PATH_STAGED] += cargo->returns[i].size;
   return cargo->return_count ? spans_copy(cargo->returns, cargo->return_count) : COORD_OK;

@@ -491,6 +491,8 @@ coord_status collective_begin(struct team *team, coord_op *op, const coord_arg *
     TRY(team_check_rank(team, op, args[1].integer));
     call->root = (uint32_t)args[1].integer;
   }
+  if (op->code == OP_TEAM_BROADCAST && call->root != team->rank)
+    TRY(cargo_set_repeats_aside(&call->cargo));
   call->signature =
       collective_signature(call->cargo.signature, op->code, call->reduction, call->root);
   if (gathers)

@@ -2,7 +2,9 @@
  *
  * Every tensor is f32; a matrix has two dimensions, and a batch is a matrix with a row for each
  * example. A call fails with INVALID for another dtype or a wrong argument, with MISMATCH for
- * shapes that do not fit, or as coord_tensor_edit does, and then changes nothing. */
+ * shapes that do not fit, or as coord_tensor_edit does, and then changes nothing. A tensor that
+ * is written may not overlap another, or that is INVALID; but where elements are paired one to one,
+ * it may be the very tensor that is read. */
 #ifndef COORD_DENSE_H
 #define COORD_DENSE_H
 

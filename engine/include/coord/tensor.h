@@ -84,13 +84,14 @@ COORD_API coord_status coord_tensor_set(coord_tensor *tensor, uint64_t index, co
 /* Sets every element. */
 COORD_API coord_status coord_tensor_fill(coord_tensor *tensor, coord_scalar value);
 
-/* y = x. MISMATCH unless they have the same dtype and shape. */
+/* y = x. MISMATCH unless they have the same dtype and shape; on a GPU, INVALID if they overlap in
+ * part. */
 COORD_API coord_status coord_tensor_copy(coord_tensor *y, const coord_tensor *x);
 
 /* y = a * y. Integers need a whole `a` and wrap around; INVALID for bools. */
 COORD_API coord_status coord_tensor_scale(coord_tensor *y, coord_scalar a);
 
-/* y = y + a * x, by the rules of both scale and copy. `x` is `y` itself or lies apart from it. */
+/* y = y + a * x, by the rules of both scale and copy. INVALID if they overlap in part. */
 COORD_API coord_status coord_tensor_axpy(coord_tensor *y, coord_scalar a, const coord_tensor *x);
 
 /* Floats are summed in f64; the rest as 64-bit integers that wrap around. */
