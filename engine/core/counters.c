@@ -11,6 +11,7 @@ struct counters {
   struct object object;
   int64_t size;
   int64_t *tree; /* counter i is at size + i; node j holds the lesser of nodes 2j and 2j + 1 */
+  struct timers levels;
 };
 
 static coord_status create(struct request *request) {
@@ -26,12 +27,10 @@ static void free_counters(struct hub *hub, struct object *object) {
 
 static void set(struct counters *counters, int64_t index, int64_t value) {
   int64_t *tree = counters->tree;
-  int64_t least = tree[1];
   int64_t node = counters->size + index;
   for (tree[node] = value; node > 1; node /= 2)
     tree[node / 2] = tree[node] < tree[node ^ 1] ? tree[node] : tree[node ^ 1];
-  if (tree[1] > least)
-    object_wake_all(&counters->object);
+  timers_fire(&counters->levels, tree[1]);
 }
 
 static coord_status handle(struct request *request) {
@@ -39,7 +38,7 @@ static coord_status handle(struct request *request) {
   const struct message *message = &request->message;
   int64_t *result = &request->hub->reply.word[0];
   if (message->type == OP_COUNTERS_WAIT_MIN && counters->tree[1] < message->word[0])
-    return request_wait(request, counters->object.id, NULL, 0);
+    return request_wait_for_level(request, &counters->levels, message->word[0]);
   if (message->type == OP_COUNTERS_WAIT_MIN || message->type == OP_COUNTERS_MIN) {
     *result = counters->tree[1];
     return COORD_OK;

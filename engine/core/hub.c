@@ -24,9 +24,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Enough for the members of a large barrier. */
+enum { MOST_SPARES = 1 << 14 };
+
 struct lounge {
   struct entry entry;
   struct list requests;
+  struct timers *levels; /* see `request_wait_for_level` */
+  struct timer level;
   char key[]; /* the scope, then the key */
 };
 
@@ -57,15 +62,19 @@ static struct lounge *find_lounge(struct hub *hub, uint64_t scope, const void *k
   return TABLE_FIND(&hub->lounges, whole, sizeof scope + size, struct lounge, entry);
 }
 
+static void free_lounge(struct hub *hub, struct lounge *lounge) {
+  timer_stop(lounge->levels, &lounge->level);
+  table_remove(&hub->lounges, &lounge->entry);
+  free(lounge);
+}
+
 static void leave_lounge(struct request *request) {
   struct lounge *lounge = request->lounge;
   request->lounge = NULL;
   list_remove(&request->in_lounge);
   list_remove(&request->in_awaited);
-  if (lounge && list_empty(&lounge->requests)) {
-    table_remove(&request->hub->lounges, &lounge->entry);
-    free(lounge);
-  }
+  if (lounge && list_empty(&lounge->requests))
+    free_lounge(request->hub, lounge);
 }
 
 coord_status request_wait(struct request *request, uint64_t scope, const void *key, size_t size) {
@@ -92,17 +101,33 @@ void request_wake(struct request *request) {
   list_append(&request->hub->woken, &request->in_lounge);
 }
 
-void hub_wake(struct hub *hub, uint64_t scope, const void *key, size_t size) {
-  struct lounge *lounge = find_lounge(hub, scope, key, size);
-  if (!lounge)
-    return;
+static void wake_lounge(struct hub *hub, struct lounge *lounge) {
   for (struct request *request;
        (request = LIST_POP(&lounge->requests, struct request, in_lounge));) {
     request->lounge = NULL;
     request_wake(request);
   }
-  table_remove(&hub->lounges, &lounge->entry);
-  free(lounge);
+  free_lounge(hub, lounge);
+}
+
+void hub_wake(struct hub *hub, uint64_t scope, const void *key, size_t size) {
+  struct lounge *lounge = find_lounge(hub, scope, key, size);
+  if (lounge)
+    wake_lounge(hub, lounge);
+}
+
+static void level_reached(struct timer *level) {
+  struct lounge *lounge = CONTAINER(level, struct lounge, level);
+  wake_lounge(CONTAINER(lounge->requests.next, struct request, in_lounge)->hub, lounge);
+}
+
+coord_status request_wait_for_level(struct request *request, struct timers *levels, int64_t level) {
+  coord_status status = request_wait(request, request->object->id, &level, sizeof level);
+  if (status == WAITING && !request->lounge->levels) {
+    request->lounge->levels = levels;
+    timer_start(levels, &request->lounge->level, level, level_reached);
+  }
+  return status;
 }
 
 void hub_wake_first(struct hub *hub, uint64_t scope, const void *key, size_t size) {
@@ -245,6 +270,7 @@ static coord_status find_awaited(struct request *request, struct worker **awaite
 /* Moves a request from the stack to the heap, the first time it waits. */
 static coord_status keep_request(struct request **request) {
   struct request *kept = LIST_POP(&(*request)->hub->spare_requests, struct request, in_hub);
+  (*request)->hub->spares -= kept != NULL;
   if (!kept && !(kept = malloc(sizeof *kept)))
     return FAIL_MEMORY();
   *kept = **request;
@@ -273,6 +299,11 @@ static void free_request(struct request *request) {
   else
     table_remove(&request->hub->requests, &request->entry);
   message_drop(&request->message);
+  if (request->hub->spares == MOST_SPARES) {
+    free(request);
+    return;
+  }
+  request->hub->spares++;
   list_insert_after(&request->hub->spare_requests, &request->in_hub);
 }
 

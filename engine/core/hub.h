@@ -21,6 +21,7 @@ struct request {
   struct object *object; /* for a method */
   int64_t since;         /* when it began to wait; 0 before */
   bool committed;        /* it has taken effect, and can no longer be withdrawn */
+  void *state;           /* its family's, to keep between runs and to free */
   struct lounge *lounge;
   struct list in_lounge, in_worker, in_object, in_awaited;
   struct list in_hub; /* until it has an entry */
@@ -59,6 +60,7 @@ struct hub {
   struct node *node;
   struct table requests, lounges;
   struct list unindexed, spare_requests;
+  unsigned spares;
   struct list moving; /* claims that some host is fetching */
   struct list woken;
   uint32_t actor; /* 1 + the worker whose request is being taken: told to those whom it frees */
@@ -106,6 +108,10 @@ coord_status request_wait(struct request *request, uint64_t scope, const void *k
 void hub_wake(struct hub *hub, uint64_t scope, const void *key, size_t size);
 void hub_wake_first(struct hub *hub, uint64_t scope, const void *key, size_t size);
 void request_wake(struct request *request);
+
+/* The same, for a wait until a number of the request's object reaches `level`. `levels` is that
+ * object's heap of such lounges, and `timers_fire` wakes those that the number has reached. */
+coord_status request_wait_for_level(struct request *request, struct timers *levels, int64_t level);
 
 /* Forgets a waiting request of a worker that is gone. */
 void request_abandon(struct request *request);

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-enum { MAX_UNREAD = 1 << 20, BATCH_BYTES = 4096 };
+enum { MAX_UNREAD = 1 << 20, MAX_UNREAD_MIB = 256, BATCH_BYTES = 4096 };
 
 struct watch {
   struct object object;
@@ -14,24 +14,29 @@ struct watch {
   struct tie owner;
   struct list changes;
   size_t unread;
+  uint64_t unread_bytes;
   size_t hidden; /* the bytes of its owner's namespace */
   bool overrun;
 };
 
+static uint64_t size_of(const struct message *change) {
+  return change->name_size + value_size(&change->value[0]);
+}
+
 static void key_changed(struct hub *hub, struct watcher *watcher, const char *key, size_t size,
                         const coord_value *value) {
   struct watch *watch = CONTAINER(watcher, struct watch, watcher);
-  if (size < watch->hidden)
+  if (size < watch->hidden || watch->overrun)
     return;
   struct message change = {.name = key + watch->hidden,
                            .name_size = (uint32_t)(size - watch->hidden)};
   if (value)
     change.value[0] = *value;
-  if (watch->overrun || watch->unread == MAX_UNREAD ||
-      letter_post(&watch->changes, &change) != COORD_OK)
-    watch->overrun = true;
-  else
-    watch->unread++;
+  watch->unread_bytes += size_of(&change);
+  watch->overrun = ++watch->unread > MAX_UNREAD || watch->unread_bytes > MAX_UNREAD_MIB << 20 ||
+                   letter_post(&watch->changes, &change) != COORD_OK;
+  if (watch->overrun) /* its owner learns at once, and not after working through them */
+    letters_free(&watch->changes);
   object_wake_all(&watch->object);
 }
 
@@ -61,7 +66,7 @@ static size_t count_taken(struct watch *watch, bool batch) {
   size_t count = 0;
   uint64_t bytes = 0;
   LIST_EACH (struct letter, change, &watch->changes, node) {
-    bytes += change->message.name_size + value_size(&change->message.value[0]);
+    bytes += size_of(&change->message);
     if (count && (!batch || bytes > BATCH_BYTES))
       break;
     count++;
@@ -72,9 +77,9 @@ static size_t count_taken(struct watch *watch, bool batch) {
 static coord_status handle(struct request *request) {
   struct watch *watch = (struct watch *)request->object;
   size_t count = count_taken(watch, request->message.word[0]);
-  if (!count && watch->overrun)
-    return FAIL(COORD_LIMIT, "the watch on '%s' fell more than %d changes behind",
-                OBJECT_NAME(&watch->object), MAX_UNREAD);
+  if (watch->overrun)
+    return FAIL(COORD_LIMIT, "the watch on '%s' fell more than %d changes or %d MiB behind",
+                OBJECT_NAME(&watch->object), MAX_UNREAD, MAX_UNREAD_MIB);
   if (!count)
     return request_wait(request, watch->object.id, NULL, 0);
   coord_value *pairs = reply_value(request->hub);
@@ -83,6 +88,7 @@ static coord_status handle(struct request *request) {
     struct letter *change = LIST_HEAD_OF(&watch->changes, struct letter, node);
     (void)coord_value_add_string(pairs, change->message.name, change->message.name_size);
     status = coord_value_add_value(pairs, &change->message.value[0]);
+    watch->unread_bytes -= size_of(&change->message);
     letter_free(change);
   }
   return status;

@@ -79,4 +79,18 @@ cases["adds from several workers each get a value of their own"] = {
   end,
 }
 
+cases["each wait ends when the least reaches its own value"] = function()
+  local counters, waits = coord.counters(own "n", { size = 1 }), {}
+  for _, value in ipairs { 30, 10, math.maxinteger, 20, 40 } do
+    waits[value] = counters:wait_min(value, { async = true })
+  end
+  waits[20]:cancel()
+  counters:set(0, 30)
+  equal({ waits[10]:wait(), waits[30]:wait() }, { 30, 30 })
+  check.fails("cancelled", waits[20])
+  check.pending(waits[40])
+  counters:set(0, math.maxinteger)
+  equal(waits[math.maxinteger]:wait(), math.maxinteger)
+end
+
 return cases

@@ -169,4 +169,46 @@ for size, rounds in pairs { [4] = 60, [300000] = 8 } do
   }
 end
 
+cases["a wait for any of very many flags ends for those, and for no others"] = function()
+  local flags, many = coord.flags(own "f", { rows = 6000, cols = 6000 }), {}
+  for i = 1, 2500 do
+    many[i] = 5000 - 2 * i
+  end
+  local wide = flags:take({ 1, 3 }, many, { any = true, async = true })
+  local tall = flags:take(many, { 1, 3 }, { any = true, async = true })
+  flags:set({ 1, 2 }, { 5, 5998 })
+  flags:set({ 5, 5998 }, { 1, 2 })
+  check.pending(wide)
+  check.pending(tall)
+  flags:set(3, 70)
+  equal({ wide:wait() }, { 3, 70 })
+  check.pending(tall)
+  flags:set(70, 3)
+  equal({ tall:wait() }, { 70, 3 })
+end
+
+cases["a wait for all looks again at the flags that it had passed"] = function()
+  local flags = coord.flags(own "f", { rows = 1, cols = 3 })
+  flags:set(0, { 0, 1 })
+  local waiting = check.pending(flags:wait(0, { 0, 1, 2 }, { async = true }))
+  flags:clear(0, 0)
+  flags:set(0, 2)
+  check.pending(waiting)
+  flags:set(0, 0)
+  waiting:wait()
+end
+
+cases["a call with very many flags ends the waits for those, and no others"] = function()
+  local flags, many = coord.flags(own "f", { rows = 100, cols = 100 }), {}
+  for i = 1, 99 do
+    many[i] = i
+  end
+  local other = flags:wait(0, { 1, 2 }, { any = true, async = true })
+  local taking = flags:take(many, many, { async = true })
+  flags:set(many, many)
+  taking:wait()
+  equal(flags:get(99, 99), false)
+  check.pending(other):cancel()
+end
+
 return cases
