@@ -7,6 +7,7 @@
  *     exited              launch    status   signal   why it could not start
  *     output              launch    stream   partial  whole lines, or a line being redrawn
  *     attached, detached  worker    launch   host     its name
+ *     lost_send                 launch   launch   see team/losses.c
  *     metric, and reports worker    launch            what it sent */
 #ifndef CORE_CONTROL_H
 #define CORE_CONTROL_H

@@ -29,6 +29,9 @@ struct endpoint {
 
 enum { INBOXES = 3 };
 
+/* A call to a worker or to a table is refused while this much of its like is unanswered. */
+#define MAX_BACKLOG_BYTES (UINT64_C(4) << 30)
+
 struct coord_client {
   struct entry entry;
   struct list in_endpoint;
@@ -52,7 +55,12 @@ struct coord_client {
   unsigned accepted; /* calls that an operation has been given, and its binding has yet to read */
   bool serving;
 
-  struct table contacts, gossips, teams, params;
+  struct table contacts, gossips, params;
+  struct list overtaking; /* see opening.h for these two */
+  unsigned opens;
+  struct table teams, open_teams; /* by lineup; and the latest that it has opened, by object */
+  struct team *recent_team;       /* of those, the last that was looked up */
+  uint64_t last_lineup;           /* that the hub has told it of */
   coord_op *borrowing; /* a blocking call that reads its GPU tensors in place: see `client_wakes` */
   uint64_t hearings;   /* the endpoint's, when it last listed its waits */
   bool closed;
@@ -71,9 +79,8 @@ struct coord_object {
   uint64_t id;
   struct blob *word; /* a barrier's shortcut */
   int64_t serial;
-  unsigned seat, seats;
-  uint64_t arrived; /* see `shortcut_arrive` */
-  void *state;      /* a team's, which the client owns */
+  unsigned seat, seats; /* for a team, the rank and the size that its open gave */
+  uint64_t arrived;     /* see `shortcut_arrive` */
   char name[];
 };
 
@@ -101,7 +108,8 @@ struct coord_op {
   void (*on_done)(coord_op *op); /* for one that the engine started; it may free it */
   void (*release)(coord_op *op); /* frees `state`, on completion */
   void *state, *parent;
-  char room[]; /* for `result`: see `message_keep_in` */
+  uint64_t backlog; /* the bytes that a call counts for, until it is answered: see contacts.c */
+  char room[];      /* for `result`: see `message_keep_in` */
 };
 
 coord_status endpoint_new(struct node *node);

@@ -96,14 +96,30 @@ static void overtake(uint64_t count) {
   coord_value_free(value);
 }
 
+/* One member's send is refused, and the recv with which it waits for an answer says so. */
+static void refuse(uint64_t count) {
+  int64_t sender = (int64_t)draw(&common_seed, (uint64_t)size);
+  if (rank == sender)
+    send_on(count, 1);
+  if (previous == sender) {
+    require(receive(count + 1) == COORD_MISMATCH, "a recv of another shape");
+    require(strstr(coord_error_message(), " sent f32[") != NULL, "the sender's side is shown");
+    expect(count + 1, -1);
+  }
+  if (rank == sender) {
+    require(coord_team_recv(team, next, filled(in, taken, count, -1), NULL) == COORD_MISMATCH &&
+                strstr(coord_error_message(), "refused an earlier send"),
+            "the sender is told");
+    send_on(count, 2);
+  }
+  if (previous == sender) {
+    OK(receive(count));
+    expect(count, 2);
+  }
+}
+
 static void disagree(uint64_t count) {
-  send_on(count, 1);
-  send_on(count, 2);
-  require(receive(count + 1) == COORD_MISMATCH, "a recv of another shape");
-  require(strstr(coord_error_message(), " sent f32[") != NULL, "the sender's side is shown");
-  expect(count + 1, -1);
-  OK(receive(count));
-  expect(count, 2);
+  refuse(count);
   if (size == 1)
     return;
   require(reduce(count, rank, rank ? "sum" : "max") == COORD_MISMATCH, "another reduction");

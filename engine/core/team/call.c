@@ -16,7 +16,7 @@ static struct node *node_of(const struct team *team) {
   return team->client->endpoint->node;
 }
 
-void team_note(struct team *team, enum team_note kind, int64_t number) {
+void team_note(struct team *team, enum team_note kind, int64_t number, const struct message *more) {
   struct draft draft;
   struct message note = {
       .type = OP_TEAM_LEAVE,
@@ -25,6 +25,11 @@ void team_note(struct team *team, enum team_note kind, int64_t number) {
       .worker = team->client->worker,
       .object = team->object,
       .word = {[NOTE_LINEUP] = (int64_t)team->lineup, [NOTE_NUMBER] = number, [NOTE_KIND] = kind}};
+  if (more) {
+    note.name = more->name;
+    note.name_size = more->name_size;
+    note.value[1] = more->value[1];
+  }
   value_begin(&note.value[0], &draft);
   if (coord_value_add_int(&note.value[0], team->rank) == COORD_OK)
     node_tell(node_of(team), &note);
@@ -80,7 +85,7 @@ static void break_team(struct team *team, const struct call *call, const struct 
   char text[ERROR_TEXT_MAX];
   struct message later = *failure;
   if (failure->status != COORD_PEER_LOST) {
-    team_note(team, NOTE_GAVE_UP, call->number);
+    team_note(team, NOTE_GAVE_UP, call->number, NULL);
     (void)snprintf(text, sizeof text,
                    "team '%s' is broken until its members open it again, since collective %" PRId64
                    " failed: %.*s",
@@ -88,12 +93,15 @@ static void break_team(struct team *team, const struct call *call, const struct 
     later = (struct message){.status = COORD_CLOSED};
     message_name(&later, text);
   }
+  team->known_broken = true;
   message_drop(&team->failure);
   (void)message_keep(&team->failure, &later);
 }
 
 static void fail(struct call *call, const struct message *failure) {
   struct team *team = call->team;
+  if (call->mate)
+    call->mate->post.failed |= failure->status == COORD_PEER_LOST;
   if (!call->mate && !team->ended) {
     break_team(team, call, failure);
     while (team->collectives.prev != &call->in_turn)
@@ -115,6 +123,7 @@ void call_end(struct call *call, coord_status status) {
 static void give_verdict(struct call *call) {
   struct message verdict = call->op->result;
   call->op->result = (struct message){0};
+  call->mate->post.failed = true;
   op_answer(call->op, &verdict);
   message_drop(&verdict);
 }

@@ -6,10 +6,11 @@
  * over cannot fail for want of memory. */
 static struct team *idle_team(const coord_object *handle) {
   const struct endpoint *endpoint = handle->client->endpoint;
-  struct team *team = handle->state;
+  struct team *team = team_of(handle);
   bool idle = handle->kind == operations[OP_TEAM_OPEN].public.kind && team && !team->ended &&
-              team->spare && list_empty(&team->calls) && handle->client->stop != STOP_NOW &&
-              endpoint->failure == COORD_OK && endpoint->spare && !endpoint->node->importer;
+              team->loss.status == COORD_OK && team->spare && list_empty(&team->calls) &&
+              handle->client->stop != STOP_NOW && endpoint->failure == COORD_OK &&
+              endpoint->spare && !endpoint->node->importer;
   return idle ? team : NULL;
 }
 
@@ -65,6 +66,7 @@ bool express_send(coord_object *handle, int64_t rank, const coord_value *tensors
                         tensor.size};
   dispatch(team, mate, link, room, label, tensor.data);
   post_count_part(&mate->post, load, marked);
+  mate->post.sent++;
   team->client->completed++;
   return true;
 }

@@ -1,8 +1,7 @@
 #include "core/team/lineup.h"
 
-#include "core/objects.h"
 #include "core/selector.h"
-#include "core/team/wire.h"
+#include "core/team/seat.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -16,47 +15,15 @@
  * would let its caller open a lineup with the dead one in it, so the news is awaited this long. */
 #define NEWS_WITHIN SECOND
 
-struct seat {
-  struct tie tie;
-  struct lineup *lineup;
-  int64_t reached;
-  bool attached, detached, opened, gone;
-  enum { LINKS_WHOLE, LINKS_SUSPECT, LINKS_CUT } links;
-  bool left;    /* it said so */
-  bool excused; /* a collective has failed for it, so its going is no cause */
-  bool told;    /* a send or a recv has failed for it */
-};
-
-/* The first collective that cannot complete, and because of whom. */
-struct fault {
-  const struct seat *seat;
-  int64_t from;
-};
-
-struct lineup {
-  struct list in_team;
-  struct hub *hub;
-  struct team_object *team;
-  int64_t serial;
-  uint32_t size, attached;
-  uint32_t users; /* who have opened it and are not gone */
-  bool stale;     /* the next open is to make another */
-  struct fault lost, abandoned;
-  const struct seat *doubted;
-  const struct seat *first_cause; /* whose loss broke the lineup before this one */
-  struct timer doubt, suspicion;
-  coord_value chart;
-  struct seat seats[];
-};
-
-struct team_object {
-  struct object object;
-  struct list lineups; /* the latest first */
-};
-
-static const char *team_name(const struct object *object) {
-  size_t prefix = strlen(TEAM_PREFIX);
-  return object->options.name_size > prefix ? object->options.name + prefix : "";
+void seat_tell(const struct seat *seat, struct message notice, enum wire_kind kind) {
+  if (!seat->attached || seat->detached)
+    return;
+  notice.type = MSG_TEAM;
+  notice.to = seat->tie.worker->node;
+  notice.worker = seat->tie.worker->id;
+  notice.object = (uint64_t)seat->lineup->serial;
+  notice.word[WIRE_KIND] = kind;
+  node_tell(seat->lineup->hub->node, &notice);
 }
 
 static void wake(struct lineup *lineup) {
@@ -115,6 +82,7 @@ static void vacate(struct seat *seat, int64_t finished) {
     return;
   seat->gone = true;
   lineup->users -= seat->opened;
+  losses_settle(seat);
   wake_pairs(seat);
   wake(lineup);
   if (seat->excused)
@@ -136,9 +104,13 @@ static void seat_changed(struct hub *hub, struct tie *tie, enum tie_event event)
   lineup->stale |= event == TIE_RESTART;
   if (worker->state == WORKER_ATTACHED) {
     lineup->stale |= seat->detached;
-    if (!seat->attached && ++lineup->attached == lineup->size)
-      wake(lineup);
+    if (seat->attached)
+      return;
     seat->attached = true;
+    seat->launch = worker->launch;
+    seat_tell(seat, (struct message){0}, WIRE_FORMED);
+    if (++lineup->attached == lineup->size)
+      wake(lineup);
   } else if (seat->attached || worker->state == WORKER_RETIRED) {
     seat->detached = true;
     vacate(seat, seat->opened ? -1 : 0);
@@ -148,8 +120,11 @@ static void seat_changed(struct hub *hub, struct tie *tie, enum tie_event event)
 }
 
 static void free_lineup(struct lineup *lineup) {
-  for (uint32_t rank = 0; rank < lineup->size; rank++)
+  for (uint32_t rank = 0; rank < lineup->size; rank++) {
+    seat_tell(&lineup->seats[rank], (struct message){0}, WIRE_DISBANDED);
     tie_cut(&lineup->seats[rank].tie);
+  }
+  losses_free(lineup);
   timer_stop(&lineup->hub->node->timers, &lineup->doubt);
   timer_stop(&lineup->hub->node->timers, &lineup->suspicion);
   list_remove(&lineup->in_team);
@@ -164,18 +139,8 @@ static void free_unused(struct team_object *team) {
 }
 
 static void free_team(struct hub *hub, struct object *object) {
-  LIST_EACH (struct lineup, lineup, &((struct team_object *)object)->lineups, in_team) {
-    for (uint32_t rank = 0; rank < lineup->size; rank++) {
-      const struct seat *seat = &lineup->seats[rank];
-      if (seat->opened && !seat->gone)
-        node_tell(hub->node, &(struct message){.type = MSG_TEAM,
-                                               .to = seat->tie.worker->node,
-                                               .worker = seat->tie.worker->id,
-                                               .object = (uint64_t)lineup->serial,
-                                               .word = {[WIRE_KIND] = WIRE_DESTROYED}});
-    }
+  LIST_EACH (struct lineup, lineup, &((struct team_object *)object)->lineups, in_team)
     free_lineup(lineup);
-  }
 }
 
 static const struct worker *culprit_of(const struct lineup *lineup) {
@@ -407,27 +372,31 @@ static coord_status attend_pair(struct request *request, struct seat *seat) {
   return request_wait(request, SCOPE_WORKER, &other->tie.worker->id, sizeof other->tie.worker->id);
 }
 
-static void take_note(struct seat *seat, enum team_note kind, int64_t number) {
+static coord_status take_note(struct seat *seat, const struct message *note) {
   struct lineup *lineup = seat->lineup;
+  int64_t kind = note->word[NOTE_KIND];
+  int64_t number = note->word[NOTE_NUMBER];
+  coord_status status = COORD_OK;
+  if (kind == NOTE_REFUSED || kind == NOTE_RAISED)
+    return losses_take_note(seat, note);
   reach(seat, number);
   if (kind == NOTE_GAVE_UP && !seat->excused) {
     lineup->stale = seat->excused = true;
     record(&lineup->abandoned, seat, number);
   } else if (kind == NOTE_LEFT) {
+    status = losses_take_counts(seat, &note->value[1]);
     seat->left = true;
     vacate(seat, number < INT64_MAX ? number : -1);
     free_unused(lineup->team);
   }
+  return status;
 }
 
 static coord_status handle(struct request *request) {
   const struct message *message = &request->message;
   struct seat *seat = seat_of(request);
-  if (message->type == OP_TEAM_LEAVE) {
-    if (seat)
-      take_note(seat, (enum team_note)message->word[NOTE_KIND], message->word[NOTE_NUMBER]);
-    return COORD_OK;
-  }
+  if (message->type == OP_TEAM_LEAVE)
+    return seat ? take_note(seat, message) : COORD_OK;
   if (!seat)
     return FAIL(COORD_CLOSED, "%s has left team '%s'", request->worker->name,
                 team_name(request->object));

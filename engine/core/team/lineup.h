@@ -23,12 +23,20 @@ enum {
   ATTEND_CUT     /* if it is given, the call needs this rank, and the link to it has ended */
 };
 
-/* Words of OP_TEAM_LEAVE, which tells the hub one of three things. */
+/* Words of OP_TEAM_LEAVE, which tells the hub one of these things. */
 enum { NOTE_LINEUP, NOTE_NUMBER, NOTE_KIND };
 enum team_note {
-  NOTE_LEFT,    /* having finished that many collectives */
+  NOTE_LEFT,    /* having finished that many collectives; value[1] has its counts of sends */
   NOTE_GAVE_UP, /* on that collective */
-  NOTE_REACHED  /* that collective has been called */
+  NOTE_REACHED, /* that collective has been called */
+  NOTE_REFUSED, /* a send from that rank did not fit its recv, as `name` says */
+  NOTE_RAISED   /* that loss has been raised */
+};
+
+/* The sends to a rank that a member takes to be delivered, and those from it that it has received
+ * or refused. */
+struct send_count {
+  int64_t rank, sent, taken;
 };
 
 /* A chart is a list of two byte strings: an array of these, with each host's together, and the

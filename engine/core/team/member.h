@@ -43,6 +43,9 @@ struct post {
   uint64_t stashed_bytes;
   unsigned owed; /* marked parts that have not been answered */
   bool used, heard, farewell;
+
+  int64_t sent, arrived; /* whole sends */
+  bool failed;           /* a send or a recv has raised that the mate is lost */
 };
 
 /* Another member that this one exchanges messages with; or itself. */
@@ -101,7 +104,7 @@ struct agreement {
 };
 
 struct team {
-  struct entry entry;
+  struct entry entry, by_object;
   uint64_t lineup, object; /* `object` is 0 until this member has opened it */
   coord_client *client;
   uint32_t rank, size;
@@ -122,8 +125,9 @@ struct team {
   struct pipeline *pipeline;
 
   struct message failure; /* what further collectives fail with, if it has a status */
+  bool known_broken;      /* an error has said so, which stands for all the sends that are lost */
   const char *ended;      /* why it can no longer be used */
-  struct team *successor;
+  struct message loss; /* of a send, if it has a status: the next send, recv or leave raises it */
 };
 
 /* mate.c */
@@ -196,7 +200,8 @@ void call_end(struct call *call, coord_status status);
 /* Delivers the hub's verdict on the calls to a mate, if nothing more can come from it. */
 void calls_reconsider(struct mate *mate);
 
-void team_note(struct team *team, enum team_note kind, int64_t number);
+/* Sends the hub a note. `more`, which may be NULL, has its name and its value[1]. */
+void team_note(struct team *team, enum team_note kind, int64_t number, const struct message *more);
 
 /* collective.c */
 
@@ -257,6 +262,9 @@ void post_release(struct call *call);
 static inline bool post_sent(const struct call *call) {
   return call->op->code == OP_TEAM_SEND && call->begun && call->sent == call->cargo.size;
 }
+
+/* For NOTE_LEFT. */
+struct send_count post_count(const struct mate *mate);
 
 void post_free(struct post *post);
 

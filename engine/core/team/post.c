@@ -84,6 +84,7 @@ static coord_status send_part(struct call *call, uint64_t size) {
   post_count_part(post, size + OVERHEAD, marked);
   call->begun = true;
   call->sent += size;
+  post->sent += post_sent(call);
   return COORD_OK;
 }
 
@@ -105,6 +106,7 @@ static coord_status send_whole(struct call *call) {
   value_drop(&outline);
   TRY(status);
   post->unheard++;
+  post->sent++;
   post->used = call->begun = call->whole = true;
   call->sent = call->cargo.size;
   return COORD_OK;
@@ -159,6 +161,14 @@ static void free_stashed(struct post *post, struct consignment *consignment) {
   free(consignment);
 }
 
+struct send_count post_count(const struct mate *mate) {
+  const struct post *post = &mate->post;
+  int64_t taken = post->arrived + (post->incoming.open && post->incoming.unwanted);
+  LIST_EACH (struct consignment, consignment, &post->stashed, node)
+    taken--;
+  return (struct send_count){mate->rank, post->failed ? 0 : post->sent, taken};
+}
+
 void post_free(struct post *post) {
   LIST_EACH (struct consignment, consignment, &post->stashed, node)
     free_stashed(post, consignment);
@@ -176,6 +186,9 @@ static coord_status mismatch(const struct call *call, const struct consignment *
   (void)snprintf(receiver, sizeof receiver, "rank %" PRIu32 " called recv on", call->team->rank);
   (void)outlines_contrast(sender, &consignment->outline, receiver, &outline);
   value_drop(&outline);
+  struct message why = {0};
+  message_name(&why, coord_error_message());
+  team_note(call->team, NOTE_REFUSED, call->mate->rank, &why);
   return FAIL(COORD_MISMATCH, "two members of team '%s' disagree: %s", call->op->object->name,
               coord_error_message());
 }
@@ -220,6 +233,7 @@ static void answer_parts(struct team *team, struct mate *mate) {
 void post_count_taken(struct team *team, struct mate *mate, bool marked) {
   mate->post.used = mate->post.heard = true;
   mate->post.owed += marked;
+  mate->post.arrived++;
   answer_parts(team, mate);
 }
 
@@ -323,6 +337,7 @@ static coord_status take_part(struct team *team, struct mate *mate, const struct
   post->owed += (message->word[WIRE_KIND] & WIRE_MARKED) != 0;
   if ((incoming->filled += part.size) < incoming->size)
     return COORD_OK;
+  post->arrived++;
   answer_parts(team, mate); /* the send that fills the stash is not the one to wait */
   if (!taker && !incoming->unwanted)
     TRY(stash_incoming(post));
@@ -345,6 +360,7 @@ static coord_status take_whole(struct team *team, struct mate *mate,
     mate_tell(team, mate, WIRE_PARTS_HEARD, 1);
   else
     post->owed++;
+  post->arrived++;
   stashed->signature = (uint64_t)message->word[WIRE_SIGNATURE];
   stashed->size = (uint64_t)message->word[WIRE_TAG];
   post->stashed_bytes += stashed->size + OVERHEAD;
@@ -387,6 +403,8 @@ coord_status post_begin(struct team *team, coord_op *op, const coord_arg *args) 
   TRY(team_check_rank(team, op, args[0].integer));
   TRY(mate_find(team, (uint32_t)args[0].integer, &mate));
   TRY(call_new(team, op, args[1].given ? args[1].value : NULL, !sends, &call));
+  if (!sends)
+    TRY(cargo_set_repeats_aside(&call->cargo));
   call->mate = mate;
   call->signature = call->cargo.signature | 1;
   list_append(sends ? &mate->post.sends : &mate->post.recvs, &call->in_turn);

@@ -5,13 +5,32 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Messages may come before the answer to the open, so whichever is first makes the state. It stays,
- * emptied, once the team has ended: handles point to it, and late messages are known as such. */
-static coord_status find_team(coord_client *client, uint64_t lineup, struct team **found) {
-  *found = TABLE_FIRST(&client->teams, struct team, entry); /* most often the only one */
-  if (*found && (*found)->lineup != lineup)
-    *found = TABLE_FIND(&client->teams, &lineup, sizeof lineup, struct team, entry);
-  if (*found)
+#define DESTROYED "has been destroyed"
+
+static struct team *find_team(const coord_client *client, uint64_t lineup) {
+  struct team *first =
+      TABLE_FIRST(&client->teams, struct team, entry); /* most often the only one */
+  if (!first || first->lineup == lineup)
+    return first;
+  return TABLE_FIND(&client->teams, &lineup, sizeof lineup, struct team, entry);
+}
+
+static struct team *find_open(coord_client *client, uint64_t object) {
+  if (!client->recent_team || client->recent_team->object != object)
+    client->recent_team =
+        TABLE_FIND(&client->open_teams, &object, sizeof object, struct team, by_object);
+  return client->recent_team;
+}
+
+struct team *team_of(const coord_object *handle) {
+  return find_open(handle->client, handle->id);
+}
+
+/* The state lasts from the hub's WIRE_FORMED, or from a message that overtakes that, to its
+ * WIRE_DISBANDED. The hub tells of lineups in the order of their numbers, so a message for an
+ * unknown one that is not above the last is late. `found` is NULL for that. */
+static coord_status add_team(coord_client *client, uint64_t lineup, struct team **found) {
+  if ((*found = find_team(client, lineup)) || lineup <= client->last_lineup)
     return COORD_OK;
   struct team *team = calloc(1, sizeof *team);
   if (!team)
@@ -36,17 +55,66 @@ static void end_team(struct team *team, const char *why) {
   collectives_free(team);
   mates_free(team);
   message_drop(&team->failure);
+  message_drop(&team->loss);
+  team->loss.status = COORD_OK;
   free(team->spare);
   team->spare = NULL;
 }
 
+static void forget_open(struct team *team) {
+  coord_client *client = team->client;
+  if (team->object && find_open(client, team->object) == team) {
+    table_remove(&client->open_teams, &team->by_object);
+    client->recent_team = NULL;
+  }
+}
+
+static void free_team(struct team *team, const char *why) {
+  end_team(team, why);
+  forget_open(team);
+  table_remove(&team->client->teams, &team->entry);
+  free(team);
+}
+
+/* A member that answers the failure of a send or a recv by opening the team again has been told
+ * that the team is broken, as has one whose collective failed. */
+static void note_reopening(struct team *team) {
+  TABLE_EACH (struct mate, mate, &team->mates, entry)
+    team->known_broken |= mate->post.failed;
+}
+
+static coord_status keep_counts(const struct team *team, coord_value *kept) {
+  struct bytes counts = {0};
+  coord_value value;
+  struct draft draft;
+  coord_status status = COORD_OK;
+  TABLE_EACH (struct mate, mate, &team->mates, entry) {
+    struct send_count count = post_count(mate);
+    count.sent = team->known_broken ? 0 : count.sent;
+    if (status == COORD_OK && (count.sent || count.taken))
+      status = bytes_append(&counts, &count, sizeof count);
+  }
+  value_begin(&value, &draft);
+  (void)coord_value_add_bytes(&value, counts.size ? counts.data : "", counts.size);
+  if (status == COORD_OK)
+    status = value_keep(kept, &value);
+  value_drop(&value);
+  bytes_free(&counts);
+  return status;
+}
+
 static void leave(struct team *team, const char *why) {
+  struct message counts = {0};
   if (team->ended || !team->object)
     return;
   TABLE_EACH (struct mate, mate, &team->mates, entry)
     if (mate->post.used && !mate->near)
       mate_tell(team, mate, WIRE_FAREWELL, 0);
-  team_note(team, NOTE_LEFT, team->finished);
+  if (keep_counts(team, &counts.value[1]) == COORD_OK)
+    team_note(team, NOTE_LEFT, team->finished, &counts);
+  else
+    endpoint_break(team->client->endpoint);
+  message_drop(&counts);
   end_team(team, why);
 }
 
@@ -56,17 +124,14 @@ void teams_leave(coord_client *client) {
 }
 
 void teams_free(coord_client *client) {
-  TABLE_EACH (struct team, team, &client->teams, entry) {
-    end_team(team, "has been left");
-    table_remove(&client->teams, &team->entry);
-    free(team);
-  }
+  TABLE_EACH (struct team, team, &client->teams, entry)
+    free_team(team, "has been left");
 }
 
 void teams_report(coord_client *client) {
   TABLE_EACH (struct team, team, &client->teams, entry) {
     if (!team->ended && team->reported < team->called)
-      team_note(team, NOTE_REACHED, team->called);
+      team_note(team, NOTE_REACHED, team->called, NULL);
     team->reported = team->called;
   }
 }
@@ -95,22 +160,28 @@ coord_status teams_write_traffic(const coord_client *client, coord_value *map) {
 }
 
 static coord_status begin(coord_op *op, const struct message *reply) {
-  struct team *team = NULL;
-  TRY(find_team(op->client, (uint64_t)reply->word[OPENED_LINEUP], &team));
+  struct team *team = find_team(op->client, (uint64_t)reply->word[OPENED_LINEUP]);
+  struct team *earlier = find_open(op->client, reply->object);
+  if (!team)
+    return FAIL(COORD_INVALID, "the coordinator has not told of the team that it opened");
   op->object->id = reply->object;
-  op->object->state = team;
+  op->object->seat = (unsigned)reply->word[OPENED_RANK];
+  op->object->seats = (unsigned)reply->word[OPENED_SIZE];
+  if (earlier)
+    note_reopening(earlier);
   if (team->object)
     return COORD_OK;
-  TABLE_EACH (struct team, earlier, &op->client->teams, entry) {
-    if (earlier->object == reply->object) {
-      leave(earlier, "has been opened again");
-      earlier->successor = team;
-    }
+  if (earlier) {
+    leave(earlier, "has been opened again");
+    forget_open(earlier);
   }
   team->object = reply->object;
-  team->rank = (uint32_t)reply->word[OPENED_RANK];
-  team->size = (uint32_t)reply->word[OPENED_SIZE];
-  return COORD_OK;
+  team->rank = op->object->seat;
+  team->size = op->object->seats;
+  coord_status status =
+      table_add(&op->client->open_teams, &team->by_object, &team->object, sizeof team->object);
+  team->object = status == COORD_OK ? team->object : 0;
+  return status;
 }
 
 static void opened(coord_op *op, const struct message *reply) {
@@ -182,19 +253,55 @@ coord_status team_check_rank(const struct team *team, const coord_op *op, int64_
               op->object->name, rank, team->size - 1);
 }
 
+/* Takes the loss that is to be raised, for the caller to drop. It has a status if there is one. */
+static struct message take_loss(struct team *team) {
+  struct message loss = team->loss;
+  team->loss = (struct message){0};
+  if (loss.status != COORD_OK)
+    team_note(team, NOTE_RAISED, loss.word[LOSS_NUMBER], NULL);
+  return loss;
+}
+
+static void raise_loss(coord_op *op, struct message loss) {
+  char *receiver = NULL;
+  coord_status status = value_to_text(&loss.value[0], &receiver);
+  if (status == COORD_OK)
+    op_fail_naming(op, FAIL((coord_status)loss.status, "%.*s", NAME_OF(&loss)), "worker", receiver);
+  else
+    op_complete(op, status);
+  free(receiver);
+  message_drop(&loss);
+}
+
+static void begin_leaving(struct team *team, coord_op *op) {
+  struct message loss = team ? take_loss(team) : (struct message){0};
+  if (team)
+    leave(team, "has been left");
+  if (loss.status != COORD_OK)
+    raise_loss(op, loss);
+  else
+    op_complete(op, COORD_OK);
+}
+
 coord_status team_begin(coord_op *op, const coord_arg *args) {
-  struct team *team = op->object->state;
-  if (team->successor)
-    team = op->object->state = team->successor;
-  if (op->code == OP_TEAM_RANK || op->code == OP_TEAM_SIZE || op->code == OP_TEAM_LEAVE) {
-    if (op->code == OP_TEAM_LEAVE)
-      leave(team, "has been left");
-    op->result.word[0] = op->code == OP_TEAM_RANK ? team->rank : team->size;
+  struct team *team = team_of(op->object);
+  if (op->code == OP_TEAM_RANK || op->code == OP_TEAM_SIZE) {
+    op->result.word[0] = op->code == OP_TEAM_RANK ? (team ? team->rank : op->object->seat)
+                                                  : (team ? team->size : op->object->seats);
     op_complete(op, COORD_OK);
     return COORD_OK;
   }
-  if (team->ended)
-    return FAIL(COORD_CLOSED, "team '%s' %s", op->object->name, team->ended);
+  if (op->code == OP_TEAM_LEAVE) {
+    begin_leaving(team, op);
+    return COORD_OK;
+  }
+  if (!team || team->ended)
+    return FAIL(COORD_CLOSED, "team '%s' %s", op->object->name,
+                team ? team->ended : DESTROYED ", or this member has left it");
+  if (team->loss.status != COORD_OK && !is_collective(op->code)) { /* those keep in step */
+    raise_loss(op, take_loss(team));
+    return COORD_OK;
+  }
   if (op->flags & FLAG_STOPPED)
     return FAIL(COORD_STOPPED, "%s is being stopped, and can no longer %s", op->client->name,
                 operations[op->code].public.verb);
@@ -202,10 +309,9 @@ coord_status team_begin(coord_op *op, const coord_arg *args) {
 }
 
 int64_t team_next_collective(const coord_op *op, uint64_t *lineup) {
-  if (!is_collective(op->code))
+  const struct team *team = is_collective(op->code) ? team_of(op->object) : NULL;
+  if (!team)
     return 0;
-  const struct team *team = op->object->state;
-  team = team->successor ? team->successor : team;
   *lineup = team->lineup;
   return team->called + 1;
 }
@@ -229,14 +335,41 @@ static coord_status take_piece(struct team *team, struct mate *mate,
   return piece_keep(&lent, &mate->pieces);
 }
 
+/* A recv that waits for the receiver of the lost send may be waiting for the answer to it. */
+static coord_status keep_loss(struct team *team, const struct message *loss) {
+  if (team->loss.status == COORD_OK)
+    TRY(message_keep(&team->loss, loss));
+  team->loss.word[LOSS_NUMBER] = loss->word[LOSS_NUMBER];
+  struct mate *mate = mate_known(team, loss->word[LOSS_RECEIVER_RANK]);
+  struct call *recv = mate ? LIST_HEAD_OF(&mate->post.recvs, struct call, in_turn) : NULL;
+  if (recv) {
+    raise_loss(recv->op, take_loss(team));
+    post_advance(team, mate);
+  }
+  return COORD_OK;
+}
+
+static coord_status take_notice(struct team *team, enum wire_kind kind,
+                                const struct message *notice) {
+  if (notice->from != HUB_ID)
+    return FAIL(COORD_INVALID, "it sent a team a message that only the coordinator may");
+  if (kind == WIRE_FORMED)
+    team->client->last_lineup = team->lineup;
+  else if (kind == WIRE_DISBANDED)
+    free_team(team, DESTROYED);
+  else if (team->object && !team->ended)
+    return keep_loss(team, notice);
+  return COORD_OK;
+}
+
 coord_status team_receive(coord_client *client, const struct message *message) {
   enum wire_kind kind = (enum wire_kind)(message->word[WIRE_KIND] & WIRE_KINDS);
   struct team *team = NULL;
   struct mate *mate = NULL;
-  TRY(find_team(client, message->object, &team));
-  if (kind == WIRE_DESTROYED)
-    end_team(team, "has been destroyed");
-  if (team->ended)
+  TRY(add_team(client, message->object, &team));
+  if (team && kind >= WIRE_FORMED)
+    return take_notice(team, kind, message);
+  if (!team || team->ended)
     return COORD_OK;
   if (!team->object)
     team->rank = (uint32_t)(message->word[WIRE_KIND] >> WIRE_RANK_SHIFT);
@@ -262,8 +395,7 @@ coord_status team_receive(coord_client *client, const struct message *message) {
 enum readiness team_destination(coord_client *client, const struct message *message, coord_op **op,
                                 coord_value *list) {
   enum wire_kind kind = (enum wire_kind)(message->word[WIRE_KIND] & WIRE_KINDS);
-  struct team *team =
-      TABLE_FIND(&client->teams, &message->object, sizeof message->object, struct team, entry);
+  struct team *team = find_team(client, message->object);
   if (!team || team->ended)
     return READY_NEVER;
   if (kind == WIRE_PIECE)

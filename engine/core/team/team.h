@@ -5,6 +5,7 @@
  * that disagree all learn so and stay in step. No collective completes before all have called it.
  *
  *     lineup.h      the hub's part: members, losses, and who is missing
+ *     losses.c      its part in sends that were not received
  *     member.h      a member's state, its mates and its calls
  *     cargo.h       a call's tensors
  *     plan.h        who works with whom
@@ -34,6 +35,9 @@ coord_status team_begin(coord_op *op, const coord_arg *args);
  * collective; and 1 + the worker at the other end of one that is under way, or 0. */
 int64_t team_next_collective(const coord_op *op, uint64_t *lineup);
 uint32_t team_partner(const coord_op *op);
+
+/* NULL if the team has been destroyed. */
+struct team *team_of(const coord_object *handle);
 
 coord_status team_receive(coord_client *client, const struct message *message);
 

@@ -24,10 +24,16 @@ enum wire_kind {
   WIRE_RECALLED,     /* the send was withdrawn, and no more of it will come */
   WIRE_PARTS_HEARD,  /* WIRE_TAG marked parts have been taken */
   WIRE_FAREWELL,     /* the sender has left, and nothing of its is still on the way */
-  WIRE_DESTROYED,    /* from the hub */
+  WIRE_FORMED,       /* from the hub, as are the next two: the receiver is in this new lineup */
+  WIRE_DISBANDED,    /* the hub has freed the lineup */
+  WIRE_LOST,         /* a send was lost: see losses.c */
   WIRE_KINDS = 0xff, /* the mask */
   WIRE_MARKED = 0x100 /* the sender wants to hear that this has arrived */
 };
+
+/* The further words of WIRE_LOST. It has the status and the text to be raised, and the receiver's
+ * name in value[0]. */
+enum { LOSS_NUMBER = WIRE_KIND + 1, LOSS_RECEIVER_RANK, LOSS_RECEIVER_LAUNCH };
 
 enum { WIRE_RANK_SHIFT = 16 };
 

@@ -127,7 +127,7 @@ cases["sends and recvs that are cancelled on the way deliver all or nothing"] = 
   end,
 }
 
-cases["a recv that does not fit shows both sides, and passes over that send"] = {
+cases["a recv that does not fit shows both sides, and is an error for the sender too"] = {
   count = 2,
   run = function(w)
     local team, x = open(), check.filled(w.rank)
@@ -135,8 +135,16 @@ cases["a recv that does not fit shows both sides, and passes over that send"] = 
       team:send(1, check.filled(3, 400000))
       team:send(1, { w = check.filled(3, 4, "i32") })
       team:send(1, x:fill(8))
-      return
+      meet()
+      check.await "refused"
+      team:allreduce(x)
+      local expected = "mismatch: refused an earlier send from " .. w.name
+      local problem = raises(expected, team.send, team, 1, x)
+      assert(problem.message:find("rank 0 sent f32[400000]", 1, true))
+      equal(problem.worker, own "w/1")
+      return team:send(1, x:fill(9))
     end
+    meet()
     raises(
       "mismatch: rank 0 sent f32[400000], and rank 1 called recv on f32[4]",
       team.recv,
@@ -148,6 +156,10 @@ cases["a recv that does not fit shows both sides, and passes over that send"] = 
     equal(x[1], 1.0)
     team:recv(0, x)
     equal(x[1], 8.0)
+    check.tell "refused"
+    team:allreduce(x)
+    team:recv(0, x)
+    equal(x[1], 9.0)
   end,
 }
 
@@ -165,6 +177,55 @@ cases["a recv is told of its sender's death"] = {
     team:recv(0, x)
     check.tell "received"
     equal(raises("peer_lost: rank 0", team.recv, team, 0, x).worker, own "w/0")
+  end,
+}
+
+cases["a sender that waits for an answer hears that its send was refused"] = {
+  count = 2,
+  run = function(w)
+    local team, x = open(), check.filled(0, 4 + w.rank)
+    if w.rank == 0 then
+      local answer = team:recv(1, x, { async = true })
+      team:send(1, check.filled(1))
+      check.fails("mismatch: refused an earlier send", answer)
+    else
+      raises("mismatch", team.recv, team, 0, x)
+    end
+    meet()
+  end,
+}
+
+cases["leave raises a refusal that has yet to be raised, and leaves"] = function()
+  local team = coord.team(coord.self().name)
+  team:send(0, check.filled(1))
+  raises("mismatch", team.recv, team, 0, check.filled(0, 5))
+  check.settle()
+  raises("mismatch: refused an earlier send", team.leave, team)
+  raises("closed: has been left", team.send, team, 0, check.filled(1))
+end
+
+cases["a sender that saw no error hears of the sends that a broken team lost"] = {
+  count = 2,
+  run = function(w)
+    local team, x = open(), check.filled(1)
+    if w.rank == 0 then
+      team:send(1, x)
+      team:send(1, x)
+      meet()
+    else
+      meet()
+      raises("timeout", team.allreduce, team, x, "sum", { timeout = check.BRIEF })
+      open()
+    end
+    meet()
+    open()
+    check.settle()
+    if w.rank == 0 then
+      local problem = raises("peer_lost: without receiving 2 sends", team.send, team, 1, x)
+      equal(problem.worker, own "w/1")
+    end
+    team:allreduce(x)
+    equal(x[1], 2.0)
   end,
 }
 

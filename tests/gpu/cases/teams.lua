@@ -84,6 +84,7 @@ return {
       check.holds(x, 1)
       if w.rank == 0 then
         team:send(1, x)
+        check.raises("mismatch", "refused an earlier send", team.recv, team, 1, x)
       else
         check.raises("mismatch", "f32[65536]", team.recv, team, 0, x:fill(2))
         check.holds(x, 2)

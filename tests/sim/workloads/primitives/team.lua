@@ -5,20 +5,23 @@ local journal = require "journal"
 
 local workload = {}
 
-local CALLS, BITS = 12, 10
+local CALLS, MOST_CALLS, BITS = 12, 15, 10
 local SIZES = { 1, 5, 5, 1500, 20000 }
 
 function workload.plan(plan)
   plan.patient, plan.steps = math.random(2) == 1, {}
-  local passed = journal.one_of(SIZES)
+  local passed, in_a_row = journal.one_of(SIZES), 0
   for number = 1, CALLS do
     local op = journal.one_of { "allreduce", "allreduce", "broadcast", "allgather", "pass" }
+    op = op == "pass" and CALLS + in_a_row + 1 == MOST_CALLS and "allreduce" or op
+    in_a_row = op == "pass" and in_a_row + 1 or 0
     plan.steps[number] = {
       op = op,
       elements = op == "pass" and passed or journal.one_of(SIZES),
       root = math.random(0, plan.count - 1),
     }
   end
+  plan.steps[CALLS + 1] = { op = "allreduce", elements = 1 }
 end
 
 local function whole(x)
@@ -57,7 +60,7 @@ end
 
 function workload.run(w, plan)
   local team, number = coord.team("w"), 1
-  for count = 1, CALLS do
+  for count = 1, MOST_CALLS do
     local step, mark = plan.steps[number], (w.attempt * 16 + count) << BITS * w.rank
     local timeout = not plan.patient and step.op ~= "pass" and math.random(5) == 1
     local options = { timeout = timeout and math.random() * 0.005 or nil }
@@ -71,6 +74,9 @@ function workload.run(w, plan)
     end)
     team, number = ok and team or coord.team("w"), ok and number + 1 or 1
     journal.pause()
+    if count >= CALLS and not (ok and step.op == "pass") then
+      return -- only a collective or an error tells a sender what became of its send
+    end
   end
 end
 
