@@ -26,7 +26,8 @@ struct circle {
 static void tell(struct hub *hub, const struct member *listener, const struct member *about,
                  enum presence presence) {
   const struct worker *worker = about->tie.worker;
-  if (listener->presence != PRESENCE_IN)
+  if (listener->presence != PRESENCE_IN &&
+      (listener->presence != PRESENCE_LEFT || presence != PRESENCE_DESTROYED))
     return;
   struct message notice = {.type = MSG_MEMBER,
                            .to = listener->tie.worker->node,

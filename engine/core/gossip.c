@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 #include "core/blend.h"
+#include "core/opening.h"
 #include "core/schedule.h"
 
 #include <float.h>
@@ -9,9 +10,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* Outside gala, how many more messages than `staleness` an edge may hold, and the most of all. */
-enum { UNREAD_SLACK = 4, UNREAD_MAX = 1024 };
+/* Outside gala, how many more messages than `staleness` an edge may hold, and the most of all.
+ * Past the slack, it holds no more than UNREAD_BYTES. */
+enum { UNREAD_SLACK = 4, UNREAD_MAX = 1024, UNREAD_BYTES = 256 << 20 };
 enum { RANK, ROUND, JOINING, WEIGHT };
+
+#define DESTROYED "the gossip has been destroyed"
 
 struct neighbour {
   struct entry entry;
@@ -30,12 +34,13 @@ struct gossip {
   struct entry entry;
   uint64_t id;
   coord_client *client;
-  struct schedule schedule; /* empty until the open is answered */
+  struct schedule schedule;
   enum gossip_mode mode;
   int64_t staleness, joining;
   struct table neighbours;
   struct list inbox; /* by round, then rank, so that sums have one order */
   int64_t sent, merged, skipped;
+  uint64_t message_size; /* of the last that it sent */
   double weight;
   coord_value owed;
   coord_op *mixing;
@@ -48,9 +53,17 @@ const char *gossip_mode_name(int64_t mode) {
   return mode >= 0 && mode < MODE_COUNT ? names[mode] : "unknown";
 }
 
-/* Messages may come before the answer to the open, so whichever is first makes the state. */
-static coord_status find_gossip(coord_client *client, uint64_t id, struct gossip **found) {
-  if ((*found = TABLE_FIND(&client->gossips, &id, sizeof id, struct gossip, entry)))
+static struct gossip *find_gossip(const coord_client *client, uint64_t id) {
+  return TABLE_FIND(&client->gossips, &id, sizeof id, struct gossip, entry);
+}
+
+static coord_status gossip_of(const coord_op *op, struct gossip **found) {
+  *found = find_gossip(op->client, op->object->id);
+  return *found ? COORD_OK : FAIL(COORD_CLOSED, DESTROYED);
+}
+
+static coord_status add_gossip(coord_client *client, uint64_t id, struct gossip **found) {
+  if ((*found = find_gossip(client, id)))
     return COORD_OK;
   struct gossip *gossip = calloc(1, sizeof *gossip);
   if (!gossip)
@@ -98,12 +111,15 @@ static void end_gossip(struct gossip *gossip, const char *why) {
   }
 }
 
+static void free_gossip(struct gossip *gossip, const char *why) {
+  end_gossip(gossip, why);
+  table_remove(&gossip->client->gossips, &gossip->entry);
+  free(gossip);
+}
+
 void gossips_free(coord_client *client) {
-  TABLE_EACH (struct gossip, gossip, &client->gossips, entry) {
-    end_gossip(gossip, "the client was closed");
-    table_remove(&client->gossips, &gossip->entry);
-    free(gossip);
-  }
+  TABLE_EACH (struct gossip, gossip, &client->gossips, entry)
+    free_gossip(gossip, "the client was closed");
 }
 
 static coord_status send_to(struct gossip *gossip, const struct neighbour *neighbour,
@@ -132,6 +148,8 @@ static bool holds_up(const struct gossip *gossip, const struct neighbour *neighb
     return neighbour->next_round <= round && neighbour->presence != PRESENCE_GONE &&
            (neighbour->presence != PRESENCE_LEFT || neighbour->rounds_sent > round);
   int64_t room = gossip->staleness < UNREAD_MAX ? gossip->staleness + UNREAD_SLACK : UNREAD_MAX;
+  if ((uint64_t)neighbour->unread * gossip->message_size >= UNREAD_BYTES)
+    room = UNREAD_SLACK;
   return neighbour->presence == PRESENCE_IN &&
          neighbour->unread >= (gossip->mode == MODE_GALA ? 1 : room);
 }
@@ -166,6 +184,7 @@ static coord_status send_round(struct gossip *gossip, const coord_value *tensors
   coord_value snapshot = {0};
   if (present)
     TRY(node_keep(gossip->client->endpoint->node, &snapshot, tensors));
+  gossip->message_size = value_size(tensors);
   if (gossip->mode == MODE_PUSH_SUM)
     gossip->weight = fmax(gossip->weight / (present + 1), DBL_MIN);
   coord_status status = COORD_OK;
@@ -243,21 +262,26 @@ static void drop_outdated(struct gossip *gossip) {
     finish_with_first(gossip);
 }
 
-/* Merges what has come for this round or an earlier one. */
-static coord_status merge(struct gossip *gossip, coord_op *op) {
+/* Merges what has come for that round or an earlier one. */
+static coord_status merge_up_to(struct gossip *gossip, coord_op *op, int64_t round) {
   size_t count = 0;
   LIST_EACH (struct letter, letter, &gossip->inbox, node) {
-    if (letter->message.word[ROUND] > gossip->merged)
+    if (letter->message.word[ROUND] > round)
       break;
     count++;
   }
   coord_status status = count ? mix_in(gossip, op->state, count) : COORD_OK;
-  op->result.word[0] = count > 0;
+  op->result.word[0] |= count > 0;
   gossip->has_merged |= count > 0;
-  gossip->merged++;
-  gossip->skipped = 0;
   for (; count; count--)
     finish_with_first(gossip);
+  return status;
+}
+
+static coord_status merge(struct gossip *gossip, coord_op *op) {
+  coord_status status = merge_up_to(gossip, op, gossip->merged);
+  gossip->merged++;
+  gossip->skipped = 0;
   if (status == COORD_OK && gossip->sent < gossip->merged)
     status = node_keep(gossip->client->endpoint->node, &gossip->owed, op->state);
   return status;
@@ -277,6 +301,9 @@ static coord_status advance_mix(struct gossip *gossip, coord_op *op, bool *finis
     value_drop(&gossip->owed);
     return merge(gossip, op);
   }
+  /* It takes in late shares while it waits for room, or a ring of full edges would be stuck. */
+  if (gossip->mode == MODE_PUSH_SUM && direction == SENDS_TO)
+    TRY(merge_up_to(gossip, op, gossip->merged - 1));
   *finished = gossip->mode == MODE_GALA && gossip->skipped < gossip->staleness;
   gossip->skipped += *finished;
   return COORD_OK;
@@ -333,7 +360,7 @@ static void release(coord_op *op) {
 
 coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
   struct gossip *gossip = NULL;
-  TRY(find_gossip(op->client, op->object->id, &gossip));
+  TRY(gossip_of(op, &gossip));
   if (gossip->ended)
     return FAIL(COORD_CLOSED, "%s", gossip->ended);
   if (gossip->mixing)
@@ -354,7 +381,7 @@ coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
 
 coord_status gossip_leave(coord_op *op) {
   struct gossip *gossip = NULL;
-  TRY(find_gossip(op->client, op->object->id, &gossip));
+  TRY(gossip_of(op, &gossip));
   TRY(op_request(op, &(struct message){.type = OP_GOSSIP_LEAVE, .word = {gossip->sent}}));
   end_gossip(gossip, "this worker has left the gossip");
   return COORD_OK;
@@ -363,7 +390,7 @@ coord_status gossip_leave(coord_op *op) {
 /* A replacement knows nothing of the round the others are at, nor they of its: each says. */
 static coord_status say_round(struct gossip *gossip, const struct neighbour *neighbour) {
   bool replaced = gossip->joining > 1 || neighbour->joining > 1;
-  if (!gossip->joining || !replaced || neighbour->presence != PRESENCE_IN)
+  if (!replaced || neighbour->presence != PRESENCE_IN)
     return COORD_OK;
   return send_to(gossip, neighbour, MSG_GOSSIP, NULL);
 }
@@ -385,7 +412,7 @@ static coord_status catch_up(struct gossip *gossip) {
 static coord_status begin(coord_op *op, const struct message *reply) {
   struct gossip *gossip = NULL;
   op->object->id = reply->object;
-  TRY(find_gossip(op->client, reply->object, &gossip));
+  TRY(add_gossip(op->client, reply->object, &gossip));
   if (gossip->joining || gossip->ended)
     return COORD_OK;
   schedule_free(&gossip->schedule);
@@ -393,9 +420,7 @@ static coord_status begin(coord_op *op, const struct message *reply) {
   gossip->mode = (enum gossip_mode)reply->word[OPEN_MODE];
   gossip->staleness = reply->word[OPEN_STALENESS];
   gossip->joining = reply->word[OPEN_JOINING];
-  TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
-    TRY(say_round(gossip, neighbour));
-  return catch_up(gossip);
+  return opening_deliver(op->client, reply->object, gossip_receive);
 }
 
 static void opened(coord_op *op, const struct message *reply) {
@@ -431,6 +456,7 @@ coord_status gossip_open(coord_op *op, struct message *request) {
     status = schedule_write_neighbours(&schedule, &request->value[1]);
   request->word[OPEN_SIZE] = schedule.size;
   op->on_reply = opened;
+  opening_begin(op);
   if (status == COORD_OK)
     status = op_request(op, request);
   schedule_free(&schedule);
@@ -476,18 +502,25 @@ static coord_status take_round(struct gossip *gossip, struct neighbour *neighbou
 }
 
 coord_status gossip_receive(coord_client *client, const struct message *message) {
-  struct gossip *gossip = NULL;
-  struct neighbour *neighbour = NULL;
+  struct gossip *gossip = find_gossip(client, message->object);
   bool notice = message->type == MSG_MEMBER;
-  TRY(find_gossip(client, message->object, &gossip));
-  if (notice && message->word[1] == PRESENCE_DESTROYED)
-    end_gossip(gossip, "the gossip has been destroyed");
+  struct neighbour *neighbour = gossip && notice && message->word[1] == PRESENCE_GONE
+                                    ? neighbour_at(gossip, (uint32_t)message->word[RANK])
+                                    : NULL;
+  if (neighbour && neighbour->node) {
+    node_drain(client->endpoint->node, neighbour->node); /* what it sent before it went counts */
+    gossip = find_gossip(client, message->object);
+  }
+  if (!gossip)
+    return opening_hold(client, message);
+  if (notice && message->word[1] == PRESENCE_DESTROYED) {
+    free_gossip(gossip, DESTROYED);
+    return COORD_OK;
+  }
   if (gossip->ended)
     return COORD_OK;
   TRY(add_neighbour(gossip, (uint32_t)message->word[RANK], &neighbour));
-  if (notice && message->word[1] == PRESENCE_GONE && neighbour->node)
-    node_drain(client->endpoint->node, neighbour->node); /* what it sent before it went counts */
-  if (gossip->ended || message->word[JOINING] < neighbour->joining)
+  if (message->word[JOINING] < neighbour->joining)
     return COORD_OK;
   if (message->word[JOINING] > neighbour->joining) {
     neighbour->joining = message->word[JOINING];

@@ -247,6 +247,19 @@ def test_a_restarted_server_loads_its_own_part_and_the_others_keep_theirs(coord,
     assert sorted(values) == [1] * loaded + [2] * (100 - loaded)
 
 
+def test_a_replacement_without_its_rows_refuses_a_save_until_a_client_loads(coord, transport):
+    main = """
+      p:push(range(100), filled(100, 1))
+      p:save("table")
+      run:signal("s/1", "KILL")
+      repeat until attempt(p.pull, p, range(100)):find("rows were lost")
+      return { attempt(p.save, p, "table"), p:load("table"), p:pull(range(100)):sum() }"""
+    source = script(main).replace("daemon = true", "daemon = true, restart = 'worker'")
+    refusal, *after = coord.run(source, "--transport", transport).result
+    assert re.match("peer_lost: save on params 'p': s/1: .*its rows were lost", refusal)
+    assert after == [100, 100]
+
+
 def test_snapshots_work_in_the_simulator(coord):
     main = """
       p:push(range(9), filled(9, 2))

@@ -1,6 +1,10 @@
 """Parameter tables from Python."""
 
+import os
+import signal
+
 import coord
+from checks import raises
 
 LUA_SERVERS = """s = { count = 2, daemon = true, run = function()
   coord.params("p", { servers = "s", clients = "py", width = 2, staleness = 0 }):serve()
@@ -95,3 +99,21 @@ def test_a_server_returns_from_serve_when_it_is_stopped(py):
     main = 'main = function() coord.store:wait("serving/0") coord.store:wait("serving/1") end'
     run = py.run(body, count=2, fields="daemon = true", rest=main)
     assert run.stdout.count("returned") == 2
+
+
+def test_a_replaced_python_server_starts_from_zeros_only_if_told_to(py):
+    def body():
+        import numpy
+
+        p, keys = coord.params("p", servers="py"), numpy.ones(1, "uint64")
+        serving = p.serve(wait=False)
+        if coord.self().attempt == 0:
+            p.push(keys, numpy.ones(1, "float32"))
+            os.kill(os.getpid(), signal.SIGKILL)
+        with raises(coord.PeerLost, "rows were lost"):
+            p.pull(keys)
+        serving.cancel()
+        p.serve(fresh=True, wait=False)
+        return p.pull(keys).tolist()
+
+    assert py.results(body, fields="restart = 'worker'") == [[0]]

@@ -125,6 +125,7 @@
 ---@field beta1? number
 ---@field beta2? number
 ---@field eps? number
+---@field fresh? boolean a replacement that has loaded nothing starts from zeros
 
 ---@class coord.Params: coord.Object
 ---@field push fun(self: coord.Params, keys: coord.Tensor, values: coord.Tensor, options?: coord.RowOptions)

@@ -73,6 +73,7 @@ class Params(Object, kind="params"):
         self,
         *,
         update: str | Callable[..., Any] = "add",
+        fresh: bool = False,
         timeout: Seconds = None,
         wait: bool = True,
         **settings: float,
@@ -82,6 +83,8 @@ class Params(Object, kind="params"):
         `update` is "add", "assign", "sgd" or "adam", whose `settings` are `lr`, `beta1`, `beta2`
         and `eps`; or `function(keys, stored, pushed)`, which changes `stored` or returns the new
         values. For a ragged table the function is also given `lengths`.
+
+        A replacement that has loaded nothing refuses requests, unless it is to start `fresh`.
         """
         if update == "function":
             raise Invalid("give `update` the function itself, not the word")
@@ -92,7 +95,7 @@ class Params(Object, kind="params"):
             TABLE["params.serve"].index,
             self._handle,
             (),
-            options | settings | {"wait": False},
+            options | settings | {"fresh": fresh, "wait": False},
             _served,
         )
         if not wait:

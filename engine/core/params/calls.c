@@ -9,6 +9,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* What a call counts for beside its rows. */
+enum { CALL_BYTES = 1024 };
+
 static bool pushes(const struct call *call) {
   return call->op->code == OP_PARAMS_PUSH || call->op->code == OP_PARAMS_PUSHPULL;
 }
@@ -124,6 +127,35 @@ static void withdraw(coord_op *op, coord_status status) {
     fail_waiting(call, status);
 }
 
+static void free_call(struct call *call) {
+  struct handle *handle = call->handle;
+  for (uint32_t i = 0; i < handle->servers && call->awaited; i++)
+    if (call->legs[i].ticket)
+      tickets_withdraw(&handle->legs, call->legs[i].ticket);
+  list_remove(&call->in_handle);
+  handle->backlog -= call->bytes;
+  free(call);
+}
+
+/* A server has answered, or never will. */
+static void end_leg(struct call *call, uint32_t server) {
+  tickets_withdraw(&call->handle->legs, call->legs[server].ticket);
+  call->legs[server].ticket = 0;
+  if (!--call->awaited && !call->op)
+    free_call(call);
+}
+
+/* A push stays with its servers, since others may have applied their shares. */
+static void abandon(struct call *call) {
+  struct handle *handle = call->handle;
+  for (uint32_t i = 0; i < handle->servers && !pushes(call); i++)
+    if (call->legs[i].ticket && handle->posts[i].standing == SERVER_PRESENT)
+      (void)call_send(call, i, (struct head){KIND_WITHDRAW, .number = call->legs[i].ticket}, NULL,
+                      false);
+  call->op = NULL;
+  list_append(&handle->abandoned, &call->in_handle);
+}
+
 static void release(coord_op *op) {
   struct call *call = op->state;
   struct handle *handle = call->handle;
@@ -131,16 +163,16 @@ static void release(coord_op *op) {
   handle->unapplied -= call->unapplied;
   if (call->transfer)
     transfer_free(call->transfer);
-  for (uint32_t i = 0; i < handle->servers; i++) {
-    if (call->legs[i].ticket)
-      tickets_withdraw(&handle->legs, call->legs[i].ticket);
-    if (call->slices)
-      batch_drop(&call->slices[i]);
-  }
+  for (uint32_t i = 0; i < handle->servers && call->slices; i++)
+    batch_drop(&call->slices[i]);
   free(call->slices);
   free(call->owners);
   coord_value_free(call->into);
-  free(call);
+  if (call->awaited && call->slices && !handle->destroyed && !op->client->closed &&
+      op->client->endpoint->failure == COORD_OK)
+    abandon(call);
+  else
+    free_call(call);
   if (!list_empty(&handle->held))
     handle_nudge(handle);
 }
@@ -161,8 +193,13 @@ void calls_lose(struct handle *handle, uint32_t server, const char *reason) {
   if (first && first->awaited)
     lose(first, server, reason);
   LIST_EACH (struct call, call, &handle->sent, in_handle)
-    if (call->legs[server].ticket)
+    if (call->legs[server].ticket) {
+      end_leg(call, server);
       lose(call, server, reason);
+    }
+  LIST_EACH (struct call, call, &handle->abandoned, in_handle)
+    if (call->legs[server].ticket)
+      end_leg(call, server);
 }
 
 void calls_fail(struct handle *handle, coord_status status, const char *reason) {
@@ -170,6 +207,8 @@ void calls_fail(struct handle *handle, coord_status status, const char *reason) 
                           (call = LIST_POP(&handle->aside, struct call, in_handle)) ||
                           (call = LIST_POP(&handle->held, struct call, in_handle));)
     call_finish(call, FAIL(status, "%s", reason));
+  LIST_EACH (struct call, call, &handle->abandoned, in_handle)
+    free_call(call);
 }
 
 /* Sending. */
@@ -190,8 +229,12 @@ coord_status call_send(struct call *call, uint32_t server, struct head head,
     call->legs[server] = (struct leg){call, request.id};
     call->awaited++;
   }
-  TRY(node_reach(node_of(handle), post->node, post->detail, &request.flags));
-  return node_send(node_of(handle), &request);
+  coord_status status = node_reach(node_of(handle), post->node, post->detail, &request.flags);
+  if (status == COORD_OK)
+    status = node_send(node_of(handle), &request);
+  if (status != COORD_OK && answered)
+    end_leg(call, server);
+  return status;
 }
 
 /* A push for several servers goes to all, so that each can tell when it has had it: see freeze.h.
@@ -369,9 +412,10 @@ void calls_take_answer(struct handle *handle, const struct message *answer) {
     return;
   struct call *call = leg->call;
   uint32_t server = (uint32_t)(leg - call->legs);
-  tickets_withdraw(&handle->legs, leg->ticket);
-  leg->ticket = 0;
-  call->awaited--;
+  bool abandoned = !call->op;
+  end_leg(call, server);
+  if (abandoned)
+    return;
   if (answer->status != COORD_OK) {
     refused(call, server, answer);
   } else if (call->transfer) {
@@ -413,6 +457,23 @@ static coord_status hold_into(struct call *call, const coord_value *into) {
   return coord_value_add_value(call->into, into);
 }
 
+/* The answer of a ragged table is not known beforehand, and does not count. */
+static coord_status add_to_backlog(struct call *call, const coord_value part[PARTS]) {
+  struct handle *handle = call->handle;
+  if (handle->backlog >= MAX_BACKLOG_BYTES)
+    return FAIL(COORD_LIMIT,
+                "its servers have yet to answer %" PRIu64
+                " MiB of requests from %s, and the most is %" PRIu64 " MiB: wait for earlier calls",
+                handle->backlog >> 20, handle->client->name, MAX_BACKLOG_BYTES >> 20);
+  call->bytes = CALL_BYTES;
+  for (int i = 0; i < PARTS; i++)
+    call->bytes += value_size(&part[i]);
+  if (pulls(call))
+    call->bytes += call->count * handle->layout.width * coord_dtype_size(handle->layout.dtype);
+  handle->backlog += call->bytes;
+  return COORD_OK;
+}
+
 /* Checks all that the call was given, and takes its copy of that in slices. */
 static coord_status take_rows(struct call *call, const coord_value part[PARTS],
                               const coord_arg *options) {
@@ -421,6 +482,7 @@ static coord_status take_rows(struct call *call, const coord_value part[PARTS],
   struct rows rows;
   TRY(rows_read(handle->layout, part, with, &rows));
   call->count = rows.count;
+  TRY(add_to_backlog(call, part));
   call->priority = options[0].given ? options[0].integer : 0;
   call->cleared = !pulls(call);
   if (pulls(call) && options[1].given)

@@ -3,7 +3,10 @@
  * A handle's calls leave in the order they were started. One is *held* until those before it have
  * left and its servers are there. A pull that must wait for the clocks steps *aside*, to the hub,
  * and comes back. A call that is *sent* has a *leg* out to each of its servers. A tick, a leave, a
- * save and a load first wait for the pushes before them, and hold back all that comes after. */
+ * save and a load first wait for the pushes before them, and hold back all that comes after.
+ *
+ * A call that ends with legs out is *abandoned*. Its bytes count toward the handle's backlog until
+ * the servers have answered, since until then they are on a link or in a queue. */
 #ifndef CORE_PARAMS_CALLS_H
 #define CORE_PARAMS_CALLS_H
 
@@ -17,7 +20,8 @@ struct leg {
 struct call {
   struct list in_handle;
   struct handle *handle;
-  coord_op *op;
+  coord_op *op;   /* NULL once it is abandoned */
+  uint64_t bytes; /* of its request and its answer */
   bool cleared;   /* it need not wait for the clocks, or no longer */
   bool unapplied; /* it is counted in its handle's */
   coord_status withdrawn;

@@ -46,6 +46,7 @@ coord_status stage_begin(struct server *server, const uint64_t count[SECTIONS]) 
 }
 
 void stage_end(struct server *server, bool keep) {
+  server->lacks_rows &= !keep;
   for (int section = 0; section < SECTIONS; section++) {
     struct shard old = server->shards[section];
     if (keep) {
@@ -166,6 +167,7 @@ static coord_status carry_out(struct server *server, const struct message *order
   case KIND_CUT:
     return take_marks(server, order);
   case KIND_READ:
+    TRY(server_check_rows(server));
     return shard_export(&server->shards[head->section], &head->number,
                         bytes > LEAST_CHUNK ? bytes : LEAST_CHUNK, node_of(server->handle), batch);
   case KIND_STAGE:

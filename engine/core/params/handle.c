@@ -2,6 +2,7 @@
 #include "core/params/handle.h"
 
 #include "base/dtype.h"
+#include "core/opening.h"
 #include "core/params.h"
 #include "core/params/calls.h"
 #include "core/params/server.h"
@@ -30,7 +31,7 @@ static coord_status add_handle(coord_client *client, uint64_t id, struct handle 
   return COORD_OK;
 }
 
-static void end_handle(struct handle *handle) {
+static void free_handle(struct handle *handle) {
   handle->destroyed = true;
   calls_fail(handle, COORD_CLOSED, DESTROYED);
   server_free(handle->server);
@@ -40,15 +41,13 @@ static void end_handle(struct handle *handle) {
   }
   free(handle->posts);
   tickets_free(&handle->legs);
-  *handle = (struct handle){handle->entry, handle->id, handle->client, .destroyed = true};
+  table_remove(&handle->client->params, &handle->entry);
+  free(handle);
 }
 
 void params_free(coord_client *client) {
-  TABLE_EACH (struct handle, handle, &client->params, entry) {
-    end_handle(handle);
-    table_remove(&client->params, &handle->entry);
-    free(handle);
-  }
+  TABLE_EACH (struct handle, handle, &client->params, entry)
+    free_handle(handle);
 }
 
 void handle_nudge(struct handle *handle) {
@@ -75,7 +74,7 @@ static coord_status take_terms(coord_op *op, const struct message *reply) {
   int64_t term[TERMS];
   op->object->id = reply->object;
   TRY(add_handle(op->client, reply->object, &handle));
-  if (handle->session || handle->destroyed)
+  if (handle->session)
     return COORD_OK;
   TRY(reader_expect(&reader, COORD_TYPE_LIST, &item));
   for (int i = 0; i < TERMS; i++) {
@@ -90,12 +89,10 @@ static coord_status take_terms(coord_op *op, const struct message *reply) {
   handle->servers = (uint32_t)term[TERM_SERVERS];
   handle->staleness = term[TERM_STALENESS];
   handle->clock = term[TERM_CLOCK];
-  if (term[TERM_INDEX] >= 0) {
-    TRY(server_make(handle));
-    server_settle(handle->server, (uint32_t)term[TERM_INDEX]);
-  }
+  if (term[TERM_INDEX] >= 0)
+    TRY(server_make(handle, (uint32_t)term[TERM_INDEX], term[TERM_REPLACES]));
   handle->session = (uint32_t)term[TERM_SESSION];
-  return COORD_OK;
+  return opening_deliver(op->client, reply->object, params_receive);
 }
 
 static void opened(coord_op *op, const struct message *reply) {
@@ -127,6 +124,7 @@ static coord_status read_dtype(struct message *request) {
 coord_status params_open(coord_op *op, struct message *request) {
   TRY(read_dtype(request));
   op->on_reply = opened;
+  opening_begin(op);
   return op_request(op, request);
 }
 
@@ -160,9 +158,6 @@ static coord_status take_post(struct handle *handle, const struct message *notic
   uint32_t index = (uint32_t)head.number;
   TRY(make_posts(handle, index + 1));
   if (handle->posts[index].standing == SERVER_PRESENT) {
-    node_drain(node_of(handle), handle->posts[index].node); /* what it answered first counts */
-    if (handle->destroyed)
-      return COORD_OK;
     handle->posts[index].standing = SERVER_AWAITED;
     calls_lose(handle, index, "it has ended");
   }
@@ -179,22 +174,31 @@ static coord_status take_post(struct handle *handle, const struct message *notic
   return COORD_OK;
 }
 
+/* The node of the server or the client whose end a notice tells of, or 0. */
+static uint64_t ended_node(const struct handle *handle, const struct message *notice) {
+  struct head head = head_of(notice);
+  if (head.kind == KIND_SERVER && head.number < handle->servers &&
+      handle->posts[head.number].standing == SERVER_PRESENT)
+    return handle->posts[head.number].node;
+  return head.kind == KIND_ENDED ? notice->id : 0;
+}
+
 coord_status params_receive(coord_client *client, const struct message *message) {
   struct handle *handle = find_handle(client, message->object);
   enum kind kind = head_of(message).kind;
   if (kind > KIND_NUDGE || (kind <= KIND_DESTROYED && message->from != HUB_ID))
     return FAIL(COORD_INVALID, "it sent a message about a table that it may not send");
-  if (kind < KIND_ANSWER)
-    TRY(add_handle(client, message->object, &handle));
-  if (handle && kind == KIND_ENDED)
-    node_drain(node_of(handle), message->id); /* what it pushed first counts */
-  if (!handle || handle->destroyed)
-    return COORD_OK;
+  if (handle && ended_node(handle, message)) {
+    node_drain(node_of(handle), ended_node(handle, message)); /* what it sent first counts */
+    handle = find_handle(client, message->object);
+  }
+  if (!handle)
+    return opening_hold(client, message);
   switch (kind) {
   case KIND_SERVER:
     return take_post(handle, message);
   case KIND_DESTROYED:
-    end_handle(handle);
+    free_handle(handle);
     return COORD_OK;
   case KIND_ANSWER:
     calls_take_answer(handle, message);
@@ -202,11 +206,12 @@ coord_status params_receive(coord_client *client, const struct message *message)
   case KIND_NUDGE:
     handle->nudged = false;
     calls_advance(handle);
-    if (handle->server && handle->session)
+    if (handle->server)
       server_work(handle->server);
     return COORD_OK;
   default:
-    TRY(server_make(handle));
+    if (!handle->server)
+      return FAIL(COORD_INVALID, "it sent a request to a worker that is not a server");
     return server_receive(handle->server, message);
   }
 }

@@ -23,7 +23,7 @@ struct handle {
   struct post *posts;
   uint32_t post_capacity, epoch;
 
-  /* From the answer to the open, which messages may come before. */
+  /* From the answer to the open. */
   uint32_t session, servers;
   struct layout layout;
   int64_t staleness;
@@ -31,8 +31,9 @@ struct handle {
   int64_t slowest;
 
   /* calls.c */
-  struct list held, aside, sent;
+  struct list held, aside, sent, abandoned;
   struct tickets legs;
+  uint64_t backlog; /* the bytes of all those calls */
   uint64_t pushes;  /* that have been sent */
   size_t unapplied; /* pushes that have left `held` and are not complete */
 

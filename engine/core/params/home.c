@@ -20,6 +20,7 @@ struct party {
   int64_t index;    /* among the servers, or -1 */
   enum standing standing;
   bool client, counted, left;
+  bool replaced; /* an earlier incarnation had opened the table */
   int64_t clock;
 };
 
@@ -30,6 +31,7 @@ struct home {
   uint32_t sessions;
   int64_t slowest;     /* of the clocks that count; it never goes back */
   uint32_t at_slowest; /* 0 only if none counts */
+  struct timers levels;
 };
 
 static struct party *find_party(const struct home *home, const struct worker *worker) {
@@ -88,7 +90,7 @@ static void pass_slowest(struct home *home) {
     }
   }
   home->slowest = home->at_slowest ? least : home->slowest;
-  object_wake_all(&home->object);
+  timers_fire(&home->levels, home->slowest);
 }
 
 /* A client that comes late, or again, starts at the slowest clock. */
@@ -103,6 +105,9 @@ static void count(struct party *party) {
 static void discount(struct party *party) {
   bool was_slowest = party->counted && party->clock == party->home->slowest;
   party->counted = false;
+  LIST_EACH (struct request, request, &party->tie.worker->requests, in_worker)
+    if (request->object == &party->home->object)
+      request_wake(request);
   if (was_slowest)
     pass_slowest(party->home);
 }
@@ -112,6 +117,7 @@ static void end_session(struct hub *hub, struct party *party) {
   struct head head = {KIND_ENDED, .session = party->session};
   party->session = 0;
   party->left = false;
+  party->replaced = true;
   discount(party);
   for (uint32_t i = 0; i < home->servers.count; i++)
     tell(hub, find_party(home, home->servers.at[i]),
@@ -288,7 +294,8 @@ static coord_status join(struct request *request) {
                                 [TERM_SERVERS] = home->servers.count,
                                 [TERM_SESSION] = party->session,
                                 [TERM_INDEX] = party->index,
-                                [TERM_CLOCK] = party->counted ? party->clock : -1};
+                                [TERM_CLOCK] = party->counted ? party->clock : -1,
+                                [TERM_REPLACES] = party->replaced};
   coord_value *list = reply_value(hub);
   TRY(coord_value_add_list(list, TERMS));
   for (int i = 0; i < TERMS; i++)
@@ -303,11 +310,10 @@ static coord_status handle(struct request *request) {
   if (!party || (code != OP_PARAMS_PULL && code != OP_PARAMS_CLOCK && code != OP_PARAMS_LEAVE))
     return FAIL(COORD_INVALID, "that request is not for the coordinator");
   if (code == OP_PARAMS_PULL && party->counted && home->slowest < request->message.word[0])
-    return request_wait(request, home->object.id, NULL, 0);
+    return request_wait_for_level(request, &home->levels, request->message.word[0]);
   if (code == OP_PARAMS_LEAVE) {
     party->left = true;
     discount(party);
-    object_wake_all(&home->object);
   }
   if (code == OP_PARAMS_CLOCK && party->clock++ == home->slowest && party->counted)
     pass_slowest(home);

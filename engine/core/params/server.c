@@ -8,24 +8,27 @@
 /* After about this many keys a server looks for requests of a higher priority, and other work. */
 enum { KEYS_A_TURN = 1 << 16, KEYS_A_REQUEST = 32 };
 
-coord_status server_make(struct handle *handle) {
-  if (handle->server)
-    return COORD_OK;
-  if (handle->session)
-    return FAIL(COORD_INVALID, "it sent a request to a worker that is not a server");
-  if (!(handle->server = calloc(1, sizeof *handle->server)))
+coord_status server_make(struct handle *handle, uint32_t index, bool replaces) {
+  struct server *server = handle->server = calloc(1, sizeof *server);
+  if (!server)
     return FAIL_MEMORY();
-  handle->server->handle = handle;
+  server->handle = handle;
+  server->index = index;
+  server->lacks_rows = replaces;
+  for (int section = 0; section < SECTIONS; section++) {
+    struct shard empty = shard_empty(section_layout(handle->layout, (enum section)section));
+    empty.expect_random_use = node_of(handle)->driver->expect_random_use;
+    server->shards[section] = server->staged[section] = empty;
+  }
   return COORD_OK;
 }
 
-void server_settle(struct server *server, uint32_t index) {
-  server->index = index;
-  for (int section = 0; section < SECTIONS; section++) {
-    struct shard empty = shard_empty(section_layout(server->handle->layout, (enum section)section));
-    empty.expect_random_use = node_of(server->handle)->driver->expect_random_use;
-    server->shards[section] = server->staged[section] = empty;
-  }
+coord_status server_check_rows(const struct server *server) {
+  if (!server->lacks_rows)
+    return COORD_OK;
+  return FAIL(COORD_PEER_LOST,
+              "it has been replaced, and its rows were lost: `load` a snapshot, or "
+              "have it serve with the option `fresh` to start from zeros");
 }
 
 static void end_batches(struct server *server) {
@@ -132,6 +135,8 @@ static uint64_t perform(struct server *server, struct letter *request) {
   struct rows rows;
   coord_status status = rows_read(server->handle->layout, request->message.value,
                                   push ? WITH_BOTH : WITH_KEYS, &rows);
+  if (status == COORD_OK)
+    status = server_check_rows(server);
   if (status != COORD_OK || !push)
     conclude(server, request, status);
   else if (server->rule.update == UPDATE_FUNCTION)
@@ -170,9 +175,24 @@ void server_work(struct server *server) {
   }
 }
 
+static void withdraw_pull(struct server *server, const struct message *withdrawal) {
+  struct head head = head_of(withdrawal);
+  LIST_EACH (struct letter, request, &server->queue, node) {
+    if (request->message.id == head.number && head_of(&request->message).session == head.session) {
+      server_answer(server, request, FAIL(COORD_CANCELLED, "the pull was withdrawn"),
+                    (struct head){0}, NULL);
+      return;
+    }
+  }
+}
+
 coord_status server_receive(struct server *server, const struct message *message) {
   struct head head = head_of(message);
   struct letter *request = NULL;
+  if (head.kind == KIND_WITHDRAW) {
+    withdraw_pull(server, message);
+    return COORD_OK;
+  }
   handle_nudge(server->handle);
   TRY(freeze_receive(server, message));
   if (head.kind < KIND_PUSH || head.kind > KIND_PUSHPULL || !message->id)
@@ -213,6 +233,7 @@ static coord_status serve(struct server *server, coord_op *op, const coord_arg *
   server->rule = rule;
   server->serving = op;
   server->has_served = true;
+  server->lacks_rows &= !(args[ARG_FRESH].given && args[ARG_FRESH].integer);
   op->withdraw = end_serving;
   op->release = release_serving;
   return COORD_OK;

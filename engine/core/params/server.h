@@ -12,6 +12,7 @@ struct server {
   struct shard shards[SECTIONS];
   struct rule rule;
   bool has_served;
+  bool lacks_rows; /* it replaces another, and has neither loaded nor been told to start afresh */
   coord_op *serving;
   struct list queue;  /* letters */
   struct timer pause; /* after much work, while what has arrived meanwhile is taken in */
@@ -29,10 +30,11 @@ struct server {
   struct shard staged[SECTIONS];
 };
 
-/* Gives the handle one, unless it has one. It takes messages at once, and works once settled. */
-coord_status server_make(struct handle *handle);
-void server_settle(struct server *server, uint32_t index);
+coord_status server_make(struct handle *handle, uint32_t index, bool replaces);
 void server_free(struct server *server);
+
+/* PEER_LOST while it lacks its rows. */
+coord_status server_check_rows(const struct server *server);
 
 /* Starts OP_PARAMS_SERVE, NEXT_BATCH or FINISH_BATCH. */
 coord_status server_begin(struct server *server, coord_op *op, const coord_arg *args);

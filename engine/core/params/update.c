@@ -5,8 +5,6 @@
 
 #include <math.h>
 
-enum { ARG_UPDATE, ARG_LR, ARG_BETA1, ARG_BETA2, ARG_EPS };
-
 static const char *const update_names[UPDATES] = {"add", "assign", "sgd", "adam", "function"};
 
 static coord_status read_update(const coord_arg *name, enum update *update) {

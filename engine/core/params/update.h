@@ -12,7 +12,9 @@ struct rule {
   double lr, beta1, beta2, eps;
 };
 
-/* From the arguments of OP_PARAMS_SERVE. */
+/* The arguments of OP_PARAMS_SERVE. */
+enum { ARG_UPDATE, ARG_LR, ARG_BETA1, ARG_BETA2, ARG_EPS, ARG_FRESH };
+
 coord_status rule_read(const coord_arg *args, coord_dtype dtype, struct rule *rule);
 
 /* A row of moments is a count of steps, then Adam's two moments for each element in turn. */

@@ -21,6 +21,7 @@ enum kind {
   KIND_PUSH,
   KIND_PULL,
   KIND_PUSHPULL,
+  KIND_WITHDRAW, /* the pull with ticket `number`: if it is still queued, it fails at once */
 
   /* To a server, for a save or a load: see freeze.h. */
   KIND_FREEZE,
@@ -81,6 +82,7 @@ enum {
   TERM_SESSION,
   TERM_INDEX,
   TERM_CLOCK,
+  TERM_REPLACES, /* whether an earlier incarnation of the worker had opened the table */
   TERMS
 };
 

@@ -77,10 +77,11 @@ typedef struct coord_params_rule {
   double lr, beta1, beta2, eps;
   coord_params_function function; /* in the place of `update` */
   void *data;
+  bool fresh; /* a replacement that has loaded nothing starts from zeros, and does not refuse */
 } coord_params_rule;
 
 #define COORD_PARAMS_RULE_INIT                                                                     \
-  { sizeof(coord_params_rule), NULL, NAN, NAN, NAN, NAN, NULL, NULL }
+  { sizeof(coord_params_rule), NULL, NAN, NAN, NAN, NAN, NULL, NULL, 0 }
 
 /* Answers pushes and pulls until this worker is stopped, or the table is destroyed. A function runs
  * in the calling thread, so with one the call cannot be asynchronous. `rule` may be NULL. */

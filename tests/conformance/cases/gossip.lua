@@ -372,4 +372,21 @@ cases["a gossip's options and tensors are checked"] = {
   end,
 }
 
+cases["an edge holds 256 MiB, however stale its reader may be"] = {
+  count = 2,
+  run = function(w)
+    local gossip = coord.gossip(own "g", { mode = "push_sum", staleness = math.huge })
+    coord.barrier(own "opened"):wait()
+    if w.rank == 1 then
+      return check.await "full"
+    end
+    local x = check.filled(1, 8 << 20)
+    for _ = 1, 8 do
+      gossip:mix(x)
+    end
+    raises("timeout", gossip.mix, gossip, x, { timeout = check.BRIEF })
+    check.tell "full"
+  end,
+}
+
 return cases

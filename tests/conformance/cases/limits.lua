@@ -78,4 +78,33 @@ cases["a run has at most 65,536 workers"] = {
   end,
 }
 
+cases["one call chooses at most 2^24 flags"] = function()
+  local flags, side = coord.flags(own "f", { rows = 4097, cols = 4097 }), {}
+  for i = 1, 4097 do
+    side[i] = i - 1
+  end
+  for _, verb in ipairs { "set", "clear", "get", "wait", "take" } do
+    raises("limit: 4097 rows by 4097 columns", flags[verb], flags, side, side)
+  end
+  equal(flags:get(0, 0), false)
+  side[#side] = nil
+  flags:set(side, side)
+  equal({ flags:get(4095, 4095), flags:get(4096, 4096) }, { true, false })
+  flags:destroy()
+end
+
+cases["a worker has at most 4 GiB of requests to a table unanswered"] = function(w)
+  local p = coord.params(own "p", { servers = w.name, width = 1 << 24 })
+  local keys = coord.tensor("u64", { 64 })
+  for _ = 1, 3 do -- a pull that is withdrawn no longer counts, once its server has heard
+    local pull = p:pull(keys, { async = true })
+    raises("limit: 4096 MiB", p.pull, p, keys)
+    pull:cancel()
+    check.fails("cancelled", pull)
+    coord.sleep(0)
+    check.settle()
+  end
+  p:destroy()
+end
+
 return cases

@@ -11,6 +11,7 @@ local ROUNDS, EACH = 6, 4
 function workload.plan(plan)
   plan.staleness = journal.one_of { 0, 0, 1, 2 }
   plan.servers = journal.one_of { { "main" }, { "main", "w/0" } }
+  plan.fresh = math.random(2) == 1
   plan.saves = #plan.servers > 1 and math.random(2) == 1
 end
 
@@ -48,7 +49,7 @@ end
 
 function workload.run(w, plan)
   local p = open(plan)
-  local serves = plan.servers[2] == w.name and p:serve { async = true }
+  local serves = plan.servers[2] == w.name and p:serve { async = true, fresh = plan.fresh }
   local own, ones = keys_from(w.rank * EACH, EACH), coord.tensor("i64", { EACH }):fill(1)
   local all, path = keys_from(0, plan.count * EACH), ("%s/%d.params"):format(w.run_dir, w.rank)
   local _, clock = journal.method(p, "clock", {}, {})
@@ -156,7 +157,7 @@ local function check_values(history, plan, call)
     local least, most = bounds(history, call, rank)
     local whole = call.op == "save" and intact and never_struck(lives_beside(history, call, rank))
     for key = rank * EACH + 1, rank * EACH + EACH do
-      local fresh = values[key] >= least or not (intact or on_main(key, plan))
+      local fresh = values[key] >= least or plan.fresh and not (intact or on_main(key, plan))
       history:expect(fresh, call.to, "key %d lacks some of %d pushes", key, least)
       history:expect(values[key] <= most, call.to, "key %d has had only %d pushes", key, most)
       history:expect(not whole or values[key] == values[rank * EACH + 1], call.to, "a push is torn")
