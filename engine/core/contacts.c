@@ -2,6 +2,7 @@
 
 #include "core/gpu/path.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 /* After a link ends the hub is given this long to say that the worker is gone. */
@@ -24,6 +25,7 @@ struct contact {
   uint64_t doubted; /* the node whose link ended */
   coord_op *locating;
   struct list waiting, sent;
+  uint64_t backlog;      /* the bytes of those calls */
   const char *full_name; /* the worker's, where `name` is that of its group of one */
   char name[];           /* as the caller gives it, and then `full_name` */
 };
@@ -201,6 +203,22 @@ static bool is_idle(const coord_client *client) {
          list_empty(&client->notified);
 }
 
+static void leave_backlog(coord_op *op) {
+  ((struct contact *)op->state)->backlog -= op->backlog;
+}
+
+static coord_status add_to_backlog(struct contact *contact, coord_op *op, const coord_value *args) {
+  if (contact->backlog >= MAX_BACKLOG_BYTES)
+    return FAIL(COORD_LIMIT,
+                "%s has yet to answer %" PRIu64 " MiB of calls from %s, and the most is %" PRIu64
+                " MiB: wait for earlier calls",
+                contact->full_name, contact->backlog >> 20, op->client->name,
+                MAX_BACKLOG_BYTES >> 20);
+  contact->backlog += op->backlog = sizeof *op + MESSAGE_ROOM + value_size(args);
+  op->release = leave_backlog;
+  return COORD_OK;
+}
+
 coord_status rpc_call(coord_op *op, const coord_arg *args, bool blocking) {
   struct endpoint *endpoint = op->client->endpoint;
   struct contact *contact = NULL;
@@ -210,6 +228,7 @@ coord_status rpc_call(coord_op *op, const coord_arg *args, bool blocking) {
   TRY(find_contact(op->client, &args[0], &contact));
   op->state = contact;
   op->withdraw = withdraw;
+  TRY(add_to_backlog(contact, op, value));
   TRY(message_name_in(&op->result, args[1].text, args[1].size, op->room));
   if ((op->borrows = value_is_far(value) && blocking && is_idle(op->client)))
     op->client->borrowing = op;
