@@ -56,14 +56,14 @@ struct coord_client {
   bool serving;
 
   struct table contacts, gossips, params;
-  struct list overtaking; /* see opening.h for these two */
-  unsigned opens;
+  struct list overtaking;         /* see opening.h */
   struct table teams, open_teams; /* by lineup; and the latest that it has opened, by object */
   struct team *recent_team;       /* of those, the last that was looked up */
   uint64_t last_lineup;           /* that the hub has told it of */
   coord_op *borrowing; /* a blocking call that reads its GPU tensors in place: see `client_wakes` */
   uint64_t hearings;   /* the endpoint's, when it last listed its waits */
   bool closed;
+  unsigned opens; /* that are under way: see opening.h */
 
   /* For the layer above. */
   void *host, *seat;
