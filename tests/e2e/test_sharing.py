@@ -263,7 +263,7 @@ def test_memory_that_one_frees_serves_for_objects_of_other_sizes(coord):
         end
         {MEET}
         return resident() - before"""
-    run = coord.run(group(body), env={"ASAN_OPTIONS": "quarantine_size_mb=0"})
+    run = coord.run(group(body))
     assert of(run, "result")[0] < 50 << 20
 
 

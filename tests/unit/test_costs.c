@@ -89,10 +89,11 @@ static void use_a_table(coord_client *client, int64_t rank, coord_barrier *barri
 }
 
 static void time_out(coord_client *client, int64_t rank, coord_barrier *barrier) {
+  enum { OBJECTS = 4 };
   static int64_t fresh;
   const int64_t cells[] = {fresh % 4000, fresh % 4000 + 1};
   coord_options any = *WITHIN(1e-3);
-  coord_object *objects[] = {pull_in_vain(client), NULL, NULL, NULL};
+  coord_object *objects[OBJECTS] = {pull_in_vain(client), NULL, NULL, NULL};
   any.any = true;
   OK(coord_flags_open(client, "f", 4096, 4096, false, NULL, &objects[1]));
   OK(coord_counters_open(client, "n", 1, NULL, &objects[2]));
@@ -102,7 +103,7 @@ static void time_out(coord_client *client, int64_t rank, coord_barrier *barrier)
   FAILS(coord_counters_wait_min(objects[2], ++fresh, WITHIN(1e-3), NULL), COORD_TIMEOUT, "");
   FAILS(coord_team_recv(objects[3], 0, tensors[rank], WITHIN(1e-3)), COORD_TIMEOUT, "");
   FAILS(coord_call(client, "w/1", "unhandled", NULL, WITHIN(1e-3), NULL), COORD_TIMEOUT, "");
-  for (size_t i = 0; i < sizeof objects / sizeof *objects; i++)
+  for (size_t i = 0; i < OBJECTS; i++)
     coord_object_close(objects[i]);
 }
 

@@ -27,7 +27,6 @@ local function replacing(restart, options, after)
       run:signal(own "s", "KILL")
       check.await "opened 1"
       after(p)
-      p:destroy()
     end,
   }
 end
