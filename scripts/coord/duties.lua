@@ -12,6 +12,8 @@ local FIRST_PORT, LAST_PORT = 15000, 32767
 local PROBE_EVERY, PROBE_TIME = 0.02, 5
 -- A worker's memory is looked at as often as growth this fast, in bytes a second, needs.
 local FASTEST_GROWTH = 2e9
+-- The pause after a look is at least this many times the CPU time that it took.
+local THRIFT = 10
 
 local duties = {}
 
@@ -109,11 +111,13 @@ end
 ---@return integer? bytes nil if it has ended first
 function services.watch_memory(watch)
   while sys.kill(watch.pid, 0) do
-    local bytes = usage.memory(watch.pid)
+    local began = os.clock()
+    local bytes = usage.memory(watch.pid, watch.limit)
     if bytes > watch.limit then
       return bytes
     end
-    ops.worker.sleep(math.max(0.02, math.min((watch.limit - bytes) / FASTEST_GROWTH, 1)))
+    local due = math.min((watch.limit - bytes) / FASTEST_GROWTH, 1)
+    ops.worker.sleep(math.max(0.02, due, THRIFT * (os.clock() - began)))
   end
 end
 

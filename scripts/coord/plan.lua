@@ -163,7 +163,7 @@ function plan.check_world(groups, name, path)
   local world, seen = groups[name].torch, {}
   local function visit(spec)
     for _, other in ipairs(spec.after) do
-      local joined = groups[other].torch
+      local joined = (groups[other] or {}).torch -- a pool forgets groups that have ended
       if joined == world then
         fields.refuse(
           path,

@@ -6,6 +6,10 @@ local sys = require "coord.sys"
 
 local usage = {}
 
+-- The shares of a page change while they are read if a process forks or ends, so that it can count
+-- more than once. Memory is past a limit only if this many readings in a row say so.
+local READINGS = 3
+
 ---@class coord.Usage
 ---@field ticks integer of CPU time, in hundredths of a second
 ---@field memory integer private bytes
@@ -26,23 +30,52 @@ local function family(pid, found)
   return found
 end
 
----@param pids integer[]
----@return integer bytes
-local function memory_of(pids)
-  local pages = 0
-  for _, pid in ipairs(pids) do
-    local line = files.read(("/proc/%d/statm"):format(pid)) or ""
-    local resident, shared = line:match("^%d+ (%d+) (%d+)")
-    pages = pages + (resident and resident - shared or 0)
-  end
-  return pages * sys.page_size()
-end
-
----The private memory of a process and its descendants.
+---A process's resident memory that is no file's, with the pages that it shares since a fork.
 ---@param pid integer
 ---@return integer bytes
-function usage.memory(pid)
-  return memory_of(family(pid))
+local function resident(pid)
+  local line = files.read(("/proc/%d/statm"):format(pid)) or ""
+  local all, shared = line:match("^%d+ (%d+) (%d+)")
+  return (all and all - shared or 0) * sys.page_size()
+end
+
+---The same, with each page divided among those that share it. For this the system walks all of the
+---process's pages. It does not tell of one that has made itself unreadable.
+---@param pid integer
+---@return integer bytes
+local function proportional(pid)
+  local kib = (files.read(("/proc/%d/smaps_rollup"):format(pid)) or ""):match("Pss_Anon:%s*(%d+)")
+  return kib and kib * 1024 or resident(pid)
+end
+
+---@param pids integer[]
+---@param measure fun(pid: integer): integer
+---@return integer bytes
+local function sum(pids, measure)
+  local bytes = 0
+  for _, pid in ipairs(pids) do
+    bytes = bytes + measure(pid)
+  end
+  return bytes
+end
+
+---@param pids integer[] a process and its descendants
+---@return integer bytes in which a page that they share counts once
+local function memory_of(pids)
+  return sum(pids, pids[2] and proportional or resident)
+end
+
+---The private memory of a process and its descendants: exactly if it is past the limit, and
+---otherwise perhaps more, but never more than the limit.
+---@param pid integer
+---@param limit integer
+---@return integer bytes
+function usage.memory(pid, limit)
+  local bytes = sum(family(pid), resident)
+  for _ = 1, READINGS do
+    bytes = bytes > limit and memory_of(family(pid)) or bytes
+  end
+  return bytes
 end
 
 ---@param pids table<integer, true>

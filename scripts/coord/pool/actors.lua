@@ -6,19 +6,18 @@ local errors = require "coord.errors"
 local events = require "coord.run.events"
 local fields = require "coord.fields"
 local files = require "coord.files"
+local history = require "coord.pool.history"
 local lifecycle = require "coord.run.lifecycle"
 local placement = require "coord.placement"
 local process = require "coord.process"
 local queue = require "coord.pool.queue"
 local remote = require "coord.run.remote"
-local state = require "coord.run.state"
+local room = require "coord.run.room"
 local topology = require "coord.topology"
 
 local actors = {}
 
-local MOST_WAITING, ENDED_SHOWN = 10000, 50
--- An actor that is no longer wanted has this long to end by itself.
-local PARTING = 0.5
+local MOST_WAITING = 10000
 
 -- The client's interpreter, if the host has it. It finds the package where it is installed, or else
 -- in one of the folders that follow the program.
@@ -36,11 +35,14 @@ local PROGRAM = "import sys; own = sys.path[:]; sys.path += sys.argv[1:]; "
 ---@field member coord.Member
 ---@field spec coord.GroupSpec
 ---@field needs string those of its spec, in words
+---@field key string the same, exactly
 ---@field class string
 ---@field client coord.Client
 ---@field python coord.Python
 ---@field queued? boolean
+---@field running? boolean it holds a slot
 ---@field holders table<string, integer> how many handles each has
+---@field held_in table<table, true> those of the pool's `holdings` that have it
 ---@field loans table<string, string | false> the sender of each; false if it has arrived already
 ---@field dismissal? string why it was ended
 
@@ -77,15 +79,12 @@ end
 ---@param actor coord.Actor
 ---@param patient? boolean it may wait for a host that has yet to join
 local function check_room(pool, actor, patient)
-  local run, workers = pool.run, 0
-  for _, group in ipairs(run.order) do
-    workers = workers + group.count
-  end
+  local run = pool.run
   if run.outcome or run.restarting then
     errors.raise("stopped", "the run is being stopped")
-  elseif workers >= fields.MOST_WORKERS then
+  elseif run.size >= fields.MOST_WORKERS then
     errors.raise("limit", "a run has at most %d workers and actors", fields.MOST_WORKERS)
-  elseif #pool.waiting >= MOST_WAITING then
+  elseif pool.waiting.size >= MOST_WAITING then
     errors.raise("limit", "at most %d actors wait for a slot", MOST_WAITING)
   end
   local hopeful = run.open and (patient or queue.capacity(run).cpus == 0)
@@ -113,57 +112,30 @@ local function next_name(pool, class)
   return name
 end
 
----So that a pool can stay up for good, the run keeps nothing of an actor that ended long ago.
----@param pool coord.Pool
----@param actor coord.Actor
-local function forget(pool, actor)
-  local run, group = pool.run, actor.member.group
-  pool.actors[actor.member.name] = nil
-  if group.spec == actor.spec and group.unsettled == 0 then
-    lifecycle.resize(run, group, 0, {})
-    run.groups[group.name], run.members[actor.member.name] = nil, nil
-    for i, other in ipairs(run.order) do
-      if other == group then
-        return table.remove(run.order, i)
-      end
-    end
-  end
-end
-
 ---@param pool coord.Pool
 ---@param actor coord.Actor
 local function follow(pool, actor)
   pool.run:await(actor.member.name, function()
     return actor.member.settled
   end)
-  actor.client.actors[actor], actor.queued = nil, nil
-  for _, held in pairs(pool.holdings) do
+  actor.client.actors[actor] = nil
+  for held in pairs(actor.held_in) do
     held[actor] = nil
   end
-  pool.ended:push(actor)
-  if pool.ended:size() > ENDED_SHOWN then
-    forget(pool, pool.ended:peek())
-    pool.ended:drop()
-  end
+  history.add(pool, actor.member.group, actor)
   pool.run:notify("placement")
 end
 
+---Stops it as any worker is stopped, so that it has the run's grace to tidy up.
 ---@param pool coord.Pool
 ---@param actor coord.Actor
 ---@param why string
 local function dismiss(pool, actor, why)
-  local run, member = pool.run, actor.member
-  if member.settled or actor.dismissal then
-    return
+  local member = actor.member
+  if not (member.settled or actor.dismissal) then
+    actor.dismissal = not member.ending and why or nil
+    lifecycle.stop(pool.run, member, 0)
   end
-  actor.dismissal = not member.ending and why or nil
-  lifecycle.stop(run, member, 0)
-  process.background(true, function()
-    local ended = run:await(member.name, function()
-      return member.settled
-    end, PARTING)
-    return ended or lifecycle.kill(run, member, state.SIGKILL)
-  end)
 end
 
 ---@param pool coord.Pool
@@ -172,6 +144,7 @@ end
 local function hold(pool, actor, holder)
   pool.holdings[holder] = pool.holdings[holder] or {}
   pool.holdings[holder][actor], actor.holders[holder] = true, (actor.holders[holder] or 0) + 1
+  actor.held_in[pool.holdings[holder]] = true
 end
 
 ---@param pool coord.Pool
@@ -214,11 +187,13 @@ function actors.create(pool, order, caller)
     placement = placement_for(needs.gpus or 0),
   }, { class })
   local actor = { spec = spec, needs = queue.amounts(spec), class = class, client = client }
-  actor.python, actor.holders, actor.loans, actor.queued = python, {}, {}, true
+  actor.python, actor.holders, actor.loans, actor.held_in = python, {}, {}, {}
+  actor.key = room.key(spec)
   check_room(pool, actor, order.patient)
 
-  local group = lifecycle.add_group(run, next_name(pool, class), spec)
-  group.tended, group.namespace = true, clients.namespace_of(pool, caller)
+  local namespace = clients.namespace_of(pool, caller)
+  local group = lifecycle.add_group(run, next_name(pool, class), spec, nil, namespace)
+  group.tended = true
   function group.awaits()
     local why = queue.reason(actor, queue.prospects(run)(actor))
     return ("a slot in the pool's queue, for %s (%s)"):format(client.name, why)
@@ -226,7 +201,10 @@ function actors.create(pool, order, caller)
   lifecycle.resize(run, group, 1, topology.schedules(spec.topology.rounds, 1, 1))
   actor.member = group.members[1]
   pool.actors[actor.member.name], client.actors[actor] = actor, true
-  table.insert(pool.waiting, actor)
+  function group.on_state()
+    queue.track(pool, actor)
+  end
+  queue.track(pool, actor)
   hold(pool, actor, caller)
   process.background(true, follow, pool, actor)
   run:look_into("main")
@@ -288,7 +266,7 @@ function actors.forsake(pool, name)
     dismiss(pool, actor, ("was ended with its client, %s"):format(name))
   end
   for actor in pairs(held) do
-    actor.holders[name] = nil
+    actor.holders[name], actor.held_in[held] = nil, nil
     for loan, sender in pairs(actor.loans) do
       if sender == name then
         actor.loans[loan] = nil

@@ -4,6 +4,9 @@ local engine = require "coord.engine"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
 local future = require "coord.future"
+local history = require "coord.pool.history"
+local lifecycle = require "coord.run.lifecycle"
+local linked = require "coord.linked"
 local ops = require "coord.ops"
 local remote = require "coord.run.remote"
 
@@ -18,6 +21,7 @@ local LONGEST_NAMESPACE = 200
 ---@field machine? string
 ---@field pid? integer
 ---@field actors table<coord.Actor, true> those that have not ended; its actors' own among them
+---@field demands table<string, coord.Demand> the same, by their needs
 ---@field projects coord.Project[]
 
 ---@param pool coord.Pool
@@ -42,7 +46,7 @@ function clients.of(pool, caller)
     errors.raise("closed", "%s has gone", name)
   end
   pool.clients[name] = pool.clients[name]
-    or { name = name, since = engine.now(), actors = {}, projects = {} }
+    or { name = name, since = engine.now(), actors = {}, demands = {}, projects = {} }
   return pool.clients[name]
 end
 
@@ -60,13 +64,26 @@ end
 ---@param pool coord.Pool
 ---@param namespace string
 local function vacate(pool, namespace)
-  local run = pool.run
-  for _, member in ipairs(run:everyone()) do
-    run:await(member.name, function()
-      return member.settled or member.group.namespace ~= namespace
-    end)
+  local run, groups = pool.run, {}
+  local within = run.namespaces[namespace] or linked.new()
+  for group in within.next, within do
+    table.insert(groups, group)
+  end
+  for _, group in ipairs(groups) do
+    for _, member in ipairs(group.members) do
+      run:await(member.name, function()
+        return member.settled or group.namespace ~= namespace
+      end)
+    end
   end
   if not pool.tenants[namespace] then
+    for _, group in ipairs(groups) do -- those that its actors and workers started
+      local own = group.namespace == namespace and not (group.retired or group.on_state)
+      if own and group.unsettled == 0 then
+        lifecycle.resize(run, group, 0, {})
+        history.retire(run, group)
+      end
+    end
     ops.control.vacate(namespace)
     delete_keys(namespace)
   end
@@ -91,7 +108,6 @@ end
 
 ---@param pool coord.Pool
 function clients.set_apart(pool)
-  pool.apart = true
   pool.run:order_engine("confine")
   delete_keys("guest") -- the durable ones of a pool that was killed, whose names will come again
 end
@@ -99,7 +115,7 @@ end
 ---@param pool coord.Pool
 ---@param name string
 function clients.arrive(pool, name)
-  if pool.apart and name:find("^guest/") then
+  if pool.run.is_pool and name:find("^guest/") then
     move(pool, name, name)
   end
 end

@@ -6,6 +6,7 @@ local directory = require "coord.run.directory"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
 local fifo = require "coord.fifo"
+local linked = require "coord.linked"
 local process = require "coord.process"
 local projects = require "coord.pool.projects"
 local queue = require "coord.pool.queue"
@@ -18,12 +19,12 @@ local pool = {}
 ---@field name string
 ---@field run coord.State
 ---@field policies { queue: function[] } the one in force is last
----@field apart? boolean each guest has a namespace of its own
 ---@field clients table<string, coord.Client>
 ---@field namespaces table<string, string> of the guests that are attached
 ---@field tenants table<string, integer> how many of those each namespace has
 ---@field actors table<string, coord.Actor>
----@field waiting coord.Actor[] oldest first
+---@field waiting coord.Linked the actors in the queue, oldest first
+---@field demands table<coord.Demand, true> those that have an actor in the queue
 ---@field ended coord.Fifo those that are still shown
 ---@field holdings table<string, table<coord.Actor, true>> by who has a handle on them
 ---@field projects table<integer, coord.Project>
@@ -43,7 +44,8 @@ function pool.of(run)
       namespaces = {},
       tenants = {},
       actors = {},
-      waiting = {},
+      waiting = linked.new(),
+      demands = {},
       ended = fifo.new(),
       holdings = {},
       projects = {},
@@ -62,6 +64,7 @@ end
 function pool.open(run, policy)
   local self = pool.of(run)
   table.insert(self.policies.queue, policy)
+  run.is_pool = true
   clients.set_apart(self)
 end
 

@@ -4,14 +4,38 @@ local errors = require "coord.errors"
 local future = require "coord.future"
 local hosts = require "coord.host"
 local launcher = require "coord.run.launcher"
+local linked = require "coord.linked"
 local names = require "coord.names"
 local policy = require "coord.run.policy"
+local queueing = require "coord.queueing"
 
 local queue = {}
 
 -- A policy that has kept all waiting is asked again after any change, and otherwise this late.
 local ASK_AGAIN = 1
 local RESOURCES = { "cpus", "gpus", "memory" }
+
+---The actors of one client that have the same needs.
+---@class coord.Demand
+---@field spec coord.GroupSpec
+---@field waiting coord.Linked
+---@field running integer
+
+---Keeps the queue and the client's counts in step with an actor's state.
+---@param pool coord.Pool
+---@param actor coord.Actor
+function queue.track(pool, actor)
+  local member, own = actor.member, actor.client.demands
+  local demand = own[actor.key] or { spec = actor.spec, waiting = linked.new(), running = 0 }
+  demand.running = demand.running + (member.launch and 1 or 0) - (actor.running and 1 or 0)
+  actor.running = member.launch ~= nil
+  actor.queued = member.state == "pending" and member.attempt == 0
+  for _, set in ipairs { pool.waiting, demand.waiting } do
+    set[actor.queued and "add" or "remove"](set, actor)
+  end
+  pool.demands[demand] = demand.waiting.size > 0 or nil
+  own[actor.key] = demand.running + demand.waiting.size > 0 and demand or nil
+end
 
 ---How the hosts stand toward what an actor needs.
 ---@class coord.Prospect
@@ -48,8 +72,8 @@ end
 function queue.prospects(run)
   local known = {}
   return function(actor)
-    known[actor.needs] = known[actor.needs] or find_prospect(run, actor.spec)
-    return known[actor.needs]
+    known[actor.key] = known[actor.key] or find_prospect(run, actor.spec)
+    return known[actor.key]
   end
 end
 
@@ -96,13 +120,10 @@ end
 function queue.standing(client, capacity)
   local view = { name = client.name, program = client.program, actors = 0, waiting = 0 }
   view.cpus, view.gpus, view.memory, view.share = 0, 0, 0, 0
-  for actor in pairs(client.actors) do
-    local counted = actor.member.launch and "actors" or actor.queued and "waiting"
-    if counted then
-      view[counted] = view[counted] + 1
-    end
-    for _, resource in ipairs(actor.member.launch and RESOURCES or {}) do
-      view[resource] = view[resource] + (actor.spec[resource] or 0)
+  for _, demand in pairs(client.demands) do
+    view.actors, view.waiting = view.actors + demand.running, view.waiting + demand.waiting.size
+    for _, resource in ipairs(demand.running > 0 and RESOURCES or {}) do
+      view[resource] = view[resource] + demand.running * (demand.spec[resource] or 0)
     end
   end
   for _, resource in ipairs(RESOURCES) do
@@ -112,6 +133,27 @@ function queue.standing(client, capacity)
   return view
 end
 
+---The actors that the policy in force chooses among, oldest first. A built-in one never passes over
+---an actor for a later one of the same client and needs, so it is spared those.
+---@param pool coord.Pool
+---@return coord.Actor[]
+local function candidates(pool)
+  local actors, asked = {}, pool.policies.queue[#pool.policies.queue]
+  if asked ~= queueing.first_come and asked ~= queueing.fair_share then
+    for actor in pool.waiting.next, pool.waiting do
+      actors[#actors + 1] = actor
+    end
+    return actors
+  end
+  for demand in pairs(pool.demands) do
+    actors[#actors + 1] = demand.waiting:next()
+  end
+  table.sort(actors, function(a, b)
+    return a.member.group.number < b.member.group.number
+  end)
+  return actors
+end
+
 ---What the policy is shown: not those that no host could hold.
 ---@param pool coord.Pool
 ---@param offered table<coord.Request, coord.Actor> is filled
@@ -119,9 +161,9 @@ end
 local function requests_of(pool, offered)
   local prospect_of, capacity = queue.prospects(pool.run), queue.capacity(pool.run)
   local requests, standings, now = {}, {}, engine.now()
-  for _, actor in ipairs(pool.waiting) do
+  for _, actor in ipairs(candidates(pool)) do
     local prospect, client, spec = prospect_of(actor), actor.client, actor.spec
-    if actor.queued and prospect.possible then
+    if prospect.possible then
       standings[client] = standings[client] or queue.standing(client, capacity)
       local request = {
         name = actor.member.name,
@@ -156,19 +198,16 @@ local function choose(pool)
   end)
 end
 
----Takes those that wait no more out of the queue.
 ---@param pool coord.Pool
----@return boolean hopeful one of the rest fits
-local function review(pool)
-  local waiting, prospect_of, hopeful = {}, queue.prospects(pool.run), false
-  for _, actor in ipairs(pool.waiting) do
-    actor.queued = actor.member.state == "pending"
-    if actor.queued then
-      waiting[#waiting + 1], hopeful = actor, hopeful or prospect_of(actor).fits
+---@return boolean
+local function any_fits(pool)
+  local prospect_of = queue.prospects(pool.run)
+  for demand in pairs(pool.demands) do
+    if prospect_of(demand.waiting:next()).fits then
+      return true
     end
   end
-  pool.waiting = waiting
-  return hopeful
+  return false
 end
 
 ---Runs for as long as the run does.
@@ -176,7 +215,7 @@ end
 function queue.serve(pool)
   local run = pool.run
   while true do
-    local changed, hopeful = run:next_notice("placement"), review(pool) and not run.outcome
+    local changed, hopeful = run:next_notice("placement"), any_fits(pool) and not run.outcome
     pool.version = pool.version + 1
     run:notify("pool")
     local chosen = hopeful and choose(pool)

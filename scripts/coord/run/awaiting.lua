@@ -1,6 +1,7 @@
 -- Waiting until some workers have ended, or are ready.
 local engine = require "coord.engine"
 local errors = require "coord.errors"
+local failure = require "coord.run.failure"
 local names = require "coord.names"
 local survey = require "coord.run.survey"
 
@@ -9,11 +10,13 @@ local awaiting = {}
 ---What is waited for in each worker.
 ---@class coord.Goal
 ---@field verb string as a timeout words it
+---@field raises? boolean the failure of its group, in a pool, ends the wait
 ---@field reached fun(member: coord.Member): boolean?
 
 ---@type coord.Goal
 awaiting.ENDED = {
   verb = "end",
+  raises = true,
   reached = function(member)
     return member.settled
   end,
@@ -22,6 +25,7 @@ awaiting.ENDED = {
 ---@type coord.Goal
 awaiting.READY = {
   verb = "be ready",
+  raises = true,
   reached = function(member)
     return member.settled or (member.was_ready and member.launch ~= nil)
   end,
@@ -45,8 +49,12 @@ end
 ---@param deadline number
 function awaiting.all(run, members, goal, deadline)
   local _ <close> = goal ~= awaiting.READY and survey.note_wait(members) or nil
+  local watch <close> = goal.raises and run.is_pool and failure.watch(members) or nil
   for _, member in ipairs(members) do
     local function reached()
+      if watch then
+        watch:check()
+      end
       return goal.reached(member)
     end
     if not run:await(member.name, reached, math.max(deadline - engine.now(), 0)) then

@@ -161,12 +161,7 @@ end
 ---@param daemons boolean whether they count
 ---@return boolean
 local function all_settled(run, daemons)
-  for _, group in ipairs(run.order) do
-    if group.unsettled > 0 and (daemons or not group.spec.daemon) then
-      return false
-    end
-  end
-  return not run.restarting
+  return run.unsettled[daemons and "all" or "vital"] == 0 and not run.restarting
 end
 
 ---@param run coord.State

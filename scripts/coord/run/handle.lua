@@ -5,6 +5,7 @@ local errors = require "coord.errors"
 local events = require "coord.run.events"
 local fields = require "coord.fields"
 local future = require "coord.future"
+local history = require "coord.pool.history"
 local hosts = require "coord.host"
 local lifecycle = require "coord.run.lifecycle"
 local names = require "coord.names"
@@ -145,11 +146,8 @@ end
 ---@param count integer
 ---@return table<integer, integer[][][]> schedules
 local function check_size(run, group, count)
-  local total, spec, fits = count - group.count, group.spec, false
-  for _, other in ipairs(run.order) do
-    total = total + other.count
-  end
-  if total > fields.MOST_WORKERS then
+  local spec, fits = group.spec, false
+  if run.size + count - group.count > fields.MOST_WORKERS then
     errors.raise("limit", "a run has at most %d workers", fields.MOST_WORKERS)
   end
   if count > group.count then
@@ -205,12 +203,14 @@ local function spec_for(run, name, given)
   for _, other in ipairs(spec.after) do
     find_group(run, other)
   end
-  local specs = {}
-  for _, group in ipairs(run.order) do
-    specs[group.name] = group.spec
+  if type(spec.torch) == "string" and spec.after[1] then
+    local specs = {}
+    for other, group in pairs(run.groups) do
+      specs[other] = group.spec
+    end
+    specs[name] = spec
+    plan.check_world(specs, name, { name, "after" })
   end
-  specs[name] = spec
-  plan.check_world(specs, name, { name, "after" })
   return spec
 end
 
@@ -235,13 +235,12 @@ function METHODS.start(caller, name, given)
     )
   end
   local schedules = check_size(run, { spec = spec, count = 0, name = name }, spec.count)
-  local group = lifecycle.add_group(run, name, spec, route)
-  group.namespace = caller.namespace
+  local group = lifecycle.add_group(run, name, spec, route, caller.namespace)
   lifecycle.resize(run, group, spec.count, schedules)
   table.insert(caller.undo or {}, function()
     lifecycle.resize(run, group, 0, {})
     awaiting.stopped(run, group.members, math.huge)
-    group.retired = true
+    return group.spec == spec and history.retire(run, group)
   end)
 end
 
@@ -315,7 +314,13 @@ end
 
 function METHODS.finish(caller, result)
   local run = caller.run
-  if result ~= nil and not run.outcome then
+  if run.is_pool and caller.namespace then
+    errors.raise(
+      "denied",
+      "one client cannot finish a pool, which others share: run.stop(\"*\") ends its own workers, "
+        .. "and `coord stop` ends the pool"
+    )
+  elseif result ~= nil and not run.outcome then
     ops.worker.report("result", result)
   end
   run.finished = run.finished or not run.outcome

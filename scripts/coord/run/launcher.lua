@@ -5,12 +5,14 @@ local engine = require "coord.engine"
 local errors = require "coord.errors"
 local command = require "coord.run.command"
 local events = require "coord.run.events"
+local failure = require "coord.run.failure"
 local future = require "coord.future"
 local lifecycle = require "coord.run.lifecycle"
 local ops = require "coord.ops"
 local placement = require "coord.placement"
 local policy = require "coord.run.policy"
 local process = require "coord.process"
+local room = require "coord.run.room"
 local state = require "coord.run.state"
 local tasks = require "coord.tasks"
 local torch = require "coord.run.torch"
@@ -24,6 +26,18 @@ local ASK_AGAIN, THRIFT = 1, 20
 -- Two worlds that keep each other from fitting take turns this far apart.
 local SETTLE = 0.01
 
+---The groups that one comes after. A pool may have forgotten some, which ended long ago.
+---@param run coord.State
+---@param group coord.Group
+---@return coord.Group[]
+local function earlier_groups(run, group)
+  local groups = {}
+  for _, name in ipairs(group.spec.after) do
+    groups[#groups + 1] = run.groups[name]
+  end
+  return groups
+end
+
 ---The workers that a group's start is waiting for, and one of them that will never be ready.
 ---@param run coord.State
 ---@param group coord.Group
@@ -31,8 +45,7 @@ local SETTLE = 0.01
 ---@return coord.Member? hopeless
 function launcher.dependencies(run, group)
   local awaited = {}
-  for _, name in ipairs(group.spec.after) do
-    local other = run.groups[name]
+  for _, other in ipairs(earlier_groups(run, group)) do
     for rank = 1, other.count do
       local member = other.members[rank]
       if member.standing == "hopeless" then
@@ -161,7 +174,9 @@ local function start(run, members, profiles, words)
   end
   home.host.launches[home.launch] = home
   for i, member in ipairs(members) do
-    run:order_engine("expect", member.name, home.launch, profiles[i])
+    state.try_order(function(problem)
+      process.background(true, failure.of_group, run, member.group, errors.fault(problem))
+    end, "expect", member.name, home.launch, profiles[i])
   end
   state.try_order(refused, "launch", home.host.number, home.launch, words)
   for _, member in ipairs(members) do
@@ -169,7 +184,7 @@ local function start(run, members, profiles, words)
   end
 end
 
----@alias coord.Obstacle "full" | "declined" | "again"
+---@alias coord.Obstacle "full" | "held" | "declined" | "again"
 
 ---Starts all of these workers, or none: a torch world, or those of one process. A member may be
 ---stopped, and be made pending again, while this waits, so what is placed is a stand-in for each.
@@ -204,7 +219,8 @@ local function try_launch(run, members)
   local wanted, starts = pcall(prepare, run, placed, size)
   if not wanted and not errors.is(starts, "peer_lost") then
     local problem = errors.is(starts) and starts or { message = tostring(starts) } ---@type table
-    run:fail { message = problem.message, traceback = problem.traceback }
+    local fault = { message = problem.message, traceback = problem.traceback }
+    failure.of_group(run, members[1].group, fault)
   end
   for i in ipairs(members) do
     wanted = wanted and still_wanted(i)
@@ -268,8 +284,8 @@ end
 ---@return coord.Member? hopeless
 function launcher.gate(run, group)
   local held = group.reaping ~= nil
-  for _, name in ipairs(group.spec.after) do
-    local standings = run.groups[name].standings
+  for _, other in ipairs(earlier_groups(run, group)) do
+    local standings = other.standings
     if standings.hopeless > 0 then
       return false, select(2, launcher.dependencies(run, group))
     end
@@ -289,7 +305,7 @@ local function try_launch_world(run, group)
     for _, member in ipairs(each.members) do
       local pending = member.state == "pending"
       if each.launching or member.launch or member.held or (pending and (held or hopeless)) then
-        return "full"
+        return "held"
       end
       members[#members + 1] = pending and member or nil
     end
@@ -298,10 +314,10 @@ local function try_launch_world(run, group)
   group.launching = true
   local obstacle = try_launch(run, members)
   group.launching = nil
-  if obstacle ~= "again" and obstacle and changed:ready() then
+  if obstacle ~= "again" and obstacle and future.settled(changed) then
     ops.worker.sleep(SETTLE)
   end
-  if not obstacle or changed:ready() then -- others may have found no room because of this try
+  if not obstacle or future.settled(changed) then -- others may have found no room because of this try
     run:notify("placement")
   end
   return obstacle
@@ -322,6 +338,7 @@ end
 ---@param run coord.State
 ---@param group coord.Group
 ---@return number wasted seconds, on those that stay pending by the policy's choice
+---@return boolean? full the next is waiting for room
 local function launch_queued(run, group)
   local wasted = 0
   while group.queue:peek() and not run.outcome do
@@ -338,8 +355,8 @@ local function launch_queued(run, group)
         obstacle = try_launch(run, with_its_neighbours(member))
       end
     end
-    if obstacle == "full" then
-      break
+    if obstacle == "full" or obstacle == "held" then
+      return wasted, obstacle == "full"
     elseif obstacle == "declined" then
       decline(group)
       wasted = wasted + (engine.now() - began)
@@ -352,6 +369,35 @@ local function launch_queued(run, group)
     end
   end
   return wasted
+end
+
+---Waits in line until there may be room for the group's next process, or for its whole world.
+---@param run coord.State
+---@param group coord.Group
+local function await_room(run, group)
+  local world = group.spec.torch
+  local together = world == true and "a world of " .. group.pending
+    or world and "the world of " .. group.name
+    or tostring(#with_its_neighbours(group.queue:peek()))
+  if not room.join(run, group, together) then
+    end_tournament(group) -- each change of a host is noted in every one
+  end
+  room.await_turn(run, group)
+end
+
+---Waits until what holds the group back may have passed.
+---@param run coord.State
+---@param group coord.Group
+---@param changed coord.Future ready at any change
+local function await_gate(run, group, changed)
+  local changes = { changed }
+  if launcher.gate(run, group) and not group.reaping then
+    changes = { run:next_notice(group) }
+    for _, other in ipairs(earlier_groups(run, group)) do
+      table.insert(changes, run:next_notice(other.standings))
+    end
+  end
+  future.gather(changes, 1, math.huge)
 end
 
 ---Looks after a group until none of its workers is queued or declined.
@@ -368,15 +414,21 @@ local function tend(run, group)
       group.declined = {}
     end
     run:look_into("main") -- a start that takes long is a wait like any other
-    local wasted = launch_queued(run, group)
+    local wasted, full = launch_queued(run, group)
     rested = math.max(rested, engine.now() + math.min(THRIFT * wasted, ASK_AGAIN + wasted))
     if group.declined[1] then
+      room.leave(run, group)
       future.gather({ changed }, 1, due > 0 and due or math.max(ASK_AGAIN, THRIFT * wasted))
-    elseif group.queue:peek() then
-      changed:wait()
+    elseif full and not future.settled(changed) then
+      await_room(run, group)
+    elseif group.queue:peek() and not full then
+      room.leave(run, group)
+      await_gate(run, group, changed)
     end
   until run.outcome or not (group.queue:peek() or group.declined[1])
   end_tournament(group)
+  room.leave(run, group)
+  run:notify(group) -- so that the run keeps no condition for it
   group.tended = nil
 end
 
@@ -384,6 +436,8 @@ end
 ---@param run coord.State
 function launcher.serve(run)
   while true do
+    local changed = run:next_notice("placement")
+    room.give_turns(run)
     local groups = run.untended
     run.untended = {}
     table.sort(groups, function(a, b) -- large shares of a GPU first, as fit.check tries them
@@ -392,7 +446,7 @@ function launcher.serve(run)
     for _, group in ipairs(groups) do
       process.background(true, tend, run, group)
     end
-    run:next_notice("placement"):wait()
+    changed:wait()
   end
 end
 

@@ -10,6 +10,7 @@ local ending = require "coord.run.ending"
 local engine = require "coord.engine"
 local fifo = require "coord.fifo"
 local future = require "coord.future"
+local linked = require "coord.linked"
 local names = require "coord.names"
 local ops = require "coord.ops"
 local process = require "coord.process"
@@ -25,13 +26,26 @@ lifecycle.on_failure = nil
 
 ---@param run coord.State
 ---@param member coord.Member
+---@param settled boolean the opposite of what it was
+local function set_settled(run, member, settled)
+  local group, counts, change = member.group, run.unsettled, settled and -1 or 1
+  member.settled, group.unsettled = settled, group.unsettled + change
+  if not settled then
+    member.vital = not group.spec.daemon
+  end
+  counts.all, counts.vital = counts.all + change, counts.vital + (member.vital and change or 0)
+  run:restand(member)
+end
+
+---@param run coord.State
+---@param member coord.Member
 function lifecycle.settle(run, member)
   if member.settled then
     return
   end
   local group, last = member.group, member.ending
-  member.settled, member.held, group.unsettled = true, nil, group.unsettled - 1
-  state.restand(member)
+  member.held = nil
+  set_settled(run, member, true)
   run:order_engine(
     "retire",
     member.name,
@@ -45,11 +59,11 @@ function lifecycle.settle(run, member)
   end
 end
 
+---@param run coord.State
 ---@param member coord.Member
-function lifecycle.unsettle(member)
+function lifecycle.unsettle(run, member)
   if member.settled then
-    member.settled, member.group.unsettled = false, member.group.unsettled + 1
-    state.restand(member)
+    set_settled(run, member, false)
   end
 end
 
@@ -72,6 +86,7 @@ function lifecycle.offer(run, member)
     group.tended = true
     table.insert(run.untended, group)
   end
+  run:notify(group)
   run:notify("placement")
 end
 
@@ -80,7 +95,7 @@ end
 ---@param member coord.Member
 ---@param again boolean
 function lifecycle.expect(run, member, again)
-  lifecycle.unsettle(member)
+  lifecycle.unsettle(run, member)
   member.last_failure = member.ending and member.ending.failed and member.ending
     or member.last_failure
   member.attempt = again and member.attempt + 1 or member.attempt
@@ -145,6 +160,7 @@ function lifecycle.end_unstarted(run, member, name, how)
   how.worker, how.failed, how.order = member.name, name == "error", run:tick()
   member.ending = how
   run:enter(member, name)
+  run:notify(member.group)
 end
 
 ---Stops a worker's process: a notice, then `stopped` and SIGTERM, and after the grace SIGKILL.
@@ -217,7 +233,7 @@ function lifecycle.became_ready(run, member)
     run:enter(member, "running")
   end
   member.was_ready = true
-  state.restand(member)
+  run:restand(member)
   run:notify(member.name)
   run:notify("placement")
 end
@@ -300,7 +316,9 @@ function lifecycle.release(member)
     return
   end
   host:account(member.reservation, -1)
-  host.local_ranks[member.group.name][member.local_rank] = nil
+  local taken = host.local_ranks[member.group.name]
+  taken[member.local_rank] = nil
+  host.local_ranks[member.group.name] = next(taken) and taken or nil
   member.reservation = nil
   if next(member.ports) then
     future.spawn(true, ops.rpc.call, host.agent, "coord.free_ports", member.ports)
@@ -429,11 +447,12 @@ end
 ---@param schedules table<integer, integer[][][]>
 function lifecycle.resize(run, group, count, schedules)
   local before = group.count
-  group.count, group.schedules = count, schedules
+  group.count, group.schedules, run.size = count, schedules, run.size + count - before
+  group.failure = count <= before and group.failure or nil
   run:record_group(group)
   for rank = count, before - 1 do
     lifecycle.stop(run, group.members[rank + 1], run.plan.notice)
-    state.restand(group.members[rank + 1])
+    run:restand(group.members[rank + 1])
   end
   run:notify("placement")
   run:order_engine("group", group.name, count)
@@ -442,16 +461,34 @@ function lifecycle.resize(run, group, count, schedules)
   end
 end
 
+---Enters a group in the run's indexes, or takes it out.
+---@param run coord.State
+---@param group coord.Group
+---@param action "add" | "remove"
+local function index(run, group, action)
+  local world = type(group.spec.torch) == "string" and group.spec.torch or nil
+  for sets, key in pairs { [run.worlds] = world, [run.namespaces] = group.namespace } do
+    local set = sets[key] or linked.new()
+    set[action](set, group)
+    sets[key] = set.size > 0 and set or nil
+  end
+end
+
 ---@param run coord.State
 ---@param name string
 ---@param spec coord.GroupSpec
 ---@param route? coord.Route
+---@param namespace? string
 ---@return coord.Group group with no workers yet
-function lifecycle.add_group(run, name, spec, route)
+function lifecycle.add_group(run, name, spec, route, namespace)
   local group = run.groups[name]
-    or {
+  if group then
+    index(run, group, "remove")
+  else
+    run.made = run.made + 1
+    group = {
       name = name,
-      number = #run.order + 1,
+      number = run.made,
       count = 0,
       members = {},
       unsettled = 0,
@@ -461,14 +498,37 @@ function lifecycle.add_group(run, name, spec, route)
       declined = {},
       restarts = 0,
       spent = fifo.new(),
+      watches = {},
     }
-  group.spec, group.route, group.retired, group.namespace = spec, route, nil, nil
-  group.policies = { restart = { spec.restart }, placement = { spec.placement } }
-  if not run.groups[name] then
     run.groups[name] = group
     table.insert(run.order, group)
   end
+  group.spec, group.route, group.retired, group.namespace = spec, route, nil, namespace
+  group.policies = { restart = { spec.restart }, placement = { spec.placement } }
+  index(run, group, "add")
   return group
+end
+
+---Drops all that the run has of a group whose workers have all ended.
+---@param run coord.State
+---@param group coord.Group
+function lifecycle.forget(run, group)
+  if group.count > 0 then
+    lifecycle.resize(run, group, 0, {})
+  end
+  index(run, group, "remove")
+  for _, member in ipairs(group.members) do
+    run.members[member.name] = nil
+  end
+  run.groups[group.name], group.members, group.retired = nil, {}, true
+  run.forgotten = run.forgotten + 1
+  if 2 * run.forgotten > #run.order then
+    local kept = {}
+    for _, each in ipairs(run.order) do
+      kept[#kept + 1] = run.groups[each.name] == each and each or nil
+    end
+    run.order, run.forgotten = kept, 0
+  end
 end
 
 return lifecycle

@@ -5,6 +5,7 @@
 local console = require "coord.run.console"
 local engine = require "coord.engine"
 local errors = require "coord.errors"
+local failure = require "coord.run.failure"
 local files = require "coord.files"
 local future = require "coord.future"
 local sys = require "coord.sys"
@@ -191,7 +192,7 @@ function policy.call(code, check, ...)
   return table.unpack(outcome, 1, outcome.n)
 end
 
----Asks a group's policy. One that fails gives way to the one it replaced; if there is none the run
+---Asks a group's policy. One that fails gives way to the one it replaced; if there is none the group
 ---fails, and nothing is returned.
 ---@param run coord.State
 ---@param group coord.Group
@@ -213,7 +214,7 @@ function policy.ask(run, group, kind, check, arguments)
     local fault = outcome[2]
     local message = ("the %s policy of '%s' failed: %s"):format(kind, group.name, fault.message)
     if depth == 1 then
-      return run:fail { message = message, traceback = fault.traceback }
+      return failure.of_group(run, group, { message = message, traceback = fault.traceback })
     elseif code == stack[depth] then
       table.remove(stack, depth)
       console.say("%s; going back to the one before it", message)

@@ -3,6 +3,7 @@ local blame = require "coord.run.blame"
 local console = require "coord.run.console"
 local engine = require "coord.engine"
 local errors = require "coord.errors"
+local failure = require "coord.run.failure"
 local lifecycle = require "coord.run.lifecycle"
 local ops = require "coord.ops"
 local policy = require "coord.run.policy"
@@ -69,7 +70,7 @@ end
 local function reap(run, members, hold)
   for _, member in ipairs(members) do
     member.held = hold
-    lifecycle.unsettle(member)
+    lifecycle.unsettle(run, member)
     lifecycle.stop_process(run, member, 0)
   end
   for _, member in ipairs(members) do
@@ -180,7 +181,11 @@ end
 ---@param run coord.State
 ---@param member coord.Member
 ---@param note? string
-local function end_run(run, member, note)
+local function give_up(run, member, note)
+  if run.is_pool then
+    settle_all(run, member, true)
+    return failure.of_worker(run, member, note)
+  end
   local ending = member.ending --[[@as coord.Ending]]
   -- Whom the missing were waiting for can be asked only before they are stopped.
   local waits = ending.fault and ending.fault.missing and survey.take(run).waits or nil
@@ -211,7 +216,7 @@ function recovery.on_failure(run, member)
   if member.held ~= hold then
     return -- a stop, or a restart of its whole group, has overtaken this
   elseif not action or action == "never" or run.outcome or #run.hosts == 0 then
-    return end_run(run, member)
+    return give_up(run, member)
   elseif action == "ignore" then
     console.say(
       "%s\n  the run goes on without %s",
@@ -221,9 +226,10 @@ function recovery.on_failure(run, member)
     return settle_all(run, member, true)
   end
   action = action == "worker" and group.spec.torch and "group" or action -- no rank joins late
+  action = action == "run" and run.is_pool and "group" or action -- the rest is other clients'
   local used, allowed = spend(group), group.spec.max_restarts.count
   if not used then
-    return end_run(
+    return give_up(
       run,
       member,
       ("group '%s' has used up its max_restarts of %g"):format(group.name, allowed)

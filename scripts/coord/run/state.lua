@@ -46,6 +46,7 @@ local topology = require "coord.topology"
 ---@field attempt integer
 ---@field since number when it took its state
 ---@field settled boolean it has ended, and no replacement is coming
+---@field vital? boolean the run waits for it, as it does not for a daemon
 ---@field held? table a restart that keeps it from being settled or launched
 ---@field launch? integer while it has a process
 ---@field process? coord.Process that of this attempt, also once it has ended
@@ -80,7 +81,7 @@ local topology = require "coord.topology"
 
 ---@class coord.Group
 ---@field name string
----@field number integer its place in `order`
+---@field number integer lower for one that was added earlier
 ---@field spec coord.GroupSpec
 ---@field route? coord.Route
 ---@field count integer
@@ -97,6 +98,10 @@ local topology = require "coord.topology"
 ---@field tournament? coord.Tournament while it is tended, and placed by a built-in policy
 ---@field namespace? string in which its workers name objects and keys
 ---@field awaits? fun(): string what its pending worker waits for, if that is an actor
+---@field on_state? fun() is told of each change of its worker's state, if that is an actor
+---@field place? coord.Place while it waits for room
+---@field failure? coord.GroupFailure in a pool, where that does not end the run
+---@field watches table<coord.FailureWatch, true>
 ---@field launching? boolean its task is placing its whole torch world
 ---@field reaping? table the hold of a restart that is waiting for its members to end
 ---@field restarts integer how many it has had
@@ -109,6 +114,10 @@ local topology = require "coord.topology"
 ---Whether a worker is to be asked about its waits in any case, or only if the hub holds one.
 ---@alias coord.Urge true | "if_held"
 
+---What can be waited on: a word, or a worker's name; a group, for a change to its pending workers; or
+---a group's `standings`, for when those that come after it need wait no longer.
+---@alias coord.Condition string | table
+
 ---@class coord.Outcome
 ---@field status "completed" | "failed" | "interrupted"
 ---@field signal? integer
@@ -120,7 +129,14 @@ local topology = require "coord.topology"
 ---@field plan coord.Plan
 ---@field directory coord.Directory
 ---@field groups table<string, coord.Group>
----@field order coord.Group[]
+---@field order coord.Group[] up to half may have been forgotten, and have no members
+---@field made integer how many groups it has had
+---@field forgotten integer how many of `order` have been
+---@field size integer the counts of all groups together
+---@field unsettled { all: integer, vital: integer } workers
+---@field worlds table<string, coord.Linked> the groups of each torch world that has a name
+---@field namespaces table<string, coord.Linked> the groups in each
+---@field lines table<string, coord.Linked> the groups that wait for room, by what they need
 ---@field untended coord.Group[] those with pending members that the launcher has yet to see
 ---@field members table<string, coord.Member>
 ---@field by_launch table<integer, coord.Process>
@@ -128,6 +144,7 @@ local topology = require "coord.topology"
 ---@field departed table<integer, true> agents that went before they were admitted
 ---@field open? boolean more hosts are expected, so what does not fit now may later
 ---@field pool? coord.Pool
+---@field is_pool? boolean it is `coord pool`, which no failure of a client's ends
 ---@field followers? table<string, coord.Future> by guest
 ---@field clock integer counts happenings, to put them in order
 ---@field began number
@@ -143,7 +160,7 @@ local topology = require "coord.topology"
 ---@field listeners table<string, { callback: function }[]>
 ---@field callbacks integer those that have been started and have yet to run
 ---@field held_up table<string, coord.Urge> those whose waits are to be looked at
----@field conditions table<string, coord.Future>
+---@field conditions table<coord.Condition, coord.Future>
 local State = {}
 State.__index = State
 
@@ -163,6 +180,13 @@ function state.new(plan, directory)
     directory = directory,
     groups = {},
     order = {},
+    made = 0,
+    forgotten = 0,
+    size = 0,
+    unsettled = { all = 0, vital = 0 },
+    worlds = {},
+    namespaces = {},
+    lines = {},
     untended = {},
     members = {},
     by_launch = {},
@@ -193,7 +217,7 @@ function State:tick()
 end
 
 ---Wakes those who wait on a condition, so that they look again.
----@param condition string
+---@param condition coord.Condition
 function State:notify(condition)
   local waited = self.conditions[condition]
   if waited then
@@ -202,7 +226,7 @@ function State:notify(condition)
   end
 end
 
----@param condition string
+---@param condition coord.Condition
 ---@return coord.Future ready when the condition is next notified
 function State:next_notice(condition)
   self.conditions[condition] = self.conditions[condition] or future.new()
@@ -326,7 +350,8 @@ function State:unlisten(event, listener)
   self.listeners[event] = kept
 end
 
----Starts each of the user's callbacks for the event as a task. An error in one fails the run.
+---Starts each of the user's callbacks for the event as a task. An error in one fails the run,
+---unless that is a pool, where they are all its clients'.
 ---@param event string
 ---@param payload any
 function State:announce(event, payload)
@@ -337,7 +362,12 @@ function State:announce(event, payload)
       local fault = future.fault(called)
       self.callbacks = self.callbacks - 1
       self:notify("run")
-      if fault and fault.code ~= "stopped" and fault.code ~= "cancelled" then
+      if not fault or fault.code == "stopped" or fault.code == "cancelled" then
+        return
+      elseif self.is_pool then
+        self:unlisten(event, listener)
+        console.say("a client's callback failed, and is removed: %s", fault.message)
+      else
         self:fail(fault)
       end
     end)
@@ -427,7 +457,7 @@ end
 ---Keeps the counts by which `after` is judged. One that has completed no longer holds others up,
 ---unless it was to be a service.
 ---@param member coord.Member
-function state.restand(member)
+function State:restand(member)
   local group, standing = member.group, nil
   local done = member.state == "completed" and type(group.spec.ready) ~= "table"
   if member.rank < group.count and not member.was_ready and not done then
@@ -438,6 +468,9 @@ function state.restand(member)
     group.standings[member.standing] = group.standings[member.standing] - 1
   end
   member.standing = standing
+  if group.standings.awaited == 0 or group.standings.hopeless > 0 then
+    self:notify(group.standings)
+  end
 end
 
 ---@param member coord.Member
@@ -448,7 +481,10 @@ function State:enter(member, name)
     + (name == "pending" and 1 or 0)
     - (member.state == "pending" and 1 or 0)
   member.state, member.since = name, engine.now()
-  state.restand(member)
+  self:restand(member)
+  if group.on_state then
+    group.on_state()
+  end
   self:record("worker", {
     worker = member.name,
     state = name,

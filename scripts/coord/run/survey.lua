@@ -103,34 +103,33 @@ end
 
 ---Workers that have yet to start or to become ready wait too.
 ---@param run coord.State
+---@param group coord.Group
 ---@param waits coord.Wait[]
-local function add_unstarted(run, waits)
-  for _, group in ipairs(run.order) do
-    local awaited, spec = {}, group.spec
-    for i, member in ipairs(group.pending > 0 and launcher.dependencies(run, group) or {}) do
-      awaited[i] = member.name
-    end
-    local what = awaited[1] and ("'%s' to be ready"):format(table.concat(spec.after, "' and '"))
-      or group.pending > 0 and group.awaits and group.awaits()
-      or spec.external and "a thread or process to attach as it"
-      or ("a host (each needs %g CPUs and %g GPUs, and the placement policy's consent)"):format(
-        spec.cpus,
-        spec.gpus
-      )
-    for _, member in ipairs(group.members) do
-      local starting = member.state == "starting" and spec.ready ~= "started"
-      if starting or (member.state == "pending" and not member.held) then
-        local sign = spec.ready == "call" and "its own call of coord.ready()"
-          or ("its port '%s' to answer"):format(spec.ready.port)
-        waits[#waits + 1] = {
-          worker = member.name,
-          what = starting and sign or what,
-          missing = starting and {} or awaited,
-          seconds = engine.now() - member.since,
-          usual = not starting and not awaited[1] and USUAL_LAUNCH or nil,
-          key = member.name .. " " .. member.state,
-        }
-      end
+local function add_unstarted(run, group, waits)
+  local awaited, spec = {}, group.spec
+  for i, member in ipairs(group.pending > 0 and launcher.dependencies(run, group) or {}) do
+    awaited[i] = member.name
+  end
+  local what = awaited[1] and ("'%s' to be ready"):format(table.concat(spec.after, "' and '"))
+    or group.pending > 0 and group.awaits and group.awaits()
+    or spec.external and "a thread or process to attach as it"
+    or ("a host (each needs %g CPUs and %g GPUs, and the placement policy's consent)"):format(
+      spec.cpus,
+      spec.gpus
+    )
+  for _, member in ipairs(group.members) do
+    local starting = member.state == "starting" and spec.ready ~= "started"
+    if starting or (member.state == "pending" and not member.held) then
+      local sign = spec.ready == "call" and "its own call of coord.ready()"
+        or ("its port '%s' to answer"):format(spec.ready.port)
+      waits[#waits + 1] = {
+        worker = member.name,
+        what = starting and sign or what,
+        missing = starting and {} or awaited,
+        seconds = engine.now() - member.since,
+        usual = not starting and not awaited[1] and USUAL_LAUNCH or nil,
+        key = member.name .. " " .. member.state,
+      }
     end
   end
 end
@@ -198,7 +197,11 @@ function survey.take(run, asked)
   answers.main = process.waits()
   answers.main.certain = false
   local waits = merge(answers)
-  add_unstarted(run, waits)
+  for _, group in ipairs(run.order) do
+    if group.unsettled > 0 then
+      add_unstarted(run, group, waits)
+    end
+  end
   for _, wait in ipairs(waits) do -- a replacement numbers its operations as the one before did
     wait.key = ("%s %d"):format(wait.key, (run.members[wait.worker] or process.self).attempt)
   end

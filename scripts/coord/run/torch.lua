@@ -1,6 +1,7 @@
 -- Worlds of `torch.distributed`: the groups that start and restart as one, and the environment that
 -- torchrun would give their workers. docs/torchrun.md lists the variables.
 local errors = require "coord.errors"
+local linked = require "coord.linked"
 local restart = require "coord.restart"
 
 local torch = {}
@@ -18,11 +19,13 @@ function torch.groups(run, group)
   if type(group.spec.torch) ~= "string" then
     return { group }
   end
-  local groups = {}
-  for _, other in ipairs(run.order) do
-    groups[#groups + 1] = not other.retired and other.spec.torch == group.spec.torch and other
-      or nil
+  local groups, world = {}, run.worlds[group.spec.torch] or linked.new()
+  for other in world.next, world do
+    groups[#groups + 1] = not other.retired and other or nil
   end
+  table.sort(groups, function(a, b)
+    return a.number < b.number
+  end)
   return groups
 end
 

@@ -125,9 +125,10 @@ function watching.new(run)
       answer.hosts[i].gpus = #host.gpus
     end
     answer.groups = {}
-    for i, group in ipairs(run.order) do
-      answer.groups[i] = { name = group.name, count = group.count, restarts = group.restarts }
-      answer.groups[i].topology = group.shape
+    for _, group in ipairs(run.order) do
+      local shown = { name = group.name, count = group.count, restarts = group.restarts }
+      shown.topology = group.shape
+      answer.groups[#answer.groups + 1] = run.groups[group.name] == group and shown or nil
     end
     answer.waits, answer.others = waiting.report.waits, waiting.report.others
     answer.cycles, answer.queues = waiting.report.cycles, ops.control.queues()

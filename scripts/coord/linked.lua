@@ -1,0 +1,48 @@
+-- A set that keeps the order in which its items were added. Adding or removing one takes constant
+-- time.
+local linked = {}
+
+---@class coord.Linked
+---@field size integer
+---@field private later table<any, any> a ring, in which the set itself stands for both ends
+---@field private earlier table<any, any>
+local Linked = {}
+Linked.__index = Linked
+
+---@return coord.Linked
+function linked.new()
+  local self = setmetatable({ size = 0, later = {}, earlier = {} }, Linked)
+  self.later[self], self.earlier[self] = self, self
+  return self
+end
+
+---Adds an item at the end. One that it has already keeps its place.
+---@param item any
+function Linked:add(item)
+  if not self.later[item] then
+    local last = self.earlier[self]
+    self.later[last], self.later[item] = item, self
+    self.earlier[self], self.earlier[item] = item, last
+    self.size = self.size + 1
+  end
+end
+
+---@param item any
+function Linked:remove(item)
+  local before, after = self.earlier[item], self.later[item]
+  if after then
+    self.later[before], self.later[item] = after, nil
+    self.earlier[after], self.earlier[item] = before, nil
+    self.size = self.size - 1
+  end
+end
+
+---The item after this one, or with none the first. `for item in set.next, set` visits all in order.
+---@param item? any
+---@return any
+function Linked:next(item)
+  local after = self.later[item or self]
+  return after ~= self and after or nil
+end
+
+return linked
