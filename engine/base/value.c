@@ -24,6 +24,7 @@ coord_status coord_value_new(coord_value **value) {
   if (!made)
     return FAIL_MEMORY();
   value_begin(&made->value, &made->draft);
+  made->draft.limited = true;
   *value = &made->value;
   return COORD_OK;
 }
@@ -49,7 +50,7 @@ void coord_value_clear(coord_value *value) {
   for (uint32_t i = 0; i < draft->segment_count; i++)
     blob_drop(draft->segments[i].owner);
   draft->tree.size = 0;
-  draft->data_size = 0;
+  draft->data_size = draft->items = 0;
   draft->far = NULL;
   draft->segment_count = draft->depth = 0;
   draft->failure = COORD_OK;

@@ -46,9 +46,11 @@ struct draft {
   struct segment *segments;
   uint32_t segment_count, segment_capacity;
   uint64_t data_size;
+  uint64_t items;        /* that its lists and maps have been declared with */
   const struct far *far; /* set once a segment has a device */
   coord_status failure;
   bool complete;
+  bool limited;  /* it is a caller's; one of the engine's may gather many of those */
   bool envelope; /* until it is cleared: it wraps whole values, which may nest to the limit */
   uint32_t depth;
   struct {

@@ -38,6 +38,10 @@ static void count_item(struct draft *draft, coord_type type, uint64_t contents) 
 
 static coord_status put(struct draft *draft, mpack_token_t token, const void *body, size_t size) {
   size_t room = 2 * (size_t)MPACK_MAX_TOKEN_LEN;
+  size_t held = draft->tree.size + draft->segment_count * sizeof *draft->segments;
+  if (held + room + size > MAX_TREE_BYTES && draft->limited)
+    return FAIL(COORD_LIMIT, "a value takes at most 1 GiB, beside the elements of its tensors and "
+                             "its strings of over 1 KiB");
   TRY(bytes_reserve(&draft->tree, room + size));
   mpack_tokbuf_t state;
   mpack_tokbuf_init(&state);
@@ -101,6 +105,12 @@ static coord_status put_text(struct draft *draft, const coord_item *item,
   return status;
 }
 
+static uint64_t contents_of(const coord_item *item) {
+  if (item->type == COORD_TYPE_MAP)
+    return 2 * (uint64_t)item->size;
+  return item->type == COORD_TYPE_LIST ? item->size : 0;
+}
+
 static coord_status put_item(struct draft *draft, const coord_item *item,
                              const struct segment *where, bool lent) {
   switch (item->type) {
@@ -118,6 +128,9 @@ static coord_status put_item(struct draft *draft, const coord_item *item,
     return put_text(draft, item, where, lent);
   case COORD_TYPE_LIST:
   case COORD_TYPE_MAP: {
+    if (draft->limited &&
+        (item->size > COORD_MAX_ITEMS || (draft->items += contents_of(item)) > COORD_MAX_ITEMS))
+      return FAIL(COORD_LIMIT, COORD_TOO_MANY_ITEMS);
     if (item->size > UINT32_MAX)
       return FAIL(COORD_LIMIT, "a list or map has fewer than 2^32 items");
     mpack_uint32_t count = (mpack_uint32_t)item->size;
@@ -133,12 +146,6 @@ static coord_status put_item(struct draft *draft, const coord_item *item,
     draft->far = (const struct far *)where->device;
   memcpy(words + 2, item->shape, item->dims * sizeof *words);
   return put_segment(draft, EXTENSION_TENSOR, *where, words, 1 + item->dims);
-}
-
-static uint64_t contents_of(const coord_item *item) {
-  if (item->type == COORD_TYPE_MAP)
-    return 2 * (uint64_t)item->size;
-  return item->type == COORD_TYPE_LIST ? item->size : 0;
 }
 
 static coord_status add(coord_value *value, const coord_item *item, const struct segment *where,

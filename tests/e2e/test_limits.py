@@ -23,6 +23,7 @@ PAST = {
     "key": 'coord.store:put(("k"):rep(math.min(N // 16 + 1, 1 << 24)), 1)',
     "nesting": 'coord.store:put("k", nested(math.min(N // 512 + 1, 100000)))',
     "stored value": 'coord.store:put("k", repeated(math.min(N // 1024 + 1, 100000)))',
+    "items": 'coord.queue("d", { capacity = 1 }):put(doubled(math.min(N // 2048 - 6, 100)))',
     "result": "coord.result(repeated(math.min(N // 1024 + 1, 100000)))",
 }
 
@@ -37,6 +38,11 @@ SCRIPT = """
       local list, mebibyte = {}, ("x"):rep(1 << 20)
       for i = 1, count do list[i] = mebibyte end
       return list
+    end
+    local function doubled(times)
+      local value = { 1 }
+      for _ = 1, times do value = { value, value } end
+      return value
     end
     local function outcome(try)
       local done, problem = pcall(try)

@@ -79,6 +79,24 @@ class Tensor:
             cache.setdefault(self.key, []).append(self.address - LEAD)
             allocated -= self.size
 
+    def detach(self):
+        return self
+
+    def numel(self):
+        return self.size
+
+    def element_size(self):
+        return 1
+
+    def storage_offset(self):
+        return 0
+
+    def untyped_storage(self):
+        return types.SimpleNamespace(nbytes=self.numel)
+
+    def is_contiguous(self):
+        return True
+
     def is_neg(self):
         return False
 

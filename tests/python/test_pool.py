@@ -1,5 +1,6 @@
 """A pool's slots, its queue, and its guests' namespaces."""
 
+import atexit
 import json
 import os
 import signal
@@ -62,22 +63,78 @@ def running(pool, count, waiting):
     return [(each.client, each.cpus, each.gpus) for each in status.actors]
 
 
-def test_a_dropped_or_released_actor_ends_even_if_it_is_busy(pool):
-    def stubborn():
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+def test_a_released_actor_ends_even_if_it_is_busy(pool):
+    def long():
         api.store.put("busy", True)
         time.sleep(PATIENCE * 2)
 
     idle, busy = Worker(), Worker()
     pid = busy.pid
-    busy.run(stubborn, wait=False)
+    calls = [busy.run(long, wait=False), busy.run(int, wait=False)]
     api.store.wait("busy")
-    del busy
+    release = api.spawn(api.release, busy)
     assert ended(pid, 15), "it must not have the run's grace of 20 s"
+    release.wait()
+    for call in calls:
+        with raises(api.PeerLost, "was released"):
+            call.wait()
     api.release(idle)
     pool.wait_for(lambda status: status.slots.free_cpus == 2)
     with raises(api.PeerLost, r"the actor Worker-\d+/0 was released"):
         idle.anything = 1
+
+
+def test_a_dropped_actor_first_answers_the_calls_that_it_was_sent(pool):
+    worker = Worker()
+    worker.run(lambda: api.store.wait("go"), wait=False)
+    for _ in range(20):
+        worker.run(lambda: api.store.add("calls", 1), wait=False)
+    del worker
+    assert [each.state for each in pool.status().actors] == ["running"]
+    api.store.put("go", True)
+    pool.wait_for(is_empty)
+    assert api.store.get("calls") == 20
+
+
+@pytest.mark.parametrize("end", [api.release, lambda handle: None], ids=["released", "dropped"])
+def test_an_actor_has_time_to_tidy_up(pool, tmp_path, end):
+    def save():
+        time.sleep(1.5)  # longer than a worker is left that heeds no stop
+        (tmp_path / "saved").touch()
+
+    end(Worker(lambda: atexit.register(save)))
+    pool.wait_for(is_empty)
+    assert (tmp_path / "saved").exists()
+
+
+def test_the_error_of_a_dropped_future_is_shown_once_and_one_that_is_taken_is_not(pool, capfd):
+    worker, shown = Worker(), []
+
+    def has_shown(text):
+        shown.append(capfd.readouterr().err)
+        return text in "".join(shown)
+
+    answered = worker.run(lambda: {}["answered"], wait=False)
+    with raises(KeyError):
+        worker.run(lambda: {}["taken"], wait=False).wait()
+    del answered
+    worker.run(lambda: api.store.wait("go") and {}["pending"], wait=False)
+    Worker(lambda: {}["constructor"], wait=False)
+    api.store.put("go", True)
+    for word in "answered", "pending", "constructor":
+        until(lambda word=word: has_shown(f"KeyError: '{word}'"))
+    assert "".join(shown).count("and nothing waits for it") == 3
+    assert "'run' of Worker-" in "".join(shown) and "in <lambda>" in "".join(shown)
+
+
+def test_the_error_of_a_dropped_future_fails_a_launched_worker(py):
+    def body():
+        actor = coord.remote(dict, cpus=0)()  # noqa: F821
+        failed = actor.pop("absent", wait=False)
+        len(actor)
+        del failed
+
+    assert "KeyError: 'absent'" in py.run(body, status=1).stderr
 
 
 def test_a_host_with_another_python_says_so(pool, monkeypatch):

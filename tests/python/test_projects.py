@@ -126,6 +126,33 @@ def test_wrong_files_are_refused_at_once(pool, files, complaint):
         pool.connect(files=files)
 
 
+def test_what_is_listed_is_sent_or_named(pool, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old").mkdir()
+    for path in "old/run.json", "old/events.jsonl", "a.yaml", "gone.json":
+        (tmp_path / path).touch()
+    os.mkfifo("pipe")
+    os.symlink("nowhere", "link")
+    for path, why in ("pipe", "is no plain file or folder"), ("link", "is not there"):
+        with raises(api.Invalid, f"'{path}' {why}"):
+            pool.connect(files=[path])
+
+    @api.remote
+    class Reader:
+        def files(self):
+            return sorted(os.path.join(top, name) for top, _, all in os.walk(".") for name in all)
+
+    with pool.connect(files=["old", "*.yaml"]):
+        (tmp_path / "b.yaml").touch()
+        assert Reader().files() == ["./a.yaml", "./b.yaml", "./old/events.jsonl", "./old/run.json"]
+    for files in ["gone.json"], ["*.yaml"]:
+        with pool.connect(files=files):
+            gone = next(tmp_path.glob(files[0]))
+            gone.unlink()
+            with raises(api.Invalid, f"'{gone.name}' is not there"):
+                Reader()
+
+
 def test_a_host_without_the_clients_python_says_so(monkeypatch):
     monkeypatch.setenv("COORD_ACTOR_PYTHON", "/no/python")
     with Pool(), raises(api.PeerLost, "exited with status 127: .*/no/python"):
@@ -171,6 +198,7 @@ ACROSS = """
         nodes[1].hold()
     except coord.PeerLost as problem:
         print(problem, flush=True)
+    second.cancel()
     del nodes, first, second
     print("dropped", flush=True)
     time.sleep(600)
@@ -223,6 +251,20 @@ def test_pytorch_tensors_and_modules_travel(coord, pool):
         for sent, got in zip(kinds, holder.echo(kinds)):
             assert (got.dtype, got.requires_grad) == (sent.dtype, sent.requires_grad)
             assert torch.equal(sent, got)
+        freed = torch.nn.Linear(3, 2)
+        freed.weight.untyped_storage().resize_(0)
+        odd = torch.ones(2, dtype=torch.int16)
+        odd.untyped_storage().resize_(2)
+        for sent in freed, odd:
+            try:
+                holder.echo(sent)
+                sys.exit("a tensor without its storage was sent")
+            except coord.Invalid as problem:
+                assert "freed or resized" in str(problem)
+        views = [torch.tensor([2j]).conj(), torch.tensor([2j]).conj().imag, torch.ones(1).expand(2)]
+        assert [each.tolist() for each in holder.echo(views)] == [[-2j], [-2], [1, 1]]
+        assert holder.echo(torch.empty(2, device="meta")).is_meta
+        assert holder.echo(torch.eye(2).to_sparse()).is_sparse
         copy = holder.echo(model)
         assert type(copy.weight) is torch.nn.Parameter and torch.equal(copy.weight, model.weight)
     """

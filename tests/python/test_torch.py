@@ -56,6 +56,61 @@ def test_tensors_are_taken_as_they_stand(py):
     assert [(each["value"], each["step"]) for each in run.records("metrics.jsonl")] == [(0.5, 3)]
 
 
+def test_a_tensor_is_checked_against_its_storage_and_its_right_to_be_written(py):
+    def body():
+        import torch
+        from torch._subclasses.fake_tensor import FakeTensorMode
+
+        buffer, team = coord.buffer("b", slots=2), coord.team()
+        buffer.put(0, torch.ones(2, 3))
+
+        def shrunk(size, view=lambda whole: whole):
+            tensor = view(torch.zeros(2, 3))
+            tensor.untyped_storage().resize_(size)
+            return tensor
+
+        with FakeTensorMode():
+            fake = torch.zeros(2, 3)
+        reads = [lambda x: buffer.put(1, x), lambda x: coord.tensor("f32", [2, 3]).copy(x)]
+        writes = [lambda x: buffer.get(0, into=x), team.allreduce, coord.gossip("g").mix]
+        for call in reads + writes:
+            for tensor, words in [
+                (shrunk(0), "needs 24 bytes of a storage that has 0"),
+                (shrunk(20), "freed or resized"),
+                (shrunk(20, lambda whole: whole.T), "freed or resized"),
+                (shrunk(12, lambda whole: whole[1]), "freed or resized"),
+                (torch._efficientzerotensor(2, 3), "storage that has 0"),
+                (torch.nn.UninitializedParameter(), "no memory of its own"),
+                (fake, "FakeTensor"),
+            ]:
+                with raises(coord.Invalid, words):
+                    call(tensor)
+            with raises(coord.Invalid, "no memory of its own"):
+                torch.vmap(call)(torch.zeros(2, 2, 3))
+        base = torch.zeros(3, 3)
+        for call in writes:
+            with raises(coord.Invalid, "elements share memory"):
+                call(torch.zeros(4).unfold(0, 3, 1))
+            with raises(coord.Invalid, "overlap"):
+                call([base, base.T])
+        buffer.put(1, shrunk(12, lambda whole: whole[0]))
+
+        with torch.inference_mode():
+            made = [torch.zeros(2, 3), torch.zeros(3, 2).T]
+        for target in *made, torch.zeros(2, 3, dtype=torch.complex64).conj().imag:
+            buffer.get(0, into=target)
+            assert target.tolist() == [[1] * 3] * 2
+
+        later, target = coord.buffer("later", slots=1), torch.zeros(1 << 20)
+        got = later.get(0, into=target, wait=False)
+        target.data = torch.zeros(1)  # which would free what the call is to write
+        later.put(0, torch.ones(1 << 20))
+        got.wait()
+        return target.tolist()
+
+    assert py.results(body, python=TORCH_PYTHON) == [[0]]
+
+
 def test_a_state_dict_is_mixed_and_filled_in_place(py):
     def body():
         import torch

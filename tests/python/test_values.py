@@ -96,6 +96,64 @@ def test_a_value_that_holds_itself_is_past_the_limit(client):
         client.store.put("refused", loop)
 
 
+def doubled(leaf, pair):
+    for _ in range(60):
+        leaf = pair(leaf)
+    return leaf
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: doubled([1], lambda part: [part, part]),
+        lambda: doubled(numpy.zeros(1), lambda part: (part, part)),
+        lambda: doubled("x" * 1000, lambda part: collections.OrderedDict(a=part, b=part)),
+        lambda: [[0] * 100_000] * 100_000,
+        lambda: range(2**26 + 1),
+        lambda: [range(10**30)],
+    ],
+)
+def test_a_value_with_too_many_items_is_refused_by_every_call(client, name, make):
+    queue, buffer = client.queue(name, capacity=1), client.buffer(name + "b", slots=1)
+    for call in (
+        lambda value: client.store.put("refused", value),
+        lambda value: client.call("main", "echo", value),
+        lambda value: buffer.put(0, value),
+        queue.put,
+    ):
+        with raises(coord.Limit, r"at most 2\^26 items"):
+            call(make())
+    assert queue.size() == 0
+
+
+def test_a_part_that_occurs_often_is_converted_once_and_arrives_each_time(back):
+    class Counted(dict):
+        conversions = 0
+
+        def items(self):
+            Counted.conversions += 1
+            return super().items()
+
+    row = [Counted(text="x" * 2000)] * 10
+    assert back([row] * 1000 + [list(range(70_000))] * 2)[:1000] == [row] * 1000
+    assert Counted.conversions <= 1024
+
+
+def test_what_python_would_change_is_refused(client):
+    if numpy.finfo(numpy.longdouble).nmant > 52:
+        with raises(coord.Invalid, "that no float equals"):
+            client.store.put("refused", numpy.longdouble(1) / 3)
+    client.run.load(
+        "keys.lua",
+        """return function()
+          require("coord").store:put("keys", { [1] = "one", [true] = "true" })
+        end""",
+    )
+    with raises(coord.Invalid, "two keys that a dict cannot tell apart"):
+        client.store.get("keys")
+    client.store.delete("keys")
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_arrays_keep_dtype_and_shape(back, dtype):
     for shape in (), (0,), (2, 0, 3), (5,), (2, 3, 4), (300, 300):

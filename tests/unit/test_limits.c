@@ -46,10 +46,37 @@ STAGED(a_key_past_the_limit_is_refused_and_deleting_one_makes_room, .hosts = 1) 
   OK(coord_store_put(coordinator, "more", number(1), NULL));
 }
 
+static void a_value_with_too_many_items_is_refused_as_they_are_declared(void **state) {
+  coord_value *value = NULL;
+  OK(coord_value_new(&value));
+  OK(coord_value_add_list(value, COORD_MAX_ITEMS - 2));
+  OK(coord_value_add_map(value, 1));
+  OK(coord_value_add_int(value, 1));
+  assert_int_equal(coord_value_add_list(value, 1), COORD_LIMIT);
+  assert_int_equal(coord_value_add_nil(value), COORD_LIMIT);
+  coord_value_clear(value);
+  OK(coord_value_add_list(value, COORD_MAX_ITEMS));
+  coord_value_free(value);
+}
+
+/* The value is made to count nearly all of that as written. */
+static void a_value_is_refused_before_its_tree_outgrows_the_limit(void **state) {
+  static const char text[1000];
+  coord_value *value = NULL;
+  OK(coord_value_new(&value));
+  OK(coord_value_add_list(value, 2));
+  value->draft->tree.size = MAX_TREE_BYTES - sizeof text;
+  assert_int_equal(coord_value_add_bytes(value, text, sizeof text), COORD_LIMIT);
+  assert_non_null(strstr(coord_error_message(), "at most 1 GiB"));
+  coord_value_free(value);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(a_host_past_the_limit_is_told_so_at_once_and_one_that_leaves_makes_room),
       cmocka_unit_test(a_key_past_the_limit_is_refused_and_deleting_one_makes_room),
+      cmocka_unit_test(a_value_with_too_many_items_is_refused_as_they_are_declared),
+      cmocka_unit_test(a_value_is_refused_before_its_tree_outgrows_the_limit),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

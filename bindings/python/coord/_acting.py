@@ -156,7 +156,9 @@ class Stage:
             raise problem
         if not self.made:
             self.session.report_fault(problem)
-        self.session.ask("rpc.reply", ticket, _packing.describe(self.session, problem))
+        described = _packing.describe(self.session, problem)
+        summary = described["message"].removeprefix(f"{self.session.name}: ")
+        self.session.ask("rpc.fail", ticket, summary, {"described": described})
         if not self.made:
             sys.exit(1)
 

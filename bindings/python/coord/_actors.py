@@ -1,8 +1,8 @@
 """`@coord.remote`, and the handles on its actors. `_acting` is the actor's own process.
 
 A call is the method's name and its arguments. If those are all scalars they go as they are, and so
-does a scalar that is returned; anything else goes as the list that `_packing` makes of it. A map
-comes back in place of an exception.
+does a scalar that is returned; anything else goes as the list that `_packing` makes of it. An
+exception fails the call, and is `described` in the details of that error.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ import sys
 
 from . import _errors, _packing
 from ._core import Tensor
-from ._errors import Deadlock, Error, Invalid, PeerLost, Timeout
+from ._errors import Deadlock, Error, Invalid, PeerLost, Remote, Stopped, Timeout
 from ._future import Future, gather
 from ._process import process
 from ._table import TABLE
@@ -49,12 +49,20 @@ class Actor:
     """
 
     __module__ = "coord"
-    __slots__ = ("_coord_session", "_coord_name", "_coord_held", "_coord_met", "__weakref__")
+    __slots__ = (
+        "_coord_session",
+        "_coord_name",
+        "_coord_held",
+        "_coord_met",
+        "_coord_released",
+        "__weakref__",
+    )
     _coord_session: Session
     _coord_name: str
     _coord_held: bool
     _coord_met: bool
     """A call has made the link to its process, or is making it."""
+    _coord_released: bool
     _coord_methods: Methods = ()
 
     def __init__(self) -> None:
@@ -131,6 +139,7 @@ def _new_handle(kind: type[Actor], session: Session, name: str) -> Actor:
     _put(handle, "_coord_name", name)
     _put(handle, "_coord_held", True)
     _put(handle, "_coord_met", False)
+    _put(handle, "_coord_released", False)
     return handle
 
 
@@ -216,7 +225,7 @@ def _call(
                 raise
             message = _packing.pack(session, (name, args, keywords))
             reply = session.perform(CALL, None, (target, METHOD, message), options)
-    except (PeerLost, Timeout) as problem:
+    except (PeerLost, Remote, Timeout) as problem:
         raise _explain(problem, session, target, name) from None
     if type(reply) in SCALARS:
         return reply
@@ -231,8 +240,6 @@ def _call(
 
 
 def _unwrap(session: Session, reply: Any) -> Any:
-    if type(reply) is dict:
-        raise _packing.revive(session, reply)
     return _packing.unpack(session, reply) if type(reply) is list else reply
 
 
@@ -248,6 +255,8 @@ def _fate(session: Session, target: str, waiting: bool) -> str | None:
 
 def _explain(problem: Error, session: Session, target: str, name: str) -> Error:
     """Words the engine's error in terms of the actor."""
+    if described := vars(problem).get("described"):
+        return _packing.revive(session, described)
     if isinstance(problem, PeerLost) and (fate := _fate(session, target, False)):
         return PeerLost(f"the actor {target} {fate}", worker=target)
     if not isinstance(problem, Timeout):
@@ -258,31 +267,44 @@ def _explain(problem: Error, session: Session, target: str, name: str) -> Error:
 
 
 class Answer(Future["Any"]):
-    """The future of a call, which keeps the actor alive until its result is taken."""
+    """The future of a call. It keeps the actor alive until its result is taken; if it is dropped
+    first, until the call has been answered."""
 
     def __init__(self, handle: Actor, op: Op, name: str) -> None:
         super().__init__(handle._coord_session, op)
         self._handle: Actor | None = handle
-        self._name = name
+        self._name, self._target = name, handle._coord_name
+
+    def __del__(self) -> None:
+        if self._observed or self._session.forked:
+            return
+        if self._settled():
+            self._review()
+        elif not sys.is_finalizing():
+            self._listen(self._review)
 
     def _result(self) -> Any:
+        self._conclude()
+        return super()._result()
+
+    def _conclude(self) -> None:
         with self._lock:
             if (op := self._op) and (handle := self._handle):
                 try:
                     self._outcome = self._read(op, handle), None
                 except Exception as problem:
+                    problem.__context__ = None  # its frames would keep this future from being freed
                     self._outcome = None, problem.with_traceback(None)
                     if self._name == NEW:
                         _let_go(handle)
                 self._op, self._handle, self._withdraw = None, None, lambda: None
                 del handle
-        return super()._result()
 
     def _read(self, op: Op, handle: Actor) -> Any:
         try:
             reply = op.results()
         except Error as problem:
-            raise _explain(problem, self._session, handle._coord_name, self._name) from None
+            raise _explain(problem, self._session, self._target, self._name) from None
         value = _unwrap(self._session, reply)
         if self._name != NEW:
             return value
@@ -290,11 +312,32 @@ class Answer(Future["Any"]):
         _put(handle, "_coord_met", True)
         return handle
 
-    def _conclude(self) -> None:
+    def _failure(self) -> BaseException | None:
+        """This may run inside the garbage collector, so it neither waits nor unpickles."""
+        if not (op := self._op):
+            return self._outcome and self._outcome[1]
         try:
-            self._result()
-        except Exception:
-            pass  # it is there for whoever waits
+            op.results()
+        except Error as problem:
+            described = vars(problem).get("described")
+            return Remote(**described | {"original": None}) if described else problem
+        return None
+
+    def _review(self) -> None:
+        """Shows the error of a call that nobody can wait for now. As that of a spawned function
+        does, it fails a launched worker at its end; unless the worker has ended the actor itself."""
+        if self._session.closed and self._op:
+            return
+        problem, released = self._failure(), self._handle and self._handle._coord_released
+        self._op = self._handle = None
+        self._outcome = None, problem and problem.with_traceback(None)
+        if not problem or isinstance(problem, Stopped):
+            return
+        what = "the constructor" if self._name == NEW else f"'{self._name}'"
+        said = f"coord: {what} of {self._target} has failed, and nothing waits for it: {problem}"
+        print(said, file=sys.stderr)
+        if not (released and isinstance(problem, PeerLost)) and not process.unobserved:
+            process.unobserved.append(self)
 
 
 class RemoteClass:
@@ -429,4 +472,5 @@ def release(actor: Actor) -> None:
     """Ends an actor now, whoever else has a handle on it. Returns once its slot is free."""
     if not isinstance(actor, Actor):
         raise Invalid(f"coord.release takes a handle on an actor, not {actor!r:.80}")
+    _put(actor, "_coord_released", True)
     _session_of(actor).ask_pool("release", actor=actor._coord_name)

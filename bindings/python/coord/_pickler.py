@@ -105,11 +105,14 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         return other.origin == self.session.origin
 
     def reduce_torch(self, tensor: Any) -> Any:
+        torch = sys.modules["torch"]
+        if tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta):
+            _tensors.check_storage(tensor)
         if tensor.ndim > 16 or vars(tensor):
             return NotImplemented
         try:
-            _tensors.borrow(tensor[:0] if tensor.ndim else tensor, False)
-        except (Invalid, RuntimeError):
+            _tensors.plain_torch(torch, tensor)
+        except Invalid:
             return NotImplemented
         return _as_torch, (self.aside(tensor), tensor.requires_grad)
 

@@ -27,6 +27,10 @@ def _is_installed(path: str) -> bool:
     return (path + os.sep).startswith((STANDARD_LIBRARY + os.sep, PACKAGE))
 
 
+def _can_be_sent(path: str) -> bool:
+    return os.path.isfile(path) or os.path.isdir(path)
+
+
 def _find_root() -> str:
     """The folder of the script that is running, or else the current one."""
     main = sys.modules.get("__main__")
@@ -41,7 +45,8 @@ class Project:
     def __init__(self, globs: Path | Iterable[Path] = ()) -> None:
         self.root = _find_root()
         listed = globs if isinstance(globs, Iterable) and not isinstance(globs, str) else [globs]
-        self.named = [path for each in listed for path in self.match(each)]
+        self.globs = list(listed)
+        self.named = {path for each in self.globs for path in self.match(each)}
         self.lock = threading.Lock()
         self.sent: set[str] = set()
         self.modules_seen = 0
@@ -62,12 +67,25 @@ class Project:
         pattern = self.inside(os.fsdecode(given))
         if pattern is None:
             raise Invalid(f"files: '{given}' lies outside the project, which is {self.root}")
-        if os.path.exists(os.path.join(self.root, pattern)):
-            return [pattern]
-        found = glob.glob(pattern, root_dir=self.root, recursive=True)
+        if os.path.lexists(os.path.join(self.root, pattern)):
+            return [self.check_listed(pattern)]
+        matches = glob.glob(pattern, root_dir=self.root, recursive=True)
+        found = [path for path in matches if _can_be_sent(os.path.join(self.root, path))]
         if not found:
             raise Invalid(f"files: '{given}' matches nothing in {self.root}")
         return [os.path.normpath(path) for path in found]
+
+    def check_listed(self, path: str) -> str:
+        full = os.path.join(self.root, path)
+        if not _can_be_sent(full):
+            why = "is no plain file or folder" if os.path.exists(full) else "is not there"
+            raise Invalid(f"files: '{path}' {why}, in {self.root}")
+        return path
+
+    def listed(self) -> set[str]:
+        """What the globs match now. All that they matched when they were given must be there."""
+        named = {self.check_listed(path) for path in sorted(self.named)}
+        return named | {path for each in self.globs for path in self.match(each)}
 
     def search_path(self) -> tuple[list[str], list[str]]:
         """The folders of `sys.path` that are the user's: those in the project, and the rest."""
@@ -92,7 +110,8 @@ class Project:
             return
         real, names = os.path.realpath(full), os.listdir(full)
         is_run = "run.json" in names and "events.jsonl" in names
-        if real in above or is_run or os.path.basename(path) == "__pycache__":
+        by_product = is_run or os.path.basename(path) == "__pycache__"
+        if real in above or (by_product and (sources or above)):  # unless it is itself listed
             return
         if sources and _is_installed(os.path.normpath(full)):
             return
@@ -106,15 +125,16 @@ class Project:
     def manifest(self, loaded: set[str]) -> list[dict[str, Any]]:
         folders = {".", *self.search_path()[0], *(os.path.dirname(each) or "." for each in loaded)}
         paths = loaded | {path for each in folders for path in self.walk(each, True)}
-        paths |= {path for each in self.named for path in self.walk(each, False)}
+        listed = self.listed()
+        paths |= {path for each in listed for path in self.walk(each, False)}
         for path in list(paths):
             while path := os.path.dirname(path):
                 paths.add(path)
         entries = []
         for path in sorted(paths - {"."}):
             full = os.path.join(self.root, path)
-            mode = os.stat(full).st_mode if os.path.exists(full) else 0  # a link may lead nowhere
-            if stat.S_ISDIR(mode) or stat.S_ISREG(mode):
+            if path in listed or _can_be_sent(full):  # a link may lead nowhere
+                mode = os.stat(full).st_mode
                 entry = {"mode": stat.S_IMODE(mode), "folder": stat.S_ISDIR(mode)}
                 entries.append(entry | {"path": os.fsencode(path)})
         return entries

@@ -8,6 +8,7 @@ from . import _core, _cuda
 from ._core import Tensor
 from ._dtypes import DTYPES, FORMATS, NUMBERS, TORCH_DTYPES
 from ._errors import Error, Invalid, hint
+from ._overlap import Region, any_overlap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     Borrowed = tuple[Tensor, Callable[[], object] | None]
+    Copies = dict[tuple[Any, ...], tuple[Region, Tensor]]
+    """The contiguous copies of one argument's strided destinations, by their layouts."""
 
 NATIVE = "@=" + ("<" if sys.byteorder == "little" else ">")
 DLPACK_CUDA, DLPACK_DEFAULT_STREAM, DLPACK_VERSION = (2, 13), 1, (1, 0)
@@ -56,7 +59,51 @@ def _contiguous(torch: Any, tensor: Any, by_host: bool) -> Any:
     return copy.copy_(tensor)
 
 
-def _from_torch(torch: Any, thing: Any, writable: bool) -> Borrowed:
+def _stage(
+    copies: Copies | None, layout: tuple[Any, ...], copy: Callable[[], Borrowed]
+) -> Borrowed:
+    """A contiguous copy. Destinations with one layout have one, so the engine sees that they are tied.
+
+    The layout is the arguments of a `Region`, and then whatever else tells two views apart.
+    """
+    if copies is None:
+        return copy()[0], None
+    if layout in copies:
+        return copies[layout][1], None
+    region = Region(*layout[:5])
+    if region.overlaps_itself():
+        raise Invalid("a tensor whose elements share memory, as if expanded, cannot be written to")
+    made = copy()
+    copies[layout] = region, made[0]
+    return made
+
+
+def check_apart(copies: Copies, held: list[object]) -> None:
+    """Raises if a strided destination shares memory with another. The rest are among `held`."""
+    tensors = [each for each in held if isinstance(each, Tensor)]
+    contiguous = [Region(each.device, *_core.extent(each), (), ()) for each in tensors]
+    if any_overlap([region for region, _ in copies.values()], contiguous):
+        raise Invalid(
+            "tensors that overlap cannot be written to together, unless they are the same"
+        )
+
+
+def check_storage(tensor: Any) -> None:
+    """A view keeps its shape when its storage is shrunk, as FSDP does to free a parameter."""
+    held, count = tensor.untyped_storage().nbytes(), tensor.numel()
+    if count and not tensor.is_contiguous():
+        dims = zip(tensor.shape, tensor.stride(), strict=True)
+        count = 1 + sum((size - 1) * stride for size, stride in dims)
+    needed = count and (tensor.storage_offset() + count) * tensor.element_size()
+    if needed > held or (needed and not tensor.data_ptr()):
+        raise Invalid(
+            f"a tensor needs {needed} bytes of a storage that has {held if needed > held else 0}: "
+            "that has been freed or resized"
+        )
+
+
+def plain_torch(torch: Any, thing: Any) -> Any:
+    """A tensor that has the same memory, and keeps it whatever is assigned to `thing.data`."""
     if str(thing.dtype) not in TORCH_DTYPES:
         raise _refuse_dtype(thing, thing.dtype)
     if thing.layout != torch.strided or thing.is_nested:
@@ -65,35 +112,54 @@ def _from_torch(torch: Any, thing: Any, writable: bool) -> Borrowed:
         raise Invalid(f"a tensor on the device '{thing.device}' cannot be sent")
     if type(thing).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         raise Invalid(f"a {type_name(thing)} cannot be sent: make it a plain tensor")
-    plain = thing.detach() if thing.requires_grad else thing
+    try:
+        plain = thing.detach()
+        check_storage(plain)
+    except Invalid:
+        raise
+    except (RuntimeError, ValueError) as problem:  # it is lazy, or stands for a batch in `vmap`
+        raise Invalid(f"a {type_name(thing)} with no memory of its own cannot be sent") from problem
+    return plain
+
+
+def _from_torch(torch: Any, thing: Any, copies: Copies | None) -> Borrowed:
+    plain = plain_torch(torch, thing)
     by_host = (
         plain.is_cuda and not _core.device_count()
     )  # coord has no plug-in, or no driver for it
-    borrowed = None
     if not by_host and not plain.is_neg():
         stream = torch.cuda.current_stream(plain.device).cuda_stream if plain.is_cuda else 0
         borrowed = _core.borrow_dlpack(torch.utils.dlpack.to_dlpack(plain), False, stream)
-    if borrowed is not None:
-        return borrowed, None
-    if writable and any(
-        n > 1 and not step for n, step in zip(plain.shape, plain.stride(), strict=True)
-    ):
-        raise Invalid("an expanded tensor, whose elements share memory, cannot be written to")
-    copy = _contiguous(torch, plain, by_host)
-    borrowed = _from_torch(torch, copy, False)[0]
-    if plain.is_cuda and copy.is_cpu:
-        _core.note_device(plain.device.index, False)
-        _core.mark_from_device(borrowed)
-    return borrowed, (lambda: plain.copy_(copy)) if writable else None
+        if borrowed is not None:
+            return borrowed, None
+
+    def copy() -> Borrowed:
+        made = _contiguous(torch, plain, by_host)
+        borrowed = _from_torch(torch, made, None)[0]
+        if plain.is_cuda and made.is_cpu:
+            _core.note_device(plain.device.index, False)
+            _core.mark_from_device(borrowed)
+        return borrowed, lambda: _write_back(torch, plain, made)
+
+    size = plain.element_size()
+    strides = tuple(size * each for each in plain.stride())
+    place = str(plain.device), plain.data_ptr(), size, tuple(plain.shape), strides
+    return _stage(copies, (*place, plain.dtype, plain.is_neg()), copy)
 
 
-def _from_buffer(thing: Any, memory: memoryview, writable: bool) -> Borrowed:
+def _write_back(torch: Any, tensor: Any, copy: Any) -> None:
+    check_storage(tensor)
+    with torch.inference_mode():  # a tensor that was made in that mode can be written in no other
+        tensor.copy_(copy)
+
+
+def _from_buffer(thing: Any, memory: memoryview, copies: Copies | None) -> Borrowed:
     dtype = FORMATS.get(memory.format.lstrip(NATIVE))
     if dtype in ("i64", "u64") and memory.itemsize == 4:  # "=l"
         dtype = FORMATS.get("i" if dtype == "i64" else "I")
     if not dtype:
         raise _refuse_dtype(thing, getattr(thing, "dtype", f"format '{memory.format}'"))
-    if writable and memory.readonly:
+    if copies is not None and memory.readonly:
         raise Invalid(f"a read-only {type_name(thing)} cannot be written to")
     borrowed = _core.borrow_buffer(memory, NUMBERS[dtype])
     if borrowed is not None:
@@ -102,9 +168,13 @@ def _from_buffer(thing: Any, memory: memoryview, writable: bool) -> Borrowed:
     if not numpy:
         raise _refuse_layout(thing)
     array = numpy.asarray(memory)
-    copy = array.copy(order="C")
-    borrowed = _from_buffer(copy, memoryview(copy), False)[0]
-    return borrowed, (lambda: numpy.copyto(array, copy)) if writable else None
+
+    def copy() -> Borrowed:
+        made = array.copy(order="C")
+        return _from_buffer(made, memoryview(made), None)[0], lambda: numpy.copyto(array, made)
+
+    address = array.__array_interface__["data"][0]
+    return _stage(copies, ("cpu", address, array.itemsize, array.shape, array.strides, dtype), copy)
 
 
 def _capsule_of(thing: Any) -> Any:
@@ -129,28 +199,30 @@ def _from_dlpack(thing: Any, writable: bool) -> Borrowed:
     return borrowed, None
 
 
-def borrow(thing: Any, writable: bool) -> Borrowed | None:
+def borrow(thing: Any, copies: Copies | None) -> Borrowed | None:
     """A tensor over the memory of `thing`, or None if that is no array.
 
     One that is not contiguous is copied; if it is to be written, what copies it back comes too.
+    Only what is to be written has `copies`.
     """
     torch = sys.modules.get("torch")
     if torch and isinstance(thing, getattr(torch, "Tensor", ())):
-        return _from_torch(torch, thing, writable)
+        return _from_torch(torch, thing, copies)
     masked = sys.modules.get("numpy.ma")
     if masked and isinstance(thing, getattr(masked, "MaskedArray", ())):
         raise Invalid("a masked array cannot be sent: send its data and its mask")
     try:
         memory = memoryview(thing)
     except (TypeError, ValueError, BufferError):
-        return _from_dlpack(thing, writable) if hasattr(type(thing), "__dlpack__") else None
+        has_dlpack = hasattr(type(thing), "__dlpack__")
+        return _from_dlpack(thing, copies is not None) if has_dlpack else None
     if getattr(thing, "ndim", memory.ndim) != memory.ndim:  # a date, say, that shows its bytes
         return None
-    return _from_buffer(thing, memory, writable)
+    return _from_buffer(thing, memory, copies)
 
 
 def as_tensor(thing: Any) -> Tensor:
-    borrowed = borrow(thing, False)
+    borrowed = borrow(thing, None)
     if not borrowed:
         raise Invalid(f"a tensor is needed, not an object of type {type_name(thing)}")
     return borrowed[0]

@@ -7,18 +7,24 @@ import sys
 from . import _core, _errors, _tensors
 from ._cuda import allocate, claim, device_name, make_room
 from ._errors import Error, Invalid
-from ._tensors import as_tensor, deliver
+from ._tensors import as_tensor, check_apart, deliver
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
+    from ._tensors import Copies
+
+    Converted = tuple[Any, Callable[[], object] | None]
+
 __all__ = [
     "allocate",
     "as_tensor",
+    "check_apart",
     "claim",
     "convert",
+    "convert_once",
     "deliver",
     "device_name",
     "error",
@@ -66,29 +72,39 @@ def refuse_option(index: int, word: str) -> NoReturn:
     raise Invalid(f"{title} has no option '{word}'; {hint}")
 
 
-def convert(thing: Any, writable: bool) -> tuple[Any, Callable[[], object] | None]:
-    """What is sent in place of `thing`, and what to call once that has been written to."""
+def convert(thing: Any, copies: Copies | None) -> Converted:
+    """What is sent in place of `thing`, and what to call once that has been written to.
+
+    Only a destination has `copies`.
+    """
     if isinstance(thing, dict):
         return dict(thing.items()), None
     if isinstance(thing, bytearray) or isinstance(thing, memoryview) and thing.format == "B":
         return bytes(thing), None
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(thing, numpy.generic) and thing.dtype.kind in SCALARS:
-        return SCALARS[thing.dtype.kind](thing), None
-    if borrowed := _tensors.borrow(thing, writable):
+        number = SCALARS[thing.dtype.kind](thing)
+        if thing.itemsize > 8 and number != thing and not numpy.isnan(thing):
+            raise Invalid(f"a {_tensors.type_name(thing)} that no float equals cannot be sent")
+        return number, None
+    if borrowed := _tensors.borrow(thing, copies):
         return borrowed
     from collections.abc import Mapping
 
     if isinstance(thing, Mapping):
         return dict(thing), None
-    if isinstance(thing, range):
-        return list(thing), None
     if isinstance(thing, Error):
         return vars(thing) | {"code": thing.code}, None
     raise Invalid(
         f"an object of type {_tensors.type_name(thing)} cannot be sent: a value is None, a bool, "
         "an int, a float, a str, bytes, a tensor, or a list or dict of those"
     )
+
+
+def convert_once(thing: Any, known: dict[int, tuple[Any, Converted]]) -> Converted:
+    if id(thing) not in known:
+        known[id(thing)] = thing, convert(thing, None)
+    return known[id(thing)][1]
 
 
 def locate(problem: BaseException, name: str, path: list[object] | None) -> None:

@@ -134,6 +134,12 @@ int write_value(coord_value *value, PyObject *object, const char *name, bool wri
                 PyObject **held);
 PyObject *read_value(const coord_value *value);
 
+/* measure.c */
+
+/* Raises Limit if its lists, tuples and dicts have too many items. One that nests too deep passes.
+ */
+int check_item_count(PyObject *object);
+
 /* tensor.c, buffer.c and dlpack.c */
 
 extern PyType_Spec tensor_spec;
@@ -163,6 +169,7 @@ void tensor_await_unordered(PyObject *object);
 PyObject *shape_tuple(size_t dims, const uint64_t *shape);
 PyObject *tensor_copy_on(PyObject *self, coord_device *device);
 PyObject *tensor_zeros(PyObject *module, PyObject *args);
+PyObject *tensor_extent(PyObject *module, PyObject *args);
 int tensor_make_writable(struct tensor *self);
 
 PyObject *borrow_buffer(PyObject *module, PyObject *args);

@@ -75,6 +75,7 @@ static PyMethodDef functions[] = {{"operations", describe_operations, METH_NOARG
                                   {"set_hooks", set_hooks, METH_O, NULL},
                                   {"connect", link_connect, METH_VARARGS, NULL},
                                   {"zeros", tensor_zeros, METH_VARARGS, NULL},
+                                  {"extent", tensor_extent, METH_VARARGS, NULL},
                                   {"borrow_buffer", borrow_buffer, METH_VARARGS, NULL},
                                   {"borrow_dlpack", borrow_dlpack, METH_VARARGS, NULL},
                                   {"defer_stop", stop_defer, METH_NOARGS, NULL},

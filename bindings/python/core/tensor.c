@@ -97,6 +97,17 @@ PyObject *tensor_zeros(PyObject *module, PyObject *args) {
   return check(status) < 0 ? NULL : tensor_adopt(tensor, NULL);
 }
 
+/* extent(tensor): the address of its elements, and their size in bytes. */
+PyObject *tensor_extent(PyObject *module, PyObject *args) {
+  PyObject *self = NULL;
+  if (!PyArg_ParseTuple(args, "O!", shared.tensor, &self))
+    return NULL;
+  uint64_t size =
+      coord_tensor_count(inner(self)) * coord_dtype_size(coord_tensor_dtype(inner(self)));
+  return Py_BuildValue("NK", PyLong_FromVoidPtr((void *)coord_tensor_data(inner(self))),
+                       (unsigned long long)size);
+}
+
 static int to_scalar(PyObject *self, PyObject *object, coord_scalar *scalar) {
   int overflow = 0;
   if (PyIndex_Check(object)) {

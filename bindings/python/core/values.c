@@ -1,14 +1,23 @@
 /* Python's values to coord's, and back. What is not built in goes through `coord._values`. */
 #include "binding.h"
 
-/* A longer string is lent, and is copied without the GIL. */
-enum { LONG_TEXT = 1 << 14 };
+/* A longer string is lent, and is copied without the GIL. So is one that is not short, once so much
+ * has been copied: the value may yet be refused. */
+enum { SHORT_TEXT = 1 << 10, LONG_TEXT = 1 << 14, MOST_COPIED = 1 << 20 };
+
+/* A value that has come this far may be unfolding from parts that occur many times. Its items are
+ * then counted before more are written, and no object is converted twice. */
+enum { MANY_ITEMS = 1 << 16, MANY_CONVERSIONS = 1 << 10 };
 
 struct writer {
   coord_value *value;
   bool writable;
   PyObject **held;
-  PyObject *path; /* after a failure: the keys that lead to it, from the inside out */
+  PyObject *path;      /* after a failure: the keys that lead to it, from the inside out */
+  PyObject *uncounted; /* the whole, until its items have been counted */
+  PyObject *converted; /* by address, an object and what stands for it */
+  PyObject *copies;    /* the hook's, of strided destinations */
+  size_t items, conversions, copied;
 };
 
 static int append_to(PyObject **list, PyObject *item) {
@@ -41,7 +50,7 @@ static int write_text(struct writer *writer, PyObject *object, coord_type type) 
     raise_error(COORD_INVALID, "a str with a lone surrogate cannot be sent: encode it as bytes");
     return -1;
   }
-  if (size <= LONG_TEXT)
+  if (size <= SHORT_TEXT || (size <= LONG_TEXT && (writer->copied += (size_t)size) <= MOST_COPIED))
     return check(type == COORD_TYPE_BYTES
                      ? coord_value_add_bytes(writer->value, text, (size_t)size)
                      : coord_value_add_string(writer->value, text, (size_t)size));
@@ -59,9 +68,24 @@ static int write_integer(struct writer *writer, PyObject *object) {
   return -1;
 }
 
+/* Notes that a list or map with so many items begins. */
+static int note_items(struct writer *writer, Py_ssize_t count) {
+  PyObject *whole = writer->items >= MANY_ITEMS ? writer->uncounted : NULL;
+  writer->items += (size_t)count;
+  if (!whole)
+    return 0;
+  writer->uncounted = NULL;
+  return check_item_count(whole);
+}
+
 static int write_list(struct writer *writer, PyObject *list) {
   Py_ssize_t count = PySequence_Size(list);
-  if (count < 0 || check(coord_value_add_list(writer->value, (size_t)count)) < 0)
+  if (count < 0 && PyErr_ExceptionMatches(PyExc_OverflowError)) { /* a range */
+    PyErr_Clear();
+    count = PY_SSIZE_T_MAX;
+  }
+  if (count < 0 || note_items(writer, count) < 0 ||
+      check(coord_value_add_list(writer->value, (size_t)count)) < 0)
     return -1;
   for (Py_ssize_t i = 0; i < count; i++) {
     PyObject *item = PySequence_GetItem(list, i);
@@ -76,6 +100,8 @@ static int write_list(struct writer *writer, PyObject *list) {
 static int write_map(struct writer *writer, PyObject *map) {
   PyObject *key = NULL;
   PyObject *item = NULL;
+  if (note_items(writer, PyDict_Size(map)) < 0)
+    return -1;
   int status = check(coord_value_add_map(writer->value, (size_t)PyDict_Size(map)));
   for (Py_ssize_t at = 0; status == 0 && PyDict_Next(map, &at, &key, &item);) {
     Py_INCREF(key);
@@ -96,8 +122,18 @@ static int write_tensor(struct writer *writer, struct tensor *tensor) {
 }
 
 /* The hook gives what stands for the object, and what to call once that has been written to. */
+static PyObject *convert(struct writer *writer, PyObject *object) {
+  if (writer->writable && !writer->copies && !(writer->copies = PyDict_New()))
+    return NULL;
+  if (writer->writable || ++writer->conversions < MANY_CONVERSIONS)
+    return HOOK("convert", "OO", object, writer->writable ? writer->copies : Py_None);
+  if (!writer->converted && !(writer->converted = PyDict_New()))
+    return NULL;
+  return HOOK("convert_once", "OO", object, writer->converted);
+}
+
 static int write_other(struct writer *writer, PyObject *object) {
-  PyObject *pair = HOOK("convert", "OO", object, writer->writable ? Py_True : Py_False);
+  PyObject *pair = convert(writer, object);
   if (!pair)
     return -1;
   PyObject *after = PyTuple_GetItem(pair, 1);
@@ -127,14 +163,28 @@ static int write_item(struct writer *writer, PyObject *object) {
     return check(coord_value_add_float(writer->value, PyFloat_AsDouble(object)));
   if (Py_IS_TYPE(object, shared.tensor))
     return write_tensor(writer, (struct tensor *)object);
-  return write_other(writer, object);
+  return PyRange_Check(object) ? write_list(writer, object) : write_other(writer, object);
+}
+
+/* The engine checks its tensors against each other, but sees only copies of the strided ones. */
+static int check_apart(const struct writer *writer, Py_ssize_t first) {
+  if (!writer->copies || !PyDict_Size(writer->copies))
+    return 0;
+  PyObject *checked = HOOK("check_apart", "ON", writer->copies,
+                           PyList_GetSlice(*writer->held, first, PY_SSIZE_T_MAX));
+  Py_XDECREF(checked);
+  return checked ? 0 : -1;
 }
 
 int write_value(coord_value *value, PyObject *object, const char *name, bool writable,
                 PyObject **held) {
-  struct writer writer = {value, writable, held, NULL};
+  struct writer writer = {.value = value, .writable = writable, .held = held, .uncounted = object};
+  Py_ssize_t first = *held ? PyList_Size(*held) : 0;
   PyObject *error[3];
-  if (write_item(&writer, object) == 0)
+  bool written = write_item(&writer, object) == 0 && check_apart(&writer, first) == 0;
+  Py_XDECREF(writer.converted);
+  Py_XDECREF(writer.copies);
+  if (written)
     return 0;
   PyErr_Fetch(&error[0], &error[1], &error[2]);
   PyErr_NormalizeException(&error[0], &error[1], &error[2]);
@@ -157,12 +207,21 @@ static PyObject *read_list(coord_reader *reader, size_t count, int depth) {
   return list;
 }
 
+/* Lua tells true from 1, and false from 0. */
+static int check_new_key(PyObject *map, size_t size_before, PyObject *key) {
+  if ((size_t)PyDict_Size(map) > size_before)
+    return 0;
+  raise_error(COORD_INVALID, "a map has two keys that a dict cannot tell apart, such as %.80R",
+              key);
+  return -1;
+}
+
 static PyObject *read_map(coord_reader *reader, size_t count, int depth) {
   PyObject *map = PyDict_New();
-  for (; map && count; count--) {
+  for (size_t i = 0; map && i < count; i++) {
     PyObject *key = read_item(reader, depth);
     PyObject *item = key ? read_item(reader, depth) : NULL;
-    if (!item || PyDict_SetItem(map, key, item) < 0)
+    if (!item || PyDict_SetItem(map, key, item) < 0 || check_new_key(map, i, key) < 0)
       Py_CLEAR(map);
     Py_XDECREF(key);
     Py_XDECREF(item);

@@ -11,6 +11,10 @@
 
 #define COORD_MAX_NESTING 128
 
+/* The items in all the lists and maps of a value that is written, keys among them. */
+#define COORD_MAX_ITEMS (1 << 26)
+#define COORD_TOO_MANY_ITEMS "a value has at most 2^26 items, and a part counts each time it occurs"
+
 typedef enum coord_type {
   COORD_TYPE_NIL = 0,
   COORD_TYPE_BOOL = 1,

@@ -119,13 +119,18 @@ end
 ---The experiment's `files` as they are now, without the directories of runs.
 ---@return coord.Shipped[]
 function Cluster:manifest()
-  local made, paths = self.run.plan, {}
+  local made, paths, listed = self.run.plan, {}, { [""] = true }
   for _, glob in ipairs(made.files) do
     local found = shipping.glob(made.folder, glob)
-    table.move(found, 1, #found, #paths + 1, paths)
+    if not found[1] then
+      errors.raise("not_found", "files: '%s' no longer matches anything in %s", glob, made.folder)
+    end
+    for _, path in ipairs(found) do
+      paths[#paths + 1], listed[path] = path, true
+    end
   end
   local manifest = shipping.manifest(made.folder, paths, function(path, real)
-    return path == "" or not (sys.stat(real .. "/run.json") and sys.stat(real .. "/events.jsonl"))
+    return listed[path] or not (sys.stat(real .. "/run.json") and sys.stat(real .. "/events.jsonl"))
   end)
   for _, name in ipairs(errors.names(made.groups)) do
     local cwd = files.below(made.folder, made.groups[name].cwd --[[@as string]])

@@ -317,7 +317,7 @@ function METHODS.finish(caller, result)
   if run.is_pool and caller.namespace then
     errors.raise(
       "denied",
-      "one client cannot finish a pool, which others share: run.stop(\"*\") ends its own workers, "
+      'one client cannot finish a pool, which others share: run.stop("*") ends its own workers, '
         .. "and `coord stop` ends the pool"
     )
   elseif result ~= nil and not run.outcome then
