@@ -4,8 +4,8 @@ local linked = {}
 
 ---@class coord.Linked
 ---@field size integer
----@field private later table<any, any> a ring, in which the set itself stands for both ends
----@field private earlier table<any, any>
+---@field package later table<any, any> a ring, in which the set itself stands for both ends
+---@field package earlier table<any, any>
 local Linked = {}
 Linked.__index = Linked
 

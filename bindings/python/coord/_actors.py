@@ -325,7 +325,7 @@ class Answer(Future["Any"]):
 
     def _review(self) -> None:
         """Shows the error of a call that nobody can wait for now. As that of a spawned function
-        does, it fails a launched worker at its end; unless the worker has ended the actor itself."""
+        does, it fails a launched worker at its end; unless that has ended the actor itself."""
         if self._session.closed and self._op:
             return
         problem, released = self._failure(), self._handle and self._handle._coord_released

@@ -62,7 +62,7 @@ def _contiguous(torch: Any, tensor: Any, by_host: bool) -> Any:
 def _stage(
     copies: Copies | None, layout: tuple[Any, ...], copy: Callable[[], Borrowed]
 ) -> Borrowed:
-    """A contiguous copy. Destinations with one layout have one, so the engine sees that they are tied.
+    """A contiguous copy. Destinations with one layout share it, so the engine sees them as tied.
 
     The layout is the arguments of a `Region`, and then whatever else tells two views apart.
     """

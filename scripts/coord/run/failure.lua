@@ -1,5 +1,5 @@
--- What a failure that is not to be mended ends. That is the whole run; but a pool is shared, so there
--- it is only the group, with its torch world, and whoever waits for that is told.
+-- What a failure that is not to be mended ends. That is the whole run; but a pool is shared, so
+-- there it is only the group, with its torch world, and whoever waits for that is told.
 local blame = require "coord.run.blame"
 local console = require "coord.run.console"
 local errors = require "coord.errors"

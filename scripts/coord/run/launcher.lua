@@ -317,7 +317,7 @@ local function try_launch_world(run, group)
   if obstacle ~= "again" and obstacle and future.settled(changed) then
     ops.worker.sleep(SETTLE)
   end
-  if not obstacle or future.settled(changed) then -- others may have found no room because of this try
+  if not obstacle or future.settled(changed) then -- this try may have left others no room
     run:notify("placement")
   end
   return obstacle

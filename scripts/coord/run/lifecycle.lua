@@ -482,11 +482,15 @@ end
 ---@return coord.Group group with no workers yet
 function lifecycle.add_group(run, name, spec, route, namespace)
   local group = run.groups[name]
+  local policies = { restart = { spec.restart }, placement = { spec.placement } }
   if group then
     index(run, group, "remove")
   else
     run.made = run.made + 1
     group = {
+      spec = spec,
+      policies = policies,
+      schedules = {},
       name = name,
       number = run.made,
       count = 0,
@@ -504,7 +508,7 @@ function lifecycle.add_group(run, name, spec, route, namespace)
     table.insert(run.order, group)
   end
   group.spec, group.route, group.retired, group.namespace = spec, route, nil, namespace
-  group.policies = { restart = { spec.restart }, placement = { spec.placement } }
+  group.policies = policies
   index(run, group, "add")
   return group
 end

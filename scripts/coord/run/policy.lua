@@ -192,8 +192,8 @@ function policy.call(code, check, ...)
   return table.unpack(outcome, 1, outcome.n)
 end
 
----Asks a group's policy. One that fails gives way to the one it replaced; if there is none the group
----fails, and nothing is returned.
+---Asks a group's policy. One that fails gives way to the one it replaced; if there is none the
+---group fails, and nothing is returned.
 ---@param run coord.State
 ---@param group coord.Group
 ---@param kind "restart" | "placement" | "queue"

@@ -114,8 +114,8 @@ local topology = require "coord.topology"
 ---Whether a worker is to be asked about its waits in any case, or only if the hub holds one.
 ---@alias coord.Urge true | "if_held"
 
----What can be waited on: a word, or a worker's name; a group, for a change to its pending workers; or
----a group's `standings`, for when those that come after it need wait no longer.
+---What can be waited on: a word, or a worker's name; a group, for a change to its pending workers;
+---or a group's `standings`, for when those that come after it need wait no longer.
 ---@alias coord.Condition string | table
 
 ---@class coord.Outcome
