@@ -64,13 +64,14 @@ def running(pool, count, waiting):
 
 
 def test_a_released_actor_ends_even_if_it_is_busy(pool):
-    def long():
+    def stubborn():
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         api.store.put("busy", True)
         time.sleep(PATIENCE * 2)
 
     idle, busy = Worker(), Worker()
     pid = busy.pid
-    calls = [busy.run(long, wait=False), busy.run(int, wait=False)]
+    calls = [busy.run(stubborn, wait=False), busy.run(int, wait=False)]
     api.store.wait("busy")
     release = api.spawn(api.release, busy)
     assert ended(pid, 15), "it must not have the run's grace of 20 s"
@@ -99,12 +100,32 @@ def test_a_dropped_actor_first_answers_the_calls_that_it_was_sent(pool):
 @pytest.mark.parametrize("end", [api.release, lambda handle: None], ids=["released", "dropped"])
 def test_an_actor_has_time_to_tidy_up(pool, tmp_path, end):
     def save():
-        time.sleep(1.5)  # longer than a worker is left that heeds no stop
+        time.sleep(1.5)  # past the moment at which a method would be interrupted
         (tmp_path / "saved").touch()
 
     end(Worker(lambda: atexit.register(save)))
     pool.wait_for(is_empty)
     assert (tmp_path / "saved").exists()
+
+
+@pytest.mark.parametrize("in_coord", [True, False])
+def test_a_method_that_is_cut_short_has_time_to_tidy_up(pool, tmp_path, in_coord):
+    def train():
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        try:
+            api.store.put("busy", True)
+            (api.sleep if in_coord else time.sleep)(PATIENCE * 2)
+        finally:
+            time.sleep(1.5)
+            (tmp_path / "saved").touch()
+
+    worker = Worker()
+    training = worker.run(train, wait=False)
+    api.store.wait("busy")
+    api.release(worker)
+    assert (tmp_path / "saved").exists()
+    with raises(api.PeerLost, "was released"):
+        training.wait()
 
 
 def test_the_error_of_a_dropped_future_is_shown_once_and_one_that_is_taken_is_not(pool, capfd):

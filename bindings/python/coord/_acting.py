@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import signal
 import sys
 from types import BuiltinFunctionType, FunctionType, MethodType
 
@@ -98,7 +99,7 @@ class Stage:
         self.made = False
         self.loop: Any = None
         self.sending: Future[None] | None = None
-        self.owing = False
+        self.owing = self.ending = False
 
     def perform(self, name: str, args: Any) -> Any:
         if name == GET:
@@ -151,7 +152,7 @@ class Stage:
             self.sending = None
 
     def refuse(self, ticket: int, problem: BaseException) -> None:
-        stopped = isinstance(problem, Stopped) and self.session.link.stopping()
+        stopped = isinstance(problem, Stopped | KeyboardInterrupt) and self.session.link.stopping()
         if stopped or isinstance(problem, SystemExit):
             raise problem
         if not self.made:
@@ -161,6 +162,14 @@ class Stage:
         self.session.ask("rpc.fail", ticket, summary, {"described": described})
         if not self.made:
             sys.exit(1)
+
+    def interrupt(self, *_: object) -> None:
+        """The pool's SIGINT ends a method that outlasts a stop, but cuts no tidying up short."""
+        handled = sys.exception()
+        while handled and not isinstance(handled, Stopped):
+            handled = handled.__context__
+        if not (self.ending or handled):
+            raise KeyboardInterrupt
 
     def serve(self) -> None:
         session, call = self.session, self.session.link.call
@@ -183,11 +192,13 @@ def main(own_path: list[str]) -> None:
     process.is_actor = True
     session = process.current()
     stage = Stage(session)
+    signal.signal(signal.SIGINT, stage.interrupt)
     try:
         settle_in(session, own_path)
         stage.serve()
-    except Error:
+    except (Error, KeyboardInterrupt):
+        stage.ending = True
         if not session.link.stopping():
             raise
     finally:
-        stage.instance = None
+        stage.ending, stage.instance = True, None

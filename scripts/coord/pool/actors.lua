@@ -18,6 +18,8 @@ local topology = require "coord.topology"
 local actors = {}
 
 local MOST_WAITING = 10000
+-- An actor that is no longer wanted has this long before its method is interrupted.
+local PARTING, SIGINT = 1, 2
 
 -- The client's interpreter, if the host has it. It finds the package where it is installed, or else
 -- in one of the folders that follow the program.
@@ -131,11 +133,20 @@ end
 ---@param actor coord.Actor
 ---@param why string
 local function dismiss(pool, actor, why)
-  local member = actor.member
-  if not (member.settled or actor.dismissal) then
-    actor.dismissal = not member.ending and why or nil
-    lifecycle.stop(pool.run, member, 0)
+  local run, member = pool.run, actor.member
+  if member.settled or actor.dismissal then
+    return
   end
+  actor.dismissal = not member.ending and why or nil
+  lifecycle.stop(run, member, 0)
+  process.background(true, function()
+    run:await(member.name, function()
+      return member.settled
+    end, PARTING)
+    if member.launch then
+      run:order_engine("signal", member.host.number, member.launch, SIGINT, false)
+    end
+  end)
 end
 
 ---@param pool coord.Pool
