@@ -12,7 +12,7 @@ import sys
 
 from . import _errors, _packing
 from ._core import Tensor
-from ._errors import Deadlock, Error, Invalid, PeerLost, Remote, Stopped, Timeout
+from ._errors import Deadlock, Error, Invalid, NotFound, PeerLost, Remote, Stopped, Timeout
 from ._future import Future, gather
 from ._process import process
 from ._table import TABLE
@@ -225,7 +225,7 @@ def _call(
                 raise
             message = _packing.pack(session, (name, args, keywords))
             reply = session.perform(CALL, None, (target, METHOD, message), options)
-    except (PeerLost, Remote, Timeout) as problem:
+    except (NotFound, PeerLost, Remote, Timeout) as problem:
         raise _explain(problem, session, target, name) from None
     if type(reply) in SCALARS:
         return reply
@@ -257,7 +257,7 @@ def _explain(problem: Error, session: Session, target: str, name: str) -> Error:
     """Words the engine's error in terms of the actor."""
     if described := vars(problem).get("described"):
         return _packing.revive(session, described)
-    if isinstance(problem, PeerLost) and (fate := _fate(session, target, False)):
+    if isinstance(problem, PeerLost | NotFound) and (fate := _fate(session, target, False)):
         return PeerLost(f"the actor {target} {fate}", worker=target)
     if not isinstance(problem, Timeout):
         return problem
