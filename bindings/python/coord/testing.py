@@ -18,6 +18,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
@@ -187,11 +188,14 @@ class Pool:
         if self._closed or os.getpid() != self._pid:
             return
         self._closed = True
-        sessions = [client._own for client in self._clients]
-        for client in self._clients:
-            client.close()
-        if context.session in sessions:
+        if context.session in [client._own for client in self._clients]:
             context.session = self._earlier
+        with ExitStack() as steps:  # all are taken, in reverse, even if one raises
+            steps.callback(self._end_processes)
+            for client in reversed(self._clients):
+                steps.callback(client.close)
+
+    def _end_processes(self) -> None:
         for agent in self._agents.values():
             agent.popen.send_signal(signal.SIGTERM)
         for agent in self._agents.values():
