@@ -123,6 +123,15 @@ def test_a_file_that_cannot_be_received_is_named_on_both_sides(coord, network):
     run.expect("b could not join: big could not be received")
 
 
+def test_a_host_is_not_let_in_without_a_listed_file_that_has_gone(coord, network):
+    gone = coord.write(b"", "gone")
+    _, b = network.add(2)
+    run = network.start('\nreturn coord.experiment { files = "gone" }', "--hosts=2")
+    until((run.run_dir / "live.json").exists)
+    gone.unlink()
+    assert "files: 'gone' no longer matches anything" in network.agent(b).wait(1).stderr
+
+
 WRITE = """
     local words = require "words"
     return coord.experiment { groups = { g = { count = 3, placement = "spread", run = function(w)

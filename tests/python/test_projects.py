@@ -145,6 +145,8 @@ def test_what_is_listed_is_sent_or_named(pool, tmp_path, monkeypatch):
     with pool.connect(files=["old", "*.yaml"]):
         (tmp_path / "b.yaml").touch()
         assert Reader().files() == ["./a.yaml", "./b.yaml", "./old/events.jsonl", "./old/run.json"]
+    with pool.connect(files=["o*"]):
+        assert Reader().files() == []
     for files in ["gone.json"], ["*.yaml"]:
         with pool.connect(files=files):
             gone = next(tmp_path.glob(files[0]))

@@ -47,6 +47,8 @@ class Project:
         listed = globs if isinstance(globs, Iterable) and not isinstance(globs, str) else [globs]
         self.globs = list(listed)
         self.named = {path for each in self.globs for path in self.match(each)}
+        self.spelled = {self.inside(os.fsdecode(each)) for each in self.globs}
+        """A run directory is sent only if it is listed by its own name."""
         self.lock = threading.Lock()
         self.sent: set[str] = set()
         self.modules_seen = 0
@@ -111,7 +113,7 @@ class Project:
         real, names = os.path.realpath(full), os.listdir(full)
         is_run = "run.json" in names and "events.jsonl" in names
         by_product = is_run or os.path.basename(path) == "__pycache__"
-        if real in above or (by_product and (sources or above)):  # unless it is itself listed
+        if real in above or (by_product and (sources or path not in self.spelled)):
             return
         if sources and _is_installed(os.path.normpath(full)):
             return

@@ -125,9 +125,8 @@ function Cluster:manifest()
     if not found[1] then
       errors.raise("not_found", "files: '%s' no longer matches anything in %s", glob, made.folder)
     end
-    for _, path in ipairs(found) do
-      paths[#paths + 1], listed[path] = path, true
-    end
+    table.move(found, 1, #found, #paths + 1, paths)
+    listed[found[1]] = listed[found[1]] or not glob:find("[*?[]") -- by its own name
   end
   local manifest = shipping.manifest(made.folder, paths, function(path, real)
     return listed[path] or not (sys.stat(real .. "/run.json") and sys.stat(real .. "/events.jsonl"))
