@@ -119,13 +119,17 @@ end
 ---The experiment's `files` as they are now, without the directories of runs.
 ---@return coord.Shipped[]
 function Cluster:manifest()
-  local made, paths = self.run.plan, {}
+  local made, paths, listed = self.run.plan, {}, { [""] = true }
   for _, glob in ipairs(made.files) do
     local found = shipping.glob(made.folder, glob)
+    if not found[1] then
+      errors.raise("not_found", "files: '%s' no longer matches anything in %s", glob, made.folder)
+    end
     table.move(found, 1, #found, #paths + 1, paths)
+    listed[found[1]] = listed[found[1]] or not glob:find("[*?[]") -- by its own name
   end
   local manifest = shipping.manifest(made.folder, paths, function(path, real)
-    return path == "" or not (sys.stat(real .. "/run.json") and sys.stat(real .. "/events.jsonl"))
+    return listed[path] or not (sys.stat(real .. "/run.json") and sys.stat(real .. "/events.jsonl"))
   end)
   for _, name in ipairs(errors.names(made.groups)) do
     local cwd = files.below(made.folder, made.groups[name].cwd --[[@as string]])
