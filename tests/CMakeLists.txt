@@ -27,6 +27,8 @@ if(TARGET test_allocation)
   target_link_options(test_allocation PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 endif()
 
+target_link_options(test_waking PRIVATE
+                    LINKER:--wrap=request_wait,--wrap=request_wait_for_level,--wrap=object_check_index)
 target_link_options(test_forks PRIVATE LINKER:--wrap=pthread_rwlock_rdlock,--wrap=pthread_rwlock_unlock)
 
 foreach(name test_mold test_recycler)

@@ -36,6 +36,10 @@ const char *binding_nearest(const char *word, const char *const *names);
 /* Writes the Lua value at `index`. With `editable` its tensors are about to be written to. Long
  * strings are lent, so `value` is to be cleared before the Lua value can be collected. */
 void binding_write_value(lua_State *L, int index, coord_value *value, bool editable);
+
+/* The same for what coord's own scripts have made around values of users. */
+void binding_write_envelope(lua_State *L, int index, coord_value *value);
+
 void binding_push_value(lua_State *L, const coord_value *value);
 
 /* The same for a value that is to be passed on: its maps remember the order of their keys. */
@@ -98,5 +102,8 @@ void binding_read_tensor(lua_State *L, coord_reader *reader);
 
 /* The module `coord.tensor`: a table whose `new` is `coord.tensor`. */
 int binding_open_tensor(lua_State *L);
+
+/* Raises `limit` if the table at an absolute index unfolds to too many items. */
+void binding_check_item_count(lua_State *L, int index);
 
 #endif

@@ -94,7 +94,10 @@ static void read_arg(struct call *call, int position, int index) {
   arg->given = true;
   if (param->type == COORD_ARG_VALUE || param->type == COORD_ARG_TENSORS) {
     coord_value *value = attachment_value(L, position);
-    binding_write_value(L, index, value, param->type == COORD_ARG_TENSORS);
+    if (call->start.steady && param->type == COORD_ARG_VALUE)
+      binding_write_envelope(L, index, value);
+    else
+      binding_write_value(L, index, value, param->type == COORD_ARG_TENSORS);
     arg->value = value;
   } else if (param->type == COORD_ARG_NAME) {
     if (lua_type(L, index) != LUA_TSTRING)
@@ -188,9 +191,11 @@ static struct op_box *push_box(lua_State *L, const coord_operation *operation) {
 static bool begin(lua_State *L, struct op_box *box, int index, bool steady, bool alone) {
   struct call call = {.L = L, .operation = box->operation};
   coord_client *client = attachment_client(L);
-  call.start = (coord_start){call.operation, NULL, call.args, INFINITY, steady, false};
+  call.start = (coord_start){call.operation, NULL, call.args, INFINITY, steady, COORD_CALLER_WAITS};
   read_args(&call, index);
-  call.start.blocking = alone && !call.async;
+  call.start.caller = call.async ? COORD_CALLER_GOES_ON
+                      : alone    ? COORD_CALLER_BLOCKS
+                                 : COORD_CALLER_WAITS;
   coord_status status = coord_op_start(client, &call.start, &box->op);
   for (int i = 0; call.operation->params[i].name; i++)
     if (call.args[i].given && call.operation->params[i].type >= COORD_ARG_VALUE)
@@ -286,6 +291,11 @@ static int results(lua_State *L) {
 static int notify(lua_State *L) {
   struct op_box *box = check_op(L);
   lua_pushboolean(L, box->op && coord_op_notify(box->op, luaL_checkinteger(L, 2)));
+  return 1;
+}
+
+static int must_be_seen(lua_State *L) {
+  lua_pushboolean(L, coord_op_must_be_seen(check_op(L)->op));
   return 1;
 }
 
@@ -397,6 +407,7 @@ void dispatch_add_functions(lua_State *L) {
                                        {"results", results},
                                        {"notify", notify},
                                        {"cancel", cancel},
+                                       {"must_be_seen", must_be_seen},
                                        {"next", next_tag},
                                        {"set_alone", set_alone},
                                        {"schedule_with", set_scheduled},

@@ -114,7 +114,12 @@ static int now(lua_State *L) {
 }
 
 static int stopping(lua_State *L) {
-  lua_pushboolean(L, coord_client_stopping(attachment_client(L)));
+  lua_pushboolean(L, coord_client_noticed(attachment_client(L)));
+  return 1;
+}
+
+static int heed(lua_State *L) {
+  lua_pushboolean(L, coord_client_heed(attachment_client(L)));
   return 1;
 }
 
@@ -164,6 +169,7 @@ int binding_open_engine(lua_State *L) {
                                        {"self", self},
                                        {"now", now},
                                        {"stopping", stopping},
+                                       {"heed", heed},
                                        {"nearest", nearest},
                                        {"as_bytes", as_bytes},
                                        {"as_received", as_received},

@@ -141,7 +141,7 @@ static int write_record(lua_State *L) {
   lua_pushvalue(outcome->thread, 3);
   lua_xmove(outcome->thread, L, 1);
   binding_check(L, coord_value_new(&outcome->record));
-  binding_write_value(L, 2, outcome->record, false);
+  binding_write_envelope(L, 2, outcome->record);
   return 0;
 }
 

@@ -1,5 +1,5 @@
 /* The part of `coord.sys` about this process: who it is, its signals and its children. Signals
- * belong to a whole process, so these few variables are the only ones in coord that are global. */
+ * belong to a whole process, so their pipe is a global. */
 #include "binding.h"
 
 #include <errno.h>
@@ -15,7 +15,6 @@
 #include <unistd.h>
 
 static int signal_pipe[2] = {-1, -1};
-static volatile sig_atomic_t cooperates;
 
 static int identity(lua_State *L) {
   char name[HOST_NAME_MAX + 1] = "";
@@ -111,16 +110,6 @@ static int catch_signals(lua_State *L) {
   return 1;
 }
 
-static void die_by_sigterm(void) {
-  sigaction(SIGTERM, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
-  (void)raise(SIGTERM);
-}
-
-static void on_alarm(int number) {
-  if (!cooperates)
-    die_by_sigterm();
-}
-
 /* It runs in a signal handler, so it writes the number by hand. */
 static bool is_slurms(pid_t pid) {
   static const char slurms[] = "slurmstepd\n";
@@ -139,27 +128,19 @@ static bool is_slurms(pid_t pid) {
   return same;
 }
 
-/* Slurm may signal every process of a job. The agent has its signal too, and a stop follows. */
+/* The agent's SIGTERM comes with a stop, which ends the worker's waits and leaves it the grace.
+ * Slurm may signal every process of a job; the agent has that signal too, and a stop follows. */
 static void on_sigterm(int number, siginfo_t *info, void *context) {
-  if (info->si_code == SI_USER && is_slurms(info->si_pid))
+  if (info->si_code == SI_USER && (info->si_pid == getppid() || is_slurms(info->si_pid)))
     return;
-  if (info->si_code != SI_USER || info->si_pid != getppid()) {
-    die_by_sigterm();
-    return;
-  }
-  sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, NULL);
-  alarm(1);
+  sigaction(SIGTERM, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
+  (void)raise(SIGTERM);
 }
 
 static int defer_stop(lua_State *L) {
   sigaction(SIGTERM,
             &(struct sigaction){.sa_sigaction = on_sigterm, .sa_flags = SA_SIGINFO | SA_RESTART},
             NULL);
-  return 0;
-}
-
-static int cooperate(lua_State *L) {
-  cooperates = 1;
   return 0;
 }
 
@@ -234,7 +215,6 @@ void binding_add_process_functions(lua_State *L) {
                                        {"survive_writes", survive_writes},
                                        {"catch_signals", catch_signals},
                                        {"defer_stop", defer_stop},
-                                       {"cooperate", cooperate},
                                        {"spawn", spawn},
                                        {"reap", reap},
                                        {"kill", send_signal},

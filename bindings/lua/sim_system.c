@@ -150,12 +150,7 @@ static int pause_for(lua_State *L) {
 }
 
 static int defer_stop(lua_State *L) {
-  coord_sim_defer_stop(sim_of(L), 1);
-  return 0;
-}
-
-static int cooperate(lua_State *L) {
-  coord_sim_defer_stop(sim_of(L), INFINITY);
+  coord_sim_defer_stop(sim_of(L));
   return 0;
 }
 
@@ -189,7 +184,6 @@ static int open_sys(lua_State *L) {
                                        {"time", virtual_time},
                                        {"pause", pause_for},
                                        {"defer_stop", defer_stop},
-                                       {"cooperate", cooperate},
                                        {"kill", send_signal},
                                        {"spawn", refuse_command},
                                        {"catch_signals", catch_signals},

@@ -1,16 +1,23 @@
 /* Lua values to coord's values, and back. */
 #include "received.h"
 
+#include <coord/bind.h>
+
 #include <string.h>
 
 enum { STACK_A_LEVEL = 16 };
+
+/* A value that has come this far may be unfolding from tables that occur many times. */
+enum { MANY_ITEMS = 1 << 20 };
 
 struct writer {
   lua_State *L;
   coord_value *value;
   bool editable;
-  int keys[COORD_MAX_NESTING]; /* where on the stack the key of each enclosing table is */
-  int depth;
+  int keys[2 * COORD_MAX_NESTING]; /* where on the stack the key of each enclosing table is */
+  int depth, deepest;
+  int uncounted; /* where the whole is, until its items have been counted */
+  size_t items;
 };
 
 void binding_push_list_meta(lua_State *L) {
@@ -111,9 +118,14 @@ static void write_table(struct writer *writer, int index) {
   if (is_future(L, index))
     refuse(writer, index);
   bool list = binding_is_list(L, index, &count);
-  if (writer->depth == COORD_MAX_NESTING)
+  if (writer->depth == writer->deepest)
     binding_raise(L, COORD_LIMIT, "a value nests at most %d deep; does this table hold itself?",
                   COORD_MAX_NESTING);
+  if (writer->items >= MANY_ITEMS && writer->uncounted) {
+    binding_check_item_count(L, writer->uncounted);
+    writer->uncounted = 0;
+  }
+  writer->items += count;
   binding_check(L, (list ? coord_value_add_list : coord_value_add_map)(writer->value, count));
   writer->depth++;
   if (list)
@@ -179,14 +191,27 @@ static void write_item(struct writer *writer, int index) {
     binding_check(writer->L, write_scalar(writer, index));
 }
 
-void binding_write_value(lua_State *L, int index, coord_value *value, bool editable) {
+static void write_value(lua_State *L, int index, coord_value *value, bool editable, bool envelope) {
   struct writer writer;
   writer.L = L;
   writer.value = value;
   writer.editable = editable;
   writer.depth = 0;
+  writer.uncounted = lua_istable(L, index) ? lua_absindex(L, index) : 0;
+  writer.items = 0;
+  writer.deepest = (envelope ? 2 : 1) * COORD_MAX_NESTING;
   coord_value_clear(value);
+  if (envelope)
+    coord_value_make_envelope(value);
   write_item(&writer, lua_absindex(L, index));
+}
+
+void binding_write_value(lua_State *L, int index, coord_value *value, bool editable) {
+  write_value(L, index, value, editable, false);
+}
+
+void binding_write_envelope(lua_State *L, int index, coord_value *value) {
+  write_value(L, index, value, false, true);
 }
 
 struct reading {

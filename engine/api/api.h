@@ -118,6 +118,11 @@ coord_status client_finish(coord_client *client, enum opcode code,
 
 /* engine.c */
 
+/* Without the lock, before a client is closed: waits for its asynchronous writes, and gives back
+ * the items that it has not read. A failure that nobody has seen is returned, and fails a worker.
+ */
+coord_status client_drain(coord_client *client);
+
 /* With the lock held, gives the engine a new client, attached as `name` or as a guest. */
 coord_status engine_attach_client(coord_engine *engine, const char *name, int64_t launch,
                                   double timeout);

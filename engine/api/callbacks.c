@@ -2,6 +2,8 @@
  * that waits. */
 #include "api/api.h"
 
+#include "core/outcomes.h"
+
 #include <stdlib.h>
 
 struct callback {
@@ -56,6 +58,7 @@ void callbacks_run(coord_engine *engine, const coord_client *client) {
   }
   for (struct callback *callback; (callback = LIST_POP(&due, struct callback, in_engine));) {
     engine->handlers_running++;
+    (void)outcome_read(callback->op);
     engine_leave(engine);
     callback->run(callback->op, callback->data);
     engine_enter(engine);

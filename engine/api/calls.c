@@ -99,7 +99,10 @@ static coord_status start_with(coord_client *client, coord_start *start, coord_a
 static coord_status with_the_lock(coord_client *client, coord_start *start, coord_arg *args,
                                   const coord_options *options, const struct outputs *outputs) {
   coord_op *op = NULL;
-  start->blocking = !(options && options->async) && list_empty(&engine_of(client)->callbacks);
+  if (options && options->async)
+    start->caller = COORD_CALLER_GOES_ON;
+  else if (list_empty(&engine_of(client)->callbacks))
+    start->caller = COORD_CALLER_BLOCKS;
   TRY(start_with(client, start, args, options, &op));
   if (options && options->async) {
     *options->async = op;
@@ -129,19 +132,19 @@ static coord_status carry_out(coord_client *client, coord_start *start, coord_ar
 coord_status perform(coord_client *client, enum opcode code, coord_object *object,
                      coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
                      struct outputs outputs) {
-  coord_start start = {&operations[code].public, object, args, INFINITY, false, false};
+  coord_start start = {&operations[code].public, object, args, INFINITY, false, COORD_CALLER_WAITS};
   return carry_out(object ? object->client : client, &start, args, options, &outputs);
 }
 
 coord_status perform_steadily(coord_client *client, enum opcode code,
                               coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
                               struct outputs outputs) {
-  coord_start start = {&operations[code].public, NULL, args, INFINITY, true, false};
+  coord_start start = {&operations[code].public, NULL, args, INFINITY, true, COORD_CALLER_WAITS};
   return carry_out(client, &start, args, options, &outputs);
 }
 
 coord_status perform_held(enum opcode code, coord_object *object,
                           coord_arg args[COORD_MAX_PARAMS]) {
-  coord_start start = {&operations[code].public, object, args, INFINITY, false, false};
+  coord_start start = {&operations[code].public, object, args, INFINITY, false, COORD_CALLER_WAITS};
   return with_the_lock(object->client, &start, args, NULL, &OUTPUTS(0));
 }

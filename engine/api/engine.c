@@ -95,7 +95,7 @@ coord_status client_attach(coord_client *client, const char *name, int64_t launc
                        ARGS(NAME(name), INT(launch), {true, .value = &address}),
                        INFINITY,
                        true,
-                       false};
+                       COORD_CALLER_WAITS};
   coord_status status = op_start(client, &start, &op);
   value_drop(&address);
   TRY(status);
@@ -169,8 +169,26 @@ static bool in_use(coord_engine *engine) {
   return used;
 }
 
+coord_status client_drain(coord_client *client) {
+  char text[ERROR_TEXT_MAX];
+  coord_engine *engine = engine_of(client);
+  engine_enter(engine);
+  coord_status status =
+      client->name && !client->closed && client->endpoint->failure == COORD_OK
+          ? client_finish(client, OP_WORKER_DRAIN, ARGS(INT(false), INT(true)), INFINITY, NULL)
+          : COORD_OK;
+  bool fails = status != COORD_OK && !client->faulted && !client_is_guest(client);
+  if (status != COORD_OK)
+    memcpy(text, coord_error_message(), sizeof text);
+  if (status != COORD_OK && !fails)
+    client_report(client, "unseen", text);
+  engine_leave(engine);
+  if (fails)
+    (void)coord_fail(client, text);
+  return status == COORD_OK ? COORD_OK : FAIL(COORD_REMOTE, "%s", text);
+}
+
 static void wind_up(coord_engine *engine) {
-  coord_engine_detach(engine);
   script_finish(engine);
   LIST_EACH (coord_client, client, &engine->node.endpoint->all_clients, in_endpoint) {
     teams_leave(client);
@@ -195,10 +213,15 @@ coord_status coord_engine_free(coord_engine *engine) {
                                "or while another thread waits in it");
   char message[ERROR_TEXT_MAX]; /* a host frees the engine, and then says what went wrong */
   memcpy(message, coord_error_message(), sizeof message);
+  coord_engine_detach(engine);
+  bool is_client = engine->client && !engine->node.hub && !engine->node.agent;
+  coord_status status = is_client ? client_drain(engine->client) : COORD_OK;
+  if (status != COORD_OK)
+    memcpy(message, coord_error_message(), sizeof message);
   wind_up(engine);
   engine_free(engine);
   error_format("%s", message);
-  return COORD_OK;
+  return status;
 }
 
 static coord_status be_client(coord_engine *engine, const coord_connect_options *options,

@@ -1,6 +1,9 @@
 /* Operations, objects and clients as the public headers have them: the core's, under the lock. */
 #include "api/api.h"
 
+#include "core/outcomes.h"
+#include "core/stopping.h"
+
 const char *coord_client_name(const coord_client *client) {
   return client ? client->name : "";
 }
@@ -46,29 +49,53 @@ coord_status coord_client_peers(const coord_client *client, int64_t round, coord
   return status;
 }
 
-static enum stop_phase stop_phase(coord_client *client) {
+static bool has_notice(coord_client *client) {
+  return client->stop != STOP_NONE;
+}
+
+static bool has_stopped(coord_client *client) {
+  return client->stop == STOP_NOW;
+}
+
+static bool poll_for_stop(coord_client *client, bool (*holds)(coord_client *client)) {
   if (!client)
-    return STOP_NOW;
+    return true;
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
   if (engine->crew)
     crew_count_call(engine->crew, true);
   engine_refresh(engine);
-  enum stop_phase phase = client->stop;
+  bool held = holds(client);
   engine_leave(engine);
-  return phase;
+  return held;
+}
+
+bool coord_client_noticed(coord_client *client) {
+  return poll_for_stop(client, has_notice);
+}
+
+bool coord_client_heed(coord_client *client) {
+  return poll_for_stop(client, stopping_heed);
 }
 
 bool coord_client_stopping(coord_client *client) {
-  return stop_phase(client) != STOP_NONE;
+  bool stop = coord_client_heed(client);
+  if (stop && client)
+    (void)perform(client, OP_WORKER_STOPPING, NULL, ARGS(0), NULL, OUTPUTS(.boolean = &stop));
+  return stop;
 }
 
 bool coord_client_stopped(coord_client *client) {
-  return stop_phase(client) == STOP_NOW;
+  return poll_for_stop(client, has_stopped);
 }
 
 double coord_client_now(coord_client *client) {
   return (double)callers_now() / 1e9;
+}
+
+void coord_value_make_envelope(coord_value *value) {
+  if (value && value->draft)
+    value->draft->envelope = true;
 }
 
 coord_status coord_op_start(coord_client *client, const coord_start *start, coord_op **op) {
@@ -89,7 +116,13 @@ coord_status coord_op_start(coord_client *client, const coord_start *start, coor
 coord_status op_outcome(const coord_op *op) {
   if (!op->done)
     return FAIL(COORD_INVALID, "the operation is not complete");
-  return op->status == COORD_OK ? COORD_OK : FAIL(op->status, "%.*s", NAME_OF(&op->result));
+  if (!outcome_read(op))
+    return FAIL(COORD_CANCELLED, "the %s was cancelled, and what it had taken has gone back",
+                operations[op->code].public.verb);
+  if (op->status == COORD_OK)
+    return COORD_OK;
+  outcome_raise(op);
+  return FAIL(op->status, "%.*s", NAME_OF(&op->result));
 }
 
 coord_object *op_take_object(coord_op *op) {
@@ -170,42 +203,54 @@ coord_status coord_op_wait(coord_op *op) {
   return op_outcome(op);
 }
 
-static void withdraw(coord_op *op, coord_status status) {
+static void with_the_lock(coord_op *op, void (*act)(coord_op *op)) {
   if (!op)
     return;
   coord_engine *engine = engine_of(op->client);
   engine_enter(engine);
-  op_withdraw(op, status);
+  act(op);
   engine_leave(engine);
 }
 
+static void expire(coord_op *op) {
+  op_withdraw(op, COORD_TIMEOUT);
+}
+
 void coord_op_cancel(coord_op *op) {
-  withdraw(op, COORD_CANCELLED);
+  with_the_lock(op, outcome_cancel);
+}
+
+void coord_op_abandon(coord_op *op) {
+  with_the_lock(op, outcome_abandon);
 }
 
 void coord_op_expire(coord_op *op) {
-  withdraw(op, COORD_TIMEOUT);
+  with_the_lock(op, expire);
+}
+
+bool coord_op_must_be_seen(const coord_op *op) {
+  return op && op->done && op->must_be_seen;
 }
 
 int64_t coord_op_integer(const coord_op *op) {
   coord_item sum = {0};
-  if (!op || op->code != OP_STORE_ADD)
-    return op ? op->result.word[0] : 0;
+  if (!op || (op->done && !outcome_read(op)))
+    return 0;
+  if (op->code != OP_STORE_ADD)
+    return op->result.word[0];
   (void)coord_reader_next(&(coord_reader){&op->result.value[0], 0}, &sum);
   return sum.type == COORD_TYPE_INT ? sum.integer : 0;
 }
 
 const coord_value *coord_op_value(const coord_op *op) {
+  static const coord_value nil = {0};
+  if (op && op->done && !outcome_read(op))
+    return &nil;
   return op ? &op->result.value[0] : NULL;
 }
 
 void coord_op_free(coord_op *op) {
-  if (!op)
-    return;
-  coord_engine *engine = engine_of(op->client);
-  engine_enter(engine);
-  op_free(op);
-  engine_leave(engine);
+  with_the_lock(op, op_free);
 }
 
 bool coord_op_notify(coord_op *op, int64_t tag) {

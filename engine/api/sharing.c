@@ -51,15 +51,13 @@ static void await_flush(coord_client *client) {
 
 void sharing_leave(coord_client *client) {
   coord_engine *engine = engine_of(client);
+  (void)client_drain(client);
   engine_enter(engine);
   if (client->name) {
     teams_leave(client);
     trace_flush(client);
     await_flush(client);
-    struct message notice = {
-        .type = OP_WORKER_REPORT, .flags = FLAG_QUIET, .to = HUB_ID, .worker = client->worker};
-    message_name(&notice, "left");
-    node_tell(&engine->node, &notice);
+    client_report(client, "left", NULL);
     (void)client_finish(client, OP_WORKER_DETACH, ARGS(0), INFINITY, NULL);
   }
   client_close(client);
@@ -130,7 +128,10 @@ coord_status sharing_close(coord_client *client) {
     return FAIL(COORD_INVALID, "a client cannot be closed inside one of its callbacks, or while "
                                "another thread waits in it");
   memcpy(message, coord_error_message(), sizeof message);
+  coord_status status = client_drain(client);
+  if (status != COORD_OK)
+    memcpy(message, coord_error_message(), sizeof message);
   let_go(client);
   error_format("%s", message);
-  return COORD_OK;
+  return status;
 }

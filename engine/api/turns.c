@@ -126,8 +126,10 @@ coord_status client_finish(coord_client *client, enum opcode code,
                            const coord_arg args[static COORD_MAX_PARAMS], double timeout,
                            coord_item *answer) {
   coord_op *op = NULL;
-  TRY(op_start(client, &(coord_start){&operations[code].public, NULL, args, INFINITY, true, false},
-               &op));
+  TRY(op_start(
+      client,
+      &(coord_start){&operations[code].public, NULL, args, INFINITY, true, COORD_CALLER_WAITS},
+      &op));
   coord_status status = engine_await(op, timeout)
                             ? op_outcome(op)
                             : FAIL(COORD_TIMEOUT, "the run did not answer in %g s", timeout);

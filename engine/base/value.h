@@ -21,7 +21,7 @@
 
 #include <string.h>
 
-enum { VALUE_HEADER = 8, VALUE_ALIGN = 64, ENVELOPE_DEPTH = 2 };
+enum { VALUE_HEADER = 8, VALUE_ALIGN = 64, ENVELOPE_DEPTH = 4 };
 enum value_extension { EXTENSION_TENSOR = 1, EXTENSION_STRING = 2, EXTENSION_BYTES = 3 };
 enum { TENSOR_FROM_DEVICE = 1 << 8, TENSOR_MARKED = 1 << 9 }; /* in the word of a tensor's dtype */
 

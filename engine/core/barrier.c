@@ -32,7 +32,8 @@ struct seat {
 
 struct barrier {
   struct object object;
-  struct table seats; /* the members; with `parties`, the workers that have opened it */
+  struct list in_growing; /* among those of its group, or the mixed ones */
+  struct table seats;     /* the members; with `parties`, the workers that have opened it */
   uint32_t standings[STANDING_COUNT];
   int64_t parties; /* 0 for a barrier of members */
   uint64_t released;
@@ -234,10 +235,11 @@ static coord_status seat_members(struct hub *hub, struct barrier *barrier) {
   return status;
 }
 
-coord_status barriers_grow(struct hub *hub) {
-  LIST_EACH (struct object, object, &hub->all_objects, in_hub)
-    if (object->family == FAMILY_BARRIER && !((struct barrier *)object)->parties)
-      TRY(seat_members(hub, (struct barrier *)object));
+coord_status barriers_grow(struct hub *hub, struct group *group) {
+  LIST_EACH (struct barrier, barrier, &group->barriers, in_growing)
+    TRY(seat_members(hub, barrier));
+  LIST_EACH (struct barrier, barrier, &hub->mixed_barriers, in_growing)
+    TRY(seat_members(hub, barrier));
   return COORD_OK;
 }
 
@@ -257,6 +259,11 @@ static coord_status create(struct request *request) {
     TRY(value_add_text(&hub->scratch, request->worker->group->name));
     TRY(value_keep(members, &hub->scratch));
   }
+  coord_item name;
+  TRY(coord_reader_next(&(coord_reader){members, 0}, &name));
+  struct group *group =
+      name.type == COORD_TYPE_STRING ? roster_group(hub, name.data, name.size) : NULL;
+  list_append(group ? &group->barriers : &hub->mixed_barriers, &barrier->in_growing);
   return seat_members(hub, barrier);
 }
 
@@ -301,6 +308,7 @@ static coord_status join(struct request *request) {
 static void free_barrier(struct hub *hub, struct object *object) {
   struct barrier *barrier = (struct barrier *)object;
   discard_word(barrier);
+  list_remove(&barrier->in_growing);
   TABLE_EACH (struct seat, seat, &barrier->seats, entry)
     free_seat(barrier, seat);
 }

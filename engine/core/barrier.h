@@ -7,11 +7,11 @@
 #ifndef CORE_BARRIER_H
 #define CORE_BARRIER_H
 
-#include "core/hub.h"
+#include "core/roster.h"
 
 extern const struct handlers barrier_handlers;
 
-/* Seats the workers that the selectors of barriers have come to include. */
-coord_status barriers_grow(struct hub *hub);
+/* Seats the workers that the group has gained, at the barriers whose selectors choose them. */
+coord_status barriers_grow(struct hub *hub, struct group *group);
 
 #endif

@@ -147,7 +147,7 @@ static coord_status locate(struct contact *contact) {
   coord_arg args[COORD_MAX_PARAMS] = {{true, .text = contact->name, strlen(contact->name)},
                                       {true, .integer = (int64_t)contact->doubted}};
   coord_start start = {&operations[OP_WORKER_LOCATE].public,        NULL, args,
-                       contact->doubted ? DOUBT_SECONDS : INFINITY, true, false};
+                       contact->doubted ? DOUBT_SECONDS : INFINITY, true, COORD_CALLER_WAITS};
   TRY(op_start(contact->client, &start, &contact->locating));
   contact->locating->parent = contact;
   contact->locating->on_done = located;

@@ -191,7 +191,8 @@ static coord_status handle(struct request *request) {
   case OP_CONTROL_PATIENCE:
     return hosts_set_patience(hub, word_to_float(message->word[0]));
   case OP_CONTROL_GROUP:
-    return roster_resize(hub, message->name, message->name_size, message->word[0]);
+    TRY(roster_resize(hub, message->name, message->name_size, message->word[0]));
+    return message->word[1] ? roster_forget(hub, message->name, message->name_size) : COORD_OK;
   case OP_CONTROL_LAUNCH:
     return hosts_order(hub, MSG_SPAWN, message);
   case OP_CONTROL_SIGNAL:

@@ -72,6 +72,9 @@ static coord_status report(struct request *request, const char *kind, size_t siz
   struct message event = {.name = kind, .name_size = (uint32_t)size, .value = {*value}};
   event.word[0] = request->worker->id;
   event.word[1] = request->worker->launch;
+  coord_item first = {0};
+  (void)coord_reader_next(&(coord_reader){value, 0}, &first);
+  event.word[2] = first.type == COORD_TYPE_BYTES; /* a script cannot tell those from a string */
   return control_post(request->hub, &event);
 }
 

@@ -4,6 +4,7 @@
 #include "core/gossip.h"
 #include "core/params.h"
 #include "core/rpc.h"
+#include "core/stopping.h"
 #include "core/team/team.h"
 #include "core/trace.h"
 
@@ -63,7 +64,8 @@ void client_close(coord_client *client) {
 
 void client_free(coord_client *client) {
   client_close(client);
-  for (coord_op *op; (op = LIST_POP(&client->finished, coord_op, in_client));)
+  for (coord_op *op; (op = LIST_POP(&client->finished, coord_op, in_client)) ||
+                     (op = LIST_POP(&client->cancelled, coord_op, in_client));)
     op_free(op);
   for (coord_object *object; (object = LIST_POP(&client->objects, coord_object, in_client));) {
     object->references = 1;
@@ -80,6 +82,7 @@ void client_free(coord_client *client) {
   list_remove(&client->in_endpoint);
   value_drop(&client->name_value);
   value_drop(&client->profile);
+  free(client->unseen_text);
   free(client->name);
   free(client);
 }
@@ -104,19 +107,26 @@ void endpoint_break(struct endpoint *endpoint) {
   endpoint->node->broken = true;
 }
 
-void endpoint_refuse(struct endpoint *endpoint, const char *reason) {
-  const coord_client *client =
-      endpoint ? TABLE_FIRST(&endpoint->clients, coord_client, entry) : NULL;
-  if (!client || endpoint->has_refused)
-    return;
-  struct message notice = {
+void client_report(coord_client *client, const char *kind, const char *text) {
+  struct message report = {
       .type = OP_WORKER_REPORT, .flags = FLAG_QUIET, .to = HUB_ID, .worker = client->worker};
   struct draft draft;
-  message_name(&notice, "refusing");
-  value_begin(&notice.value[0], &draft);
-  endpoint->has_refused = value_add_text(&notice.value[0], reason) == COORD_OK &&
-                          node_send(endpoint->node, &notice) == COORD_OK;
-  value_drop(&notice.value[0]);
+  if (client->closed || client->endpoint->failure != COORD_OK)
+    return;
+  message_name(&report, kind);
+  if (text)
+    value_begin(&report.value[0], &draft);
+  if (!text || value_add_text(&report.value[0], text) == COORD_OK)
+    node_tell(client->endpoint->node, &report);
+  value_drop(&report.value[0]);
+}
+
+void endpoint_refuse(struct endpoint *endpoint, const char *reason) {
+  coord_client *client = endpoint ? TABLE_FIRST(&endpoint->clients, coord_client, entry) : NULL;
+  if (!client || endpoint->has_refused)
+    return;
+  endpoint->has_refused = true;
+  client_report(client, "refusing", reason);
 }
 
 void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason) {
@@ -125,20 +135,6 @@ void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reaso
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
     gossips_unlinked(client, id);
     teams_unlinked(client, id);
-  }
-}
-
-static void stop(coord_client *client, enum stop_phase phase) {
-  struct list running;
-  client->stop = phase;
-  if (phase != STOP_NOW)
-    return;
-  /* Withdrawing one may complete others, so each is put back before it is looked at. */
-  list_take(&running, &client->running);
-  for (coord_op *op; (op = LIST_POP(&running, coord_op, in_client));) {
-    list_append(&client->running, &op->in_client);
-    if (operations[op->code].public.waits && !op->steady)
-      op_withdraw(op, COORD_STOPPED);
   }
 }
 
@@ -220,6 +216,6 @@ coord_status endpoint_receive(struct endpoint *endpoint, const struct message *m
     return team_receive(client, message);
   if (message->type != MSG_STOP)
     return gossip_receive(client, message);
-  stop(client, (enum stop_phase)message->word[0]);
+  stopping_receive(client, (enum stop_phase)message->word[0]);
   return COORD_OK;
 }

@@ -24,10 +24,18 @@ struct endpoint {
   unsigned spares;
   struct timer review; /* see waits.h */
   bool unreviewed;
-  uint64_t hearings; /* how often a look at the links has found that a peer was heard */
+  bool has_cancelled; /* some client may have, as its `cancelled` */
+  uint64_t hearings;  /* how often a look at the links has found that a peer was heard */
 };
 
 enum { INBOXES = 3 };
+
+/* The latest failure that a caller has read, and how many operations its client had started then.
+ */
+struct raised {
+  atomic_int status;
+  _Atomic int64_t started;
+};
 
 /* A call to a worker or to a table is refused while this much of its like is unanswered. */
 #define MAX_BACKLOG_BYTES (UINT64_C(4) << 30)
@@ -39,11 +47,26 @@ struct coord_client {
   uint32_t worker;
   char *name;
   coord_value name_value, profile;
-  enum stop_phase stop;
   struct list running, finished, notified, objects;
   unsigned metrics;
   struct trace *trace; /* NULL unless the run is traced */
   int64_t completed;   /* operations that are not steady */
+
+  /* stopping.c */
+  enum stop_phase stop;
+  bool heeds, told_to_stop;
+  int64_t steps;
+
+  /* outcomes.c */
+  struct list cancelled; /* in place of `finished`: those that hold an item all the same */
+  coord_op *drain;
+  unsigned draining, idle_looks; /* how many operations that waits for, and for how long */
+  unsigned unseen_count;         /* failures, and the first of them */
+  coord_status unseen_status;
+  char *unseen_text;
+  bool faulted, told_of_calls;
+  _Atomic int64_t started; /* asynchronous operations */
+  struct raised raised;    /* by those that act on no object */
 
   /* rpc.c */
   struct table methods;
@@ -79,6 +102,7 @@ struct coord_object {
   uint64_t id;
   struct blob *word; /* a barrier's shortcut */
   int64_t serial;
+  struct raised raised;
   unsigned seat, seats; /* for a team, the rank and the size that its open gave */
   uint64_t arrived;     /* see `shortcut_arrive` */
   char name[];
@@ -92,6 +116,9 @@ struct coord_op {
   atomic_bool done; /* its outcome may then be read without the engine's lock */
   bool steady, orphan, withdrawing, object_given;
   bool borrows; /* its GPU tensors may be in use by another process's copy: see `gpu_detach` */
+  bool async, must_be_seen, given_up, abandoned, drained; /* see outcomes.h */
+  atomic_uchar claim;
+  int64_t number; /* among the asynchronous ones */
   coord_status status;
   struct message result; /* kept; after a failure its name is the message */
 
@@ -147,6 +174,13 @@ void client_free(coord_client *client);
 
 /* Fails if the run is out of reach, or the client is closed. */
 coord_status client_check(const coord_client *client);
+
+/* Tells the run's script something of the client, and wants no answer. `text` may be NULL. */
+void client_report(coord_client *client, const char *kind, const char *text);
+
+static inline bool client_is_guest(const coord_client *client) {
+  return !client->name || !strncmp(client->name, "guest/", strlen("guest/"));
+}
 
 void object_release(coord_object *object);
 

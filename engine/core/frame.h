@@ -12,7 +12,7 @@
 #include "core/message.h"
 
 enum {
-  PROTOCOL_VERSION = 4,
+  PROTOCOL_VERSION = 5,
   FRAME_HEAD = 16,
   FRAME_FIELDS = 15,
   INLINE_MAX = 8192,

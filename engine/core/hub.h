@@ -75,6 +75,7 @@ struct hub {
   struct table objects_by_name;
   struct tickets objects;
   struct list all_objects;
+  struct list mixed_barriers; /* of members, whose selector is not the name of one group */
   size_t object_count, key_count;
 
   struct roster *roster;

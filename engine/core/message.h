@@ -68,7 +68,8 @@ enum message_flag {
   FLAG_CLAIM = 8,   /* value[0] is parcel word[3] of a depot */
   FLAG_DIRECT = 16, /* never forwarded */
   FLAG_TIMED = 32,  /* the request has a timeout */
-  FLAG_MORE = 64    /* the link may hold it until the node sends one without this, or steps */
+  FLAG_MORE = 64,   /* the link may hold it until the node sends one without this, or steps */
+  FLAG_ASYNC = 128  /* the request is a write that its caller is not waiting for */
 };
 
 enum stop_phase { STOP_NONE, STOP_NOTICE, STOP_NOW };

@@ -3,6 +3,7 @@
 
 #include "base/compare.h"
 #include "core/gpu/path.h"
+#include "core/outcomes.h"
 #include "core/trace.h"
 
 #include <stdlib.h>
@@ -76,10 +77,18 @@ static void tidy(coord_op *op) {
 coord_status op_start(coord_client *client, const coord_start *start, coord_op **made) {
   struct endpoint *endpoint = client->endpoint;
   TRY(check_start(client, start));
+  if (!list_empty(&client->cancelled) && !start->steady &&
+      opcode_of(start->operation) != OP_WORKER_SLEEP)
+    outcomes_return(client);
   coord_op *op = new_op(endpoint);
   if (!op)
     return FAIL_MEMORY();
   *op = (coord_op){.client = client, .code = opcode_of(start->operation), .steady = start->steady};
+  op->async = start->caller == COORD_CALLER_GOES_ON && !start->steady;
+  if (op->async) {
+    op->number = atomic_load_explicit(&client->started, memory_order_relaxed) + 1;
+    atomic_store_explicit(&client->started, op->number, memory_order_relaxed);
+  }
   if (start->operation->method && start->object)
     (op->object = start->object)->references++;
   if (client->stop == STOP_NOW && start->operation->waits && !start->steady)
@@ -108,7 +117,7 @@ coord_status op_start(coord_client *client, const coord_start *start, coord_op *
 coord_status op_start_child(coord_client *client, enum opcode code,
                             const coord_arg args[static COORD_MAX_PARAMS], void *parent,
                             void (*on_done)(coord_op *op), coord_op **op) {
-  coord_start start = {&operations[code].public, NULL, args, INFINITY, true, false};
+  coord_start start = {&operations[code].public, NULL, args, INFINITY, true, COORD_CALLER_WAITS};
   TRY(op_start(client, &start, op));
   (*op)->parent = parent;
   (*op)->on_done = on_done;
@@ -128,8 +137,12 @@ void op_free(coord_op *op) {
   op->tag = 0;
   if (!op->done) {
     op->orphan = true;
+    if (effect_of(op) == COORD_EFFECT_TAKES)
+      op_withdraw(op, COORD_CANCELLED);
     return;
   }
+  if (op->must_be_seen)
+    outcome_drop(op);
   list_remove(&op->in_client);
   list_remove(&op->in_line);
   op->client->accepted -= op->code == OP_RPC_ACCEPT && op->result.word[0];
@@ -151,7 +164,12 @@ void client_wakes(coord_client *client) {
 }
 
 static void finish(coord_op *op, coord_status status) {
+  coord_effect effect = effect_of(op);
   op->status = status;
+  /* A stop has been seen by the run. */
+  op->must_be_seen = status == COORD_OK ? effect == COORD_EFFECT_TAKES
+                                        : effect == COORD_EFFECT_WRITES && op->async &&
+                                              status != COORD_STOPPED && !op->client->closed;
   if (TRACED(op->traced))
     trace_end(op, status);
   op->client->completed += !op->steady;
@@ -159,6 +177,8 @@ static void finish(coord_op *op, coord_status status) {
   if (op->tag || !op->steady)
     client_wakes(op->client);
   list_append(&op->client->finished, &op->in_client);
+  if (op->drained || op->given_up)
+    outcome_arrive(op);
   if (op->tag)
     list_append(&op->client->notified, &op->in_line);
   if (op->client->on_completion)
@@ -214,7 +234,7 @@ coord_status op_request(coord_op *op, struct message *request) {
   request->to = HUB_ID;
   request->id = op->ticket;
   request->worker = op->client->worker;
-  request->flags = op->flags;
+  request->flags = op->flags | (op->async && effect_of(op) == COORD_EFFECT_WRITES ? FLAG_ASYNC : 0);
   request->object = op->object ? op->object->id : 0;
   return node_send(endpoint->node, request);
 }

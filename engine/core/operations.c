@@ -20,6 +20,8 @@
 #define TAKES(...) .params = {__VA_ARGS__}
 #define GIVES(...) .results = {__VA_ARGS__}
 #define WAITS .waits = true
+#define WRITES .effect = COORD_EFFECT_WRITES
+#define REMOVES .effect = COORD_EFFECT_TAKES
 #define PLAIN(home, noun, action, ...) {{.kind = noun, .verb = action, __VA_ARGS__}, FAMILY_##home}
 #define METHOD(home, noun, action, ...) PLAIN(home, noun, action, .method = true, __VA_ARGS__)
 #define OPEN(home, noun, ...) \
@@ -36,19 +38,19 @@ const struct operation operations[OP_COUNT] = {
 
   [OP_FLAGS_OPEN] = OPEN(FLAGS, "flags",
     OPTION("rows", INT, 0), OPTION("cols", INT, 1), OPTION("init", BOOL, 2)),
-  [OP_FLAGS_SET] = METHOD(FLAGS, "flags", "set", TAKES(CELLS)),
-  [OP_FLAGS_CLEAR] = METHOD(FLAGS, "flags", "clear", TAKES(CELLS)),
+  [OP_FLAGS_SET] = METHOD(FLAGS, "flags", "set", WRITES, TAKES(CELLS)),
+  [OP_FLAGS_CLEAR] = METHOD(FLAGS, "flags", "clear", WRITES, TAKES(CELLS)),
   [OP_FLAGS_GET] = METHOD(FLAGS, "flags", "get", TAKES(CELLS), GIVES(ARG("set", BOOL, 0))),
   [OP_FLAGS_WAIT] = METHOD(FLAGS, "flags", "wait", WAITS,
     TAKES(CELLS, OPTION("any", BOOL, 0), OPTION("value", BOOL, 1), FROM),
     GIVES(MAYBE("row", INT, 0), MAYBE("col", INT, 1))),
-  [OP_FLAGS_TAKE] = METHOD(FLAGS, "flags", "take", WAITS,
+  [OP_FLAGS_TAKE] = METHOD(FLAGS, "flags", "take", REMOVES, WAITS,
     TAKES(CELLS, OPTION("any", BOOL, 0), FROM), GIVES(MAYBE("row", INT, 0), MAYBE("col", INT, 1))),
 
   [OP_COUNTERS_OPEN] = OPEN(COUNTERS, "counters", OPTION("size", INT, 0)),
-  [OP_COUNTERS_ADD] = METHOD(COUNTERS, "counters", "add",
+  [OP_COUNTERS_ADD] = METHOD(COUNTERS, "counters", "add", WRITES,
     TAKES(ARG("index", INT, 0), MAYBE("delta", INT, 1)), GIVES(ARG("value", INT, 0))),
-  [OP_COUNTERS_SET] = METHOD(COUNTERS, "counters", "set",
+  [OP_COUNTERS_SET] = METHOD(COUNTERS, "counters", "set", WRITES,
     TAKES(ARG("index", INT, 0), ARG("value", INT, 1))),
   [OP_COUNTERS_GET] = METHOD(COUNTERS, "counters", "get",
     TAKES(ARG("index", INT, 0)), GIVES(ARG("value", INT, 0))),
@@ -57,7 +59,7 @@ const struct operation operations[OP_COUNT] = {
     TAKES(ARG("value", INT, 0), FROM), GIVES(ARG("value", INT, 0))),
 
   [OP_BUFFER_OPEN] = OPEN(BUFFER, "buffer", OPTION("slots", INT, 0)),
-  [OP_BUFFER_PUT] = METHOD(BUFFER, "buffer", "put",
+  [OP_BUFFER_PUT] = METHOD(BUFFER, "buffer", "put", WRITES,
     TAKES(ARG("slot", INT, 0), ARG("value", VALUE, 0), OPTION("version", INT, 1)),
     GIVES(ARG("version", INT, 0))),
   [OP_BUFFER_GET] = METHOD(BUFFER, "buffer", "get", WAITS,
@@ -65,26 +67,26 @@ const struct operation operations[OP_COUNT] = {
     GIVES(ARG("value", VALUE, 0), ARG("version", INT, 0))),
 
   [OP_QUEUE_OPEN] = OPEN(QUEUE, "queue", OPTION("capacity", INT, 0)),
-  [OP_QUEUE_PUT] = METHOD(QUEUE, "queue", "put", WAITS, TAKES(ARG("value", VALUE, 0), FROM)),
-  [OP_QUEUE_GET] = METHOD(QUEUE, "queue", "get", WAITS, TAKES(FROM), GIVES(ARG("value", VALUE, 0))),
+  [OP_QUEUE_PUT] = METHOD(QUEUE, "queue", "put", WRITES, WAITS, TAKES(ARG("value", VALUE, 0), FROM)),
+  [OP_QUEUE_GET] = METHOD(QUEUE, "queue", "get", REMOVES, WAITS, TAKES(FROM), GIVES(ARG("value", VALUE, 0))),
   [OP_QUEUE_SIZE] = METHOD(QUEUE, "queue", "size", GIVES(ARG("size", INT, 0))),
-  [OP_QUEUE_CLOSE] = METHOD(QUEUE, "queue", "close", ),
-  [OP_QUEUE_LEASE] = METHOD(QUEUE, "queue", "lease", WAITS,
+  [OP_QUEUE_CLOSE] = METHOD(QUEUE, "queue", "close", WRITES),
+  [OP_QUEUE_LEASE] = METHOD(QUEUE, "queue", "lease", REMOVES, WAITS,
     TAKES(FROM), GIVES(ARG("value", VALUE, 0), ARG("ticket", INT, 0))),
-  [OP_QUEUE_ACK] = METHOD(QUEUE, "queue", "ack", TAKES(ARG("ticket", INT, 0))),
-  [OP_QUEUE_RELEASE] = METHOD(QUEUE, "queue", "release", TAKES(ARG("ticket", INT, 0))),
+  [OP_QUEUE_ACK] = METHOD(QUEUE, "queue", "ack", WRITES, TAKES(ARG("ticket", INT, 0))),
+  [OP_QUEUE_RELEASE] = METHOD(QUEUE, "queue", "release", WRITES, TAKES(ARG("ticket", INT, 0))),
 
-  [OP_STORE_PUT] = PLAIN(STORE, "store", "put",
+  [OP_STORE_PUT] = PLAIN(STORE, "store", "put", WRITES,
     TAKES(KEY, ARG("value", VALUE, 0), OPTION("replace", BOOL, 0), OPTION("ephemeral", BOOL, 1),
           OPTION("ttl", FLOAT, 2), OPTION("durable", BOOL, 3))),
   [OP_STORE_GET] = PLAIN(STORE, "store", "get", TAKES(KEY), GIVES(ARG("value", VALUE, 0))),
   [OP_STORE_WAIT] = PLAIN(STORE, "store", "wait", WAITS,
     TAKES(KEY, FROM), GIVES(ARG("value", VALUE, 0))),
-  [OP_STORE_ADD] = PLAIN(STORE, "store", "add",
+  [OP_STORE_ADD] = PLAIN(STORE, "store", "add", WRITES,
     TAKES(KEY, MAYBE("delta", VALUE, 0)), GIVES(ARG("value", VALUE, 0))),
-  [OP_STORE_CAS] = PLAIN(STORE, "store", "cas",
+  [OP_STORE_CAS] = PLAIN(STORE, "store", "cas", WRITES,
     TAKES(KEY, ARG("expected", VALUE, 0), ARG("new", VALUE, 1)), GIVES(ARG("swapped", BOOL, 0))),
-  [OP_STORE_DELETE] = PLAIN(STORE, "store", "delete", TAKES(KEY), GIVES(ARG("existed", BOOL, 0))),
+  [OP_STORE_DELETE] = PLAIN(STORE, "store", "delete", WRITES, TAKES(KEY), GIVES(ARG("existed", BOOL, 0))),
   [OP_STORE_LIST] = PLAIN(STORE, "store", "list",
     TAKES(MAYBE("prefix", NAME, 0)), GIVES(ARG("values", VALUE, 0))),
 
@@ -108,7 +110,7 @@ const struct operation operations[OP_COUNT] = {
     TAKES(ARG("tensors", TENSORS, SLOT_LOCAL), MAYBE("root", INT, SLOT_LOCAL))),
   [OP_TEAM_ALLGATHER] = METHOD(TEAM, "team", "allgather", WAITS,
     TAKES(ARG("tensors", VALUE, SLOT_LOCAL)), GIVES(ARG("gathered", VALUE, 0))),
-  [OP_TEAM_SEND] = METHOD(TEAM, "team", "send", WAITS,
+  [OP_TEAM_SEND] = METHOD(TEAM, "team", "send", WRITES, WAITS,
     TAKES(ARG("rank", INT, SLOT_LOCAL), ARG("tensors", VALUE, SLOT_LOCAL))),
   [OP_TEAM_RECV] = METHOD(TEAM, "team", "recv", WAITS,
     TAKES(ARG("rank", INT, SLOT_LOCAL), ARG("tensors", TENSORS, SLOT_LOCAL))),
@@ -117,20 +119,20 @@ const struct operation operations[OP_COUNT] = {
   [OP_PARAMS_OPEN] = OPEN(PARAMS, "params",
     OPTION("servers", VALUE, 0), OPTION("clients", VALUE, 1), OPTION("width", INT, 0),
     OPTION("staleness", BOUND, 1), OPTION("dtype", VALUE, 2), OPTION("ragged", BOOL, 2)),
-  [OP_PARAMS_PUSH] = METHOD(PARAMS, "params", "push", WAITS, TAKES(ROWS, OPTION("priority", INT, 0))),
+  [OP_PARAMS_PUSH] = METHOD(PARAMS, "params", "push", WRITES, WAITS, TAKES(ROWS, OPTION("priority", INT, 0))),
   [OP_PARAMS_PULL] = METHOD(PARAMS, "params", "pull", WAITS,
     TAKES(ARG("keys", VALUE, 0), OPTION("priority", INT, 0), OPTION("into", TENSORS, SLOT_LOCAL)), PULLED),
-  [OP_PARAMS_PUSHPULL] = METHOD(PARAMS, "params", "pushpull", WAITS,
+  [OP_PARAMS_PUSHPULL] = METHOD(PARAMS, "params", "pushpull", WRITES, WAITS,
     TAKES(ROWS, OPTION("priority", INT, 0), OPTION("into", TENSORS, SLOT_LOCAL)), PULLED),
-  [OP_PARAMS_CLOCK] = METHOD(PARAMS, "params", "clock", WAITS, GIVES(ARG("clock", INT, 0))),
+  [OP_PARAMS_CLOCK] = METHOD(PARAMS, "params", "clock", WRITES, WAITS, GIVES(ARG("clock", INT, 0))),
   [OP_PARAMS_LEAVE] = METHOD(PARAMS, "params", "leave", WAITS),
-  [OP_PARAMS_SAVE] = METHOD(PARAMS, "params", "save", WAITS,
+  [OP_PARAMS_SAVE] = METHOD(PARAMS, "params", "save", WRITES, WAITS,
     TAKES(ARG("path", NAME, 0)), GIVES(ARG("keys", INT, 0))),
-  [OP_PARAMS_LOAD] = METHOD(PARAMS, "params", "load", WAITS,
+  [OP_PARAMS_LOAD] = METHOD(PARAMS, "params", "load", WRITES, WAITS,
     TAKES(ARG("path", NAME, 0)), GIVES(ARG("keys", INT, 0))),
   [OP_PARAMS_SERVE] = METHOD(PARAMS, "params", "serve", WAITS,
     TAKES(OPTION("update", NAME, 0), OPTION("lr", FLOAT, 0), OPTION("beta1", FLOAT, 1),
-          OPTION("beta2", FLOAT, 2), OPTION("eps", FLOAT, 3))),
+          OPTION("beta2", FLOAT, 2), OPTION("eps", FLOAT, 3), OPTION("fresh", BOOL, SLOT_LOCAL))),
   [OP_PARAMS_NEXT_BATCH] = METHOD(PARAMS, "params", "next_batch", WAITS, GIVES(ARG("batch", VALUE, 0))),
   [OP_PARAMS_FINISH_BATCH] = METHOD(PARAMS, "params", "finish_batch",
     TAKES(ARG("values", VALUE, 0), MAYBE("failure", VALUE, 1), MAYBE("traceback", VALUE, 2))),
@@ -144,11 +146,11 @@ const struct operation operations[OP_COUNT] = {
     TAKES(ARG("ticket", INT, 0), ARG("message", VALUE, 0), MAYBE("traceback", VALUE, 1),
           MAYBE("code", NAME, 0))),
   [OP_RPC_SERVE] = PLAIN(NONE, "rpc", "serve", WAITS),
-  [OP_RPC_CALL] = PLAIN(NONE, "rpc", "call", WAITS,
+  [OP_RPC_CALL] = PLAIN(NONE, "rpc", "call", WRITES, WAITS,
     TAKES(ARG("worker", NAME, 0), ARG("method", NAME, 0), MAYBE("args", VALUE, 0),
           OPTION("more", BOOL, 0)),
     GIVES(ARG("value", VALUE, 0))),
-  [OP_RPC_CALL_ALL] = PLAIN(NONE, "rpc", "call_all", WAITS,
+  [OP_RPC_CALL_ALL] = PLAIN(NONE, "rpc", "call_all", WRITES, WAITS,
     TAKES(ARG("selector", VALUE, 0), ARG("method", NAME, 0), MAYBE("args", VALUE, 1),
           OPTION("each", VALUE, 2)),
     GIVES(ARG("replies", VALUE, 0))),
@@ -160,22 +162,26 @@ const struct operation operations[OP_COUNT] = {
     TAKES(ARG("name", NAME, 0), MAYBE("not_at", INT, 0))),
   [OP_WORKER_SELECT] = PLAIN(WORKER, "worker", "select",
     TAKES(ARG("selector", VALUE, 0)), GIVES(ARG("names", VALUE, 0))),
-  [OP_WORKER_METRIC] = PLAIN(WORKER, "worker", "metric",
+  [OP_WORKER_METRIC] = PLAIN(WORKER, "worker", "metric", WRITES,
     TAKES(ARG("name", NAME, 0), ARG("value", VALUE, 0), MAYBE("step", VALUE, 1))),
-  [OP_WORKER_REPORT] = PLAIN(WORKER, "worker", "report",
+  [OP_WORKER_REPORT] = PLAIN(WORKER, "worker", "report", WRITES,
     TAKES(ARG("kind", NAME, 0), MAYBE("value", VALUE, 0))),
   [OP_WORKER_SLEEP] = PLAIN(NONE, "worker", "sleep", WAITS, TAKES(ARG("seconds", FLOAT, 0))),
   [OP_WORKER_POLL] = PLAIN(NONE, "worker", "poll", WAITS,
     TAKES(ARG("descriptor", INT, 0), MAYBE("writable", BOOL, 1))),
   [OP_WORKER_WAITS] = PLAIN(NONE, "worker", "waits", GIVES(ARG("waits", VALUE, 0))),
   [OP_WORKER_TRACE] = PLAIN(NONE, "worker", "trace", ),
+  [OP_WORKER_DRAIN] = PLAIN(NONE, "worker", "drain", WAITS,
+    TAKES(MAYBE("hurried", BOOL, 0), MAYBE("closing", BOOL, 1))),
+  [OP_WORKER_STOPPING] = PLAIN(NONE, "worker", "stopping", WAITS, GIVES(ARG("stop", BOOL, 0))),
+  [OP_WORKER_LEAVE_TEAMS] = PLAIN(NONE, "worker", "leave_teams", ),
 
   [OP_CONTROL_EVENT] = PLAIN(CONTROL, "control", "event", WAITS,
     GIVES(ARG("kind", NAME, 0), ARG("subject", INT, 0), ARG("a", INT, 1), ARG("b", INT, 2),
           ARG("value", VALUE, 0))),
   [OP_CONTROL_PATIENCE] = PLAIN(CONTROL, "control", "patience", TAKES(ARG("seconds", FLOAT, 0))),
   [OP_CONTROL_GROUP] = PLAIN(CONTROL, "control", "group",
-    TAKES(ARG("name", NAME, 0), ARG("size", INT, 0))),
+    TAKES(ARG("name", NAME, 0), ARG("size", INT, 0), MAYBE("forget", BOOL, 1))),
   [OP_CONTROL_EXPECT] = PLAIN(CONTROL, "control", "expect",
     TAKES(ARG("worker", NAME, 0), MAYBE("launch", INT, 0), MAYBE("profile", VALUE, 0)),
     GIVES(ARG("id", INT, 0))),
@@ -223,13 +229,12 @@ static coord_status check_stored(const coord_value *value) {
   size = item.type == COORD_TYPE_LIST || item.type == COORD_TYPE_MAP ? size : item.size;
   if (size <= MAX_STORED_BYTES)
     return COORD_OK;
-  return FAIL(COORD_LIMIT,
-              "a store value or a result is at most 64 MiB, and this one has %" PRIu64 " bytes",
+  return FAIL(COORD_LIMIT, "a store value is at most 64 MiB, and this one has %" PRIu64 " bytes",
               size);
 }
 
 static bool is_stored(enum opcode code) {
-  return operations[code].family == FAMILY_STORE || code == OP_WORKER_REPORT;
+  return operations[code].family == FAMILY_STORE;
 }
 
 coord_status operation_check(const coord_operation *operation, const coord_arg *args) {

@@ -82,6 +82,9 @@ enum opcode {
   OP_WORKER_POLL,
   OP_WORKER_WAITS,
   OP_WORKER_TRACE,
+  OP_WORKER_DRAIN,
+  OP_WORKER_STOPPING,
+  OP_WORKER_LEAVE_TEAMS,
   OP_CONTROL_EVENT,
   OP_CONTROL_PATIENCE,
   OP_CONTROL_GROUP,
@@ -120,8 +123,9 @@ enum family {
 };
 
 enum {
-  SLOT_FROM = 2,  /* the value slot of the option `from`, in every operation that has it */
-  SLOT_LOCAL = -1 /* an argument that stays with the client */
+  SLOT_FROM = 2,   /* the value slot of the option `from`, in every operation that has it */
+  ITEM_NUMBER = 1, /* a word of a get's reply, and of the put that gives that item back */
+  SLOT_LOCAL = -1  /* an argument that stays with the client */
 };
 
 struct operation {
@@ -144,7 +148,8 @@ static inline bool operation_opens(enum opcode code) {
 static inline bool operation_depends(enum opcode code) {
   return operations[code].public.waits && code != OP_WATCH_NEXT && code != OP_RPC_ACCEPT &&
          code != OP_RPC_SERVE && code != OP_WORKER_SLEEP && code != OP_WORKER_POLL &&
-         code != OP_CONTROL_EVENT && code != OP_PARAMS_SERVE && code != OP_PARAMS_NEXT_BATCH;
+         code != OP_WORKER_DRAIN && code != OP_WORKER_STOPPING && code != OP_CONTROL_EVENT &&
+         code != OP_PARAMS_SERVE && code != OP_PARAMS_NEXT_BATCH;
 }
 
 struct message;

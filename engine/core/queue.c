@@ -14,6 +14,7 @@ enum { MOST_LISTED = 1000 };
 struct queue {
   struct object object;
   int64_t capacity, queued, leased;
+  int64_t last_number; /* of its items, in the order that they were put */
   bool closed;
   struct list items, leases;
   struct tickets tickets;
@@ -25,6 +26,7 @@ struct item {
   coord_value value;
   struct tie holder;
   uint64_t ticket;
+  int64_t number;
 };
 
 static const char readers = 'r';
@@ -87,10 +89,23 @@ static void holder_changed(struct hub *hub, struct tie *tie, enum tie_event even
   object_wake_all(&item->queue->object);
 }
 
+/* Items that come back keep their order among themselves, and go before all others. */
+static void put_back(struct queue *queue, struct item *item) {
+  struct list *before = &queue->items;
+  LIST_EACH (struct item, each, &queue->items, node) {
+    if (each->number > item->number)
+      break;
+    before = &each->node;
+  }
+  list_insert_after(before, &item->node);
+}
+
+/* An item that its reader gives back has had its place, so the queue takes it, full or closed. */
 static coord_status put(struct request *request, struct queue *queue) {
-  if (queue->closed)
+  bool back = message_has(&request->message, ITEM_NUMBER);
+  if (queue->closed && !back)
     return FAIL(COORD_CLOSED, "queue '%s' is closed", OBJECT_NAME(&queue->object));
-  if (queue->queued + queue->leased >= queue->capacity)
+  if (queue->queued + queue->leased >= queue->capacity && !back)
     return request_wait(request, queue->object.id, &writers, 1);
   struct item *item = calloc(1, sizeof *item);
   coord_status status = item ? value_keep(&item->value, &request->message.value[0]) : FAIL_MEMORY();
@@ -99,7 +114,11 @@ static coord_status put(struct request *request, struct queue *queue) {
     return status;
   }
   item->queue = queue;
-  list_append(&queue->items, &item->node);
+  item->number = back ? request->message.word[ITEM_NUMBER] : ++queue->last_number;
+  if (back)
+    put_back(queue, item);
+  else
+    list_append(&queue->items, &item->node);
   queue->queued++;
   return COORD_OK;
 }
@@ -118,6 +137,7 @@ static coord_status take(struct request *request, struct queue *queue, bool leas
   list_remove(&item->node);
   queue->queued--;
   if (!lease) {
+    request->hub->reply.word[ITEM_NUMBER] = item->number;
     free_item(item);
     return COORD_OK;
   }

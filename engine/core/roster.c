@@ -89,7 +89,14 @@ static coord_status add_member(struct roster *roster, struct group *group) {
   struct worker *worker = NULL;
   (void)snprintf(name, sizeof name, "%s/%" PRIu32, group->name, workers->count);
   TRY(ARRAY_RESERVE(workers->at, workers->capacity, workers->count + 1));
-  TRY(add_worker(roster, name, &worker));
+  if (roster->forgotten.count) {
+    worker = roster->forgotten.at[roster->forgotten.count - 1];
+    TRY(set_name(roster, worker, name));
+    roster->forgotten.count--;
+    worker->state = WORKER_EXPECTED;
+  } else {
+    TRY(add_worker(roster, name, &worker));
+  }
   worker->group = group;
   worker->rank = workers->count;
   workers->at[workers->count++] = worker;
@@ -118,7 +125,46 @@ coord_status roster_resize(struct hub *hub, const char *name, size_t name_size, 
       roster_expect(hub, group->workers.at[rank], 0);
     else
       roster_notify(hub, group->workers.at[rank], TIE_STATE);
-  return group->size > before ? barriers_grow(hub) : COORD_OK;
+  return group->size > before ? barriers_grow(hub, group) : COORD_OK;
+}
+
+static void clear_worker(struct worker *worker) {
+  value_drop(&worker->profile);
+  value_drop(&worker->address);
+  free(worker->ending);
+  free(worker->prefix);
+  free(worker->name);
+  *worker = (struct worker){.id = worker->id, .state = WORKER_RETIRED};
+}
+
+static void free_group(struct roster *roster, struct group *group) {
+  table_remove(&roster->groups, &group->entry);
+  free(group->workers.at);
+  free(group->name);
+  free(group);
+}
+
+coord_status roster_forget(struct hub *hub, const char *name, size_t size) {
+  struct roster *roster = hub->roster;
+  struct workers *forgotten = &roster->forgotten;
+  struct group *group = roster_group(hub, name, size);
+  if (!group || group->size)
+    return FAIL(COORD_INVALID, "only a group with no workers can be forgotten");
+  for (uint32_t rank = 0; rank < group->workers.count; rank++) {
+    const struct worker *worker = group->workers.at[rank];
+    if (worker->state != WORKER_RETIRED || !list_empty(&worker->ties) ||
+        !list_empty(&worker->awaited_by))
+      return COORD_OK;
+  }
+  TRY(ARRAY_RESERVE(forgotten->at, forgotten->capacity, forgotten->count + group->workers.count));
+  for (uint32_t rank = 0; rank < group->workers.count; rank++) {
+    struct worker *worker = group->workers.at[rank];
+    table_remove(&roster->by_name, &worker->entry);
+    clear_worker(worker);
+    forgotten->at[forgotten->count++] = worker;
+  }
+  free_group(roster, group);
+  return COORD_OK;
 }
 
 coord_status roster_identify(struct hub *hub, const struct message *message,
@@ -234,9 +280,19 @@ coord_status roster_attach(struct request *request) {
   return value_keep(&hub->reply.value[0], &worker->profile);
 }
 
+/* The script is told of the first write that is lost with its worker. */
 static void abandon_requests(struct worker *worker) {
-  for (struct request *request; (request = LIST_POP(&worker->requests, struct request, in_worker));)
+  char what[ERROR_TEXT_MAX / 2];
+  bool told = false;
+  for (struct request *request;
+       (request = LIST_POP(&worker->requests, struct request, in_worker));) {
+    if (request->message.flags & FLAG_ASYNC && !request->committed && !told) {
+      request_describe(request, what, sizeof what);
+      control_tell(request->hub, "abandoned", worker->id, worker->launch, 0, what);
+      told = true;
+    }
     request_abandon(request);
+  }
 }
 
 static void detach(struct hub *hub, struct worker *worker) {
@@ -320,20 +376,12 @@ void roster_free(struct hub *hub) {
     table_remove(&roster->by_name, &worker->entry);
   }
   for (uint32_t id = 0; id < roster->by_id.count; id++) {
-    struct worker *worker = roster->by_id.at[id];
-    value_drop(&worker->profile);
-    value_drop(&worker->address);
-    free(worker->ending);
-    free(worker->prefix);
-    free(worker->name);
-    free(worker);
+    clear_worker(roster->by_id.at[id]);
+    free(roster->by_id.at[id]);
   }
-  TABLE_EACH (struct group, group, &roster->groups, entry) {
-    table_remove(&roster->groups, &group->entry);
-    free(group->workers.at);
-    free(group->name);
-    free(group);
-  }
+  TABLE_EACH (struct group, group, &roster->groups, entry)
+    free_group(roster, group);
+  free(roster->forgotten.at);
   free(roster->by_id.at);
   free(roster->spare.at);
   free(roster);

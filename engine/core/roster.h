@@ -16,6 +16,7 @@ struct group {
   char *name;
   uint32_t size;
   struct workers workers; /* by rank; those past `size` were removed by shrinking */
+  struct list barriers;   /* whose selector is its name */
 };
 
 struct worker {
@@ -72,9 +73,10 @@ static inline bool worker_removed(const struct worker *worker) {
 
 struct roster {
   struct table groups, by_name;
-  struct table sites;   /* the nodes that workers are attached at */
-  struct workers by_id; /* main is 0 */
-  struct workers spare; /* guests that have gone, to be used again */
+  struct table sites;       /* the nodes that workers are attached at */
+  struct workers by_id;     /* main is 0 */
+  struct workers spare;     /* guests that have gone, to be used again */
+  struct workers forgotten; /* likewise, of groups that have been forgotten */
   uint32_t members, guests;
   uint64_t marks;
   bool apart; /* each guest comes with a namespace, which is its name */
@@ -92,6 +94,9 @@ coord_status roster_identify(struct hub *hub, const struct message *message,
 
 /* Declares a group, or changes its size. */
 coord_status roster_resize(struct hub *hub, const char *name, size_t name_size, int64_t size);
+
+/* Frees a group that has no workers left, unless something still depends on one that it had. */
+coord_status roster_forget(struct hub *hub, const char *name, size_t size);
 
 /* Makes the worker expected under `launch`, or retired. Either detaches it first. */
 void roster_expect(struct hub *hub, struct worker *worker, int64_t launch);

@@ -3,9 +3,11 @@
 #include "core/contacts.h"
 #include "core/gather.h"
 #include "core/gossip.h"
+#include "core/outcomes.h"
 #include "core/params.h"
 #include "core/rpc.h"
 #include "core/shortcut.h"
+#include "core/stopping.h"
 #include "core/team/team.h"
 #include "core/trace.h"
 #include "core/waits.h"
@@ -18,6 +20,8 @@ enum { METRICS_UNANSWERED = 128 };
 static coord_status ask(coord_op *op, const coord_start *start) {
   struct message request = {0};
   operation_marshal(start->operation, start->args, &request);
+  if (op->code == OP_FLAGS_TAKE)
+    return outcome_take_flags(op, &request);
   if (op->code == OP_PARAMS_OPEN)
     return params_open(op, &request);
   return op->code == OP_GOSSIP_OPEN ? gossip_open(op, &request) : op_request(op, &request);
@@ -153,7 +157,7 @@ coord_status op_begin(coord_op *op, const coord_start *start) {
   case OP_RPC_SERVE:
     return rpc_begin(op, args);
   case OP_RPC_CALL:
-    return rpc_call(op, args, start->blocking);
+    return rpc_call(op, args, start->caller == COORD_CALLER_BLOCKS);
   case OP_RPC_CALL_ALL:
     return gather_begin(op, args);
   case OP_WORKER_ATTACH:
@@ -165,8 +169,20 @@ coord_status op_begin(coord_op *op, const coord_start *start) {
     teams_leave(op->client);
     trace_flush(op->client);
     return ask(op, start);
+  case OP_WORKER_LEAVE_TEAMS:
+    teams_leave(op->client);
+    op_complete(op, COORD_OK);
+    return COORD_OK;
   case OP_WORKER_METRIC:
     return send_metric(op, start);
+  case OP_WORKER_REPORT:
+    op->client->faulted |=
+        args[0].size == strlen("fault") && !memcmp(args[0].text, "fault", args[0].size);
+    return ask(op, start);
+  case OP_WORKER_DRAIN:
+    return outcomes_drain(op, args[0].given && args[0].integer, args[1].given && args[1].integer);
+  case OP_WORKER_STOPPING:
+    return stopping_begin(op);
   case OP_WORKER_SLEEP:
     return begin_sleep(op, start);
   case OP_WORKER_WAITS:

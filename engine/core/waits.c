@@ -5,6 +5,7 @@
 #include "core/gather.h"
 #include "core/gossip.h"
 #include "core/gpu/import.h"
+#include "core/outcomes.h"
 #include "core/params.h"
 #include "core/team/team.h"
 
@@ -28,15 +29,17 @@ static void review(struct timer *timer) {
       endpoint->unreviewed |= !op->noticed;
       op->since = op->since ? op->since : now;
     }
-    struct message notice = {
-        .type = OP_WORKER_REPORT, .flags = FLAG_QUIET, .to = HUB_ID, .worker = client->worker};
-    message_name(&notice, only_barriers ? "at_barrier" : "waiting");
     if (held_up)
-      node_tell(endpoint->node, &notice);
+      client_report(client, only_barriers ? "at_barrier" : "waiting", NULL);
   }
 }
 
 void waits_rest(struct endpoint *endpoint) {
+  if (endpoint->has_cancelled) {
+    endpoint->has_cancelled = false;
+    LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
+      outcomes_return(client);
+  }
   if (endpoint->unreviewed && !timer_running(&endpoint->review))
     timer_start(&endpoint->node->timers, &endpoint->review, node_now(endpoint->node) + REVIEW_EVERY,
                 review);
@@ -69,7 +72,7 @@ static coord_status write_missing(const coord_op *op, coord_value *list) {
 static coord_status write_wait(const coord_op *op, coord_value *list) {
   bool among_workers = params_awaits(op) || op->code == OP_RPC_CALL ||
                        op->code == OP_RPC_CALL_ALL || op->code == OP_GOSSIP_MIX;
-  (void)coord_value_add_map(list, among_workers ? 8 : 5);
+  (void)coord_value_add_map(list, among_workers ? 9 : 6);
   (void)value_add_text(list, "verb");
   (void)value_add_text(list, operations[op->code].public.verb);
   (void)value_add_text(list, "tag");
@@ -77,7 +80,13 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
   (void)value_add_text(list, "id");
   (void)coord_value_add_int(list, (int64_t)op->ticket);
   (void)value_add_text(list, "timed");
-  (void)coord_value_add_bool(list, timer_running(&op->timer) && op->timer.deadline != NEVER);
+  if (timer_running(&op->timer) && op->timer.deadline != NEVER)
+    (void)coord_value_add_float(
+        list, (double)(op->timer.deadline - node_now(op->client->endpoint->node)) / 1e9);
+  else
+    (void)coord_value_add_bool(list, false);
+  (void)value_add_text(list, "drained");
+  (void)coord_value_add_bool(list, op->drained);
   (void)value_add_text(list, "idle");
   TRY(coord_value_add_bool(list, !operation_depends(op->code)));
   return among_workers ? write_missing(op, list) : COORD_OK;

@@ -21,7 +21,8 @@ void waits_rest(struct endpoint *endpoint);
  *
  *     verb      the operation's
  *     tag, id   the binding's number for it, and the hub's
- *     timed     it ends by itself
+ *     timed     false, or the seconds after which it ends by itself
+ *     drained   it is a write that the worker waits for at its end
  *     idle      it waits for no worker in particular
  *     what, missing, seconds   unless the hub holds it */
 coord_status waits_list(coord_client *client, coord_value *list);

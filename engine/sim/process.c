@@ -176,7 +176,6 @@ void process_reap(struct sim_process *process) {
   if (process->launch)
     sim->lived += (double)(sim->now - process->born) / 1e9;
   agenda_cancel(&sim->agenda, &process->waking);
-  agenda_cancel(&sim->agenda, &process->late_stop);
   fiber_release(process->fiber);
   list_remove(&process->in_host);
   sim->living--;
@@ -191,27 +190,17 @@ void process_reap(struct sim_process *process) {
     process_free(process);
 }
 
-static void stop_late(struct sim_event *event) {
-  struct sim_process *process = CONTAINER(event, struct sim_process, late_stop);
-  if (deadline_after(0, process->stop_delay) != NEVER)
-    doom(process, -1, SIGTERM);
-}
-
 static bool suspends(int number) {
   return number == SIGSTOP || number == SIGTSTP || number == SIGTTIN || number == SIGTTOU;
 }
 
 void process_signal(struct sim_process *process, int number, bool stop) {
-  coord_sim *sim = process->sim;
   if (process->doomed || !number || number == SIGCHLD || number == SIGURG || number == SIGWINCH)
     return;
   if (suspends(number) || number == SIGCONT) {
     process->suspended = number != SIGCONT;
-  } else if (stop && number == SIGTERM && process->stop_delay > 0) {
-    int64_t when = deadline_after(sim->now, process->stop_delay);
+  } else if (stop && number == SIGTERM && process->defers_stop) {
     process->suspended = false;
-    if (when != NEVER && !process->late_stop.slot)
-      agenda_plan(&sim->agenda, &process->late_stop, when, stop_late);
   } else {
     doom(process, -1, number);
   }
@@ -254,9 +243,9 @@ void coord_sim_work(coord_sim *sim, double seconds) {
     process_sleep(sim->running, NULL, deadline_after(sim->now, seconds));
 }
 
-void coord_sim_defer_stop(coord_sim *sim, double seconds) {
+void coord_sim_defer_stop(coord_sim *sim) {
   if (sim->running)
-    sim->running->stop_delay = seconds;
+    sim->running->defers_stop = true;
 }
 
 void coord_sim_exit(coord_sim *sim, int status) {

@@ -46,8 +46,7 @@ struct sim_process {
   struct list in_host, nodes;
   coord_sim_program program;
   int status, signal;
-  double stop_delay;
-  struct sim_event late_stop;
+  bool defers_stop;
 
   /* For one that an agent has started. */
   struct sim_node *parent;

@@ -470,7 +470,7 @@ local experiment = record({
     end
     return groups
   end,
-}, { groups = {}, files = {}, stall_after = 60, lost_after = 30, notice = 0, grace = 20 })
+}, { groups = {}, files = {}, stall_after = 60, lost_after = 30, grace = 20 })
 
 ---@param value table
 ---@return coord.Experiment

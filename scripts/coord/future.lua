@@ -13,6 +13,7 @@ local future = {}
 ---@field package listeners fun()[] | false
 ---@field withdraw? fun(self: coord.Future) | false
 ---@field op? userdata the asynchronous call that it stands for, while that is in flight
+---@field package unread fun(self: coord.Future) | false settles it, once that is wanted
 ---@field package observed boolean its outcome has been taken, or given up
 local Future = {}
 local meta = { __index = Future, __name = "coord.future" }
@@ -25,10 +26,6 @@ local current, wake, suspend = tasks.current, tasks.wake, tasks.suspend
 ---Called with what is known of a task that has failed while nobody waits for it.
 ---@type fun(failed: coord.Future)?
 future.on_unobserved = nil
-
----Called when a user's task is told of a stop.
----@type fun()?
-future.on_stopped = nil
 
 ---The user's tasks that have not ended.
 ---@type table<coord.Future, true>
@@ -44,6 +41,7 @@ function future.new(withdraw)
     waiter = false,
     listeners = false,
     withdraw = withdraw or false,
+    unread = false,
     observed = false,
   }, meta)
 end
@@ -67,11 +65,33 @@ function future.settle(self, ...)
     wake(waiter)
   end
   if listeners then
+    self.listeners = false
     for _, listener in ipairs(listeners) do
       listener()
     end
-    self.listeners = false
   end
+end
+
+---Makes it ready, but leaves the outcome with the engine until someone asks for it. The engine
+---gives back an item, and reports a failure, that is never asked for.
+---@param self coord.Future
+---@param read fun(self: coord.Future) settles it
+function future.settle_unread(self, read)
+  local withdraw = self.withdraw
+  self.unread = read
+  future.settle(self)
+  self.withdraw = self.unread and withdraw
+end
+
+---@param self coord.Future
+---@return table | false
+local function read_outcome(self)
+  local read = self.outcome and self.unread
+  if read then
+    self.outcome, self.unread = false, false
+    read(self)
+  end
+  return self.outcome
 end
 
 ---@param self coord.Future
@@ -96,6 +116,14 @@ function future.listen(self, listener)
   add_listener(self, listener)
 end
 
+---Lets it run its course, and gives up whatever comes of it.
+---@param self coord.Future
+function future.ignore(self)
+  future.listen(self, function()
+    read_outcome(self)
+  end)
+end
+
 ---@param self coord.Future
 ---@param listener fun()
 local function unlisten(self, listener)
@@ -110,7 +138,7 @@ end
 ---@param self coord.Future
 ---@return coord.Fault? fault nil unless it has failed
 function future.fault(self)
-  local outcome = self.outcome
+  local outcome = read_outcome(self)
   return outcome and not outcome[1] and errors.fault(outcome[2], self.traceback) or nil
 end
 
@@ -123,11 +151,8 @@ end
 ---Raises an operation's error in the running task.
 ---@param problem any
 function future.raise(problem)
-  local task = tasks.current()
   if errors.is(problem, "cancelled") then
-    task.cancelled = nil
-  elseif errors.is(problem, "stopped") and not task.system and future.on_stopped then
-    future.on_stopped()
+    tasks.current().cancelled = nil
   end
   error(problem, 0)
 end
@@ -280,16 +305,13 @@ local function outcome_of(self, timeout)
   elseif not self.outcome then
     raise_if(await(self, timeout or math.huge))
   end
-  local outcome = self.outcome
+  local outcome = read_outcome(self)
   if not outcome then
     error(errors.new("timeout", "timed out while waiting for a future", { missing = {} }), 0)
   end
   self.observed = true
   if outcome[1] then
     return table.unpack(outcome, 2, self.size)
-  end
-  if errors.is(outcome[2], "stopped") then
-    future.raise(outcome[2])
   end
   error(outcome[2], 0)
 end
@@ -322,7 +344,8 @@ function future.settled(self)
   return self.outcome ~= false
 end
 
----Withdraws its call, or makes its task's wait raise `cancelled`. What came first stands.
+---Withdraws its call, or makes its task's wait raise `cancelled`. What came first stands; but
+---an item that it has taken goes back, unless `wait` is the worker's next call.
 function Future:cancel()
   check_self(self, "cancel")
   self.observed = true

@@ -46,40 +46,6 @@ Host.__index = Host
 ---@field share number of each of its GPUs
 ---@field slots integer[]
 
----@param list string
----@return string[]
-local function split_gpus(list)
-  local gpus, seen = {}, {}
-  for gpu in list:gmatch("[^,;%s]+") do
-    if gpu == "NoDevFiles" or gpu == "none" or gpu:find("^%-") then
-      break -- CUDA ignores a device that is not valid, and all after it
-    elseif not seen[gpu] then
-      gpus[#gpus + 1], seen[gpu] = gpu, true
-    end
-  end
-  return gpus
-end
-
----A device cgroup leaves the files of all GPUs there, and refuses to open those that it withholds.
----Opening one would start its GPU, which can take seconds.
----@param device string a name in /dev
----@return boolean
-local function is_granted_gpu(device)
-  return device:find("^nvidia%d+$") ~= nil and sys.can_open("/dev/" .. device)
-end
-
----@return string[]
-local function find_gpus()
-  local visible, gpus = os.getenv("CUDA_VISIBLE_DEVICES"), {}
-  if visible then
-    return split_gpus(visible)
-  end
-  for _, device in ipairs(sys.list("/dev") or {}) do
-    gpus[#gpus + 1] = is_granted_gpu(device) and tostring(#gpus) or nil
-  end
-  return gpus
-end
-
 ---The machine's memory, or its container's if that is less.
 ---@return number
 local function find_memory()
@@ -118,7 +84,7 @@ function host.describe(options)
     preset = preset,
     name = options.name or os.getenv("SLURMD_NODENAME") or select(3, sys.identity()),
     cpus = cpus or sys.cpus(),
-    gpus = options.gpus and split_gpus(options.gpus) or find_gpus(),
+    gpus = require("coord.gpus").offered(options.gpus),
     memory = find_memory(),
     labels = labels,
   }

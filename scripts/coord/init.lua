@@ -31,7 +31,7 @@ local coord = {
   call = ops.rpc.call,
   call_all = ops.rpc.call_all,
   wait = future.wait,
-  sleep = ops.worker.sleep,
+  serve = ops.rpc.serve,
 }
 
 -- A team's rank and size are read as fields.
@@ -113,14 +113,21 @@ function coord.future()
   return future.new()
 end
 
----Answers calls until this worker is stopped.
+---Suspends the running task. If that loops until `coord.stopping()`, a stop that cannot wait for
+---the sleep only cuts it short, so that the loop comes to its end.
+---@param seconds number
 ---@param options? table
-function coord.serve(options)
-  local serving = ops.rpc.serve(options)
-  if not serving then
-    process.cooperate()
+---@return coord.Future?
+function coord.sleep(seconds, options)
+  local task = tasks.current()
+  if not task.stepping or options or seconds == math.huge then
+    return ops.worker.sleep(seconds, options)
   end
-  return serving
+  local slept, problem = pcall(ops.worker.sleep, seconds)
+  task.stepping = slept or not errors.is(problem, "stopped")
+  if not slept and task.stepping then
+    error(problem, 0)
+  end
 end
 
 ---@param from userdata
@@ -199,12 +206,17 @@ function coord.ready()
   ops.worker.report("ready")
 end
 
----Whether the run, or this worker, has been asked to stop.
+---Whether to stop now. The workers of a group are told at the same step.
 ---@return boolean
 function coord.stopping()
   check_running("coord.stopping")
-  process.cooperate()
-  return engine.stopping()
+  local stop = engine.heed()
+  if stop then
+    local answered, answer = future.shielded(ops.worker.stopping)
+    stop = not answered or answer
+  end
+  tasks.current().stepping = not stop
+  return stop
 end
 
 return errors.spell_checked(coord, "coord")

@@ -10,7 +10,7 @@ local tasks = require "coord.tasks"
 local ops = {}
 
 local start, results, await, current = engine.start, engine.results, tasks.await, tasks.current
-local go_alone = tasks.go_alone
+local go_alone, must_be_seen = tasks.go_alone, engine.must_be_seen
 
 ---What the scripts know and the table does not.
 local hooks = {
@@ -18,6 +18,8 @@ local hooks = {
   declaring = false,
   ---@type table<userdata, coord.Error> errors that stand in for those of withdrawn operations
   verdicts = setmetatable({}, { __mode = "k" }),
+  ---@type table<coord.Future, true> those that hold an item or a failure that nobody has asked for
+  unread = setmetatable({}, { __mode = "k" }),
 }
 ops.hooks = hooks
 
@@ -66,21 +68,31 @@ end
 ---@field options? any
 
 ---@param made coord.Flight
----@param read boolean
-local function settle(made, read, ok, ...)
+---@param decoded boolean
+local function settle(made, decoded, ok, ...)
   local op = made.op
   made.op = nil
-  if read and ok and made.finish then
+  if decoded and ok and made.finish then
     future.settle(made, pcall(made.finish, op, made.options, ...))
-  elseif read and ok then
+  elseif decoded and ok then
     future.settle(made, true, ...)
   else
-    future.settle(made, false, hooks.verdicts[op] or (read and ... or ok))
+    future.settle(made, false, hooks.verdicts[op] or (decoded and ... or ok))
   end
 end
 
 ---@param made coord.Flight
+local function read(made)
+  hooks.unread[made] = nil
+  settle(made, pcall(results, made.op))
+end
+
+---@param made coord.Flight
 local function complete(made)
+  if must_be_seen(made.op) then
+    hooks.unread[made] = true
+    return future.settle_unread(made, read)
+  end
   settle(made, pcall(results, made.op))
 end
 

@@ -49,11 +49,7 @@ local function serve(self, options)
     end
     process.background(false, run_updates, self, update) -- it first runs once `serve` has begun
   end
-  local serving = ops.params.serve(self, options)
-  if not serving and engine.stopping() then
-    process.cooperate()
-  end
-  return serving
+  return ops.params.serve(self, options)
 end
 
 local methods = engine.metas.params.__index

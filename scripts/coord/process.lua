@@ -1,17 +1,14 @@
 -- What the Lua side of any process in a run shares: who it is, what becomes of an error that nobody
--- catches, and how it takes a stop.
+-- catches, and what it says of its waits.
 local engine = require "coord.engine"
 local errors = require "coord.errors"
 local future = require "coord.future"
 local ops = require "coord.ops"
-local sys = require "coord.sys"
 local tasks = require "coord.tasks"
 
 local process = {
   ---@type coord.Worker?
   self = nil,
-  ---Whether the user's code has asked about a stop, or has been told of one.
-  cooperates = false,
   ---@type fun(fault: coord.Fault) ends this worker, or the run, as a failure
   on_fault = error,
 }
@@ -23,12 +20,6 @@ local OBSERVE_WITHIN = 1
 local watched = setmetatable({}, { __mode = "k" })
 ---@type coord.Future[]
 local unobserved = {}
-
-function process.cooperate()
-  process.cooperates = true
-  sys.cooperate()
-end
-future.on_stopped = process.cooperate
 
 ---@param fault? coord.Fault
 ---@return boolean
@@ -174,9 +165,13 @@ end
 ---Answers the coordinator's question about this process's waits, adding what only Lua knows.
 ---@return table
 function process.waits()
+  if next(ops.hooks.unread) then
+    collectgarbage() -- a future that has been dropped may hold the item that others wait for
+  end
   local survey = ops.worker.waits()
   local waits = {}
   survey.certain = not tasks.any_ready()
+  survey.at_rest = survey.certain and not tasks.interrupted
   for _, wait in ipairs(survey.waits) do
     local waiter = tasks.waiter(wait.tag)
     if waiter and not waiter.complete then

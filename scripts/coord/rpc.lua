@@ -37,7 +37,9 @@ local function answer(ticket, method, ...)
   local task = tasks.current()
   task.cancelled = nil
   if task.system and errors.is(problem) then
-    local details = problem.missing and { missing = problem.missing } or problem.traceback
+    local names =
+      { missing = problem.missing, worker = not problem.traceback and problem.worker or nil }
+    local details = next(names) and names or problem.traceback
     pcall(ops.rpc.fail, ticket, problem.message, details, problem.code)
   else
     pcall(ops.rpc.fail, ticket, (fault.message:gsub("\0", "\\0")), fault.traceback or "")

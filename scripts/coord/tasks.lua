@@ -14,6 +14,7 @@ local tasks = {}
 ---@field cancelled? boolean its next wait raises `cancelled`
 ---@field blocking? boolean it cannot yield, and runs the others itself
 ---@field awake? boolean
+---@field stepping? boolean `coord.stopping` has last told it to go on
 ---@field inner? thread the innermost of its own coroutines, while it waits in one
 ---@field [integer] any an errand's function and arguments
 

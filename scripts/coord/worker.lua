@@ -65,6 +65,14 @@ local function live()
     future.settle(ended, true, future.fault(working) or process.ignored_fault())
   end)
   local fault = ended:wait()
+  if not fault then -- its other tasks and its handlers go on meanwhile, and can still fail it
+    ended = future.new()
+    local draining = ops.worker.drain(nil, nil, { async = true })
+    future.listen(draining, function()
+      future.settle(ended, true, future.fault(draining))
+    end)
+    fault = ended:wait()
+  end
   if not fault then
     ops.worker.report("finished", working:wait())
     return 0

@@ -2,6 +2,7 @@
 -- another if that one fails it. A call to each node is always under way, so a node's death is seen
 -- at once, its silence soon, and its return as soon as it answers.
 local coord = require "coord"
+local engine = require "coord.engine"
 local ledger = require "serving.ledger"
 local queries = require "serving.queries"
 local routing = require "serving.routing"
@@ -112,7 +113,7 @@ end
 ---@param node serving.Link
 ---@param why string
 function Balancer:lose(node, why)
-  if node.up and not coord.stopping() then
+  if node.up and not engine.stopping() then
     node.up = false
     io.stderr:write(("%s is out of use: %s\n"):format(node.name, why))
     for call in pairs(node.calls) do
@@ -124,7 +125,7 @@ end
 ---@param node serving.Link
 function Balancer:follow(node)
   local silence, known = self.config.silence, false
-  while not coord.stopping() do
+  while not engine.stopping() do
     local request = { hold = node.up and silence / 4 or 0 }
     local answered, reply = pcall(coord.call, node.name, "alive", request, { timeout = silence })
     if not answered then
@@ -261,7 +262,7 @@ function balancer.run(w)
       unanswered = unanswered + 1
       answer = self:route(query --[[@as serving.Routed]])
       unanswered = unanswered - 1
-      if answer.reason and coord.stopping() then
+      if answer.reason and engine.stopping() then
         answer = queries.failed("stopped", "the service is being stopped")
       end
       queries.judge(answer, query.deadline, coord.now())

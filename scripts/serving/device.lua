@@ -1,6 +1,7 @@
 -- A device: one worker for each model. The parts of an operator group start together on them, and
 -- the group ends when all have.
 local coord = require "coord"
+local future = require "coord.future"
 local problem = require "serving.problem"
 
 local device = {}
@@ -90,7 +91,9 @@ end
 ---@param query? integer
 ---@return coord.Future done
 function Device:forget(model, query)
-  return coord.call(self.workers[model], "forget", { query = query }, { async = true })
+  local done = coord.call(self.workers[model], "forget", { query = query }, { async = true })
+  future.ignore(done) -- a worker that is gone keeps nothing
+  return done
 end
 
 return device

@@ -2,6 +2,7 @@
 -- others, and its latency and its deadline count from then even if it is sent late.
 local arrivals = require "serving.arrivals"
 local coord = require "coord"
+local engine = require "coord.engine"
 local ledger = require "serving.ledger"
 local models = require "serving.models"
 local nn = require "coord.nn"
@@ -152,7 +153,7 @@ function generator.run(config, given)
   while not ended do -- after a stop, each query's task needs only a turn to record its end
     ended = done:ready()
   end
-  local lasted = not options.queries and not coord.stopping() and options.period * #options.rates
+  local lasted = not options.queries and not engine.stopping() and options.period * #options.rates
   return book:report(lasted or nil)
 end
 

@@ -17,7 +17,7 @@ from live_run import LiveRun, await_close, dial
 
 NAME_SIZE, VALUE_SIZE, LOCATOR = 8, 9, 12
 RING_HEAD, RING_BYTES = 256, 1 << 16
-VERSION = 4
+VERSION = 5
 
 
 def frame(kind, fields=None, body=b"", version=VERSION, status=0, size=None, mask=None):

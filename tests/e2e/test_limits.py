@@ -24,7 +24,6 @@ PAST = {
     "nesting": 'coord.store:put("k", nested(math.min(N // 512 + 1, 100000)))',
     "stored value": 'coord.store:put("k", repeated(math.min(N // 1024 + 1, 100000)))',
     "items": 'coord.queue("d", { capacity = 1 }):put(doubled(math.min(N // 2048 - 6, 100)))',
-    "result": "coord.result(repeated(math.min(N // 1024 + 1, 100000)))",
 }
 
 SCRIPT = """

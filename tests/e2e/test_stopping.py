@@ -143,12 +143,31 @@ def test_a_second_sigterm_waits_and_a_second_ctrl_c_kills(coord):
     assert run.wait(130).workers["g/0"]["signal"] == 9
 
 
-def test_ctrl_c_stops_code_that_never_calls_coord(coord):
+def test_a_worker_that_never_asks_about_a_stop_has_the_whole_grace(coord):
+    run = coord.start("""
+        local function save()
+          print("up")
+          repeat until io.open("told")
+          return "saved"
+        end
+        return coord.experiment { grace = 1000, main = save, groups = { one = { run = save } } }
+    """)
+    run.expect("up$", 2)
+    run.send(signal.SIGTERM)
+    run.expect("waiting for .*one/0.* to end, with a grace of 1000 s")
+    (coord.folder / "told").touch()
+    results = [worker["result"] for worker in run.wait(143).report["workers"]]
+    assert results + [run.result] == ["saved"] * 2
+
+
+def test_a_stop_says_whom_it_waits_for_and_a_second_ctrl_c_ends_them(coord):
     run = coord.start("""
         local function spin() print("up") while true do end end
         return coord.experiment { grace = 1000, groups = { g = { run = spin } }, main = spin }
     """)
     run.expect("up$", 2)
+    run.send(signal.SIGINT)
+    run.expect("waiting for g/0, main to end.*a second Ctrl-C kills")
     run.send(signal.SIGINT)
     assert run.wait(130).report["status"] == "interrupted"
 

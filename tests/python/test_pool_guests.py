@@ -125,8 +125,14 @@ def test_the_pool_forgets_the_groups_of_clients_that_have_gone(pool, guest):
         return sum(each["name"].startswith("passing") for each in workers)
 
     until(lambda: remembered() <= 50)
-    guest.run.start("passing0", cmd=["true"])
-    assert guest.run.wait("passing0")[0].state == "completed"
+    known = 0
+    for i in range(120):
+        with raises((api.NotFound, api.PeerLost)) as got:
+            guest.call(f"passing{i}/0", "anything")
+        known += isinstance(got.value, api.PeerLost)
+    assert known <= 50, "the engine has forgotten them too"
+    guest.run.start("passing0", cmd=["true"], count=3)
+    assert [each.state for each in guest.run.wait("passing0")] == ["completed"] * 3
 
 
 def test_in_an_ordinary_run_a_guests_failed_group_fails_the_run(coord):

@@ -108,7 +108,7 @@ def test_ctrl_c_ends_a_wait_and_withdraws_it(py):
     assert py.results(body) == ["kept"]
 
 
-def test_a_stop_lets_workers_save_and_ends_one_that_never_looks(py):
+def test_a_stop_lets_every_worker_save(py):
     def body():
         rank = coord.self().rank
         coord.stopping() if rank == 1 else None
@@ -122,18 +122,53 @@ def test_a_stop_lets_workers_save_and_ends_one_that_never_looks(py):
         elif rank == 2:
             coord.store.wait("never")
         else:
-            time.sleep(600)
-        time.sleep(1.2)  # past the second that one who never looks is given
+            while not os.path.exists("told"):
+                time.sleep(0.01)
         coord.store.put("saved", True, wait=False).wait()
         return "saved"
 
     run = py.start(body, count=4, rest="grace = 600")
     run.expect("up", 4)
     run.send(signal.SIGTERM)
+    run.expect("waiting for .*py/3 to end")
+    (py.command.folder / "told").touch()
     workers = list(run.wait(143).workers.values())
-    assert [each["result"] for each in workers] == ["saved", "saved", None, None]
+    assert [each["result"] for each in workers] == ["saved", "saved", None, "saved"]
     assert {each["state"] for each in workers} == {"interrupted"}
-    assert workers[3]["signal"] == signal.SIGTERM and "Traceback" not in run.stderr
+    assert "Traceback" not in run.stderr
+
+
+@pytest.mark.parametrize("collective", ["coord's", "one that coord cannot see"])
+def test_the_ranks_of_a_checkpoint_loop_stop_at_one_step(py, collective):
+    def body():
+        import socket
+
+        me, step = coord.self(), 0
+        if me.rank == 0:
+            listener = socket.create_server(("127.0.0.1", 0))
+            coord.store.put("port", listener.getsockname()[1])
+            other = listener.accept()[0]
+        else:
+            other = socket.create_connection(("127.0.0.1", coord.store.wait("port")))
+        while not coord.stopping():
+            step += 1
+            if step == 3 and me.rank == 1:
+                print("ahead")
+            if me.config:
+                assert other.send(b"x") and other.recv(1)
+            else:
+                coord.team().allreduce(coord.tensor("f32", 4))
+            while step == 2 and me.rank == 0 and not os.path.exists("asked"):
+                time.sleep(0.01)
+        return step
+
+    run = py.start(body, count=2, fields=f"config = {str('see' in collective).lower()}")
+    run.expect("ahead")
+    run.send(signal.SIGTERM)
+    run.expect("stopping on SIGTERM")
+    py.command.command("status", "--run-dir", run.run_dir)
+    (py.command.folder / "asked").touch()
+    assert [each["result"] for each in run.wait(143).workers.values()] == [3, 3]
 
 
 def test_sigterm_from_outside_kills_at_once_and_an_own_handler_is_kept(py):

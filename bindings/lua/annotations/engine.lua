@@ -39,6 +39,10 @@ function engine.now() end
 ---@return boolean
 function engine.stopping() end
 
+---The same, as a step of the worker's. After true, the operation `stopping` has the answer.
+---@return boolean
+function engine.heed() end
+
 ---@param word string
 ---@param names string[]
 ---@return string? name the one that `word` is a misspelling of
@@ -59,6 +63,11 @@ function engine.results(op) end
 ---@param tag integer
 ---@return boolean running false if it is complete already
 function engine.notify(op, tag) end
+
+---Whether a complete operation has taken an item, or is an asynchronous write that has failed.
+---@param op userdata
+---@return boolean
+function engine.must_be_seen(op) end
 
 ---@param op userdata
 function engine.cancel(op) end

@@ -8,7 +8,7 @@
 ---@field files? string[] globs sent to every host
 ---@field stall_after? number seconds of waiting before a report says who waits for whom
 ---@field lost_after? number seconds of silence before a host is lost
----@field notice? number on a stop: seconds until SIGTERM
+---@field notice? number on a stop: seconds until SIGTERM; by default, as workers need for their steps
 ---@field grace? number and from then until SIGKILL
 
 ---@alias coord.Restart "never" | "worker" | "group" | "run" | "ignore"

@@ -274,6 +274,7 @@ class Answer(Future["Any"]):
         super().__init__(handle._coord_session, op)
         self._handle: Actor | None = handle
         self._name, self._target = name, handle._coord_name
+        self._ends_with_client = name == NEW  # as its actor would
 
     def __del__(self) -> None:
         if self._observed or self._session.forked:

@@ -5,8 +5,8 @@ from __future__ import annotations
 
 import os
 
-from . import _core, _errors, _values
-from ._errors import Closed, Invalid, Timeout, check_callable
+from . import _errors, _values
+from ._errors import Closed, Invalid, PeerLost, Timeout, check_callable
 from ._future import Future, gather
 from ._objects import Queue, Store, opened
 from ._process import process
@@ -56,13 +56,17 @@ class Client:
 
     def __exit__(self, kind: object, problem: BaseException | None, frames: object) -> None:
         session = self._session
-        if problem and not isinstance(problem, SystemExit):
+        failed = problem and not isinstance(problem, SystemExit)
+        if problem and failed:
             session.report_fault(problem)
-        session.close()
+        _close(session, bool(failed))
 
     def close(self) -> None:
-        """Sends what is still queued, and detaches. Waits of other threads raise `Closed`."""
-        self._session.close()
+        """Waits for its asynchronous writes, and detaches. Waits of other threads raise `Closed`.
+
+        If such a write has failed and nothing has waited for it, this raises its error.
+        """
+        _close(self._session, False)
 
     @operation("barrier.open", opened)
     def barrier(
@@ -185,10 +189,8 @@ class Client:
         """Answers calls on this thread until the worker is stopped, and then returns."""
         session = self._session
         if not wait:
-            op = session.begin("rpc.serve", timeout=timeout)
-            return Future(session, op, lambda _: _core.cooperate())
+            return Future(session, session.begin("rpc.serve", timeout=timeout))
         session.serve(timeout)
-        _core.cooperate()
         return None
 
     def spawn(self, function: Callable[P, T], /, *args: P.args, **keywords: P.kwargs) -> Future[T]:
@@ -258,7 +260,7 @@ class Client:
         done: list[Future[T]] = []
         pending: list[Future[T]] = []
         for each in given:
-            (done if each._settled() else pending).append(each)
+            (done if each._is_ready() else pending).append(each)
         return done, pending
 
     def metric(self, name: str, value: SupportsFloat, step: SupportsFloat | None = None) -> None:
@@ -275,9 +277,12 @@ class Client:
         self._session.ask("worker.report", "ready")
 
     def stopping(self) -> bool:
-        """Whether the run, or this worker, has been asked to stop."""
-        _core.cooperate()
-        return self._session.link.stopping()
+        """Whether to stop now. The workers of a group are told at the same step."""
+        session = self._session
+        try:
+            return session.link.heed() and bool(session.ask("worker.stopping"))
+        except PeerLost:
+            return True
 
     def self(self) -> Worker:
         """This worker: its name, group, rank and the rest."""
@@ -285,6 +290,16 @@ class Client:
         if not session.worker:
             session.worker = Worker(session.name, session.profile)
         return session.worker
+
+
+def _close(session: Session, hurried: bool) -> None:
+    try:
+        session.drain(hurried)
+    except _errors.Error as problem:
+        session.report_fault(problem)
+        raise
+    finally:
+        session.close()
 
 
 def _number(value: Any, what: str) -> float:

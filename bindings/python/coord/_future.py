@@ -35,6 +35,8 @@ class Future(Generic[T]):
     """What a call with `wait=False`, `coord.spawn` or `coord.future` returns."""
 
     __module__ = "coord"
+    _ends_with_client = False
+    """Its client does not wait for it as it closes."""
 
     def __init__(
         self, session: Session, op: Op | None = None, finish: Callable[[Any], T] | None = None
@@ -53,7 +55,7 @@ class Future(Generic[T]):
         """Whether it has its outcome."""
         if (op := self._op) and not op.done():
             self._session.link.block((op,), False, 0)
-        return self._settled()
+        return self._is_ready()
 
     def wait(self, timeout: float | None = None) -> T:
         """Returns its result, or raises its error. A timeout leaves it running."""
@@ -62,7 +64,10 @@ class Future(Generic[T]):
         return self._result()
 
     def cancel(self) -> None:
-        """Withdraws its call, or has its thread's wait raise `Cancelled`, unless it is too late."""
+        """Withdraws its call, or has its thread's wait raise `Cancelled`, unless it is too late.
+
+        An item that it has taken goes back, unless `wait` is the next call.
+        """
         self._observed = True
         if self._withdraw:
             self._withdraw()
@@ -83,22 +88,48 @@ class Future(Generic[T]):
         import asyncio
 
         loop = asyncio.get_running_loop()
-        waiter = loop.create_future()
 
-        def wake() -> None:
-            if not waiter.done():
-                waiter.set_result(None)
+        def settled() -> asyncio.Future[None]:
+            waiter = loop.create_future()
+
+            def wake() -> None:
+                if not waiter.done():
+                    waiter.set_result(None)
+
+            self._listen(lambda: call_on(loop, wake))
+            return waiter
 
         if not self._settled():
             self._session.handlers.serve_on(loop)
             self._session.pump.keep(self, _errors.place(sys._getframe(1)))
-            self._listen(lambda: call_on(loop, wake))
             try:
-                yield from waiter
+                yield from settled()
             except asyncio.CancelledError:
-                self.cancel()
-                raise
+                if not self._withdraw_for_await():
+                    raise
+                yield from settled()  # only its holder can tell whether that was in time
+                try:
+                    self._result()
+                except Exception:
+                    raise asyncio.CancelledError from None
+                _cancel_later(loop, asyncio.current_task())
         return self._result()
+
+    def _withdraw_for_await(self) -> bool:
+        """Cancels it, and gives back any item. Says whether it is a call that is unread."""
+        with self._lock:
+            op = self._op
+            if op and op.takes:
+                op.abandon()
+        self.cancel()
+        return bool(op)
+
+    def _is_ready(self) -> bool:
+        """Whether it is settled. If so, its tensors have been written."""
+        settled = self._settled()
+        if settled and (op := self._op) and op.writes_back:
+            op.write_back()
+        return settled
 
     def _settled(self) -> bool:
         op = self._op
@@ -112,6 +143,9 @@ class Future(Generic[T]):
                     self._outcome = self._finish(results) if self._finish else results, None
                 except Exception as problem:
                     self._outcome = None, problem
+                except BaseException:
+                    self._op.abandon()
+                    raise
                 self._op, self._withdraw = None, _nothing
         self._announce()
         assert self._outcome
@@ -162,6 +196,20 @@ def _nothing() -> None:
     pass
 
 
+def _cancel_later(loop: Any, task: Any) -> None:
+    """A call has succeeded as its task was cancelled. The task gets the result, and is cancelled at
+    its next `await`, unless the timeout that cancelled it has ended by then."""
+    requests = task.cancelling() if task else 0
+
+    def cancel() -> None:
+        if task.cancelling() >= requests:
+            task.uncancel()
+            task.cancel()
+
+    if requests:
+        loop.call_soon(cancel)
+
+
 def call_on(loop: Any, function: Callable[[], object]) -> None:
     try:
         loop.call_soon_threadsafe(function)
@@ -177,6 +225,7 @@ class Pump:
         self.kept: dict[int, tuple[Future[Any], str | None]] = {}
         self.lock = _thread.RLock()
         self.running = False
+        self.thread: int | None = None
 
     def keep(self, future: Future[Any], place: str | None = None) -> None:
         """A future's tag is its id, which no thread has."""
@@ -192,7 +241,7 @@ class Pump:
         return self.kept.get(tag, (None, None))[1]
 
     def run(self) -> None:
-        session = self.session
+        session, self.thread = self.session, _thread.get_ident()
         try:
             while (tag := session.link.next(PUMP_LINGERS)) or self.is_needed():
                 if tag == -BY_CALL:

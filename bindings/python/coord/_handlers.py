@@ -71,8 +71,10 @@ class Handlers:
             return call
         except BaseException as problem:
             self.turn.release()
-            if isinstance(problem, Error):
-                return None  # the run is out of reach, as the caller's own wait will say
+            if accepted.ticket:  # without one the run is out of reach, as the caller will hear
+                self.refuse(accepted.ticket, problem)
+            if isinstance(problem, Exception):
+                return None
             raise
 
     def read_and_answer(self, accepted: Op) -> None:

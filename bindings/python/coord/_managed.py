@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from time import monotonic
 
-from . import _core
 from ._client import Client
 from ._errors import Cancelled, Invalid, Stopped
 from ._future import Future, gather
@@ -220,7 +219,6 @@ class Loop:
                 self.rest(None)
 
     def run(self) -> str:
-        _core.cooperate()
         try:
             self.live()
         except (Stopped, Cancelled):

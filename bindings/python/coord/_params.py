@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from . import _core, _errors
+from . import _errors
 from ._errors import Closed, Invalid, Stopped
 from ._objects import Object
 from ._process import process
@@ -96,7 +96,6 @@ class Params(Object, kind="params"):
             self._handle,
             (),
             options | settings | {"fresh": fresh, "wait": False},
-            _served,
         )
         if not wait:
             if callable(update):
@@ -107,7 +106,6 @@ class Params(Object, kind="params"):
                 self._run_updates(update)
             return serving.wait()
         except Stopped:  # it has ended the serving too
-            _core.cooperate()
             return None
         finally:
             serving.cancel()
@@ -139,7 +137,3 @@ class Params(Object, kind="params"):
             self._session.perform(index, self._handle, outcome, {}, steady=True)
         except Closed:
             return  # the table was destroyed meanwhile
-
-
-def _served(_: object) -> None:
-    _core.cooperate()

@@ -61,6 +61,7 @@ class Process:
             atexit.register(lambda: self.sharing.exit(self.sessions) if self.sharing else None)
         os.register_at_fork(after_in_child=self.after_fork)
         atexit.register(self.check_unobserved)
+        atexit.register(self.drain)
         atexit.register(_core.guard_threads)
 
     def after_fork(self) -> None:
@@ -172,7 +173,8 @@ class Process:
         return any([session.report_fault(problem) for session in self.sessions])
 
     def report_failures(self) -> None:
-        """The run shows an uncaught exception once for all workers, so it is not printed too."""
+        """The run shows an uncaught exception once for all workers, as each ends. So it is not
+        printed too, unless that end is yet to be waited for."""
         if self.hooked:
             return
         self.hooked, earlier = True, sys.excepthook
@@ -181,7 +183,7 @@ class Process:
             kind: type[BaseException], problem: BaseException, frames: TracebackType | None
         ) -> None:
             told = not hasattr(sys, "ps1") and self.report(problem)
-            if not told or not self.is_worker or earlier is not sys.__excepthook__:
+            if not told or not self.is_worker or earlier is not sys.__excepthook__ or _lives_on():
                 earlier(kind, problem, frames)
 
         sys.excepthook = hook
@@ -199,6 +201,16 @@ class Process:
             problem = not future._observed and future._outcome and future._outcome[1]
             if problem and future._session is session:
                 future._observed = session.report_fault(problem)
+
+    def drain(self) -> None:
+        """The workers of a shared process are drained as they are closed."""
+        for session in () if self.sharing else self.sessions:
+            try:
+                session.drain(hasattr(sys, "last_value"))
+            except Error as problem:
+                if not self.is_worker:
+                    session.report_fault(problem)  # it may be an external worker
+                self.fail(problem.with_traceback(None))
 
     def check_unobserved(self) -> None:
         for future in self.unobserved:
@@ -240,6 +252,13 @@ class Process:
         else:
             message = _errors.fault(problem)["message"]
             print(f"a task has failed, and nothing waits for it: {message}", file=sys.stderr)
+
+
+def _lives_on() -> bool:
+    """Whether the process will wait for another thread before it exits."""
+    threading = sys.modules.get("threading")
+    others = [each for each in threading.enumerate() if not each.daemon] if threading else []
+    return len(others) > 1
 
 
 process = Process()

@@ -15,7 +15,7 @@ from ._threads import context
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from ._project import Project
@@ -36,9 +36,13 @@ class Session:
         self.name, profile = link.identity()
         self.profile: dict[str, Any] = profile or {}
         self.forked = self.closed = False
+        self.draining: int | None = None
+        """The thread that waits for its asynchronous writes, at its end."""
         self.worker: Worker | None = None
         self.project: Project | None = None
         """The files that its actors are given."""
+        self.unwritten: dict[Op, int] = {}
+        """Asynchronous calls that write strided tensors through a copy, with their threads."""
         self.handlers, self.pump = Handlers(self), Pump(self)
         self.ask("rpc.handle", "coord.waits", 1)
         link.open(BY_PROBE)
@@ -57,8 +61,12 @@ class Session:
         results = self.link.call(index, handle, args, options, steady)
         if type(results) is Op:
             if results.detached:
+                if results.writes_back:
+                    self.unwritten[results] = _thread.get_ident()
                 return Future(self, results, finish)
-            results = self.await_op(results, results.waits)
+            return self.await_op(results, results.waits, finish=finish)
+        if self.unwritten:
+            self.write_back()
         return finish(results) if finish else results
 
     def ask(self, name: str, *args: Any, **options: Any) -> Any:
@@ -81,18 +89,38 @@ class Session:
         op: Op = self.link.call(TABLE[name].index, None, args, options | {"wait": False}, steady)
         return op
 
-    def await_op(self, op: Op, waits: bool, inline: bool = False) -> Any:
+    def await_op(
+        self, op: Op, waits: bool, inline: bool = False, finish: Callable[[Any], Any] | None = None
+    ) -> Any:
+        """An item that has been taken for a caller who is interrupted goes back."""
         try:
-            self.block((op,), waits, inline)
+            if not op.prompt:
+                self.block((op,), waits, inline)
+            elif self.unwritten:
+                self.write_back()
         except BaseException:
-            op.cancel()
+            op.abandon()
+            if op.takes and not self.closed:  # so that an item is back before the next call
+                self.link.block((op,), False, SIGNALS_EVERY)
             raise
         try:
-            return op.results()
-        except _errors.Cancelled:
-            if context.task:
+            results = op.results()
+            return finish(results) if finish else results
+        except _errors.Error as problem:
+            if isinstance(problem, _errors.Cancelled) and context.task:
                 context.task.check()
             raise
+        except BaseException:
+            op.abandon()
+            raise
+
+    def write_back(self) -> None:
+        """Completes this thread's calls that the engine has, so that later ones find them done."""
+        for op, thread in list(self.unwritten.items()):
+            if thread == _thread.get_ident():
+                op.write_back()
+            if not op.writes_back or self.closed:
+                self.unwritten.pop(op, None)
 
     def block(self, ops: tuple[Op, ...], waits: bool = True, inline: bool = False) -> None:
         """Returns once one of the operations is complete; cancelling the task cancels the first.
@@ -115,6 +143,8 @@ class Session:
                     self.handlers.take(inline)
                 elif woken == BY_PROBE:
                     self.answer_probes()
+            if self.unwritten:
+                self.write_back()
         finally:
             if task:
                 task.op = None
@@ -147,6 +177,7 @@ class Session:
                 return
             survey, frames = self.ask("worker.waits"), sys._current_frames()
             waits, survey["waits"] = survey["waits"], []
+            survey["at_rest"] = self.are_all_waiting(frames, {abs(wait["tag"]) for wait in waits})
             for wait in waits:
                 tag = wait["tag"]
                 wait["place"] = self.pump.place(tag) or _errors.place(frames.get(abs(tag)))
@@ -155,6 +186,29 @@ class Session:
                 else:
                     survey["waits"].append(wait)
             self.ask("rpc.reply", ticket, survey)
+
+    def are_all_waiting(self, threads: Iterable[int], waiting: set[int]) -> bool:
+        """Whether every thread is in one of coord's waits, so that none can act unprompted."""
+        resting = waiting | {self.pump.thread, self.draining}
+        return all(thread in resting for thread in threads)
+
+    def drain(self, hurried: bool = False) -> None:
+        """Waits for the asynchronous writes, and raises a failure that nobody has seen. If it is
+        `hurried`, or is interrupted, those that wait for others are withdrawn."""
+        for future, _ in list(self.pump.kept.values()):
+            if future._ends_with_client and not future._settled():
+                future.cancel()
+        try:
+            op = self.begin("worker.drain", hurried, steady=True)
+        except _errors.Error:
+            return  # it is closed, or the run is out of reach
+        self.draining = _thread.get_ident()
+        try:
+            self.await_op(op, True, inline=True)
+        except BaseException:
+            if not self.closed:
+                self.begin("worker.drain", True, steady=True)
+            raise
 
     def report(self, kind: str, value: Any = None) -> bool:
         """Tells the run something of this worker, if it is one; says whether it has been told."""

@@ -59,8 +59,6 @@ def replies(answers: list[dict[str, Any]]) -> list[Record]:
 
 
 def error(code: str, message: str, details: dict[str, Any] | None) -> Error:
-    if code == "stopped":
-        _core.cooperate()
     return _errors.revive((details or {}) | {"code": code, "message": message})
 
 

@@ -22,7 +22,8 @@ enum { INBOX_USER, INBOX_PROBE, INBOX_COUNT };
 
 struct link;
 
-/* An operation. Its `op` is NULL once the results are taken and no thread is waiting on it. */
+/* An operation. Its `op` is NULL once the results are taken and no thread is waiting on it; but one
+ * that takes an item keeps it, so that the item can still be given back. */
 struct op {
   PyObject_HEAD struct link *link;
   coord_op *op;
@@ -30,7 +31,10 @@ struct op {
   PyObject *held; /* what `write_value` listed, kept for as long as the engine may use it */
   PyObject *into; /* the tensors that stand for its first result */
   int waiters;
+  int64_t ticket; /* of the call that it has accepted, also if that could not be read */
   bool done, taken, detached;
+  bool prompt;      /* it was complete as its call returned, and no handler is due */
+  bool writes_back; /* `held` has functions that are yet to be called */
 };
 
 /* One attachment to a run. `client` is NULL once it is closed, and in a forked child; whatever it
@@ -198,7 +202,6 @@ bool gpu_made_room(coord_status status);
 /* stop.c */
 
 PyObject *stop_defer(PyObject *module, PyObject *unused);
-PyObject *stop_cooperate(PyObject *module, PyObject *unused);
 
 /* In a forked child, SIGTERM is as it was before `stop_defer`. */
 void stop_forget(void);

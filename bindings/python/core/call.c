@@ -165,6 +165,8 @@ static int start(struct call *call, struct op *op) {
 static PyObject *pursue(struct op *op) {
   struct link *link = op->link;
   if (op->detached) {
+    for (Py_ssize_t i = 0; op->held && i < PyList_Size(op->held); i++)
+      op->writes_back |= PyCallable_Check(PyList_GetItem(op->held, i));
     op_await_unordered(op);
     return Py_NewRef((PyObject *)op);
   }
@@ -172,7 +174,10 @@ static PyObject *pursue(struct op *op) {
   bool serves = op->operation->waits && link->inboxes[INBOX_USER];
   if (!op->done && !serves && link_block(link, &op, 1, false, BRIEF_WAIT) == WOKEN_FAILED)
     return NULL;
-  return op->done && !(serves && link_called(link)) ? op_results(op) : Py_NewRef((PyObject *)op);
+  op->prompt = op->done && !(serves && link_called(link));
+  /* A signal's handler can raise as this returns, so an item is read where Python sees that. */
+  return op->prompt && op->operation->effect != COORD_EFFECT_TAKES ? op_results(op)
+                                                                   : Py_NewRef((PyObject *)op);
 }
 
 static bool is_barrier_wait(const coord_operation *operation) {
@@ -206,7 +211,7 @@ PyObject *call_operation(PyObject *self, PyObject *const *args, Py_ssize_t count
   call.start =
       (coord_start){call.operation,     handle && handle->link == link ? handle->object : NULL,
                     call.args,          INFINITY,
-                    args[4] == Py_True, false};
+                    args[4] == Py_True, COORD_CALLER_WAITS};
   if (take_args(&call, args[0], args[2], args[3]) < 0 || !link_client(link))
     return NULL;
   if (passes_barrier(link, &call, &generation))
@@ -215,7 +220,7 @@ PyObject *call_operation(PyObject *self, PyObject *const *args, Py_ssize_t count
   if (!op)
     return NULL;
   op->detached = call.detached;
-  call.start.blocking = !call.detached;
+  call.start.caller = call.detached ? COORD_CALLER_GOES_ON : COORD_CALLER_BLOCKS;
   int status = start(&call, op);
   for (int position = 0; position < COORD_MAX_PARAMS; position++)
     coord_value_free(call.values[position]);

@@ -46,7 +46,7 @@ static coord_client *begin_closing(struct link *link) {
 static bool finish_closing(struct link *link, coord_client *client) {
   for (int i = 0; i < CLOSING_PAUSES && atomic_load(&link->inside); i++)
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
-  return !atomic_load(&link->inside) && coord_client_close(client) == COORD_OK;
+  return !atomic_load(&link->inside) && coord_client_close(client) != COORD_INVALID;
 }
 
 static PyObject *link_close(PyObject *self, PyObject *unused) {
@@ -223,7 +223,7 @@ static int inbox_of(PyObject *which) {
 static void accept_next(struct link *link, int inbox, const coord_operation *accept) {
   struct op *next = op_new(link, accept);
   coord_arg args[COORD_MAX_PARAMS] = {{.given = true, .integer = inbox}};
-  coord_start start = {accept, NULL, args, INFINITY, true, false};
+  coord_start start = {accept, NULL, args, INFINITY, true, COORD_CALLER_WAITS};
   if (next && coord_op_start(link->client, &start, &next->op) == COORD_OK) {
     op_tag(next, inbox == INBOX_PROBE ? -WOKEN_BY_PROBE : -WOKEN_BY_CALL);
   } else {
@@ -273,7 +273,12 @@ static PyObject *identity(PyObject *self, PyObject *unused) {
 
 static PyObject *stopping(PyObject *self, PyObject *unused) {
   coord_client *client = link_client((struct link *)self);
-  return client ? PyBool_FromLong(coord_client_stopping(client)) : NULL;
+  return client ? PyBool_FromLong(coord_client_noticed(client)) : NULL;
+}
+
+static PyObject *heed(PyObject *self, PyObject *unused) {
+  coord_client *client = link_client((struct link *)self);
+  return client ? PyBool_FromLong(coord_client_heed(client)) : NULL;
 }
 
 static PyObject *flushed(PyObject *self, PyObject *unused) {
@@ -289,6 +294,7 @@ static PyMethodDef methods[] = {
     {"next", next_tag, METH_O, NULL},
     {"identity", identity, METH_NOARGS, NULL},
     {"stopping", stopping, METH_NOARGS, NULL},
+    {"heed", heed, METH_NOARGS, NULL},
     {"flushed", flushed, METH_NOARGS, NULL},
     {"close", link_close, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL}};

@@ -79,7 +79,6 @@ static PyMethodDef functions[] = {{"operations", describe_operations, METH_NOARG
                                   {"borrow_buffer", borrow_buffer, METH_VARARGS, NULL},
                                   {"borrow_dlpack", borrow_dlpack, METH_VARARGS, NULL},
                                   {"defer_stop", stop_defer, METH_NOARGS, NULL},
-                                  {"cooperate", stop_cooperate, METH_NOARGS, NULL},
                                   {"mark_thread", exit_mark_thread, METH_NOARGS, NULL},
                                   {"guard_threads", exit_guard_threads, METH_NOARGS, NULL},
                                   {NULL, NULL, 0, NULL}};

@@ -138,7 +138,9 @@ static int detach_results(struct op *op, coord_status *status, struct results *r
   return 0;
 }
 
-static int write_back(PyObject *held) {
+static int write_back(struct op *op) {
+  PyObject *held = op->detached && !op->writes_back ? NULL : op->held;
+  op->writes_back = false;
   for (Py_ssize_t i = 0; held && i < PyList_Size(held); i++) {
     PyObject *each = PyList_GetItem(held, i);
     PyObject *result = PyCallable_Check(each) ? PyObject_CallNoArgs(each) : Py_NewRef(Py_None);
@@ -169,7 +171,8 @@ PyObject *op_results(struct op *op) {
     return raise_error(COORD_INVALID, "the operation has no results to give");
   op->taken = true;
   bool read = detach_results(op, &status, &results) == 0;
-  if (!op->waiters && op->link->client) {
+  op->ticket = coord_op_integer(op->op);
+  if (!op->waiters && op->link->client && op->operation->effect != COORD_EFFECT_TAKES) {
     coord_op_free(op->op);
     op->op = NULL;
   }
@@ -178,7 +181,7 @@ PyObject *op_results(struct op *op) {
     read = results.objects[i] || (results.objects[i] = read_value(results.values[i]));
   if (read && status != COORD_OK)
     raise_with(status, results.objects[0], results.objects[1]);
-  else if (read && write_back(op->held) == 0)
+  else if (read && write_back(op) == 0)
     packed = pack(&results);
   for (Py_ssize_t i = 0; i < results.count; i++) {
     Py_XDECREF(results.objects[i]);
@@ -199,9 +202,27 @@ static PyObject *done_method(PyObject *self, PyObject *unused) {
 
 static PyObject *cancel_method(PyObject *self, PyObject *unused) {
   struct op *op = (struct op *)self;
-  if (op->link->client && !op->done)
+  if (op->link->client)
     coord_op_cancel(op->op);
   Py_RETURN_NONE;
+}
+
+static PyObject *abandon_method(PyObject *self, PyObject *unused) {
+  struct op *op = (struct op *)self;
+  if (op->link->client)
+    coord_op_abandon(op->op);
+  op->taken = !op->op;
+  Py_RETURN_NONE;
+}
+
+/* A failure is left unread, for `results`. */
+static PyObject *write_back_method(PyObject *self, PyObject *unused) {
+  struct op *op = (struct op *)self;
+  if (!op->writes_back || !op->link->client || op->taken || !op_done(op))
+    Py_RETURN_NONE;
+  if (coord_op_must_be_seen(op->op) || coord_op_wait(op->op) != COORD_OK)
+    op->writes_back = false;
+  return write_back(op) < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *notify_method(PyObject *self, PyObject *tag) {
@@ -216,6 +237,22 @@ static PyObject *get_detached(PyObject *self, void *unused) {
   return PyBool_FromLong(((struct op *)self)->detached);
 }
 
+static PyObject *get_prompt(PyObject *self, void *unused) {
+  return PyBool_FromLong(((struct op *)self)->prompt);
+}
+
+static PyObject *get_writes_back(PyObject *self, void *unused) {
+  return PyBool_FromLong(((struct op *)self)->writes_back);
+}
+
+static PyObject *get_ticket(PyObject *self, void *unused) {
+  return PyLong_FromLongLong(((struct op *)self)->ticket);
+}
+
+static PyObject *get_takes(PyObject *self, void *unused) {
+  return PyBool_FromLong(((struct op *)self)->operation->effect == COORD_EFFECT_TAKES);
+}
+
 static PyObject *get_waits(PyObject *self, void *unused) {
   return PyBool_FromLong(((struct op *)self)->operation->waits);
 }
@@ -223,10 +260,16 @@ static PyObject *get_waits(PyObject *self, void *unused) {
 static PyMethodDef op_methods[] = {{"results", results_method, METH_NOARGS, NULL},
                                    {"done", done_method, METH_NOARGS, NULL},
                                    {"cancel", cancel_method, METH_NOARGS, NULL},
+                                   {"abandon", abandon_method, METH_NOARGS, NULL},
+                                   {"write_back", write_back_method, METH_NOARGS, NULL},
                                    {"notify", notify_method, METH_O, NULL},
                                    {NULL, NULL, 0, NULL}};
 
 static PyGetSetDef op_fields[] = {{"detached", get_detached, NULL, NULL, NULL},
+                                  {"prompt", get_prompt, NULL, NULL, NULL},
+                                  {"writes_back", get_writes_back, NULL, NULL, NULL},
+                                  {"ticket", get_ticket, NULL, NULL, NULL},
+                                  {"takes", get_takes, NULL, NULL, NULL},
                                   {"waits", get_waits, NULL, NULL, NULL},
                                   {NULL, NULL, NULL, NULL, NULL}};
 

@@ -34,6 +34,13 @@ typedef struct coord_param {
   int slot; /* the engine's own */
 } coord_param;
 
+/* What would be lost if nobody looked at an operation's outcome. */
+typedef enum coord_effect {
+  COORD_EFFECT_NONE = 0,
+  COORD_EFFECT_WRITES = 1, /* that it has failed */
+  COORD_EFFECT_TAKES = 2   /* the item, or the flags, that it has taken */
+} coord_effect;
+
 typedef struct coord_operation {
   const char *kind; /* "barrier" */
   const char *verb; /* "wait" */
@@ -41,6 +48,7 @@ typedef struct coord_operation {
   coord_param results[COORD_MAX_RESULTS + 1];
   bool method; /* it acts on an object of that kind */
   bool waits;  /* it may depend on others, and a stop ends it */
+  coord_effect effect;
 } coord_operation;
 
 typedef struct coord_arg {
@@ -58,6 +66,15 @@ typedef struct coord_arg {
 /* The operations in turn; NULL past the last. */
 COORD_API const coord_operation *coord_operation_at(size_t index);
 
+/* What the caller does until the operation is complete. */
+typedef enum coord_caller {
+  COORD_CALLER_WAITS = 0, /* while other code of the client's may run */
+  /* It runs no code until the operation is complete, or another of the client's is. A call may then
+   * read its GPU tensors where they lie. */
+  COORD_CALLER_BLOCKS = 1,
+  COORD_CALLER_GOES_ON = 2 /* the call is asynchronous, and may never be waited for */
+} coord_caller;
+
 typedef struct coord_start {
   const coord_operation *operation;
   coord_object *object;  /* for a method */
@@ -65,9 +82,7 @@ typedef struct coord_start {
   double timeout;
   bool steady; /* a stop does not end it */
 
-  /* The caller runs no code until it is complete, or another operation of the client is. A call may
-   * then read its GPU tensors where they lie. */
-  bool blocking;
+  coord_caller caller;
 } coord_start;
 
 COORD_API coord_status coord_op_start(coord_client *client, const coord_start *start,
@@ -88,6 +103,14 @@ COORD_API bool coord_op_await_alone(coord_op *op);
 /* Whether it is complete. Unlike coord_op_ready, it does not look for new events. */
 COORD_API bool coord_op_done(coord_op *op);
 
+/* Whether reading the outcome of a complete operation would count as its caller's seeing it: it has
+ * taken an item, or is an asynchronous write that has failed. */
+COORD_API bool coord_op_must_be_seen(const coord_op *op);
+
+/* For a caller that has been interrupted: withdraws the operation, and gives back any item that it
+ * has taken, even if its outcome has been read. */
+COORD_API void coord_op_abandon(coord_op *op);
+
 /* Withdraws the operation as coord_op_cancel does, but to complete with TIMEOUT. */
 COORD_API void coord_op_expire(coord_op *op);
 
@@ -98,6 +121,13 @@ COORD_API bool coord_op_notify(coord_op *op, int64_t tag);
 /* The tag of the next operation to have completed; 0 if none does within `timeout` seconds. With a
  * negative timeout it does not look for new events. */
 COORD_API int64_t coord_client_next(coord_client *client, double timeout);
+
+/* Whether it has been asked to stop. This never waits, and does not count as a step of its. */
+COORD_API bool coord_client_noticed(coord_client *client);
+
+/* The start of coord_client_stopping, which never waits. False is the answer; after true, the
+ * operation `stopping` gives it. */
+COORD_API bool coord_client_heed(coord_client *client);
 
 /* Whether the client's waits are being ended with STOPPED. */
 COORD_API bool coord_client_stopped(coord_client *client);
@@ -157,6 +187,10 @@ typedef struct coord_workers {
 /* Attaches each worker and calls `work` for it, on a stack of its own; where one waits, another
  * runs. Returns once all have ended, with the failure of the first that could not attach. */
 COORD_API coord_status coord_workers_run(const coord_workers *workers);
+
+/* Lets a value wrap others that nest to the limit, in a few levels of its own, until it is cleared.
+ */
+COORD_API void coord_value_make_envelope(coord_value *value);
 
 /* Sets the calling thread's message, and returns `status`. */
 COORD_API coord_status coord_error_set(coord_status status, const char *message);

@@ -29,7 +29,9 @@ typedef struct coord_connect_options {
  * TIMEOUT or IO. */
 COORD_API coord_status coord_connect(const coord_connect_options *options, coord_client **client);
 
-/* Sends what is still queued, then detaches and frees the client with its objects and operations.
+/* Waits for its asynchronous writes, gives back the items that it has not read, then detaches and
+ * frees the client with its objects and operations. If such a write has failed and nothing has read
+ * that, the worker fails and this returns REMOTE; the client is freed all the same.
  * Values and tensors that were received stay valid. An external worker has then completed, and so
  * has one whose process goes on with others.
  * INVALID, with no effect, for an engine's own client, or while a call on this one is under way. */
@@ -47,7 +49,8 @@ COORD_API const coord_value *coord_client_self(const coord_client *client);
 COORD_API coord_status coord_client_peers(const coord_client *client, int64_t round,
                                           coord_value **to, coord_value **from);
 
-/* Whether the run, or this worker, has been asked to stop. */
+/* Whether to stop now: the run, or this worker, has been asked to. During the notice it may wait,
+ * so that the workers of a group are told at the same step. */
 COORD_API bool coord_client_stopping(coord_client *client);
 
 /* Seconds on a clock that never goes back. It means nothing on another host. */
@@ -87,7 +90,9 @@ COORD_API bool coord_op_ready(coord_op *op);
 COORD_API coord_status coord_op_wait(coord_op *op);
 
 /* Asks for the operation to be withdrawn. It then completes with its own outcome if it came first,
- * or with CANCELLED and no effect. A call or a mix may have had its effect all the same. */
+ * or with CANCELLED and no effect. A call or a mix may have had its effect all the same. An item
+ * that it has taken goes back, and the outcome is CANCELLED, unless it is read before the next
+ * call. */
 COORD_API void coord_op_cancel(coord_op *op);
 
 /* A complete operation's integer or boolean result. */
@@ -102,7 +107,8 @@ typedef void (*coord_op_callback)(coord_op *op, void *data);
  * latest when the client is closed; the operation is then complete, and is freed after it. */
 COORD_API coord_status coord_op_then(coord_op *op, coord_op_callback callback, void *data);
 
-/* Frees the operation. One that is not complete still runs its course. */
+/* Frees the operation. One that is not complete still runs its course, unless it would take an
+ * item. An item that it has taken, and that has not been read, goes back. */
 COORD_API void coord_op_free(coord_op *op);
 
 #endif

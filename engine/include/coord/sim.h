@@ -126,8 +126,8 @@ COORD_API void coord_sim_write(coord_sim *sim, int stream, const char *data, siz
 /* Lets `seconds` pass in which it takes no message, as when it computes. */
 COORD_API void coord_sim_work(coord_sim *sim, double seconds);
 
-/* Has it outlive its agent's SIGTERM by `seconds`, which may be INFINITY. */
-COORD_API void coord_sim_defer_stop(coord_sim *sim, double seconds);
+/* Has it outlive its agent's SIGTERM. */
+COORD_API void coord_sim_defer_stop(coord_sim *sim);
 
 /* Ends it, and does not return; but from a program's `end` it does nothing. */
 COORD_API void coord_sim_exit(coord_sim *sim, int status);

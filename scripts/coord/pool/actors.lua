@@ -143,7 +143,7 @@ local function dismiss(pool, actor, why)
     run:await(member.name, function()
       return member.settled
     end, PARTING)
-    if member.launch then
+    if member.launch and member.heeding ~= member.launch then
       run:order_engine("signal", member.host.number, member.launch, SIGINT, false)
     end
   end)

@@ -12,6 +12,7 @@ local handle = require "coord.run.handle"
 local home = require "coord.run.home"
 local launcher = require "coord.run.launcher"
 local lifecycle = require "coord.run.lifecycle"
+local notices = require "coord.run.notice"
 local ops = require "coord.ops"
 local policy = require "coord.run.policy"
 local process = require "coord.process"
@@ -29,7 +30,7 @@ local coordinator = {}
 
 local SIGINT = 2
 local STOP_SIGNALS = { SIGINT = true, SIGTERM = true, SIGHUP = true }
--- How long code that has shown no sign of heeding a stop is waited for.
+-- How long a callback that only waits holds up the end of a run.
 local BRIEFLY = 1
 local NONE, NOTICE, NOW = 0, 1, 2
 
@@ -80,17 +81,27 @@ local function begin(run)
   end)
 end
 
+---@param run coord.State
+---@return boolean whether `main` or a callback has yet to end
+local function is_busy(run)
+  return run.main ~= nil or run.callbacks > 0
+end
+
+---@param run coord.State
+local function tell_if_main_is_slow(run)
+  local main = run.main
+  notices.tell_if_slow(run, "main", function()
+    return run.main == main and is_busy(run)
+  end)
+end
+
 ---Gives `main` and the callbacks their time to end, once their waits raise `stopped`.
 ---@param run coord.State
 ---@param since number when they were told
 local function await_main(run, since)
-  for _, patience in ipairs { math.min(BRIEFLY, run.plan.grace), run.plan.grace } do
-    run:await("run", function()
-      return run.killed
-        or (not run.main and run.callbacks == 0)
-        or (patience > BRIEFLY and not process.cooperates)
-    end, math.max(since + patience - engine.now(), 0))
-  end
+  run:await("run", function()
+    return run.killed or not is_busy(run)
+  end, math.max(since + run.plan.grace - engine.now(), 0))
 end
 
 ---@param run coord.State
@@ -100,6 +111,7 @@ function recovery.restart_run(run, reap)
   run.restarting = true
   run:forget_listeners()
   run:order_engine("stop", "main", NOW)
+  tell_if_main_is_slow(run)
   reap()
   await_main(run, since)
   run.main = nil
@@ -112,7 +124,7 @@ function recovery.restart_run(run, reap)
       lifecycle.resize(run, group, 0, {})
       group.retired = true
     end
-    run.result, process.self.attempt = nil, process.self.attempt + 1
+    run.result, run.main_heeds, process.self.attempt = nil, nil, process.self.attempt + 1
     run:order_engine("reset")
     ops.control.stop("main", NONE)
   end
@@ -164,6 +176,25 @@ local function all_settled(run, daemons)
   return run.unsettled[daemons and "all" or "vital"] == 0 and not run.restarting
 end
 
+---Waits for the asynchronous writes of `main`, unless the run comes to an end first.
+---@param run coord.State
+local function drain(run)
+  local draining, ended = ops.worker.drain(nil, nil, { async = true }), run.outcome
+  future.listen(draining, function()
+    run:notify("run")
+  end)
+  run:await("run", function()
+    return future.settled(draining) or run.killed or run.outcome ~= ended
+  end, ended and run.plan.grace)
+  local fault = future.fault(draining)
+  if fault and run.outcome and run.outcome.status == "completed" then
+    run.outcome = nil -- it has not been told to anyone
+  elseif fault and run.outcome then
+    console.say("main: %s", fault.message)
+  end
+  return fault and run:fail(fault)
+end
+
 ---@param run coord.State
 ---@param stay? boolean the run does not end by itself
 local function await_outcome(run, stay)
@@ -177,6 +208,9 @@ local function await_outcome(run, stay)
     run:await("run", function()
       return run.outcome or run.callbacks == 0
     end, BRIEFLY)
+    if not run.outcome then
+      drain(run)
+    end
   until run.outcome or done()
   local fault = not run.outcome and process.ignored_fault()
   if fault then
@@ -187,12 +221,21 @@ end
 
 ---@param run coord.State
 local function stop_everything(run)
-  local notice = run.outcome.signal and run.plan.notice or 0
+  local notice = run.plan.notice
+  if not run.outcome.signal and (notice or run.outcome.status ~= "completed") then
+    notice = 0
+  end
   for _, member in ipairs(run:everyone()) do
     lifecycle.stop(run, member, notice)
   end
-  if notice > 0 then
+  tell_if_main_is_slow(run)
+  if notice ~= 0 then
     run:order_engine("stop", "main", NOTICE)
+    notices.give(run)
+  end
+  if not notice then
+    notices.await(run)
+  elseif notice > 0 then
     run:await("run", function()
       return run.killed or (all_settled(run, true) and not run.main)
     end, notice)
@@ -203,7 +246,10 @@ local function stop_everything(run)
     return all_settled(run, true)
   end)
   await_main(run, since)
+  drain(run)
+  ops.worker.leave_teams()
   events.catch_up(run)
+  require("coord.run.sends").judge(run)
 end
 
 ---How a run ended.
@@ -225,9 +271,6 @@ end
 ---@param options coord.RunOptions
 local function open_records(run, options)
   local keys, plan = run.directory.path .. "/" .. directory.KEYS, run.plan
-  if run.directory.resumed then
-    ops.control.storage(keys) -- before anything is changed, since it may be refused
-  end
   if options.trace and run.directory.resumed then
     run.directory:move_earlier_aside(directory.TRACE)
   end
@@ -241,7 +284,9 @@ local function open_records(run, options)
   if not run.directory.resumed then
     ops.control.storage(keys)
   end
-  run:record("run", { status = "started", name = plan.name, resumed = run.directory.resumed })
+  if options.trace and not options.seed then -- a simulation is traced from outside
+    run.tracing = require("coord.run.tracing").start(run)
+  end
 end
 
 ---Answers those who attach by themselves.
@@ -267,6 +312,9 @@ local function receive_clients(run)
     outcome = function(_, caller)
       return require("coord.run.followers").await(run, caller)
     end,
+    stopping = function(steps, caller)
+      return notices.ask(run, steps, caller)
+    end,
     pool = function(order, caller)
       return require("coord.pool").perform(run, order, caller)
     end,
@@ -280,9 +328,16 @@ end
 ---@param signals? integer
 ---@return coord.Report
 local function supervise(run, description, contact, options, signals)
-  open_records(run, options)
-  if options.trace and not options.seed then -- a simulation is traced from outside
-    run.tracing = require("coord.run.tracing").start(run)
+  run.hosts_code = options.embedded ~= nil
+  if run.directory.resumed then -- before anything is changed, since it may be refused
+    ops.control.storage(run.directory.path .. "/" .. directory.KEYS)
+  end
+  -- An earlier run's files stay until the hosts have come, and can hold the plan.
+  local postponed = run.directory.used and options.listen and options.hosts
+  if postponed then
+    run.directory:postpone()
+  else
+    open_records(run, options)
   end
   if options.pool then
     require("coord.pool").open(run, options.pool.policy)
@@ -302,6 +357,12 @@ local function supervise(run, description, contact, options, signals)
   end
   if home.await then
     home.await(run, own)
+  end
+  if postponed and not run.outcome then
+    local opened, problem = pcall(open_records, run, options)
+    if not opened then
+      run:fail(errors.fault(problem))
+    end
   end
   if options.embedded then -- the host program's threads come in by the agent
     while not (own.host or run.outcome) do
@@ -347,6 +408,7 @@ end
 ---@field transport string
 ---@field token_file? string
 ---@field listen? string
+---@field hosts? integer how many it begins with
 ---@field advertise? string
 ---@field verbose? boolean
 ---@field trace? boolean

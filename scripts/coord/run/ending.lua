@@ -31,6 +31,9 @@ local function judge(member, exit)
     return "signal", ("was killed by %s%s"):format(sys.signal_name(exit.signal), origin or "")
   elseif exit.code and exit.code ~= 0 then
     return "exit", ("exited with status %d"):format(exit.code)
+  elseif member.abandoned and member.abandoned.launch == member.launch then
+    local text = "exited without closing its client, while an asynchronous write waited for %s"
+    return "exit", text:format(member.abandoned.what)
   end
   return nil, "completed"
 end

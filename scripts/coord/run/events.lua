@@ -55,7 +55,7 @@ function OF_PROCESS.exited(run, home, code, signal, unstarted)
 end
 
 ---What a worker says, or what is seen of its attachment.
----@type table<string, fun(run: coord.State, member: coord.Member, value: any)>
+---@type table<string, fun(run: coord.State, member: coord.Member, value: any, b: integer)>
 local OF_WORKER = {}
 
 function OF_WORKER.attached(run, member)
@@ -87,11 +87,22 @@ function OF_WORKER.finished(run, member, state)
 end
 
 function OF_WORKER.fault(run, member, fault)
+  if not member.fault then
+    require("coord.run.leaving").failed(run, member)
+  end
   member.fault, member.went = fault, member.went or run:tick()
 end
 
-function OF_WORKER.result(_, member, result)
-  member.result = result
+function OF_WORKER.heeds(_, member)
+  member.heeding = member.launch
+end
+
+function OF_WORKER.abandoned(_, member, what)
+  member.abandoned = { launch = member.launch, what = what }
+end
+
+function OF_WORKER.result(_, member, result, bytes)
+  member.result, member.gave_bytes = result, bytes == 1
 end
 
 function OF_WORKER.ready(run, member)
@@ -217,6 +228,8 @@ local function take(run, kind, subject, a, b, value)
     )
   elseif kind == "host_signal" then
     return take_agents_signal(run, subject, a)
+  elseif kind == "lost_send" then
+    return require("coord.run.sends").note(run, a, b, value)
   elseif kind == "trace" then
     return run.tracing and run.tracing:take(value)
   end
@@ -229,8 +242,18 @@ local function take(run, kind, subject, a, b, value)
     run:look_into(name, kind == "at_barrier")
   elseif kind == "refusing" then
     console.say("%s has turned a caller away: %s", name, value)
+  elseif kind == "unseen" then
+    console.say("%s: %s", name, value)
+  elseif kind == "unanswered" then
+    console.say("%s ends without the answer to its call %s", name, value)
+  elseif kind == "abandoned" and not member then
+    console.say("%s has gone while an asynchronous write of its waited for %s", name, value)
+  elseif kind == "draining" and (member or name == "main") then
+    require("coord.run.leaving").draining(run, name, a)
+  elseif name == "main" and kind == "heeds" then
+    run.main_heeds = true
   elseif member and member.launch == a and OF_WORKER[kind] then
-    OF_WORKER[kind](run, member, value)
+    OF_WORKER[kind](run, member, value, b)
   elseif name == "main" and kind == "result" then
     run.result = value
   elseif name == "main" and kind == "mark" then

@@ -46,7 +46,7 @@ function followers.tell(run, record)
       brief.workers[i][field] = worker[field]
     end
   end
-  local encoded, result = pcall(json.encode, record.result)
+  local encoded, result = pcall(json.encode, record.result, false, error) -- on a large tensor
   brief.result = encoded and #result <= LONGEST_RESULT and record.result or nil
   local text = json.encode(brief)
   for _, told in pairs(run.followers) do

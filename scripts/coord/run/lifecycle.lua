@@ -4,6 +4,7 @@
 --
 -- A worker that has ended is *settled* once it is known that no replacement is coming. Only then
 -- does the engine retire it, so that barriers go on waiting for one that is.
+local columns = require "coord.columns"
 local console = require "coord.run.console"
 local directory = require "coord.run.directory"
 local ending = require "coord.run.ending"
@@ -12,6 +13,7 @@ local fifo = require "coord.fifo"
 local future = require "coord.future"
 local linked = require "coord.linked"
 local names = require "coord.names"
+local notices = require "coord.run.notice"
 local ops = require "coord.ops"
 local process = require "coord.process"
 local state = require "coord.run.state"
@@ -117,7 +119,7 @@ end
 ---Starts a task that is cancelled when the member ends.
 ---@param member coord.Member
 ---@param body function
-local function help(member, body)
+function lifecycle.help(member, body)
   table.insert(member.helpers, future.spawn(true, body))
 end
 
@@ -163,41 +165,62 @@ function lifecycle.end_unstarted(run, member, name, how)
   run:notify(member.group)
 end
 
+---Sends a worker SIGTERM, and after the grace SIGKILL. For one of its helpers.
+---@param run coord.State
+---@param member coord.Member
+function lifecycle.terminate(run, member)
+  if not member.launch or member.signals[state.SIGTERM] then
+    return
+  end
+  lifecycle.kill(run, member, state.SIGTERM)
+  ops.worker.sleep(run.plan.grace)
+  console.say(
+    "%s did not end within its grace of %g s, and is %s",
+    member.name,
+    run.plan.grace,
+    member.group.spec.external and "cut off"
+      or member.process.spared > 0 and "killed, with the others in its process"
+      or "killed"
+  )
+  lifecycle.kill(run, member, state.SIGKILL)
+end
+
 ---Stops a worker's process: a notice, then `stopped` and SIGTERM, and after the grace SIGKILL.
 ---@param run coord.State
 ---@param member coord.Member
----@param notice number seconds
+---@param notice? number seconds; nil for as long as workers need to finish their steps
 function lifecycle.stop_process(run, member, notice)
-  if not member.launch or member.signals[state.SIGTERM] or (member.stop_order and notice > 0) then
+  local launch, first = member.launch, not member.stop_order
+  if not launch or member.signals[state.SIGTERM] or (not first and notice ~= 0) then
     return
   end
   member.stop_order = member.stop_order or run:tick()
-  run:order_engine("stop", member.name, notice > 0 and NOTICE or NOW)
-  help(member, function()
-    if notice > 0 then
+  run:order_engine("stop", member.name, notice == 0 and NOW or NOTICE)
+  if notice ~= 0 then
+    notices.give(run, member)
+  end
+  if first then
+    notices.tell_if_slow(run, member.name, function()
+      return member.launch == launch
+    end)
+  end
+  lifecycle.help(member, function()
+    if not notice then
+      notices.await(run)
+    elseif notice > 0 then
       ops.worker.sleep(notice)
+    end
+    if notice ~= 0 then
       run:order_engine("stop", member.name, NOW)
     end
-    if member.launch and not member.signals[state.SIGTERM] then
-      lifecycle.kill(run, member, state.SIGTERM)
-      ops.worker.sleep(run.plan.grace)
-      console.say(
-        "%s did not end within its grace of %g s, and is %s",
-        member.name,
-        run.plan.grace,
-        member.group.spec.external and "cut off"
-          or member.process.spared > 0 and "killed, with the others in its process"
-          or "killed"
-      )
-      lifecycle.kill(run, member, state.SIGKILL)
-    end
+    lifecycle.terminate(run, member)
   end)
 end
 
 ---Stops a worker for good, whatever it is doing.
 ---@param run coord.State
 ---@param member coord.Member
----@param notice number
+---@param notice? number
 function lifecycle.stop(run, member, notice)
   member.held, member.dismissed = nil, member.dismissed or not member.settled
   if member.launch then
@@ -285,7 +308,7 @@ function lifecycle.started(run, home, pid)
   for _, member in ipairs(state.living(home)) do
     member.pid = pid
     if type(spec.ready) == "table" then
-      help(member, function()
+      lifecycle.help(member, function()
         await_service(run, member, spec.ready --[[@as table]])
       end)
     elseif spec.ready == "started" and not spec.managed then
@@ -342,7 +365,7 @@ local function conclude(run, member, exit)
   if fault and fault.code ~= "stopped" then
     run.directory:append(
       directory.log_name(member.name),
-      ("error: %s\n%s\n"):format(fault.message, fault.traceback or "")
+      columns.clean_message(("error: %s\n%s\n"):format(fault.message, fault.traceback or ""))
     )
   end
   run:enter(member, name)
@@ -520,6 +543,7 @@ function lifecycle.forget(run, group)
   if group.count > 0 then
     lifecycle.resize(run, group, 0, {})
   end
+  run:order_engine("group", group.name, 0, true)
   index(run, group, "remove")
   for _, member in ipairs(group.members) do
     run.members[member.name] = nil

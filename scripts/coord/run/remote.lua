@@ -82,6 +82,17 @@ local function keep_users_bytes(method, args)
 end
 
 ---@param run coord.State
+---@param views table[]
+local function keep_results_bytes(run, views)
+  for _, view in ipairs(views) do
+    local member, result = run.members[view.name], view.result
+    if member and member.gave_bytes and type(result) == "string" then
+      view.result = engine.as_bytes(result)
+    end
+  end
+end
+
+---@param run coord.State
 ---@param order { method: string, args: any[] }
 ---@param caller string
 ---@return any
@@ -100,11 +111,10 @@ function remote.perform(run, order, caller)
   args[2] = method == "on" and forwarder(caller, args[2]) or args[2]
   keep_users_bytes(method, args)
   local result = own[method](own, table.unpack(args, 1, MOST_ARGUMENTS))
-  for _, view in ipairs((method == "wait" or method == "workers") and result or {}) do
-    local member = run.members[view.name]
-    if member and member.gave_bytes and type(view.result) == "string" then
-      view.result = engine.as_bytes(view.result)
-    end
+  if method == "wait" or method == "workers" then
+    keep_results_bytes(run, result)
+  elseif method == "start" or method == "scale" then
+    events.catch_up(run) -- the answer must not overtake the engine's news of the workers
   end
   if method ~= "on" and not (method == "start" and caller:find("^guest/")) then
     return result
@@ -122,6 +132,15 @@ end
 ---@return boolean
 function remote.is_attached(name)
   return legacies[name] ~= nil
+end
+
+---@return integer count agents among them
+function remote.count_guests()
+  local count = 0
+  for name in pairs(legacies) do
+    count = count + (name:find("^guest/") and 1 or 0)
+  end
+  return count
 end
 
 ---Follows who attaches and who goes.

@@ -45,6 +45,9 @@ local topology = require "coord.topology"
 ---@field state string
 ---@field attempt integer
 ---@field since number when it took its state
+---@field heeding? integer the launch of its that has asked `coord.stopping()`
+---@field abandoned? { launch: integer, what: string } an asynchronous write that it went without
+---@field gave_bytes? boolean its result is bytes, and not a string
 ---@field settled boolean it has ended, and no replacement is coming
 ---@field vital? boolean the run waits for it, as it does not for a daemon
 ---@field held? table a restart that keeps it from being settled or launched
@@ -144,6 +147,11 @@ local topology = require "coord.topology"
 ---@field departed table<integer, true> agents that went before they were admitted
 ---@field open? boolean more hosts are expected, so what does not fit now may later
 ---@field pool? coord.Pool
+---@field hosts_code? boolean it is inside a host program, whose own code may act at any time
+---@field main_heeds? boolean `main` has asked `coord.stopping()`
+---@field notice? coord.Notice while workers finish their steps
+---@field being_stopped? { name: string, lasts: fun(): boolean }[] by the stop that has just begun
+---@field draining? table<string, integer> the launches that wait for their asynchronous writes
 ---@field is_pool? boolean it is `coord pool`, which no failure of a client's ends
 ---@field followers? table<string, coord.Future> by guest
 ---@field clock integer counts happenings, to put them in order

@@ -48,7 +48,7 @@ cases["slots, counters and capacity go up to 2^24"] = function()
   coord.queue(own "q", { capacity = most }):put(1)
 end
 
-cases["a store value or a result is at most 64 MiB, and a message may be more"] = {
+cases["a store value is at most 64 MiB, and a message may be more"] = {
   run = function()
     local largest, over = coord.tensor("u8", { 64 * MIB }), ("x"):rep(1024):rep(64 * 1024) .. "x"
     largest[#largest] = 1
@@ -56,7 +56,6 @@ cases["a store value or a result is at most 64 MiB, and a message may be more"] 
     raises("limit: 64 MiB", store.put, store, own "k", over)
     raises("limit: 64 MiB", store.put, store, own "k", { largest, largest })
     raises("limit: 64 MiB", store.cas, store, own "k", nil, over)
-    raises("limit: 64 MiB", coord.result, over)
     equal(store:get(own "k")[#largest], 1)
     store:delete(own "k")
     local queue = coord.queue(own "q", { capacity = 1 })

@@ -56,10 +56,13 @@ local function learn(w)
     return piece(granted(w))
   elseif args.kind == "server" then -- it answers calls, or else pushes
     local keys, values = coord.tensor("u64", { 1 }), coord.tensor("f32", { 2 }):fill(1)
-    local done = coord.wait {
+    local done, pending = coord.wait {
       coord.call("server/0", "square", { x = 3 }, { async = true }),
       table_of_weights():pushpull(keys, values, { async = true }),
     }
+    for _, unserved in ipairs(pending) do
+      unserved:cancel()
+    end
     return done[1]:wait()
   end
   coord.gossip("g"):mix(coord.tensor("f32", { 1 }))
