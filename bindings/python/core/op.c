@@ -170,8 +170,8 @@ PyObject *op_results(struct op *op) {
   if (op->taken || !op_done(op))
     return raise_error(COORD_INVALID, "the operation has no results to give");
   op->taken = true;
-  bool read = detach_results(op, &status, &results) == 0;
   op->ticket = coord_op_integer(op->op);
+  bool read = detach_results(op, &status, &results) == 0;
   if (!op->waiters && op->link->client && op->operation->effect != COORD_EFFECT_TAKES) {
     coord_op_free(op->op);
     op->op = NULL;
