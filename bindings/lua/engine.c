@@ -137,15 +137,21 @@ static int as_bytes(lua_State *L) {
   return 1;
 }
 
+/* A table's entry, in a box if it came as bytes or, with a third argument, as nil. */
 static int as_received(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
+  bool box_nil = lua_toboolean(L, 3);
   lua_settop(L, 2);
   bool recorded = record_push(L, 1);
   lua_pushvalue(L, 2);
-  if (recorded)
+  if (recorded && box_nil && record_has_nil(L, 1, 3)) {
+    lua_pushnil(L);
+    box_make(L, COORD_TYPE_NIL);
+  } else if (recorded) {
     record_value(L, 1, 3);
-  else
+  } else {
     lua_rawget(L, 1);
+  }
   return 1;
 }
 

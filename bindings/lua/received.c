@@ -138,6 +138,15 @@ bool record_is_list(lua_State *L, int index, int record, size_t *count) {
   return list && *count == (size_t)length;
 }
 
+bool record_has_nil(lua_State *L, int index, int record) {
+  int key = lua_gettop(L);
+  lua_rawgetp(L, record, &values_field);
+  lua_pushvalue(L, key);
+  bool found = lua_rawget(L, -2) == LUA_TBOOLEAN && !lua_toboolean(L, -1);
+  lua_pop(L, 2);
+  return found && !has(L, index, key);
+}
+
 void record_value(lua_State *L, int index, int record) {
   lua_rawgetp(L, record, &values_field);
   lua_pushvalue(L, -2);

@@ -8,7 +8,8 @@
 
 #include "binding.h"
 
-/* A *box* stands for a string or a float that must keep its type. It replaces the value on top. */
+/* A *box* stands for a nil, a string or a float that must keep its type. It replaces the value on
+ * top. */
 void box_make(lua_State *L, coord_type type);
 
 /* If there is a box at `index`, pushes what it holds and gives its type. */
@@ -26,6 +27,9 @@ bool record_push(lua_State *L, int index);
 
 /* For a table and its record: whether it still is a list, and how many entries it has with nils. */
 bool record_is_list(lua_State *L, int index, int record, size_t *count);
+
+/* Whether the entry for the key on top came as nil, and still is. */
+bool record_has_nil(lua_State *L, int index, int record);
 
 /* Replaces the key on top by the table's value for it, in a box if that came as bytes. */
 void record_value(lua_State *L, int index, int record);

@@ -144,7 +144,9 @@ static coord_status write_wait(struct request *waiting, coord_value *waits, int6
   char what[ERROR_TEXT_MAX / 2];
   struct workers missing = {0};
   request_describe(waiting, what, sizeof what);
-  (void)coord_value_add_map(waits, 9);
+  (void)coord_value_add_map(waits, 10);
+  (void)value_add_text(waits, "kind"); /* the same for all who wait on one object in one way */
+  (void)coord_value_add_int(waits, (int64_t)(waiting->message.object << 8 | waiting->message.type));
   (void)value_add_text(waits, "all"); /* it needs every one of the missing */
   (void)coord_value_add_bool(waits,
                              barrier || operations[waiting->message.type].family == FAMILY_TEAM);

@@ -68,6 +68,20 @@ static coord_status write_replies(const struct gather *gather, coord_value *repl
   return COORD_OK;
 }
 
+/* See `failure_of`. */
+static coord_status keep_first_failure(const struct gather *gather, coord_op *op) {
+  for (size_t i = 0; op->async && i < gather->count; i++) {
+    const coord_op *call = gather->targets[i].call;
+    if (call->status == COORD_OK)
+      continue;
+    op->result.status = (uint8_t)call->status;
+    op->result.name_size = call->result.name_size;
+    op->result.name = text_copy(call->result.name ? call->result.name : "", call->result.name_size);
+    return op->result.name ? COORD_OK : FAIL_MEMORY();
+  }
+  return COORD_OK;
+}
+
 /* `left` counts one more than the calls while they are being started or withdrawn. */
 static void count_down(coord_op *op) {
   struct gather *gather = op->state;
@@ -81,7 +95,7 @@ static void count_down(coord_op *op) {
   if (status == COORD_OK)
     status = value_keep_received(&op->result.value[0], &replies);
   value_drop(&replies);
-  op_complete(op, status);
+  op_complete(op, status == COORD_OK ? keep_first_failure(gather, op) : status);
 }
 
 static void answered(coord_op *call) {

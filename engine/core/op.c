@@ -167,9 +167,10 @@ static void finish(coord_op *op, coord_status status) {
   coord_effect effect = effect_of(op);
   op->status = status;
   /* A stop has been seen by the run. */
-  op->must_be_seen = status == COORD_OK ? effect == COORD_EFFECT_TAKES
-                                        : effect == COORD_EFFECT_WRITES && op->async &&
-                                              status != COORD_STOPPED && !op->client->closed;
+  op->must_be_seen = failure_of(op) == COORD_OK
+                         ? effect == COORD_EFFECT_TAKES
+                         : effect == COORD_EFFECT_WRITES && op->async &&
+                               failure_of(op) != COORD_STOPPED && !op->client->closed;
   if (TRACED(op->traced))
     trace_end(op, status);
   op->client->completed += !op->steady;

@@ -55,19 +55,21 @@ static void give_back(const coord_op *op) {
     back.type = OP_FLAGS_SET;
     memcpy(back.value, &taken->value[1], 2 * sizeof *back.value);
   }
-  for (int i = 0; one_flag && i < 2; i++) { /* a number fits in its draft */
+  for (int i = 0; one_flag && i < 2; i++) {
     value_begin(&back.value[i], &drafts[i]);
     (void)coord_value_add_int(&back.value[i], taken->word[i]);
   }
   if (client_check(op->client) == COORD_OK)
     node_tell(op->client->endpoint->node, &back);
+  for (int i = 0; one_flag && i < 2; i++)
+    value_drop(&back.value[i]);
 }
 
 static bool claim_unread(coord_op *op) {
   unsigned char open = OUTCOME_OPEN;
   return op->must_be_seen &&
-         atomic_compare_exchange_strong(&op->claim, &open,
-                                        op->status == COORD_OK ? OUTCOME_RETURNED : OUTCOME_SEEN);
+         atomic_compare_exchange_strong(
+             &op->claim, &open, failure_of(op) == COORD_OK ? OUTCOME_RETURNED : OUTCOME_SEEN);
 }
 
 static struct raised *raised_for(const coord_op *op) {
@@ -84,7 +86,7 @@ void outcome_raise(const coord_op *op) {
 
 static bool is_excused(const coord_op *op) {
   const struct raised *raised = raised_for(op);
-  return op->given_up || (raised->status == (int)op->status && raised->started >= op->number);
+  return op->given_up || (raised->status == (int)failure_of(op) && raised->started >= op->number);
 }
 
 /* The first is kept for the drain, and the run is told of it at once. A guest has no state that
@@ -100,18 +102,21 @@ static void note_failure(const coord_op *op) {
   (void)snprintf(text, sizeof text, "an asynchronous %s has failed, and nothing waits for it: %.*s",
                  what, NAME_OF(&op->result));
   if (kept) {
-    client->unseen_status = op->status;
+    client->unseen_status = failure_of(op);
     client->unseen_text = text_copy(text, strlen(text));
   }
   client->told_of_calls |= !kept;
   if (!kept || !client->drain)
     client_report(client, "unseen", text);
+  /* What a stop of its peers explains does not count against a worker that is stopped too. */
+  if (!is_call(op) && op->status != COORD_PEER_LOST && op->status != COORD_CLOSED)
+    client_report(client, "unwritten", text);
 }
 
 void outcome_drop(coord_op *op) {
   if (!claim_unread(op))
     return;
-  if (op->status == COORD_OK)
+  if (failure_of(op) == COORD_OK)
     give_back(op);
   else if (!is_excused(op))
     note_failure(op);
@@ -120,7 +125,7 @@ void outcome_drop(coord_op *op) {
 static void end_drain(coord_client *client) {
   coord_op *drain = client->drain;
   LIST_EACH (coord_op, op, &client->finished, in_client)
-    if (op->must_be_seen && op->status != COORD_OK && !op->on_done)
+    if (op->must_be_seen && failure_of(op) != COORD_OK && !op->on_done)
       outcome_drop(op);
   char *text = client->unseen_text;
   unsigned count = client->unseen_count;
@@ -155,7 +160,7 @@ static void stop_awaiting(coord_op *op) {
 void outcome_arrive(coord_op *op) {
   coord_client *client = op->client;
   stop_awaiting(op);
-  if (op->must_be_seen && op->given_up && op->status == COORD_OK) {
+  if (op->must_be_seen && op->given_up && failure_of(op) == COORD_OK) {
     list_remove(&op->in_client);
     list_append(&client->cancelled, &op->in_client);
     client->endpoint->has_cancelled = true;

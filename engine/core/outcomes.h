@@ -15,6 +15,13 @@ static inline coord_effect effect_of(const coord_op *op) {
   return operations[op->code].public.effect;
 }
 
+/* How a complete operation has failed. A call to many succeeds, and keeps the first failure among
+ * its replies as the status and the name of its result. */
+static inline coord_status failure_of(const coord_op *op) {
+  bool by_reply = op->status == COORD_OK && op->code == OP_RPC_CALL_ALL;
+  return by_reply ? (coord_status)op->result.status : op->status;
+}
+
 /* The caller reads a complete operation, perhaps without the lock. False if its item has gone back.
  */
 static inline bool outcome_read(const coord_op *op) {

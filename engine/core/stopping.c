@@ -58,6 +58,8 @@ coord_status stopping_begin(coord_op *op) {
     answer(op, true);
     return COORD_OK;
   }
+  if (client->meets)
+    client_report(client, "meets", NULL);
   value_begin(&steps, &draft);
   (void)coord_value_add_int(&steps, client->steps);
   coord_arg args[COORD_MAX_PARAMS] = {{true, .text = "main", strlen("main")},

@@ -40,10 +40,24 @@ local function work(bundle, profile)
   end
 end
 
+---Has `os.exit` with a status of 0 end the worker as a return would: with its writes seen through.
+local function adapt_exit()
+  local exit = os.exit
+  rawset(os, "exit", function(status, ...)
+    if status == nil or status == true or status == 0 then
+      ops.worker.drain(false, true)
+      ops.worker.leave_teams()
+      ops.worker.select("main") -- its answer comes after all that has been sent to the hub
+    end
+    exit(status, ...)
+  end)
+end
+
 ---@return integer status
 local function live()
   local _, profile = engine.self()
   local ended = future.new()
+  adapt_exit()
   profile.pid = sys.identity()
   process.self = process.worker(profile)
   function process.on_fault(fault)

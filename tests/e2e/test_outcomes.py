@@ -111,6 +111,7 @@ def test_a_c_worker_fails_if_its_puts_have_failed_unseen(coord):
 def test_a_c_worker_that_exits_with_puts_under_way_has_not_completed(coord, transport):
     run = coord.run(c_worker("exit"), "--transport", transport, status=1)
     assert "room in queue 'q'" in run.report["cause"]["message"]
+    assert "the same on" not in run.stderr
 
 
 def test_a_c_worker_gives_back_the_item_that_it_has_not_read(coord, transport):
@@ -120,3 +121,59 @@ def test_a_c_worker_gives_back_the_item_that_it_has_not_read(coord, transport):
       return coord.queue("q"):get { timeout = 0 }
     end"""
     assert coord.run(c_worker("get", main), "--transport", transport).result == "item"
+
+
+@pytest.mark.parametrize("who", ["w/0", "main"])
+def test_os_exit_does_not_pass_over_a_write_that_has_failed(coord, who):
+    body = 'coord.store:put("k", 1) coord.store:put("k", 2, { replace = false, async = true }) os.exit(0)'
+    cause = coord.run(from_either(body, who), status=1).report["cause"]
+    assert cause["worker"] == who and "put in the store has failed" in cause["message"]
+
+
+@pytest.mark.parametrize(
+    ("call", "named"),
+    [
+        ('coord.call_all("w", "m", nil, { async = true })', "refused"),
+        (
+            'coord.team():allreduce(coord.tensor("u8", { w.rank }), "sum", { async = true })',
+            "disagree",
+        ),
+    ],
+)
+def test_a_call_to_many_that_has_failed_unseen_fails_the_run(coord, call, named):
+    run = coord.run(
+        f"""
+        return coord.experiment {{ groups = {{ w = {{ count = 2, run = function(w)
+          coord.handle("m", function() error("refused") end)
+          coord.wait {{ {call} }}
+          coord.barrier("b"):wait()
+        end }} }} }}""",
+        status=1,
+    )
+    assert named in run.report["cause"]["message"]
+
+
+SAVING_DAEMON = """
+    return coord.experiment {{ main = function() coord.store:wait("up") end,
+      groups = {{ d = {{ daemon = true, run = function()
+        while not coord.stopping() do coord.store:put("up", true) coord.sleep(0.01) end
+        {}
+      end }} }} }}
+"""
+
+
+def test_a_write_that_a_stopped_worker_loses_fails_a_run_that_would_have_completed(coord):
+    save = 'coord.store:put("up", 1, { replace = false, async = true })'
+    assert coord.run(SAVING_DAEMON.format(save), status=1).report["cause"]["worker"] == "d/0"
+
+
+def test_an_error_that_a_worker_raises_as_it_is_stopped_is_shown(coord):
+    run = coord.run(SAVING_DAEMON.format('error("the disk is full")'))
+    assert "d/0 raised an error as it was stopped" in run.stderr and "disk is full" in run.stderr
+
+
+def test_a_c_worker_that_asks_about_a_stop_can_save_after_its_wait_is_ended(coord):
+    main = (
+        'function(run) coord.store:wait("made") run:stop("c") return coord.store:get("saved") end'
+    )
+    assert coord.run(c_worker("heed", main)).result == 1

@@ -27,6 +27,20 @@ def test_a_large_tensor_is_kept_in_a_file_that_goes_with_its_result(coord):
     assert not (folder / "result-tensors").exists()
 
 
+def test_a_workers_own_files_among_the_tensors_are_kept(coord):
+    script = """
+        return coord.experiment { name = 'r', main = function()
+          local folder = coord.self().run_dir .. "/result-tensors"
+          assert(os.execute(("mkdir -p %s && echo mine > %s/1.bin"):format(folder, folder)))
+          return coord.tensor("u8", { 1 << 21 }):fill(3)
+        end }
+    """
+    run = coord.run(script)
+    assert elements(run.run_dir, run.result, "B") == array.array("B", [3]) * (1 << 21)
+    coord.run(returning("1"), "--resume", run_dir=run.run_dir)
+    assert [each.read_text() for each in (run.run_dir / "result-tensors").iterdir()] == ["mine\n"]
+
+
 def test_a_result_has_no_limit_of_its_own(coord, transport):
     script = """
         local function make()

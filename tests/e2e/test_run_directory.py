@@ -203,6 +203,7 @@ def test_a_directory_removed_under_a_run_does_not_cost_it_its_result(coord):
         end }
     """)
     assert run.result == 7 and run.stdout == "still here\n"
+    assert (run.run_dir / "run.json").exists()
 
 
 def test_twenty_runs_at_once_share_nothing(coord):

@@ -3,11 +3,23 @@
  *     close   five puts, and closes its client
  *     exit    the same, and exits with the client open
  *     refused a put on the queue once that is closed
- *     get     a get whose item it does not read */
+ *     get     a get whose item it does not read
+ *     heed    none: it waits for an item until it is stopped, and then saves */
 #include <coord/coord.h>
 
 #include <stdio.h>
 #include <string.h>
+
+static int heed(coord_client *client, coord_queue *queue, coord_value *one) {
+  coord_value_add_int(one, 1);
+  while (!coord_client_stopping(client)) {
+    coord_store_put(client, "made", one, NULL);
+    coord_queue_get(queue, NULL, NULL);
+  }
+  for (int i = 0; i < 1000; i++) /* a SIGTERM would come meanwhile */
+    coord_store_put(client, "made", one, NULL);
+  return coord_store_put(client, "saved", one, NULL) || coord_client_close(client);
+}
 
 int main(int argc, char **argv) {
   coord_client *client = NULL;
@@ -20,6 +32,8 @@ int main(int argc, char **argv) {
   if (argc < 2 || coord_connect(NULL, &client) || coord_value_new(&item) ||
       coord_queue_open(client, "q", 1, NULL, &queue))
     return 2;
+  if (!strcmp(argv[1], "heed"))
+    return heed(client, queue, item);
   if (!strcmp(argv[1], "refused") && coord_queue_close(queue, NULL))
     return 2;
   if (!strcmp(argv[1], "get")) {

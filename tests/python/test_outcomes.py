@@ -57,11 +57,13 @@ def test_timeouts_and_cancels_of_awaits_lose_and_repeat_no_item(py, transport, s
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_a_signal_that_interrupts_a_get_at_any_moment_loses_no_item(py, seed):
+@pytest.mark.parametrize("blocking", ["true", "false"])
+def test_a_signal_that_interrupts_a_get_at_any_moment_loses_no_item(py, seed, blocking):
     def body():
         import random
 
-        rng, got, interrupts = random.Random(coord.self().config), [], 0
+        seed, blocking = coord.self().config
+        rng, got, interrupts = random.Random(seed), [], 0
         queue = coord.queue("q", capacity=4)
         if coord.self().rank == 0:
             for item in range(3000):
@@ -77,7 +79,7 @@ def test_a_signal_that_interrupts_a_get_at_any_moment_loses_no_item(py, seed):
             delay = 1e-6 + rng.random() * 5e-5
             try:
                 signal.setitimer(signal.ITIMER_REAL, delay)
-                got.append(queue.get())
+                got.append(queue.get() if blocking else queue.get(wait=False).wait())
             except KeyboardInterrupt:
                 interrupts += 1
             except coord.Closed:
@@ -85,8 +87,9 @@ def test_a_signal_that_interrupts_a_get_at_any_moment_loses_no_item(py, seed):
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
 
-    got, interrupts = py.results(body, count=2, fields=f"config = {seed}")[1]
-    assert got == list(range(3000)) and interrupts > 0
+    got, interrupts = py.results(body, count=2, fields=f"config = {{ {seed}, {blocking} }}")[1]
+    # What a dropped future gives back may be overtaken by the next get.
+    assert (got if blocking == "true" else sorted(got)) == list(range(3000)) and interrupts > 0
 
 
 def test_a_task_whose_call_succeeds_as_it_is_cancelled_is_cancelled_at_its_next_await(client, name):
@@ -104,6 +107,50 @@ def test_a_task_whose_call_succeeds_as_it_is_cancelled_is_cancelled_at_its_next_
         return task.cancelled()
 
     assert asyncio.run(main()) and seen == [1]
+
+
+def test_a_task_that_loops_on_calls_that_always_succeed_can_be_timed_out(client, name):
+    counters, seen = client.counters(name, size=1), []
+
+    async def add():
+        while len(seen) < 100_000:
+            seen.append(await counters.add(0, wait=False))
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(asyncio.wait_for(add(), 0.01))
+    assert counters.add(0, 0) == len(seen) < 100_000
+
+
+def test_a_put_whose_task_is_cancelled_before_it_starts_is_withdrawn(client, name):
+    queue = client.queue(name, capacity=1)
+    queue.put("first")
+
+    async def main():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(queue.put("late", wait=False), 0)
+        taken = queue.get(wait=False)
+        return await asyncio.gather(asyncio.ensure_future(taken), asyncio.ensure_future(taken))
+
+    assert asyncio.run(main()) == ["first"] * 2
+    assert queue.size() == 0
+
+
+def test_a_child_of_multiprocessing_waits_at_its_end_for_its_writes(py):
+    def body():
+        import multiprocessing
+
+        def write():
+            for item in range(10):
+                coord.queue("q").put(item, wait=False)
+            coord.store.put("made", True)
+
+        queue, child = coord.queue("q", capacity=1), multiprocessing.Process(target=write)
+        child.start()
+        coord.store.wait("made")
+        child.join(0.5)
+        return [queue.get(timeout=30) for _ in range(10)]
+
+    assert py.results(body) == [list(range(10))]
 
 
 @pytest.mark.parametrize("end", [coord.Future.cancel, id])
@@ -187,3 +234,4 @@ def test_an_exception_is_shown_and_fails_the_run_while_another_thread_lives_on(p
     run.expect("py/0 has failed, and is stopped")
     run = py.run(body, rest="grace = 0.1", status=1)
     assert run.report["cause"]["message"] == "ValueError: bad shard"
+    assert run.report["cause"]["exit_code"] == 1

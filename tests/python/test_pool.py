@@ -97,6 +97,25 @@ def test_a_dropped_actor_first_answers_the_calls_that_it_was_sent(pool):
     assert api.store.get("calls") == 20
 
 
+def test_a_dropped_actor_first_sees_its_writes_through(pool, name):
+    queue, worker = api.queue(name, capacity=1), Worker()
+    worker.run(lambda: [api.queue(name).put(item, wait=False) for item in range(5)] and None)
+    pid = worker.pid
+    del worker
+    assert not ended(pid, 1.5)
+    assert [queue.get(timeout=PATIENCE) for _ in range(5)] == list(range(5))
+    pool.wait_for(is_empty)
+
+
+def test_a_worker_that_ends_before_its_actor_has_answered_fails(py):
+    def body():
+        import threading
+
+        coord.remote(threading.Semaphore, cpus=0)(0).acquire(wait=False)  # noqa: F821
+
+    assert "'acquire' of Semaphore-1" in py.run(body, status=1).report["cause"]["message"]
+
+
 @pytest.mark.parametrize("end", [api.release, lambda handle: None], ids=["released", "dropped"])
 def test_an_actor_has_time_to_tidy_up(pool, tmp_path, end):
     def save():

@@ -10,7 +10,7 @@ import time
 import coord
 import pytest
 from checks import raises
-from harness import until
+from harness import TORCH_PYTHON, needs_torch, until
 
 
 def test_an_uncaught_exception_is_the_runs_cause_and_is_shown_once(py):
@@ -169,6 +169,33 @@ def test_the_ranks_of_a_checkpoint_loop_stop_at_one_step(py, collective):
     py.command.command("status", "--run-dir", run.run_dir)
     (py.command.folder / "asked").touch()
     assert [each["result"] for each in run.wait(143).workers.values()] == [3, 3]
+
+
+@needs_torch
+def test_ranks_that_are_steps_apart_between_pytorchs_collectives_stop_at_one_step(py):
+    def body():
+        import torch
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo")
+        rank, step = dist.get_rank(), 0
+        while not coord.stopping():
+            step += 1
+            if step == 8:
+                print("ahead")
+                dist.all_reduce(torch.ones(1))
+            while step == 2 and rank == 1 and not os.path.exists("asked"):
+                time.sleep(0.01)
+        return step
+
+    run = py.start(body, count=2, fields="torch = true", python=TORCH_PYTHON)
+    run.expect("ahead")
+    run.send(signal.SIGTERM)
+    run.expect("stopping on SIGTERM")
+    py.command.command("status", "--run-dir", run.run_dir)
+    (py.command.folder / "asked").touch()
+    first, second = (each["result"] for each in run.wait(143).workers.values())
+    assert first == second >= 8
 
 
 def test_sigterm_from_outside_kills_at_once_and_an_own_handler_is_kept(py):

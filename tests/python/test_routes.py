@@ -81,7 +81,7 @@ def test_the_runs_own_routes_keep_a_value_and_the_order_of_its_keys(py):
                 if seed % 10 == 0:
                     run.start(group, cmd=cmd, manual=True, config=value)
                     assert spelled(coord.call(group, "config")) == spelled(value), seed
-                (each,) = run.control(group, "reconfigure", each={f"{group}/0": value})
+                (each,) = run.control(group, "reconfigure", 0, each={f"{group}/0": value})
                 (reply,) = run.control(group, "reconfigure", value)
                 assert spelled(reply.value) == spelled(each.value) == spelled(value), seed
                 if seed % 10 == 9:
@@ -91,6 +91,9 @@ def test_the_runs_own_routes_keep_a_value_and_the_order_of_its_keys(py):
             run.start(f"last{number}", cmd=cmd, manual=True, config=value)
             assert spelled(coord.call(f"last{number}", "config")) == spelled(value)
             assert run.control(f"last{number}", "reconfigure", value)[0].value == value
+            each = {f"last{number}/0": None}
+            assert run.control(f"last{number}", "reconfigure", 0, each=each)[0].value is None
+            run.control(f"last{number}", "reconfigure", value)
             run.control(f"last{number}", "exit")
             assert spelled(run.wait(f"last{number}")[0].result) == spelled(value)
         return "all"

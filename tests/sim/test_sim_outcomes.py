@@ -66,7 +66,7 @@ ITEMS = """
 # Each rank's result is its last step, which it has only if the loop has come to its end.
 LOOPS = """
     local args = coord.args { step = "" }
-    local x = coord.tensor("f32", { 4 })
+    local x, under_way = coord.tensor("f32", { 4 }), nil
     local function work() coord.sleep(math.random() * 0.3) end
     local steps = {
       allreduce = function() work() coord.team():allreduce(x) work() end,
@@ -77,6 +77,25 @@ LOOPS = """
         coord.sleep(math.random() * 0.01)
         if step % 4 == 0 then coord.team():allreduce(x) end
       end,
+      uneven = function(step)
+        work()
+        coord.team():allreduce(x)
+        for _ = 1, step == 1 and 2 * coord.self().rank or 0 do coord.stopping() end
+      end,
+      overlapped = function()
+        work()
+        local earlier = under_way and under_way:wait()
+        under_way = coord.team():allreduce(x, "sum", { async = true })
+        return earlier
+      end,
+      ring = function()
+        local team = coord.team()
+        coord.sleep(math.random() * 0.03)
+        team:send((team.rank + 1) % team.size, x)
+        team:recv((team.rank - 1) % team.size, x)
+      end,
+      overfed = function() coord.sleep(0.4) coord.queue("q"):get() end,
+      starved = function() coord.queue("q"):get() end,
       fed = function()
         for _ = 1, 4 do coord.queue("q"):get() end
         coord.team():allreduce(x)
@@ -92,32 +111,35 @@ LOOPS = """
         return step
       end
     end
-    local function feed() work() coord.queue("q", { capacity = 32 }):put(1) end
+    local function feed() work() coord.queue("q", { capacity = 2 }):put(1) end
+    local FED = { fed = 2, overfed = 4, starved = 1 }
+    local APART = { sometimes = true, overfed = true, starved = true }
     return coord.experiment {
       groups = {
         learner = { count = 3, run = loop(steps[args.step]) },
-        actor = { count = args.step == "fed" and 2 or 0, run = loop(feed) },
+        actor = { count = FED[args.step] or 0, run = loop(feed) },
       },
       main = function(run)
         coord.sleep(1 + 3 * math.random())
         local began = coord.now()
         run:stop("*/*")
-        assert(coord.now() - began < 12, "the stop was slow")
+        assert(coord.now() - began < (args.step == "slow" and 10 or 5), "the stop was slow")
         local first = run:workers("learner")[1].result
         for _, worker in ipairs(run:workers()) do
           assert(worker.result, worker.name .. " has not saved")
-          local in_step = worker.group == "learner" and args.step ~= "sometimes"
+          local in_step = worker.group == "learner" and not APART[args.step]
           assert(not in_step or worker.result == first, "they have saved different steps")
         end
       end }
 """
+STEPS = "allreduce barrier gossip slow sometimes uneven overlapped ring fed overfed starved"
 
 
 def test_no_item_is_lost_or_repeated_by_cancels_timeouts_and_ends(coord):
     simulate(coord, ITEMS, *WORLD, "--seeds", SEEDS)
 
 
-@pytest.mark.parametrize("step", ["allreduce", "barrier", "gossip", "slow", "sometimes", "fed"])
+@pytest.mark.parametrize("step", STEPS.split())
 def test_the_checkpoint_loop_ends_on_every_rank_whenever_the_stop_comes(coord, step):
     simulate(coord, LOOPS, f"step={step}", *WORLD, "--seeds", SEEDS)
 
@@ -153,6 +175,23 @@ def test_a_wait_that_others_could_end_is_given_a_few_seconds(coord):
           main = function(run) coord.sleep(1) run:stop("w") return coord.now() - 1 end }
     """
     assert 3 < simulate(coord, script).result < 6
+
+
+def test_a_rank_that_is_removed_finishes_its_step_at_the_groups_barrier(coord):
+    script = """
+        local function loop()
+          while not coord.stopping() do coord.sleep(math.random()) coord.barrier("b"):wait() end
+          return "saved"
+        end
+        return coord.experiment { groups = { w = { count = 4, run = loop } }, main = function(run)
+          coord.sleep(1 + math.random())
+          run:on("worker", function(w) assert(w.state ~= "interrupted" or w.result == "saved") end)
+          run:scale("w", 2)
+          coord.sleep(3)
+          run:stop("w")
+        end }
+    """
+    simulate(coord, script, "--seeds", SEEDS)
 
 
 def test_a_daemon_finishes_its_step_when_the_run_completes(coord):

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 ACCEPT = TABLE["rpc.accept"].index
 # Not the inbox of `coord.handle`, so that no call begins while a method waits in coord.
 INBOX = 2
+DRAIN = ":drain"
 FORWARDED = {f"__{name}__" for name in "call contains delitem getitem iter len setitem".split()}
 FUNCTIONS = BuiltinFunctionType, FunctionType, MethodType
 
@@ -109,12 +110,21 @@ class Stage:
             return setattr(self.instance, *args)
         if name == DELETE:
             return delattr(self.instance, *args)
+        if name == DRAIN:
+            return self.drain()
         assert name == NEW
         kind, args, keywords = args
         mend_super(kind)
         self.instance = kind(*args, **keywords)
         self.made = True
         return kind.__name__, methods_of(type(self.instance))
+
+    def drain(self) -> None:
+        """Its last handle has gone. The pool stops it once its asynchronous writes have ended."""
+        try:
+            self.session.drain()
+        except Error as problem:
+            self.session.report_fault(problem)
 
     def finish(self, coroutine: Any) -> Any:
         import asyncio

@@ -275,11 +275,13 @@ class Answer(Future["Any"]):
         self._handle: Actor | None = handle
         self._name, self._target = name, handle._coord_name
         self._ends_with_client = name == NEW  # as its actor would
+        if name != NEW:
+            self._session.actor_calls[op] = name, self._target
 
     def __del__(self) -> None:
         if self._observed or self._session.forked:
-            return
-        if self._settled():
+            self._session.actor_calls.pop(self._op, None)
+        elif self._settled():
             self._review()
         elif not sys.is_finalizing():
             self._listen(self._review)
@@ -298,6 +300,7 @@ class Answer(Future["Any"]):
                     self._outcome = None, problem.with_traceback(None)
                     if self._name == NEW:
                         _let_go(handle)
+                self._session.actor_calls.pop(op, None)
                 self._op, self._handle, self._withdraw = None, None, lambda: None
                 del handle
 
@@ -330,6 +333,7 @@ class Answer(Future["Any"]):
         if self._session.closed and self._op:
             return
         problem, released = self._failure(), self._handle and self._handle._coord_released
+        self._session.actor_calls.pop(self._op, None)
         self._op = self._handle = None
         self._outcome = None, problem and problem.with_traceback(None)
         if not problem or isinstance(problem, Stopped):

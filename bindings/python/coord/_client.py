@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import os
+import sys
 
 from . import _errors, _values
 from ._errors import Closed, Invalid, PeerLost, Timeout, check_callable
@@ -280,7 +281,12 @@ class Client:
         """Whether to stop now. The workers of a group are told at the same step."""
         session = self._session
         try:
-            return session.link.heed() and bool(session.ask("worker.stopping"))
+            if not session.link.heed():
+                return False
+            distributed = sys.modules.get("torch.distributed")
+            if distributed and distributed.is_available() and distributed.is_initialized():
+                session.report("meets")
+            return bool(session.ask("worker.stopping"))
         except PeerLost:
             return True
 

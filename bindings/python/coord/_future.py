@@ -30,6 +30,9 @@ else:  # importing `typing` takes longer than all of coord
 # How long the pump's thread outlasts the last future that needs it.
 PUMP_LINGERS = 1.0
 
+cancels_due: dict[Any, int] = {}
+"""Tasks that have been given a result in place of a cancel, with their count of requests then."""
+
 
 class Future(Generic[T]):
     """What a call with `wait=False`, `coord.spawn` or `coord.future` returns."""
@@ -84,7 +87,7 @@ class Future(Generic[T]):
             raise Invalid(f"a future fails with an exception, not {error!r:.80}")
         self._settle_by_hand(None, error)
 
-    def __await__(self) -> Generator[Any, None, T]:
+    def __await__(self, cancelled: bool = False) -> Generator[Any, None, T]:
         import asyncio
 
         loop = asyncio.get_running_loop()
@@ -99,10 +102,12 @@ class Future(Generic[T]):
             self._listen(lambda: call_on(loop, wake))
             return waiter
 
-        if not self._settled():
+        if cancelled or not self._settled():
             self._session.handlers.serve_on(loop)
             self._session.pump.keep(self, _errors.place(sys._getframe(1)))
             try:
+                if cancelled:
+                    raise asyncio.CancelledError
                 yield from settled()
             except asyncio.CancelledError:
                 if not self._withdraw_for_await():
@@ -114,6 +119,27 @@ class Future(Generic[T]):
                     raise asyncio.CancelledError from None
                 _cancel_later(loop, asyncio.current_task())
         return self._result()
+
+    def send(self, _: None) -> Any:
+        """It is a coroutine too, so that it learns of a task that is cancelled before it starts."""
+        return self._step(None)
+
+    def throw(self, problem: BaseException, *_: object) -> Any:
+        return self._step(problem)
+
+    def close(self) -> None:
+        pass
+
+    def _step(self, problem: BaseException | None) -> Any:
+        import asyncio
+
+        task, awaits = asyncio.current_task(), vars(self).setdefault("_awaits", {})
+        if steps := awaits.pop(task, None):
+            awaited = steps.throw(problem) if problem else next(steps)
+        else:
+            awaited = next(steps := self.__await__(problem is not None))
+        awaits[task] = steps
+        return awaited
 
     def _withdraw_for_await(self) -> bool:
         """Cancels it, and gives back any item. Says whether it is a call that is unread."""
@@ -136,18 +162,22 @@ class Future(Generic[T]):
         return op.done() if op else self._outcome is not None
 
     def _result(self) -> T:
-        with self._lock:
-            if self._op:
-                try:
-                    results = self._op.results()
-                    self._outcome = self._finish(results) if self._finish else results, None
-                except Exception as problem:
-                    self._outcome = None, problem
-                except BaseException:
-                    self._op.abandon()
-                    raise
-                self._op, self._withdraw = None, _nothing
-        self._announce()
+        op = self._op
+        try:
+            with self._lock:
+                if self._op:
+                    try:
+                        results = self._op.results()
+                        self._outcome = self._finish(results) if self._finish else results, None
+                    except Exception as problem:
+                        self._outcome = None, problem
+                    self._op, self._withdraw = None, _nothing
+            self._announce()
+        except BaseException:  # its caller is interrupted, so an item goes back
+            if op and op.takes:
+                self._op, self._outcome = op, None
+                op.abandon()
+            raise
         assert self._outcome
         self._observed = True
         value: T = self._outcome[0]
@@ -199,15 +229,32 @@ def _nothing() -> None:
 def _cancel_later(loop: Any, task: Any) -> None:
     """A call has succeeded as its task was cancelled. The task gets the result, and is cancelled at
     its next `await`, unless the timeout that cancelled it has ended by then."""
-    requests = task.cancelling() if task else 0
 
     def cancel() -> None:
-        if task.cancelling() >= requests:
+        if _take_due_cancel(task):
             task.uncancel()
             task.cancel()
 
-    if requests:
+    if task and task.cancelling():
+        cancels_due[task] = task.cancelling()
         loop.call_soon(cancel)
+
+
+def _take_due_cancel(task: Any) -> bool:
+    requests = cancels_due.pop(task, None)
+    return requests is not None and task.cancelling() >= requests
+
+
+def raise_due_cancel() -> None:
+    """Before a task begins another call, which could succeed in the same way, and so for ever."""
+    import asyncio
+
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        return  # this thread has no event loop
+    if _take_due_cancel(task):
+        raise asyncio.CancelledError
 
 
 def call_on(loop: Any, function: Callable[[], object]) -> None:

@@ -133,6 +133,9 @@ class Process:
             except BaseException:
                 session.close()
                 raise
+        children = sys.modules.get("multiprocessing.util")
+        if children and not self.sessions:  # one of its processes ends without `atexit`
+            children.Finalize(None, self.drain, exitpriority=0)
         with self.lock:
             self.sessions = [*(each for each in self.sessions if not each.closed), session]
             if worker:

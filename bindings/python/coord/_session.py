@@ -8,7 +8,7 @@ import sys
 
 from . import _core, _errors
 from ._core import BY_CALL, BY_OP, BY_PROBE, Op
-from ._future import Future, Pump
+from ._future import Future, Pump, cancels_due, raise_due_cancel
 from ._handlers import Handlers
 from ._table import TABLE
 from ._threads import context
@@ -43,6 +43,8 @@ class Session:
         """The files that its actors are given."""
         self.unwritten: dict[Op, int] = {}
         """Asynchronous calls that write strided tensors through a copy, with their threads."""
+        self.actor_calls: dict[Op | None, tuple[str, str]] = {}
+        """The method and the actor of each asynchronous call whose answer has not been read."""
         self.handlers, self.pump = Handlers(self), Pump(self)
         self.ask("rpc.handle", "coord.waits", 1)
         link.open(BY_PROBE)
@@ -58,6 +60,8 @@ class Session:
     ) -> Any:
         if context.task and not steady:
             context.task.check()
+        if cancels_due and not steady and options.get("wait") is False:
+            raise_due_cancel()
         results = self.link.call(index, handle, args, options, steady)
         if type(results) is Op:
             if results.detached:
@@ -209,6 +213,14 @@ class Session:
             if not self.closed:
                 self.begin("worker.drain", True, steady=True)
             raise
+        calls, self.actor_calls = self.actor_calls, {}
+        for call, (method, actor) in list(calls.items()):
+            if call and not call.done() and not hurried:
+                raise _errors.Timeout(
+                    f"'{method}' of {actor} is given up unanswered, and that actor ends with its "
+                    "client: wait for the call, or cancel it",
+                    missing=[actor],
+                )
 
     def report(self, kind: str, value: Any = None) -> bool:
         """Tells the run something of this worker, if it is one; says whether it has been told."""

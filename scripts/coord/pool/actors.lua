@@ -6,8 +6,10 @@ local errors = require "coord.errors"
 local events = require "coord.run.events"
 local fields = require "coord.fields"
 local files = require "coord.files"
+local future = require "coord.future"
 local history = require "coord.pool.history"
 local lifecycle = require "coord.run.lifecycle"
+local ops = require "coord.ops"
 local placement = require "coord.placement"
 local process = require "coord.process"
 local queue = require "coord.pool.queue"
@@ -158,16 +160,37 @@ local function hold(pool, actor, holder)
   actor.held_in[pool.holdings[holder]] = true
 end
 
+---@param actor coord.Actor
+---@return boolean
+local function is_dropped(actor)
+  for _, sender in pairs(actor.loans) do
+    if sender then
+      return false
+    end
+  end
+  return not next(actor.holders)
+end
+
+---An actor that is in a method does not begin this, and is not waited for.
+---@param run coord.State
+---@param member coord.Member
+local function await_writes(run, member)
+  local call = future.spawn(true, pcall, ops.rpc.call, member.name, "coord.act", { ":drain" })
+  if not pcall(call.wait, call, { timeout = PARTING }) and (run.draining or {})[member.name] then
+    call:wait()
+  end
+end
+
 ---@param pool coord.Pool
 ---@param actor coord.Actor
 local function dismiss_if_dropped(pool, actor)
-  for _, sender in pairs(actor.loans) do
-    if sender then
-      return
-    end
-  end
-  if not next(actor.holders) then
+  if is_dropped(actor) and not actor.member.attached then
     dismiss(pool, actor, "was dropped")
+  elseif is_dropped(actor) and not actor.dismissal then
+    process.background(true, function()
+      await_writes(pool.run, actor.member)
+      return is_dropped(actor) and dismiss(pool, actor, "was dropped")
+    end)
   end
 end
 

@@ -168,7 +168,7 @@ end
 ---@param cause coord.Ending
 ---@return boolean
 local function echoes(ending, cause)
-  if not ending or cause.reason ~= "exit" or not (ending.tail and ending.tail[1]) then
+  if not ending or cause.reason ~= "exit" or ending.reason ~= "exit" or not ending.tail[1] then
     return false
   end
   local unstopped = setmetatable({ phrase = cause.phrase }, { __index = ending })

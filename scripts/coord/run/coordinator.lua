@@ -250,6 +250,7 @@ local function stop_everything(run)
   ops.worker.leave_teams()
   events.catch_up(run)
   require("coord.run.sends").judge(run)
+  require("coord.run.leaving").judge(run)
 end
 
 ---How a run ended.
@@ -258,6 +259,9 @@ end
 local function adapt_exit(run)
   rawset(os, "exit", function(code)
     if code == nil or code == true or code == 0 then
+      if not run.outcome then
+        ops.worker.drain()
+      end
       run:conclude { status = "completed" }
     else
       local traceback = errors.users_frames(debug.traceback())

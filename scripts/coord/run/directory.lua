@@ -270,6 +270,17 @@ local function check_written(written, problem)
   end
 end
 
+---Removes the last run's `result.json`, and the files of tensors that it names.
+function Directory:remove_result()
+  local path, has_tensors = self.path .. "/result.json", sys.stat(self.path .. "/" .. TENSORS)
+  local text = has_tensors and files.read(path) or ""
+  for number in text:gmatch('\n *"file": "result%-tensors/(%d+)%.bin"') do
+    os.remove(("%s/%s/%s.bin"):format(self.path, TENSORS, number))
+  end
+  os.remove(self.path .. "/" .. TENSORS) -- if it is empty
+  os.remove(path)
+end
+
 ---A `result.json` that a worker or the user has put there is kept, under another name.
 function Directory:spare_foreign_result()
   local path = self.handle .. "/result.json"
@@ -289,8 +300,7 @@ function Directory:begin(about)
   check_written(self:write(".coord-run", json.encode(about, true) .. "\n"))
   if self.resumed then
     self:spare_foreign_result()
-    os.remove(self.path .. "/result.json")
-    files.remove_tree(self.path .. "/" .. TENSORS)
+    self:remove_result()
   else
     self:move_earlier_aside(OF_ONE_RUN)
   end
@@ -427,10 +437,16 @@ function Directory:finish(result)
     self.reserve = nil
   end
   self:repair()
+  if not sys.stat(self.handle .. "/run.json") then
+    self:write("run.json", json.encode(self.about, true) .. "\n")
+  end
   local count, unstored = 0, nil
   local text = json.encode(result, true, function(bytes)
-    count = count + 1
-    local name = ("%s/%d.bin"):format(TENSORS, count)
+    local name
+    repeat -- a worker may have put a file of its own there
+      count = count + 1
+      name = ("%s/%d.bin"):format(TENSORS, count)
+    until not sys.stat(self.handle .. "/" .. name)
     sys.mkdir(self.handle .. "/" .. TENSORS)
     local written, problem = self:write(name, bytes, { sync = true })
     unstored = unstored or problem

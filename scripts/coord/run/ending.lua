@@ -69,6 +69,8 @@ function ending.of(run, member, exit)
   local stopped = was_stopped(member, exit)
   if member.finished and member.signals[exit.signal] then
     exit = { code = 0 } -- its work was done before the signal came
+  elseif member.fault and member.signals[exit.signal] and not stopped then
+    exit = { code = 1 } -- it had failed, and other threads kept its process
   end
   local reason, phrase = judge(member, exit)
   local made = {

@@ -94,7 +94,15 @@ function OF_WORKER.fault(run, member, fault)
 end
 
 function OF_WORKER.heeds(_, member)
-  member.heeding = member.launch
+  member.heeding, member.heeded_at = member.launch, engine.now()
+end
+
+function OF_WORKER.meets(_, member)
+  member.meeting = member.launch
+end
+
+function OF_WORKER.unwritten(_, member, message)
+  member.unwritten = { launch = member.launch, message = message }
 end
 
 function OF_WORKER.abandoned(_, member, what)

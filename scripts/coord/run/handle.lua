@@ -9,6 +9,7 @@ local history = require "coord.pool.history"
 local hosts = require "coord.host"
 local lifecycle = require "coord.run.lifecycle"
 local names = require "coord.names"
+local notices = require "coord.run.notice"
 local ops = require "coord.ops"
 local panel = require "coord.run.panel"
 local plan = require "coord.plan"
@@ -244,6 +245,21 @@ function METHODS.start(caller, name, given)
   end)
 end
 
+---Ranks that are to be removed stay in their barriers until they have finished their last step.
+---@param run coord.State
+---@param group coord.Group
+---@param count integer
+local function let_steps_end(run, group, count)
+  local heeding = {}
+  for _, member in ipairs(table.move(group.members, count + 1, group.count, 1, {})) do
+    if member.launch and member.heeding == member.launch then
+      lifecycle.stop(run, member, run.plan.notice)
+      table.insert(heeding, member)
+    end
+  end
+  notices.await_told(run, heeding)
+end
+
 function METHODS.scale(caller, name, count)
   local run = caller.run
   local group = find_group(run, name)
@@ -262,8 +278,11 @@ function METHODS.scale(caller, name, count)
     leaving = table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
   until not awaiting.short_of(leaving, awaiting.ENDED)[1]
   check_going(run)
+  local schedules = check_size(run, group, count)
+  let_steps_end(run, group, count)
+  check_going(run)
   local before = group.count
-  lifecycle.resize(run, group, count, check_size(run, group, count))
+  lifecycle.resize(run, group, count, schedules)
   table.insert(caller.undo or {}, function()
     METHODS.scale({ run = run }, name, before)
   end)

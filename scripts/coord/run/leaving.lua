@@ -29,9 +29,7 @@ local function is_still(run, resting)
       return false
     end
   end
-  return not run.hosts_code
-    and (resting.main or {}).certain == true
-    and remote.count_guests() <= #run.hosts
+  return not run.hosts_code and (resting.main or {}).certain == true and not remote.has_guests(run)
 end
 
 ---@param own? coord.Rest
@@ -105,6 +103,27 @@ function leaving.failed(run, member)
       lifecycle.terminate(run, member)
     end
   end)
+end
+
+---Fails a run that has completed although a worker's write has failed unseen: that worker has been
+---stopped, or has exited without closing its client. All workers have ended.
+---@param run coord.State
+function leaving.judge(run)
+  for _, member in
+    ipairs(run.outcome.status == "completed" and not run.is_pool and run:everyone() or {})
+  do
+    local unwritten = member.unwritten
+    if
+      unwritten
+      and unwritten.launch == (member.process or {}).launch
+      and not member.ending.failed
+    then
+      local first = { worker = member.name, failed = true, order = run:tick() }
+      first.phrase, first.fault = "has lost a write", { message = unwritten.message }
+      run.outcome = { status = "failed", first = first }
+      return
+    end
+  end
 end
 
 return leaving

@@ -22,6 +22,9 @@ local lifecycle = {}
 
 local NOTICE, NOW = 1, 2
 
+---The errors that a stop itself brings.
+local CONSEQUENCES = { stopped = true, cancelled = true, peer_lost = true, closed = true }
+
 ---Decides what follows a failure. The member is unsettled until it does.
 ---@type fun(run: coord.State, member: coord.Member)
 lifecycle.on_failure = nil
@@ -207,6 +210,9 @@ function lifecycle.stop_process(run, member, notice)
   lifecycle.help(member, function()
     if not notice then
       notices.await(run)
+      local home = member.process --[[@as coord.Process]]
+      -- It learns of the stop from coord, and SIGTERM could only cut its saving short.
+      home.terminated = home.terminated or member.heeding == launch and not home.members[2]
     elseif notice > 0 then
       ops.worker.sleep(notice)
     end
@@ -348,6 +354,20 @@ function lifecycle.release(member)
   end
 end
 
+---A worker that is stopped does not fail, but its error may mean that it has not saved. After a
+---failure the report says enough, and a group's like errors are told once.
+---@param run coord.State
+---@param member coord.Member
+---@param fault coord.Fault
+local function tell_of_error(run, member, fault)
+  local after_failure = member.held or run.outcome and run.outcome.status == "failed"
+  local kind = fault.message:gsub("%d+", "")
+  if not after_failure and member.group.told_error ~= kind then
+    member.group.told_error = kind
+    console.say("%s raised an error as it was stopped: %s", member.name, fault.message)
+  end
+end
+
 ---@param run coord.State
 ---@param member coord.Member
 ---@param exit coord.Exit
@@ -367,6 +387,9 @@ local function conclude(run, member, exit)
       directory.log_name(member.name),
       columns.clean_message(("error: %s\n%s\n"):format(fault.message, fault.traceback or ""))
     )
+  end
+  if name == "interrupted" and fault and not CONSEQUENCES[fault.code or false] then
+    tell_of_error(run, member, fault)
   end
   run:enter(member, name)
   run:notify("exit")

@@ -1,107 +1,27 @@
 -- The notice before a stop, in which workers that loop until `coord.stopping()` finish their steps.
---
--- Such a worker is a *party*. One that asks whether to stop is kept waiting while another is in the
--- middle of a step, since that step may need it; if the other is seen to wait, it is sent on for
--- one more. Not every wait can be seen: PyTorch's own collectives cannot. So a group that has been
--- kept waiting for HOLD is given the number of the step to stop at, which none of it has passed.
+-- Such a worker is a *party*. This begins and ends the notice; steps.lua answers the parties.
 local console = require "coord.run.console"
 local engine = require "coord.engine"
 local future = require "coord.future"
 local names = require "coord.names"
 local ops = require "coord.ops"
 local process = require "coord.process"
+local steps = require "coord.run.steps"
 
 local notice = {}
 
-local HOLD, TICK = 1, 0.02
+local TICK = 0.02
 
 -- A party that has made no progress in a wait for STUCK_AFTER is not waited for.
-local LOOK_EVERY, STUCK_AFTER = 0.1, 3
+local LOOK_EVERY, LONGEST_PAUSE, STUCK_AFTER = 0.1, 1, 3
 
 local SAY_AFTER = 1
-
----The parties of one group.
----@class coord.Cohort
----@field since? number when it was first kept waiting, since it was last sent on
----@field last_step? integer once that is decided
-
----@class coord.Party
----@field member? coord.Member nil for `main`
----@field launch? integer
----@field cohort coord.Cohort
----@field began number
----@field seconds number the most that its notice lasts
----@field asking? coord.Future
----@field steps? integer that it had begun when it asked
----@field told? boolean to stop
 
 ---@class coord.Notice
 ---@field parties table<string, coord.Party>
 ---@field cohorts table<coord.Group | string, coord.Cohort>
----@field helped table<string, number> when workers were first sent on for each wait
-
----@param party coord.Party
----@param stop boolean
-local function answer(party, stop)
-  future.settle(party.asking, true, stop)
-  party.asking, party.told = nil, stop
-end
-
----Whether a party that is in the middle of a step waits for others, who may yet be of use to it.
----@param given coord.Notice
----@param now number
----@return boolean
-local function is_help_wanted(given, now)
-  local wanted = false
-  for _, wait in ipairs(ops.control.waits()) do
-    local party = not wait.idle and given.parties[wait.worker]
-    if party and not party.asking and not party.told and now - party.began < party.seconds / 2 then
-      local key = wait.worker .. " " .. wait.id
-      given.helped[key] = given.helped[key] or now
-      wanted = wanted or now - given.helped[key] < HOLD
-    end
-  end
-  return wanted
-end
-
----@param cohort coord.Cohort
----@param askers coord.Party[]
----@param whole boolean none of the group is in the middle of a step
-local function decide(cohort, askers, whole)
-  local least = math.maxinteger
-  for _, party in ipairs(askers) do
-    least = math.min(least, party.steps)
-  end
-  cohort.last_step = whole and 0 or least + 1
-end
-
----@param given coord.Notice
-local function answer_askers(given)
-  local askers, stepping, cohorts = {}, {}, {}
-  for _, party in pairs(given.parties) do
-    local cohort = party.cohort
-    if party.asking and not askers[cohort] then
-      askers[cohort], cohorts[#cohorts + 1] = {}, cohort
-    end
-    if party.asking then
-      table.insert(askers[cohort], party)
-    elseif not party.told then
-      stepping[cohort] = true
-    end
-  end
-  local now = engine.now()
-  local helping = cohorts[1] and next(stepping) and is_help_wanted(given, now)
-  for _, cohort in ipairs(cohorts) do
-    local hold = math.min(HOLD, askers[cohort][1].seconds / 4)
-    cohort.since = not helping and (cohort.since or now) or nil
-    if not (cohort.last_step or helping) and (not next(stepping) or now - cohort.since >= hold) then
-      decide(cohort, askers[cohort], not stepping[cohort])
-    end
-    for _, party in ipairs((cohort.last_step or helping) and askers[cohort] or {}) do
-      answer(party, cohort.last_step ~= nil and party.steps + 1 ~= cohort.last_step)
-    end
-  end
-end
+---@field waits table<string, table> those of the parties, when they were last looked at
+---@field moved table<integer, number> when a wait of each kind last ended
 
 ---@param run coord.State
 ---@param party coord.Party
@@ -120,7 +40,7 @@ local function dismiss(run, given, all)
     if all or is_over(run, party) then
       given.parties[name] = nil
       if party.asking then
-        answer(party, true)
+        steps.answer(party, true)
       end
     end
   end
@@ -161,10 +81,11 @@ local function watch_for_stuck(run, given)
     local resting
     seen, resting = require("coord.run.rest").take(run, seen, left, now)
     for name, party in pairs(given.parties) do
-      stuck = stuck and not party.asking and resting[name] and is_stuck(run, resting[name], resting)
+      local own = resting[name]
+      stuck = stuck and own and (party.asking or is_stuck(run, own, resting))
     end
     dismiss(run, given, stuck)
-    pause = math.min(1.5 * pause, HOLD)
+    pause = math.min(1.5 * pause, LONGEST_PAUSE)
   end
 end
 
@@ -175,9 +96,11 @@ local function watch(run, given)
   while next(given.parties) do
     ops.worker.sleep(TICK)
     dismiss(run, given)
-    answer_askers(given)
+    steps.decide(given)
+    run:notify("told")
   end
   run.notice = nil
+  run:notify("told")
   run:notify("notice")
   return looking and looking:cancel()
 end
@@ -187,15 +110,16 @@ end
 ---@return coord.Party
 local function add_party(run, member)
   if not run.notice then
-    run.notice = { parties = {}, cohorts = {}, helped = {} }
+    run.notice = { parties = {}, cohorts = {}, waits = {}, moved = {} }
     process.background(true, watch, run, run.notice)
   end
   local given, group = run.notice, member and member.group or "main" ---@cast given coord.Notice
-  local cohort = given.cohorts[group] or {}
+  local cohort = given.cohorts[group] or { finished = 0 }
   local party = {
     member = member,
     launch = member and member.launch,
     cohort = cohort,
+    kinds = {},
     began = engine.now(),
     seconds = run.plan.notice or run.plan.grace,
   }
@@ -221,18 +145,37 @@ function notice.await(run)
   end, run.plan.grace)
 end
 
+---Waits until one of these workers, which have their notice, is at the end of its last step.
+---@param run coord.State
+---@param members coord.Member[]
+function notice.await_told(run, members)
+  run:await("told", function()
+    for _, member in ipairs(members) do
+      local party = run.notice and run.notice.parties[member.name]
+      if not party or party.told then
+        return true
+      end
+    end
+    return not members[1]
+  end)
+end
+
 ---Answers a worker that asks, during its notice, whether to stop.
 ---@param run coord.State
----@param steps integer that it has begun
+---@param taken integer steps
 ---@param caller string
 ---@return boolean
-function notice.ask(run, steps, caller)
+function notice.ask(run, taken, caller)
   local member, party = run.members[caller], run.notice and run.notice.parties[caller]
   if not party and not (member and member.launch and run.notice) then
     return true
   end
   party = party or add_party(run, member)
-  party.steps, party.asking = steps, party.asking or future.new()
+  local cohort = party.cohort
+  party.steps, party.asking = taken, party.asking or future.new()
+  party.pace = (engine.now() - (member and member.heeded_at or party.began)) / math.max(taken, 1)
+  cohort.finished = math.max(cohort.finished, taken)
+  cohort.meets = cohort.meets or member and member.meeting == member.launch
   return party.asking:wait()
 end
 

@@ -1,5 +1,6 @@
 -- The control panel: one command to many workers, under one deadline, with a reply for each.
 local engine = require "coord.engine"
+local engine = require "coord.engine"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
 local ops = require "coord.ops"
@@ -35,7 +36,7 @@ local function send(members, command, args, options)
     if method then
       calls[method] = calls[method] or { targets = {}, each = {} }
       table.insert(calls[method].targets, name)
-      calls[method].each[name] = each[name]
+      calls[method].each[name] = engine.as_received(each, name, true)
     else
       local why = ("%s is not a managed worker, and takes no '%s'"):format(name, command)
       answers[name] = { worker = name, ok = false, error = errors.new("invalid", why) }

@@ -74,10 +74,6 @@ local function keep_users_bytes(method, args)
     keep_bytes(args, 1)
   elseif method == "control" then
     keep_bytes(args, 3)
-    local each = type(args[4]) == "table" and args[4].each
-    for name in pairs(type(each) == "table" and each or {}) do
-      keep_bytes(each, name)
-    end
   end
 end
 
@@ -134,13 +130,19 @@ function remote.is_attached(name)
   return legacies[name] ~= nil
 end
 
----@return integer count agents among them
-function remote.count_guests()
-  local count = 0
-  for name in pairs(legacies) do
-    count = count + (name:find("^guest/") and 1 or 0)
+---@param run coord.State
+---@return boolean whether any is attached, other than the hosts' agents
+function remote.has_guests(run)
+  local agents = {}
+  for _, host in ipairs(run.hosts) do
+    agents[host.agent] = true
   end
-  return count
+  for name in pairs(legacies) do
+    if name:find("^guest/") and not agents[name] then
+      return true
+    end
+  end
+  return false
 end
 
 ---Follows who attaches and who goes.

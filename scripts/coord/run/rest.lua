@@ -5,7 +5,8 @@ local survey = require "coord.run.survey"
 local rest = {}
 
 ---The operations that only stand ready for whatever may come.
-local STANDING = { sleep = true, serve = true, accept = true, next = true, next_batch = true }
+local STANDING =
+  { sleep = true, serve = true, accept = true, next = true, next_batch = true, drain = true }
 
 ---@class coord.Rest
 ---@field since number when the worker was first seen as it is now

@@ -46,7 +46,10 @@ local topology = require "coord.topology"
 ---@field attempt integer
 ---@field since number when it took its state
 ---@field heeding? integer the launch of its that has asked `coord.stopping()`
+---@field heeded_at? number when that first did
+---@field meeting? integer the launch of its that has synchronous gossip, or PyTorch's collectives
 ---@field abandoned? { launch: integer, what: string } an asynchronous write that it went without
+---@field unwritten? { launch: integer, message: string } one that has failed unseen
 ---@field gave_bytes? boolean its result is bytes, and not a string
 ---@field settled boolean it has ended, and no replacement is coming
 ---@field vital? boolean the run waits for it, as it does not for a daemon
@@ -105,6 +108,7 @@ local topology = require "coord.topology"
 ---@field place? coord.Place while it waits for room
 ---@field failure? coord.GroupFailure in a pool, where that does not end the run
 ---@field watches table<coord.FailureWatch, true>
+---@field told_error? string the last that one of its workers raised as it was stopped
 ---@field launching? boolean its task is placing its whole torch world
 ---@field reaping? table the hold of a restart that is waiting for its members to end
 ---@field restarts integer how many it has had
