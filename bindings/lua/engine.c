@@ -137,7 +137,6 @@ static int as_bytes(lua_State *L) {
   return 1;
 }
 
-/* A table's entry, in a box if it came as bytes or, with a third argument, as nil. */
 static int as_received(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   bool box_nil = lua_toboolean(L, 3);

@@ -125,7 +125,11 @@ def test_a_c_worker_gives_back_the_item_that_it_has_not_read(coord, transport):
 
 @pytest.mark.parametrize("who", ["w/0", "main"])
 def test_os_exit_does_not_pass_over_a_write_that_has_failed(coord, who):
-    body = 'coord.store:put("k", 1) coord.store:put("k", 2, { replace = false, async = true }) os.exit(0)'
+    body = """
+        coord.store:put("k", 1)
+        coord.store:put("k", 2, { replace = false, async = true })
+        os.exit(0)
+    """
     cause = coord.run(from_either(body, who), status=1).report["cause"]
     assert cause["worker"] == who and "put in the store has failed" in cause["message"]
 

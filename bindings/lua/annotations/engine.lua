@@ -96,8 +96,9 @@ function engine.as_bytes(text) end
 ---An entry of a received table, for sending by itself: as `as_bytes` gives it, if it came as bytes.
 ---@param received table
 ---@param key any
+---@param keep_nil? boolean an entry that came as nil is given as something that is sent as nil
 ---@return any
-function engine.as_received(received, key) end
+function engine.as_received(received, key, keep_nil) end
 
 ---@return coord.Simulator
 function engine.simulator() end

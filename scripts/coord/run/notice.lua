@@ -82,7 +82,7 @@ local function watch_for_stuck(run, given)
     seen, resting = require("coord.run.rest").take(run, seen, left, now)
     for name, party in pairs(given.parties) do
       local own = resting[name]
-      stuck = stuck and own and (party.asking or is_stuck(run, own, resting))
+      stuck = stuck and own ~= nil and (party.asking ~= nil or is_stuck(run, own, resting))
     end
     dismiss(run, given, stuck)
     pause = math.min(1.5 * pause, LONGEST_PAUSE)

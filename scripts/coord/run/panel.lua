@@ -1,6 +1,5 @@
 -- The control panel: one command to many workers, under one deadline, with a reply for each.
 local engine = require "coord.engine"
-local engine = require "coord.engine"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
 local ops = require "coord.ops"
