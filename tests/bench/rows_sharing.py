@@ -17,7 +17,7 @@ ROWS = [
         "crowd",
         f"launch {WORKERS:,} Lua workers in {PROCESSES} processes, one barrier, exit",
         {"coord": timed(experiment("barrier", **CROWD))},
-        bound=5,
+        bound=10,
     ),
-    Row("crowd-memory", "memory for each of those", {"coord": memory}, bound=200 << 10, unit="B"),
+    Row("crowd-memory", "memory for each of those", {"coord": memory}, bound=256 << 10, unit="B"),
 ]

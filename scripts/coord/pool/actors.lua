@@ -21,7 +21,10 @@ local actors = {}
 
 local MOST_WAITING = 10000
 -- An actor that is no longer wanted has this long before its method is interrupted.
-local PARTING, SIGINT = 1, 2
+local PARTING, SIGINT = 0.5, 2
+
+-- An idle actor has said by then that it is waiting for its writes.
+local DRAINS_WITHIN = 1
 
 -- The client's interpreter, if the host has it. It finds the package where it is installed, or else
 -- in one of the folders that follow the program.
@@ -176,7 +179,9 @@ end
 ---@param member coord.Member
 local function await_writes(run, member)
   local call = future.spawn(true, pcall, ops.rpc.call, member.name, "coord.act", { ":drain" })
-  if not pcall(call.wait, call, { timeout = PARTING }) and (run.draining or {})[member.name] then
+  if
+    not pcall(call.wait, call, { timeout = DRAINS_WITHIN }) and (run.draining or {})[member.name]
+  then
     call:wait()
   end
 end
