@@ -45,6 +45,7 @@ struct gossip {
   coord_value owed;
   coord_op *mixing;
   bool has_merged;
+  bool merge_untold; /* a mix that timed out may have merged, which the next one then tells */
   const char *ended; /* why it can no longer be used */
 };
 
@@ -271,7 +272,7 @@ static coord_status merge_up_to(struct gossip *gossip, coord_op *op, int64_t rou
     count++;
   }
   coord_status status = count ? mix_in(gossip, op->state, count) : COORD_OK;
-  op->result.word[0] |= count > 0;
+  gossip->merge_untold |= count > 0;
   gossip->has_merged |= count > 0;
   for (; count; count--)
     finish_with_first(gossip);
@@ -315,8 +316,11 @@ static void advance(struct gossip *gossip) {
   drop_outdated(gossip);
   if (op) {
     coord_status status = advance_mix(gossip, op, &finished);
-    if (finished)
+    if (finished) {
+      op->result.word[0] = gossip->merge_untold;
+      gossip->merge_untold = false;
       op_complete(op, status);
+    }
   } else if (value_present(&gossip->owed) &&
              send_up_to(gossip, gossip->merged, &gossip->owed) != COORD_OK) {
     endpoint_break(gossip->client->endpoint);

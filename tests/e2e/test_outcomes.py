@@ -181,3 +181,18 @@ def test_a_c_worker_that_asks_about_a_stop_can_save_after_its_wait_is_ended(coor
         'function(run) coord.store:wait("made") run:stop("c") return coord.store:get("saved") end'
     )
     assert coord.run(c_worker("heed", main)).result == 1
+
+
+def test_the_error_of_a_broken_team_stands_for_the_sends_that_opening_it_again_ends(coord):
+    coord.run("""
+        local function work(w)
+          local team, x = coord.team(), coord.tensor("u8", { 1 << 24 })
+          if w.rank == 0 then
+            team:send(1, x, { async = true })
+            assert(not pcall(team.allreduce, team, x, "sum", { timeout = 0 }))
+            coord.team()
+          end
+          coord.barrier("b"):wait()
+        end
+        return coord.experiment { groups = { w = { count = 2, run = work } } }
+    """)

@@ -220,3 +220,26 @@ def test_a_worker_lets_go_of_a_call_whose_handler_never_returns(coord):
     run = simulate(coord, script)
     assert "w/0 ends without the answer to its call 'loop' of s/0" in run.stderr
     assert run.report["seconds"] < 7
+
+
+def test_a_mix_tells_of_the_shares_that_one_which_timed_out_has_taken_in(coord):
+    script = """
+        local function work(w)
+          coord.sleep(({ 0, 0, 3, 1 })[w.rank + 1])
+          local gossip = coord.gossip("g", { mode = "push_sum", staleness = 1 })
+          local x = coord.tensor("f64", { 1 }):fill(w.rank)
+          if w.rank == 0 then
+            coord.sleep(1.4)
+            gossip:mix(x)
+          end
+          coord.sleep(w.rank == 3 and 1 or 0)
+          if w.rank ~= 0 then
+            return gossip:mix(x), coord.sleep(5)
+          end
+          assert(x[1] == 0 and not pcall(gossip.mix, gossip, x, { timeout = 1 }) and x[1] > 0)
+          return gossip:mix(x)
+        end
+        return coord.experiment {
+          groups = { w = { count = 4, topology = "exponential", run = work } } }
+    """
+    assert simulate(coord, script).workers["w/0"]["result"] is True

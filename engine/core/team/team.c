@@ -49,6 +49,7 @@ static void end_team(struct team *team, const char *why) {
   team->ended = why;
   while (!list_empty(&team->calls)) {
     coord_op *op = CONTAINER(team->calls.prev, struct call, in_team)->op;
+    op->given_up |= team->known_broken;
     op_complete(op, FAIL(COORD_CLOSED, "team '%s' %s", op->object->name, why));
   }
   timer_stop(&team->client->endpoint->node->timers, &team->review);
