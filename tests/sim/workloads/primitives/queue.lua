@@ -65,14 +65,14 @@ local function end_lease(state, name, again)
 end
 
 function workload.check(history, plan)
-  local model = { initial = { items = {}, leases = {} } }
+  local model = { initial = { items = {}, leases = {}, unread = {} } }
 
   function model.size(state)
     return { #state.items + #state.leases }
   end
 
   function model.put(state, _, label)
-    if state.closed or model.size(state)[1] == plan.capacity then
+    if state.closed or model.size(state)[1] >= plan.capacity then
       return state.closed and "closed" or "blocked"
     end
     table.insert(state.items, label)
@@ -83,6 +83,8 @@ function workload.check(history, plan)
     local label = table.remove(state.items, 1)
     if not label then
       return state.closed and not state.leases[1] and "closed" or "blocked"
+    elseif call.op == "get" and call.optional then
+      state.unread[call.life.who] = label
     end
     return call.code == "peer_lost" and values.lost(history, label, call) and "peer_lost"
       or { label }
@@ -105,8 +107,17 @@ function workload.check(history, plan)
     end
   end
 
+  -- A worker that ends in a get gives back what that has taken, unless it dies first.
+  function model.give_back(state, _, who)
+    table.insert(state.items, 1, state.unread[who])
+    return state.unread[who] and {}
+  end
+
   function model.expand(entry, add)
-    if
+    if entry.op == "get" and entry.optional then
+      local args = { entry.life.who }
+      add { op = "give_back", args = args, from = entry.from, to = entry.to, optional = true }
+    elseif
       entry.op == "lease" and (entry.optional or entry.code == "peer_lost" and not entry.withdrawn)
     then
       local args, optional = { entry.args[1], entry }, entry.optional
@@ -138,7 +149,7 @@ function workload.check(history, plan)
 
   model.reset = plan.restart == "run"
     and function(state)
-      state.items, state.leases, state.closed = {}, {}, nil
+      state.items, state.leases, state.unread, state.closed = {}, {}, {}, nil
       return {}
     end
   require "linearize"(history, model)
