@@ -185,6 +185,28 @@ def test_a_run_with_no_standard_streams_completes(coord):
     assert run.log("g/0") == "hi\n"
 
 
+def test_a_disk_that_is_full_for_a_while_loses_no_line(coord):
+    script = """
+        return coord.experiment { main = function(run)
+          os.execute("cat /dev/zero > disk/filler 2> /dev/null")
+          run:start("g", { cmd = { "seq", 100000 } })
+          for step = 1, 1000 do coord.metric("loss", step, step) end
+          run:wait("g")
+          assert(os.remove("disk/filler"))
+        end }
+    """
+    disk = coord.folder / "disk"
+    disk.mkdir()
+    with small_disks(coord.folder, {disk: "2m"}) as mounts:
+        run = coord.run(
+            script, run_dir=disk / "run", prefix=mounts.prefix, stdout=subprocess.DEVNULL
+        )
+        run.run_dir = mounts.outside(run.run_dir)
+        assert "No space left on device" in run.stderr
+        assert run.log("g/0").split() == [str(number) for number in range(1, 100001)]
+        assert [each["value"] for each in run.records("metrics.jsonl")] == list(range(1, 1001))
+
+
 def test_a_full_disk_drops_lines_says_how_many_and_keeps_room_for_the_result(coord):
     disk = coord.folder / "disk"
     disk.mkdir()

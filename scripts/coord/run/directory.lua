@@ -1,6 +1,7 @@
 -- The run directory: held by one live run at a time, and never a reason to stop one. What cannot be
--- written is counted, and said. Nothing of an earlier run is changed until this one begins.
+-- written is kept for later. Nothing of an earlier run is changed until this one begins.
 -- docs/formats.md describes its files.
+local backlog = require "coord.run.backlog"
 local console = require "coord.run.console"
 local errors = require "coord.errors"
 local files = require "coord.files"
@@ -54,8 +55,9 @@ local GONE = { [2] = "ENOENT", [116] = "ESTALE" }
 ---@field beacon? integer
 ---@field reserve? integer a file with no name
 ---@field resumed boolean
----@field lost integer lines that could not be written
----@field lost_metrics integer those of them that were metrics
+---@field backlogs table<"logs" | "events.jsonl" | "metrics.jsonl", coord.Backlog>
+---@field appender coord.Appender
+---@field lost table<string, integer> lines that never could be written, by backlog
 ---@field problem? string why
 ---@field torn table<string, true> files that end in the middle of a line
 local Directory = {}
@@ -240,7 +242,10 @@ function directory.take(path, name, resume)
     ownership.unlock(lock)
     error(problem, 0)
   end
-  local self = { resumed = resume, used = ownership.is_used(path), lost = 0, lost_metrics = 0 }
+  local self = { resumed = resume, used = ownership.is_used(path), lost = {}, backlogs = {} }
+  function self.appender(name, text)
+    return Directory.try_append(self, name, text)
+  end
   self.early, self.torn = {}, {}
   setmetatable(self, Directory):hold(path, lock)
   return self
@@ -366,33 +371,38 @@ end
 
 ---@param name string
 ---@param lines string
-function Directory:append(name, lines)
+---@return integer bytes of them that have been written
+function Directory:try_append(name, lines)
   local file, problem, number = sys.open(self.handle .. "/" .. name, "append")
   if GONE[number or false] then
     self:repair()
     file, problem = sys.open(self.handle .. "/" .. name, "append")
   end
-  local text = self.torn[name] and "\n" .. lines or lines
+  local start = self.torn[name] and "\n" or ""
   local written, reached = nil, 0 ---@type integer?, integer?
   if file then
-    written, problem, reached = sys.write(file, text)
+    written, problem, reached = sys.write(file, start .. lines)
     sys.close(file)
   end
-  if written then
-    self.torn[name] = nil
-    return
+  reached = written and #start + #lines or reached or 0
+  self.torn[name] = reached == 0 and self.torn[name] or nil
+  if not written then
+    local reason = tostring(problem):match("[^: ][^:]*$")
+    if not self.problem then
+      console.say("%s/%s cannot be written: %s", self.shown, name, reason)
+    end
+    self.problem = reason
   end
-  reached = reached or 0
-  local reason = tostring(problem):match("[^: ][^:]*$")
-  if not self.problem then
-    console.say("%s/%s cannot be written: %s", self.shown, name, reason)
-  end
-  self.problem = reason
-  self.lost_metrics = self.lost_metrics + (name == "metrics.jsonl" and 1 or 0)
-  self.lost = self.lost + select(2, text:sub(math.max(reached, #text - #lines) + 1):gsub("\n", ""))
-  if reached > 0 then
-    self.torn[name] = text:sub(reached, reached) ~= "\n" or nil
-  end
+  return math.max(reached - #start, 0)
+end
+
+---Logs share one backlog, so that a flood of output takes no room from the records.
+---@param name string
+---@param lines string
+function Directory:append(name, lines)
+  local kind = name:match("^[^/]*")
+  self.backlogs[kind] = self.backlogs[kind] or backlog.new()
+  self.backlogs[kind]:write(name, lines, self.appender)
 end
 
 ---@param name "events.jsonl" | "metrics.jsonl"
@@ -432,7 +442,11 @@ function Directory:finish(result)
   os.remove(self.handle .. WAITING)
   if not self.about then
     return nil
-  elseif self.reserve then
+  end
+  for kind, kept in pairs(self.backlogs) do
+    self.lost[kind] = kept:finish(self.appender)
+  end
+  if self.reserve then
     sys.close(self.reserve)
     self.reserve = nil
   end

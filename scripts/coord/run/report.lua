@@ -45,24 +45,21 @@ return function(run)
   }
   local problem = where:finish(record)
   local failures = verdict and blame.summary(run, verdict) or {}
-  if where.lost_metrics > 0 then
-    table.insert(
-      failures,
-      ("metrics.jsonl lacks %s"):format(names.count(where.lost_metrics, "point"))
-    )
+  local lost, lost_points = 0, where.lost["metrics.jsonl"] or 0
+  for _, lines in pairs(where.lost) do
+    lost = lost + lines
+  end
+  if lost > 0 then
+    local text = "dropped %s that could not be written to %s: %s"
+    table.insert(failures, text:format(names.count(lost, "line"), where.shown, where.problem))
+  end
+  if lost_points > 0 then
+    table.insert(failures, ("metrics.jsonl lacks %s"):format(names.count(lost_points, "point")))
   end
   if problem then
     table.insert(failures, ("the result could not be written: %s"):format(problem))
   end
   console.progress()
-  if where.lost > 0 then
-    console.say(
-      "dropped %s that could not be written to %s: %s",
-      names.count(where.lost, "line"),
-      where.shown,
-      where.problem
-    )
-  end
   for _, failure in ipairs(failures) do
     console.say("%s", failure)
   end
