@@ -130,6 +130,15 @@ function check.filled(value, size, dtype)
   return coord.tensor(dtype or "f32", { size or 4 }):fill(value)
 end
 
+-- The case's own queue, with these items put.
+function check.queue(capacity, ...)
+  local queue = coord.queue(check.own "q", { capacity = capacity })
+  for _, item in ipairs { ... } do
+    queue:put(item)
+  end
+  return queue
+end
+
 -- Lists inside one another, `depth` of them.
 function check.nested(depth)
   local value = 7

@@ -4,13 +4,7 @@ local coord = require "coord"
 local equal, own = check.equal, check.own
 local cases = {}
 
-local function open(capacity, ...)
-  local queue = coord.queue(own "q", { capacity = capacity })
-  for _, item in ipairs { ... } do
-    queue:put(item)
-  end
-  return queue
-end
+local open = check.queue
 
 local function arrived(call)
   coord.wait { call }

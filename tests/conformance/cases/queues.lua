@@ -4,13 +4,7 @@ local coord = require "coord"
 local equal, own, raises = check.equal, check.own, check.raises
 local cases = {}
 
-local function open(capacity, ...)
-  local queue = coord.queue(own "q", { capacity = capacity })
-  for _, item in ipairs { ... } do
-    queue:put(item)
-  end
-  return queue
-end
+local open = check.queue
 
 cases["items leave in the order they came, nil and false among them"] = function()
   local queue = open(4, "a", false)
