@@ -171,8 +171,9 @@ def test_a_write_that_a_stopped_worker_loses_fails_a_run_that_would_have_complet
     assert coord.run(SAVING_DAEMON.format(save), status=1).report["cause"]["worker"] == "d/0"
 
 
-def test_an_error_that_a_worker_raises_as_it_is_stopped_is_shown(coord):
-    run = coord.run(SAVING_DAEMON.format('error("the disk is full")'))
+def test_an_error_that_a_worker_raises_as_it_saves_is_shown_and_fails_the_run(coord):
+    run = coord.run(SAVING_DAEMON.format('error("the disk is full")'), status=1)
+    assert run.report["cause"]["worker"] == "d/0"
     assert "d/0 raised an error as it was stopped" in run.stderr and "disk is full" in run.stderr
 
 

@@ -243,8 +243,8 @@ function directory.take(path, name, resume)
     error(problem, 0)
   end
   local self = { resumed = resume, used = ownership.is_used(path), lost = {}, backlogs = {} }
-  function self.appender(name, text)
-    return Directory.try_append(self, name, text)
+  function self.appender(file, text)
+    return Directory.try_append(self, file, text)
   end
   self.early, self.torn = {}, {}
   setmetatable(self, Directory):hold(path, lock)

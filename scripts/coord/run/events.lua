@@ -102,7 +102,8 @@ function OF_WORKER.meets(_, member)
 end
 
 function OF_WORKER.unwritten(_, member, message)
-  member.unwritten = { launch = member.launch, message = message }
+  local fault = { message = message }
+  member.unsaved = { launch = member.launch, phrase = "has lost a write", fault = fault }
 end
 
 function OF_WORKER.abandoned(_, member, what)

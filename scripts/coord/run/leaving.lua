@@ -105,21 +105,17 @@ function leaving.failed(run, member)
   end)
 end
 
----Fails a run that has completed although a worker's write has failed unseen: that worker has been
----stopped, or has exited without closing its client. All workers have ended.
+---Fails a run that has completed although a worker has failed to save, or its write has failed
+---unseen: it has been stopped, or has exited without closing its client. All workers have ended.
 ---@param run coord.State
 function leaving.judge(run)
   for _, member in
     ipairs(run.outcome.status == "completed" and not run.is_pool and run:everyone() or {})
   do
-    local unwritten = member.unwritten
-    if
-      unwritten
-      and unwritten.launch == (member.process or {}).launch
-      and not member.ending.failed
-    then
+    local unsaved = member.unsaved
+    if unsaved and unsaved.launch == (member.process or {}).launch and not member.ending.failed then
       local first = { worker = member.name, failed = true, order = run:tick() }
-      first.phrase, first.fault = "has lost a write", { message = unwritten.message }
+      first.phrase, first.fault = unsaved.phrase, unsaved.fault
       run.outcome = { status = "failed", first = first }
       return
     end

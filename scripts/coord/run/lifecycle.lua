@@ -390,6 +390,9 @@ local function conclude(run, member, exit)
   end
   if name == "interrupted" and fault and not CONSEQUENCES[fault.code or false] then
     tell_of_error(run, member, fault)
+    if member.heeding == home.launch then
+      member.unsaved = { launch = home.launch, phrase = "has not saved", fault = fault }
+    end
   end
   run:enter(member, name)
   run:notify("exit")

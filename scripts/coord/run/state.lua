@@ -49,7 +49,7 @@ local topology = require "coord.topology"
 ---@field heeded_at? number when that first did
 ---@field meeting? integer the launch of its that has synchronous gossip, or PyTorch's collectives
 ---@field abandoned? { launch: integer, what: string } an asynchronous write that it went without
----@field unwritten? { launch: integer, message: string } one that has failed unseen
+---@field unsaved? { launch: integer, phrase: string, fault: coord.Fault } what it has lost
 ---@field gave_bytes? boolean its result is bytes, and not a string
 ---@field settled boolean it has ended, and no replacement is coming
 ---@field vital? boolean the run waits for it, as it does not for a daemon
