@@ -8,6 +8,7 @@ import stat
 import sys
 import threading
 from collections.abc import Iterable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ._errors import PACKAGE, Invalid, Io
@@ -98,8 +99,12 @@ class Project:
 
     def loaded(self) -> set[str]:
         """The files of the project's modules that have been imported."""
-        modules = list(sys.modules.values())
-        paths = [getattr(module, "__dict__", {}).get("__file__") for module in modules]
+        # `vars` would have a lazy module run its code, which may keep the caller's frames.
+        names_of = vars(ModuleType)["__dict__"].__get__
+        modules = [
+            each for each in list(sys.modules.values()) if issubclass(type(each), ModuleType)
+        ]
+        paths = [names_of(module).get("__file__") for module in modules]
         own = [each for each in paths if isinstance(each, str) and not _is_installed(each)]
         return {path for each in own if os.path.isfile(each) and (path := self.inside(each))}
 
