@@ -55,7 +55,7 @@ struct coord_client {
   /* stopping.c */
   enum stop_phase stop;
   bool heeds, told_to_stop;
-  bool meets; /* it has mixed in synchronous gossip, where ranks may be some steps apart */
+  bool meets; /* it has mixed in gossip, where ranks may be some steps apart */
   int64_t steps;
 
   /* outcomes.c */

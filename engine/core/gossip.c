@@ -376,7 +376,7 @@ coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
   if (gossip->mode == MODE_GALA)
     TRY(send_up_to(gossip, gossip->sent + 1, tensors));
   gossip->mixing = op;
-  op->client->meets |= gossip->mode != MODE_GALA;
+  op->client->meets = true;
   op->parent = gossip;
   op->release = release;
   op->withdraw = withdraw;

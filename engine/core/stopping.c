@@ -1,7 +1,10 @@
 #include "core/stopping.h"
 
+#include "core/outcomes.h"
+
 void stopping_receive(coord_client *client, enum stop_phase phase) {
   struct list running;
+  size_t writes = 0;
   client->stop = phase;
   if (phase == STOP_NONE) { /* `main` is to run again */
     client->steps = 0;
@@ -13,8 +16,11 @@ void stopping_receive(coord_client *client, enum stop_phase phase) {
   list_take(&running, &client->running);
   for (coord_op *op; (op = LIST_POP(&running, coord_op, in_client));) {
     list_append(&client->running, &op->in_client);
-    if (operations[op->code].public.waits && !op->steady)
-      op_withdraw(op, COORD_STOPPED);
+    if (!operations[op->code].public.waits || op->steady)
+      continue;
+    if (op->async && op->object && effect_of(op) == COORD_EFFECT_WRITES && !writes++)
+      client_report(client, "withdrawn", op->object->name);
+    op_withdraw(op, COORD_STOPPED);
   }
 }
 

@@ -135,6 +135,19 @@ def test_a_put_whose_task_is_cancelled_before_it_starts_is_withdrawn(client, nam
     assert queue.size() == 0
 
 
+def test_a_spawned_get_that_is_cancelled_takes_no_later_item(client, name):
+    queue = client.queue(name, capacity=1)
+    for item in range(20):
+        future = client.spawn(queue.get)
+        with raises(coord.Timeout):
+            future.wait(item / 1000)
+        future.cancel()
+        queue.put(item)
+        with raises(coord.Cancelled):
+            future.wait()
+        assert queue.get(timeout=0) == item
+
+
 def test_a_child_of_multiprocessing_waits_at_its_end_for_its_writes(py):
     def body():
         import multiprocessing

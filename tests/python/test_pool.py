@@ -97,6 +97,16 @@ def test_a_dropped_actor_first_answers_the_calls_that_it_was_sent(pool):
     assert api.store.get("calls") == 20
 
 
+def test_making_an_actor_runs_no_lazy_modules_code(pool, monkeypatch):
+    woken = []
+
+    class Lazy(type(sys)):
+        __dict__ = property(lambda _: woken.append(True) or {})
+
+    monkeypatch.setitem(sys.modules, "lazy", Lazy("lazy"))
+    assert Worker().pid and not woken
+
+
 def test_a_dropped_actor_first_sees_its_writes_through(pool, name):
     queue, worker = api.queue(name, capacity=1), Worker()
     worker.run(lambda: [api.queue(name).put(item, wait=False) for item in range(5)] and None)
@@ -105,6 +115,19 @@ def test_a_dropped_actor_first_sees_its_writes_through(pool, name):
     assert not ended(pid, 1.5)
     assert [queue.get(timeout=PATIENCE) for _ in range(5)] == list(range(5))
     pool.wait_for(is_empty)
+
+
+def test_the_failed_write_of_a_dropped_actor_fails_the_run(py):
+    def body():
+        class Filler:
+            def fill(self, queue):
+                queue.close()
+                self.put = queue.put(1, wait=False)
+
+        coord.remote(Filler, cpus=0)().fill(coord.queue("q", capacity=1))  # noqa: F821
+        coord.run.wait("Filler-1")  # noqa: F821
+
+    assert "put on queue 'q' has failed" in py.run(body, status=1).report["cause"]["message"]
 
 
 def test_a_worker_that_ends_before_its_actor_has_answered_fails(py):

@@ -72,6 +72,10 @@ LOOPS = """
       allreduce = function() work() coord.team():allreduce(x) work() end,
       barrier = function() work() coord.barrier("b"):wait() work() end,
       gossip = function() work() coord.gossip("g", { mode = "sync" }):mix(x) work() end,
+      gala = function()
+        coord.sleep(0.02 + 0.05 * coord.self().rank)
+        coord.gossip("g", { mode = "gala", staleness = 0 }):mix(x)
+      end,
       slow = function() coord.sleep(math.random(4)) coord.team():allreduce(x) work() end,
       sometimes = function(step)
         coord.sleep(math.random() * 0.01)
@@ -132,7 +136,7 @@ LOOPS = """
         end
       end }
 """
-STEPS = "allreduce barrier gossip slow sometimes uneven overlapped ring fed overfed starved"
+STEPS = "allreduce barrier gossip gala slow sometimes uneven overlapped ring fed overfed starved"
 
 
 def test_no_item_is_lost_or_repeated_by_cancels_timeouts_and_ends(coord):
@@ -192,6 +196,45 @@ def test_a_rank_that_is_removed_finishes_its_step_at_the_groups_barrier(coord):
         end }
     """
     simulate(coord, script, "--seeds", SEEDS)
+
+
+@pytest.mark.parametrize("mode", ["sync", "gala"])
+def test_ranks_that_gossip_with_a_replacement_all_reach_the_barrier_after_their_loop(coord, mode):
+    script = f"""
+        local function loop(w)
+          local gossip, x = coord.gossip("g", {{ mode = "{mode}" }}), coord.tensor("f32", {{ 4 }})
+          for step = 1, math.huge do
+            if coord.stopping() then break end
+            assert(w.attempt > 0 or w.rank ~= 1 or step < 5)
+            coord.sleep(math.random() * 0.04)
+            gossip:mix(x)
+          end
+          return coord.barrier("b"):wait()
+        end
+        return coord.experiment {{
+          groups = {{ w = {{ count = 4, restart = "worker", run = loop }} }},
+          main = function(run)
+            coord.sleep(2 + math.random())
+            run:stop("w")
+            for _, worker in ipairs(run:workers()) do assert(worker.result) end
+            assert(coord.now() < 8, "the stop was slow")
+          end }}
+    """
+    simulate(coord, script, *WORLD, "--seeds", SEEDS)
+
+
+def test_a_stop_says_whose_step_it_has_cut_short_and_whose_writes_it_has_withdrawn(coord):
+    script = """
+        local function loop() while not coord.stopping() do coord.store:wait("never") end end
+        local function fill()
+          for item = 1, 3 do coord.queue("q", { capacity = 1 }):put(item, { async = true }) end
+        end
+        return coord.experiment { groups = { a = { run = loop }, b = { run = fill } },
+          main = function(run) coord.sleep(0.1) run:interrupt() end }
+    """
+    said = simulate(coord, script, status=None).stderr
+    assert "a/0 was stopped before it could finish" in said
+    assert "b/0 was stopped with asynchronous writes to 'q' under way" in said
 
 
 def test_a_daemon_finishes_its_step_when_the_run_completes(coord):

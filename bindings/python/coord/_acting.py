@@ -124,7 +124,7 @@ class Stage:
         try:
             self.session.drain()
         except Error as problem:
-            self.session.report_fault(problem)
+            self.session.report("unwritten", str(problem))
 
     def finish(self, coroutine: Any) -> Any:
         import asyncio

@@ -88,6 +88,7 @@ void instance_free(PyObject *self);
 /* exit.c */
 
 PyObject *exit_mark_thread(PyObject *module, PyObject *unused);
+bool exit_thread_is_ours(void);
 PyObject *exit_guard_threads(PyObject *module, PyObject *unused);
 
 /* link.c */

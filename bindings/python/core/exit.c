@@ -23,6 +23,10 @@ PyObject *exit_mark_thread(PyObject *module, PyObject *unused) {
   Py_RETURN_NONE;
 }
 
+bool exit_thread_is_ours(void) {
+  return is_ours;
+}
+
 PyObject *exit_guard_threads(PyObject *module, PyObject *unused) {
   void *runtime = earlier ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
   terminate_handler (*set_terminate)(terminate_handler) = NULL;

@@ -5,6 +5,9 @@ local sys = require "coord.sys"
 
 local ending = {}
 
+---The errors that a stop itself brings.
+local CONSEQUENCES = { stopped = true, cancelled = true, peer_lost = true, closed = true }
+
 ---@class coord.Exit
 ---@field code? integer
 ---@field signal? integer
@@ -141,6 +144,28 @@ function ending.share_of(member, exit, culprit)
     member.tail = process.tail
   end
   return exit
+end
+
+---What a worker that has been stopped may have lost by that.
+---@param member coord.Member
+---@param launch integer
+---@return string? phrase
+---@return boolean? unsaved it was to save, and has raised an error of its own
+function ending.loss_of(member, launch)
+  local fault, signal, heeding = member.fault, member.ending.signal, member.heeding == launch
+  if fault and not CONSEQUENCES[fault.code or false] then
+    return "raised an error as it was stopped: " .. fault.message, heeding
+  elseif member.unsaved and member.unsaved.launch == launch then
+    return "has lost a write as it was stopped: " .. member.unsaved.fault.message
+  elseif member.withdrawn and member.withdrawn.launch == launch then
+    return ("was stopped with asynchronous writes to '%s' under way"):format(
+      member.withdrawn.object
+    )
+  elseif heeding and fault then
+    return "was stopped before it could finish: " .. fault.message
+  elseif heeding and signal and not member.signals[signal] then
+    return ("was killed by %s as it was stopped"):format(sys.signal_name(signal))
+  end
 end
 
 return ending

@@ -106,6 +106,10 @@ function OF_WORKER.unwritten(_, member, message)
   member.unsaved = { launch = member.launch, phrase = "has lost a write", fault = fault }
 end
 
+function OF_WORKER.withdrawn(_, member, object)
+  member.withdrawn = { launch = member.launch, object = object }
+end
+
 function OF_WORKER.abandoned(_, member, what)
   member.abandoned = { launch = member.launch, what = what }
 end

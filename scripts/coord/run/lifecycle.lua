@@ -22,9 +22,6 @@ local lifecycle = {}
 
 local NOTICE, NOW = 1, 2
 
----The errors that a stop itself brings.
-local CONSEQUENCES = { stopped = true, cancelled = true, peer_lost = true, closed = true }
-
 ---Decides what follows a failure. The member is unsettled until it does.
 ---@type fun(run: coord.State, member: coord.Member)
 lifecycle.on_failure = nil
@@ -354,17 +351,21 @@ function lifecycle.release(member)
   end
 end
 
----A worker that is stopped does not fail, but its error may mean that it has not saved. After a
----failure the report says enough, and a group's like errors are told once.
+---A worker that is stopped does not fail, but it may not have saved. After a failure the report
+---says enough, and a group's like losses are told once.
 ---@param run coord.State
 ---@param member coord.Member
----@param fault coord.Fault
-local function tell_of_error(run, member, fault)
+---@param launch integer
+local function tell_of_loss(run, member, launch)
+  local phrase, unsaved = ending.loss_of(member, launch)
   local after_failure = member.held or run.outcome and run.outcome.status == "failed"
-  local kind = fault.message:gsub("%d+", "")
-  if not after_failure and member.group.told_error ~= kind then
+  local kind = phrase and phrase:gsub("%d+", "")
+  if kind and not after_failure and member.group.told_error ~= kind then
     member.group.told_error = kind
-    console.say("%s raised an error as it was stopped: %s", member.name, fault.message)
+    console.say("%s %s", member.name, phrase)
+  end
+  if unsaved then
+    member.unsaved = { launch = launch, phrase = "has not saved", fault = member.fault }
   end
 end
 
@@ -388,11 +389,8 @@ local function conclude(run, member, exit)
       columns.clean_message(("error: %s\n%s\n"):format(fault.message, fault.traceback or ""))
     )
   end
-  if name == "interrupted" and fault and not CONSEQUENCES[fault.code or false] then
-    tell_of_error(run, member, fault)
-    if member.heeding == home.launch then
-      member.unsaved = { launch = home.launch, phrase = "has not saved", fault = fault }
-    end
+  if name == "interrupted" then
+    tell_of_loss(run, member, home.launch)
   end
   run:enter(member, name)
   run:notify("exit")

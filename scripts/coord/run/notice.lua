@@ -67,11 +67,12 @@ local function is_stuck(run, own, resting)
   return not (hopeful and own.waits[1]) or resting.main ~= nil
 end
 
----Ends the notice once no party can finish its step in it.
+---Finds the parties that others are at rest for. Ends a notice that has no length of its own once
+---no party can finish its step in it.
 ---@param run coord.State
 ---@param given coord.Notice
 local function watch_for_stuck(run, given)
-  local seen, pause = {}, LOOK_EVERY
+  local seen, asked, pause = {}, {}, LOOK_EVERY
   while run.notice == given do
     ops.worker.sleep(pause)
     local now, left, stuck = engine.now(), 0, true
@@ -80,19 +81,25 @@ local function watch_for_stuck(run, given)
     end
     local resting
     seen, resting = require("coord.run.rest").take(run, seen, left, now)
+    local missed = steps.note_missed(given, resting)
+    for name, party in pairs(given.parties) do
+      local held = party.asking and party.asking == asked[name]
+      resting[name], asked[name] =
+        resting[name] or held and { since = now, waits = {} } or nil, party.asking
+    end
     for name, party in pairs(given.parties) do
       local own = resting[name]
       stuck = stuck and own ~= nil and (party.asking ~= nil or is_stuck(run, own, resting))
     end
-    dismiss(run, given, stuck)
-    pause = math.min(1.5 * pause, LONGEST_PAUSE)
+    dismiss(run, given, stuck and not missed and not run.plan.notice)
+    pause = missed and LOOK_EVERY or math.min(1.5 * pause, LONGEST_PAUSE)
   end
 end
 
 ---@param run coord.State
 ---@param given coord.Notice
 local function watch(run, given)
-  local looking = not run.plan.notice and process.background(true, watch_for_stuck, run, given)
+  local looking = process.background(true, watch_for_stuck, run, given)
   while next(given.parties) do
     ops.worker.sleep(TICK)
     dismiss(run, given)
@@ -102,7 +109,7 @@ local function watch(run, given)
   run.notice = nil
   run:notify("told")
   run:notify("notice")
-  return looking and looking:cancel()
+  looking:cancel()
 end
 
 ---@param run coord.State

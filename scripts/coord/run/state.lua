@@ -47,8 +47,9 @@ local topology = require "coord.topology"
 ---@field since number when it took its state
 ---@field heeding? integer the launch of its that has asked `coord.stopping()`
 ---@field heeded_at? number when that first did
----@field meeting? integer the launch of its that has synchronous gossip, or PyTorch's collectives
+---@field meeting? integer the launch of its that has gossip, or PyTorch's collectives
 ---@field abandoned? { launch: integer, what: string } an asynchronous write that it went without
+---@field withdrawn? { launch: integer, object: string } of the first write that a stop has ended
 ---@field unsaved? { launch: integer, phrase: string, fault: coord.Fault } what it has lost
 ---@field gave_bytes? boolean its result is bytes, and not a string
 ---@field settled boolean it has ended, and no replacement is coming

@@ -32,6 +32,7 @@ local HOLD = 1
 ---@field steps? integer that it has begun; nil until it first asks
 ---@field pace? number the mean seconds of its steps
 ---@field due? number when it should have finished a step that another already has
+---@field missed? boolean by one that is at rest in a wait
 ---@field told? boolean to stop
 ---@field kinds table<integer, true> of the waits that it has been seen in
 
@@ -46,6 +47,7 @@ end
 function steps.answer(party, stop)
   future.settle(party.asking, true, stop)
   party.asking, party.told, party.steps = nil, stop, party.steps + (stop and 0 or 1)
+  party.missed = nil
   local behind = not stop and party.steps <= party.cohort.finished
   party.due = behind and due_of(party) or nil
 end
@@ -184,6 +186,29 @@ local function answer_cohort(cohort, standing, stepping)
   end
 end
 
+---Takes a survey's waits, which include those that the hub does not see, such as gossip's.
+---@param given coord.Notice
+---@param resting table<string, coord.Rest>
+---@return boolean whether one that is at rest misses one that is kept waiting
+function steps.note_missed(given, resting)
+  local any = false
+  for name, own in pairs(resting) do
+    local waiter = given.parties[name]
+    local stepping = waiter and not waiter.asking and not waiter.told and time_left(waiter) > 0
+    for _, wait in ipairs(stepping and own.waits or {}) do
+      for _, missing in ipairs(wait.missing or {}) do
+        local party = given.parties[missing]
+        if party and party.asking then
+          local same = party.cohort == waiter.cohort and waiter.steps
+          party.missed, any = true, true
+          party.cohort.uneven = party.cohort.uneven or same and waiter.steps <= party.steps or nil
+        end
+      end
+    end
+  end
+  return any
+end
+
 ---Answers those that ask, unless they are to be kept waiting.
 ---@param given coord.Notice
 function steps.decide(given)
@@ -194,8 +219,8 @@ function steps.decide(given)
   end
   for name, party in pairs(given.parties) do
     local cohort = party.cohort
-    local needed = party.asking and not cohort.over and is_needed(party, named[name], open)
-    if needed or party.asking and is_behind(party, standings[cohort]) then
+    local needed = party.asking and (party.missed or is_needed(party, named[name], open))
+    if party.asking and (needed and not cohort.over or is_behind(party, standings[cohort])) then
       steps.answer(party, false)
     end
   end
