@@ -216,6 +216,21 @@ def test_a_full_disk_drops_lines_says_how_many_and_keeps_room_for_the_result(coo
         )
         run.run_dir = mounts.outside(run.run_dir)
         assert run.result == "over" * 5000 and "No space left on device" in run.stderr
-        assert "metrics.jsonl lacks 1 point" in run.stderr
+        assert len(run.records("metrics.jsonl")) == 1  # in the room that `live.json` has left
         lost_records = dropped(run.stderr) - (LINES - run.log("g/0").count("\n"))
-        assert 1 <= lost_records <= 3
+        assert 0 <= lost_records <= 2
+
+
+def test_a_run_whose_metrics_never_find_room_says_how_many_and_fails(coord):
+    script = """
+        return coord.experiment { main = function()
+          os.execute("cat /dev/zero > disk/filler 2> /dev/null")
+          for step = 1, 1000 do coord.metric("loss", step, step) end
+        end }
+    """
+    disk = coord.folder / "disk"
+    disk.mkdir()
+    with small_disks(coord.folder, {disk: "1m"}) as mounts:
+        run = coord.run(script, run_dir=disk / "run", prefix=mounts.prefix, status=1)
+        kept = (mounts.outside(run.run_dir) / "metrics.jsonl").read_text().count("\n")
+        assert f"metrics.jsonl lacks {1000 - kept} points" in run.stderr

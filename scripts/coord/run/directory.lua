@@ -443,8 +443,8 @@ function Directory:finish(result)
   if not self.about then
     return nil
   end
-  for kind, kept in pairs(self.backlogs) do
-    self.lost[kind] = kept:finish(self.appender)
+  for _, kind in ipairs { "metrics.jsonl", "events.jsonl", "logs" } do -- the most precious first
+    self.lost[kind] = self.backlogs[kind] and self.backlogs[kind]:finish(self.appender)
   end
   if self.reserve then
     sys.close(self.reserve)
