@@ -2,6 +2,7 @@
 
 #include "core/contacts.h"
 #include "core/gossip.h"
+#include "core/outcomes.h"
 #include "core/params.h"
 #include "core/rpc.h"
 #include "core/stopping.h"
@@ -157,6 +158,8 @@ static void take_reply(struct endpoint *endpoint, const struct message *reply) {
     trace_heard(op->client, op, reply);
   if (op->code == OP_QUEUE_LEASE && reply->status != COORD_OK && reply->word[0])
     end_undelivered_lease(op, reply);
+  if (reply->status == COORD_CLOSED && outcome_ask_again(op))
+    return;
   if (op->on_reply && reply->status == COORD_OK)
     op->on_reply(op, reply);
   else if (op->on_refusal && reply->status != COORD_OK)

@@ -104,6 +104,7 @@ struct coord_object {
   struct blob *word; /* a barrier's shortcut */
   int64_t serial;
   struct raised raised;
+  bool gave_back;       /* an item, since it last found its queue closed */
   unsigned seat, seats; /* for a team, the rank and the size that its open gave */
   uint64_t arrived;     /* see `shortcut_arrive` */
   char name[];

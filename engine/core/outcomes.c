@@ -59,10 +59,25 @@ static void give_back(const coord_op *op) {
     value_begin(&back.value[i], &drafts[i]);
     (void)coord_value_add_int(&back.value[i], taken->word[i]);
   }
+  op->object->gave_back |= op->code != OP_FLAGS_TAKE;
   if (client_check(op->client) == COORD_OK)
     node_tell(op->client->endpoint->node, &back);
   for (int i = 0; one_flag && i < 2; i++)
     value_drop(&back.value[i]);
+}
+
+bool outcome_ask_again(coord_op *op) {
+  if (effect_of(op) != COORD_EFFECT_TAKES || op->withdrawing || !op->object->gave_back)
+    return false;
+  struct message request = {.type = (uint8_t)op->code,
+                            .flags = op->flags,
+                            .worker = op->client->worker,
+                            .to = HUB_ID,
+                            .id = op->ticket,
+                            .object = op->object->id};
+  op->object->gave_back = false;
+  node_tell(op->client->endpoint->node, &request);
+  return true;
 }
 
 static bool claim_unread(coord_op *op) {

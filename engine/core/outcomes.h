@@ -39,6 +39,10 @@ void outcome_raise(const coord_op *op);
 /* Starts OP_FLAGS_TAKE, which keeps its cells so that they can be set again. */
 coord_status outcome_take_flags(coord_op *op, struct message *request);
 
+/* The hub has answered `closed`, perhaps while an item that this client gave back was on its way.
+ * Says whether the operation has been sent once more, behind that item. */
+bool outcome_ask_again(coord_op *op);
+
 /* These two are for an operation that has an effect: as it completes, and as it is freed. */
 void outcome_arrive(coord_op *op);
 void outcome_drop(coord_op *op);

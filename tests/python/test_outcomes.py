@@ -92,6 +92,14 @@ def test_a_signal_that_interrupts_a_get_at_any_moment_loses_no_item(py, seed, bl
     assert (got if blocking == "true" else sorted(got)) == list(range(3000)) and interrupts > 0
 
 
+def test_a_get_does_not_find_a_queue_closed_ahead_of_the_item_that_goes_back(client, name):
+    for number in range(200):
+        queue = client.queue(f"{name}-{number}", capacity=1)
+        queue.put("last"), queue.close()
+        queue.get(wait=False)
+        assert queue.get() == "last"
+
+
 def test_a_task_whose_call_succeeds_as_it_is_cancelled_is_cancelled_at_its_next_await(client, name):
     counters, seen = client.counters(name, size=1), []
 
