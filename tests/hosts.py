@@ -5,9 +5,11 @@ The test's folder is the first host's disk: on the others that path is an empty 
 
 import contextlib
 import os
+import random
 import shutil
 import signal
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -103,6 +105,17 @@ class Host(Machine):
         )
         self.shell(f"nft 'table inet cut {{ {chains} }}'")
 
+    def refuse(self, other):
+        """Answers what `other` sends with resets, as a firewall may."""
+        rule = f"ip saddr {other.address} meta l4proto tcp reject with tcp reset"
+        chain = f"chain input {{ type filter hook input priority 0; {rule}; }}"
+        self.shell(f"nft 'table inet cut {{ {chain}; }}'")
+
+    def reset(self, other=None):
+        """Resets its connections, or those with `other`, and returns how many there were."""
+        chosen = f"dst {other.address}" if other else ""
+        return len(self.shell(f"ss -HKtn state established {chosen} 2> /dev/null").splitlines())
+
     def reconnect(self):
         self.shell("nft delete table inet cut")
 
@@ -138,6 +151,23 @@ class Network:
         hosts = self.hosts or self.add(count)
         agents = [self.agent(host, *each) for host in hosts[1:]]
         return self.start(script, *words, *each, "--hosts", len(hosts), **options), *agents
+
+    @contextlib.contextmanager
+    def resets(self, every=0.1):
+        """Resets one host's connections after another; gives the list of how many each time."""
+        counts, over, choose = [], threading.Event(), random.Random(1).choice
+
+        def reset():
+            while not over.wait(every):
+                counts.append(choose(self.hosts).reset())
+
+        thread = threading.Thread(target=reset)
+        thread.start()
+        try:
+            yield counts
+        finally:
+            over.set()
+            thread.join()
 
     def close(self):
         for machine in [*self.hosts, self.switch]:

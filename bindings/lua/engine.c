@@ -60,6 +60,8 @@ static int host(lua_State *L) {
   struct attachment *attachment = attachment_of(L);
   if (!attachment->borrowed)
     make_engine(L, attachment);
+  if (!lua_istable(L, 1) || !text_field(L, "join"))
+    binding_check(L, coord_engine_stand_by(attachment->engine));
   lua_pushstring(L, coord_engine_address(attachment->engine));
   lua_pushstring(L, coord_engine_token_file(attachment->engine));
   return 2;
@@ -90,6 +92,11 @@ void attachment_close(struct attachment *attachment) {
 
 static int detach(lua_State *L) {
   attachment_close(attachment_of(L));
+  return 0;
+}
+
+static int linger(lua_State *L) {
+  coord_client_linger(attachment_client(L));
   return 0;
 }
 
@@ -170,6 +177,7 @@ int binding_open_engine(lua_State *L) {
                                        {"connect", connect_to},
                                        {"share", sharing_run},
                                        {"close", detach},
+                                       {"linger", linger},
                                        {"guard", guard},
                                        {"self", self},
                                        {"now", now},

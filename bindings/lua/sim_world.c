@@ -57,6 +57,17 @@ static int partition(lua_State *L) {
   return 1;
 }
 
+static int cut(lua_State *L) {
+  lua_pushboolean(L,
+                  coord_sim_cut(sim_of(L), host_at(L, 1), host_at(L, 2), luaL_checknumber(L, 3)));
+  return 1;
+}
+
+static int reset(lua_State *L) {
+  lua_pushboolean(L, coord_sim_reset(sim_of(L), host_at(L, 1), host_at(L, 2)));
+  return 1;
+}
+
 static int delay(lua_State *L) {
   lua_pushboolean(L, coord_sim_delay(sim_of(L), luaL_checknumber(L, 1)));
   return 1;
@@ -109,6 +120,8 @@ int sim_open_world(lua_State *L) {
                                        {"stall", stall},
                                        {"crash", crash},
                                        {"partition", partition},
+                                       {"cut", cut},
+                                       {"reset", reset},
                                        {"delay", delay},
                                        {"random", draw},
                                        {"count", count},

@@ -40,7 +40,9 @@ struct coord_engine {
   bool external;     /* its client is such a worker */
   bool shared;       /* by the workers of a launched process; it then has no `client` */
   struct crew *crew; /* if they take turns on one thread */
+  size_t staying;    /* of those workers, how many have yet to begin to leave */
   struct script script;
+  struct standby *standby;
   unsigned steps; /* calls of coord_engine_step that are under way */
   struct {
     struct event *event;
@@ -77,13 +79,6 @@ static inline void engine_refresh(coord_engine *engine) {
     os_refresh(&engine->os);
 }
 
-static inline void engine_linger(coord_engine *engine) {
-  if (engine_simulated(engine))
-    sim_linger(&engine->sim);
-  else
-    os_linger(&engine->os);
-}
-
 /* The clock as a caller reads it, with or without an engine. */
 static inline int64_t callers_now(void) {
   struct sim_process *process = sim_current();
@@ -109,6 +104,10 @@ bool engine_block(coord_engine *engine, bool (*ready)(void *context), void *cont
 bool client_block(coord_client *client, bool (*ready)(void *context), void *context,
                   double timeout);
 bool engine_await(coord_op *op, double timeout);
+
+/* An operation has been started whose caller goes on. If it writes, and the node is congested, this
+ * waits until that is over or some operation of the client completes. */
+void op_await_room(coord_op *op);
 
 /* With the lock held, performs an operation that a stop does not end. `answer`, unless it is NULL,
  * is given the integer that it returns. */
@@ -142,6 +141,18 @@ coord_status launch_read(struct launch *launch);
 /* Makes a shared engine that has joined the run. */
 coord_status engine_share(const struct launch *launch, coord_engine **engine);
 void engine_free(coord_engine *engine);
+
+/* With the lock held, steps until the peers will have all that the node has sent, or until there is
+ * no run to send for. */
+void engine_linger(coord_engine *engine);
+
+/* standby.c */
+
+/* With the lock held. It does nothing the second time. */
+coord_status standby_start(coord_engine *engine);
+
+/* Without the lock. */
+void standby_stop(coord_engine *engine);
 
 /* sharing.c */
 

@@ -1,6 +1,8 @@
 /* Making and freeing engines and clients. */
 #include "api/api.h"
 #include "core/agent.h"
+#include "core/channel/handover.h"
+#include "core/gpu/import.h"
 #include "core/hub.h"
 #include "core/team/team.h"
 #include "core/trace.h"
@@ -19,6 +21,7 @@
 void engine_free(coord_engine *engine) {
   char message[ERROR_TEXT_MAX]; /* that of a failed start outlives the cleaning up */
   memcpy(message, coord_error_message(), sizeof message);
+  standby_stop(engine);
   crew_free(engine->crew);
   handlers_free(engine);
   node_free(&engine->node);
@@ -188,8 +191,26 @@ coord_status client_drain(coord_client *client) {
   return status == COORD_OK ? COORD_OK : FAIL(COORD_REMOTE, "%s", text);
 }
 
+void engine_linger(coord_engine *engine) {
+  import_set_allocator(&engine->node, NULL); /* nothing here would call it */
+  for (int64_t pause = MILLISECOND / 4; !handover_advance(&engine->node, true);
+       pause += pause < SECOND / 8 ? pause / 4 : 0)
+    engine_step(engine, engine_now(engine) + pause);
+}
+
+void coord_client_linger(coord_client *client) {
+  coord_engine *engine = coord_client_engine(client);
+  if (!engine)
+    return;
+  engine_enter(engine);
+  engine_linger(engine);
+  engine_leave(engine);
+}
+
 static void wind_up(coord_engine *engine) {
   script_finish(engine);
+  standby_stop(engine);
+  engine->os.on_tls_link = NULL;
   LIST_EACH (coord_client, client, &engine->node.endpoint->all_clients, in_endpoint) {
     teams_leave(client);
     trace_flush(client);
@@ -224,9 +245,14 @@ coord_status coord_engine_free(coord_engine *engine) {
   return status;
 }
 
+static coord_status start_standby(struct os *os) {
+  return standby_start(CONTAINER(os, coord_engine, os));
+}
+
 static coord_status be_client(coord_engine *engine, const coord_connect_options *options,
                               int64_t launch) {
   double timeout = options->timeout;
+  engine->os.on_tls_link = start_standby;
   engine->sim.shares = is_near(engine, options->address);
   if (!engine_simulated(engine))
     TRY(presence_of_client(&engine->os, options, launch != 0, timeout));
@@ -270,6 +296,7 @@ coord_status engine_share(const struct launch *launch, coord_engine **made) {
   coord_engine *engine = NULL;
   TRY(new_engine(&engine));
   engine->shared = true;
+  engine->staying = launch->ranks ? sharing_count(launch->ranks) : SIZE_MAX;
   engine_enter(engine);
   coord_status status = be_client(engine, &launch->options, launch->number);
   engine_leave(engine);

@@ -109,6 +109,8 @@ coord_status coord_op_start(coord_client *client, const coord_start *start, coor
     crew_count_call(engine->crew, false);
   engine_refresh(engine);
   coord_status status = op_start(client, start, op);
+  if (status == COORD_OK && start->caller == COORD_CALLER_GOES_ON)
+    op_await_room(*op);
   engine_leave(engine);
   return status;
 }

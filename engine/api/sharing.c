@@ -1,6 +1,7 @@
 /* Workers that share a launched process are clients of one engine, and so have the same links. */
 #include "api/api.h"
 #include "base/limits.h"
+#include "core/channel/handover.h"
 #include "core/team/team.h"
 #include "core/trace.h"
 
@@ -36,17 +37,15 @@ coord_status sharing_attach(coord_client *client, const struct launch *launch, s
 
 static bool is_flushed(void *context) {
   coord_engine *engine = context;
-  if (engine->node.endpoint->failure != COORD_OK)
-    return true;
-  return list_empty(&engine->node.loopback) &&
-         (engine_simulated(engine) ? sim_flushed(&engine->sim) : os_flushed(&engine->os));
+  return (engine->node.endpoint->failure != COORD_OK || list_empty(&engine->node.loopback)) &&
+         handover_advance(&engine->node, !engine->staying);
 }
 
 /* News of its end must not overtake what it has sent. No event says when that has gone. */
 static void await_flush(coord_client *client) {
   double pause = 1e-4;
   while (client->stop != STOP_NOW && !client_block(client, is_flushed, engine_of(client), pause))
-    pause += pause < 1 ? pause / 4 : 0;
+    pause += pause < 0.1 ? pause / 4 : 0;
 }
 
 void sharing_leave(coord_client *client) {
@@ -56,6 +55,7 @@ void sharing_leave(coord_client *client) {
   if (client->name) {
     teams_leave(client);
     trace_flush(client);
+    engine->staying -= engine->staying > 0;
     await_flush(client);
     client_report(client, "left", NULL);
     (void)client_finish(client, OP_WORKER_DETACH, ARGS(0), INFINITY, NULL);

@@ -1,6 +1,8 @@
 /* An engine inside its host's loop. The engine keeps a loop of its own, so that a call can still
  * block; the host watches one descriptor that stands for all of that loop's. */
 #include "api/api.h"
+#include "core/channel/handover.h"
+#include "os/tls.h"
 
 struct step {
   coord_engine *engine;
@@ -103,9 +105,14 @@ void coord_client_lifelines(coord_client *client, int sockets[2]) {
   engine_enter(engine);
   struct link *links[] = {engine->node.uplink, node_link(&engine->node, HUB_ID)};
   for (int i = 0; i < 2; i++)
-    if (links[i] && (!i || links[i] != links[0]))
+    if (links[i] && links[i]->shared && (!i || links[i] != links[0]))
       sockets[i] = ((struct os_link *)links[i])->socket;
   engine_leave(engine);
+}
+
+void coord_client_disown(coord_client *client) {
+  if (client)
+    tls_disown(&engine_of(client)->os);
 }
 
 bool coord_client_flushed(coord_client *client) {
@@ -113,7 +120,7 @@ bool coord_client_flushed(coord_client *client) {
   if (!engine || engine_simulated(engine))
     return true;
   engine_enter(engine);
-  bool flushed = os_flushed(&engine->os);
+  bool flushed = node_is_flushed(&engine->node);
   engine_leave(engine);
   return flushed;
 }

@@ -1,5 +1,6 @@
 /* Threads taking turns at an engine. */
 #include "api/api.h"
+#include "core/outcomes.h"
 
 #include <sched.h>
 #include <semaphore.h>
@@ -120,6 +121,25 @@ static bool op_is_done(void *op) {
 
 bool engine_await(coord_op *op, double timeout) {
   return op->done || client_block(op->client, op_is_done, op, timeout);
+}
+
+struct wait_for_room {
+  const coord_op *op;
+  int64_t completed;
+};
+
+static bool has_room(void *context) {
+  const struct wait_for_room *wait = context;
+  const coord_client *client = wait->op->client;
+  return wait->op->done || client->completed != wait->completed ||
+         !node_is_congested(client->endpoint->node);
+}
+
+void op_await_room(coord_op *op) {
+  coord_client *client = op->client;
+  if (node_is_congested(client->endpoint->node) && op->async &&
+      effect_of(op) == COORD_EFFECT_WRITES)
+    client_block(client, has_room, &(struct wait_for_room){op, client->completed}, INFINITY);
 }
 
 coord_status client_finish(coord_client *client, enum opcode code,

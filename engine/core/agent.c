@@ -89,6 +89,13 @@ coord_status agent_admit(struct agent *agent, struct link *link, const char **ne
   return agent_joined(agent, link);
 }
 
+void agent_pause_workers(struct agent *agent, bool paused) {
+  struct node *node = agent->node;
+  TABLE_EACH (struct peer, peer, &node->peers, entry)
+    if (host_of(peer->id) == host_of(node->id))
+      node_tell(node, &(struct message){.type = MSG_PAUSE, .to = peer->id, .word = {paused}});
+}
+
 void agent_unlinked(struct agent *agent, uint64_t id) {
   struct message notice = {.type = MSG_UNLINKED, .to = HUB_ID, .word = {(int64_t)id}};
   node_tell(agent->node, &notice);
@@ -198,15 +205,16 @@ static void beat(struct timer *timer) {
   struct node *node = agent->node;
   if (!node->uplink || agent->hub_address[0])
     return;
-  agent->silent_beats = node->uplink->heard ? 0 : agent->silent_beats + 1;
+  agent->silent_beats = link_heard(node->uplink) ? 0 : agent->silent_beats + 1;
   if (node->uplink->heard && !agent->pinged) /* the ping is behind a long message */
     node_tell(node, &(struct message){.type = MSG_PONG, .to = HUB_ID});
   node->uplink->heard = agent->pinged = false;
-  if (agent->silent_beats > BEATS_OF_PATIENCE)
+  int64_t interval =
+      agent->silent_beats > BEATS_OF_PATIENCE ? last_beat(node->patience) : agent->beat_interval;
+  if (agent->silent_beats > BEATS_OF_PATIENCE + 1)
     node_unlink(node, HUB_ID, "the coordinator has fallen silent");
   else
-    timer_start(&node->timers, timer,
-                deadline_after(node_now(node), (double)agent->beat_interval / 1e9), beat);
+    timer_start(&node->timers, timer, deadline_after(node_now(node), (double)interval / 1e9), beat);
 }
 
 coord_status agent_receive(struct agent *agent, const struct message *message) {
@@ -226,6 +234,7 @@ coord_status agent_receive(struct agent *agent, const struct message *message) {
     if (agent->beat_interval != message->word[0])
       timer_start(&node->timers, &agent->beat, 0, beat);
     agent->beat_interval = message->word[0];
+    node->patience = message->word[1] > 0 ? message->word[1] : node->patience;
     agent->pinged = true;
     return node_send(node, &(struct message){.type = MSG_PONG, .to = HUB_ID});
   }

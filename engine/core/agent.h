@@ -21,6 +21,9 @@ coord_status agent_admit(struct agent *agent, struct link *link, const char **ne
 coord_status agent_receive(struct agent *agent, const struct message *message);
 void agent_unlinked(struct agent *agent, uint64_t id);
 
+/* Tells the host's workers whether the link to the hub is congested. */
+void agent_pause_workers(struct agent *agent, bool paused);
+
 /* For the driver. */
 
 void agent_output(struct agent *agent, int64_t launch, enum stream stream, const char *data,

@@ -1,5 +1,6 @@
 #include "core/claims.h"
 
+#include "core/channel/channel.h"
 #include "core/convoy.h"
 #include "core/depot.h"
 #include "core/hosts.h"
@@ -219,6 +220,31 @@ static coord_status make_holder(struct claim *claim, uint64_t depot) {
   return COORD_OK;
 }
 
+/* Whether the hub has the value, and can send it to that host's readers as it is. */
+static bool is_at_hand(const struct claim *claim, uint64_t depot) {
+  const struct link *link = node_link(claim->hub->node, depot);
+  return value_present(&claim->near) && (depot == HUB_ID || !link || link->shared);
+}
+
+bool claim_is_away(struct hub *hub, const coord_value *value, uint64_t reader) {
+  const struct claim *claim = claim_in(value);
+  uint64_t depot = depot_of(host_of(reader));
+  if (!claim || is_at_hand(claim, depot))
+    return false;
+  const struct holder *holder = holder_at(claim, depot);
+  return !holder || holder->source;
+}
+
+void claims_recall(struct hub *hub, const struct message *request, coord_status status) {
+  uint64_t depot = depot_of(host_of(request->from));
+  if (!list_empty(&hub->moving) && is_there(hub, depot))
+    order(hub, depot,
+          &(struct message){.type = MSG_RECALL,
+                            .status = (uint8_t)status,
+                            .id = request->id,
+                            .word = {(int64_t)request->from}});
+}
+
 void claim_send(struct hub *hub, struct message *reply) {
   struct node *node = hub->node;
   struct claim *claim = claim_in(&reply->value[0]);
@@ -230,7 +256,7 @@ void claim_send(struct hub *hub, struct message *reply) {
   uint64_t depot = depot_of(host_of(reply->to));
   struct link *link = node_link(node, depot);
   sent.value[0] = claim->near;
-  if (value_present(&claim->near) && (depot == HUB_ID || !link || link->shared)) {
+  if (is_at_hand(claim, depot)) {
     node_tell(node, &sent);
     return;
   }
@@ -246,7 +272,7 @@ void claim_send(struct hub *hub, struct message *reply) {
   sent.word[PUT_PARCEL] = claim->parcel;
   if (depot == HUB_ID)
     depot_deliver(node, &sent);
-  else if (node->driver->send(node->driver, link, &sent) != COORD_OK)
+  else if (link_send(node, link, &sent) != COORD_OK)
     node_break(node, link, NULL);
 }
 
@@ -296,6 +322,10 @@ static void take_report(struct claim *claim, struct holder *holder, const struct
     return; /* it has been sent elsewhere since */
   } else if (holder->source != origin_of(claim)) {
     order_fetch(claim, holder, upstream_of(claim, holder->source));
+  } else if (outcome == FETCH_OUT_OF_REACH) {
+    give_up(claim, holder,
+            FAIL(COORD_PEER_LOST, "the value is kept on the host of its writer, and %.*s",
+                 NAME_OF(report)));
   } else if (!holder->was_cut) {
     holder->was_cut = true;
     order_fetch(claim, holder, holder->source);

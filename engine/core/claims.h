@@ -20,6 +20,13 @@ coord_status claim_take(struct hub *hub, struct message *message);
 /* PEER_LOST if the value is a claim on a host that is gone. */
 coord_status claim_check(struct hub *hub, const coord_value *value);
 
+/* Whether a reply with the value to that node would have to wait for a fetch. */
+bool claim_is_away(struct hub *hub, const coord_value *value, uint64_t reader);
+
+/* A request is withdrawn whose reply may be waiting for a fetch. That fails with `status` if the
+ * fetch makes no progress. */
+void claims_recall(struct hub *hub, const struct message *request, coord_status status);
+
 /* Sends a reply, whether or not it carries a claim. */
 void claim_send(struct hub *hub, struct message *reply);
 

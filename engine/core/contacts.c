@@ -1,5 +1,6 @@
 #include "core/contacts.h"
 
+#include "core/channel/channel.h"
 #include "core/gpu/path.h"
 
 #include <inttypes.h>
@@ -108,6 +109,32 @@ static coord_status settle_at(struct contact *contact, const struct message *rep
   return status == COORD_OK ? enter_place(contact, node) : status;
 }
 
+/* A client that is ending must have sent its calls before it can let go of them. */
+static bool has_room(const struct contact *contact) {
+  struct node *node = contact->client->endpoint->node;
+  if (!node->full_channels || contact->client->drain)
+    return true;
+  return !link_is_full(node_link(node, contact->place->node));
+}
+
+static void send_waiting(struct contact *contact) {
+  for (coord_op *op; contact->place && has_room(contact) &&
+                     (op = LIST_POP(&contact->waiting, coord_op, in_line));) {
+    coord_status status = send_call(contact, op, &op->result.value[0], false);
+    if (status == COORD_OK)
+      value_drop(&op->result.value[0]);
+    else
+      op_complete(op, status);
+  }
+}
+
+void contacts_send_held(struct endpoint *endpoint, uint64_t id) {
+  TABLE_EACH (struct place, place, &endpoint->places, entry)
+    if (!id || place->node == id)
+      LIST_EACH (struct contact, contact, &place->contacts, in_place)
+        send_waiting(contact);
+}
+
 static coord_status locate(struct contact *contact);
 
 static void fail_waiting(struct contact *contact, coord_status status) {
@@ -127,17 +154,13 @@ static void located(coord_op *search) {
     fail_waiting(contact, status);
   if (again && first && (status = locate(contact)) != COORD_OK)
     fail_waiting(contact, status);
-  for (coord_op *op; !again && (op = LIST_POP(&contact->waiting, coord_op, in_line));) {
-    if (search->status != COORD_OK)
-      op_answer(op, &(struct message){.status = (uint8_t)search->status,
-                                      .name = search->result.name,
-                                      .name_size = search->result.name_size,
-                                      .value = {search->result.value[0]}});
-    else if ((status = send_call(contact, op, &op->result.value[0], false)) != COORD_OK)
-      op_complete(op, status);
-    else
-      value_drop(&op->result.value[0]);
-  }
+  send_waiting(contact);
+  for (coord_op *op; !again && search->status != COORD_OK &&
+                     (op = LIST_POP(&contact->waiting, coord_op, in_line));)
+    op_answer(op, &(struct message){.status = (uint8_t)search->status,
+                                    .name = search->result.name,
+                                    .name_size = search->result.name_size,
+                                    .value = {search->result.value[0]}});
   if (search->status == COORD_NOT_FOUND)
     free_contact(contact);
   op_free(search);
@@ -232,17 +255,20 @@ coord_status rpc_call(coord_op *op, const coord_arg *args, bool blocking) {
   TRY(message_name_in(&op->result, args[1].text, args[1].size, op->room));
   if ((op->borrows = value_is_far(value) && blocking && is_idle(op->client)))
     op->client->borrowing = op;
-  if (contact->place)
+  if (contact->place && list_empty(&contact->waiting) && has_room(contact))
     return send_call(contact, op, value, args[3].given && args[3].integer);
   TRY(op->borrows ? gpu_keep(endpoint->node, &op->result.value[0], value, op)
                   : node_keep(endpoint->node, &op->result.value[0], value));
   list_append(&contact->waiting, &op->in_line);
-  return contact->locating ? COORD_OK : locate(contact);
+  return contact->place || contact->locating ? COORD_OK : locate(contact);
 }
 
 static void lose(struct contact *contact, const char *reason) {
   leave_place(contact);
-  for (coord_op *op; (op = LIST_POP(&contact->sent, coord_op, in_line));) {
+  struct list held;
+  list_take(&held, &contact->waiting);
+  for (coord_op *op; (op = LIST_POP(&contact->sent, coord_op, in_line)) ||
+                     (op = LIST_POP(&held, coord_op, in_line));) {
     error_format("%s was lost before it answered '%s': %s", contact->full_name, op->result.name,
                  reason);
     op_fail_naming(op, COORD_PEER_LOST, "worker", contact->full_name);

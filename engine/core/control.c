@@ -3,6 +3,7 @@
 #include "core/hosts.h"
 #include "core/namespace.h"
 #include "core/objects.h"
+#include "core/outages.h"
 #include "core/queue.h"
 #include "core/selector.h"
 #include "core/store.h"
@@ -210,6 +211,10 @@ static coord_status handle(struct request *request) {
     return list_waits(hub);
   case OP_CONTROL_QUEUES:
     return queues_write(hub, reply_value(hub));
+  case OP_CONTROL_NAME_HOST:
+    return hosts_set_name(hub, (uint32_t)message->word[0], message->name, message->name_size);
+  case OP_CONTROL_OUTAGES:
+    return outages_write(hub, reply_value(hub));
   case OP_CONTROL_CONFINE:
     return confine(request);
   case OP_CONTROL_VACATE:

@@ -3,6 +3,7 @@
  *
  *     kind                subject   a        b        value
  *     host_lost           host                        why it was lost
+ *     outage              host      host              why links between them have been ended
  *     started             launch    pid
  *     exited              launch    status   signal   why it could not start
  *     output              launch    stream   partial  whole lines, or a line being redrawn

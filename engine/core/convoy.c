@@ -1,6 +1,7 @@
 #include "core/convoy.h"
 
 #include "base/limits.h"
+#include "core/channel/channel.h"
 #include "core/roster.h"
 
 #include <stdlib.h>
@@ -68,7 +69,7 @@ bool convoy_send(struct node *node) {
   }
   convoy->count = 0;
   struct link *link = node_link(node, convoy->to);
-  if (link && node->driver->send(node->driver, link, message) != COORD_OK)
+  if (link && link_send(node, link, message) != COORD_OK)
     node_break(node, link, NULL);
   return true;
 }

@@ -1,6 +1,7 @@
 #include "core/depot.h"
 
 #include "base/error.h"
+#include "core/channel/channel.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,25 +9,26 @@
 enum { BUCKETS_AHEAD = 4 };
 
 /* A source that only passes the parcel on is left after so many looks that find it silent. */
-enum { SILENT_LOOKS = 3 };
-#define LOOK_EVERY (500 * MILLISECOND)
+enum { SILENT_LOOKS = 6 };
+#define LOOK_EVERY (250 * MILLISECOND)
 
 struct parcel {
   struct entry entry;
-  struct list in_fetching;
+  struct list in_fetching, in_awaited;
   int64_t id;
   struct blob *blob; /* NULL until there is something to keep */
   uint64_t size, filled, asked;
+  uint64_t mark; /* 1 + `filled` at the last look */
   uint64_t source;
   bool relayed;
   unsigned silent_looks;
-  struct list replies, wants;
+  struct list replies, recalled, wants;
 };
 
 struct depot {
   struct node *node;
   struct table parcels;
-  struct list fetching;
+  struct list fetching, awaited; /* parcels; those of the second have replies */
   struct list early[2]; /* wants that came before the hub's order: since the last look, and older */
   struct timer look;
 };
@@ -66,7 +68,9 @@ static coord_status add_parcel(struct depot *depot, int64_t id, struct parcel **
 static void free_parcel(struct depot *depot, struct parcel *parcel) {
   table_remove(&depot->parcels, &parcel->entry);
   list_remove(&parcel->in_fetching);
+  list_remove(&parcel->in_awaited);
   letters_free(&parcel->replies);
+  letters_free(&parcel->recalled);
   letters_free(&parcel->wants);
   blob_drop(parcel->blob);
   free(parcel);
@@ -122,9 +126,15 @@ static void serve(struct node *node, struct parcel *parcel) {
       letter_free(want);
   if (parcel->filled < parcel->size)
     return;
+  LIST_EACH (struct letter, reply, &parcel->recalled, node) {
+    reply->message.status = COORD_OK;
+    hand_over(node, parcel, &reply->message);
+  }
   LIST_EACH (struct letter, reply, &parcel->replies, node)
     hand_over(node, parcel, &reply->message);
+  letters_free(&parcel->recalled);
   letters_free(&parcel->replies);
+  list_remove(&parcel->in_awaited);
 }
 
 static coord_status keep_whole(struct node *node, int64_t id, const coord_value *value) {
@@ -169,6 +179,8 @@ void depot_deliver(struct node *node, const struct message *reply) {
     hand_over(node, parcel, reply);
   else if (!parcel || letter_post(&parcel->replies, reply) != COORD_OK)
     depot_refuse(node, reply, COORD_LIMIT, "this host's agent is out of memory", false);
+  else if (!list_linked(&parcel->in_awaited))
+    list_append(&node->depot->awaited, &parcel->in_awaited);
 }
 
 static void report(struct node *node, struct parcel *parcel, enum fetch_outcome outcome) {
@@ -177,7 +189,7 @@ static void report(struct node *node, struct parcel *parcel, enum fetch_outcome 
                             .word = {[PARCEL_ID] = parcel->id,
                                      [PARCEL_OUTCOME] = outcome,
                                      [PARCEL_SOURCE] = (int64_t)parcel->source}};
-  if (outcome == FETCH_FAILED)
+  if (outcome == FETCH_FAILED || outcome == FETCH_OUT_OF_REACH)
     message_name(&fetched, coord_error_message());
   list_remove(&parcel->in_fetching);
   node_tell(node, &fetched);
@@ -208,12 +220,41 @@ static struct link *relay_link(struct node *node, const struct parcel *parcel) {
   return parcel->relayed ? node_link(node, parcel->source) : NULL;
 }
 
+/* A recalled reply has the status that it is to fail with. */
+static void refuse_recalled(struct node *node, struct parcel *parcel) {
+  char text[128];
+  LIST_EACH (struct letter, reply, &parcel->recalled, node) {
+    (void)snprintf(text, sizeof text, "%s while waiting for a value to come from its writer's host",
+                   withdrawal_phrase(reply->message.status));
+    depot_refuse(node, &reply->message, reply->message.status, text, false);
+  }
+  letters_free(&parcel->recalled);
+}
+
+static void recall(struct depot *depot, const struct message *order) {
+  LIST_EACH (struct parcel, parcel, &depot->awaited, in_awaited) {
+    LIST_EACH (struct letter, reply, &parcel->replies, node) {
+      if (reply->message.id != order->id || reply->message.to != (uint64_t)order->word[0])
+        continue;
+      reply->message.status = order->status;
+      list_remove(&reply->node);
+      list_append(&parcel->recalled, &reply->node);
+      look_later(depot);
+    }
+  }
+}
+
 static void look(struct timer *timer) {
   struct depot *depot = CONTAINER(timer, struct depot, look);
   struct node *node = depot->node;
   LIST_EACH (struct parcel, parcel, &depot->fetching, in_fetching) {
-    const struct link *link = relay_link(node, parcel);
-    parcel->silent_looks = link && !link->heard ? parcel->silent_looks + 1 : 0;
+    struct link *link = relay_link(node, parcel);
+    parcel->silent_looks = link && !link_heard(link) ? parcel->silent_looks + 1 : 0;
+    if (parcel->mark == 1 + parcel->filled)
+      refuse_recalled(node, parcel);
+    parcel->mark = 1 + parcel->filled;
+    if (!list_empty(&parcel->recalled))
+      look_later(depot);
   }
   LIST_EACH (struct parcel, parcel, &depot->fetching, in_fetching) {
     struct link *link = relay_link(node, parcel);
@@ -259,7 +300,7 @@ static coord_status fetch(struct depot *depot, const struct message *order) {
   else
     ask_ahead(node, parcel);
   free(address);
-  if (parcel->relayed)
+  if (parcel->relayed || !list_empty(&parcel->recalled))
     look_later(depot);
   return COORD_OK;
 }
@@ -303,6 +344,10 @@ static void take_bucket(struct node *node, struct parcel *parcel, const struct m
 static void drop(struct depot *depot, struct parcel *parcel, const struct message *order) {
   char text[ERROR_TEXT_MAX];
   (void)snprintf(text, sizeof text, "%.*s", NAME_OF(order));
+  LIST_EACH (struct letter, reply, &parcel->recalled, node) {
+    list_remove(&reply->node);
+    list_append(&parcel->replies, &reply->node);
+  }
   LIST_EACH (struct letter, reply, &parcel->replies, node)
     depot_refuse(depot->node, &reply->message, order->status ? order->status : COORD_PEER_LOST,
                  text, order->word[PARCEL_LOST]);
@@ -310,7 +355,7 @@ static void drop(struct depot *depot, struct parcel *parcel, const struct messag
 }
 
 coord_status depot_receive(struct node *node, const struct message *message) {
-  bool order = message->type == MSG_FETCH || message->type == MSG_DROP;
+  bool order = message->type == MSG_FETCH || message->type >= MSG_DROP;
   if (order && message->from != HUB_ID)
     return FAIL(COORD_INVALID, "it sent what only the coordinator may send");
   TRY(open_depot(node));
@@ -318,6 +363,10 @@ coord_status depot_receive(struct node *node, const struct message *message) {
   struct parcel *parcel = find_parcel(depot, message->word[PARCEL_ID]);
   if (message->type == MSG_FETCH)
     return fetch(depot, message);
+  if (message->type == MSG_RECALL) {
+    recall(depot, message);
+    return COORD_OK;
+  }
   if (message->type == MSG_WANT && !parcel) {
     look_later(depot);
     return letter_post(&depot->early[0], message);
@@ -331,9 +380,10 @@ coord_status depot_receive(struct node *node, const struct message *message) {
   return COORD_OK;
 }
 
-void depot_unlinked(struct node *node, uint64_t id) {
-  if (node->depot)
-    LIST_EACH (struct parcel, parcel, &node->depot->fetching, in_fetching)
-      if (parcel->source == id)
-        report(node, parcel, FETCH_STUCK);
+void depot_unlinked(struct node *node, uint64_t id, const char *outage) {
+  if (!node->depot)
+    return;
+  LIST_EACH (struct parcel, parcel, &node->depot->fetching, in_fetching)
+    if (parcel->source == id)
+      report(node, parcel, outage ? FAIL(FETCH_OUT_OF_REACH, "%s", outage) : FETCH_STUCK);
 }

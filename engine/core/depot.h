@@ -10,7 +10,9 @@
  *     MSG_WANT     the bucket at that offset; with a negative one, only a sign of life
  *     MSG_BUCKET   the answer, in value[0]
  *     MSG_FETCHED  to the hub: how the fetch has gone
- *     MSG_DROP     from the hub: replies that still wait fail with its status and name */
+ *     MSG_DROP     from the hub: replies that still wait fail with its status and name
+ *     MSG_RECALL   from the hub: the reply to request `id` of node word[0] fails with its status,
+ * if it waits for a fetch that makes no progress */
 #ifndef CORE_DEPOT_H
 #define CORE_DEPOT_H
 
@@ -30,7 +32,7 @@ enum {
   PARCEL_RELAYED /* the source is not the origin, so there is another to turn to */
 };
 
-enum fetch_outcome { FETCH_DONE, FETCH_FAILED, FETCH_STUCK };
+enum fetch_outcome { FETCH_DONE, FETCH_FAILED, FETCH_STUCK, FETCH_OUT_OF_REACH };
 
 /* Words of a put with FLAG_CLAIM. A reply with it has the parcel in the same word. */
 enum { PUT_SIZE = 2, PUT_PARCEL };
@@ -54,13 +56,15 @@ coord_status depot_keep(struct node *node, struct message *put);
 /* Passes a reply with FLAG_CLAIM on to its reader, once the parcel is whole. */
 void depot_deliver(struct node *node, const struct message *reply);
 
-/* Fails a reply instead. It keeps word[0], which is a lease's ticket, and says in word[1] whether
+/* Fails a reply instead. It keeps word[0], which is a queue's ticket, and says in word[1] whether
  * the value may still be had. */
 void depot_refuse(struct node *node, const struct message *reply, coord_status status,
                   const char *text, bool lost);
 
 coord_status depot_receive(struct node *node, const struct message *message);
-void depot_unlinked(struct node *node, uint64_t id);
+
+/* `outage` says why, if that node lives. */
+void depot_unlinked(struct node *node, uint64_t id, const char *outage);
 void depot_free(struct node *node);
 
 #endif

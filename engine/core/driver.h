@@ -1,21 +1,32 @@
 /* All that the core needs of the world. The core calls these, and a driver calls the functions
- * that node.h, agent.h and store.h mark as its own. Only `drain` and `open_storage` call back. */
+ * that node.h, channel/channel.h, agent.h and store.h mark as its own. Only `drain`, `take_callers`
+ * and `open_storage` call back. */
 #ifndef CORE_DRIVER_H
 #define CORE_DRIVER_H
 
 #include "core/message.h"
 
 /* The core's part of a connection that keeps order. The driver allocates it, zeroed, and keeps it
- * valid until the core has returned from the call in which it ended. */
+ * valid until the core has returned from the call in which it ended.
+ *
+ * One that is not shared only carries a channel, which has a link of its own for the rest of the
+ * core to see. */
 struct link {
   struct list in_peer;
   uint64_t peer;  /* the node at the other end; 0 until that is known */
   int64_t launch; /* on an agent: the launch that the peer belongs to */
   bool shared;    /* set by the driver: both ends see the same blobs */
   bool heard;     /* set by the driver whenever bytes arrive */
-  bool outgoing, greeted, broken;
+  bool continued; /* set by the driver: the peer has called `take_backlog`, and found something */
+  bool outgoing, greeted, broken, handed_over;
   const char *why_broken; /* NULL for want of memory */
+  struct channel *channel;
+  const char *address; /* set by the driver, or NULL: where it has led, with no name to look up */
 };
+
+/* A link ends with PEER_LOST and this reason if the peer's system has closed it in order; with
+ * NOT_FOUND if nobody listens; and with IO if the network has failed it. */
+#define LINK_CLOSED "its link has closed"
 
 /* Frames where they lie, for links that have such a place. None of these calls back. */
 struct in_place {
@@ -40,6 +51,9 @@ struct driver {
   /* If it is not 0: a part of a blob this large arrives over any link still lying in that blob. */
   uint64_t uncopied_size;
 
+  /* A number that no other node's is near. The core counts it up to name its channels. */
+  uint64_t nonce;
+
   const struct files *files;       /* see files.h */
   const struct in_place *in_place; /* NULL in the simulator */
 
@@ -49,14 +63,31 @@ struct driver {
   /* A link that takes messages at once. A failure may also come later, as the link's end. */
   coord_status (*connect)(struct driver *driver, const char *address, struct link **link);
 
+  /* The same for a link that is not shared, but it takes messages only after `channel_connected`.
+   */
+  coord_status (*redial)(struct driver *driver, const char *address, struct link **link);
+
+  /* Whether the host at the other end of such a link acknowledges what is sent to it, which it does
+   * whatever the process there is doing. `round_trip` is set if that time is known. */
+  bool (*answers)(struct driver *driver, struct link *link, int64_t *round_trip);
+
   /* Takes a snapshot of the message. On a link that is broken it succeeds, to no effect. */
   coord_status (*send)(struct driver *driver, struct link *link, const struct message *message);
 
   /* Delivers, now, whatever has arrived on the link, and its end if that has come. */
   void (*drain)(struct driver *driver, struct link *link);
 
-  /* Ends a link; the core hears no more of it. */
-  void (*close)(struct driver *driver, struct link *link);
+  /* Takes the shared links that have been made to this node, and delivers their hellos. */
+  void (*take_callers)(struct driver *driver);
+
+  /* Whether all that was sent on the link has reached the peer's host. */
+  bool (*flushed)(struct driver *driver, struct link *link);
+
+  /* Moves the letters that a shared link has had no room for into `letters`. */
+  void (*take_backlog)(struct driver *driver, struct link *link, struct list *letters);
+
+  /* Ends a link; the core hears no more of it. The peer takes an `abrupt` end for the network's. */
+  void (*close)(struct driver *driver, struct link *link, bool abrupt);
 
   /* Memory that a link can pass on with no copy; with `shared`, to be written by both ends. */
   coord_status (*allocate)(struct driver *driver, uint64_t size, bool shared, struct blob **blob);

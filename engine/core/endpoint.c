@@ -17,6 +17,7 @@ coord_status endpoint_new(struct node *node) {
   if (!node->endpoint)
     return FAIL_MEMORY();
   node->endpoint->node = node;
+  node->patience = USUAL_PATIENCE;
   return COORD_OK;
 }
 
@@ -104,7 +105,7 @@ void endpoint_fail(struct endpoint *endpoint, coord_status status, const char *r
 
 void endpoint_break(struct endpoint *endpoint) {
   if (endpoint->node->uplink)
-    endpoint->node->uplink->broken = true;
+    node_break(endpoint->node, endpoint->node->uplink, NULL);
   endpoint->node->broken = true;
 }
 
@@ -130,23 +131,26 @@ void endpoint_refuse(struct endpoint *endpoint, const char *reason) {
   client_report(client, "refusing", reason);
 }
 
-void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason) {
+void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason, bool lives) {
   contacts_unlinked(endpoint, id, reason);
   params_unlinked(endpoint, id, reason);
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
-    gossips_unlinked(client, id);
+    gossips_unlinked(client, id, lives ? reason : NULL);
     teams_unlinked(client, id);
   }
 }
 
-/* Its caller will never have the ticket of a lease whose value did not arrive: see depot.h. */
-static void end_undelivered_lease(const coord_op *op, const struct message *refusal) {
-  struct message request = {.type = refusal->word[1] ? OP_QUEUE_RELEASE : OP_QUEUE_ACK,
+/* The hub keeps an item until its value has come from another host: see queue.c. A caller will
+ * never have the ticket of a lease whose value did not. */
+static void settle_delivery(const coord_op *op, const struct message *reply) {
+  bool goes_back = reply->status != COORD_OK && reply->word[1];
+  struct message request = {.type = goes_back ? OP_QUEUE_RELEASE : OP_QUEUE_ACK,
                             .flags = FLAG_QUIET,
                             .worker = op->client->worker,
                             .to = HUB_ID,
                             .object = op->object->id,
-                            .word = {refusal->word[0]}};
+                            .word = {reply->word[0]}};
+  op->object->gave_back |= goes_back;
   node_tell(op->client->endpoint->node, &request);
 }
 
@@ -156,8 +160,9 @@ static void take_reply(struct endpoint *endpoint, const struct message *reply) {
     return;
   if (TRACED(op->client->trace))
     trace_heard(op->client, op, reply);
-  if (op->code == OP_QUEUE_LEASE && reply->status != COORD_OK && reply->word[0])
-    end_undelivered_lease(op, reply);
+  if (reply->word[0] &&
+      (op->code == OP_QUEUE_GET || (op->code == OP_QUEUE_LEASE && reply->status != COORD_OK)))
+    settle_delivery(op, reply);
   if (reply->status == COORD_CLOSED && outcome_ask_again(op))
     return;
   if (op->on_reply && reply->status == COORD_OK)

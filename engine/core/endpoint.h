@@ -151,8 +151,8 @@ enum readiness { READY_NEVER, READY_SOON, READY_NOW };
 enum readiness endpoint_destination(struct endpoint *endpoint, const struct message *message,
                                     coord_op **op, coord_value *list);
 
-/* The links to another node have ended. */
-void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason);
+/* The links to another node have ended, with that node or while it `lives`. */
+void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason, bool lives);
 
 /* The run is out of reach: every operation fails, now and from now on. */
 void endpoint_fail(struct endpoint *endpoint, coord_status status, const char *reason);

@@ -90,6 +90,10 @@ void frame_encode(const struct frame *frame, const struct message *message, char
   }
 }
 
+bool frame_bytes_have_attached(const char *bytes) {
+  return ((const struct head *)(const void *)(bytes + 4))->fields >> FIELD_LOCATORS;
+}
+
 static coord_status malformed(void) {
   return FAIL(COORD_INVALID, "it sent a malformed frame");
 }

@@ -12,7 +12,7 @@
 #include "core/message.h"
 
 enum {
-  PROTOCOL_VERSION = 5,
+  PROTOCOL_VERSION = 6,
   FRAME_HEAD = 16,
   FRAME_FIELDS = 15,
   INLINE_MAX = 8192,
@@ -43,6 +43,15 @@ void frame_encode(const struct frame *frame, const struct message *message, char
 static inline bool frame_size_valid(uint32_t size) {
   return size >= FRAME_HEAD && size <= FRAME_MAX && size % 8 == 0;
 }
+
+/* These two read a frame that this node has encoded. */
+static inline uint32_t frame_bytes_size(const char *bytes) {
+  uint32_t size = 0;
+  memcpy(&size, bytes, sizeof size);
+  return size;
+}
+
+bool frame_bytes_have_attached(const char *bytes);
 
 /* Reads a frame of a valid `size`. The message borrows from `bytes`, and its attached values are
  * absent. INVALID if the frame is malformed. */

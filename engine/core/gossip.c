@@ -28,6 +28,7 @@ struct neighbour {
   int64_t first_round; /* the one it said it was at, if either is a replacement */
   int64_t rounds_sent; /* once it has left */
   int64_t unread;      /* of the messages sent to it */
+  char *outage;        /* why messages between the two have been lost, if they have */
 };
 
 struct gossip {
@@ -44,7 +45,7 @@ struct gossip {
   double weight;
   coord_value owed;
   coord_op *mixing;
-  bool has_merged;
+  bool has_merged, has_had_outage;
   bool merge_untold; /* a mix that timed out may have merged, which the next one then tells */
   const char *ended; /* why it can no longer be used */
 };
@@ -108,6 +109,7 @@ static void end_gossip(struct gossip *gossip, const char *why) {
   TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry) {
     table_remove(&gossip->neighbours, &neighbour->entry);
     free(neighbour->address);
+    free(neighbour->outage);
     free(neighbour);
   }
 }
@@ -155,10 +157,14 @@ static bool holds_up(const struct gossip *gossip, const struct neighbour *neighb
          neighbour->unread >= (gossip->mode == MODE_GALA ? 1 : room);
 }
 
+static void name_rank(const struct gossip *gossip, uint32_t rank, char name[MAX_NAME]) {
+  const char *own = gossip->client->name;
+  (void)snprintf(name, MAX_NAME, "%.*s/%" PRIu32, (int)strcspn(own, "/"), own, rank);
+}
+
 /* Counts the peers of a round who hold it up, and writes their names if there is a `list`. */
 static uint32_t holdouts(const struct gossip *gossip, enum direction direction, int64_t round,
                          coord_value *list) {
-  const char *own = gossip->client->name;
   uint32_t count = 0;
   uint32_t found = 0;
   const uint32_t *ranks =
@@ -170,7 +176,7 @@ static uint32_t holdouts(const struct gossip *gossip, enum direction direction, 
     found++;
     if (!list)
       continue;
-    (void)snprintf(name, sizeof name, "%.*s/%" PRIu32, (int)strcspn(own, "/"), own, ranks[i]);
+    name_rank(gossip, ranks[i], name);
     (void)value_add_text(list, name);
   }
   return found;
@@ -310,8 +316,29 @@ static coord_status advance_mix(struct gossip *gossip, coord_op *op, bool *finis
   return COORD_OK;
 }
 
+/* The two no longer agree on what has been sent, so mixes fail until that neighbour has been
+ * replaced; or once, if it has gone. */
+static void fail_for_outage(struct gossip *gossip) {
+  char name[MAX_NAME];
+  TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry) {
+    if (!gossip->mixing || !neighbour->outage)
+      continue;
+    name_rank(gossip, neighbour->rank, name);
+    error_format("%s cannot mix with %s in gossip '%s': %s", gossip->client->name, name,
+                 gossip->mixing->object->name, neighbour->outage);
+    op_fail_naming(gossip->mixing, COORD_PEER_LOST, "worker", name);
+    if (neighbour->presence <= PRESENCE_IN)
+      continue;
+    neighbour->presence = PRESENCE_GONE;
+    free(neighbour->outage);
+    neighbour->outage = NULL;
+  }
+}
+
 static void advance(struct gossip *gossip) {
   bool finished = true;
+  if (gossip->has_had_outage)
+    fail_for_outage(gossip);
   coord_op *op = gossip->mixing;
   drop_outdated(gossip);
   if (op) {
@@ -531,6 +558,8 @@ coord_status gossip_receive(coord_client *client, const struct message *message)
     neighbour->joining = message->word[JOINING];
     neighbour->presence = PRESENCE_AWAITED;
     neighbour->next_round = neighbour->unread = 0;
+    free(neighbour->outage);
+    neighbour->outage = NULL;
   }
   if (notice)
     TRY(take_presence(gossip, neighbour, message));
@@ -542,11 +571,22 @@ coord_status gossip_receive(coord_client *client, const struct message *message)
   return COORD_OK;
 }
 
-void gossips_unlinked(coord_client *client, uint64_t node) {
+static void unlink_neighbour(struct gossip *gossip, struct neighbour *neighbour,
+                             const char *outage) {
+  if (!outage && neighbour->presence != PRESENCE_AWAITED)
+    neighbour->presence = PRESENCE_GONE;
+  if (!outage || neighbour->outage)
+    return;
+  gossip->has_had_outage = true;
+  if (!(neighbour->outage = text_copy(outage, strlen(outage))))
+    endpoint_break(gossip->client->endpoint);
+}
+
+void gossips_unlinked(coord_client *client, uint64_t node, const char *outage) {
   TABLE_EACH (struct gossip, gossip, &client->gossips, entry) {
     TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
-      if (neighbour->node == node && neighbour->presence != PRESENCE_AWAITED)
-        neighbour->presence = PRESENCE_GONE;
+      if (neighbour->node == node)
+        unlink_neighbour(gossip, neighbour, outage);
     advance(gossip);
   }
 }

@@ -46,7 +46,9 @@ coord_status gossip_leave(coord_op *op);
 coord_status gossip_missing(const coord_op *op, coord_value *list);
 
 coord_status gossip_receive(coord_client *client, const struct message *message);
-void gossips_unlinked(coord_client *client, uint64_t node);
+
+/* `outage` says why, if that node lives. */
+void gossips_unlinked(coord_client *client, uint64_t node, const char *outage);
 void gossips_free(coord_client *client);
 
 #endif

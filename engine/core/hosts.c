@@ -3,6 +3,7 @@
 #include "base/limits.h"
 #include "core/claims.h"
 #include "core/control.h"
+#include "core/outages.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -14,6 +15,8 @@ struct host {
   uint32_t number;
   unsigned silent_beats;
   struct timer beat;
+  int64_t heard_at; /* the last beat that found it heard */
+  char *name;
   char address[];
 };
 
@@ -44,9 +47,43 @@ const char *hosts_address(struct hub *hub, uint32_t number) {
   return host ? host->address : "";
 }
 
+const char *hosts_name(struct hub *hub, uint32_t number) {
+  const struct host *host = find_host(hub, number);
+  return !host ? "(a guest's)" : host->name ? host->name : host->address;
+}
+
+coord_status hosts_set_name(struct hub *hub, uint32_t number, const char *name, size_t size) {
+  struct host *host = find_host(hub, number);
+  if (!host)
+    return COORD_OK;
+  free(host->name);
+  return (host->name = text_copy(name, size)) ? COORD_OK : FAIL_MEMORY();
+}
+
+int64_t hosts_silence(struct hub *hub, uint32_t number) {
+  const struct host *host = find_host(hub, number);
+  struct link *link = host ? node_link(hub->node, agent_of(number)) : NULL;
+  bool missed =
+      link && (link_has_failed_since(link, NEVER) || (host->silent_beats && !link_heard(link)));
+  return missed ? node_now(hub->node) - host->heard_at + 1 : 0;
+}
+
+size_t hosts_write_silent(struct hub *hub, coord_value *list) {
+  size_t count = 0;
+  TABLE_EACH (struct host, host, &hub->hosts->table, entry) {
+    int64_t silence = hosts_silence(hub, host->number);
+    count += silence > 0;
+    if (silence && list)
+      (void)outage_write(list, hosts_name(hub, host->number), NULL, silence,
+                         link_error(node_link(hub->node, agent_of(host->number))));
+  }
+  return count;
+}
+
 static void free_host(struct hub *hub, struct host *host) {
   timer_stop(&hub->node->timers, &host->beat);
   table_remove(&hub->hosts->table, &host->entry);
+  free(host->name);
   free(host);
 }
 
@@ -63,26 +100,29 @@ static void beat(struct timer *timer) {
   struct node *node = host->hub->node;
   struct link *link = node_link(node, agent_of(host->number));
   double patience = host->hub->hosts->patience;
-  host->silent_beats = link->heard ? 0 : host->silent_beats + 1;
+  host->silent_beats = link_heard(link) ? 0 : host->silent_beats + 1;
+  host->heard_at = link->heard ? node_now(node) : host->heard_at;
   link->heard = false;
-  if (host->silent_beats >= BEATS_OF_PATIENCE) {
-    char reason[64];
-    (void)snprintf(reason, sizeof reason, "it was silent for %g s", patience);
-    uint32_t number = host->number;
+  if (host->silent_beats > BEATS_OF_PATIENCE) {
+    char reason[ERROR_TEXT_MAX];
+    const char *error = link_error(link);
+    (void)snprintf(reason, sizeof reason, "it was silent for %g s%s%s", patience,
+                   error[0] ? ": " : "", error);
     node_unlink(node, link->peer, reason);
-    node_cut_off(node, number);
     return;
   }
-  double interval = patience / BEATS_OF_PATIENCE;
-  struct message ping = {.type = MSG_PING, .to = link->peer, .word = {deadline_after(0, interval)}};
-  node_tell(node, &ping);
-  timer_start(&node->timers, timer, deadline_after(node_now(node), interval), beat);
+  int64_t interval = deadline_after(0, patience / BEATS_OF_PATIENCE);
+  node_tell(node, &(struct message){
+                      .type = MSG_PING, .to = link->peer, .word = {interval, node->patience}});
+  interval = host->silent_beats == BEATS_OF_PATIENCE ? last_beat(node->patience) : interval;
+  timer_start(&node->timers, timer, deadline_after(node_now(node), (double)interval / 1e9), beat);
 }
 
 coord_status hosts_set_patience(struct hub *hub, double seconds) {
   if (!(seconds > 0))
     return FAIL(COORD_INVALID, "lost_after is a number of seconds above 0");
   hub->hosts->patience = seconds;
+  hub->node->patience = deadline_after(0, seconds > 1e-9 ? seconds : 1e-9);
   TABLE_EACH (struct host, host, &hub->hosts->table, entry)
     timer_start(&hub->node->timers, &host->beat, 0, beat);
   return COORD_OK;
@@ -96,6 +136,7 @@ coord_status hosts_admit(struct hub *hub, const struct message *hello, uint64_t 
   if (!host)
     return FAIL_MEMORY();
   host->hub = hub;
+  host->heard_at = node_now(hub->node);
   if (hello->name_size)
     memcpy(host->address, hello->name, hello->name_size);
   host->number = ++hosts->numbers_given;
@@ -139,9 +180,8 @@ void hosts_unlinked(struct hub *hub, uint64_t id, const char *reason) {
   struct host *host = id == agent_of(host_of(id)) ? find_host(hub, host_of(id)) : NULL;
   if (host) {
     free_host(hub, host);
-    TABLE_EACH (struct peer, peer, &hub->node->peers, entry)
-      if (host_of(peer->id) == host_of(id))
-        node_break(hub->node, LIST_HEAD_OF(&peer->links, struct link, in_peer), "its host is lost");
+    node_cut_off(hub->node, host_of(id));
+    outages_forget(hub, host_of(id));
     control_tell(hub, "host_lost", host_of(id), 0, 0, reason);
     roster_host_gone(hub, host_of(id));
     claims_cut(hub, host_of(id));

@@ -13,6 +13,7 @@
 #include "core/hosts.h"
 #include "core/namespace.h"
 #include "core/objects.h"
+#include "core/outages.h"
 #include "core/params.h"
 #include "core/queue.h"
 #include "core/roster.h"
@@ -190,6 +191,8 @@ static void answer(struct hub *hub, const struct message *asked, coord_status st
   reply->id = asked->id;
   if (!(asked->flags & FLAG_QUIET))
     claim_send(hub, reply);
+  if (asked->flags & (FLAG_TRY | FLAG_STOPPED) && reply->value[0].blob)
+    claims_recall(hub, asked, asked->flags & FLAG_TRY ? COORD_TIMEOUT : COORD_STOPPED);
   clear_reply(hub);
 }
 
@@ -389,8 +392,11 @@ struct request *hub_find_request(struct hub *hub, const uint64_t key[2]) {
 
 static void cancel(struct hub *hub, const struct message *message) {
   struct request *request = hub_find_request(hub, (uint64_t[]){message->from, message->id});
-  if (request && !request->committed)
-    request_fail(request, give_up(request, message->status ? message->status : COORD_CANCELLED));
+  coord_status status = message->status ? message->status : COORD_CANCELLED;
+  if (!request)
+    claims_recall(hub, message, status);
+  else if (!request->committed)
+    request_fail(request, give_up(request, status));
 }
 
 static coord_status take_request(struct hub *hub, const struct message *message) {
@@ -421,6 +427,8 @@ coord_status hub_receive(struct hub *hub, struct message *message) {
     cancel(hub, message);
   else if (message->type == MSG_FETCHED)
     claim_fetched(hub, message);
+  else if (message->type == MSG_OUTAGE)
+    status = outages_receive(hub, message);
   else
     status = hosts_receive(hub, message);
   hub_settle(hub);
@@ -455,6 +463,7 @@ void hub_free(struct hub *hub) {
   letters_free(&hub->events);
   claims_free(hub);
   hosts_free(hub);
+  outages_forget(hub, 0);
   for (struct request *spare; (spare = LIST_POP(&hub->spare_requests, struct request, in_hub));)
     free(spare);
   value_drop(&hub->scratch);

@@ -80,6 +80,7 @@ struct hub {
 
   struct roster *roster;
   struct hosts *hosts;
+  struct table outages; /* see outages.h */
   struct store *store;
   struct list events; /* letters for the lifecycle script */
   size_t event_count;

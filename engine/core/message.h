@@ -28,23 +28,24 @@ enum message_type {
   MSG_UNLINKED,          /* from an agent: node word[0] has closed its link */
   MSG_PONG,
   MSG_FETCHED, /* see depot.h */
+  MSG_OUTAGE,  /* see outages.h */
 
   MSG_SPAWN,  /* word[1] the launch, value[0] the command */
   MSG_SIGNAL, /* word[1] the launch, word[2] the signal, word[3] whether to its whole group */
   MSG_CREDIT, /* word[0] bytes of output have been taken */
-  MSG_PING,   /* word[0] nanoseconds until the next */
+  MSG_PING,   /* word[0] nanoseconds until the next, word[1] the hub's `patience` */
   MSG_TRACE,  /* from a worker: value[0] is its batch, see trace.h */
 
-  MSG_FETCH, /* see depot.h for these four */
+  MSG_FETCH, /* see depot.h for these five */
   MSG_WANT,
   MSG_BUCKET,
   MSG_DROP,
+  MSG_RECALL,
 
   MSG_REPLY,  /* to request `id`: results, or `status` with a message in `name` and details */
   MSG_CALL,   /* for `worker`: name the method, value[0] arguments, value[1] the caller */
   MSG_UNCALL, /* the caller no longer waits for call `id` */
-  MSG_GONE,   /* worker word[1] has left node word[0]; word[2] if the node is gone too.
-               * Or host word[3] has fallen silent: see `node_cut_off` */
+  MSG_GONE,   /* worker word[1] has left node word[0]; word[2] if the node is gone too */
   MSG_STOP,   /* `worker` is in stop phase word[0] */
   MSG_PARAMS, /* see params/wire.h */
   MSG_MEMBER, /* see gossip.h for these three */
@@ -55,8 +56,18 @@ enum message_type {
 
   MSG_CONVOY, /* see convoy.h */
 
-  MSG_HELLO,   /* the first each way: word[0] the role, word[1] the launch, and as
-                * its name where a worker is to go next, or where other agents reach an agent */
+  MSG_HELLO,    /* the first each way: word[0] the role, word[1] the launch, word[2] the `patience`,
+                 * and    as its name where a worker is to go next, or where other agents reach an agent
+                 */
+  MSG_CUT_OFF,  /* from the hub: host word[0] is lost, see `node_cut_off` */
+  MSG_UNLINK,   /* see outages.h */
+  MSG_PAUSE,    /* from an agent: word[0] is whether its link to the hub is congested */
+  MSG_HANDOVER, /* see channel/handover.h */
+  MSG_PART,     /* see channel/outbox.h */
+
+  MSG_RESUME, /* see channel/state.h for these three */
+  MSG_ACK,
+  MSG_BYE,
   MSG_FOREIGN, /* what a frame of protocol version word[0] decodes as */
   MSG_COUNT
 };

@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "core/agent.h"
+#include "core/channel/channel.h"
+#include "core/channel/handover.h"
 #include "core/convoy.h"
 #include "core/depot.h"
 #include "core/endpoint.h"
@@ -11,6 +13,7 @@
 #include "core/shortcut.h"
 #include "core/waits.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static struct peer *find_peer(struct node *node, uint64_t id) {
@@ -50,11 +53,11 @@ static coord_status add_link(struct node *node, struct link *link, uint64_t id) 
   return COORD_OK;
 }
 
-static void close_peer(struct node *node, struct peer *peer) {
+static void close_peer(struct node *node, struct peer *peer, const char *reason) {
   for (struct link *link; (link = LIST_POP(&peer->links, struct link, in_peer));) {
     if (link == node->uplink)
       node->uplink = NULL;
-    node->driver->close(node->driver, link);
+    link_close(node, link, reason);
   }
   table_remove(&node->peers, &peer->entry);
   node->recent = NULL;
@@ -65,24 +68,28 @@ static coord_status say_hello(struct node *node, struct link *link, const char *
   struct message hello = {.type = MSG_HELLO, .to = link->peer, .from = node->id};
   hello.word[0] = node->agent ? ROLE_AGENT : ROLE_ENDPOINT;
   hello.word[1] = link->launch;
+  hello.word[2] = node->patience;
   message_name(&hello, next);
-  return node->driver->send(node->driver, link, &hello);
+  return link_send(node, link, &hello);
 }
 
 static coord_status dial(struct node *node, uint64_t id, const char *address, int64_t launch,
                          struct link **link) {
   const char *space = strchr(address, ' ');
   bool far = space && id && id != HUB_ID && host_of(id) != host_of(node->id);
-  TRY(node->driver->connect(node->driver, far ? space + 1 : address, link));
+  address = far ? space + 1 : address;
+  TRY(node->driver->connect(node->driver, address, link));
+  if (!(*link)->shared)
+    TRY(channel_open(node, *link, address, link));
   (*link)->outgoing = true;
   (*link)->launch = launch;
   coord_status status = id ? add_link(node, *link, id) : COORD_OK;
   if (status == COORD_OK)
     status = say_hello(node, *link, node->agent ? node->driver->address : "");
   if (status != COORD_OK && (*link)->peer)
-    close_peer(node, find_peer(node, id));
+    close_peer(node, find_peer(node, id), "out of memory");
   else if (status != COORD_OK)
-    node->driver->close(node->driver, *link);
+    link_close(node, *link, "out of memory");
   return status;
 }
 
@@ -127,11 +134,11 @@ coord_status node_send(struct node *node, struct message *message) {
   struct link *link = route(node, message);
   if (!link || ((node->hub || node->agent) && convoy_join(node, link, message)))
     return COORD_OK;
-  return node->driver->send(node->driver, link, message);
+  return link_send(node, link, message);
 }
 
 void node_break(struct node *node, struct link *link, const char *reason) {
-  link->broken = node->links_broken = true;
+  link->broken = node->links_broken = node->has_broken_peer = true;
   link->why_broken = reason;
 }
 
@@ -164,46 +171,70 @@ void node_drain(struct node *node, uint64_t id) {
     if (!peer || (last && peer->links.next == peer->links.prev))
       return;
     struct list *link = last ? peer->links.prev : peer->links.next;
-    node->driver->drain(node->driver, CONTAINER(link, struct link, in_peer));
+    link_drain(node, CONTAINER(link, struct link, in_peer));
   }
 }
 
-static void unlink_peer(struct node *node, uint64_t id, coord_status status, const char *reason) {
+/* A peer that `lives` may have been trying to reach this node, with no link to show for it. */
+static void unlink_peer(struct node *node, uint64_t id, coord_status status, const char *reason,
+                        bool lives) {
   node_drain(node, id);
+  handovers_forget(node, id);
   struct peer *peer = find_peer(node, id);
-  if (!peer)
+  if (!peer && !lives)
     return;
   bool lifeline = id == HUB_ID || (node->uplink && node->uplink->peer == id);
   gpu_unlinked(node, id);
-  close_peer(node, peer);
-  if (node->hub)
+  if (peer)
+    close_peer(node, peer, lives ? reason : NULL);
+  if (node->hub && peer)
     hosts_unlinked(node->hub, id, reason);
-  if (node->agent)
+  if (node->agent && peer && host_of(id) == host_of(node->id))
     agent_unlinked(node->agent, id);
-  depot_unlinked(node, id);
+  depot_unlinked(node, id, lives ? reason : NULL);
   if (lifeline)
     endpoint_fail(node->endpoint, status, reason);
   else
-    endpoint_unlinked(node->endpoint, id, reason);
+    endpoint_unlinked(node->endpoint, id, reason, lives);
 }
 
 void node_unlink(struct node *node, uint64_t id, const char *reason) {
-  unlink_peer(node, id, COORD_PEER_LOST, reason);
+  unlink_peer(node, id, COORD_PEER_LOST, reason, false);
+}
+
+/* The rest of what the peer has sent is on its way through the hub. */
+static bool await_handover(struct node *node, struct link *link) {
+  struct link *stand_in = NULL;
+  if (!link->continued || handover_await(node, &stand_in) != COORD_OK)
+    return false;
+  stand_in->peer = link->peer;
+  list_insert_after(&link->in_peer, &stand_in->in_peer);
+  list_remove(&link->in_peer);
+  link_close(node, link, NULL);
+  return true;
+}
+
+static bool is_connection(const struct link *link) {
+  return !link->shared && link != (struct link *)link->channel;
 }
 
 void node_link_ended(struct node *node, struct link *link, coord_status status,
                      const char *reason) {
   char copy[ERROR_TEXT_MAX]; /* the reason may be the thread's message, which is about to change */
-  size_t size = strnlen(reason, sizeof copy - 1);
-  memcpy(copy, reason, size);
-  copy[size] = '\0';
+  (void)snprintf(copy, sizeof copy, "%s", reason);
+  bool lives = status != COORD_PEER_LOST && status != COORD_NOT_FOUND;
+  if (link->channel && is_connection(link)) {
+    channel_disconnected(node, link, status, copy);
+    return;
+  }
   if (list_linked(&link->in_peer)) {
-    unlink_peer(node, link->peer, status, copy);
+    if (lives || !await_handover(node, link))
+      unlink_peer(node, link->peer, status, copy, lives);
     return;
   }
   if (status == COORD_LIMIT && !link->outgoing)
     endpoint_refuse(node->endpoint, copy);
-  node->driver->close(node->driver, link);
+  link_close(node, link, lives ? copy : NULL);
   if (link == node->uplink) {
     node->uplink = NULL;
     endpoint_fail(node->endpoint, status, copy);
@@ -215,6 +246,7 @@ static coord_status greeted_back(struct node *node, struct link *link,
                                  const struct message *hello) {
   if (link == node->uplink) {
     node->id = hello->to;
+    node->patience = hello->word[2] > 0 ? hello->word[2] : USUAL_PATIENCE;
     node->greetings--;
     TRY(add_link(node, link, hello->from));
     if (node->agent)
@@ -236,7 +268,7 @@ static coord_status greeted_back(struct node *node, struct link *link,
 static coord_status turn_away(struct node *node, struct link *link, coord_status status) {
   struct message refusal = {.type = MSG_HELLO, .status = (uint8_t)status};
   message_name(&refusal, coord_error_message());
-  (void)node->driver->send(node->driver, link, &refusal);
+  (void)link_send(node, link, &refusal);
   return status;
 }
 
@@ -266,7 +298,7 @@ void node_cut_off(struct node *node, uint32_t host) {
   TABLE_EACH (struct peer, peer, &node->peers, entry) {
     bool below = node->hub ? !host_of(peer->id) || peer->id == agent_of(host_of(peer->id))
                            : node->agent && host_of(peer->id) == host_of(node->id);
-    struct message notice = {.type = MSG_GONE, .to = peer->id, .from = HUB_ID, .word[3] = host};
+    struct message notice = {.type = MSG_CUT_OFF, .to = peer->id, .from = HUB_ID, .word = {host}};
     if (host_of(peer->id) == host)
       node_break(node, LIST_HEAD_OF(&peer->links, struct link, in_peer), "its host is lost");
     else if (below)
@@ -274,11 +306,23 @@ void node_cut_off(struct node *node, uint32_t host) {
   }
 }
 
+static coord_status take_notice(struct node *node, const struct message *notice) {
+  char reason[ERROR_TEXT_MAX];
+  uint64_t subject = (uint64_t)notice->word[0];
+  uint64_t superior = notice->type == MSG_PAUSE ? agent_of(host_of(node->id)) : HUB_ID;
+  if (notice->from != superior || node->hub)
+    return FAIL(COORD_INVALID, "it sent a notice that is not its to give");
+  (void)snprintf(reason, sizeof reason, "%.*s", NAME_OF(notice));
+  if (notice->type == MSG_PAUSE)
+    node->paused = subject;
+  else if (notice->type == MSG_CUT_OFF)
+    node_cut_off(node, (uint32_t)subject);
+  else
+    unlink_peer(node, subject, COORD_PEER_LOST, reason, notice->word[1]);
+  return COORD_OK;
+}
+
 static coord_status dispatch(struct node *node, struct message *message) {
-  if (message->type == MSG_GONE && message->word[3] && message->from == HUB_ID && !node->hub) {
-    node_cut_off(node, (uint32_t)message->word[3]);
-    return COORD_OK;
-  }
   if (message->type == MSG_CONVOY)
     return convoy_receive(node, message);
   if (message->type < MSG_SPAWN && node->hub)
@@ -290,19 +334,30 @@ static coord_status dispatch(struct node *node, struct message *message) {
   if (message->type >= MSG_REPLY && message->type < MSG_HELLO)
     return message->type == MSG_IPC || node->importer ? gpu_receive(node, message)
                                                       : endpoint_receive(node->endpoint, message);
+  if (message->type >= MSG_CUT_OFF && message->type <= MSG_PAUSE)
+    return take_notice(node, message);
   return FAIL(COORD_INVALID, "it sent a message of type %d, which is not for this node",
               message->type);
 }
 
+coord_status node_refuse_version(struct node *node, struct link *link,
+                                 const struct message *foreign) {
+  if (!link->outgoing)
+    (void)say_hello(node, link, "");
+  return FAIL(COORD_MISMATCH,
+              "it speaks protocol version %d, and this is coord %s with version %d: use the same "
+              "release on every host",
+              (int)foreign->word[0], coord_version(), PROTOCOL_VERSION);
+}
+
+static bool takes_handover(struct node *node, const struct link *link, struct message *message) {
+  return (message->type == MSG_HANDOVER || !list_empty(&node->handovers)) &&
+         (link == node->uplink || link->peer == HUB_ID) && handover_receive(node, message);
+}
+
 static coord_status receive(struct node *node, struct link *link, struct message *message) {
-  if (message->type == MSG_FOREIGN) {
-    if (!link->outgoing)
-      (void)say_hello(node, link, "");
-    return FAIL(COORD_MISMATCH,
-                "it speaks protocol version %d, and this is coord %s with version %d: use the same "
-                "release on every host",
-                (int)message->word[0], coord_version(), PROTOCOL_VERSION);
-  }
+  if (message->type == MSG_FOREIGN)
+    return node_refuse_version(node, link, message);
   if (!link->greeted) {
     link->greeted = true;
     if (message->type == MSG_HELLO && link->outgoing && message->status != COORD_OK)
@@ -322,26 +377,32 @@ static coord_status receive(struct node *node, struct link *link, struct message
     return COORD_OK;
   }
   if (message->to == node->id)
-    return dispatch(node, message);
+    return takes_handover(node, link, message) ? COORD_OK : dispatch(node, message);
   if (node->hub || node->agent)
     node_tell(node, message);
   return COORD_OK;
 }
 
-void node_receive(struct node *node, struct link *link, struct message *message) {
+void node_deliver(struct node *node, struct link *link, struct message *message) {
   coord_status status = receive(node, link, message);
   if (status != COORD_OK)
     node_link_ended(node, link, status, coord_error_message());
 }
 
+void node_receive(struct node *node, struct link *link, struct message *message) {
+  (link->shared ? node_deliver : channel_receive)(node, link, message);
+}
+
 static void end_broken_links(struct node *node) {
-  for (bool again = true; again;) {
-    again = node->links_broken = false;
+  node->links_broken = false;
+  channels_work(node);
+  for (bool again = node->has_broken_peer; again;) {
+    again = node->has_broken_peer = false;
     TABLE_EACH (struct peer, peer, &node->peers, entry) {
       const struct link *link = LIST_HEAD_OF(&peer->links, struct link, in_peer);
       if (link->broken) {
         unlink_peer(node, peer->id, link->why_broken ? COORD_PEER_LOST : COORD_LIMIT,
-                    link->why_broken ? link->why_broken : "out of memory");
+                    link->why_broken ? link->why_broken : "out of memory", !link->why_broken);
         again = true;
         break;
       }
@@ -377,10 +438,12 @@ void node_rest(struct node *node) {
 void node_free(struct node *node) {
   gpu_free(node);
   if (node->uplink && !list_linked(&node->uplink->in_peer))
-    node->driver->close(node->driver, node->uplink);
+    link_close(node, node->uplink, NULL);
   node->uplink = NULL;
   TABLE_EACH (struct peer, peer, &node->peers, entry)
-    close_peer(node, peer);
+    close_peer(node, peer, NULL);
+  channels_free(node);
+  handovers_forget(node, 0);
   endpoint_free(node->endpoint);
   letters_free(&node->loopback);
   agent_free(node->agent);

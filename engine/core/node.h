@@ -30,7 +30,18 @@ struct node {
   unsigned greetings;   /* links made on joining whose hello has not come back */
   struct list loopback; /* letters to this node */
   bool broken;          /* something that could not be lost has been */
-  bool links_broken;    /* some are to be ended: see `node_break` */
+  bool links_broken;    /* some link or channel is to be ended */
+  bool has_broken_peer; /* see `node_break` */
+  int64_t patience;     /* `lost_after`, in nanoseconds */
+
+  /* See channel/. */
+  struct table channels;
+  struct list ending_channels, handovers;
+  int full_channels, congested_channels;
+  bool paused; /* by its agent */
+  bool away;   /* its users are outside coord, and only its channels are looked after */
+  int64_t leaving_since;
+
   struct hub *hub;
   struct agent *agent;
   struct endpoint *endpoint;
@@ -49,6 +60,15 @@ struct node {
 
 static inline int64_t node_now(struct node *node) {
   return node->driver->now(node->driver);
+}
+
+/* A node's `patience` until the run has told it. */
+#define USUAL_PATIENCE (30 * SECOND)
+
+/* Whether a channel is full that is down, or that leads to the hub. That cannot last longer than
+ * `lost_after`, and whoever starts writes without waiting for them is held up meanwhile. */
+static inline bool node_is_congested(const struct node *node) {
+  return node->congested_channels || node->paused;
 }
 
 /* Links to the agent or hub at `address`, which gives this node its id. */
@@ -83,15 +103,22 @@ void node_tell(struct node *node, struct message *message);
 /* Has the link ended by the next `node_work`, if it has not ended by then. `reason` is static. */
 void node_break(struct node *node, struct link *link, const char *reason);
 
-/* A host has fallen silent, so nothing will close the links to it: ends this node's, and has the
+/* A host is lost, and nothing else may close the links to it: ends this node's, and has the
  * nodes that joined by way of this one do the same. */
 void node_cut_off(struct node *node, uint32_t host);
 
 /* Delivers what has arrived from `id`. */
 void node_drain(struct node *node, uint64_t id);
 
-/* Drains and ends the links to `id`, and tells the roles. */
+/* Drains and ends the links to `id`, which has ended, and tells the roles. */
 void node_unlink(struct node *node, uint64_t id, const char *reason);
+
+/* Takes a message of a shared link, or of a channel in its turn. */
+void node_deliver(struct node *node, struct link *link, struct message *message);
+
+/* Fails with MISMATCH for a MSG_FOREIGN, and tells a caller this node's version. */
+coord_status node_refuse_version(struct node *node, struct link *link,
+                                 const struct message *foreign);
 
 /* Keeps a value where links can pass it on with no further copy. */
 coord_status node_keep(struct node *node, coord_value *to, const coord_value *from);

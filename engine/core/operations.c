@@ -201,6 +201,9 @@ const struct operation operations[OP_COUNT] = {
   [OP_CONTROL_CONFINE] = PLAIN(CONTROL, "control", "confine",
     TAKES(MAYBE("worker", NAME, 0), MAYBE("profile", VALUE, 0))),
   [OP_CONTROL_VACATE] = PLAIN(CONTROL, "control", "vacate", TAKES(ARG("namespace", NAME, 0))),
+  [OP_CONTROL_NAME_HOST] = PLAIN(CONTROL, "control", "name_host",
+    TAKES(ARG("host", INT, 0), ARG("name", NAME, 0))),
+  [OP_CONTROL_OUTAGES] = PLAIN(CONTROL, "control", "outages", GIVES(ARG("outages", VALUE, 0))),
 };
 // clang-format on
 

@@ -258,6 +258,7 @@ coord_status outcomes_drain(coord_op *op, bool hurried, bool closing) {
   client->drain = op;
   op->withdraw = op_withdraw_here;
   op->release = release_drain;
+  contacts_send_held(client->endpoint, 0);
   /* Withdrawing one may complete others, so each is put back before it is looked at. */
   list_take(&running, &client->running);
   for (coord_op *each; (each = LIST_POP(&running, coord_op, in_client));) {

@@ -17,6 +17,7 @@ struct queue {
   int64_t last_number; /* of its items, in the order that they were put */
   bool closed;
   struct list items, leases;
+  struct list in_transit; /* have been got, and their values have yet to reach their readers */
   struct tickets tickets;
 };
 
@@ -27,6 +28,7 @@ struct item {
   struct tie holder;
   uint64_t ticket;
   int64_t number;
+  bool in_transit;
 };
 
 static const char readers = 'r';
@@ -49,6 +51,8 @@ static void free_queue(struct hub *hub, struct object *object) {
     free_item(item);
   for (struct item *item; (item = LIST_POP(&queue->leases, struct item, node));)
     free_item(item);
+  for (struct item *item; (item = LIST_POP(&queue->in_transit, struct item, node));)
+    free_item(item);
   tickets_free(&queue->tickets);
 }
 
@@ -67,28 +71,6 @@ static uint64_t masked(const struct queue *queue, uint64_t ticket) {
   return ticket ^ (queue->object.id * UINT64_C(0x9e3779b97f4a7c15)) >> 12;
 }
 
-static void end_lease(struct item *item, bool again) {
-  struct queue *queue = item->queue;
-  tickets_withdraw(&queue->tickets, item->ticket);
-  tie_cut(&item->holder);
-  list_remove(&item->node);
-  queue->leased--;
-  if (!again) {
-    free_item(item);
-    return;
-  }
-  list_insert_after(&queue->items, &item->node);
-  queue->queued++;
-}
-
-static void holder_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
-  struct item *item = CONTAINER(tie, struct item, holder);
-  if (tie->worker->state == WORKER_ATTACHED)
-    return;
-  end_lease(item, true);
-  object_wake_all(&item->queue->object);
-}
-
 /* Items that come back keep their order among themselves, and go before all others. */
 static void put_back(struct queue *queue, struct item *item) {
   struct list *before = &queue->items;
@@ -98,6 +80,33 @@ static void put_back(struct queue *queue, struct item *item) {
     before = &each->node;
   }
   list_insert_after(before, &item->node);
+}
+
+static void end_lease(struct item *item, bool again) {
+  struct queue *queue = item->queue;
+  tickets_withdraw(&queue->tickets, item->ticket);
+  tie_cut(&item->holder);
+  list_remove(&item->node);
+  queue->leased -= !item->in_transit;
+  if (!again) {
+    free_item(item);
+    return;
+  }
+  if (item->in_transit)
+    put_back(queue, item);
+  else
+    list_insert_after(&queue->items, &item->node);
+  item->in_transit = false;
+  queue->queued++;
+}
+
+static void holder_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
+  struct item *item = CONTAINER(tie, struct item, holder);
+  if (tie->worker->state == WORKER_ATTACHED)
+    return;
+  struct queue *queue = item->queue;
+  end_lease(item, !item->in_transit); /* a reader may have had that one before it died */
+  object_wake_all(&queue->object);
 }
 
 /* An item that its reader gives back has had its place, so the queue takes it, full or closed. */
@@ -129,20 +138,24 @@ static coord_status take(struct request *request, struct queue *queue, bool leas
     return FAIL(COORD_CLOSED, "queue '%s' is closed, and empty", OBJECT_NAME(&queue->object));
   if (!item)
     return request_wait(request, queue->object.id, &readers, 1);
-  /* An item whose value is lost goes as if it had been got, and its reply fails. */
-  lease = lease && claim_check(request->hub, &item->value) == COORD_OK;
-  if (lease)
+  /* An item whose value is lost goes as if it had been got, and its reply fails. One whose value
+   * has to be fetched is kept, so that it can go back if that fails. */
+  bool is_kept = claim_check(request->hub, &item->value) == COORD_OK &&
+                 (lease || claim_is_away(request->hub, &item->value, request->message.from));
+  if (is_kept)
     TRY(tickets_issue(&queue->tickets, item, &item->ticket));
   (void)value_keep(&request->hub->reply.value[0], &item->value); /* it only takes a reference */
   list_remove(&item->node);
   queue->queued--;
-  if (!lease) {
+  if (!lease)
     request->hub->reply.word[ITEM_NUMBER] = item->number;
+  if (!is_kept) {
     free_item(item);
     return COORD_OK;
   }
-  queue->leased++;
-  list_append(&queue->leases, &item->node);
+  item->in_transit = !lease;
+  queue->leased += lease;
+  list_append(lease ? &queue->leases : &queue->in_transit, &item->node);
   /* Ties are visited newest first here, so a lost holder's items return in their old order. */
   tie_to(&item->holder, request->worker, holder_changed);
   list_remove(&item->holder.in_worker);

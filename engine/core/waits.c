@@ -1,6 +1,7 @@
 #include "core/waits.h"
 
 #include "base/limits.h"
+#include "core/channel/channel.h"
 #include "core/contacts.h"
 #include "core/gather.h"
 #include "core/gossip.h"
@@ -45,6 +46,22 @@ void waits_rest(struct endpoint *endpoint) {
                 review);
 }
 
+static void write_seconds(const coord_op *op, coord_value *list) {
+  int64_t waited =
+      op->since ? node_now(op->client->endpoint->node) - op->since + REVIEW_EVERY / 2 : 0;
+  (void)value_add_text(list, "seconds");
+  (void)coord_value_add_float(list, (double)waited / 1e9);
+}
+
+static void write_fetch(const coord_op *op, coord_value *list) {
+  char what[MAX_NAME + 64];
+  (void)snprintf(what, sizeof what, "a value of %s '%s' to come from its writer's host",
+                 op->object->kind, op->object->name);
+  (void)value_add_text(list, "fetch");
+  (void)value_add_text(list, what);
+  write_seconds(op, list);
+}
+
 static coord_status write_missing(const coord_op *op, coord_value *list) {
   char what[MAX_NAME + 64];
   if (params_awaits(op))
@@ -56,10 +73,7 @@ static coord_status write_missing(const coord_op *op, coord_value *list) {
                    op->code == OP_RPC_CALL ? op->result.name : gather_method(op));
   (void)value_add_text(list, "what");
   (void)value_add_text(list, what);
-  (void)value_add_text(list, "seconds");
-  int64_t waited =
-      op->since ? node_now(op->client->endpoint->node) - op->since + REVIEW_EVERY / 2 : 0;
-  (void)coord_value_add_float(list, (double)waited / 1e9);
+  write_seconds(op, list);
   (void)value_add_text(list, "missing");
   if (params_awaits(op))
     return params_missing(op, list);
@@ -72,7 +86,11 @@ static coord_status write_missing(const coord_op *op, coord_value *list) {
 static coord_status write_wait(const coord_op *op, coord_value *list) {
   bool among_workers = params_awaits(op) || op->code == OP_RPC_CALL ||
                        op->code == OP_RPC_CALL_ALL || op->code == OP_GOSSIP_MIX;
-  (void)coord_value_add_map(list, among_workers ? 9 : 6);
+  bool fetches =
+      op->code == OP_QUEUE_GET || op->code == OP_QUEUE_LEASE || op->code == OP_BUFFER_GET;
+  (void)coord_value_add_map(list, among_workers ? 9 : fetches ? 8 : 6);
+  if (fetches)
+    write_fetch(op, list);
   (void)value_add_text(list, "verb");
   (void)value_add_text(list, operations[op->code].public.verb);
   (void)value_add_text(list, "tag");
@@ -100,7 +118,7 @@ static bool take_heard(coord_client *client) {
     if (node->hub || peer->id == HUB_ID || peer->id == agent_of(host_of(peer->id)))
       continue;
     LIST_EACH (struct link, link, &peer->links, in_peer) {
-      heard |= link->heard;
+      heard |= link_heard(link) || link_has_unacknowledged(link);
       link->heard = false;
     }
   }

@@ -16,15 +16,16 @@
 void waits_rest(struct endpoint *endpoint);
 
 /* Keeps in `list` a map: `completed`, a count of operations; `heard`, whether another worker has
- * sent anything since the last list; `traffic`, as team/team.h says; and `waits`, one for each
- * operation that is not steady:
+ * sent anything since the last list, or has yet to acknowledge something; `traffic`, as team/team.h
+ * says; and `waits`, one for each operation that is not steady:
  *
  *     verb      the operation's
  *     tag, id   the binding's number for it, and the hub's
  *     timed     false, or the seconds after which it ends by itself
  *     drained   it is a write that the worker waits for at its end
  *     idle      it waits for no worker in particular
- *     what, missing, seconds   unless the hub holds it */
+ *     what, missing, seconds   unless the hub holds it
+ *     fetch, seconds           for a get: what it waits for once the hub has answered */
 coord_status waits_list(coord_client *client, coord_value *list);
 
 /* Starts OP_WORKER_WAITS, whose result is that list. */

@@ -1,6 +1,7 @@
 #include "os/address.h"
 
 #include "os/reaper.h"
+#include "os/tcp.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -114,17 +115,13 @@ static void set_option(int socket, int level, int option, int value) {
   (void)setsockopt(socket, level, option, &value, sizeof value);
 }
 
-/* Accepted sockets inherit these options. Keeping alive ends the link of a guest whose machine has
- * gone, in two minutes; hosts are watched by the hub. */
+/* Accepted sockets inherit these options. */
 static int new_socket(const struct target *target) {
   int made = socket(target->at.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (made < 0 || target->at.any.sa_family == AF_UNIX)
     return made;
   set_option(made, IPPROTO_TCP, TCP_NODELAY, 1);
-  set_option(made, SOL_SOCKET, SO_KEEPALIVE, 1);
-  set_option(made, IPPROTO_TCP, TCP_KEEPIDLE, 60);
-  set_option(made, IPPROTO_TCP, TCP_KEEPINTVL, 10);
-  set_option(made, IPPROTO_TCP, TCP_KEEPCNT, 6);
+  tcp_keep_alive(made, false);
   return made;
 }
 
@@ -222,7 +219,7 @@ static int listen_at(struct target *target, int *socket) {
   set_option(*socket, SOL_SOCKET, SO_REUSEADDR, 1);
   if (target->at.any.sa_family == AF_INET6)
     set_option(*socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  if (bind(*socket, &target->at.any, target->size) == 0 && listen(*socket, 1 << 16) == 0 &&
+  if (bind(*socket, &target->at.any, target->size) == 0 && listen(*socket, LISTEN_BACKLOG) == 0 &&
       getsockname(*socket, &target->at.any, &target->size) == 0)
     return 0;
   int error = errno;

@@ -14,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -81,7 +82,7 @@ void link_end_at(struct os_link *link, coord_status status, int64_t when) {
   timer_start(&link->os->node->timers, &link->deadline, when, end_now);
 }
 
-void link_close(struct os_link *link) {
+void link_shut(struct os_link *link) {
   if (link->closed)
     return;
   link->closed = true;
@@ -132,8 +133,14 @@ static void driver_drain(struct driver *driver, struct link *link) {
     own->kind->drain(own);
 }
 
-static void driver_close(struct driver *driver, struct link *link) {
-  link_close((struct os_link *)link);
+static bool driver_flushed(struct driver *driver, struct link *link) {
+  struct os_link *own = (struct os_link *)link;
+  return own->socket < 0 || own->kind->flushed(own);
+}
+
+static void driver_close(struct driver *driver, struct link *link, bool abrupt) {
+  ((struct os_link *)link)->abrupt = abrupt;
+  link_shut((struct os_link *)link);
 }
 
 /* With small pages, every look into a large table also misses the processor's map of pages. */
@@ -184,7 +191,12 @@ coord_status os_open(struct os *os, struct node *node) {
                                .now = driver_now,
                                .connect = driver_connect,
                                .send = driver_send,
+                               .redial = tls_redial,
+                               .answers = tls_answers,
                                .drain = driver_drain,
+                               .take_callers = shm_take_callers,
+                               .flushed = driver_flushed,
+                               .take_backlog = shm_take_backlog,
                                .close = driver_close,
                                .allocate = driver_allocate,
                                .expect_random_use = use_huge_pages,
@@ -197,6 +209,8 @@ coord_status os_open(struct os *os, struct node *node) {
                                .throttle = children_throttle};
   os->node = node;
   node->driver = &os->driver;
+  if (getrandom(&os->driver.nonce, sizeof os->driver.nonce, 0) < 0)
+    return os_fail(errno, "the system gave no random number");
   return loop_open(os);
 }
 
@@ -205,7 +219,7 @@ void os_close(struct os *os) {
   listener_free(os->listener);
   storage_free(os->storage);
   LIST_EACH (struct os_link, link, &os->links, in_os)
-    link_close(link);
+    link_shut(link);
   links_sweep(os);
   tls_free(os->tls);
   ledger_free(os->ledger);

@@ -35,9 +35,8 @@ static bool turn_away(struct listener *listener, int socket) {
   return true;
 }
 
-static void on_readable(evutil_socket_t socket, short what, void *argument) {
-  struct listener *listener = argument;
-  for (int i = 0; i < ACCEPTS_AT_ONCE; i++) {
+static void take(struct listener *listener, int socket, int most) {
+  for (int i = 0; i < most; i++) {
     int accepted = accept4(socket, NULL, NULL, SOCKET_FLAGS);
     if (accepted >= 0) {
       (socket == listener->sockets[LOCAL] ? shm_accept : tls_accept)(listener->os, accepted);
@@ -45,6 +44,19 @@ static void on_readable(evutil_socket_t socket, short what, void *argument) {
       return;
     }
   }
+}
+
+static void on_readable(evutil_socket_t socket, short what, void *argument) {
+  take(argument, socket, ACCEPTS_AT_ONCE);
+}
+
+void listener_take_local(struct listener *listener) {
+  if (listener && listener->sockets[LOCAL] >= 0)
+    take(listener, listener->sockets[LOCAL], LISTEN_BACKLOG);
+}
+
+int listener_tcp_socket(const struct listener *listener) {
+  return listener ? listener->sockets[FAR] : -1;
 }
 
 static coord_status open_local(struct listener *listener) {

@@ -16,6 +16,12 @@ struct listening {
 coord_status listener_new(struct os *os, const struct listening *listening);
 void listener_free(struct listener *listener);
 
+/* Accepts all who wait at the Unix socket. */
+void listener_take_local(struct listener *listener);
+
+/* -1 if there is none. */
+int listener_tcp_socket(const struct listener *listener);
+
 const char *listener_home(const struct listener *listener);
 
 #endif

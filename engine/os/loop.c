@@ -7,8 +7,6 @@
  * sleeper would be woken at once: while that keeps happening it only sleeps, for longer each time.
  */
 #include "core/endpoint.h"
-#include "core/gpu/export.h"
-#include "core/gpu/import.h"
 #include "os/os.h"
 #include "os/shm.h"
 #include "os/tls.h"
@@ -223,6 +221,16 @@ void os_step(struct os *os, int64_t deadline) {
   os->dispatching = false;
 }
 
+void os_step_aside(struct os *os) {
+  os->progress = false;
+  os->dispatching = true;
+  if (!look_at_memory(os))
+    sleep_until(os, NEVER);
+  else if (events_are_stale(os))
+    look_at_events(os, EVLOOP_NONBLOCK);
+  os->dispatching = false;
+}
+
 /* libevent does not say which its epoll descriptor is. It is the only one that knows the kick's, so
  * it alone takes a change to that, which leaves all as it was. It was opened just after the kick's,
  * unless another thread closed one in between. */
@@ -260,28 +268,4 @@ void os_call_host(struct os *os) {
   if (!os->host_called)
     os_kick(os);
   os->host_called = true;
-}
-
-bool os_flushed(struct os *os) {
-  const struct endpoint *endpoint = os->node->endpoint;
-  bool stopped = true;
-  if (!endpoint || endpoint->failure != COORD_OK || !os->node->uplink)
-    return true;
-  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
-    stopped = stopped && client->stop == STOP_NOW;
-  LIST_EACH (struct os_link, link, &os->links, in_os) {
-    bool needed = !stopped || link->link.peer == HUB_ID || &link->link == os->node->uplink;
-    if (needed && link->link.peer && link->socket >= 0 &&
-        (!link->link.greeted || !link->kind->flushed(link) ||
-         export_awaits(os->node, link->link.peer)))
-      return false;
-  }
-  return true;
-}
-
-void os_linger(struct os *os) {
-  import_set_allocator(os->node, NULL); /* nothing here would call it */
-  /* No event says that the kernel's queue is empty, so this looks again, less and less often. */
-  for (int64_t pause = MILLISECOND / 4; !os_flushed(os); pause += pause < SECOND ? pause / 4 : 0)
-    os_step(os, os_now() + pause);
 }

@@ -18,7 +18,7 @@ struct link_kind {
   /* Lets go of what it has held back: see `link_hold`. */
   void (*release)(struct os_link *link);
 
-  /* Whether the peer has all that was sent, so that this end may go. */
+  /* Whether all that was sent has reached the peer's host. */
   bool (*flushed)(struct os_link *link);
   void (*free)(struct os_link *link);
 };
@@ -32,7 +32,7 @@ struct os_link {
   struct event *readable;
   struct list in_os;
   struct list in_hot, in_holding;
-  bool reading, closed;
+  bool reading, closed, abrupt;
   struct timer deadline; /* ends it: see `link_end_at` */
   coord_status failure;
   char *reason;
@@ -44,6 +44,7 @@ struct os {
   struct event_base *base;
   struct list links, closed_links, hot, holding;
   unsigned tls_links;
+  coord_status (*on_tls_link)(struct os *os); /* called before each is made; may be NULL */
 
   /* loop.c */
   int timer_descriptor, kick_descriptor;
@@ -93,7 +94,7 @@ coord_status link_open(struct os *os, struct os_link *link, const struct link_ki
 /* Tells the core, with the thread's message, that the link has ended: now, or at `when`. */
 void link_end(struct os_link *link, coord_status status);
 void link_end_at(struct os_link *link, coord_status status, int64_t when);
-void link_close(struct os_link *link);
+void link_shut(struct os_link *link);
 
 /* The link holds messages back. It is released before the node waits, and after the next message
  * that is not held. */
@@ -124,11 +125,9 @@ bool os_await_briefly(struct os *os, bool (*ready)(void *context), void *context
 /* Looks for events if it is some milliseconds since that was last done. */
 void os_refresh(struct os *os);
 
-/* Steps until the peers have all that was sent to them, or until there is no run to send for. */
-void os_linger(struct os *os);
-
-/* Whether `os_linger` has nothing to wait for. */
-bool os_flushed(struct os *os);
+/* One step for a thread that only stands in: it does not spin, and sleeps until there is something.
+ */
+void os_step_aside(struct os *os);
 
 /* One descriptor that is readable whenever any of the loop's is, for a host's loop to watch. Before
  * that loop sleeps, either `os_rest` must have returned true or `os_call_host` have been called. */

@@ -57,18 +57,29 @@ static int refuse_certificate(X509_STORE_CTX *store, void *argument) {
   return 0;
 }
 
+/* A new context has taken on what the system's openssl.cnf says, and each of these may be there
+ * with a value that no link could be made under. A FIPS provider may lack X25519. */
+static bool set_protocol(SSL_CTX *context) {
+  SSL_CTX_clear_options(context, ~(uint64_t)0);
+  SSL_CTX_set_security_level(context, 3); /* 128 bits */
+  SSL_CTX_set_verify(context, SSL_VERIFY_NONE, NULL);
+  bool has_groups = SSL_CTX_set1_groups_list(context, "X25519:P-256") ||
+                    SSL_CTX_set1_groups_list(context, "P-256");
+  return has_groups && SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) &&
+         SSL_CTX_set_max_proto_version(context, TLS1_3_VERSION) &&
+         SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") &&
+         SSL_CTX_set1_sigalgs_list(context, "ECDSA+SHA256") && SSL_CTX_set_num_tickets(context, 0);
+}
+
 coord_status psk_open(struct psk *psk, const struct token *token) {
   ERR_clear_error();
   SSL_CTX *context = psk->context = SSL_CTX_new(TLS_method());
   if (!context || !derive(token, "coord psk key", psk->key, sizeof psk->key) ||
       !derive(token, "coord psk identity", psk->identity, sizeof psk->identity) ||
-      !SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION) ||
-      !SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256") ||
-      !SSL_CTX_set1_groups_list(context, "X25519") || !SSL_CTX_set_num_tickets(context, 0) ||
-      !SSL_CTX_set_app_data(context, psk))
+      !set_protocol(context) || !SSL_CTX_set_app_data(context, psk))
     return psk_fail(false);
   SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
-  SSL_CTX_clear_options(context, SSL_OP_ENABLE_MIDDLEBOX_COMPAT | SSL_OP_ALLOW_NO_DHE_KEX);
+  ERR_clear_error();
   SSL_CTX_set_read_ahead(context, 1);
   SSL_CTX_set_default_read_buffer_len(context, 1 << 16);
   SSL_CTX_set_cert_verify_callback(context, refuse_certificate, NULL);

@@ -1,4 +1,4 @@
-/* TLS 1.3 with the token as an external pre-shared key, and X25519 for forward secrecy.
+/* TLS 1.3 with the token as an external pre-shared key, and X25519 or P-256 for forward secrecy.
  *
  * Neither side holds or accepts a certificate, so a handshake succeeds only between two holders of
  * the token. The key and its public identity are derived from the token under different labels. */

@@ -20,6 +20,9 @@ enum { BATCH = 64, WHOLE_RING = RING_BYTES / RING_LINE, COOL_AFTER = 1 << 16 };
 /* Descriptors are told apart by how many come together. */
 enum { RINGS_DESCRIPTORS = 1, POOL_DESCRIPTORS = 2 };
 
+/* The byte by which a link's socket says `continued`. Any other only wakes. */
+#define CONTINUED "c"
+
 struct shm_link {
   struct os_link base;
   struct ring *rings; /* the first is written by the side that connected */
@@ -257,7 +260,8 @@ static coord_status read_socket(struct shm_link *link, bool *more) {
   if (size < 0 && (errno == EAGAIN || errno == EINTR))
     return COORD_OK;
   if (size <= 0)
-    return FAIL(COORD_PEER_LOST, "its link has closed");
+    return FAIL(COORD_PEER_LOST, LINK_CLOSED);
+  link->base.link.continued |= memchr(bytes, CONTINUED[0], (size_t)size) != NULL;
   const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
   if (header && header->cmsg_level == SOL_SOCKET && header->cmsg_type == SCM_RIGHTS)
     TRY(take_descriptors(link, header));
@@ -278,7 +282,7 @@ static void attend(struct shm_link *link, bool thorough) {
     pump(link, thorough || status != COORD_OK ? WHOLE_RING : BATCH);
   }
   if (status != COORD_OK)
-    link_end(&link->base, status == COORD_PEER_LOST ? FAIL(status, "its link has closed") : status);
+    link_end(&link->base, status == COORD_PEER_LOST ? FAIL(status, LINK_CLOSED) : status);
 }
 
 static void on_readable(evutil_socket_t socket, short what, void *argument) {
@@ -379,7 +383,7 @@ static coord_status new_link(struct os *os, int socket, struct shm_link **link) 
   (*link)->base.link.shared = true;
   coord_status status = link_open(os, &(*link)->base, &shm_kind, socket, on_readable);
   if (status != COORD_OK)
-    link_close(&(*link)->base);
+    link_shut(&(*link)->base);
   return status;
 }
 
@@ -404,7 +408,7 @@ coord_status shm_connect(struct os *os, const char *address, struct link **made)
   if (dialed != COORD_OK)
     link_end_at(&link->base, dialed, 0);
   if (status != COORD_OK)
-    link_close(&link->base);
+    link_shut(&link->base);
   *made = &link->base.link;
   return status;
 }
@@ -415,6 +419,32 @@ void shm_accept(struct os *os, int socket) {
     (void)new_link(os, socket, &link);
   else
     close(socket);
+}
+
+void shm_take_callers(struct driver *driver) {
+  struct os *os = os_of(driver);
+  listener_take_local(os->listener);
+  /* Attending to one may close any other, so each is looked for afresh. */
+  for (bool again = true; again;) {
+    again = false;
+    LIST_EACH (struct os_link, link, &os->links, in_os) {
+      if (!link->link.shared || link->link.outgoing || link->link.greeted || link->reading)
+        continue;
+      drain(link);
+      if ((again = link->link.greeted || link->closed))
+        break;
+    }
+  }
+}
+
+void shm_take_backlog(struct driver *driver, struct link *base, struct list *letters) {
+  struct shm_link *link = (struct shm_link *)base;
+  list_take(letters, &link->backlog);
+  if (link->rings)
+    release(&link->base);
+  list_remove(&link->base.in_holding);
+  if (!list_empty(letters))
+    (void)send(link->base.socket, CONTINUED, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 coord_status shm_admit(struct driver *driver, struct link *link) {

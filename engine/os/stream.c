@@ -1,8 +1,7 @@
 #include "os/stream.h"
 
 #include "base/error.h"
-#include "tensor/bundle.h"
-#include "tensor/outflow.h"
+#include "core/channel/channel.h"
 
 #include <stdlib.h>
 
@@ -13,7 +12,6 @@ struct piece {
   struct list node;
   struct bytes frames;
   coord_value attached[MESSAGE_VALUES];
-  struct outflow *outflow; /* stands for attached[0], which then has only its size */
   bool sealed;
 };
 
@@ -22,7 +20,6 @@ static void free_piece(struct piece *piece) {
   bytes_free(&piece->frames);
   for (int i = 0; i < MESSAGE_VALUES; i++)
     value_drop(&piece->attached[i]);
-  outflow_close(piece->outflow);
   free(piece);
 }
 
@@ -36,38 +33,21 @@ static coord_status open_piece(struct stream_out *out, struct piece **piece) {
   return COORD_OK;
 }
 
-/* A far value that cannot flow is staged whole. */
-static coord_status attach_far(struct piece *piece, const coord_value *value) {
-  struct blob *blob = NULL;
-  coord_status status = outflow_open(value, &piece->outflow);
-  if (status == COORD_OK)
-    piece->attached[0].size = value_size(value);
-  if (status != COORD_LIMIT)
-    return status;
-  TRY(blob_new(value_size(value), false, &blob));
-  piece->attached[0] = value_in(blob);
-  return value_stage(value, blob);
-}
-
 static coord_status attach(struct piece *piece, const struct frame *frame,
                            const struct message *message) {
-  for (int i = MESSAGE_VALUES - 1; i >= 0; i--) /* the one that may be far comes last */
+  for (int i = 0; i < MESSAGE_VALUES; i++)
     if (frame->locator[i])
-      TRY(value_is_far(&message->value[i]) ? attach_far(piece, &message->value[i])
-                                           : value_keep(&piece->attached[i], &message->value[i]));
+      TRY(value_keep(&piece->attached[i], &message->value[i]));
   return COORD_OK;
 }
 
-static coord_status put(struct stream_out *out, const struct message *message, bool lent) {
+coord_status stream_put(struct stream_out *out, const struct message *message) {
   struct piece *piece = NULL;
   struct frame frame;
   uint32_t size = frame_plan(&frame, message);
   TRY(open_piece(out, &piece));
   TRY(bytes_reserve(&piece->frames, size));
-  if (lent)
-    piece->attached[0] = message->value[0];
-  coord_status status =
-      lent || !frame_has_attached(&frame) ? COORD_OK : attach(piece, &frame, message);
+  coord_status status = frame_has_attached(&frame) ? attach(piece, &frame, message) : COORD_OK;
   if (status != COORD_OK) {
     for (int i = 0; i < MESSAGE_VALUES; i++)
       value_drop(&piece->attached[i]);
@@ -81,43 +61,30 @@ static coord_status put(struct stream_out *out, const struct message *message, b
   return COORD_OK;
 }
 
-coord_status stream_put(struct stream_out *out, const struct message *message) {
-  return put(out, message, false);
-}
-
-coord_status stream_lend(struct stream_out *out, const struct message *message) {
-  return put(out, message, true);
-}
-
-static coord_status piece_peek(const struct piece *piece, uint64_t position, const char **data,
-                               size_t *size) {
+static size_t piece_peek(const struct piece *piece, uint64_t position, const char **data) {
   const char *start = piece->frames.data;
   uint64_t whole = piece->frames.size;
   for (int i = 0; position >= whole; i++) {
     if (i == MESSAGE_VALUES)
-      return COORD_OK;
+      return 0;
     position -= whole;
     start = piece->attached[i].bytes;
     whole = piece->attached[i].size;
-    if (i == 0 && piece->outflow && position < whole)
-      return outflow_peek(piece->outflow, position, data, size);
   }
   *data = start + position;
-  *size = whole - position;
-  return COORD_OK;
+  return whole - position;
 }
 
-coord_status stream_peek(struct stream_out *out, const char **data, size_t *size) {
-  *size = 0;
+size_t stream_peek(struct stream_out *out, const char **data) {
   LIST_EACH (struct piece, piece, &out->pieces, node) {
-    TRY(piece_peek(piece, out->position, data, size));
-    if (*size)
-      break;
+    size_t size = piece_peek(piece, out->position, data);
+    if (size)
+      return size;
     out->position = piece->frames.size = 0;
     if (piece->sealed || piece_next) /* the last is kept for the next frames */
       free_piece(piece);
   }
-  return COORD_OK;
+  return 0;
 }
 
 void stream_consume(struct stream_out *out, size_t size) {
@@ -131,7 +98,7 @@ void stream_out_free(struct stream_out *out) {
 
 coord_status stream_space(struct stream_in *in, char **space, size_t *size) {
   if (in->partial) {
-    *space = in->partial->message.value[in->part].blob->data + in->filled;
+    *space = (char *)in->partial->message.value[in->part].bytes + in->filled;
     *size = in->frame.size[in->part] - in->filled;
     return COORD_OK;
   }
@@ -142,39 +109,37 @@ coord_status stream_space(struct stream_in *in, char **space, size_t *size) {
   return COORD_OK;
 }
 
-struct sink {
-  struct driver *driver;
-  void (*deliver)(void *context, struct message *message);
-  void *context;
-};
+static void deliver(struct os_link *link, struct message *message) {
+  if (!link->closed)
+    node_receive(link->os->node, &link->link, message);
+}
 
 /* Makes room for the next attached value, or delivers the message if it has them all. */
-static coord_status next_part(struct stream_in *in, const struct sink *sink) {
-  struct blob *blob = NULL;
+static coord_status next_part(struct stream_in *in, struct os_link *link) {
   in->filled = 0;
   while (++in->part < MESSAGE_VALUES) {
     if (!in->frame.locator[in->part])
       continue;
-    TRY(sink->driver->allocate(sink->driver, in->frame.size[in->part], false, &blob));
-    in->partial->message.value[in->part] = value_in(blob);
-    return COORD_OK;
+    struct message *partial = &in->partial->message;
+    return channel_place(link->os->node, &link->link, partial, in->frame.size[in->part],
+                         &partial->value[in->part]);
   }
   struct letter *letter = in->partial;
   struct message message = letter->message; /* the receiver may change what it is given */
   in->partial = NULL;
-  sink->deliver(sink->context, &message);
+  deliver(link, &message);
   letter_free(letter);
   return COORD_OK;
 }
 
-static coord_status fill(struct stream_in *in, size_t size, const struct sink *sink) {
+static coord_status fill(struct stream_in *in, size_t size, struct os_link *link) {
   in->filled += size;
-  return in->filled == in->frame.size[in->part] ? next_part(in, sink) : COORD_OK;
+  return in->filled == in->frame.size[in->part] ? next_part(in, link) : COORD_OK;
 }
 
 /* Takes one frame, or some of a value, from `data`; `*used` is 0 if more must come first. */
 static coord_status take_some(struct stream_in *in, const char *data, size_t size,
-                              const struct sink *sink, size_t *used) {
+                              struct os_link *link, size_t *used) {
   struct message message;
   uint32_t frame_bytes = 0;
   if (in->partial) {
@@ -182,7 +147,7 @@ static coord_status take_some(struct stream_in *in, const char *data, size_t siz
     TRY(stream_space(in, &space, used));
     *used = *used < size ? *used : size;
     memcpy(space, data, *used);
-    return fill(in, *used, sink);
+    return fill(in, *used, link);
   }
   *used = 0;
   if (size < sizeof frame_bytes)
@@ -195,23 +160,21 @@ static coord_status take_some(struct stream_in *in, const char *data, size_t siz
   *used = frame_bytes;
   TRY(frame_decode(data, frame_bytes, &in->frame, &message));
   if (!frame_has_attached(&in->frame)) {
-    sink->deliver(sink->context, &message);
+    deliver(link, &message);
     return COORD_OK;
   }
   TRY(letter_new(&message, &in->partial));
   in->part = -1;
-  return next_part(in, sink);
+  return next_part(in, link);
 }
 
-coord_status stream_take(struct stream_in *in, size_t size, struct driver *driver,
-                         void (*deliver)(void *context, struct message *message), void *context) {
-  struct sink sink = {driver, deliver, context};
+coord_status stream_take(struct stream_in *in, size_t size, struct os_link *link) {
   size_t at = 0;
   if (in->partial)
-    return fill(in, size, &sink);
+    return fill(in, size, link);
   in->size += size;
   for (size_t used = 1; used && at < in->size; at += used)
-    TRY(take_some(in, in->buffer + at, in->size - at, &sink, &used));
+    TRY(take_some(in, in->buffer + at, in->size - at, link, &used));
   in->size -= at;
   memmove(in->buffer, in->buffer + at, in->size);
   return COORD_OK;

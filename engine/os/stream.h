@@ -2,8 +2,8 @@
 #ifndef OS_STREAM_H
 #define OS_STREAM_H
 
-#include "core/driver.h"
 #include "core/frame.h"
+#include "os/os.h"
 
 /* Both are empty when zeroed. */
 struct stream_out {
@@ -20,25 +20,19 @@ struct stream_in {
   uint64_t filled;
 };
 
-/* Adds a snapshot of the message, or fails and adds nothing. Its first value may be far. */
+/* Adds a snapshot of the message, or fails and adds nothing. */
 coord_status stream_put(struct stream_out *out, const struct message *message);
 
-/* The same for a message whose first value alone is attached, and is lent. The stream only borrows
- * that, so the caller consumes it before it returns. */
-coord_status stream_lend(struct stream_out *out, const struct message *message);
-
-/* The next bytes to write, and how many there are in a row; 0 if there are none. It fails only
- * if a GPU does, and the stream cannot then go on. */
-coord_status stream_peek(struct stream_out *out, const char **data, size_t *size);
+/* The next bytes to write. Returns how many there are in a row. */
+size_t stream_peek(struct stream_out *out, const char **data);
 void stream_consume(struct stream_out *out, size_t size);
 void stream_out_free(struct stream_out *out);
 
 /* Where the next bytes that arrive belong. */
 coord_status stream_space(struct stream_in *in, char **space, size_t *size);
 
-/* Takes `size` bytes that were put there, and delivers the messages they complete. */
-coord_status stream_take(struct stream_in *in, size_t size, struct driver *driver,
-                         void (*deliver)(void *context, struct message *message), void *context);
+/* Takes `size` bytes that were put there, and gives the link's node the messages they complete. */
+coord_status stream_take(struct stream_in *in, size_t size, struct os_link *link);
 
 static inline bool stream_in_value(const struct stream_in *in) {
   return in->partial != NULL;

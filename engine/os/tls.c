@@ -1,29 +1,30 @@
 #include "os/tls.h"
 
+#include "core/channel/channel.h"
 #include "os/fork_gate.h"
 #include "os/listener.h"
 #include "os/psk.h"
 #include "os/stream.h"
+#include "os/tcp.h"
 
 #include <errno.h>
-#include <linux/sockios.h>
 #include <openssl/err.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 enum {
   RECORD = 1 << 14,
   ENCRYPT_AHEAD = 1 << 17,
-  ENCRYPT_AT_ONCE = 1 << 18,
-  BYTES_A_TURN = 1 << 20, /* then other links have theirs */
+  RECORDS_A_KEY = 1 << 16, /* AES-GCM is safe for 2^24.5, and OpenSSL does not count them */
+  BYTES_A_TURN = 1 << 20,  /* then other links have theirs */
   BYTES_A_DRAIN = 1 << 26,
   MOST_HELD = 64,
   MOST_STRANGERS = 1024
 };
 #define HANDSHAKE_TIME (30 * SECOND)
+#define CONNECT_TIME (200 * MILLISECOND) /* then it has stalled */
 
 struct tls {
   struct token token;
@@ -32,13 +33,20 @@ struct tls {
   struct list strangers; /* accepted links that have yet to prove the token, oldest first */
   size_t stranger_count;
   int next_socket;
+  struct os *os;
+  struct list links;   /* changed only inside the fork gate */
+  struct list watched; /* those that may have bytes on their way */
+  struct timer look;   /* at those */
 };
 
 struct tls_link {
   struct os_link base;
   SSL *ssl;
   struct event *writable;
-  struct list in_strangers;
+  struct list in_strangers, in_links, in_watched;
+  int64_t dialled_at;
+  bool probes;
+  unsigned records;           /* under its present key */
   bool secure, blocked, mute; /* mute: writing has failed, and reading will find out why */
   int error;                  /* the system's, if there was one */
   unsigned held;
@@ -72,35 +80,77 @@ static long bio_control(BIO *bio, int command, long number, void *pointer) {
   return command == BIO_CTRL_FLUSH;
 }
 
+/* An error of TLS after the handshake is damage on the way, for all that can be told. */
 static coord_status fail(struct tls_link *link) {
   bool alert = ERR_GET_REASON(ERR_peek_error()) > SSL_AD_REASON_OFFSET;
+  const char *peer = link->address ? link->address : "the peer";
   if (!link->error || alert)
     return psk_fail(!link->secure);
   ERR_clear_error();
   if (link->secure)
-    return FAIL(COORD_PEER_LOST, "its link has closed");
+    return link->error == EPIPE ? FAIL(COORD_PEER_LOST, LINK_CLOSED)
+                                : os_fail(link->error, "the connection to %s broke", peer);
   coord_status status =
-      os_fail(link->error == EPIPE ? ECONNRESET : link->error, "%s could not be reached",
-              link->address ? link->address : "the peer");
+      os_fail(link->error == EPIPE ? ECONNRESET : link->error, "%s could not be reached", peer);
   return link->error == ECONNREFUSED ? COORD_NOT_FOUND : status;
 }
 
-static coord_status encrypt_more(struct tls_link *link, size_t ahead) {
-  while (link->secure && link->cipher.size < ahead) {
+static coord_status encrypt_more(struct tls_link *link) {
+  while (link->secure && link->cipher.size < ENCRYPT_AHEAD) {
     const char *data = NULL;
-    size_t size = 0;
     size_t written = 0;
-    TRY(stream_peek(&link->out, &data, &size));
+    size_t size = stream_peek(&link->out, &data);
     if (!size)
       break;
     fork_gate_enter();
-    bool done = SSL_write_ex(link->ssl, data, size < RECORD ? size : RECORD, &written);
+    bool done = (++link->records % RECORDS_A_KEY ||
+                 SSL_key_update(link->ssl, SSL_KEY_UPDATE_NOT_REQUESTED)) &&
+                SSL_write_ex(link->ssl, data, size < RECORD ? size : RECORD, &written);
     coord_status status = done ? COORD_OK : psk_fail(false);
     fork_gate_leave();
     TRY(status);
     stream_consume(&link->out, written);
   }
   return COORD_OK;
+}
+
+static void look_at_watched(struct timer *timer);
+
+static void look_later(struct tls *tls) {
+  struct node *node = tls->os->node;
+  if (!timer_running(&tls->look))
+    timer_start(&node->timers, &tls->look, os_now() + retry_interval(node->patience) / 2,
+                look_at_watched);
+}
+
+/* The system would try for a quarter of an hour before it said that nothing gets through. */
+static void watch(struct tls_link *link) {
+  struct tls *tls = link->base.os->tls;
+  if (list_linked(&link->in_watched))
+    return;
+  list_append(&tls->watched, &link->in_watched);
+  look_later(tls);
+}
+
+/* Returns whether it is still worth watching. A peer that has yet to answer could not dial this end
+ * if the connection were lost, so it is probed meanwhile. */
+static bool check_health(struct tls_link *link) {
+  enum tcp_health health = tcp_health(link->base.socket, NULL);
+  if (health == TCP_IS_STALLED ||
+      (health == TCP_IS_CONNECTING && os_now() - link->dialled_at > CONNECT_TIME))
+    channel_stalled(link->base.os->node, &link->base.link);
+  if (link->probes != (link->dialled_at && !link->base.link.greeted))
+    tcp_keep_alive(link->base.socket, link->probes = !link->probes);
+  return health != TCP_IS_IDLE || link->probes;
+}
+
+static void look_at_watched(struct timer *timer) {
+  struct tls *tls = CONTAINER(timer, struct tls, look);
+  LIST_EACH (struct tls_link, link, &tls->watched, in_watched)
+    if (link->base.closed || !check_health(link))
+      list_remove(&link->in_watched);
+  if (!list_empty(&tls->watched))
+    look_later(tls);
 }
 
 static void set_blocked(struct tls_link *link, bool blocked) {
@@ -121,7 +171,7 @@ static void write_out(struct tls_link *link) {
   for (size_t total = 0; !link->mute;) {
     if (link->cipher_sent == link->cipher.size) {
       link->cipher_sent = link->cipher.size = 0;
-      coord_status status = encrypt_more(link, ENCRYPT_AHEAD);
+      coord_status status = encrypt_more(link);
       if (status != COORD_OK) {
         link_end_at(&link->base, status, 0);
         break;
@@ -132,6 +182,7 @@ static void write_out(struct tls_link *link) {
       set_blocked(link, left != 0);
       return;
     }
+    watch(link);
     ssize_t sent =
         send(link->base.socket, link->cipher.data + link->cipher_sent, left, MSG_NOSIGNAL);
     if (sent < 0 && (errno == EAGAIN || errno == EINTR)) {
@@ -139,7 +190,7 @@ static void write_out(struct tls_link *link) {
       return;
     }
     if (sent < 0) {
-      link->error = errno;
+      link->error = link->error ? link->error : errno;
       break;
     }
     link->cipher_sent += (size_t)sent;
@@ -159,41 +210,15 @@ static void release(struct os_link *link) {
   write_out((struct tls_link *)link);
 }
 
-/* Whether its one large value is lent, as the parts of a tensor are, and of a modest size. */
-static bool is_lent_part(const struct message *message) {
-  const coord_value *value = message->value;
-  return !value->blob && !value->draft && value->size > INLINE_MAX &&
-         value->size <= ENCRYPT_AT_ONCE && !value[1].draft && !value[2].draft &&
-         value[1].size + value[2].size <= INLINE_MAX;
-}
-
-/* On a link with nothing else to write, the cipher text serves as the snapshot. */
-static coord_status send_uncopied(struct tls_link *link, const struct message *message) {
-  TRY(bytes_reserve(&link->cipher, message->value[0].size + FRAME_MAX));
-  TRY(stream_lend(&link->out, message));
-  coord_status status = encrypt_more(link, SIZE_MAX);
-  if (status == COORD_OK) {
-    write_out(link);
-  } else {
-    link_end_at(&link->base, status, 0);
-    fall_mute(link);
-  }
-  return COORD_OK;
-}
-
 static coord_status send_message(struct os_link *base, const struct message *message) {
   struct tls_link *link = (struct tls_link *)base;
-  if (link->secure && !link->blocked && is_lent_part(message)) {
-    write_out(link);
-    if (!link->blocked && !link->mute)
-      return send_uncopied(link, message);
-  }
   if (link->mute)
     return COORD_OK;
   TRY(stream_put(&link->out, message));
   if (link->blocked)
     return COORD_OK;
-  if (base->os->dispatching || (message->flags & FLAG_MORE && ++link->held < MOST_HELD))
+  bool is_held = base->os->dispatching || (message->flags & FLAG_MORE && ++link->held < MOST_HELD);
+  if (is_held && message->type != MSG_BYE)
     link_hold(base);
   else
     write_out(link);
@@ -203,6 +228,16 @@ static coord_status send_message(struct os_link *base, const struct message *mes
 static void forget_stranger(struct tls_link *link) {
   link->base.os->tls->stranger_count -= list_linked(&link->in_strangers);
   list_remove(&link->in_strangers);
+}
+
+static void note_address(struct tls_link *link) {
+  char address[ADDRESS_MAX];
+  char *copy = tcp_peer(link->base.socket, address) ? text_copy(address, strlen(address)) : NULL;
+  if (!copy)
+    return;
+  free(link->address);
+  link->address = copy;
+  link->base.link.address = link->dialled_at ? copy : NULL;
 }
 
 static coord_status shake_hands(struct tls_link *link) {
@@ -218,16 +253,12 @@ static coord_status shake_hands(struct tls_link *link) {
     link->secure = true;
     forget_stranger(link);
     timer_stop(&link->base.os->node->timers, &link->base.deadline);
+    note_address(link);
   }
+  if (result == 1 && link->dialled_at)
+    channel_connected(link->base.os->node, &link->base.link);
   write_out(link); /* an alert too, so that the other side can say why */
   return status;
-}
-
-static void deliver(void *context, struct message *message) {
-  struct os_link *link = context;
-  link->os->progress = true;
-  if (!link->closed)
-    node_receive(link->os->node, &link->link, message);
 }
 
 /* It reads nothing if a whole record has yet to come. */
@@ -237,8 +268,7 @@ static coord_status decrypt(struct tls_link *link, char *space, size_t size, siz
   if (!SSL_read_ex(link->ssl, space, size, read)) {
     *read = 0;
     if (!BIO_should_retry(SSL_get_rbio(link->ssl)) || !SSL_want_read(link->ssl))
-      status =
-          SSL_get_shutdown(link->ssl) ? FAIL(COORD_PEER_LOST, "its link has closed") : fail(link);
+      status = SSL_get_shutdown(link->ssl) ? FAIL(COORD_PEER_LOST, LINK_CLOSED) : fail(link);
   }
   fork_gate_leave();
   return status;
@@ -258,7 +288,7 @@ static coord_status read_in(struct tls_link *link, bool thorough) {
     if (!read)
       break;
     link->base.os->progress = true;
-    TRY(stream_take(&link->in, read, &link->base.os->driver, deliver, link));
+    TRY(stream_take(&link->in, read, &link->base));
     total += read;
     if (!SSL_has_pending(link->ssl) && (total > most || (!thorough && !stream_in_value(&link->in))))
       break;
@@ -282,22 +312,48 @@ static void drain(struct os_link *link) {
   attend((struct tls_link *)link, true);
 }
 
-/* News of this process's end goes by way of the hub, and must not overtake what it has sent to a
- * peer: so the peer's host has to have acknowledged that. It need only have left if it takes the
- * same way as the news, or stays on this host, which saves waiting for a delayed acknowledgement.
- */
 static bool flushed(struct os_link *base) {
   struct tls_link *link = (struct tls_link *)base;
-  const struct node *node = base->os->node;
   const char *data = NULL;
-  size_t unwritten = 0;
-  int left = 0;
-  bool in_order = &base->link == node->uplink ||
-                  (host_of(node->id) && host_of(base->link.peer) == host_of(node->id));
-  return link->mute ||
-         (stream_peek(&link->out, &data, &unwritten) == COORD_OK && !unwritten &&
-          link->cipher_sent == link->cipher.size &&
-          (ioctl(base->socket, in_order ? SIOCOUTQNSD : SIOCOUTQ, &left) != 0 || left == 0));
+  return !link->mute && !stream_peek(&link->out, &data) && link->cipher_sent == link->cipher.size &&
+         tcp_health(base->socket, NULL) == TCP_IS_IDLE;
+}
+
+bool tls_answers(struct driver *driver, struct link *base, int64_t *round_trip) {
+  struct tls_link *link = (struct tls_link *)base;
+  return link->base.socket >= 0 && !link->mute &&
+         tcp_health(link->base.socket, round_trip) <= TCP_IS_BUSY;
+}
+
+/* What OpenSSL has read beyond the handshake would make no event. Nothing comes before this end has
+ * written, though. */
+static bool tend(struct tls_link *link) {
+  bool was_secure = link->secure;
+  if (link->blocked)
+    write_out(link);
+  coord_status status = !was_secure && link->dialled_at ? shake_hands(link) : COORD_OK;
+  if (status != COORD_OK)
+    link_end(&link->base, status);
+  else if (link->base.link.channel && link->secure)
+    (void)check_health(link);
+  return was_secure != link->secure;
+}
+
+bool tls_tend(struct os *os) {
+  bool further = false;
+  LIST_EACH (struct tls_link, link, &os->tls->links, in_links)
+    if (!link->base.closed)
+      further |= tend(link);
+  look_at_watched(&os->tls->look);
+  return further;
+}
+
+void tls_disown(struct os *os) {
+  if (!os->tls)
+    return;
+  LIST_EACH (struct tls_link, link, &os->tls->links, in_links)
+    close(link->base.socket);
+  os_unwatch(NULL, listener_tcp_socket(os->listener));
 }
 
 static void free_link(struct os_link *base) {
@@ -305,8 +361,12 @@ static void free_link(struct os_link *base) {
   forget_stranger(link);
   base->os->tls_links--;
   os_unwatch(link->writable, -1);
+  list_remove(&link->in_watched);
+  if (base->abrupt)
+    tcp_abort_on_close(base->socket);
   if (link->ssl) {
     fork_gate_enter();
+    list_remove(&link->in_links);
     SSL_free(link->ssl);
     fork_gate_leave();
   }
@@ -343,9 +403,12 @@ coord_status tls_ready(struct os *os) {
 static coord_status equip(struct tls_link *link) {
   struct os *os = link->base.os;
   TRY(tls_ready(os));
+  if (os->on_tls_link)
+    TRY(os->on_tls_link(os));
   link->writable = event_new(os->base, link->base.socket, EV_WRITE | EV_PERSIST, on_writable, link);
   fork_gate_enter();
-  link->ssl = SSL_new(os->tls->psk.context);
+  if ((link->ssl = SSL_new(os->tls->psk.context)))
+    list_append(&os->tls->links, &link->in_links);
   BIO *bio = link->writable && link->ssl ? BIO_new(os->tls->method) : NULL;
   fork_gate_leave();
   if (!bio)
@@ -366,7 +429,7 @@ static coord_status new_link(struct os *os, int socket, struct tls_link **link) 
   if (status == COORD_OK && socket >= 0)
     status = equip(*link);
   if (status != COORD_OK)
-    link_close(&(*link)->base);
+    link_shut(&(*link)->base);
   return status;
 }
 
@@ -392,13 +455,13 @@ coord_status tls_connect(struct os *os, const char *address, struct link **made)
   int socket = -1;
   TRY(tls_ready(os));
   coord_status status = dial(os, address, &socket);
-  if (status == COORD_IO)
-    status = COORD_NOT_FOUND; /* no route, or no such name: the link ends as if it were refused */
-  if (status != COORD_OK && status != COORD_NOT_FOUND)
+  if (status != COORD_OK && status != COORD_NOT_FOUND && status != COORD_IO)
     return status;
   TRY(new_link(os, socket, &link));
   link->address = text_copy(address, strlen(address));
+  link->dialled_at = os_now();
   if (status == COORD_OK) {
+    note_address(link);
     SSL_set_verify(link->ssl, SSL_VERIFY_PEER, NULL);
     SSL_set_connect_state(link->ssl);
     status = shake_hands(link);
@@ -409,12 +472,16 @@ coord_status tls_connect(struct os *os, const char *address, struct link **made)
   return COORD_OK;
 }
 
+coord_status tls_redial(struct driver *driver, const char *address, struct link **link) {
+  return tls_connect(os_of(driver), address, link);
+}
+
 bool tls_evict(struct os *os) {
   struct tls_link *oldest =
       os->tls ? LIST_HEAD_OF(&os->tls->strangers, struct tls_link, in_strangers) : NULL;
   if (oldest) {
     forget_stranger(oldest);
-    link_close(&oldest->base);
+    link_shut(&oldest->base);
   }
   return oldest != NULL;
 }
@@ -437,6 +504,7 @@ void tls_accept(struct os *os, int socket) {
 coord_status tls_new(struct os *os, const char *token_file, bool publish) {
   if (!(os->tls = calloc(1, sizeof *os->tls)))
     return FAIL_MEMORY();
+  os->tls->os = os;
   os->tls->next_socket = -1;
   TRY(token_open(&os->tls->token, token_file));
   return publish ? token_publish(&os->tls->token) : COORD_OK;
@@ -449,6 +517,7 @@ const char *tls_token_file(const struct tls *tls) {
 void tls_free(struct tls *tls) {
   if (!tls)
     return;
+  timer_stop(&tls->os->node->timers, &tls->look);
   os_unwatch(NULL, tls->next_socket);
   token_close(&tls->token);
   if (tls->psk.context) {

@@ -23,6 +23,17 @@ void tls_use_next(struct os *os, int socket);
 
 coord_status tls_connect(struct os *os, const char *address, struct link **link);
 
+/* As in core/driver.h. */
+coord_status tls_redial(struct driver *driver, const char *address, struct link **link);
+bool tls_answers(struct driver *driver, struct link *base, int64_t *round_trip);
+
+/* Outside the loop: goes on with handshakes and with writing, and looks for stalls, but reads no
+ * message. Returns whether any link has got further. */
+bool tls_tend(struct os *os);
+
+/* In a forked child: closes its copies of the sockets. */
+void tls_disown(struct os *os);
+
 /* Takes over a socket that was accepted. */
 void tls_accept(struct os *os, int socket);
 

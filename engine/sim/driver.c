@@ -54,6 +54,11 @@ static coord_status driver_admit(struct driver *driver, struct link *link) {
   return COORD_OK;
 }
 
+/* A link always has room. */
+static void driver_take_backlog(struct driver *driver, struct link *link, struct list *letters) {
+  *letters = (struct list){0};
+}
+
 static void driver_record(struct driver *driver, const void *batch, size_t size) {
   const coord_sim_options *options = &sim_node_of(driver)->sim->options;
   options->record(options->data, batch, size);
@@ -65,7 +70,12 @@ coord_status sim_open(struct sim_node *self, struct node *node, struct sim_proce
                                  .now = driver_now,
                                  .connect = sim_connect,
                                  .send = sim_send,
+                                 .redial = sim_redial,
+                                 .answers = sim_answers,
                                  .drain = sim_drain,
+                                 .take_callers = sim_take_callers,
+                                 .flushed = sim_flushed,
+                                 .take_backlog = driver_take_backlog,
                                  .close = sim_close_link,
                                  .allocate = driver_allocate,
                                  .poll = driver_poll,
@@ -160,12 +170,4 @@ void sim_refresh(struct sim_node *self) {
   process_turn(self->process, 1);
   if (!list_empty(&self->ready) || timers_next(&self->node->timers) <= self->sim->now)
     work(self);
-}
-
-void sim_linger(struct sim_node *self) {
-  const struct node *node = self->node;
-  for (int64_t pause = 100 * SIM_MICROSECOND;
-       node->endpoint->failure == COORD_OK && node->uplink && !sim_flushed(self);
-       pause += pause < SECOND ? pause / 4 : 0)
-    sim_step(self, self->sim->now + pause);
 }

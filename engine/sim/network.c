@@ -1,11 +1,14 @@
-/* Simulated links. Each keeps order and loses nothing, as TCP does: a partition holds messages
- * back, and a link to a host that has crashed is silent for ever. Inside a host, whatever has been
- * sent can be drained at once, as from a ring. */
+/* Simulated links. Each keeps order, as TCP does. A cut holds its messages back until a
+ * retransmission after the cut's end; a reset loses those that are on their way; and a link to a
+ * host that has crashed is silent for ever. Inside a host, whatever has been sent can be drained at
+ * once, as from a ring. */
+#include "core/channel/channel.h"
 #include "core/frame.h"
 #include "sim/sim.h"
 
 #include <inttypes.h>
 #include <limits.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -18,6 +21,9 @@ enum { HEADER_BYTES = 64, SHARED_SEGMENT = 256 };
  * folders are, and a history must not. */
 enum { PATH_BYTES = 16, SPAWN_BYTES = 512 };
 
+/* The types of the packets by which a `redial` shakes hands. */
+enum { HANDSHAKE_ASKED = MSG_COUNT, HANDSHAKE_DONE };
+
 struct packet {
   struct list node;
   int64_t begins, arrives;
@@ -27,8 +33,9 @@ struct packet {
 coord_status sim_listen(struct sim_node *self) {
   coord_sim *sim = self->sim;
   TRY(ARRAY_RESERVE(sim->ports, sim->port_capacity, sim->port_count + 1));
-  sim->ports[sim->port_count] = (struct sim_port){self, self->process->host};
+  sim->ports[sim->port_count] = (struct sim_port){self, self->process->host, false};
   self->number = ++sim->port_count;
+  self->driver.nonce = (uint64_t)self->number << 32;
   (void)snprintf(self->address, sizeof self->address, "sim:%" PRIu32, self->number);
   return COORD_OK;
 }
@@ -43,8 +50,22 @@ static int64_t later(int64_t a, int64_t b) {
   return a > b ? a : b;
 }
 
-static int64_t cut_until(const struct sim_link *link) {
-  return link->here == link->there ? 0 : later(link->here->cut_until, link->there->cut_until);
+static int64_t cut_until(const struct sim_host *from, const struct sim_host *to) {
+  int64_t until = from == to ? 0 : later(from->cut_until, to->cut_until);
+  for (uint32_t i = 0; i < from->cut_count; i++)
+    until = from->cuts[i].to == to ? later(until, from->cuts[i].until) : until;
+  return until;
+}
+
+/* Acknowledgements need the way back. */
+static bool is_cut(const struct sim_link *link) {
+  return later(cut_until(link->here, link->there), cut_until(link->there, link->here)) >
+         link->sim->now;
+}
+
+static int64_t round_trip(const struct sim_link *link) {
+  int64_t latency = link->here == link->there ? 0 : deadline_after(0, link->sim->options.latency);
+  return 2 * later(latency, NEAR_LATENCY);
 }
 
 static void on_arrival(struct sim_event *event) {
@@ -61,12 +82,38 @@ static void await_next(struct sim_link *link) {
   int64_t when = first ? first->arrives : link->ends;
   if (first && when > later(first->begins, sim->now) + HEARD_EVERY)
     when = later(first->begins, sim->now) + HEARD_EVERY;
-  when = later(when, cut_until(link));
+  if (when > sim->now || !first || first->arrives > link->held_from)
+    when = later(when, link->held_until);
+  when = when < link->stalls_at ? when : link->stalls_at;
   link->arrival.needs[2] = first;
   if (when == NEVER || link->closed)
     agenda_cancel(&sim->agenda, &link->arrival);
   else
     agenda_plan(&sim->agenda, &link->arrival, when, on_arrival);
+}
+
+/* Pauses between retransmissions double, so the one after a cut may be as long as that was. */
+static void hold_back(struct sim_link *to) {
+  coord_sim *sim = to->sim;
+  int64_t until = cut_until(to->there, to->here);
+  if (until <= later(sim->now, to->held_until))
+    return;
+  double overshoot = coord_sim_random(sim) * (double)(until - sim->now) / 1e9;
+  to->held_from = to->held_until > sim->now ? to->held_from : sim->now;
+  to->held_until =
+      deadline_after(until < NEVER / 2 ? until : 0, until < NEVER / 2 ? overshoot : INFINITY);
+}
+
+static bool is_stalled(const struct sim_link *from) {
+  return is_cut(from) || from->there->crashed || from->connects_at == NEVER ||
+         (from->other && from->other->held_until > from->sim->now);
+}
+
+static void check_for_stall(struct sim_link *from) {
+  if (from->here == from->there || from->stalls_at != NEVER || !is_stalled(from))
+    return;
+  from->stalls_at = from->sim->now + 2 * round_trip(from);
+  await_next(from);
 }
 
 /* When something small that is sent now reaches `to`. */
@@ -137,7 +184,8 @@ static void time_packet(struct sim_link *to, struct packet *packet) {
     }
   }
   to->last_arrival = packet->arrives;
-  if (packet->message.type == MSG_PING || packet->message.type == MSG_PONG)
+  uint8_t type = packet->message.type;
+  if (type == MSG_PING || type == MSG_PONG || type >= MSG_RESUME)
     return;
   sim_expect(sim, packet->arrives);
   sim->traffic.messages++;
@@ -147,11 +195,26 @@ static void time_packet(struct sim_link *to, struct packet *packet) {
   }
 }
 
+static void end_link(struct sim_link *link, coord_status ending, int64_t when) {
+  link->ending = ending;
+  link->ends = when;
+  link->unaware = false;
+  await_next(link);
+}
+
 coord_status sim_send(struct driver *driver, struct link *link, const struct message *message) {
   struct sim_node *self = sim_node_of(driver);
   coord_sim *sim = self->sim;
-  struct sim_link *to = ((struct sim_link *)link)->other;
-  if (!to || self->process->doomed)
+  struct sim_link *from = (struct sim_link *)link;
+  struct sim_link *to = from->other;
+  if (self->process->doomed)
+    return COORD_OK;
+  if (from->unaware && !is_cut(from))
+    end_link(from, COORD_IO, sim->now + round_trip(from));
+  if (to && to->here != to->there)
+    hold_back(to);
+  check_for_stall(from);
+  if (!to)
     return COORD_OK;
   struct packet *packet = LIST_POP(&sim->spare_packets, struct packet, node);
   if (!packet && !(packet = malloc(sizeof *packet)))
@@ -161,7 +224,7 @@ coord_status sim_send(struct driver *driver, struct link *link, const struct mes
     free(packet);
     return status;
   }
-  if (sim->trace)
+  if (sim->trace && message->type < MSG_RESUME)
     sim->trace(sim->trace_data, self, to->owner, &packet->message);
   if (message->type == MSG_SPAWN)
     self->process->turns = 0; /* to start thousands of workers is not to poll */
@@ -178,29 +241,79 @@ static void recycle(coord_sim *sim, struct packet *packet) {
   list_insert_after(&sim->spare_packets, &packet->node);
 }
 
+static void tell_of_end(struct sim_link *link) {
+  const char *reason = link->ending == COORD_NOT_FOUND ? "nothing listens there"
+                       : link->ending == COORD_IO      ? "the connection was reset"
+                                                       : LINK_CLOSED;
+  node_link_ended(link->owner->node, &link->link, link->ending, reason);
+}
+
+static void take_packet(struct sim_link *link, struct packet *packet) {
+  struct sim_node *self = link->owner;
+  struct message lent = packet->message; /* the core may change it */
+  list_remove(&packet->node);
+  if (lent.type == HANDSHAKE_ASKED)
+    (void)sim_send(&self->driver, &link->link, &(struct message){.type = HANDSHAKE_DONE});
+  else if (lent.type == HANDSHAKE_DONE)
+    channel_connected(self->node, &link->link);
+  else
+    node_receive(self->node, &link->link, &lent);
+  recycle(self->sim, packet);
+}
+
 static void deliver(struct sim_link *link, int64_t until) {
   struct sim_node *self = link->owner;
+  int64_t now = self->sim->now;
   if (link->reading)
     return;
   link->reading = true;
-  while (!link->closed && cut_until(link) <= self->sim->now) {
+  until = link->held_until > now ? link->held_from : until;
+  while (!link->closed) {
     struct packet *packet = LIST_HEAD_OF(&link->packets, struct packet, node);
-    link->link.heard |= packet && packet->begins <= until;
+    link->link.heard |= packet && packet->begins <= until && link->held_until <= now;
     if (packet ? packet->arrives > until : link->ends == NEVER || link->ends > until)
       break;
     self->progress = true;
+    link->link.heard |= packet != NULL;
     if (!packet) {
-      node_link_ended(self->node, &link->link, link->refused ? COORD_NOT_FOUND : COORD_PEER_LOST,
-                      link->refused ? "nothing listens there" : "its link has closed");
+      tell_of_end(link);
       break;
     }
-    list_remove(&packet->node);
-    struct message lent = packet->message; /* the core may change it */
-    node_receive(self->node, &link->link, &lent);
-    recycle(self->sim, packet);
+    take_packet(link, packet);
   }
   link->reading = false;
+  if (link->stalls_at <= now) {
+    link->stalls_at = NEVER;
+    if (!link->closed && !sim_answers(&self->driver, &link->link, NULL))
+      channel_stalled(self->node, &link->link);
+  }
   await_next(link);
+}
+
+bool sim_answers(struct driver *driver, struct link *link, int64_t *time) {
+  const struct sim_link *own = (struct sim_link *)link;
+  if (time)
+    *time = round_trip(own);
+  return own->other && own->connects_at <= own->sim->now && !is_stalled(own);
+}
+
+bool sim_flushed(struct driver *driver, struct link *link) {
+  const struct sim_link *to = ((struct sim_link *)link)->other;
+  return link->shared || (to && later(to->last_arrival, to->held_until) <= to->sim->now);
+}
+
+void sim_take_callers(struct driver *driver) {
+  struct sim_node *self = sim_node_of(driver);
+  for (bool again = true; again;) { /* each may close any other */
+    again = false;
+    LIST_EACH (struct sim_link, link, &self->links, in_owner) {
+      if (!link->link.shared || link->link.outgoing || link->link.greeted || link->reading)
+        continue;
+      deliver(link, NEVER);
+      if ((again = link->link.greeted || link->closed))
+        break;
+    }
+  }
 }
 
 void sim_drain(struct driver *driver, struct link *link) {
@@ -217,7 +330,7 @@ static struct sim_link *new_end(struct sim_node *owner, uint32_t there) {
   link->owner = owner;
   link->here = owner->sim->hosts[owner->process->host];
   link->there = owner->sim->hosts[there];
-  link->ends = NEVER;
+  link->ends = link->stalls_at = NEVER;
   link->arrival.needs[0] = link;
   link->arrival.needs[1] = owner->process;
   link->arrival.needs[3] = &owner->process->needs;
@@ -235,23 +348,74 @@ coord_status sim_connect(struct driver *driver, const char *address, struct link
   if (!near)
     return FAIL_MEMORY();
   *link = &near->link;
-  if (!port->node) {
-    near->refused = true;
-    near->ends = near->there->crashed ? NEVER : arrival_at(near);
-    await_next(near);
+  near->connects_at = self->sim->now + round_trip(near);
+  if (is_stalled(near)) {
+    near->connects_at = NEVER;
+    check_for_stall(near);
+  } else if (!port->node) {
+    near->link.shared = near->here == near->there && self->shares && port->shares;
+    end_link(near, COORD_NOT_FOUND, arrival_at(near));
   } else if ((near->other = new_end(port->node, self->process->host))) {
     near->other->other = near;
     near->central = near->other->central = self->node->hub || port->node->node->hub;
     near->link.shared = near->other->link.shared =
         near->here == near->there && self->shares && port->node->shares;
   } else {
-    sim_close_link(driver, *link);
+    sim_close_link(driver, *link, false);
     return FAIL_MEMORY();
   }
   return COORD_OK;
 }
 
-void sim_close_link(struct driver *driver, struct link *link) {
+coord_status sim_redial(struct driver *driver, const char *address, struct link **link) {
+  TRY(sim_connect(driver, address, link));
+  (void)sim_send(driver, *link, &(struct message){.type = HANDSHAKE_ASKED});
+  return COORD_OK;
+}
+
+static void lose_packets_in_flight(struct sim_link *to) {
+  int64_t now = to->sim->now;
+  int64_t until = to->held_until > now ? to->held_from : now;
+  LIST_EACH (struct packet, packet, &to->packets, node) {
+    if (packet->arrives <= until)
+      continue;
+    list_remove(&packet->node);
+    recycle(to->sim, packet);
+  }
+  to->last_arrival = to->held_until = 0;
+}
+
+void sim_link_cut(struct sim_link *link) {
+  struct sim_link *from = link->other;
+  if (list_empty(&link->packets) && link->ends == NEVER)
+    return;
+  hold_back(link);
+  await_next(link);
+  if (from)
+    check_for_stall(from);
+}
+
+/* The reset itself may be lost on its way to one end. That finds out when it retransmits, or probes
+ * a peer that has yet to answer. */
+void sim_link_reset(struct sim_link *link) {
+  struct sim_link *ends[] = {link, link->other};
+  if (!link->other || link->link.shared)
+    return;
+  double draw = coord_sim_random(link->sim);
+  bool is_quiet = ends[draw < 0.5]->link.greeted && sim_flushed(NULL, &ends[draw < 0.5]->link);
+  for (int i = 0; i < 2; i++) {
+    lose_packets_in_flight(ends[i]);
+    ends[i]->other = NULL;
+    end_link(ends[i], COORD_IO, link->sim->now + (draw < 0.5 ? i : !i) * round_trip(link) / 2);
+  }
+  if (is_quiet && (draw < 0.25 || draw >= 0.75)) {
+    end_link(ends[draw < 0.5], COORD_IO, NEVER);
+    ends[draw < 0.5]->unaware = true;
+  }
+}
+
+/* A system resets a connection that is closed with bytes unread. */
+void sim_close_link(struct driver *driver, struct link *link, bool abrupt) {
   struct sim_link *own = (struct sim_link *)link;
   struct sim_link *other = own->other;
   if (own->closed)
@@ -265,8 +429,13 @@ void sim_close_link(struct driver *driver, struct link *link) {
   if (!other)
     return;
   other->other = NULL;
-  other->ends = own->here->crashed ? NEVER : arrival_at(other);
-  await_next(other);
+  const struct packet *unread = LIST_HEAD_OF(&own->packets, struct packet, node);
+  bool resets = abrupt || (!link->shared && unread && unread->arrives <= own->sim->now);
+  if (abrupt)
+    lose_packets_in_flight(other);
+  hold_back(other);
+  end_link(other, resets ? COORD_IO : COORD_PEER_LOST,
+           own->here->crashed ? NEVER : arrival_at(other));
 }
 
 static void sweep(struct sim_node *self) {
@@ -284,24 +453,12 @@ void sim_take_messages(struct sim_node *self) {
   sweep(self);
 }
 
-bool sim_flushed(struct sim_node *self) {
-  LIST_EACH (struct sim_link, link, &self->links, in_owner) {
-    const struct sim_link *other = link->other;
-    if (other && link->link.peer && !link->link.greeted) /* the peer could not drain it yet */
-      return false;
-    if (other && link->here != link->there && !list_empty(&other->packets) &&
-        later(other->last_arrival, cut_until(other)) > self->sim->now)
-      return false;
-  }
-  return true;
-}
-
 void sim_unplug(struct sim_node *self) {
   LIST_EACH (struct sim_link, link, &self->links, in_owner)
-    sim_close_link(&self->driver, &link->link);
+    sim_close_link(&self->driver, &link->link, false);
   sweep(self);
   if (self->number)
-    self->sim->ports[self->number - 1].node = NULL;
+    self->sim->ports[self->number - 1] = (struct sim_port){NULL, self->process->host, self->shares};
 }
 
 void sim_network_free(coord_sim *sim) {

@@ -12,9 +12,16 @@
 
 #include <coord/sim.h>
 
+struct cut {
+  const struct sim_host *to;
+  int64_t until;
+};
+
 struct sim_host {
   struct list processes;
-  int64_t cut_until;                   /* a partition's end */
+  int64_t cut_until; /* a partition's end */
+  struct cut *cuts;  /* of what it sends to single hosts */
+  uint32_t cut_count, cut_capacity;
   int64_t sending_until, taking_until; /* large messages take turns at its interface */
   int64_t drawn_at;
   double jitter; /* of the messages that it sends at that instant */
@@ -92,8 +99,13 @@ struct sim_link {
   struct list packets, in_ready, in_owner;
   struct sim_event arrival;
   int64_t last_arrival;
-  int64_t ends; /* when its end arrives, after the packets; or NEVER */
-  bool refused, reading, closed;
+  int64_t ends;                  /* when its end arrives, after the packets; or NEVER */
+  coord_status ending;           /* as core/driver.h has them */
+  int64_t held_from, held_until; /* what had not arrived by the first waits for a retransmission */
+  int64_t stalls_at;             /* when its owner finds that nothing gets through; or NEVER */
+  int64_t connects_at;           /* when the other host has answered at all */
+  bool unaware;                  /* of a reset, until it sends something */
+  bool reading, closed;
   bool central; /* one of its ends is a coordinator's */
 };
 
@@ -101,6 +113,7 @@ struct sim_link {
 struct sim_port {
   struct sim_node *node;
   uint32_t host;
+  bool shares; /* as the node did, once it has gone */
 };
 
 struct coord_sim {
@@ -198,15 +211,21 @@ void sim_disown_children(struct sim_node *node);
 coord_status sim_listen(struct sim_node *node);
 const struct sim_port *sim_port_at(const coord_sim *sim, const char *address);
 coord_status sim_connect(struct driver *driver, const char *address, struct link **link);
+coord_status sim_redial(struct driver *driver, const char *address, struct link **link);
+bool sim_answers(struct driver *driver, struct link *link, int64_t *round_trip);
 coord_status sim_send(struct driver *driver, struct link *link, const struct message *message);
 void sim_drain(struct driver *driver, struct link *link);
-void sim_close_link(struct driver *driver, struct link *link);
+bool sim_flushed(struct driver *driver, struct link *link);
+void sim_take_callers(struct driver *driver);
+void sim_close_link(struct driver *driver, struct link *link, bool abrupt);
 
 /* Delivers what has arrived, and frees the links that have been closed. */
 void sim_take_messages(struct sim_node *node);
 
-/* Whether all that the node has sent has reached the other hosts. */
-bool sim_flushed(struct sim_node *node);
+/* The way between its two hosts has been cut; it has been reset. */
+void sim_link_cut(struct sim_link *link);
+void sim_link_reset(struct sim_link *link);
+
 void sim_unplug(struct sim_node *node);
 void sim_network_free(coord_sim *sim);
 
@@ -226,6 +245,5 @@ coord_status sim_open(struct sim_node *self, struct node *node, struct sim_proce
 void sim_close(struct sim_node *self);
 void sim_step(struct sim_node *self, int64_t deadline);
 void sim_refresh(struct sim_node *self);
-void sim_linger(struct sim_node *self);
 
 #endif

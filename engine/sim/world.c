@@ -25,6 +25,11 @@ coord_status coord_sim_new(const coord_sim_options *options, coord_sim **made) {
   return COORD_OK;
 }
 
+static void free_host(struct sim_host *host) {
+  free(host->cuts);
+  free(host);
+}
+
 void coord_sim_free(coord_sim *sim) {
   if (!sim)
     return;
@@ -39,7 +44,7 @@ void coord_sim_free(coord_sim *sim) {
   fibers_free(&sim->fibers);
   agenda_free(&sim->agenda);
   for (uint32_t i = 0; i < sim->host_count; i++)
-    free(sim->hosts[i]);
+    free_host(sim->hosts[i]);
   free(sim->hosts);
   free(sim->processes);
   free(sim);
@@ -142,12 +147,54 @@ bool coord_sim_crash(coord_sim *sim, uint32_t number) {
   return true;
 }
 
+/* Acts on the ends on `host` of the links that lead to `other`; with NULL, to any other host. */
+static void for_links(struct sim_host *host, const struct sim_host *other,
+                      void (*act)(struct sim_link *link)) {
+  LIST_EACH (struct sim_process, process, &host->processes, in_host)
+    LIST_EACH (struct sim_node, node, &process->nodes, in_process)
+      LIST_EACH (struct sim_link, link, &node->links, in_owner)
+        if (other ? link->there == other : link->there != host)
+          act(link);
+}
+
+static void cut_both_ends(struct sim_link *link) {
+  sim_link_cut(link);
+  if (link->other)
+    sim_link_cut(link->other);
+}
+
+bool coord_sim_reset(coord_sim *sim, uint32_t number, uint32_t other) {
+  if (!live_host(sim, number) || !live_host(sim, other))
+    return false;
+  for_links(sim->hosts[number], sim->hosts[other], sim_link_reset);
+  return true;
+}
+
+bool coord_sim_cut(coord_sim *sim, uint32_t from, uint32_t to, double seconds) {
+  struct sim_host *host = live_host(sim, from);
+  if (!host || !live_host(sim, to) || from == to || !(seconds >= 0))
+    return false;
+  uint32_t kept = 0;
+  for (uint32_t i = 0; i < host->cut_count; i++)
+    if (host->cuts[i].until > sim->now)
+      host->cuts[kept++] = host->cuts[i];
+  host->cut_count = kept;
+  if (ARRAY_RESERVE(host->cuts, host->cut_capacity, kept + 1) != COORD_OK)
+    return false;
+  int64_t until = deadline_after(sim->now, seconds);
+  host->cuts[host->cut_count++] = (struct cut){sim->hosts[to], until};
+  for_links(sim->hosts[to], host, cut_both_ends);
+  sim_expect(sim, until);
+  return true;
+}
+
 bool coord_sim_partition(coord_sim *sim, uint32_t number, double seconds) {
   struct sim_host *host = live_host(sim, number);
   if (!host || !(seconds >= 0))
     return false;
   int64_t until = deadline_after(sim->now, seconds);
   host->cut_until = until > host->cut_until ? until : host->cut_until;
+  for_links(host, NULL, cut_both_ends);
   sim_expect(sim, until);
   return true;
 }

@@ -197,7 +197,10 @@ local function await(self, timeout)
   end
   local started, timer = pcall(start, sleep, task.system or false, timeout)
   if not started then
-    return timer
+    if errors.is(timer, "peer_lost") then
+      tasks.yield() -- its answer may have come just before the run's end
+    end
+    return not self.outcome and timer
   end
   local tag = tasks.watch(timer, task)
   if tag then

@@ -15,6 +15,7 @@ local sys = require "coord.sys"
 local joining = {}
 
 local PRIVATE = tonumber("700", 8)
+local FETCH_ATTEMPTS, FETCH_PAUSE = 3, 0.1
 
 ---@class coord.JoinOptions
 ---@field join string
@@ -34,13 +35,26 @@ local function ask(method, args)
   return ops.rpc.call("main", "coord." .. method, args)
 end
 
----A service that asks the coordinator once for each argument, whatever the number of workers.
+---A service that asks the coordinator once for each argument, whatever the number of workers. What
+---has failed is not remembered.
 ---@param method string
 ---@return function
 local function remembered(method)
   local answers = {}
+  local function fetch(name)
+    for attempt = 1, FETCH_ATTEMPTS do
+      local fetched, answer = pcall(ask, method, name)
+      if fetched then
+        return answer
+      elseif attempt == FETCH_ATTEMPTS then
+        answers[name or ""] = nil
+        error(answer, 0)
+      end
+      ops.worker.sleep(FETCH_PAUSE * attempt)
+    end
+  end
   return function(name)
-    answers[name or ""] = answers[name or ""] or future.spawn(true, ask, method, name)
+    answers[name or ""] = answers[name or ""] or future.spawn(true, fetch, name)
     return answers[name or ""]:wait()
   end
 end

@@ -47,7 +47,7 @@ local function adapt_exit()
     if status == nil or status == true or status == 0 then
       ops.worker.drain(false, true)
       ops.worker.leave_teams()
-      ops.worker.select("main") -- its answer comes after all that has been sent to the hub
+      engine.linger()
     end
     exit(status, ...)
   end)

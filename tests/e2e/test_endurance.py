@@ -1,4 +1,4 @@
-"""A run on separate hosts, under random kills and partitions, for as long as it is asked to last.
+"""A run on separate hosts, under random kills, partitions and resets, for as long as it is asked to last.
 
 `make endurance` sets COORD_MINUTES and COORD_SEED. A seed fixes the faults, and not their moments.
 """
@@ -212,11 +212,14 @@ def test_kills_and_partitions_lose_nothing_and_leave_nothing(network):
     trial = Trial(network)
     print(f"seed {SEED}; the journal and the output are in {network.base}")
     deadline = time.monotonic() + 60 * MINUTES
-    while time.monotonic() < deadline:
-        trial.strike()
-        trial.recover()
-        trial.look()
+    with network.resets(every=0.2) as counts:
+        while time.monotonic() < deadline:
+            trial.strike()
+            trial.recover()
+            trial.look()
     trial.end()
+    trial.faults["connections reset"] = sum(counts)
+    assert sum(counts) > 0
 
     said = trial.journal.read().said
     print(dict(trial.faults), {verb: len(items) for verb, items in said.items()}, sep="\n")

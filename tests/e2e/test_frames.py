@@ -15,9 +15,10 @@ import pytest
 from harness import PATIENCE, program
 from live_run import LiveRun, await_close, dial
 
-NAME_SIZE, VALUE_SIZE, LOCATOR = 8, 9, 12
+ID, RESUME_KIND, NAME_SIZE, VALUE_SIZE, LOCATOR = 2, 7, 8, 9, 12
+HELLO_TO_RESUME, HELLO_TO_BYE, KNOWN, NEW = 6, 8, 0, 1
 RING_HEAD, RING_BYTES = 256, 1 << 16
-VERSION = 5
+VERSION = 6
 
 
 def frame(kind, fields=None, body=b"", version=VERSION, status=0, size=None, mask=None):
@@ -84,6 +85,17 @@ def hello_of(live):
     return frame(kind)
 
 
+def types_in(frames):
+    while size := int.from_bytes(frames[:4], "little"):
+        yield frames[6]
+        frames = frames[size:]
+
+
+def resume(hello, channel, kind=NEW):
+    """What a connection over TLS begins with."""
+    return frame(hello[6] + HELLO_TO_RESUME, {ID: channel, RESUME_KIND: kind})
+
+
 def test_a_malformed_frame_closes_that_link_alone(coord, transport):
     live = LiveRun(coord, "--transport", transport)
     assert len(live.addresses) == 4
@@ -91,8 +103,9 @@ def test_a_malformed_frame_closes_that_link_alone(coord, transport):
         for each in MALFORMED.values():
             exchange(live, address, [each])
     hello = hello_of(live)
-    for name, each in MALFORMED.items():
-        assert exchange(live, live.address, [hello, each])[4:7] == hello[4:7], name
+    for number, (name, each) in enumerate(MALFORMED.items()):
+        first = [resume(hello, number + 1)] * (transport == "tls")
+        assert hello[6] in types_in(exchange(live, live.address, [*first, hello, each])), name
     live.finish()
 
 
@@ -100,6 +113,17 @@ def test_every_listener_tells_a_peer_of_another_version_its_own(coord, transport
     live = LiveRun(coord, "--transport", transport)
     for address in live.addresses:
         assert struct.unpack_from("<H", exchange(live, address, [FOREIGN]), 4) == (VERSION,)
+    live.finish()
+
+
+def test_a_connection_for_a_channel_that_has_ended_or_never_was_is_refused(coord):
+    live = LiveRun(coord, "--transport", "tls")
+    hello = hello_of(live)
+    ended = [resume(hello, 7), hello, MALFORMED["too short"]]
+    assert hello[6] in types_in(exchange(live, live.address, ended))
+    for first in resume(hello, 7), resume(hello, 7, KNOWN), resume(hello, 8, KNOWN):
+        answer = exchange(live, live.address, [first, hello])
+        assert list(types_in(answer)) == [hello[6] + HELLO_TO_BYE]
     live.finish()
 
 

@@ -327,16 +327,14 @@ LAST_WORDS = """
 """
 
 
-def test_a_workers_end_does_not_overtake_its_last_message(network):
+def test_a_worker_ends_during_an_outage_and_its_last_message_arrives(network):
     run = network.form(LAST_WORDS, count=3)[0]
     _, b, c = network.hosts
     (server,) = pids_in(run, 1)
     c.cut_off(b)
     run.send(signal.SIGUSR1)
     run.expect("answered")
-    assert not ended(server, 0.3)
-    c.reconnect()
-    assert run.wait(0).workers["client/0"]["result"] == "the answer"
+    assert run.wait(0).workers["client/0"]["result"] == "the answer" and ended(server, 0)
 
 
 def test_a_worker_does_not_wait_to_be_heard_by_a_lost_host(network):
@@ -373,10 +371,13 @@ def test_a_service_on_its_hosts_address_is_found_ready_and_reached(network):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.full] * (name in LONG)) for name in CASES]
 )
-def test_conformance(network, name):
+def test_conformance_while_connections_are_reset(network, name):
     """With a CPU each, neighbouring ranks are on different hosts."""
-    run = network.form(SUITE, f"file={name}", "patience=60", count=3, each=["--cpus=1"])[0]
-    assert run.wait(0, timeout=300).result > 0
+    network.add(3)
+    with network.resets() as counts:
+        run = network.form(SUITE, f"file={name}", "patience=60", each=["--cpus=1"])[0]
+        assert run.wait(0, timeout=300).result > 0
+    assert sum(counts) > 0
 
 
 def test_the_gala_example_learns(network):

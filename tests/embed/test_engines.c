@@ -311,7 +311,7 @@ static void *await_input(void *descriptor) {
   return NULL;
 }
 
-static void a_run_takes_no_signal_and_no_thread_but_that_of_durable_keys(void **state) {
+static void a_run_takes_no_signal_and_two_threads_that_end_with_it(void **state) {
   struct rlimit files;
   int ends[2] = {-1, -1};
   pthread_t first = 0; /* ThreadSanitizer starts one of its own with a process's first */
@@ -322,11 +322,11 @@ static void a_run_takes_no_signal_and_no_thread_but_that_of_durable_keys(void **
   coord_engine *engine = start(OPTIONS(.source = serving));
   coord_client *client = coord_engine_client(engine);
   OK(coord_call(client, "w/0", "pid", NULL, NULL, NULL));
-  assert_process_is(&before, 0);
+  assert_process_is(&before, 1);
   OK(coord_store_put(
       client, "kept", integer(7),
       &(coord_options){.size = sizeof(coord_options), .timeout = 60, .durable = true}));
-  assert_process_is(&before, 1);
+  assert_process_is(&before, 2);
   OK(coord_engine_free(engine));
 
   coord_value **value = kept();
@@ -416,7 +416,7 @@ int main(void) {
       HOST_TEST(a_thousand_engines_leave_no_memory_and_no_descriptor),
       HOST_TEST(runs_leave_no_descriptor_and_no_process),
       HOST_TEST(signals_that_were_asked_for_stop_the_run_and_are_given_back),
-      HOST_TEST(a_run_takes_no_signal_and_no_thread_but_that_of_durable_keys),
+      HOST_TEST(a_run_takes_no_signal_and_two_threads_that_end_with_it),
       HOST_TEST(a_run_prints_only_when_asked),
       HOST_TEST(the_hosts_descriptors_do_not_reach_its_workers),
   };

@@ -22,7 +22,7 @@ static void make_message(struct input *input, struct stage *stage, unsigned link
   uint16_t parts = input_short(input);
   size_t size = 0;
   *message = (struct message){.type = input_byte(input) % MSG_FOREIGN, .to = HUB_ID};
-  message->from = link < STAGE_LINKS ? stage->links[link].peer : HUB_ID;
+  message->from = stage_peer(stage, link);
   message->worker = link < STAGE_LINKS ? link + 1 : 0;
   message->id = input_byte(input) % 4;
   message->object = stage->objects[input_byte(input) % STAGE_OBJECTS];

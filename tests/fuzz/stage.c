@@ -1,5 +1,6 @@
 #include "stage.h"
 
+#include "core/channel/state.h"
 #include "core/endpoint.h"
 #include "core/hub.h"
 
@@ -9,6 +10,10 @@ static int64_t now(struct driver *driver) {
 
 static coord_status connect(struct driver *driver, const char *address, struct link **link) {
   return FAIL(COORD_NOT_FOUND, "nothing listens there");
+}
+
+static bool answers(struct driver *driver, struct link *link, int64_t *round_trip) {
+  return true;
 }
 
 static coord_status send(struct driver *driver, struct link *link, const struct message *message) {
@@ -25,7 +30,10 @@ static coord_status send(struct driver *driver, struct link *link, const struct 
 static void drain(struct driver *driver, struct link *link) {
 }
 
-static void close_link(struct driver *driver, struct link *link) {
+static void take_callers(struct driver *driver) {
+}
+
+static void close_link(struct driver *driver, struct link *link, bool abrupt) {
   struct stage *stage = (struct stage *)driver;
   CHECK(!stage->closed[link - stage->links]);
   stage->closed[link - stage->links] = true;
@@ -63,10 +71,15 @@ void stage_pass_time(struct stage *stage, int64_t nanoseconds) {
   }
 }
 
+uint64_t stage_peer(const struct stage *stage, unsigned link) {
+  const struct link *own = link < STAGE_LINKS ? &stage->links[link] : NULL;
+  return !own ? HUB_ID : own->channel ? own->channel->link.peer : own->peer;
+}
+
 static void ask(struct stage *stage, unsigned link, enum opcode code, const char *name,
                 int64_t word) {
   struct message request = {.type = code, .to = HUB_ID, .word = {word}};
-  request.from = link < STAGE_LINKS ? stage->links[link].peer : HUB_ID;
+  request.from = stage_peer(stage, link);
   message_name(&request, name);
   stage_deliver(stage, link, &request);
 }
@@ -75,6 +88,9 @@ void stage_open(struct stage *stage) {
   *stage = (struct stage){.driver = {.address = "",
                                      .now = now,
                                      .connect = connect,
+                                     .redial = connect,
+                                     .answers = answers,
+                                     .take_callers = take_callers,
                                      .send = send,
                                      .drain = drain,
                                      .close = close_link,
@@ -88,6 +104,10 @@ void stage_open(struct stage *stage) {
   ask(stage, STAGE_LINKS, OP_CONTROL_GROUP, "a", 3);
   ask(stage, STAGE_LINKS, OP_CONTROL_GROUP, "ab", 12);
   ask(stage, STAGE_LINKS, OP_CONTROL_GROUP, "none", 0);
+  for (unsigned link = 2; link < STAGE_LINKS; link++)
+    stage_deliver(
+        stage, link,
+        &(struct message){.type = MSG_RESUME, .id = link, .word[RESUME_KIND] = RESUME_NEW});
   stage_deliver(stage, 3, &(struct message){.type = MSG_HELLO, .word = {ROLE_AGENT}});
   for (unsigned link = 0; link < 3; link++) {
     struct message hello = {.type = MSG_HELLO, .from = link == 2 ? agent_of(1) + 1 : 0};

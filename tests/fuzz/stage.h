@@ -24,6 +24,7 @@ void stage_close(struct stage *stage);
 /* Delivers a message on a link, unless that has been closed; on STAGE_LINKS it comes from main. */
 void stage_deliver(struct stage *stage, unsigned link, struct message *message);
 
+uint64_t stage_peer(const struct stage *stage, unsigned link);
 void stage_pass_time(struct stage *stage, int64_t nanoseconds);
 
 #endif

@@ -32,6 +32,7 @@ UNRULY = group(
     'restart = "worker", max_restarts = 1000',
 )
 FAULTS = ["--faults", "delay,kill=0.003,stall=0.01,crash@8,partition=0.01,partition@2"]
+FAULTS += ["--faults", "kill@1,reset=0.2,cut=0.005,cut@0.5", "--fault-time", "40"]
 
 
 def history(coord, seed):
@@ -45,7 +46,7 @@ def test_one_seed_gives_one_history(coord):
     assert [len(each) for each in histories.values()] == [1, 1, 1]
     assert len(set.union(*histories.values())) == 3
     everything = b"".join(each.pop()[0] for each in histories.values())
-    for kind in (b"kill", b"stall", b"crash", b"partition"):
+    for kind in (b"kill", b"stall", b"crash", b"partition", b"reset", b"cut"):
         assert b'"kind":"%s"' % kind in everything
 
 

@@ -34,14 +34,16 @@ def play(coord, name, transport, *words):
     assert run.status == 0, run.stdout + run.stderr[-3000:]
 
 
+@pytest.mark.parametrize("faults", ["any", "network"])
 @pytest.mark.parametrize("name", NAMES)
-def test_random_histories_agree_with_the_model(coord, name, transport):
+def test_random_histories_agree_with_the_model(coord, name, transport, faults):
     """A quarter of the seeds are run with no shared memory."""
     share = -(-SEEDS // len(NAMES))
     unshared = max(share // 4, 1)
     count = unshared if transport == "tls" else max(share - unshared, 1)
     first = FIRST if transport == "auto" else FIRST + share - unshared
-    play(coord, name, transport, "--seed", first, "--seeds", count)
+    network = f"network={str(faults == 'network').lower()}"
+    play(coord, name, transport, network, "--seed", first, "--seeds", count)
 
 
 @pytest.mark.parametrize("behaviour", KEPT)
@@ -51,13 +53,13 @@ def test_kept_seed(coord, behaviour):
 
 
 def test_the_seeds_meet_every_fault_and_every_kind_of_answer(coord):
-    play(coord, "queue", "auto", "--seeds", 40, "--run-dir", coord.folder / "seeds")
+    play(coord, "queue", "auto", "--seeds", 60, "--run-dir", coord.folder / "seeds")
     seen = Counter()
     for path in coord.folder.glob("seeds/*/result.json"):
         result = json.loads(path.read_text())["result"]
         seen.update(result["faults"])
         seen.update({key.split()[1]: count for key, count in result["calls"].items()})
-    assert seen.keys() >= {"kill", "stall", "crash", "partition", "delay", "stop"}
+    assert seen.keys() >= {"kill", "stall", "crash", "partition", "delay", "stop", "reset", "cut"}
     assert seen.keys() >= {"ok", "timeout", "cancelled", "closed", "peer_lost", "unanswered"}
 
 

@@ -25,6 +25,9 @@ function engine.share(ranks) end
 
 function engine.close() end
 
+---Sees what this process has sent through, before it exits without closing.
+function engine.linger() end
+
 ---Forks an agent under its guard.
 ---@return integer? status nil in the child; in the parent, once the child has ended
 function engine.guard() end

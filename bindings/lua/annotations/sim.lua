@@ -26,6 +26,17 @@ function world.crash(host) end
 ---@return boolean
 function world.partition(host, seconds) end
 
+---@param from integer
+---@param to integer
+---@param seconds number
+---@return boolean
+function world.cut(from, to, seconds) end
+
+---@param host integer
+---@param other integer
+---@return boolean
+function world.reset(host, other) end
+
 ---@param seconds number
 ---@return boolean
 function world.delay(seconds) end

@@ -2,10 +2,12 @@
 -- What a script can ask of a simulation.
 
 ---@class coord.ScheduledFault
----@field kind "delay"|"kill"|"stall"|"crash"|"partition"
+---@field kind "delay"|"kill"|"stall"|"crash"|"partition"|"reset"|"cut"
 ---@field at? number on the clock of `coord.now`; by default now
 ---@field worker? string by default one at random
 ---@field host? string by default that of `worker`, or one at random
+---@field other? string the second host, or a worker on it; by default one at random
+---@field one_way? boolean a cut stops only what `host` sends
 ---@field seconds? number
 
 ---@class coord.Traffic

@@ -81,6 +81,7 @@ static uint64_t socket_inode(int descriptor) {
 /* Another thread may have held an engine's lock, and its rings have one writer: the parent. */
 static void on_fork_in_child(void) {
   for (; links; links = links->next) {
+    coord_client_disown(links->client);
     links->client = NULL;
     links->forked = true;
     for (int i = 0; i < 2; i++)

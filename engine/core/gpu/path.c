@@ -1,5 +1,6 @@
 #include "core/gpu/path.h"
 
+#include "core/channel/channel.h"
 #include "core/endpoint.h"
 #include "core/frame.h"
 #include "core/gpu/export.h"
@@ -98,7 +99,7 @@ coord_status gpu_send(struct node *node, const struct message *message, coord_op
   if (sent.to == node->id && for_endpoint(&sent))
     return send_locally(node, &sent);
   struct link *link = flowing_link(node, &sent);
-  return link ? node->driver->send(node->driver, link, &sent) : send_staged(node, sent);
+  return link ? link_send(node, link, &sent) : send_staged(node, sent);
 }
 
 coord_status gpu_own(struct node *node, coord_value *kept) {

@@ -1,4 +1,5 @@
 /* The life of a team's call, and its dealings with the hub (lineup.h). */
+#include "core/channel/channel.h"
 #include "core/gpu/import.h"
 #include "core/team/member.h"
 
@@ -9,7 +10,8 @@
 /* A call attends when two reviews in a row have found it. */
 #define REVIEW_EVERY MILLISECOND
 
-/* The hub may know of a member's end before what it last sent is here: this long, at most. */
+/* The hub may know of a member's end before what it last sent is here. That has this long to come,
+ * once the network works. */
 #define PATIENCE (2 * SECOND)
 
 static struct node *node_of(const struct team *team) {
@@ -134,6 +136,22 @@ static bool more_may_come(const struct call *call) {
          (call->op->code == OP_TEAM_SEND ? post_sent(call) : mate->post.heard);
 }
 
+/* Has the channel find out whether its other end is there, and can be reached. */
+static void begin_doubt(struct call *call) {
+  struct node *node = node_of(call->team);
+  struct link *link = node_link(node, call->mate->node);
+  if (link)
+    link_probe(node, link);
+  call->doubted_until = node_now(node) + PATIENCE;
+}
+
+/* A mate that has sent something says farewell, if it lives. */
+static bool is_still_doubted(const struct call *call) {
+  const struct link *link = node_link(node_of(call->team), call->mate->node);
+  return link && (call->op->code == OP_TEAM_RECV ||
+                  link_has_failed_since(link, call->doubted_until - PATIENCE));
+}
+
 static void reconsider(struct list *calls) {
   LIST_EACH (struct call, call, calls, in_turn)
     if (call->doubted_until && !more_may_come(call))
@@ -150,6 +168,8 @@ static void review(struct timer *timer) {
   int64_t now = node_now(node_of(team));
   int64_t next = NEVER;
   LIST_EACH (struct call, call, &team->calls, in_team) {
+    if (call->doubted_until && call->doubted_until <= now && is_still_doubted(call))
+      begin_doubt(call);
     if (call->doubted_until && call->doubted_until <= now) {
       give_verdict(call);
     } else if (call->doubted_until) {
@@ -203,6 +223,15 @@ static bool awaits_import(struct call *call) {
   return true;
 }
 
+/* It is withdrawn before it is known whether its mate's leaving has failed it. */
+static void end_in_doubt(struct call *call) {
+  message_drop(&call->op->result);
+  if (post_sent(call))
+    call_end(call, COORD_OK);
+  else
+    op_withdraw_here(call->op, call->withdrawal);
+}
+
 static void refused(coord_op *op, const struct message *reply) {
   struct call *call = op->state;
   struct team *team = call->team;
@@ -214,11 +243,14 @@ static void refused(coord_op *op, const struct message *reply) {
     return;
   if (mate && reply->status == COORD_PEER_LOST && call->withdrawal == COORD_OK &&
       more_may_come(call) && message_keep(&op->result, reply) == COORD_OK) {
-    call->doubted_until = node_now(node_of(team)) + PATIENCE;
+    begin_doubt(call);
     review_soon(team);
     return;
   }
-  if (reply->status != COORD_PEER_LOST && post_sent(call))
+  if (mate && reply->status == COORD_PEER_LOST && call->withdrawal != COORD_OK &&
+      more_may_come(call))
+    end_in_doubt(call);
+  else if (reply->status != COORD_PEER_LOST && post_sent(call))
     call_end(call, COORD_OK);
   else
     fail(call, reply);
@@ -257,7 +289,7 @@ static void withdraw(coord_op *op, coord_status status) {
   struct mate *mate = call->mate;
   call->withdrawal = status;
   if (call->doubted_until) {
-    give_verdict(call);
+    end_in_doubt(call);
     advance(team, mate);
   } else if (op->ticket) {
     op_withdraw_request(op, status);

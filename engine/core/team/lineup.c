@@ -1,5 +1,6 @@
 #include "core/team/lineup.h"
 
+#include "core/outages.h"
 #include "core/selector.h"
 #include "core/team/seat.h"
 
@@ -62,11 +63,21 @@ static void end_suspicion(struct timer *timer) {
   hub_settle(lineup->hub);
 }
 
-/* Whether to act on a report that the link to a member has ended. */
-static bool is_cut(struct seat *seat) {
-  struct node *node = seat->lineup->hub->node;
-  if (seat->gone || seat->links == LINKS_CUT)
+/* Whether to act on a member's report that its link to another has ended. */
+static bool is_cut(struct seat *seat, const struct seat *reporter) {
+  struct lineup *lineup = seat->lineup;
+  struct node *node = lineup->hub->node;
+  seat->unlinked_from = reporter;
+  const char *outage =
+      outages_verdict(lineup->hub, seat->tie.worker->node, reporter->tie.worker->node);
+  if (outage && !lineup->outage)
+    lineup->outage = text_copy(outage, strlen(outage));
+  if (seat->gone || seat->links == LINKS_CUT || outage) {
+    if (!seat->gone && !seat->is_unreached)
+      wake_pairs(reporter);
+    seat->is_unreached |= !seat->gone;
     return true;
+  }
   seat->links = LINKS_SUSPECT;
   if (!timer_running(&seat->lineup->suspicion))
     timer_start(&node->timers, &seat->lineup->suspicion, node_now(node) + NEWS_WITHIN,
@@ -129,6 +140,7 @@ static void free_lineup(struct lineup *lineup) {
   timer_stop(&lineup->hub->node->timers, &lineup->suspicion);
   list_remove(&lineup->in_team);
   value_drop(&lineup->chart);
+  free(lineup->outage);
   free(lineup);
 }
 
@@ -291,9 +303,23 @@ static struct seat *seat_of(const struct request *request) {
   return seat->tie.worker == request->worker && seat->opened && !seat->gone ? seat : NULL;
 }
 
+/* Neither of the two is at fault, so each is given the other. */
+static coord_status blame_link(struct request *request, const struct seat *seat) {
+  char what[ERROR_TEXT_MAX / 4];
+  const char *names[] = {seat->unlinked_from->tie.worker->name, seat->tie.worker->name};
+  const struct seat *named = seat->tie.worker == request->worker ? seat->unlinked_from : seat;
+  const char *outage = seat->lineup->outage;
+  coord_status status = request_lost(request, named->tie.worker);
+  request_describe(request, what, sizeof what);
+  return FAIL(status, "%s lost its link to %s while %s was waiting for %s%s%s", names[0], names[1],
+              request->worker->name, what, outage ? ": " : "", outage ? outage : "");
+}
+
 static coord_status blame(struct request *request, const struct seat *culprit, bool gave_up) {
   char what[ERROR_TEXT_MAX / 2];
   const struct worker *worker = culprit->tie.worker;
+  if (!gave_up && culprit->is_unreached)
+    return blame_link(request, culprit);
   coord_status status = request_lost(request, worker);
   if (!gave_up && (!culprit->left || culprit->detached))
     return status;
@@ -335,7 +361,7 @@ static coord_status attend_collective(struct request *request, struct seat *seat
   bool cut = message_has(message, ATTEND_CUT);
   if (cut)
     TRY(object_check_index(request->object, "rank", message->word[ATTEND_CUT], lineup->size));
-  cut = cut && is_cut(&lineup->seats[message->word[ATTEND_CUT]]);
+  cut = cut && is_cut(&lineup->seats[message->word[ATTEND_CUT]], seat);
   if (!applies(&lineup->lost, number) && lineup->doubted && (cut || message->word[ATTEND_CHART]))
     record(&lineup->lost, lineup->doubted, 1);
   if (!applies(&lineup->lost, number) && !applies(&lineup->abandoned, number) && cut)
@@ -359,7 +385,11 @@ static coord_status attend_pair(struct request *request, struct seat *seat) {
   int64_t rank = message->word[ATTEND_NUMBER];
   TRY(object_check_index(request->object, "rank", rank, lineup->size));
   struct seat *other = &lineup->seats[rank];
-  if (other->gone || (message_has(message, ATTEND_CUT) && is_cut(other))) {
+  if (seat->is_unreached && seat->unlinked_from == other && !message_has(message, ATTEND_CUT)) {
+    seat->told = true;
+    return blame_link(request, seat);
+  }
+  if (other->gone || (message_has(message, ATTEND_CUT) && is_cut(other, seat))) {
     seat->told = true;
     /* One that had yet to open this lineup has gone only because another broke it. */
     if (!other->opened && !other->detached && (lineup->abandoned.seat || lineup->doubted))

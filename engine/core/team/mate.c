@@ -35,8 +35,8 @@ void mates_free(struct team *team) {
     table_remove(&team->mates, &mate->entry);
     LIST_EACH (struct piece, piece, &mate->pieces, node)
       piece_free(piece);
-    for (int channel = 0; channel < CHANNELS; channel++)
-      blob_drop(mate->windows[channel]);
+    for (int use = 0; use < WINDOW_USES; use++)
+      blob_drop(mate->windows[use]);
     post_free(&mate->post);
     free(mate->address);
     free(mate);
@@ -94,13 +94,13 @@ static void address_to(const struct team *team, struct mate *mate, struct messag
   message->id = wire_sender(team->client->worker, team->rank);
 }
 
-static enum channel channel_of(const struct message *message) {
-  return (message->word[WIRE_KIND] & WIRE_KINDS) == WIRE_PIECE ? CHANNEL_COLLECTIVE : CHANNEL_POST;
+static enum window_use use_of(const struct message *message) {
+  return (message->word[WIRE_KIND] & WIRE_KINDS) == WIRE_PIECE ? FOR_COLLECTIVES : FOR_POST;
 }
 
 coord_status mate_send(struct team *team, struct mate *mate, struct message *message,
                        const char *data, uint64_t size, struct blob *window) {
-  bool *offered = &mate->offered[channel_of(message)];
+  bool *offered = &mate->offered[use_of(message)];
   address_to(team, mate, message);
   if (window && mate->near && size) {
     message->word[WIRE_EXTENT] = (int64_t)((uint64_t)(data - window->data) << 32 | size);
@@ -127,7 +127,7 @@ void mate_tell(struct team *team, struct mate *mate, enum wire_kind kind, int64_
 }
 
 coord_status mate_unwrap(struct mate *mate, const struct message *message, struct piece *piece) {
-  struct blob **window = &mate->windows[channel_of(message)];
+  struct blob **window = &mate->windows[use_of(message)];
   const coord_value *value = &message->value[0];
   uint64_t extent = (uint64_t)message->word[WIRE_EXTENT];
   if (!*window)

@@ -8,7 +8,7 @@
 #include "core/team/wire.h"
 #include "tensor/reduce.h"
 
-enum channel { CHANNEL_COLLECTIVE, CHANNEL_POST, CHANNELS };
+enum window_use { FOR_COLLECTIVES, FOR_POST, WINDOW_USES };
 
 /* Bytes that have come for a step of a collective. */
 struct piece {
@@ -59,8 +59,8 @@ struct mate {
   bool confirmed; /* it is known to have had a message, so the link is made */
   bool cut;
   int64_t sent, received; /* messages */
-  bool offered[CHANNELS];
-  struct blob *windows[CHANNELS]; /* its own */
+  bool offered[WINDOW_USES];
+  struct blob *windows[WINDOW_USES]; /* its own */
   struct list pieces;
   unsigned unheard; /* marked pieces */
   struct post post;

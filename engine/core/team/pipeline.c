@@ -173,7 +173,7 @@ static bool can_reduce_in_place(const struct call *call, struct piece *const *pi
   bool can = writes_as_it_reduces(call) && level->size > 1;
   for (uint32_t i = 0; can && i < level->size; i++)
     can = !pieces[i] ||
-          (pieces[i]->blob && pieces[i]->blob == level->mates[i]->windows[CHANNEL_COLLECTIVE]);
+          (pieces[i]->blob && pieces[i]->blob == level->mates[i]->windows[FOR_COLLECTIVES]);
   return can;
 }
 

@@ -14,9 +14,11 @@ struct seat {
   int64_t launch; /* of its worker, once that is attached */
   bool attached, detached, opened, gone;
   enum { LINKS_WHOLE, LINKS_SUSPECT, LINKS_CUT } links;
-  bool left;    /* it said so */
-  bool excused; /* a collective has failed for it, so its going is no cause */
-  bool told;    /* a send or a recv has failed for it */
+  const struct seat *unlinked_from; /* the last that has reported the end of its link to this one */
+  bool is_unreached;                /* that was not for its own end */
+  bool left;                        /* it said so */
+  bool excused;                     /* a collective has failed for it, so its going is no cause */
+  bool told;                        /* a send or a recv has failed for it */
 
   /* losses.c */
   struct list inbound, outbound; /* the counts of what was sent to it, and by it */
@@ -43,6 +45,7 @@ struct lineup {
   const struct seat *first_cause; /* whose loss broke the lineup before this one */
   struct timer doubt, suspicion;
   coord_value chart;
+  char *outage;       /* why the first link that has ended between living members did */
   struct table pairs; /* losses.c */
   struct seat seats[];
 };

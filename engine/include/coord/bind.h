@@ -199,12 +199,20 @@ COORD_API coord_status coord_error_set(coord_status status, const char *message)
 COORD_API coord_transport coord_engine_transport(const coord_engine *engine);
 COORD_API bool coord_engine_listens(const coord_engine *engine);
 
-/* The sockets by whose closing the run sees the client's end; -1 where there is none. A forked
- * child closes its copies, so that it cannot hide its parent's death. */
-COORD_API void coord_client_lifelines(coord_client *client, int sockets[2]);
+/* Has a thread of the engine's own run a coordinator's loop whenever no other does. */
+COORD_API coord_status coord_engine_stand_by(coord_engine *engine);
 
-/* Whether its peers have all that it has sent. What they lack moves only during a call. */
+/* A forked child closes its copies of the sockets by whose closing the run sees the client's end,
+ * so that it cannot hide its parent's death. The first gives the parent those that stay the same,
+ * or -1. With the second the child closes those of TCP. */
+COORD_API void coord_client_lifelines(coord_client *client, int sockets[2]);
+COORD_API void coord_client_disown(coord_client *client);
+
+/* Whether its peers' hosts have all that it has sent. The rest moves only during a call. */
 COORD_API bool coord_client_flushed(coord_client *client);
+
+/* For a process that is about to exit without closing the client: sees what it has sent through. */
+COORD_API void coord_client_linger(coord_client *client);
 
 /* Forks a process that is about to be an agent. The child returns at once with `*child` true. The
  * parent passes SIGTERM, SIGINT and the user signals on, waits for the child, kills whatever it

@@ -79,7 +79,7 @@ typedef struct coord_sim_totals {
 
 COORD_API coord_sim_totals coord_sim_count(const coord_sim *sim);
 
-/* The messages sent so far, but for heartbeats. */
+/* The messages sent so far, but for heartbeats and what channels say of themselves. */
 typedef struct coord_sim_traffic {
   uint64_t messages;
   uint64_t coordinator_messages; /* those to a coordinator, or from one */
@@ -106,6 +106,12 @@ COORD_API bool coord_sim_crash(coord_sim *sim, uint32_t host);
 
 /* What the host sends to others, and they to it, is held back for a while. */
 COORD_API bool coord_sim_partition(coord_sim *sim, uint32_t host, double seconds);
+
+/* The same for what one host sends to one other. */
+COORD_API bool coord_sim_cut(coord_sim *sim, uint32_t from, uint32_t to, double seconds);
+
+/* Resets the connections between two hosts, which may be the same. Shared links are not touched. */
+COORD_API bool coord_sim_reset(coord_sim *sim, uint32_t host, uint32_t other);
 
 /* No message that is sent from now on arrives before `seconds` have passed. */
 COORD_API bool coord_sim_delay(coord_sim *sim, double seconds);

@@ -21,10 +21,10 @@ local OPTIONS = {
     "--faults",
     "LIST",
     "*",
-    "Any of delay, kill, stall, crash and partition; "
+    "Any of delay, kill, stall, crash, partition, reset and cut; "
       .. "each may have a rate, as in kill=2/h, or a time, as in crash@90.",
   },
-  { "--fault-time", "TIME", "60", "The longest that a stall or a partition lasts." },
+  { "--fault-time", "TIME", "60", "The longest that a stall, a partition or a cut lasts." },
   { "--delay-time", "TIME", "100ms", "The longest that a message is delayed." },
   { "--replace-after", "TIME", "60", "From a host's loss until a new one starts; or never." },
   { "--max-time", "TIME", "7d", "The virtual time after which a run is ended." },
@@ -87,6 +87,8 @@ function sim.run(options)
     if fault.kind == "crash" or fault.kind == "partition" then
       local note = "no %s can happen: host0 is spared, and there is no other (see --hosts)"
       output.say(note, fault.kind)
+    elseif fault.kind == "cut" or fault.kind == "reset" and options.transport ~= "tls" then
+      output.say("no %s can happen: there is only one host (see --hosts)", fault.kind)
     end
   end
   if settings.seeds then

@@ -116,7 +116,14 @@ local function source_of(run, ending)
     return nil
   end
   local failure = failure_of(member)
-  if failure and (failure.failed or failure.order < ending.order) then
+  local pair = tostring(ending.host) .. "\0" .. tostring((member.ending or {}).host)
+  if
+    fault.code == "peer_lost"
+    and run.severed[pair]
+    and not (failure and failure.failed and failure.order < ending.order)
+  then
+    return nil -- it was the network
+  elseif failure and (failure.failed or failure.order < ending.order) then
     return failure
   elseif fault.code == "timeout" then
     local doing = run.outcome.waits and member.doing

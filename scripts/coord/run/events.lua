@@ -200,6 +200,22 @@ local function lose_host(run, number, reason)
   end
 end
 
+---Two hosts that live have been out of each other's reach for `lost_after`.
+---@param run coord.State
+---@param numbers integer[]
+---@param message string
+local function note_outage(run, numbers, message)
+  local first, second = find_host(run, numbers[1]), find_host(run, numbers[2])
+  console.say("%s", message)
+  if first and second then
+    run.severed[first.name .. "\0" .. second.name] = true
+    run.severed[second.name .. "\0" .. first.name] = true
+    local hosts = { first.name, second.name }
+    table.sort(hosts)
+    run:record("outage", { hosts = hosts, message = message })
+  end
+end
+
 ---@type table<integer, number> when each signal last came from an agent
 local signalled_at = {}
 
@@ -239,6 +255,8 @@ local function take(run, kind, subject, a, b, value)
       subject,
       value == "its link has closed" and "its agent has ended" or value
     )
+  elseif kind == "outage" then
+    return note_outage(run, { subject, a }, value)
   elseif kind == "host_signal" then
     return take_agents_signal(run, subject, a)
   elseif kind == "lost_send" then

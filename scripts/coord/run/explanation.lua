@@ -9,7 +9,7 @@ local explanation = {}
 
 -- Up to this many like workers, or like waits, are shown one by one.
 local FEW = 3
-local LONGEST_CHAIN = 8
+local LONGEST_CHAIN, MOST_OUTAGES = 8, 8
 
 ---@class coord.Sighting
 ---@field name string
@@ -29,6 +29,7 @@ local LONGEST_CHAIN = 8
 ---@field waits coord.WaitGroup[]
 ---@field others coord.Sighting[] those who run, and neither wait nor are missed
 ---@field cycles coord.Cycle[]
+---@field outages coord.Outage[]
 ---@field text string
 
 ---@return table
@@ -172,6 +173,18 @@ local function holdouts(waits)
   return waits.what == survey.ENDINGS and {} or outside[1] and outside or waits.missing
 end
 
+---@param outage coord.Outage
+---@return string
+local function outage_line(outage)
+  local first, second = table.unpack(outage.hosts)
+  return ("network: %s for %s%s"):format(
+    second and ("hosts %s and %s have been out of each other's reach"):format(first, second)
+      or ("host %s has been out of the coordinator's reach"):format(first),
+    names.duration(outage.seconds),
+    outage.error ~= "" and ": " .. outage.error or ""
+  )
+end
+
 ---@param report coord.Explanation
 ---@return string
 local function text_of(report)
@@ -184,6 +197,12 @@ local function text_of(report)
   end
   local others = sighting_lines(report.others)
   table.move(others, 1, #others, #lines + 1, lines)
+  for i = 1, math.min(#report.outages, MOST_OUTAGES) do
+    lines[#lines + 1] = outage_line(report.outages[i])
+  end
+  if #report.outages > MOST_OUTAGES then
+    lines[#lines + 1] = "and " .. names.count(#report.outages - MOST_OUTAGES, "more outage")
+  end
   for i, cycle in ipairs(report.cycles) do
     local chain = #cycle.workers > LONGEST_CHAIN and names.brief(cycle.workers)
       or table.concat(cycle.workers, " -> ") .. " -> " .. cycle.workers[1]
@@ -236,6 +255,7 @@ function explanation.make(run, taken)
     }
   end
   local report = { waits = group(waits, sight), others = list(), cycles = list() }
+  report.outages = table.move(taken.outages, 1, #taken.outages, 1, list())
   for _, each in ipairs(report.waits) do
     for _, sighting in ipairs(holdouts(each)) do
       shown[sighting.name] = true

@@ -17,16 +17,26 @@ local ENOUGH_TICKS = 5
 ---@type table<coord.Member, integer>
 local times_heard = setmetatable({}, { __mode = "k" })
 
+---@param outages? coord.Outage[] by default those of this moment
+---@return table<string, true> hosts that the coordinator cannot reach, by name
+function inquiry.unreached(outages)
+  local hosts = {}
+  for _, outage in ipairs(outages or ops.control.outages()) do
+    hosts[outage.hosts[1]] = hosts[outage.hosts[1]] or not outage.hosts[2] or nil
+  end
+  return hosts
+end
+
 ---What the agents say of the workers' processes.
 ---@param members coord.Member[]
 ---@return table<string, coord.Activity> by worker
 function inquiry.activities(members)
-  local each, agents, found = {}, {}, {}
+  local each, agents, hosts, found = {}, {}, {}, {}
   for _, member in ipairs(members) do
     local agent = member.launch and member.pid and member.host.agent
     if agent then
       agents[#agents + 1] = not each[agent] and agent or nil
-      each[agent] = each[agent] or {}
+      each[agent], hosts[agent] = each[agent] or {}, member.host.name
       each[agent][member.name] = member.pid
     end
   end
@@ -34,7 +44,12 @@ function inquiry.activities(members)
     each[agent] =
       ops.rpc.call(agent, "coord.activity", each[agent], { async = true, timeout = AGENT_WITHIN })
   end
-  for _, call in pairs(each) do
+  local unreached = {}
+  for agent, call in pairs(each) do
+    while not unreached[hosts[agent]] and not future.gather({ call }, 1, ROUND) do
+      unreached = inquiry.unreached()
+    end
+    call:cancel()
     local answered, activities = pcall(call.wait, call)
     for name, activity in pairs(answered and activities or {}) do
       found[name] = activity
@@ -45,15 +60,22 @@ end
 
 ---@param silent coord.Member[]
 ---@param first_ticks table<string, integer> filled in here
----@return boolean explained all of them are stopped, or are computing
+---@return boolean explained all of them are stopped, computing or out of reach
 ---@return boolean short one has yet to be given a CPU
 local function look_at(silent, first_ticks)
   local activities, explained, short = inquiry.activities(silent), true, false
+  local unreached = inquiry.unreached()
   for _, member in ipairs(silent) do
     local activity = activities[member.name] or { ticks = 0 }
     first_ticks[member.name] = first_ticks[member.name] or activity.ticks
     local computing = activity.ticks - first_ticks[member.name] >= ENOUGH_TICKS
-    explained = explained and (computing or activity.state == "T")
+    explained = explained
+      and (
+        computing
+        or activity.state == "T"
+        or member.host and unreached[member.host.name]
+        or false
+      )
     short = short or (activity.state == "R" and not computing)
   end
   return explained, short

@@ -150,6 +150,7 @@ local topology = require "coord.topology"
 ---@field by_launch table<integer, coord.Process>
 ---@field hosts coord.Host[]
 ---@field departed table<integer, true> agents that went before they were admitted
+---@field severed table<string, true> pairs of hosts, by both names, whose links an outage has ended
 ---@field open? boolean more hosts are expected, so what does not fit now may later
 ---@field pool? coord.Pool
 ---@field hosts_code? boolean it is inside a host program, whose own code may act at any time
@@ -205,6 +206,7 @@ function state.new(plan, directory)
     by_launch = {},
     hosts = {},
     departed = {},
+    severed = {},
     clock = 0,
     began = engine.now(),
     stirred = 0,
@@ -431,6 +433,7 @@ function State:admit(host, agent, pid)
   self:record("host", joined)
   self:announce("host", { name = host.name, state = "joined" })
   self:notify("placement")
+  self:order_engine("name_host", host.number, host.name)
   return true
 end
 

@@ -29,7 +29,13 @@ survey.ENDINGS = "workers to end"
 ---@field patient? boolean it is meant to last, and is no stall
 ---@field usual? number seconds that it may last without being one
 
+---@class coord.Outage
+---@field hosts string[] two that cannot reach each other, or one that the coordinator cannot
+---@field seconds number
+---@field error string the system's; may be empty
+
 ---@class coord.Survey
+---@field outages coord.Outage[]
 ---@field waits coord.Wait[]
 ---@field answers table<string, table> by worker
 ---@field silent table<string, true> those that were asked, and are there still, but did not answer
@@ -72,8 +78,9 @@ local function add_awaiting(waits)
 end
 
 ---@param answers table<string, table>
+---@param outage boolean whether there is one
 ---@return coord.Wait[]
-local function merge(answers)
+local function merge(answers, outage)
   local waits, own, at_barrier = {}, {}, {}
   for _, name in ipairs(errors.names(answers)) do
     for _, wait in ipairs(answers[name].waits) do
@@ -96,6 +103,13 @@ local function merge(answers)
       wait.key = held.worker .. " " .. held.id
       wait.needs = not held.open and (held.all and "all" or "any") or nil
       waits[#waits + 1] = wait
+    end
+  end
+  for _, name in ipairs(outage and errors.names(answers) or {}) do
+    for _, wait in ipairs(answers[name].waits) do
+      if wait.fetch and not wait.what then
+        wait.what, wait.missing, waits[#waits + 1] = wait.fetch, {}, wait
+      end
     end
   end
   return waits
@@ -157,8 +171,9 @@ end
 ---@param members coord.Member[]
 ---@param answers table<string, table>
 ---@param silent table<string, true>
+---@param unreached table<string, true> hosts
 ---@return table<string, string>
-local function describe(members, answers, silent)
+local function describe(members, answers, silent, unreached)
   local unheard, doing = {}, { main = idle_text(answers.main) }
   for _, member in ipairs(members) do
     unheard[#unheard + 1] = not answers[member.name] and member or nil
@@ -168,6 +183,7 @@ local function describe(members, answers, silent)
     local answer, activity = answers[member.name], activities[member.name] or {}
     local at_rest = member.state == "paused" or member.state == "ready"
     doing[member.name] = answer and (at_rest and member.state or idle_text(answer))
+      or member.launch and unreached[member.host.name] and "out of reach"
       or member.attached and not silent[member.name] and "running" -- it came too late to be asked
       or member.launch and SILENT[activity.state]
       or member.attached and "blocked in a call that is not coord's"
@@ -196,7 +212,8 @@ function survey.take(run, asked)
   end
   answers.main = process.waits()
   answers.main.certain = false
-  local waits = merge(answers)
+  local outages = ops.control.outages()
+  local waits = merge(answers, outages[1] ~= nil)
   for _, group in ipairs(run.order) do
     if group.unsettled > 0 then
       add_unstarted(run, group, waits)
@@ -206,11 +223,11 @@ function survey.take(run, asked)
     wait.key = ("%s %d"):format(wait.key, (run.members[wait.worker] or process.self).attempt)
   end
   add_awaiting(waits)
-  local doing = describe(members, answers, silent)
+  local doing = describe(members, answers, silent, inquiry.unreached(outages))
   for _, member in ipairs(run.outcome and {} or members) do -- blame wants it from before the stop
     member.doing = doing[member.name]
   end
-  return { waits = waits, answers = answers, silent = silent, doing = doing }
+  return { waits = waits, answers = answers, silent = silent, doing = doing, outages = outages }
 end
 
 return survey

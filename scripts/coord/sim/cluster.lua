@@ -68,6 +68,7 @@ local function admit(run, joined)
   )
   run:announce("host", { name = joined.name, state = "joined" })
   run:notify("placement")
+  run:order_engine("name_host", joined.number, joined.name)
 end
 
 ---Keeps one place in the cluster filled.

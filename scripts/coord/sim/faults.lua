@@ -17,6 +17,7 @@ local faults = { count = 0 }
 local FIRST_AGE = 0.001
 
 local OF_HOSTS = { crash = true, partition = true }
+local OF_PAIRS = { reset = true, cut = true }
 
 ---@param count integer
 ---@return integer
@@ -30,7 +31,7 @@ local function interval()
   return -math.log(1 - world.random())
 end
 
----How many a fault of this kind could strike. The coordinator's host is not among them.
+---How many a fault of this kind could strike. The coordinator's host is spared those of one host.
 ---@param run coord.State
 ---@param kind string
 ---@return integer
@@ -39,7 +40,7 @@ local function population(run, kind)
   for _, group in ipairs(run.order) do
     workers = workers + group.count
   end
-  return OF_HOSTS[kind] and math.max(#run.hosts - 1, 0) or workers
+  return OF_PAIRS[kind] and #run.hosts or OF_HOSTS[kind] and math.max(#run.hosts - 1, 0) or workers
 end
 
 ---@param run coord.State
@@ -71,7 +72,9 @@ end
 ---@param fault coord.ScheduledFault
 ---@return coord.Host?
 local function choose_host(run, fault)
-  if not fault.host then
+  if not fault.host and not fault.worker and OF_PAIRS[fault.kind] then
+    return run.hosts[one_of(#run.hosts)]
+  elseif not fault.host then
     return fault.worker and (choose_worker(run, fault) or {}).host
       or not fault.worker and run.hosts[1 + one_of(population(run, fault.kind))]
       or nil
@@ -86,18 +89,52 @@ local function choose_host(run, fault)
   end
 end
 
+---@param run coord.State
+---@param fault coord.ScheduledFault
+---@param first coord.Host
+---@return coord.Host?
+local function choose_other(run, fault, first)
+  if fault.other then
+    local field = fault.other:find("/") and "worker" or "host"
+    return choose_host(run, { kind = fault.kind, [field] = fault.other })
+  end
+  local other = run.hosts[one_of(#run.hosts - 1)]
+  return other == first and run.hosts[#run.hosts] or other
+end
+
+---@param run coord.State
+---@param fault coord.ScheduledFault
+---@param record table
+---@return boolean? done
+local function strike_pair(run, fault, record)
+  local host = choose_host(run, fault)
+  local other = host and choose_other(run, fault, host)
+  if not host or not other then
+    return false
+  end
+  local from, to = cluster.machines[host], cluster.machines[other]
+  record.host, record.other, record.one_way = host.name, other.name, fault.one_way or nil
+  if fault.kind == "reset" then
+    return world.reset(from, to)
+  end
+  return world.cut(from, to, record.seconds)
+    and (fault.one_way or world.cut(to, from, record.seconds))
+end
+
 ---Brings a fault about, unless what it is meant for is not running.
 ---@param run coord.State
 ---@param fault coord.ScheduledFault
 ---@param longest number
 local function inflict(run, fault, longest)
   local kind, record = fault.kind, { kind = fault.kind }
-  if kind ~= "kill" and kind ~= "crash" then
+  if kind ~= "kill" and kind ~= "crash" and kind ~= "reset" then
     record.seconds = fault.seconds or math.floor(world.random() * longest * 1e6) / 1e6
   end
   local done
   if kind == "delay" then
     done = world.delay(record.seconds)
+  elseif OF_PAIRS[kind] then
+    done = strike_pair(run, fault, record)
   elseif OF_HOSTS[kind] then
     local host = choose_host(run, fault)
     local machine = host and cluster.machines[host]
@@ -114,7 +151,10 @@ local function inflict(run, fault, longest)
   if done then
     faults.count = faults.count + 1
     run:record("fault", record)
-    console.detail("fault at %.6f s: %s %s", engine.now(), kind, record.worker or record.host or "")
+    local target = record.worker or record.host or ""
+    target = record.other and target .. (record.one_way and " to " or " and ") .. record.other
+      or target
+    console.detail("fault at %.6f s: %s %s", engine.now(), kind, target)
   end
 end
 
@@ -151,7 +191,7 @@ local function strike_at_random(run, kind, rate, longest)
       left = whole and 0 or left - pace * vigil.HORIZON
     end
     if not run.outcome then
-      inflict(run, { kind = kind }, longest)
+      inflict(run, { kind = kind, one_way = kind == "cut" and world.random() < 0.5 }, longest)
     end
   end
 end

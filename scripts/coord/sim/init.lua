@@ -8,10 +8,12 @@ local process = require "coord.process"
 local world = package.preload["coord.sim.world"] and require "coord.sim.world"
 
 ---@class coord.ScheduledFault
----@field kind "delay" | "kill" | "stall" | "crash" | "partition"
+---@field kind "delay" | "kill" | "stall" | "crash" | "partition" | "reset" | "cut"
 ---@field at? number on the clock of `coord.now`; by default now
 ---@field worker? string by default one at random
 ---@field host? string by default that of `worker`, or one at random
+---@field other? string the second host, or a worker on it; by default one at random
+---@field one_way? boolean a cut stops only what `host` sends
 ---@field seconds? number
 
 local sim = {
@@ -29,6 +31,14 @@ local FIELDS = {
   stall = { worker = "string", seconds = "number" },
   crash = { host = "string", worker = "string" },
   partition = { host = "string", worker = "string", seconds = "number" },
+  reset = { host = "string", worker = "string", other = "string" },
+  cut = {
+    host = "string",
+    worker = "string",
+    other = "string",
+    one_way = "boolean",
+    seconds = "number",
+  },
 }
 
 ---@param fault table

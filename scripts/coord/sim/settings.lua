@@ -23,7 +23,7 @@ local settings = {}
 ---@field max_events number
 ---@field max_busy number
 
-local KINDS = { "delay", "kill", "stall", "crash", "partition" }
+local KINDS = { "delay", "kill", "stall", "crash", "partition", "reset", "cut" }
 local MOST_HOSTS, MOST_SEEDS = 4096, 100000000
 local DELAY_CHANCE = 0.1
 

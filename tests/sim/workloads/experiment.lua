@@ -8,7 +8,7 @@ if sim.seed and sim.seed % 4 ~= 0 then
   collectgarbage("stop") -- it is a tenth of so short a run
 end
 
-local args = coord.args { workload = "queue" }
+local args = coord.args { workload = "queue", network = false }
 local workload = require("primitives." .. args.workload)
 
 math.randomseed((assert(sim.seed, "this experiment is for `coord sim`")))
@@ -18,6 +18,7 @@ local plan = {
   placement = journal.one_of { "spread", "spread", "spread", "pack" },
   per_process = sim.seed % 3 == 0 and 2 + sim.seed // 3 % 2 or 1,
   lost_after = 0.02,
+  network = args.network, -- its only faults are resets and short cuts, and there are many
   notice = 0.003,
   span = 0.012, -- the longest time from one fault to the next
 }

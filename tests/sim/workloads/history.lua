@@ -177,6 +177,10 @@ function READ.fault(self, at, _, kind, name, attempt)
   self.faults[kind] = (self.faults[kind] or 0) + 1
 end
 
+function READ.outage(self, _, _, kind)
+  self.faults[kind] = (self.faults[kind] or 0) + 1
+end
+
 function History.read(path, plan)
   local file <close> = assert(io.open(path))
   local self = setmetatable({ plan = plan, attempt = 0, show = journal.show }, History)

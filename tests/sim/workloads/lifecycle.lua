@@ -117,7 +117,26 @@ local function check_hopeless(history, call)
   )
 end
 
+-- Resets and short cuts alone end nobody, and raise nothing. The models say which other errors the
+-- workers may have brought about themselves, as by closing a queue or by completing.
+local function check_undisturbed(history, plan)
+  for host, at in pairs(history.lost) do
+    history:expect(false, at, "%s is lost to an outage shorter than lost_after", host)
+  end
+  for _, life in ipairs(history.lives) do
+    local removed = life.rank >= (plan.least or math.huge)
+    history:expect(life.state == "completed" or removed, life.seen, "%s did not complete", life.who)
+  end
+  for _, call in ipairs(history.calls) do
+    local blames = call.code and call.details.network or call.code == "io"
+    history:expect(not blames, call.to or call.from, "the network has failed a call")
+  end
+end
+
 return function(history, plan)
+  if plan.network then
+    check_undisturbed(history, plan)
+  end
   check_hosts(history, plan)
   for i, life in ipairs(history.lives) do
     check_end(history, plan, life)
