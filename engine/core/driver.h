@@ -74,6 +74,11 @@ struct driver {
   /* Takes a snapshot of the message. On a link that is broken it succeeds, to no effect. */
   coord_status (*send)(struct driver *driver, struct link *link, const struct message *message);
 
+  /* The same for a link that is not shared, and a frame with nothing attached that is encoded
+   * already. `more` is its FLAG_MORE. May be NULL. */
+  coord_status (*send_frame)(struct driver *driver, struct link *link, const char *frame,
+                             bool more);
+
   /* Delivers, now, whatever has arrived on the link, and its end if that has come. */
   void (*drain)(struct driver *driver, struct link *link);
 

@@ -8,6 +8,7 @@
 
 #include "base/table.h"
 #include "base/timers.h"
+#include "core/channel/outbox.h"
 #include "core/driver.h"
 
 enum role { ROLE_ENDPOINT, ROLE_AGENT };
@@ -36,6 +37,7 @@ struct node {
 
   /* See channel/. */
   struct table channels;
+  struct spare_blobs spare_blobs;
   struct list ending_channels, handovers;
   int full_channels, congested_channels;
   bool paused; /* by its agent */

@@ -122,8 +122,7 @@ static coord_status driver_send(struct driver *driver, struct link *link,
   struct os_link *own = (struct os_link *)link;
   struct os *os = os_of(driver);
   coord_status status = own->socket < 0 ? COORD_OK : own->kind->send(own, message);
-  if (!(message->flags & FLAG_MORE) && !os->dispatching && !list_empty(&os->holding))
-    links_release(os);
+  links_release_unless(os, message->flags & FLAG_MORE);
   return status;
 }
 
@@ -191,7 +190,8 @@ coord_status os_open(struct os *os, struct node *node) {
                                .now = driver_now,
                                .connect = driver_connect,
                                .send = driver_send,
-                               .redial = tls_redial,
+                               .send_frame = tls_send_frame,
+.redial = tls_redial,
                                .answers = tls_answers,
                                .drain = driver_drain,
                                .take_callers = shm_take_callers,

@@ -105,6 +105,12 @@ static inline void link_hold(struct os_link *link) {
 
 void links_release(struct os *os);
 
+/* After a message has been sent, which has FLAG_MORE or not. */
+static inline void links_release_unless(struct os *os, bool more) {
+  if (!more && !os->dispatching && !list_empty(&os->holding))
+    links_release(os);
+}
+
 /* Frees the links that have been closed. */
 void links_sweep(struct os *os);
 

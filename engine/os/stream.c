@@ -41,13 +41,16 @@ static coord_status attach(struct piece *piece, const struct frame *frame,
   return COORD_OK;
 }
 
-coord_status stream_put(struct stream_out *out, const struct message *message) {
+static coord_status put(struct stream_out *out, const struct message *message, bool lent) {
   struct piece *piece = NULL;
   struct frame frame;
   uint32_t size = frame_plan(&frame, message);
   TRY(open_piece(out, &piece));
   TRY(bytes_reserve(&piece->frames, size));
-  coord_status status = frame_has_attached(&frame) ? attach(piece, &frame, message) : COORD_OK;
+  if (lent)
+    piece->attached[0] = message->value[0];
+  coord_status status =
+      lent || !frame_has_attached(&frame) ? COORD_OK : attach(piece, &frame, message);
   if (status != COORD_OK) {
     for (int i = 0; i < MESSAGE_VALUES; i++)
       value_drop(&piece->attached[i]);
@@ -59,6 +62,20 @@ coord_status stream_put(struct stream_out *out, const struct message *message) {
   frame_encode(&frame, message, to);
   piece->frames.size += size;
   return COORD_OK;
+}
+
+coord_status stream_put(struct stream_out *out, const struct message *message) {
+  return put(out, message, false);
+}
+
+coord_status stream_lend(struct stream_out *out, const struct message *message) {
+  return put(out, message, true);
+}
+
+coord_status stream_put_frame(struct stream_out *out, const char *frame) {
+  struct piece *piece = NULL;
+  TRY(open_piece(out, &piece));
+  return bytes_append(&piece->frames, frame, frame_bytes_size(frame));
 }
 
 static size_t piece_peek(const struct piece *piece, uint64_t position, const char **data) {

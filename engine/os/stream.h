@@ -23,6 +23,13 @@ struct stream_in {
 /* Adds a snapshot of the message, or fails and adds nothing. */
 coord_status stream_put(struct stream_out *out, const struct message *message);
 
+/* The same for a message whose first value alone is attached, and is lent. The stream only borrows
+ * that, so the caller consumes it before it returns. */
+coord_status stream_lend(struct stream_out *out, const struct message *message);
+
+/* The same for a frame with nothing attached. */
+coord_status stream_put_frame(struct stream_out *out, const char *frame);
+
 /* The next bytes to write. Returns how many there are in a row. */
 size_t stream_peek(struct stream_out *out, const char **data);
 void stream_consume(struct stream_out *out, size_t size);

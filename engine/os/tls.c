@@ -17,6 +17,7 @@
 enum {
   RECORD = 1 << 14,
   ENCRYPT_AHEAD = 1 << 17,
+  ENCRYPT_AT_ONCE = 1 << 18,
   RECORDS_A_KEY = 1 << 16, /* AES-GCM is safe for 2^24.5, and OpenSSL does not count them */
   BYTES_A_TURN = 1 << 20,  /* then other links have theirs */
   BYTES_A_DRAIN = 1 << 26,
@@ -95,8 +96,8 @@ static coord_status fail(struct tls_link *link) {
   return link->error == ECONNREFUSED ? COORD_NOT_FOUND : status;
 }
 
-static coord_status encrypt_more(struct tls_link *link) {
-  while (link->secure && link->cipher.size < ENCRYPT_AHEAD) {
+static coord_status encrypt_more(struct tls_link *link, size_t ahead) {
+  while (link->secure && link->cipher.size < ahead) {
     const char *data = NULL;
     size_t written = 0;
     size_t size = stream_peek(&link->out, &data);
@@ -171,7 +172,7 @@ static void write_out(struct tls_link *link) {
   for (size_t total = 0; !link->mute;) {
     if (link->cipher_sent == link->cipher.size) {
       link->cipher_sent = link->cipher.size = 0;
-      coord_status status = encrypt_more(link);
+      coord_status status = encrypt_more(link, ENCRYPT_AHEAD);
       if (status != COORD_OK) {
         link_end_at(&link->base, status, 0);
         break;
@@ -210,18 +211,62 @@ static void release(struct os_link *link) {
   write_out((struct tls_link *)link);
 }
 
+/* Whether its one large value is lent, as the parts of a tensor are, and of a modest size. */
+static bool is_lent_part(const struct message *message) {
+  const coord_value *value = message->value;
+  return !value->blob && !value->draft && value->size > INLINE_MAX &&
+         value->size <= ENCRYPT_AT_ONCE && !value[1].draft && !value[2].draft &&
+         value[1].size + value[2].size <= INLINE_MAX;
+}
+
+/* On a link with nothing else to write, the cipher text serves as the snapshot. */
+static coord_status send_uncopied(struct tls_link *link, const struct message *message) {
+  TRY(bytes_reserve(&link->cipher, message->value[0].size + FRAME_MAX));
+  TRY(stream_lend(&link->out, message));
+  coord_status status = encrypt_more(link, SIZE_MAX);
+  if (status == COORD_OK) {
+    write_out(link);
+  } else {
+    link_end_at(&link->base, status, 0);
+    fall_mute(link);
+  }
+  return COORD_OK;
+}
+
+static void write_or_hold(struct tls_link *link, bool more) {
+  if (link->blocked)
+    return;
+  if (link->base.os->dispatching || (more && ++link->held < MOST_HELD))
+    link_hold(&link->base);
+  else
+    write_out(link);
+}
+
 static coord_status send_message(struct os_link *base, const struct message *message) {
   struct tls_link *link = (struct tls_link *)base;
+  if (link->secure && !link->blocked && is_lent_part(message)) {
+    write_out(link);
+    if (!link->blocked && !link->mute)
+      return send_uncopied(link, message);
+  }
   if (link->mute)
     return COORD_OK;
   TRY(stream_put(&link->out, message));
-  if (link->blocked)
-    return COORD_OK;
-  bool is_held = base->os->dispatching || (message->flags & FLAG_MORE && ++link->held < MOST_HELD);
-  if (is_held && message->type != MSG_BYE)
-    link_hold(base);
-  else
+  if (message->type == MSG_BYE) /* the link is about to be closed */
     write_out(link);
+  else
+    write_or_hold(link, message->flags & FLAG_MORE);
+  return COORD_OK;
+}
+
+coord_status tls_send_frame(struct driver *driver, struct link *base, const char *frame,
+                            bool more) {
+  struct tls_link *link = (struct tls_link *)base;
+  if (link->mute || link->base.socket < 0)
+    return COORD_OK;
+  TRY(stream_put_frame(&link->out, frame));
+  write_or_hold(link, more);
+  links_release_unless(os_of(driver), more);
   return COORD_OK;
 }
 

@@ -25,6 +25,7 @@ coord_status tls_connect(struct os *os, const char *address, struct link **link)
 
 /* As in core/driver.h. */
 coord_status tls_redial(struct driver *driver, const char *address, struct link **link);
+coord_status tls_send_frame(struct driver *driver, struct link *base, const char *frame, bool more);
 bool tls_answers(struct driver *driver, struct link *base, int64_t *round_trip);
 
 /* Outside the loop: goes on with handshakes and with writing, and looks for stalls, but reads no

@@ -23,6 +23,7 @@ coord_status channel_new(struct node *node, uint64_t id, struct channel **made) 
     return FAIL_MEMORY();
   channel->link.channel = channel;
   channel->node = node;
+  channel->outbox.spares = &node->spare_blobs;
   channel->id = id;
   if (table_add(&node->channels, &channel->entry, &channel->id, sizeof id) != COORD_OK) {
     free(channel);
@@ -91,6 +92,15 @@ static void write_message(struct channel *channel, const struct message *message
     channel_fail(channel, status);
 }
 
+/* `frame` is the message as it has just been added to the outbox. */
+static void write_frame(struct channel *channel, const struct message *message, const char *frame) {
+  struct driver *driver = channel->node->driver;
+  if (!driver->send_frame)
+    write_message(channel, message);
+  else if (driver->send_frame(driver, channel->writer, frame, message->flags & FLAG_MORE))
+    channel_fail(channel, COORD_LIMIT);
+}
+
 void channel_flush(struct channel *channel) {
   struct outbox *outbox = &channel->outbox;
   while (channel->writer && channel->failure == COORD_OK &&
@@ -133,15 +143,32 @@ coord_status channel_send(struct node *node, struct link *link, const struct mes
   TRY(outbox_add(outbox, message));
   if (channel->writer && !outbox->unsent.attached &&
       outbox->unsent.number + 1 == outbox->end.number) {
-    outbox->unsent = outbox->end; /* which saves decoding it */
-    if (channel->owed_count >= ACK_ALONG)
+    const char *frame = outbox->frames.data + outbox->unsent.offset;
+    outbox->unsent = outbox->end;
+    if (channel->owed_count >= ACK_ALONG || channel->owed_bytes)
       acknowledge(channel, ACK_WITH_NEXT);
-    write_message(channel, message);
+    write_frame(channel, message, frame);
   } else {
     channel_flush(channel);
   }
+  if (outbox_bytes(outbox) >= CHANNEL_BYTES)
+    channel_weigh(channel);
+  return COORD_OK;
+}
+
+coord_status link_send_on_loan(struct node *node, struct link *link, const struct message *message) {
+  struct channel *channel = link->channel;
+  if (!channel || channel->closed || channel->failure != COORD_OK)
+    return link_send(node, link, message);
+  TRY(outbox_add_on_loan(&channel->outbox, message));
+  channel_flush(channel);
   channel_weigh(channel);
   return COORD_OK;
+}
+
+void link_return_loans(struct link *link) {
+  if (link && link->channel && outbox_return_loans(&link->channel->outbox) != COORD_OK)
+    channel_fail(link->channel, COORD_LIMIT); /* and its outbox is never read again */
 }
 
 static void acknowledge_late(struct timer *timer) {
@@ -381,4 +408,5 @@ void channels_free(struct node *node) {
     link_close(node, &channel->link, NULL);
     free_channel(channel);
   }
+  spare_blobs_free(&node->spare_blobs);
 }

@@ -61,6 +61,8 @@ static bool is_flushed(struct node *node, struct link *link) {
 /* A hub or an agent that is held up reads a connection to its end before it takes another. */
 static bool settle_channel(struct channel *channel, int64_t now) {
   const struct outbox *outbox = &channel->outbox;
+  if (channel->failure != COORD_OK)
+    return false; /* until it has been ended */
   if (outbox_is_empty(outbox) || channel->handed_over == outbox->end.number) {
     channel->progressed_at = 0;
     return true;

@@ -9,6 +9,7 @@
 
 /* An empty outbox keeps no more room than this. */
 enum { IDLE_CAPACITY = 1 << 16 };
+enum { WORTH_SPARING = 1 << 16 };
 
 /* The attached values of one frame. */
 struct attached {
@@ -19,9 +20,33 @@ struct attached {
   /* A part of a far value is copied from the GPU when it is first read. The last closes `flow`. */
   struct outflow *flow;
   bool is_last;
+
+  bool is_copy, is_loan; /* value[0] was lent; it still is */
 };
 
-static void free_attached(struct attached *attached) {
+void spare_blobs_free(struct spare_blobs *spares) {
+  while (spares->count)
+    blob_drop(spares->at[--spares->count]);
+}
+
+static coord_status keep_copy(struct spare_blobs *spares, coord_value *to, const coord_value *lent) {
+  while (spares->count) {
+    struct blob *spare = spares->at[--spares->count];
+    if (spare->size == value_size(lent)) {
+      value_pack(lent, spare->data);
+      *to = value_in(spare);
+      return COORD_OK;
+    }
+    blob_drop(spare);
+  }
+  return value_keep(to, lent);
+}
+
+static void free_attached(struct outbox *outbox, struct attached *attached) {
+  struct blob *copy = attached->is_copy ? attached->value[0].blob : NULL;
+  if (copy && copy->references == 1 && outbox->spares->count < SPARE_BLOBS)
+    outbox->spares->at[outbox->spares->count++] = blob_hold(copy);
+  outbox->loans -= attached->is_loan;
   list_remove(&attached->node);
   for (int i = 0; i < MESSAGE_VALUES; i++)
     value_drop(&attached->value[i]);
@@ -102,7 +127,7 @@ static coord_status add_in_parts(struct outbox *outbox, int slot, const coord_va
   return status;
 }
 
-static coord_status add_large(struct outbox *outbox, struct message rest) {
+static coord_status add_large(struct outbox *outbox, struct message rest, bool on_loan) {
   struct frame frame;
   struct attached *attached = NULL;
   for (int i = 0; i < MESSAGE_VALUES; i++) {
@@ -116,7 +141,14 @@ static coord_status add_large(struct outbox *outbox, struct message rest) {
   if (!frame_has_attached(&frame))
     return COORD_OK;
   TRY(add_attached(outbox, &frame, &attached));
-  for (int i = 0; i < MESSAGE_VALUES; i++)
+  attached->is_copy = frame.size[0] >= WORTH_SPARING && !rest.value[0].blob;
+  attached->is_loan = attached->is_copy && on_loan && !rest.value[0].draft;
+  outbox->loans += attached->is_loan;
+  if (attached->is_loan)
+    attached->value[0] = rest.value[0];
+  else if (attached->is_copy)
+    TRY(keep_copy(outbox->spares, &attached->value[0], &rest.value[0]));
+  for (int i = attached->is_copy; i < MESSAGE_VALUES; i++)
     if (frame.locator[i])
       TRY(value_keep(&attached->value[i], &rest.value[i]));
   return COORD_OK;
@@ -126,17 +158,17 @@ static struct attached *attached_after(struct outbox *outbox, const struct list 
   return list_after(&outbox->attached, at, offsetof(struct attached, node));
 }
 
-coord_status outbox_add(struct outbox *outbox, const struct message *message) {
+static inline coord_status add(struct outbox *outbox, const struct message *message, bool on_loan) {
   struct frame frame;
   uint32_t size = frame_plan(&frame, message);
   if (!frame_has_attached(&frame))
     return add_frame(outbox, &frame, size, message);
   const struct list *last = outbox->attached.prev ? outbox->attached.prev : &outbox->attached;
   struct outbox_cursor end = outbox->end;
-  coord_status status = add_large(outbox, *message);
+  coord_status status = add_large(outbox, *message, on_loan);
   if (status != COORD_OK) {
     while (attached_after(outbox, last))
-      free_attached(attached_after(outbox, last));
+      free_attached(outbox, attached_after(outbox, last));
     outbox->end = end;
     outbox->frames.size = end.offset;
   }
@@ -145,6 +177,27 @@ coord_status outbox_add(struct outbox *outbox, const struct message *message) {
   if (!outbox->unsent.attached)
     outbox->unsent.attached = attached_after(outbox, last);
   return status;
+}
+
+coord_status outbox_add(struct outbox *outbox, const struct message *message) {
+  return add(outbox, message, false);
+}
+
+coord_status outbox_add_on_loan(struct outbox *outbox, const struct message *message) {
+  return add(outbox, message, true);
+}
+
+coord_status outbox_return_loans(struct outbox *outbox) {
+  for (struct list *at = outbox->attached.prev; outbox->loans; at = at->prev) {
+    struct attached *attached = CONTAINER(at, struct attached, node);
+    coord_value lent = attached->value[0];
+    if (!attached->is_loan)
+      continue;
+    TRY(keep_copy(outbox->spares, &attached->value[0], &lent));
+    attached->is_loan = false;
+    outbox->loans--;
+  }
+  return COORD_OK;
 }
 
 static coord_status copy_from_gpu(struct attached *part, uint64_t offset) {
@@ -211,7 +264,7 @@ void outbox_acknowledge(struct outbox *outbox, uint64_t count) {
   while (outbox->first.number < count) {
     struct attached *attached = advance(outbox, &outbox->first);
     if (attached)
-      free_attached(attached);
+      free_attached(outbox, attached);
   }
   if (outbox->unsent.number < count)
     outbox->unsent = outbox->first;

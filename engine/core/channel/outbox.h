@@ -8,7 +8,7 @@
 
 #include "core/message.h"
 
-enum { PART_BYTES_MOST = 1 << 20 };
+enum { PART_BYTES_MOST = 1 << 20, SPARE_BLOBS = 16 };
 
 /* Words of MSG_PART. */
 enum { PART_SLOT, PART_OFFSET, PART_WHOLE };
@@ -21,15 +21,30 @@ struct outbox_cursor {
   uint64_t attached_bytes;   /* of all before it */
 };
 
-/* Empty when zeroed. */
+/* The last copies of lent values that a node's outboxes have freed. A long transfer would otherwise
+ * have the system take their pages back, and clear new ones, all the time. */
+struct spare_blobs {
+  struct blob *at[SPARE_BLOBS];
+  unsigned count;
+};
+
+void spare_blobs_free(struct spare_blobs *spares);
+
+/* Empty when zeroed, but for `spares`. */
 struct outbox {
+  struct spare_blobs *spares;
   struct bytes frames;
   struct list attached;
   struct outbox_cursor first, unsent, end;
+  unsigned loans;
 };
 
 /* Adds a snapshot of the message, or fails and adds nothing. Its first value may be far. */
 coord_status outbox_add(struct outbox *outbox, const struct message *message);
+
+/* The same, but a first value that is lent is not copied until `outbox_return_loans`. */
+coord_status outbox_add_on_loan(struct outbox *outbox, const struct message *message);
+coord_status outbox_return_loans(struct outbox *outbox);
 
 /* Lends the message at a cursor that is not at the end, and moves the cursor on. It fails only if
  * memory or a GPU does. */

@@ -1,4 +1,5 @@
 /* Reaching other members, and the bytes that pass between them. */
+#include "core/channel/channel.h"
 #include "core/frame.h"
 #include "core/gpu/path.h"
 #include "core/team/member.h"
@@ -112,6 +113,21 @@ coord_status mate_send(struct team *team, struct mate *mate, struct message *mes
   TRY(node_send(team->client->endpoint->node, message));
   *offered |= message->value[1].blob != NULL;
   return COORD_OK;
+}
+
+coord_status mate_lend(struct team *team, struct mate *mate, struct message *message,
+                       const char *data, uint64_t size) {
+  struct node *node = team->client->endpoint->node;
+  struct link *link = mate->flags & FLAG_DIRECT ? node_link(node, mate->node) : NULL;
+  if (!link)
+    return mate_send(team, mate, message, data, size, NULL);
+  address_to(team, mate, message);
+  message->value[0] = (coord_value){.bytes = data, .size = size};
+  return link_send_on_loan(node, link, message);
+}
+
+void mate_return_loans(struct team *team, const struct mate *mate) {
+  link_return_loans(node_link(team->client->endpoint->node, mate->node));
 }
 
 coord_status mate_send_tensors(struct call *call, struct mate *mate, struct message *message) {

@@ -34,8 +34,10 @@ static coord_status send_bytes(struct call *call, struct message *message, uint6
   struct post *post = &mate->post;
   const char *whole = cargo_whole(&call->cargo);
   char gathered[INLINE_MAX];
-  if (whole && (size <= INLINE_MAX || !mate->near))
+  if (whole && size <= INLINE_MAX)
     return mate_send(call->team, mate, message, whole + call->sent, size, NULL);
+  if (whole && !mate->near)
+    return mate_lend(call->team, mate, message, whole + call->sent, size);
   if (size <= INLINE_MAX) {
     cargo_read(&call->cargo, call->sent, size, gathered);
     return mate_send(call->team, mate, message, gathered, size, NULL);
@@ -270,6 +272,8 @@ static coord_status make_stash(struct consignment *consignment) {
 
 /* What a recv that ends early has taken goes back to the stash, for the next. */
 void post_release(struct call *call) {
+  if (call->op->code == OP_TEAM_SEND && call->sent > INLINE_MAX && !call->mate->near)
+    mate_return_loans(call->team, call->mate);
   struct post *post = &call->mate->post;
   struct consignment *incoming = &post->incoming;
   if (call->begun && !post_sent(call))
