@@ -135,10 +135,9 @@ static bool has_room(void *context) {
          !node_is_congested(client->endpoint->node);
 }
 
-void op_await_room(coord_op *op) {
+void op_await_congestion(coord_op *op) {
   coord_client *client = op->client;
-  if (node_is_congested(client->endpoint->node) && op->async &&
-      effect_of(op) == COORD_EFFECT_WRITES)
+  if (op->async && effect_of(op) == COORD_EFFECT_WRITES)
     client_block(client, has_room, &(struct wait_for_room){op, client->completed}, INFINITY);
 }
 

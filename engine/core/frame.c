@@ -7,6 +7,8 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "frames are written as
 _Static_assert(FRAME_HEAD + 8 * FRAME_FIELDS + MAX_NAME + MESSAGE_VALUES * INLINE_MAX <= FRAME_MAX,
                "every message fits a frame");
 
+enum { FIELD_ID = 2, FIELD_WORDS = 4, FIELD_NAME = 8, FIELD_SIZES = 9 };
+
 struct head {
   uint16_t version;
   uint8_t type, status, flags, given;
@@ -14,7 +16,6 @@ struct head {
   uint32_t worker;
 };
 
-enum { FIELD_ID = 2, FIELD_WORDS = 4, FIELD_NAME = 8, FIELD_SIZES = 9, FIELD_LOCATORS = 12 };
 _Static_assert(sizeof(struct short_head) == 64 &&
                    SHORT_FIELDS == (3 << 2 | 7 << FIELD_WORDS | 1 << FIELD_SIZES),
                "a short frame is a frame");
@@ -88,10 +89,6 @@ void frame_encode(const struct frame *frame, const struct message *message, char
     at = pad(at, frame->size[i]);
     value_pack(&message->value[i], value);
   }
-}
-
-bool frame_bytes_have_attached(const char *bytes) {
-  return ((const struct head *)(const void *)(bytes + 4))->fields >> FIELD_LOCATORS;
 }
 
 static coord_status malformed(void) {

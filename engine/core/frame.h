@@ -14,7 +14,9 @@
 enum {
   PROTOCOL_VERSION = 6,
   FRAME_HEAD = 16,
+  FRAME_FIELDS_AT = 10,
   FRAME_FIELDS = 15,
+  FIELD_LOCATORS = 12,
   INLINE_MAX = 8192,
   FRAME_MAX = 32768
 };
@@ -51,7 +53,11 @@ static inline uint32_t frame_bytes_size(const char *bytes) {
   return size;
 }
 
-bool frame_bytes_have_attached(const char *bytes);
+static inline bool frame_bytes_have_attached(const char *bytes) {
+  uint16_t fields = 0;
+  memcpy(&fields, bytes + FRAME_FIELDS_AT, sizeof fields);
+  return fields >> FIELD_LOCATORS;
+}
 
 /* Reads a frame of a valid `size`. The message borrows from `bytes`, and its attached values are
  * absent. INVALID if the frame is malformed. */

@@ -254,6 +254,8 @@ static coord_status send_message(struct os_link *base, const struct message *mes
   TRY(stream_put(&link->out, message));
   if (message->type == MSG_BYE) /* the link is about to be closed */
     write_out(link);
+  else if (message->type == MSG_ACK && message->flags & FLAG_MORE) /* it must not split a batch */
+    link_hold(base);
   else
     write_or_hold(link, message->flags & FLAG_MORE);
   return COORD_OK;

@@ -144,7 +144,8 @@ coord_status channel_send(struct node *node, struct link *link, const struct mes
   if (channel->writer && !outbox->unsent.attached &&
       outbox->unsent.number + 1 == outbox->end.number) {
     const char *frame = outbox->frames.data + outbox->unsent.offset;
-    outbox->unsent = outbox->end;
+    outbox->unsent.number++;
+    outbox->unsent.offset = outbox->end.offset;
     if (channel->owed_count >= ACK_ALONG || channel->owed_bytes)
       acknowledge(channel, ACK_WITH_NEXT);
     write_frame(channel, message, frame);
