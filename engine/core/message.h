@@ -57,7 +57,8 @@ enum message_type {
   MSG_CONVOY, /* see convoy.h */
 
   MSG_HELLO,    /* the first each way: word[0] the role, word[1] the launch, word[2] the `patience`,
-                 * and    as its name where a worker is to go next, or where other agents reach an agent
+                 * and    as its name where a worker is to go next, or where other agents reach an
+                 * agent
                  */
   MSG_CUT_OFF,  /* from the hub: host word[0] is lost, see `node_cut_off` */
   MSG_UNLINK,   /* see outages.h */

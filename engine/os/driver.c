@@ -191,7 +191,7 @@ coord_status os_open(struct os *os, struct node *node) {
                                .connect = driver_connect,
                                .send = driver_send,
                                .send_frame = tls_send_frame,
-.redial = tls_redial,
+                               .redial = tls_redial,
                                .answers = tls_answers,
                                .drain = driver_drain,
                                .take_callers = shm_take_callers,

@@ -1,11 +1,19 @@
 """Over TLS, between the processes of one host."""
 
-from contenders import Row, coord_c, reported
+import os
+
+from contenders import Missing, Row, coord_c, experiment, reported
 from peers import BULK, bare_tls, redis
 
 
 def coord(work, rounds, size=64, name="coord"):
     return reported(coord_c(work, 2, rounds, size, transport="tls", name=name))
+
+
+def after_a_reset():
+    if not os.environ.get("COORD_BENCH_ISOLATED"):
+        raise Missing("no network namespace could be made")
+    return reported(experiment("reset", "--transport", "tls"))()
 
 
 ROWS = [
@@ -39,5 +47,11 @@ ROWS = [
             "bare": bare_tls("blocking", 4, BULK),
         },
         {"Redis": 1, "bare": 1 / 0.85},
+    ),
+    Row(
+        "tls-reset",
+        "the pause when every connection is reset",
+        {"coord": after_a_reset},
+        bound=0.02,
     ),
 ]

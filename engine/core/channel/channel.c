@@ -157,7 +157,8 @@ coord_status channel_send(struct node *node, struct link *link, const struct mes
   return COORD_OK;
 }
 
-coord_status link_send_on_loan(struct node *node, struct link *link, const struct message *message) {
+coord_status link_send_on_loan(struct node *node, struct link *link,
+                               const struct message *message) {
   struct channel *channel = link->channel;
   if (!channel || channel->closed || channel->failure != COORD_OK)
     return link_send(node, link, message);

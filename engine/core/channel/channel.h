@@ -34,8 +34,8 @@ static inline coord_status link_send(struct node *node, struct link *link,
                        : node->driver->send(node->driver, link, message);
 }
 
-/* Sends a message whose first value is lent, and stays as it is until `link_return_loans`. That saves
- * copying it, if the peer has it by then. */
+/* Sends a message whose first value is lent, and stays as it is until `link_return_loans`. That
+ * saves copying it, if the peer has it by then. */
 coord_status link_send_on_loan(struct node *node, struct link *link, const struct message *message);
 void link_return_loans(struct link *link);
 

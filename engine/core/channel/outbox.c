@@ -29,7 +29,8 @@ void spare_blobs_free(struct spare_blobs *spares) {
     blob_drop(spares->at[--spares->count]);
 }
 
-static coord_status keep_copy(struct spare_blobs *spares, coord_value *to, const coord_value *lent) {
+static coord_status keep_copy(struct spare_blobs *spares, coord_value *to,
+                              const coord_value *lent) {
   while (spares->count) {
     struct blob *spare = spares->at[--spares->count];
     if (spare->size == value_size(lent)) {

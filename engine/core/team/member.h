@@ -149,7 +149,8 @@ coord_status mate_reach(struct team *team, struct mate *mate);
 coord_status mate_send(struct team *team, struct mate *mate, struct message *message,
                        const char *data, uint64_t size, struct blob *window);
 
-/* The same for bytes that stay as they are until `mate_return_loans`, to a mate that is not near. */
+/* The same for bytes that stay as they are until `mate_return_loans`, to a mate that is not near.
+ */
 coord_status mate_lend(struct team *team, struct mate *mate, struct message *message,
                        const char *data, uint64_t size);
 void mate_return_loans(struct team *team, const struct mate *mate);

@@ -125,15 +125,12 @@ local function report_stalls(run, taken, reported)
   end
   local report = explanation.make(run, whole)
   console.say("the run may be stuck:\n  %s", report.text:gsub("\n", "\n  "))
-  run:record(
-    "stall",
-    {
-      waits = report.waits,
-      others = report.others,
-      cycles = report.cycles,
-      outages = report.outages,
-    }
-  )
+  run:record("stall", {
+    waits = report.waits,
+    others = report.others,
+    cycles = report.cycles,
+    outages = report.outages,
+  })
   run:announce("stall", report)
   return still, math.huge
 end
