@@ -201,6 +201,8 @@ static bool begin(lua_State *L, struct op_box *box, int index, bool steady, bool
     if (call.args[i].given && call.operation->params[i].type >= COORD_ARG_VALUE)
       coord_value_clear(attachment_of(L)->values[i]);
   binding_check(L, status);
+  if (call.async)
+    (void)coord_op_await_room(box->op, INFINITY);
   return call.async;
 }
 

@@ -71,6 +71,7 @@ GIVES(EVP_KDF_CTX *, NULL, EVP_KDF_CTX_new, WITH1(EVP_KDF *))
 GIVES(int, 0, EVP_KDF_derive, WITH4(EVP_KDF_CTX *, unsigned char *, size_t, const OSSL_PARAM *))
 GIVES(EVP_KDF *, NULL, EVP_KDF_fetch, WITH3(OSSL_LIB_CTX *, const char *, const char *))
 FREES(EVP_KDF_free, EVP_KDF *)
+GIVES(int, 0, OPENSSL_init_ssl, WITH2(uint64_t, const OPENSSL_INIT_SETTINGS *))
 DOES(OPENSSL_thread_stop, WITH0())
 GIVES(OSSL_PARAM, (OSSL_PARAM){0}, OSSL_PARAM_construct_end, WITH0())
 GIVES(OSSL_PARAM, (OSSL_PARAM){0}, OSSL_PARAM_construct_octet_string,

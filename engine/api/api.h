@@ -105,14 +105,8 @@ bool client_block(coord_client *client, bool (*ready)(void *context), void *cont
                   double timeout);
 bool engine_await(coord_op *op, double timeout);
 
-/* An operation has been started whose caller goes on. If it writes, and the node is congested, this
- * waits until that is over or some operation of the client completes. */
-void op_await_congestion(coord_op *op);
-
-static inline void op_await_room(coord_op *op) {
-  if (node_is_congested(op->client->endpoint->node))
-    op_await_congestion(op);
-}
+/* With the lock held: `coord_op_await_room`. */
+bool op_await_room(coord_op *op, double timeout);
 
 /* With the lock held, performs an operation that a stop does not end. `answer`, unless it is NULL,
  * is given the integer that it returns. */

@@ -105,7 +105,7 @@ static coord_status with_the_lock(coord_client *client, coord_start *start, coor
     start->caller = COORD_CALLER_BLOCKS;
   TRY(start_with(client, start, args, options, &op));
   if (options && options->async) {
-    op_await_room(op);
+    (void)op_await_room(op, INFINITY);
     *options->async = op;
     return COORD_OK;
   }

@@ -109,10 +109,17 @@ coord_status coord_op_start(coord_client *client, const coord_start *start, coor
     crew_count_call(engine->crew, false);
   engine_refresh(engine);
   coord_status status = op_start(client, start, op);
-  if (status == COORD_OK && start->caller == COORD_CALLER_GOES_ON)
-    op_await_room(*op);
   engine_leave(engine);
   return status;
+}
+
+bool coord_op_await_room(coord_op *op, double timeout) {
+  if (!op || !op->congests)
+    return true;
+  engine_enter(engine_of(op->client));
+  bool has_room = op_await_room(op, timeout);
+  engine_leave(engine_of(op->client));
+  return has_room;
 }
 
 coord_status op_outcome(const coord_op *op) {

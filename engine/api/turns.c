@@ -1,6 +1,5 @@
 /* Threads taking turns at an engine. */
 #include "api/api.h"
-#include "core/outcomes.h"
 
 #include <sched.h>
 #include <semaphore.h>
@@ -135,10 +134,9 @@ static bool has_room(void *context) {
          !node_is_congested(client->endpoint->node);
 }
 
-void op_await_congestion(coord_op *op) {
-  coord_client *client = op->client;
-  if (op->async && effect_of(op) == COORD_EFFECT_WRITES)
-    client_block(client, has_room, &(struct wait_for_room){op, client->completed}, INFINITY);
+bool op_await_room(coord_op *op, double timeout) {
+  return !op->congests || client_block(op->client, has_room,
+                                       &(struct wait_for_room){op, op->client->completed}, timeout);
 }
 
 coord_status client_finish(coord_client *client, enum opcode code,

@@ -285,9 +285,9 @@ static struct contact *contact_at(struct endpoint *endpoint, uint64_t node, int6
   return NULL;
 }
 
-void contacts_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason) {
+void contacts_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason, bool lives) {
   for (struct contact *contact; (contact = contact_at(endpoint, id, -1));) {
-    contact->doubted = id;
+    contact->doubted = lives ? 0 : id;
     lose(contact, reason);
   }
 }

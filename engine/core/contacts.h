@@ -16,7 +16,7 @@ const char *call_target(const coord_op *op);
 
 /* MSG_GONE has come; the links to a node have ended. */
 void contacts_gone(struct endpoint *endpoint, const struct message *notice);
-void contacts_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason);
+void contacts_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason, bool lives);
 
 /* Sends the calls that wait for a channel to that node, as far as it has room; with 0, to any. */
 void contacts_send_held(struct endpoint *endpoint, uint64_t id);

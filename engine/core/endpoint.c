@@ -132,7 +132,7 @@ void endpoint_refuse(struct endpoint *endpoint, const char *reason) {
 }
 
 void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason, bool lives) {
-  contacts_unlinked(endpoint, id, reason);
+  contacts_unlinked(endpoint, id, reason, lives);
   params_unlinked(endpoint, id, reason);
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
     gossips_unlinked(client, id, lives ? reason : NULL);

@@ -119,6 +119,7 @@ struct coord_op {
   bool steady, orphan, withdrawing, object_given;
   bool borrows; /* its GPU tensors may be in use by another process's copy: see `gpu_detach` */
   bool async, must_be_seen, given_up, abandoned, drained; /* see outcomes.h */
+  bool congests; /* it is an asynchronous write, and its node was congested when it began */
   atomic_uchar claim;
   int64_t number; /* among the asynchronous ones */
   coord_status status;

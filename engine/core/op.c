@@ -103,6 +103,8 @@ coord_status op_start(coord_client *client, const coord_start *start, coord_op *
     return status;
   }
   *made = op;
+  op->congests =
+      op->async && node_is_congested(endpoint->node) && effect_of(op) == COORD_EFFECT_WRITES;
   endpoint->unreviewed |= !op->done && !op->steady;
   if (op->done || !op->flags)
     return COORD_OK;

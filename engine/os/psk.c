@@ -72,6 +72,8 @@ static bool set_protocol(SSL_CTX *context) {
 }
 
 coord_status psk_open(struct psk *psk, const struct token *token) {
+  /* An engine's own thread may still be in OpenSSL when a process exits without closing it. */
+  (void)OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL);
   ERR_clear_error();
   SSL_CTX *context = psk->context = SSL_CTX_new(TLS_method());
   if (!context || !derive(token, "coord psk key", psk->key, sizeof psk->key) ||

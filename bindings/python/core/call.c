@@ -162,13 +162,25 @@ static int start(struct call *call, struct op *op) {
   return check(status) == 0 && link_client(op->link) ? 0 : -1;
 }
 
+static int await_room(struct op *op) {
+  const double signals_every = 0.1;
+  for (bool has_room = coord_op_await_room(op->op, 0); !has_room;) {
+    PyThreadState *thread = link_enter(op->link);
+    has_room = coord_op_await_room(op->op, signals_every);
+    link_leave(op->link, thread);
+    if (PyErr_CheckSignals() < 0 || !link_client(op->link))
+      return -1;
+  }
+  return 0;
+}
+
 static PyObject *pursue(struct op *op) {
   struct link *link = op->link;
   if (op->detached) {
     for (Py_ssize_t i = 0; op->held && i < PyList_Size(op->held); i++)
       op->writes_back |= PyCallable_Check(PyList_GetItem(op->held, i));
     op_await_unordered(op);
-    return Py_NewRef((PyObject *)op);
+    return await_room(op) < 0 ? NULL : Py_NewRef((PyObject *)op);
   }
   op_tag(op, (int64_t)PyThread_get_thread_ident()); /* how `coord why` finds the line */
   bool serves = op->operation->waits && link->inboxes[INBOX_USER];

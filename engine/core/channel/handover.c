@@ -54,6 +54,8 @@ static bool is_flushed(struct node *node, struct link *link) {
   const struct channel *channel = link->channel;
   if (channel && (channel->down || channel->outbox.unsent.number < channel->outbox.end.number))
     return outbox_is_empty(&channel->outbox);
+  if (channel && channel->writer != channel->reader) /* its peer has yet to take the connection */
+    return false;
   return link->greeted && node->driver->flushed(node->driver, channel ? channel->writer : link) &&
          !export_awaits(node, link->peer);
 }

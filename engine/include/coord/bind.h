@@ -88,6 +88,11 @@ typedef struct coord_start {
 COORD_API coord_status coord_op_start(coord_client *client, const coord_start *start,
                                       coord_op **op);
 
+/* Follows the start of an operation whose caller goes on. If that is a write, and as much is kept
+ * for resending as may be, this waits until there is room or some operation of the client
+ * completes. False if the time ran out first. */
+COORD_API bool coord_op_await_room(coord_op *op, double timeout);
+
 /* What a wait at a barrier, with no options, may do first when it has nothing else to do: it passes
  * with no operation if the others come at once. After false the caller must start the wait. */
 COORD_API bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation);
