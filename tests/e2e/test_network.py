@@ -1,4 +1,4 @@
-"""Resets and outages between hosts that live. The coordinator is on a, and ranks 0 and 1 on b and c."""
+"""Resets and outages between live hosts. The coordinator is on a, and the ranks on b and c."""
 
 import json
 import os
@@ -56,7 +56,8 @@ def await_outage(network, run, seconds):
 
 EVERYTHING = """
     local other, team = "w/" .. 1 - w.rank, coord.team()
-    local gossip, queue = coord.gossip("g", { mode = "sync" }), coord.queue("q" .. w.rank, { capacity = 2 })
+    local gossip = coord.gossip("g", { mode = "sync" })
+    local queue = coord.queue("q" .. w.rank, { capacity = 2 })
     local theirs = coord.queue("q" .. 1 - w.rank, { capacity = 2 })
     local calls, x = 0, coord.tensor("f32", { 20000 })
     coord.handle("count", function(number)
@@ -244,7 +245,7 @@ def test_a_stopped_worker_is_not_out_of_reach_however_long_its_link_is_down(netw
 
 @pytest.mark.parametrize("victim", ["agent", "coordinator"])
 def test_a_death_with_bytes_unread_is_not_taken_for_an_outage(network, victim):
-    """The system then resets the connection. With `lost_after` an hour, only the death ends this."""
+    """The system then resets the connection. No outage would be given up within the hour."""
     body = """
         print("pid=" .. w.pid)
         while true do

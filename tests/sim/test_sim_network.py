@@ -47,7 +47,8 @@ def test_a_longer_one_is_given_up_soon_after_lost_after(coord):
 
 
 def test_a_host_that_nobody_reaches_is_lost_and_is_no_outage_between_workers(coord):
-    main = 'main = function() sim.fault { kind = "partition", host = "host2", at = 1, seconds = 99 } end'
+    fault = 'kind = "partition", host = "host2", at = 1, seconds = 99'
+    main = f"main = function() sim.fault {{ {fault} }} end"
     run = simulate(coord, group(CALLS, 2, SPREAD, main), "--hosts", 3, status=1)
     assert run.report["cause"]["worker"] == "w/1" and not events(run, "outage")
 
@@ -58,7 +59,8 @@ def test_calls_and_teams_work_again_once_an_outage_that_was_given_up_is_over(coo
         team:allreduce(x)
         coord.sleep(2)
         local call = coord.call(other, "coord.ping", nil, { async = true })
-        local codes = { select(2, pcall(team.allreduce, team, x)).code, select(2, pcall(call.wait, call)).code }
+        local codes = { select(2, pcall(team.allreduce, team, x)).code }
+        codes[2] = select(2, pcall(call.wait, call)).code
         coord.sleep(20)
         coord.team():allreduce(x:fill(1))
         local answer = coord.call(other, "coord.ping")
@@ -151,7 +153,8 @@ def test_hosts_and_workers_join_through_resets(coord, transport):
         """main = function()
         for _ = 1, 60 do
           coord.sleep(0.0002 * math.random())
-          sim.fault { kind = "reset", host = "host" .. math.random(0, 2), other = "host" .. math.random(0, 2) }
+          local host, other = "host" .. math.random(0, 2), "host" .. math.random(0, 2)
+          sim.fault { kind = "reset", host = host, other = other }
         end
       end""",
     )

@@ -201,17 +201,21 @@ static void tend(struct timer *timer) {
   tend_in(channel, channel->pause);
 }
 
+static void fire_if_due(struct node *node, struct timer *timer, int64_t now) {
+  if (!timer_running(timer) || timer->deadline > now)
+    return;
+  timer_stop(&node->timers, timer);
+  timer->fire(timer);
+}
+
 bool channels_tend(struct node *node) {
   bool connecting = false;
   int64_t now = node_now(node);
   TABLE_EACH (struct channel, channel, &node->channels, entry) {
-    struct timer *timers[] = {&channel->acknowledging, &channel->tending};
-    for (size_t i = 0; i < COUNT_OF(timers) && !channel->closed; i++) {
-      if (!timer_running(timers[i]) || timers[i]->deadline > now)
-        continue;
-      timer_stop(&node->timers, timers[i]);
-      timers[i]->fire(timers[i]);
-    }
+    if (channel->closed)
+      continue;
+    fire_if_due(node, &channel->acknowledging, now);
+    fire_if_due(node, &channel->tending, now);
     connecting |= channel->down && channel->pause < longest_pause(channel);
   }
   return connecting;
