@@ -1,4 +1,4 @@
-"""A run on separate hosts, under random kills, partitions and resets, for as long as it is asked to last.
+"""A run on separate hosts, under random kills, cuts and resets, for as long as it is asked to.
 
 `make endurance` sets COORD_MINUTES and COORD_SEED. A seed fixes the faults, and not their moments.
 """

@@ -12,7 +12,7 @@ BLOCKERS = {
 def test_workers_are_served_while_the_coordinators_script_blocks(coord, transport, blocker):
     """It goes on only once they have used the hub after it began to block."""
     script = f"""
-        local function await(name) os.execute("until [ -e " .. name .. " ]; do sleep 0.01; done") end
+        local function await(name) os.execute("until [ -e " .. name .. " ]; do sleep .01; done") end
         local function block()
           io.open("blocking", "w"):close()
           await("served")
@@ -40,7 +40,7 @@ def test_workers_are_served_while_the_coordinators_script_blocks(coord, transpor
 
 HUNG = """
     local args = coord.args { count = 1, bytes = 1, fails = false }
-    local function await(name) os.execute("until [ -e " .. name .. " ]; do sleep 0.01; done") end
+    local function await(name) os.execute("until [ -e " .. name .. " ]; do sleep .01; done") end
     local function call()
       local answers = {}
       for i = 1, args.count do answers[i] = coord.call("server", "give", i, { async = true }) end
@@ -93,7 +93,7 @@ def test_a_worker_ends_while_a_hung_peer_has_yet_to_take_its_answers(
 
 def test_a_worker_ends_whose_link_a_hung_peer_has_never_taken(coord, transport):
     script = """
-        local function await(name) os.execute("until [ -e " .. name .. " ]; do sleep 0.01; done") end
+        local function await(name) os.execute("until [ -e " .. name .. " ]; do sleep .01; done") end
         return coord.experiment {
           groups = { w = { count = 2, run = function(w)
             local gossip = coord.gossip("g", { mode = "push_sum", staleness = 1 })

@@ -1,5 +1,6 @@
--- How long a reset of every connection holds traffic up: the median, over the resets, of the slowest
--- round of a call to another worker and one to the hub. It resets all that its network namespace has.
+-- How long a reset of every connection holds traffic up: the median, over the resets, of the
+-- slowest round of a call to another worker and one to the hub. It resets all the connections of
+-- its network namespace.
 local coord = require "coord"
 
 local args = coord.args { resets = 15 }
