@@ -9,13 +9,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { BEATS_BACK = 3 };
+
 struct host {
   struct entry entry;
   struct hub *hub;
   uint32_t number;
   unsigned silent_beats;
   struct timer beat;
-  int64_t heard_at; /* the last beat that found it heard */
+  int64_t heard_at;    /* the last beat that found it heard */
+  unsigned beats_back; /* counts down after a silence */
   char *name;
   char address[];
 };
@@ -68,6 +71,11 @@ int64_t hosts_silence(struct hub *hub, uint32_t number) {
   return missed ? node_now(hub->node) - host->heard_at + 1 : 0;
 }
 
+bool hosts_is_missed(struct hub *hub, uint32_t number) {
+  const struct host *host = find_host(hub, number);
+  return host && (host->beats_back || hosts_silence(hub, number));
+}
+
 size_t hosts_write_silent(struct hub *hub, coord_value *list) {
   size_t count = 0;
   TABLE_EACH (struct host, host, &hub->hosts->table, entry) {
@@ -102,6 +110,8 @@ static void beat(struct timer *timer) {
   double patience = host->hub->hosts->patience;
   host->silent_beats = link_heard(link) ? 0 : host->silent_beats + 1;
   host->heard_at = link->heard ? node_now(node) : host->heard_at;
+  host->beats_back =
+      host->silent_beats > 1 ? BEATS_BACK : host->beats_back - (host->beats_back > 0);
   link->heard = false;
   if (host->silent_beats > BEATS_OF_PATIENCE) {
     char reason[ERROR_TEXT_MAX];

@@ -33,7 +33,10 @@ coord_status hosts_set_name(struct hub *hub, uint32_t host, const char *name, si
 /* For how many nanoseconds the hub has missed a host; 0 if it has not. */
 int64_t hosts_silence(struct hub *hub, uint32_t host);
 
-/* Counts those hosts, and with a `list` writes an outage for each: see outages.h. */
+/* Whether it has, or has until a moment ago: then its other channels are only now coming back. */
+bool hosts_is_missed(struct hub *hub, uint32_t host);
+
+/* Counts the hosts that it misses, and with a `list` writes an outage for each: see outages.h. */
 size_t hosts_write_silent(struct hub *hub, coord_value *list);
 
 coord_status hosts_set_patience(struct hub *hub, double seconds);

@@ -105,7 +105,7 @@ coord_status outages_receive(struct hub *hub, const struct message *report) {
   if (!report->word[1])
     return COORD_OK;
   TRY(note(hub, report, &outage));
-  if (!report->word[2] || hosts_silence(hub, host) || hosts_silence(hub, host_of(report->from)))
+  if (!report->word[2] || hosts_is_missed(hub, host) || hosts_is_missed(hub, host_of(report->from)))
     return COORD_OK;
   write_verdict(hub, outage, report->word[1] == NEVER);
   if (!outage->told_at || outage->reported_at - outage->told_at > hub->node->patience) {

@@ -160,3 +160,12 @@ def test_hosts_and_workers_join_through_resets(coord, transport):
     )
     run = simulate(coord, script, "--hosts", 3, "--transport", transport, "--seeds", 40)
     assert "40 completed" in run.stdout
+
+
+def test_workers_are_not_parted_by_an_outage_that_their_host_has_just_survived(coord):
+    """A host is lost up to an eighth later than `lost_after`. The seeds have both outcomes."""
+    fault = 'kind = "partition", host = "host2", at = 1 + 4 * math.random(), seconds = 32'
+    script = group(CALLS, 2, SPREAD, f"main = function() sim.fault {{ {fault} }} end")
+    run = simulate(coord, script, "--hosts", 3, "--seeds", 20, status=1)
+    assert "was lost with its host" in run.stdout and " 0 completed" not in run.stdout
+    assert "each other" not in run.stdout

@@ -23,6 +23,7 @@ KEPT = {
     "a_crashed_host_is_heard_when_its_partition_ends": ("deadlock", 100444, "auto"),
     "a_call_finds_a_completed_worker_gone_before_its_process_restarts": ("calls", 204543, "auto"),
     "a_completed_worker_is_hopeless_until_its_process_restarts": ("buffer", 205593, "auto"),
+    "a_send_to_a_slow_member_fails_for_the_one_that_died": ("team", 30665, "auto"),
     "a_member_is_lost_though_its_replacement_will_leave": ("barrier", 210453, "auto"),
 }
 
@@ -125,3 +126,16 @@ def test_a_lease_of_a_value_that_is_lost_with_its_host_ends(coord, lease_at):
       end"""
     run = simulate(coord, group(body, 2, 'placement = "spread"', main), "--hosts", 2)
     assert run.result == ["peer_lost", 0]
+
+
+def test_a_recv_from_a_member_that_has_yet_to_open_the_team_blames_the_one_that_died(coord):
+    """The replacement's open passes the slow member by, though that has done nothing wrong."""
+    body = """
+        coord.sleep(w.attempt == 0 and ({ 100, 0, 100 })[w.rank + 1] or 0)
+        local team = coord.team()
+        if w.rank == 1 then
+          return select(2, pcall(team.recv, team, 0, coord.tensor("i64", { 1 }))).worker
+        end"""
+    main = 'main = function() sim.fault { kind = "kill", worker = "w/2", at = 1 } end'
+    run = simulate(coord, group(body, 3, 'restart = "worker"', main))
+    assert run.workers["w/1"]["result"] == "w/2"

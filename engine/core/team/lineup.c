@@ -395,7 +395,8 @@ static coord_status attend_pair(struct request *request, struct seat *seat) {
     if (!other->opened && !other->detached && (lineup->abandoned.seat || lineup->doubted))
       return lineup->doubted ? blame(request, lineup->doubted, false)
                              : blame(request, lineup->abandoned.seat, true);
-    return blame(request, other, false);
+    bool was_passed_by = !other->opened && !other->detached && lineup->lost.seat;
+    return blame(request, was_passed_by ? lineup->lost.seat : other, false);
   }
   if (message->word[ATTEND_CHART] && other->attached)
     return draw_chart(lineup, (uint32_t)rank, 1, &request->hub->reply.value[0]);
