@@ -372,12 +372,17 @@ def test_a_service_on_its_hosts_address_is_found_ready_and_reached(network):
     "name", [pytest.param(name, marks=[pytest.mark.full] * (name in LONG)) for name in CASES]
 )
 def test_conformance_while_connections_are_reset(network, name):
-    """With a CPU each, neighbouring ranks are on different hosts."""
-    network.add(3)
-    with network.resets() as counts:
-        run = network.form(SUITE, f"file={name}", "patience=60", each=["--cpus=1"])[0]
+    """With a CPU each, neighbouring ranks are on different hosts. A short file runs again."""
+
+    def has_met_resets():
+        run, *agents = network.form(SUITE, f"file={name}", "patience=60", each=["--cpus=1"])
         assert run.wait(0, timeout=300).result > 0
-    assert sum(counts) > 0
+        assert [agent.wait().status for agent in agents] == [0, 0], agents
+        return sum(counts) >= 20
+
+    network.add(3)
+    with network.resets(every=0.03) as counts:
+        until(has_met_resets, "enough resets")
 
 
 def test_the_gala_example_learns(network):
