@@ -188,6 +188,22 @@ static int spawn(lua_State *L) {
   return 2;
 }
 
+/* As os.execute, but `system` would ignore SIGINT until the command had ended. */
+static int execute(lua_State *L) {
+  const char *command = luaL_optstring(L, 1, NULL);
+  char *argv[] = {"sh", "-c", (char *)command, NULL};
+  pid_t pid = 0;
+  int status = -1;
+  if (!command) {
+    lua_pushboolean(L, true);
+    return 1;
+  }
+  errno = posix_spawn(&pid, "/bin/sh", NULL, NULL, argv, environ);
+  while (pid && waitpid(pid, &status, 0) < 0 && errno == EINTR)
+    errno = 0;
+  return luaL_execresult(L, status);
+}
+
 static int reap(lua_State *L) {
   int status = 0;
   pid_t reaped =
@@ -216,6 +232,7 @@ void binding_add_process_functions(lua_State *L) {
                                        {"catch_signals", catch_signals},
                                        {"defer_stop", defer_stop},
                                        {"spawn", spawn},
+                                       {"execute", execute},
                                        {"reap", reap},
                                        {"kill", send_signal},
                                        {NULL, NULL}};

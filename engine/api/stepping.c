@@ -2,6 +2,7 @@
  * block; the host watches one descriptor that stands for all of that loop's. */
 #include "api/api.h"
 #include "core/channel/handover.h"
+#include "os/listener.h"
 #include "os/tls.h"
 
 struct step {
@@ -111,8 +112,10 @@ void coord_client_lifelines(coord_client *client, int sockets[2]) {
 }
 
 void coord_client_disown(coord_client *client) {
-  if (client)
-    tls_disown(&engine_of(client)->os);
+  if (!client)
+    return;
+  tls_disown(&engine_of(client)->os);
+  listener_disown(engine_of(client)->os.listener);
 }
 
 bool coord_client_flushed(coord_client *client) {

@@ -8,6 +8,7 @@
 
 /* After a link ends the hub is given this long to say that the worker is gone. */
 #define DOUBT_SECONDS 2.0
+#define WAS_LOST "was lost before it answered"
 #define ONLY_RANK "/0"
 
 struct place {
@@ -263,14 +264,13 @@ coord_status rpc_call(coord_op *op, const coord_arg *args, bool blocking) {
   return contact->place || contact->locating ? COORD_OK : locate(contact);
 }
 
-static void lose(struct contact *contact, const char *reason) {
+static void lose(struct contact *contact, const char *fate, const char *reason) {
   leave_place(contact);
   struct list held;
   list_take(&held, &contact->waiting);
   for (coord_op *op; (op = LIST_POP(&contact->sent, coord_op, in_line)) ||
                      (op = LIST_POP(&held, coord_op, in_line));) {
-    error_format("%s was lost before it answered '%s': %s", contact->full_name, op->result.name,
-                 reason);
+    error_format("%s %s '%s': %s", contact->full_name, fate, op->result.name, reason);
     op_fail_naming(op, COORD_PEER_LOST, "worker", contact->full_name);
   }
 }
@@ -288,7 +288,7 @@ static struct contact *contact_at(struct endpoint *endpoint, uint64_t node, int6
 void contacts_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason, bool lives) {
   for (struct contact *contact; (contact = contact_at(endpoint, id, -1));) {
     contact->doubted = lives ? 0 : id;
-    lose(contact, reason);
+    lose(contact, lives ? "is out of reach, and has not answered" : WAS_LOST, reason);
   }
 }
 
@@ -302,5 +302,5 @@ void contacts_gone(struct endpoint *endpoint, const struct message *notice) {
   else
     node_drain(endpoint->node, node);
   for (struct contact *contact; (contact = contact_at(endpoint, node, notice->word[1]));)
-    lose(contact, "it has ended");
+    lose(contact, WAS_LOST, "it has ended");
 }

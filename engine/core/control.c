@@ -1,5 +1,7 @@
 #include "core/control.h"
 
+#include "core/channel/channel.h"
+#include "core/channel/handover.h"
 #include "core/hosts.h"
 #include "core/namespace.h"
 #include "core/objects.h"
@@ -185,6 +187,19 @@ static coord_status list_waits(struct hub *hub) {
   return COORD_OK;
 }
 
+/* Answers whether the guests' machines have all that was sent to them; and whether one that has not
+ * is out of reach. */
+static void look_at_guests(struct hub *hub) {
+  hub->reply.word[0] = true;
+  TABLE_EACH (struct peer, peer, &hub->node->peers, entry) {
+    struct link *link = LIST_HEAD_OF(&peer->links, struct link, in_peer);
+    if (host_of(peer->id) || !link_has_unacknowledged(link) || link_is_flushed(hub->node, link))
+      continue;
+    hub->reply.word[0] = false;
+    hub->reply.word[1] |= link_is_down(link);
+  }
+}
+
 static coord_status handle(struct request *request) {
   struct hub *hub = request->hub;
   const struct message *message = &request->message;
@@ -215,6 +230,9 @@ static coord_status handle(struct request *request) {
     return hosts_set_name(hub, (uint32_t)message->word[0], message->name, message->name_size);
   case OP_CONTROL_OUTAGES:
     return outages_write(hub, reply_value(hub));
+  case OP_CONTROL_FLUSHED:
+    look_at_guests(hub);
+    return COORD_OK;
   case OP_CONTROL_CONFINE:
     return confine(request);
   case OP_CONTROL_VACATE:

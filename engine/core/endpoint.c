@@ -133,7 +133,7 @@ void endpoint_refuse(struct endpoint *endpoint, const char *reason) {
 
 void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason, bool lives) {
   contacts_unlinked(endpoint, id, reason, lives);
-  params_unlinked(endpoint, id, reason);
+  params_unlinked(endpoint, id, reason, lives);
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
     gossips_unlinked(client, id, lives ? reason : NULL);
     teams_unlinked(client, id);
@@ -154,12 +154,37 @@ static void settle_delivery(const coord_op *op, const struct message *reply) {
   node_tell(op->client->endpoint->node, &request);
 }
 
+/* It fails only if the queue is gone, which leaves the item to this reader too. */
+static void confirmed(coord_op *op, const struct message *reply) {
+  op_complete(op, COORD_OK);
+}
+
+static void confirm(coord_op *op, const struct message *reply) {
+  struct message request = {.type = OP_QUEUE_ACK,
+                            .worker = op->client->worker,
+                            .to = HUB_ID,
+                            .id = op->ticket,
+                            .object = op->object->id,
+                            .word = {reply->word[0]}};
+  op->on_reply = op->on_refusal = confirmed;
+  op->withdrawing = true;
+  message_drop(&op->result);
+  if (message_keep_in(&op->result, reply, op->room) == COORD_OK)
+    node_tell(op->client->endpoint->node, &request);
+  else
+    endpoint_break(op->client->endpoint);
+}
+
 static void take_reply(struct endpoint *endpoint, const struct message *reply) {
   coord_op *op = tickets_find(&endpoint->tickets, reply->id);
   if (!op || op->answerer != reply->from)
     return;
   if (TRACED(op->client->trace))
     trace_heard(op->client, op, reply);
+  if (op->code == OP_QUEUE_GET && reply->word[ITEM_UNCONFIRMED]) {
+    confirm(op, reply);
+    return;
+  }
   if (reply->word[0] &&
       (op->code == OP_QUEUE_GET || (op->code == OP_QUEUE_LEASE && reply->status != COORD_OK)))
     settle_delivery(op, reply);

@@ -52,7 +52,7 @@ const char *hosts_address(struct hub *hub, uint32_t number) {
 
 const char *hosts_name(struct hub *hub, uint32_t number) {
   const struct host *host = find_host(hub, number);
-  return !host ? "(a guest's)" : host->name ? host->name : host->address;
+  return !host ? "" : host->name ? host->name : host->address;
 }
 
 coord_status hosts_set_name(struct hub *hub, uint32_t number, const char *name, size_t size) {
@@ -66,8 +66,7 @@ coord_status hosts_set_name(struct hub *hub, uint32_t number, const char *name, 
 int64_t hosts_silence(struct hub *hub, uint32_t number) {
   const struct host *host = find_host(hub, number);
   struct link *link = host ? node_link(hub->node, agent_of(number)) : NULL;
-  bool missed =
-      link && (link_has_failed_since(link, NEVER) || (host->silent_beats && !link_heard(link)));
+  bool missed = link && (link_is_down(link) || (host->silent_beats && !link_heard(link)));
   return missed ? node_now(hub->node) - host->heard_at + 1 : 0;
 }
 

@@ -26,7 +26,7 @@ const char *hosts_address(struct hub *hub, uint32_t host);
 
 bool hosts_has(struct hub *hub, uint32_t host);
 
-/* What the script calls a host; for 0, what stands for the machines of guests. */
+/* What the script calls a host; "" for 0, which has the guests. */
 const char *hosts_name(struct hub *hub, uint32_t host);
 coord_status hosts_set_name(struct hub *hub, uint32_t host, const char *name, size_t size);
 

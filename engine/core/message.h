@@ -56,10 +56,10 @@ enum message_type {
 
   MSG_CONVOY, /* see convoy.h */
 
-  MSG_HELLO,    /* the first each way: word[0] the role, word[1] the launch, word[2] the `patience`,
-                 * and    as its name where a worker is to go next, or where other agents reach an
-                 * agent
-                 */
+  /* The first each way: word[0] the role, word[1] the launch, word[2] the `patience`, word[3] a
+   * channel that this link replaces; as its name, where a worker is to go next, or where other
+   * agents reach an agent. */
+  MSG_HELLO,
   MSG_CUT_OFF,  /* from the hub: host word[0] is lost, see `node_cut_off` */
   MSG_UNLINK,   /* see outages.h */
   MSG_PAUSE,    /* from an agent: word[0] is whether its link to the hub is congested */

@@ -69,6 +69,7 @@ static coord_status say_hello(struct node *node, struct link *link, const char *
   hello.word[0] = node->agent ? ROLE_AGENT : ROLE_ENDPOINT;
   hello.word[1] = link->launch;
   hello.word[2] = node->patience;
+  hello.word[3] = link->outgoing ? (int64_t)channel_last_broken(node, link->peer) : 0;
   message_name(&hello, next);
   return link_send(node, link, &hello);
 }
@@ -283,6 +284,8 @@ static coord_status greet(struct node *node, struct link *link, const struct mes
     id = node->id + ++node->ids_given;
   else if (!id)
     return FAIL(COORD_DENIED, "this is neither a coordinator nor an agent");
+  if (hello->word[3] && channel_is_open(node, (uint64_t)hello->word[3]))
+    unlink_peer(node, id, COORD_PEER_LOST, "it has given the link up", true);
   link->launch = hello->word[1];
   coord_status status = add_link(node, link, id);
   if (status != COORD_OK && new_host)
@@ -317,7 +320,7 @@ static coord_status take_notice(struct node *node, const struct message *notice)
     node->paused = subject;
   else if (notice->type == MSG_CUT_OFF)
     node_cut_off(node, (uint32_t)subject);
-  else
+  else if (!notice->word[1] || !find_peer(node, subject) || channel_is_open(node, notice->id))
     unlink_peer(node, subject, COORD_PEER_LOST, reason, notice->word[1]);
   return COORD_OK;
 }

@@ -38,7 +38,7 @@ struct node {
   /* See channel/. */
   struct table channels;
   struct spare_blobs spare_blobs;
-  struct list ending_channels, handovers;
+  struct list ending_channels, broken_channels, handovers;
   int full_channels, congested_channels;
   bool paused; /* by its agent */
   bool away;   /* its users are outside coord, and only its channels are looked after */

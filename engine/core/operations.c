@@ -204,6 +204,8 @@ const struct operation operations[OP_COUNT] = {
   [OP_CONTROL_NAME_HOST] = PLAIN(CONTROL, "control", "name_host",
     TAKES(ARG("host", INT, 0), ARG("name", NAME, 0))),
   [OP_CONTROL_OUTAGES] = PLAIN(CONTROL, "control", "outages", GIVES(ARG("outages", VALUE, 0))),
+  [OP_CONTROL_FLUSHED] = PLAIN(CONTROL, "control", "flushed",
+    GIVES(ARG("flushed", BOOL, 0), ARG("outage", BOOL, 1))),
 };
 // clang-format on
 

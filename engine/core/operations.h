@@ -102,6 +102,7 @@ enum opcode {
   OP_CONTROL_VACATE,
   OP_CONTROL_NAME_HOST,
   OP_CONTROL_OUTAGES,
+  OP_CONTROL_FLUSHED,
   OP_COUNT
 };
 
@@ -125,9 +126,10 @@ enum family {
 };
 
 enum {
-  SLOT_FROM = 2,   /* the value slot of the option `from`, in every operation that has it */
-  ITEM_NUMBER = 1, /* a word of a get's reply, and of the put that gives that item back */
-  SLOT_LOCAL = -1  /* an argument that stays with the client */
+  SLOT_FROM = 2,        /* the value slot of the option `from`, in every operation that has it */
+  ITEM_UNCONFIRMED = 2, /* a word of a get's reply: see queue.c */
+  ITEM_NUMBER = 1,      /* a word of a get's reply, and of the put that gives that item back */
+  SLOT_LOCAL = -1       /* an argument that stays with the client */
 };
 
 struct operation {

@@ -19,10 +19,10 @@ struct outage {
   char error[TEXT_MAX], verdict[2 * TEXT_MAX];
 };
 
-void outage_report(struct node *node, uint64_t peer, int64_t duration, bool too_long,
-                   const char *error) {
+void outage_report(struct node *node, uint64_t channel, uint64_t peer, int64_t duration,
+                   bool too_long, const char *error) {
   struct message report = {
-      .type = MSG_OUTAGE, .to = HUB_ID, .word = {(int64_t)peer, duration, too_long}};
+      .type = MSG_OUTAGE, .to = HUB_ID, .id = channel, .word = {(int64_t)peer, duration, too_long}};
   message_name(&report, error);
   (void)node_send(node, &report); /* it is sent again */
 }
@@ -65,8 +65,10 @@ static coord_status note(struct hub *hub, const struct message *report, struct o
   return COORD_OK;
 }
 
-static void order_unlink(struct hub *hub, uint64_t to, uint64_t peer, bool lives, const char *why) {
-  struct message order = {.type = MSG_UNLINK, .to = to, .word = {(int64_t)peer, lives}};
+static void order_unlink(struct hub *hub, uint64_t to, uint64_t peer, const struct message *report,
+                         bool lives, const char *why) {
+  struct message order = {
+      .type = MSG_UNLINK, .to = to, .id = report->id, .word = {(int64_t)peer, lives}};
   message_name(&order, why);
   node_tell(hub->node, &order);
 }
@@ -77,16 +79,21 @@ static const char *name_of(struct hub *hub, const struct outage *outage, bool se
   return names[second != (strcmp(names[0], names[1]) > 0)];
 }
 
-static void write_verdict(struct hub *hub, struct outage *outage, bool was_given_up) {
+static void write_verdict(struct hub *hub, struct outage *outage) {
   const char *first = name_of(hub, outage, false);
   const char *second = name_of(hub, outage, true);
-  if (was_given_up)
-    (void)snprintf(outage->verdict, sizeof outage->verdict,
-                   "the link between hosts %s and %s is broken: %s", first, second, outage->error);
-  else
-    (void)snprintf(outage->verdict, sizeof outage->verdict,
-                   "hosts %s and %s could not reach each other for %g s: %s", first, second,
-                   (double)hub->node->patience / 1e9, outage->error);
+  (void)snprintf(outage->verdict, sizeof outage->verdict,
+                 "%s%s and %s%s could not reach each other for %g s: %s",
+                 first[0] ? "hosts " : "a guest", first,
+                 first[0]    ? ""
+                 : second[0] ? "host "
+                             : "another",
+                 second, (double)hub->node->patience / 1e9, outage->error);
+}
+
+static bool is_missed(struct hub *hub, uint64_t node) {
+  return host_of(node) ? hosts_is_missed(hub, host_of(node))
+                       : link_is_down(node_link(hub->node, node));
 }
 
 /* While the hub does not hear one of the hosts either, that is about to be lost, or to return. */
@@ -95,25 +102,25 @@ coord_status outages_receive(struct hub *hub, const struct message *report) {
   uint64_t peer = (uint64_t)report->word[0];
   uint32_t host = host_of(peer);
   if (host && !hosts_has(hub, host)) {
-    order_unlink(hub, report->from, peer, false, "its host is lost");
+    order_unlink(hub, report->from, peer, report, false, "its host is lost");
     return COORD_OK;
   }
   if (peer != agent_of(host) && !roster_has_site(hub, peer)) {
-    order_unlink(hub, report->from, peer, false, "it has ended");
+    order_unlink(hub, report->from, peer, report, false, "it has ended");
     return COORD_OK;
   }
   if (!report->word[1])
     return COORD_OK;
   TRY(note(hub, report, &outage));
-  if (!report->word[2] || hosts_is_missed(hub, host) || hosts_is_missed(hub, host_of(report->from)))
+  if (!report->word[2] || is_missed(hub, peer) || is_missed(hub, report->from))
     return COORD_OK;
-  write_verdict(hub, outage, report->word[1] == NEVER);
+  write_verdict(hub, outage);
   if (!outage->told_at || outage->reported_at - outage->told_at > hub->node->patience) {
     outage->told_at = outage->reported_at;
     control_tell(hub, "outage", outage->hosts[0], outage->hosts[1], 0, outage->verdict);
   }
-  order_unlink(hub, report->from, peer, true, outage->verdict);
-  order_unlink(hub, peer, report->from, true, outage->verdict);
+  order_unlink(hub, report->from, peer, report, true, outage->verdict);
+  order_unlink(hub, peer, report->from, report, true, outage->verdict);
   return COORD_OK;
 }
 
@@ -138,13 +145,28 @@ coord_status outage_write(coord_value *list, const char *host, const char *other
   return value_add_text(list, error);
 }
 
+/* As `hosts_write_silent`, for the guests that are linked to the hub itself. */
+static size_t write_guests(struct hub *hub, coord_value *list) {
+  size_t count = 0;
+  TABLE_EACH (struct peer, peer, &hub->node->peers, entry) {
+    const struct link *link = LIST_HEAD_OF(&peer->links, struct link, in_peer);
+    if (host_of(peer->id) || !link_is_down(link))
+      continue;
+    count++;
+    if (list)
+      (void)outage_write(list, "", NULL, link_down_for(link), link_error(link));
+  }
+  return count;
+}
+
 coord_status outages_write(struct hub *hub, coord_value *list) {
   struct table *outages = &hub->outages;
   size_t count = 0;
   TABLE_EACH (struct outage, outage, outages, entry)
     count += outage->is_listed = is_going_on(hub, outage);
-  TRY(coord_value_add_list(list, count + hosts_write_silent(hub, NULL)));
+  TRY(coord_value_add_list(list, count + hosts_write_silent(hub, NULL) + write_guests(hub, NULL)));
   hosts_write_silent(hub, list);
+  write_guests(hub, list);
   TABLE_EACH (struct outage, outage, outages, entry)
     if (outage->is_listed)
       (void)outage_write(list, name_of(hub, outage, false), name_of(hub, outage, true),

@@ -4,17 +4,17 @@
  * again and again, and the hub answers once there is something to say: that the peer has ended, or
  * that the two have been out of each other's reach for `lost_after`. It tells the latter to both.
  *
- *     MSG_OUTAGE  to the hub: node word[0] has been out of reach for word[1] nanoseconds, which
- *                 with word[2] is too long; the name is the system's error
- *     MSG_UNLINK  from the hub: end the links to node word[0], which with word[1] lives on; the
- *                 name says why */
+ *     MSG_OUTAGE  to the hub: node word[0] has been out of the reach of channel `id` for word[1]
+ *                 nanoseconds, which with word[2] is too long; the name is the system's error
+ *     MSG_UNLINK  from the hub: end the links to node word[0]; the name says why. With word[1] that
+ *                 node lives on, and links that have replaced channel `id` stay. */
 #ifndef CORE_OUTAGES_H
 #define CORE_OUTAGES_H
 
 #include "core/hub.h"
 
-void outage_report(struct node *node, uint64_t peer, int64_t duration, bool too_long,
-                   const char *error);
+void outage_report(struct node *node, uint64_t channel, uint64_t peer, int64_t duration,
+                   bool too_long, const char *error);
 
 /* The rest is for the hub. */
 
@@ -24,7 +24,8 @@ coord_status outages_receive(struct hub *hub, const struct message *report);
 const char *outages_verdict(struct hub *hub, uint64_t node, uint64_t other);
 
 /* Writes a list of those that are going on, each a map: `hosts`, a list of two names; `seconds`;
- * and `error`. A host that the hub itself does not hear has the one name. */
+ * and `error`. A host that the hub itself does not hear has the one name, and "" stands for a
+ * guest. */
 coord_status outages_write(struct hub *hub, coord_value *list);
 
 /* Writes one of that list. `other` may be NULL. */

@@ -1,5 +1,6 @@
 #include "core/outcomes.h"
 
+#include "core/channel/channel.h"
 #include "core/contacts.h"
 #include "core/gather.h"
 
@@ -238,6 +239,8 @@ static void look(struct timer *timer) {
   if (!drain->noticed)
     client_report(client, "draining", NULL);
   drain->noticed = true;
+  if (channels_any_down(client->endpoint->node)) /* that ends within `lost_after` */
+    client->idle_looks = 0;
   if (++client->idle_looks == IDLE_LOOKS)
     let_go_of_calls(client);
 }

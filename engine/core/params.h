@@ -27,7 +27,7 @@ void params_describe(const coord_op *op, char *text, size_t size);
 coord_status params_missing(const coord_op *op, coord_value *list);
 
 coord_status params_receive(coord_client *client, const struct message *message);
-void params_unlinked(struct endpoint *endpoint, uint64_t node, const char *reason);
+void params_unlinked(struct endpoint *endpoint, uint64_t node, const char *reason, bool lives);
 void params_free(coord_client *client);
 
 #endif

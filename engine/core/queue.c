@@ -28,7 +28,7 @@ struct item {
   struct tie holder;
   uint64_t ticket;
   int64_t number;
-  bool in_transit;
+  bool in_transit, unconfirmed;
 };
 
 static const char readers = 'r';
@@ -96,7 +96,7 @@ static void end_lease(struct item *item, bool again) {
     put_back(queue, item);
   else
     list_insert_after(&queue->items, &item->node);
-  item->in_transit = false;
+  item->in_transit = item->unconfirmed = false;
   queue->queued++;
 }
 
@@ -105,7 +105,7 @@ static void holder_changed(struct hub *hub, struct tie *tie, enum tie_event even
   if (tie->worker->state == WORKER_ATTACHED)
     return;
   struct queue *queue = item->queue;
-  end_lease(item, !item->in_transit); /* a reader may have had that one before it died */
+  end_lease(item, !item->in_transit || item->unconfirmed); /* else its reader may have had it */
   object_wake_all(&queue->object);
 }
 
@@ -132,6 +132,14 @@ static coord_status put(struct request *request, struct queue *queue) {
   return COORD_OK;
 }
 
+/* A guest can be given up while it lives, with a reply on its way. So its get returns only after it
+ * has confirmed the item, and until then that goes back if the guest goes. */
+static bool must_confirm(const struct request *request) {
+  uint64_t reader = request->message.from;
+  const struct link *link = host_of(reader) ? NULL : node_link(request->hub->node, reader);
+  return link && !link->shared;
+}
+
 static coord_status take(struct request *request, struct queue *queue, bool lease) {
   struct item *item = LIST_HEAD_OF(&queue->items, struct item, node);
   if (!item && queue->closed && !queue->leased)
@@ -140,8 +148,10 @@ static coord_status take(struct request *request, struct queue *queue, bool leas
     return request_wait(request, queue->object.id, &readers, 1);
   /* An item whose value is lost goes as if it had been got, and its reply fails. One whose value
    * has to be fetched is kept, so that it can go back if that fails. */
-  bool is_kept = claim_check(request->hub, &item->value) == COORD_OK &&
-                 (lease || claim_is_away(request->hub, &item->value, request->message.from));
+  bool unconfirmed = !lease && must_confirm(request);
+  bool is_kept =
+      claim_check(request->hub, &item->value) == COORD_OK &&
+      (lease || unconfirmed || claim_is_away(request->hub, &item->value, request->message.from));
   if (is_kept)
     TRY(tickets_issue(&queue->tickets, item, &item->ticket));
   (void)value_keep(&request->hub->reply.value[0], &item->value); /* it only takes a reference */
@@ -154,6 +164,7 @@ static coord_status take(struct request *request, struct queue *queue, bool leas
     return COORD_OK;
   }
   item->in_transit = !lease;
+  request->hub->reply.word[ITEM_UNCONFIRMED] = item->unconfirmed = unconfirmed;
   queue->leased += lease;
   list_append(lease ? &queue->leases : &queue->in_transit, &item->node);
   /* Ties are visited newest first here, so a lost holder's items return in their old order. */

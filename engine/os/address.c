@@ -16,8 +16,9 @@
 
 enum { MOST_TARGETS = 8, MOST_PORT = 65535, LOOK_EVERY_MS = 100 };
 
-/* One address of a host that has several is given this long to answer. */
-#define ANSWER_TIME (4 * SECOND)
+/* An address is given this long to answer. Then the next is tried, or the same afresh, since the
+ * system tries ever more seldom. */
+#define ANSWER_TIME (1500 * MILLISECOND)
 #define FIRST_PAUSE (5 * MILLISECOND)
 #define LONGEST_PAUSE (250 * MILLISECOND)
 
@@ -177,16 +178,17 @@ static int await_connection(int socket, int64_t deadline, bool patient) {
   return !error && talks_to_itself(socket) ? ECONNREFUSED : error;
 }
 
-static coord_status reach_once(const char *address, int64_t deadline, bool patient, int *socket) {
+static coord_status reach_once(const char *address, int64_t deadline, bool patient, int *socket,
+                               bool *timed_out) {
   struct targets targets;
   int telling = 0; /* a refusal says more than an address that has no route */
   TRY(resolve(address, false, &targets));
   for (int i = 0; i < targets.count; i++) {
     int64_t soon = os_now() + ANSWER_TIME;
-    bool last = !patient && i + 1 == targets.count;
     int error = begin_connecting(&targets.each[i], socket);
     if (!error)
-      error = await_connection(*socket, last || deadline < soon ? deadline : soon, patient);
+      error = await_connection(*socket, deadline < soon ? deadline : soon, patient);
+    *timed_out |= error == ETIMEDOUT;
     if (!error)
       return COORD_OK;
     telling = !telling || error == ECONNREFUSED ? error : telling;
@@ -199,10 +201,12 @@ static coord_status reach_once(const char *address, int64_t deadline, bool patie
 coord_status socket_reach(const char *address, double seconds, bool patient, int *socket) {
   int64_t deadline = deadline_after(os_now(), seconds);
   for (int64_t pause = FIRST_PAUSE;; pause += pause < LONGEST_PAUSE ? pause / 2 : 0) {
-    coord_status status = reach_once(address, deadline, patient, socket);
-    if (status == COORD_OK || status == COORD_INVALID || !patient)
+    bool timed_out = false;
+    coord_status status = reach_once(address, deadline, patient, socket, &timed_out);
+    bool goes_on = patient || (timed_out && status == COORD_IO && os_now() < deadline);
+    if (status == COORD_OK || status == COORD_INVALID || !goes_on)
       return status;
-    if (reaper_stop_is_pending())
+    if (patient && reaper_stop_is_pending())
       return FAIL(COORD_STOPPED, "stopped while trying to reach %s", address);
     if (os_now() >= deadline)
       break;

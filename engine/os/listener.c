@@ -55,8 +55,12 @@ void listener_take_local(struct listener *listener) {
     take(listener, listener->sockets[LOCAL], LISTEN_BACKLOG);
 }
 
-int listener_tcp_socket(const struct listener *listener) {
-  return listener ? listener->sockets[FAR] : -1;
+void listener_disown(const struct listener *listener) {
+  if (!listener)
+    return;
+  for (int door = 0; door < DOORS; door++)
+    os_unwatch(NULL, listener->sockets[door]);
+  os_unwatch(NULL, listener->reserve);
 }
 
 static coord_status open_local(struct listener *listener) {

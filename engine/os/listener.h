@@ -19,8 +19,8 @@ void listener_free(struct listener *listener);
 /* Accepts all who wait at the Unix socket. */
 void listener_take_local(struct listener *listener);
 
-/* -1 if there is none. */
-int listener_tcp_socket(const struct listener *listener);
+/* In a forked child: closes its copies of the sockets. */
+void listener_disown(const struct listener *listener);
 
 const char *listener_home(const struct listener *listener);
 

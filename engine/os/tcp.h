@@ -14,8 +14,7 @@ enum tcp_health {
 /* `round_trip`, which may be NULL, is set if the connection works. */
 enum tcp_health tcp_health(int socket, int64_t *round_trip);
 
-/* Has the system probe an idle connection every second, or only after a minute. The latter ends the
- * link of a guest whose machine has gone, in two minutes; hosts are watched by the hub. */
+/* Has the system probe an idle connection every second, or only after a minute. */
 void tcp_keep_alive(int socket, bool often);
 
 /* Has closing the socket reset its connection. */

@@ -400,7 +400,6 @@ void tls_disown(struct os *os) {
     return;
   LIST_EACH (struct tls_link, link, &os->tls->links, in_links)
     close(link->base.socket);
-  os_unwatch(NULL, listener_tcp_socket(os->listener));
 }
 
 static void free_link(struct os_link *base) {

@@ -29,6 +29,8 @@ local DEFAULTED = { "GLOO_SOCKET_IFNAME", "OMP_NUM_THREADS", "TORCH_NCCL_ASYNC_E
 ---@field own? boolean it is the coordinator's
 ---@field has_script? boolean its agent passes the script on to its workers
 ---@field leaving? boolean
+---@field abandoned? boolean the run was killed while it was out of reach
+---@field severed_at? number when an outage last ended links of its workers
 ---@field lost? boolean
 ---@field free_cpus number
 ---@field free_memory number

@@ -15,6 +15,8 @@ local sys = require "coord.sys"
 local joining = {}
 
 local PRIVATE = tonumber("700", 8)
+-- An agent that has been told to leave waits this long for the coordinator to have its answer.
+local DISMISSED_WITHIN = 2
 local FETCH_ATTEMPTS, FETCH_PAUSE = 3, 0.1
 
 ---@class coord.JoinOptions
@@ -135,7 +137,7 @@ end
 ---@param options coord.JoinOptions
 ---@return coord.Farewell
 local function take_part(about, scratch, options)
-  local written, farewell = {}, nil
+  local written, farewell, bidden = {}, nil, future.new()
   duties.provide(about.address)
   rpc.provide {
     script = remembered("script"),
@@ -155,6 +157,7 @@ local function take_part(about, scratch, options)
     end,
     leave = function(told)
       farewell = told
+      bidden:resolve()
     end,
   }
   local terms = ask("apply", about)
@@ -172,7 +175,8 @@ local function take_part(about, scratch, options)
   if not options.quiet then
     say("joined '%s' at %s as %s", terms.name, options.join, name)
   end
-  local _, ended = pcall(ops.worker.sleep, math.huge)
+  local _, ended = pcall(bidden.wait, bidden)
+  pcall(ops.worker.sleep, DISMISSED_WITHIN) -- it fails when the link ends
   if not farewell then
     local why = (errors.is(ended) and ended or errors.fault(ended)).message:gsub("^.-: ", "")
     errors.raise(

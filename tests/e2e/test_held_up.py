@@ -1,5 +1,7 @@
 """One process that is held up holds up no other: neither a `main` that blocks, nor a hung peer."""
 
+import signal
+
 import pytest
 
 BLOCKERS = {
@@ -36,6 +38,21 @@ def test_workers_are_served_while_the_coordinators_script_blocks(coord, transpor
         }}"""
     run = coord.run(script, "--transport", transport)
     assert [worker["result"] for worker in run.workers.values()] == [200, 200]
+
+
+def test_ctrl_c_while_main_runs_a_command_stops_the_run_once_it_is_back(coord):
+    run = coord.start("""
+        return coord.experiment {
+          groups = { w = { run = function() coord.serve() end } },
+          main = function()
+            print(os.execute(), os.execute("exit 3"))
+            os.execute("echo blocking; until [ -e go ]; do sleep .01; done")
+          end,
+        }""")
+    run.expect("blocking")
+    run.send(signal.SIGINT)
+    coord.write("", "go")
+    assert "true\tnil\texit\t3" in run.wait(130).stdout
 
 
 HUNG = """

@@ -303,6 +303,35 @@ def test_a_writer_waits_once_its_channel_is_full(network, write, pair):
     assert len((network.base / "count").read_text()) == 300
 
 
+def test_a_second_ctrl_c_does_not_wait_for_a_host_that_is_out_of_reach(network):
+    run = start(network, 'print("going") coord.serve()', lost_after=3600)
+    run.expect("going", 2)
+    network.hosts[1].cut_off()
+    run.send(signal.SIGINT)
+    run.expect("stopping on SIGINT")
+    run.send(signal.SIGINT)
+    assert "host b is lost: it is out of reach" in run.wait(130).stderr
+
+
+def test_an_agent_is_told_of_an_end_that_comes_during_an_outage(network):
+    script = """
+        return coord.experiment { main = function(run)
+          local told = coord.future()
+          run:on("signal", function() told:resolve() end)
+          print("going")
+          told:wait()
+        end }"""
+    a, b = network.add(2, shared=True)
+    run, agent = network.form(script)
+    run.expect("going")
+    b.refuse(a)
+    run.send(signal.SIGUSR1)
+    await_outage(network, run, 2.5)
+    b.reconnect()
+    assert "the run has ended: completed" in agent.wait(0).stderr
+    run.wait(0)
+
+
 def test_a_main_that_blocks_loses_no_host(network):
     flag = network.base / "done"
     body = f"""

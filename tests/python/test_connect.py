@@ -66,6 +66,24 @@ def test_an_external_worker_ends_though_its_forked_child_lives_on(coord):
             parent.stdin.close()
 
 
+def test_a_killed_worker_over_tcp_is_missed_though_its_forked_child_lives_on(coord):
+    """The child must keep neither its connections open, nor its port."""
+    source = """
+        import coord, os, signal, sys
+        coord.connect(run_dir=sys.argv[1], worker="outside/0")
+        if not os.fork():
+            sys.stdin.read()
+            os._exit(0)
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    script = SCRIPT.replace("coord.experiment {", "coord.experiment { lost_after = 3600,")
+    run = coord.start(script, "--transport", "tls")
+    run.expect("up")
+    words = [sys.executable, coord.write(source, "outside.py"), run.run_dir]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, env=ENV):
+        assert run.wait(1).report["cause"]["worker"] == "outside/0"
+
+
 def test_a_guest_controls_the_run(coord):
     run = coord.start(SCRIPT)
     run.expect("up")

@@ -63,7 +63,7 @@ def test_calls_and_teams_work_again_once_an_outage_that_was_given_up_is_over(coo
         codes[2] = select(2, pcall(call.wait, call)).code
         coord.sleep(20)
         coord.team():allreduce(x:fill(1))
-        local answer = coord.call(other, "coord.ping")
+        local answer = coord.call(other, "coord.ping", nil, { timeout = 0.5 })
         coord.barrier("end"):wait()
         return { codes[1], codes[2], x[1], answer }"""
     run = simulate(coord, group(body, 2, SPREAD, cut("12", 40, at=1)), "--hosts", 3)

@@ -79,4 +79,11 @@ function sys.write(descriptor, data, written, may_block) end
 ---@return any ...
 function sys.resume_within(room, thread, ...) end
 
+---As `os.execute`, but signals are caught meanwhile.
+---@param command? string
+---@return boolean? succeeded
+---@return ("exit"|"signal")? how
+---@return integer? number
+function sys.execute(command) end
+
 return sys

@@ -259,6 +259,8 @@ def _explain(problem: Error, session: Session, target: str, name: str) -> Error:
         return _packing.revive(session, described)
     if isinstance(problem, PeerLost | NotFound) and (fate := _fate(session, target, False)):
         return PeerLost(f"the actor {target} {fate}", worker=target)
+    if isinstance(problem, PeerLost) and f"'{METHOD}'" in str(problem):
+        return PeerLost(str(problem).replace(f"'{METHOD}'", f"'{name}'"), worker=target)
     if not isinstance(problem, Timeout):
         return problem
     why = name == NEW and _fate(session, target, True)

@@ -177,6 +177,10 @@ static void acknowledge_late(struct timer *timer) {
   acknowledge(CONTAINER(timer, struct channel, acknowledging), ACK_ALONE);
 }
 
+void channel_touch(struct channel *channel) {
+  acknowledge(channel, ACK_ALONE);
+}
+
 void link_probe(struct node *node, struct link *link) {
   if (link->channel)
     acknowledge(link->channel, ACK_PROBING);
@@ -295,14 +299,12 @@ static void take_bye(struct channel *channel, const struct message *bye) {
   channel->confirmed = true;
   if (!channel_is_between_peers(channel)) {
     node_link_ended(node, &channel->link, COORD_PEER_LOST, LINK_CLOSED);
-    return;
+  } else if (bye->status != COORD_OK) {
+    error_format("%.*s", NAME_OF(bye));
+    node_link_ended(node, &channel->link, COORD_IO, coord_error_message());
+  } else {
+    connections_retire(channel);
   }
-  if (bye->status != COORD_OK) {
-    free(channel->error);
-    channel->error = text_copy(bye->name, bye->name_size);
-    channel->down_for = NEVER;
-  }
-  connections_retire(channel);
 }
 
 void channel_receive(struct node *node, struct link *connection, struct message *message) {
@@ -345,6 +347,18 @@ bool link_has_unacknowledged(const struct link *link) {
   return link->channel && !outbox_is_empty(&link->channel->outbox);
 }
 
+bool channel_is_open(struct node *node, uint64_t id) {
+  const struct channel *channel = channel_find(node, id);
+  return channel && !channel->closed;
+}
+
+uint64_t channel_last_broken(struct node *node, uint64_t peer) {
+  LIST_EACH (struct channel, channel, &node->broken_channels, in_broken)
+    if (channel->link.peer == peer)
+      return channel->id;
+  return 0;
+}
+
 bool link_is_full(const struct link *link) {
   return link && link->channel && link->channel->full;
 }
@@ -357,6 +371,8 @@ static void free_channel(struct channel *channel) {
   list_remove(&channel->in_node);
   free(channel->address);
   free(channel->error);
+  free(channel->why_broken);
+  list_remove(&channel->in_broken);
   free(channel);
 }
 
@@ -375,6 +391,9 @@ void link_close(struct node *node, struct link *link, const char *reason) {
   struct message bye = {.type = MSG_BYE, .status = reason ? COORD_PEER_LOST : COORD_OK};
   message_name(&bye, reason ? reason : "");
   channel->closed = true;
+  channel->why_broken = reason ? text_copy(reason, strlen(reason)) : NULL;
+  if (channel->why_broken)
+    list_insert_after(&node->broken_channels, &channel->in_broken);
   write_message(channel, &bye);
   connections_drop(channel);
   timer_stop(&node->timers, &channel->acknowledging);
@@ -390,14 +409,15 @@ void link_close(struct node *node, struct link *link, const char *reason) {
 }
 
 /* A peer that has never heard from this end would make the channel anew, and have its first
- * messages delivered twice. So such a channel is remembered, for as long as that peer may try. */
+ * messages delivered twice. So such a channel is remembered, for as long as that peer may try; and
+ * so is one that is broken, so that its peer can be told why. */
 void channels_work(struct node *node) {
   for (struct channel *channel;
        (channel = LIST_POP(&node->ending_channels, struct channel, in_node));) {
     if (!channel->closed)
       node_link_ended(node, &channel->link, channel->failure,
                       channel->error ? channel->error : "out of memory");
-    else if (channel->confirmed)
+    else if (channel->confirmed && !channel->why_broken)
       free_channel(channel);
     else
       timer_start(&node->timers, &channel->tending,

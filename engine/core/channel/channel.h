@@ -46,6 +46,10 @@ bool link_heard(struct link *link);
 bool link_has_unacknowledged(const struct link *link);
 bool link_is_full(const struct link *link);
 
+/* Whether it has no connection that works; and for how long its peer has been out of reach. */
+bool link_is_down(const struct link *link);
+int64_t link_down_for(const struct link *link);
+
 /* Whether the network has failed it at any time since `when`. */
 bool link_has_failed_since(const struct link *link, int64_t when);
 
@@ -59,6 +63,12 @@ void link_probe(struct node *node, struct link *link);
 static inline int64_t retry_interval(int64_t patience) {
   return patience / 32 < 250 * MILLISECOND ? patience / 32 + 1 : 250 * MILLISECOND;
 }
+
+bool channels_any_down(struct node *node);
+bool channel_is_open(struct node *node, uint64_t id);
+
+/* The last to that node that this one has closed with a reason, if that was of late; or 0. */
+uint64_t channel_last_broken(struct node *node, uint64_t peer);
 
 /* For node.c, with what the driver says of connections. */
 

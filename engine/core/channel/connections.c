@@ -94,6 +94,21 @@ void connections_retire(struct channel *channel) {
   connections_drop(channel);
 }
 
+bool link_is_down(const struct link *link) {
+  return link && link->channel && link->channel->down;
+}
+
+int64_t link_down_for(const struct link *link) {
+  return link_is_down(link) ? link->channel->down_for : 0;
+}
+
+bool channels_any_down(struct node *node) {
+  TABLE_EACH (struct channel, channel, &node->channels, entry)
+    if (channel->down && !channel->closed)
+      return true;
+  return false;
+}
+
 bool link_has_failed_since(const struct link *link, int64_t when) {
   return link && link->channel && (link->channel->down || link->channel->failed_at > when);
 }
@@ -152,14 +167,29 @@ static bool has_heartbeats(const struct channel *channel) {
   return node->hub ? peer && peer == agent_of(host_of(peer)) : node->agent && peer == HUB_ID;
 }
 
+/* Nothing else would show either end that the other has gone while one of them only waits. */
+static bool is_guests(const struct channel *channel) {
+  const struct node *node = channel->node;
+  return node->hub ? !has_heartbeats(channel)
+                   : !node->agent && &channel->link == node->uplink && !channel->link.launch;
+}
+
+static void keep_up(struct channel *channel) {
+  if (wants_idle(channel))
+    dial(channel, &channel->idle);
+  if (!is_guests(channel))
+    return;
+  channel_touch(channel);
+  tend_in(channel, least(channel->node->patience / 8 + 1, LONGEST_PAUSE));
+}
+
 /* Returns whether the peer has been out of reach for too long. */
 static bool judge(struct channel *channel) {
   struct node *node = channel->node;
   const char *error = channel->error ? channel->error : "no answer came";
-  bool too_long =
-      channel->down_for - 2 * longest_pause(channel) > node->patience || channel->down_for == NEVER;
+  bool too_long = channel->down_for - 2 * longest_pause(channel) > node->patience;
   if (channel_is_between_peers(channel))
-    outage_report(node, channel->link.peer, channel->down_for, too_long, error);
+    outage_report(node, channel->id, channel->link.peer, channel->down_for, too_long, error);
   else if (channel->shut_at &&
            channel->down_for >= least(SHUT_PATIENCE, node->patience / 8) + 4 * channel->round_trip)
     channel_fail(channel, FAIL(COORD_PEER_LOST, LINK_CLOSED));
@@ -172,7 +202,7 @@ static bool judge(struct channel *channel) {
 /* Time counts only while this end is trying. One that is away takes no connections, so it cannot
  * tell that a peer which it never could dial is trying too. */
 static void count_down_time(struct channel *channel, int64_t now) {
-  if (channel->down_for != NEVER && (channel->link.outgoing || !channel->node->away))
+  if (channel->link.outgoing || !channel->node->away)
     channel->down_for += least(now - channel->tended_at, 2 * longest_pause(channel));
   channel->tended_at = now;
 }
@@ -186,8 +216,7 @@ static void tend(struct timer *timer) {
     channel_weigh(channel);
   }
   if (!channel->down) {
-    if (wants_idle(channel))
-      dial(channel, &channel->idle);
+    keep_up(channel);
     return;
   }
   if (answers(channel, channel->attempts[0]) || answers(channel, channel->attempts[1])) {
@@ -304,14 +333,16 @@ static coord_status read_from(struct channel *channel, struct link *connection,
   }
   channel_flush(channel);
   channel_weigh(channel);
-  if (wants_idle(channel))
-    tend_in(channel, 0);
+  if (wants_idle(channel) || channel->node->hub)
+    tend_in(channel, wants_idle(channel) ? 0 : longest_pause(channel));
   return COORD_OK;
 }
 
-static void refuse(struct node *node, struct link *connection) {
-  struct message bye = {.type = MSG_BYE, .status = COORD_PEER_LOST};
-  message_name(&bye, "the other end has given the link up");
+/* Without a reason the caller asks the hub: this may be another process, which has its peer's port.
+ */
+static void refuse(struct node *node, struct link *connection, const char *reason) {
+  struct message bye = {.type = MSG_BYE, .status = reason ? COORD_PEER_LOST : COORD_OK};
+  message_name(&bye, reason ? reason : "");
   (void)node->driver->send(node->driver, connection, &bye);
   node->driver->close(node->driver, connection, false);
 }
@@ -327,7 +358,7 @@ static void take_call(struct node *node, struct link *connection, const struct m
   if (channel && channel->reader && resume->word[RESUME_KIND] != RESUME_IDLE)
     node->driver->drain(node->driver, channel->reader);
   if (!channel || channel->closed || resume->word[RESUME_RANK] > INT64_MAX / 2) {
-    refuse(node, connection);
+    refuse(node, connection, channel ? channel->why_broken : NULL);
   } else if (resume->word[RESUME_KIND] == RESUME_IDLE) {
     drop(channel, channel->idle);
     channel->confirmed = true;
@@ -340,7 +371,7 @@ static void take_call(struct node *node, struct link *connection, const struct m
     if (status == COORD_OK)
       return;
     channel_fail(channel, status);
-    refuse(node, connection);
+    refuse(node, connection, channel->error);
   }
 }
 

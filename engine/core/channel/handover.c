@@ -50,7 +50,7 @@ static void hand_over_channel(struct channel *channel) {
   channel->handed_over = outbox->end.number;
 }
 
-static bool is_flushed(struct node *node, struct link *link) {
+bool link_is_flushed(struct node *node, struct link *link) {
   const struct channel *channel = link->channel;
   if (channel && (channel->down || channel->outbox.unsent.number < channel->outbox.end.number))
     return outbox_is_empty(&channel->outbox);
@@ -77,7 +77,7 @@ static bool settle_channel(struct channel *channel, int64_t now) {
   int64_t patience = outbox_attached_bytes(outbox) ? LARGE_PATIENCE : SMALL_PATIENCE;
   bool waits = channel->address && now - channel->progressed_at < patience;
   if (waits || !channel_is_between_peers(channel))
-    return !waits && is_flushed(channel->node, &channel->link);
+    return !waits && link_is_flushed(channel->node, &channel->link);
   hand_over_channel(channel);
   return true;
 }
@@ -155,7 +155,7 @@ bool node_is_flushed(struct node *node) {
   bool stopped = is_stopped(node->endpoint);
   TABLE_EACH (struct peer, peer, &node->peers, entry)
     LIST_EACH (struct link, link, &peer->links, in_peer)
-      if ((!stopped || is_lifeline(node, link)) && !is_flushed(node, link))
+      if ((!stopped || is_lifeline(node, link)) && !link_is_flushed(node, link))
         return false;
   return true;
 }

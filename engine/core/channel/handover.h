@@ -19,6 +19,7 @@ bool handover_advance(struct node *node, bool with_node);
 
 /* Whether the peers' hosts have all that the node has sent. */
 bool node_is_flushed(struct node *node);
+bool link_is_flushed(struct node *node, struct link *link);
 
 /* With a message that has come for this node by way of the hub: takes it if it is MSG_HANDOVER, or
  * one of those that follow that. */

@@ -30,6 +30,8 @@ struct channel {
   struct link link; /* what the rest of the core sees */
   struct entry entry;
   struct list in_node; /* while it is failing, or is closed */
+  struct list in_broken;
+  char *why_broken;
   struct node *node;
   uint64_t id;
   bool answered;  /* the other end has sent a MSG_RESUME */
@@ -80,6 +82,9 @@ coord_status channel_take_count(struct channel *channel, int64_t count);
 
 /* Sends as much of the outbox as the connection may have. */
 void channel_flush(struct channel *channel);
+
+/* Sends something that needs no answer, so that the driver notices a stall. */
+void channel_touch(struct channel *channel);
 
 /* Has it ended by the next `node_work`, with the thread's message. */
 void channel_fail(struct channel *channel, coord_status status);

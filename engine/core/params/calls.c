@@ -183,19 +183,19 @@ static void fail_for(struct call *call, uint32_t server) {
   op_fail_naming(call->op, COORD_PEER_LOST, "worker", call->handle->posts[server].name);
 }
 
-static void lose(struct call *call, uint32_t server, const char *reason) {
-  error_format("its server %s was lost: %s", call->handle->posts[server].name, reason);
+static void lose(struct call *call, uint32_t server, const char *fate, const char *reason) {
+  error_format("its server %s %s: %s", call->handle->posts[server].name, fate, reason);
   fail_for(call, server);
 }
 
-void calls_lose(struct handle *handle, uint32_t server, const char *reason) {
+void calls_lose(struct handle *handle, uint32_t server, const char *fate, const char *reason) {
   struct call *first = first_in(&handle->held);
   if (first && first->awaited)
-    lose(first, server, reason);
+    lose(first, server, fate, reason);
   LIST_EACH (struct call, call, &handle->sent, in_handle)
     if (call->legs[server].ticket) {
       end_leg(call, server);
-      lose(call, server, reason);
+      lose(call, server, fate, reason);
     }
   LIST_EACH (struct call, call, &handle->abandoned, in_handle)
     if (call->legs[server].ticket)

@@ -52,7 +52,7 @@ void calls_advance(struct handle *handle);
 void calls_take_answer(struct handle *handle, const struct message *answer);
 
 /* Fails the calls that are under way with a server; or all calls. */
-void calls_lose(struct handle *handle, uint32_t server, const char *reason);
+void calls_lose(struct handle *handle, uint32_t server, const char *fate, const char *reason);
 void calls_fail(struct handle *handle, coord_status status, const char *reason);
 
 #endif

@@ -159,7 +159,7 @@ static coord_status take_post(struct handle *handle, const struct message *notic
   TRY(make_posts(handle, index + 1));
   if (handle->posts[index].standing == SERVER_PRESENT) {
     handle->posts[index].standing = SERVER_AWAITED;
-    calls_lose(handle, index, "it has ended");
+    calls_lose(handle, index, "was lost", "it has ended");
   }
   struct post *post = &handle->posts[index];
   free(post->name);
@@ -216,12 +216,12 @@ coord_status params_receive(coord_client *client, const struct message *message)
   }
 }
 
-void params_unlinked(struct endpoint *endpoint, uint64_t node, const char *reason) {
+void params_unlinked(struct endpoint *endpoint, uint64_t node, const char *reason, bool lives) {
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
     TABLE_EACH (struct handle, handle, &client->params, entry) {
       for (uint32_t i = 0; i < handle->servers; i++)
         if (handle->posts[i].standing == SERVER_PRESENT && handle->posts[i].node == node)
-          calls_lose(handle, i, reason);
+          calls_lose(handle, i, lives ? "is out of reach" : "was lost", reason);
       if (handle->server)
         server_unlinked(handle->server, node);
     }

@@ -209,7 +209,7 @@ COORD_API coord_status coord_engine_stand_by(coord_engine *engine);
 
 /* A forked child closes its copies of the sockets by whose closing the run sees the client's end,
  * so that it cannot hide its parent's death. The first gives the parent those that stay the same,
- * or -1. With the second the child closes those of TCP. */
+ * or -1. With the second the child closes those of TCP, and those that listen. */
 COORD_API void coord_client_lifelines(coord_client *client, int sockets[2]);
 COORD_API void coord_client_disown(coord_client *client);
 

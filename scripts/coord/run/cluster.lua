@@ -18,7 +18,7 @@ local sys = require "coord.sys"
 
 local cluster = {}
 
-local ANSWER_WITHIN, LOOK_EVERY = 2, 0.25
+local LOOK_EVERY = 0.25
 -- Files that the coordinator has yet to write when the hosts' own come back.
 local RESERVED = { ["result.json"] = true, ["keys.sqlite"] = true }
 
@@ -221,7 +221,7 @@ function Cluster:let_go(host, words, status)
     console.say("what was written into %s on %s stays there: %s", host.run_dir, host.name, why)
   end
   local farewell = { words = words, status = status, fetched = fetched }
-  pcall(ops.rpc.call, host.agent, "coord.leave", farewell, { timeout = ANSWER_WITHIN })
+  pcall(ops.rpc.call, host.agent, "coord.leave", farewell) -- a host that is silent is lost
   self.run:order_engine("dismiss", host.number)
 end
 

@@ -32,6 +32,8 @@ local SIGINT = 2
 local STOP_SIGNALS = { SIGINT = true, SIGTERM = true, SIGHUP = true }
 -- How long a callback that only waits holds up the end of a run.
 local BRIEFLY = 1
+-- How long the end of a run waits for a guest that can be reached, and does not read.
+local UNREAD_FOR = 1
 local NONE, NOTICE, NOW = 0, 1, 2
 
 ---@param run coord.State
@@ -135,6 +137,21 @@ function recovery.restart_run(run, reap)
   end
 end
 
+---A host that is out of reach cannot say that its workers are killed. Its agent kills them itself.
+---@param run coord.State
+local function abandon_unreached(run)
+  while run.unsettled.all > 0 do
+    local unreached = require("coord.run.inquiry").unreached()
+    for _, host in ipairs(table.move(run.hosts, 1, #run.hosts, 1, {})) do
+      if unreached[host.name] then
+        host.abandoned = true
+        run:order_engine("dismiss", host.number)
+      end
+    end
+    ops.worker.sleep(0.1)
+  end
+end
+
 ---@param run coord.State
 ---@param number integer
 function events.on_signal(run, number)
@@ -151,6 +168,7 @@ function events.on_signal(run, number)
       member.stop_order = member.stop_order or run:tick()
       lifecycle.kill(run, member, state.SIGKILL)
     end
+    process.background(true, abandon_unreached, run)
   elseif not run.outcome or number == SIGINT then
     console.say("stopping on %s%s", name, number == SIGINT and "; Ctrl-C again kills at once" or "")
     run.signalled = true
@@ -293,6 +311,21 @@ local function open_records(run, options)
   end
 end
 
+---Waits until the guests have their last answers. An outage ends within `lost_after`.
+---@param run coord.State
+local function await_guests(run)
+  local deadline, pause = engine.now() + UNREAD_FOR, 0.001
+  while not run.killed do
+    local flushed, outage = ops.control.flushed()
+    deadline = outage and engine.now() + UNREAD_FOR or deadline
+    if flushed or engine.now() > deadline then
+      return
+    end
+    ops.worker.sleep(pause)
+    pause = math.min(2 * pause, 0.05)
+  end
+end
+
 ---Answers those who attach by themselves.
 ---@param run coord.State
 local function receive_clients(run)
@@ -354,7 +387,11 @@ local function supervise(run, description, contact, options, signals)
   rpc.provide(services(run))
   receive_clients(run)
   local release_streams, plain_exit = capture(run.directory), os.exit
+  local plain_execute = os.execute
   adapt_exit(run)
+  if signals and not options.seed then
+    rawset(os, "execute", sys.execute) -- Lua's own ignores Ctrl-C meanwhile
+  end
   process.background(true, events.serve, run)
   if signals then
     process.background(true, take_signals, run, signals)
@@ -391,9 +428,13 @@ local function supervise(run, description, contact, options, signals)
   end
   release_streams()
   rawset(os, "exit", plain_exit)
+  rawset(os, "execute", plain_execute)
   local ending = report(run)
   if run.followers then
     require("coord.run.followers").tell(run, ending.record)
+  end
+  if options.listen or options.transport == "tls" then
+    await_guests(run)
   end
   console.close()
   return ending

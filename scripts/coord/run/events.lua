@@ -170,7 +170,9 @@ local function lose_host(run, number, reason)
     return
   end
   local state = host.leaving and "left" or "lost"
-  reason = host.leaving and "it has left the run" or reason
+  reason = host.leaving and "it has left the run"
+    or host.abandoned and "it is out of reach"
+    or reason
   table.remove(run.hosts, index)
   host.lost = true
   run:notify("placement")
@@ -207,6 +209,9 @@ end
 local function note_outage(run, numbers, message)
   local first, second = find_host(run, numbers[1]), find_host(run, numbers[2])
   console.say("%s", message)
+  for _, host in pairs { first, second } do
+    host.severed_at = engine.now()
+  end
   if first and second then
     run.severed[first.name .. "\0" .. second.name] = true
     run.severed[second.name .. "\0" .. first.name] = true

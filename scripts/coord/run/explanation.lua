@@ -177,9 +177,17 @@ end
 ---@return string
 local function outage_line(outage)
   local first, second = table.unpack(outage.hosts)
+  local function called(name)
+    return name == "" and "a guest" or "host " .. name
+  end
+  local pair = second
+    and (
+      first ~= "" and ("hosts %s and %s"):format(first, second)
+      or "a guest and " .. called(second)
+    )
   return ("network: %s for %s%s"):format(
-    second and ("hosts %s and %s have been out of each other's reach"):format(first, second)
-      or ("host %s has been out of the coordinator's reach"):format(first),
+    pair and pair .. " have been out of each other's reach"
+      or called(first) .. " has been out of the coordinator's reach",
     names.duration(outage.seconds),
     outage.error ~= "" and ": " .. outage.error or ""
   )
@@ -266,8 +274,8 @@ function explanation.make(run, taken)
       table.insert(report.others, sight(member.name))
     end
   end
-  for i, cycle in ipairs(deadlock.cycles(taken, deadlock.certain(run, taken))) do
-    report.cycles[i] = cycle
+  for _, cycle in ipairs(deadlock.cycles(taken, deadlock.certain(run, taken))) do
+    report.cycles[#report.cycles + 1] = (cycle.certain or not taken.outages[1]) and cycle or nil
   end
   report.text = text_of(report)
   return report, sight
