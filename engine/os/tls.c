@@ -3,9 +3,8 @@
 #include "core/channel/channel.h"
 #include "os/fork_gate.h"
 #include "os/listener.h"
-#include "os/psk.h"
-#include "os/stream.h"
 #include "os/tcp.h"
+#include "os/tls_link.h"
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -25,38 +24,6 @@ enum {
   MOST_STRANGERS = 1024
 };
 #define HANDSHAKE_TIME (30 * SECOND)
-#define CONNECT_TIME (200 * MILLISECOND) /* then it has stalled */
-
-struct tls {
-  struct token token;
-  struct psk psk;
-  BIO_METHOD *method;
-  struct list strangers; /* accepted links that have yet to prove the token, oldest first */
-  size_t stranger_count;
-  int next_socket;
-  struct os *os;
-  struct list links;   /* changed only inside the fork gate */
-  struct list watched; /* those that may have bytes on their way */
-  struct timer look;   /* at those */
-};
-
-struct tls_link {
-  struct os_link base;
-  SSL *ssl;
-  struct event *writable;
-  struct list in_strangers, in_links, in_watched;
-  int64_t dialled_at;
-  bool probes;
-  unsigned records;           /* under its present key */
-  bool secure, blocked, mute; /* mute: writing has failed, and reading will find out why */
-  int error;                  /* the system's, if there was one */
-  unsigned held;
-  char *address;
-  struct bytes cipher;
-  size_t cipher_sent;
-  struct stream_out out;
-  struct stream_in in;
-};
 
 static int bio_write(BIO *bio, const char *data, size_t size, size_t *written) {
   struct tls_link *link = BIO_get_data(bio);
@@ -115,45 +82,6 @@ static coord_status encrypt_more(struct tls_link *link, size_t ahead) {
   return COORD_OK;
 }
 
-static void look_at_watched(struct timer *timer);
-
-static void look_later(struct tls *tls) {
-  struct node *node = tls->os->node;
-  if (!timer_running(&tls->look))
-    timer_start(&node->timers, &tls->look, os_now() + retry_interval(node->patience) / 2,
-                look_at_watched);
-}
-
-/* The system would try for a quarter of an hour before it said that nothing gets through. */
-static void watch(struct tls_link *link) {
-  struct tls *tls = link->base.os->tls;
-  if (list_linked(&link->in_watched))
-    return;
-  list_append(&tls->watched, &link->in_watched);
-  look_later(tls);
-}
-
-/* Returns whether it is still worth watching. A peer that has yet to answer could not dial this end
- * if the connection were lost, so it is probed meanwhile. */
-static bool check_health(struct tls_link *link) {
-  enum tcp_health health = tcp_health(link->base.socket, NULL);
-  if (health == TCP_IS_STALLED ||
-      (health == TCP_IS_CONNECTING && os_now() - link->dialled_at > CONNECT_TIME))
-    channel_stalled(link->base.os->node, &link->base.link);
-  if (link->probes != (link->dialled_at && !link->base.link.greeted))
-    tcp_keep_alive(link->base.socket, link->probes = !link->probes);
-  return health != TCP_IS_IDLE || link->probes;
-}
-
-static void look_at_watched(struct timer *timer) {
-  struct tls *tls = CONTAINER(timer, struct tls, look);
-  LIST_EACH (struct tls_link, link, &tls->watched, in_watched)
-    if (link->base.closed || !check_health(link))
-      list_remove(&link->in_watched);
-  if (!list_empty(&tls->watched))
-    look_later(tls);
-}
-
 static void set_blocked(struct tls_link *link, bool blocked) {
   if (blocked != link->blocked)
     (void)(blocked ? event_add(link->writable, NULL) : event_del(link->writable));
@@ -166,7 +94,7 @@ static void fall_mute(struct tls_link *link) {
   set_blocked(link, false);
 }
 
-static void write_out(struct tls_link *link) {
+void tls_write_out(struct tls_link *link) {
   list_remove(&link->base.in_holding);
   link->held = 0;
   for (size_t total = 0; !link->mute;) {
@@ -183,7 +111,7 @@ static void write_out(struct tls_link *link) {
       set_blocked(link, left != 0);
       return;
     }
-    watch(link);
+    tls_watch(link);
     ssize_t sent =
         send(link->base.socket, link->cipher.data + link->cipher_sent, left, MSG_NOSIGNAL);
     if (sent < 0 && (errno == EAGAIN || errno == EINTR)) {
@@ -204,11 +132,11 @@ static void on_writable(evutil_socket_t socket, short what, void *argument) {
   struct tls_link *link = argument;
   link->base.os->progress = true;
   if (!link->base.closed)
-    write_out(link);
+    tls_write_out(link);
 }
 
 static void release(struct os_link *link) {
-  write_out((struct tls_link *)link);
+  tls_write_out((struct tls_link *)link);
 }
 
 /* Whether its one large value is lent, as the parts of a tensor are, and of a modest size. */
@@ -225,7 +153,7 @@ static coord_status send_uncopied(struct tls_link *link, const struct message *m
   TRY(stream_lend(&link->out, message));
   coord_status status = encrypt_more(link, SIZE_MAX);
   if (status == COORD_OK) {
-    write_out(link);
+    tls_write_out(link);
   } else {
     link_end_at(&link->base, status, 0);
     fall_mute(link);
@@ -239,13 +167,13 @@ static void write_or_hold(struct tls_link *link, bool more) {
   if (link->base.os->dispatching || (more && ++link->held < MOST_HELD))
     link_hold(&link->base);
   else
-    write_out(link);
+    tls_write_out(link);
 }
 
 static coord_status send_message(struct os_link *base, const struct message *message) {
   struct tls_link *link = (struct tls_link *)base;
   if (link->secure && !link->blocked && is_lent_part(message)) {
-    write_out(link);
+    tls_write_out(link);
     if (!link->blocked && !link->mute)
       return send_uncopied(link, message);
   }
@@ -253,7 +181,7 @@ static coord_status send_message(struct os_link *base, const struct message *mes
     return COORD_OK;
   TRY(stream_put(&link->out, message));
   if (message->type == MSG_BYE) /* the link is about to be closed */
-    write_out(link);
+    tls_write_out(link);
   else if (message->type == MSG_ACK && message->flags & FLAG_MORE) /* it must not split a batch */
     link_hold(base);
   else
@@ -287,7 +215,7 @@ static void note_address(struct tls_link *link) {
   link->base.link.address = link->dialled_at ? copy : NULL;
 }
 
-static coord_status shake_hands(struct tls_link *link) {
+coord_status tls_shake_hands(struct tls_link *link) {
   fork_gate_enter();
   ERR_clear_error();
   int result = SSL_do_handshake(link->ssl);
@@ -304,7 +232,7 @@ static coord_status shake_hands(struct tls_link *link) {
   }
   if (result == 1 && link->dialled_at)
     channel_connected(link->base.os->node, &link->base.link);
-  write_out(link); /* an alert too, so that the other side can say why */
+  tls_write_out(link); /* an alert too, so that the other side can say why */
   return status;
 }
 
@@ -325,7 +253,7 @@ static coord_status decrypt(struct tls_link *link, char *space, size_t size, siz
 static coord_status read_in(struct tls_link *link, bool thorough) {
   size_t most = thorough ? BYTES_A_DRAIN : BYTES_A_TURN;
   if (!link->secure)
-    TRY(shake_hands(link));
+    TRY(tls_shake_hands(link));
   for (size_t total = 0; link->secure && !link->base.closed;) {
     char *space = NULL;
     size_t size = 0;
@@ -364,35 +292,6 @@ static bool flushed(struct os_link *base) {
   const char *data = NULL;
   return !link->mute && !stream_peek(&link->out, &data) && link->cipher_sent == link->cipher.size &&
          tcp_health(base->socket, NULL) == TCP_IS_IDLE;
-}
-
-bool tls_answers(struct driver *driver, struct link *base, int64_t *round_trip) {
-  struct tls_link *link = (struct tls_link *)base;
-  return link->base.socket >= 0 && !link->mute &&
-         tcp_health(link->base.socket, round_trip) <= TCP_IS_BUSY;
-}
-
-/* What OpenSSL has read beyond the handshake would make no event. Nothing comes before this end has
- * written, though. */
-static bool tend(struct tls_link *link) {
-  bool was_secure = link->secure;
-  if (link->blocked)
-    write_out(link);
-  coord_status status = !was_secure && link->dialled_at ? shake_hands(link) : COORD_OK;
-  if (status != COORD_OK)
-    link_end(&link->base, status);
-  else if (link->base.link.channel && link->secure)
-    (void)check_health(link);
-  return was_secure != link->secure;
-}
-
-bool tls_tend(struct os *os) {
-  bool further = false;
-  LIST_EACH (struct tls_link, link, &os->tls->links, in_links)
-    if (!link->base.closed)
-      further |= tend(link);
-  look_at_watched(&os->tls->look);
-  return further;
 }
 
 void tls_disown(struct os *os) {
@@ -510,7 +409,7 @@ coord_status tls_connect(struct os *os, const char *address, struct link **made)
     note_address(link);
     SSL_set_verify(link->ssl, SSL_VERIFY_PEER, NULL);
     SSL_set_connect_state(link->ssl);
-    status = shake_hands(link);
+    status = tls_shake_hands(link);
   }
   if (status != COORD_OK)
     link_end_at(&link->base, status, 0);
