@@ -1,7 +1,7 @@
 /* An engine's own thread, which stands in while no other is inside a call.
  *
  * A coordinator's runs the whole loop, so that the hub and the heartbeats go on while the script
- * blocks. A worker's only keeps its channels connected, and takes no message: what it has sent then
+ * blocks. A worker's only keeps its channels connected, and takes no message: what has left then
  * arrives, whatever resets there are while it computes. Neither runs any code of the user's, and
  * both give way to the first thread that wants the engine. */
 #include "api/api.h"
@@ -25,11 +25,13 @@ struct standby {
   sem_t ending;
 };
 
+/* It would take the events that are to wake a host's own loop, so with one it stands in only for a
+ * thread that is about to come back. */
 static void run_loop(coord_engine *engine) {
+  if (engine->os.watched && !engine->script.busy && !engine->handlers_running)
+    return;
   while (!atomic_load(&engine->os.wanted))
     os_step_aside(&engine->os);
-  if (engine->os.watched)
-    os_call_host(&engine->os);
 }
 
 /* Returns how long it is until the next look. */

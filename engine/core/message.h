@@ -66,8 +66,9 @@ enum message_type {
   MSG_HANDOVER, /* see channel/handover.h */
   MSG_PART,     /* see channel/outbox.h */
 
-  MSG_RESUME, /* see channel/state.h for these three */
+  MSG_RESUME, /* see channel/state.h for these four */
   MSG_ACK,
+  MSG_SKIP,
   MSG_BYE,
   MSG_FOREIGN, /* what a frame of protocol version word[0] decodes as */
   MSG_COUNT

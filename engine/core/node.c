@@ -180,7 +180,8 @@ void node_drain(struct node *node, uint64_t id) {
 static void unlink_peer(struct node *node, uint64_t id, coord_status status, const char *reason,
                         bool lives) {
   node_drain(node, id);
-  handovers_forget(node, id);
+  if (!lives)
+    handovers_forget(node, id);
   struct peer *peer = find_peer(node, id);
   if (!peer && !lives)
     return;
@@ -316,6 +317,8 @@ static coord_status take_notice(struct node *node, const struct message *notice)
   if (notice->from != superior || node->hub)
     return FAIL(COORD_INVALID, "it sent a notice that is not its to give");
   (void)snprintf(reason, sizeof reason, "%.*s", NAME_OF(notice));
+  if (notice->type == MSG_UNLINK && !notice->word[1])
+    channel_forget(node, notice->id);
   if (notice->type == MSG_PAUSE)
     node->paused = subject;
   else if (notice->type == MSG_CUT_OFF)

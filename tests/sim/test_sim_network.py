@@ -169,3 +169,86 @@ def test_workers_are_not_parted_by_an_outage_that_their_host_has_just_survived(c
     run = simulate(coord, script, "--hosts", 3, "--seeds", 20, status=1)
     assert "was lost with its host" in run.stdout and " 0 completed" not in run.stdout
     assert "each other" not in run.stdout
+
+
+def test_floods_of_every_size_keep_their_order_through_resets(coord):
+    """Each way, so acknowledgements are lost behind data, and more is kept than is sent at once."""
+    body = """
+        local sizes, taken, calls = { 1, 1, 1, 1, 20000, 1 << 20, 9 << 20 }, 0, {}
+        coord.handle("take", function(given)
+          taken = taken + 1
+          assert(given[1] == taken and given[2][#given[2]] == taken)
+        end)
+        coord.barrier("up"):wait()
+        for number = 1, 30 do
+          local x = coord.tensor("u8", { sizes[math.random(#sizes)] })
+          x[#x] = number
+          calls[number] = coord.call("w/" .. 1 - w.rank, "take", { number, x }, { async = true })
+          coord.sleep(math.random(4) == 1 and 0.01 * math.random() or 0)
+        end
+        for _, call in ipairs(calls) do call:wait() end
+        coord.barrier("end"):wait()"""
+    main = """main = function()
+        for _ = 1, 12 do
+          coord.sleep(0.02 * math.random())
+          local kind = math.random(2) == 1 and "cut"
+          local fault = { kind = "reset", host = "host1", other = "host2" }
+          if kind then
+            sim.fault { kind = kind, host = "host2", other = "host1", one_way = true, seconds = 0.01 }
+            coord.sleep(0.01)
+          end
+          sim.fault(fault)
+        end
+      end"""
+    run = simulate(coord, group(body, 2, SPREAD, main), "--hosts", 3, "--seeds", 24)
+    assert "24 completed" in run.stdout
+
+
+def test_small_calls_that_arrived_behind_a_full_window_are_not_counted_twice(coord):
+    """Their acknowledgement is lost, and on the next connection they are not sent again."""
+    body = """
+        local taken, calls, large = 0, {}, coord.tensor("u8", { (1 << 20) - 4096 })
+        coord.handle("take", function(given)
+          taken = taken + 1
+          assert(given[1] == taken)
+        end)
+        coord.call("w/" .. 1 - w.rank, "coord.ping")
+        coord.sleep(2 - coord.now())
+        for number = 1, w.rank == 0 and 24 or 0 do
+          local given = { number, number <= 17 and large or nil }
+          calls[number] = coord.call("w/1", "take", given, { async = true })
+          coord.sleep(number == 20 and 5 or 0)
+        end
+        for _, call in ipairs(calls) do call:wait() end
+        coord.barrier("end"):wait()
+        return taken"""
+    main = """main = function()
+        local pair = { host = "host2", other = "host1" }
+        sim.fault { kind = "cut", host = pair.host, other = pair.other, one_way = true, at = 1.9, seconds = 1 }
+        sim.fault { kind = "reset", host = pair.host, other = pair.other, at = 2.5 }
+      end"""
+    run = simulate(coord, group(body, 2, SPREAD, main), "--hosts", 3)
+    assert run.workers["w/1"]["result"] == 24
+
+
+def test_a_receiver_outlives_being_parted_from_a_worker_that_is_handing_over(coord):
+    body = """
+        if w.rank == 0 then
+          local asked = coord.future()
+          coord.handle("give", function()
+            coord.sleep(2)
+            coord.spawn(function() coord.sleep(27) asked:resolve() end)
+            return coord.tensor("u8", { 20 << 20 })
+          end)
+          return asked:wait()
+        end
+        local _, problem = pcall(coord.call, "w/0", "give")
+        coord.sleep(30)
+        coord.store:put("still here", true)
+        return problem.code"""
+    words = "--hosts", 3, "--bandwidth", "2M"
+    main = cut("12", 1000, at=1).replace(
+        " end", ' sim.fault { kind = "reset", host = "host1", other = "host2", at = 1 } end'
+    )
+    run = simulate(coord, group(body, 2, SPREAD, main), *words)
+    assert run.workers["w/1"]["result"] == "peer_lost"

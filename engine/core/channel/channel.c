@@ -5,6 +5,7 @@
 #include "core/agent.h"
 #include "core/contacts.h"
 #include "core/frame.h"
+#include "core/outages.h"
 
 #include <stdlib.h>
 
@@ -16,6 +17,8 @@ enum { WINDOW_BYTES = 16 << 20 };
  * the second many, or so many bytes. */
 enum { ACK_ALONG = 64, ACK_MESSAGES = 512, ACK_BYTES = 512 << 10 };
 #define ACK_DELAY (50 * MILLISECOND)
+
+#define LONGEST_MEMORY (60 * SECOND) /* of a closed channel */
 
 coord_status channel_new(struct node *node, uint64_t id, struct channel **made) {
   struct channel *channel = calloc(1, sizeof *channel);
@@ -191,7 +194,10 @@ void link_probe(struct node *node, struct link *link) {
 coord_status channel_take_count(struct channel *channel, int64_t count) {
   if (count < 0 || (uint64_t)count > channel->outbox.end.number)
     return FAIL(COORD_INVALID, "it acknowledged what was never sent");
+  bool skips = (uint64_t)count > channel->outbox.unsent.number; /* they came by another way */
   outbox_acknowledge(&channel->outbox, (uint64_t)count);
+  if (skips)
+    write_message(channel, &(struct message){.type = MSG_SKIP, .word = {count}});
   return COORD_OK;
 }
 
@@ -318,6 +324,8 @@ void channel_receive(struct node *node, struct link *connection, struct message 
     connection_resume(node, connection, message);
   else if (channel && message->type == MSG_ACK)
     take_acknowledgement(channel, message);
+  else if (channel && message->type == MSG_SKIP && (uint64_t)message->word[0] <= channel->received)
+    channel->incoming = (uint64_t)message->word[0];
   else if (channel && (channel->link.greeted || !is_heartbeat(message)))
     node_deliver(node, &channel->link, message);
 }
@@ -376,8 +384,31 @@ static void free_channel(struct channel *channel) {
   free(channel);
 }
 
+static void forget(struct timer *timer);
+
+static void forget_later(struct channel *channel) {
+  struct node *node = channel->node;
+  int64_t delay = node->patience < LONGEST_MEMORY / 2 ? 2 * node->patience : LONGEST_MEMORY;
+  timer_start(&node->timers, &channel->tending, node_now(node) + delay, forget);
+}
+
+/* A peer that has never heard from this end would make the channel anew, and have its first
+ * messages delivered twice. It may compute for hours first, so the hub is asked until that has
+ * ended. */
 static void forget(struct timer *timer) {
-  free_channel(CONTAINER(timer, struct channel, tending));
+  struct channel *channel = CONTAINER(timer, struct channel, tending);
+  if (channel->confirmed || !channel_is_between_peers(channel)) {
+    free_channel(channel);
+    return;
+  }
+  outage_report(channel->node, channel->id, channel->link.peer, 0, false, "");
+  forget_later(channel);
+}
+
+void channel_forget(struct node *node, uint64_t id) {
+  struct channel *channel = channel_find(node, id);
+  if (channel)
+    channel->confirmed = true;
 }
 
 void link_close(struct node *node, struct link *link, const char *reason) {
@@ -408,9 +439,7 @@ void link_close(struct node *node, struct link *link, const char *reason) {
   node->links_broken = true;
 }
 
-/* A peer that has never heard from this end would make the channel anew, and have its first
- * messages delivered twice. So such a channel is remembered, for as long as that peer may try; and
- * so is one that is broken, so that its peer can be told why. */
+/* One that is broken is remembered for a while, so that its peer can be told why. */
 void channels_work(struct node *node) {
   for (struct channel *channel;
        (channel = LIST_POP(&node->ending_channels, struct channel, in_node));) {
@@ -420,8 +449,7 @@ void channels_work(struct node *node) {
     else if (channel->confirmed && !channel->why_broken)
       free_channel(channel);
     else
-      timer_start(&node->timers, &channel->tending,
-                  deadline_after(node_now(node), 2 * (double)node->patience / 1e9), forget);
+      forget_later(channel);
   }
 }
 

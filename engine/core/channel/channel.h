@@ -67,6 +67,9 @@ static inline int64_t retry_interval(int64_t patience) {
 bool channels_any_down(struct node *node);
 bool channel_is_open(struct node *node, uint64_t id);
 
+/* Its peer has ended, so it need not be remembered once it is closed. */
+void channel_forget(struct node *node, uint64_t id);
+
 /* The last to that node that this one has closed with a reason, if that was of late; or 0. */
 uint64_t channel_last_broken(struct node *node, uint64_t peer);
 

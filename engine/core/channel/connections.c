@@ -214,6 +214,7 @@ static void tend(struct timer *timer) {
   if (channel->down && answers(channel, channel->writer)) {
     come_up(channel);
     channel_weigh(channel);
+    channel->pause = channel->writer == channel->reader ? 0 : channel->pause;
   }
   if (!channel->down) {
     keep_up(channel);
@@ -303,6 +304,7 @@ void channel_connected(struct node *node, struct link *connection) {
     connection->greeted = true;
     (void)send_resume(channel, connection, RESUME_IDLE);
   } else if (answers(channel, channel->writer)) {
+    drop(channel, connection);
     tend_in(channel, 0);
   } else {
     channel->attempts[connection == channel->attempts[1]] = NULL;
@@ -333,12 +335,12 @@ static coord_status read_from(struct channel *channel, struct link *connection,
   }
   channel_flush(channel);
   channel_weigh(channel);
-  if (wants_idle(channel) || channel->node->hub)
+  if (wants_idle(channel) || is_guests(channel))
     tend_in(channel, wants_idle(channel) ? 0 : longest_pause(channel));
   return COORD_OK;
 }
 
-/* Without a reason the caller asks the hub: this may be another process, which has its peer's port.
+/* Without a reason, a peer asks the hub: this may be another process, which has its peer's port.
  */
 static void refuse(struct node *node, struct link *connection, const char *reason) {
   struct message bye = {.type = MSG_BYE, .status = reason ? COORD_PEER_LOST : COORD_OK};

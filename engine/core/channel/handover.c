@@ -54,7 +54,7 @@ bool link_is_flushed(struct node *node, struct link *link) {
   const struct channel *channel = link->channel;
   if (channel && (channel->down || channel->outbox.unsent.number < channel->outbox.end.number))
     return outbox_is_empty(&channel->outbox);
-  if (channel && channel->writer != channel->reader) /* its peer has yet to take the connection */
+  if (channel && (!channel->writer || channel->writer != channel->reader)) /* none has been taken */
     return false;
   return link->greeted && node->driver->flushed(node->driver, channel ? channel->writer : link) &&
          !export_awaits(node, link->peer);

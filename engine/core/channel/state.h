@@ -5,6 +5,7 @@
  *     MSG_RESUME  the first each way: channel `id`, with the words below, and as its name where
  *                 its sender can be dialled
  *     MSG_ACK     word[0] messages have been received; with word[1], the sender wants the like
+ *     MSG_SKIP    the next message has the number word[0]: those before it have been acknowledged
  *     MSG_BYE     the channel is closed; with a `status` it is broken, as its name says */
 #ifndef CORE_CHANNEL_STATE_H
 #define CORE_CHANNEL_STATE_H

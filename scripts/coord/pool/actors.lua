@@ -122,11 +122,6 @@ end
 ---@param pool coord.Pool
 ---@param actor coord.Actor
 local function follow(pool, actor)
-  require("coord.run.events").catch_up(pool.run)
-  local severed_at = actor.member.attached and actor.member.host.severed_at
-  if severed_at and require("coord.engine").now() - severed_at < pool.run.plan.lost_after then
-    return nil -- it lives, and its caller has been told of the outage
-  end
   pool.run:await(actor.member.name, function()
     return actor.member.settled
   end)
