@@ -204,10 +204,19 @@ void node_unlink(struct node *node, uint64_t id, const char *reason) {
   unlink_peer(node, id, COORD_PEER_LOST, reason, false);
 }
 
-/* The rest of what the peer has sent is on its way through the hub. */
+/* With a link that has ended: whether the rest of what its peer has sent is on its way through the
+ * hub, or has been dealt with. Two that dial each other each send on their own link, and the peer's
+ * may not have been taken yet. */
 static bool await_handover(struct node *node, struct link *link) {
-  struct link *stand_in = NULL;
-  if (!link->continued || handover_await(node, &stand_in) != COORD_OK)
+  struct link *links[2], *stand_in = NULL;
+  if (!link->shared || link == node->uplink || link->peer == HUB_ID)
+    return false;
+  if (link->outgoing)
+    node->driver->take_callers(node->driver);
+  node_drain(node, link->peer);
+  if (!list_linked(&link->in_peer) || !node_links(node, link->peer, links))
+    return true;
+  if (!(links[0]->continued || links[1]->continued) || handover_await(node, &stand_in) != COORD_OK)
     return false;
   stand_in->peer = link->peer;
   list_insert_after(&link->in_peer, &stand_in->in_peer);

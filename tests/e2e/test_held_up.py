@@ -132,3 +132,38 @@ def test_a_worker_ends_whose_link_a_hung_peer_has_never_taken(coord, transport):
         }"""
     run = coord.run(script, "--transport", transport)
     assert run.workers["w/1"]["result"] == pytest.approx(10 / 1.5)
+
+
+@pytest.mark.parametrize("count", [1, 200])
+def test_all_arrives_from_an_ended_worker_that_its_receiver_dials(coord, transport, count):
+    """The new link fails, while the one that was sent on has yet to be taken."""
+    script = """
+        local args = coord.args { count = 0 }
+        local function await(name) os.execute("until [ -e " .. name .. " ]; do sleep .01; done") end
+        return coord.experiment {
+          groups = { w = { count = 2, run = function(w)
+            local gossips, mixed = {}, 0
+            for i = 1, args.count do
+              gossips[i] = coord.gossip("g" .. i, { mode = "push_sum", staleness = 1 })
+            end
+            coord.barrier("opened"):wait()
+            coord.store:get("the members")
+            if w.rank == 1 then
+              io.open("hung", "w"):close()
+              await("reported")
+            end
+            await("hung")
+            for _, gossip in ipairs(gossips) do
+              local x = coord.tensor("f64", { 1000 }):fill(1 - w.rank)
+              for _ = 0, w.rank do gossip:mix(x) end
+              mixed = mixed + (x[1] > 0 and 1 or 0)
+            end
+            return mixed
+          end } },
+          main = function(run)
+            run:wait("w/0")
+            io.open("reported", "w"):close()
+          end,
+        }"""
+    run = coord.run(script, f"count={count}", "--transport", transport)
+    assert run.workers["w/1"]["result"] == count

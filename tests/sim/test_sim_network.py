@@ -111,6 +111,17 @@ def test_a_send_arrives_whose_sender_leaves_during_an_outage(coord, after):
     assert run.workers["w/1"]["result"] == 2
 
 
+@pytest.mark.parametrize("transport", ["auto", "tls"])
+def test_the_last_round_arrives_from_workers_that_end_with_it(coord, transport):
+    """Some dial each other at once, and a link that is not used can end before the one that is."""
+    body = """
+        local gossip, x = coord.gossip("g", { mode = "sync" }), coord.tensor("f32", { 1 }):fill(w.rank)
+        assert(gossip:mix(x) and gossip:mix(x) and gossip:mix(x) and x[1] == 3.5)"""
+    script = group(body, 8, 'topology = "exponential", placement = "spread"')
+    words = "--hosts", 4, "--faults", "delay", "--transport", transport, "--seeds", 150
+    assert "150 completed" in simulate(coord, script, *words).stdout
+
+
 @pytest.mark.parametrize("seed", range(1, 4))
 def test_large_values_arrive_whole_through_resets(coord, seed):
     """Each takes a second on its link, and the last is on its way as its sender ends."""

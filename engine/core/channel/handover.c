@@ -166,6 +166,7 @@ coord_status handover_await(struct node *node, struct link **link) {
   struct channel *channel = NULL;
   TRY(channel_new(node, node->driver->nonce++, &channel));
   channel->confirmed = channel->link.greeted = channel->link.outgoing = true;
+  channel->link.continued = true;
   connections_retire(channel);
   *link = &channel->link;
   return COORD_OK;
@@ -206,13 +207,14 @@ static coord_status begin(struct node *node, const struct message *heading) {
 
 static void take(struct node *node, struct handover *handover, struct message *message) {
   struct channel *channel = handover->channel ? channel_find(node, handover->channel) : NULL;
-  struct link *shared = handover->channel ? NULL : node_link(node, message->from);
+  struct link *links[2];
+  bool shared = !handover->channel && node_links(node, message->from, links);
   uint64_t number = handover->next++;
   if (!--handover->left)
     free_handover(handover);
   message->flags |= FLAG_DIRECT;
   if (shared)
-    node_deliver(node, shared, message);
+    node_deliver(node, links[!links[0]->greeted], message);
   if (!channel || channel->closed)
     return;
   if (message->type == MSG_PART && number == channel->received)
