@@ -122,6 +122,26 @@ def test_the_last_round_arrives_from_workers_that_end_with_it(coord, transport):
     assert "150 completed" in simulate(coord, script, *words).stdout
 
 
+def test_sends_succeed_whose_receivers_end_as_soon_as_they_have_them(coord):
+    """The hub's word that a receiver has left can be seconds ahead of the receiver's own."""
+    body = """
+        local team, sizes = coord.team(), {}
+        local size = ({ 1, 1, 3000, 2000000 })[math.random(4)]
+        coord.store:put("n" .. w.rank, size)
+        for rank = 0, 5 do sizes[rank] = coord.store:wait("n" .. rank) end
+        local x, sends = coord.tensor("i32", { size }):fill(w.rank), {}
+        for d = 1, 5 do sends[d] = team:send((w.rank + d) % 6, x, { async = true }) end
+        for d = 1, 5 do
+          local from = (w.rank - d) % 6
+          local y = coord.tensor("i32", { sizes[from] })
+          team:recv(from, y)
+          assert(y[#y] == from)
+        end"""
+    words = "--hosts 3 --cpus 1 --faults delay,reset,cut --fault-time 5s --seed 121 --seeds 40"
+    run = simulate(coord, group(body, 6, 'placement = "spread"'), *words.split())
+    assert "40 completed" in run.stdout
+
+
 @pytest.mark.parametrize("seed", range(1, 4))
 def test_large_values_arrive_whole_through_resets(coord, seed):
     """Each takes a second on its link, and the last is on its way as its sender ends."""

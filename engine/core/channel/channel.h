@@ -50,9 +50,6 @@ bool link_is_full(const struct link *link);
 bool link_is_down(const struct link *link);
 int64_t link_down_for(const struct link *link);
 
-/* Whether the network has failed it at any time since `when`. */
-bool link_has_failed_since(const struct link *link, int64_t when);
-
 /* The system's word on why it has no connection; "" if it has one, or there was only silence. */
 const char *link_error(const struct link *link);
 

@@ -71,8 +71,6 @@ static void go_down(struct channel *channel) {
 
 static void come_up(struct channel *channel) {
   drop_attempts(channel);
-  if (channel->down)
-    channel->failed_at = node_now(channel->node);
   channel->down = false;
   channel->down_for = 0;
 }
@@ -107,10 +105,6 @@ bool channels_any_down(struct node *node) {
     if (channel->down && !channel->closed)
       return true;
   return false;
-}
-
-bool link_has_failed_since(const struct link *link, int64_t when) {
-  return link && link->channel && (link->channel->down || link->channel->failed_at > when);
 }
 
 const char *link_error(const struct link *link) {

@@ -56,7 +56,7 @@ struct channel {
   char *address;
   bool down;
   int64_t down_for, tended_at, dialled_at, pause;
-  int64_t failed_at, shut_at; /* when it was last down; and closed in order by the peer's system */
+  int64_t shut_at; /* when it was last closed in order by the peer's system */
   struct timer tending;
   coord_status failure; /* what it is to end with */
   char *error;

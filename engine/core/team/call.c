@@ -11,7 +11,7 @@
 #define REVIEW_EVERY MILLISECOND
 
 /* The hub may know of a member's end before what it last sent is here. That has this long to come,
- * once the network works. */
+ * unless it is known that there is something. */
 #define PATIENCE (2 * SECOND)
 
 static struct node *node_of(const struct team *team) {
@@ -145,11 +145,9 @@ static void begin_doubt(struct call *call) {
   call->doubted_until = node_now(node) + PATIENCE;
 }
 
-/* A mate that has sent something says farewell, if it lives. */
+/* A mate that has sent or taken something says farewell, if it lives. */
 static bool is_still_doubted(const struct call *call) {
-  const struct link *link = node_link(node_of(call->team), call->mate->node);
-  return link && (call->op->code == OP_TEAM_RECV ||
-                  link_has_failed_since(link, call->doubted_until - PATIENCE));
+  return call->mate->post.heard && node_link(node_of(call->team), call->mate->node);
 }
 
 static void reconsider(struct list *calls) {
@@ -239,6 +237,8 @@ static void refused(coord_op *op, const struct message *reply) {
   if (mate && !outlasts_arrivals(call))
     return;
   forget_request(op);
+  if (op->code == OP_TEAM_SEND && reply->word[REFUSED_BY_TAKER])
+    mate->post.heard = true;
   if (mate && reply->status == COORD_PEER_LOST && awaits_import(call))
     return;
   if (mate && reply->status == COORD_PEER_LOST && call->withdrawal == COORD_OK &&

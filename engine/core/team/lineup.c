@@ -391,6 +391,7 @@ static coord_status attend_pair(struct request *request, struct seat *seat) {
   }
   if (other->gone || (message_has(message, ATTEND_CUT) && is_cut(other, seat))) {
     seat->told = true;
+    request->hub->reply.word[REFUSED_BY_TAKER] = losses_taken(seat, other) > 0;
     /* One that had yet to open this lineup has gone only because another broke it. */
     if (!other->opened && !other->detached && (lineup->abandoned.seat || lineup->doubted))
       return lineup->doubted ? blame(request, lineup->doubted, false)

@@ -23,6 +23,9 @@ enum {
   ATTEND_CUT     /* if it is given, the call needs this rank, and the link to it has ended */
 };
 
+/* In the refusal of a send: its receiver has left, and has taken something from this sender. */
+enum { REFUSED_BY_TAKER };
+
 /* Words of OP_TEAM_LEAVE, which tells the hub one of these things. */
 enum { NOTE_LINEUP, NOTE_NUMBER, NOTE_KIND };
 enum team_note {

@@ -113,6 +113,13 @@ static coord_status find_pair(struct lineup *lineup, uint32_t sender, uint32_t r
   return COORD_OK;
 }
 
+int64_t losses_taken(const struct seat *sender, const struct seat *receiver) {
+  LIST_EACH (struct pair, pair, &sender->outbound, in_sender)
+    if (&sender->lineup->seats[pair->ranks[1]] == receiver)
+      return pair->taken;
+  return 0;
+}
+
 coord_status losses_take_counts(struct seat *seat, const coord_value *counts) {
   struct lineup *lineup = seat->lineup;
   uint32_t own = (uint32_t)(seat - lineup->seats);

@@ -67,6 +67,9 @@ void seat_tell(const struct seat *seat, struct message notice, enum wire_kind ki
 coord_status losses_take_note(struct seat *seat, const struct message *note);
 coord_status losses_take_counts(struct seat *seat, const coord_value *counts);
 
+/* How many sends a receiver that has left says it took from that sender. */
+int64_t losses_taken(const struct seat *sender, const struct seat *receiver);
+
 /* The seat has been vacated. */
 void losses_settle(struct seat *seat);
 
