@@ -111,9 +111,18 @@ class Host(Machine):
         chain = f"chain input {{ type filter hook input priority 0; {rule}; }}"
         self.shell(f"nft 'table inet cut {{ {chain}; }}'")
 
-    def reset(self, other=None):
-        """Resets its connections, or those with `other`, and returns how many there were."""
-        chosen = f"dst {other.address}" if other else ""
+    def ports(self):
+        """Its own ends of its connections."""
+        lines = self.shell("ss -Htn state established").splitlines()
+        return {line.split()[2].rpartition(":")[2] for line in lines}
+
+    def accepted(self):
+        """How many connections it has ever taken."""
+        return int(self.shell("nstat -saz TcpPassiveOpens").split()[2])
+
+    def reset(self, other=None, port=None):
+        """Resets its connections, or those with `other` or on `port`, and returns their count."""
+        chosen = f"dst {other.address}" if other else f"sport = :{port}" if port else ""
         return len(self.shell(f"ss -HKtn state established {chosen} 2> /dev/null").splitlines())
 
     def reconnect(self):

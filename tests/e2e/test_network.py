@@ -190,6 +190,40 @@ def test_an_item_that_cannot_be_fetched_stays_in_its_queue(network, options, cod
     assert results(run) == ["", "123"]
 
 
+def test_a_first_call_runs_once_whose_caller_computes_through_an_outage(network):
+    """The caller has never heard from the server, which has long given their channel up."""
+    flag = network.base / "over"
+    body = f"""
+        local runs = 0
+        coord.handle("once", function() runs = runs + 1 print("called") end)
+        coord.barrier("up"):wait()
+        if w.rank == 0 then
+          local call = coord.call("w/1", "once", nil, {{ async = true }})
+          coord.store:get("the server has been found")
+          os.execute("until [ -e {flag} ]; do sleep 0.01; done")
+          pcall(call.wait, call)
+        else
+          await_signal(1)
+          assert(not pcall(coord.call, "w/0", "coord.ping"))
+          coord.sleep(1.5) -- over twice lost_after
+          print("given up")
+        end
+        coord.barrier("end"):wait()
+        return runs"""
+    run = start(network, body, lost_after=0.5)
+    _, b, c = network.hosts
+    run.expect("called")
+    c.cut_off(b)
+    b.reset(c)
+    run.send(signal.SIGUSR1)
+    run.expect("given up")
+    before = c.accepted()
+    c.reconnect()
+    until(lambda: c.accepted() > before, "the caller to dial again")
+    flag.touch()
+    assert results(run) == [0, 1]
+
+
 def test_what_a_worker_has_sent_arrives_while_it_computes(network):
     """Its send is complete, is lost in a reset, and it calls coord no more until that has come."""
     flag = network.base / "received"

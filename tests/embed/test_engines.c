@@ -175,6 +175,21 @@ static void the_descriptor_wakes_a_loop_for_work_and_only_for_work(void **state)
   OK(coord_engine_free(engine));
 }
 
+/* The script's timer falls due while the host is away for long enough to be stood in for. */
+static void a_loop_that_was_busy_is_woken_for_what_fell_due(void **state) {
+  static const char source[] =
+      SCRIPT("lost_after = math.huge, main = function() for _ = 1, 3 do coord.sleep(0.05) end end");
+  int descriptor = -1;
+  coord_engine *engine = start(OPTIONS(.source = source));
+  OK(coord_engine_descriptor(engine, &descriptor));
+  while (!coord_engine_ended(engine)) {
+    poll(NULL, 0, 60);
+    assert_int_equal(poll(&(struct pollfd){descriptor, POLLIN, 0}, 1, 20000), 1);
+    OK(coord_engine_step(engine, 0));
+  }
+  finish(engine, COORD_OK, "");
+}
+
 static void callbacks_that_are_left_run_when_the_engine_is_freed(void **state) {
   int status = -1;
   coord_op *op = NULL;
@@ -408,6 +423,7 @@ int main(void) {
       HOST_TEST(a_step_of_an_idle_run_ends_with_its_time),
       HOST_TEST(two_engines_share_a_process_and_its_loop),
       HOST_TEST(the_descriptor_wakes_a_loop_for_work_and_only_for_work),
+      HOST_TEST(a_loop_that_was_busy_is_woken_for_what_fell_due),
       HOST_TEST(callbacks_that_are_left_run_when_the_engine_is_freed),
       HOST_TEST(freeing_an_engine_ends_its_run_and_its_processes),
       HOST_TEST(a_failed_run_gives_its_cause),

@@ -80,10 +80,18 @@ def test_a_guest_that_is_given_up_while_it_lives_takes_no_item_along(network, de
     assert reader.expect("^(lost|the item)$") == ["lost"]
 
 
-def test_a_guest_that_only_waits_notices_an_outage_of_lost_after(network):
+@pytest.mark.parametrize("reset", [None, min, max])
+def test_a_guest_that_only_waits_notices_an_outage_of_lost_after(network, reset):
     run = start(network, "told:wait()", lost_after=2)
     waiter = guest(network, 'print("waiting"); coord.store.wait("never")')
     waiter.expect("waiting")
+    if reset:
+        until(lambda: len(network.hosts[1].ports()) == 2, "its connection, and the idle one")
+        run.send(signal.SIGSTOP)
+        assert network.hosts[1].reset(port=reset(network.hosts[1].ports())) == 1
+        until(lambda: len(network.hosts[1].ports()) == 2, "another connection")
+        run.send(signal.SIGCONT)
+        network.coord.command("ps", "--run-dir", run.run_dir, prefix=network.hosts[0].prefix)
     network.hosts[1].cut_off()
     assert await_outage(network, run, 0.1)["hosts"] == [""]
     assert (

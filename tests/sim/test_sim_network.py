@@ -1,8 +1,12 @@
 """Resets and cuts at chosen moments. The workloads have them at random ones."""
 
+import os
+from pathlib import Path
+
 import pytest
 from simulating import events, group, simulate
 
+LAST_WORDS = Path(__file__).parent / "last_words.lua"
 SPREAD = "placement = function(w, hosts) return hosts[2 + w.rank] end"
 CALLS = """
     local count = 0
@@ -112,14 +116,13 @@ def test_a_send_arrives_whose_sender_leaves_during_an_outage(coord, after):
 
 
 @pytest.mark.parametrize("transport", ["auto", "tls"])
-def test_the_last_round_arrives_from_workers_that_end_with_it(coord, transport):
-    """Some dial each other at once, and a link that is not used can end before the one that is."""
-    body = """
-        local gossip, x = coord.gossip("g", { mode = "sync" }), coord.tensor("f32", { 1 }):fill(w.rank)
-        assert(gossip:mix(x) and gossip:mix(x) and gossip:mix(x) and x[1] == 3.5)"""
-    script = group(body, 8, 'topology = "exponential", placement = "spread"')
-    words = "--hosts", 4, "--faults", "delay", "--transport", transport, "--seeds", 150
-    assert "150 completed" in simulate(coord, script, *words).stdout
+@pytest.mark.parametrize("act", "gossip send allreduce broadcast allgather call buffer queue".split())
+def test_what_workers_send_just_before_they_end_arrives(coord, act, transport):
+    seeds = 400 if os.environ.get("COORD_FULL") else 100 if act == "gossip" else 15
+    for size, faults in (1, "delay"), (3000, "delay,reset,cut"):
+        words = f"act={act} size={size} --hosts 4 --faults {faults} --fault-time 3s --seeds {seeds}"
+        run = simulate(coord, LAST_WORDS, *words.split(), "--transport", transport)
+        assert f"{seeds} completed" in run.stdout
 
 
 def test_sends_succeed_whose_receivers_end_as_soon_as_they_have_them(coord):
@@ -222,13 +225,12 @@ def test_floods_of_every_size_keep_their_order_through_resets(coord):
     main = """main = function()
         for _ = 1, 12 do
           coord.sleep(0.02 * math.random())
-          local kind = math.random(2) == 1 and "cut"
-          local fault = { kind = "reset", host = "host1", other = "host2" }
-          if kind then
-            sim.fault { kind = kind, host = "host2", other = "host1", one_way = true, seconds = 0.01 }
+          if math.random(2) == 1 then
+            sim.fault { kind = "cut", host = "host2", other = "host1", one_way = true,
+              seconds = 0.01 }
             coord.sleep(0.01)
           end
-          sim.fault(fault)
+          sim.fault { kind = "reset", host = "host1", other = "host2" }
         end
       end"""
     run = simulate(coord, group(body, 2, SPREAD, main), "--hosts", 3, "--seeds", 24)
@@ -254,32 +256,33 @@ def test_small_calls_that_arrived_behind_a_full_window_are_not_counted_twice(coo
         coord.barrier("end"):wait()
         return taken"""
     main = """main = function()
-        local pair = { host = "host2", other = "host1" }
-        sim.fault { kind = "cut", host = pair.host, other = pair.other, one_way = true, at = 1.9, seconds = 1 }
-        sim.fault { kind = "reset", host = pair.host, other = pair.other, at = 2.5 }
+        coord.sleep(1.9 - coord.now())
+        sim.fault { kind = "cut", host = "host2", other = "host1", one_way = true, seconds = 1 }
+        sim.fault { kind = "reset", host = "host2", other = "host1", at = 2.5 }
       end"""
     run = simulate(coord, group(body, 2, SPREAD, main), "--hosts", 3)
     assert run.workers["w/1"]["result"] == 24
 
 
 def test_a_receiver_outlives_being_parted_from_a_worker_that_is_handing_over(coord):
+    """The value is half through the hub when the outage has lasted for `lost_after`."""
     body = """
         if w.rank == 0 then
           local asked = coord.future()
           coord.handle("give", function()
-            coord.sleep(2)
-            coord.spawn(function() coord.sleep(27) asked:resolve() end)
-            return coord.tensor("u8", { 20 << 20 })
+            coord.sleep(27)
+            coord.spawn(asked.resolve, asked)
+            return coord.tensor("u8", { 8 << 20 })
           end)
           return asked:wait()
         end
-        local _, problem = pcall(coord.call, "w/0", "give")
+        local giving = coord.call("w/0", "give", nil, { async = true })
+        coord.sleep(1.5)
+        local _, problem = pcall(coord.call, "w/0", "coord.ping")
+        assert(not pcall(giving.wait, giving))
         coord.sleep(30)
         coord.store:put("still here", true)
         return problem.code"""
-    words = "--hosts", 3, "--bandwidth", "2M"
-    main = cut("12", 1000, at=1).replace(
-        " end", ' sim.fault { kind = "reset", host = "host1", other = "host2", at = 1 } end'
-    )
-    run = simulate(coord, group(body, 2, SPREAD, main), *words)
+    script = group(body, 2, SPREAD, cut("12", 1000, at=1))
+    run = simulate(coord, script, "--hosts", 3, "--bandwidth", "1M")
     assert run.workers["w/1"]["result"] == "peer_lost"

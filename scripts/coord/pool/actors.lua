@@ -2,6 +2,7 @@
 -- client does and somebody holds a handle on it; a handle on its way counts as its sender's.
 local blame = require "coord.run.blame"
 local clients = require "coord.pool.clients"
+local engine = require "coord.engine"
 local errors = require "coord.errors"
 local events = require "coord.run.events"
 local fields = require "coord.fields"
@@ -326,9 +327,9 @@ function actors.fate(pool, order)
   elseif order.waiting then
     return actor.queued and queue.reason(actor, queue.prospects(pool.run)(actor)) or nil
   end
-  require("coord.run.events").catch_up(pool.run)
+  events.catch_up(pool.run)
   local severed_at = actor.member.attached and actor.member.host.severed_at
-  if severed_at and require("coord.engine").now() - severed_at < pool.run.plan.lost_after then
+  if severed_at and engine.now() - severed_at < pool.run.plan.lost_after then
     return nil -- it lives, and its caller has been told of the outage
   end
   pool.run:await(actor.member.name, function()
