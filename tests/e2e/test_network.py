@@ -207,6 +207,9 @@ def test_a_first_call_runs_once_whose_caller_computes_through_an_outage(network)
           assert(not pcall(coord.call, "w/0", "coord.ping"))
           coord.sleep(1.5) -- over twice lost_after
           print("given up")
+          await_signal(2)
+          coord.sleep(0.5) -- the caller's thread takes a step of the handshake each 0.1 s
+          io.open("{flag}", "w"):close()
         end
         coord.barrier("end"):wait()
         return runs"""
@@ -220,7 +223,7 @@ def test_a_first_call_runs_once_whose_caller_computes_through_an_outage(network)
     before = c.accepted()
     c.reconnect()
     until(lambda: c.accepted() > before, "the caller to dial again")
-    flag.touch()
+    run.send(signal.SIGUSR1)
     assert results(run) == [0, 1]
 
 

@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 import textwrap
+import time
 
 import pytest
 from harness import Process, until
@@ -90,8 +91,9 @@ def test_a_guest_that_only_waits_notices_an_outage_of_lost_after(network, reset)
         run.send(signal.SIGSTOP)
         assert network.hosts[1].reset(port=reset(network.hosts[1].ports())) == 1
         until(lambda: len(network.hosts[1].ports()) == 2, "another connection")
+        time.sleep(0.2)  # the fault: an answer that takes longer than the guest's first pauses
         run.send(signal.SIGCONT)
-        network.coord.command("ps", "--run-dir", run.run_dir, prefix=network.hosts[0].prefix)
+        time.sleep(0.5)  # and a quiet time, after which only its probes can meet the outage
     network.hosts[1].cut_off()
     assert await_outage(network, run, 0.1)["hosts"] == [""]
     assert (

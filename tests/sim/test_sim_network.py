@@ -116,7 +116,9 @@ def test_a_send_arrives_whose_sender_leaves_during_an_outage(coord, after):
 
 
 @pytest.mark.parametrize("transport", ["auto", "tls"])
-@pytest.mark.parametrize("act", "gossip send allreduce broadcast allgather call buffer queue".split())
+@pytest.mark.parametrize(
+    "act", "gossip send allreduce broadcast allgather call buffer queue".split()
+)
 def test_what_workers_send_just_before_they_end_arrives(coord, act, transport):
     seeds = 400 if os.environ.get("COORD_FULL") else 100 if act == "gossip" else 15
     for size, faults in (1, "delay"), (3000, "delay,reset,cut"):
