@@ -1,5 +1,5 @@
--- Workers that use one primitive as their first act, and end at once. So links are still being made,
--- and what was sent is still on its way, when the news of an end sets out.
+-- Workers that use one primitive as their first act, and end at once. So links are still being
+-- made, and what was sent is still on its way, when the news of an end sets out.
 local coord = require "coord"
 
 local COUNT, ROUNDS = 8, 3

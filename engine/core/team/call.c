@@ -237,7 +237,7 @@ static void refused(coord_op *op, const struct message *reply) {
   if (mate && !outlasts_arrivals(call))
     return;
   forget_request(op);
-  if (op->code == OP_TEAM_SEND && reply->word[REFUSED_BY_TAKER])
+  if (mate && op->code == OP_TEAM_SEND && reply->word[REFUSED_BY_TAKER])
     mate->post.heard = true;
   if (mate && reply->status == COORD_PEER_LOST && awaits_import(call))
     return;
