@@ -278,6 +278,26 @@ def test_callbacks_see_states_metrics_hosts_and_stalls(coord):
     assert run.result["stall"]
 
 
+def test_main_begins_before_its_host_joins_however_slow_the_coordinator(coord):
+    run = coord.run("""
+        local home = require "coord.run.home"
+        local start = home.start
+        function home.start(...) -- the coordinator loses its processor while the agent starts
+          local started = start(...)
+          os.execute("sleep 0.5")
+          return started
+        end
+        return coord.experiment { groups = { g = { cmd = { "true" } } }, main = function(run)
+          local seen = {}
+          run:on("host", function(host) table.insert(seen, host.state) end)
+          run:on("worker", function(w) table.insert(seen, w.state) end)
+          run:wait("g")
+          return seen
+        end }
+    """)
+    assert run.result[:2] == ["joined", "starting"]
+
+
 def test_a_callback_can_start_more_work_after_main_has_returned(coord):
     run = coord.run("""
         return coord.experiment { groups = { first = { cmd = { "true" } } }, main = function(run)

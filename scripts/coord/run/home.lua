@@ -8,6 +8,7 @@ local ops = require "coord.ops"
 local rpc = require "coord.rpc"
 local state = require "coord.run.state"
 local sys = require "coord.sys"
+local tasks = require "coord.tasks"
 
 local home = {}
 
@@ -59,6 +60,7 @@ function home.start(run, description, contact)
   local self = { guard = guard, ended = future.spawn(true, read_to_end, output) }
   rpc.provide {
     join = function(about, caller)
+      tasks.yield() -- `main` has its first turn before, and so misses no event
       if self.unwanted then
         return
       end
