@@ -222,8 +222,8 @@ static void a_failed_run_gives_its_cause(void **state) {
 
 static void a_refused_script_leaves_the_engine_fit_for_another(void **state) {
   coord_engine *engine = new_engine();
+  int descriptors = count_entries("/proc/self/fd"); /* a live run opens its own at any time */
   coord_engine *holder = start(OPTIONS());
-  int descriptors = count_entries("/proc/self/fd");
   FAILS(coord_lua_load(engine, "none.lua", NULL), COORD_INVALID, "none.lua");
   FAILS(coord_lua_load(engine, "x.lua", OPTIONS(.source = SCRIPT("grups = {}"))), COORD_INVALID,
         "x.lua:1");
@@ -235,8 +235,8 @@ static void a_refused_script_leaves_the_engine_fit_for_another(void **state) {
             OPTIONS(.cpus = "1", .source = SCRIPT("groups = { w = { cpus = 2, run = print } }"))),
         COORD_INVALID, "needs 2 CPUs");
   FAILS(coord_lua_load(engine, NULL, OPTIONS()), COORD_INVALID, "in use by a live run");
-  assert_int_equal(count_entries("/proc/self/fd"), descriptors);
   OK(coord_engine_free(holder));
+  assert_int_equal(count_entries("/proc/self/fd"), descriptors);
   OK(coord_handle(coord_engine_client(engine), "double", double_it, NULL));
   OK(coord_lua_load(engine, NULL, OPTIONS(.source = asking)));
   FAILS(coord_lua_load(engine, NULL, NULL), COORD_EXISTS, "has a script");
