@@ -6,7 +6,7 @@ set(allowed
     "^(__)?(mem(cpy|move|set|cmp|chr)|bcmp|str(len|nlen|cmp|ncmp|chr|cspn))(_chk)?$"
     "^(exp|pow|sqrt|floor|fmax|fmin|tanh|trunc|ldexp)f?$"
     "^mpack_"
-    "^(__cpu_model|__cpu_features2|__cpu_indicator_init|__tls_get_addr|__stack_chk_fail)$"
+    "^(__cpu_model|__cpu_features2|__cpu_indicator_init|__tls_get_addr|__stack_chk_fail|__assert_fail)$"
     "^(_GLOBAL_OFFSET_TABLE_|__(a|ub|t)san_.*)$")
 
 execute_process(COMMAND ${NM} --format=posix ${LIBRARY} OUTPUT_VARIABLE listing
