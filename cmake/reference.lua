@@ -3,7 +3,7 @@
 local coord = require "coord"
 
 local args = coord.args { folder = "." }
-local parser = require("coord.cli.parser").new {}
+local parser = require("coord.ui.cli.parser").new {}
 
 ---@param text string
 ---@return string

@@ -15,17 +15,17 @@ foreach(file IN LISTS script_files)
 endforeach()
 
 # The dashboard's files, and its plotting library with that library's licence. Each is a module that
-# returns its text: scripts/coord/web/page/a.js is coord.web.page.a.js.
+# returns its text: scripts/coord/ui/web/page/a.js is coord.ui.web.page.a.js.
 find_path(DYGRAPHS_DIR dygraph.min.js PATH_SUFFIXES share/javascript/dygraphs REQUIRED)
 find_file(DYGRAPHS_LICENCE NAMES LICENSE.txt copyright NO_DEFAULT_PATH REQUIRED
           PATHS ${DYGRAPHS_DIR} ${DYGRAPHS_DIR}/.. ${DYGRAPHS_DIR}/../../doc/libjs-dygraphs)
-file(GLOB page_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/scripts/coord/web/page/*)
+file(GLOB page_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/scripts/coord/ui/web/page/*)
 list(APPEND page_files ${DYGRAPHS_DIR}/dygraph.min.js ${DYGRAPHS_DIR}/dygraph.min.css)
 foreach(file IN LISTS page_files)
   get_filename_component(name ${file} NAME)
-  list(APPEND embedded coord.web.page.${name} ${file})
+  list(APPEND embedded coord.ui.web.page.${name} ${file})
 endforeach()
-list(APPEND embedded coord.web.page.licence ${DYGRAPHS_LICENCE})
+list(APPEND embedded coord.ui.web.page.licence ${DYGRAPHS_LICENCE})
 
 add_executable(coord_embed embed.c)
 set_target_properties(coord_embed PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})

@@ -59,7 +59,7 @@ void hosting_prepare(lua_State *L) {
 }
 
 void hosting_push_function(lua_State *L, const char *name) {
-  binding_require(L, "coord.hosted");
+  binding_require(L, "coord.coordinator.embedded");
   lua_getfield(L, -1, name);
   lua_remove(L, -2);
 }

@@ -32,7 +32,7 @@ static int boot(lua_State *L) {
   attachment_prepare(L, attachment);
   attachment->client = client;
   attachment->borrowed = true;
-  binding_require(L, "coord.sharing");
+  binding_require(L, "coord.worker.sharing");
   lua_call(L, 0, 0);
   return 0;
 }

@@ -1,12 +1,12 @@
 -- `require "coord"`: what a script can call. docs/lua.md is its reference.
 local engine = require "coord.engine"
-local errors = require "coord.errors"
-local future = require "coord.future"
-local ops = require "coord.ops"
-local process = require "coord.process"
-local rpc = require "coord.rpc"
+local errors = require "coord.runtime.errors"
+local future = require "coord.runtime.future"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
+local rpc = require "coord.runtime.rpc"
 local script = require "coord.script"
-local tasks = require "coord.tasks"
+local tasks = require "coord.runtime.tasks"
 
 local check_running = ops.hooks.check_running
 
@@ -25,7 +25,7 @@ local coord = {
   queue = ops.queue.open,
   gossip = ops.gossip.open,
   team = ops.team.open,
-  params = require("coord.params").open,
+  params = require("coord.runtime.params").open,
 
   handle = rpc.handle,
   call = ops.rpc.call,

@@ -1,6 +1,6 @@
 -- Where the `coord` program begins. It starts itself again for its agents and Lua workers, which
 -- need nothing of the command line.
-local errors = require "coord.errors"
+local errors = require "coord.runtime.errors"
 
 local ROLES = { ["--as-worker"] = "coord.worker", ["--as-agent"] = "coord.agent" }
 
@@ -9,12 +9,15 @@ local ROLES = { ["--as-worker"] = "coord.worker", ["--as-agent"] = "coord.agent"
 return function(argv)
   local role = ROLES[argv[1]]
   if not role then
-    return require("coord.cli")(argv)
+    return require("coord.ui.cli")(argv)
   end
   local ran, status = pcall(require(role), table.unpack(argv, 2))
   if ran then
     return status
   end
-  require("coord.cli.output").say("%s", errors.is(status) and status.message or tostring(status))
+  require("coord.runtime.output").say(
+    "%s",
+    errors.is(status) and status.message or tostring(status)
+  )
   return 1
 end

@@ -2,7 +2,7 @@
 --
 -- A network's parameters are changed in place and never replaced, so the list can be handed to
 -- gossip or a collective between steps.
-local errors = require "coord.errors"
+local errors = require "coord.runtime.errors"
 local tensor = require "coord.tensor"
 
 local dense = tensor.dense

@@ -1,6 +1,6 @@
 -- Who sends to whom. A topology is a function of (rank, size, peers) that returns the rounds of one
 -- period, each a list of ranks to send to; who hears from whom follows from everyone's rounds.
-local errors = require "coord.errors"
+local errors = require "coord.runtime.errors"
 
 local topology = {}
 

@@ -1,7 +1,7 @@
 -- A device: one worker for each model. The parts of an operator group start together on them, and
 -- the group ends when all have.
 local coord = require "coord"
-local future = require "coord.future"
+local future = require "coord.runtime.future"
 local problem = require "serving.problem"
 
 local device = {}

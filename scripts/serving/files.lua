@@ -1,5 +1,5 @@
 -- Reading and writing whole files.
-local own_files = require "coord.files"
+local own_files = require "coord.runtime.files"
 local problem = require "serving.problem"
 
 local files = {}

@@ -182,7 +182,7 @@ def test_a_received_path_cannot_leave_its_folder(coord, path):
     script = """
         return coord.experiment { main = function()
           local manifest = { { path = "fine", mode = 420 }, { path = "PATH", mode = 420 } }
-          local fetch = require("coord.shipping").fetch_into
+          local fetch = require("coord.runtime.shipping").fetch_into
           return select(2, pcall(fetch, manifest, function() return { "1", "2" } end, "in")).code
         end }
     """

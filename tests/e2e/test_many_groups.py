@@ -16,8 +16,8 @@ COUNTING = """
       end
     end
     local function begin_counting()
-      count(getmetatable(require("coord.host").new { cpus = 0, gpus = {} }), "has_room")
-      count(require "coord.run.launcher", "gate")
+      count(getmetatable(require("coord.agent.host").new { cpus = 0, gpus = {} }), "has_room")
+      count(require "coord.supervisor.launcher", "gate")
     end
 """
 

@@ -217,8 +217,8 @@ def test_a_placement_policy_is_asked_again_though_nothing_has_happened(coord):
 
 def test_the_launcher_places_as_the_built_in_policies_do_when_shown_every_host(coord):
     run = coord.run("""
-        local host, placement = require "coord.host", require "coord.placement"
-        local tournament = require "coord.run.tournament"
+        local host, placement = require "coord.agent.host", require "coord.placement"
+        local tournament = require "coord.supervisor.tournament"
 
         local function trial(choose)
           local hosts, held, placed = {}, {}, 0

@@ -312,7 +312,7 @@ def test_a_worker_that_attaches_during_a_survey_is_not_taken_for_a_silent_one(co
         coord.sleep(math.huge)
       end } },
       main = function(run)
-        local inquiry = require "coord.run.inquiry"
+        local inquiry = require "coord.diagnose.inquiry"
         local ask = inquiry.ask
         function inquiry.ask(...)
           run:policy("w", { placement = "spread" })

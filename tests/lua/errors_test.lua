@@ -1,6 +1,6 @@
 local check = require "check"
 local coord = require "coord"
-local errors = require "coord.errors"
+local errors = require "coord.runtime.errors"
 
 local equal, raises = check.equal, check.raises
 local tests = {}

@@ -1,6 +1,6 @@
 local check = require "check"
 local json = require "coord.json"
-local series = require "coord.series"
+local series = require "coord.ui.series"
 local tracks = require "coord.tracks"
 
 local equal = check.equal
@@ -80,7 +80,7 @@ function tests.past_its_bound_it_keeps_means_and_extremes_and_rare_metrics()
 end
 
 function tests.no_pace_is_taken_from_points_that_arrived_together()
-  local latest, start = require("coord.view.metrics").new(), require("coord.sys").time()
+  local latest, start = require("coord.ui.view.metrics").new(), require("coord.sys").time()
   local function pace_after(step, seconds)
     latest:count_steps { worker = "w/0", name = "x", step = step, time = start + seconds }
     return latest:pace("w/0")

@@ -1,6 +1,6 @@
 local check = require "check"
 local coord = require "coord"
-local process = require "coord.process"
+local process = require "coord.runtime.process"
 
 local equal, fails, raises = check.equal, check.fails, check.raises
 local tests = {}

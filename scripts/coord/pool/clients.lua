@@ -1,14 +1,14 @@
 -- Who uses the pool, and in which namespace. A guest's own namespace has its name, is shared with
 -- the processes that it starts, and is emptied once they have all gone.
 local engine = require "coord.engine"
-local errors = require "coord.errors"
-local events = require "coord.run.events"
-local future = require "coord.future"
+local errors = require "coord.runtime.errors"
+local events = require "coord.supervisor.events"
+local future = require "coord.runtime.future"
 local history = require "coord.pool.history"
-local lifecycle = require "coord.run.lifecycle"
-local linked = require "coord.linked"
-local ops = require "coord.ops"
-local remote = require "coord.run.remote"
+local lifecycle = require "coord.supervisor.lifecycle"
+local linked = require "coord.runtime.linked"
+local ops = require "coord.runtime.ops"
+local remote = require "coord.control.remote"
 
 local clients = {}
 

@@ -1,6 +1,6 @@
 -- So that a pool can stay up for good, the run keeps nothing of an actor, or of the group of a
 -- client that has gone, once enough others have ended after it.
-local lifecycle = require "coord.run.lifecycle"
+local lifecycle = require "coord.supervisor.lifecycle"
 
 local history = {}
 

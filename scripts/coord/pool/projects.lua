@@ -1,11 +1,11 @@
 -- A client's files. It sends them once to the coordinator, which keeps them in the run directory;
 -- a host that cannot see that fetches them for its first actor. They go when the client does.
 local clients = require "coord.pool.clients"
-local errors = require "coord.errors"
-local files = require "coord.files"
-local future = require "coord.future"
-local ops = require "coord.ops"
-local shipping = require "coord.shipping"
+local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
+local future = require "coord.runtime.future"
+local ops = require "coord.runtime.ops"
+local shipping = require "coord.runtime.shipping"
 
 local projects = {}
 

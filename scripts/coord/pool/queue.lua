@@ -1,12 +1,12 @@
 -- The actors that wait for a slot. Whenever one of them fits, the queue policy says which is next.
 local engine = require "coord.engine"
-local errors = require "coord.errors"
-local future = require "coord.future"
-local hosts = require "coord.host"
-local launcher = require "coord.run.launcher"
-local linked = require "coord.linked"
-local names = require "coord.names"
-local policy = require "coord.run.policy"
+local errors = require "coord.runtime.errors"
+local future = require "coord.runtime.future"
+local hosts = require "coord.agent.host"
+local launcher = require "coord.supervisor.launcher"
+local linked = require "coord.runtime.linked"
+local names = require "coord.runtime.names"
+local policy = require "coord.supervisor.policy"
 local queueing = require "coord.queueing"
 
 local queue = {}

@@ -1,7 +1,7 @@
 -- The pool as `coord status` shows it: hosts, slots, clients, actors and the queue.
 local engine = require "coord.engine"
-local errors = require "coord.errors"
-local names = require "coord.names"
+local errors = require "coord.runtime.errors"
+local names = require "coord.runtime.names"
 
 local report = {}
 
@@ -29,7 +29,7 @@ local function policy_name(code)
       return name
     end
   end
-  return require("coord.run.policy").place_of(code)
+  return require("coord.runtime.budget").place_of(code)
 end
 
 ---@param actor coord.Actor

@@ -1,9 +1,9 @@
 -- A simulated host's agent. The engine does what it does on a real one; only the answers about the
 -- machine are made up: ports never clash, a service is ready at once, and memory is not measured.
 local engine = require "coord.engine"
-local ops = require "coord.ops"
-local process = require "coord.process"
-local rpc = require "coord.rpc"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
+local rpc = require "coord.runtime.rpc"
 local sys = require "coord.sys"
 
 local FIRST_PORT, PORTS = 15000, 17768

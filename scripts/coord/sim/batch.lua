@@ -1,10 +1,10 @@
 -- Many seeds of one simulation, side by side on all cores, and a summary of how they ended.
 local engine = require "coord.engine"
-local errors = require "coord.errors"
-local files = require "coord.files"
+local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
 local json = require "coord.json"
-local names = require "coord.names"
-local output = require "coord.cli.output"
+local names = require "coord.runtime.names"
+local output = require "coord.runtime.output"
 local sys = require "coord.sys"
 
 local batch = {}

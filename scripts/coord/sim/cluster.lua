@@ -1,9 +1,9 @@
 -- The simulated hosts of a run: they join as real ones do, and a new one takes a lost one's place.
-local future = require "coord.future"
-local host = require "coord.host"
-local ops = require "coord.ops"
-local process = require "coord.process"
-local rpc = require "coord.rpc"
+local future = require "coord.runtime.future"
+local host = require "coord.agent.host"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
+local rpc = require "coord.runtime.rpc"
 local world = require "coord.sim.world"
 
 local cluster = {}

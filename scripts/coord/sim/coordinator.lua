@@ -1,12 +1,12 @@
 -- The first process of a simulation: `coord run`'s own coordinator, on simulated hosts.
-local blame = require "coord.run.blame"
+local blame = require "coord.diagnose.blame"
 local cluster = require "coord.sim.cluster"
 local engine = require "coord.engine"
-local errors = require "coord.errors"
+local errors = require "coord.runtime.errors"
 local faults = require "coord.sim.faults"
-local fields = require "coord.fields"
-local fit = require "coord.fit"
-local plan = require "coord.plan"
+local fields = require "coord.script.fields"
+local fit = require "coord.supervisor.fit"
+local plan = require "coord.script.plan"
 local vigil = require "coord.sim.vigil"
 local world = require "coord.sim.world"
 
@@ -97,7 +97,7 @@ local function simulate(settings)
   collectgarbage("incremental", 400) -- its memory is little beside that of the workers
   local began
   local home = {}
-  package.loaded["coord.run.home"] = home -- simulated hosts take the place of the real one
+  package.loaded["coord.cluster.local_host"] = home
   function home.start(run, _, contact)
     began = run
     cluster.start(run, settings, { address = contact.address, transport = contact.transport })
@@ -107,7 +107,7 @@ local function simulate(settings)
   function home.stop(run)
     run.hosts = {}
   end
-  local status = require("coord.run.coordinator").run(made, settings.hosts[1], settings)
+  local status = require("coord.coordinator").run(made, settings.hosts[1], settings)
   world.sum_up(sum_up(began))
   return status
 end

@@ -1,9 +1,9 @@
 -- `require "coord.sim"`: faults that a script schedules. Under `coord run` they are checked, and
 -- nothing happens. docs/simulation.md is the reference.
 local declared = require "coord.sim.declared"
-local errors = require "coord.errors"
-local ops = require "coord.ops"
-local process = require "coord.process"
+local errors = require "coord.runtime.errors"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
 
 local world = package.preload["coord.sim.world"] and require "coord.sim.world"
 

@@ -1,7 +1,7 @@
 -- From the options of `coord sim` to a simulation's settings. What is wrong is refused here, with
 -- what is accepted.
-local errors = require "coord.errors"
-local gpus = require "coord.gpus"
+local errors = require "coord.runtime.errors"
+local gpus = require "coord.agent.gpus"
 
 local settings = {}
 

@@ -1,10 +1,10 @@
 -- `coord sim --trace`. The records are gathered outside the simulated world, and become a timeline
 -- once it has ended. All its hosts have one clock.
 local engine = require "coord.engine"
-local errors = require "coord.errors"
-local output = require "coord.cli.output"
-local summary = require "coord.trace.summary"
-local timeline = require "coord.trace.timeline"
+local errors = require "coord.runtime.errors"
+local output = require "coord.runtime.output"
+local summary = require "coord.diagnose.trace.summary"
+local timeline = require "coord.diagnose.trace.timeline"
 
 ---As `simulator.run`.
 ---@param settings coord.SimSettings

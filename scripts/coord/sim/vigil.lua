@@ -4,11 +4,11 @@
 -- if nothing was due at the start of a long enough while, nothing happened in it, and nothing is
 -- due at its end.
 local engine = require "coord.engine"
-local explanation = require "coord.run.explanation"
-local names = require "coord.names"
-local ops = require "coord.ops"
-local process = require "coord.process"
-local survey = require "coord.run.survey"
+local explanation = require "coord.diagnose.explanation"
+local names = require "coord.runtime.names"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
+local survey = require "coord.diagnose.survey"
 local world = require "coord.sim.world"
 
 local vigil = {}

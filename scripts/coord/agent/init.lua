@@ -1,0 +1,33 @@
+-- The agent of the coordinator's own host. joining.lua is that of any other.
+local duties = require "coord.agent.services"
+local engine = require "coord.engine"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
+local sys = require "coord.sys"
+
+---@param address string the coordinator's
+---@param token_file string
+---@param transport string
+---@return integer status
+return function(address, token_file, transport)
+  local guarded = engine.guard()
+  if guarded then
+    return guarded
+  end
+  sys.survive_writes()
+  local listening, own_token_file =
+    engine.host { join = address, token_file = token_file, transport = transport }
+  process.run(function()
+    duties.provide(listening:match("%[?([^ *%[%]]+)%]?:%d+$"))
+    ops.rpc.call("main", "coord.join", {
+      pid = sys.identity(),
+      executable = sys.realpath("/proc/self/exe"),
+      address = listening,
+      token_file = own_token_file,
+    })
+    pcall(ops.worker.sleep, math.huge) -- it fails when the run is out of reach
+    return 0
+  end)
+  engine.close()
+  return 0
+end

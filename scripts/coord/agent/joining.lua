@@ -1,0 +1,257 @@
+-- The agent of a host other than the coordinator's. It says what the host has, and gets what its
+-- workers cannot see from here: the script's files, and a run directory of their own. Both lie in
+-- one temporary folder. run/cluster.lua is the other side.
+local duties = require "coord.agent.services"
+local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
+local future = require "coord.runtime.future"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
+local rpc = require "coord.runtime.rpc"
+local shipping = require "coord.runtime.shipping"
+local sys = require "coord.sys"
+
+local joining = {}
+
+local PRIVATE = tonumber("700", 8)
+-- An agent that has been told to leave waits this long for the coordinator to have its answer.
+local DISMISSED_WITHIN = 2
+local FETCH_ATTEMPTS, FETCH_PAUSE = 3, 0.1
+
+---@class coord.JoinOptions
+---@field join string
+---@field token_file string
+---@field advertise? string
+---@field timeout? number
+---@field transport? string
+---@field quiet? boolean
+---@field as_torchrun? boolean its workers run where it does, and it exits as the run does
+---@field place? integer its number among the hosts
+
+local say = require("coord.runtime.output").say
+
+---@param method string
+---@return any
+local function ask(method, args)
+  return ops.rpc.call("main", "coord." .. method, args)
+end
+
+---A service that asks the coordinator once for each argument, whatever the number of workers. What
+---has failed is not remembered.
+---@param method string
+---@return function
+local function remembered(method)
+  local answers = {}
+  local function fetch(name)
+    for attempt = 1, FETCH_ATTEMPTS do
+      local fetched, answer = pcall(ask, method, name)
+      if fetched then
+        return answer
+      elseif attempt == FETCH_ATTEMPTS then
+        answers[name or ""] = nil
+        error(answer, 0)
+      end
+      ops.worker.sleep(FETCH_PAUSE * attempt)
+    end
+  end
+  return function(name)
+    answers[name or ""] = answers[name or ""] or future.spawn(true, fetch, name)
+    return answers[name or ""]:wait()
+  end
+end
+
+---What the workers have written into their run directory, if it is not the coordinator's.
+---@param scratch string
+---@return coord.Shipped[]
+local function written_in(scratch)
+  local root = scratch .. "/run"
+  return shipping.manifest(root, { "" }, function(path, real)
+    return path == "" or real == root .. "/" .. path
+  end)
+end
+
+---Removes the temporary folder, but for what the workers have written and nobody has fetched.
+---@param scratch string
+---@return boolean kept
+local function tidy(scratch)
+  for _, entry in ipairs(written_in(scratch)) do
+    if not entry.folder then
+      files.remove_tree(scratch .. "/files")
+      files.remove_tree(scratch .. "/projects")
+      return true
+    end
+  end
+  files.remove_tree(scratch)
+  return false
+end
+
+---Where this host's workers are to run and to write. Makes and fills what is not there.
+---@param terms coord.Terms
+---@param scratch string
+---@param options coord.JoinOptions
+---@return { folder: string?, run_dir: string? }
+local function settle_in(terms, scratch, options)
+  local places = { folder = options.as_torchrun and sys.realpath(".") or nil }
+  local shares_run_dir = files.read(terms.run_dir .. "/live.json") == terms.live
+  local facts = sys.stat(terms.folder)
+  local same_folder = shares_run_dir and facts and facts.identity:match(":.*") == terms.inode
+  local has_folder = same_folder or (facts and not terms.has_files)
+  if shares_run_dir and (has_folder or places.folder) then
+    return places
+  end
+  local made, problem = sys.mkdir(scratch, PRIVATE)
+  if made and not shares_run_dir then
+    places.run_dir = scratch .. "/run"
+    made, problem = files.make_folders(places.run_dir .. "/logs")
+  end
+  if not made then
+    errors.raise("io", "no temporary folder could be made: %s; set TMPDIR to another", problem)
+  elseif not has_folder and not places.folder then
+    places.folder = scratch .. "/files"
+    shipping.fetch_into(ask("manifest"), function(cursor)
+      return ask("stretch", cursor)
+    end, places.folder)
+  end
+  return places
+end
+
+---Fetches the files of a client of the pool.
+---@param order { project: integer, manifest: coord.Shipped[] }
+---@param root string
+---@return string root
+local function take_project(order, root)
+  local fetched, problem = pcall(shipping.fetch_into, order.manifest, function(cursor)
+    return ask("pool", { verb = "fetch", project = order.project, cursor = cursor })
+  end, root)
+  if not fetched then
+    files.remove_tree(root)
+    error(problem, 0)
+  end
+  return root
+end
+
+---Takes part in the run until it is told to leave, or the run is out of reach.
+---@param about table
+---@param scratch string
+---@param options coord.JoinOptions
+---@return coord.Farewell
+local function take_part(about, scratch, options)
+  local written, farewell, bidden = {}, nil, future.new()
+  duties.provide(about.address)
+  rpc.provide {
+    script = remembered("script"),
+    module = remembered("module"),
+    manifest = function()
+      written = written_in(scratch)
+      return written
+    end,
+    stretch = function(cursor)
+      return shipping.read(scratch .. "/run", written, cursor)
+    end,
+    take_project = function(order)
+      return take_project(order, ("%s/projects/%d"):format(scratch, order.project))
+    end,
+    drop_project = function(project)
+      files.remove_tree(("%s/projects/%d"):format(scratch, project))
+    end,
+    leave = function(told)
+      farewell = told
+      bidden:resolve()
+    end,
+  }
+  local terms = ask("apply", about)
+  local settled, places = pcall(settle_in, terms, scratch, options)
+  if not settled then
+    pcall(
+      ask,
+      "withdraw",
+      { name = about.name, why = (errors.is(places) and places or errors.fault(places)).message }
+    )
+    error(places, 0)
+  end
+  about.folder, about.run_dir = places.folder, places.run_dir
+  local name = ask("enter", about)
+  if not options.quiet then
+    say("joined '%s' at %s as %s", terms.name, options.join, name)
+  end
+  local _, ended = pcall(bidden.wait, bidden)
+  pcall(ops.worker.sleep, DISMISSED_WITHIN) -- it fails when the link ends
+  if not farewell then
+    local why = (errors.is(ended) and ended or errors.fault(ended)).message:gsub("^.-: ", "")
+    errors.raise(
+      "peer_lost",
+      "lost the run at %s (%s); its workers here are killed",
+      options.join,
+      why
+    )
+  end
+  return farewell --[[@as coord.Farewell]]
+end
+
+---@param description coord.HostDescription
+---@param options coord.JoinOptions
+---@return table about what the coordinator is told of this host
+local function connect(description, options)
+  local linked, address = pcall(engine.host, {
+    join = options.join,
+    token_file = options.token_file,
+    advertise = options.advertise,
+    timeout = options.timeout,
+    transport = options.transport,
+  })
+  if not linked then
+    local problem = address --[[@as any]]
+    if errors.is(problem, "timeout") then
+      problem.message = problem.message
+        .. "; check that the coordinator runs with --listen there, or wait longer with --timeout"
+    end
+    error(problem, 0)
+  end
+  local about = {
+    version = engine.version,
+    pid = sys.identity(),
+    executable = sys.realpath("/proc/self/exe"),
+    address = address:match("%[?([^ %[%]]*)%]?:%d+$"),
+    as_torchrun = options.as_torchrun,
+    place = options.place,
+  }
+  about.interface = sys.interface(about.address) or sys.interface(sys.route(about.address) or "")
+  for field, value in pairs(description) do
+    about[field] = value
+  end
+  return about
+end
+
+---@param description coord.HostDescription
+---@param options coord.JoinOptions
+---@return integer status
+function joining.run(description, options)
+  local temporary = sys.realpath(os.getenv("TMPDIR") or "") or sys.realpath("/tmp") or "/tmp"
+  local scratch = ("%s/coord-%s"):format(temporary, files.random_hex(8))
+  local guarded = engine.guard()
+  if guarded then
+    if tidy(scratch) then
+      say("what the workers wrote into their run directory is kept in %s/run", scratch)
+    end
+    return guarded
+  end
+  sys.survive_writes()
+  local about = connect(description, options)
+  local ran, farewell = pcall(process.run, function()
+    return take_part(about, scratch, options)
+  end)
+  engine.close()
+  if ran and farewell.fetched then
+    files.remove_tree(scratch)
+  end
+  tidy(scratch) -- its guard may be gone
+  if not ran then
+    error(farewell, 0)
+  elseif not options.quiet then
+    say("%s", farewell.words)
+  end
+  return options.as_torchrun and farewell.status or 0
+end
+
+return joining

@@ -1,0 +1,349 @@
+-- The hosts other than the coordinator's own: admitting their agents, waiting for enough of them,
+-- and letting them go. joining.lua is the other side.
+local console = require "coord.rundir.console"
+local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local events = require "coord.supervisor.events"
+local files = require "coord.runtime.files"
+local fit = require "coord.supervisor.fit"
+local future = require "coord.runtime.future"
+local hosts = require "coord.agent.host"
+local launched = require "coord.cluster.launched"
+local names = require "coord.runtime.names"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
+local rpc = require "coord.runtime.rpc"
+local shipping = require "coord.runtime.shipping"
+local sys = require "coord.sys"
+
+local cluster = {}
+
+local LOOK_EVERY = 0.25
+-- Files that the coordinator has yet to write when the hosts' own come back.
+local RESERVED = { ["result.json"] = true, ["keys.sqlite"] = true }
+
+---How a run gets its hosts.
+---@class coord.ClusterOptions
+---@field listen string
+---@field advertise? string
+---@field hosts? integer how many are waited for, its own among them
+---@field launch? coord.Launch
+---@field token_file? string
+---@field stay? boolean
+---@field unfit? boolean set here if the plan does not fit the hosts that came
+
+---What an agent is told, from which it sees whether it shares the coordinator's disks.
+---@class coord.Terms
+---@field name string
+---@field run_dir string
+---@field live string? the text of its live.json
+---@field folder string
+---@field inode string?
+---@field has_files boolean
+
+---@class coord.Farewell
+---@field words string
+---@field status integer
+---@field fetched boolean what its workers wrote has come back
+
+---@class coord.Cluster
+---@field run coord.State
+---@field options coord.ClusterOptions
+---@field address string where it listens
+---@field manifests table<string, coord.Shipped[]> by the agent that is fetching one
+---@field launched? coord.Launched
+---@field formed? boolean
+local Cluster = {}
+Cluster.__index = Cluster
+
+---Ends a run that has not begun.
+---@param phrase string
+function Cluster:give_up(phrase)
+  local first = { worker = "main", failed = true, phrase = phrase, order = self.run:tick() }
+  self.run:conclude { status = "failed", first = first }
+end
+
+---@param about table
+---@return string? why the host cannot be part of the run
+function Cluster:objection(about)
+  if about.version ~= engine.version then
+    local text = "%s has coord %s, and the coordinator has %s: use the same release on every host"
+    return text:format(about.name, about.version, engine.version)
+  elseif self.run.outcome then
+    return "the run is ending"
+  end
+  for _, host in ipairs(self.run.hosts) do
+    if about.place and about.place == host.place then
+      return ("%s has --node-rank %d already: give each host its own"):format(host.name, host.place)
+    elseif host.name == about.name and not about.as_torchrun then
+      return ("a host named '%s' is part of the run already: give this one another --name"):format(
+        about.name
+      )
+    end
+  end
+  if about.place and about.place >= (self.options.hosts or math.huge) then
+    return ("--node-rank %d is not below the run's --nnodes %d"):format(
+      about.place,
+      self.options.hosts
+    )
+  end
+end
+
+---Raises unless the host may join.
+---@param about table
+function Cluster:vet(about)
+  self.run:await_host()
+  events.catch_up(self.run) -- the host that had its name may have just gone
+  local why = self:objection(about)
+  if why then
+    if not (self.launched and self.launched:awaits(about.name)) then
+      console.say("an agent at %s was turned away: %s", about.address, why)
+    end
+    errors.raise("denied", "%s", why)
+  end
+end
+
+---@return coord.Terms
+function Cluster:terms()
+  local made, where = self.run.plan, self.run.directory.path
+  return {
+    name = made.name,
+    run_dir = where,
+    live = files.read(where .. "/live.json") or "",
+    folder = made.folder,
+    inode = (sys.stat(made.folder) or { identity = "" }).identity:match(":.*"),
+    has_files = made.files[1] ~= nil,
+  }
+end
+
+---The experiment's `files` as they are now, without the directories of runs.
+---@return coord.Shipped[]
+function Cluster:manifest()
+  local made, paths, listed = self.run.plan, {}, { [""] = true }
+  for _, glob in ipairs(made.files) do
+    local found = shipping.glob(made.folder, glob)
+    if not found[1] then
+      errors.raise("not_found", "files: '%s' no longer matches anything in %s", glob, made.folder)
+    end
+    table.move(found, 1, #found, #paths + 1, paths)
+    listed[found[1]] = listed[found[1]] or not glob:find("[*?[]") -- by its own name
+  end
+  local manifest = shipping.manifest(made.folder, paths, function(path, real)
+    return listed[path] or not (sys.stat(real .. "/run.json") and sys.stat(real .. "/events.jsonl"))
+  end)
+  for _, name in ipairs(errors.names(made.groups)) do
+    local cwd = files.below(made.folder, made.groups[name].cwd --[[@as string]])
+    if shipping.stays_inside(cwd) then
+      table.insert(manifest, { path = cwd, mode = tonumber("755", 8), folder = true })
+    end
+  end
+  return manifest
+end
+
+---A coordinator that listens on every interface is known by the one that leads to the others.
+---@param other coord.Host
+function Cluster:learn_own_address(other)
+  local own = self.run.hosts[1]
+  for _, host in ipairs(self.run.hosts) do
+    own = host.own and host or own
+  end
+  if self.address:find("^%*") and hosts.is_loopback(own.address) then
+    own.address = sys.route(other.address) or own.address
+    own.interface, process.self.address = sys.interface(own.address), own.address
+  end
+end
+
+---@param about table
+---@param caller string
+---@return string name
+function Cluster:enter(about, caller)
+  local run, taken = self.run, {}
+  self.manifests[caller] = nil
+  self:vet(about)
+  local host = hosts.new(about)
+  for _, other in ipairs(run.hosts) do
+    taken[other.name] = true
+  end
+  for count = 2, #run.hosts + 1 do -- torchrun's nodes may share a machine
+    host.name = taken[host.name] and ("%s.%d"):format(about.name, count) or host.name
+  end
+  for _, field in ipairs { "executable", "address", "interface", "folder", "run_dir", "place" } do
+    host[field] = about[field]
+  end
+  host.has_script = true
+  host.place = host.place or self.launched and self.launched:arrived(host.name)
+  if run:admit(host, caller, about.pid) then
+    self:learn_own_address(host)
+    local tell = self.launched and not self.formed and console.detail or console.say
+    tell("%s has joined from %s (%s)", host.name, host.address, hosts.summary(host))
+  end
+  return host.name
+end
+
+---Fetches what a host's workers have written into a run directory of their own. A file whose name
+---is taken here goes to `hosts/NAME`.
+---@param host coord.Host
+function Cluster:fetch_written(host)
+  local root = self.run.directory.path
+  local draft, aside =
+    ("%s/.host%d"):format(root, host.number), ("%s/hosts/%s/"):format(root, host.name)
+  shipping.fetch(ops.rpc.call(host.agent, "coord.manifest"), {
+    draft = draft,
+    read = function(cursor)
+      return ops.rpc.call(host.agent, "coord.stretch", cursor)
+    end,
+    folder = function(path)
+      return files.make_folders(root .. "/" .. path) or files.make_folders(aside .. path)
+    end,
+    file = function(path)
+      if not RESERVED[path] and sys.link(draft, root .. "/" .. path) then
+        return true
+      end
+      files.make_folders(files.folder_of(aside .. path))
+      return os.rename(draft, aside .. path)
+    end,
+  })
+end
+
+---Lets a host go. Its agent kills what still runs there.
+---@param host coord.Host
+---@param words string
+---@param status integer
+function Cluster:let_go(host, words, status)
+  local fetched, problem = true, nil
+  host.leaving = true
+  host:changed()
+  if host.run_dir then
+    fetched, problem = pcall(self.fetch_written, self, host)
+  end
+  if not fetched then
+    local why = (errors.is(problem) and problem or errors.fault(problem)).message
+    console.say("what was written into %s on %s stays there: %s", host.run_dir, host.name, why)
+  end
+  local farewell = { words = words, status = status, fetched = fetched }
+  pcall(ops.rpc.call, host.agent, "coord.leave", farewell) -- a host that is silent is lost
+  self.run:order_engine("dismiss", host.number)
+end
+
+---@param run coord.State
+---@param options coord.ClusterOptions
+---@param contact coord.Contact
+---@return coord.Cluster
+function cluster.start(run, options, contact)
+  local self = setmetatable({ run = run, options = options, manifests = {} }, Cluster)
+  self.address, run.open = contact.address:match("%S+$"), not options.hosts
+  rpc.provide {
+    apply = function(about)
+      self:vet(about)
+      return self:terms()
+    end,
+    manifest = function(_, caller)
+      self.manifests[caller] = self:manifest()
+      return self.manifests[caller]
+    end,
+    stretch = function(cursor, caller)
+      return shipping.read(run.plan.folder, self.manifests[caller] or {}, cursor)
+    end,
+    withdraw = function(about, caller)
+      self.manifests[caller] = nil
+      console.say("%s could not join: %s", about.name, about.why)
+    end,
+    enter = function(about, caller)
+      return self:enter(about, caller)
+    end,
+  }
+  function events.on_leaving(host, signal)
+    local leaves = not host.own and (options.stay or sys.signal_name(signal) == "SIGINT")
+    if leaves and not host.leaving then
+      process.background(true, self.let_go, self, host, "this host has left the run", 0)
+    end
+    return leaves
+  end
+  local name = self.address:match("^(%a[^:]*):%d+$")
+  local meant = name
+    and name ~= "localhost"
+    and not options.advertise
+    and select(2, sys.route(name))
+  if meant and hosts.is_loopback(meant) then
+    local text = "%s means %s here, which other hosts cannot reach; for them, --listen on :%s"
+    console.say(text, name, meant, self.address:match("%d+$"))
+  end
+  if options.launch then
+    self.launched = launched.start(options.launch, self.address, contact.token_file)
+  else
+    console.say(
+      "listening on %s%s; on another host: coord agent --join %s --token-file %s",
+      self.address,
+      (options.hosts or 1) > 1 and (" for %s"):format(names.count(options.hosts - 1, "more host"))
+        or "",
+      self.address:gsub("^%*", (select(3, sys.identity()):gsub("%%", "%%%%"))),
+      options.token_file
+    )
+  end
+  return self
+end
+
+---Hosts that came together are put in an order that does not depend on who was faster.
+---@param a coord.Host
+---@param b coord.Host
+---@return boolean
+local function comes_before(a, b)
+  if (a.place or math.huge) ~= (b.place or math.huge) then
+    return (a.place or math.huge) < (b.place or math.huge)
+  elseif a.own or b.own then
+    return a.own and not b.own or false
+  end
+  return names.naturally(a.name) < names.naturally(b.name)
+end
+
+---Waits for the hosts that the run is to begin with, and ends it if they cannot hold its plan.
+function Cluster:await()
+  local run, wanted = self.run, self.options.hosts
+  local remind_at = engine.now() + run.plan.stall_after
+  while wanted and #run.hosts < wanted and not run.outcome do
+    future.gather({ run:next_notice("placement"), run:next_notice("run") }, 1, LOOK_EVERY)
+    local failure = self.launched and self.launched:failure()
+    if failure then
+      self:give_up(failure)
+    elseif engine.now() > remind_at then
+      remind_at = engine.now() + 2 * (engine.now() - run.began)
+      console.say("%d of %d hosts have joined at %s so far", #run.hosts, wanted, self.address)
+    end
+  end
+  self.formed = true
+  if wanted and not run.outcome then
+    table.sort(run.hosts, comes_before)
+    local fits, problem = pcall(fit.check, run.plan, table.unpack(run.hosts))
+    if not fits then
+      self.options.unfit = true
+      self:give_up(
+        "cannot start: " .. (errors.is(problem) and problem or errors.fault(problem)).message
+      )
+    end
+  end
+end
+
+---Returns once the other hosts' agents have been told to end, and those that it started have.
+function Cluster:stop()
+  local run, partings, staying = self.run, {}, {}
+  local outcome = assert(run.outcome)
+  local words = ("the run has ended: %s"):format(outcome.status)
+  local status = outcome.signal and 128 + outcome.signal or outcome.status == "failed" and 1 or 0
+  for _, host in ipairs(run.hosts) do
+    staying[#staying + 1] = host.own and host or nil
+    if not host.own and not host.leaving then
+      table.insert(partings, future.spawn(true, self.let_go, self, host, words, status))
+    end
+  end
+  run.hosts = staying
+  for _, parting in ipairs(partings) do
+    while not (parting:ready() or run.killed) do
+      future.gather({ parting, run:next_notice("run") }, 1, math.huge)
+    end
+  end
+  if self.launched then
+    self.launched:stop()
+  end
+end
+
+return cluster

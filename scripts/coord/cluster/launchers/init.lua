@@ -1,0 +1,140 @@
+-- How a run gets its hosts, from its command line and its environment. A launcher is a function
+-- that is given a host and the words of an agent's command, and returns the command that runs those
+-- words on that host.
+local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
+local hosts = require "coord.agent.host"
+local script = require "coord.script"
+local sys = require "coord.sys"
+
+local launchers = {}
+
+---@alias coord.Launcher fun(host: coord.Target, agent: string[]): string[]
+
+---Where one command of a launcher is to start agents.
+---@class coord.Target
+---@field name string
+---@field names string[] of its hosts: only Slurm's commands start several
+---@field user? string
+---@field slots? integer
+---@field cpus? integer that each of its hosts has in a Slurm allocation
+---@field home? string the coordinator's host, as it is to call that
+
+---@class coord.Launch
+---@field command coord.Launcher
+---@field targets coord.Target[]
+---@field places table<string, integer> each host's number in the list, this one's too
+---@field own? { name: string, slots: integer? } this host, if it is in the list
+---@field detached? boolean a command prints a process id and exits, and that process goes on
+---@field failed? string a pattern in a command's output that says that one of its agents has ended
+---@field executable? string
+---@field transport? string
+
+---@param path string
+---@return coord.Launcher
+local function load_launcher(path)
+  local source, problem = files.read(path)
+  if not source then
+    errors.raise("invalid", "--launcher takes local, ssh, slurm or a Lua file: %s", problem)
+  end
+  local loaded, launcher = pcall(function()
+    return script.compile { path = path, source = source or "" }()
+  end)
+  if not loaded then
+    errors.raise("invalid", "%s", errors.fault(launcher).message)
+  elseif type(launcher) ~= "function" then
+    errors.raise("invalid", "%s must return a function(host, agent)", path)
+  end
+  return launcher
+end
+
+---@param options table
+---@return coord.Launch?
+local function choose(options)
+  local name = options.launcher or options.hostfile and "ssh" ---@type any
+  if not name and not options.listen and os.getenv("SLURM_JOB_ID") then
+    name = require("coord.cluster.launchers.slurm").is_wanted() and "slurm" or nil
+  end
+  if (name == "local" or name == "slurm") and options.hostfile then
+    errors.raise("invalid", "--launcher %s takes no --hostfile", name)
+  elseif not name or name == "local" then
+    return nil
+  elseif name == "slurm" then
+    return require("coord.cluster.launchers.slurm").launch()
+  end
+  local command = name == "ssh" and require "coord.cluster.launchers.ssh" or load_launcher(name)
+  if not options.hostfile then
+    errors.raise("invalid", "--launcher %s needs the hosts, in a --hostfile", name)
+  end
+  return require("coord.cluster.launchers.hostfile").launch(options.hostfile, command)
+end
+
+---@param host string
+---@return string
+local function bracketed(host)
+  return host:find("^[^[]*:") and "[" .. host .. "]" or host
+end
+
+---The address of this host that leads to a target's. A name that means loopback here says nothing.
+---@param target coord.Target
+---@return string?
+local function route_to(target)
+  local route
+  for i = 1, math.min(#target.names, 2) do
+    route = (not route or hosts.is_loopback(route)) and sys.route(target.names[i]) or route
+  end
+  return route
+end
+
+---Each host calls this one by the address that leads to it. If that is the same for all, the run
+---listens on no other. Loopback serves only if all the hosts are this machine.
+---@param launch coord.Launch
+---@param options table
+local function find_way_home(launch, options)
+  local listening = (options.listen or ""):match("^(.+):%d+$")
+  local everywhere = listening == "*" or listening == "0.0.0.0" or listening == "[::]"
+  local given, name = options.advertise or not everywhere and listening, select(3, sys.identity())
+  local homes, outward = {}, nil
+  for i, target in ipairs(launch.targets) do
+    homes[i] = given or route_to(target) or name
+    outward = outward or not hosts.is_loopback(homes[i]) and homes[i] or nil
+  end
+  local common = not given and outward ~= name
+  for i, target in ipairs(launch.targets) do
+    target.home = bracketed(hosts.is_loopback(homes[i]) and outward or homes[i])
+    common = common and target.home == launch.targets[1].home and homes[i] ~= name
+  end
+  options.listen = options.listen or (common and launch.targets[1].home or "") .. ":0"
+end
+
+---Completes the options of a run, and this host's description.
+---@param options table
+---@param description coord.HostDescription
+function launchers.arrange(options, description)
+  local launch = choose(options)
+  local count = 1
+  if launch then
+    local own = launch.own or { name = description.name, slots = 0 }
+    description.name = options.name or own.name
+    description.cpus = not options.cpus and own.slots or description.cpus
+    description.place = launch.own and launch.places[own.name]
+    if launch.places[description.name] ~= description.place then
+      description.name = description.name .. ".coordinator"
+    end
+    for _, target in ipairs(launch.targets) do
+      count = count + #target.names
+    end
+  end
+  if launch and launch.targets[1] then
+    launch.executable = options.remote_coord or sys.realpath("/proc/self/exe")
+    launch.transport = options.transport
+    options.launch, options.hosts = launch, math.max(options.hosts or 0, count)
+    find_way_home(launch, options)
+  elseif (options.hosts or 1) > 1 and not options.listen then
+    errors.raise("invalid", "--hosts %d needs --listen HOST:PORT, or a launcher", options.hosts)
+  elseif options.listen and not options.token_file then
+    errors.raise("invalid", "--listen needs a --token-file, which the agents are to be given too")
+  end
+end
+
+return launchers

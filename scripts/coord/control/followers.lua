@@ -1,0 +1,58 @@
+-- The guests that wait to hear how the run ends, since they cannot read its directory.
+local directory = require "coord.rundir.directory"
+local events = require "coord.supervisor.events"
+local future = require "coord.runtime.future"
+local json = require "coord.json"
+local remote = require "coord.control.remote"
+local tasks = require "coord.runtime.tasks"
+
+local followers = {}
+
+local LONGEST_RESULT = 64 << 10
+
+---Answers a guest once the run has ended.
+---@param run coord.State
+---@param guest string
+---@return string? text as of `result.json`, without the workers' results or a long one of the run's
+function followers.await(run, guest)
+  events.catch_up(run)
+  if not remote.is_attached(guest) then
+    return nil
+  end
+  run.followers = run.followers or {}
+  run.followers[guest] = run.followers[guest] or future.new()
+  return run.followers[guest]:wait()
+end
+
+---@param run coord.State
+---@param guest string one that has gone
+function followers.forget(run, guest)
+  if run.followers[guest] then
+    future.settle(run.followers[guest], true)
+    run.followers[guest] = nil
+  end
+end
+
+---@param run coord.State
+---@param record table that of `result.json`
+function followers.tell(run, record)
+  local brief = { format = directory.FORMAT, workers = {} }
+  for field in ("name status cause victims seconds"):gmatch("%S+") do
+    brief[field] = record[field]
+  end
+  for i, worker in ipairs(record.workers) do
+    brief.workers[i] = {}
+    for field in ("name state attempt host exit_code signal"):gmatch("%S+") do
+      brief.workers[i][field] = worker[field]
+    end
+  end
+  local encoded, result = pcall(json.encode, record.result, false, error) -- on a large tensor
+  brief.result = encoded and #result <= LONGEST_RESULT and record.result or nil
+  local text = json.encode(brief)
+  for _, told in pairs(run.followers) do
+    future.settle(told, true, text)
+  end
+  tasks.yield() -- for their answers to be sent
+end
+
+return followers

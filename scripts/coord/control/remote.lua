@@ -1,0 +1,158 @@
+-- The run's control for any client: the methods of `run`, called by name. What a guest has started
+-- or subscribed to ends with it.
+local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local events = require "coord.supervisor.events"
+local future = require "coord.runtime.future"
+local handle = require "coord.control.handle"
+local ops = require "coord.runtime.ops"
+
+local remote = {}
+
+local METHODS = {
+  "control",
+  "finish",
+  "hosts",
+  "on",
+  "policy",
+  "scale",
+  "signal",
+  "start",
+  "stop",
+  "wait",
+  "workers",
+}
+local MOST_ARGUMENTS = 4
+
+---@type table<string, function[]> for each attached client, what is to be undone when it goes
+local legacies = { main = {} }
+
+---@param undo function[]
+local function undo_all(undo)
+  for _, step in ipairs(undo) do
+    future.spawn(true, pcall, step) -- one fails only if the run is ending
+  end
+end
+
+---A callback that passes the event on to a method of the client's.
+---@param caller string
+---@param method any
+---@return function
+local function forwarder(caller, method)
+  errors.expect(method, "string", "the name of the method that takes the events")
+  return function(event)
+    future.spawn(true, pcall, ops.rpc.call, caller, method, event) -- the client may have gone
+  end
+end
+
+---@param run coord.State
+---@param name string of a group that has just been started
+---@param stop function
+---@return function that stops it, unless its name has gone to another group since
+local function while_it_lasts(run, name, stop)
+  local spec = run.groups[name].spec
+  return function()
+    return not run.outcome and run.groups[name].spec == spec and stop()
+  end
+end
+
+---Bytes are strings here. Those that are passed on outside their table need to be marked.
+---@param received any
+---@param key any
+local function keep_bytes(received, key)
+  if type(received) == "table" then
+    received[key] = engine.as_received(received, key)
+  end
+end
+
+---@param method string
+---@param args any[]
+local function keep_users_bytes(method, args)
+  if method == "start" then
+    keep_bytes(args[2], "config")
+  elseif method == "finish" then
+    keep_bytes(args, 1)
+  elseif method == "control" then
+    keep_bytes(args, 3)
+  end
+end
+
+---@param run coord.State
+---@param views table[]
+local function keep_results_bytes(run, views)
+  for _, view in ipairs(views) do
+    local member, result = run.members[view.name], view.result
+    if member and member.gave_bytes and type(result) == "string" then
+      view.result = engine.as_bytes(result)
+    end
+  end
+end
+
+---@param run coord.State
+---@param order { method: string, args: any[] }
+---@param caller string
+---@return any
+function remote.perform(run, order, caller)
+  errors.expect(order, "table", "an order for the run")
+  local method, args, undo = order.method, order.args or {}, {}
+  local namespace = run.pool and require("coord.pool.clients").namespace_of(run.pool, caller)
+  local own, known = handle.new { run = run, undo = undo, namespace = namespace }, false
+  for _, name in ipairs(METHODS) do
+    known = known or name == method
+  end
+  if not known then
+    errors.raise("invalid", "run has no %s; %s", errors.show(method), errors.hint(method, METHODS))
+  end
+  errors.expect(args, "table", "the arguments of an order")
+  args[2] = method == "on" and forwarder(caller, args[2]) or args[2]
+  keep_users_bytes(method, args)
+  local result = own[method](own, table.unpack(args, 1, MOST_ARGUMENTS))
+  if method == "wait" or method == "workers" then
+    keep_results_bytes(run, result)
+  elseif method == "start" or method == "scale" then
+    events.catch_up(run) -- the answer must not overtake the engine's news of the workers
+  end
+  if method ~= "on" and not (method == "start" and caller:find("^guest/")) then
+    return result
+  end
+  local step = method == "on" and undo[1] or while_it_lasts(run, args[1], undo[1])
+  events.catch_up(run)
+  if legacies[caller] then
+    table.insert(legacies[caller], step)
+  else
+    undo_all { step }
+  end
+end
+
+---@param name string
+---@return boolean
+function remote.is_attached(name)
+  return legacies[name] ~= nil
+end
+
+---@param run coord.State
+---@return boolean whether any is attached, other than the hosts' agents
+function remote.has_guests(run)
+  local agents = {}
+  for _, host in ipairs(run.hosts) do
+    agents[host.agent] = true
+  end
+  for name in pairs(legacies) do
+    if name:find("^guest/") and not agents[name] then
+      return true
+    end
+  end
+  return false
+end
+
+---Follows who attaches and who goes.
+---@param name string
+---@param attached boolean
+function remote.note(name, attached)
+  if not attached then
+    undo_all(legacies[name] or {})
+  end
+  legacies[name] = attached and (legacies[name] or {}) or nil
+end
+
+return remote

@@ -1,0 +1,79 @@
+-- What the coordinator answers: its Lua workers' requests for source, and the commands of guests.
+local directory = require "coord.rundir.directory"
+local engine = require "coord.engine"
+local events = require "coord.supervisor.events"
+local explanation = require "coord.diagnose.explanation"
+local handle = require "coord.control.handle"
+local load_file = require "coord.control.load"
+local state = require "coord.supervisor.state"
+local survey = require "coord.diagnose.survey"
+local sys = require "coord.sys"
+
+---@param run coord.State
+---@return table
+local function status_of(run)
+  local workers, hosts = setmetatable({}, engine.list_meta), setmetatable({}, engine.list_meta)
+  for i, member in ipairs(run:everyone()) do
+    workers[i] = state.view(member)
+    workers[i].result = nil
+  end
+  for i, host in ipairs(run.hosts) do
+    hosts[i] = host:view()
+  end
+  return {
+    name = run.plan.name,
+    status = run.outcome and "stopping" or "running",
+    pid = sys.identity(),
+    run_dir = run.directory.path,
+    seconds = engine.now() - run.began,
+    hosts = hosts,
+    workers = workers,
+    pool = run.pool and require("coord.pool.report").make(run.pool),
+  }
+end
+
+---@param run coord.State
+---@return table<string, function> by name, for rpc.provide
+return function(run)
+  local guests_handle, watch = handle.new { run = run }, nil
+  local function status()
+    events.catch_up(run)
+    return status_of(run)
+  end
+  return {
+    script = function()
+      return run.plan.bundle
+    end,
+    module = function(name)
+      return run.plan.find_module(name)
+    end,
+    status = status,
+    view = function(question)
+      watch = watch or require("coord.diagnose.watching").new(run)
+      return watch(status, question)
+    end,
+    range = function(part)
+      return directory.range(run.directory.path, part.name, part.offset, part.limit)
+    end,
+    logs = function()
+      return directory.logs(run.directory.path)
+    end,
+    why = function()
+      return (explanation.make(run, survey.take(run)))
+    end,
+    stop = function()
+      guests_handle:interrupt()
+    end,
+    control = function(order)
+      return guests_handle:control(
+        order.selector,
+        order.command,
+        order.args,
+        { timeout = order.timeout }
+      )
+    end,
+    load = function(file)
+      return load_file(run, file)
+    end,
+  }
+end

@@ -1,0 +1,76 @@
+-- The end of a run, as `result.json` and the console have it.
+local blame = require "coord.diagnose.blame"
+local columns = require "coord.runtime.columns"
+local console = require "coord.rundir.console"
+local engine = require "coord.engine"
+local json = require "coord.json"
+local names = require "coord.runtime.names"
+local state = require "coord.supervisor.state"
+
+---@class coord.Report
+---@field exit_status integer
+---@field record table what `result.json` holds
+---@field failure? string
+
+---Writes `result.json`, and says how the run ended.
+---@param run coord.State
+---@return coord.Report
+return function(run)
+  local outcome, where = assert(run.outcome), run.directory
+  local workers = setmetatable({}, engine.list_meta)
+  local verdict = outcome.status == "failed" and blame.judge(run) or nil
+  for i, member in ipairs(run:everyone()) do
+    local view = state.view(member)
+    workers[i] = {
+      name = view.name,
+      state = view.state,
+      attempt = view.attempt,
+      host = view.host,
+      stats = view.stats,
+    }
+    for _, field in ipairs { "result", "exit_code", "signal" } do
+      workers[i][field] = view[field] == nil and json.null or view[field]
+    end
+  end
+  local seconds = engine.now() - run.began
+  run:record("run", { status = outcome.status })
+  local record = {
+    name = run.plan.name,
+    status = outcome.status,
+    result = run.result == nil and json.null or run.result,
+    cause = verdict and blame.record(verdict) or json.null,
+    victims = setmetatable(verdict and verdict.victims or {}, engine.list_meta),
+    workers = workers,
+    seconds = math.floor(seconds * 1000) / 1000,
+  }
+  local problem = where:finish(record)
+  local failures = verdict and blame.summary(run, verdict) or {}
+  local lost, lost_points = 0, where.lost["metrics.jsonl"] or 0
+  for _, lines in pairs(where.lost) do
+    lost = lost + lines
+  end
+  if lost > 0 then
+    local text = "dropped %s that could not be written to %s: %s"
+    table.insert(failures, text:format(names.count(lost, "line"), where.shown, where.problem))
+  end
+  if lost_points > 0 then
+    table.insert(failures, ("metrics.jsonl lacks %s"):format(names.count(lost_points, "point")))
+  end
+  if problem then
+    table.insert(failures, ("the result could not be written: %s"):format(problem))
+  end
+  console.progress()
+  for _, failure in ipairs(failures) do
+    console.say("%s", failure)
+  end
+  console.say(
+    where.about and "%s %s after %s; see %s" or "%s %s after %s, before it began; %s is as it was",
+    columns.clean(run.plan.name),
+    outcome.status,
+    names.duration(seconds),
+    columns.clean(where.shown)
+  )
+  local failure = failures[1] and table.concat(failures, "\ncoord: ")
+  local exit_status = outcome.signal and 128 + outcome.signal or failure and 1 or 0
+  return { exit_status = exit_status, record = record, failure = failure }
+end

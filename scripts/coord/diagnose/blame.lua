@@ -1,0 +1,312 @@
+-- Why a run failed. The failure that ended it may only follow from another, so `peer_lost` and
+-- `missing` are followed to their source; those who failed because of that are its victims.
+local engine = require "coord.engine"
+local json = require "coord.json"
+local names = require "coord.runtime.names"
+
+local blame = {}
+
+local OTHERS_SHOWN = 3
+
+---@class coord.Verdict
+---@field cause coord.Ending
+---@field alike string[] those who failed in the same way, the cause among them
+---@field victims string[]
+---@field others coord.Ending[] failures that have nothing to do with it
+
+---How it ended, in a line.
+---@param ending coord.Ending
+---@return string
+function blame.message(ending)
+  if ending.fault and ending.reason ~= "start" then
+    return ending.fault.message
+  end
+  local last = ending.reason == "exit" and ending.tail and ending.tail[#ending.tail]
+  return last and ("%s: %s"):format(ending.phrase, last) or ending.phrase
+end
+
+---@param text string
+---@return string
+local function indented(text)
+  return "\n  " .. text:gsub("\n", "\n  ")
+end
+
+---Who, where, how, and with what error.
+---@param ending coord.Ending
+---@return string
+function blame.account(ending)
+  local pid = ending.pid and (", pid %d"):format(ending.pid) or ""
+  local text = ("%s%s %s"):format(
+    ending.worker,
+    ending.host and (" (host %s%s)"):format(ending.host, pid) or "",
+    ending.phrase
+  )
+  local fault = ending.reason ~= "start" and ending.fault
+  if fault then
+    text = text .. ":" .. indented(fault.message)
+    text = text .. (fault.traceback and fault.traceback ~= "" and indented(fault.traceback) or "")
+  end
+  return text
+    .. (ending.with and indented("its process also held " .. names.brief(ending.with)) or "")
+end
+
+---@param member coord.Member?
+---@return coord.Ending? failure its own, and not merely an answer to being stopped
+local function failure_of(member)
+  local ending = member and member.ending
+  if ending and (ending.failed or (ending.fault and ending.fault.code ~= "stopped")) then
+    return ending
+  end
+end
+
+---A worker that did not fail, and is the cause all the same.
+---@param member coord.Member
+---@param phrase string
+---@return coord.Ending
+local function bystander(member, phrase)
+  local ending = member.ending or {}
+  local own = member.state == "completed" and ending or {}
+  return {
+    worker = member.name,
+    host = ending.host,
+    pid = ending.pid,
+    failed = false,
+    phrase = phrase,
+    exit_code = own.exit_code,
+    tail = ending.tail,
+    order = 0,
+  }
+end
+
+---The one at the end of a chain of waits that begins at `name`.
+---@param name string
+---@param waits coord.Wait[]
+---@param seen table<string, true>
+---@return string
+local function end_of_chain(name, waits, seen)
+  seen[name] = true
+  for _, wait in ipairs(waits) do
+    for _, other in ipairs(wait.worker == name and not wait.patient and wait.missing or {}) do
+      if not seen[other] then
+        return end_of_chain(other, waits, seen)
+      end
+    end
+  end
+  return name
+end
+
+---What a failure follows from, if anything.
+---@param run coord.State
+---@param ending coord.Ending
+---@return coord.Ending?
+local function source_of(run, ending)
+  if ending.culprit then
+    return failure_of(run.members[ending.culprit])
+  end
+  local fault = ending.fault or {}
+  local name = fault.code == "peer_lost" and fault.worker
+    or fault.code == "timeout" and (fault.missing or {})[1]
+  if fault.code == "timeout" and name then
+    name = end_of_chain(name, run.outcome.waits or {}, { [ending.worker] = true })
+  end
+  local member = run.members[name or false]
+  if name == "main" and fault.code == "timeout" then
+    member = { name = name, ending = { host = run.hosts[1] and run.hosts[1].name } }
+  elseif not member then
+    return nil
+  end
+  local failure = failure_of(member)
+  local pair = tostring(ending.host) .. "\0" .. tostring((member.ending or {}).host)
+  if
+    fault.code == "peer_lost"
+    and run.severed[pair]
+    and not (failure and failure.failed and failure.order < ending.order)
+  then
+    return nil -- it was the network
+  elseif failure and (failure.failed or failure.order < ending.order) then
+    return failure
+  elseif fault.code == "timeout" then
+    local doing = run.outcome.waits and member.doing
+    return bystander(
+      member,
+      ("kept others waiting%s: %s %s"):format(
+        doing and (" (it was %s)"):format(doing) or "",
+        ending.worker,
+        (fault.message:gsub("^timeout: ", ""):gsub("; missing: .*", ""))
+      )
+    )
+  end
+  return member.last_failure
+    or bystander(
+      member,
+      ("%s while others still needed it: %s"):format(
+        member.ending and member.ending.phrase or "left",
+        fault.message
+      )
+    )
+end
+
+---@param run coord.State
+---@param ending coord.Ending
+---@return coord.Ending
+local function root_of(run, ending)
+  local seen = {}
+  while true do
+    seen[ending.worker] = true
+    local source = source_of(run, ending)
+    if not source or seen[source.worker] then
+      return ending
+    end
+    ending = source
+  end
+end
+
+---Two failures are alike if they differ at most in numbers, such as ranks, other than those of
+---lines and exit statuses.
+---@param ending coord.Ending
+---@return string
+local function likeness(ending)
+  local text = blame.message(ending):gsub("([^:%d])%d+", "%1#")
+  return ("%s %s"):format(not ending.fault and ending.exit_code, text)
+end
+
+---Whether a command that was being stopped exited just as the cause did, with the same last words.
+---@param ending coord.Ending?
+---@param cause coord.Ending
+---@return boolean
+local function echoes(ending, cause)
+  if not ending or cause.reason ~= "exit" or ending.reason ~= "exit" or not ending.tail[1] then
+    return false
+  end
+  local unstopped = setmetatable({ phrase = cause.phrase }, { __index = ending })
+  return ending.exit_code == cause.exit_code and likeness(unstopped) == likeness(cause)
+end
+
+---@param run coord.State
+---@return coord.Verdict
+function blame.judge(run)
+  local first = run.outcome.first --[[@as coord.Ending]]
+  local cause = root_of(run, first)
+  local failures = { first.worker == "main" and first or nil }
+  for _, member in ipairs(run:everyone()) do
+    local failure = failure_of(member)
+    failures[#failures + 1] = failure
+    -- A command cannot say that it failed for want of a peer; the one that went first is the cause.
+    if
+      failure
+      and cause.reason == "exit"
+      and failure.failed
+      and failure.order < cause.order
+      and not member.excused
+    then
+      cause = root_of(run, failure)
+    end
+  end
+  local verdict = { cause = cause, alike = { cause.worker }, victims = {}, others = {} }
+  for _, failure in ipairs(failures) do
+    local code = failure.fault and failure.fault.code
+    if failure.worker ~= cause.worker then
+      if root_of(run, failure).worker == cause.worker or code == "peer_lost" then
+        table.insert(verdict.victims, failure.worker)
+      elseif likeness(failure) == likeness(cause) then
+        table.insert(verdict.alike, failure.worker)
+      elseif not (run.members[failure.worker] or {}).excused then
+        table.insert(verdict.others, failure)
+      end
+    end
+  end
+  for _, member in ipairs(run:everyone()) do
+    if not failure_of(member) and echoes(member.ending, cause) then
+      table.insert(verdict.alike, member.name)
+    end
+  end
+  table.sort(verdict.alike, names.before)
+  return verdict
+end
+
+---A line for each of the first few kinds of failure that have nothing to do with the cause.
+---@param others coord.Ending[]
+---@return string[]
+local function other_lines(others)
+  local kinds, workers, lines, unshown = {}, {}, {}, 0
+  for _, other in ipairs(others) do
+    local kind = likeness(other)
+    kinds[#kinds + 1] = not workers[kind] and other or nil
+    workers[kind] = workers[kind] or {}
+    table.insert(workers[kind], other.worker)
+  end
+  for i, first in ipairs(kinds) do
+    local alike = workers[likeness(first)]
+    if i <= OTHERS_SHOWN then
+      lines[i] = ("%s failed too: %s"):format(
+        names.brief(alike),
+        blame.message(first):match("[^\n]*")
+      )
+    else
+      unshown = unshown + #alike
+    end
+  end
+  lines[#lines + 1] = unshown > 0 and ("%d more failed; see their logs"):format(unshown) or nil
+  return lines
+end
+
+---One line for the victims, and for those who were only stopped.
+---@param run coord.State
+---@param verdict coord.Verdict
+---@return string?
+local function rest_line(run, verdict)
+  local accounted, stopped, parts = {}, {}, {}
+  for _, list in ipairs { verdict.alike, verdict.victims, verdict.others } do
+    for _, each in ipairs(list) do
+      accounted[type(each) == "table" and each.worker or each] = true
+    end
+  end
+  for _, member in ipairs(run:everyone()) do
+    if member.state == "interrupted" and not accounted[member.name] then
+      stopped[#stopped + 1] = member.name
+    end
+  end
+  parts[1] = verdict.victims[1] and "failed because of it: " .. names.brief(verdict.victims)
+  parts[#parts + 1] = stopped[1] and "stopped: " .. names.brief(stopped)
+  return parts[1] and table.concat(parts, "; ")
+end
+
+---The last screen of a failed run: the cause first, then a line for everyone else.
+---@param run coord.State
+---@param verdict coord.Verdict
+---@return string[] messages
+function blame.summary(run, verdict)
+  local cause = verdict.cause
+  local text = "the run failed: " .. blame.account(cause)
+  if #verdict.alike > 1 then
+    text = text
+      .. indented(("the same on %d workers: %s"):format(#verdict.alike, names.brief(verdict.alike)))
+  end
+  text = text .. (run.outcome.note and indented(run.outcome.note) or "")
+  if cause.tail and cause.tail[1] then
+    text = text .. indented("its last lines:" .. indented(table.concat(cause.tail, "\n")))
+  end
+  local lines = other_lines(verdict.others)
+  table.insert(lines, 1, text)
+  lines[#lines + 1] = rest_line(run, verdict)
+  return lines
+end
+
+---The same, for `result.json`.
+---@param verdict coord.Verdict
+---@return table cause
+function blame.record(verdict)
+  local cause = verdict.cause
+  return {
+    worker = cause.worker,
+    host = cause.host or json.null,
+    exit_code = cause.exit_code or json.null,
+    signal = cause.signal or json.null,
+    message = blame.message(cause),
+    traceback = cause.fault and cause.fault.traceback or json.null,
+    last_lines = setmetatable(cause.tail or {}, engine.list_meta),
+    alike = verdict.alike,
+  }
+end
+
+return blame

@@ -1,0 +1,284 @@
+-- A survey as `coord why` shows it: like waits made one, whom they miss, and what the rest do.
+local columns = require "coord.runtime.columns"
+local deadlock = require "coord.diagnose.deadlock"
+local engine = require "coord.engine"
+local names = require "coord.runtime.names"
+local survey = require "coord.diagnose.survey"
+
+local explanation = {}
+
+-- Up to this many like workers, or like waits, are shown one by one.
+local FEW = 3
+local LONGEST_CHAIN, MOST_OUTAGES = 8, 8
+
+---@class coord.Sighting
+---@field name string
+---@field host? string
+---@field pid? integer
+---@field doing string
+
+---@class coord.WaitGroup
+---@field workers string[]
+---@field what string
+---@field variants integer how many things, whose names differ in their numbers, `what` stands for
+---@field place? string
+---@field seconds number the longest
+---@field missing coord.Sighting[]
+
+---@class coord.Explanation
+---@field waits coord.WaitGroup[]
+---@field others coord.Sighting[] those who run, and neither wait nor are missed
+---@field cycles coord.Cycle[]
+---@field outages coord.Outage[]
+---@field text string
+
+---@return table
+local function list()
+  return setmetatable({}, engine.list_meta)
+end
+
+---Splits items by a key, in the order in which the keys first appear.
+---@generic T
+---@param items T[]
+---@param key_of fun(item: T): string
+---@return T[][]
+local function split(items, key_of)
+  local parts, by_key = {}, {}
+  for _, item in ipairs(items) do
+    local key = key_of(item)
+    if not by_key[key] then
+      by_key[key] = {}
+      parts[#parts + 1] = by_key[key]
+    end
+    table.insert(by_key[key], item)
+  end
+  return parts
+end
+
+---@param set table<string, true>
+---@return string[]
+local function in_order(set)
+  local ordered = list()
+  for name in pairs(set) do
+    ordered[#ordered + 1] = name
+  end
+  table.sort(ordered, names.before)
+  return ordered
+end
+
+---@param waits coord.Wait[] like ones
+---@param variants integer
+---@param sight fun(name: string): coord.Sighting
+---@return coord.WaitGroup
+local function join(waits, variants, sight)
+  local workers, missed, seen, seconds, missing = {}, {}, {}, 0, list()
+  for _, wait in ipairs(waits) do
+    workers[wait.worker], seconds = true, math.max(seconds, wait.seconds)
+    for _, name in ipairs(seen[wait.missing] and {} or wait.missing) do
+      missed[name] = true
+    end
+    seen[wait.missing] = true
+  end
+  for i, name in ipairs(in_order(missed)) do
+    missing[i] = sight(name)
+  end
+  return {
+    workers = in_order(workers),
+    what = waits[1].what,
+    variants = variants,
+    place = waits[1].place,
+    seconds = math.floor(seconds * 1000) / 1000,
+    missing = missing,
+  }
+end
+
+---@param waits coord.Wait[]
+---@param sight fun(name: string): coord.Sighting
+---@return coord.WaitGroup[]
+local function group(waits, sight)
+  local groups = list()
+  local function shape(wait)
+    return ("%s\0%s"):format(wait.place, (wait.what:gsub("%d+", "0")))
+  end
+  local function what(wait)
+    return wait.what
+  end
+  for _, similar in ipairs(split(waits, shape)) do
+    local variants = split(similar, what)
+    for _, same in ipairs(#variants > FEW and { similar } or variants) do
+      groups[#groups + 1] = join(same, #variants > FEW and #variants or 1, sight)
+    end
+  end
+  return groups
+end
+
+---"a/0 (host h, pid 1) is computing", or for many "a/0-7 are computing".
+---@param sightings coord.Sighting[]
+---@return string[]
+local function sighting_lines(sightings)
+  local lines = {}
+  local function doing(sighting)
+    return (
+      sighting.doing:gsub("^(waiting for )(.*)", function(verb, what)
+        return verb .. what:gsub("%d+", "0")
+      end)
+    )
+  end
+  for _, alike in ipairs(split(sightings, doing)) do
+    local workers = {}
+    for i, one in ipairs(alike) do
+      workers[i] = one.name
+      if #alike <= FEW then
+        local where = one.pid and (" (host %s, pid %d)"):format(one.host, one.pid) or ""
+        lines[#lines + 1] = ("%s%s is %s"):format(one.name, where, one.doing)
+      end
+    end
+    if #alike > FEW then
+      lines[#lines + 1] = ("%s are %s"):format(names.brief(workers), alike[1].doing)
+    end
+  end
+  return lines
+end
+
+---@param waits coord.WaitGroup
+---@return string
+local function headline(waits)
+  local count, ending = #waits.workers, waits.what == survey.ENDINGS
+  local missing = {}
+  for i, sighting in ipairs(ending and waits.missing or {}) do
+    missing[i] = sighting.name
+  end
+  return ("%s%s %s waited %s for %s%s%s"):format(
+    names.brief(waits.workers),
+    count > FEW + 1 and (" (%d workers)"):format(count) or "",
+    count > 1 and "have" or "has",
+    names.duration(waits.seconds),
+    ending and names.brief(missing) .. " to end" or waits.what,
+    waits.variants > 1 and (" and %d more like it"):format(waits.variants - 1) or "",
+    waits.place and ", at " .. waits.place or ""
+  )
+end
+
+---The missing that are worth a line: not those who only wait in the same way, as in gossip.
+---@param waits coord.WaitGroup
+---@return coord.Sighting[]
+local function holdouts(waits)
+  local within, outside = {}, {}
+  for _, name in ipairs(waits.workers) do
+    within[name] = true
+  end
+  for _, sighting in ipairs(waits.missing) do
+    outside[#outside + 1] = not within[sighting.name] and sighting or nil
+  end
+  return waits.what == survey.ENDINGS and {} or outside[1] and outside or waits.missing
+end
+
+---@param outage coord.Outage
+---@return string
+local function outage_line(outage)
+  local first, second = table.unpack(outage.hosts)
+  local function called(name)
+    return name == "" and "a guest" or "host " .. name
+  end
+  local pair = second
+    and (
+      first ~= "" and ("hosts %s and %s"):format(first, second)
+      or "a guest and " .. called(second)
+    )
+  return ("network: %s for %s%s"):format(
+    pair and pair .. " have been out of each other's reach"
+      or called(first) .. " has been out of the coordinator's reach",
+    names.duration(outage.seconds),
+    outage.error ~= "" and ": " .. outage.error or ""
+  )
+end
+
+---@param report coord.Explanation
+---@return string
+local function text_of(report)
+  local lines = { not report.waits[1] and "nobody is waiting" or nil }
+  for _, waits in ipairs(report.waits) do
+    lines[#lines + 1] = headline(waits)
+    for _, line in ipairs(sighting_lines(holdouts(waits))) do
+      lines[#lines + 1] = "  missing: " .. line
+    end
+  end
+  local others = sighting_lines(report.others)
+  table.move(others, 1, #others, #lines + 1, lines)
+  for i = 1, math.min(#report.outages, MOST_OUTAGES) do
+    lines[#lines + 1] = outage_line(report.outages[i])
+  end
+  if #report.outages > MOST_OUTAGES then
+    lines[#lines + 1] = "and " .. names.count(#report.outages - MOST_OUTAGES, "more outage")
+  end
+  for i, cycle in ipairs(report.cycles) do
+    local chain = #cycle.workers > LONGEST_CHAIN and names.brief(cycle.workers)
+      or table.concat(cycle.workers, " -> ") .. " -> " .. cycle.workers[1]
+    local line = (cycle.certain and "deadlock: " or "suspected deadlock: ") .. chain
+    lines[#lines + 1] = i <= FEW and line or nil
+  end
+  if #report.cycles > FEW then
+    lines[#lines + 1] = "and " .. names.count(#report.cycles - FEW, "more cycle")
+  end
+  for i, line in ipairs(lines) do
+    lines[i] = columns.clean(line)
+  end
+  return table.concat(lines, "\n")
+end
+
+---Workers in order, and last of all main's waits for their end.
+---@param a coord.Wait
+---@param b coord.Wait
+---@return boolean
+local function before(a, b)
+  if a.patient ~= b.patient then
+    return not a.patient
+  elseif a.worker ~= b.worker then
+    return names.before(a.worker, b.worker)
+  end
+  return a.seconds > b.seconds
+end
+
+---@param run coord.State
+---@param taken coord.Survey
+---@return coord.Explanation
+---@return fun(name: string): coord.Sighting
+function explanation.make(run, taken)
+  local waits, waiting, shown = table.move(taken.waits, 1, #taken.waits, 1, {}), {}, {}
+  table.sort(waits, before)
+  for _, wait in ipairs(waits) do
+    -- One that did not answer is not in its wait: it has gone on to compute, or has been stopped.
+    local present = not taken.silent[wait.worker]
+    waiting[wait.worker] = waiting[wait.worker] or present and wait or nil
+  end
+  local function sight(name)
+    local member = run.members[name] or {}
+    return {
+      name = name,
+      host = member.host and member.host.name,
+      pid = member.launch and member.pid,
+      doing = waiting[name] and "waiting for " .. waiting[name].what
+        or taken.doing[name]
+        or "not waiting",
+    }
+  end
+  local report = { waits = group(waits, sight), others = list(), cycles = list() }
+  report.outages = table.move(taken.outages, 1, #taken.outages, 1, list())
+  for _, each in ipairs(report.waits) do
+    for _, sighting in ipairs(holdouts(each)) do
+      shown[sighting.name] = true
+    end
+  end
+  for _, member in ipairs(run:everyone()) do
+    if member.launch and not waiting[member.name] and not shown[member.name] then
+      table.insert(report.others, sight(member.name))
+    end
+  end
+  for _, cycle in ipairs(deadlock.cycles(taken, deadlock.certain(run, taken))) do
+    report.cycles[#report.cycles + 1] = (cycle.certain or not taken.outages[1]) and cycle or nil
+  end
+  report.text = text_of(report)
+  return report, sight
+end
+
+return explanation

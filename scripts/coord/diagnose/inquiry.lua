@@ -1,0 +1,135 @@
+-- Asking workers about their waits. One that is inside a call into coord answers; of one that does
+-- not, its agent says whether it is computing, stopped, or only short of a CPU and yet to answer.
+local engine = require "coord.engine"
+local future = require "coord.runtime.future"
+local ops = require "coord.runtime.ops"
+
+local inquiry = {}
+
+-- The silent are given up after this many rounds with no answer, and nobody waiting for a CPU.
+local QUIET_ROUNDS, ROUND = 4, 0.1
+local LONGEST, AGENT_WITHIN = 5, 2
+-- A process that has had this many hundredths of a second, and has not answered, is computing.
+local ENOUGH_TICKS = 5
+
+---An answer says only whether its worker has heard from a peer since the last one, whoever asked
+---for that. Counted here, it cannot be hidden from one who asks by another.
+---@type table<coord.Member, integer>
+local times_heard = setmetatable({}, { __mode = "k" })
+
+---@param outages? coord.Outage[] by default those of this moment
+---@return table<string, true> hosts that the coordinator cannot reach, by name
+function inquiry.unreached(outages)
+  local hosts = {}
+  for _, outage in ipairs(outages or ops.control.outages()) do
+    hosts[outage.hosts[1]] = hosts[outage.hosts[1]] or not outage.hosts[2] or nil
+  end
+  return hosts
+end
+
+---What the agents say of the workers' processes.
+---@param members coord.Member[]
+---@return table<string, coord.Activity> by worker
+function inquiry.activities(members)
+  local each, agents, hosts, found = {}, {}, {}, {}
+  for _, member in ipairs(members) do
+    local agent = member.launch and member.pid and member.host.agent
+    if agent then
+      agents[#agents + 1] = not each[agent] and agent or nil
+      each[agent], hosts[agent] = each[agent] or {}, member.host.name
+      each[agent][member.name] = member.pid
+    end
+  end
+  for _, agent in ipairs(agents) do
+    each[agent] =
+      ops.rpc.call(agent, "coord.activity", each[agent], { async = true, timeout = AGENT_WITHIN })
+  end
+  local unreached = {}
+  for agent, call in pairs(each) do
+    while not unreached[hosts[agent]] and not future.gather({ call }, 1, ROUND) do
+      unreached = inquiry.unreached()
+    end
+    call:cancel()
+    local answered, activities = pcall(call.wait, call)
+    for name, activity in pairs(answered and activities or {}) do
+      found[name] = activity
+    end
+  end
+  return found
+end
+
+---@param silent coord.Member[]
+---@param first_ticks table<string, integer> filled in here
+---@return boolean explained all of them are stopped, computing or out of reach
+---@return boolean short one has yet to be given a CPU
+local function look_at(silent, first_ticks)
+  local activities, explained, short = inquiry.activities(silent), true, false
+  local unreached = inquiry.unreached()
+  for _, member in ipairs(silent) do
+    local activity = activities[member.name] or { ticks = 0 }
+    first_ticks[member.name] = first_ticks[member.name] or activity.ticks
+    local computing = activity.ticks - first_ticks[member.name] >= ENOUGH_TICKS
+    explained = explained
+      and (
+        computing
+        or activity.state == "T"
+        or member.host and unreached[member.host.name]
+        or false
+      )
+    short = short or (activity.state == "R" and not computing)
+  end
+  return explained, short
+end
+
+---@param members coord.Member[]
+---@param calls table<coord.Member, coord.Future>
+---@return coord.Member[] silent
+---@return coord.Future[] their calls
+local function unanswered(members, calls)
+  local silent, open = {}, {}
+  for _, member in ipairs(members) do
+    if not future.settled(calls[member]) then
+      silent[#silent + 1], open[#open + 1] = member, calls[member]
+    end
+  end
+  return silent, open
+end
+
+---@param members coord.Member[] that are attached
+---@return table<string, table> answers by worker, from those that gave one; `heard` is a count
+function inquiry.ask(members)
+  local calls, first_ticks, deadline = {}, {}, engine.now() + LONGEST
+  for _, member in ipairs(members) do
+    local call = ops.rpc.call(member.name, "coord.waits", nil, { async = true })
+    future.listen(call, function()
+      local heard = future.fault(call) or call:wait().heard -- a lost answer may have said so
+      times_heard[member] = (times_heard[member] or 0) + (heard and 1 or 0)
+    end)
+    calls[member] = call
+  end
+  local silent, open = unanswered(members, calls)
+  local quiet_rounds = 0
+  while quiet_rounds < QUIET_ROUNDS and engine.now() < deadline do
+    if future.gather(open, #open, ROUND) then
+      break
+    end
+    local before = #silent
+    silent, open = unanswered(silent, calls)
+    local explained, short = look_at(silent, first_ticks)
+    quiet_rounds = explained and QUIET_ROUNDS
+      or (short or #silent < before) and 0
+      or quiet_rounds + 1
+  end
+  local answers = {}
+  for member, call in pairs(calls) do
+    local answer = future.settled(call) and not future.fault(call) and call:wait() or nil
+    if answer then
+      answer.heard = times_heard[member] or 0
+    end
+    answers[member.name] = answer
+    call:cancel()
+  end
+  return answers
+end
+
+return inquiry

@@ -1,0 +1,239 @@
+-- Watching over waits. Nothing is looked at until a worker says that it has waited a while; then
+-- certain deadlocks are raised, and waits that pass `stall_after` are reported, once.
+local console = require "coord.rundir.console"
+local deadlock = require "coord.diagnose.deadlock"
+local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local explanation = require "coord.diagnose.explanation"
+local future = require "coord.runtime.future"
+local names = require "coord.runtime.names"
+local ops = require "coord.runtime.ops"
+local survey = require "coord.diagnose.survey"
+
+local stalls = {}
+
+local LEAST_PAUSE, LONGEST_RECHECK = 0.1, 30
+-- The pause after a survey is this many times the CPU time it took.
+local THRIFT = 20
+-- Thousands who wait are mostly a large start. Asking them would slow it, so for each of them there
+-- is this much more patience first; it lasts until none has attached or gone for a share of it.
+local PATIENCE_EACH, CALM_SHARE = 0.0005, 0.1
+-- A start is shown once a worker has taken this long.
+local SLOW = 0.5
+-- The error for a long cycle spells out this many of its waits.
+local WAITS_NAMED = 4
+
+---@param waits coord.Wait[] one worker's
+---@param awaited string
+---@return coord.Wait
+local function wait_for(waits, awaited)
+  for _, wait in ipairs(waits) do
+    for _, name in ipairs(wait.missing) do
+      if name == awaited then
+        return wait
+      end
+    end
+  end
+  return waits[1]
+end
+
+---@param stuck coord.Stuck
+---@param cycle string[]
+---@return string
+local function explain(stuck, cycle)
+  local parts = {}
+  for i, name in ipairs(cycle) do
+    local awaited = cycle[i % #cycle + 1]
+    local wait = wait_for(stuck[name], awaited)
+    local part = ("%s waits on %s for %s%s"):format(
+      name,
+      awaited,
+      wait.what,
+      wait.place and (" (%s)"):format(wait.place) or ""
+    )
+    parts[#parts + 1] = i <= WAITS_NAMED and part or nil
+  end
+  parts[#parts + 1] = #cycle > #parts and ("and %d more"):format(#cycle - #parts) or nil
+  return table.concat(parts, "; ")
+end
+
+---@param run coord.State
+---@param first coord.Survey
+local function raise_deadlocks(run, first)
+  local stuck, orders = deadlock.certain(run, first), {}
+  local cycle_of, messages = deadlock.assign(stuck), {}
+  for name, waits in pairs(stuck) do
+    local cycle = cycle_of[name]
+    messages[cycle] = messages[cycle] or explain(stuck, cycle)
+    orders[name] = { tags = {}, cycle = cycle, message = messages[cycle] }
+    for i, wait in ipairs(waits) do
+      orders[name].tags[i] = wait.tag
+    end
+  end
+  if not next(orders) then
+    return
+  end
+  run:record("deadlock", { workers = errors.names(orders) })
+  for _, withdraw in ipairs { false, true } do
+    for _, order in pairs(orders) do
+      order.withdraw = withdraw
+    end
+    ops.rpc.call_all(errors.names(orders), "coord.deadlock", nil, { each = orders, timeout = 5 })
+  end
+end
+
+---@param run coord.State
+---@param wait coord.Wait
+---@return number seconds until it is a stall
+local function time_left(run, wait)
+  return wait.patient and math.huge
+    or math.max(run.plan.stall_after, wait.usual or 0) - wait.seconds
+end
+
+---Reports if a wait has passed `stall_after`. One who joins a wait that has been reported, as a
+---late arrival at a barrier does, is no news.
+---@param run coord.State
+---@param taken coord.Survey
+---@param reported table<string, true> by the waits' keys
+---@return table<string, true> reported
+---@return number due seconds until the next will have
+local function report_stalls(run, taken, reported)
+  local still, known, due = {}, {}, math.huge
+  for _, wait in ipairs(taken.waits) do
+    known[wait.what] = known[wait.what] or reported[wait.key]
+  end
+  for _, wait in ipairs(taken.waits) do
+    still[wait.key] = known[wait.what]
+    due = known[wait.what] and due or math.min(due, time_left(run, wait))
+  end
+  for key in pairs(reported) do -- a worker that is silent for now may be in the same wait
+    local name = key:match("^%S+")
+    still[key] = still[key] or taken.doing[name] and not taken.answers[name] or nil
+  end
+  if due > 0 then
+    return still, due
+  end
+  local whole, overdue = survey.take(run), false
+  for _, wait in ipairs(whole.waits) do
+    overdue = overdue or (time_left(run, wait) <= 0 and not still[wait.key])
+  end
+  if not overdue or run.outcome then
+    return still, run.outcome and math.huge or LEAST_PAUSE
+  end
+  for _, wait in ipairs(whole.waits) do
+    still[wait.key] = true
+  end
+  local report = explanation.make(run, whole)
+  console.say("the run may be stuck:\n  %s", report.text:gsub("\n", "\n  "))
+  run:record("stall", {
+    waits = report.waits,
+    others = report.others,
+    cycles = report.cycles,
+    outages = report.outages,
+  })
+  run:announce("stall", report)
+  return still, math.huge
+end
+
+---On a terminal, says how far the start of workers, or a call of main's, has come.
+---@param run coord.State
+---@param taken coord.Survey
+---@return boolean going_on
+local function show_progress(run, taken)
+  if not console.is_terminal() then
+    return false
+  end
+  local text, total, unready, slow = nil, 0, 0, false
+  for _, member in ipairs(run:everyone()) do
+    total = total + 1
+    if member.state == "pending" or member.state == "starting" then
+      unready, slow = unready + 1, slow or engine.now() - member.since >= SLOW
+    end
+  end
+  for _, wait in ipairs(taken.waits) do
+    if wait.worker == "main" and wait.what:find("^the answer") then
+      text = ("waiting for %s from %s"):format(wait.what, names.brief(wait.missing))
+    end
+  end
+  text = slow and ("starting: %d of %d workers are ready"):format(total - unready, total) or text
+  console.progress(not run.outcome and text or nil)
+  return text ~= nil or unready > 0
+end
+
+---Those to ask again: who waits, and who was too silent to say that it no longer does. One that was
+---not asked will itself tell of any long wait that the hub does not hold.
+---@param run coord.State
+---@param taken coord.Survey
+---@param asked table<string, true>
+---@return table<string, coord.Urge>
+local function still_waiting(run, taken, asked)
+  local waiting = {}
+  for name in pairs(asked) do
+    waiting[name] = not taken.answers[name] and (run.members[name] or {}).attached or nil
+  end
+  for _, wait in ipairs(taken.waits) do
+    waiting[wait.worker] = asked[wait.worker] or "if_held"
+  end
+  return waiting
+end
+
+---Waits before a survey, for longer the more workers have newly said that they wait.
+---@param run coord.State
+local function let_settle(run)
+  local waited, wanted = 0, LEAST_PAUSE
+  while waited < wanted do
+    ops.worker.sleep(wanted - waited)
+    local count = 0
+    for _ in pairs(run.held_up) do
+      count = count + 1
+    end
+    local patience = count * PATIENCE_EACH
+    local unrest = run.stirred + CALM_SHARE * patience - engine.now()
+    if patience > LEAST_PAUSE and unrest > 0 then
+      patience = math.max(patience, wanted + math.max(unrest, LEAST_PAUSE))
+    end
+    waited, wanted = wanted, math.min(patience, run.plan.stall_after / 2)
+  end
+end
+
+---Leaves out those that are to be asked only if the hub still holds a wait of theirs.
+---@param waiting table<string, coord.Urge>
+---@return table<string, true>
+local function worth_asking(waiting)
+  local asked, doubtful = {}, false
+  for name, urge in pairs(waiting) do
+    asked[name], doubtful = urge == true or nil, doubtful or urge ~= true
+  end
+  for _, held in ipairs(doubtful and ops.control.waits() or {}) do
+    asked[held.worker] = waiting[held.worker] and true
+  end
+  return asked
+end
+
+---Runs for as long as the run does.
+---@param run coord.State
+function stalls.watch(run)
+  local reported, waiting, due, recheck = {}, {}, math.huge, 1
+  while true do
+    if not next(run.held_up) then
+      future.gather({ run:next_notice("held_up") }, 1, due)
+    end
+    let_settle(run)
+    for name, urge in pairs(run.held_up) do
+      waiting[name], recheck = waiting[name] == true or urge, 1
+    end
+    run.held_up = {}
+    local began, asked = os.clock(), worth_asking(waiting)
+    local taken = survey.take(run, errors.names(asked))
+    waiting = still_waiting(run, taken, asked)
+    raise_deadlocks(run, taken)
+    reported, due = report_stalls(run, taken, reported)
+    if deadlock.cycles(taken, {})[1] then -- a task that ends can make it certain, unannounced
+      due, recheck = math.min(due, recheck), math.min(2 * recheck, LONGEST_RECHECK)
+    end
+    due = show_progress(run, taken) and math.min(due, 0.4) or due
+    ops.worker.sleep(math.min(THRIFT * (os.clock() - began), due, 2))
+  end
+end
+
+return stalls

@@ -1,0 +1,233 @@
+-- Who waits for whom: gathered from the engine, which holds most waits, and from the workers, which
+-- know the rest and where in their code they are.
+local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local inquiry = require "coord.diagnose.inquiry"
+local launcher = require "coord.supervisor.launcher"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
+local tasks = require "coord.runtime.tasks"
+
+local survey = {}
+
+-- A worker that has room is pending too, until its agent has joined and has started it.
+local USUAL_LAUNCH = 5
+
+---What `run:wait` waits for.
+survey.ENDINGS = "workers to end"
+
+---@class coord.Wait
+---@field worker string
+---@field what string
+---@field missing string[] shared by the waits at one barrier
+---@field seconds number
+---@field place? string
+---@field key string the same for as long as the wait lasts
+---@field tag? integer
+---@field timed? boolean
+---@field needs? "all" | "any" of the missing; nil if others could end it too
+---@field patient? boolean it is meant to last, and is no stall
+---@field usual? number seconds that it may last without being one
+
+---@class coord.Outage
+---@field hosts string[] two that cannot reach each other, or one that the coordinator cannot
+---@field seconds number
+---@field error string the system's; may be empty
+
+---@class coord.Survey
+---@field outages coord.Outage[]
+---@field waits coord.Wait[]
+---@field answers table<string, table> by worker
+---@field silent table<string, true> those that were asked, and are there still, but did not answer
+---@field doing table<string, string> by worker: what each is at, apart from its waits
+
+---@type table<{ members: coord.Member[], thread: thread, since: number }, true>
+local awaiting = {}
+local awaiting_meta = {
+  __close = function(note)
+    awaiting[note] = nil
+  end,
+}
+
+---Notes, until the result is closed, that the running task waits for workers to end.
+---@param members coord.Member[]
+---@return table
+function survey.note_wait(members)
+  local note = { members = members, thread = coroutine.running(), since = engine.now() }
+  awaiting[note] = not tasks.current().system or nil
+  return setmetatable(note, awaiting_meta)
+end
+
+---@param waits coord.Wait[]
+local function add_awaiting(waits)
+  for note in pairs(awaiting) do
+    local missing = {}
+    for _, member in ipairs(note.members) do
+      missing[#missing + 1] = not member.settled and member.name or nil
+    end
+    waits[#waits + 1] = {
+      worker = "main",
+      what = survey.ENDINGS,
+      missing = missing,
+      seconds = engine.now() - note.since,
+      place = errors.place(errors.users_frames(debug.traceback(note.thread, "", 0))),
+      key = tostring(note),
+      patient = true,
+    }
+  end
+end
+
+---@param answers table<string, table>
+---@param outage boolean whether there is one
+---@return coord.Wait[]
+local function merge(answers, outage)
+  local waits, own, at_barrier = {}, {}, {}
+  for _, name in ipairs(errors.names(answers)) do
+    for _, wait in ipairs(answers[name].waits) do
+      wait.worker, wait.key = name, ("%s %d %d"):format(name, wait.id, wait.tag)
+      wait.place = wait.place or answers[name].place
+      own[name .. " " .. wait.id] = wait
+      if wait.what then
+        wait.needs, waits[#waits + 1] = "all", wait
+      end
+    end
+  end
+  for _, held in ipairs(ops.control.waits()) do
+    local wait = own[held.worker .. " " .. held.id] or { worker = held.worker }
+    if not held.idle and (held.worker ~= "main" or wait.key) then
+      if held.barrier then
+        at_barrier[held.barrier] = at_barrier[held.barrier] or held.missing
+      end
+      wait.what, wait.seconds, wait.missing =
+        held.what, held.seconds, at_barrier[held.barrier or false] or held.missing
+      wait.key = held.worker .. " " .. held.id
+      wait.needs = not held.open and (held.all and "all" or "any") or nil
+      waits[#waits + 1] = wait
+    end
+  end
+  for _, name in ipairs(outage and errors.names(answers) or {}) do
+    for _, wait in ipairs(answers[name].waits) do
+      if wait.fetch and not wait.what then
+        wait.what, wait.missing, waits[#waits + 1] = wait.fetch, {}, wait
+      end
+    end
+  end
+  return waits
+end
+
+---Workers that have yet to start or to become ready wait too.
+---@param run coord.State
+---@param group coord.Group
+---@param waits coord.Wait[]
+local function add_unstarted(run, group, waits)
+  local awaited, spec = {}, group.spec
+  for i, member in ipairs(group.pending > 0 and launcher.dependencies(run, group) or {}) do
+    awaited[i] = member.name
+  end
+  local what = awaited[1] and ("'%s' to be ready"):format(table.concat(spec.after, "' and '"))
+    or group.pending > 0 and group.awaits and group.awaits()
+    or spec.external and "a thread or process to attach as it"
+    or ("a host (each needs %g CPUs and %g GPUs, and the placement policy's consent)"):format(
+      spec.cpus,
+      spec.gpus
+    )
+  for _, member in ipairs(group.members) do
+    local starting = member.state == "starting" and spec.ready ~= "started"
+    if starting or (member.state == "pending" and not member.held) then
+      local sign = spec.ready == "call" and "its own call of coord.ready()"
+        or ("its port '%s' to answer"):format(spec.ready.port)
+      waits[#waits + 1] = {
+        worker = member.name,
+        what = starting and sign or what,
+        missing = starting and {} or awaited,
+        seconds = engine.now() - member.since,
+        usual = not starting and not awaited[1] and USUAL_LAUNCH or nil,
+        key = member.name .. " " .. member.state,
+      }
+    end
+  end
+end
+
+local IDLE = { sleep = "sleeping", serve = "serving calls" }
+local SILENT = {
+  R = "computing",
+  D = "blocked on a disk or a device",
+  T = "stopped by a signal",
+  t = "stopped by a debugger",
+}
+
+---@param answer table
+---@return string
+local function idle_text(answer)
+  local doing, place = answer.place and "waiting for a future", answer.place
+  for _, wait in ipairs(answer.waits) do
+    if IDLE[wait.verb] and not (place and doing ~= "waiting for a future") then
+      doing, place = IDLE[wait.verb], wait.place
+    end
+  end
+  return (doing or "running") .. (place and ", at " .. place or "")
+end
+
+---@param members coord.Member[]
+---@param answers table<string, table>
+---@param silent table<string, true>
+---@param unreached table<string, true> hosts
+---@return table<string, string>
+local function describe(members, answers, silent, unreached)
+  local unheard, doing = {}, { main = idle_text(answers.main) }
+  for _, member in ipairs(members) do
+    unheard[#unheard + 1] = not answers[member.name] and member or nil
+  end
+  local activities = inquiry.activities(unheard)
+  for _, member in ipairs(members) do
+    local answer, activity = answers[member.name], activities[member.name] or {}
+    local at_rest = member.state == "paused" or member.state == "ready"
+    doing[member.name] = answer and (at_rest and member.state or idle_text(answer))
+      or member.launch and unreached[member.host.name] and "out of reach"
+      or member.attached and not silent[member.name] and "running" -- it came too late to be asked
+      or member.launch and SILENT[activity.state]
+      or member.attached and "blocked in a call that is not coord's"
+      or member.launch and "running, not attached to coord"
+      or member.state
+  end
+  return doing
+end
+
+---@param run coord.State
+---@param asked? string[] the workers to ask; all of them if it is left out
+---@return coord.Survey
+function survey.take(run, asked)
+  local members, attached = asked and {} or run:everyone(), {}
+  for _, name in ipairs(asked or {}) do
+    members[#members + 1] = run.members[name]
+  end
+  local attempts, silent = {}, {}
+  for _, member in ipairs(members) do
+    attached[#attached + 1], attempts[member] = member.attached and member or nil, member.attempt
+  end
+  local answers = inquiry.ask(attached)
+  for _, member in ipairs(attached) do
+    local same = member.attached and member.attempt == attempts[member]
+    silent[member.name] = same and not answers[member.name] or nil
+  end
+  answers.main = process.waits()
+  answers.main.certain = false
+  local outages = ops.control.outages()
+  local waits = merge(answers, outages[1] ~= nil)
+  for _, group in ipairs(run.order) do
+    if group.unsettled > 0 then
+      add_unstarted(run, group, waits)
+    end
+  end
+  for _, wait in ipairs(waits) do -- a replacement numbers its operations as the one before did
+    wait.key = ("%s %d"):format(wait.key, (run.members[wait.worker] or process.self).attempt)
+  end
+  add_awaiting(waits)
+  local doing = describe(members, answers, silent, inquiry.unreached(outages))
+  for _, member in ipairs(run.outcome and {} or members) do -- blame wants it from before the stop
+    member.doing = doing[member.name]
+  end
+  return { waits = waits, answers = answers, silent = silent, doing = doing, outages = outages }
+end
+
+return survey

@@ -1,0 +1,193 @@
+-- Running the user's code on the coordinator, so that a mistake in it cannot take the run along.
+--
+-- `main` and the user's tasks may compute as long as they like: a hook has coord's own tasks run in
+-- between. A policy is waited for by coord, so it has a budget instead.
+local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
+local future = require "coord.runtime.future"
+local sys = require "coord.sys"
+local tasks = require "coord.runtime.tasks"
+
+local budgets = {}
+
+local INSTRUCTIONS, MEMORY, SECONDS = 50e6, 256 << 20, 10
+local OUT_OF_MEMORY = ("it was stopped at %d MiB of memory"):format(MEMORY >> 20)
+local HOOK_EVERY, BUDGET_EVERY = 10000, 256
+-- A policy that computes for longer than PUMP_AFTER has coord's own tasks run in between, too.
+local PUMP_EVERY, PUMP_AFTER = 0.002, 0.05
+
+---@class coord.Budget
+---@field room integer bytes
+---@field instructions? integer those left until it next waits
+---@field resumed? number when its last wait ended
+---@field resident? integer the bytes that the process held when it was first seen to run long
+---@field weighed? number when that was last looked at
+---@field spent? string why it is being stopped
+
+---@type table<coord.Task, coord.Budget>
+local of_task = setmetatable({}, { __mode = "k" })
+---@type table<coord.Task, true> the user's tasks of a `main` that has been given up
+local condemned = setmetatable({}, { __mode = "k" })
+local pumped_at, pumps = 0, 0
+
+---Gives coord's own tasks a turn. One of those may ask a policy, which may come here in its turn.
+local function pump()
+  if pumps < 2 and engine.now() - pumped_at > PUMP_EVERY then
+    local interrupted = tasks.interrupted
+    pumps = pumps + 1
+    tasks.pump()
+    pumps, pumped_at, tasks.interrupted = pumps - 1, engine.now(), interrupted
+  end
+end
+
+---Whether the process has outgrown the budget, as it can by tensors, which are outside Lua's heap.
+---@param budget coord.Budget
+---@return boolean
+local function outgrown(budget)
+  if engine.now() - (budget.weighed or 0) < PUMP_EVERY then
+    return false
+  end
+  local pages = (files.read("/proc/self/statm") or ""):match("^%d+ (%d+)")
+  local resident = (pages or 0) * sys.page_size()
+  budget.weighed, budget.resident = engine.now(), budget.resident or resident
+  return resident - budget.resident > MEMORY
+end
+
+---@param budget coord.Budget
+---@param instructions integer
+---@return string? why it must stop
+local function charge(budget, instructions)
+  local seconds = engine.now() - budget.resumed
+  budget.instructions = budget.instructions - instructions
+  if budget.instructions < 0 then
+    return ("it was stopped after %d million instructions"):format(INSTRUCTIONS // 1e6)
+  elseif seconds > SECONDS then
+    return ("it was stopped after %d s"):format(SECONDS)
+  elseif seconds > PUMP_AFTER and outgrown(budget) then
+    return OUT_OF_MEMORY
+  elseif seconds > PUMP_AFTER then
+    pump()
+  end
+end
+
+---@param place string
+---@param instructions integer
+---@return any problem raised in the running code, if it is not nil
+local function on_hook(place, instructions)
+  local task = tasks.current()
+  local budget = of_task[task]
+  if budget then
+    local why = not budget.spent and charge(budget, instructions)
+    budget.spent = why and ("%s: %s"):format(place, why) or budget.spent
+    return budget.spent
+  elseif not task.system then
+    pump()
+  end
+  return (tasks.abandoned or condemned[task]) and errors.new("stopped", "the run has stopped")
+    or nil
+end
+
+function budgets.install()
+  sys.on_hook(on_hook)
+  function tasks.on_new(thread, system)
+    sys.hook(thread, system and 0 or HOOK_EVERY)
+  end
+end
+
+---Ends the user's task that is computing while coord's own have their turn, if there is one.
+function budgets.condemn_busy_task()
+  if tasks.interrupted then
+    condemned[tasks.interrupted] = true
+  end
+end
+
+---"file:line" of a function.
+---@param code function
+---@return string
+function budgets.place_of(code)
+  local about = debug.getinfo(code, "S")
+  return ("%s:%d"):format(about.short_src, about.linedefined)
+end
+
+---Where a coroutine is, or was when it raised.
+---@param thread thread
+---@param code function its body
+---@return string place
+---@return string frames
+local function location(thread, code)
+  local frames = errors.users_frames(debug.traceback(thread, "", 0))
+  return errors.place(frames) or budgets.place_of(code), frames
+end
+
+---@param budget coord.Budget
+---@param thread thread
+---@param code function its body
+---@return boolean ok
+---@return any ... its results, or a coord.Fault and what was raised
+local function run_within(budget, thread, code, ...)
+  local task = tasks.current()
+  local function account(room, ...)
+    budget.room, of_task[task] = math.min(room, MEMORY), nil
+    return ...
+  end
+  local resume = tasks.forwarding(function(_, ...)
+    of_task[task], budget.instructions, budget.resumed = budget, INSTRUCTIONS, engine.now()
+    budget.resident = nil
+    return account(sys.resume_within(budget.room, thread, ...))
+  end)
+  sys.hook(thread, BUDGET_EVERY)
+  local outcome = table.pack(resume(thread, ...))
+  if outcome[1] and coroutine.status(thread) == "dead" then
+    return table.unpack(outcome, 1, outcome.n)
+  end
+  local place, frames = location(thread, code)
+  local fault = errors.fault(outcome[1] and "it yielded" or outcome[2], frames)
+  if fault.message:find("not enough memory$") then
+    fault.message = OUT_OF_MEMORY
+  end
+  if fault.message:find(OUT_OF_MEMORY, 1, true) then
+    future.spawn(true, collectgarbage) -- once its coroutine has been let go
+  end
+  if not fault.message:find("^[^\n]-:%d+: ") then
+    fault.message = ("%s: %s"):format(place, fault.message)
+  end
+  return false, fault, outcome[2]
+end
+
+---Calls `code` within the budget of memory, and between its waits within those of instructions and
+---time. It may wait for as long as it likes.
+---@param code function
+---@return boolean ok
+---@return any ... its results, or a coord.Fault and what was raised
+function budgets.run(code, ...)
+  return run_within({ room = MEMORY }, coroutine.create(code), code, ...)
+end
+
+---Calls `code` within the budgets, its waits included, and has `check` judge its answer.
+---@param code function
+---@param check fun(...): ... returns what is used, or raises
+---@return boolean ok
+---@return any ... what `check` returned, or a coord.Fault
+function budgets.call(code, check, ...)
+  local budget, thread = { room = MEMORY }, coroutine.create(code)
+  local called = future.spawn(true, run_within, budget, thread, code, ...)
+  if not future.gather({ called }, 1, SECONDS) then
+    local place, frames = location(thread, code)
+    budget.spent = ("%s: it was stopped after %d s"):format(place, SECONDS)
+    called:cancel()
+    return false, { message = budget.spent, traceback = frames }
+  end
+  local outcome = table.pack(called:wait())
+  if not outcome[1] then
+    return false, outcome[2]
+  end
+  outcome = table.pack(pcall(check, table.unpack(outcome, 2, outcome.n)))
+  if not outcome[1] then
+    local why = errors.is(outcome[2]) and outcome[2].message or tostring(outcome[2])
+    return false, { message = ("%s: %s"):format(budgets.place_of(code), why) }
+  end
+  return table.unpack(outcome, 1, outcome.n)
+end
+
+return budgets

@@ -1,0 +1,206 @@
+-- What the Lua side of any process in a run shares: who it is, what becomes of an error that nobody
+-- catches, and what it says of its waits.
+local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local future = require "coord.runtime.future"
+local ops = require "coord.runtime.ops"
+local tasks = require "coord.runtime.tasks"
+
+local process = {
+  ---@type coord.Worker?
+  self = nil,
+  ---@type fun(fault: coord.Fault) ends this worker, or the run, as a failure
+  on_fault = error,
+}
+
+---How long a failed task may go without anyone waiting for it before that is reported.
+local OBSERVE_WITHIN = 1
+
+---@type table<coord.Future, "spawned" | "vital"> the user's tasks whose failures must be seen
+local watched = setmetatable({}, { __mode = "k" })
+---@type coord.Future[]
+local unobserved = {}
+
+---@param fault? coord.Fault
+---@return boolean
+local function is_failure(fault)
+  return fault ~= nil and fault.code ~= "stopped" and fault.code ~= "cancelled"
+end
+
+---Starts a task that nobody will wait for: if it fails, so does this process.
+---@param system boolean
+---@param body function
+---@return coord.Future
+function process.background(system, body, ...)
+  local started = future.spawn(system, body, ...)
+  future.listen(started, function()
+    local fault = future.fault(started)
+    if fault and is_failure(fault) then
+      process.on_fault(fault)
+    end
+  end)
+  return started
+end
+
+---Starts a task for the user. If it fails and nobody looks, that is said at once and fails the
+---process at its end; a `vital` one fails it at once.
+---@param kind "spawned" | "vital"
+---@param body function
+---@return coord.Future
+function process.spawn(kind, body, ...)
+  local started = future.spawn(false, body, ...)
+  watched[started] = kind
+  return started
+end
+
+---@param failed coord.Future
+function future.on_unobserved(failed)
+  local fault, kind = future.fault(failed), watched[failed]
+  if not kind or not fault or not is_failure(fault) then
+    return
+  end
+  unobserved[#unobserved + 1] = failed
+  future.spawn(true, function()
+    ops.worker.sleep(OBSERVE_WITHIN)
+    if future.observed(failed) then
+      process.ignored_fault() -- forgets it
+    elseif kind == "vital" then
+      process.on_fault(fault)
+    else
+      io.stderr:write(("a task has failed, and nothing waits for it: %s\n"):format(fault.message))
+    end
+  end)
+end
+
+---The first failure of a task that was never waited for.
+---@return coord.Fault?
+function process.ignored_fault()
+  local kept = {}
+  for _, failed in ipairs(unobserved) do
+    if not future.observed(failed) then
+      kept[#kept + 1] = failed
+    end
+  end
+  unobserved = kept
+  return kept[1] and future.fault(kept[1])
+end
+
+---Cancels every task of the user's, and forgets their failures.
+function process.cancel_tasks()
+  for task in pairs(future.running) do
+    task:cancel()
+  end
+  unobserved = {}
+end
+
+---Runs `body` as the first task, and returns what it does.
+---@generic T
+---@param body fun(): T
+---@return T
+function process.run(body)
+  tasks.adapt_coroutines()
+  local root, outside = future.spawn(true, body), tasks.current()
+  future.listen(root, function()
+    tasks.abandoned = true -- the others are not resumed again, nor missed if one is cut short
+    tasks.wake(outside)
+  end)
+  tasks.suspend()
+  local fault = future.fault(root)
+  if fault and not fault.code then
+    error(fault.message, 0)
+  end
+  return root:wait()
+end
+
+---@class coord.Worker
+---@field name string
+---@field group? string
+---@field rank integer
+---@field size integer
+---@field host string
+---@field address string
+---@field ports table<string, integer>
+---@field local_rank integer
+---@field attempt integer
+---@field config any
+---@field gpus string[]
+---@field pid? integer
+---@field run_dir string
+---@field finish? fun(self: coord.Worker)
+---@field finish_when_gone? fun(self: coord.Worker, keys: string | string[])
+local Worker = {}
+
+---@type table<coord.Worker, integer[][][]>
+local schedules = setmetatable({}, { __mode = "k" })
+
+---The ranks that this worker sends to in a round of its group's topology, and those it hears from.
+---@param round? integer from 0
+---@return integer[] to
+---@return integer[] from
+function Worker:peers(round)
+  local rounds = schedules[self]
+  local number = type(round or 0) == "number" and math.tointeger(round or 0)
+  if not rounds or not number or number < 0 then
+    errors.raise("invalid", "write w:peers(round), for a worker of a group and a round from 0")
+  end
+  local to, from = table.unpack(rounds[number % #rounds + 1])
+  return table.move(to, 1, #to, 1, {}), table.move(from, 1, #from, 1, {})
+end
+
+local worker_meta = { __index = Worker }
+local PUBLIC = "name group rank size host address ports local_rank attempt config gpus pid run_dir"
+
+---The `w` that a user's functions are given.
+---@param profile table
+---@return coord.Worker
+function process.worker(profile)
+  local w = setmetatable({}, worker_meta)
+  for field in PUBLIC:gmatch("%S+") do
+    w[field] = profile[field]
+  end
+  schedules[w] = profile.rounds
+  return w
+end
+
+---Answers the coordinator's question about this process's waits, adding what only Lua knows.
+---@return table
+function process.waits()
+  if next(ops.hooks.unread) then
+    collectgarbage() -- a future that has been dropped may hold the item that others wait for
+  end
+  local survey = ops.worker.waits()
+  local waits = {}
+  survey.certain = not tasks.any_ready()
+  survey.at_rest = survey.certain and not tasks.interrupted
+  for _, wait in ipairs(survey.waits) do
+    local waiter = tasks.waiter(wait.tag)
+    if waiter and not waiter.complete then
+      wait.place = errors.place(errors.users_frames(debug.traceback(waiter.inner, "", 0)))
+    end
+    if future.timers[wait.tag] and not wait.timed then
+      survey.place = survey.place or wait.place -- where it waits for its asynchronous calls
+    else
+      waits[#waits + 1] = wait
+    end
+  end
+  survey.waits = waits
+  return survey
+end
+
+---Makes waits fail with `deadlock`. The coordinator first has all of a cycle mark theirs, so that
+---one's failure cannot reach another as `peer_lost`; then has them withdrawn.
+---@param order { tags: integer[], cycle: string[], message: string, withdraw: boolean }
+function process.deadlock(order)
+  for _, tag in ipairs(order.tags) do
+    local waiter = tasks.waiter(tag)
+    local op = waiter and waiter.op
+    if op then
+      ops.hooks.verdicts[op] = errors.new("deadlock", order.message, { cycle = order.cycle })
+      if order.withdraw then
+        engine.cancel(op)
+      end
+    end
+  end
+end
+
+return process

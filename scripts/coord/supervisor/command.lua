@@ -1,0 +1,133 @@
+-- What a placed worker is started with: its profile, which it sees as `w`, and its command.
+local budgets = require "coord.runtime.budget"
+local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local fields = require "coord.script.fields"
+local files = require "coord.runtime.files"
+local process = require "coord.runtime.process"
+
+local command = {}
+
+---@param run coord.State
+---@param member coord.Member
+---@return table
+function command.profile(run, member)
+  local group, host = member.group, member.host or nil
+  return {
+    name = member.name,
+    group = group.name,
+    rank = member.rank,
+    size = group.count,
+    host = host and host.name,
+    address = host and host.address,
+    ports = member.ports,
+    local_rank = member.local_rank,
+    attempt = member.attempt,
+    config = type(group.spec.config) ~= "function" and group.spec.config or nil,
+    gpus = setmetatable(member.gpus, engine.list_meta),
+    run_dir = host and host.run_dir or run.directory.path,
+    source = host and host.has_script and host.agent or nil,
+    rounds = group.schedules[member.rank],
+    route = group.route,
+    namespace = group.namespace,
+    managed = group.spec.worker ~= nil,
+    manual = group.spec.manual,
+    trace = run.tracing and true,
+  }
+end
+
+---A field that may be a function of the worker. Raises a fault of the user's function.
+---@param member coord.Member
+---@param field "cmd" | "env" | "config"
+---@param profile table
+---@return any
+local function evaluate(member, field, profile)
+  local value = member.group.spec[field]
+  if type(value) ~= "function" then
+    return value
+  end
+  local ok, result = budgets.call(value, function(answer)
+    if answer == nil and field ~= "cmd" then
+      return nil
+    end
+    return fields[field](answer, { "its result" })
+  end, process.worker(profile))
+  if not ok then
+    error(
+      errors.new(
+        "invalid",
+        ("`%s` failed for %s: %s"):format(field, member.name, result.message),
+        { traceback = result.traceback }
+      ),
+      0
+    )
+  end
+  return result
+end
+
+---The profile of a worker that has its host, with its `config`.
+---@param run coord.State
+---@param member coord.Member
+---@param local_rank? integer in place of its own
+---@return table
+function command.full_profile(run, member, local_rank)
+  local profile = command.profile(run, member)
+  profile.local_rank = local_rank or profile.local_rank
+  profile.config = evaluate(member, "config", profile)
+  return profile
+end
+
+---The GPUs of all of them, each once.
+---@param members coord.Member[]
+---@return string[]
+local function gpus_of(members)
+  local gpus, seen = {}, {}
+  for _, member in ipairs(members) do
+    for _, gpu in ipairs(member.gpus) do
+      gpus[#gpus + 1], seen[gpu] = not seen[gpu] and gpu or nil, true
+    end
+  end
+  return gpus
+end
+
+---What belongs to a whole process is made for the first of its workers.
+---@param run coord.State
+---@param members coord.Member[] the workers of one process
+---@param of_world? table<string, any> the variables of its torch world
+---@return table[] profiles
+---@return table command
+function command.make(run, members, of_world)
+  local member, profiles, ranks = members[1], {}, {}
+  local spec, host = member.group.spec, member.host --[[@as coord.Host]]
+  for i, each in ipairs(members) do
+    profiles[i] = command.full_profile(run, each, of_world and of_world.LOCAL_RANK)
+    ranks[i] = each.rank
+  end
+  local profile = profiles[1]
+  local cwd = files.within(run.plan.folder, spec.cwd)
+  local inside = host.folder and files.below(run.plan.folder, cwd)
+  cwd = inside and (inside == "" and host.folder or host.folder .. "/" .. inside) or cwd
+  local env = {
+    PYTHONUNBUFFERED = os.getenv("PYTHONUNBUFFERED") or "1",
+    CUDA_VISIBLE_DEVICES = table.concat(gpus_of(members), ","),
+    PWD = cwd,
+    COORD_NAMESPACE = member.group.namespace or false,
+  }
+  for name, setting in pairs(of_world or {}) do
+    env[name] = tostring(setting)
+  end
+  if spec.sees_all_gpus then
+    env.CUDA_VISIBLE_DEVICES = host.gpus[1] and table.concat(host.gpus, ",")
+  end
+  for name, setting in pairs(evaluate(member, "env", profile) or {}) do
+    env[name] = setting
+  end
+  for _, field in ipairs { "name", "group", "rank", "size", "attempt", "run_dir" } do
+    env["COORD_" .. field:upper()] = tostring(profile[field])
+  end
+  env.COORD_RANKS, env.COORD_WORKERS = table.concat(ranks, ","), tostring(#ranks)
+  local argv = evaluate(member, "cmd", profile) or { host.executable, "--as-worker", member.name }
+  return profiles, { argv = argv, env = env, cwd = cwd }
+end
+
+return command

@@ -1,0 +1,86 @@
+local columns = require "coord.runtime.columns"
+local engine = require "coord.engine"
+local guest = require "coord.ui.guest"
+local json = require "coord.json"
+local names = require "coord.runtime.names"
+local output = require "coord.runtime.output"
+
+local ctl = { summary = "Send a command to managed workers." }
+
+local COMMANDS = { "configure", "reconfigure", "start", "pause", "exit", "interrupt", "ping" }
+
+---@param command table
+function ctl.define(command)
+  command
+    :argument("order", table.concat(COMMANDS, ", ") .. ", or a handler's name.")
+    :argname("COMMAND")
+  command:argument("selector", "A group, a worker or a glob."):argname("SELECTOR")
+  command:argument("args", "The command's arguments."):args("?"):argname("JSON")
+  command
+    :option("--timeout", "Seconds to wait for all the replies.")
+    :argname("S")
+    :convert(guest.seconds)
+  guest.define(command)
+end
+
+---What a worker replied, without its name.
+---@param reply table
+---@param command string
+---@return string
+local function reply_text(reply, command)
+  if reply.ok then
+    return reply.value == nil and "ok" or output.escape_json(json.encode(reply.value))
+  end
+  local own_name = reply.worker:gsub("%p", "%%%0")
+  local message = reply.error.message:gsub("^" .. own_name .. ": ", "")
+  local nearest = reply.error.code == "not_found" and engine.nearest(command, COMMANDS)
+  return ("%s: %s%s"):format(
+    reply.error.code,
+    message:gsub("^" .. own_name .. " ", "it "),
+    nearest and ("; did you mean '%s'?"):format(nearest) or ""
+  )
+end
+
+---Prints a line for each different reply.
+---@param replies table[]
+---@param command string
+local function print_replies(replies, command)
+  local texts, workers = {}, {}
+  for _, reply in ipairs(replies) do
+    local text = reply_text(reply, command)
+    texts[#texts + 1] = not workers[text] and text or nil
+    workers[text] = workers[text] or {}
+    table.insert(workers[text], reply.worker)
+  end
+  for _, text in ipairs(texts) do
+    output.write(columns.clean_message(("%s: %s"):format(names.brief(workers[text]), text)) .. "\n")
+  end
+  if not replies[1] then
+    output.say("the selector chooses no worker")
+  end
+end
+
+---@param options table
+---@return integer status 1 if any worker refused
+function ctl.run(options)
+  local order = {
+    command = options.order,
+    selector = options.selector,
+    args = guest.parse_json(options.args),
+    timeout = options.timeout,
+  }
+  return guest.attach(options, guest.directory(options), function()
+    local replies, status = guest.call("main", "coord.control", order), 0
+    for _, reply in ipairs(replies) do
+      status = reply.ok and status or 1
+    end
+    if options.json then
+      output.json(replies)
+    else
+      print_replies(replies, options.order)
+    end
+    return status
+  end)
+end
+
+return ctl

@@ -1,0 +1,185 @@
+-- `coord exec`: an experiment of one torch group, made from a command line that may be torchrun's.
+local errors = require "coord.runtime.errors"
+local host = require "coord.agent.host"
+local placement = require "coord.placement"
+local plan = require "coord.script.plan"
+local planning = require "coord.ui.cli.planning"
+local running = require "coord.ui.cli.run"
+local script = require "coord.script"
+local sys = require "coord.sys"
+local torchrun = require "coord.ui.cli.torchrun"
+
+local exec = { summary = "Run a command as the ranks of one torch.distributed world." }
+
+local GROUP = "rank"
+local PASSED_ON = { SIGUSR1 = true, SIGUSR2 = true }
+
+---@param command table
+function exec.define(command)
+  command
+    :argument("words", "The command. A first word that ends in .py is run with python3.")
+    :args("+")
+    :argname("COMMAND")
+  command:option("-n", "Ranks in all; by default 1 on each host."):argname("N"):target("count")
+  command:flag("-m --module", "The command is a Python module.")
+  torchrun.define(command)
+  planning.define_host(command)
+  running.define_run(command)
+  planning.define_lost_after(command)
+end
+
+---All that follows the command's first word is the command's, with or without a `--` before it.
+---@param argv string[]
+---@param takes_value table<string, boolean> for each spelling of an option
+function exec.separate(argv, takes_value)
+  local at = 2
+  while argv[at] and argv[at] ~= "--" and argv[at]:find("^%-") do
+    at = at + (takes_value[argv[at]] and 2 or 1)
+  end
+  if argv[at] and argv[at] ~= "--" then
+    table.insert(argv, at, "--")
+  end
+end
+
+---@param asked string the value of --nproc-per-node
+---@param view coord.HostView of a host that has reserved no GPU
+---@return integer
+local function ranks_on(asked, view)
+  if asked == "gpu" and view.free_gpus == 0 then
+    errors.raise("invalid", "--nproc-per-node gpu: %s has no GPU", view.name)
+  elseif asked == "gpu" or (asked == "auto" and view.free_gpus > 0) then
+    return math.floor(view.free_gpus)
+  elseif asked == "cpu" or asked == "auto" then
+    return math.ceil(view.cpus)
+  end
+  return planning.whole(asked, "--nproc-per-node", 1)
+end
+
+---@param options table
+---@param hosts coord.HostView[]
+---@return integer
+local function count_of(options, hosts)
+  local count = 0
+  for _, view in ipairs(hosts) do
+    count = count + (view.cpus > 0 and ranks_on(options.nproc_per_node or "1", view) or 0)
+  end
+  return options.count and planning.whole(options.count, "-n", 1) or count
+end
+
+---Neighbouring ranks go together. Each host gets --nproc-per-node; or else its slots, if the host
+---file gives those; or else an equal share.
+---@param options table
+---@return coord.PlacementPolicy
+local function placement_of(options)
+  local targets = options.launch and options.launch.targets or {}
+  if not options.listen or (options.count and targets[1] and targets[1].slots) then
+    return placement.pack
+  end
+  return function(w, hosts) ---@cast w -nil
+    if options.count then
+      return hosts[w.rank * #hosts // w.size + 1]
+    end
+    for _, view in ipairs(hosts) do
+      if view.workers < ranks_on(options.nproc_per_node or "1", view) then
+        return view
+      end
+    end
+  end
+end
+
+---@param options table
+---@return string[]
+local function command_of(options)
+  local words = options.words
+  local is_script = words[1]:find("%.py$") and not options.no_python
+  if not (options.module or is_script) then
+    return words
+  elseif not options.module and not sys.stat(words[1]) then
+    errors.raise("invalid", "there is no file %s", words[1])
+  end
+  local command = { os.getenv("PYTHON_EXEC") or "python3", "-u", options.module and "-m" or nil }
+  return table.move(words, 1, #words, #command + 1, command)
+end
+
+---The status of the worker whose failure ended the run, as a shell would give it.
+---@param cause any
+---@return integer
+local function status_of(cause)
+  if type(cause) ~= "table" then
+    return 1
+  elseif math.type(cause.signal) then
+    return 128 + cause.signal
+  end
+  return math.type(cause.exit_code) and cause.exit_code > 0 and cause.exit_code or 1
+end
+
+---@param options table
+---@param description coord.HostDescription
+local function check_nodes(options, description)
+  local found = (options.hosts or 1) - (description.cpus == 0 and 1 or 0)
+  if options.nodes and options.nodes ~= found then
+    errors.raise(
+      "invalid",
+      "--nnodes %d, but there %s: say where they meet with --master-addr, or give a --hostfile",
+      options.nodes,
+      found == 1 and "is 1 host" or ("are %d hosts"):format(found)
+    )
+  end
+end
+
+---@param options table
+---@param description coord.HostDescription
+---@return table experiment
+local function declare(options, description)
+  local restarts = planning.whole(options.max_restarts or "0", "--max-restarts", 0)
+  local own = host.new(description):view()
+  if options.listen then -- ranks are counted when the hosts have come; a mistake is said now
+    own.cpus, own.free_gpus = 1, 1
+  end
+  local count = count_of(options, { own })
+  return script.experiment {
+    name = options.words[1]:match("([^/]+)/*$"),
+    lost_after = planning.seconds(options.lost_after, "--lost-after"),
+    groups = {
+      [GROUP] = {
+        count = options.listen and 0 or count,
+        cmd = command_of(options),
+        torch = true,
+        restart = restarts > 0 and "group" or "never",
+        max_restarts = restarts,
+        placement = placement_of(options),
+        env = { ROLE_NAME = options.role or "default", TORCHELASTIC_RUN_ID = options.rdzv_id },
+      },
+    },
+    main = function(run)
+      run:on("signal", function(name)
+        return PASSED_ON[name] and run:signal(GROUP, name)
+      end)
+      if options.listen then
+        run:scale(GROUP, count_of(options, run:hosts()))
+      end
+    end,
+  }
+end
+
+---@param options table
+---@return integer
+function exec.run(options)
+  if options.nproc_per_node and options.count then
+    errors.raise("invalid", "-n and --nproc-per-node both say how many ranks there are: give one")
+  end
+  local joining = torchrun.translate(options)
+  if joining then
+    return require("coord.ui.cli.agent").join(host.describe(options), joining)
+  end
+  local description = running.arrange(options)
+  description.place = options.place or description.place
+  options.hosts = options.hosts or options.listen and (options.nodes or 1)
+  check_nodes(options, description)
+  local made = plan.of(declare(options, description))
+  made.groups[GROUP].sees_all_gpus = true
+  local status, report = running.carry_out(made, description, options)
+  return status == 1 and report and status_of(report.record.cause) or status
+end
+
+return exec

@@ -1,0 +1,61 @@
+-- The command line: parses the words, runs the command, and says what went wrong.
+local errors = require "coord.runtime.errors"
+local output = require "coord.runtime.output"
+local parsers = require "coord.ui.cli.parser"
+
+local WRONG_CALL = 2
+
+---The parser's complaint, with what may have been meant.
+---@param problem string
+---@param argv string[]
+---@return string
+local function explain(problem, argv)
+  local file = problem:match("^unknown command '(.*%.lua)'")
+  local command = not problem:find("^unknown command") and argv[1]:match("^%a+$")
+  local key = (command == "run" or command == "check" or command == "sim")
+    and problem:match("^unknown option '%-%-(.*)'$")
+  local hint = file and ("; did you mean `coord run %s`?"):format(file) or ""
+  if key then
+    local value = ("\0" .. table.concat(argv, "\0")):match(
+      "\0%-%-" .. key:gsub("%p", "%%%0") .. "=([^\0]*)"
+    )
+    hint = ("; for an argument of the script, write %s=%s"):format(key, value or "VALUE")
+  end
+  return ("%s%s (see `coord %s--help`)"):format(
+    problem:gsub("\nDid you", "; did you"),
+    hint,
+    command and command .. " " or ""
+  )
+end
+
+---@param argv string[]
+---@return integer status
+local function perform(argv)
+  local parser = parsers.new(argv)
+  if not argv[1] then
+    io.stderr:write(parser:get_help(), "\n")
+    return WRONG_CALL
+  end
+  local parsed, options = parser:pparse(argv)
+  if not parsed then
+    output.say("%s", explain(options, argv))
+    return WRONG_CALL
+  end
+  options.verbose = options.verbose or options.verbose_first
+  return require("coord.ui.cli." .. options.command).run(options)
+end
+
+---@param argv string[]
+---@return integer status
+return function(argv)
+  local ran, status = pcall(perform, argv)
+  if ran then
+    return status
+  elseif not errors.is(status) then
+    error(status, 0)
+  end
+  local problem = status --[[@as coord.Error]]
+  local traceback = (problem.traceback or "") ~= "" and "\n" .. problem.traceback or ""
+  output.say("%s%s", problem.message, traceback)
+  return problem.code == "invalid" and WRONG_CALL or 1
+end

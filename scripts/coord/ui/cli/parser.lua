@@ -1,0 +1,89 @@
+-- The commands and their options. Each is a module in this folder, with a `define` and a `run`.
+local argparse = require "coord.argparse"
+local engine = require "coord.engine"
+local output = require "coord.runtime.output"
+
+local parsers = {}
+
+---@class coord.Command
+---@field summary string
+---@field define fun(command: table)
+---@field run fun(options: table): integer
+---@field separate? fun(argv: string[], takes_value: table<string, boolean>) ends its options
+
+local COMMANDS = {
+  "run",
+  "exec",
+  "check",
+  "sim",
+  "agent",
+  "pool",
+  "status",
+  "why",
+  "logs",
+  "top",
+  "web",
+  "report",
+  "stop",
+  "ctl",
+  "call",
+  "load",
+}
+
+---@param command table
+---@return table<string, boolean>
+local function options_with_values(command)
+  local takes_value = {}
+  for _, option in ipairs(command._options) do
+    for _, spelling in ipairs(option._aliases) do
+      takes_value[spelling] = option._maxargs > 0
+    end
+  end
+  return takes_value
+end
+
+---Sets the width of a parser's help, and has it printed as all other output is.
+---@param parser table
+---@return table parser
+local function with_help(parser)
+  return parser:help_max_width(100):usage_max_width(100):add_help {
+    action = function()
+      output.write(parser:get_help() .. "\n")
+      os.exit(0)
+    end,
+  }
+end
+
+---A parser that knows the command which `argv` names, or else all of them.
+---@param argv string[]
+---@return table
+function parsers.new(argv)
+  local parser = argparse(
+    "coord",
+    "Launches, connects and supervises the processes of a distributed experiment."
+  )
+  with_help(parser):command_target("command")
+  parser:flag("--version", "Show the version and exit."):action(function()
+    output.line("coord %s", engine.version)
+    os.exit(0)
+  end)
+  parser:flag("--verbose", "Say more about what coord does."):target("verbose_first")
+  local known = false
+  for _, name in ipairs(COMMANDS) do
+    known = known or name == argv[1]
+  end
+  for _, name in ipairs(COMMANDS) do
+    if name == argv[1] or not known then -- the others need not be loaded
+      local module = require("coord.ui.cli." .. name) --[[@as coord.Command]]
+      local command = with_help(parser:command(name, module.summary))
+      module.define(command)
+      command:flag("--verbose", "Say more about what coord does.")
+      if module.separate and name == argv[1] then
+        module.separate(argv, options_with_values(command))
+      end
+    end
+  end
+  return parser
+end
+
+return parsers

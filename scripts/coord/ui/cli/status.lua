@@ -1,0 +1,89 @@
+local columns = require "coord.runtime.columns"
+local directory = require "coord.rundir.directory"
+local guest = require "coord.ui.guest"
+local names = require "coord.runtime.names"
+local output = require "coord.runtime.output"
+
+local status = { summary = "Show the state of a run's workers.", define = guest.define }
+
+-- Past this many workers, like ones share a row unless --verbose is given.
+local MOST_ROWS = 40
+
+---@param workers table[]
+---@param each boolean
+---@return string[][]
+local function rows_of(workers, each)
+  local rows, shared = { { "WORKER", "STATE", "ATTEMPT", "HOST", "PID", "SAMPLES/S" } }, {}
+  for _, w in ipairs(workers) do
+    local likeness = each and w.name
+      or ("%s %s %s %s"):format(w.name:match("^[^/]*"), w.state, w.attempt, w.host)
+    local rate = w.stats and w.stats.samples_per_second
+    if not shared[likeness] then
+      shared[likeness] = {
+        "",
+        w.state,
+        tostring(w.attempt),
+        w.host or "-",
+        each and w.pid and tostring(w.pid) or "-",
+        "-",
+        names = {},
+      }
+      rows[#rows + 1] = shared[likeness]
+    end
+    local row = shared[likeness]
+    table.insert(row.names, w.name)
+    row.rate = rate and (row.rate or 0) + rate or row.rate
+  end
+  for i = 2, #rows do
+    rows[i][1], rows[i][6] =
+      names.brief(rows[i].names), rows[i].rate and ("%.1f"):format(rows[i].rate) or "-"
+  end
+  return rows
+end
+
+---@param report table
+---@param verbose? boolean
+local function show(report, verbose)
+  output.lines(guest.heading(report))
+  local workers = {}
+  for _, w in ipairs(report.workers) do -- in a pool, that is how every actor ends
+    workers[#workers + 1] = (verbose or not report.pool or w.state ~= "interrupted") and w or nil
+  end
+  if workers[1] then
+    output.lines(columns.set(rows_of(workers, verbose or #workers <= MOST_ROWS)))
+  end
+  if report.pool then
+    local summary, tables = require("coord.pool.report").tables(report.pool)
+    output.lines { "", summary }
+    for i, rows in ipairs(tables) do
+      output.write(i > 1 and "\n" or "")
+      output.lines(columns.set(rows))
+    end
+  end
+end
+
+---@param options table
+---@return integer
+function status.run(options)
+  local path = guest.directory(options)
+  if path and not guest.is_live(path) then
+    if options.json then
+      guest.print_outcome(path)
+    else
+      show(guest.outcome(path), options.verbose)
+    end
+    return 0
+  end
+  return guest.attach(options, path, function()
+    local report = guest.call("main", "coord.status")
+    if options.json then
+      report.format = directory.FORMAT
+      output.json(report)
+    else
+      show(report, options.verbose)
+    end
+    return 0
+  end)
+end
+
+return status

@@ -1,0 +1,183 @@
+-- What a run's directory says of it. The events tell all but how it ended, so a run that was
+-- killed, or a copy that was cut off, is shown with what it has.
+local directory = require "coord.rundir.directory"
+local ownership = require "coord.rundir.ownership"
+local sys = require "coord.sys"
+
+local recorded = {}
+
+local PIECE, MOST_RECENT = 1 << 20, 100
+
+---A list, and its items by name.
+---@class coord.Register
+---@field list table[]
+---@field named table<string, table>
+
+---@class coord.History
+---@field offset integer in `events.jsonl`
+---@field began? number
+---@field last? number the time of the latest event
+---@field name? string
+---@field status? string
+---@field stall? table the latest
+---@field events table[]
+---@field groups coord.Register
+---@field hosts coord.Register
+---@field workers coord.Register
+local History = {}
+History.__index = History
+
+---@return coord.History
+function recorded.new()
+  local self = setmetatable({ offset = 0 }, History)
+  self:clear()
+  return self
+end
+
+function History:clear()
+  self.events, self.stall, self.status = {}, nil, nil
+  for _, kind in ipairs { "groups", "hosts", "workers" } do
+    self[kind] = { list = {}, named = {} }
+  end
+end
+
+---@param register coord.Register
+---@param name any
+---@return table
+local function entry(register, name)
+  name = tostring(name)
+  if not register.named[name] then
+    register.named[name] = { name = name }
+    table.insert(register.list, register.named[name])
+  end
+  return register.named[name]
+end
+
+---@param to table
+---@param from table
+---@param fields string
+local function copy(to, from, fields)
+  for field in fields:gmatch("%S+") do
+    to[field] = from[field]
+  end
+end
+
+---@param worker any
+---@return table group
+function History:group_of(worker)
+  local group = entry(self.groups, tostring(worker):match("^[^/]*"))
+  group.count, group.restarts = group.count or 0, group.restarts or 0
+  return group
+end
+
+---@type table<string, fun(history: coord.History, event: table)>
+local TAKE = {}
+
+function TAKE.run(history, event)
+  if event.status == "started" then -- a run that was resumed has its earlier events too
+    history:clear()
+    history.began, history.name = event.time, event.name
+  else
+    history.status = event.status
+  end
+end
+
+function TAKE.group(history, event)
+  copy(history:group_of(event.group), event, "count topology")
+end
+
+function TAKE.host(history, event)
+  local fields = event.state == "joined" and "state address cpus gpus" or "state"
+  copy(entry(history.hosts, event.host), event, fields)
+end
+
+function TAKE.worker(history, event)
+  local worker, group = entry(history.workers, event.worker), history:group_of(event.worker)
+  copy(worker, event, "attempt host pid exit_code signal")
+  worker.state, worker.group = tostring(event.state), group.name
+  worker.rank = math.tointeger(worker.name:match("%d+$")) or 0
+  group.count = group.topology and group.count or math.max(group.count, worker.rank + 1)
+end
+
+function TAKE.restart(history, event)
+  local group = history:group_of(event.worker)
+  group.restarts = group.restarts + 1
+end
+
+function TAKE.stall(history, event)
+  history.stall = event
+end
+
+---Takes the events that have been written since the last time.
+---@param source coord.Watched
+function History:catch_up(source)
+  repeat
+    local text
+    text, self.offset = source:lines("events.jsonl", self.offset, PIECE)
+    for line in text:gmatch("[^\n]+") do
+      local event = directory.parse(line, "events.jsonl") or {}
+      if TAKE[event.event] then
+        TAKE[event.event](self, event)
+      end
+      self.last = event.time or self.last
+      if event.event and event.event ~= "worker" and event.event ~= "group" then
+        table.insert(self.events, event)
+      end
+      if #self.events > MOST_RECENT then
+        table.remove(self.events, 1)
+      end
+    end
+  until text == ""
+end
+
+---@return table[]
+function History:recent()
+  return table.move(self.events, 1, #self.events, 1, {})
+end
+
+---A snapshot of a run that is not live, less what only its directory says.
+---@param result table as in `result.json`; empty if there is none
+---@return table
+function History:ending(result)
+  for _, worker in ipairs(result.workers or {}) do
+    worker.worker, worker.pid = worker.name, entry(self.workers, worker.name).pid
+    TAKE.worker(self, worker)
+  end
+  local workers, place = table.move(self.workers.list, 1, #self.workers.list, 1, {}), {}
+  for i, group in ipairs(self.groups.list) do
+    place[group.name] = i
+  end
+  table.sort(workers, function(a, b)
+    return a.group == b.group and a.rank < b.rank or place[a.group] < place[b.group]
+  end)
+  local status = result.status or self.status
+  local stall = status ~= "completed" and self.stall or {}
+  return {
+    name = result.name,
+    status = status,
+    live = false,
+    simulated = false,
+    seconds = result.seconds or self.began and self.last - self.began,
+    cause = result.cause,
+    victims = result.victims,
+    groups = self.groups.list,
+    hosts = self.hosts.list,
+    workers = workers,
+    waits = stall.waits,
+    others = stall.others,
+    cycles = stall.cycles,
+  }
+end
+
+---@param path string
+---@return table
+function History:snapshot(path)
+  local about = directory.read(path .. "/run.json", true) or {}
+  local snapshot = self:ending(directory.read(path .. "/result.json", true) or {})
+  snapshot.name = snapshot.name or about.name or self.name or path
+  snapshot.status = snapshot.status or ownership.is_locked(path) and "running" or "killed"
+  snapshot.simulated, snapshot.run_dir = about.seed ~= nil, sys.realpath(path)
+  return snapshot
+end
+
+return recorded

@@ -1,0 +1,232 @@
+-- Who waits for whom, as a graph to be drawn from left to right. Those who wait alike are one node,
+-- as in `coord why`, and the arrows end at those who keep the others waiting.
+local names = require "coord.runtime.names"
+local survey = require "coord.diagnose.survey"
+
+local waits = {}
+
+local MOST_NODES, MOST_NOTES = 40, 6
+-- Up to this many workers that do the same get a node each.
+local FEW = 3
+
+---@class coord.WaitNode
+---@field label string
+---@field count integer
+---@field role "waiting"|"awaited"|"cycle"|"cause"
+---@field text string
+---@field detail? string
+---@field workers? string[] of one that is not waiting
+---@field missed? boolean
+---@field column? integer from 0
+
+---@class coord.WaitGraph
+---@field nodes coord.WaitNode[]
+---@field edges integer[][] from the one who waits
+---@field notes string[]
+---@field caption? string
+---@field stuck? string a sentence, while a wait that the run has reported as a stall goes on
+---@field culprits? string[] whom they have waited for
+
+---@param sightings coord.Sighting[]
+---@return { doing: string, workers: string[], [integer]: coord.Sighting }[]
+local function by_doing(sightings)
+  local parts, known = {}, {}
+  for _, sighting in ipairs(sightings) do
+    local shape = sighting.doing:gsub("%d+", "0")
+    if not known[shape] then
+      parts[#parts + 1] = { doing = sighting.doing, workers = {} }
+      known[shape] = parts[#parts]
+    end
+    table.insert(known[shape], sighting)
+    table.insert(known[shape].workers, sighting.name)
+  end
+  return parts
+end
+
+---Adds a node, and notes it as one of each of its workers'.
+---@param graph coord.WaitGraph
+---@param homes table<string, integer[]>
+---@param workers string[]
+---@param node { role: string, text: string, detail: string? }
+local function add_node(graph, homes, workers, node)
+  local index = #graph.nodes + 1
+  graph.nodes[index] = {
+    label = names.brief(workers),
+    count = #workers,
+    role = node.role,
+    text = node.text,
+    detail = node.detail,
+    workers = node.role ~= "waiting" and workers or nil,
+  }
+  for _, worker in ipairs(workers) do
+    homes[worker] = homes[worker] or {}
+    table.insert(homes[worker], index)
+  end
+end
+
+---Those who are missed, and are not waiting themselves.
+---@param graph coord.WaitGraph
+---@param homes table<string, integer[]>
+---@param shown coord.WaitGroup[]
+local function add_awaited(graph, homes, shown)
+  local awaited, seen = {}, {}
+  for _, wait in ipairs(shown) do
+    for _, one in ipairs(wait.missing) do
+      awaited[#awaited + 1] = not (homes[one.name] or seen[one.name]) and one or nil
+      seen[one.name] = true
+    end
+  end
+  for _, alike in ipairs(by_doing(awaited)) do
+    for _, one in ipairs(#alike <= FEW and alike or {}) do
+      local where = one.pid and ("host %s, pid %s"):format(one.host, one.pid) or nil
+      local node = { role = "awaited", text = "is " .. one.doing, detail = where }
+      add_node(graph, homes, { one.name }, node)
+    end
+    if #alike > FEW then
+      add_node(graph, homes, alike.workers, { role = "awaited", text = "are " .. alike.doing })
+    end
+  end
+end
+
+---Puts each node to the left of all that it waits for, but for the arrows that close cycles.
+---@param graph coord.WaitGraph
+---@param targets integer[][] by node
+local function arrange(graph, targets)
+  local heights, highest = {}, 0
+  local function height(index)
+    if not heights[index] then
+      local most = 0
+      heights[index] = -1
+      for _, target in ipairs(targets[index] or {}) do
+        most = math.max(most, height(target) + 1)
+      end
+      heights[index], highest = most, math.max(highest, most)
+    end
+    return heights[index]
+  end
+  for index in ipairs(graph.nodes) do
+    height(index)
+  end
+  for index, node in ipairs(graph.nodes) do
+    local alone = node.role == "waiting" and not (targets[index] or {})[1]
+    node.column = alone and not node.missed and 0 or highest - heights[index]
+  end
+end
+
+---@param graph coord.WaitGraph
+---@param homes table<string, integer[]>
+---@param shown coord.WaitGroup[] the first nodes are theirs
+local function connect(graph, homes, shown)
+  local targets = {}
+  for from, wait in ipairs(shown) do
+    local seen = {}
+    targets[from] = {}
+    for _, one in ipairs(wait.missing) do
+      for _, to in ipairs(homes[one.name]) do
+        if to ~= from and not seen[to] then
+          table.insert(targets[from], to)
+          table.insert(graph.edges, { from, to })
+          graph.nodes[to].missed = true
+        end
+        seen[to] = true
+      end
+    end
+    local node = graph.nodes[from]
+    node.text = node.text .. (seen[from] and node.count > 1 and ", on each other" or "")
+  end
+  arrange(graph, targets)
+end
+
+---@param graph coord.WaitGraph
+---@param shown coord.WaitGroup[]
+---@param snapshot coord.Snapshot
+local function note_if_stuck(graph, shown, snapshot)
+  local age, stuck, culprit = math.huge, nil, nil
+  for _, event in ipairs(snapshot.began and snapshot.events or {}) do
+    age = event.event == "stall" and snapshot.began + snapshot.seconds - event.time or age
+  end
+  for i = #shown, 1, -1 do
+    stuck = shown[i].seconds > age and i or stuck
+  end
+  for _, edge in ipairs(graph.edges) do
+    if shown[edge[1]].seconds > age and graph.nodes[edge[2]].role ~= "waiting" then
+      stuck, culprit = edge[1], graph.nodes[edge[2]]
+    end
+  end
+  graph.culprits = culprit and culprit.workers
+  graph.stuck = stuck
+    and ("%s %s waited %s for %s."):format(
+      graph.nodes[stuck].label,
+      graph.nodes[stuck].count > 1 and "have" or "has",
+      names.duration(shown[stuck].seconds),
+      culprit and ("%s, which %s"):format(culprit.label, culprit.text) or shown[stuck].what
+    )
+end
+
+---@param graph coord.WaitGraph
+---@param snapshot coord.Snapshot
+---@param homes table<string, integer[]>
+local function add_notes(graph, snapshot, homes)
+  for i, cycle in ipairs(snapshot.cycles) do
+    local kind = cycle.certain and "Deadlock" or "Suspected deadlock"
+    graph.notes[i] = i <= FEW and ("%s among %s."):format(kind, names.brief(cycle.workers)) or nil
+    for _, worker in ipairs(cycle.workers) do
+      for _, index in ipairs(homes[worker] or {}) do
+        graph.nodes[index].role = "cycle"
+      end
+    end
+  end
+  for _, alike in ipairs(by_doing(snapshot.others)) do
+    local verb = alike[2] and "are" or "is"
+    local note = ("%s %s %s."):format(names.brief(alike.workers), verb, alike.doing)
+    graph.notes[#graph.notes + 1] = #graph.notes < MOST_NOTES and note or nil
+  end
+end
+
+---A run that failed with no stall on record still shows who was let down by whom.
+---@param snapshot coord.Snapshot
+---@return coord.WaitGraph
+local function of_failure(snapshot)
+  local graph = { nodes = {}, edges = { { 1, 2 } }, notes = {}, caption = "When the run failed" }
+  local cause = snapshot.cause or {}
+  local message = tostring(cause.message):match("^[^\n]*")
+  add_node(graph, {}, snapshot.victims, { role = "waiting", text = "failed because of it" })
+  add_node(graph, {}, { cause.worker }, { role = "cause", text = message })
+  graph.nodes[1].column, graph.nodes[2].column = 0, 1
+  return graph
+end
+
+---@param snapshot coord.Snapshot
+---@return coord.WaitGraph
+function waits.graph(snapshot)
+  local graph, homes, real = { nodes = {}, edges = {}, notes = {} }, {}, {}
+  for _, wait in ipairs(snapshot.waits) do
+    real[#real + 1] = wait.what ~= survey.ENDINGS and wait or nil
+  end
+  if not real[1] and snapshot.victims[1] and (snapshot.cause or {}).worker then
+    return of_failure(snapshot)
+  end
+  local shown = table.move(real, 1, math.min(#real, MOST_NODES), 1, {})
+  for _, wait in ipairs(shown) do
+    local more = wait.variants > 1 and (" and %d more like it"):format(wait.variants - 1) or ""
+    add_node(graph, homes, wait.workers, {
+      role = "waiting",
+      text = ("%s for %s%s"):format(wait.workers[2] and "wait" or "waits", wait.what, more),
+      detail = names.duration(wait.seconds) .. (wait.place and ", at " .. wait.place or ""),
+    })
+  end
+  add_awaited(graph, homes, shown)
+  connect(graph, homes, shown)
+  add_notes(graph, snapshot, homes)
+  if #real > #shown then
+    local rest = names.count(#real - #shown, "more wait")
+    table.insert(graph.notes, ("`coord why` lists %s."):format(rest))
+  end
+  graph.caption = not snapshot.live and "When the run last reported a stall" or nil
+  if snapshot.live then
+    note_if_stuck(graph, shown, snapshot)
+  end
+  return graph
+end
+
+return waits

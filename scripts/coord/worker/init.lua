@@ -1,0 +1,115 @@
+-- A Lua worker's process: it gets the script over its link, runs its part, and says how it ended.
+local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local future = require "coord.runtime.future"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
+local rpc = require "coord.runtime.rpc"
+local script = require "coord.script"
+local sys = require "coord.sys"
+
+---@param bundle coord.Bundle
+---@param source string who has the script's files
+local function search_the_coordinator(bundle, source)
+  script.search_with(function(name)
+    if bundle.modules[name] == nil then
+      local asked = future.spawn(true, ops.rpc.call, source, "coord.module", name)
+      bundle.modules[name] = asked:wait() --[[@as coord.Source | false]]
+    end
+    return bundle.modules[name]
+  end)
+  -- Lua's own search would read the script's folder if that is where the worker runs.
+  package.path = (";" .. package.path):gsub(";[^/;][^;]*", ""):sub(2)
+end
+
+---@param bundle coord.Bundle
+---@param profile table
+---@return string? state
+local function work(bundle, profile)
+  local code = script.follow(script.evaluate(bundle), profile.route)
+  if type(code) ~= (profile.managed and "table" or "function") then
+    errors.raise("invalid", "the script does not declare here what it did on the coordinator")
+  end
+  if profile.managed then
+    return require("coord.worker.managed")(process.self, code, profile.manual)
+  end
+  local run = code -- a traceback calls it by this name
+  local result = run(process.self)
+  if result ~= nil then
+    ops.worker.report("result", result)
+  end
+end
+
+---Has `os.exit` with a status of 0 end the worker as a return would: with its writes seen through.
+local function adapt_exit()
+  local exit = os.exit
+  rawset(os, "exit", function(status, ...)
+    if status == nil or status == true or status == 0 then
+      ops.worker.drain(false, true)
+      ops.worker.leave_teams()
+      engine.linger()
+    end
+    exit(status, ...)
+  end)
+end
+
+---@return integer status
+local function live()
+  local _, profile = engine.self()
+  local ended = future.new()
+  adapt_exit()
+  profile.pid = sys.identity()
+  process.self = process.worker(profile)
+  function process.on_fault(fault)
+    future.settle(ended, true, fault)
+  end
+  rpc.provide {
+    waits = process.waits,
+    deadlock = process.deadlock,
+    ping = function()
+      return "pong"
+    end,
+  }
+
+  local source = profile.source or "main" -- on a host that has joined, its agent
+  local bundle = ops.rpc.call(source, "coord.script")
+  search_the_coordinator(bundle, source)
+  local working = future.spawn(false, work, bundle, profile)
+  future.listen(working, function()
+    future.settle(ended, true, future.fault(working) or process.ignored_fault())
+  end)
+  local fault = ended:wait()
+  if not fault then -- its other tasks and its handlers go on meanwhile, and can still fail it
+    ended = future.new()
+    local draining = ops.worker.drain(nil, nil, { async = true })
+    future.listen(draining, function()
+      future.settle(ended, true, future.fault(draining))
+    end)
+    fault = ended:wait()
+  end
+  if not fault then
+    ops.worker.report("finished", working:wait())
+    return 0
+  end
+  ops.worker.report("fault", fault)
+  return fault.code == "stopped" and 0 or 1
+end
+
+---@param _ string? the name, for those who list processes
+---@param sharing? boolean this state is attached, as one of its process's workers
+---@return integer status
+return function(_, sharing)
+  if not sharing then
+    local ranks = os.getenv("COORD_RANKS") or ""
+    sys.defer_stop()
+    sys.raise_file_limit() -- each worker that it talks with takes a descriptor
+    if ranks:find(",") then
+      engine.share(ranks)
+      return 0
+    end
+    engine.connect()
+  end
+  local status = process.run(live)
+  engine.close()
+  return status or 1
+end
