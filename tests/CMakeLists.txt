@@ -51,7 +51,7 @@ foreach(source IN LISTS program_sources)
                                         Threads::Threads)
 endforeach()
 
-target_link_options(short_path PRIVATE LINKER:--wrap=op_start)
+target_link_options(fast_path PRIVATE LINKER:--wrap=op_start)
 target_link_options(counts PRIVATE LINKER:--wrap=op_start,--wrap=clock_gettime
                                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 

@@ -6,7 +6,7 @@
 #ifndef API_API_H
 #define API_API_H
 
-#include "core/endpoint.h"
+#include "core/client/endpoint.h"
 #include "os/os.h"
 #include "sim/sim.h"
 
@@ -87,7 +87,7 @@ static inline int64_t callers_now(void) {
   return process ? process->sim->now : os_now();
 }
 
-/* turns.c */
+/* leader.c */
 
 void engine_enter(coord_engine *engine);
 
@@ -167,7 +167,7 @@ void sharing_leave(coord_client *client);
 coord_status sharing_connect(const struct launch *launch, coord_client **client);
 coord_status sharing_close(coord_client *client);
 
-/* crew.c */
+/* scheduler.c */
 
 /* With the lock held, lets the others run until the deadline, or until an operation of the running
  * worker's completes. Returns false, at once, if none is running. */
@@ -235,7 +235,7 @@ static inline bool engine_has_due(coord_engine *engine, const coord_client *clie
          (!list_empty(&engine->handlers) && handlers_pending(engine, client));
 }
 
-/* pass.c: the calls of a team that has a handle, with no options. Each tries the short path. */
+/* fast_path.c: the calls of a team that has a handle, with no options. Each tries the short path. */
 
 coord_status pass_send(coord_team *team, int64_t rank, const coord_value *tensors);
 coord_status pass_recv(coord_team *team, int64_t rank, const coord_value *tensors);

@@ -2,7 +2,7 @@
  * that waits. */
 #include "api/api.h"
 
-#include "core/outcomes.h"
+#include "core/client/outcomes.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* C handlers: the calls that are due, run without the lock. */
 #include "api/api.h"
-#include "core/rpc.h"
+#include "core/primitives/rpc/callee.h"
 
 #include <stdlib.h>
 

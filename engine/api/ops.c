@@ -1,8 +1,8 @@
 /* Operations, objects and clients as the public headers have them: the core's, under the lock. */
 #include "api/api.h"
 
-#include "core/outcomes.h"
-#include "core/stopping.h"
+#include "core/client/outcomes.h"
+#include "core/client/stopping.h"
 
 const char *coord_client_name(const coord_client *client) {
   return client ? client->name : "";

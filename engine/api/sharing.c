@@ -1,9 +1,9 @@
 /* Workers that share a launched process are clients of one engine, and so have the same links. */
 #include "api/api.h"
 #include "base/limits.h"
-#include "core/channel/handover.h"
-#include "core/team/team.h"
-#include "core/trace.h"
+#include "core/node/channel/handover.h"
+#include "core/primitives/team/team.h"
+#include "core/client/trace.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -5,7 +5,7 @@
  * arrives, whatever resets there are while it computes. Neither runs any code of the user's, and
  * both give way to the first thread that wants the engine. */
 #include "api/api.h"
-#include "core/channel/channel.h"
+#include "core/node/channel/channel.h"
 #include "os/tls.h"
 
 #include <semaphore.h>

@@ -1,7 +1,7 @@
 /* An engine inside its host's loop. The engine keeps a loop of its own, so that a call can still
  * block; the host watches one descriptor that stands for all of that loop's. */
 #include "api/api.h"
-#include "core/channel/handover.h"
+#include "core/node/channel/handover.h"
 #include "os/listener.h"
 #include "os/tls.h"
 

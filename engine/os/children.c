@@ -1,6 +1,6 @@
 #include "os/children.h"
 
-#include "core/agent.h"
+#include "core/node/agent.h"
 #include "os/listener.h"
 #include "os/reaper.h"
 #include "os/spawn.h"

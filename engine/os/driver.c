@@ -1,5 +1,5 @@
 /* The driver's interface to the core, and what the kinds of link have in common. */
-#include "core/endpoint.h"
+#include "core/client/endpoint.h"
 #include "os/children.h"
 #include "os/ledger.h"
 #include "os/listener.h"

@@ -2,7 +2,7 @@
 #ifndef OS_FILES_H
 #define OS_FILES_H
 
-#include "core/files.h"
+#include "core/wire/files.h"
 
 extern const struct files os_files;
 

@@ -1,6 +1,6 @@
 #include "os/listener.h"
 
-#include "core/endpoint.h"
+#include "core/client/endpoint.h"
 #include "os/shm.h"
 #include "os/tls.h"
 #include "os/token.h"

@@ -6,7 +6,7 @@
  * that an idle node burns nothing. A yield to one who computes costs a whole time slice, where a
  * sleeper would be woken at once: while that keeps happening it only sleeps, for longer each time.
  */
-#include "core/endpoint.h"
+#include "core/client/endpoint.h"
 #include "os/os.h"
 #include "os/shm.h"
 #include "os/tls.h"

@@ -5,7 +5,7 @@
 #define OS_OS_H
 
 #include "base/error.h"
-#include "core/node.h"
+#include "core/node/node.h"
 
 #include <event2/event.h>
 

@@ -1,7 +1,7 @@
 #include "os/ring.h"
 
 #include "base/error.h"
-#include "core/frame.h"
+#include "core/wire/frame.h"
 
 /* In place of a size: the rest of the ring is skipped. */
 #define WRAP UINT32_MAX

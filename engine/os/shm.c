@@ -1,6 +1,6 @@
 #include "os/shm.h"
 
-#include "core/frame.h"
+#include "core/wire/frame.h"
 #include "os/ledger.h"
 #include "os/listener.h"
 #include "os/pool.h"

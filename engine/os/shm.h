@@ -15,7 +15,7 @@ extern const struct in_place shm_in_place;
 /* Takes over a socket that was accepted. */
 void shm_accept(struct os *os, int socket);
 
-/* As in core/driver.h. */
+/* As in core/wire/driver.h. */
 void shm_take_callers(struct driver *driver);
 void shm_take_backlog(struct driver *driver, struct link *base, struct list *letters);
 

@@ -1,6 +1,6 @@
 #include "os/storage.h"
 
-#include "core/store.h"
+#include "core/primitives/store/store.h"
 #include "os/database.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
 #include "os/stream.h"
 
 #include "base/error.h"
-#include "core/channel/channel.h"
+#include "core/node/channel/channel.h"
 
 #include <stdlib.h>
 

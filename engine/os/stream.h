@@ -2,7 +2,7 @@
 #ifndef OS_STREAM_H
 #define OS_STREAM_H
 
-#include "core/frame.h"
+#include "core/wire/frame.h"
 #include "os/os.h"
 
 /* Both are empty when zeroed. */

@@ -1,6 +1,6 @@
 #include "os/tls.h"
 
-#include "core/channel/channel.h"
+#include "core/node/channel/channel.h"
 #include "os/fork_gate.h"
 #include "os/listener.h"
 #include "os/tcp.h"

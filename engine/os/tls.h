@@ -23,7 +23,7 @@ void tls_use_next(struct os *os, int socket);
 
 coord_status tls_connect(struct os *os, const char *address, struct link **link);
 
-/* As in core/driver.h. */
+/* As in core/wire/driver.h. */
 coord_status tls_redial(struct driver *driver, const char *address, struct link **link);
 coord_status tls_send_frame(struct driver *driver, struct link *base, const char *frame, bool more);
 bool tls_answers(struct driver *driver, struct link *base, int64_t *round_trip);

@@ -1,5 +1,5 @@
 /* Noticing that a connection has stalled, also while its process is outside coord. */
-#include "core/channel/channel.h"
+#include "core/node/channel/channel.h"
 #include "os/tcp.h"
 #include "os/tls_link.h"
 

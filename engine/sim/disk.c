@@ -1,6 +1,6 @@
 /* Simulated files of durable keys. They last as long as the simulation. A save is on disk only once
  * it has been synced, and the saves that queue up share a sync. */
-#include "core/store.h"
+#include "core/primitives/store/store.h"
 #include "sim/sim.h"
 
 #include <stdlib.h>

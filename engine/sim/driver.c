@@ -1,5 +1,5 @@
 /* The simulated driver's interface to the core, and how its node waits. */
-#include "core/endpoint.h"
+#include "core/client/endpoint.h"
 #include "sim/sim.h"
 
 #include <poll.h>

@@ -2,8 +2,8 @@
  * retransmission after the cut's end; a reset loses those that are on their way; and a link to a
  * host that has crashed is silent for ever. Inside a host, whatever has been sent can be drained at
  * once, as from a ring. */
-#include "core/channel/channel.h"
-#include "core/frame.h"
+#include "core/node/channel/channel.h"
+#include "core/wire/frame.h"
 #include "sim/sim.h"
 
 #include <inttypes.h>

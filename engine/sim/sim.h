@@ -6,7 +6,7 @@
 #define SIM_SIM_H
 
 #include "base/error.h"
-#include "core/agent.h"
+#include "core/node/agent.h"
 #include "sim/agenda.h"
 #include "sim/fiber.h"
 
@@ -100,7 +100,7 @@ struct sim_link {
   struct sim_event arrival;
   int64_t last_arrival;
   int64_t ends;                  /* when its end arrives, after the packets; or NEVER */
-  coord_status ending;           /* as core/driver.h has them */
+  coord_status ending;           /* as core/wire/driver.h has them */
   int64_t held_from, held_until; /* what had not arrived by the first waits for a retransmission */
   int64_t stalls_at;             /* when its owner finds that nothing gets through; or NEVER */
   int64_t connects_at;           /* when the other host has answered at all */

@@ -1,6 +1,6 @@
 /* A fetch that waits for no other costs a twentieth of a miss, or less. So a process that goes to
  * sleep notes what it will need, and all of that is fetched together when it wakes. */
-#include "core/endpoint.h"
+#include "core/client/endpoint.h"
 #include "sim/sim.h"
 
 enum { CROWD = 200, LINE = 64, ENGINE_BYTES = 20 * LINE, TABLE_BYTES = 8 * LINE };

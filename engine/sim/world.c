@@ -1,5 +1,5 @@
 /* A simulation as a whole: its clock, its random numbers, and the faults of hosts. */
-#include "core/endpoint.h"
+#include "core/client/endpoint.h"
 #include "sim/sim.h"
 
 #include <math.h>

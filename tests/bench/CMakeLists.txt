@@ -29,7 +29,7 @@ if(OPEN_MPI_FOUND)
 endif()
 
 # bench_coord with the files that test for a trace built as if there were no such thing.
-set(hooked core/op.c core/endpoint.c api/pass.c)
+set(hooked core/client/op.c core/client/endpoint.c api/fast_path.c)
 list(TRANSFORM hooked PREPEND ${PROJECT_SOURCE_DIR}/engine/)
 get_target_property(sources bench_coord SOURCES)
 get_target_property(engine_options coord_pure COMPILE_OPTIONS)

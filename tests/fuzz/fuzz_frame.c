@@ -1,6 +1,6 @@
 /* Frames. A message is the same after it has been encoded and decoded; any bytes can be decoded
  * without harm; and a coordinator survives whatever sequence of frames its peers send. */
-#include "core/frame.h"
+#include "core/wire/frame.h"
 #include "stage.h"
 
 enum { MOST_FRAMES = 48 };

@@ -1,6 +1,6 @@
 /* Rings. Left alone, one delivers every frame in order, and wakes a side that has asked for it.
  * Whatever is written over its sizes and indices, neither side is led outside it. */
-#include "core/frame.h"
+#include "core/wire/frame.h"
 #include "input.h"
 #include "os/ring.h"
 

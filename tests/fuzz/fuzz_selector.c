@@ -1,6 +1,6 @@
 /* Selectors. Any value can be resolved without harm and chooses nobody twice, and a text chooses
  * exactly those that the C library's fnmatch does. */
-#include "core/selector.h"
+#include "core/hub/selector.h"
 #include "stage.h"
 
 #include <fnmatch.h>

@@ -1,7 +1,7 @@
 #include "input.h"
 
 #include "base/dtype.h"
-#include "core/frame.h"
+#include "core/wire/frame.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #ifndef FUZZ_STAGE_H
 #define FUZZ_STAGE_H
 
-#include "core/node.h"
+#include "core/node/node.h"
 #include "input.h"
 
 enum { STAGE_LINKS = 4, STAGE_OBJECTS = 4 };

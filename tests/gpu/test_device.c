@@ -1,7 +1,7 @@
 /* Tensors on whichever device plug-in is loaded, against the same work done on the host. */
 #include "base/compare.h"
 #include "base/dtype.h"
-#include "core/blend.h"
+#include "core/primitives/gossip/average.h"
 #include "tensor/bundle.h"
 #include "tensor/reduce.h"
 #include "tensor/shadow.h"

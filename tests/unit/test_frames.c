@@ -2,7 +2,7 @@
 #include "checks.h"
 
 #include "base/limits.h"
-#include "core/frame.h"
+#include "core/wire/frame.h"
 #include "os/ring.h"
 
 #include <stdlib.h>

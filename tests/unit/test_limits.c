@@ -3,7 +3,7 @@
 
 #include "api/api.h"
 #include "base/limits.h"
-#include "core/hub.h"
+#include "core/hub/hub.h"
 
 static unsigned joined, refused;
 

@@ -2,7 +2,7 @@
 #include "rig.h"
 
 #include "api/api.h"
-#include "core/selector.h"
+#include "core/hub/selector.h"
 
 #include <fnmatch.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* A change on the hub costs nothing for the waits that it cannot end. */
 #include "rig.h"
 
-#include "core/objects.h"
+#include "core/hub/objects.h"
 
 enum { MANY = 5000, WAITERS = 200 };
 

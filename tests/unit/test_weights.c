@@ -1,7 +1,7 @@
 /* How a large value of a buffer or a queue reaches readers on other hosts. */
 #include "rig.h"
 
-#include "core/depot.h"
+#include "core/bulk/object_store.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "core/gpu/import.h"
 
-#include "core/endpoint.h"
+#include "core/client/endpoint.h"
 #include "core/gpu/destination.h"
 #include "core/gpu/mappings.h"
 #include "core/gpu/path.h"

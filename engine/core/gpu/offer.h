@@ -24,7 +24,7 @@
 #ifndef CORE_GPU_OFFER_H
 #define CORE_GPU_OFFER_H
 
-#include "core/node.h"
+#include "core/node/node.h"
 #include "tensor/bundle.h"
 
 /* word[2] of IPC_TAKEN is the coord_path that it took. */

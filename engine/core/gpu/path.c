@@ -1,8 +1,8 @@
 #include "core/gpu/path.h"
 
-#include "core/channel/channel.h"
-#include "core/endpoint.h"
-#include "core/frame.h"
+#include "core/node/channel/channel.h"
+#include "core/client/endpoint.h"
+#include "core/wire/frame.h"
 #include "core/gpu/export.h"
 #include "core/gpu/import.h"
 #include "tensor/outflow.h"

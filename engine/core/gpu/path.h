@@ -6,7 +6,7 @@
 #ifndef CORE_GPU_PATH_H
 #define CORE_GPU_PATH_H
 
-#include "core/node.h"
+#include "core/node/node.h"
 
 /* Below this, one copy to the host costs less than an offer's events and messages. */
 enum { WORTH_EXPORTING = 64 << 10 };

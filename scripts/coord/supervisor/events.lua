@@ -1,4 +1,4 @@
--- The engine's events, taken one at a time and in order. engine/core/control.h lists them.
+-- The engine's events, taken one at a time and in order. engine/core/hub/control.h lists them.
 local console = require "coord.rundir.console"
 local engine = require "coord.engine"
 local lifecycle = require "coord.supervisor.lifecycle"

@@ -1,4 +1,4 @@
--- The engine's records (engine/core/trace.h) made into `trace.json`: a process for each host, a
+-- The engine's records (engine/core/client/trace.h) made into `trace.json`: a process for each host, a
 -- thread for each worker, and a slice for each call. It is written as it goes, one event a line.
 local directory = require "coord.rundir.directory"
 local fields = require "coord.script.fields"

@@ -1,0 +1,71 @@
+/* Blocking calls that make no operation if the others come at once. Between one's end and the next
+ * one's start, every nanosecond is one that another core waits. */
+#include "api/api.h"
+#include "core/primitives/barrier/fast_path.h"
+#include "core/primitives/team/fast_path.h"
+#include "core/client/trace.h"
+
+/* Takes the lock, and says whether the caller has nothing to attend to but its call. A trace is
+ * made of operations, so one that is traced has. */
+static bool enter_freely(coord_client *client) {
+  coord_engine *engine = engine_of(client);
+  engine_enter(engine);
+  engine_refresh(engine);
+  return !engine_simulated(engine) && !engine->shared && !engine->polling &&
+         !TRACED(client->trace) && list_empty(&client->notified) && !engine_has_due(engine, NULL);
+}
+
+static bool passed(void *barrier) {
+  return shortcut_passed(barrier);
+}
+
+bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation) {
+  int64_t at = 0;
+  if (!barrier)
+    return false;
+  coord_engine *engine = engine_of(barrier->client);
+  if (engine_simulated(engine) || engine->shared)
+    return false;
+  bool done = enter_freely(barrier->client) && shortcut_arrive(barrier, &at) &&
+              (shortcut_passed(barrier) || os_await_briefly(&engine->os, passed, barrier));
+  engine_leave(engine);
+  if (done && generation)
+    *generation = at;
+  return done;
+}
+
+static bool settled(void *call) {
+  return express_settled(call);
+}
+
+static bool completes(coord_team *team, struct express *call) {
+  return os_await_briefly(&engine_of(team->client)->os, settled, call) && express_finish(call);
+}
+
+static coord_status leave_with(coord_team *team, coord_status status) {
+  engine_leave(engine_of(team->client));
+  return status;
+}
+
+coord_status pass_send(coord_team *team, int64_t rank, const coord_value *tensors) {
+  if (enter_freely(team->client) && express_send(team, rank, tensors))
+    return leave_with(team, COORD_OK);
+  return leave_with(team, perform_held(OP_TEAM_SEND, team, ARGS(INT(rank), VALUE(tensors))));
+}
+
+coord_status pass_recv(coord_team *team, int64_t rank, const coord_value *tensors) {
+  struct express call;
+  if (enter_freely(team->client) && express_recv(&call, team, rank, tensors) &&
+      completes(team, &call))
+    return leave_with(team, COORD_OK);
+  return leave_with(team, perform_held(OP_TEAM_RECV, team, ARGS(INT(rank), VALUE(tensors))));
+}
+
+coord_status pass_allreduce(coord_team *team, const coord_value *tensors, const char *op) {
+  struct express call;
+  coord_arg reduction = NAME(op);
+  if (enter_freely(team->client) && express_allreduce(&call, team, tensors, &reduction) &&
+      completes(team, &call))
+    return leave_with(team, COORD_OK);
+  return leave_with(team, perform_held(OP_TEAM_ALLREDUCE, team, ARGS(VALUE(tensors), reduction)));
+}

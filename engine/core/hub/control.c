@@ -1,0 +1,250 @@
+#include "core/hub/control.h"
+
+#include "core/node/channel/channel.h"
+#include "core/node/channel/handover.h"
+#include "core/hub/hosts.h"
+#include "core/hub/namespace.h"
+#include "core/hub/objects.h"
+#include "core/hub/outages.h"
+#include "core/primitives/queue.h"
+#include "core/hub/selector.h"
+#include "core/primitives/store/store.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { FAR_BEHIND = 4096 };
+
+static const char paced = 'p';
+
+coord_status control_post(struct hub *hub, const struct message *event) {
+  TRY(letter_post(&hub->events, event));
+  hub->event_count++;
+  hub_wake(hub, SCOPE_EVENT, NULL, 0);
+  return COORD_OK;
+}
+
+void control_tell(struct hub *hub, const char *kind, int64_t subject, int64_t a, int64_t b,
+                  const char *text) {
+  struct message event = {.word = {subject, a, b}};
+  struct draft draft;
+  message_name(&event, kind);
+  value_begin(&event.value[0], &draft);
+  if (value_add_text(&event.value[0], text) != COORD_OK || control_post(hub, &event) != COORD_OK)
+    hub->node->broken = true;
+  value_drop(&event.value[0]);
+}
+
+void control_worker_event(struct hub *hub, const char *kind, const struct worker *worker) {
+  control_tell(hub, kind, worker->id, worker->launch, host_of(worker->node), worker->name);
+}
+
+coord_status control_pace(struct request *request) {
+  if (request->hub->event_count < FAR_BEHIND || request->message.flags & FLAG_QUIET)
+    return COORD_OK;
+  request->committed = true;
+  return request_wait(request, SCOPE_EVENT, &paced, 1);
+}
+
+static coord_status next_event(struct request *request) {
+  struct hub *hub = request->hub;
+  struct letter *event = LIST_HEAD_OF(&hub->events, struct letter, node);
+  if (!event)
+    return request_wait(request, SCOPE_EVENT, NULL, 0);
+  if (--hub->event_count == FAR_BEHIND / 2)
+    hub_wake(hub, SCOPE_EVENT, &paced, 1);
+  if (event->message.word[3]) {
+    struct message credit = {
+        .type = MSG_CREDIT, .to = event->message.from, .word = {event->message.word[3]}};
+    node_tell(hub->node, &credit);
+  }
+  reply_with_letter(hub, event);
+  return COORD_OK;
+}
+
+static coord_status expect(struct request *request, struct worker *worker) {
+  coord_value profile;
+  TRY(namespace_read(worker, &request->message.value[0]));
+  TRY(value_keep(&profile, &request->message.value[0]));
+  value_drop(&worker->profile);
+  worker->profile = profile;
+  roster_expect(request->hub, worker, request->message.word[0]);
+  request->hub->reply.word[0] = worker->id;
+  return COORD_OK;
+}
+
+static coord_status stop(struct request *request, struct worker *worker) {
+  int64_t phase = request->message.word[0];
+  if (phase < STOP_NONE || phase > STOP_NOW)
+    return FAIL(COORD_INVALID, "there is no such phase of stopping");
+  worker->stop = (enum stop_phase)phase;
+  struct message notice = {
+      .type = MSG_STOP, .to = worker->node, .worker = worker->id, .word = {phase}};
+  return worker->state == WORKER_ATTACHED ? node_send(request->hub->node, &notice) : COORD_OK;
+}
+
+static coord_status retire(struct request *request, struct worker *worker) {
+  char *ending = NULL;
+  TRY(value_to_text(&request->message.value[0], &ending));
+  free(worker->ending);
+  worker->ending = ending;
+  worker->failed = request->message.word[0];
+  roster_retire(request->hub, worker);
+  return COORD_OK;
+}
+
+static coord_status act_on_worker(struct request *request) {
+  const struct message *message = &request->message;
+  struct worker *worker = roster_worker(request->hub, message->name, message->name_size);
+  if (!worker || (!worker->group && message->type != OP_CONTROL_STOP))
+    return FAIL(COORD_NOT_FOUND, "this run has no worker '%.*s'", NAME_OF(message));
+  if (message->type == OP_CONTROL_EXPECT)
+    return expect(request, worker);
+  return message->type == OP_CONTROL_STOP ? stop(request, worker) : retire(request, worker);
+}
+
+/* Starts a group's barriers and gossip afresh; with no group, all but the durable keys. */
+static coord_status reset(struct request *request) {
+  struct hub *hub = request->hub;
+  const struct message *message = &request->message;
+  const struct group *group = roster_group(hub, message->name, message->name_size);
+  if (!message->name_size) {
+    objects_destroy_all(hub);
+    store_clear(hub);
+    return COORD_OK;
+  }
+  if (!group)
+    return FAIL(COORD_NOT_FOUND, "this run has no group '%.*s'", NAME_OF(message));
+  for (uint32_t rank = 0; rank < group->workers.count; rank++)
+    roster_notify(hub, group->workers.at[rank], TIE_RESTART);
+  return COORD_OK;
+}
+
+/* Moves a worker to another namespace; with no worker, each guest from now on gets its own. */
+static coord_status confine(struct request *request) {
+  const struct message *message = &request->message;
+  struct worker *worker = NULL;
+  if (!message->name_size) {
+    request->hub->roster->apart = true;
+    return COORD_OK;
+  }
+  TRY(selector_one(request->hub, message->name, message->name_size, &worker));
+  return namespace_read(worker, &message->value[0]);
+}
+
+static coord_status open_storage(struct request *request) {
+  struct driver *driver = request->hub->node->driver;
+  char *path = NULL;
+  TRY(value_to_text(&request->message.value[0], &path));
+  coord_status status = driver->open_storage(driver, path);
+  free(path);
+  return status;
+}
+
+/* All who wait at one barrier miss the same members, so those are listed for the first alone. */
+static coord_status write_wait(struct request *waiting, coord_value *waits, int64_t now) {
+  const struct object *barrier = waiting->message.type == OP_BARRIER_WAIT ? waiting->object : NULL;
+  char what[ERROR_TEXT_MAX / 2];
+  struct workers missing = {0};
+  request_describe(waiting, what, sizeof what);
+  (void)coord_value_add_map(waits, 10);
+  (void)value_add_text(waits, "kind"); /* the same for all who wait on one object in one way */
+  (void)coord_value_add_int(waits, (int64_t)(waiting->message.object << 8 | waiting->message.type));
+  (void)value_add_text(waits, "all"); /* it needs every one of the missing */
+  (void)coord_value_add_bool(waits,
+                             barrier || operations[waiting->message.type].family == FAMILY_TEAM);
+  (void)value_add_text(waits, "open"); /* others than the missing could end it */
+  (void)coord_value_add_bool(waits, barrier && message_has(&barrier->options, 0));
+  (void)value_add_text(waits, "barrier");
+  (void)(barrier ? coord_value_add_int(waits, (int64_t)barrier->id) : coord_value_add_nil(waits));
+  (void)value_add_text(waits, "worker");
+  (void)value_add_text(waits, waiting->worker->name);
+  (void)value_add_text(waits, "id");
+  (void)coord_value_add_int(waits, (int64_t)waiting->message.id);
+  (void)value_add_text(waits, "what");
+  (void)value_add_text(waits, what);
+  (void)value_add_text(waits, "seconds");
+  (void)coord_value_add_float(waits, (double)(now - waiting->since) / 1e9);
+  (void)value_add_text(waits, "idle");
+  (void)coord_value_add_bool(waits, !operation_depends(waiting->message.type) ||
+                                        waiting->message.type == OP_WORKER_LOCATE);
+  (void)value_add_text(waits, "missing");
+  bool listed = barrier && waiting != LIST_HEAD_OF(&barrier->requests, struct request, in_object);
+  coord_status status = listed ? COORD_OK : request_missing(waiting, &missing);
+  if (status == COORD_OK)
+    status = workers_write(&missing, waits);
+  free(missing.at);
+  return status;
+}
+
+static coord_status list_waits(struct hub *hub) {
+  coord_value *waits = reply_value(hub);
+  int64_t now = node_now(hub->node);
+  TRY(hub_index_requests(hub));
+  TRY(coord_value_add_list(waits, table_count(&hub->requests)));
+  TABLE_EACH (struct request, waiting, &hub->requests, entry)
+    TRY(write_wait(waiting, waits, now));
+  return COORD_OK;
+}
+
+/* Answers whether the guests' machines have all that was sent to them; and whether one that has not
+ * is out of reach. */
+static void look_at_guests(struct hub *hub) {
+  hub->reply.word[0] = true;
+  TABLE_EACH (struct peer, peer, &hub->node->peers, entry) {
+    struct link *link = LIST_HEAD_OF(&peer->links, struct link, in_peer);
+    if (host_of(peer->id) || !link_has_unacknowledged(link) || link_is_flushed(hub->node, link))
+      continue;
+    hub->reply.word[0] = false;
+    hub->reply.word[1] |= link_is_down(link);
+  }
+}
+
+static coord_status handle(struct request *request) {
+  struct hub *hub = request->hub;
+  const struct message *message = &request->message;
+  switch (message->type) {
+  case OP_CONTROL_EVENT:
+    return next_event(request);
+  case OP_CONTROL_PATIENCE:
+    return hosts_set_patience(hub, word_to_float(message->word[0]));
+  case OP_CONTROL_GROUP:
+    TRY(roster_resize(hub, message->name, message->name_size, message->word[0]));
+    return message->word[1] ? roster_forget(hub, message->name, message->name_size) : COORD_OK;
+  case OP_CONTROL_LAUNCH:
+    return hosts_order(hub, MSG_SPAWN, message);
+  case OP_CONTROL_SIGNAL:
+    return hosts_order(hub, MSG_SIGNAL, message);
+  case OP_CONTROL_DISMISS:
+    node_unlink(hub->node, agent_of((uint32_t)message->word[0]), "it was dismissed");
+    return COORD_OK;
+  case OP_CONTROL_RESET:
+    return reset(request);
+  case OP_CONTROL_STORAGE:
+    return open_storage(request);
+  case OP_CONTROL_WAITS:
+    return list_waits(hub);
+  case OP_CONTROL_QUEUES:
+    return queues_write(hub, reply_value(hub));
+  case OP_CONTROL_NAME_HOST:
+    return hosts_set_name(hub, (uint32_t)message->word[0], message->name, message->name_size);
+  case OP_CONTROL_OUTAGES:
+    return outages_write(hub, reply_value(hub));
+  case OP_CONTROL_FLUSHED:
+    look_at_guests(hub);
+    return COORD_OK;
+  case OP_CONTROL_CONFINE:
+    return confine(request);
+  case OP_CONTROL_VACATE:
+    namespace_vacate(hub, message->name, message->name_size);
+    return COORD_OK;
+  default:
+    return act_on_worker(request);
+  }
+}
+
+static void describe(struct request *request, char *text, size_t size) {
+  (void)snprintf(text, size, "the next event of the run");
+}
+
+const struct handlers control_handlers = {.handle = handle, .describe = describe};

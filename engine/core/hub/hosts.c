@@ -1,0 +1,201 @@
+#include "core/hub/hosts.h"
+
+#include "base/limits.h"
+#include "core/bulk/refs.h"
+#include "core/hub/control.h"
+#include "core/hub/outages.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { BEATS_BACK = 3 };
+
+struct host {
+  struct entry entry;
+  struct hub *hub;
+  uint32_t number;
+  unsigned silent_beats;
+  struct timer beat;
+  int64_t heard_at;    /* the last beat that found it heard */
+  unsigned beats_back; /* counts down after a silence */
+  char *name;
+  char address[];
+};
+
+struct hosts {
+  struct table table;
+  uint32_t numbers_given;
+  double patience;
+};
+
+coord_status hosts_new(struct hub *hub) {
+  hub->hosts = calloc(1, sizeof *hub->hosts);
+  if (!hub->hosts)
+    return FAIL_MEMORY();
+  hub->hosts->patience = INFINITY;
+  return COORD_OK;
+}
+
+static struct host *find_host(struct hub *hub, uint32_t number) {
+  return TABLE_FIND(&hub->hosts->table, &number, sizeof number, struct host, entry);
+}
+
+bool hosts_has(struct hub *hub, uint32_t host) {
+  return find_host(hub, host) != NULL;
+}
+
+const char *hosts_address(struct hub *hub, uint32_t number) {
+  const struct host *host = find_host(hub, number);
+  return host ? host->address : "";
+}
+
+const char *hosts_name(struct hub *hub, uint32_t number) {
+  const struct host *host = find_host(hub, number);
+  return !host ? "" : host->name ? host->name : host->address;
+}
+
+coord_status hosts_set_name(struct hub *hub, uint32_t number, const char *name, size_t size) {
+  struct host *host = find_host(hub, number);
+  if (!host)
+    return COORD_OK;
+  free(host->name);
+  return (host->name = text_copy(name, size)) ? COORD_OK : FAIL_MEMORY();
+}
+
+int64_t hosts_silence(struct hub *hub, uint32_t number) {
+  const struct host *host = find_host(hub, number);
+  struct link *link = host ? node_link(hub->node, agent_of(number)) : NULL;
+  bool missed = link && (link_is_down(link) || (host->silent_beats && !link_heard(link)));
+  return missed ? node_now(hub->node) - host->heard_at + 1 : 0;
+}
+
+bool hosts_is_missed(struct hub *hub, uint32_t number) {
+  const struct host *host = find_host(hub, number);
+  return host && (host->beats_back || hosts_silence(hub, number));
+}
+
+size_t hosts_write_silent(struct hub *hub, coord_value *list) {
+  size_t count = 0;
+  TABLE_EACH (struct host, host, &hub->hosts->table, entry) {
+    int64_t silence = hosts_silence(hub, host->number);
+    count += silence > 0;
+    if (silence && list)
+      (void)outage_write(list, hosts_name(hub, host->number), NULL, silence,
+                         link_error(node_link(hub->node, agent_of(host->number))));
+  }
+  return count;
+}
+
+static void free_host(struct hub *hub, struct host *host) {
+  timer_stop(&hub->node->timers, &host->beat);
+  table_remove(&hub->hosts->table, &host->entry);
+  free(host->name);
+  free(host);
+}
+
+void hosts_free(struct hub *hub) {
+  if (!hub->hosts)
+    return;
+  TABLE_EACH (struct host, host, &hub->hosts->table, entry)
+    free_host(hub, host);
+  free(hub->hosts);
+}
+
+static void beat(struct timer *timer) {
+  struct host *host = CONTAINER(timer, struct host, beat);
+  struct node *node = host->hub->node;
+  struct link *link = node_link(node, agent_of(host->number));
+  double patience = host->hub->hosts->patience;
+  host->silent_beats = link_heard(link) ? 0 : host->silent_beats + 1;
+  host->heard_at = link->heard ? node_now(node) : host->heard_at;
+  host->beats_back =
+      host->silent_beats > 1 ? BEATS_BACK : host->beats_back - (host->beats_back > 0);
+  link->heard = false;
+  if (host->silent_beats > BEATS_OF_PATIENCE) {
+    char reason[ERROR_TEXT_MAX];
+    const char *error = link_error(link);
+    (void)snprintf(reason, sizeof reason, "it was silent for %g s%s%s", patience,
+                   error[0] ? ": " : "", error);
+    node_unlink(node, link->peer, reason);
+    return;
+  }
+  int64_t interval = deadline_after(0, patience / BEATS_OF_PATIENCE);
+  node_tell(node, &(struct message){
+                      .type = MSG_PING, .to = link->peer, .word = {interval, node->patience}});
+  interval = host->silent_beats == BEATS_OF_PATIENCE ? last_beat(node->patience) : interval;
+  timer_start(&node->timers, timer, deadline_after(node_now(node), (double)interval / 1e9), beat);
+}
+
+coord_status hosts_set_patience(struct hub *hub, double seconds) {
+  if (!(seconds > 0))
+    return FAIL(COORD_INVALID, "lost_after is a number of seconds above 0");
+  hub->hosts->patience = seconds;
+  hub->node->patience = deadline_after(0, seconds > 1e-9 ? seconds : 1e-9);
+  TABLE_EACH (struct host, host, &hub->hosts->table, entry)
+    timer_start(&hub->node->timers, &host->beat, 0, beat);
+  return COORD_OK;
+}
+
+coord_status hosts_admit(struct hub *hub, const struct message *hello, uint64_t *id) {
+  struct hosts *hosts = hub->hosts;
+  if (table_count(&hosts->table) == MAX_HOSTS)
+    return FAIL(COORD_LIMIT, "a run has at most %d hosts", MAX_HOSTS);
+  struct host *host = calloc(1, sizeof *host + hello->name_size + 1);
+  if (!host)
+    return FAIL_MEMORY();
+  host->hub = hub;
+  host->heard_at = node_now(hub->node);
+  if (hello->name_size)
+    memcpy(host->address, hello->name, hello->name_size);
+  host->number = ++hosts->numbers_given;
+  if (table_add(&hosts->table, &host->entry, &host->number, sizeof host->number) != COORD_OK) {
+    free(host);
+    return COORD_LIMIT;
+  }
+  timer_start(&hub->node->timers, &host->beat, 0, beat);
+  *id = agent_of(host->number);
+  return COORD_OK;
+}
+
+coord_status hosts_order(struct hub *hub, enum message_type type, const struct message *request) {
+  struct message order = *request;
+  if (!hosts_has(hub, (uint32_t)request->word[0]))
+    return FAIL(COORD_PEER_LOST, "host %" PRId64 " is not part of the run", request->word[0]);
+  order.type = (uint8_t)type;
+  order.flags = 0;
+  order.to = agent_of((uint32_t)request->word[0]);
+  if (type == MSG_SPAWN)
+    return node_send(hub->node, &order);
+  node_tell(hub->node, &order); /* its sender would wait for an exit that never comes */
+  return COORD_OK;
+}
+
+coord_status hosts_receive(struct hub *hub, const struct message *message) {
+  uint32_t host = host_of(message->from);
+  if (!host || message->from != agent_of(host))
+    return FAIL(COORD_INVALID, "it sent what only an agent may send");
+  if (message->type == MSG_EVENT)
+    return control_post(hub, message);
+  uint64_t node = (uint64_t)message->word[0];
+  if (message->type == MSG_UNLINKED && host_of(node) == host && node != message->from) {
+    node_unlink(hub->node, node, "it has ended"); /* what it sent directly is taken first */
+    roster_node_gone(hub, node);
+  }
+  return COORD_OK;
+}
+
+void hosts_unlinked(struct hub *hub, uint64_t id, const char *reason) {
+  struct host *host = id == agent_of(host_of(id)) ? find_host(hub, host_of(id)) : NULL;
+  if (host) {
+    free_host(hub, host);
+    node_cut_off(hub->node, host_of(id));
+    outages_forget(hub, host_of(id));
+    control_tell(hub, "host_lost", host_of(id), 0, 0, reason);
+    roster_host_gone(hub, host_of(id));
+    claims_cut(hub, host_of(id));
+  } else {
+    roster_node_gone(hub, id);
+  }
+  hub_settle(hub);
+}

@@ -1,0 +1,53 @@
+/* The hub's view of agents. A host is lost for good when its channel ends or it stays silent, and
+ * its number is never given again. Silence is counted in beats of the hub's own timer, so a hub
+ * that was itself held up blames nobody, and no two clocks are compared. */
+#ifndef CORE_HUB_HOSTS_H
+#define CORE_HUB_HOSTS_H
+
+#include "core/node/channel/channel.h"
+#include "core/hub/hub.h"
+
+/* A host is lost after this many beats in a row with nothing heard from it, and a last short one in
+ * which its channel can come back. */
+enum { BEATS_OF_PATIENCE = 8 };
+
+static inline int64_t last_beat(int64_t patience) {
+  return 2 * retry_interval(patience);
+}
+
+coord_status hosts_new(struct hub *hub);
+void hosts_free(struct hub *hub);
+
+/* Gives the agent that has sent `hello` its node id. Fails with LIMIT. */
+coord_status hosts_admit(struct hub *hub, const struct message *hello, uint64_t *id);
+
+/* Where other agents reach a host's; "" if there is no such host. */
+const char *hosts_address(struct hub *hub, uint32_t host);
+
+bool hosts_has(struct hub *hub, uint32_t host);
+
+/* What the script calls a host; "" for 0, which has the guests. */
+const char *hosts_name(struct hub *hub, uint32_t host);
+coord_status hosts_set_name(struct hub *hub, uint32_t host, const char *name, size_t size);
+
+/* For how many nanoseconds the hub has missed a host; 0 if it has not. */
+int64_t hosts_silence(struct hub *hub, uint32_t host);
+
+/* Whether it has, or has until a moment ago: then its other channels are only now coming back. */
+bool hosts_is_missed(struct hub *hub, uint32_t host);
+
+/* Counts the hosts that it misses, and with a `list` writes an outage for each: see outages.h. */
+size_t hosts_write_silent(struct hub *hub, coord_value *list);
+
+coord_status hosts_set_patience(struct hub *hub, double seconds);
+
+/* Passes a request on to the agent of host word[0], as a message of `type`. */
+coord_status hosts_order(struct hub *hub, enum message_type type, const struct message *request);
+
+/* Takes what agents send. */
+coord_status hosts_receive(struct hub *hub, const struct message *message);
+
+/* The hub's links to a node, an agent or any other, have ended. */
+void hosts_unlinked(struct hub *hub, uint64_t id, const char *reason);
+
+#endif

@@ -1,0 +1,38 @@
+/* Workers or agents that cannot reach each other, as the hub knows of them.
+ *
+ * A node whose channel to a peer is down cannot tell whether that peer has ended. So it reports,
+ * again and again, and the hub answers once there is something to say: that the peer has ended, or
+ * that the two have been out of each other's reach for `lost_after`. It tells the latter to both.
+ *
+ *     MSG_OUTAGE  to the hub: node word[0] has been out of the reach of channel `id` for word[1]
+ *                 nanoseconds, which with word[2] is too long; the name is the system's error
+ *     MSG_UNLINK  from the hub: end the links to node word[0]; the name says why. With word[1] that
+ *                 node lives on, and links that have replaced channel `id` stay. */
+#ifndef CORE_HUB_OUTAGES_H
+#define CORE_HUB_OUTAGES_H
+
+#include "core/hub/hub.h"
+
+void outage_report(struct node *node, uint64_t channel, uint64_t peer, int64_t duration,
+                   bool too_long, const char *error);
+
+/* The rest is for the hub. */
+
+coord_status outages_receive(struct hub *hub, const struct message *report);
+
+/* What the hub has last told nodes of these two hosts when it ended their links; or NULL. */
+const char *outages_verdict(struct hub *hub, uint64_t node, uint64_t other);
+
+/* Writes a list of those that are going on, each a map: `hosts`, a list of two names; `seconds`;
+ * and `error`. A host that the hub itself does not hear has the one name, and "" stands for a
+ * guest. */
+coord_status outages_write(struct hub *hub, coord_value *list);
+
+/* Writes one of that list. `other` may be NULL. */
+coord_status outage_write(coord_value *list, const char *host, const char *other, int64_t duration,
+                          const char *error);
+
+/* Forgets those of a host; with 0, all. */
+void outages_forget(struct hub *hub, uint32_t host);
+
+#endif

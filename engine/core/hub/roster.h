@@ -1,0 +1,120 @@
+/* Who is in the run: groups, their workers, and which node each worker is attached at.
+ *
+ * A worker is *expected* until it attaches and again after it goes, since only the lifecycle
+ * script knows whether a replacement is coming; that script *retires* it if none is. A request is
+ * taken only from the node that the worker is attached at, and a node attaches only with the
+ * launch that is expected, so nothing from an earlier incarnation is ever accepted. */
+#ifndef CORE_HUB_ROSTER_H
+#define CORE_HUB_ROSTER_H
+
+#include "core/hub/hub.h"
+
+enum worker_state { WORKER_EXPECTED, WORKER_ATTACHED, WORKER_RETIRED };
+
+struct group {
+  struct entry entry;
+  char *name;
+  uint32_t size;
+  struct workers workers; /* by rank; those past `size` were removed by shrinking */
+  struct list barriers;   /* whose selector is its name */
+};
+
+struct worker {
+  struct entry entry;
+  char *name;
+  uint32_t id, rank;
+  struct group *group; /* NULL for main, agents and guests */
+  enum worker_state state;
+  enum stop_phase stop;
+  int64_t launch;
+  coord_value profile; /* what it is told about itself */
+  char *ending;        /* once retired: "completed", "was killed by SIGKILL" */
+  bool failed;
+  uint64_t retired_at; /* orders the ends of workers */
+  char *prefix;        /* its namespace and a slash, or NULL */
+  uint32_t prefix_size;
+
+  uint64_t node; /* while attached */
+  coord_value address;
+  struct list in_site;
+
+  struct list requests, awaited_by, ties, observing;
+  uint64_t mark; /* for whoever needs to visit each worker once */
+};
+
+enum tie_event {
+  TIE_STATE,   /* its state, or whether it is in its group, has changed */
+  TIE_RESTART, /* its whole group starts afresh */
+};
+
+/* Something that depends on a worker, such as a lease or a seat at a barrier. */
+struct tie {
+  struct list in_worker;
+  struct worker *worker;
+  void (*changed)(struct hub *hub, struct tie *tie,
+                  enum tie_event event); /* may cut this tie only */
+};
+
+static inline void tie_to(struct tie *tie, struct worker *worker,
+                          void (*changed)(struct hub *, struct tie *, enum tie_event)) {
+  tie->worker = worker;
+  tie->changed = changed;
+  list_append(&worker->ties, &tie->in_worker);
+}
+
+static inline void tie_cut(struct tie *tie) {
+  list_remove(&tie->in_worker);
+  tie->worker = NULL;
+}
+
+static inline bool worker_removed(const struct worker *worker) {
+  return worker->group && worker->rank >= worker->group->size;
+}
+
+struct roster {
+  struct table groups, by_name;
+  struct table sites;       /* the nodes that workers are attached at */
+  struct workers by_id;     /* main is 0 */
+  struct workers spare;     /* guests that have gone, to be used again */
+  struct workers forgotten; /* likewise, of groups that have been forgotten */
+  uint32_t members, guests;
+  uint64_t marks;
+  bool apart; /* each guest comes with a namespace, which is its name */
+};
+
+coord_status roster_new(struct hub *hub);
+void roster_free(struct hub *hub);
+
+struct worker *roster_worker(struct hub *hub, const char *name, size_t size);
+struct group *roster_group(struct hub *hub, const char *name, size_t size);
+
+/* The worker that sent a request; DENIED if that is not its present incarnation. */
+coord_status roster_identify(struct hub *hub, const struct message *message,
+                             struct worker **worker);
+
+/* Declares a group, or changes its size. */
+coord_status roster_resize(struct hub *hub, const char *name, size_t name_size, int64_t size);
+
+/* Frees a group that has no workers left, unless something still depends on one that it had. */
+coord_status roster_forget(struct hub *hub, const char *name, size_t size);
+
+/* Makes the worker expected under `launch`, or retired. Either detaches it first. */
+void roster_expect(struct hub *hub, struct worker *worker, int64_t launch);
+void roster_retire(struct hub *hub, struct worker *worker);
+
+void roster_notify(struct hub *hub, struct worker *worker, enum tie_event event);
+
+/* Detaches the workers of a node, or of every node of a host. */
+void roster_node_gone(struct hub *hub, uint64_t node);
+void roster_host_gone(struct hub *hub, uint32_t host);
+
+/* Attaches the worker that a request asks for. */
+coord_status roster_attach(struct request *request);
+
+/* Detaches one that asks to be. Its node lives on, and others may yet attach there. */
+void roster_leave(struct hub *hub, struct worker *worker);
+
+/* Whether the node is one at which workers are attached, or may be. */
+bool roster_has_site(struct hub *hub, uint64_t node);
+
+#endif

@@ -1,0 +1,137 @@
+#include "core/hub/worker_requests.h"
+
+#include "core/hub/control.h"
+#include "core/hub/selector.h"
+#include "core/client/trace.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+struct observer {
+  struct tie tie;
+  struct list in_observer;
+  uint64_t node;
+};
+
+static void free_observer(struct observer *observer) {
+  tie_cut(&observer->tie);
+  list_remove(&observer->in_observer);
+  free(observer);
+}
+
+void observers_forget(struct worker *observer) {
+  for (struct observer *each;
+       (each = LIST_POP(&observer->observing, struct observer, in_observer));)
+    free_observer(each);
+}
+
+static void observed_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
+  struct observer *observer = CONTAINER(tie, struct observer, tie);
+  const struct worker *worker = tie->worker;
+  if (worker->state == WORKER_ATTACHED)
+    return;
+  struct message gone = {.type = MSG_GONE, .to = observer->node};
+  gone.word[0] = (int64_t)worker->node;
+  gone.word[1] = worker->id;
+  gone.word[2] = !roster_has_site(hub, worker->node);
+  node_tell(hub->node, &gone);
+  free_observer(observer);
+}
+
+static coord_status locate(struct request *request) {
+  struct hub *hub = request->hub;
+  struct worker *worker = NULL;
+  TRY(selector_one(hub, request->message.name, request->message.name_size, &worker));
+  if (worker->state == WORKER_RETIRED)
+    return request_lost(request, worker);
+  if (worker->state != WORKER_ATTACHED || worker->node == (uint64_t)request->message.word[0])
+    return request_wait(request, SCOPE_WORKER, &worker->id, sizeof worker->id);
+  struct observer *observer = calloc(1, sizeof *observer);
+  if (!observer)
+    return FAIL_MEMORY();
+  observer->node = request->message.from;
+  tie_to(&observer->tie, worker, observed_changed);
+  list_append(&request->worker->observing, &observer->in_observer);
+  hub->reply.word[0] = (int64_t)worker->node;
+  hub->reply.word[1] = worker->id;
+  message_name(&hub->reply, worker->name);
+  return value_keep(&hub->reply.value[0], &worker->address);
+}
+
+static coord_status select_names(struct request *request) {
+  struct workers workers = {0};
+  coord_status status = selector_resolve(request->hub, &request->message.value[0], &workers);
+  if (status == COORD_OK)
+    status = workers_write(&workers, reply_value(request->hub));
+  free(workers.at);
+  return status;
+}
+
+static coord_status report(struct request *request, const char *kind, size_t size,
+                           const coord_value *value) {
+  struct message event = {.name = kind, .name_size = (uint32_t)size, .value = {*value}};
+  event.word[0] = request->worker->id;
+  event.word[1] = request->worker->launch;
+  coord_item first = {0};
+  (void)coord_reader_next(&(coord_reader){value, 0}, &first);
+  event.word[2] = first.type == COORD_TYPE_BYTES; /* a script cannot tell those from a string */
+  return control_post(request->hub, &event);
+}
+
+static coord_status report_metric(struct request *request) {
+  const struct message *message = &request->message;
+  coord_value *point = &request->hub->scratch;
+  coord_value_clear(point);
+  TRY(coord_value_add_list(point, 3));
+  TRY(coord_value_add_string(point, message->name, message->name_size));
+  TRY(coord_value_add_value(point, &message->value[0]));
+  TRY(coord_value_add_value(point, &message->value[1]));
+  TRY(report(request, "metric", strlen("metric"), point));
+  return COORD_OK;
+}
+
+static bool is_trace(const struct message *report) {
+  return report->name_size == strlen(TRACE_REPORT) &&
+         !memcmp(report->name, TRACE_REPORT, report->name_size);
+}
+
+static coord_status handle(struct request *request) {
+  const struct message *message = &request->message;
+  switch (message->type) {
+  case OP_WORKER_ATTACH:
+    return roster_attach(request);
+  case OP_WORKER_DETACH:
+    roster_leave(request->hub, request->worker);
+    return COORD_OK;
+  case OP_WORKER_LOCATE:
+    return locate(request);
+  case OP_WORKER_SELECT:
+    return select_names(request);
+  case OP_WORKER_METRIC:
+    if (!request->committed)
+      TRY(report_metric(request));
+    return control_pace(request);
+  default:
+    if (!request->committed)
+      TRY(report(request, message->name, message->name_size, &message->value[0]));
+    return is_trace(message) ? control_pace(request) : COORD_OK;
+  }
+}
+
+static coord_status missing(struct request *request, struct workers *workers) {
+  struct worker *worker = NULL;
+  if (request->message.type != OP_WORKER_LOCATE)
+    return COORD_OK;
+  TRY(selector_one(request->hub, request->message.name, request->message.name_size, &worker));
+  return workers_add(workers, worker);
+}
+
+static void describe(struct request *request, char *text, size_t size) {
+  if (request->message.type == OP_WORKER_LOCATE)
+    (void)snprintf(text, size, "%.*s to take a call", NAME_OF(&request->message));
+  else
+    (void)snprintf(text, size, "the coordinator to record its metrics");
+}
+
+const struct handlers directory_handlers = {
+    .handle = handle, .missing = missing, .describe = describe};

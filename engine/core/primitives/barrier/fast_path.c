@@ -1,0 +1,165 @@
+#include "core/primitives/barrier/fast_path.h"
+
+#include "core/client/endpoint.h"
+
+#define ARRIVALS ((UINT64_C(1) << SHORTCUT_SEATS) - 1)
+#define PHASES UINT64_C(0x7f)
+#define CLOSED (UINT64_C(1) << 63)
+
+static uint64_t phase_of(uint64_t state) {
+  return state >> SHORTCUT_SEATS & PHASES;
+}
+
+static uint64_t released_at(struct barrier_word *word, uint64_t state) {
+  uint64_t known = atomic_load_explicit(&word->released, memory_order_acquire);
+  return known + ((phase_of(state) - known) & PHASES);
+}
+
+void word_open(struct barrier_word *word, uint64_t released) {
+  atomic_store(&word->released, released);
+  atomic_store(&word->state, (released & PHASES) << SHORTCUT_SEATS);
+}
+
+uint64_t word_close(struct barrier_word *word, uint64_t *arrived) {
+  uint64_t state = atomic_fetch_or(&word->state, CLOSED);
+  *arrived = state & ARRIVALS;
+  return released_at(word, state);
+}
+
+enum arrival word_arrive(struct barrier_word *word, unsigned seat, unsigned seats,
+                         uint64_t *generation) {
+  uint64_t mine = UINT64_C(1) << seat;
+  uint64_t all = (UINT64_C(1) << seats) - 1;
+  /* A load would fetch the line to share it, and the swap would then fetch it again to own it. */
+  uint64_t state = atomic_fetch_add(&word->state, 0);
+  bool last = false;
+  do {
+    if (state & (CLOSED | mine))
+      return ARRIVAL_REFUSED;
+    *generation = released_at(word, state) + 1;
+    last = ((state | mine) & ARRIVALS) == all;
+  } while (!atomic_compare_exchange_weak(
+      &word->state, &state, last ? (*generation & PHASES) << SHORTCUT_SEATS : state | mine));
+  if (!last)
+    return ARRIVAL_WAITS;
+  atomic_store_explicit(&word->released, *generation, memory_order_release);
+  return ARRIVAL_RELEASED;
+}
+
+enum arrival word_check(struct barrier_word *word, uint64_t generation) {
+  uint64_t state = atomic_load_explicit(&word->state, memory_order_acquire);
+  if (phase_of(state) != ((generation - 1) & PHASES) ||
+      atomic_load_explicit(&word->released, memory_order_acquire) >= generation)
+    return ARRIVAL_RELEASED;
+  return state & CLOSED ? ARRIVAL_REFUSED : ARRIVAL_WAITS;
+}
+
+static void take_offer(coord_op *op, const struct message *reply) {
+  coord_object *barrier = op->object;
+  const coord_value *offer = &reply->value[1];
+  if (offer->blob && offer->size >= sizeof(struct barrier_word) && reply->word[2] >= 0 &&
+      reply->word[2] < reply->word[3] && reply->word[3] <= SHORTCUT_SEATS) {
+    blob_drop(barrier->word);
+    barrier->word = blob_hold(offer->blob);
+    barrier->serial = reply->word[1];
+    barrier->seat = (unsigned)reply->word[2];
+    barrier->seats = (unsigned)reply->word[3];
+  }
+  op_answer(op, reply);
+}
+
+static coord_status ask_hub(coord_op *op, struct message *request) {
+  request->word[2] = op->object->serial;
+  op->on_reply = take_offer;
+  return op_request(op, request);
+}
+
+/* The operation keeps the word that it arrived on in `result`, beside its generation. */
+static enum arrival check(coord_op *op) {
+  struct barrier_word *word = (void *)op->result.value[1].blob->data;
+  return word_check(word, (uint64_t)op->result.word[0]);
+}
+
+static void hand_over(coord_op *op) {
+  struct message request = {.type = OP_BARRIER_WAIT, .word[1] = op->result.word[0]};
+  list_remove(&op->in_line);
+  value_drop(&op->result.value[1]);
+  coord_status status = ask_hub(op, &request);
+  if (status != COORD_OK)
+    endpoint_break(op->client->endpoint); /* the arrival stands, and cannot be withdrawn */
+}
+
+static void withdraw(coord_op *op, coord_status status) {
+  if (check(op) == ARRIVAL_RELEASED) {
+    op_complete(op, COORD_OK);
+    return;
+  }
+  hand_over(op);
+  op_withdraw_request(op, status);
+}
+
+/* With a spare operation, the wait that may have to follow cannot fail for want of memory. */
+bool shortcut_arrive(coord_object *barrier, int64_t *generation) {
+  const struct endpoint *endpoint = barrier->client->endpoint;
+  uint64_t at = 0;
+  if (!barrier->word || barrier->arrived || barrier->client->stop == STOP_NOW || !endpoint->spare ||
+      endpoint->failure != COORD_OK)
+    return false;
+  enum arrival arrival =
+      word_arrive((void *)barrier->word->data, barrier->seat, barrier->seats, &at);
+  barrier->arrived = arrival == ARRIVAL_WAITS ? at : 0;
+  barrier->client->completed += arrival == ARRIVAL_RELEASED;
+  *generation = (int64_t)at;
+  return arrival != ARRIVAL_REFUSED;
+}
+
+bool shortcut_passed(coord_object *barrier) {
+  if (barrier->arrived &&
+      word_check((void *)barrier->word->data, barrier->arrived) == ARRIVAL_RELEASED) {
+    barrier->arrived = 0;
+    barrier->client->completed++;
+  }
+  return !barrier->arrived;
+}
+
+coord_status shortcut_wait(coord_op *op, const coord_start *start) {
+  coord_object *barrier = start->object;
+  uint64_t generation = barrier->arrived;
+  enum arrival arrival = generation ? ARRIVAL_WAITS : ARRIVAL_REFUSED;
+  barrier->arrived = 0;
+  if (!generation && barrier->word && !start->args[0].given &&
+      !(op->flags & (FLAG_TRY | FLAG_STOPPED)))
+    arrival = word_arrive((void *)barrier->word->data, barrier->seat, barrier->seats, &generation);
+  if (arrival == ARRIVAL_REFUSED) {
+    struct message request = {0};
+    operation_marshal(start->operation, start->args, &request);
+    return ask_hub(op, &request);
+  }
+  op->result.word[0] = (int64_t)generation;
+  if (arrival == ARRIVAL_RELEASED) {
+    op_complete(op, COORD_OK);
+    return COORD_OK;
+  }
+  op->result.value[1] = value_in(blob_hold(barrier->word));
+  op->withdraw = withdraw;
+  list_append(&op->client->endpoint->spinning, &op->in_line);
+  return COORD_OK;
+}
+
+bool shortcuts_poll(struct endpoint *endpoint) {
+  bool changed = false;
+  LIST_EACH (coord_op, op, &endpoint->spinning, in_line) {
+    enum arrival arrival = check(op);
+    if (arrival == ARRIVAL_RELEASED)
+      op_complete(op, COORD_OK);
+    else if (arrival == ARRIVAL_REFUSED)
+      hand_over(op);
+    changed |= arrival != ARRIVAL_WAITS;
+  }
+  return changed;
+}
+
+void shortcuts_hand_over(struct endpoint *endpoint) {
+  LIST_EACH (coord_op, op, &endpoint->spinning, in_line)
+    hand_over(op);
+}

@@ -1,0 +1,455 @@
+#include "core/primitives/barrier/hub.h"
+
+#include "base/compare.h"
+#include "base/limits.h"
+#include "core/hub/objects.h"
+#include "core/hub/selector.h"
+#include "core/primitives/barrier/fast_path.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum standing {
+  STANDING_OUT,     /* it has left, or is no longer in its group */
+  STANDING_JOINING, /* it counts from the next generation */
+  STANDING_COUNTED,
+  STANDING_LOST,
+  STANDING_COUNT
+};
+
+struct seat {
+  struct entry entry;
+  struct tie tie;
+  struct barrier *barrier;
+  uint32_t worker;
+  enum standing standing;
+  bool left;
+  uint64_t arrived;  /* the generation it has arrived at; 0 after a withdrawal */
+  int64_t withdrew;  /* when it last gave up */
+  unsigned position; /* its bit in the word */
+};
+
+struct barrier {
+  struct object object;
+  struct list in_growing; /* among those of its group, or the mixed ones */
+  struct table seats;     /* the members; with `parties`, the workers that have opened it */
+  uint32_t standings[STANDING_COUNT];
+  int64_t parties; /* 0 for a barrier of members */
+  uint64_t released;
+  int64_t arrivals;
+  bool once, stays_open;
+  struct blob *word;
+  bool word_in_use;
+  int64_t serial; /* changes with the word */
+};
+
+/* Words of a wait's request. */
+enum { ONCE, GENERATION, SERIAL };
+
+static const char this_generation = 't';
+static const char next_generation = 'n';
+
+static void seat_changed(struct hub *hub, struct tie *tie, enum tie_event event);
+
+/* Most often it is the worker's latest tie, which is nearer than its entry in a large table. */
+static struct seat *find_seat(const struct barrier *barrier, const struct worker *worker) {
+  struct seat *latest =
+      list_empty(&worker->ties) ? NULL : CONTAINER(worker->ties.prev, struct seat, tie.in_worker);
+  if (latest && latest->tie.changed == seat_changed && latest->barrier == barrier)
+    return latest;
+  return TABLE_FIND(&barrier->seats, &worker->id, sizeof worker->id, struct seat, entry);
+}
+
+static bool has_arrived(const struct seat *seat) {
+  return seat->arrived == seat->barrier->released + 1;
+}
+
+/* Takes over from the shortcut. */
+static void close_word(struct barrier *barrier) {
+  uint64_t arrived = 0;
+  if (!barrier->word_in_use)
+    return;
+  barrier->word_in_use = false;
+  barrier->released = word_close((void *)barrier->word->data, &arrived);
+  TABLE_EACH (struct seat, seat, &barrier->seats, entry) {
+    if (seat->standing == STANDING_COUNTED && arrived >> seat->position & 1) {
+      seat->arrived = barrier->released + 1;
+      barrier->arrivals++;
+    }
+  }
+}
+
+/* A word serves one set of incarnations: whoever still has an old one finds it closed for good. */
+static void discard_word(struct barrier *barrier) {
+  close_word(barrier);
+  blob_drop(barrier->word);
+  barrier->word = NULL;
+}
+
+static bool can_share(struct hub *hub, const struct barrier *barrier) {
+  if (barrier->parties || barrier->standings[STANDING_COUNTED] > SHORTCUT_SEATS)
+    return false;
+  TABLE_EACH (struct seat, seat, &barrier->seats, entry) {
+    const struct link *link = node_link(hub->node, seat->tie.worker->node);
+    if (seat->standing != STANDING_OUT && (!link || !link->shared))
+      return false;
+  }
+  return true;
+}
+
+/* A barrier that is passed once is not worth a word. */
+static void open_word(struct hub *hub, struct barrier *barrier) {
+  struct driver *driver = hub->node->driver;
+  if (barrier->released < 2 || barrier->stays_open || barrier->once)
+    return;
+  if (!barrier->word) {
+    if (!can_share(hub, barrier) ||
+        driver->allocate(driver, sizeof(struct barrier_word), true, &barrier->word) != COORD_OK)
+      return;
+    unsigned position = 0;
+    barrier->serial++;
+    TABLE_EACH (struct seat, seat, &barrier->seats, entry)
+      if (seat->standing == STANDING_COUNTED)
+        seat->position = position++;
+  }
+  word_open((void *)barrier->word->data, barrier->released);
+  barrier->word_in_use = true;
+}
+
+static void set_standing(struct seat *seat, enum standing standing) {
+  seat->barrier->standings[seat->standing]--;
+  seat->barrier->standings[standing]++;
+  seat->standing = standing;
+}
+
+static void release_if_complete(struct hub *hub, struct barrier *barrier) {
+  int64_t needed = barrier->parties
+                       ? barrier->parties - barrier->standings[STANDING_OUT]
+                       : barrier->standings[STANDING_COUNTED] + barrier->standings[STANDING_LOST];
+  if (!barrier->arrivals || barrier->arrivals < needed)
+    return;
+  barrier->released++;
+  barrier->arrivals = 0;
+  barrier->stays_open = barrier->once;
+  if (barrier->standings[STANDING_JOINING]) {
+    TABLE_EACH (struct seat, seat, &barrier->seats, entry)
+      if (seat->standing == STANDING_JOINING)
+        set_standing(seat, STANDING_COUNTED);
+  }
+  hub_wake(hub, barrier->object.id, &this_generation, 1);
+  hub_wake(hub, barrier->object.id, &next_generation, 1);
+  open_word(hub, barrier);
+}
+
+static enum standing standing_of(const struct seat *seat) {
+  const struct barrier *barrier = seat->barrier;
+  const struct worker *worker = seat->tie.worker;
+  if (seat->left || worker_removed(worker))
+    return STANDING_OUT;
+  if (worker->state == WORKER_RETIRED)
+    return STANDING_LOST;
+  bool new = seat->standing == STANDING_OUT || seat->standing == STANDING_JOINING;
+  return new && barrier->arrivals && !barrier->parties ? STANDING_JOINING : STANDING_COUNTED;
+}
+
+static void update_seat(struct hub *hub, struct seat *seat) {
+  struct barrier *barrier = seat->barrier;
+  discard_word(barrier);
+  enum standing before = seat->standing;
+  set_standing(seat, standing_of(seat));
+  if (has_arrived(seat) &&
+      (seat->standing != STANDING_COUNTED || seat->tie.worker->state != WORKER_ATTACHED)) {
+    seat->arrived = 0;
+    barrier->arrivals--;
+  }
+  if (seat->standing == before)
+    return;
+  if (seat->standing == STANDING_LOST && barrier->standings[STANDING_LOST] == 1)
+    object_wake_all(&barrier->object);
+  LIST_EACH (struct request, request, &seat->tie.worker->requests, in_worker)
+    if (request->object == &barrier->object)
+      request_wake(request);
+  /* Shrinking takes several seats at one moment, so the count is judged once all have gone. */
+  if (seat->standing == STANDING_OUT)
+    hub_wake_first(hub, barrier->object.id, &this_generation, 1);
+}
+
+static void free_seat(struct barrier *barrier, struct seat *seat) {
+  barrier->standings[seat->standing]--;
+  table_remove(&barrier->seats, &seat->entry);
+  tie_cut(&seat->tie);
+  free(seat);
+}
+
+static void restart(struct barrier *barrier, const struct group *group) {
+  if (!barrier->released)
+    return;
+  TABLE_EACH (struct seat, seat, &barrier->seats, entry)
+    if (seat->tie.worker->group != group)
+      return;
+  TABLE_EACH (struct seat, seat, &barrier->seats, entry)
+    seat->arrived = 0;
+  barrier->released = 0;
+  barrier->stays_open = false;
+}
+
+static void seat_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
+  struct seat *seat = CONTAINER(tie, struct seat, tie);
+  struct barrier *barrier = seat->barrier;
+  if (event == TIE_RESTART)
+    seat->left = false;
+  update_seat(hub, seat);
+  if (event == TIE_RESTART && tie->worker->rank == 0)
+    restart(barrier, tie->worker->group);
+  else if (!tie->worker->group && tie->worker->state == WORKER_RETIRED && barrier->parties)
+    free_seat(barrier, seat); /* a guest is never waited for */
+}
+
+static coord_status add_seat(struct hub *hub, struct barrier *barrier, struct worker *worker) {
+  if (find_seat(barrier, worker))
+    return COORD_OK;
+  if (!barrier->parties && !worker->group && worker->id != 0)
+    return FAIL(COORD_INVALID, "%s is a guest, and cannot be a member of a barrier", worker->name);
+  struct seat *seat = calloc(1, sizeof *seat);
+  if (!seat)
+    return FAIL_MEMORY();
+  seat->barrier = barrier;
+  seat->worker = worker->id;
+  if (table_add(&barrier->seats, &seat->entry, &seat->worker, sizeof seat->worker) != COORD_OK) {
+    free(seat);
+    return COORD_LIMIT;
+  }
+  barrier->standings[STANDING_OUT]++;
+  tie_to(&seat->tie, worker, seat_changed);
+  update_seat(hub, seat);
+  return COORD_OK;
+}
+
+static coord_status seat_members(struct hub *hub, struct barrier *barrier) {
+  struct workers members = {0};
+  coord_status status = selector_resolve(hub, &barrier->object.options.value[0], &members);
+  for (uint32_t i = 0; i < members.count && status == COORD_OK; i++)
+    status = add_seat(hub, barrier, members.at[i]);
+  free(members.at);
+  return status;
+}
+
+coord_status barriers_grow(struct hub *hub, struct group *group) {
+  LIST_EACH (struct barrier, barrier, &group->barriers, in_growing)
+    TRY(seat_members(hub, barrier));
+  LIST_EACH (struct barrier, barrier, &hub->mixed_barriers, in_growing)
+    TRY(seat_members(hub, barrier));
+  return COORD_OK;
+}
+
+static coord_status create(struct request *request) {
+  struct barrier *barrier = (struct barrier *)request->object;
+  struct hub *hub = request->hub;
+  coord_value *members = &barrier->object.options.value[0];
+  barrier->once = request->message.word[1];
+  if (message_has(&request->message, 0) && value_present(members))
+    return FAIL(COORD_INVALID, "a barrier takes members or parties, not both");
+  if (message_has(&request->message, 0))
+    return object_size_option(request, 0, "parties", MAX_WORKERS + 1, &barrier->parties);
+  if (!value_present(members)) {
+    if (!request->worker->group)
+      return WAITING;
+    coord_value_clear(&hub->scratch);
+    TRY(value_add_text(&hub->scratch, request->worker->group->name));
+    TRY(value_keep(members, &hub->scratch));
+  }
+  coord_item name;
+  TRY(coord_reader_next(&(coord_reader){members, 0}, &name));
+  struct group *group =
+      name.type == COORD_TYPE_STRING ? roster_group(hub, name.data, name.size) : NULL;
+  list_append(group ? &group->barriers : &hub->mixed_barriers, &barrier->in_growing);
+  return seat_members(hub, barrier);
+}
+
+static coord_status check_members(struct request *request, const struct barrier *barrier) {
+  const coord_value *asked = &request->message.value[0];
+  struct workers members = {0};
+  bool same = false;
+  if (!value_present(asked))
+    return COORD_OK;
+  if (barrier->parties)
+    return FAIL(COORD_MISMATCH, "barrier '%s' has parties = %" PRId64 ", not members",
+                OBJECT_NAME(&barrier->object), barrier->parties);
+  TRY(values_equal(asked, &barrier->object.options.value[0], &same));
+  if (same)
+    return COORD_OK;
+  struct workers own = {0};
+  coord_status status = selector_resolve(request->hub, &barrier->object.options.value[0], &own);
+  if (status == COORD_OK)
+    status = selector_resolve(request->hub, asked, &members);
+  same = members.count == own.count;
+  for (uint32_t i = 0; i < members.count; i++)
+    same = same && find_seat(barrier, members.at[i]);
+  if (status == COORD_OK && !same) {
+    char has[256];
+    char wanted[256];
+    workers_text(&own, has, sizeof has);
+    workers_text(&members, wanted, sizeof wanted);
+    status = FAIL(COORD_MISMATCH, "barrier '%s' has the members %s, not %s",
+                  OBJECT_NAME(&barrier->object), has, wanted);
+  }
+  free(own.at);
+  free(members.at);
+  return status;
+}
+
+static coord_status join(struct request *request) {
+  struct barrier *barrier = (struct barrier *)request->object;
+  TRY(check_members(request, barrier));
+  return barrier->parties ? add_seat(request->hub, barrier, request->worker) : COORD_OK;
+}
+
+static void free_barrier(struct hub *hub, struct object *object) {
+  struct barrier *barrier = (struct barrier *)object;
+  discard_word(barrier);
+  list_remove(&barrier->in_growing);
+  TABLE_EACH (struct seat, seat, &barrier->seats, entry)
+    free_seat(barrier, seat);
+}
+
+/* With parties, the workers that opened the barrier are its members if there are just enough. */
+static const struct worker *lost_member(const struct barrier *barrier) {
+  if (!barrier->standings[STANDING_LOST] ||
+      (barrier->parties && (int64_t)table_count(&barrier->seats) != barrier->parties))
+    return NULL;
+  const struct worker *lost = NULL;
+  TABLE_EACH (struct seat, seat, &barrier->seats, entry)
+    if (seat->standing == STANDING_LOST &&
+        (!lost || seat->tie.worker->retired_at < lost->retired_at))
+      lost = seat->tie.worker;
+  return lost;
+}
+
+static coord_status pass(struct request *request, const struct seat *seat, uint64_t generation) {
+  const struct barrier *barrier = (struct barrier *)request->object;
+  struct message *reply = &request->hub->reply;
+  reply->word[0] = (int64_t)generation;
+  if (barrier->word && seat->standing == STANDING_COUNTED &&
+      request->message.word[SERIAL] != barrier->serial) {
+    reply->word[1] = barrier->serial;
+    reply->word[2] = seat->position;
+    reply->word[3] = barrier->standings[STANDING_COUNTED];
+    reply->value[1] = value_in(blob_hold(barrier->word));
+  }
+  return COORD_OK;
+}
+
+static void withdraw(struct request *request) {
+  struct barrier *barrier = (struct barrier *)request->object;
+  struct seat *seat = find_seat(barrier, request->worker);
+  if ((uint64_t)request->message.word[GENERATION] != barrier->released + 1)
+    return;
+  request->message.word[GENERATION] = 0;
+  if (seat && barrier->parties) {
+    barrier->arrivals--;
+  } else if (seat && has_arrived(seat)) {
+    seat->arrived = 0;
+    barrier->arrivals--;
+    hub_wake(request->hub, barrier->object.id, &next_generation, 1);
+  }
+  if (seat)
+    seat->withdrew = node_now(request->hub->node);
+}
+
+/* Returns whether the request is now an arrival at this generation. Parties are counted by their
+ * waits, so that the tasks of one worker can meet; members by their seats. */
+static bool arrive(struct request *request, struct barrier *barrier, struct seat *seat) {
+  int64_t *generation = &request->message.word[GENERATION];
+  if (*generation && (barrier->parties || has_arrived(seat)))
+    return true;
+  if (!barrier->parties && (has_arrived(seat) || seat->standing == STANDING_JOINING))
+    return false;
+  *generation = (int64_t)barrier->released + 1;
+  seat->arrived = barrier->parties ? 0 : barrier->released + 1;
+  barrier->arrivals++;
+  barrier->once |= request->message.word[ONCE] != 0;
+  return true;
+}
+
+static coord_status wait_at(struct request *request, struct barrier *barrier, struct seat *seat) {
+  uint64_t generation = (uint64_t)request->message.word[GENERATION];
+  if (generation && barrier->word_in_use &&
+      (generation <= barrier->released ||
+       word_check((void *)barrier->word->data, generation) == ARRIVAL_RELEASED))
+    return pass(request, seat, generation);
+  close_word(barrier);
+  if (generation && generation <= barrier->released)
+    return pass(request, seat, generation);
+  if (barrier->stays_open)
+    return pass(request, seat, barrier->released);
+  const struct worker *lost = lost_member(barrier);
+  if (seat->standing == STANDING_OUT || lost) {
+    withdraw(request);
+    if (seat->standing != STANDING_OUT)
+      return request_lost(request, lost);
+    return FAIL(seat->left ? COORD_INVALID : COORD_STOPPED, "%s has %s barrier '%s'",
+                request->worker->name, seat->left ? "left" : "been removed from the group of",
+                OBJECT_NAME(&barrier->object));
+  }
+  if (seat->standing == STANDING_JOINING && !barrier->arrivals)
+    set_standing(seat, STANDING_COUNTED);
+  if (!arrive(request, barrier, seat))
+    return request_wait(request, barrier->object.id, &next_generation, 1);
+  generation = (uint64_t)request->message.word[GENERATION];
+  release_if_complete(request->hub, barrier);
+  if (generation <= barrier->released)
+    return pass(request, seat, generation);
+  return request_wait(request, barrier->object.id, &this_generation, 1);
+}
+
+static coord_status handle(struct request *request) {
+  struct barrier *barrier = (struct barrier *)request->object;
+  uint64_t generation = (uint64_t)request->message.word[GENERATION];
+  if (request->since && generation && generation <= barrier->released && !barrier->word)
+    return pass(request, NULL, generation); /* only the offer of a word needs its seat */
+  struct seat *seat = find_seat(barrier, request->worker);
+  if (!seat)
+    return FAIL(COORD_INVALID, "%s is not a member of barrier '%s'", request->worker->name,
+                OBJECT_NAME(&barrier->object));
+  if (request->message.type == OP_BARRIER_WAIT)
+    return wait_at(request, barrier, seat);
+  seat->left = true;
+  update_seat(request->hub, seat);
+  return COORD_OK;
+}
+
+static bool waits_here(const struct seat *seat) {
+  LIST_EACH (struct request, request, &seat->tie.worker->requests, in_worker)
+    if (request->object == &seat->barrier->object)
+      return true;
+  return has_arrived(seat);
+}
+
+/* One that gave up while this request waited was here too, and is named only if nobody else is. */
+static coord_status missing(struct request *request, struct workers *workers) {
+  const struct barrier *barrier = (struct barrier *)request->object;
+  for (int lenient = 1; lenient >= 0 && !workers->count; lenient--) {
+    TABLE_EACH (struct seat, seat, &barrier->seats, entry) {
+      if (seat->standing < STANDING_COUNTED || seat->tie.worker == request->worker ||
+          (barrier->parties ? waits_here(seat) : has_arrived(seat)) ||
+          (lenient && seat->withdrew >= request->since))
+        continue;
+      TRY(workers_add(workers, seat->tie.worker));
+    }
+  }
+  return COORD_OK;
+}
+
+static void describe(struct request *request, char *text, size_t size) {
+  (void)snprintf(text, size, "barrier '%s'", OBJECT_NAME(request->object));
+}
+
+const struct handlers barrier_handlers = {.handle = handle,
+                                          .withdraw = withdraw,
+                                          .missing = missing,
+                                          .describe = describe,
+                                          .size = sizeof(struct barrier),
+                                          .create = create,
+                                          .join = join,
+                                          .free = free_barrier};

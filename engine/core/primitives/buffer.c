@@ -1,0 +1,101 @@
+#include "core/primitives/buffer.h"
+
+#include "base/limits.h"
+#include "core/hub/objects.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+struct slot {
+  struct entry entry;
+  int64_t index, version;
+  coord_value value;
+};
+
+struct buffer {
+  struct object object;
+  int64_t size;
+  struct table slots; /* those that have been written */
+};
+
+static coord_status create(struct request *request) {
+  return object_size_option(request, 0, "slots", MAX_SLOTS,
+                            &((struct buffer *)request->object)->size);
+}
+
+static void free_buffer(struct hub *hub, struct object *object) {
+  struct buffer *buffer = (struct buffer *)object;
+  TABLE_EACH (struct slot, slot, &buffer->slots, entry) {
+    table_remove(&buffer->slots, &slot->entry);
+    value_drop(&slot->value);
+    free(slot);
+  }
+}
+
+static struct slot *find_slot(const struct request *request) {
+  const struct buffer *buffer = (struct buffer *)request->object;
+  return TABLE_FIND(&buffer->slots, &request->message.word[0], sizeof(int64_t), struct slot, entry);
+}
+
+static coord_status add_slot(struct buffer *buffer, int64_t index, struct slot **slot) {
+  struct slot *made = calloc(1, sizeof *made);
+  if (!made)
+    return FAIL_MEMORY();
+  made->index = index;
+  if (table_add(&buffer->slots, &made->entry, &made->index, sizeof index) != COORD_OK) {
+    free(made);
+    return COORD_LIMIT;
+  }
+  *slot = made;
+  return COORD_OK;
+}
+
+static coord_status put(struct request *request, struct slot *slot) {
+  struct buffer *buffer = (struct buffer *)request->object;
+  const struct message *message = &request->message;
+  if (!slot)
+    TRY(add_slot(buffer, message->word[0], &slot));
+  int64_t version = message_word_or(message, 1, slot->version + (slot->version < INT64_MAX));
+  if (version <= slot->version)
+    return FAIL(COORD_INVALID,
+                "slot %" PRId64 " of buffer '%s' is at version %" PRId64
+                ", so a new version must be higher, not %" PRId64,
+                slot->index, OBJECT_NAME(&buffer->object), slot->version, version);
+  coord_value value;
+  TRY(value_keep(&value, &message->value[0]));
+  value_drop(&slot->value);
+  slot->value = value;
+  request->hub->reply.word[0] = slot->version = version;
+  if (!list_empty(&buffer->object.requests))
+    hub_wake(request->hub, buffer->object.id, &slot->index, sizeof slot->index);
+  return COORD_OK;
+}
+
+static coord_status handle(struct request *request) {
+  const struct buffer *buffer = (struct buffer *)request->object;
+  const struct message *message = &request->message;
+  TRY(object_check_index(&buffer->object, "slot", message->word[0], buffer->size));
+  struct slot *slot = find_slot(request);
+  if (message->type == OP_BUFFER_PUT)
+    return put(request, slot);
+  if (!slot || !slot->version || slot->version <= message->word[1])
+    return request_wait(request, buffer->object.id, &message->word[0], sizeof(int64_t));
+  request->hub->reply.word[0] = slot->version;
+  return value_keep(&request->hub->reply.value[0], &slot->value);
+}
+
+static void describe(struct request *request, char *text, size_t size) {
+  const struct slot *slot = find_slot(request);
+  (void)snprintf(text, size,
+                 "slot %" PRId64 " of buffer '%s' to pass version %" PRId64 " (it is at %" PRId64
+                 ")",
+                 request->message.word[0], OBJECT_NAME(request->object), request->message.word[1],
+                 slot ? slot->version : 0);
+}
+
+const struct handlers buffer_handlers = {.handle = handle,
+                                         .describe = describe,
+                                         .size = sizeof(struct buffer),
+                                         .create = create,
+                                         .free = free_buffer};

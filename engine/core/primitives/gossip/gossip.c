@@ -1,0 +1,592 @@
+#include "core/primitives/gossip/gossip.h"
+
+#include "base/limits.h"
+#include "core/primitives/gossip/average.h"
+#include "core/client/opening.h"
+#include "core/primitives/gossip/schedule.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* Outside gala, how many more messages than `staleness` an edge may hold, and the most of all.
+ * Past the slack, it holds no more than UNREAD_BYTES. */
+enum { UNREAD_SLACK = 4, UNREAD_MAX = 1024, UNREAD_BYTES = 256 << 20 };
+enum { RANK, ROUND, JOINING, WEIGHT };
+
+#define DESTROYED "the gossip has been destroyed"
+
+struct neighbour {
+  struct entry entry;
+  uint32_t rank, worker;
+  enum presence presence;
+  int64_t joining;
+  uint64_t node;
+  char *address;
+  int64_t next_round;  /* it will send no earlier one */
+  int64_t first_round; /* the one it said it was at, if either is a replacement */
+  int64_t rounds_sent; /* once it has left */
+  int64_t unread;      /* of the messages sent to it */
+  char *outage;        /* why messages between the two have been lost, if they have */
+};
+
+struct gossip {
+  struct entry entry;
+  uint64_t id;
+  coord_client *client;
+  struct schedule schedule;
+  enum gossip_mode mode;
+  int64_t staleness, joining;
+  struct table neighbours;
+  struct list inbox; /* by round, then rank, so that sums have one order */
+  int64_t sent, merged, skipped;
+  uint64_t message_size; /* of the last that it sent */
+  double weight;
+  coord_value owed;
+  coord_op *mixing;
+  bool has_merged, has_had_outage;
+  bool merge_untold; /* a mix that timed out may have merged, which the next one then tells */
+  const char *ended; /* why it can no longer be used */
+};
+
+const char *gossip_mode_name(int64_t mode) {
+  static const char *const names[MODE_COUNT] = {"gala", "sync", "push_sum"};
+  return mode >= 0 && mode < MODE_COUNT ? names[mode] : "unknown";
+}
+
+static struct gossip *find_gossip(const coord_client *client, uint64_t id) {
+  return TABLE_FIND(&client->gossips, &id, sizeof id, struct gossip, entry);
+}
+
+static coord_status gossip_of(const coord_op *op, struct gossip **found) {
+  *found = find_gossip(op->client, op->object->id);
+  return *found ? COORD_OK : FAIL(COORD_CLOSED, DESTROYED);
+}
+
+static coord_status add_gossip(coord_client *client, uint64_t id, struct gossip **found) {
+  if ((*found = find_gossip(client, id)))
+    return COORD_OK;
+  struct gossip *gossip = calloc(1, sizeof *gossip);
+  if (!gossip)
+    return FAIL_MEMORY();
+  *gossip = (struct gossip){.id = id, .client = client, .weight = 1};
+  if (table_add(&client->gossips, &gossip->entry, &gossip->id, sizeof id) != COORD_OK) {
+    free(gossip);
+    return COORD_LIMIT;
+  }
+  *found = gossip;
+  return COORD_OK;
+}
+
+static struct neighbour *neighbour_at(const struct gossip *gossip, uint32_t rank) {
+  return TABLE_FIND(&gossip->neighbours, &rank, sizeof rank, struct neighbour, entry);
+}
+
+static coord_status add_neighbour(struct gossip *gossip, uint32_t rank, struct neighbour **found) {
+  if ((*found = neighbour_at(gossip, rank)))
+    return COORD_OK;
+  struct neighbour *neighbour = calloc(1, sizeof *neighbour);
+  if (!neighbour)
+    return FAIL_MEMORY();
+  neighbour->rank = rank;
+  if (table_add(&gossip->neighbours, &neighbour->entry, &neighbour->rank, sizeof rank) !=
+      COORD_OK) {
+    free(neighbour);
+    return COORD_LIMIT;
+  }
+  *found = neighbour;
+  return COORD_OK;
+}
+
+static void end_gossip(struct gossip *gossip, const char *why) {
+  gossip->ended = why;
+  if (gossip->mixing)
+    op_complete(gossip->mixing, FAIL(COORD_CLOSED, "%s", why));
+  letters_free(&gossip->inbox);
+  value_drop(&gossip->owed);
+  schedule_free(&gossip->schedule);
+  TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry) {
+    table_remove(&gossip->neighbours, &neighbour->entry);
+    free(neighbour->address);
+    free(neighbour->outage);
+    free(neighbour);
+  }
+}
+
+static void free_gossip(struct gossip *gossip, const char *why) {
+  end_gossip(gossip, why);
+  table_remove(&gossip->client->gossips, &gossip->entry);
+  free(gossip);
+}
+
+void gossips_free(coord_client *client) {
+  TABLE_EACH (struct gossip, gossip, &client->gossips, entry)
+    free_gossip(gossip, "the client was closed");
+}
+
+static coord_status send_to(struct gossip *gossip, const struct neighbour *neighbour,
+                            enum message_type type, const coord_value *value) {
+  struct node *node = gossip->client->endpoint->node;
+  struct message message = {.type = (uint8_t)type,
+                            .worker = neighbour->worker,
+                            .to = neighbour->node,
+                            .id = gossip->client->worker,
+                            .object = gossip->id,
+                            .word = {gossip->schedule.rank, gossip->sent, gossip->joining,
+                                     float_to_word(gossip->weight)}};
+  if (value)
+    message.value[0] = *value;
+  TRY(node_reach(node, neighbour->node, neighbour->address ? neighbour->address : "",
+                 &message.flags));
+  return node_send(node, &message);
+}
+
+/* Whether the neighbour holds up the sending of a round, or the merging of `round`. */
+static bool holds_up(const struct gossip *gossip, const struct neighbour *neighbour,
+                     enum direction direction, int64_t round) {
+  if (!neighbour || neighbour->presence == PRESENCE_AWAITED)
+    return direction == SENDS_TO || !neighbour || neighbour->next_round <= round;
+  if (direction == HEARS_FROM)
+    return neighbour->next_round <= round && neighbour->presence != PRESENCE_GONE &&
+           (neighbour->presence != PRESENCE_LEFT || neighbour->rounds_sent > round);
+  int64_t room = gossip->staleness < UNREAD_MAX ? gossip->staleness + UNREAD_SLACK : UNREAD_MAX;
+  if ((uint64_t)neighbour->unread * gossip->message_size >= UNREAD_BYTES)
+    room = UNREAD_SLACK;
+  return neighbour->presence == PRESENCE_IN &&
+         neighbour->unread >= (gossip->mode == MODE_GALA ? 1 : room);
+}
+
+static void name_rank(const struct gossip *gossip, uint32_t rank, char name[MAX_NAME]) {
+  const char *own = gossip->client->name;
+  (void)snprintf(name, MAX_NAME, "%.*s/%" PRIu32, (int)strcspn(own, "/"), own, rank);
+}
+
+/* Counts the peers of a round who hold it up, and writes their names if there is a `list`. */
+static uint32_t holdouts(const struct gossip *gossip, enum direction direction, int64_t round,
+                         coord_value *list) {
+  uint32_t count = 0;
+  uint32_t found = 0;
+  const uint32_t *ranks =
+      round < 0 ? NULL : schedule_peers(&gossip->schedule, round, direction, &count);
+  for (uint32_t i = 0; i < count; i++) {
+    char name[MAX_NAME];
+    if (!holds_up(gossip, neighbour_at(gossip, ranks[i]), direction, round))
+      continue;
+    found++;
+    if (!list)
+      continue;
+    name_rank(gossip, ranks[i], name);
+    (void)value_add_text(list, name);
+  }
+  return found;
+}
+
+static coord_status send_round(struct gossip *gossip, const coord_value *tensors) {
+  uint32_t count = 0;
+  uint32_t present = 0;
+  const uint32_t *ranks = schedule_peers(&gossip->schedule, gossip->sent, SENDS_TO, &count);
+  for (uint32_t i = 0; i < count; i++)
+    present += neighbour_at(gossip, ranks[i])->presence == PRESENCE_IN;
+  coord_value snapshot = {0};
+  if (present)
+    TRY(node_keep(gossip->client->endpoint->node, &snapshot, tensors));
+  gossip->message_size = value_size(tensors);
+  if (gossip->mode == MODE_PUSH_SUM)
+    gossip->weight = fmax(gossip->weight / (present + 1), DBL_MIN);
+  coord_status status = COORD_OK;
+  for (uint32_t i = 0; i < count && status == COORD_OK; i++) {
+    struct neighbour *neighbour = neighbour_at(gossip, ranks[i]);
+    if (neighbour->presence == PRESENCE_IN) {
+      neighbour->unread++;
+      status = send_to(gossip, neighbour, MSG_GOSSIP, &snapshot);
+    }
+  }
+  gossip->sent++;
+  value_drop(&snapshot);
+  return status;
+}
+
+static coord_status send_up_to(struct gossip *gossip, int64_t rounds, const coord_value *tensors) {
+  while (gossip->sent < rounds && !holdouts(gossip, SENDS_TO, gossip->sent, NULL))
+    TRY(send_round(gossip, tensors));
+  return COORD_OK;
+}
+
+static coord_status mix_in(struct gossip *gossip, const coord_value *tensors, size_t count) {
+  const coord_value **others = malloc(count * (sizeof(void *) + 2 * sizeof(double)));
+  if (!others)
+    return FAIL_MEMORY();
+  double *weights = (double *)(others + count);
+  int64_t *ranks = (int64_t *)(weights + count);
+  double total = gossip->weight;
+  size_t taken = 0;
+  LIST_EACH (struct letter, letter, &gossip->inbox, node) {
+    if (taken == count)
+      break;
+    others[taken] = &letter->message.value[0];
+    ranks[taken] = letter->message.word[RANK];
+    total += weights[taken++] = word_to_float(letter->message.word[WEIGHT]);
+  }
+  for (size_t i = 0; i < taken; i++)
+    weights[i] /= total;
+  size_t culprit = 0;
+  coord_status status = blend(tensors, gossip->weight / total, taken, others, weights, &culprit);
+  if (status == COORD_MISMATCH && culprit < taken)
+    error_format("%s and rank %" PRId64 " mix different tensors: %s", gossip->client->name,
+                 ranks[culprit], coord_error_message());
+  if (gossip->mode == MODE_PUSH_SUM && status == COORD_OK)
+    gossip->weight = total;
+  free((void *)others);
+  return status;
+}
+
+/* Frees the first message of the inbox, and its place on the edge that it came by. */
+static void finish_with_first(struct gossip *gossip) {
+  struct letter *letter = LIST_POP(&gossip->inbox, struct letter, node);
+  const struct neighbour *sender = neighbour_at(gossip, (uint32_t)letter->message.word[RANK]);
+  struct message read = {.type = MSG_READ,
+                         .flags = letter->message.flags,
+                         .worker = (uint32_t)letter->message.id,
+                         .to = letter->message.from,
+                         .object = gossip->id,
+                         .word = {gossip->schedule.rank, 0, gossip->joining}};
+  letter_free(letter);
+  if (sender->presence <= PRESENCE_IN)
+    node_tell(gossip->client->endpoint->node, &read);
+}
+
+/* The latest round that the next merge waits for. */
+static int64_t awaited_round(const struct gossip *gossip) {
+  return gossip->mode == MODE_PUSH_SUM ? gossip->merged - gossip->staleness : gossip->merged;
+}
+
+/* A replacement and its neighbours are at different rounds at first. Messages of rounds that the
+ * receiver has passed would fill their edge, and keep back the one that it waits for. */
+static void drop_outdated(struct gossip *gossip) {
+  for (const struct letter *first; (first = LIST_HEAD_OF(&gossip->inbox, struct letter, node)) &&
+                                   first->message.word[ROUND] < awaited_round(gossip);)
+    finish_with_first(gossip);
+}
+
+/* Merges what has come for that round or an earlier one. */
+static coord_status merge_up_to(struct gossip *gossip, coord_op *op, int64_t round) {
+  size_t count = 0;
+  LIST_EACH (struct letter, letter, &gossip->inbox, node) {
+    if (letter->message.word[ROUND] > round)
+      break;
+    count++;
+  }
+  coord_status status = count ? mix_in(gossip, op->state, count) : COORD_OK;
+  gossip->merge_untold |= count > 0;
+  gossip->has_merged |= count > 0;
+  for (; count; count--)
+    finish_with_first(gossip);
+  return status;
+}
+
+static coord_status merge(struct gossip *gossip, coord_op *op) {
+  coord_status status = merge_up_to(gossip, op, gossip->merged);
+  gossip->merged++;
+  gossip->skipped = 0;
+  if (status == COORD_OK && gossip->sent < gossip->merged)
+    status = node_keep(gossip->client->endpoint->node, &gossip->owed, op->state);
+  return status;
+}
+
+/* The round that a mix needs, and in which direction it is held up if it is. */
+static int64_t needed_round(const struct gossip *gossip, enum direction *direction) {
+  *direction = gossip->mode != MODE_GALA && gossip->sent <= gossip->merged ? SENDS_TO : HEARS_FROM;
+  return *direction == SENDS_TO ? gossip->sent : awaited_round(gossip);
+}
+
+static coord_status advance_mix(struct gossip *gossip, coord_op *op, bool *finished) {
+  enum direction direction = SENDS_TO;
+  TRY(send_up_to(gossip, gossip->merged + 1, op->state));
+  int64_t round = needed_round(gossip, &direction);
+  if (!holdouts(gossip, direction, round, NULL)) {
+    value_drop(&gossip->owed);
+    return merge(gossip, op);
+  }
+  /* It takes in late shares while it waits for room, or a ring of full edges would be stuck. */
+  if (gossip->mode == MODE_PUSH_SUM && direction == SENDS_TO)
+    TRY(merge_up_to(gossip, op, gossip->merged - 1));
+  *finished = gossip->mode == MODE_GALA && gossip->skipped < gossip->staleness;
+  gossip->skipped += *finished;
+  return COORD_OK;
+}
+
+/* The two no longer agree on what has been sent, so mixes fail until that neighbour has been
+ * replaced; or once, if it has gone. */
+static void fail_for_outage(struct gossip *gossip) {
+  char name[MAX_NAME];
+  TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry) {
+    if (!gossip->mixing || !neighbour->outage)
+      continue;
+    name_rank(gossip, neighbour->rank, name);
+    error_format("%s cannot mix with %s in gossip '%s': %s", gossip->client->name, name,
+                 gossip->mixing->object->name, neighbour->outage);
+    op_fail_naming(gossip->mixing, COORD_PEER_LOST, "worker", name);
+    if (neighbour->presence <= PRESENCE_IN)
+      continue;
+    neighbour->presence = PRESENCE_GONE;
+    free(neighbour->outage);
+    neighbour->outage = NULL;
+  }
+}
+
+static void advance(struct gossip *gossip) {
+  bool finished = true;
+  if (gossip->has_had_outage)
+    fail_for_outage(gossip);
+  coord_op *op = gossip->mixing;
+  drop_outdated(gossip);
+  if (op) {
+    coord_status status = advance_mix(gossip, op, &finished);
+    if (finished) {
+      op->result.word[0] = gossip->merge_untold;
+      gossip->merge_untold = false;
+      op_complete(op, status);
+    }
+  } else if (value_present(&gossip->owed) &&
+             send_up_to(gossip, gossip->merged, &gossip->owed) != COORD_OK) {
+    endpoint_break(gossip->client->endpoint);
+  }
+  if (gossip->sent >= gossip->merged)
+    value_drop(&gossip->owed);
+}
+
+coord_status gossip_missing(const coord_op *op, coord_value *list) {
+  const struct gossip *gossip = op->parent;
+  enum direction direction = SENDS_TO;
+  int64_t round = needed_round(gossip, &direction);
+  TRY(coord_value_add_list(list, holdouts(gossip, direction, round, NULL)));
+  holdouts(gossip, direction, round, list);
+  return COORD_OK;
+}
+
+static void withdraw(coord_op *op, coord_status status) {
+  struct message failure = {.status = (uint8_t)status};
+  char text[ERROR_TEXT_MAX];
+  struct draft draft;
+  coord_item first = {.data = ""};
+  value_begin(&failure.value[0], &draft);
+  (void)coord_value_add_map(&failure.value[0], 1);
+  (void)value_add_text(&failure.value[0], "missing");
+  coord_reader names = {&failure.value[0], draft.tree.size};
+  if (gossip_missing(op, &failure.value[0]) == COORD_OK &&
+      coord_reader_next(&names, &first) == COORD_OK)
+    (void)coord_reader_next(&names, &first);
+  (void)snprintf(text, sizeof text, "%s while waiting for %.*s in gossip '%s'",
+                 withdrawal_phrase(status), (int)first.size, first.data, op->object->name);
+  message_name(&failure, text);
+  op_answer(op, &failure);
+  value_drop(&failure.value[0]);
+}
+
+static void release(coord_op *op) {
+  ((struct gossip *)op->parent)->mixing = NULL;
+  coord_value_free(op->state);
+}
+
+coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
+  struct gossip *gossip = NULL;
+  TRY(gossip_of(op, &gossip));
+  if (gossip->ended)
+    return FAIL(COORD_CLOSED, "%s", gossip->ended);
+  if (gossip->mixing)
+    return FAIL(COORD_INVALID, "another mix of gossip '%s' is under way", op->object->name);
+  if (op->flags & FLAG_STOPPED)
+    return FAIL(COORD_STOPPED, "%s is being stopped, and can mix no more", op->client->name);
+  TRY(op_hold_tensors(op, tensors));
+  TRY(blend_check(tensors));
+  if (gossip->mode == MODE_GALA)
+    TRY(send_up_to(gossip, gossip->sent + 1, tensors));
+  gossip->mixing = op;
+  op->client->meets = true;
+  op->parent = gossip;
+  op->release = release;
+  op->withdraw = withdraw;
+  advance(gossip);
+  return COORD_OK;
+}
+
+coord_status gossip_leave(coord_op *op) {
+  struct gossip *gossip = NULL;
+  TRY(gossip_of(op, &gossip));
+  TRY(op_request(op, &(struct message){.type = OP_GOSSIP_LEAVE, .word = {gossip->sent}}));
+  end_gossip(gossip, "this worker has left the gossip");
+  return COORD_OK;
+}
+
+/* A replacement knows nothing of the round the others are at, nor they of its: each says. */
+static coord_status say_round(struct gossip *gossip, const struct neighbour *neighbour) {
+  bool replaced = gossip->joining > 1 || neighbour->joining > 1;
+  if (!replaced || neighbour->presence != PRESENCE_IN)
+    return COORD_OK;
+  return send_to(gossip, neighbour, MSG_GOSSIP, NULL);
+}
+
+/* A replacement that has yet to merge goes on from the latest round that it has heard of. */
+static coord_status catch_up(struct gossip *gossip) {
+  int64_t before = gossip->sent;
+  if (gossip->joining < 2 || gossip->has_merged)
+    return COORD_OK;
+  TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
+    if (neighbour->first_round > gossip->sent)
+      gossip->sent = gossip->merged = neighbour->first_round;
+  if (gossip->sent > before)
+    TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
+      TRY(say_round(gossip, neighbour));
+  return COORD_OK;
+}
+
+static coord_status begin(coord_op *op, const struct message *reply) {
+  struct gossip *gossip = NULL;
+  op->object->id = reply->object;
+  TRY(add_gossip(op->client, reply->object, &gossip));
+  if (gossip->joining || gossip->ended)
+    return COORD_OK;
+  schedule_free(&gossip->schedule);
+  TRY(schedule_read(&gossip->schedule, &op->client->profile));
+  gossip->mode = (enum gossip_mode)reply->word[OPEN_MODE];
+  gossip->staleness = reply->word[OPEN_STALENESS];
+  gossip->joining = reply->word[OPEN_JOINING];
+  return opening_deliver(op->client, reply->object, gossip_receive);
+}
+
+static void opened(coord_op *op, const struct message *reply) {
+  op_complete(op, begin(op, reply));
+}
+
+static coord_status read_mode(struct message *request) {
+  static const char choices[] = "a gossip's mode is \"gala\", \"sync\" or \"push_sum\"";
+  coord_item name;
+  if (!value_present(&request->value[0]))
+    return COORD_OK;
+  TRY(coord_reader_next(&(coord_reader){&request->value[0], 0}, &name));
+  if (name.type != COORD_TYPE_STRING)
+    return FAIL(COORD_INVALID, "%s, not %s", choices, type_phrase(name.type));
+  for (int mode = 0; mode < MODE_COUNT; mode++) {
+    const char *known = gossip_mode_name(mode);
+    if (name.size == strlen(known) && !memcmp(name.data, known, name.size)) {
+      message_give(request, OPEN_MODE, mode);
+      return COORD_OK;
+    }
+  }
+  return FAIL(COORD_INVALID, "%s, not \"%.*s\"", choices, name.size < 80 ? (int)name.size : 80,
+              name.data);
+}
+
+coord_status gossip_open(coord_op *op, struct message *request) {
+  struct schedule schedule;
+  struct draft draft;
+  TRY(read_mode(request));
+  value_begin(&request->value[1], &draft);
+  coord_status status = schedule_read(&schedule, &op->client->profile);
+  if (status == COORD_OK)
+    status = schedule_write_neighbours(&schedule, &request->value[1]);
+  request->word[OPEN_SIZE] = schedule.size;
+  op->on_reply = opened;
+  opening_begin(op);
+  if (status == COORD_OK)
+    status = op_request(op, request);
+  schedule_free(&schedule);
+  value_drop(&request->value[1]);
+  return status;
+}
+
+static coord_status take_presence(struct gossip *gossip, struct neighbour *neighbour,
+                                  const struct message *notice) {
+  neighbour->presence = (enum presence)notice->word[1];
+  neighbour->rounds_sent = notice->word[3];
+  if (neighbour->presence != PRESENCE_IN)
+    return COORD_OK;
+  neighbour->node = (uint64_t)notice->word[3];
+  neighbour->worker = (uint32_t)notice->id;
+  free(neighbour->address);
+  neighbour->address = NULL;
+  TRY(value_to_text(&notice->value[0], &neighbour->address));
+  return say_round(gossip, neighbour);
+}
+
+static coord_status take_round(struct gossip *gossip, struct neighbour *neighbour,
+                               const struct message *message) {
+  struct letter *letter = NULL;
+  int64_t round = message->word[ROUND];
+  if (round < 0 || round == INT64_MAX)
+    return FAIL(COORD_INVALID, "it sent a round that cannot be");
+  neighbour->node = message->from;
+  neighbour->next_round = round + value_present(&message->value[0]);
+  if (!value_present(&message->value[0])) {
+    neighbour->first_round = round;
+    return catch_up(gossip);
+  }
+  TRY(letter_new(message, &letter));
+  struct list *after = gossip->inbox.prev ? gossip->inbox.prev : &gossip->inbox;
+  for (; after != &gossip->inbox; after = after->prev) {
+    const int64_t *word = CONTAINER(after, struct letter, node)->message.word;
+    if (word[ROUND] < round || (word[ROUND] == round && word[RANK] < neighbour->rank))
+      break;
+  }
+  list_insert_after(after, &letter->node);
+  return COORD_OK;
+}
+
+coord_status gossip_receive(coord_client *client, const struct message *message) {
+  struct gossip *gossip = find_gossip(client, message->object);
+  bool notice = message->type == MSG_MEMBER;
+  struct neighbour *neighbour = gossip && notice && message->word[1] == PRESENCE_GONE
+                                    ? neighbour_at(gossip, (uint32_t)message->word[RANK])
+                                    : NULL;
+  if (neighbour && neighbour->node) {
+    node_drain(client->endpoint->node, neighbour->node); /* what it sent before it went counts */
+    gossip = find_gossip(client, message->object);
+  }
+  if (!gossip)
+    return opening_hold(client, message);
+  if (notice && message->word[1] == PRESENCE_DESTROYED) {
+    free_gossip(gossip, DESTROYED);
+    return COORD_OK;
+  }
+  if (gossip->ended)
+    return COORD_OK;
+  TRY(add_neighbour(gossip, (uint32_t)message->word[RANK], &neighbour));
+  if (message->word[JOINING] < neighbour->joining)
+    return COORD_OK;
+  if (message->word[JOINING] > neighbour->joining) {
+    neighbour->joining = message->word[JOINING];
+    neighbour->presence = PRESENCE_AWAITED;
+    neighbour->next_round = neighbour->unread = 0;
+    free(neighbour->outage);
+    neighbour->outage = NULL;
+  }
+  if (notice)
+    TRY(take_presence(gossip, neighbour, message));
+  else if (message->type == MSG_GOSSIP)
+    TRY(take_round(gossip, neighbour, message));
+  else if (neighbour->unread)
+    neighbour->unread--;
+  advance(gossip);
+  return COORD_OK;
+}
+
+static void unlink_neighbour(struct gossip *gossip, struct neighbour *neighbour,
+                             const char *outage) {
+  if (!outage && neighbour->presence != PRESENCE_AWAITED)
+    neighbour->presence = PRESENCE_GONE;
+  if (!outage || neighbour->outage)
+    return;
+  gossip->has_had_outage = true;
+  if (!(neighbour->outage = text_copy(outage, strlen(outage))))
+    endpoint_break(gossip->client->endpoint);
+}
+
+void gossips_unlinked(coord_client *client, uint64_t node, const char *outage) {
+  TABLE_EACH (struct gossip, gossip, &client->gossips, entry) {
+    TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
+      if (neighbour->node == node)
+        unlink_neighbour(gossip, neighbour, outage);
+    advance(gossip);
+  }
+}

@@ -1,0 +1,229 @@
+/* Opening a table, and passing each operation and message to the part that it is for. */
+#include "core/primitives/params/handle.h"
+
+#include "base/dtype.h"
+#include "core/client/opening.h"
+#include "core/primitives/params/params.h"
+#include "core/primitives/params/calls.h"
+#include "core/primitives/params/server.h"
+#include "core/primitives/params/transfer.h"
+
+#include <stdlib.h>
+
+#define DESTROYED "the table has been destroyed"
+
+static struct handle *find_handle(const coord_client *client, uint64_t id) {
+  return TABLE_FIND(&client->params, &id, sizeof id, struct handle, entry);
+}
+
+static coord_status add_handle(coord_client *client, uint64_t id, struct handle **found) {
+  if ((*found = find_handle(client, id)))
+    return COORD_OK;
+  struct handle *handle = calloc(1, sizeof *handle);
+  if (!handle)
+    return FAIL_MEMORY();
+  *handle = (struct handle){.id = id, .client = client};
+  if (table_add(&client->params, &handle->entry, &handle->id, sizeof id) != COORD_OK) {
+    free(handle);
+    return COORD_LIMIT;
+  }
+  *found = handle;
+  return COORD_OK;
+}
+
+static void free_handle(struct handle *handle) {
+  handle->destroyed = true;
+  calls_fail(handle, COORD_CLOSED, DESTROYED);
+  server_free(handle->server);
+  for (uint32_t i = 0; i < handle->post_capacity; i++) {
+    free(handle->posts[i].name);
+    free(handle->posts[i].detail);
+  }
+  free(handle->posts);
+  tickets_free(&handle->legs);
+  table_remove(&handle->client->params, &handle->entry);
+  free(handle);
+}
+
+void params_free(coord_client *client) {
+  TABLE_EACH (struct handle, handle, &client->params, entry)
+    free_handle(handle);
+}
+
+void handle_nudge(struct handle *handle) {
+  struct message nudge = {
+      .worker = handle->client->worker, .to = node_of(handle)->id, .object = handle->id};
+  if (handle->nudged || handle->destroyed)
+    return;
+  handle->nudged = true;
+  head_write(&nudge, (struct head){.kind = KIND_NUDGE});
+  node_tell(node_of(handle), &nudge);
+}
+
+static coord_status make_posts(struct handle *handle, size_t count) {
+  uint32_t had = handle->post_capacity;
+  TRY(ARRAY_RESERVE(handle->posts, handle->post_capacity, count));
+  memset(handle->posts + had, 0, (handle->post_capacity - had) * sizeof *handle->posts);
+  return COORD_OK;
+}
+
+static coord_status take_terms(coord_op *op, const struct message *reply) {
+  struct handle *handle = NULL;
+  coord_reader reader = {&reply->value[0], 0};
+  coord_item item;
+  int64_t term[TERMS];
+  op->object->id = reply->object;
+  TRY(add_handle(op->client, reply->object, &handle));
+  if (handle->session)
+    return COORD_OK;
+  TRY(reader_expect(&reader, COORD_TYPE_LIST, &item));
+  for (int i = 0; i < TERMS; i++) {
+    TRY(reader_expect(&reader, COORD_TYPE_INT, &item));
+    term[i] = item.integer;
+  }
+  if (term[TERM_DTYPE] < 0 || term[TERM_DTYPE] >= DTYPE_COUNT || term[TERM_SERVERS] < 1 ||
+      term[TERM_SERVERS] > MAX_SERVERS || term[TERM_INDEX] >= term[TERM_SERVERS])
+    return FAIL(COORD_INVALID, "the coordinator described a table that cannot be");
+  TRY(make_posts(handle, (size_t)term[TERM_SERVERS]));
+  handle->layout = (struct layout){(coord_dtype)term[TERM_DTYPE], (uint32_t)term[TERM_WIDTH]};
+  handle->servers = (uint32_t)term[TERM_SERVERS];
+  handle->staleness = term[TERM_STALENESS];
+  handle->clock = term[TERM_CLOCK];
+  if (term[TERM_INDEX] >= 0)
+    TRY(server_make(handle, (uint32_t)term[TERM_INDEX], term[TERM_REPLACES]));
+  handle->session = (uint32_t)term[TERM_SESSION];
+  return opening_deliver(op->client, reply->object, params_receive);
+}
+
+static void opened(coord_op *op, const struct message *reply) {
+  op_complete(op, take_terms(op, reply));
+}
+
+static coord_status read_dtype(struct message *request) {
+  static const char choices[] =
+      "`dtype` of a table is the name of a type of number, such as \"f32\"";
+  const coord_value given = request->value[2];
+  coord_item name;
+  request->value[2] = (coord_value){0};
+  if (!value_present(&given))
+    return COORD_OK;
+  TRY(coord_reader_next(&(coord_reader){&given, 0}, &name));
+  if (name.type != COORD_TYPE_STRING)
+    return FAIL(COORD_INVALID, "%s, not %s", choices, type_phrase(name.type));
+  for (int dtype = COORD_BOOL + 1; dtype < DTYPE_COUNT; dtype++) {
+    const char *known = coord_dtype_name((coord_dtype)dtype);
+    if (name.size == strlen(known) && !memcmp(name.data, known, name.size)) {
+      message_give(request, OPTION_DTYPE, dtype);
+      return COORD_OK;
+    }
+  }
+  return FAIL(COORD_INVALID, "%s, not \"%.*s\"", choices, name.size < 80 ? (int)name.size : 80,
+              name.data);
+}
+
+coord_status params_open(coord_op *op, struct message *request) {
+  TRY(read_dtype(request));
+  op->on_reply = opened;
+  opening_begin(op);
+  return op_request(op, request);
+}
+
+static coord_status begin(struct handle *handle, coord_op *op, const coord_arg *args) {
+  bool serves = op->code >= OP_PARAMS_SERVE;
+  if (serves && !handle->server)
+    return FAIL(COORD_INVALID, "%s is not one of its servers", op->client->name);
+  if (serves)
+    return server_begin(handle->server, op, args);
+  if (op->flags & FLAG_STOPPED)
+    return FAIL(COORD_STOPPED, "%s is being stopped", op->client->name);
+  if (op->code == OP_PARAMS_SAVE || op->code == OP_PARAMS_LOAD)
+    return transfer_begin(handle, op, &args[0]);
+  return call_begin(handle, op, args);
+}
+
+coord_status params_begin(coord_op *op, const coord_arg *args) {
+  struct handle *handle = find_handle(op->client, op->object->id);
+  coord_status status =
+      handle && handle->session ? begin(handle, op, args) : FAIL(COORD_CLOSED, DESTROYED);
+  if (status != COORD_OK)
+    error_format("%s on params '%s': %s", operations[op->code].public.verb, op->object->name,
+                 coord_error_message());
+  return status;
+}
+
+static coord_status take_post(struct handle *handle, const struct message *notice) {
+  struct head head = head_of(notice);
+  if (head.number >= MAX_SERVERS || head.standing > SERVER_ENDED)
+    return FAIL(COORD_INVALID, "it told of a server that cannot be");
+  uint32_t index = (uint32_t)head.number;
+  TRY(make_posts(handle, index + 1));
+  if (handle->posts[index].standing == SERVER_PRESENT) {
+    handle->posts[index].standing = SERVER_AWAITED;
+    calls_lose(handle, index, "was lost", "it has ended");
+  }
+  struct post *post = &handle->posts[index];
+  free(post->name);
+  free(post->detail);
+  *post = (struct post){.worker = head.worker, .node = notice->id};
+  if (!(post->name = text_copy(notice->name ? notice->name : "", notice->name_size)))
+    return FAIL_MEMORY();
+  TRY(value_to_text(&notice->value[0], &post->detail));
+  post->standing = (enum standing)head.standing;
+  handle->epoch = head.session > handle->epoch ? head.session : handle->epoch;
+  handle_nudge(handle);
+  return COORD_OK;
+}
+
+/* The node of the server or the client whose end a notice tells of, or 0. */
+static uint64_t ended_node(const struct handle *handle, const struct message *notice) {
+  struct head head = head_of(notice);
+  if (head.kind == KIND_SERVER && head.number < handle->servers &&
+      handle->posts[head.number].standing == SERVER_PRESENT)
+    return handle->posts[head.number].node;
+  return head.kind == KIND_ENDED ? notice->id : 0;
+}
+
+coord_status params_receive(coord_client *client, const struct message *message) {
+  struct handle *handle = find_handle(client, message->object);
+  enum kind kind = head_of(message).kind;
+  if (kind > KIND_NUDGE || (kind <= KIND_DESTROYED && message->from != HUB_ID))
+    return FAIL(COORD_INVALID, "it sent a message about a table that it may not send");
+  if (handle && ended_node(handle, message)) {
+    node_drain(node_of(handle), ended_node(handle, message)); /* what it sent first counts */
+    handle = find_handle(client, message->object);
+  }
+  if (!handle)
+    return opening_hold(client, message);
+  switch (kind) {
+  case KIND_SERVER:
+    return take_post(handle, message);
+  case KIND_DESTROYED:
+    free_handle(handle);
+    return COORD_OK;
+  case KIND_ANSWER:
+    calls_take_answer(handle, message);
+    return COORD_OK;
+  case KIND_NUDGE:
+    handle->nudged = false;
+    calls_advance(handle);
+    if (handle->server)
+      server_work(handle->server);
+    return COORD_OK;
+  default:
+    if (!handle->server)
+      return FAIL(COORD_INVALID, "it sent a request to a worker that is not a server");
+    return server_receive(handle->server, message);
+  }
+}
+
+void params_unlinked(struct endpoint *endpoint, uint64_t node, const char *reason, bool lives) {
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
+    TABLE_EACH (struct handle, handle, &client->params, entry) {
+      for (uint32_t i = 0; i < handle->servers; i++)
+        if (handle->posts[i].standing == SERVER_PRESENT && handle->posts[i].node == node)
+          calls_lose(handle, i, lives ? "is out of reach" : "was lost", reason);
+      if (handle->server)
+        server_unlinked(handle->server, node);
+    }
+  }
+}

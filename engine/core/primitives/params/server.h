@@ -1,0 +1,51 @@
+/* A worker's part as a server of one table. It takes one request at a time to its end: of those
+ * that have arrived, the one with the highest priority, and among equals the earliest. */
+#ifndef CORE_PRIMITIVES_PARAMS_SERVER_H
+#define CORE_PRIMITIVES_PARAMS_SERVER_H
+
+#include "core/primitives/params/handle.h"
+#include "core/primitives/params/update.h"
+
+struct server {
+  struct handle *handle;
+  uint32_t index;
+  struct shard shards[SECTIONS];
+  struct rule rule;
+  bool has_served;
+  bool lacks_rows; /* it replaces another, and has neither loaded nor been told to start afresh */
+  coord_op *serving;
+  struct list queue;  /* letters */
+  struct timer pause; /* after much work, while what has arrived meanwhile is taken in */
+
+  /* The user's function: a wait for its next batch, and the push that it is working on. */
+  coord_op *taker;
+  struct letter *lent;
+  struct batch stored;
+
+  /* freeze.c */
+  struct list orders; /* letters */
+  struct table sessions;
+  uint32_t frozen_for; /* a session, or 0 */
+  struct letter *cut;  /* until it is answered */
+  struct shard staged[SECTIONS];
+};
+
+coord_status server_make(struct handle *handle, uint32_t index, bool replaces);
+void server_free(struct server *server);
+
+/* PEER_LOST while it lacks its rows. */
+coord_status server_check_rows(const struct server *server);
+
+/* Starts OP_PARAMS_SERVE, NEXT_BATCH or FINISH_BATCH. */
+coord_status server_begin(struct server *server, coord_op *op, const coord_arg *args);
+
+coord_status server_receive(struct server *server, const struct message *message);
+void server_unlinked(struct server *server, uint64_t node);
+void server_work(struct server *server);
+
+/* Answers a request and frees it: with `head` and `batch`, which is dropped, or with a failure and
+ * the thread's message. */
+void server_answer(struct server *server, struct letter *request, coord_status status,
+                   struct head head, struct batch *batch);
+
+#endif

@@ -1,0 +1,259 @@
+#include "core/primitives/queue.h"
+
+#include "base/limits.h"
+#include "core/bulk/refs.h"
+#include "core/hub/objects.h"
+#include "core/hub/roster.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { MOST_LISTED = 1000 };
+
+struct queue {
+  struct object object;
+  int64_t capacity, queued, leased;
+  int64_t last_number; /* of its items, in the order that they were put */
+  bool closed;
+  struct list items, leases;
+  struct list in_transit; /* have been got, and their values have yet to reach their readers */
+  struct tickets tickets;
+};
+
+struct item {
+  struct list node;
+  struct queue *queue;
+  coord_value value;
+  struct tie holder;
+  uint64_t ticket;
+  int64_t number;
+  bool in_transit, unconfirmed;
+};
+
+static const char readers = 'r';
+static const char writers = 'w';
+
+static coord_status create(struct request *request) {
+  return object_size_option(request, 0, "capacity", MAX_SLOTS,
+                            &((struct queue *)request->object)->capacity);
+}
+
+static void free_item(struct item *item) {
+  tie_cut(&item->holder);
+  value_drop(&item->value);
+  free(item);
+}
+
+static void free_queue(struct hub *hub, struct object *object) {
+  struct queue *queue = (struct queue *)object;
+  for (struct item *item; (item = LIST_POP(&queue->items, struct item, node));)
+    free_item(item);
+  for (struct item *item; (item = LIST_POP(&queue->leases, struct item, node));)
+    free_item(item);
+  for (struct item *item; (item = LIST_POP(&queue->in_transit, struct item, node));)
+    free_item(item);
+  tickets_free(&queue->tickets);
+}
+
+/* Wakes the first in each line who can go on; when that one has been served, it wakes the next. */
+static void wake_next(struct hub *hub, struct queue *queue) {
+  if (list_empty(&queue->object.requests))
+    return;
+  if (queue->queued || (queue->closed && !queue->leased))
+    hub_wake_first(hub, queue->object.id, &readers, 1);
+  if (queue->closed || queue->queued + queue->leased < queue->capacity)
+    hub_wake_first(hub, queue->object.id, &writers, 1);
+}
+
+/* Every queue issues the same tickets, so those that holders see are masked by the queue's id. */
+static uint64_t masked(const struct queue *queue, uint64_t ticket) {
+  return ticket ^ (queue->object.id * UINT64_C(0x9e3779b97f4a7c15)) >> 12;
+}
+
+/* Items that come back keep their order among themselves, and go before all others. */
+static void put_back(struct queue *queue, struct item *item) {
+  struct list *before = &queue->items;
+  LIST_EACH (struct item, each, &queue->items, node) {
+    if (each->number > item->number)
+      break;
+    before = &each->node;
+  }
+  list_insert_after(before, &item->node);
+}
+
+static void end_lease(struct item *item, bool again) {
+  struct queue *queue = item->queue;
+  tickets_withdraw(&queue->tickets, item->ticket);
+  tie_cut(&item->holder);
+  list_remove(&item->node);
+  queue->leased -= !item->in_transit;
+  if (!again) {
+    free_item(item);
+    return;
+  }
+  if (item->in_transit)
+    put_back(queue, item);
+  else
+    list_insert_after(&queue->items, &item->node);
+  item->in_transit = item->unconfirmed = false;
+  queue->queued++;
+}
+
+static void holder_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
+  struct item *item = CONTAINER(tie, struct item, holder);
+  if (tie->worker->state == WORKER_ATTACHED)
+    return;
+  struct queue *queue = item->queue;
+  end_lease(item, !item->in_transit || item->unconfirmed); /* else its reader may have had it */
+  object_wake_all(&queue->object);
+}
+
+/* An item that its reader gives back has had its place, so the queue takes it, full or closed. */
+static coord_status put(struct request *request, struct queue *queue) {
+  bool back = message_has(&request->message, ITEM_NUMBER);
+  if (queue->closed && !back)
+    return FAIL(COORD_CLOSED, "queue '%s' is closed", OBJECT_NAME(&queue->object));
+  if (queue->queued + queue->leased >= queue->capacity && !back)
+    return request_wait(request, queue->object.id, &writers, 1);
+  struct item *item = calloc(1, sizeof *item);
+  coord_status status = item ? value_keep(&item->value, &request->message.value[0]) : FAIL_MEMORY();
+  if (status != COORD_OK) {
+    free(item);
+    return status;
+  }
+  item->queue = queue;
+  item->number = back ? request->message.word[ITEM_NUMBER] : ++queue->last_number;
+  if (back)
+    put_back(queue, item);
+  else
+    list_append(&queue->items, &item->node);
+  queue->queued++;
+  return COORD_OK;
+}
+
+/* A guest can be given up while it lives, with a reply on its way. So its get returns only after it
+ * has confirmed the item, and until then that goes back if the guest goes. */
+static bool must_confirm(const struct request *request) {
+  uint64_t reader = request->message.from;
+  const struct link *link = host_of(reader) ? NULL : node_link(request->hub->node, reader);
+  return link && !link->shared;
+}
+
+static coord_status take(struct request *request, struct queue *queue, bool lease) {
+  struct item *item = LIST_HEAD_OF(&queue->items, struct item, node);
+  if (!item && queue->closed && !queue->leased)
+    return FAIL(COORD_CLOSED, "queue '%s' is closed, and empty", OBJECT_NAME(&queue->object));
+  if (!item)
+    return request_wait(request, queue->object.id, &readers, 1);
+  /* An item whose value is lost goes as if it had been got, and its reply fails. One whose value
+   * has to be fetched is kept, so that it can go back if that fails. */
+  bool unconfirmed = !lease && must_confirm(request);
+  bool is_kept =
+      claim_check(request->hub, &item->value) == COORD_OK &&
+      (lease || unconfirmed || claim_is_away(request->hub, &item->value, request->message.from));
+  if (is_kept)
+    TRY(tickets_issue(&queue->tickets, item, &item->ticket));
+  (void)value_keep(&request->hub->reply.value[0], &item->value); /* it only takes a reference */
+  list_remove(&item->node);
+  queue->queued--;
+  if (!lease)
+    request->hub->reply.word[ITEM_NUMBER] = item->number;
+  if (!is_kept) {
+    free_item(item);
+    return COORD_OK;
+  }
+  item->in_transit = !lease;
+  request->hub->reply.word[ITEM_UNCONFIRMED] = item->unconfirmed = unconfirmed;
+  queue->leased += lease;
+  list_append(lease ? &queue->leases : &queue->in_transit, &item->node);
+  /* Ties are visited newest first here, so a lost holder's items return in their old order. */
+  tie_to(&item->holder, request->worker, holder_changed);
+  list_remove(&item->holder.in_worker);
+  list_insert_after(&request->worker->ties, &item->holder.in_worker);
+  request->hub->reply.word[0] = (int64_t)masked(queue, item->ticket);
+  return COORD_OK;
+}
+
+static coord_status settle_lease(struct request *request, struct queue *queue) {
+  struct item *item =
+      tickets_find(&queue->tickets, masked(queue, (uint64_t)request->message.word[0]));
+  if (!item)
+    return FAIL(COORD_NOT_FOUND,
+                "queue '%s' has no lease with ticket %" PRId64
+                ": it was acknowledged or released, or its holder ended",
+                OBJECT_NAME(&queue->object), request->message.word[0]);
+  end_lease(item, request->message.type == OP_QUEUE_RELEASE);
+  return COORD_OK;
+}
+
+static coord_status act(struct request *request, struct queue *queue) {
+  switch (request->message.type) {
+  case OP_QUEUE_PUT:
+    return put(request, queue);
+  case OP_QUEUE_GET:
+  case OP_QUEUE_LEASE:
+    return take(request, queue, request->message.type == OP_QUEUE_LEASE);
+  case OP_QUEUE_SIZE:
+    request->hub->reply.word[0] = queue->queued + queue->leased;
+    return COORD_OK;
+  case OP_QUEUE_CLOSE:
+    queue->closed = true;
+    return COORD_OK;
+  default:
+    return settle_lease(request, queue);
+  }
+}
+
+static coord_status handle(struct request *request) {
+  struct queue *queue = (struct queue *)request->object;
+  coord_status status = act(request, queue);
+  if (status != WAITING)
+    wake_next(request->hub, queue);
+  return status;
+}
+
+static void describe(struct request *request, char *text, size_t size) {
+  const struct queue *queue = (struct queue *)request->object;
+  char leased[48] = "";
+  if (queue->leased)
+    (void)snprintf(leased, sizeof leased, ", %" PRId64 " leased", queue->leased);
+  (void)snprintf(text, size, "%s queue '%s' (size %" PRId64 " of %" PRId64 "%s)",
+                 request->message.type == OP_QUEUE_PUT ? "room in" : "an item from",
+                 OBJECT_NAME(&queue->object), queue->queued + queue->leased, queue->capacity,
+                 leased);
+}
+
+static coord_status write_queue(const struct queue *queue, coord_value *list) {
+  (void)coord_value_add_map(list, 5);
+  (void)value_add_text(list, "name");
+  (void)value_add_text(list, OBJECT_NAME(&queue->object));
+  (void)value_add_text(list, "size");
+  (void)coord_value_add_int(list, queue->queued + queue->leased);
+  (void)value_add_text(list, "capacity");
+  (void)coord_value_add_int(list, queue->capacity);
+  (void)value_add_text(list, "leased");
+  (void)coord_value_add_int(list, queue->leased);
+  (void)value_add_text(list, "closed");
+  return coord_value_add_bool(list, queue->closed);
+}
+
+coord_status queues_write(struct hub *hub, coord_value *list) {
+  size_t count = 0;
+  LIST_EACH (struct object, object, &hub->all_objects, in_hub)
+    count += object->family == FAMILY_QUEUE && count < MOST_LISTED;
+  TRY(coord_value_add_list(list, count));
+  LIST_EACH (struct object, object, &hub->all_objects, in_hub) {
+    if (count && object->family == FAMILY_QUEUE) {
+      TRY(write_queue((struct queue *)object, list));
+      count--;
+    }
+  }
+  return COORD_OK;
+}
+
+const struct handlers queue_handlers = {.handle = handle,
+                                        .describe = describe,
+                                        .size = sizeof(struct queue),
+                                        .create = create,
+                                        .free = free_queue};

@@ -1,0 +1,14 @@
+/* `call_all`: one call to each worker of a selector, under one deadline. Each result stands alone:
+ * a failure or a timeout is an entry in the list, and loses none of the others. */
+#ifndef CORE_PRIMITIVES_RPC_CALL_ALL_H
+#define CORE_PRIMITIVES_RPC_CALL_ALL_H
+
+#include "core/client/endpoint.h"
+
+coord_status gather_begin(coord_op *op, const coord_arg *args);
+
+/* Writes the list of those who have yet to answer. */
+coord_status gather_missing(const coord_op *op, coord_value *list);
+const char *gather_method(const coord_op *op);
+
+#endif

@@ -1,0 +1,354 @@
+/* The life of a team's call, and its dealings with the hub (hub.h). */
+#include "core/node/channel/channel.h"
+#include "core/gpu/import.h"
+#include "core/primitives/team/member.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* A call attends when two reviews in a row have found it. */
+#define REVIEW_EVERY MILLISECOND
+
+/* The hub may know of a member's end before what it last sent is here. That has this long to come,
+ * unless it is known that there is something. */
+#define PATIENCE (2 * SECOND)
+
+static struct node *node_of(const struct team *team) {
+  return team->client->endpoint->node;
+}
+
+void team_note(struct team *team, enum team_note kind, int64_t number, const struct message *more) {
+  struct draft draft;
+  struct message note = {
+      .type = OP_TEAM_LEAVE,
+      .flags = FLAG_QUIET,
+      .to = HUB_ID,
+      .worker = team->client->worker,
+      .object = team->object,
+      .word = {[NOTE_LINEUP] = (int64_t)team->lineup, [NOTE_NUMBER] = number, [NOTE_KIND] = kind}};
+  if (more) {
+    note.name = more->name;
+    note.name_size = more->name_size;
+    note.value[1] = more->value[1];
+  }
+  value_begin(&note.value[0], &draft);
+  if (coord_value_add_int(&note.value[0], team->rank) == COORD_OK)
+    node_tell(node_of(team), &note);
+  else
+    endpoint_break(team->client->endpoint);
+  value_drop(&note.value[0]);
+}
+
+static void forget_request(coord_op *op) {
+  tickets_withdraw(&op->client->endpoint->tickets, op->ticket);
+  op->ticket = 0;
+}
+
+static bool needs_chart(const struct call *call) {
+  return call->mate ? call->op->code == OP_TEAM_SEND && !call->mate->node : !call->team->tree;
+}
+
+static void withdraw(coord_op *op, coord_status status);
+
+/* Replaces the request that the hub holds for the call, if there is one. */
+static void attend(struct call *call, const struct mate *cut) {
+  coord_op *op = call->op;
+  struct draft draft;
+  struct message request = {.type = (uint8_t)op->code,
+                            .word = {[ATTEND_LINEUP] = (int64_t)call->team->lineup,
+                                     [ATTEND_NUMBER] = call->mate ? call->mate->rank : call->number,
+                                     [ATTEND_CHART] = needs_chart(call)}};
+  if (op->ticket) {
+    op_withdraw_request(op, COORD_CANCELLED);
+    forget_request(op);
+  }
+  if (cut)
+    message_give(&request, ATTEND_CUT, cut->rank);
+  value_begin(&request.value[0], &draft);
+  if (coord_value_add_int(&request.value[0], call->team->rank) != COORD_OK ||
+      op_request(op, &request) != COORD_OK)
+    endpoint_break(op->client->endpoint);
+  else if (call->withdrawal != COORD_OK)
+    op_withdraw_request(op, call->withdrawal);
+  op->withdraw = withdraw;
+  value_drop(&request.value[0]);
+}
+
+static void advance(struct team *team, struct mate *mate) {
+  if (mate)
+    post_advance(team, mate);
+  else
+    collectives_advance(team);
+}
+
+/* Sets what later collectives fail with. A loss is repeated as it is. */
+static void break_team(struct team *team, const struct call *call, const struct message *failure) {
+  char text[ERROR_TEXT_MAX];
+  struct message later = *failure;
+  if (failure->status != COORD_PEER_LOST) {
+    team_note(team, NOTE_GAVE_UP, call->number, NULL);
+    (void)snprintf(text, sizeof text,
+                   "team '%s' is broken until its members open it again, since collective %" PRId64
+                   " failed: %.*s",
+                   call->op->object->name, call->number, NAME_OF(failure));
+    later = (struct message){.status = COORD_CLOSED};
+    message_name(&later, text);
+  }
+  team->known_broken = true;
+  message_drop(&team->failure);
+  (void)message_keep(&team->failure, &later);
+}
+
+static void fail(struct call *call, const struct message *failure) {
+  struct team *team = call->team;
+  if (call->mate)
+    call->mate->post.failed |= failure->status == COORD_PEER_LOST;
+  if (!call->mate && !team->ended) {
+    break_team(team, call, failure);
+    while (team->collectives.prev != &call->in_turn)
+      op_answer(CONTAINER(team->collectives.prev, struct call, in_turn)->op, &team->failure);
+  }
+  op_answer(call->op, failure);
+}
+
+void call_end(struct call *call, coord_status status) {
+  if (status == COORD_OK || status == COORD_MISMATCH) {
+    op_complete(call->op, status == COORD_OK ? cargo_deliver(&call->cargo) : status);
+    return;
+  }
+  struct message failure = {.status = (uint8_t)status};
+  message_name(&failure, coord_error_message());
+  fail(call, &failure);
+}
+
+static void give_verdict(struct call *call) {
+  struct message verdict = call->op->result;
+  call->op->result = (struct message){0};
+  call->mate->post.failed = true;
+  op_answer(call->op, &verdict);
+  message_drop(&verdict);
+}
+
+static bool more_may_come(const struct call *call) {
+  const struct mate *mate = call->mate;
+  return !mate->near && !mate->cut && !mate->post.farewell && mate->flags & FLAG_DIRECT &&
+         (call->op->code == OP_TEAM_SEND ? post_sent(call) : mate->post.heard);
+}
+
+/* Has the channel find out whether its other end is there, and can be reached. */
+static void begin_doubt(struct call *call) {
+  struct node *node = node_of(call->team);
+  struct link *link = node_link(node, call->mate->node);
+  if (link)
+    link_probe(node, link);
+  call->doubted_until = node_now(node) + PATIENCE;
+}
+
+/* A mate that has sent or taken something says farewell, if it lives. */
+static bool is_still_doubted(const struct call *call) {
+  return call->mate->post.heard && node_link(node_of(call->team), call->mate->node);
+}
+
+static void reconsider(struct list *calls) {
+  LIST_EACH (struct call, call, calls, in_turn)
+    if (call->doubted_until && !more_may_come(call))
+      give_verdict(call);
+}
+
+void calls_reconsider(struct mate *mate) {
+  reconsider(&mate->post.sends);
+  reconsider(&mate->post.recvs);
+}
+
+static void review(struct timer *timer) {
+  struct team *team = CONTAINER(timer, struct team, review);
+  int64_t now = node_now(node_of(team));
+  int64_t next = NEVER;
+  LIST_EACH (struct call, call, &team->calls, in_team) {
+    if (call->doubted_until && call->doubted_until <= now && is_still_doubted(call))
+      begin_doubt(call);
+    if (call->doubted_until && call->doubted_until <= now) {
+      give_verdict(call);
+    } else if (call->doubted_until) {
+      next = call->doubted_until < next ? call->doubted_until : next;
+    } else if (!call->op->ticket && call->seen) {
+      attend(call, NULL);
+    } else if (!call->op->ticket) {
+      call->seen = true;
+      next = now + REVIEW_EVERY;
+    }
+  }
+  if (next != NEVER)
+    timer_start(&node_of(team)->timers, timer, next, review);
+  team->review_due = next <= now + REVIEW_EVERY;
+}
+
+static void review_soon(struct team *team) {
+  if (team->review_due)
+    return;
+  team->review_due = true;
+  timer_start(&node_of(team)->timers, &team->review, node_now(node_of(team)) + REVIEW_EVERY,
+              review);
+}
+
+/* Takes in what has arrived from the call's mate. Returns whether the call is still under way. */
+static bool outlasts_arrivals(struct call *call) {
+  coord_op *op = call->op;
+  struct endpoint *endpoint = op->client->endpoint;
+  uint64_t ticket = op->ticket;
+  call->cut_told = true; /* so the ticket stays */
+  if (call->mate->node)
+    node_drain(endpoint->node, call->mate->node);
+  return tickets_find(&endpoint->tickets, ticket) != NULL;
+}
+
+/* A mate that has left may have a send whose tensors are still being copied from its GPU. The recv
+ * then asks the hub again at the next review. */
+static bool awaits_import(struct call *call) {
+  struct team *team = call->team;
+  struct mate *mate = call->mate;
+  bool busy = mate->node ? import_busy_with(node_of(team), mate->node) : import_busy(node_of(team));
+  if (call->op->code != OP_TEAM_RECV || !busy)
+    return false;
+  call->cut_told = false;
+  if (call->withdrawal == COORD_OK) {
+    review_soon(team);
+    return true;
+  }
+  op_withdraw_here(call->op, call->withdrawal);
+  post_advance(team, mate);
+  return true;
+}
+
+/* It is withdrawn before it is known whether its mate's leaving has failed it. */
+static void end_in_doubt(struct call *call) {
+  message_drop(&call->op->result);
+  if (post_sent(call))
+    call_end(call, COORD_OK);
+  else
+    op_withdraw_here(call->op, call->withdrawal);
+}
+
+static void refused(coord_op *op, const struct message *reply) {
+  struct call *call = op->state;
+  struct team *team = call->team;
+  struct mate *mate = call->mate;
+  if (mate && !outlasts_arrivals(call))
+    return;
+  forget_request(op);
+  if (mate && op->code == OP_TEAM_SEND && reply->word[REFUSED_BY_TAKER])
+    mate->post.heard = true;
+  if (mate && reply->status == COORD_PEER_LOST && awaits_import(call))
+    return;
+  if (mate && reply->status == COORD_PEER_LOST && call->withdrawal == COORD_OK &&
+      more_may_come(call) && message_keep(&op->result, reply) == COORD_OK) {
+    begin_doubt(call);
+    review_soon(team);
+    return;
+  }
+  if (mate && reply->status == COORD_PEER_LOST && call->withdrawal != COORD_OK &&
+      more_may_come(call))
+    end_in_doubt(call);
+  else if (reply->status != COORD_PEER_LOST && post_sent(call))
+    call_end(call, COORD_OK);
+  else
+    fail(call, reply);
+  advance(team, mate);
+}
+
+static coord_status take_berth(struct team *team, const coord_value *chart) {
+  coord_item berths;
+  coord_item addresses;
+  struct berth berth;
+  struct mate *mate = NULL;
+  TRY(chart_read(chart, &berths, &addresses));
+  memcpy(&berth, berths.data, sizeof berth);
+  return mate_at(team, &berth, &addresses, &mate);
+}
+
+static void charted(coord_op *op, const struct message *reply) {
+  struct call *call = op->state;
+  struct team *team = call->team;
+  struct mate *mate = call->mate;
+  forget_request(op);
+  coord_status status =
+      mate ? take_berth(team, &reply->value[0]) : collectives_take_chart(team, &reply->value[0]);
+  if (status != COORD_OK)
+    call_end(call, status);
+  else if (call->withdrawal != COORD_OK)
+    attend(call, NULL);
+  else
+    review_soon(team);
+  advance(team, mate);
+}
+
+static void withdraw(coord_op *op, coord_status status) {
+  struct call *call = op->state;
+  struct team *team = call->team;
+  struct mate *mate = call->mate;
+  call->withdrawal = status;
+  if (call->doubted_until) {
+    end_in_doubt(call);
+    advance(team, mate);
+  } else if (op->ticket) {
+    op_withdraw_request(op, status);
+  } else {
+    attend(call, NULL);
+  }
+}
+
+coord_status call_stage(struct call *call, uint64_t start, uint64_t end, bool written) {
+  return cargo_stage(&call->cargo, node_of(call->team)->driver, start, end, written);
+}
+
+void call_blocked(struct call *call, const struct mate *mate) {
+  if (call->doubted_until)
+    return;
+  if (!mate && !call->op->ticket) {
+    attend(call, NULL);
+  } else if (mate && mate->cut && !call->cut_told) {
+    call->cut_told = true;
+    attend(call, mate);
+  }
+}
+
+static void release(coord_op *op) {
+  struct call *call = op->state;
+  struct team *team = call->team;
+  if (op->ticket)
+    op_withdraw_request(op, COORD_CANCELLED);
+  if (call->mate)
+    post_release(call);
+  else if (team->collectives.next == &call->in_turn)
+    team->agreement.stage = STAGE_NONE;
+  list_remove(&call->in_team);
+  list_remove(&call->in_turn);
+  cargo_close(&call->cargo);
+  if (call->own)
+    cargo_close(call->own);
+  free(call->own);
+  if (team->spare)
+    free(call);
+  else
+    team->spare = call;
+}
+
+coord_status call_new(struct team *team, coord_op *op, const coord_value *tensors, bool written,
+                      struct call **made) {
+  struct call *call = *made = team->spare ? team->spare : malloc(sizeof *call);
+  if (!call)
+    return FAIL_MEMORY();
+  team->spare = NULL;
+  memset(call, 0, offsetof(struct call, cargo.dims));
+  call->op = op;
+  call->team = team;
+  list_append(&team->calls, &call->in_team);
+  op->state = call;
+  op->release = release;
+  op->withdraw = withdraw;
+  op->on_reply = charted;
+  op->on_refusal = refused;
+  review_soon(team);
+  return cargo_open(&call->cargo, tensors, written);
+}

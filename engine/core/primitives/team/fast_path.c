@@ -1,0 +1,211 @@
+#include "core/primitives/team/fast_path.h"
+
+#include "core/primitives/team/member.h"
+
+/* The team, if nothing of it is under way. With its spares, an operation that has to take a call
+ * over cannot fail for want of memory. */
+static struct team *idle_team(const coord_object *handle) {
+  const struct endpoint *endpoint = handle->client->endpoint;
+  struct team *team = team_of(handle);
+  bool idle = handle->kind == operations[OP_TEAM_OPEN].public.kind && team && !team->ended &&
+              team->loss.status == COORD_OK && team->spare && list_empty(&team->calls) &&
+              handle->client->stop != STOP_NOW && endpoint->failure == COORD_OK &&
+              endpoint->spare && !endpoint->node->importer;
+  return idle ? team : NULL;
+}
+
+static struct node *node_of(const struct team *team) {
+  return team->client->endpoint->node;
+}
+
+static bool is_next_door(const struct mate *mate) {
+  return mate && mate->near && mate->flags & FLAG_DIRECT && !mate->cut;
+}
+
+/* What a frame says, whichever way it goes. */
+struct label {
+  int64_t kind;
+  uint64_t tag, signature, size;
+};
+
+static inline void write_head(struct short_head *head, const struct team *team,
+                              const struct mate *mate, bool sent, struct label label) {
+  uint32_t own = team->client->worker;
+  short_head_begin(head, MSG_TEAM, sent ? mate->worker : own, label.size);
+  head->id = sent ? wire_sender(own, team->rank) : wire_sender(mate->worker, mate->rank);
+  head->object = team->lineup;
+  head->word[WIRE_KIND] = label.kind | (int64_t)(sent ? mate->rank : team->rank) << WIRE_RANK_SHIFT;
+  head->word[WIRE_TAG] = (int64_t)label.tag;
+  head->word[WIRE_SIGNATURE] = (int64_t)label.signature;
+}
+
+static inline void dispatch(const struct team *team, struct mate *mate, struct link *link,
+                            char *room, struct label label, const char *data) {
+  write_head(short_frame_fill(room, data, label.size), team, mate, true, label);
+  node_of(team)->driver->in_place->publish(link, short_frame_size(label.size));
+  mate->sent++;
+}
+
+bool express_send(coord_object *handle, int64_t rank, const coord_value *tensors) {
+  struct team *team = idle_team(handle);
+  struct mate *mate = team ? mate_known(team, rank) : NULL;
+  struct leaf tensor;
+  if (!is_next_door(mate) || !cargo_peek(tensors, false, &team->given, &tensor))
+    return false;
+  uint64_t signature = team->given.signature | 1;
+  if (!post_takes_at_once(mate, signature))
+    return false;
+  struct link *link = node_link(node_of(team), mate->node);
+  uint32_t size = short_frame_size(tensor.size);
+  char *room = link ? node_of(team)->driver->in_place->reserve(link, size) : NULL;
+  if (!room)
+    return false;
+  uint64_t load = round_up(size, sizeof(struct short_head));
+  bool marked = post_marks(mate, load);
+  struct label label = {WIRE_FIRST | (marked ? WIRE_MARKED : 0), tensor.size, signature,
+                        tensor.size};
+  dispatch(team, mate, link, room, label, tensor.data);
+  post_count_part(&mate->post, load, marked);
+  mate->post.sent++;
+  team->client->completed++;
+  return true;
+}
+
+/* The mate writes on either of two links, if both dialled at once. */
+static bool expect(struct express *call, struct mate *mate, int64_t kind, uint64_t tag) {
+  const struct team *team = call->team;
+  struct source *source = &call->sources[call->count++];
+  source->mate = mate;
+  source->head.size = short_frame_size(call->tensor.size);
+  write_head(&source->head, team, mate, false,
+             (struct label){kind, tag, call->signature, call->tensor.size});
+  return is_next_door(mate) && node_links(node_of(team), mate->node, source->links);
+}
+
+static bool begin(struct express *call, coord_object *handle, const coord_value *tensors) {
+  call->count = call->come = 0;
+  return (call->team = idle_team(handle)) &&
+         cargo_peek(tensors, true, &call->team->filled, &call->tensor);
+}
+
+bool express_recv(struct express *call, coord_object *handle, int64_t rank,
+                  const coord_value *tensors) {
+  struct mate *mate = begin(call, handle, tensors) ? mate_known(call->team, rank) : NULL;
+  if (!mate || !list_empty(&mate->post.stashed) || mate->post.incoming.open)
+    return false;
+  call->reduction = REDUCE_OPS;
+  call->signature = call->team->filled.signature | 1;
+  return expect(call, mate, WIRE_FIRST, call->tensor.size);
+}
+
+/* A link has room for one frame at a time, and mates that share a process share a link. */
+static bool shares_link(const struct express *call, uint32_t i) {
+  for (uint32_t j = 0; j < i; j++)
+    if (call->sources[j].mate && call->sources[j].links[0] == call->sources[i].links[0])
+      return true;
+  return false;
+}
+
+/* To all the others, or to none. */
+static bool send_pieces(const struct express *call, uint64_t tag) {
+  const struct in_place *frames = node_of(call->team)->driver->in_place;
+  const struct source *sources = call->sources;
+  char *rooms[CIRCLE_MOST] = {0};
+  for (uint32_t i = 0; i < call->count; i++)
+    if (sources[i].mate &&
+        (shares_link(call, i) ||
+         !(rooms[i] = frames->reserve(sources[i].links[0], sources[i].head.size))))
+      return false;
+  struct label label = {WIRE_PIECE, tag, call->signature, call->tensor.size};
+  for (uint32_t i = 0; i < call->count; i++)
+    if (rooms[i])
+      dispatch(call->team, sources[i].mate, sources[i].links[0], rooms[i], label,
+               call->tensor.data);
+  return true;
+}
+
+bool express_allreduce(struct express *call, coord_object *handle, const coord_value *tensors,
+                       const coord_arg *reduction) {
+  if (!begin(call, handle, tensors) || !reduction_named(reduction, &call->reduction))
+    return false;
+  struct team *team = call->team;
+  coord_dtype dtype = call->tensor.dtype;
+  if (!team->tree || !team->tree->levels->top || team->failure.status != COORD_OK ||
+      reduce_partial_size(dtype, call->reduction) != coord_dtype_size(dtype))
+    return false;
+  const struct level *circle = team->tree->levels;
+  uint64_t tag = tag_at(team->called + 1, STEP_RISING);
+  call->signature =
+      collective_signature(team->filled.signature, OP_TEAM_ALLREDUCE, call->reduction, 0);
+  for (uint32_t i = 0; i < circle->size; i++) {
+    struct mate *mate = circle->mates[i];
+    if (i == circle->own) {
+      call->sources[call->count].mate = NULL;
+      call->sources[call->count++].data = call->tensor.data;
+    } else if (!mate->confirmed || !list_empty(&mate->pieces) ||
+               !expect(call, mate, WIRE_PIECE, tag)) {
+      return false;
+    }
+  }
+  return team->sent_ahead = send_pieces(call, tag);
+}
+
+static bool is_marked(const char *frame) {
+  int64_t kind = 0;
+  memcpy(&kind, frame + offsetof(struct short_head, word[WIRE_KIND]), sizeof kind);
+  return kind & WIRE_MARKED;
+}
+
+bool express_settled(struct express *call) {
+  const struct in_place *frames = node_of(call->team)->driver->in_place;
+  for (; call->come < call->count; call->come++) {
+    struct source *source = &call->sources[call->come];
+    const char *frame = NULL;
+    if (!source->mate)
+      continue;
+    uint32_t size = frames->peek(source->link = source->links[0], &frame);
+    if (!size && source->links[1] != source->links[0])
+      size = frames->peek(source->link = source->links[1], &frame);
+    if (size != source->head.size)
+      return size != 0;
+    if (call->reduction == REDUCE_OPS && is_marked(frame))
+      source->head.word[WIRE_KIND] |= WIRE_MARKED;
+    if (memcmp(frame, &source->head, sizeof source->head) != 0)
+      return true;
+    source->data = frame + sizeof source->head;
+  }
+  return true;
+}
+
+static void reduce(const struct express *call) {
+  const struct leaf *tensor = &call->tensor;
+  const void *shares[CIRCLE_MOST];
+  for (uint32_t i = 0; i < call->count; i++)
+    shares[i] = call->sources[i].data;
+  tensor_reduce(&(struct reduction){tensor->dtype, call->reduction, true, false, call->team->size,
+                                    tensor->size / coord_dtype_size(tensor->dtype), call->count,
+                                    shares, tensor->data},
+                reduce_best_path());
+  call->team->finished = ++call->team->called;
+  call->team->sent_ahead = false;
+}
+
+bool express_finish(struct express *call) {
+  const struct source *first = call->sources;
+  if (call->come < call->count)
+    return false;
+  if (call->reduction == REDUCE_OPS)
+    memcpy(call->tensor.data, first->data, call->tensor.size);
+  else
+    reduce(call);
+  for (const struct source *source = first; source < first + call->count; source++) {
+    if (!source->mate)
+      continue;
+    node_of(call->team)->driver->in_place->consume(source->link, source->head.size);
+    source->mate->received++;
+  }
+  if (call->reduction == REDUCE_OPS)
+    post_count_taken(call->team, first->mate, first->head.word[WIRE_KIND] & WIRE_MARKED);
+  call->team->client->completed++;
+  return true;
+}

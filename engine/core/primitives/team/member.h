@@ -1,0 +1,282 @@
+/* One member's state in one lineup, shared by the files of this folder. */
+#ifndef CORE_PRIMITIVES_TEAM_MEMBER_H
+#define CORE_PRIMITIVES_TEAM_MEMBER_H
+
+#include "core/primitives/team/payload.h"
+#include "core/primitives/team/hierarchy.h"
+#include "core/primitives/team/team.h"
+#include "core/primitives/team/wire.h"
+#include "tensor/reduce.h"
+
+enum window_use { FOR_COLLECTIVES, FOR_POST, WINDOW_USES };
+
+/* Bytes that have come for a step of a collective. */
+struct piece {
+  struct list node;
+  uint64_t tag, signature;
+  const char *data;
+  uint64_t size;
+  struct blob *blob;
+  bool
+      lent; /* it is on the stack of `team_receive`, and need not be copied if it is used at once */
+};
+
+/* What a send brings. Until a recv takes it, it is stashed. */
+struct consignment {
+  struct list node;
+  uint64_t signature, size, filled;
+  coord_value outline;
+  char *stash;
+  coord_value listed; /* in place of the stash, if it came whole */
+  bool open, unwanted;
+};
+
+/* Sends to a mate, and from it. */
+struct post {
+  struct list sends, recvs, stashed;
+  struct blob *window;
+  unsigned next_slot, unheard; /* marked parts that have not been heard of */
+  uint64_t unmarked_bytes, signature;
+
+  struct consignment incoming;
+  struct call *taker; /* the recv that it goes straight into */
+  uint64_t stashed_bytes;
+  unsigned owed; /* marked parts that have not been answered */
+  bool used, heard, farewell;
+
+  int64_t sent, arrived; /* whole sends */
+  bool failed;           /* a send or a recv has raised that the mate is lost */
+};
+
+/* Another member that this one exchanges messages with; or itself. */
+struct mate {
+  struct entry entry;
+  uint32_t rank, worker;
+  uint64_t node; /* 0 until it is known */
+  char *address; /* until it has been dialled */
+  uint8_t flags;
+  bool reached, near;
+  bool confirmed; /* it is known to have had a message, so the link is made */
+  bool cut;
+  int64_t sent, received; /* messages */
+  bool offered[WINDOW_USES];
+  struct blob *windows[WINDOW_USES]; /* its own */
+  struct list pieces;
+  unsigned unheard; /* marked pieces */
+  struct post post;
+};
+
+/* An operation that is under way. */
+struct call {
+  struct list in_team, in_turn;
+  coord_op *op;
+  struct team *team;
+  struct mate *mate; /* for a send or a recv */
+  int64_t number;    /* of a collective */
+  enum reduce_op reduction;
+  uint32_t root;
+  uint64_t signature, sent;
+  bool begun, seen, cut_told;
+  bool whole; /* a send that went as one value */
+  coord_status withdrawal;
+  int64_t doubted_until; /* the hub's verdict is in the operation's `result` */
+  struct cargo *own;     /* what an allgather was given; only its outline is wanted */
+  struct cargo cargo;
+};
+
+/* Where a collective that stays on the GPUs has come to. */
+struct cards {
+  bool chosen, sent;
+  uint64_t offset, step;
+};
+
+/* Where the first collective is in its agreement. */
+struct agreement {
+  enum { STAGE_NONE, STAGE_AGREEING, STAGE_BULK, STAGE_SETTLING } stage;
+  unsigned level;
+  bool sent, carries, testifying;
+  uint64_t signature; /* 0 once two have differed */
+  const char *data;
+  uint64_t size;
+  struct cards cards;
+  struct bytes buffers[2];
+  unsigned next_buffer;
+};
+
+struct team {
+  struct entry entry, by_object;
+  uint64_t lineup, object; /* `object` is 0 until this member has opened it */
+  coord_client *client;
+  uint32_t rank, size;
+  struct table mates;
+  struct mate *recent; /* the last one looked up */
+  struct list calls, collectives;
+  struct call *spare;
+  struct last_seen given, filled; /* by the short path */
+  struct timer review;
+  bool review_due; /* within a moment */
+
+  int64_t called, finished, reported;
+  struct plan *tree, *lanes; /* once the chart has come */
+  bool one_host;
+  bool sent_ahead;  /* the short path has sent the first pieces of the next collective */
+  unsigned unheard; /* of all mates */
+  struct agreement agreement;
+  struct pipeline *pipeline;
+
+  struct message failure; /* what further collectives fail with, if it has a status */
+  bool known_broken;      /* an error has said so, which stands for all the sends that are lost */
+  const char *ended;      /* why it can no longer be used */
+  struct message loss; /* of a send, if it has a status: the next send, recv or leave raises it */
+};
+
+/* peer.c */
+
+/* The first gives NULL for a mate that the second would make. */
+struct mate *mate_known(struct team *team, int64_t rank);
+coord_status mate_find(struct team *team, uint32_t rank, struct mate **mate);
+void mates_free(struct team *team);
+
+/* Reads a chart. The results borrow from it, and `berths` may be at any alignment. */
+coord_status chart_read(const coord_value *chart, coord_item *berths, coord_item *addresses);
+coord_status mate_at(struct team *team, const struct berth *berth, const coord_item *addresses,
+                     struct mate **mate);
+
+/* Makes sure of a link, after which `near` is known. */
+coord_status mate_reach(struct team *team, struct mate *mate);
+
+/* Sends the words of `message` with `size` bytes, which lie in `window` if that is not NULL. */
+coord_status mate_send(struct team *team, struct mate *mate, struct message *message,
+                       const char *data, uint64_t size, struct blob *window);
+
+/* The same for bytes that stay as they are until `mate_return_loans`, to a mate that is not near.
+ */
+coord_status mate_lend(struct team *team, struct mate *mate, struct message *message,
+                       const char *data, uint64_t size);
+void mate_return_loans(struct team *team, const struct mate *mate);
+
+/* Sends a message whose value[0] has tensors of the call, which may be read in place until the call
+ * ends. */
+coord_status mate_send_tensors(struct call *call, struct mate *mate, struct message *message);
+
+/* Sends what carries no bytes, and must not be lost. */
+void mate_tell(struct team *team, struct mate *mate, enum wire_kind kind, int64_t tag);
+
+/* Finds the bytes of a message that has come. */
+coord_status mate_unwrap(struct mate *mate, const struct message *message, struct piece *piece);
+
+coord_status piece_send(struct team *team, struct mate *mate, uint64_t tag, const char *data,
+                        uint64_t size, struct blob *window);
+coord_status piece_keep(const struct piece *lent, struct list *list);
+void piece_free(struct piece *piece);
+
+/* Finds the pieces with `tag` from the first `count` of a circle, but for this member. Returns
+ * false if some have yet to come. */
+bool pieces_find(struct call *call, const struct level *level, uint32_t count, uint64_t tag,
+                 struct piece *pieces[CIRCLE_MOST]);
+void pieces_free(struct piece *pieces[CIRCLE_MOST]);
+
+enum { STEP_RISING, STEP_FALLING, STEPS_OF_A_PASS };
+
+enum { STEP_BITS = 48 };
+
+static inline uint64_t tag_at(int64_t number, uint64_t step) {
+  return (uint64_t)number << STEP_BITS | step;
+}
+
+static inline uint64_t tag_of(const struct call *call, uint64_t step) {
+  return tag_at(call->number, step);
+}
+
+/* call.c */
+
+/* Makes the operation's call, and takes its tensors. */
+coord_status call_new(struct team *team, coord_op *op, const coord_value *tensors, bool written,
+                      struct call **call);
+
+/* `cargo_stage`, for the call's tensors. */
+coord_status call_stage(struct call *call, uint64_t start, uint64_t end, bool written);
+
+/* The call cannot go on until `mate` sends something; with NULL, until the chart has come. */
+void call_blocked(struct call *call, const struct mate *mate);
+
+/* Completes the call. A collective that fails in any other way than MISMATCH breaks the team. */
+void call_end(struct call *call, coord_status status);
+
+/* Delivers the hub's verdict on the calls to a mate, if nothing more can come from it. */
+void calls_reconsider(struct mate *mate);
+
+/* Sends the hub a note. `more`, which may be NULL, has its name and its value[1]. */
+void team_note(struct team *team, enum team_note kind, int64_t number, const struct message *more);
+
+/* collective.c */
+
+static inline uint64_t collective_signature(uint64_t of_cargo, enum opcode code,
+                                            enum reduce_op reduction, uint32_t root) {
+  return signature_with(of_cargo, (uint64_t)root << 16 | (uint64_t)reduction << 8 | code) | 1;
+}
+
+/* False if there is none of that name. */
+bool reduction_named(const coord_arg *name, enum reduce_op *reduction);
+
+coord_status collective_begin(struct team *team, coord_op *op, const coord_arg *args);
+coord_status collectives_take_chart(struct team *team, const coord_value *chart);
+void collectives_advance(struct team *team);
+void collectives_free(struct team *team);
+
+/* pipeline.c */
+
+coord_status pipeline_begin(struct call *call);
+coord_status pipeline_advance(struct call *call, bool *finished);
+void pipeline_free(struct pipeline *pipeline);
+
+/* gpu_collective.c */
+
+/* Whether this member would have the collective stay on the GPUs. It does if all would. */
+bool cards_suit(struct call *call);
+coord_status cards_advance(struct call *call, bool *finished);
+
+/* `team_destination`, for a piece. */
+enum readiness cards_destination(const struct team *team, const struct message *piece,
+                                 coord_op **op, coord_value *list);
+
+/* p2p.c */
+
+coord_status post_begin(struct team *team, coord_op *op, const coord_arg *args);
+coord_status post_receive(struct team *team, struct mate *mate, const struct message *message);
+void post_advance(struct team *team, struct mate *mate);
+
+/* `team_destination`, for a send that goes whole. */
+enum readiness post_destination(const struct mate *mate, const struct message *send, coord_op **op,
+                                coord_value *list);
+
+/* Whether a small send would go with no outline, and be complete at once. */
+bool post_takes_at_once(const struct mate *mate, uint64_t signature);
+
+/* Whether a small part that puts `load` bytes on the link is to be marked; and the books for a part
+ * that has been sent. */
+bool post_marks(const struct mate *mate, uint64_t load);
+void post_count_part(struct post *post, uint64_t load, bool marked);
+
+/* The books for a whole send that has been taken straight off its link. */
+void post_count_taken(struct team *team, struct mate *mate, bool marked);
+
+/* The call is ending, whether or not it has done its work. */
+void post_release(struct call *call);
+
+/* Whether all of a send has been handed to the link. */
+static inline bool post_sent(const struct call *call) {
+  return call->op->code == OP_TEAM_SEND && call->begun && call->sent == call->cargo.size;
+}
+
+/* For NOTE_LEFT. */
+struct send_count post_count(const struct mate *mate);
+
+void post_free(struct post *post);
+
+/* team.c */
+
+/* INVALID unless the team has that rank. */
+coord_status team_check_rank(const struct team *team, const coord_op *op, int64_t rank);
+
+#endif

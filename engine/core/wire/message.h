@@ -1,0 +1,167 @@
+/* The one thing that processes exchange. A message that is received or being sent only borrows its
+ * name and values; `message_keep` makes one that owns them. */
+#ifndef CORE_WIRE_MESSAGE_H
+#define CORE_WIRE_MESSAGE_H
+
+#include "base/list.h"
+#include "base/value.h"
+#include "core/wire/operations.h"
+
+#include <string.h>
+
+/* A node's id is its host's number above a count. The hub is on host 0, by itself; an agent has
+ * the count 0; 0 is a node that has no id yet. */
+#define HUB_ID UINT64_C(1)
+
+static inline uint32_t host_of(uint64_t node) {
+  return (uint32_t)(node >> 32);
+}
+
+static inline uint64_t agent_of(uint32_t host) {
+  return (uint64_t)host << 32;
+}
+
+/* Types below OP_COUNT are requests to the hub. The rest are grouped by who receives them. */
+enum message_type {
+  MSG_CANCEL = OP_COUNT, /* withdraw request `id`, to fail with `status` */
+  MSG_EVENT,             /* from an agent, for the lifecycle script: name, words, value */
+  MSG_UNLINKED,          /* from an agent: node word[0] has closed its link */
+  MSG_PONG,
+  MSG_FETCHED, /* see bulk/object_store.h */
+  MSG_OUTAGE,  /* see hub/outages.h */
+
+  MSG_SPAWN,  /* word[1] the launch, value[0] the command */
+  MSG_SIGNAL, /* word[1] the launch, word[2] the signal, word[3] whether to its whole group */
+  MSG_CREDIT, /* word[0] bytes of output have been taken */
+  MSG_PING,   /* word[0] nanoseconds until the next, word[1] the hub's `patience` */
+  MSG_TRACE,  /* from a worker: value[0] is its batch, see client/trace.h */
+
+  MSG_FETCH, /* see bulk/object_store.h for these five */
+  MSG_WANT,
+  MSG_BUCKET,
+  MSG_DROP,
+  MSG_RECALL,
+
+  MSG_REPLY,  /* to request `id`: results, or `status` with a message in `name` and details */
+  MSG_CALL,   /* for `worker`: name the method, value[0] arguments, value[1] the caller */
+  MSG_UNCALL, /* the caller no longer waits for call `id` */
+  MSG_GONE,   /* worker word[1] has left node word[0]; word[2] if the node is gone too */
+  MSG_STOP,   /* `worker` is in stop phase word[0] */
+  MSG_PARAMS, /* see primitives/params/wire.h */
+  MSG_MEMBER, /* see primitives/gossip/gossip.h for these three */
+  MSG_GOSSIP,
+  MSG_READ,
+  MSG_IPC,  /* see gpu/offer.h */
+  MSG_TEAM, /* see primitives/team/wire.h */
+
+  MSG_CONVOY, /* see node/batch.h */
+
+  /* The first each way: word[0] the role, word[1] the launch, word[2] the `patience`, word[3] a
+   * channel that this link replaces; as its name, where a worker is to go next, or where other
+   * agents reach an agent. */
+  MSG_HELLO,
+  MSG_CUT_OFF,  /* from the hub: host word[0] is lost, see `node_cut_off` */
+  MSG_UNLINK,   /* see hub/outages.h */
+  MSG_PAUSE,    /* from an agent: word[0] is whether its link to the hub is congested */
+  MSG_HANDOVER, /* see node/channel/handover.h */
+  MSG_PART,     /* see node/channel/outbox.h */
+
+  MSG_RESUME, /* see node/channel/state.h for these four */
+  MSG_ACK,
+  MSG_SKIP,
+  MSG_BYE,
+  MSG_FOREIGN, /* what a frame of protocol version word[0] decodes as */
+  MSG_COUNT
+};
+
+enum message_flag {
+  FLAG_TRY = 1,     /* fail with TIMEOUT and do not wait */
+  FLAG_STOPPED = 2, /* fail with STOPPED and do not wait */
+  FLAG_QUIET = 4,   /* no reply is wanted */
+  FLAG_CLAIM = 8,   /* value[0] is parcel word[3] of a depot */
+  FLAG_DIRECT = 16, /* never forwarded */
+  FLAG_TIMED = 32,  /* the request has a timeout */
+  FLAG_MORE = 64,   /* the link may hold it until the node sends one without this, or steps */
+  FLAG_ASYNC = 128  /* the request is a write that its caller is not waiting for */
+};
+
+enum stop_phase { STOP_NONE, STOP_NOTICE, STOP_NOW };
+
+enum { MESSAGE_WORDS = 4, MESSAGE_VALUES = 3, MESSAGE_ROOM = 192 };
+
+struct message {
+  uint8_t type, status, flags;
+  uint8_t given;   /* a bit for each word that is an argument which was given */
+  uint32_t worker; /* who asks the hub, or who it is for; for a reply, see `actor` in hub/hub.h */
+  uint64_t to, from, id, object;
+  int64_t word[MESSAGE_WORDS];
+  const char *name; /* terminated, once kept */
+  uint32_t name_size;
+  bool in_room; /* see `message_keep_in` */
+  coord_value value[MESSAGE_VALUES];
+};
+
+/* For "%.*s". */
+#define NAME_OF(message) (int)(message)->name_size, (message)->name ? (message)->name : ""
+
+static inline bool message_has(const struct message *message, int slot) {
+  return message->given >> slot & 1;
+}
+
+static inline void message_give(struct message *message, int slot, int64_t word) {
+  message->word[slot] = word;
+  message->given |= (uint8_t)(1 << slot);
+}
+
+static inline int64_t message_word_or(const struct message *message, int slot, int64_t fallback) {
+  return message_has(message, slot) ? message->word[slot] : fallback;
+}
+
+static inline void message_name(struct message *message, const char *text) {
+  message->name = text;
+  message->name_size = (uint32_t)strlen(text);
+}
+
+static inline double word_to_float(int64_t word) {
+  double number = 0;
+  memcpy(&number, &word, sizeof number);
+  return number;
+}
+
+static inline int64_t float_to_word(double number) {
+  int64_t word = 0;
+  memcpy(&word, &number, sizeof word);
+  return word;
+}
+
+/* How a message that says a wait was withdrawn with `status` begins. */
+static inline const char *withdrawal_phrase(coord_status status) {
+  if (status == COORD_TIMEOUT)
+    return "timed out";
+  return status == COORD_STOPPED ? "was stopped" : "was cancelled";
+}
+
+/* Fails with LIMIT, leaving `to` empty. */
+coord_status message_keep(struct message *to, const struct message *from);
+void message_drop(struct message *message);
+
+/* The same, but a small message is kept in `room`, which has MESSAGE_ROOM bytes. Its values are
+ * then only lent, so it cannot be moved away. Tensors, which outlive their messages, are never
+ * there. */
+coord_status message_keep_in(struct message *to, const struct message *from, char *room);
+
+/* Gives an empty message its own copy of a name, in the same way. */
+coord_status message_name_in(struct message *message, const char *name, size_t size, char *room);
+
+/* A kept message that waits in a list. */
+struct letter {
+  struct list node;
+  struct message message;
+};
+
+coord_status letter_new(const struct message *message, struct letter **letter);
+coord_status letter_post(struct list *list, const struct message *message);
+void letter_free(struct letter *letter);
+void letters_free(struct list *list);
+
+#endif
