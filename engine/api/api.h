@@ -37,10 +37,10 @@ struct coord_engine {
   unsigned handlers_running; /* callbacks among them */
   coord_transport transport;
   bool listens;
-  bool external;     /* its client is such a worker */
-  bool shared;       /* by the workers of a launched process; it then has no `client` */
-  struct crew *crew; /* if they take turns on one thread */
-  size_t staying;    /* of those workers, how many have yet to begin to leave */
+  bool external;               /* its client is such a worker */
+  bool shared;                 /* by the workers of a launched process; it then has no `client` */
+  struct scheduler *scheduler; /* if they take turns on one thread */
+  size_t staying;              /* of those workers, how many have yet to begin to leave */
   struct script script;
   struct standby *standby;
   unsigned steps; /* calls of coord_engine_step that are under way */
@@ -171,14 +171,14 @@ coord_status sharing_close(coord_client *client);
 
 /* With the lock held, lets the others run until the deadline, or until an operation of the running
  * worker's completes. Returns false, at once, if none is running. */
-bool crew_rest(struct crew *crew, int64_t deadline);
+bool scheduler_rest(struct scheduler *scheduler, int64_t deadline);
 
 /* Counts a call that may not wait. After one that only `polls`, the others have a turn. */
-void crew_count_call(struct crew *crew, bool polls);
+void scheduler_count_call(struct scheduler *scheduler, bool polls);
 
 /* No worker is resumed again. */
-void crew_halt(struct crew *crew);
-void crew_free(struct crew *crew);
+void scheduler_halt(struct scheduler *scheduler);
+void scheduler_free(struct scheduler *scheduler);
 
 /* external.c */
 
@@ -235,11 +235,11 @@ static inline bool engine_has_due(coord_engine *engine, const coord_client *clie
          (!list_empty(&engine->handlers) && handlers_pending(engine, client));
 }
 
-/* fast_path.c: the calls of a team that has a handle, with no options. Each tries the short path. */
+/* fast_path.c: the calls of a team that has a handle, with no options. Each tries the fast path. */
 
-coord_status pass_send(coord_team *team, int64_t rank, const coord_value *tensors);
-coord_status pass_recv(coord_team *team, int64_t rank, const coord_value *tensors);
-coord_status pass_allreduce(coord_team *team, const coord_value *tensors, const char *op);
+coord_status team_send_blocking(coord_team *team, int64_t rank, const coord_value *tensors);
+coord_status team_recv_blocking(coord_team *team, int64_t rank, const coord_value *tensors);
+coord_status team_allreduce_blocking(coord_team *team, const coord_value *tensors, const char *op);
 
 /* calls.c */
 

@@ -1,11 +1,11 @@
 /* Making and freeing engines and clients. */
 #include "api/api.h"
-#include "core/node/agent.h"
-#include "core/node/channel/handover.h"
+#include "core/client/trace.h"
 #include "core/gpu/import.h"
 #include "core/hub/hub.h"
+#include "core/node/agent.h"
+#include "core/node/channel/handover.h"
 #include "core/primitives/team/team.h"
-#include "core/client/trace.h"
 #include "os/address.h"
 #include "os/children.h"
 #include "os/devices.h"
@@ -22,7 +22,7 @@ void engine_free(coord_engine *engine) {
   char message[ERROR_TEXT_MAX]; /* that of a failed start outlives the cleaning up */
   memcpy(message, coord_error_message(), sizeof message);
   standby_stop(engine);
-  crew_free(engine->crew);
+  scheduler_free(engine->scheduler);
   handlers_free(engine);
   node_free(&engine->node);
   if (engine_simulated(engine))
@@ -40,7 +40,7 @@ static void interrupt(struct sim_node *node) {
   (void)pthread_mutex_trylock(&engine->lock);
   pthread_mutex_unlock(&engine->lock);
   engine->polling = false;
-  crew_halt(engine->crew);
+  scheduler_halt(engine->scheduler);
   endpoint_fail(engine->node.endpoint, COORD_CLOSED, "this process has ended");
 }
 

@@ -1,9 +1,9 @@
 /* Blocking calls that make no operation if the others come at once. Between one's end and the next
  * one's start, every nanosecond is one that another core waits. */
-#include "api/api.h"
 #include "core/primitives/barrier/fast_path.h"
-#include "core/primitives/team/fast_path.h"
+#include "api/api.h"
 #include "core/client/trace.h"
+#include "core/primitives/team/fast_path.h"
 
 /* Takes the lock, and says whether the caller has nothing to attend to but its call. A trace is
  * made of operations, so one that is traced has. */
@@ -16,7 +16,7 @@ static bool enter_freely(coord_client *client) {
 }
 
 static bool passed(void *barrier) {
-  return shortcut_passed(barrier);
+  return barrier_fast_passed(barrier);
 }
 
 bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation) {
@@ -26,8 +26,8 @@ bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation) {
   coord_engine *engine = engine_of(barrier->client);
   if (engine_simulated(engine) || engine->shared)
     return false;
-  bool done = enter_freely(barrier->client) && shortcut_arrive(barrier, &at) &&
-              (shortcut_passed(barrier) || os_await_briefly(&engine->os, passed, barrier));
+  bool done = enter_freely(barrier->client) && barrier_fast_arrive(barrier, &at) &&
+              (barrier_fast_passed(barrier) || os_await_briefly(&engine->os, passed, barrier));
   engine_leave(engine);
   if (done && generation)
     *generation = at;
@@ -35,11 +35,11 @@ bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation) {
 }
 
 static bool settled(void *call) {
-  return express_settled(call);
+  return team_fast_settled(call);
 }
 
-static bool completes(coord_team *team, struct express *call) {
-  return os_await_briefly(&engine_of(team->client)->os, settled, call) && express_finish(call);
+static bool completes(coord_team *team, struct team_fast_call *call) {
+  return os_await_briefly(&engine_of(team->client)->os, settled, call) && team_fast_finish(call);
 }
 
 static coord_status leave_with(coord_team *team, coord_status status) {
@@ -47,24 +47,24 @@ static coord_status leave_with(coord_team *team, coord_status status) {
   return status;
 }
 
-coord_status pass_send(coord_team *team, int64_t rank, const coord_value *tensors) {
-  if (enter_freely(team->client) && express_send(team, rank, tensors))
+coord_status team_send_blocking(coord_team *team, int64_t rank, const coord_value *tensors) {
+  if (enter_freely(team->client) && team_fast_send(team, rank, tensors))
     return leave_with(team, COORD_OK);
   return leave_with(team, perform_held(OP_TEAM_SEND, team, ARGS(INT(rank), VALUE(tensors))));
 }
 
-coord_status pass_recv(coord_team *team, int64_t rank, const coord_value *tensors) {
-  struct express call;
-  if (enter_freely(team->client) && express_recv(&call, team, rank, tensors) &&
+coord_status team_recv_blocking(coord_team *team, int64_t rank, const coord_value *tensors) {
+  struct team_fast_call call;
+  if (enter_freely(team->client) && team_fast_recv(&call, team, rank, tensors) &&
       completes(team, &call))
     return leave_with(team, COORD_OK);
   return leave_with(team, perform_held(OP_TEAM_RECV, team, ARGS(INT(rank), VALUE(tensors))));
 }
 
-coord_status pass_allreduce(coord_team *team, const coord_value *tensors, const char *op) {
-  struct express call;
+coord_status team_allreduce_blocking(coord_team *team, const coord_value *tensors, const char *op) {
+  struct team_fast_call call;
   coord_arg reduction = NAME(op);
-  if (enter_freely(team->client) && express_allreduce(&call, team, tensors, &reduction) &&
+  if (enter_freely(team->client) && team_fast_allreduce(&call, team, tensors, &reduction) &&
       completes(team, &call))
     return leave_with(team, COORD_OK);
   return leave_with(team, perform_held(OP_TEAM_ALLREDUCE, team, ARGS(VALUE(tensors), reduction)));

@@ -15,9 +15,9 @@ struct served {
 
 static coord_status add_handler(coord_client *client, const char *method, coord_handler run,
                                 void *data) {
-  struct served *handlers = client->host;
+  struct served *handlers = client->handlers;
   if (!handlers) {
-    if (!(handlers = client->host = calloc(1, sizeof *handlers)))
+    if (!(handlers = client->handlers = calloc(1, sizeof *handlers)))
       return FAIL_MEMORY();
     handlers->client = client;
     list_append(&engine_of(client)->handlers, &handlers->in_engine);
@@ -58,7 +58,7 @@ void handlers_run(coord_engine *engine, const coord_client *client) {
     engine->handlers_running++;
     handlers->running++;
     engine_leave(engine);
-    call->method->run(call, &call->letter.message.value[0], call->method->data);
+    call->method->run(call, &call->owned.message.value[0], call->method->data);
     engine_enter(engine);
     handlers->running--;
     engine->handlers_running--;
@@ -66,12 +66,12 @@ void handlers_run(coord_engine *engine, const coord_client *client) {
 }
 
 void handlers_forget(coord_client *client) {
-  struct served *handlers = client->host;
+  struct served *handlers = client->handlers;
   if (!handlers)
     return;
   list_remove(&handlers->in_engine);
   free(handlers);
-  client->host = NULL;
+  client->handlers = NULL;
 }
 
 void handlers_free(coord_engine *engine) {
@@ -80,7 +80,7 @@ void handlers_free(coord_engine *engine) {
 }
 
 const coord_value *coord_request_caller(const coord_request *request) {
-  return request ? &request->letter.message.value[1] : NULL;
+  return request ? &request->owned.message.value[1] : NULL;
 }
 
 static coord_status answer(coord_request *request, const coord_value *value, const char *failure) {

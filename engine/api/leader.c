@@ -90,7 +90,7 @@ static bool block(coord_engine *engine, const coord_client *client, bool (*ready
       return true;
     if (last)
       return false;
-    bool rested = engine->crew && crew_rest(engine->crew, deadline);
+    bool rested = engine->scheduler && scheduler_rest(engine->scheduler, deadline);
     if (!rested && !engine->polling)
       poll_for_all(engine, engine_has_due(engine, client) ? 0 : deadline);
     else if (!rested && deadline && !(client && engine_has_due(engine, client)))

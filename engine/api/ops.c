@@ -62,8 +62,8 @@ static bool poll_for_stop(coord_client *client, bool (*holds)(coord_client *clie
     return true;
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
-  if (engine->crew)
-    crew_count_call(engine->crew, true);
+  if (engine->scheduler)
+    scheduler_count_call(engine->scheduler, true);
   engine_refresh(engine);
   bool held = holds(client);
   engine_leave(engine);
@@ -105,8 +105,8 @@ coord_status coord_op_start(coord_client *client, const coord_start *start, coor
         "coord_op_start needs a client, an operation, its arguments and somewhere to put it");
   coord_engine *engine = engine_of(client);
   engine_enter(engine);
-  if (engine->crew)
-    crew_count_call(engine->crew, false);
+  if (engine->scheduler)
+    scheduler_count_call(engine->scheduler, false);
   engine_refresh(engine);
   coord_status status = op_start(client, start, op);
   engine_leave(engine);

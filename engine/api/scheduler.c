@@ -7,126 +7,128 @@
 /* One whose calls never have to wait gives way after this many. */
 enum { CALLS_A_TURN = 256 };
 
-struct seat {
+struct task {
   struct list in_line;
-  struct crew *crew;
+  struct scheduler *scheduler;
   struct fiber *fiber; /* NULL once it has ended */
   coord_client *client;
   struct timer alarm;
   bool ended;
 };
 
-struct crew {
+struct scheduler {
   coord_engine *engine;
   const coord_workers *workers;
   const struct launch *launch;
   struct fibers fibers;
   struct list line; /* of those that can run */
-  struct seat *running;
+  struct task *running;
   unsigned calls;
   size_t count, alive;
   coord_status status; /* of the first that could not attach */
   char message[ERROR_TEXT_MAX];
-  struct seat seats[];
+  struct task tasks[];
 };
 
-static void join_line(struct seat *seat) {
-  if (!list_linked(&seat->in_line))
-    list_append(&seat->crew->line, &seat->in_line);
+static void join_line(struct task *task) {
+  if (!list_linked(&task->in_line))
+    list_append(&task->scheduler->line, &task->in_line);
 }
 
 static void on_completion(coord_client *client) {
-  struct seat *seat = client->seat;
-  if (seat != seat->crew->running)
-    join_line(seat);
+  struct task *task = client->fiber;
+  if (task != task->scheduler->running)
+    join_line(task);
 }
 
 static void on_alarm(struct timer *timer) {
-  join_line(CONTAINER(timer, struct seat, alarm));
+  join_line(CONTAINER(timer, struct task, alarm));
 }
 
-bool crew_rest(struct crew *crew, int64_t deadline) {
-  struct seat *seat = crew->running;
-  struct timers *timers = &crew->engine->node.timers;
-  if (!seat)
+bool scheduler_rest(struct scheduler *scheduler, int64_t deadline) {
+  struct task *task = scheduler->running;
+  struct timers *timers = &scheduler->engine->node.timers;
+  if (!task)
     return false;
   if (!deadline)
-    join_line(seat);
+    join_line(task);
   else if (deadline != NEVER)
-    timer_start(timers, &seat->alarm, deadline, on_alarm);
-  engine_unlock(crew->engine);
-  fiber_yield(seat->fiber);
-  engine_enter(crew->engine);
-  timer_stop(timers, &seat->alarm);
+    timer_start(timers, &task->alarm, deadline, on_alarm);
+  engine_unlock(scheduler->engine);
+  fiber_yield(task->fiber);
+  engine_enter(scheduler->engine);
+  timer_stop(timers, &task->alarm);
   return true;
 }
 
-void crew_count_call(struct crew *crew, bool polls) {
-  if (polls || ++crew->calls > CALLS_A_TURN)
-    crew_rest(crew, 0);
+void scheduler_count_call(struct scheduler *scheduler, bool polls) {
+  if (polls || ++scheduler->calls > CALLS_A_TURN)
+    scheduler_rest(scheduler, 0);
 }
 
 static void live(void *argument) {
-  struct seat *seat = argument;
-  struct crew *crew = seat->crew;
-  size_t index = (size_t)(seat - crew->seats);
-  engine_enter(crew->engine);
-  coord_status status = sharing_attach(seat->client, crew->launch, index);
-  engine_leave(crew->engine);
+  struct task *task = argument;
+  struct scheduler *scheduler = task->scheduler;
+  size_t index = (size_t)(task - scheduler->tasks);
+  engine_enter(scheduler->engine);
+  coord_status status = sharing_attach(task->client, scheduler->launch, index);
+  engine_leave(scheduler->engine);
   if (status == COORD_OK) {
-    crew->workers->work(seat->client, index, crew->workers->data);
-  } else if (crew->status == COORD_OK) {
-    crew->status = status;
-    memcpy(crew->message, coord_error_message(), sizeof crew->message);
+    scheduler->workers->work(task->client, index, scheduler->workers->data);
+  } else if (scheduler->status == COORD_OK) {
+    scheduler->status = status;
+    memcpy(scheduler->message, coord_error_message(), sizeof scheduler->message);
   }
-  sharing_leave(seat->client);
-  seat->ended = true;
-  fiber_yield(seat->fiber);
+  sharing_leave(task->client);
+  task->ended = true;
+  fiber_yield(task->fiber);
 }
 
-static void take_turn(struct crew *crew, struct seat *seat) {
-  if (crew->workers->turn)
-    crew->workers->turn((size_t)(seat - crew->seats), crew->workers->data);
-  crew->running = seat;
-  crew->calls = 0;
-  fiber_resume(seat->fiber);
-  crew->running = NULL;
-  if (seat->ended) {
-    fiber_release(seat->fiber);
-    seat->fiber = NULL;
-    crew->alive--;
+static void take_turn(struct scheduler *scheduler, struct task *task) {
+  if (scheduler->workers->turn)
+    scheduler->workers->turn((size_t)(task - scheduler->tasks), scheduler->workers->data);
+  scheduler->running = task;
+  scheduler->calls = 0;
+  fiber_resume(task->fiber);
+  scheduler->running = NULL;
+  if (task->ended) {
+    fiber_release(task->fiber);
+    task->fiber = NULL;
+    scheduler->alive--;
   }
 }
 
-static void run(struct crew *crew) {
+static void run(struct scheduler *scheduler) {
   for (;;) {
     struct list round;
-    list_take(&round, &crew->line);
-    for (struct seat *seat; (seat = LIST_POP(&round, struct seat, in_line));)
-      take_turn(crew, seat);
-    if (!crew->alive)
+    list_take(&round, &scheduler->line);
+    for (struct task *task; (task = LIST_POP(&round, struct task, in_line));)
+      take_turn(scheduler, task);
+    if (!scheduler->alive)
       return;
-    engine_enter(crew->engine);
-    engine_step(crew->engine, list_empty(&crew->line) ? NEVER : 0);
-    engine_leave(crew->engine);
+    engine_enter(scheduler->engine);
+    engine_step(scheduler->engine, list_empty(&scheduler->line) ? NEVER : 0);
+    engine_leave(scheduler->engine);
   }
 }
 
-static coord_status seat_all(coord_engine *engine, const coord_workers *workers,
+static coord_status slot_all(coord_engine *engine, const coord_workers *workers,
                              const struct launch *launch) {
   size_t count = sharing_count(launch->ranks);
-  struct crew *crew = engine->crew = calloc(1, sizeof *crew + count * sizeof *crew->seats);
-  if (!crew)
+  struct scheduler *scheduler = engine->scheduler =
+      calloc(1, sizeof *scheduler + count * sizeof *scheduler->tasks);
+  if (!scheduler)
     return FAIL_MEMORY();
-  *crew = (struct crew){.engine = engine, .workers = workers, .launch = launch, .count = count};
-  for (; crew->alive < count; crew->alive++) {
-    struct seat *seat = &crew->seats[crew->alive];
-    seat->crew = crew;
-    TRY(fiber_new(&crew->fibers, live, seat, &seat->fiber));
-    TRY(client_new(engine->node.endpoint, &seat->client));
-    seat->client->seat = seat;
-    seat->client->on_completion = on_completion;
-    join_line(seat);
+  *scheduler =
+      (struct scheduler){.engine = engine, .workers = workers, .launch = launch, .count = count};
+  for (; scheduler->alive < count; scheduler->alive++) {
+    struct task *task = &scheduler->tasks[scheduler->alive];
+    task->scheduler = scheduler;
+    TRY(fiber_new(&scheduler->fibers, live, task, &task->fiber));
+    TRY(client_new(engine->node.endpoint, &task->client));
+    task->client->fiber = task;
+    task->client->on_completion = on_completion;
+    join_line(task);
   }
   return COORD_OK;
 }
@@ -139,33 +141,33 @@ coord_status coord_workers_run(const coord_workers *workers) {
   TRY(launch_read(&launch));
   launch.ranks = workers->ranks;
   TRY(engine_share(&launch, &engine));
-  coord_status status = seat_all(engine, workers, &launch);
+  coord_status status = slot_all(engine, workers, &launch);
   if (status == COORD_OK) {
-    run(engine->crew);
-    if ((status = engine->crew->status) != COORD_OK)
-      error_format("%s", engine->crew->message);
+    run(engine->scheduler);
+    if ((status = engine->scheduler->status) != COORD_OK)
+      error_format("%s", engine->scheduler->message);
   }
   engine_free(engine);
   return status;
 }
 
-void crew_halt(struct crew *crew) {
-  if (!crew)
+void scheduler_halt(struct scheduler *scheduler) {
+  if (!scheduler)
     return;
-  crew->running = NULL;
-  LIST_EACH (coord_client, client, &crew->engine->node.endpoint->all_clients, in_endpoint)
+  scheduler->running = NULL;
+  LIST_EACH (coord_client, client, &scheduler->engine->node.endpoint->all_clients, in_endpoint)
     client->on_completion = NULL;
-  for (size_t i = 0; i < crew->count; i++)
-    timer_stop(&crew->engine->node.timers, &crew->seats[i].alarm);
+  for (size_t i = 0; i < scheduler->count; i++)
+    timer_stop(&scheduler->engine->node.timers, &scheduler->tasks[i].alarm);
 }
 
-void crew_free(struct crew *crew) {
-  if (!crew)
+void scheduler_free(struct scheduler *scheduler) {
+  if (!scheduler)
     return;
-  crew_halt(crew);
-  for (size_t i = 0; i < crew->count; i++)
-    if (crew->seats[i].fiber)
-      fiber_release(crew->seats[i].fiber);
-  fibers_free(&crew->fibers);
-  free(crew);
+  scheduler_halt(scheduler);
+  for (size_t i = 0; i < scheduler->count; i++)
+    if (scheduler->tasks[i].fiber)
+      fiber_release(scheduler->tasks[i].fiber);
+  fibers_free(&scheduler->fibers);
+  free(scheduler);
 }

@@ -1,9 +1,9 @@
 /* Workers that share a launched process are clients of one engine, and so have the same links. */
 #include "api/api.h"
 #include "base/limits.h"
+#include "core/client/trace.h"
 #include "core/node/channel/handover.h"
 #include "core/primitives/team/team.h"
-#include "core/client/trace.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -122,7 +122,7 @@ coord_status sharing_close(coord_client *client) {
   coord_engine *engine = engine_of(client);
   char message[ERROR_TEXT_MAX];
   engine_enter(engine);
-  bool used = client->waiters || engine->crew;
+  bool used = client->waiters || engine->scheduler;
   engine_leave(engine);
   if (used)
     return FAIL(COORD_INVALID, "a client cannot be closed inside one of its callbacks, or while "

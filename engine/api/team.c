@@ -31,7 +31,7 @@ int64_t coord_team_size(coord_team *team) {
 coord_status coord_team_allreduce(coord_team *team, const coord_value *tensors, const char *op,
                                   const coord_options *options) {
   if (team && !options)
-    return pass_allreduce(team, tensors, op);
+    return team_allreduce_blocking(team, tensors, op);
   return perform(NULL, OP_TEAM_ALLREDUCE, team, ARGS(VALUE(tensors), NAME(op)), options,
                  OUTPUTS(0));
 }
@@ -51,14 +51,14 @@ coord_status coord_team_allgather(coord_team *team, const coord_value *tensors,
 coord_status coord_team_send(coord_team *team, int64_t rank, const coord_value *tensors,
                              const coord_options *options) {
   if (team && !options)
-    return pass_send(team, rank, tensors);
+    return team_send_blocking(team, rank, tensors);
   return perform(NULL, OP_TEAM_SEND, team, ARGS(INT(rank), VALUE(tensors)), options, OUTPUTS(0));
 }
 
 coord_status coord_team_recv(coord_team *team, int64_t rank, const coord_value *tensors,
                              const coord_options *options) {
   if (team && !options)
-    return pass_recv(team, rank, tensors);
+    return team_recv_blocking(team, rank, tensors);
   return perform(NULL, OP_TEAM_RECV, team, ARGS(INT(rank), VALUE(tensors)), options, OUTPUTS(0));
 }
 

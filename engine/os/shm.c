@@ -28,7 +28,7 @@ struct shm_link {
   struct ring *rings; /* the first is written by the side that connected */
   struct ring_writer writer;
   struct ring_reader reader;
-  struct list backlog; /* letters that found the ring full */
+  struct list backlog; /* owned messages that found the ring full */
   unsigned idle_looks;
 };
 
@@ -79,7 +79,7 @@ static coord_status write_frame(struct shm_link *link, const struct message *mes
                                 bool *written) {
   struct pool *pool = link->base.os->pool;
   struct frame frame;
-  uint32_t size = frame_plan(&frame, message);
+  uint32_t size = frame_measure(&frame, message);
 #pragma GCC unroll 4
   for (int i = 0; i < MESSAGE_VALUES; i++) {
     uint64_t locator = message->value[i].blob ? pool_locator(pool, message->value[i].blob) : 0;
@@ -106,7 +106,7 @@ static coord_status post(struct shm_link *link, const struct message *message) {
   coord_status status =
       list_empty(&link->backlog) ? write_frame(link, message, &written) : COORD_OK;
   wake_peer(link);
-  return status != COORD_OK || written ? status : letter_post(&link->backlog, message);
+  return status != COORD_OK || written ? status : owned_message_append(&link->backlog, message);
 }
 
 static bool needs_block(struct pool *pool, const coord_value *value) {
@@ -169,12 +169,12 @@ static coord_status send_message(struct os_link *base, const struct message *mes
 }
 
 static coord_status write_backlog(struct shm_link *link) {
-  LIST_EACH (struct letter, letter, &link->backlog, node) {
+  LIST_EACH (struct owned_message, owned, &link->backlog, node) {
     bool written = false;
-    TRY(write_frame(link, &letter->message, &written));
+    TRY(write_frame(link, &owned->message, &written));
     if (!written)
       break;
-    letter_free(letter);
+    owned_message_free(owned);
   }
   return COORD_OK;
 }
@@ -368,7 +368,7 @@ static bool flushed(struct os_link *link) {
 
 static void free_link(struct os_link *base) {
   struct shm_link *link = (struct shm_link *)base;
-  letters_free(&link->backlog);
+  owned_messages_free(&link->backlog);
   if (link->rings)
     munmap(link->rings, 2 * sizeof(struct ring));
 }
@@ -437,13 +437,13 @@ void shm_take_callers(struct driver *driver) {
   }
 }
 
-void shm_take_backlog(struct driver *driver, struct link *base, struct list *letters) {
+void shm_take_backlog(struct driver *driver, struct link *base, struct list *messages) {
   struct shm_link *link = (struct shm_link *)base;
-  list_take(letters, &link->backlog);
+  list_take(messages, &link->backlog);
   if (link->rings)
     release(&link->base);
   list_remove(&link->base.in_holding);
-  if (!list_empty(letters))
+  if (!list_empty(messages))
     (void)send(link->base.socket, CONTINUED, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 

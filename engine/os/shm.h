@@ -17,7 +17,7 @@ void shm_accept(struct os *os, int socket);
 
 /* As in core/wire/driver.h. */
 void shm_take_callers(struct driver *driver);
-void shm_take_backlog(struct driver *driver, struct link *base, struct list *letters);
+void shm_take_backlog(struct driver *driver, struct link *base, struct list *messages);
 
 /* Hands the host's pool to the peer. */
 coord_status shm_admit(struct driver *driver, struct link *link);

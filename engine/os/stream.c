@@ -44,7 +44,7 @@ static coord_status attach(struct piece *piece, const struct frame *frame,
 static coord_status put(struct stream_out *out, const struct message *message, bool lent) {
   struct piece *piece = NULL;
   struct frame frame;
-  uint32_t size = frame_plan(&frame, message);
+  uint32_t size = frame_measure(&frame, message);
   TRY(open_piece(out, &piece));
   TRY(bytes_reserve(&piece->frames, size));
   if (lent)
@@ -141,11 +141,11 @@ static coord_status next_part(struct stream_in *in, struct os_link *link) {
     return channel_place(link->os->node, &link->link, partial, in->frame.size[in->part],
                          &partial->value[in->part]);
   }
-  struct letter *letter = in->partial;
-  struct message message = letter->message; /* the receiver may change what it is given */
+  struct owned_message *owned = in->partial;
+  struct message message = owned->message; /* the receiver may change what it is given */
   in->partial = NULL;
   deliver(link, &message);
-  letter_free(letter);
+  owned_message_free(owned);
   return COORD_OK;
 }
 
@@ -180,7 +180,7 @@ static coord_status take_some(struct stream_in *in, const char *data, size_t siz
     deliver(link, &message);
     return COORD_OK;
   }
-  TRY(letter_new(&message, &in->partial));
+  TRY(owned_message_new(&message, &in->partial));
   in->part = -1;
   return next_part(in, link);
 }
@@ -199,6 +199,6 @@ coord_status stream_take(struct stream_in *in, size_t size, struct os_link *link
 
 void stream_in_free(struct stream_in *in) {
   if (in->partial)
-    letter_free(in->partial);
+    owned_message_free(in->partial);
   free(in->buffer);
 }

@@ -14,7 +14,7 @@ struct stream_out {
 struct stream_in {
   char *buffer;
   size_t size;
-  struct letter *partial; /* a message whose attached values are still coming */
+  struct owned_message *partial; /* a message whose attached values are still coming */
   struct frame frame;
   int part;
   uint64_t filled;

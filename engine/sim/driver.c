@@ -55,8 +55,8 @@ static coord_status driver_admit(struct driver *driver, struct link *link) {
 }
 
 /* A link always has room. */
-static void driver_take_backlog(struct driver *driver, struct link *link, struct list *letters) {
-  *letters = (struct list){0};
+static void driver_take_backlog(struct driver *driver, struct link *link, struct list *messages) {
+  *messages = (struct list){0};
 }
 
 static void driver_record(struct driver *driver, const void *batch, size_t size) {

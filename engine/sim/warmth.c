@@ -44,7 +44,7 @@ void warmth_note(struct sim_node *self) {
   if (node->agent && node->peers.head) {
     note(needs, node->peers.head->hh.tbl, LINE);
     note(needs, node->peers.head->hh.tbl->buckets, TABLE_BYTES);
-    note(needs, node->convoy, TABLE_BYTES);
+    note(needs, node->batch, TABLE_BYTES);
   } else {
     note_worker(needs, node->endpoint);
   }

@@ -64,7 +64,7 @@ static void send_frame(struct input *input, struct stage *stage, unsigned link, 
   struct frame plan;
   struct frame found;
   make_message(input, stage, link, &message);
-  uint32_t size = frame_plan(&plan, &message);
+  uint32_t size = frame_measure(&plan, &message);
   CHECK(frame_size_valid(size));
   frame_encode(&plan, &message, bytes);
   for (unsigned left = damaged ? input_byte(input) % 8 : 0; left; left--) {

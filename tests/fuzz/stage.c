@@ -1,8 +1,8 @@
 #include "stage.h"
 
-#include "core/node/channel/state.h"
 #include "core/client/endpoint.h"
 #include "core/hub/hub.h"
+#include "core/node/channel/state.h"
 
 static int64_t now(struct driver *driver) {
   return ((struct stage *)driver)->now;

@@ -225,8 +225,8 @@ static void check_blend(coord_dtype dtype, size_t count, bool own_is_far) {
     anywhere[i] = values[i % 2];
     weights[i] = (double)(i % 4 + 1) / 8;
   }
-  OK(blend(values[2], 0.25, count, near, weights, &culprit));
-  OK(blend(values[3], 0.25, count, anywhere, weights, &culprit));
+  OK(weighted_average(values[2], 0.25, count, near, weights, &culprit));
+  OK(weighted_average(values[3], 0.25, count, anywhere, weights, &culprit));
   OK(coord_tensor_copy(result.view, mixed));
   check_placed(result, own, false);
   for (size_t i = 0; i < 4; i++)

@@ -312,7 +312,7 @@ static void trace_message(void *data, const struct sim_node *from, const struct 
                      : type == MSG_REPLY ? coord_status_name(message->status)
                                          : "";
   (void)snprintf(line, sizeof line, ": %s%s%s%s%s\n", noun ? noun : "other", verb[0] ? " " : "",
-                 verb, message->flags & FLAG_CLAIM ? " (claim)" : "",
+                 verb, message->flags & FLAG_REF ? " (claim)" : "",
                  message->value[0].size > 1 << 16 ? " (bulk)" : "");
   trace_node(from);
   OK(bytes_append(&rig.trace, " > ", 3));

@@ -4,8 +4,8 @@
 
 #include "checks.h"
 
-#include "core/wire/frame.h"
 #include "core/primitives/barrier/fast_path.h"
+#include "core/wire/frame.h"
 #include "os/ring.h"
 
 #include <stdio.h>

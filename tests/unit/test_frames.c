@@ -37,7 +37,7 @@ static struct message random_message(uint64_t *seed) {
 
 static uint32_t encode(const struct message *message) {
   struct frame frame;
-  uint32_t size = frame_plan(&frame, message);
+  uint32_t size = frame_measure(&frame, message);
   frame_encode(&frame, message, bytes);
   return size;
 }

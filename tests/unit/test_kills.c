@@ -6,7 +6,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { KILLS = 200, SEATS = 2, LARGEST = 4096 };
+enum { KILLS = 200, SLOTS = 2, LARGEST = 4096 };
 
 static uint64_t seed = 1;
 
@@ -78,52 +78,52 @@ struct meeting {
   struct barrier_word word;
   struct {
     _Atomic uint64_t entered, arrived, passed;
-  } seats[SEATS + 1];
+  } slots[SLOTS + 1];
 };
 
-/* Takes `count` seats in turn, until the word is closed. */
+/* Takes `count` slots in turn, until the word is closed. */
 static _Noreturn void be_member(struct meeting *shared, unsigned first, unsigned count) {
   for (uint64_t next = 1;; next++) {
     uint64_t generation = 0;
-    for (unsigned seat = first; seat < first + count; seat++) {
-      shared->seats[seat].entered = next;
-      if (word_arrive(&shared->word, seat, SEATS + 1, &generation) == ARRIVAL_REFUSED) {
-        shared->seats[seat].entered = next - 1;
+    for (unsigned slot = first; slot < first + count; slot++) {
+      shared->slots[slot].entered = next;
+      if (word_arrive(&shared->word, slot, SLOTS + 1, &generation) == ARRIVAL_REFUSED) {
+        shared->slots[slot].entered = next - 1;
         _exit(0);
       }
       MUST(generation == next);
-      shared->seats[seat].arrived = next;
+      shared->slots[slot].arrived = next;
     }
     if (await_release(&shared->word, next) == ARRIVAL_REFUSED)
       _exit(0);
-    for (unsigned seat = first; seat < first + count; seat++)
-      shared->seats[seat].passed = next;
+    for (unsigned slot = first; slot < first + count; slot++)
+      shared->slots[slot].passed = next;
   }
 }
 
-/* Every other time the victim has all the seats, so that it never waits. */
+/* Every other time the victim has all the slots, so that it never waits. */
 static void a_killed_member_has_either_arrived_or_not(void **state) {
   uint64_t all_released = 0;
   for (int kills = 0; kills < KILLS; kills++) {
     struct meeting *shared = share(sizeof *shared);
     uint64_t arrived = 0;
-    unsigned doomed_seats = SEATS + kills % 2;
+    unsigned doomed_slots = SLOTS + kills % 2;
     word_open(&shared->word, 0);
-    pid_t survivor = doomed_seats == SEATS ? start(false) : -1;
+    pid_t survivor = doomed_slots == SLOTS ? start(false) : -1;
     if (survivor == 0)
-      be_member(shared, SEATS, 1);
+      be_member(shared, SLOTS, 1);
     pid_t victim = start(true);
     if (victim == 0)
-      be_member(shared, 0, doomed_seats);
+      be_member(shared, 0, doomed_slots);
     reap(victim, true);
     uint64_t released = word_close(&shared->word, &arrived);
     if (survivor > 0)
       reap(survivor, false);
-    for (unsigned seat = 0; seat <= SEATS; seat++) {
-      uint64_t counted = released + (arrived >> seat & 1);
-      unsigned doubt = seat < doomed_seats;
-      assert_in_range(counted, shared->seats[seat].arrived, shared->seats[seat].entered);
-      assert_in_range(released, shared->seats[seat].passed, shared->seats[seat].passed + doubt);
+    for (unsigned slot = 0; slot <= SLOTS; slot++) {
+      uint64_t counted = released + (arrived >> slot & 1);
+      unsigned doubt = slot < doomed_slots;
+      assert_in_range(counted, shared->slots[slot].arrived, shared->slots[slot].entered);
+      assert_in_range(released, shared->slots[slot].passed, shared->slots[slot].passed + doubt);
     }
     all_released += released;
     munmap(shared, sizeof *shared);

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 
-enum { FRAMES = 30000, SEATS = 3, GENERATIONS = 3000, CALLERS = 4, CALLS = 300 };
+enum { FRAMES = 30000, SLOTS = 3, GENERATIONS = 3000, CALLERS = 4, CALLS = 300 };
 
 /* One end of a pair of rings. Its semaphore stands for the link's socket. */
 struct end {
@@ -82,52 +82,52 @@ static void a_writer_that_finds_the_ring_full_is_always_woken(void **state) {
  * and the others read that once they are released. */
 static struct {
   struct barrier_word word;
-  uint64_t written[2][SEATS];
-  struct seat {
+  uint64_t written[2][SLOTS];
+  struct member_slot {
     unsigned number;
     uint64_t passed;
     bool arrived;
-  } seats[SEATS];
+  } slots[SLOTS];
 } meeting;
 
 static void *be_member(void *argument) {
-  struct seat *seat = argument;
+  struct member_slot *slot = argument;
   for (;;) {
     uint64_t generation = 0;
-    if (!seat->arrived) {
-      meeting.written[seat->passed % 2][seat->number] = seat->passed + 1;
-      enum arrival arrival = word_arrive(&meeting.word, seat->number, SEATS, &generation);
+    if (!slot->arrived) {
+      meeting.written[slot->passed % 2][slot->number] = slot->passed + 1;
+      enum arrival arrival = word_arrive(&meeting.word, slot->number, SLOTS, &generation);
       if (arrival == ARRIVAL_REFUSED)
         return NULL;
-      MUST(generation == seat->passed + 1);
+      MUST(generation == slot->passed + 1);
     }
-    if ((seat->arrived = await_release(&meeting.word, seat->passed + 1) == ARRIVAL_REFUSED))
+    if ((slot->arrived = await_release(&meeting.word, slot->passed + 1) == ARRIVAL_REFUSED))
       return NULL;
-    for (unsigned other = 0; other < SEATS; other++)
-      MUST(meeting.written[seat->passed % 2][other] == seat->passed + 1);
-    seat->passed++;
+    for (unsigned other = 0; other < SLOTS; other++)
+      MUST(meeting.written[slot->passed % 2][other] == slot->passed + 1);
+    slot->passed++;
   }
 }
 
 static void members_and_a_hub_that_closes_the_word_agree_on_who_has_arrived(void **state) {
   uint64_t seed = 1;
   for (uint64_t released = 0; released < GENERATIONS;) {
-    pthread_t threads[SEATS];
+    pthread_t threads[SLOTS];
     uint64_t arrived = 0;
     uint64_t until = released + draw(&seed) % 200;
     word_open(&meeting.word, released);
-    for (unsigned i = 0; i < SEATS; i++) {
-      meeting.seats[i] = (struct seat){i, released, false};
-      assert_int_equal(pthread_create(&threads[i], NULL, be_member, &meeting.seats[i]), 0);
+    for (unsigned i = 0; i < SLOTS; i++) {
+      meeting.slots[i] = (struct member_slot){i, released, false};
+      assert_int_equal(pthread_create(&threads[i], NULL, be_member, &meeting.slots[i]), 0);
     }
     while (atomic_load_explicit(&meeting.word.released, memory_order_relaxed) < until)
       give_way();
     released = word_close(&meeting.word, &arrived);
-    for (unsigned i = 0; i < SEATS; i++)
+    for (unsigned i = 0; i < SLOTS; i++)
       pthread_join(threads[i], NULL);
-    for (unsigned i = 0; i < SEATS; i++) {
-      assert_int_equal(meeting.seats[i].passed, released);
-      assert_int_equal(meeting.seats[i].arrived, arrived >> i & 1);
+    for (unsigned i = 0; i < SLOTS; i++) {
+      assert_int_equal(meeting.slots[i].passed, released);
+      assert_int_equal(meeting.slots[i].arrived, arrived >> i & 1);
     }
   }
 }

@@ -1,70 +1,68 @@
-/* A depot keeps the parcels of one host: see refs.h. Each agent has one, and so has the hub, for
- * what `main` reads and writes.
+/* An object store keeps the bulk objects of one host: see refs.h. Each agent has one, and so has
+ * the hub, for what `main` reads and writes.
  *
- * It fetches a parcel by asking its source for *buckets*, a few ahead, and answers those who ask it
- * as soon as it has the bucket. Replies for the host's readers wait here until the parcel is whole,
- * so a reader gets all of a value or none, and nothing waits for a reader.
+ * It fetches a bulk object by asking its source for *buckets*, a few ahead, and answers those who
+ * ask it as soon as it has the bucket. Replies for the host's readers wait here until the bulk
+ * object is whole, so a reader gets all of a value or none, and nothing waits for a reader.
  *
- *     MSG_FETCH    from the hub: get the parcel from that source, whose address is the name; or
- *                  here it is, in value[0]
- *     MSG_WANT     the bucket at that offset; with a negative one, only a sign of life
- *     MSG_BUCKET   the answer, in value[0]
- *     MSG_FETCHED  to the hub: how the fetch has gone
+ *     MSG_FETCH    from the hub: get the bulk object from that source, whose address is the name;
+ * or here it is, in value[0] MSG_WANT     the bucket at that offset; with a negative one, only a
+ * sign of life MSG_BUCKET   the answer, in value[0] MSG_FETCHED  to the hub: how the fetch has gone
  *     MSG_DROP     from the hub: replies that still wait fail with its status and name
  *     MSG_RECALL   from the hub: the reply to request `id` of node word[0] fails with its status,
  * if it waits for a fetch that makes no progress */
 #ifndef CORE_BULK_OBJECT_STORE_H
 #define CORE_BULK_OBJECT_STORE_H
 
-#include "core/wire/frame.h"
 #include "core/node/node.h"
+#include "core/wire/frame.h"
 
 enum { BUCKET_BYTES = 1 << 20 };
 
 /* Words of those messages. */
 enum {
-  PARCEL_ID,
-  PARCEL_SIZE = 1,
-  PARCEL_OFFSET = 1,
-  PARCEL_OUTCOME = 1,
-  PARCEL_LOST = 1, /* for good */
-  PARCEL_SOURCE,
-  PARCEL_RELAYED /* the source is not the origin, so there is another to turn to */
+  BULK_ID,
+  BULK_SIZE = 1,
+  BULK_OFFSET = 1,
+  BULK_OUTCOME = 1,
+  BULK_LOST = 1, /* for good */
+  BULK_SOURCE,
+  BULK_RELAYED /* the source is not the origin, so there is another to turn to */
 };
 
 enum fetch_outcome { FETCH_DONE, FETCH_FAILED, FETCH_STUCK, FETCH_OUT_OF_REACH };
 
-/* Words of a put with FLAG_CLAIM. A reply with it has the parcel in the same word. */
-enum { PUT_SIZE = 2, PUT_PARCEL };
+/* Words of a put with FLAG_REF. A reply with it has the bulk object in the same word. */
+enum { PUT_SIZE = 2, PUT_OBJECT };
 
 static inline bool is_put(const struct message *message) {
   return message->type == OP_BUFFER_PUT || message->type == OP_QUEUE_PUT;
 }
 
-static inline bool is_for_a_depot(const struct message *message) {
+static inline bool is_for_object_store(const struct message *message) {
   return is_put(message) && message->value[0].size > INLINE_MAX;
 }
 
-/* A number that no other parcel of the run has. */
-static inline int64_t parcel_id(struct node *node) {
-  return (int64_t)((uint64_t)host_of(node->id) << 40 | ++node->parcels_made);
+/* A number that no other bulk object of the run has. */
+static inline int64_t bulk_object_id(struct node *node) {
+  return (int64_t)((uint64_t)host_of(node->id) << 40 | ++node->bulk_objects_made);
 }
 
-/* Exchanges the value of a put that is passing for a parcel's number. */
-coord_status depot_keep(struct node *node, struct message *put);
+/* Exchanges the value of a put that is passing for a bulk object's number. */
+coord_status object_store_keep(struct node *node, struct message *put);
 
-/* Passes a reply with FLAG_CLAIM on to its reader, once the parcel is whole. */
-void depot_deliver(struct node *node, const struct message *reply);
+/* Passes a reply with FLAG_REF on to its reader, once the bulk object is whole. */
+void object_store_deliver(struct node *node, const struct message *reply);
 
 /* Fails a reply instead. It keeps word[0], which is a queue's ticket, and says in word[1] whether
  * the value may still be had. */
-void depot_refuse(struct node *node, const struct message *reply, coord_status status,
-                  const char *text, bool lost);
+void object_store_refuse(struct node *node, const struct message *reply, coord_status status,
+                         const char *text, bool lost);
 
-coord_status depot_receive(struct node *node, const struct message *message);
+coord_status object_store_receive(struct node *node, const struct message *message);
 
 /* `outage` says why, if that node lives. */
-void depot_unlinked(struct node *node, uint64_t id, const char *outage);
-void depot_free(struct node *node);
+void object_store_unlinked(struct node *node, uint64_t id, const char *outage);
+void object_store_free(struct node *node);
 
 #endif

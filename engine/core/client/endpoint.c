@@ -1,13 +1,13 @@
 #include "core/client/endpoint.h"
 
-#include "core/primitives/rpc/caller.h"
-#include "core/primitives/gossip/gossip.h"
 #include "core/client/outcomes.h"
+#include "core/client/stopping.h"
+#include "core/client/trace.h"
+#include "core/primitives/gossip/gossip.h"
 #include "core/primitives/params/params.h"
 #include "core/primitives/rpc/callee.h"
-#include "core/client/stopping.h"
+#include "core/primitives/rpc/caller.h"
 #include "core/primitives/team/team.h"
-#include "core/client/trace.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,7 +29,7 @@ void endpoint_free(struct endpoint *endpoint) {
        (client = LIST_POP(&endpoint->all_clients, coord_client, in_endpoint));)
     client_free(client);
   timer_stop(&endpoint->node->timers, &endpoint->review);
-  letters_free(&endpoint->early);
+  owned_messages_free(&endpoint->early);
   tickets_free(&endpoint->tickets);
   for (coord_op *op; (op = endpoint->spare); free(op))
     endpoint->spare = op->parent;
@@ -140,8 +140,8 @@ void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reaso
   }
 }
 
-/* The hub keeps an item until its value has come from another host: see primitives/queue.c. A caller will
- * never have the ticket of a lease whose value did not. */
+/* The hub keeps an item until its value has come from another host: see primitives/queue.c. A
+ * caller will never have the ticket of a lease whose value did not. */
 static void settle_delivery(const coord_op *op, const struct message *reply) {
   bool goes_back = reply->status != COORD_OK && reply->word[1];
   struct message request = {.type = goes_back ? OP_QUEUE_RELEASE : OP_QUEUE_ACK,
@@ -207,12 +207,12 @@ static bool any_attaching(const struct endpoint *endpoint) {
 
 void client_attached(coord_client *client) {
   trace_attached(client);
-  LIST_EACH (struct letter, letter, &client->endpoint->early, node) {
-    if (letter->message.worker != client->worker)
+  LIST_EACH (struct owned_message, owned, &client->endpoint->early, node) {
+    if (owned->message.worker != client->worker)
       continue;
-    if (endpoint_receive(client->endpoint, &letter->message) != COORD_OK)
+    if (endpoint_receive(client->endpoint, &owned->message) != COORD_OK)
       endpoint_break(client->endpoint);
-    letter_free(letter);
+    owned_message_free(owned);
   }
 }
 
@@ -238,7 +238,7 @@ coord_status endpoint_receive(struct endpoint *endpoint, const struct message *m
   }
   coord_client *client = client_for(endpoint, message);
   if (!client) /* if it has gone, the hub tells the sender */
-    return any_attaching(endpoint) ? letter_post(&endpoint->early, message) : COORD_OK;
+    return any_attaching(endpoint) ? owned_message_append(&endpoint->early, message) : COORD_OK;
   if (TRACED(client->trace))
     trace_heard(client, NULL, message);
   if (message->type == MSG_CALL || message->type == MSG_UNCALL)

@@ -14,9 +14,9 @@ struct endpoint {
   struct tickets tickets; /* of the operations that await a reply */
   struct table clients;   /* by worker id, once attached */
   struct list all_clients;
-  struct list spinning; /* barrier waits on the shortcut */
+  struct list spinning; /* barrier waits on the fast path */
   struct table places;  /* see primitives/rpc/caller.h */
-  struct list early;    /* letters for a worker that is still attaching */
+  struct list early;    /* owned messages for a worker that is still attaching */
   coord_status failure; /* once the run is out of reach */
   char *failure_text;
   bool has_refused; /* see `endpoint_refuse` */
@@ -81,16 +81,16 @@ struct coord_client {
 
   struct table contacts, gossips, params;
   struct list overtaking;         /* see opening.h */
-  struct table teams, open_teams; /* by lineup; and the latest that it has opened, by object */
+  struct table teams, open_teams; /* by epoch; and the latest that it has opened, by object */
   struct team *recent_team;       /* of those, the last that was looked up */
-  uint64_t last_lineup;           /* that the hub has told it of */
+  uint64_t last_epoch;            /* that the hub has told it of */
   coord_op *borrowing; /* a blocking call that reads its GPU tensors in place: see `client_wakes` */
   uint64_t hearings;   /* the endpoint's, when it last listed its waits */
   bool closed;
   unsigned opens; /* that are under way: see opening.h */
 
   /* For the layer above. */
-  void *host, *seat;
+  void *handlers, *fiber;
   unsigned waiters;
   void (*on_completion)(coord_client *client); /* or a call is due; may be NULL */
 };
@@ -101,12 +101,12 @@ struct coord_object {
   unsigned references;
   const char *kind;
   uint64_t id;
-  struct blob *word; /* a barrier's shortcut */
+  struct blob *word; /* a barrier's fast path */
   int64_t serial;
   struct raised raised;
   bool gave_back;       /* an item, since it last found its queue closed */
-  unsigned seat, seats; /* for a team, the rank and the size that its open gave */
-  uint64_t arrived;     /* see `shortcut_arrive` */
+  unsigned slot, slots; /* for a team, the rank and the size that its open gave */
+  uint64_t arrived;     /* see `barrier_fast_arrive` */
   char name[];
 };
 
@@ -138,7 +138,8 @@ struct coord_op {
   void (*on_done)(coord_op *op); /* for one that the engine started; it may free it */
   void (*release)(coord_op *op); /* frees `state`, on completion */
   void *state, *parent;
-  uint64_t backlog; /* the bytes that a call counts for, until it is answered: see primitives/rpc/caller.c */
+  uint64_t backlog; /* the bytes that a call counts for, until it is answered: see
+                       primitives/rpc/caller.c */
   char room[];      /* for `result`: see `message_keep_in` */
 };
 

@@ -2,9 +2,9 @@
 #include "core/client/endpoint.h"
 
 #include "base/compare.h"
-#include "core/gpu/path.h"
 #include "core/client/outcomes.h"
 #include "core/client/trace.h"
+#include "core/gpu/path.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 
 static void release(coord_op *open) {
   if (!--open->client->opens)
-    letters_free(&open->client->overtaking);
+    owned_messages_free(&open->client->overtaking);
 }
 
 void opening_begin(coord_op *open) {
@@ -11,21 +11,22 @@ void opening_begin(coord_op *open) {
 }
 
 coord_status opening_hold(coord_client *client, const struct message *message) {
-  return client->opens ? letter_post(&client->overtaking, message) : COORD_OK;
+  return client->opens ? owned_message_append(&client->overtaking, message) : COORD_OK;
 }
 
 coord_status opening_deliver(coord_client *client, uint64_t object,
                              coord_status (*receive)(coord_client *, const struct message *)) {
   struct list due = {0};
   coord_status status = COORD_OK;
-  LIST_EACH (struct letter, letter, &client->overtaking, node) {
-    if (letter->message.object == object) {
-      list_remove(&letter->node);
-      list_append(&due, &letter->node);
+  LIST_EACH (struct owned_message, owned, &client->overtaking, node) {
+    if (owned->message.object == object) {
+      list_remove(&owned->node);
+      list_append(&due, &owned->node);
     }
   }
-  for (struct letter *letter; (letter = LIST_POP(&due, struct letter, node)); letter_free(letter))
+  for (struct owned_message *owned; (owned = LIST_POP(&due, struct owned_message, node));
+       owned_message_free(owned))
     if (status == COORD_OK)
-      status = receive(client, &letter->message);
+      status = receive(client, &owned->message);
   return status;
 }

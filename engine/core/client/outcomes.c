@@ -1,8 +1,8 @@
 #include "core/client/outcomes.h"
 
 #include "core/node/channel/channel.h"
-#include "core/primitives/rpc/caller.h"
 #include "core/primitives/rpc/call_all.h"
+#include "core/primitives/rpc/caller.h"
 
 #include <stdio.h>
 #include <stdlib.h>

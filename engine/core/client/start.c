@@ -1,16 +1,16 @@
 /* What each kind of operation does first. Most only put their arguments in a request to the hub. */
 #include "base/compare.h"
-#include "core/primitives/rpc/caller.h"
-#include "core/primitives/rpc/call_all.h"
-#include "core/primitives/gossip/gossip.h"
 #include "core/client/outcomes.h"
-#include "core/primitives/params/params.h"
-#include "core/primitives/rpc/callee.h"
-#include "core/primitives/barrier/fast_path.h"
 #include "core/client/stopping.h"
-#include "core/primitives/team/team.h"
 #include "core/client/trace.h"
 #include "core/client/waits.h"
+#include "core/primitives/barrier/fast_path.h"
+#include "core/primitives/gossip/gossip.h"
+#include "core/primitives/params/params.h"
+#include "core/primitives/rpc/call_all.h"
+#include "core/primitives/rpc/callee.h"
+#include "core/primitives/rpc/caller.h"
+#include "core/primitives/team/team.h"
 
 #include <stdlib.h>
 
@@ -132,7 +132,7 @@ coord_status op_begin(coord_op *op, const coord_start *start) {
     return params_begin(op, args);
   switch (op->code) {
   case OP_BARRIER_WAIT:
-    return shortcut_wait(op, start);
+    return barrier_begin_wait(op, start);
   case OP_BUFFER_GET:
     return get_into(op, start);
   case OP_GOSSIP_MIX:

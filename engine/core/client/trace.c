@@ -239,12 +239,12 @@ coord_status trace_begin(coord_op *op, const coord_start *start) {
   if (!is_recorded(op))
     return op_begin(op, start);
   struct draft_record record;
-  uint64_t lineup = 0;
+  uint64_t epoch = 0;
   op->traced = ++trace->calls ? trace->calls : ++trace->calls;
   record.head = (struct trace_record){.kind = TRACE_BEGIN, .call = op->traced};
   describe(&record, op, start);
-  int64_t number = team_next_collective(op, &lineup);
-  record.head.meeting = number ? meeting_of(~lineup, (uint64_t)number) : 0;
+  int64_t number = team_next_collective(op, &epoch);
+  record.head.meeting = number ? meeting_of(~epoch, (uint64_t)number) : 0;
   record.head.time = node_now(node_of(trace));
   append(trace, &record);
   trace->starting = op;
@@ -314,9 +314,9 @@ void trace_end(coord_op *op, coord_status status) {
 }
 
 void trace_salvage(struct node *node, struct list *kept, uint64_t id) {
-  LIST_EACH (struct letter, letter, kept, node) {
-    const struct blob *batch = letter->message.value[0].blob;
-    if (letter->message.from != id)
+  LIST_EACH (struct owned_message, owned, kept, node) {
+    const struct blob *batch = owned->message.value[0].blob;
+    if (owned->message.from != id)
       continue;
     size_t size = batch && batch->size >= BATCH_BYTES ? head_of(batch)->size : 0;
     struct message event = {.type = MSG_EVENT, .to = HUB_ID};
@@ -327,6 +327,6 @@ void trace_salvage(struct node *node, struct list *kept, uint64_t id) {
         coord_value_lend(&event.value[0], COORD_TYPE_BYTES, batch->data, size) == COORD_OK)
       (void)node_send(node, &event);
     value_drop(&event.value[0]);
-    letter_free(letter);
+    owned_message_free(owned);
   }
 }

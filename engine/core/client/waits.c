@@ -1,13 +1,13 @@
 #include "core/client/waits.h"
 
 #include "base/limits.h"
-#include "core/node/channel/channel.h"
-#include "core/primitives/rpc/caller.h"
-#include "core/primitives/rpc/call_all.h"
-#include "core/primitives/gossip/gossip.h"
-#include "core/gpu/import.h"
 #include "core/client/outcomes.h"
+#include "core/gpu/import.h"
+#include "core/node/channel/channel.h"
+#include "core/primitives/gossip/gossip.h"
 #include "core/primitives/params/params.h"
+#include "core/primitives/rpc/call_all.h"
+#include "core/primitives/rpc/caller.h"
 #include "core/primitives/team/team.h"
 
 #include <stdio.h>

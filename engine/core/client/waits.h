@@ -16,8 +16,8 @@
 void waits_rest(struct endpoint *endpoint);
 
 /* Keeps in `list` a map: `completed`, a count of operations; `heard`, whether another worker has
- * sent anything since the last list, or has yet to acknowledge something; `traffic`, as primitives/team/team.h
- * says; and `waits`, one for each operation that is not steady:
+ * sent anything since the last list, or has yet to acknowledge something; `traffic`, as
+ * primitives/team/team.h says; and `waits`, one for each operation that is not steady:
  *
  *     verb      the operation's
  *     tag, id   the binding's number for it, and the hub's

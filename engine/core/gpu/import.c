@@ -27,7 +27,7 @@ enum phase {
   PHASE_REPLACING /* what the sender sends for an offer that was refused or revoked */
 };
 
-/* The offer that is first among a sender's letters, and what it waits for. */
+/* The offer that is first among a sender's owned messages, and what it waits for. */
 struct import {
   enum phase phase;
   struct offer *offer; /* a copy, which has been checked */
@@ -43,7 +43,7 @@ struct sender {
   struct list in_requests;
   struct node *node;
   uint64_t peer;
-  struct list letters;
+  struct list messages;
   struct mappings mappings;
   struct import import;
   struct timer look;
@@ -76,8 +76,8 @@ static coord_status add_sender(struct node *node, uint64_t peer, struct sender *
 }
 
 static struct message *first_of(const struct sender *sender) {
-  struct letter *letter = LIST_HEAD_OF(&sender->letters, struct letter, node);
-  return letter ? &letter->message : NULL;
+  struct owned_message *owned = LIST_HEAD_OF(&sender->messages, struct owned_message, node);
+  return owned ? &owned->message : NULL;
 }
 
 static coord_status malformed(void) {
@@ -282,9 +282,9 @@ static coord_status deliver(struct node *node, uint64_t peer) {
   for (struct sender *sender; (sender = find_sender(node, peer)) && first_of(sender);) {
     if (first_of(sender)->type == MSG_IPC)
       return sender->import.offer ? COORD_OK : begin(sender);
-    struct letter *letter = LIST_POP(&sender->letters, struct letter, node);
-    coord_status status = endpoint_receive(node->endpoint, &letter->message);
-    letter_free(letter);
+    struct owned_message *owned = LIST_POP(&sender->messages, struct owned_message, node);
+    coord_status status = endpoint_receive(node->endpoint, &owned->message);
+    owned_message_free(owned);
     TRY(status);
   }
   return COORD_OK;
@@ -402,17 +402,17 @@ void import_set_allocator(struct node *node, const coord_allocator *allocator) {
 
 /* Puts the staged value or the offer that `message` has in the place of offer `id`. */
 static coord_status replace(struct sender *sender, uint64_t id, const struct message *message) {
-  LIST_EACH (struct letter, letter, &sender->letters, node) {
+  LIST_EACH (struct owned_message, owned, &sender->messages, node) {
     struct offer head;
     struct message kept;
-    if (letter->message.type != MSG_IPC || read_head(&letter->message, &head) != COORD_OK ||
+    if (owned->message.type != MSG_IPC || read_head(&owned->message, &head) != COORD_OK ||
         head.id != id)
       continue;
     TRY(message_keep(&kept,
                      &(struct message){.value = {message->value[0], [2] = message->value[2]}}));
-    if (&letter->message == first_of(sender))
+    if (&owned->message == first_of(sender))
       end_import(sender);
-    rewrite(&letter->message, value_present(&kept.value[2]) ? MSG_IPC : head.type, kept.value[0],
+    rewrite(&owned->message, value_present(&kept.value[2]) ? MSG_IPC : head.type, kept.value[0],
             kept.value[2]);
     return deliver(sender->node, sender->peer);
   }
@@ -433,7 +433,7 @@ coord_status import_receive(struct node *node, const struct message *message) {
   struct sender *sender = find_sender(node, message->from);
   struct offer head;
   if (message->type != MSG_IPC)
-    return sender && first_of(sender) ? letter_post(&sender->letters, message)
+    return sender && first_of(sender) ? owned_message_append(&sender->messages, message)
                                       : endpoint_receive(node->endpoint, message);
   const struct link *link = node_link(node, message->from);
   if (!link || !link->shared)
@@ -446,7 +446,7 @@ coord_status import_receive(struct node *node, const struct message *message) {
   TRY(read_head(message, &head));
   if (head.replaces)
     return replace(sender, head.replaces, message);
-  TRY(letter_post(&sender->letters, message));
+  TRY(owned_message_append(&sender->messages, message));
   return deliver(node, message->from);
 }
 
@@ -474,7 +474,7 @@ bool import_sweep(struct node *node) {
 static void free_sender(struct sender *sender) {
   end_import(sender);
   mappings_free(&sender->mappings);
-  letters_free(&sender->letters);
+  owned_messages_free(&sender->messages);
   table_remove(&sender->node->importer->senders, &sender->entry);
   free(sender);
 }

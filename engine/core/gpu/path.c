@@ -1,10 +1,10 @@
 #include "core/gpu/path.h"
 
-#include "core/node/channel/channel.h"
 #include "core/client/endpoint.h"
-#include "core/wire/frame.h"
 #include "core/gpu/export.h"
 #include "core/gpu/import.h"
+#include "core/node/channel/channel.h"
+#include "core/wire/frame.h"
 #include "tensor/outflow.h"
 
 #define SWEEP_EVERY (5 * SECOND)
@@ -61,12 +61,12 @@ coord_status gpu_keep(struct node *node, coord_value *to, const coord_value *fro
 }
 
 static coord_status send_locally(struct node *node, const struct message *message) {
-  struct letter *letter = NULL;
-  TRY(letter_new(message, &letter));
-  list_append(&node->loopback, &letter->node);
+  struct owned_message *owned = NULL;
+  TRY(owned_message_new(message, &owned));
+  list_append(&node->loopback, &owned->node);
   for (int i = 0; i < MESSAGE_VALUES; i++) {
-    device_tally.sent[COORD_PATH_LOCAL] += value_far_bytes(&letter->message.value[i]);
-    device_tally.received[COORD_PATH_LOCAL] += value_far_bytes(&letter->message.value[i]);
+    device_tally.sent[COORD_PATH_LOCAL] += value_far_bytes(&owned->message.value[i]);
+    device_tally.received[COORD_PATH_LOCAL] += value_far_bytes(&owned->message.value[i]);
   }
   return COORD_OK;
 }

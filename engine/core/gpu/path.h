@@ -11,7 +11,7 @@
 /* Below this, one copy to the host costs less than an offer's events and messages. */
 enum { WORTH_EXPORTING = 64 << 10 };
 
-static inline bool message_is_far(const struct message *message) {
+static inline bool message_on_device(const struct message *message) {
   return value_is_far(&message->value[0]) || value_is_far(&message->value[1]) ||
          value_is_far(&message->value[2]);
 }

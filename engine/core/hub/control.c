@@ -1,13 +1,13 @@
 #include "core/hub/control.h"
 
-#include "core/node/channel/channel.h"
-#include "core/node/channel/handover.h"
 #include "core/hub/hosts.h"
 #include "core/hub/namespace.h"
 #include "core/hub/objects.h"
 #include "core/hub/outages.h"
-#include "core/primitives/queue.h"
 #include "core/hub/selector.h"
+#include "core/node/channel/channel.h"
+#include "core/node/channel/handover.h"
+#include "core/primitives/queue.h"
 #include "core/primitives/store/store.h"
 
 #include <stdio.h>
@@ -18,7 +18,7 @@ enum { FAR_BEHIND = 4096 };
 static const char paced = 'p';
 
 coord_status control_post(struct hub *hub, const struct message *event) {
-  TRY(letter_post(&hub->events, event));
+  TRY(owned_message_append(&hub->events, event));
   hub->event_count++;
   hub_wake(hub, SCOPE_EVENT, NULL, 0);
   return COORD_OK;
@@ -48,7 +48,7 @@ coord_status control_pace(struct request *request) {
 
 static coord_status next_event(struct request *request) {
   struct hub *hub = request->hub;
-  struct letter *event = LIST_HEAD_OF(&hub->events, struct letter, node);
+  struct owned_message *event = LIST_HEAD_OF(&hub->events, struct owned_message, node);
   if (!event)
     return request_wait(request, SCOPE_EVENT, NULL, 0);
   if (--hub->event_count == FAR_BEHIND / 2)
@@ -58,7 +58,7 @@ static coord_status next_event(struct request *request) {
         .type = MSG_CREDIT, .to = event->message.from, .word = {event->message.word[3]}};
     node_tell(hub->node, &credit);
   }
-  reply_with_letter(hub, event);
+  reply_with_owned(hub, event);
   return COORD_OK;
 }
 
@@ -116,7 +116,7 @@ static coord_status reset(struct request *request) {
   if (!group)
     return FAIL(COORD_NOT_FOUND, "this run has no group '%.*s'", NAME_OF(message));
   for (uint32_t rank = 0; rank < group->workers.count; rank++)
-    roster_notify(hub, group->workers.at[rank], TIE_RESTART);
+    roster_notify(hub, group->workers.at[rank], MONITOR_RESTART);
   return COORD_OK;
 }
 

@@ -193,7 +193,7 @@ void hosts_unlinked(struct hub *hub, uint64_t id, const char *reason) {
     outages_forget(hub, host_of(id));
     control_tell(hub, "host_lost", host_of(id), 0, 0, reason);
     roster_host_gone(hub, host_of(id));
-    claims_cut(hub, host_of(id));
+    object_refs_cut(hub, host_of(id));
   } else {
     roster_node_gone(hub, id);
   }

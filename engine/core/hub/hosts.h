@@ -4,8 +4,8 @@
 #ifndef CORE_HUB_HOSTS_H
 #define CORE_HUB_HOSTS_H
 
-#include "core/node/channel/channel.h"
 #include "core/hub/hub.h"
+#include "core/node/channel/channel.h"
 
 /* A host is lost after this many beats in a row with nothing heard from it, and a last short one in
  * which its channel can come back. */

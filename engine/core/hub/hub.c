@@ -1,26 +1,26 @@
 #include "core/hub/hub.h"
 
 #include "base/limits.h"
-#include "core/primitives/barrier/hub.h"
-#include "core/primitives/buffer.h"
-#include "core/primitives/gossip/hub.h"
 #include "core/bulk/refs.h"
 #include "core/hub/control.h"
-#include "core/node/batch.h"
-#include "core/primitives/counters.h"
-#include "core/hub/worker_requests.h"
-#include "core/primitives/flags.h"
 #include "core/hub/hosts.h"
 #include "core/hub/namespace.h"
 #include "core/hub/objects.h"
 #include "core/hub/outages.h"
-#include "core/primitives/params/params.h"
-#include "core/primitives/queue.h"
 #include "core/hub/roster.h"
 #include "core/hub/selector.h"
+#include "core/hub/worker_requests.h"
+#include "core/node/batch.h"
+#include "core/primitives/barrier/hub.h"
+#include "core/primitives/buffer.h"
+#include "core/primitives/counters.h"
+#include "core/primitives/flags.h"
+#include "core/primitives/gossip/hub.h"
+#include "core/primitives/params/params.h"
+#include "core/primitives/queue.h"
 #include "core/primitives/store/store.h"
-#include "core/primitives/team/hub.h"
 #include "core/primitives/store/watch.h"
+#include "core/primitives/team/hub.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,7 +28,7 @@
 /* Enough for the members of a large barrier. */
 enum { MOST_SPARES = 1 << 14 };
 
-struct lounge {
+struct wait_queue {
   struct entry entry;
   struct list requests;
   struct timers *levels; /* see `request_wait_for_level` */
@@ -41,9 +41,9 @@ const struct handlers *handlers_of(enum family family) {
       [FAMILY_OBJECT] = &object_handlers,   [FAMILY_BARRIER] = &barrier_handlers,
       [FAMILY_FLAGS] = &flags_handlers,     [FAMILY_COUNTERS] = &counters_handlers,
       [FAMILY_BUFFER] = &buffer_handlers,   [FAMILY_QUEUE] = &queue_handlers,
-      [FAMILY_WATCH] = &watch_handlers,     [FAMILY_GOSSIP] = &circle_handlers,
-      [FAMILY_STORE] = &store_handlers,     [FAMILY_WORKER] = &directory_handlers,
-      [FAMILY_CONTROL] = &control_handlers, [FAMILY_TEAM] = &lineup_handlers,
+      [FAMILY_WATCH] = &watch_handlers,     [FAMILY_GOSSIP] = &gossip_handlers,
+      [FAMILY_STORE] = &store_handlers,     [FAMILY_WORKER] = &worker_handlers,
+      [FAMILY_CONTROL] = &control_handlers, [FAMILY_TEAM] = &team_handlers,
       [FAMILY_PARAMS] = &params_handlers};
   return families[family];
 }
@@ -53,88 +53,91 @@ static const struct handlers *handlers_for(const struct request *request) {
   return handlers_of(operation_opens(code) ? FAMILY_OBJECT : operations[code].family);
 }
 
-static struct lounge *find_lounge(struct hub *hub, uint64_t scope, const void *key, size_t size) {
+static struct wait_queue *find_wait_queue(struct hub *hub, uint64_t scope, const void *key,
+                                          size_t size) {
   char whole[sizeof scope + MAX_NAME];
-  if (!hub->lounges.head)
+  if (!hub->wait_queues.head)
     return NULL;
   memcpy(whole, &scope, sizeof scope);
   if (size)
     memcpy(whole + sizeof scope, key, size);
-  return TABLE_FIND(&hub->lounges, whole, sizeof scope + size, struct lounge, entry);
+  return TABLE_FIND(&hub->wait_queues, whole, sizeof scope + size, struct wait_queue, entry);
 }
 
-static void free_lounge(struct hub *hub, struct lounge *lounge) {
-  timer_stop(lounge->levels, &lounge->level);
-  table_remove(&hub->lounges, &lounge->entry);
-  free(lounge);
+static void free_wait_queue(struct hub *hub, struct wait_queue *wait_queue) {
+  timer_stop(wait_queue->levels, &wait_queue->level);
+  table_remove(&hub->wait_queues, &wait_queue->entry);
+  free(wait_queue);
 }
 
-static void leave_lounge(struct request *request) {
-  struct lounge *lounge = request->lounge;
-  request->lounge = NULL;
-  list_remove(&request->in_lounge);
+static void leave_wait_queue(struct request *request) {
+  struct wait_queue *wait_queue = request->wait_queue;
+  request->wait_queue = NULL;
+  list_remove(&request->in_wait_queue);
   list_remove(&request->in_awaited);
-  if (lounge && list_empty(&lounge->requests))
-    free_lounge(request->hub, lounge);
+  if (wait_queue && list_empty(&wait_queue->requests))
+    free_wait_queue(request->hub, wait_queue);
 }
 
 coord_status request_wait(struct request *request, uint64_t scope, const void *key, size_t size) {
   struct hub *hub = request->hub;
-  struct lounge *lounge = find_lounge(hub, scope, key, size);
-  if (!lounge) {
-    lounge = calloc(1, sizeof *lounge + sizeof scope + size);
-    if (!lounge)
+  struct wait_queue *wait_queue = find_wait_queue(hub, scope, key, size);
+  if (!wait_queue) {
+    wait_queue = calloc(1, sizeof *wait_queue + sizeof scope + size);
+    if (!wait_queue)
       return FAIL_MEMORY();
-    memcpy(lounge->key, &scope, sizeof scope);
+    memcpy(wait_queue->key, &scope, sizeof scope);
     if (size)
-      memcpy(lounge->key + sizeof scope, key, size);
-    if (table_add(&hub->lounges, &lounge->entry, lounge->key, sizeof scope + size) != COORD_OK) {
-      free(lounge);
+      memcpy(wait_queue->key + sizeof scope, key, size);
+    if (table_add(&hub->wait_queues, &wait_queue->entry, wait_queue->key, sizeof scope + size) !=
+        COORD_OK) {
+      free(wait_queue);
       return COORD_LIMIT;
     }
   }
-  request->lounge = lounge;
+  request->wait_queue = wait_queue;
   return WAITING;
 }
 
 void request_wake(struct request *request) {
-  leave_lounge(request);
-  list_append(&request->hub->woken, &request->in_lounge);
+  leave_wait_queue(request);
+  list_append(&request->hub->woken, &request->in_wait_queue);
 }
 
-static void wake_lounge(struct hub *hub, struct lounge *lounge) {
+static void wake_wait_queue(struct hub *hub, struct wait_queue *wait_queue) {
   for (struct request *request;
-       (request = LIST_POP(&lounge->requests, struct request, in_lounge));) {
-    request->lounge = NULL;
+       (request = LIST_POP(&wait_queue->requests, struct request, in_wait_queue));) {
+    request->wait_queue = NULL;
     request_wake(request);
   }
-  free_lounge(hub, lounge);
+  free_wait_queue(hub, wait_queue);
 }
 
 void hub_wake(struct hub *hub, uint64_t scope, const void *key, size_t size) {
-  struct lounge *lounge = find_lounge(hub, scope, key, size);
-  if (lounge)
-    wake_lounge(hub, lounge);
+  struct wait_queue *wait_queue = find_wait_queue(hub, scope, key, size);
+  if (wait_queue)
+    wake_wait_queue(hub, wait_queue);
 }
 
 static void level_reached(struct timer *level) {
-  struct lounge *lounge = CONTAINER(level, struct lounge, level);
-  wake_lounge(CONTAINER(lounge->requests.next, struct request, in_lounge)->hub, lounge);
+  struct wait_queue *wait_queue = CONTAINER(level, struct wait_queue, level);
+  wake_wait_queue(CONTAINER(wait_queue->requests.next, struct request, in_wait_queue)->hub,
+                  wait_queue);
 }
 
 coord_status request_wait_for_level(struct request *request, struct timers *levels, int64_t level) {
   coord_status status = request_wait(request, request->object->id, &level, sizeof level);
-  if (status == WAITING && !request->lounge->levels) {
-    request->lounge->levels = levels;
-    timer_start(levels, &request->lounge->level, level, level_reached);
+  if (status == WAITING && !request->wait_queue->levels) {
+    request->wait_queue->levels = levels;
+    timer_start(levels, &request->wait_queue->level, level, level_reached);
   }
   return status;
 }
 
 void hub_wake_first(struct hub *hub, uint64_t scope, const void *key, size_t size) {
-  struct lounge *lounge = find_lounge(hub, scope, key, size);
+  struct wait_queue *wait_queue = find_wait_queue(hub, scope, key, size);
   struct request *first =
-      lounge ? LIST_HEAD_OF(&lounge->requests, struct request, in_lounge) : NULL;
+      wait_queue ? LIST_HEAD_OF(&wait_queue->requests, struct request, in_wait_queue) : NULL;
   if (first)
     request_wake(first);
 }
@@ -158,15 +161,15 @@ static void clear_reply(struct hub *hub) {
       value_drop(&reply.value[i]);
   }
   if (hub->spent)
-    letter_free(hub->spent);
+    owned_message_free(hub->spent);
   hub->spent = NULL;
 }
 
-void reply_with_letter(struct hub *hub, struct letter *letter) {
-  list_remove(&letter->node);
-  hub->spent = letter;
-  hub->reply = letter->message;
-  memset(letter->message.value, 0, sizeof letter->message.value);
+void reply_with_owned(struct hub *hub, struct owned_message *owned) {
+  list_remove(&owned->node);
+  hub->spent = owned;
+  hub->reply = owned->message;
+  memset(owned->message.value, 0, sizeof owned->message.value);
 }
 
 static void answer(struct hub *hub, const struct message *asked, coord_status status) {
@@ -174,7 +177,7 @@ static void answer(struct hub *hub, const struct message *asked, coord_status st
   if (status == COORD_OK)
     status = value_check(&reply->value[0]);
   if (status == COORD_OK)
-    status = claim_check(hub, &reply->value[0]);
+    status = object_ref_check(hub, &reply->value[0]);
   if (status != COORD_OK) {
     char text[ERROR_TEXT_MAX];
     (void)snprintf(text, sizeof text, "%s", coord_error_message());
@@ -190,9 +193,9 @@ static void answer(struct hub *hub, const struct message *asked, coord_status st
   reply->to = asked->from;
   reply->id = asked->id;
   if (!(asked->flags & FLAG_QUIET))
-    claim_send(hub, reply);
+    object_ref_send(hub, reply);
   if (asked->flags & (FLAG_TRY | FLAG_STOPPED) && reply->value[0].blob)
-    claims_recall(hub, asked, asked->flags & FLAG_TRY ? COORD_TIMEOUT : COORD_STOPPED);
+    object_refs_recall(hub, asked, asked->flags & FLAG_TRY ? COORD_TIMEOUT : COORD_STOPPED);
   clear_reply(hub);
 }
 
@@ -294,7 +297,7 @@ static coord_status keep_request(struct request **request) {
 }
 
 static void free_request(struct request *request) {
-  leave_lounge(request);
+  leave_wait_queue(request);
   list_remove(&request->in_worker);
   list_remove(&request->in_object);
   if (list_linked(&request->in_hub))
@@ -311,7 +314,7 @@ static void free_request(struct request *request) {
 }
 
 static void withdraw(struct request *request) {
-  leave_lounge(request);
+  leave_wait_queue(request);
   if (handlers_for(request)->withdraw && request->object)
     handlers_for(request)->withdraw(request);
 }
@@ -328,7 +331,7 @@ static coord_status park(struct request *request, bool kept) {
     return give_up(request, request->message.flags & FLAG_STOPPED ? COORD_STOPPED : COORD_TIMEOUT);
   if (!kept)
     TRY(keep_request(&request));
-  list_append(&request->lounge->requests, &request->in_lounge);
+  list_append(&request->wait_queue->requests, &request->in_wait_queue);
   if (awaited)
     list_append(&awaited->awaited_by, &request->in_awaited);
   return WAITING;
@@ -362,10 +365,10 @@ void hub_settle(struct hub *hub) {
   if (list_empty(&hub->woken))
     return;
   hub->settling = true;
-  for (struct request *request; (request = LIST_POP(&hub->woken, struct request, in_lounge));)
+  for (struct request *request; (request = LIST_POP(&hub->woken, struct request, in_wait_queue));)
     run(request, true);
   hub->settling = false;
-  convoy_send(hub->node);
+  batch_send(hub->node);
 }
 
 void request_fail(struct request *request, coord_status status) {
@@ -394,7 +397,7 @@ static void cancel(struct hub *hub, const struct message *message) {
   struct request *request = hub_find_request(hub, (uint64_t[]){message->from, message->id});
   coord_status status = message->status ? message->status : COORD_CANCELLED;
   if (!request)
-    claims_recall(hub, message, status);
+    object_refs_recall(hub, message, status);
   else if (!request->committed)
     request_fail(request, give_up(request, status));
 }
@@ -404,7 +407,7 @@ static coord_status take_request(struct hub *hub, const struct message *message)
   char full_name[MAX_NAME];
   if (operations[message->type].family == FAMILY_NONE)
     return FAIL(COORD_INVALID, "it sent a request that is not for the coordinator");
-  coord_status status = claim_take(hub, &request.message);
+  coord_status status = object_ref_take(hub, &request.message);
   if (status == COORD_OK && message->type != OP_WORKER_ATTACH)
     status = roster_identify(hub, message, &request.worker);
   hub->actor = request.worker ? request.worker->id + 1 : 0;
@@ -414,7 +417,7 @@ static coord_status take_request(struct hub *hub, const struct message *message)
     run(&request, false);
   else
     answer(hub, message, status);
-  if (request.message.flags & FLAG_CLAIM)
+  if (request.message.flags & FLAG_REF)
     value_drop(&request.message.value[0]);
   return COORD_OK;
 }
@@ -426,7 +429,7 @@ coord_status hub_receive(struct hub *hub, struct message *message) {
   else if (message->type == MSG_CANCEL)
     cancel(hub, message);
   else if (message->type == MSG_FETCHED)
-    claim_fetched(hub, message);
+    object_ref_fetched(hub, message);
   else if (message->type == MSG_OUTAGE)
     status = outages_receive(hub, message);
   else
@@ -460,8 +463,8 @@ void hub_free(struct hub *hub) {
   tickets_free(&hub->objects);
   store_free(hub);
   roster_free(hub);
-  letters_free(&hub->events);
-  claims_free(hub);
+  owned_messages_free(&hub->events);
+  object_refs_free(hub);
   hosts_free(hub);
   outages_forget(hub, 0);
   for (struct request *spare; (spare = LIST_POP(&hub->spare_requests, struct request, in_hub));)

@@ -1,9 +1,9 @@
 #include "core/hub/outages.h"
 
-#include "core/node/channel/channel.h"
 #include "core/hub/control.h"
 #include "core/hub/hosts.h"
 #include "core/hub/roster.h"
+#include "core/node/channel/channel.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,10 +1,10 @@
 #include "core/hub/roster.h"
 
 #include "base/limits.h"
-#include "core/primitives/barrier/hub.h"
 #include "core/hub/control.h"
-#include "core/hub/worker_requests.h"
 #include "core/hub/namespace.h"
+#include "core/hub/worker_requests.h"
+#include "core/primitives/barrier/hub.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -61,9 +61,9 @@ coord_status roster_new(struct hub *hub) {
   return hub->roster ? add_worker(hub->roster, "main", &main) : FAIL_MEMORY();
 }
 
-void roster_notify(struct hub *hub, struct worker *worker, enum tie_event event) {
-  LIST_EACH (struct tie, tie, &worker->ties, in_worker)
-    tie->changed(hub, tie, event);
+void roster_notify(struct hub *hub, struct worker *worker, enum monitor_event event) {
+  LIST_EACH (struct monitor, monitor, &worker->monitors, in_worker)
+    monitor->changed(hub, monitor, event);
   LIST_EACH (struct request, request, &worker->awaited_by, in_awaited)
     request_wake(request);
   hub_wake(hub, SCOPE_WORKER, &worker->id, sizeof worker->id);
@@ -119,12 +119,12 @@ coord_status roster_resize(struct hub *hub, const char *name, size_t name_size, 
   group->size = (uint32_t)size;
   roster->members += group->size - before;
   for (uint32_t rank = group->size; rank < before; rank++)
-    roster_notify(hub, group->workers.at[rank], TIE_STATE);
+    roster_notify(hub, group->workers.at[rank], MONITOR_STATE);
   for (uint32_t rank = before; rank < group->size; rank++)
     if (group->workers.at[rank]->state == WORKER_RETIRED)
       roster_expect(hub, group->workers.at[rank], 0);
     else
-      roster_notify(hub, group->workers.at[rank], TIE_STATE);
+      roster_notify(hub, group->workers.at[rank], MONITOR_STATE);
   return group->size > before ? barriers_grow(hub, group) : COORD_OK;
 }
 
@@ -152,7 +152,7 @@ coord_status roster_forget(struct hub *hub, const char *name, size_t size) {
     return FAIL(COORD_INVALID, "only a group with no workers can be forgotten");
   for (uint32_t rank = 0; rank < group->workers.count; rank++) {
     const struct worker *worker = group->workers.at[rank];
-    if (worker->state != WORKER_RETIRED || !list_empty(&worker->ties) ||
+    if (worker->state != WORKER_RETIRED || !list_empty(&worker->monitors) ||
         !list_empty(&worker->awaited_by))
       return COORD_OK;
   }
@@ -270,7 +270,7 @@ coord_status roster_attach(struct request *request) {
   worker->node = message->from;
   worker->address = address;
   list_append(&site->workers, &worker->in_site);
-  roster_notify(hub, worker, TIE_STATE);
+  roster_notify(hub, worker, MONITOR_STATE);
   control_worker_event(hub, "attached", worker);
   if (hub->roster->apart && is_visitor(worker))
     TRY(set_apart(worker));
@@ -300,7 +300,7 @@ static void detach(struct hub *hub, struct worker *worker) {
   observers_forget(worker);
   value_drop(&worker->address);
   worker->state = is_visitor(worker) ? WORKER_RETIRED : WORKER_EXPECTED;
-  roster_notify(hub, worker, TIE_STATE);
+  roster_notify(hub, worker, MONITOR_STATE);
   control_worker_event(hub, "detached", worker);
   worker->node = 0;
   if (is_visitor(worker)) {
@@ -353,14 +353,14 @@ void roster_expect(struct hub *hub, struct worker *worker, int64_t launch) {
   if (worker->state == WORKER_EXPECTED)
     return;
   worker->state = WORKER_EXPECTED;
-  roster_notify(hub, worker, TIE_STATE);
+  roster_notify(hub, worker, MONITOR_STATE);
 }
 
 void roster_retire(struct hub *hub, struct worker *worker) {
   roster_detach(hub, worker);
   worker->state = WORKER_RETIRED;
   worker->retired_at = ++hub->roster->marks;
-  roster_notify(hub, worker, TIE_STATE);
+  roster_notify(hub, worker, MONITOR_STATE);
 }
 
 void roster_free(struct hub *hub) {

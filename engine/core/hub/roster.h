@@ -38,33 +38,34 @@ struct worker {
   coord_value address;
   struct list in_site;
 
-  struct list requests, awaited_by, ties, observing;
+  struct list requests, awaited_by, monitors, observing;
   uint64_t mark; /* for whoever needs to visit each worker once */
 };
 
-enum tie_event {
-  TIE_STATE,   /* its state, or whether it is in its group, has changed */
-  TIE_RESTART, /* its whole group starts afresh */
+enum monitor_event {
+  MONITOR_STATE,   /* its state, or whether it is in its group, has changed */
+  MONITOR_RESTART, /* its whole group starts afresh */
 };
 
-/* Something that depends on a worker, such as a lease or a seat at a barrier. */
-struct tie {
+/* Something that depends on a worker, such as a lease or a slot at a barrier. */
+struct monitor {
   struct list in_worker;
   struct worker *worker;
-  void (*changed)(struct hub *hub, struct tie *tie,
-                  enum tie_event event); /* may cut this tie only */
+  void (*changed)(struct hub *hub, struct monitor *monitor,
+                  enum monitor_event event); /* may cut this monitor only */
 };
 
-static inline void tie_to(struct tie *tie, struct worker *worker,
-                          void (*changed)(struct hub *, struct tie *, enum tie_event)) {
-  tie->worker = worker;
-  tie->changed = changed;
-  list_append(&worker->ties, &tie->in_worker);
+static inline void monitor_start(struct monitor *monitor, struct worker *worker,
+                                 void (*changed)(struct hub *, struct monitor *,
+                                                 enum monitor_event)) {
+  monitor->worker = worker;
+  monitor->changed = changed;
+  list_append(&worker->monitors, &monitor->in_worker);
 }
 
-static inline void tie_cut(struct tie *tie) {
-  list_remove(&tie->in_worker);
-  tie->worker = NULL;
+static inline void monitor_stop(struct monitor *monitor) {
+  list_remove(&monitor->in_worker);
+  monitor->worker = NULL;
 }
 
 static inline bool worker_removed(const struct worker *worker) {
@@ -102,7 +103,7 @@ coord_status roster_forget(struct hub *hub, const char *name, size_t size);
 void roster_expect(struct hub *hub, struct worker *worker, int64_t launch);
 void roster_retire(struct hub *hub, struct worker *worker);
 
-void roster_notify(struct hub *hub, struct worker *worker, enum tie_event event);
+void roster_notify(struct hub *hub, struct worker *worker, enum monitor_event event);
 
 /* Detaches the workers of a node, or of every node of a host. */
 void roster_node_gone(struct hub *hub, uint64_t node);

@@ -1,20 +1,20 @@
 #include "core/hub/worker_requests.h"
 
+#include "core/client/trace.h"
 #include "core/hub/control.h"
 #include "core/hub/selector.h"
-#include "core/client/trace.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
 struct observer {
-  struct tie tie;
+  struct monitor monitor;
   struct list in_observer;
   uint64_t node;
 };
 
 static void free_observer(struct observer *observer) {
-  tie_cut(&observer->tie);
+  monitor_stop(&observer->monitor);
   list_remove(&observer->in_observer);
   free(observer);
 }
@@ -25,9 +25,9 @@ void observers_forget(struct worker *observer) {
     free_observer(each);
 }
 
-static void observed_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
-  struct observer *observer = CONTAINER(tie, struct observer, tie);
-  const struct worker *worker = tie->worker;
+static void observed_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
+  struct observer *observer = CONTAINER(monitor, struct observer, monitor);
+  const struct worker *worker = monitor->worker;
   if (worker->state == WORKER_ATTACHED)
     return;
   struct message gone = {.type = MSG_GONE, .to = observer->node};
@@ -50,7 +50,7 @@ static coord_status locate(struct request *request) {
   if (!observer)
     return FAIL_MEMORY();
   observer->node = request->message.from;
-  tie_to(&observer->tie, worker, observed_changed);
+  monitor_start(&observer->monitor, worker, observed_changed);
   list_append(&request->worker->observing, &observer->in_observer);
   hub->reply.word[0] = (int64_t)worker->node;
   hub->reply.word[1] = worker->id;
@@ -133,5 +133,5 @@ static void describe(struct request *request, char *text, size_t size) {
     (void)snprintf(text, size, "the coordinator to record its metrics");
 }
 
-const struct handlers directory_handlers = {
+const struct handlers worker_handlers = {
     .handle = handle, .missing = missing, .describe = describe};

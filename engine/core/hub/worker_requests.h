@@ -5,7 +5,7 @@
 
 #include "core/hub/roster.h"
 
-extern const struct handlers directory_handlers;
+extern const struct handlers worker_handlers;
 
 /* Stops telling `observer` about the workers it has looked up. */
 void observers_forget(struct worker *observer);

@@ -1,9 +1,9 @@
 #include "core/node/agent.h"
 
 #include "base/error.h"
+#include "core/client/trace.h"
 #include "core/hub/hosts.h"
 #include "core/node/lines.h"
-#include "core/client/trace.h"
 
 #include <stdlib.h>
 
@@ -62,7 +62,7 @@ void agent_free(struct agent *agent) {
     free_process(process);
   timer_stop(&agent->node->timers, &agent->beat);
   bytes_free(&agent->whole);
-  letters_free(&agent->traces);
+  owned_messages_free(&agent->traces);
   free(agent->hub_address);
   free(agent);
 }
@@ -220,7 +220,7 @@ static void beat(struct timer *timer) {
 coord_status agent_receive(struct agent *agent, const struct message *message) {
   struct node *node = agent->node;
   if (message->type == MSG_TRACE)
-    return letter_post(&agent->traces, message);
+    return owned_message_append(&agent->traces, message);
   if (message->from != HUB_ID)
     return FAIL(COORD_INVALID, "it sent what only the coordinator may send");
   if (message->type == MSG_SPAWN) {

@@ -1,5 +1,5 @@
 /* The agent: one on each host. It starts and signals processes as the hub says, passes their
- * output on, and keeps the host's parcels (bulk/object_store.h).
+ * output on, and keeps the host's bulk objects (bulk/object_store.h).
  *
  * The hub hears of a process's end only after all it wrote and all it sent. Output waits for the
  * hub's credit, so a flood slows its writer and fills nobody's memory. */

@@ -1,22 +1,22 @@
 #include "core/node/batch.h"
 
 #include "base/limits.h"
-#include "core/node/channel/channel.h"
 #include "core/hub/roster.h"
+#include "core/node/channel/channel.h"
 
 #include <stdlib.h>
 
-struct passenger {
+struct batch_item {
   uint64_t node, id, worker;
 };
 
-enum { MOST_PASSENGERS = MAX_NAME / sizeof(struct passenger) };
+enum { MOST_ITEMS = MAX_NAME / sizeof(struct batch_item) };
 
-struct convoy {
+struct batch {
   struct message first;
   uint64_t to;
   uint32_t count;
-  struct passenger passengers[MOST_PASSENGERS];
+  struct batch_item items[MOST_ITEMS];
 };
 
 static bool may_join(const struct node *node, const struct link *link,
@@ -34,82 +34,82 @@ static bool alike(const struct message *a, const struct message *b) {
          a->object == b->object && !memcmp(a->word, b->word, sizeof a->word);
 }
 
-bool convoy_join(struct node *node, const struct link *link, const struct message *message) {
+bool batch_join(struct node *node, const struct link *link, const struct message *message) {
   bool joins = may_join(node, link, message);
-  if (joins && !node->convoy && (node->convoy = malloc(sizeof *node->convoy)))
-    node->convoy->count = 0;
-  struct convoy *convoy = node->convoy;
-  if (!convoy)
+  if (joins && !node->batch && (node->batch = malloc(sizeof *node->batch)))
+    node->batch->count = 0;
+  struct batch *batch = node->batch;
+  if (!batch)
     return false;
-  if (convoy->count && (!joins || convoy->to != link->peer || convoy->count == MOST_PASSENGERS ||
-                        !alike(&convoy->first, message)))
-    convoy_send(node);
+  if (batch->count && (!joins || batch->to != link->peer || batch->count == MOST_ITEMS ||
+                       !alike(&batch->first, message)))
+    batch_send(node);
   if (!joins)
     return false;
-  if (!convoy->count) {
-    convoy->first = *message;
-    convoy->to = link->peer;
+  if (!batch->count) {
+    batch->first = *message;
+    batch->to = link->peer;
   }
-  convoy->passengers[convoy->count++] =
-      (struct passenger){node->hub ? message->to : message->from, message->id, message->worker};
+  batch->items[batch->count++] =
+      (struct batch_item){node->hub ? message->to : message->from, message->id, message->worker};
   return true;
 }
 
-bool convoy_send(struct node *node) {
-  struct convoy *convoy = node->convoy;
-  if (!convoy || !convoy->count)
+bool batch_send(struct node *node) {
+  struct batch *batch = node->batch;
+  if (!batch || !batch->count)
     return false;
-  struct message *message = &convoy->first;
-  if (convoy->count > 1) {
-    message->type = MSG_CONVOY;
-    message->to = convoy->to;
+  struct message *message = &batch->first;
+  if (batch->count > 1) {
+    message->type = MSG_BATCHED;
+    message->to = batch->to;
     message->from = node->id;
-    message->name = (const char *)convoy->passengers;
-    message->name_size = convoy->count * (uint32_t)sizeof *convoy->passengers;
+    message->name = (const char *)batch->items;
+    message->name_size = batch->count * (uint32_t)sizeof *batch->items;
   }
-  convoy->count = 0;
-  struct link *link = node_link(node, convoy->to);
+  batch->count = 0;
+  struct link *link = node_link(node, batch->to);
   if (link && link_send(node, link, message) != COORD_OK)
     node_break(node, link, NULL);
   return true;
 }
 
-static struct passenger passenger_at(const struct message *convoy, uint32_t at) {
-  struct passenger passenger;
-  memcpy(&passenger, convoy->name + at, sizeof passenger);
-  return passenger;
+static struct batch_item item_at(const struct message *batch, uint32_t at) {
+  struct batch_item item;
+  memcpy(&item, batch->name + at, sizeof item);
+  return item;
 }
 
 /* Among thousands of workers none is in the cache; fetched together, they cost what one does. */
-static void fetch_workers(const struct workers *all, const struct message *convoy) {
-  for (uint32_t at = 0; at < convoy->name_size; at += sizeof(struct passenger)) {
-    uint64_t id = passenger_at(convoy, at).worker;
+static void fetch_workers(const struct workers *all, const struct message *batch) {
+  for (uint32_t at = 0; at < batch->name_size; at += sizeof(struct batch_item)) {
+    uint64_t id = item_at(batch, at).worker;
     const struct worker *worker = all->at[id < all->count ? id : 0];
     __builtin_prefetch(&worker->state);
     __builtin_prefetch(&worker->node);
-    __builtin_prefetch(worker->ties.prev);
+    __builtin_prefetch(worker->monitors.prev);
   }
 }
 
-coord_status convoy_receive(struct node *node, const struct message *convoy) {
-  bool expected = node->hub ? convoy->from == agent_of(host_of(convoy->from))
-                            : node->agent && convoy->from == HUB_ID;
-  if (!expected || convoy->name_size % sizeof(struct passenger))
-    return FAIL(COORD_INVALID, "it sent a convoy that is malformed, or is not for this node");
+coord_status batch_receive(struct node *node, const struct message *batch) {
+  bool expected = node->hub ? batch->from == agent_of(host_of(batch->from))
+                            : node->agent && batch->from == HUB_ID;
+  if (!expected || batch->name_size % sizeof(struct batch_item))
+    return FAIL(COORD_INVALID, "it sent a batch that is malformed, or is not for this node");
   if (node->hub)
-    fetch_workers(&node->hub->roster->by_id, convoy);
-  for (uint32_t at = 0; at < convoy->name_size; at += sizeof(struct passenger)) {
-    struct passenger passenger = passenger_at(convoy, at);
+    fetch_workers(&node->hub->roster->by_id, batch);
+  for (uint32_t at = 0; at < batch->name_size; at += sizeof(struct batch_item)) {
+    struct batch_item item = item_at(batch, at);
     struct message message = {node->hub ? OP_BARRIER_WAIT : MSG_REPLY,
-                              convoy->status,
-                              convoy->flags,
-                              convoy->given,
-                              (uint32_t)passenger.worker,
-                              .to = node->hub ? HUB_ID : passenger.node,
-                              .from = node->hub ? passenger.node : HUB_ID,
-                              .id = passenger.id,
-                              .object = convoy->object};
-    memcpy(message.word, convoy->word, sizeof message.word);
+                              batch->status,
+                              batch->flags,
+                              batch->given,
+                              (uint32_t)item.worker,
+                              .to = node->hub ? HUB_ID : item.node,
+                              .from = node->hub ? item.node : HUB_ID,
+                              .id = item.id,
+                              .object = batch->object};
+    memcpy(message.word, batch->word, sizeof message.word);
     if (node->hub)
       TRY(hub_receive(node->hub, &message));
     else

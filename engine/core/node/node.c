@@ -1,17 +1,17 @@
 #include "core/node/node.h"
 
 #include "base/error.h"
-#include "core/node/agent.h"
-#include "core/node/channel/channel.h"
-#include "core/node/channel/handover.h"
-#include "core/node/batch.h"
 #include "core/bulk/object_store.h"
 #include "core/client/endpoint.h"
-#include "core/wire/frame.h"
+#include "core/client/waits.h"
 #include "core/gpu/path.h"
 #include "core/hub/hosts.h"
+#include "core/node/agent.h"
+#include "core/node/batch.h"
+#include "core/node/channel/channel.h"
+#include "core/node/channel/handover.h"
 #include "core/primitives/barrier/fast_path.h"
-#include "core/client/waits.h"
+#include "core/wire/frame.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,8 +77,8 @@ static coord_status say_hello(struct node *node, struct link *link, const char *
 static coord_status dial(struct node *node, uint64_t id, const char *address, int64_t launch,
                          struct link **link) {
   const char *space = strchr(address, ' ');
-  bool far = space && id && id != HUB_ID && host_of(id) != host_of(node->id);
-  address = far ? space + 1 : address;
+  bool remote = space && id && id != HUB_ID && host_of(id) != host_of(node->id);
+  address = remote ? space + 1 : address;
   TRY(node->driver->connect(node->driver, address, link));
   if (!(*link)->shared)
     TRY(channel_open(node, *link, address, link));
@@ -126,14 +126,14 @@ static struct link *route(struct node *node, const struct message *message) {
 coord_status node_send(struct node *node, struct message *message) {
   if (!message->from)
     message->from = node->id;
-  if (message_is_far(message)) {
-    convoy_send(node);
+  if (message_on_device(message)) {
+    batch_send(node);
     return gpu_send(node, message, NULL);
   }
   if (message->to == node->id)
-    return letter_post(&node->loopback, message);
+    return owned_message_append(&node->loopback, message);
   struct link *link = route(node, message);
-  if (!link || ((node->hub || node->agent) && convoy_join(node, link, message)))
+  if (!link || ((node->hub || node->agent) && batch_join(node, link, message)))
     return COORD_OK;
   return link_send(node, link, message);
 }
@@ -193,7 +193,7 @@ static void unlink_peer(struct node *node, uint64_t id, coord_status status, con
     hosts_unlinked(node->hub, id, reason);
   if (node->agent && peer && host_of(id) == host_of(node->id))
     agent_unlinked(node->agent, id);
-  depot_unlinked(node, id, lives ? reason : NULL);
+  object_store_unlinked(node, id, lives ? reason : NULL);
   if (lifeline)
     endpoint_fail(node->endpoint, status, reason);
   else
@@ -338,14 +338,14 @@ static coord_status take_notice(struct node *node, const struct message *notice)
 }
 
 static coord_status dispatch(struct node *node, struct message *message) {
-  if (message->type == MSG_CONVOY)
-    return convoy_receive(node, message);
+  if (message->type == MSG_BATCHED)
+    return batch_receive(node, message);
   if (message->type < MSG_SPAWN && node->hub)
     return hub_receive(node->hub, message);
   if (message->type >= MSG_SPAWN && message->type < MSG_FETCH && node->agent)
     return agent_receive(node->agent, message);
   if (message->type >= MSG_FETCH && message->type < MSG_REPLY && (node->agent || node->hub))
-    return depot_receive(node, message);
+    return object_store_receive(node, message);
   if (message->type >= MSG_REPLY && message->type < MSG_HELLO)
     return message->type == MSG_IPC || node->importer ? gpu_receive(node, message)
                                                       : endpoint_receive(node->endpoint, message);
@@ -385,10 +385,10 @@ static coord_status receive(struct node *node, struct link *link, struct message
     message->to = node->id;
     message->from = link->peer;
   }
-  if (node->agent && link != node->uplink && is_for_a_depot(message))
-    TRY(depot_keep(node, message));
-  if (node->agent && link == node->uplink && message->flags & FLAG_CLAIM) {
-    depot_deliver(node, message);
+  if (node->agent && link != node->uplink && is_for_object_store(message))
+    TRY(object_store_keep(node, message));
+  if (node->agent && link == node->uplink && message->flags & FLAG_REF) {
+    object_store_deliver(node, message);
     return COORD_OK;
   }
   if (message->to == node->id)
@@ -426,14 +426,15 @@ static void end_broken_links(struct node *node) {
 }
 
 bool node_work(struct node *node) {
-  bool worked = shortcuts_poll(node->endpoint);
-  for (struct letter *letter; (letter = LIST_POP(&node->loopback, struct letter, node));) {
-    if (dispatch(node, &letter->message) != COORD_OK)
+  bool worked = barrier_fast_poll(node->endpoint);
+  for (struct owned_message *owned;
+       (owned = LIST_POP(&node->loopback, struct owned_message, node));) {
+    if (dispatch(node, &owned->message) != COORD_OK)
       node->broken = true;
-    letter_free(letter);
+    owned_message_free(owned);
     worked = true;
   }
-  worked |= node->convoy && convoy_send(node);
+  worked |= node->batch && batch_send(node);
   worked |= node->links_broken || node->broken;
   if (node->links_broken || node->broken)
     end_broken_links(node);
@@ -445,7 +446,7 @@ bool node_work(struct node *node) {
 }
 
 void node_rest(struct node *node) {
-  shortcuts_hand_over(node->endpoint);
+  barrier_fast_hand_over(node->endpoint);
   waits_rest(node->endpoint);
   gpu_rest(node);
 }
@@ -460,10 +461,10 @@ void node_free(struct node *node) {
   channels_free(node);
   handovers_forget(node, 0);
   endpoint_free(node->endpoint);
-  letters_free(&node->loopback);
+  owned_messages_free(&node->loopback);
   agent_free(node->agent);
   hub_free(node->hub);
-  depot_free(node);
-  free(node->convoy);
-  letters_free(&node->loopback);
+  object_store_free(node);
+  free(node->batch);
+  owned_messages_free(&node->loopback);
 }

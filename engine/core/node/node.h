@@ -29,7 +29,7 @@ struct node {
   struct peer *recent;  /* the last one looked up */
   struct link *uplink;  /* a worker's to its agent, an agent's to the hub */
   unsigned greetings;   /* links made on joining whose hello has not come back */
-  struct list loopback; /* letters to this node */
+  struct list loopback; /* owned messages to this node */
   bool broken;          /* something that could not be lost has been */
   bool links_broken;    /* some link or channel is to be ended */
   bool has_broken_peer; /* see `node_break` */
@@ -47,9 +47,9 @@ struct node {
   struct hub *hub;
   struct agent *agent;
   struct endpoint *endpoint;
-  uint64_t parcels_made;
-  struct convoy *convoy; /* see batch.h; made on first use */
-  struct depot *depot;   /* see bulk/object_store.h; made on first use */
+  uint64_t bulk_objects_made;
+  struct batch *batch;               /* see batch.h; made on first use */
+  struct object_store *object_store; /* see bulk/object_store.h; made on first use */
 
   /* See gpu/. The first two are made on first use. */
   struct exporter *exporter;

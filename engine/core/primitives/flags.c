@@ -212,7 +212,7 @@ static coord_status enter_in_index(struct flags *flags, struct wait *wait, bool 
   return COORD_OK;
 }
 
-/* A wait for any has a lounge to itself, which its address names. */
+/* A wait for any has a wait queue to itself, which its address names. */
 static void wake_interested(struct hub *hub, const struct flags *flags, const int64_t cell[AXES],
                             bool value) {
   for (enum axis across = ROW; across <= AXES; across++) {

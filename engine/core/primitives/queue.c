@@ -25,7 +25,7 @@ struct item {
   struct list node;
   struct queue *queue;
   coord_value value;
-  struct tie holder;
+  struct monitor holder;
   uint64_t ticket;
   int64_t number;
   bool in_transit, unconfirmed;
@@ -40,7 +40,7 @@ static coord_status create(struct request *request) {
 }
 
 static void free_item(struct item *item) {
-  tie_cut(&item->holder);
+  monitor_stop(&item->holder);
   value_drop(&item->value);
   free(item);
 }
@@ -85,7 +85,7 @@ static void put_back(struct queue *queue, struct item *item) {
 static void end_lease(struct item *item, bool again) {
   struct queue *queue = item->queue;
   tickets_withdraw(&queue->tickets, item->ticket);
-  tie_cut(&item->holder);
+  monitor_stop(&item->holder);
   list_remove(&item->node);
   queue->leased -= !item->in_transit;
   if (!again) {
@@ -100,9 +100,9 @@ static void end_lease(struct item *item, bool again) {
   queue->queued++;
 }
 
-static void holder_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
-  struct item *item = CONTAINER(tie, struct item, holder);
-  if (tie->worker->state == WORKER_ATTACHED)
+static void holder_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
+  struct item *item = CONTAINER(monitor, struct item, holder);
+  if (monitor->worker->state == WORKER_ATTACHED)
     return;
   struct queue *queue = item->queue;
   end_lease(item, !item->in_transit || item->unconfirmed); /* else its reader may have had it */
@@ -149,9 +149,9 @@ static coord_status take(struct request *request, struct queue *queue, bool leas
   /* An item whose value is lost goes as if it had been got, and its reply fails. One whose value
    * has to be fetched is kept, so that it can go back if that fails. */
   bool unconfirmed = !lease && must_confirm(request);
-  bool is_kept =
-      claim_check(request->hub, &item->value) == COORD_OK &&
-      (lease || unconfirmed || claim_is_away(request->hub, &item->value, request->message.from));
+  bool is_kept = object_ref_check(request->hub, &item->value) == COORD_OK &&
+                 (lease || unconfirmed ||
+                  object_ref_is_away(request->hub, &item->value, request->message.from));
   if (is_kept)
     TRY(tickets_issue(&queue->tickets, item, &item->ticket));
   (void)value_keep(&request->hub->reply.value[0], &item->value); /* it only takes a reference */
@@ -167,10 +167,10 @@ static coord_status take(struct request *request, struct queue *queue, bool leas
   request->hub->reply.word[ITEM_UNCONFIRMED] = item->unconfirmed = unconfirmed;
   queue->leased += lease;
   list_append(lease ? &queue->leases : &queue->in_transit, &item->node);
-  /* Ties are visited newest first here, so a lost holder's items return in their old order. */
-  tie_to(&item->holder, request->worker, holder_changed);
+  /* Monitors are visited newest first here, so a lost holder's items return in their old order. */
+  monitor_start(&item->holder, request->worker, holder_changed);
   list_remove(&item->holder.in_worker);
-  list_insert_after(&request->worker->ties, &item->holder.in_worker);
+  list_insert_after(&request->worker->monitors, &item->holder.in_worker);
   request->hub->reply.word[0] = (int64_t)masked(queue, item->ticket);
   return COORD_OK;
 }

@@ -1,6 +1,6 @@
 /* All that the core needs of the world. The core calls these, and a driver calls the functions
- * that node/node.h, node/channel/channel.h, node/agent.h and primitives/store/store.h mark as its own. Only `drain`, `take_callers`
- * and `open_storage` call back. */
+ * that node/node.h, node/channel/channel.h, node/agent.h and primitives/store/store.h mark as its
+ * own. Only `drain`, `take_callers` and `open_storage` call back. */
 #ifndef CORE_WIRE_DRIVER_H
 #define CORE_WIRE_DRIVER_H
 
@@ -88,8 +88,8 @@ struct driver {
   /* Whether all that was sent on the link has reached the peer's host. */
   bool (*flushed)(struct driver *driver, struct link *link);
 
-  /* Moves the letters that a shared link has had no room for into `letters`. */
-  void (*take_backlog)(struct driver *driver, struct link *link, struct list *letters);
+  /* Moves the owned messages that a shared link has had no room for into `messages`. */
+  void (*take_backlog)(struct driver *driver, struct link *link, struct list *messages);
 
   /* Ends a link; the core hears no more of it. The peer takes an `abrupt` end for the network's. */
   void (*close)(struct driver *driver, struct link *link, bool abrupt);

@@ -33,7 +33,7 @@ static inline uint64_t field_at(const struct frame *frame, const struct message 
   return i < FIELD_LOCATORS ? frame->size[i - FIELD_SIZES] : frame->locator[i - FIELD_LOCATORS];
 }
 
-uint32_t frame_plan(struct frame *frame, const struct message *message) {
+uint32_t frame_measure(struct frame *frame, const struct message *message) {
   uint64_t size = FRAME_HEAD + round_up(message->name_size, 8);
 #pragma GCC unroll 16
   for (int i = 0; i < FIELD_SIZES; i++)

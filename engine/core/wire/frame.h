@@ -29,7 +29,7 @@ struct frame {
 
 /* Fills in the sizes, with a locator of 1 for each value that is too large to be inline. Returns
  * the size of the frame: a multiple of 8, and at most FRAME_MAX. */
-uint32_t frame_plan(struct frame *frame, const struct message *message);
+uint32_t frame_measure(struct frame *frame, const struct message *message);
 
 /* Attaches a value that is present. Returns by how much that makes the frame smaller. */
 uint32_t frame_locate(struct frame *frame, int value, uint64_t locator);

@@ -85,33 +85,33 @@ void message_drop(struct message *message) {
   }
 }
 
-coord_status letter_new(const struct message *message, struct letter **letter) {
-  struct letter *made = malloc(sizeof *made);
+coord_status owned_message_new(const struct message *message, struct owned_message **owned) {
+  struct owned_message *made = malloc(sizeof *made);
   if (!made)
     return FAIL_MEMORY();
   made->node = (struct list){0};
   coord_status status = message_keep(&made->message, message);
   if (status == COORD_OK)
-    *letter = made;
+    *owned = made;
   else
     free(made);
   return status;
 }
 
-coord_status letter_post(struct list *list, const struct message *message) {
-  struct letter *letter = NULL;
-  TRY(letter_new(message, &letter));
-  list_append(list, &letter->node);
+coord_status owned_message_append(struct list *list, const struct message *message) {
+  struct owned_message *owned = NULL;
+  TRY(owned_message_new(message, &owned));
+  list_append(list, &owned->node);
   return COORD_OK;
 }
 
-void letter_free(struct letter *letter) {
-  list_remove(&letter->node);
-  message_drop(&letter->message);
-  free(letter);
+void owned_message_free(struct owned_message *owned) {
+  list_remove(&owned->node);
+  message_drop(&owned->message);
+  free(owned);
 }
 
-void letters_free(struct list *list) {
-  for (struct letter *letter; (letter = LIST_POP(list, struct letter, node));)
-    letter_free(letter);
+void owned_messages_free(struct list *list) {
+  for (struct owned_message *owned; (owned = LIST_POP(list, struct owned_message, node));)
+    owned_message_free(owned);
 }

@@ -54,7 +54,7 @@ enum message_type {
   MSG_IPC,  /* see gpu/offer.h */
   MSG_TEAM, /* see primitives/team/wire.h */
 
-  MSG_CONVOY, /* see node/batch.h */
+  MSG_BATCHED, /* see node/batch.h */
 
   /* The first each way: word[0] the role, word[1] the launch, word[2] the `patience`, word[3] a
    * channel that this link replaces; as its name, where a worker is to go next, or where other
@@ -78,7 +78,7 @@ enum message_flag {
   FLAG_TRY = 1,     /* fail with TIMEOUT and do not wait */
   FLAG_STOPPED = 2, /* fail with STOPPED and do not wait */
   FLAG_QUIET = 4,   /* no reply is wanted */
-  FLAG_CLAIM = 8,   /* value[0] is parcel word[3] of a depot */
+  FLAG_REF = 8,     /* value[0] is bulk object word[3] of an object store */
   FLAG_DIRECT = 16, /* never forwarded */
   FLAG_TIMED = 32,  /* the request has a timeout */
   FLAG_MORE = 64,   /* the link may hold it until the node sends one without this, or steps */
@@ -154,14 +154,14 @@ coord_status message_keep_in(struct message *to, const struct message *from, cha
 coord_status message_name_in(struct message *message, const char *name, size_t size, char *room);
 
 /* A kept message that waits in a list. */
-struct letter {
+struct owned_message {
   struct list node;
   struct message message;
 };
 
-coord_status letter_new(const struct message *message, struct letter **letter);
-coord_status letter_post(struct list *list, const struct message *message);
-void letter_free(struct letter *letter);
-void letters_free(struct list *list);
+coord_status owned_message_new(const struct message *message, struct owned_message **owned);
+coord_status owned_message_append(struct list *list, const struct message *message);
+void owned_message_free(struct owned_message *owned);
+void owned_messages_free(struct list *list);
 
 #endif

@@ -2,10 +2,10 @@
 #include "core/node/channel/state.h"
 
 #include "base/limits.h"
+#include "core/hub/outages.h"
 #include "core/node/agent.h"
 #include "core/primitives/rpc/caller.h"
 #include "core/wire/frame.h"
-#include "core/hub/outages.h"
 
 #include <stdlib.h>
 
@@ -160,19 +160,19 @@ coord_status channel_send(struct node *node, struct link *link, const struct mes
   return COORD_OK;
 }
 
-coord_status link_send_on_loan(struct node *node, struct link *link,
-                               const struct message *message) {
+coord_status link_send_uncopied(struct node *node, struct link *link,
+                                const struct message *message) {
   struct channel *channel = link->channel;
   if (!channel || channel->closed || channel->failure != COORD_OK)
     return link_send(node, link, message);
-  TRY(outbox_add_on_loan(&channel->outbox, message));
+  TRY(outbox_add_uncopied(&channel->outbox, message));
   channel_flush(channel);
   channel_weigh(channel);
   return COORD_OK;
 }
 
-void link_return_loans(struct link *link) {
-  if (link && link->channel && outbox_return_loans(&link->channel->outbox) != COORD_OK)
+void link_copy_pending(struct link *link) {
+  if (link && link->channel && outbox_copy_pending(&link->channel->outbox) != COORD_OK)
     channel_fail(link->channel, COORD_LIMIT); /* and its outbox is never read again */
 }
 

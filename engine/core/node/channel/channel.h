@@ -5,9 +5,9 @@
  * the other drops what it has had. So what is above a link sees each message once and in order.
  *
  * The end of a connection is not the end of its channel. Between workers, or between agents, only
- * the hub ends one: see core/hub/outages.h. One to the hub or to a node's own agent ends when its peer
- * says so, or has been out of reach for the node's `patience`; or sooner, if the peer's system has
- * closed the connection in order, as it does for a process that has ended. */
+ * the hub ends one: see core/hub/outages.h. One to the hub or to a node's own agent ends when its
+ * peer says so, or has been out of reach for the node's `patience`; or sooner, if the peer's system
+ * has closed the connection in order, as it does for a process that has ended. */
 #ifndef CORE_NODE_CHANNEL_CHANNEL_H
 #define CORE_NODE_CHANNEL_CHANNEL_H
 
@@ -34,10 +34,11 @@ static inline coord_status link_send(struct node *node, struct link *link,
                        : node->driver->send(node->driver, link, message);
 }
 
-/* Sends a message whose first value is lent, and stays as it is until `link_return_loans`. That
+/* Sends a message whose first value is lent, and stays as it is until `link_copy_pending`. That
  * saves copying it, if the peer has it by then. */
-coord_status link_send_on_loan(struct node *node, struct link *link, const struct message *message);
-void link_return_loans(struct link *link);
+coord_status link_send_uncopied(struct node *node, struct link *link,
+                                const struct message *message);
+void link_copy_pending(struct link *link);
 
 /* `link->heard`, brought up to date. */
 bool link_heard(struct link *link);

@@ -1,8 +1,8 @@
 #include "core/node/channel/handover.h"
 
-#include "core/node/channel/state.h"
 #include "core/client/endpoint.h"
 #include "core/gpu/export.h"
+#include "core/node/channel/state.h"
 
 #include <stdlib.h>
 
@@ -86,12 +86,12 @@ static void hand_over_backlog(struct node *node, struct link *link) {
   struct list backlog;
   struct message heading = {.type = MSG_HANDOVER};
   node->driver->take_backlog(node->driver, link, &backlog);
-  LIST_EACH (struct letter, letter, &backlog, node)
+  LIST_EACH (struct owned_message, owned, &backlog, node)
     heading.word[HANDOVER_COUNT]++;
   send_by_hub(node, link->peer, &heading);
-  LIST_EACH (struct letter, letter, &backlog, node)
-    send_by_hub(node, link->peer, &letter->message);
-  letters_free(&backlog);
+  LIST_EACH (struct owned_message, owned, &backlog, node)
+    send_by_hub(node, link->peer, &owned->message);
+  owned_messages_free(&backlog);
   link->handed_over = true;
 }
 

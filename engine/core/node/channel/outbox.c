@@ -21,7 +21,7 @@ struct attached {
   struct outflow *flow;
   bool is_last;
 
-  bool is_copy, is_loan; /* value[0] was lent; it still is */
+  bool is_copy, is_uncopied; /* value[0] was lent; it still is */
 };
 
 void spare_blobs_free(struct spare_blobs *spares) {
@@ -47,7 +47,7 @@ static void free_attached(struct outbox *outbox, struct attached *attached) {
   struct blob *copy = attached->is_copy ? attached->value[0].blob : NULL;
   if (copy && copy->references == 1 && outbox->spares->count < SPARE_BLOBS)
     outbox->spares->at[outbox->spares->count++] = blob_hold(copy);
-  outbox->loans -= attached->is_loan;
+  outbox->uncopied_count -= attached->is_uncopied;
   list_remove(&attached->node);
   for (int i = 0; i < MESSAGE_VALUES; i++)
     value_drop(&attached->value[i]);
@@ -91,7 +91,7 @@ static coord_status add_parts(struct outbox *outbox, int slot, uint64_t size,
         .flags = FLAG_DIRECT,
         .word = {[PART_SLOT] = slot, [PART_OFFSET] = (int64_t)offset, [PART_WHOLE] = (int64_t)size},
         .value = {{.size = size - offset < PART_BYTES_MOST ? size - offset : PART_BYTES_MOST}}};
-    uint32_t frame_size = frame_plan(&frame, &part);
+    uint32_t frame_size = frame_measure(&frame, &part);
     frame_size -= frame_locate(&frame, 0, 1);
     TRY(add_frame(outbox, &frame, frame_size, &part));
     TRY(add_attached(outbox, &frame, &attached));
@@ -128,7 +128,7 @@ static coord_status add_in_parts(struct outbox *outbox, int slot, const coord_va
   return status;
 }
 
-static coord_status add_large(struct outbox *outbox, struct message rest, bool on_loan) {
+static coord_status add_large(struct outbox *outbox, struct message rest, bool uncopied) {
   struct frame frame;
   struct attached *attached = NULL;
   for (int i = 0; i < MESSAGE_VALUES; i++) {
@@ -137,15 +137,15 @@ static coord_status add_large(struct outbox *outbox, struct message rest, bool o
     TRY(add_in_parts(outbox, i, &rest.value[i]));
     rest.value[i] = (coord_value){0};
   }
-  uint32_t size = frame_plan(&frame, &rest);
+  uint32_t size = frame_measure(&frame, &rest);
   TRY(add_frame(outbox, &frame, size, &rest));
   if (!frame_has_attached(&frame))
     return COORD_OK;
   TRY(add_attached(outbox, &frame, &attached));
   attached->is_copy = frame.size[0] >= WORTH_SPARING && !rest.value[0].blob;
-  attached->is_loan = attached->is_copy && on_loan && !rest.value[0].draft;
-  outbox->loans += attached->is_loan;
-  if (attached->is_loan)
+  attached->is_uncopied = attached->is_copy && uncopied && !rest.value[0].draft;
+  outbox->uncopied_count += attached->is_uncopied;
+  if (attached->is_uncopied)
     attached->value[0] = rest.value[0];
   else if (attached->is_copy)
     TRY(keep_copy(outbox->spares, &attached->value[0], &rest.value[0]));
@@ -159,14 +159,15 @@ static struct attached *attached_after(struct outbox *outbox, const struct list 
   return list_after(&outbox->attached, at, offsetof(struct attached, node));
 }
 
-static inline coord_status add(struct outbox *outbox, const struct message *message, bool on_loan) {
+static inline coord_status add(struct outbox *outbox, const struct message *message,
+                               bool uncopied) {
   struct frame frame;
-  uint32_t size = frame_plan(&frame, message);
+  uint32_t size = frame_measure(&frame, message);
   if (!frame_has_attached(&frame))
     return add_frame(outbox, &frame, size, message);
   const struct list *last = outbox->attached.prev ? outbox->attached.prev : &outbox->attached;
   struct outbox_cursor end = outbox->end;
-  coord_status status = add_large(outbox, *message, on_loan);
+  coord_status status = add_large(outbox, *message, uncopied);
   if (status != COORD_OK) {
     while (attached_after(outbox, last))
       free_attached(outbox, attached_after(outbox, last));
@@ -184,19 +185,19 @@ coord_status outbox_add(struct outbox *outbox, const struct message *message) {
   return add(outbox, message, false);
 }
 
-coord_status outbox_add_on_loan(struct outbox *outbox, const struct message *message) {
+coord_status outbox_add_uncopied(struct outbox *outbox, const struct message *message) {
   return add(outbox, message, true);
 }
 
-coord_status outbox_return_loans(struct outbox *outbox) {
-  for (struct list *at = outbox->attached.prev; outbox->loans; at = at->prev) {
+coord_status outbox_copy_pending(struct outbox *outbox) {
+  for (struct list *at = outbox->attached.prev; outbox->uncopied_count; at = at->prev) {
     struct attached *attached = CONTAINER(at, struct attached, node);
     coord_value lent = attached->value[0];
-    if (!attached->is_loan)
+    if (!attached->is_uncopied)
       continue;
     TRY(keep_copy(outbox->spares, &attached->value[0], &lent));
-    attached->is_loan = false;
-    outbox->loans--;
+    attached->is_uncopied = false;
+    outbox->uncopied_count--;
   }
   return COORD_OK;
 }

@@ -36,15 +36,15 @@ struct outbox {
   struct bytes frames;
   struct list attached;
   struct outbox_cursor first, unsent, end;
-  unsigned loans;
+  unsigned uncopied_count;
 };
 
 /* Adds a snapshot of the message, or fails and adds nothing. Its first value may be far. */
 coord_status outbox_add(struct outbox *outbox, const struct message *message);
 
-/* The same, but a first value that is lent is not copied until `outbox_return_loans`. */
-coord_status outbox_add_on_loan(struct outbox *outbox, const struct message *message);
-coord_status outbox_return_loans(struct outbox *outbox);
+/* The same, but a first value that is lent is not copied until `outbox_copy_pending`. */
+coord_status outbox_add_uncopied(struct outbox *outbox, const struct message *message);
+coord_status outbox_copy_pending(struct outbox *outbox);
 
 /* Lends the message at a cursor that is not at the end, and moves the cursor on. It fails only if
  * memory or a GPU does. */

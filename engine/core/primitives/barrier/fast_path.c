@@ -2,12 +2,12 @@
 
 #include "core/client/endpoint.h"
 
-#define ARRIVALS ((UINT64_C(1) << SHORTCUT_SEATS) - 1)
+#define ARRIVALS ((UINT64_C(1) << FAST_PATH_SLOTS) - 1)
 #define PHASES UINT64_C(0x7f)
 #define CLOSED (UINT64_C(1) << 63)
 
 static uint64_t phase_of(uint64_t state) {
-  return state >> SHORTCUT_SEATS & PHASES;
+  return state >> FAST_PATH_SLOTS & PHASES;
 }
 
 static uint64_t released_at(struct barrier_word *word, uint64_t state) {
@@ -17,7 +17,7 @@ static uint64_t released_at(struct barrier_word *word, uint64_t state) {
 
 void word_open(struct barrier_word *word, uint64_t released) {
   atomic_store(&word->released, released);
-  atomic_store(&word->state, (released & PHASES) << SHORTCUT_SEATS);
+  atomic_store(&word->state, (released & PHASES) << FAST_PATH_SLOTS);
 }
 
 uint64_t word_close(struct barrier_word *word, uint64_t *arrived) {
@@ -26,10 +26,10 @@ uint64_t word_close(struct barrier_word *word, uint64_t *arrived) {
   return released_at(word, state);
 }
 
-enum arrival word_arrive(struct barrier_word *word, unsigned seat, unsigned seats,
+enum arrival word_arrive(struct barrier_word *word, unsigned slot, unsigned slots,
                          uint64_t *generation) {
-  uint64_t mine = UINT64_C(1) << seat;
-  uint64_t all = (UINT64_C(1) << seats) - 1;
+  uint64_t mine = UINT64_C(1) << slot;
+  uint64_t all = (UINT64_C(1) << slots) - 1;
   /* A load would fetch the line to share it, and the swap would then fetch it again to own it. */
   uint64_t state = atomic_fetch_add(&word->state, 0);
   bool last = false;
@@ -39,7 +39,7 @@ enum arrival word_arrive(struct barrier_word *word, unsigned seat, unsigned seat
     *generation = released_at(word, state) + 1;
     last = ((state | mine) & ARRIVALS) == all;
   } while (!atomic_compare_exchange_weak(
-      &word->state, &state, last ? (*generation & PHASES) << SHORTCUT_SEATS : state | mine));
+      &word->state, &state, last ? (*generation & PHASES) << FAST_PATH_SLOTS : state | mine));
   if (!last)
     return ARRIVAL_WAITS;
   atomic_store_explicit(&word->released, *generation, memory_order_release);
@@ -58,12 +58,12 @@ static void take_offer(coord_op *op, const struct message *reply) {
   coord_object *barrier = op->object;
   const coord_value *offer = &reply->value[1];
   if (offer->blob && offer->size >= sizeof(struct barrier_word) && reply->word[2] >= 0 &&
-      reply->word[2] < reply->word[3] && reply->word[3] <= SHORTCUT_SEATS) {
+      reply->word[2] < reply->word[3] && reply->word[3] <= FAST_PATH_SLOTS) {
     blob_drop(barrier->word);
     barrier->word = blob_hold(offer->blob);
     barrier->serial = reply->word[1];
-    barrier->seat = (unsigned)reply->word[2];
-    barrier->seats = (unsigned)reply->word[3];
+    barrier->slot = (unsigned)reply->word[2];
+    barrier->slots = (unsigned)reply->word[3];
   }
   op_answer(op, reply);
 }
@@ -99,21 +99,21 @@ static void withdraw(coord_op *op, coord_status status) {
 }
 
 /* With a spare operation, the wait that may have to follow cannot fail for want of memory. */
-bool shortcut_arrive(coord_object *barrier, int64_t *generation) {
+bool barrier_fast_arrive(coord_object *barrier, int64_t *generation) {
   const struct endpoint *endpoint = barrier->client->endpoint;
   uint64_t at = 0;
   if (!barrier->word || barrier->arrived || barrier->client->stop == STOP_NOW || !endpoint->spare ||
       endpoint->failure != COORD_OK)
     return false;
   enum arrival arrival =
-      word_arrive((void *)barrier->word->data, barrier->seat, barrier->seats, &at);
+      word_arrive((void *)barrier->word->data, barrier->slot, barrier->slots, &at);
   barrier->arrived = arrival == ARRIVAL_WAITS ? at : 0;
   barrier->client->completed += arrival == ARRIVAL_RELEASED;
   *generation = (int64_t)at;
   return arrival != ARRIVAL_REFUSED;
 }
 
-bool shortcut_passed(coord_object *barrier) {
+bool barrier_fast_passed(coord_object *barrier) {
   if (barrier->arrived &&
       word_check((void *)barrier->word->data, barrier->arrived) == ARRIVAL_RELEASED) {
     barrier->arrived = 0;
@@ -122,14 +122,14 @@ bool shortcut_passed(coord_object *barrier) {
   return !barrier->arrived;
 }
 
-coord_status shortcut_wait(coord_op *op, const coord_start *start) {
+coord_status barrier_begin_wait(coord_op *op, const coord_start *start) {
   coord_object *barrier = start->object;
   uint64_t generation = barrier->arrived;
   enum arrival arrival = generation ? ARRIVAL_WAITS : ARRIVAL_REFUSED;
   barrier->arrived = 0;
   if (!generation && barrier->word && !start->args[0].given &&
       !(op->flags & (FLAG_TRY | FLAG_STOPPED)))
-    arrival = word_arrive((void *)barrier->word->data, barrier->seat, barrier->seats, &generation);
+    arrival = word_arrive((void *)barrier->word->data, barrier->slot, barrier->slots, &generation);
   if (arrival == ARRIVAL_REFUSED) {
     struct message request = {0};
     operation_marshal(start->operation, start->args, &request);
@@ -146,7 +146,7 @@ coord_status shortcut_wait(coord_op *op, const coord_start *start) {
   return COORD_OK;
 }
 
-bool shortcuts_poll(struct endpoint *endpoint) {
+bool barrier_fast_poll(struct endpoint *endpoint) {
   bool changed = false;
   LIST_EACH (coord_op, op, &endpoint->spinning, in_line) {
     enum arrival arrival = check(op);
@@ -159,7 +159,7 @@ bool shortcuts_poll(struct endpoint *endpoint) {
   return changed;
 }
 
-void shortcuts_hand_over(struct endpoint *endpoint) {
+void barrier_fast_hand_over(struct endpoint *endpoint) {
   LIST_EACH (coord_op, op, &endpoint->spinning, in_line)
     hand_over(op);
 }

@@ -1,16 +1,16 @@
-/* The barrier's shortcut: members that share memory arrive by compare-and-swap on one word.
+/* The barrier's fast path: members that share memory arrive by compare-and-swap on one word.
  *
  * The word holds a bit for each member that has arrived, the low bits of the count of generations
  * released, and whether it is closed. Every change is one atomic step, so a member killed at any
  * instruction has either arrived or not. Nobody sleeps on the word: a waiter that is about to
  * sleep, or to give up, hands its arrival over to the hub, which closes the word and carries on by
- * messages. So the shortcut changes speed, and nothing else. */
+ * messages. So the fast path changes speed, and nothing else. */
 #ifndef CORE_PRIMITIVES_BARRIER_FAST_PATH_H
 #define CORE_PRIMITIVES_BARRIER_FAST_PATH_H
 
 #include "core/wire/message.h"
 
-enum { SHORTCUT_SEATS = 56 };
+enum { FAST_PATH_SLOTS = 56 };
 
 struct barrier_word {
   _Atomic uint64_t state;
@@ -21,30 +21,31 @@ enum arrival { ARRIVAL_REFUSED, ARRIVAL_WAITS, ARRIVAL_RELEASED };
 
 void word_open(struct barrier_word *word, uint64_t released);
 
-/* Closes the word. Returns the generations released, and the seats that have arrived at the next.
+/* Closes the word. Returns the generations released, and the slots that have arrived at the next.
  */
 uint64_t word_close(struct barrier_word *word, uint64_t *arrived);
 
-/* Refused if the word is closed or the seat has arrived already. */
-enum arrival word_arrive(struct barrier_word *word, unsigned seat, unsigned seats,
+/* Refused if the word is closed or the slot has arrived already. */
+enum arrival word_arrive(struct barrier_word *word, unsigned slot, unsigned slots,
                          uint64_t *generation);
 
 /* For one who arrived at `generation`; refused means that the hub has the arrival now. */
 enum arrival word_check(struct barrier_word *word, uint64_t generation);
 
 /* The client's side. A wait's request has the generation it arrived at in word[1], and the serial
- * of the word it knows in word[2]. A reply offers a word in value[1], with its serial, the seat
- * and the number of seats in word[1] to word[3]. */
+ * of the word it knows in word[2]. A reply offers a word in value[1], with its serial, the slot
+ * and the number of slots in word[1] to word[3]. */
 
 struct endpoint;
 
 /* For a caller that is about to block: arrives with no operation, and returns false if it cannot.
- * Unless `shortcut_passed` then says so, the caller starts a wait, which takes the arrival over. */
-bool shortcut_arrive(coord_object *barrier, int64_t *generation);
-bool shortcut_passed(coord_object *barrier);
+ * Unless `barrier_fast_passed` then says so, the caller starts a wait, which takes the arrival
+ * over. */
+bool barrier_fast_arrive(coord_object *barrier, int64_t *generation);
+bool barrier_fast_passed(coord_object *barrier);
 
-coord_status shortcut_wait(coord_op *op, const coord_start *start);
-bool shortcuts_poll(struct endpoint *endpoint);
-void shortcuts_hand_over(struct endpoint *endpoint);
+coord_status barrier_begin_wait(coord_op *op, const coord_start *start);
+bool barrier_fast_poll(struct endpoint *endpoint);
+void barrier_fast_hand_over(struct endpoint *endpoint);
 
 #endif

@@ -18,9 +18,9 @@ enum standing {
   STANDING_COUNT
 };
 
-struct seat {
+struct member_slot {
   struct entry entry;
-  struct tie tie;
+  struct monitor monitor;
   struct barrier *barrier;
   uint32_t worker;
   enum standing standing;
@@ -33,7 +33,7 @@ struct seat {
 struct barrier {
   struct object object;
   struct list in_growing; /* among those of its group, or the mixed ones */
-  struct table seats;     /* the members; with `parties`, the workers that have opened it */
+  struct table slots;     /* the members; with `parties`, the workers that have opened it */
   uint32_t standings[STANDING_COUNT];
   int64_t parties; /* 0 for a barrier of members */
   uint64_t released;
@@ -50,31 +50,33 @@ enum { ONCE, GENERATION, SERIAL };
 static const char this_generation = 't';
 static const char next_generation = 'n';
 
-static void seat_changed(struct hub *hub, struct tie *tie, enum tie_event event);
+static void slot_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event);
 
-/* Most often it is the worker's latest tie, which is nearer than its entry in a large table. */
-static struct seat *find_seat(const struct barrier *barrier, const struct worker *worker) {
-  struct seat *latest =
-      list_empty(&worker->ties) ? NULL : CONTAINER(worker->ties.prev, struct seat, tie.in_worker);
-  if (latest && latest->tie.changed == seat_changed && latest->barrier == barrier)
+/* Most often it is the worker's latest monitor, which is nearer than its entry in a large table. */
+static struct member_slot *find_slot(const struct barrier *barrier, const struct worker *worker) {
+  struct member_slot *latest =
+      list_empty(&worker->monitors)
+          ? NULL
+          : CONTAINER(worker->monitors.prev, struct member_slot, monitor.in_worker);
+  if (latest && latest->monitor.changed == slot_changed && latest->barrier == barrier)
     return latest;
-  return TABLE_FIND(&barrier->seats, &worker->id, sizeof worker->id, struct seat, entry);
+  return TABLE_FIND(&barrier->slots, &worker->id, sizeof worker->id, struct member_slot, entry);
 }
 
-static bool has_arrived(const struct seat *seat) {
-  return seat->arrived == seat->barrier->released + 1;
+static bool has_arrived(const struct member_slot *slot) {
+  return slot->arrived == slot->barrier->released + 1;
 }
 
-/* Takes over from the shortcut. */
+/* Takes over from the fast path. */
 static void close_word(struct barrier *barrier) {
   uint64_t arrived = 0;
   if (!barrier->word_in_use)
     return;
   barrier->word_in_use = false;
   barrier->released = word_close((void *)barrier->word->data, &arrived);
-  TABLE_EACH (struct seat, seat, &barrier->seats, entry) {
-    if (seat->standing == STANDING_COUNTED && arrived >> seat->position & 1) {
-      seat->arrived = barrier->released + 1;
+  TABLE_EACH (struct member_slot, slot, &barrier->slots, entry) {
+    if (slot->standing == STANDING_COUNTED && arrived >> slot->position & 1) {
+      slot->arrived = barrier->released + 1;
       barrier->arrivals++;
     }
   }
@@ -88,11 +90,11 @@ static void discard_word(struct barrier *barrier) {
 }
 
 static bool can_share(struct hub *hub, const struct barrier *barrier) {
-  if (barrier->parties || barrier->standings[STANDING_COUNTED] > SHORTCUT_SEATS)
+  if (barrier->parties || barrier->standings[STANDING_COUNTED] > FAST_PATH_SLOTS)
     return false;
-  TABLE_EACH (struct seat, seat, &barrier->seats, entry) {
-    const struct link *link = node_link(hub->node, seat->tie.worker->node);
-    if (seat->standing != STANDING_OUT && (!link || !link->shared))
+  TABLE_EACH (struct member_slot, slot, &barrier->slots, entry) {
+    const struct link *link = node_link(hub->node, slot->monitor.worker->node);
+    if (slot->standing != STANDING_OUT && (!link || !link->shared))
       return false;
   }
   return true;
@@ -109,18 +111,18 @@ static void open_word(struct hub *hub, struct barrier *barrier) {
       return;
     unsigned position = 0;
     barrier->serial++;
-    TABLE_EACH (struct seat, seat, &barrier->seats, entry)
-      if (seat->standing == STANDING_COUNTED)
-        seat->position = position++;
+    TABLE_EACH (struct member_slot, slot, &barrier->slots, entry)
+      if (slot->standing == STANDING_COUNTED)
+        slot->position = position++;
   }
   word_open((void *)barrier->word->data, barrier->released);
   barrier->word_in_use = true;
 }
 
-static void set_standing(struct seat *seat, enum standing standing) {
-  seat->barrier->standings[seat->standing]--;
-  seat->barrier->standings[standing]++;
-  seat->standing = standing;
+static void set_standing(struct member_slot *slot, enum standing standing) {
+  slot->barrier->standings[slot->standing]--;
+  slot->barrier->standings[standing]++;
+  slot->standing = standing;
 }
 
 static void release_if_complete(struct hub *hub, struct barrier *barrier) {
@@ -133,113 +135,113 @@ static void release_if_complete(struct hub *hub, struct barrier *barrier) {
   barrier->arrivals = 0;
   barrier->stays_open = barrier->once;
   if (barrier->standings[STANDING_JOINING]) {
-    TABLE_EACH (struct seat, seat, &barrier->seats, entry)
-      if (seat->standing == STANDING_JOINING)
-        set_standing(seat, STANDING_COUNTED);
+    TABLE_EACH (struct member_slot, slot, &barrier->slots, entry)
+      if (slot->standing == STANDING_JOINING)
+        set_standing(slot, STANDING_COUNTED);
   }
   hub_wake(hub, barrier->object.id, &this_generation, 1);
   hub_wake(hub, barrier->object.id, &next_generation, 1);
   open_word(hub, barrier);
 }
 
-static enum standing standing_of(const struct seat *seat) {
-  const struct barrier *barrier = seat->barrier;
-  const struct worker *worker = seat->tie.worker;
-  if (seat->left || worker_removed(worker))
+static enum standing standing_of(const struct member_slot *slot) {
+  const struct barrier *barrier = slot->barrier;
+  const struct worker *worker = slot->monitor.worker;
+  if (slot->left || worker_removed(worker))
     return STANDING_OUT;
   if (worker->state == WORKER_RETIRED)
     return STANDING_LOST;
-  bool new = seat->standing == STANDING_OUT || seat->standing == STANDING_JOINING;
+  bool new = slot->standing == STANDING_OUT || slot->standing == STANDING_JOINING;
   return new && barrier->arrivals && !barrier->parties ? STANDING_JOINING : STANDING_COUNTED;
 }
 
-static void update_seat(struct hub *hub, struct seat *seat) {
-  struct barrier *barrier = seat->barrier;
+static void update_slot(struct hub *hub, struct member_slot *slot) {
+  struct barrier *barrier = slot->barrier;
   discard_word(barrier);
-  enum standing before = seat->standing;
-  set_standing(seat, standing_of(seat));
-  if (has_arrived(seat) &&
-      (seat->standing != STANDING_COUNTED || seat->tie.worker->state != WORKER_ATTACHED)) {
-    seat->arrived = 0;
+  enum standing before = slot->standing;
+  set_standing(slot, standing_of(slot));
+  if (has_arrived(slot) &&
+      (slot->standing != STANDING_COUNTED || slot->monitor.worker->state != WORKER_ATTACHED)) {
+    slot->arrived = 0;
     barrier->arrivals--;
   }
-  if (seat->standing == before)
+  if (slot->standing == before)
     return;
-  if (seat->standing == STANDING_LOST && barrier->standings[STANDING_LOST] == 1)
+  if (slot->standing == STANDING_LOST && barrier->standings[STANDING_LOST] == 1)
     object_wake_all(&barrier->object);
-  LIST_EACH (struct request, request, &seat->tie.worker->requests, in_worker)
+  LIST_EACH (struct request, request, &slot->monitor.worker->requests, in_worker)
     if (request->object == &barrier->object)
       request_wake(request);
-  /* Shrinking takes several seats at one moment, so the count is judged once all have gone. */
-  if (seat->standing == STANDING_OUT)
+  /* Shrinking takes several slots at one moment, so the count is judged once all have gone. */
+  if (slot->standing == STANDING_OUT)
     hub_wake_first(hub, barrier->object.id, &this_generation, 1);
 }
 
-static void free_seat(struct barrier *barrier, struct seat *seat) {
-  barrier->standings[seat->standing]--;
-  table_remove(&barrier->seats, &seat->entry);
-  tie_cut(&seat->tie);
-  free(seat);
+static void free_slot(struct barrier *barrier, struct member_slot *slot) {
+  barrier->standings[slot->standing]--;
+  table_remove(&barrier->slots, &slot->entry);
+  monitor_stop(&slot->monitor);
+  free(slot);
 }
 
 static void restart(struct barrier *barrier, const struct group *group) {
   if (!barrier->released)
     return;
-  TABLE_EACH (struct seat, seat, &barrier->seats, entry)
-    if (seat->tie.worker->group != group)
+  TABLE_EACH (struct member_slot, slot, &barrier->slots, entry)
+    if (slot->monitor.worker->group != group)
       return;
-  TABLE_EACH (struct seat, seat, &barrier->seats, entry)
-    seat->arrived = 0;
+  TABLE_EACH (struct member_slot, slot, &barrier->slots, entry)
+    slot->arrived = 0;
   barrier->released = 0;
   barrier->stays_open = false;
 }
 
-static void seat_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
-  struct seat *seat = CONTAINER(tie, struct seat, tie);
-  struct barrier *barrier = seat->barrier;
-  if (event == TIE_RESTART)
-    seat->left = false;
-  update_seat(hub, seat);
-  if (event == TIE_RESTART && tie->worker->rank == 0)
-    restart(barrier, tie->worker->group);
-  else if (!tie->worker->group && tie->worker->state == WORKER_RETIRED && barrier->parties)
-    free_seat(barrier, seat); /* a guest is never waited for */
+static void slot_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
+  struct member_slot *slot = CONTAINER(monitor, struct member_slot, monitor);
+  struct barrier *barrier = slot->barrier;
+  if (event == MONITOR_RESTART)
+    slot->left = false;
+  update_slot(hub, slot);
+  if (event == MONITOR_RESTART && monitor->worker->rank == 0)
+    restart(barrier, monitor->worker->group);
+  else if (!monitor->worker->group && monitor->worker->state == WORKER_RETIRED && barrier->parties)
+    free_slot(barrier, slot); /* a guest is never waited for */
 }
 
-static coord_status add_seat(struct hub *hub, struct barrier *barrier, struct worker *worker) {
-  if (find_seat(barrier, worker))
+static coord_status add_slot(struct hub *hub, struct barrier *barrier, struct worker *worker) {
+  if (find_slot(barrier, worker))
     return COORD_OK;
   if (!barrier->parties && !worker->group && worker->id != 0)
     return FAIL(COORD_INVALID, "%s is a guest, and cannot be a member of a barrier", worker->name);
-  struct seat *seat = calloc(1, sizeof *seat);
-  if (!seat)
+  struct member_slot *slot = calloc(1, sizeof *slot);
+  if (!slot)
     return FAIL_MEMORY();
-  seat->barrier = barrier;
-  seat->worker = worker->id;
-  if (table_add(&barrier->seats, &seat->entry, &seat->worker, sizeof seat->worker) != COORD_OK) {
-    free(seat);
+  slot->barrier = barrier;
+  slot->worker = worker->id;
+  if (table_add(&barrier->slots, &slot->entry, &slot->worker, sizeof slot->worker) != COORD_OK) {
+    free(slot);
     return COORD_LIMIT;
   }
   barrier->standings[STANDING_OUT]++;
-  tie_to(&seat->tie, worker, seat_changed);
-  update_seat(hub, seat);
+  monitor_start(&slot->monitor, worker, slot_changed);
+  update_slot(hub, slot);
   return COORD_OK;
 }
 
-static coord_status seat_members(struct hub *hub, struct barrier *barrier) {
+static coord_status add_member_slots(struct hub *hub, struct barrier *barrier) {
   struct workers members = {0};
   coord_status status = selector_resolve(hub, &barrier->object.options.value[0], &members);
   for (uint32_t i = 0; i < members.count && status == COORD_OK; i++)
-    status = add_seat(hub, barrier, members.at[i]);
+    status = add_slot(hub, barrier, members.at[i]);
   free(members.at);
   return status;
 }
 
 coord_status barriers_grow(struct hub *hub, struct group *group) {
   LIST_EACH (struct barrier, barrier, &group->barriers, in_growing)
-    TRY(seat_members(hub, barrier));
+    TRY(add_member_slots(hub, barrier));
   LIST_EACH (struct barrier, barrier, &hub->mixed_barriers, in_growing)
-    TRY(seat_members(hub, barrier));
+    TRY(add_member_slots(hub, barrier));
   return COORD_OK;
 }
 
@@ -264,7 +266,7 @@ static coord_status create(struct request *request) {
   struct group *group =
       name.type == COORD_TYPE_STRING ? roster_group(hub, name.data, name.size) : NULL;
   list_append(group ? &group->barriers : &hub->mixed_barriers, &barrier->in_growing);
-  return seat_members(hub, barrier);
+  return add_member_slots(hub, barrier);
 }
 
 static coord_status check_members(struct request *request, const struct barrier *barrier) {
@@ -285,7 +287,7 @@ static coord_status check_members(struct request *request, const struct barrier 
     status = selector_resolve(request->hub, asked, &members);
   same = members.count == own.count;
   for (uint32_t i = 0; i < members.count; i++)
-    same = same && find_seat(barrier, members.at[i]);
+    same = same && find_slot(barrier, members.at[i]);
   if (status == COORD_OK && !same) {
     char has[256];
     char wanted[256];
@@ -302,38 +304,39 @@ static coord_status check_members(struct request *request, const struct barrier 
 static coord_status join(struct request *request) {
   struct barrier *barrier = (struct barrier *)request->object;
   TRY(check_members(request, barrier));
-  return barrier->parties ? add_seat(request->hub, barrier, request->worker) : COORD_OK;
+  return barrier->parties ? add_slot(request->hub, barrier, request->worker) : COORD_OK;
 }
 
 static void free_barrier(struct hub *hub, struct object *object) {
   struct barrier *barrier = (struct barrier *)object;
   discard_word(barrier);
   list_remove(&barrier->in_growing);
-  TABLE_EACH (struct seat, seat, &barrier->seats, entry)
-    free_seat(barrier, seat);
+  TABLE_EACH (struct member_slot, slot, &barrier->slots, entry)
+    free_slot(barrier, slot);
 }
 
 /* With parties, the workers that opened the barrier are its members if there are just enough. */
 static const struct worker *lost_member(const struct barrier *barrier) {
   if (!barrier->standings[STANDING_LOST] ||
-      (barrier->parties && (int64_t)table_count(&barrier->seats) != barrier->parties))
+      (barrier->parties && (int64_t)table_count(&barrier->slots) != barrier->parties))
     return NULL;
   const struct worker *lost = NULL;
-  TABLE_EACH (struct seat, seat, &barrier->seats, entry)
-    if (seat->standing == STANDING_LOST &&
-        (!lost || seat->tie.worker->retired_at < lost->retired_at))
-      lost = seat->tie.worker;
+  TABLE_EACH (struct member_slot, slot, &barrier->slots, entry)
+    if (slot->standing == STANDING_LOST &&
+        (!lost || slot->monitor.worker->retired_at < lost->retired_at))
+      lost = slot->monitor.worker;
   return lost;
 }
 
-static coord_status pass(struct request *request, const struct seat *seat, uint64_t generation) {
+static coord_status pass(struct request *request, const struct member_slot *slot,
+                         uint64_t generation) {
   const struct barrier *barrier = (struct barrier *)request->object;
   struct message *reply = &request->hub->reply;
   reply->word[0] = (int64_t)generation;
-  if (barrier->word && seat->standing == STANDING_COUNTED &&
+  if (barrier->word && slot->standing == STANDING_COUNTED &&
       request->message.word[SERIAL] != barrier->serial) {
     reply->word[1] = barrier->serial;
-    reply->word[2] = seat->position;
+    reply->word[2] = slot->position;
     reply->word[3] = barrier->standings[STANDING_COUNTED];
     reply->value[1] = value_in(blob_hold(barrier->word));
   }
@@ -342,64 +345,65 @@ static coord_status pass(struct request *request, const struct seat *seat, uint6
 
 static void withdraw(struct request *request) {
   struct barrier *barrier = (struct barrier *)request->object;
-  struct seat *seat = find_seat(barrier, request->worker);
+  struct member_slot *slot = find_slot(barrier, request->worker);
   if ((uint64_t)request->message.word[GENERATION] != barrier->released + 1)
     return;
   request->message.word[GENERATION] = 0;
-  if (seat && barrier->parties) {
+  if (slot && barrier->parties) {
     barrier->arrivals--;
-  } else if (seat && has_arrived(seat)) {
-    seat->arrived = 0;
+  } else if (slot && has_arrived(slot)) {
+    slot->arrived = 0;
     barrier->arrivals--;
     hub_wake(request->hub, barrier->object.id, &next_generation, 1);
   }
-  if (seat)
-    seat->withdrew = node_now(request->hub->node);
+  if (slot)
+    slot->withdrew = node_now(request->hub->node);
 }
 
 /* Returns whether the request is now an arrival at this generation. Parties are counted by their
- * waits, so that the tasks of one worker can meet; members by their seats. */
-static bool arrive(struct request *request, struct barrier *barrier, struct seat *seat) {
+ * waits, so that the tasks of one worker can meet; members by their slots. */
+static bool arrive(struct request *request, struct barrier *barrier, struct member_slot *slot) {
   int64_t *generation = &request->message.word[GENERATION];
-  if (*generation && (barrier->parties || has_arrived(seat)))
+  if (*generation && (barrier->parties || has_arrived(slot)))
     return true;
-  if (!barrier->parties && (has_arrived(seat) || seat->standing == STANDING_JOINING))
+  if (!barrier->parties && (has_arrived(slot) || slot->standing == STANDING_JOINING))
     return false;
   *generation = (int64_t)barrier->released + 1;
-  seat->arrived = barrier->parties ? 0 : barrier->released + 1;
+  slot->arrived = barrier->parties ? 0 : barrier->released + 1;
   barrier->arrivals++;
   barrier->once |= request->message.word[ONCE] != 0;
   return true;
 }
 
-static coord_status wait_at(struct request *request, struct barrier *barrier, struct seat *seat) {
+static coord_status wait_at(struct request *request, struct barrier *barrier,
+                            struct member_slot *slot) {
   uint64_t generation = (uint64_t)request->message.word[GENERATION];
   if (generation && barrier->word_in_use &&
       (generation <= barrier->released ||
        word_check((void *)barrier->word->data, generation) == ARRIVAL_RELEASED))
-    return pass(request, seat, generation);
+    return pass(request, slot, generation);
   close_word(barrier);
   if (generation && generation <= barrier->released)
-    return pass(request, seat, generation);
+    return pass(request, slot, generation);
   if (barrier->stays_open)
-    return pass(request, seat, barrier->released);
+    return pass(request, slot, barrier->released);
   const struct worker *lost = lost_member(barrier);
-  if (seat->standing == STANDING_OUT || lost) {
+  if (slot->standing == STANDING_OUT || lost) {
     withdraw(request);
-    if (seat->standing != STANDING_OUT)
+    if (slot->standing != STANDING_OUT)
       return request_lost(request, lost);
-    return FAIL(seat->left ? COORD_INVALID : COORD_STOPPED, "%s has %s barrier '%s'",
-                request->worker->name, seat->left ? "left" : "been removed from the group of",
+    return FAIL(slot->left ? COORD_INVALID : COORD_STOPPED, "%s has %s barrier '%s'",
+                request->worker->name, slot->left ? "left" : "been removed from the group of",
                 OBJECT_NAME(&barrier->object));
   }
-  if (seat->standing == STANDING_JOINING && !barrier->arrivals)
-    set_standing(seat, STANDING_COUNTED);
-  if (!arrive(request, barrier, seat))
+  if (slot->standing == STANDING_JOINING && !barrier->arrivals)
+    set_standing(slot, STANDING_COUNTED);
+  if (!arrive(request, barrier, slot))
     return request_wait(request, barrier->object.id, &next_generation, 1);
   generation = (uint64_t)request->message.word[GENERATION];
   release_if_complete(request->hub, barrier);
   if (generation <= barrier->released)
-    return pass(request, seat, generation);
+    return pass(request, slot, generation);
   return request_wait(request, barrier->object.id, &this_generation, 1);
 }
 
@@ -407,35 +411,35 @@ static coord_status handle(struct request *request) {
   struct barrier *barrier = (struct barrier *)request->object;
   uint64_t generation = (uint64_t)request->message.word[GENERATION];
   if (request->since && generation && generation <= barrier->released && !barrier->word)
-    return pass(request, NULL, generation); /* only the offer of a word needs its seat */
-  struct seat *seat = find_seat(barrier, request->worker);
-  if (!seat)
+    return pass(request, NULL, generation); /* only the offer of a word needs its slot */
+  struct member_slot *slot = find_slot(barrier, request->worker);
+  if (!slot)
     return FAIL(COORD_INVALID, "%s is not a member of barrier '%s'", request->worker->name,
                 OBJECT_NAME(&barrier->object));
   if (request->message.type == OP_BARRIER_WAIT)
-    return wait_at(request, barrier, seat);
-  seat->left = true;
-  update_seat(request->hub, seat);
+    return wait_at(request, barrier, slot);
+  slot->left = true;
+  update_slot(request->hub, slot);
   return COORD_OK;
 }
 
-static bool waits_here(const struct seat *seat) {
-  LIST_EACH (struct request, request, &seat->tie.worker->requests, in_worker)
-    if (request->object == &seat->barrier->object)
+static bool waits_here(const struct member_slot *slot) {
+  LIST_EACH (struct request, request, &slot->monitor.worker->requests, in_worker)
+    if (request->object == &slot->barrier->object)
       return true;
-  return has_arrived(seat);
+  return has_arrived(slot);
 }
 
 /* One that gave up while this request waited was here too, and is named only if nobody else is. */
 static coord_status missing(struct request *request, struct workers *workers) {
   const struct barrier *barrier = (struct barrier *)request->object;
   for (int lenient = 1; lenient >= 0 && !workers->count; lenient--) {
-    TABLE_EACH (struct seat, seat, &barrier->seats, entry) {
-      if (seat->standing < STANDING_COUNTED || seat->tie.worker == request->worker ||
-          (barrier->parties ? waits_here(seat) : has_arrived(seat)) ||
-          (lenient && seat->withdrew >= request->since))
+    TABLE_EACH (struct member_slot, slot, &barrier->slots, entry) {
+      if (slot->standing < STANDING_COUNTED || slot->monitor.worker == request->worker ||
+          (barrier->parties ? waits_here(slot) : has_arrived(slot)) ||
+          (lenient && slot->withdrew >= request->since))
         continue;
-      TRY(workers_add(workers, seat->tie.worker));
+      TRY(workers_add(workers, slot->monitor.worker));
     }
   }
   return COORD_OK;

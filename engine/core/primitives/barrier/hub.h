@@ -11,7 +11,7 @@
 
 extern const struct handlers barrier_handlers;
 
-/* Seats the workers that the group has gained, at the barriers whose selectors choose them. */
+/* Slots the workers that the group has gained, at the barriers whose selectors choose them. */
 coord_status barriers_grow(struct hub *hub, struct group *group);
 
 #endif

@@ -47,7 +47,7 @@ static coord_status count_leaves(const coord_value *own, size_t *count) {
   return walk.at ? COORD_OK : FAIL(COORD_INVALID, "gossip needs a tensor of floats to mix");
 }
 
-coord_status blend_check(const coord_value *own) {
+coord_status weighted_average_check(const coord_value *own) {
   size_t count = 0;
   return count_leaves(own, &count);
 }
@@ -113,8 +113,9 @@ static coord_status mix_leaf(const struct leaf *leaf, double keep, size_t count,
   return (on_device ? mix_on_device : mix_on_host)(leaf, keep, count, weights);
 }
 
-coord_status blend(const coord_value *own, double keep, size_t count,
-                   const coord_value *const *others, const double *weights, size_t *culprit) {
+coord_status weighted_average(const coord_value *own, double keep, size_t count,
+                              const coord_value *const *others, const double *weights,
+                              size_t *culprit) {
   size_t total = 0;
   TRY(count_leaves(own, &total));
   struct leaf *leaves = calloc(total, sizeof *leaves + count * sizeof(struct span));

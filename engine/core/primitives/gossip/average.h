@@ -7,10 +7,11 @@
 /* Sets each float tensor of `own` to `keep` times itself plus the weighted ones at the same place
  * in `others`; tensors of other dtypes stay as they are, and one that is there twice is mixed once.
  * On MISMATCH nothing has changed, and `*culprit` is the index of the value that does not fit. */
-coord_status blend(const coord_value *own, double keep, size_t count,
-                   const coord_value *const *others, const double *weights, size_t *culprit);
+coord_status weighted_average(const coord_value *own, double keep, size_t count,
+                              const coord_value *const *others, const double *weights,
+                              size_t *culprit);
 
 /* INVALID unless the value has a float tensor. */
-coord_status blend_check(const coord_value *own);
+coord_status weighted_average_check(const coord_value *own);
 
 #endif

@@ -1,8 +1,8 @@
 #include "core/primitives/gossip/gossip.h"
 
 #include "base/limits.h"
-#include "core/primitives/gossip/average.h"
 #include "core/client/opening.h"
+#include "core/primitives/gossip/average.h"
 #include "core/primitives/gossip/schedule.h"
 
 #include <float.h>
@@ -103,7 +103,7 @@ static void end_gossip(struct gossip *gossip, const char *why) {
   gossip->ended = why;
   if (gossip->mixing)
     op_complete(gossip->mixing, FAIL(COORD_CLOSED, "%s", why));
-  letters_free(&gossip->inbox);
+  owned_messages_free(&gossip->inbox);
   value_drop(&gossip->owed);
   schedule_free(&gossip->schedule);
   TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry) {
@@ -221,17 +221,18 @@ static coord_status mix_in(struct gossip *gossip, const coord_value *tensors, si
   int64_t *ranks = (int64_t *)(weights + count);
   double total = gossip->weight;
   size_t taken = 0;
-  LIST_EACH (struct letter, letter, &gossip->inbox, node) {
+  LIST_EACH (struct owned_message, owned, &gossip->inbox, node) {
     if (taken == count)
       break;
-    others[taken] = &letter->message.value[0];
-    ranks[taken] = letter->message.word[RANK];
-    total += weights[taken++] = word_to_float(letter->message.word[WEIGHT]);
+    others[taken] = &owned->message.value[0];
+    ranks[taken] = owned->message.word[RANK];
+    total += weights[taken++] = word_to_float(owned->message.word[WEIGHT]);
   }
   for (size_t i = 0; i < taken; i++)
     weights[i] /= total;
   size_t culprit = 0;
-  coord_status status = blend(tensors, gossip->weight / total, taken, others, weights, &culprit);
+  coord_status status =
+      weighted_average(tensors, gossip->weight / total, taken, others, weights, &culprit);
   if (status == COORD_MISMATCH && culprit < taken)
     error_format("%s and rank %" PRId64 " mix different tensors: %s", gossip->client->name,
                  ranks[culprit], coord_error_message());
@@ -243,15 +244,15 @@ static coord_status mix_in(struct gossip *gossip, const coord_value *tensors, si
 
 /* Frees the first message of the inbox, and its place on the edge that it came by. */
 static void finish_with_first(struct gossip *gossip) {
-  struct letter *letter = LIST_POP(&gossip->inbox, struct letter, node);
-  const struct neighbour *sender = neighbour_at(gossip, (uint32_t)letter->message.word[RANK]);
+  struct owned_message *owned = LIST_POP(&gossip->inbox, struct owned_message, node);
+  const struct neighbour *sender = neighbour_at(gossip, (uint32_t)owned->message.word[RANK]);
   struct message read = {.type = MSG_READ,
-                         .flags = letter->message.flags,
-                         .worker = (uint32_t)letter->message.id,
-                         .to = letter->message.from,
+                         .flags = owned->message.flags,
+                         .worker = (uint32_t)owned->message.id,
+                         .to = owned->message.from,
                          .object = gossip->id,
                          .word = {gossip->schedule.rank, 0, gossip->joining}};
-  letter_free(letter);
+  owned_message_free(owned);
   if (sender->presence <= PRESENCE_IN)
     node_tell(gossip->client->endpoint->node, &read);
 }
@@ -264,16 +265,17 @@ static int64_t awaited_round(const struct gossip *gossip) {
 /* A replacement and its neighbours are at different rounds at first. Messages of rounds that the
  * receiver has passed would fill their edge, and keep back the one that it waits for. */
 static void drop_outdated(struct gossip *gossip) {
-  for (const struct letter *first; (first = LIST_HEAD_OF(&gossip->inbox, struct letter, node)) &&
-                                   first->message.word[ROUND] < awaited_round(gossip);)
+  for (const struct owned_message *first;
+       (first = LIST_HEAD_OF(&gossip->inbox, struct owned_message, node)) &&
+       first->message.word[ROUND] < awaited_round(gossip);)
     finish_with_first(gossip);
 }
 
 /* Merges what has come for that round or an earlier one. */
 static coord_status merge_up_to(struct gossip *gossip, coord_op *op, int64_t round) {
   size_t count = 0;
-  LIST_EACH (struct letter, letter, &gossip->inbox, node) {
-    if (letter->message.word[ROUND] > round)
+  LIST_EACH (struct owned_message, owned, &gossip->inbox, node) {
+    if (owned->message.word[ROUND] > round)
       break;
     count++;
   }
@@ -399,7 +401,7 @@ coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
   if (op->flags & FLAG_STOPPED)
     return FAIL(COORD_STOPPED, "%s is being stopped, and can mix no more", op->client->name);
   TRY(op_hold_tensors(op, tensors));
-  TRY(blend_check(tensors));
+  TRY(weighted_average_check(tensors));
   if (gossip->mode == MODE_GALA)
     TRY(send_up_to(gossip, gossip->sent + 1, tensors));
   gossip->mixing = op;
@@ -512,7 +514,7 @@ static coord_status take_presence(struct gossip *gossip, struct neighbour *neigh
 
 static coord_status take_round(struct gossip *gossip, struct neighbour *neighbour,
                                const struct message *message) {
-  struct letter *letter = NULL;
+  struct owned_message *owned = NULL;
   int64_t round = message->word[ROUND];
   if (round < 0 || round == INT64_MAX)
     return FAIL(COORD_INVALID, "it sent a round that cannot be");
@@ -522,14 +524,14 @@ static coord_status take_round(struct gossip *gossip, struct neighbour *neighbou
     neighbour->first_round = round;
     return catch_up(gossip);
   }
-  TRY(letter_new(message, &letter));
+  TRY(owned_message_new(message, &owned));
   struct list *after = gossip->inbox.prev ? gossip->inbox.prev : &gossip->inbox;
   for (; after != &gossip->inbox; after = after->prev) {
-    const int64_t *word = CONTAINER(after, struct letter, node)->message.word;
+    const int64_t *word = CONTAINER(after, struct owned_message, node)->message.word;
     if (word[ROUND] < round || (word[ROUND] == round && word[RANK] < neighbour->rank))
       break;
   }
-  list_insert_after(after, &letter->node);
+  list_insert_after(after, &owned->node);
   return COORD_OK;
 }
 

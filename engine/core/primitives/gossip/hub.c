@@ -1,22 +1,22 @@
 #include "core/primitives/gossip/hub.h"
 
-#include "core/primitives/gossip/gossip.h"
 #include "core/hub/objects.h"
 #include "core/hub/roster.h"
+#include "core/primitives/gossip/gossip.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
 struct member {
-  struct tie tie;
-  struct circle *circle;
+  struct monitor monitor;
+  struct gossip_object *gossip;
   enum presence presence;
   int64_t joining, rounds_sent;
   uint32_t *neighbours; /* the ranks that have said they are */
   uint32_t neighbour_count, neighbour_capacity;
 };
 
-struct circle {
+struct gossip_object {
   struct object object;
   const struct group *group;
   uint32_t size;
@@ -25,15 +25,15 @@ struct circle {
 
 static void tell(struct hub *hub, const struct member *listener, const struct member *about,
                  enum presence presence) {
-  const struct worker *worker = about->tie.worker;
+  const struct worker *worker = about->monitor.worker;
   if (listener->presence != PRESENCE_IN &&
       (listener->presence != PRESENCE_LEFT || presence != PRESENCE_DESTROYED))
     return;
   struct message notice = {.type = MSG_MEMBER,
-                           .to = listener->tie.worker->node,
-                           .worker = listener->tie.worker->id,
+                           .to = listener->monitor.worker->node,
+                           .worker = listener->monitor.worker->id,
                            .id = worker->id,
-                           .object = about->circle->object.id,
+                           .object = about->gossip->object.id,
                            .word = {worker->rank, presence, about->joining, about->rounds_sent}};
   if (presence == PRESENCE_IN) {
     notice.word[3] = (int64_t)worker->node;
@@ -47,13 +47,13 @@ static void set_presence(struct hub *hub, struct member *member, enum presence p
     return;
   member->presence = presence;
   for (uint32_t i = 0; i < member->neighbour_count; i++)
-    tell(hub, &member->circle->members[member->neighbours[i]], member, presence);
+    tell(hub, &member->gossip->members[member->neighbours[i]], member, presence);
 }
 
-static void member_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
-  struct member *member = CONTAINER(tie, struct member, tie);
-  const struct worker *worker = tie->worker;
-  if (event == TIE_RESTART) {
+static void member_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
+  struct member *member = CONTAINER(monitor, struct member, monitor);
+  const struct worker *worker = monitor->worker;
+  if (event == MONITOR_RESTART) {
     member->presence = PRESENCE_AWAITED;
     member->joining = member->neighbour_count = 0;
   }
@@ -65,11 +65,11 @@ static void member_changed(struct hub *hub, struct tie *tie, enum tie_event even
 }
 
 static coord_status create(struct request *request) {
-  struct circle *circle = (struct circle *)request->object;
-  struct message *options = &circle->object.options;
-  circle->group = request->worker->group;
-  if (!circle->group || options->word[OPEN_SIZE] < 1 ||
-      options->word[OPEN_SIZE] > circle->group->workers.count)
+  struct gossip_object *gossip = (struct gossip_object *)request->object;
+  struct message *options = &gossip->object.options;
+  gossip->group = request->worker->group;
+  if (!gossip->group || options->word[OPEN_SIZE] < 1 ||
+      options->word[OPEN_SIZE] > gossip->group->workers.count)
     return FAIL(COORD_INVALID, "only the workers of a group can gossip, and %s is not one",
                 request->worker->name);
   if (options->word[OPEN_STALENESS] < 0)
@@ -77,39 +77,40 @@ static coord_status create(struct request *request) {
   if (options->word[OPEN_STALENESS] && options->word[OPEN_MODE] == MODE_SYNC)
     return FAIL(COORD_INVALID, "mode \"sync\" is in lock step, so its staleness is 0");
   message_give(options, OPEN_STALENESS, options->word[OPEN_STALENESS]);
-  if (!(circle->members = calloc((size_t)options->word[OPEN_SIZE], sizeof *circle->members)))
+  if (!(gossip->members = calloc((size_t)options->word[OPEN_SIZE], sizeof *gossip->members)))
     return FAIL_MEMORY();
-  circle->size = (uint32_t)options->word[OPEN_SIZE];
-  for (uint32_t rank = 0; rank < circle->size; rank++) {
-    struct member *member = &circle->members[rank];
-    member->circle = circle;
-    tie_to(&member->tie, circle->group->workers.at[rank], member_changed);
-    member_changed(request->hub, &member->tie, TIE_STATE);
+  gossip->size = (uint32_t)options->word[OPEN_SIZE];
+  for (uint32_t rank = 0; rank < gossip->size; rank++) {
+    struct member *member = &gossip->members[rank];
+    member->gossip = gossip;
+    monitor_start(&member->monitor, gossip->group->workers.at[rank], member_changed);
+    member_changed(request->hub, &member->monitor, MONITOR_STATE);
   }
   return COORD_OK;
 }
 
-static void free_circle(struct hub *hub, struct object *object) {
-  struct circle *circle = (struct circle *)object;
-  for (uint32_t rank = 0; rank < circle->size; rank++) {
-    struct member *member = &circle->members[rank];
+static void free_gossip(struct hub *hub, struct object *object) {
+  struct gossip_object *gossip = (struct gossip_object *)object;
+  for (uint32_t rank = 0; rank < gossip->size; rank++) {
+    struct member *member = &gossip->members[rank];
     tell(hub, member, member, PRESENCE_DESTROYED);
-    tie_cut(&member->tie);
+    monitor_stop(&member->monitor);
     free(member->neighbours);
   }
-  free(circle->members);
+  free(gossip->members);
 }
 
-static coord_status check_options(const struct request *request, const struct circle *circle) {
+static coord_status check_options(const struct request *request,
+                                  const struct gossip_object *gossip) {
   const struct message *asked = &request->message;
-  const struct message *options = &circle->object.options;
-  const char *name = OBJECT_NAME(&circle->object);
-  if (request->worker->group != circle->group)
-    return FAIL(COORD_MISMATCH, "gossip '%s' belongs to group '%s'", name, circle->group->name);
-  if (asked->word[OPEN_SIZE] != circle->size || request->worker->rank >= circle->size)
+  const struct message *options = &gossip->object.options;
+  const char *name = OBJECT_NAME(&gossip->object);
+  if (request->worker->group != gossip->group)
+    return FAIL(COORD_MISMATCH, "gossip '%s' belongs to group '%s'", name, gossip->group->name);
+  if (asked->word[OPEN_SIZE] != gossip->size || request->worker->rank >= gossip->size)
     return FAIL(COORD_MISMATCH,
                 "gossip '%s' is among %" PRIu32 " workers, and %s was started as one of %" PRId64,
-                name, circle->size, request->worker->name, asked->word[OPEN_SIZE]);
+                name, gossip->size, request->worker->name, asked->word[OPEN_SIZE]);
   if (message_has(asked, OPEN_MODE) && asked->word[OPEN_MODE] != options->word[OPEN_MODE])
     return FAIL(COORD_MISMATCH, "gossip '%s' has mode = %s, not %s", name,
                 gossip_mode_name(options->word[OPEN_MODE]),
@@ -118,14 +119,14 @@ static coord_status check_options(const struct request *request, const struct ci
 }
 
 static coord_status meet_neighbours(struct request *request, struct member *member) {
-  struct circle *circle = member->circle;
+  struct gossip_object *gossip = member->gossip;
   coord_reader reader = {&request->message.value[1], 0};
   coord_item item;
   TRY(reader_expect(&reader, COORD_TYPE_LIST, &item));
   for (size_t left = item.size; left; left--) {
     TRY(reader_expect(&reader, COORD_TYPE_INT, &item));
-    TRY(object_check_index(&circle->object, "rank", item.integer, circle->size));
-    struct member *other = &circle->members[item.integer];
+    TRY(object_check_index(&gossip->object, "rank", item.integer, gossip->size));
+    struct member *other = &gossip->members[item.integer];
     if (member->joining == 1) {
       TRY(ARRAY_RESERVE(other->neighbours, other->neighbour_capacity, other->neighbour_count + 1));
       other->neighbours[other->neighbour_count++] = request->worker->rank;
@@ -137,37 +138,37 @@ static coord_status meet_neighbours(struct request *request, struct member *memb
 }
 
 static coord_status join(struct request *request) {
-  struct circle *circle = (struct circle *)request->object;
+  struct gossip_object *gossip = (struct gossip_object *)request->object;
   struct message *reply = &request->hub->reply;
-  TRY(check_options(request, circle));
-  struct member *member = &circle->members[request->worker->rank];
+  TRY(check_options(request, gossip));
+  struct member *member = &gossip->members[request->worker->rank];
   if (member->presence == PRESENCE_LEFT)
     return FAIL(COORD_CLOSED, "%s has left gossip '%s'", request->worker->name,
-                OBJECT_NAME(&circle->object));
+                OBJECT_NAME(&gossip->object));
   if (member->presence != PRESENCE_IN) {
     member->joining++;
     set_presence(request->hub, member, PRESENCE_IN);
     TRY(meet_neighbours(request, member));
   }
-  reply->word[OPEN_STALENESS] = circle->object.options.word[OPEN_STALENESS];
-  reply->word[OPEN_MODE] = circle->object.options.word[OPEN_MODE];
+  reply->word[OPEN_STALENESS] = gossip->object.options.word[OPEN_STALENESS];
+  reply->word[OPEN_MODE] = gossip->object.options.word[OPEN_MODE];
   reply->word[OPEN_JOINING] = member->joining;
   return COORD_OK;
 }
 
 static coord_status leave(struct request *request) {
-  struct circle *circle = (struct circle *)request->object;
+  struct gossip_object *gossip = (struct gossip_object *)request->object;
   const struct worker *worker = request->worker;
-  if (worker->group == circle->group && worker->rank < circle->size &&
-      circle->members[worker->rank].presence == PRESENCE_IN) {
-    circle->members[worker->rank].rounds_sent = request->message.word[0];
-    set_presence(request->hub, &circle->members[worker->rank], PRESENCE_LEFT);
+  if (worker->group == gossip->group && worker->rank < gossip->size &&
+      gossip->members[worker->rank].presence == PRESENCE_IN) {
+    gossip->members[worker->rank].rounds_sent = request->message.word[0];
+    set_presence(request->hub, &gossip->members[worker->rank], PRESENCE_LEFT);
   }
   return COORD_OK;
 }
 
-const struct handlers circle_handlers = {.handle = leave,
-                                         .size = sizeof(struct circle),
+const struct handlers gossip_handlers = {.handle = leave,
+                                         .size = sizeof(struct gossip_object),
                                          .create = create,
                                          .join = join,
-                                         .free = free_circle};
+                                         .free = free_gossip};

@@ -5,6 +5,6 @@
 
 #include "core/hub/hub.h"
 
-extern const struct handlers circle_handlers;
+extern const struct handlers gossip_handlers;
 
 #endif

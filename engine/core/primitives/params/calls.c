@@ -38,7 +38,7 @@ static bool needs(const struct call *call, uint32_t server) {
 static bool waits_for(const struct call *call, uint32_t server) {
   if (call->awaited)
     return call->legs[server].ticket != 0;
-  return needs(call, server) && call->handle->posts[server].standing != SERVER_PRESENT;
+  return needs(call, server) && call->handle->locations[server].standing != SERVER_PRESENT;
 }
 
 /* A call that is held waits for whatever those before it wait for. */
@@ -67,11 +67,11 @@ coord_status params_missing(const coord_op *op, coord_value *list) {
   const struct handle *handle = call->handle;
   size_t count = 0;
   for (uint32_t i = 0; i < handle->servers; i++)
-    count += handle->posts[i].name && held_up_by(call, i);
+    count += handle->locations[i].name && held_up_by(call, i);
   TRY(coord_value_add_list(list, count));
   for (uint32_t i = 0; i < handle->servers; i++)
-    if (handle->posts[i].name && held_up_by(call, i))
-      TRY(value_add_text(list, handle->posts[i].name));
+    if (handle->locations[i].name && held_up_by(call, i))
+      TRY(value_add_text(list, handle->locations[i].name));
   return COORD_OK;
 }
 
@@ -105,7 +105,7 @@ static void fail_waiting(struct call *call, coord_status status) {
   coord_value details;
   struct draft draft;
   for (uint32_t i = 0; i < handle->servers && !first; i++)
-    first = held_up_by(call, i) ? handle->posts[i].name : NULL;
+    first = held_up_by(call, i) ? handle->locations[i].name : NULL;
   value_begin(&details, &draft);
   (void)coord_value_add_map(&details, 1);
   (void)value_add_text(&details, "missing");
@@ -149,7 +149,7 @@ static void end_leg(struct call *call, uint32_t server) {
 static void abandon(struct call *call) {
   struct handle *handle = call->handle;
   for (uint32_t i = 0; i < handle->servers && !pushes(call); i++)
-    if (call->legs[i].ticket && handle->posts[i].standing == SERVER_PRESENT)
+    if (call->legs[i].ticket && handle->locations[i].standing == SERVER_PRESENT)
       (void)call_send(call, i, (struct head){KIND_WITHDRAW, .number = call->legs[i].ticket}, NULL,
                       false);
   call->op = NULL;
@@ -164,7 +164,7 @@ static void release(coord_op *op) {
   if (call->transfer)
     transfer_free(call->transfer);
   for (uint32_t i = 0; i < handle->servers && call->slices; i++)
-    batch_drop(&call->slices[i]);
+    rowset_drop(&call->slices[i]);
   free(call->slices);
   free(call->owners);
   coord_value_free(call->into);
@@ -180,11 +180,11 @@ static void release(coord_op *op) {
 /* The thread's message says what became of the server. */
 static void fail_for(struct call *call, uint32_t server) {
   name_the_call(call);
-  op_fail_naming(call->op, COORD_PEER_LOST, "worker", call->handle->posts[server].name);
+  op_fail_naming(call->op, COORD_PEER_LOST, "worker", call->handle->locations[server].name);
 }
 
 static void lose(struct call *call, uint32_t server, const char *fate, const char *reason) {
-  error_format("its server %s %s: %s", call->handle->posts[server].name, fate, reason);
+  error_format("its server %s %s: %s", call->handle->locations[server].name, fate, reason);
   fail_for(call, server);
 }
 
@@ -214,22 +214,23 @@ void calls_fail(struct handle *handle, coord_status status, const char *reason) 
 /* Sending. */
 
 coord_status call_send(struct call *call, uint32_t server, struct head head,
-                       const struct batch *batch, bool answered) {
+                       const struct rowset *rowset, bool answered) {
   struct handle *handle = call->handle;
-  const struct post *post = &handle->posts[server];
-  struct message request = {.worker = post->worker, .to = post->node, .object = handle->id};
+  const struct server_location *location = &handle->locations[server];
+  struct message request = {.worker = location->worker, .to = location->node, .object = handle->id};
   head.worker = handle->client->worker;
   head.session = handle->session;
   head.epoch = handle->epoch;
   head_write(&request, head);
-  if (batch)
-    memcpy(request.value, batch->part, sizeof batch->part);
+  if (rowset)
+    memcpy(request.value, rowset->part, sizeof rowset->part);
   if (answered) {
     TRY(tickets_issue(&handle->legs, &call->legs[server], &request.id));
     call->legs[server] = (struct leg){call, request.id};
     call->awaited++;
   }
-  coord_status status = node_reach(node_of(handle), post->node, post->detail, &request.flags);
+  coord_status status =
+      node_reach(node_of(handle), location->node, location->detail, &request.flags);
   if (status == COORD_OK)
     status = node_send(node_of(handle), &request);
   if (status != COORD_OK && answered)
@@ -254,9 +255,9 @@ static coord_status send_slices(struct call *call) {
   for (uint32_t i = 0; i < handle->servers; i++) {
     if (needs(call, i))
       TRY(call_send(call, i, head, &call->slices[i], true));
-    else if (head.wide && handle->posts[i].standing == SERVER_PRESENT)
+    else if (head.wide && handle->locations[i].standing == SERVER_PRESENT)
       TRY(call_send(call, i, head, NULL, false));
-    batch_drop(&call->slices[i]);
+    rowset_drop(&call->slices[i]);
   }
   return COORD_OK;
 }
@@ -292,13 +293,13 @@ static bool servers_ready(struct call *call) {
   const struct handle *handle = call->handle;
   bool ready = true;
   for (uint32_t i = 0; i < handle->servers; i++) {
-    const struct post *post = &handle->posts[i];
-    if (needs(call, i) && post->standing == SERVER_ENDED) {
-      error_format("its server %s %s", post->name, post->detail);
+    const struct server_location *location = &handle->locations[i];
+    if (needs(call, i) && location->standing == SERVER_ENDED) {
+      error_format("its server %s %s", location->name, location->detail);
       fail_for(call, i);
       return false;
     }
-    ready &= !needs(call, i) || post->standing == SERVER_PRESENT;
+    ready &= !needs(call, i) || location->standing == SERVER_PRESENT;
   }
   return ready;
 }
@@ -350,14 +351,14 @@ void calls_advance(struct handle *handle) {
 
 static coord_status give_values(struct call *call) {
   const struct handle *handle = call->handle;
-  struct batch joined = call->slices[0];
+  struct rowset joined = call->slices[0];
   coord_status status = COORD_OK;
   if (handle->servers > 1 || !call->count) {
-    joined = (struct batch){0};
+    joined = (struct rowset){0};
     status = rows_join(handle->layout, call->count, call->owners, handle->servers, call->slices,
                        &joined);
   } else {
-    call->slices[0] = (struct batch){0};
+    call->slices[0] = (struct rowset){0};
   }
   call->op->result.value[0] = joined.part[PART_VALUES];
   call->op->result.value[1] = joined.part[PART_LENGTHS];
@@ -382,7 +383,7 @@ static coord_status give_values(struct call *call) {
 }
 
 static coord_status keep_values(struct call *call, uint32_t server, const struct message *answer) {
-  struct batch *slice = &call->slices[server];
+  struct rowset *slice = &call->slices[server];
   uint64_t asked = slice->rows.count;
   TRY(value_keep(&slice->part[PART_VALUES], &answer->value[PART_VALUES]));
   TRY(value_keep(&slice->part[PART_LENGTHS], &answer->value[PART_LENGTHS]));
@@ -392,7 +393,7 @@ static coord_status keep_values(struct call *call, uint32_t server, const struct
 }
 
 static void refused(struct call *call, uint32_t server, const struct message *answer) {
-  const char *name = call->handle->posts[server].name;
+  const char *name = call->handle->locations[server].name;
   coord_value details;
   struct draft draft;
   value_begin(&details, &draft);

@@ -28,7 +28,7 @@ struct call {
   int64_t priority;
   uint64_t count;
   uint16_t *owners;
-  struct batch *slices; /* by server: what is to be sent, and then what it has answered */
+  struct rowset *slices; /* by server: what is to be sent, and then what it has answered */
   coord_value *into;
   struct transfer *transfer;
   uint32_t awaited;
@@ -41,9 +41,9 @@ coord_status call_begin(struct handle *handle, coord_op *op, const coord_arg *ar
 /* Makes the operation a call that is held. Its completion frees it. */
 coord_status call_hold(struct handle *handle, coord_op *op, struct call **call);
 
-/* Sends a request with the parts of `batch`, if there is one. With `answered`, a leg goes out. */
+/* Sends a request with the parts of `rowset`, if there is one. With `answered`, a leg goes out. */
 coord_status call_send(struct call *call, uint32_t server, struct head head,
-                       const struct batch *batch, bool answered);
+                       const struct rowset *rowset, bool answered);
 
 /* Completes it. A failure has the thread's message, after the names of the call and the table. */
 void call_finish(struct call *call, coord_status status);

@@ -58,20 +58,20 @@ void stage_end(struct server *server, bool keep) {
 }
 
 static void thaw(struct server *server, uint32_t session) {
-  LIST_EACH (struct letter, order, &server->orders, node)
+  LIST_EACH (struct owned_message, order, &server->orders, node)
     if (head_of(&order->message).session == session)
-      letter_free(order);
+      owned_message_free(order);
   if (server->frozen_for != session)
     return;
   if (server->cut)
-    letter_free(server->cut);
+    owned_message_free(server->cut);
   server->cut = NULL;
   server->frozen_for = 0;
   stage_end(server, false);
 }
 
 void freeze_free(struct server *server) {
-  letters_free(&server->orders);
+  owned_messages_free(&server->orders);
   thaw(server, server->frozen_for);
   TABLE_EACH (struct session, session, &server->sessions, entry) {
     table_remove(&server->sessions, &session->entry);
@@ -92,7 +92,7 @@ coord_status freeze_receive(struct server *server, const struct message *message
   else if (session->over || head.kind == KIND_THAW)
     thaw(server, head.session);
   else
-    return letter_post(&server->orders, message);
+    return owned_message_append(&server->orders, message);
   return COORD_OK;
 }
 
@@ -105,9 +105,9 @@ void freeze_unlinked(struct server *server, uint64_t node) {
   }
 }
 
-static coord_status write_marks(const struct server *server, struct batch *marks) {
+static coord_status write_marks(const struct server *server, struct rowset *marks) {
   uint64_t count = table_count(&server->sessions);
-  TRY(batch_new(NULL, MARK_LAYOUT, WITH_BOTH, count, count * MARK_LAYOUT.width, marks));
+  TRY(rowset_new(NULL, MARK_LAYOUT, WITH_BOTH, count, count * MARK_LAYOUT.width, marks));
   count = 0;
   TABLE_EACH (struct session, session, &server->sessions, entry) {
     memcpy(marks->rows.values + count * sizeof(struct mark), &session->received,
@@ -137,9 +137,9 @@ static bool cut_has_arrived(const struct server *server) {
   return true;
 }
 
-static struct letter *advance_cut(struct server *server) {
+static struct owned_message *advance_cut(struct server *server) {
   struct head counts = {0};
-  LIST_EACH (struct letter, request, &server->queue, node) {
+  LIST_EACH (struct owned_message, request, &server->queue, node) {
     struct head head = head_of(&request->message);
     const struct session *session = find_session(server, head.session);
     if (head.kind != KIND_PULL && session && head.number <= session->cut.number)
@@ -155,7 +155,7 @@ static struct letter *advance_cut(struct server *server) {
 }
 
 static coord_status carry_out(struct server *server, const struct message *order, struct head *head,
-                              struct batch *batch) {
+                              struct rowset *rowset) {
   uint64_t bytes = CHUNK_BYTES / server->handle->servers;
   struct rows rows;
   if (head->section >= SECTIONS || (head->kind == KIND_CUT && server->cut))
@@ -163,13 +163,13 @@ static coord_status carry_out(struct server *server, const struct message *order
   switch (head->kind) {
   case KIND_FREEZE:
     server->frozen_for = head->session;
-    return write_marks(server, batch);
+    return write_marks(server, rowset);
   case KIND_CUT:
     return take_marks(server, order);
   case KIND_READ:
     TRY(server_check_rows(server));
     return shard_export(&server->shards[head->section], &head->number,
-                        bytes > LEAST_CHUNK ? bytes : LEAST_CHUNK, node_of(server->handle), batch);
+                        bytes > LEAST_CHUNK ? bytes : LEAST_CHUNK, node_of(server->handle), rowset);
   case KIND_STAGE:
     return stage_begin(server, head->count);
   case KIND_WRITE:
@@ -189,25 +189,25 @@ static bool must_wait(const struct server *server, struct head head) {
          (server->frozen_for || (!server->has_served && head.session != server->handle->session));
 }
 
-static struct letter *next_order(const struct server *server) {
-  LIST_EACH (struct letter, order, &server->orders, node)
+static struct owned_message *next_order(const struct server *server) {
+  LIST_EACH (struct owned_message, order, &server->orders, node)
     if (!must_wait(server, head_of(&order->message)))
       return order;
   return NULL;
 }
 
-struct letter *freeze_work(struct server *server) {
-  for (struct letter *order; (order = next_order(server));) {
+struct owned_message *freeze_work(struct server *server) {
+  for (struct owned_message *order; (order = next_order(server));) {
     struct head head = head_of(&order->message);
-    struct batch batch = {0};
+    struct rowset rowset = {0};
     coord_status status = head.kind == KIND_FREEZE || head.session == server->frozen_for
-                              ? carry_out(server, &order->message, &head, &batch)
+                              ? carry_out(server, &order->message, &head, &rowset)
                               : FAIL(COORD_PEER_LOST, "the link to it broke on the way");
     list_remove(&order->node);
     if (status == COORD_OK && head.kind == KIND_CUT)
       server->cut = order;
     else
-      server_answer(server, order, status, head, &batch);
+      server_answer(server, order, status, head, &rowset);
   }
   return server->cut ? advance_cut(server) : NULL;
 }

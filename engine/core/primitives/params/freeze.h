@@ -27,7 +27,7 @@ void freeze_unlinked(struct server *server, uint64_t node);
 
 /* Carries out the orders that can be. Returns a push that the cut needs applied, if there is one.
  */
-struct letter *freeze_work(struct server *server);
+struct owned_message *freeze_work(struct server *server);
 
 void freeze_free(struct server *server);
 

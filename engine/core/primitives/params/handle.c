@@ -3,8 +3,8 @@
 
 #include "base/dtype.h"
 #include "core/client/opening.h"
-#include "core/primitives/params/params.h"
 #include "core/primitives/params/calls.h"
+#include "core/primitives/params/params.h"
 #include "core/primitives/params/server.h"
 #include "core/primitives/params/transfer.h"
 
@@ -35,11 +35,11 @@ static void free_handle(struct handle *handle) {
   handle->destroyed = true;
   calls_fail(handle, COORD_CLOSED, DESTROYED);
   server_free(handle->server);
-  for (uint32_t i = 0; i < handle->post_capacity; i++) {
-    free(handle->posts[i].name);
-    free(handle->posts[i].detail);
+  for (uint32_t i = 0; i < handle->location_capacity; i++) {
+    free(handle->locations[i].name);
+    free(handle->locations[i].detail);
   }
-  free(handle->posts);
+  free(handle->locations);
   tickets_free(&handle->legs);
   table_remove(&handle->client->params, &handle->entry);
   free(handle);
@@ -60,10 +60,10 @@ void handle_nudge(struct handle *handle) {
   node_tell(node_of(handle), &nudge);
 }
 
-static coord_status make_posts(struct handle *handle, size_t count) {
-  uint32_t had = handle->post_capacity;
-  TRY(ARRAY_RESERVE(handle->posts, handle->post_capacity, count));
-  memset(handle->posts + had, 0, (handle->post_capacity - had) * sizeof *handle->posts);
+static coord_status make_locations(struct handle *handle, size_t count) {
+  uint32_t had = handle->location_capacity;
+  TRY(ARRAY_RESERVE(handle->locations, handle->location_capacity, count));
+  memset(handle->locations + had, 0, (handle->location_capacity - had) * sizeof *handle->locations);
   return COORD_OK;
 }
 
@@ -84,7 +84,7 @@ static coord_status take_terms(coord_op *op, const struct message *reply) {
   if (term[TERM_DTYPE] < 0 || term[TERM_DTYPE] >= DTYPE_COUNT || term[TERM_SERVERS] < 1 ||
       term[TERM_SERVERS] > MAX_SERVERS || term[TERM_INDEX] >= term[TERM_SERVERS])
     return FAIL(COORD_INVALID, "the coordinator described a table that cannot be");
-  TRY(make_posts(handle, (size_t)term[TERM_SERVERS]));
+  TRY(make_locations(handle, (size_t)term[TERM_SERVERS]));
   handle->layout = (struct layout){(coord_dtype)term[TERM_DTYPE], (uint32_t)term[TERM_WIDTH]};
   handle->servers = (uint32_t)term[TERM_SERVERS];
   handle->staleness = term[TERM_STALENESS];
@@ -151,24 +151,24 @@ coord_status params_begin(coord_op *op, const coord_arg *args) {
   return status;
 }
 
-static coord_status take_post(struct handle *handle, const struct message *notice) {
+static coord_status take_location(struct handle *handle, const struct message *notice) {
   struct head head = head_of(notice);
   if (head.number >= MAX_SERVERS || head.standing > SERVER_ENDED)
     return FAIL(COORD_INVALID, "it told of a server that cannot be");
   uint32_t index = (uint32_t)head.number;
-  TRY(make_posts(handle, index + 1));
-  if (handle->posts[index].standing == SERVER_PRESENT) {
-    handle->posts[index].standing = SERVER_AWAITED;
+  TRY(make_locations(handle, index + 1));
+  if (handle->locations[index].standing == SERVER_PRESENT) {
+    handle->locations[index].standing = SERVER_AWAITED;
     calls_lose(handle, index, "was lost", "it has ended");
   }
-  struct post *post = &handle->posts[index];
-  free(post->name);
-  free(post->detail);
-  *post = (struct post){.worker = head.worker, .node = notice->id};
-  if (!(post->name = text_copy(notice->name ? notice->name : "", notice->name_size)))
+  struct server_location *location = &handle->locations[index];
+  free(location->name);
+  free(location->detail);
+  *location = (struct server_location){.worker = head.worker, .node = notice->id};
+  if (!(location->name = text_copy(notice->name ? notice->name : "", notice->name_size)))
     return FAIL_MEMORY();
-  TRY(value_to_text(&notice->value[0], &post->detail));
-  post->standing = (enum standing)head.standing;
+  TRY(value_to_text(&notice->value[0], &location->detail));
+  location->standing = (enum standing)head.standing;
   handle->epoch = head.session > handle->epoch ? head.session : handle->epoch;
   handle_nudge(handle);
   return COORD_OK;
@@ -178,8 +178,8 @@ static coord_status take_post(struct handle *handle, const struct message *notic
 static uint64_t ended_node(const struct handle *handle, const struct message *notice) {
   struct head head = head_of(notice);
   if (head.kind == KIND_SERVER && head.number < handle->servers &&
-      handle->posts[head.number].standing == SERVER_PRESENT)
-    return handle->posts[head.number].node;
+      handle->locations[head.number].standing == SERVER_PRESENT)
+    return handle->locations[head.number].node;
   return head.kind == KIND_ENDED ? notice->id : 0;
 }
 
@@ -196,7 +196,7 @@ coord_status params_receive(coord_client *client, const struct message *message)
     return opening_hold(client, message);
   switch (kind) {
   case KIND_SERVER:
-    return take_post(handle, message);
+    return take_location(handle, message);
   case KIND_DESTROYED:
     free_handle(handle);
     return COORD_OK;
@@ -220,7 +220,7 @@ void params_unlinked(struct endpoint *endpoint, uint64_t node, const char *reaso
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
     TABLE_EACH (struct handle, handle, &client->params, entry) {
       for (uint32_t i = 0; i < handle->servers; i++)
-        if (handle->posts[i].standing == SERVER_PRESENT && handle->posts[i].node == node)
+        if (handle->locations[i].standing == SERVER_PRESENT && handle->locations[i].node == node)
           calls_lose(handle, i, lives ? "is out of reach" : "was lost", reason);
       if (handle->server)
         server_unlinked(handle->server, node);

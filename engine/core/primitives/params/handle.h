@@ -7,7 +7,7 @@
 #include "core/primitives/params/wire.h"
 
 /* Where a server is, as the hub last said. */
-struct post {
+struct server_location {
   enum standing standing;
   uint32_t worker;
   uint64_t node;
@@ -20,8 +20,8 @@ struct handle {
   uint64_t id;
   coord_client *client;
   bool destroyed, nudged;
-  struct post *posts;
-  uint32_t post_capacity, epoch;
+  struct server_location *locations;
+  uint32_t location_capacity, epoch;
 
   /* From the answer to the open. */
   uint32_t session, servers;

@@ -1,10 +1,10 @@
 /* The hub's part in a parameter table: who serves it and where, and the clocks of its clients. */
 #include "base/compare.h"
 #include "core/hub/objects.h"
+#include "core/hub/selector.h"
 #include "core/primitives/params/params.h"
 #include "core/primitives/params/rows.h"
 #include "core/primitives/params/wire.h"
-#include "core/hub/selector.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -13,8 +13,8 @@
 /* A server, a client, or any other worker that has opened the table. */
 struct party {
   struct entry entry;
-  struct tie tie;
-  struct home *home;
+  struct monitor monitor;
+  struct params_object *table;
   uint32_t worker;
   uint32_t session; /* 0 unless its present incarnation has opened the table */
   int64_t index;    /* among the servers, or -1 */
@@ -24,7 +24,7 @@ struct party {
   int64_t clock;
 };
 
-struct home {
+struct params_object {
   struct object object;
   struct table parties;
   struct workers servers;
@@ -34,24 +34,24 @@ struct home {
   struct timers levels;
 };
 
-static struct party *find_party(const struct home *home, const struct worker *worker) {
-  return TABLE_FIND(&home->parties, &worker->id, sizeof worker->id, struct party, entry);
+static struct party *find_party(const struct params_object *table, const struct worker *worker) {
+  return TABLE_FIND(&table->parties, &worker->id, sizeof worker->id, struct party, entry);
 }
 
 static void tell(struct hub *hub, const struct party *listener, struct message notice,
                  struct head head) {
-  if (!listener->session || listener->tie.worker->state != WORKER_ATTACHED)
+  if (!listener->session || listener->monitor.worker->state != WORKER_ATTACHED)
     return;
   head_write(&notice, head);
-  notice.to = listener->tie.worker->node;
+  notice.to = listener->monitor.worker->node;
   notice.worker = listener->worker;
-  notice.object = listener->home->object.id;
+  notice.object = listener->table->object.id;
   node_tell(hub->node, &notice);
 }
 
 static void tell_of_server(struct hub *hub, const struct party *listener,
                            const struct party *server) {
-  const struct worker *worker = server->tie.worker;
+  const struct worker *worker = server->monitor.worker;
   struct message notice = {.id = worker->node, .value = {worker->address}};
   coord_value ending;
   struct draft draft;
@@ -69,28 +69,28 @@ static void tell_of_server(struct hub *hub, const struct party *listener,
 
 static void review_server(struct hub *hub, struct party *server) {
   enum standing standing = server->session ? SERVER_PRESENT : SERVER_AWAITED;
-  if (server->tie.worker->state == WORKER_RETIRED)
+  if (server->monitor.worker->state == WORKER_RETIRED)
     standing = SERVER_ENDED;
   if (server->index < 0 || standing == server->standing)
     return;
   server->standing = standing;
-  TABLE_EACH (struct party, party, &server->home->parties, entry)
+  TABLE_EACH (struct party, party, &server->table->parties, entry)
     tell_of_server(hub, party, server);
 }
 
 /* One of the slowest has moved on, or no longer counts. */
-static void pass_slowest(struct home *home) {
+static void pass_slowest(struct params_object *table) {
   int64_t least = INT64_MAX;
-  if (--home->at_slowest)
+  if (--table->at_slowest)
     return;
-  TABLE_EACH (struct party, party, &home->parties, entry) {
+  TABLE_EACH (struct party, party, &table->parties, entry) {
     if (party->counted && party->clock <= least) {
-      home->at_slowest = party->clock == least ? home->at_slowest + 1 : 1;
+      table->at_slowest = party->clock == least ? table->at_slowest + 1 : 1;
       least = party->clock;
     }
   }
-  home->slowest = home->at_slowest ? least : home->slowest;
-  timers_fire(&home->levels, home->slowest);
+  table->slowest = table->at_slowest ? least : table->slowest;
+  timers_fire(&table->levels, table->slowest);
 }
 
 /* A client that comes late, or again, starts at the slowest clock. */
@@ -98,69 +98,70 @@ static void count(struct party *party) {
   if (party->counted || !party->client || party->left)
     return;
   party->counted = true;
-  party->clock = party->home->slowest;
-  party->home->at_slowest++;
+  party->clock = party->table->slowest;
+  party->table->at_slowest++;
 }
 
 static void discount(struct party *party) {
-  bool was_slowest = party->counted && party->clock == party->home->slowest;
+  bool was_slowest = party->counted && party->clock == party->table->slowest;
   party->counted = false;
-  LIST_EACH (struct request, request, &party->tie.worker->requests, in_worker)
-    if (request->object == &party->home->object)
+  LIST_EACH (struct request, request, &party->monitor.worker->requests, in_worker)
+    if (request->object == &party->table->object)
       request_wake(request);
   if (was_slowest)
-    pass_slowest(party->home);
+    pass_slowest(party->table);
 }
 
 static void end_session(struct hub *hub, struct party *party) {
-  const struct home *home = party->home;
+  const struct params_object *table = party->table;
   struct head head = {KIND_ENDED, .session = party->session};
   party->session = 0;
   party->left = false;
   party->replaced = true;
   discount(party);
-  for (uint32_t i = 0; i < home->servers.count; i++)
-    tell(hub, find_party(home, home->servers.at[i]),
-         (struct message){.id = party->tie.worker->node}, head);
+  for (uint32_t i = 0; i < table->servers.count; i++)
+    tell(hub, find_party(table, table->servers.at[i]),
+         (struct message){.id = party->monitor.worker->node}, head);
 }
 
-static void party_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
-  struct party *party = CONTAINER(tie, struct party, tie);
-  const struct worker *worker = tie->worker;
+static void party_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
+  struct party *party = CONTAINER(monitor, struct party, monitor);
+  const struct worker *worker = monitor->worker;
   if (party->session && worker->state != WORKER_ATTACHED)
     end_session(hub, party);
   if (worker->state == WORKER_RETIRED || worker_removed(worker))
     discount(party);
-  else if (event == TIE_RESTART)
+  else if (event == MONITOR_RESTART)
     count(party);
   review_server(hub, party);
 }
 
-static coord_status add_party(struct home *home, struct worker *worker, struct party **found) {
-  if ((*found = find_party(home, worker)))
+static coord_status add_party(struct params_object *table, struct worker *worker,
+                              struct party **found) {
+  if ((*found = find_party(table, worker)))
     return COORD_OK;
   struct party *party = calloc(1, sizeof *party);
   if (!party)
     return FAIL_MEMORY();
-  *party = (struct party){.home = home, .worker = worker->id, .index = -1};
-  if (table_add(&home->parties, &party->entry, &party->worker, sizeof party->worker) != COORD_OK) {
+  *party = (struct party){.table = table, .worker = worker->id, .index = -1};
+  if (table_add(&table->parties, &party->entry, &party->worker, sizeof party->worker) != COORD_OK) {
     free(party);
     return COORD_LIMIT;
   }
-  tie_to(&party->tie, worker, party_changed);
+  monitor_start(&party->monitor, worker, party_changed);
   *found = party;
   return COORD_OK;
 }
 
 /* Without the option, the clients are the workers of all groups that are not servers. */
-static coord_status resolve_clients(struct hub *hub, const struct home *home,
+static coord_status resolve_clients(struct hub *hub, const struct params_object *table,
                                     struct workers *clients) {
-  const coord_value *selector = &home->object.options.value[OPTION_CLIENTS];
+  const coord_value *selector = &table->object.options.value[OPTION_CLIENTS];
   if (value_present(selector))
     return selector_resolve(hub, selector, clients);
   for (uint32_t id = 0; id < hub->roster->by_id.count; id++) {
     struct worker *worker = hub->roster->by_id.at[id];
-    const struct party *party = find_party(home, worker);
+    const struct party *party = find_party(table, worker);
     if (worker->group && !worker_removed(worker) && (!party || party->index < 0))
       TRY(workers_add(clients, worker));
   }
@@ -168,12 +169,12 @@ static coord_status resolve_clients(struct hub *hub, const struct home *home,
 }
 
 /* Also finds those that a group has gained since the table was made. */
-static coord_status enrol_clients(struct hub *hub, struct home *home) {
+static coord_status enrol_clients(struct hub *hub, struct params_object *table) {
   struct workers clients = {0};
   struct party *party = NULL;
-  coord_status status = resolve_clients(hub, home, &clients);
+  coord_status status = resolve_clients(hub, table, &clients);
   for (uint32_t i = 0; i < clients.count && status == COORD_OK; i++) {
-    if ((status = add_party(home, clients.at[i], &party)) != COORD_OK || party->client)
+    if ((status = add_party(table, clients.at[i], &party)) != COORD_OK || party->client)
       continue;
     party->client = true;
     if (clients.at[i]->state != WORKER_RETIRED)
@@ -202,27 +203,27 @@ static coord_status settle_options(struct message *options) {
 }
 
 static coord_status create(struct request *request) {
-  struct home *home = (struct home *)request->object;
-  struct message *options = &home->object.options;
+  struct params_object *table = (struct params_object *)request->object;
+  struct message *options = &table->object.options;
   TRY(settle_options(options));
   if (!value_present(&options->value[OPTION_SERVERS]))
     return WAITING;
-  TRY(selector_resolve(request->hub, &options->value[OPTION_SERVERS], &home->servers));
-  if (!home->servers.count)
+  TRY(selector_resolve(request->hub, &options->value[OPTION_SERVERS], &table->servers));
+  if (!table->servers.count)
     return FAIL(COORD_INVALID, "`servers` of params '%s' chooses nobody",
-                OBJECT_NAME(&home->object));
-  if (home->servers.count > MAX_SERVERS)
+                OBJECT_NAME(&table->object));
+  if (table->servers.count > MAX_SERVERS)
     return FAIL(COORD_LIMIT, "a table has at most %d servers", MAX_SERVERS);
-  for (uint32_t i = 0; i < home->servers.count; i++) {
+  for (uint32_t i = 0; i < table->servers.count; i++) {
     struct party *server = NULL;
-    TRY(add_party(home, home->servers.at[i], &server));
+    TRY(add_party(table, table->servers.at[i], &server));
     server->index = i;
     review_server(request->hub, server);
   }
-  return enrol_clients(request->hub, home);
+  return enrol_clients(request->hub, table);
 }
 
-static coord_status check_same(struct hub *hub, const struct home *home, const char *role,
+static coord_status check_same(struct hub *hub, const struct params_object *table, const char *role,
                                const coord_value *selector, const struct workers *own) {
   struct workers asked = {0};
   char has[256];
@@ -237,7 +238,7 @@ static coord_status check_same(struct hub *hub, const struct home *home, const c
   if (status == COORD_OK && !same) {
     workers_text(own, has, sizeof has);
     workers_text(&asked, wanted, sizeof wanted);
-    status = FAIL(COORD_MISMATCH, "params '%s' has the %s %s, not %s", OBJECT_NAME(&home->object),
+    status = FAIL(COORD_MISMATCH, "params '%s' has the %s %s, not %s", OBJECT_NAME(&table->object),
                   role, own->count ? has : "(none)", asked.count ? wanted : "(none)");
   }
   free(asked.at);
@@ -252,46 +253,46 @@ static bool differs(const struct request *request, int option) {
          (values_equal(asked, &request->object->options.value[option], &same) != COORD_OK || !same);
 }
 
-static coord_status check_options(struct request *request, const struct home *home) {
+static coord_status check_options(struct request *request, const struct params_object *table) {
   const struct message *asked = &request->message;
-  int64_t dtype = home->object.options.word[OPTION_DTYPE];
+  int64_t dtype = table->object.options.word[OPTION_DTYPE];
   if (message_word_or(asked, OPTION_DTYPE, dtype) != dtype)
-    return FAIL(COORD_MISMATCH, "params '%s' has dtype = %s, not %s", OBJECT_NAME(&home->object),
+    return FAIL(COORD_MISMATCH, "params '%s' has dtype = %s, not %s", OBJECT_NAME(&table->object),
                 coord_dtype_name((coord_dtype)dtype),
                 coord_dtype_name((coord_dtype)asked->word[OPTION_DTYPE]));
   if (differs(request, OPTION_SERVERS))
-    TRY(check_same(request->hub, home, "servers", &asked->value[OPTION_SERVERS], &home->servers));
+    TRY(check_same(request->hub, table, "servers", &asked->value[OPTION_SERVERS], &table->servers));
   if (!differs(request, OPTION_CLIENTS))
     return COORD_OK;
   struct workers clients = {0};
-  coord_status status = resolve_clients(request->hub, home, &clients);
+  coord_status status = resolve_clients(request->hub, table, &clients);
   if (status == COORD_OK)
-    status = check_same(request->hub, home, "clients", &asked->value[OPTION_CLIENTS], &clients);
+    status = check_same(request->hub, table, "clients", &asked->value[OPTION_CLIENTS], &clients);
   free(clients.at);
   return status;
 }
 
 static coord_status join(struct request *request) {
   struct hub *hub = request->hub;
-  struct home *home = (struct home *)request->object;
-  const int64_t *option = home->object.options.word;
+  struct params_object *table = (struct params_object *)request->object;
+  const int64_t *option = table->object.options.word;
   struct party *party = NULL;
-  TRY(check_options(request, home));
-  if (request->worker->group && !find_party(home, request->worker))
-    TRY(enrol_clients(hub, home));
-  TRY(add_party(home, request->worker, &party));
+  TRY(check_options(request, table));
+  if (request->worker->group && !find_party(table, request->worker))
+    TRY(enrol_clients(hub, table));
+  TRY(add_party(table, request->worker, &party));
   if (!party->session) {
-    party->session = ++home->sessions;
+    party->session = ++table->sessions;
     count(party);
     review_server(hub, party);
-    for (uint32_t i = 0; i < home->servers.count; i++)
+    for (uint32_t i = 0; i < table->servers.count; i++)
       if (i != party->index)
-        tell_of_server(hub, party, find_party(home, home->servers.at[i]));
+        tell_of_server(hub, party, find_party(table, table->servers.at[i]));
   }
   const int64_t terms[TERMS] = {[TERM_WIDTH] = option[OPTION_WIDTH],
                                 [TERM_DTYPE] = option[OPTION_DTYPE],
                                 [TERM_STALENESS] = option[OPTION_STALENESS],
-                                [TERM_SERVERS] = home->servers.count,
+                                [TERM_SERVERS] = table->servers.count,
                                 [TERM_SESSION] = party->session,
                                 [TERM_INDEX] = party->index,
                                 [TERM_CLOCK] = party->counted ? party->clock : -1,
@@ -304,31 +305,31 @@ static coord_status join(struct request *request) {
 }
 
 static coord_status handle(struct request *request) {
-  struct home *home = (struct home *)request->object;
-  struct party *party = find_party(home, request->worker);
+  struct params_object *table = (struct params_object *)request->object;
+  struct party *party = find_party(table, request->worker);
   enum opcode code = request->message.type;
   if (!party || (code != OP_PARAMS_PULL && code != OP_PARAMS_CLOCK && code != OP_PARAMS_LEAVE))
     return FAIL(COORD_INVALID, "that request is not for the coordinator");
-  if (code == OP_PARAMS_PULL && party->counted && home->slowest < request->message.word[0])
-    return request_wait_for_level(request, &home->levels, request->message.word[0]);
+  if (code == OP_PARAMS_PULL && party->counted && table->slowest < request->message.word[0])
+    return request_wait_for_level(request, &table->levels, request->message.word[0]);
   if (code == OP_PARAMS_LEAVE) {
     party->left = true;
     discount(party);
   }
-  if (code == OP_PARAMS_CLOCK && party->clock++ == home->slowest && party->counted)
-    pass_slowest(home);
+  if (code == OP_PARAMS_CLOCK && party->clock++ == table->slowest && party->counted)
+    pass_slowest(table);
   request->hub->reply.word[CLOCK_OWN] = party->clock;
-  request->hub->reply.word[CLOCK_SLOWEST] = home->slowest;
+  request->hub->reply.word[CLOCK_SLOWEST] = table->slowest;
   return COORD_OK;
 }
 
 static coord_status missing(struct request *request, struct workers *workers) {
-  const struct home *home = (struct home *)request->object;
-  if (!home)
+  const struct params_object *table = (struct params_object *)request->object;
+  if (!table)
     return COORD_OK;
-  TABLE_EACH (struct party, party, &home->parties, entry)
+  TABLE_EACH (struct party, party, &table->parties, entry)
     if (party->counted && party->clock < request->message.word[0])
-      TRY(workers_add(workers, party->tie.worker));
+      TRY(workers_add(workers, party->monitor.worker));
   return COORD_OK;
 }
 
@@ -337,21 +338,21 @@ static void describe(struct request *request, char *text, size_t size) {
                  request->object ? OBJECT_NAME(request->object) : "", request->message.word[0]);
 }
 
-static void free_home(struct hub *hub, struct object *object) {
-  struct home *home = (struct home *)object;
-  TABLE_EACH (struct party, party, &home->parties, entry) {
+static void free_table(struct hub *hub, struct object *object) {
+  struct params_object *table = (struct params_object *)object;
+  TABLE_EACH (struct party, party, &table->parties, entry) {
     tell(hub, party, (struct message){0}, (struct head){.kind = KIND_DESTROYED});
-    tie_cut(&party->tie);
-    table_remove(&home->parties, &party->entry);
+    monitor_stop(&party->monitor);
+    table_remove(&table->parties, &party->entry);
     free(party);
   }
-  free(home->servers.at);
+  free(table->servers.at);
 }
 
 const struct handlers params_handlers = {.handle = handle,
                                          .missing = missing,
                                          .describe = describe,
-                                         .size = sizeof(struct home),
+                                         .size = sizeof(struct params_object),
                                          .create = create,
                                          .join = join,
-                                         .free = free_home};
+                                         .free = free_table};

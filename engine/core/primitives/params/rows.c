@@ -118,27 +118,27 @@ coord_status flat_new(struct node *node, coord_dtype dtype, uint64_t count, coor
   return status;
 }
 
-coord_status batch_new(struct node *node, struct layout layout, int with, uint64_t count,
-                       uint64_t elements, struct batch *batch) {
-  struct rows *rows = &batch->rows;
-  *batch = (struct batch){.rows = {.count = count, .elements = elements}};
+coord_status rowset_new(struct node *node, struct layout layout, int with, uint64_t count,
+                        uint64_t elements, struct rowset *rowset) {
+  struct rows *rows = &rowset->rows;
+  *rowset = (struct rowset){.rows = {.count = count, .elements = elements}};
   if (with & WITH_KEYS)
-    TRY(flat_new(node, COORD_U64, count, &batch->part[PART_KEYS], (void *)&rows->keys));
+    TRY(flat_new(node, COORD_U64, count, &rowset->part[PART_KEYS], (void *)&rows->keys));
   if (with & WITH_VALUES)
-    TRY(flat_new(node, layout.dtype, elements, &batch->part[PART_VALUES], (void *)&rows->values));
+    TRY(flat_new(node, layout.dtype, elements, &rowset->part[PART_VALUES], (void *)&rows->values));
   if (with & WITH_VALUES && !layout.width)
-    TRY(flat_new(node, COORD_I64, count, &batch->part[PART_LENGTHS], (void *)&rows->lengths));
+    TRY(flat_new(node, COORD_I64, count, &rowset->part[PART_LENGTHS], (void *)&rows->lengths));
   return COORD_OK;
 }
 
-void batch_drop(struct batch *batch) {
+void rowset_drop(struct rowset *rowset) {
   for (int i = 0; i < PARTS; i++)
-    value_drop(&batch->part[i]);
+    value_drop(&rowset->part[i]);
 }
 
 static coord_status copy_whole(struct node *node, struct layout layout, const struct rows *rows,
-                               int with, struct batch *copy) {
-  TRY(batch_new(node, layout, with, rows->count, rows->elements, copy));
+                               int with, struct rowset *copy) {
+  TRY(rowset_new(node, layout, with, rows->count, rows->elements, copy));
   row_copy((char *)copy->rows.keys, (char *)rows->keys, rows->count * sizeof *rows->keys);
   if (with & WITH_VALUES)
     row_copy(copy->rows.values, rows->values, rows->elements * coord_dtype_size(layout.dtype));
@@ -149,7 +149,7 @@ static coord_status copy_whole(struct node *node, struct layout layout, const st
 }
 
 /* For each slice a view that moves along it, as its rows are written or read. */
-static coord_status new_cursors(uint32_t servers, const struct batch *slices,
+static coord_status new_cursors(uint32_t servers, const struct rowset *slices,
                                 struct rows **cursors) {
   if (!servers)
     return FAIL(COORD_INVALID, "a table has at least one server");
@@ -179,7 +179,7 @@ static void scatter(struct layout layout, struct rows rows, const uint16_t *owne
 }
 
 coord_status rows_split(struct node *node, struct layout layout, const struct rows *rows, int with,
-                        uint32_t servers, struct batch *slices, uint16_t **owners) {
+                        uint32_t servers, struct rowset *slices, uint16_t **owners) {
   struct rows *cursors = NULL;
   if (servers == 1)
     return copy_whole(node, layout, rows, with, slices);
@@ -195,8 +195,8 @@ coord_status rows_split(struct node *node, struct layout layout, const struct ro
   for (uint32_t i = 0; i < servers; i++) {
     struct rows size = slices[i].rows;
     if (size.count)
-      TRY(batch_new(node, layout, with, size.count,
-                    layout.width ? size.count * layout.width : size.elements, &slices[i]));
+      TRY(rowset_new(node, layout, with, size.count,
+                     layout.width ? size.count * layout.width : size.elements, &slices[i]));
   }
   TRY(new_cursors(servers, slices, &cursors));
   scatter(layout, *rows, owner, cursors);
@@ -205,13 +205,13 @@ coord_status rows_split(struct node *node, struct layout layout, const struct ro
 }
 
 coord_status rows_join(struct layout layout, uint64_t count, const uint16_t *owners,
-                       uint32_t servers, const struct batch *slices, struct batch *joined) {
+                       uint32_t servers, const struct rowset *slices, struct rowset *joined) {
   struct rows *cursors = NULL;
   size_t unit = coord_dtype_size(layout.dtype);
   uint64_t elements = 0;
   for (uint32_t i = 0; i < servers; i++)
     elements += slices[i].rows.elements;
-  TRY(batch_new(NULL, layout, WITH_VALUES, count, elements, joined));
+  TRY(rowset_new(NULL, layout, WITH_VALUES, count, elements, joined));
   TRY(new_cursors(servers, slices, &cursors));
   struct rows to = joined->rows;
   for (uint64_t i = 0; i < count; i++) {

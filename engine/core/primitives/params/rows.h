@@ -28,7 +28,7 @@ enum part { PART_KEYS, PART_VALUES, PART_LENGTHS, PARTS };
 enum { WITH_KEYS = 1, WITH_VALUES = 2, WITH_BOTH = 3, WITH_MOMENTS = 4 };
 
 /* Rows, and the values that hold them. Zeroed, it is empty. */
-struct batch {
+struct rowset {
   struct rows rows;
   coord_value part[PARTS];
 };
@@ -66,17 +66,17 @@ coord_status flat_new(struct node *node, coord_dtype dtype, uint64_t count, coor
                       void *data);
 
 /* Makes room, which is not zeroed. The caller drops the batch, also after a failure. */
-coord_status batch_new(struct node *node, struct layout layout, int with, uint64_t count,
-                       uint64_t elements, struct batch *batch);
-void batch_drop(struct batch *batch);
+coord_status rowset_new(struct node *node, struct layout layout, int with, uint64_t count,
+                        uint64_t elements, struct rowset *rowset);
+void rowset_drop(struct rowset *rowset);
 
 /* Copies each row, in order, to the slice of its server. Unless there is but one, `owners`
  * receives the server of each row, for the caller to free. The caller drops the slices. */
 coord_status rows_split(struct node *node, struct layout layout, const struct rows *rows, int with,
-                        uint32_t servers, struct batch *slices, uint16_t **owners);
+                        uint32_t servers, struct rowset *slices, uint16_t **owners);
 
 /* Puts the values of the slices back in the order that `rows_split` took the keys in. */
 coord_status rows_join(struct layout layout, uint64_t count, const uint16_t *owners,
-                       uint32_t servers, const struct batch *slices, struct batch *joined);
+                       uint32_t servers, const struct rowset *slices, struct rowset *joined);
 
 #endif

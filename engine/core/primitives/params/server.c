@@ -44,17 +44,17 @@ void server_free(struct server *server) {
   end_batches(server);
   timer_stop(&node_of(server->handle)->timers, &server->pause);
   freeze_free(server);
-  letters_free(&server->queue);
+  owned_messages_free(&server->queue);
   if (server->lent)
-    letter_free(server->lent);
-  batch_drop(&server->stored);
+    owned_message_free(server->lent);
+  rowset_drop(&server->stored);
   for (int section = 0; section < SECTIONS; section++)
     shard_clear(&server->shards[section]);
   free(server);
 }
 
-static void send_answer(struct server *server, struct letter *request, struct message *answer,
-                        struct head head) {
+static void send_answer(struct server *server, struct owned_message *request,
+                        struct message *answer, struct head head) {
   char text[ERROR_TEXT_MAX];
   head.kind = KIND_ANSWER;
   head_write(answer, head);
@@ -69,22 +69,22 @@ static void send_answer(struct server *server, struct letter *request, struct me
   }
   node_tell(node_of(server->handle), answer);
   answer->name = NULL;
-  letter_free(request);
+  owned_message_free(request);
 }
 
-void server_answer(struct server *server, struct letter *request, coord_status status,
-                   struct head head, struct batch *batch) {
+void server_answer(struct server *server, struct owned_message *request, coord_status status,
+                   struct head head, struct rowset *rowset) {
   struct message answer = {.status = (uint8_t)status};
-  if (batch && status == COORD_OK)
-    memcpy(answer.value, batch->part, sizeof batch->part);
+  if (rowset && status == COORD_OK)
+    memcpy(answer.value, rowset->part, sizeof rowset->part);
   send_answer(server, request, &answer, head);
-  if (batch)
-    batch_drop(batch);
+  if (rowset)
+    rowset_drop(rowset);
 }
 
 /* Answers a request whose push, if it has one, has had the outcome `status`. */
-static void conclude(struct server *server, struct letter *request, coord_status status) {
-  struct batch found = {0};
+static void conclude(struct server *server, struct owned_message *request, coord_status status) {
+  struct rowset found = {0};
   struct rows keys;
   if (status == COORD_OK && head_of(&request->message).kind != KIND_PUSH &&
       (status = rows_read(server->handle->layout, request->message.value, WITH_KEYS, &keys)) ==
@@ -93,7 +93,7 @@ static void conclude(struct server *server, struct letter *request, coord_status
   server_answer(server, request, status, (struct head){0}, &found);
 }
 
-static coord_status write_batch(const struct batch *stored, const struct batch *pushed,
+static coord_status write_batch(const struct rowset *stored, const struct rowset *pushed,
                                 coord_value *kept) {
   static const char *const names[] = {"keys", "stored", "pushed", "lengths"};
   const coord_value *parts[] = {&stored->part[PART_KEYS], &stored->part[PART_VALUES],
@@ -113,14 +113,14 @@ static coord_status write_batch(const struct batch *stored, const struct batch *
 }
 
 /* Hands a push to the user's function. Nothing else is done until that has finished with it. */
-static void lend(struct server *server, struct letter *request, const struct rows *rows) {
-  struct batch pushed = {0};
+static void lend(struct server *server, struct owned_message *request, const struct rows *rows) {
+  struct rowset pushed = {0};
   coord_status status = rows_pair(&server->shards[SECTION_VALUES], rows, &server->stored, &pushed);
   if (status == COORD_OK)
     status = write_batch(&server->stored, &pushed, &server->taker->result.value[0]);
-  batch_drop(&pushed);
+  rowset_drop(&pushed);
   if (status != COORD_OK) {
-    batch_drop(&server->stored);
+    rowset_drop(&server->stored);
     conclude(server, request, status);
     return;
   }
@@ -130,7 +130,7 @@ static void lend(struct server *server, struct letter *request, const struct row
 }
 
 /* Returns how many keys it had. */
-static uint64_t perform(struct server *server, struct letter *request) {
+static uint64_t perform(struct server *server, struct owned_message *request) {
   bool push = head_of(&request->message).kind != KIND_PULL;
   struct rows rows;
   coord_status status = rows_read(server->handle->layout, request->message.value,
@@ -146,10 +146,10 @@ static uint64_t perform(struct server *server, struct letter *request) {
   return rows.count;
 }
 
-static struct letter *next_request(struct server *server) {
-  struct letter *request = freeze_work(server);
+static struct owned_message *next_request(struct server *server) {
+  struct owned_message *request = freeze_work(server);
   if (!server->frozen_for)
-    request = LIST_HEAD_OF(&server->queue, struct letter, node);
+    request = LIST_HEAD_OF(&server->queue, struct owned_message, node);
   if (!request || !server->serving)
     return NULL;
   bool for_function =
@@ -166,7 +166,7 @@ void server_work(struct server *server) {
   uint64_t keys = 0;
   if (!server->serving)
     end_batches(server);
-  for (struct letter *request; !server->lent && (request = next_request(server));) {
+  for (struct owned_message *request; !server->lent && (request = next_request(server));) {
     if (keys >= KEYS_A_TURN) {
       timer_start(&node->timers, &server->pause, node_now(node), resume);
       return;
@@ -177,7 +177,7 @@ void server_work(struct server *server) {
 
 static void withdraw_pull(struct server *server, const struct message *withdrawal) {
   struct head head = head_of(withdrawal);
-  LIST_EACH (struct letter, request, &server->queue, node) {
+  LIST_EACH (struct owned_message, request, &server->queue, node) {
     if (request->message.id == head.number && head_of(&request->message).session == head.session) {
       server_answer(server, request, FAIL(COORD_CANCELLED, "the pull was withdrawn"),
                     (struct head){0}, NULL);
@@ -188,7 +188,7 @@ static void withdraw_pull(struct server *server, const struct message *withdrawa
 
 coord_status server_receive(struct server *server, const struct message *message) {
   struct head head = head_of(message);
-  struct letter *request = NULL;
+  struct owned_message *request = NULL;
   if (head.kind == KIND_WITHDRAW) {
     withdraw_pull(server, message);
     return COORD_OK;
@@ -197,10 +197,10 @@ coord_status server_receive(struct server *server, const struct message *message
   TRY(freeze_receive(server, message));
   if (head.kind < KIND_PUSH || head.kind > KIND_PUSHPULL || !message->id)
     return COORD_OK;
-  TRY(letter_new(message, &request));
+  TRY(owned_message_new(message, &request));
   struct list *after = server->queue.prev ? server->queue.prev : &server->queue;
   while (after != &server->queue &&
-         head_of(&CONTAINER(after, struct letter, node)->message).priority < head.priority)
+         head_of(&CONTAINER(after, struct owned_message, node)->message).priority < head.priority)
     after = after->prev;
   list_insert_after(after, &request->node);
   return COORD_OK;
@@ -270,7 +270,7 @@ static coord_status store_batch(struct server *server, const coord_arg *values) 
 
 /* Whatever is wrong with the function's work is told to the worker that pushed. */
 static coord_status finish_batch(struct server *server, coord_op *op, const coord_arg *args) {
-  struct letter *request = server->lent;
+  struct owned_message *request = server->lent;
   char *failure = NULL;
   if (!request)
     return FAIL(COORD_NOT_FOUND, "it has no batch that is unfinished");
@@ -286,7 +286,7 @@ static coord_status finish_batch(struct server *server, coord_op *op, const coor
     conclude(server, request, store_batch(server, &args[0]));
   }
   server->lent = NULL;
-  batch_drop(&server->stored);
+  rowset_drop(&server->stored);
   op_complete(op, COORD_OK);
   return COORD_OK;
 }

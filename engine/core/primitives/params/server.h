@@ -14,19 +14,19 @@ struct server {
   bool has_served;
   bool lacks_rows; /* it replaces another, and has neither loaded nor been told to start afresh */
   coord_op *serving;
-  struct list queue;  /* letters */
+  struct list queue;  /* owned messages */
   struct timer pause; /* after much work, while what has arrived meanwhile is taken in */
 
   /* The user's function: a wait for its next batch, and the push that it is working on. */
   coord_op *taker;
-  struct letter *lent;
-  struct batch stored;
+  struct owned_message *lent;
+  struct rowset stored;
 
   /* freeze.c */
-  struct list orders; /* letters */
+  struct list orders; /* owned messages */
   struct table sessions;
-  uint32_t frozen_for; /* a session, or 0 */
-  struct letter *cut;  /* until it is answered */
+  uint32_t frozen_for;       /* a session, or 0 */
+  struct owned_message *cut; /* until it is answered */
   struct shard staged[SECTIONS];
 };
 
@@ -43,9 +43,9 @@ coord_status server_receive(struct server *server, const struct message *message
 void server_unlinked(struct server *server, uint64_t node);
 void server_work(struct server *server);
 
-/* Answers a request and frees it: with `head` and `batch`, which is dropped, or with a failure and
+/* Answers a request and frees it: with `head` and `rowset`, which is dropped, or with a failure and
  * the thread's message. */
-void server_answer(struct server *server, struct letter *request, coord_status status,
-                   struct head head, struct batch *batch);
+void server_answer(struct server *server, struct owned_message *request, coord_status status,
+                   struct head head, struct rowset *rowset);
 
 #endif

@@ -285,7 +285,7 @@ static void gather_words(struct shard shard, const struct rows keys, char *to) {
 }
 
 coord_status shard_gather(const struct shard *shard, const struct rows *keys, struct node *node,
-                          struct batch *found) {
+                          struct rowset *found) {
   /* Copies, which the compiler can tell that writing the rows does not change. */
   const struct shard own = *shard;
   const struct rows wanted = *keys;
@@ -293,7 +293,7 @@ coord_status shard_gather(const struct shard *shard, const struct rows *keys, st
   uint64_t length = 0;
   for (uint64_t i = 0; !own.layout.width && i < wanted.count; i++)
     elements += find(&own, &wanted, i, &length) ? length : 0;
-  TRY(batch_new(node, own.layout, WITH_VALUES, wanted.count, elements, found));
+  TRY(rowset_new(node, own.layout, WITH_VALUES, wanted.count, elements, found));
   char *to = found->rows.values;
   if (own.slots && own.in_slot && own.layout.width * own.unit == sizeof(uint32_t)) {
     gather_words(own, wanted, to);
@@ -312,7 +312,7 @@ coord_status shard_gather(const struct shard *shard, const struct rows *keys, st
 }
 
 coord_status shard_export(const struct shard *shard, uint64_t *cursor, uint64_t bytes,
-                          struct node *node, struct batch *batch) {
+                          struct node *node, struct rowset *rowset) {
   uint64_t count = 0;
   uint64_t elements = 0;
   uint64_t length = 0;
@@ -324,8 +324,8 @@ coord_status shard_export(const struct shard *shard, uint64_t *cursor, uint64_t 
       elements += length;
     }
   }
-  TRY(batch_new(node, shard->layout, WITH_BOTH, count, elements, batch));
-  struct rows to = batch->rows;
+  TRY(rowset_new(node, shard->layout, WITH_BOTH, count, elements, rowset));
+  struct rows to = rowset->rows;
   for (uint64_t i = *cursor; i < end; i++) {
     if (!slot_taken(shard, i))
       continue;

@@ -43,11 +43,11 @@ coord_status shard_add(struct shard *shard, const struct rows *rows, double scal
 
 /* The values of the keys. A missing key reads as zeros, or where rows are ragged as none. */
 coord_status shard_gather(const struct shard *shard, const struct rows *keys, struct node *node,
-                          struct batch *found);
+                          struct rowset *found);
 
 /* About `bytes` of keys and values, from slot `*cursor` on. It sets the cursor to where the next
  * batch begins, or to 0 after the last. */
 coord_status shard_export(const struct shard *shard, uint64_t *cursor, uint64_t bytes,
-                          struct node *node, struct batch *batch);
+                          struct node *node, struct rowset *rowset);
 
 #endif

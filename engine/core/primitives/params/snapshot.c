@@ -143,10 +143,11 @@ coord_status snapshot_open(struct snapshot *snapshot) {
   return COORD_OK;
 }
 
-coord_status snapshot_read(struct snapshot *snapshot, enum section *section, struct batch *batch) {
+coord_status snapshot_read(struct snapshot *snapshot, enum section *section,
+                           struct rowset *rowset) {
   struct chunk chunk;
-  struct rows *rows = &batch->rows;
-  *batch = (struct batch){0};
+  struct rows *rows = &rowset->rows;
+  *rowset = (struct rowset){0};
   if (!snapshot->left[SECTION_VALUES] && !snapshot->left[SECTION_MOMENTS])
     return snapshot->unread ? damaged(snapshot, "it goes on after its last row") : COORD_OK;
   TRY(take(snapshot, &chunk, sizeof chunk));
@@ -156,14 +157,14 @@ coord_status snapshot_read(struct snapshot *snapshot, enum section *section, str
   struct layout layout = section_layout(snapshot->layout, *section);
   if (chunk.elements > snapshot->unread / coord_dtype_size(layout.dtype))
     return truncated(snapshot);
-  TRY(batch_new(NULL, layout, WITH_BOTH, chunk.count, chunk.elements, batch));
+  TRY(rowset_new(NULL, layout, WITH_BOTH, chunk.count, chunk.elements, rowset));
   TRY(take(snapshot, rows->keys, rows->count * sizeof *rows->keys));
   if (!layout.width)
     TRY(take(snapshot, rows->lengths, rows->count * sizeof *rows->lengths));
   TRY(take(snapshot, rows->values, rows->elements * coord_dtype_size(layout.dtype)));
   TRY(take_checksum(snapshot));
   snapshot->left[*section] -= chunk.count;
-  if (rows_read(layout, batch->part, section_parts(*section), rows) != COORD_OK)
+  if (rows_read(layout, rowset->part, section_parts(*section), rows) != COORD_OK)
     return damaged(snapshot, coord_error_message());
   return COORD_OK;
 }

@@ -5,9 +5,9 @@
 #ifndef CORE_PRIMITIVES_PARAMS_SNAPSHOT_H
 #define CORE_PRIMITIVES_PARAMS_SNAPSHOT_H
 
-#include "core/wire/files.h"
 #include "core/primitives/params/rows.h"
 #include "core/primitives/params/wire.h"
+#include "core/wire/files.h"
 
 enum { SNAPSHOT_VERSION = 1, CHUNK_BYTES = 4 << 20 };
 
@@ -31,7 +31,7 @@ coord_status snapshot_write(struct snapshot *snapshot, enum section section,
                             const struct rows *rows);
 
 /* The next chunk; one of no rows at the end of a file that is whole. The caller drops it. */
-coord_status snapshot_read(struct snapshot *snapshot, enum section *section, struct batch *batch);
+coord_status snapshot_read(struct snapshot *snapshot, enum section *section, struct rowset *rowset);
 
 void snapshot_close(struct snapshot *snapshot);
 

@@ -27,10 +27,10 @@ struct transfer {
 
 /* To the servers from `first` on. */
 static coord_status ask_all(struct transfer *transfer, enum phase phase, uint32_t first,
-                            struct head head, const struct batch *batch) {
+                            struct head head, const struct rowset *rowset) {
   transfer->phase = phase;
   for (uint32_t i = first; i < transfer->call->handle->servers; i++)
-    TRY(call_send(transfer->call, i, head, batch, true));
+    TRY(call_send(transfer->call, i, head, rowset, true));
   return COORD_OK;
 }
 
@@ -41,12 +41,12 @@ static void thaw(struct transfer *transfer) {
   if (!frozen || handle->destroyed || handle->client->endpoint->failure != COORD_OK)
     return;
   for (uint32_t i = 0; i < handle->servers; i++) {
-    const struct post *post = &handle->posts[i];
+    const struct server_location *location = &handle->locations[i];
     /* A server that cannot be reached sees the link end, and thaws by itself. */
-    if (post->standing == SERVER_PRESENT &&
+    if (location->standing == SERVER_PRESENT &&
         call_send(transfer->call, i, (struct head){.kind = KIND_THAW}, NULL, false) != COORD_OK &&
-        node_link(node_of(handle), post->node))
-      node_break(node_of(handle), node_link(node_of(handle), post->node), NULL);
+        node_link(node_of(handle), location->node))
+      node_break(node_of(handle), node_link(node_of(handle), location->node), NULL);
   }
 }
 
@@ -84,12 +84,12 @@ static coord_status merge_marks(struct transfer *transfer, const struct message 
 }
 
 static coord_status send_cut(struct transfer *transfer) {
-  struct batch marks = {0};
+  struct rowset marks = {0};
   uint64_t cursor = 0;
   coord_status status = shard_export(&transfer->marks, &cursor, UINT64_MAX, NULL, &marks);
   if (status == COORD_OK)
     status = ask_all(transfer, PHASE_CUT, 0, (struct head){.kind = KIND_CUT}, &marks);
-  batch_drop(&marks);
+  rowset_drop(&marks);
   return status;
 }
 
@@ -110,12 +110,12 @@ static coord_status write_chunk(struct transfer *transfer, uint32_t server,
 /* Reads a chunk, and gives `take` each server's slice of it. `done` says that there was none. */
 static coord_status share_chunk(struct transfer *transfer, struct node *node, bool *done,
                                 coord_status (*take)(struct transfer *, uint32_t server,
-                                                     enum section, const struct batch *)) {
+                                                     enum section, const struct rowset *)) {
   uint32_t servers = transfer->call->handle->servers;
   enum section section = SECTION_VALUES;
-  struct batch chunk;
+  struct rowset chunk;
   uint16_t *owners = NULL;
-  struct batch *slices = calloc(servers, sizeof *slices);
+  struct rowset *slices = calloc(servers, sizeof *slices);
   if (!slices)
     return FAIL_MEMORY();
   coord_status status = snapshot_read(&transfer->snapshot, &section, &chunk);
@@ -126,16 +126,16 @@ static coord_status share_chunk(struct transfer *transfer, struct node *node, bo
   for (uint32_t i = 0; i < servers; i++) {
     if (status == COORD_OK && slices[i].rows.count)
       status = take(transfer, i, section, &slices[i]);
-    batch_drop(&slices[i]);
+    rowset_drop(&slices[i]);
   }
-  batch_drop(&chunk);
+  rowset_drop(&chunk);
   free(slices);
   free(owners);
   return status;
 }
 
 static coord_status send_slice(struct transfer *transfer, uint32_t server, enum section section,
-                               const struct batch *slice) {
+                               const struct rowset *slice) {
   return call_send(transfer->call, server, (struct head){KIND_WRITE, .section = (uint8_t)section},
                    slice, true);
 }
@@ -190,7 +190,7 @@ void transfer_take_answer(struct transfer *transfer, uint32_t server,
 }
 
 static coord_status keep_slice(struct transfer *transfer, uint32_t server, enum section section,
-                               const struct batch *slice) {
+                               const struct rowset *slice) {
   struct server *own = transfer->call->handle->server;
   return server == own->index ? shard_assign(&own->staged[section], &slice->rows) : COORD_OK;
 }

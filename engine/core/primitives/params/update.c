@@ -65,7 +65,7 @@ static coord_status find_distinct(const struct rows *rows, struct rows *distinct
 }
 
 static coord_status sum_repeats(struct layout layout, const struct rows *rows,
-                                const struct rows *distinct, struct batch *summed) {
+                                const struct rows *distinct, struct rowset *summed) {
   struct shard sums = shard_empty(layout);
   coord_status status = shard_reserve(&sums, distinct->count);
   if (status == COORD_OK)
@@ -77,17 +77,17 @@ static coord_status sum_repeats(struct layout layout, const struct rows *rows,
 }
 
 /* Gives a batch of values a copy of their keys. */
-static coord_status add_keys(struct batch *batch, const struct rows *keys) {
-  TRY(flat_new(NULL, COORD_U64, keys->count, &batch->part[PART_KEYS], (void *)&batch->rows.keys));
-  row_copy((char *)batch->rows.keys, (char *)keys->keys, keys->count * sizeof *keys->keys);
+static coord_status add_keys(struct rowset *rowset, const struct rows *keys) {
+  TRY(flat_new(NULL, COORD_U64, keys->count, &rowset->part[PART_KEYS], (void *)&rowset->rows.keys));
+  row_copy((char *)rowset->rows.keys, (char *)keys->keys, keys->count * sizeof *keys->keys);
   return COORD_OK;
 }
 
 /* Each key once, in the order in which they first come, with the sum of its rows. */
 static coord_status rows_coalesce(struct layout layout, const struct rows *rows,
-                                  struct batch *summed) {
-  struct batch distinct;
-  coord_status status = batch_new(NULL, layout, WITH_KEYS, rows->count, 0, &distinct);
+                                  struct rowset *summed) {
+  struct rowset distinct;
+  coord_status status = rowset_new(NULL, layout, WITH_KEYS, rows->count, 0, &distinct);
   if (status == COORD_OK)
     status = find_distinct(rows, &distinct.rows);
   if (status == COORD_OK && distinct.rows.count == rows->count)
@@ -95,19 +95,20 @@ static coord_status rows_coalesce(struct layout layout, const struct rows *rows,
   else if (status == COORD_OK &&
            (status = sum_repeats(layout, rows, &distinct.rows, summed)) == COORD_OK)
     status = add_keys(summed, &distinct.rows);
-  batch_drop(&distinct);
+  rowset_drop(&distinct);
   return status;
 }
 
-/* Lengthens each ragged row of `batch` to that of `other`, if that is longer. */
-static coord_status fill_out(struct layout layout, struct batch *batch, const struct rows *other) {
-  struct batch old = *batch;
+/* Lengthens each ragged row of `rowset` to that of `other`, if that is longer. */
+static coord_status fill_out(struct layout layout, struct rowset *rowset,
+                             const struct rows *other) {
+  struct rowset old = *rowset;
   size_t unit = coord_dtype_size(layout.dtype);
   uint64_t elements = 0;
   for (uint64_t i = 0; i < other->count; i++)
     elements += (uint64_t)(old.rows.lengths[i] > other->lengths[i] ? old.rows : *other).lengths[i];
-  coord_status status = batch_new(NULL, layout, WITH_BOTH, other->count, elements, batch);
-  struct rows to = batch->rows;
+  coord_status status = rowset_new(NULL, layout, WITH_BOTH, other->count, elements, rowset);
+  struct rows to = rowset->rows;
   for (uint64_t i = 0; i < other->count && status == COORD_OK; i++) {
     size_t had = (size_t)old.rows.lengths[i] * unit;
     to.keys[i] = old.rows.keys[i];
@@ -117,12 +118,12 @@ static coord_status fill_out(struct layout layout, struct batch *batch, const st
     to.values += (size_t)to.lengths[i] * unit;
     old.rows.values += had;
   }
-  batch_drop(&old);
+  rowset_drop(&old);
   return status;
 }
 
-coord_status rows_pair(const struct shard *shard, const struct rows *rows, struct batch *stored,
-                       struct batch *pushed) {
+coord_status rows_pair(const struct shard *shard, const struct rows *rows, struct rowset *stored,
+                       struct rowset *pushed) {
   TRY(rows_coalesce(shard->layout, rows, pushed));
   TRY(shard_gather(shard, &pushed->rows, NULL, stored));
   TRY(add_keys(stored, &pushed->rows));
@@ -180,7 +181,7 @@ SPECIALISED coord_status adam(coord_dtype dtype, coord_dtype state, const struct
 coord_status rule_apply(const struct rule *rule, struct shard shards[SECTIONS],
                         const struct rows *rows) {
   struct shard *values = &shards[SECTION_VALUES];
-  struct batch summed = {0};
+  struct rowset summed = {0};
   if (rule->update == UPDATE_ASSIGN)
     return shard_assign(values, rows);
   if (rule->update != UPDATE_ADAM)
@@ -191,6 +192,6 @@ coord_status rule_apply(const struct rule *rule, struct shard shards[SECTIONS],
   else if (status == COORD_OK)
     status =
         adam(values->layout.dtype, shards[SECTION_MOMENTS].layout.dtype, rule, shards, summed.rows);
-  batch_drop(&summed);
+  rowset_drop(&summed);
   return status;
 }

@@ -35,7 +35,7 @@ coord_status rule_apply(const struct rule *rule, struct shard shards[SECTIONS],
 
 /* For the user's function: each key once, with what is stored for it and what was pushed. Ragged
  * rows are filled out with zeros to the longer of the two. The caller drops both. */
-coord_status rows_pair(const struct shard *shard, const struct rows *rows, struct batch *stored,
-                       struct batch *pushed);
+coord_status rows_pair(const struct shard *shard, const struct rows *rows, struct rowset *stored,
+                       struct rowset *pushed);
 
 #endif

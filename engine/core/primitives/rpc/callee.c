@@ -13,7 +13,7 @@ static struct method *find_method(const coord_client *client, const char *name, 
 }
 
 static coord_request *pop_call(struct list *calls) {
-  return LIST_POP(calls, coord_request, letter.node);
+  return LIST_POP(calls, coord_request, owned.node);
 }
 
 static coord_status keep_call(coord_client *client, const struct message *message,
@@ -23,7 +23,7 @@ static coord_status keep_call(coord_client *client, const struct message *messag
   if (!call && !(call = calloc(1, sizeof *call)))
     return FAIL_MEMORY();
   call->client = client;
-  coord_status status = message_keep_in(&call->letter.message, message, call->room);
+  coord_status status = message_keep_in(&call->owned.message, message, call->room);
   if (status == COORD_OK)
     client->newest_call = *kept = call;
   else
@@ -36,20 +36,20 @@ static void free_call(coord_request *call) {
   if (client->newest_call == call)
     client->newest_call = NULL;
   if (client->spares == MOST_SPARES) {
-    letter_free(&call->letter);
+    owned_message_free(&call->owned);
     return;
   }
-  list_remove(&call->letter.node);
-  message_drop(&call->letter.message);
-  list_insert_after(&client->spare_calls, &call->letter.node);
+  list_remove(&call->owned.node);
+  message_drop(&call->owned.message);
+  list_insert_after(&client->spare_calls, &call->owned.node);
   client->spares++;
 }
 
 /* A batch's replies travel together, while a later call of its sender's is still to be answered. */
 static coord_status answer(coord_request *call, struct message *reply) {
-  const struct message *asked = &call->letter.message;
+  const struct message *asked = &call->owned.message;
   const coord_request *newest = call->client->newest_call;
-  bool more = newest && newest != call && newest->letter.message.from == asked->from;
+  bool more = newest && newest != call && newest->owned.message.from == asked->from;
   reply->type = MSG_REPLY;
   reply->flags = asked->flags & (FLAG_DIRECT | (more ? FLAG_MORE : 0));
   reply->to = asked->from;
@@ -98,18 +98,18 @@ coord_status rpc_fail(coord_request *call, const char *text) {
 coord_request *rpc_take(coord_client *client) {
   coord_request *call = pop_call(&client->due);
   if (call)
-    list_append(&client->taken, &call->letter.node);
+    list_append(&client->taken, &call->owned.node);
   return call;
 }
 
 /* The operation gets the call's name and values; the call stays, to be answered. */
 static coord_status hand_out(coord_op *accept, coord_request *call) {
   coord_client *client = accept->client;
-  struct message *message = &call->letter.message;
+  struct message *message = &call->owned.message;
   uint64_t ticket = 0;
   TRY(tickets_issue(&client->call_tickets, call, &ticket));
-  list_remove(&call->letter.node);
-  list_append(&client->taken, &call->letter.node);
+  list_remove(&call->owned.node);
+  list_append(&client->taken, &call->owned.node);
   if (message->in_room) {
     (void)message_keep_in(&accept->result, message, accept->room);
   } else {
@@ -133,8 +133,8 @@ static coord_status tell_waits(coord_request *call) {
 }
 
 static coord_status sort_unclaimed(coord_client *client, coord_request *call) {
-  const struct message *message = &call->letter.message;
-  list_append(&client->unclaimed, &call->letter.node);
+  const struct message *message = &call->owned.message;
+  list_append(&client->unclaimed, &call->owned.node);
   if (message->name && !strcmp(message->name, WAITS_METHOD))
     return tell_waits(call);
   if (!client->serving)
@@ -144,12 +144,12 @@ static coord_status sort_unclaimed(coord_client *client, coord_request *call) {
 }
 
 static coord_status sort(coord_client *client, coord_request *call) {
-  const struct message *message = &call->letter.message;
+  const struct message *message = &call->owned.message;
   const struct method *method = find_method(client, message->name, message->name_size);
   if (!method)
     return sort_unclaimed(client, call);
   call->method = method;
-  list_append(method->run ? &client->due : &client->calls[method->inbox], &call->letter.node);
+  list_append(method->run ? &client->due : &client->calls[method->inbox], &call->owned.node);
   if (method->run)
     client_wakes(client);
   if (method->run && client->on_completion)
@@ -168,8 +168,8 @@ static void sort_again(coord_client *client) {
 }
 
 static bool forget(struct list *calls, const struct message *uncall) {
-  LIST_EACH (coord_request, call, calls, letter.node) {
-    if (call->letter.message.from == uncall->from && call->letter.message.id == uncall->id) {
+  LIST_EACH (coord_request, call, calls, owned.node) {
+    if (call->owned.message.from == uncall->from && call->owned.message.id == uncall->id) {
       free_call(call);
       return true;
     }
@@ -216,7 +216,7 @@ coord_status rpc_add_handler(coord_client *client, const coord_arg *name, coord_
 }
 
 static coord_status accept_call(coord_op *op, int inbox) {
-  coord_request *call = LIST_HEAD_OF(&op->client->calls[inbox], coord_request, letter.node);
+  coord_request *call = LIST_HEAD_OF(&op->client->calls[inbox], coord_request, owned.node);
   op->withdraw = op_withdraw_here;
   list_append(&op->client->accepts[inbox], &op->in_line);
   return call ? hand_out(op, call) : COORD_OK;
@@ -282,11 +282,11 @@ void rpc_free(coord_client *client) {
     table_remove(&client->methods, &method->entry);
     free(method);
   }
-  letters_free(&client->unclaimed);
-  letters_free(&client->due);
-  letters_free(&client->taken);
-  letters_free(&client->spare_calls);
+  owned_messages_free(&client->unclaimed);
+  owned_messages_free(&client->due);
+  owned_messages_free(&client->taken);
+  owned_messages_free(&client->spare_calls);
   for (int inbox = 0; inbox < INBOXES; inbox++)
-    letters_free(&client->calls[inbox]);
+    owned_messages_free(&client->calls[inbox]);
   tickets_free(&client->call_tickets);
 }

@@ -20,7 +20,7 @@ struct method {
 };
 
 struct coord_request {
-  struct letter letter;
+  struct owned_message owned;
   coord_client *client;
   const struct method *method;
   char room[MESSAGE_ROOM];

@@ -1,7 +1,7 @@
 #include "core/primitives/rpc/caller.h"
 
-#include "core/node/channel/channel.h"
 #include "core/gpu/path.h"
+#include "core/node/channel/channel.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 
 #include "base/compare.h"
 #include "base/limits.h"
-#include "core/primitives/store/keys.h"
 #include "core/hub/roster.h"
+#include "core/primitives/store/keys.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -28,7 +28,7 @@ struct record {
   struct key *key;
   coord_value value;
   bool present, durable;
-  struct tie owner;
+  struct monitor owner;
   struct timer expiry;
   struct saving *saving;
 };
@@ -76,7 +76,7 @@ static void free_record(struct record *record) {
     value_drop(&record->saving->change.value);
   free(record->saving);
   timer_stop(&hub->node->timers, &record->expiry);
-  tie_cut(&record->owner);
+  monitor_stop(&record->owner);
   value_drop(&record->value);
   list_remove(&record->in_store);
   hub->key_count--;
@@ -94,9 +94,9 @@ static void expire(struct timer *timer) {
   hub_settle(hub);
 }
 
-static void owner_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
-  if (tie->worker->state != WORKER_ATTACHED)
-    apply(CONTAINER(tie, struct record, owner), &(struct change){0});
+static void owner_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
+  if (monitor->worker->state != WORKER_ATTACHED)
+    apply(CONTAINER(monitor, struct record, owner), &(struct change){0});
 }
 
 /* Takes over the change's value. May free the record. */
@@ -110,11 +110,11 @@ static void apply(struct record *record, const struct change *change) {
   record->present = change->present;
   record->durable = change->durable && change->present;
   if (change->renew || !change->present) {
-    tie_cut(&record->owner);
+    monitor_stop(&record->owner);
     timer_stop(&hub->node->timers, &record->expiry);
   }
   if (change->owner)
-    tie_to(&record->owner, change->owner, owner_changed);
+    monitor_start(&record->owner, change->owner, owner_changed);
   if (change->ttl > 0)
     timer_start(&hub->node->timers, &record->expiry,
                 deadline_after(node_now(hub->node), change->ttl), expire);

@@ -11,7 +11,7 @@ enum { MAX_UNREAD = 1 << 20, MAX_UNREAD_MIB = 256, BATCH_BYTES = 4096 };
 struct watch {
   struct object object;
   struct watcher watcher;
-  struct tie owner;
+  struct monitor owner;
   struct list changes;
   size_t unread;
   uint64_t unread_bytes;
@@ -34,22 +34,22 @@ static void key_changed(struct hub *hub, struct watcher *watcher, const char *ke
     change.value[0] = *value;
   watch->unread_bytes += size_of(&change);
   watch->overrun = ++watch->unread > MAX_UNREAD || watch->unread_bytes > MAX_UNREAD_MIB << 20 ||
-                   letter_post(&watch->changes, &change) != COORD_OK;
+                   owned_message_append(&watch->changes, &change) != COORD_OK;
   if (watch->overrun) /* its owner learns at once, and not after working through them */
-    letters_free(&watch->changes);
+    owned_messages_free(&watch->changes);
   object_wake_all(&watch->object);
 }
 
-static void owner_changed(struct hub *hub, struct tie *tie, enum tie_event event) {
-  if (tie->worker->state != WORKER_ATTACHED)
-    object_destroy(hub, &CONTAINER(tie, struct watch, owner)->object);
+static void owner_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
+  if (monitor->worker->state != WORKER_ATTACHED)
+    object_destroy(hub, &CONTAINER(monitor, struct watch, owner)->object);
 }
 
 static coord_status create(struct request *request) {
   struct watch *watch = (struct watch *)request->object;
   watch->watcher.changed = key_changed;
   watch->hidden = request->worker->prefix_size;
-  tie_to(&watch->owner, request->worker, owner_changed);
+  monitor_start(&watch->owner, request->worker, owner_changed);
   return store_watch(request->hub, &watch->watcher, request->message.name,
                      request->message.name_size);
 }
@@ -57,15 +57,15 @@ static coord_status create(struct request *request) {
 static void free_watch(struct hub *hub, struct object *object) {
   struct watch *watch = (struct watch *)object;
   store_unwatch(hub, &watch->watcher);
-  tie_cut(&watch->owner);
-  letters_free(&watch->changes);
+  monitor_stop(&watch->owner);
+  owned_messages_free(&watch->changes);
 }
 
 /* The first change, and with `batch` as many more as fit a small answer. */
 static size_t count_taken(struct watch *watch, bool batch) {
   size_t count = 0;
   uint64_t bytes = 0;
-  LIST_EACH (struct letter, change, &watch->changes, node) {
+  LIST_EACH (struct owned_message, change, &watch->changes, node) {
     bytes += size_of(&change->message);
     if (count && (!batch || bytes > BATCH_BYTES))
       break;
@@ -85,11 +85,11 @@ static coord_status handle(struct request *request) {
   coord_value *pairs = reply_value(request->hub);
   coord_status status = coord_value_add_list(pairs, 2 * count);
   for (; count; count--, watch->unread--) {
-    struct letter *change = LIST_HEAD_OF(&watch->changes, struct letter, node);
+    struct owned_message *change = LIST_HEAD_OF(&watch->changes, struct owned_message, node);
     (void)coord_value_add_string(pairs, change->message.name, change->message.name_size);
     status = coord_value_add_value(pairs, &change->message.value[0]);
     watch->unread_bytes -= size_of(&change->message);
-    letter_free(change);
+    owned_message_free(change);
   }
   return status;
 }

@@ -1,6 +1,6 @@
 /* The life of a team's call, and its dealings with the hub (hub.h). */
-#include "core/node/channel/channel.h"
 #include "core/gpu/import.h"
+#include "core/node/channel/channel.h"
 #include "core/primitives/team/member.h"
 
 #include <inttypes.h>
@@ -26,7 +26,7 @@ void team_note(struct team *team, enum team_note kind, int64_t number, const str
       .to = HUB_ID,
       .worker = team->client->worker,
       .object = team->object,
-      .word = {[NOTE_LINEUP] = (int64_t)team->lineup, [NOTE_NUMBER] = number, [NOTE_KIND] = kind}};
+      .word = {[NOTE_EPOCH] = (int64_t)team->epoch, [NOTE_NUMBER] = number, [NOTE_KIND] = kind}};
   if (more) {
     note.name = more->name;
     note.name_size = more->name_size;
@@ -45,20 +45,20 @@ static void forget_request(coord_op *op) {
   op->ticket = 0;
 }
 
-static bool needs_chart(const struct call *call) {
-  return call->mate ? call->op->code == OP_TEAM_SEND && !call->mate->node : !call->team->tree;
+static bool needs_address_table(const struct call *call) {
+  return call->peer ? call->op->code == OP_TEAM_SEND && !call->peer->node : !call->team->tree;
 }
 
 static void withdraw(coord_op *op, coord_status status);
 
 /* Replaces the request that the hub holds for the call, if there is one. */
-static void attend(struct call *call, const struct mate *cut) {
+static void attend(struct call *call, const struct team_peer *cut) {
   coord_op *op = call->op;
   struct draft draft;
   struct message request = {.type = (uint8_t)op->code,
-                            .word = {[ATTEND_LINEUP] = (int64_t)call->team->lineup,
-                                     [ATTEND_NUMBER] = call->mate ? call->mate->rank : call->number,
-                                     [ATTEND_CHART] = needs_chart(call)}};
+                            .word = {[ATTEND_EPOCH] = (int64_t)call->team->epoch,
+                                     [ATTEND_NUMBER] = call->peer ? call->peer->rank : call->number,
+                                     [ATTEND_ADDRESS_TABLE] = needs_address_table(call)}};
   if (op->ticket) {
     op_withdraw_request(op, COORD_CANCELLED);
     forget_request(op);
@@ -75,9 +75,9 @@ static void attend(struct call *call, const struct mate *cut) {
   value_drop(&request.value[0]);
 }
 
-static void advance(struct team *team, struct mate *mate) {
-  if (mate)
-    post_advance(team, mate);
+static void advance(struct team *team, struct team_peer *peer) {
+  if (peer)
+    p2p_advance(team, peer);
   else
     collectives_advance(team);
 }
@@ -102,9 +102,9 @@ static void break_team(struct team *team, const struct call *call, const struct 
 
 static void fail(struct call *call, const struct message *failure) {
   struct team *team = call->team;
-  if (call->mate)
-    call->mate->post.failed |= failure->status == COORD_PEER_LOST;
-  if (!call->mate && !team->ended) {
+  if (call->peer)
+    call->peer->p2p.failed |= failure->status == COORD_PEER_LOST;
+  if (!call->peer && !team->ended) {
     break_team(team, call, failure);
     while (team->collectives.prev != &call->in_turn)
       op_answer(CONTAINER(team->collectives.prev, struct call, in_turn)->op, &team->failure);
@@ -114,7 +114,7 @@ static void fail(struct call *call, const struct message *failure) {
 
 void call_end(struct call *call, coord_status status) {
   if (status == COORD_OK || status == COORD_MISMATCH) {
-    op_complete(call->op, status == COORD_OK ? cargo_deliver(&call->cargo) : status);
+    op_complete(call->op, status == COORD_OK ? payload_deliver(&call->payload) : status);
     return;
   }
   struct message failure = {.status = (uint8_t)status};
@@ -125,29 +125,29 @@ void call_end(struct call *call, coord_status status) {
 static void give_verdict(struct call *call) {
   struct message verdict = call->op->result;
   call->op->result = (struct message){0};
-  call->mate->post.failed = true;
+  call->peer->p2p.failed = true;
   op_answer(call->op, &verdict);
   message_drop(&verdict);
 }
 
 static bool more_may_come(const struct call *call) {
-  const struct mate *mate = call->mate;
-  return !mate->near && !mate->cut && !mate->post.farewell && mate->flags & FLAG_DIRECT &&
-         (call->op->code == OP_TEAM_SEND ? post_sent(call) : mate->post.heard);
+  const struct team_peer *peer = call->peer;
+  return !peer->near && !peer->cut && !peer->p2p.farewell && peer->flags & FLAG_DIRECT &&
+         (call->op->code == OP_TEAM_SEND ? p2p_sent(call) : peer->p2p.heard);
 }
 
 /* Has the channel find out whether its other end is there, and can be reached. */
 static void begin_doubt(struct call *call) {
   struct node *node = node_of(call->team);
-  struct link *link = node_link(node, call->mate->node);
+  struct link *link = node_link(node, call->peer->node);
   if (link)
     link_probe(node, link);
   call->doubted_until = node_now(node) + PATIENCE;
 }
 
-/* A mate that has sent or taken something says farewell, if it lives. */
+/* A peer that has sent or taken something says farewell, if it lives. */
 static bool is_still_doubted(const struct call *call) {
-  return call->mate->post.heard && node_link(node_of(call->team), call->mate->node);
+  return call->peer->p2p.heard && node_link(node_of(call->team), call->peer->node);
 }
 
 static void reconsider(struct list *calls) {
@@ -156,9 +156,9 @@ static void reconsider(struct list *calls) {
       give_verdict(call);
 }
 
-void calls_reconsider(struct mate *mate) {
-  reconsider(&mate->post.sends);
-  reconsider(&mate->post.recvs);
+void calls_reconsider(struct team_peer *peer) {
+  reconsider(&peer->p2p.sends);
+  reconsider(&peer->p2p.recvs);
 }
 
 static void review(struct timer *timer) {
@@ -192,23 +192,23 @@ static void review_soon(struct team *team) {
               review);
 }
 
-/* Takes in what has arrived from the call's mate. Returns whether the call is still under way. */
+/* Takes in what has arrived from the call's peer. Returns whether the call is still under way. */
 static bool outlasts_arrivals(struct call *call) {
   coord_op *op = call->op;
   struct endpoint *endpoint = op->client->endpoint;
   uint64_t ticket = op->ticket;
   call->cut_told = true; /* so the ticket stays */
-  if (call->mate->node)
-    node_drain(endpoint->node, call->mate->node);
+  if (call->peer->node)
+    node_drain(endpoint->node, call->peer->node);
   return tickets_find(&endpoint->tickets, ticket) != NULL;
 }
 
-/* A mate that has left may have a send whose tensors are still being copied from its GPU. The recv
+/* A peer that has left may have a send whose tensors are still being copied from its GPU. The recv
  * then asks the hub again at the next review. */
 static bool awaits_import(struct call *call) {
   struct team *team = call->team;
-  struct mate *mate = call->mate;
-  bool busy = mate->node ? import_busy_with(node_of(team), mate->node) : import_busy(node_of(team));
+  struct team_peer *peer = call->peer;
+  bool busy = peer->node ? import_busy_with(node_of(team), peer->node) : import_busy(node_of(team));
   if (call->op->code != OP_TEAM_RECV || !busy)
     return false;
   call->cut_told = false;
@@ -217,14 +217,14 @@ static bool awaits_import(struct call *call) {
     return true;
   }
   op_withdraw_here(call->op, call->withdrawal);
-  post_advance(team, mate);
+  p2p_advance(team, peer);
   return true;
 }
 
-/* It is withdrawn before it is known whether its mate's leaving has failed it. */
+/* It is withdrawn before it is known whether its peer's leaving has failed it. */
 static void end_in_doubt(struct call *call) {
   message_drop(&call->op->result);
-  if (post_sent(call))
+  if (p2p_sent(call))
     call_end(call, COORD_OK);
   else
     op_withdraw_here(call->op, call->withdrawal);
@@ -233,64 +233,64 @@ static void end_in_doubt(struct call *call) {
 static void refused(coord_op *op, const struct message *reply) {
   struct call *call = op->state;
   struct team *team = call->team;
-  struct mate *mate = call->mate;
-  if (mate && !outlasts_arrivals(call))
+  struct team_peer *peer = call->peer;
+  if (peer && !outlasts_arrivals(call))
     return;
   forget_request(op);
-  if (mate && op->code == OP_TEAM_SEND && reply->word[REFUSED_BY_TAKER])
-    mate->post.heard = true;
-  if (mate && reply->status == COORD_PEER_LOST && awaits_import(call))
+  if (peer && op->code == OP_TEAM_SEND && reply->word[REFUSED_BY_TAKER])
+    peer->p2p.heard = true;
+  if (peer && reply->status == COORD_PEER_LOST && awaits_import(call))
     return;
-  if (mate && reply->status == COORD_PEER_LOST && call->withdrawal == COORD_OK &&
+  if (peer && reply->status == COORD_PEER_LOST && call->withdrawal == COORD_OK &&
       more_may_come(call) && message_keep(&op->result, reply) == COORD_OK) {
     begin_doubt(call);
     review_soon(team);
     return;
   }
-  if (mate && reply->status == COORD_PEER_LOST && call->withdrawal != COORD_OK &&
+  if (peer && reply->status == COORD_PEER_LOST && call->withdrawal != COORD_OK &&
       more_may_come(call))
     end_in_doubt(call);
-  else if (reply->status != COORD_PEER_LOST && post_sent(call))
+  else if (reply->status != COORD_PEER_LOST && p2p_sent(call))
     call_end(call, COORD_OK);
   else
     fail(call, reply);
-  advance(team, mate);
+  advance(team, peer);
 }
 
-static coord_status take_berth(struct team *team, const coord_value *chart) {
-  coord_item berths;
+static coord_status take_address(struct team *team, const coord_value *address_table) {
+  coord_item rows;
   coord_item addresses;
-  struct berth berth;
-  struct mate *mate = NULL;
-  TRY(chart_read(chart, &berths, &addresses));
-  memcpy(&berth, berths.data, sizeof berth);
-  return mate_at(team, &berth, &addresses, &mate);
+  struct member_address row;
+  struct team_peer *peer = NULL;
+  TRY(address_table_read(address_table, &rows, &addresses));
+  memcpy(&row, rows.data, sizeof row);
+  return peer_at(team, &row, &addresses, &peer);
 }
 
-static void charted(coord_op *op, const struct message *reply) {
+static void has_address_table(coord_op *op, const struct message *reply) {
   struct call *call = op->state;
   struct team *team = call->team;
-  struct mate *mate = call->mate;
+  struct team_peer *peer = call->peer;
   forget_request(op);
-  coord_status status =
-      mate ? take_berth(team, &reply->value[0]) : collectives_take_chart(team, &reply->value[0]);
+  coord_status status = peer ? take_address(team, &reply->value[0])
+                             : collectives_take_address_table(team, &reply->value[0]);
   if (status != COORD_OK)
     call_end(call, status);
   else if (call->withdrawal != COORD_OK)
     attend(call, NULL);
   else
     review_soon(team);
-  advance(team, mate);
+  advance(team, peer);
 }
 
 static void withdraw(coord_op *op, coord_status status) {
   struct call *call = op->state;
   struct team *team = call->team;
-  struct mate *mate = call->mate;
+  struct team_peer *peer = call->peer;
   call->withdrawal = status;
   if (call->doubted_until) {
     end_in_doubt(call);
-    advance(team, mate);
+    advance(team, peer);
   } else if (op->ticket) {
     op_withdraw_request(op, status);
   } else {
@@ -299,17 +299,17 @@ static void withdraw(coord_op *op, coord_status status) {
 }
 
 coord_status call_stage(struct call *call, uint64_t start, uint64_t end, bool written) {
-  return cargo_stage(&call->cargo, node_of(call->team)->driver, start, end, written);
+  return payload_stage(&call->payload, node_of(call->team)->driver, start, end, written);
 }
 
-void call_blocked(struct call *call, const struct mate *mate) {
+void call_blocked(struct call *call, const struct team_peer *peer) {
   if (call->doubted_until)
     return;
-  if (!mate && !call->op->ticket) {
+  if (!peer && !call->op->ticket) {
     attend(call, NULL);
-  } else if (mate && mate->cut && !call->cut_told) {
+  } else if (peer && peer->cut && !call->cut_told) {
     call->cut_told = true;
-    attend(call, mate);
+    attend(call, peer);
   }
 }
 
@@ -318,15 +318,15 @@ static void release(coord_op *op) {
   struct team *team = call->team;
   if (op->ticket)
     op_withdraw_request(op, COORD_CANCELLED);
-  if (call->mate)
-    post_release(call);
+  if (call->peer)
+    p2p_release(call);
   else if (team->collectives.next == &call->in_turn)
     team->agreement.stage = STAGE_NONE;
   list_remove(&call->in_team);
   list_remove(&call->in_turn);
-  cargo_close(&call->cargo);
+  payload_close(&call->payload);
   if (call->own)
-    cargo_close(call->own);
+    payload_close(call->own);
   free(call->own);
   if (team->spare)
     free(call);
@@ -340,15 +340,15 @@ coord_status call_new(struct team *team, coord_op *op, const coord_value *tensor
   if (!call)
     return FAIL_MEMORY();
   team->spare = NULL;
-  memset(call, 0, offsetof(struct call, cargo.dims));
+  memset(call, 0, offsetof(struct call, payload.dims));
   call->op = op;
   call->team = team;
   list_append(&team->calls, &call->in_team);
   op->state = call;
   op->release = release;
   op->withdraw = withdraw;
-  op->on_reply = charted;
+  op->on_reply = has_address_table;
   op->on_refusal = refused;
   review_soon(team);
-  return cargo_open(&call->cargo, tensors, written);
+  return payload_open(&call->payload, tensors, written);
 }

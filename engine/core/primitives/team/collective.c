@@ -1,12 +1,12 @@
 /* The agreement that begins each collective.
  *
- * Signatures rise through the tree of hierarchy.h; the members of its top circle exchange what they have
- * and each works out the same answer, which falls back down. Small tensors ride along and are
- * combined on the way, so for them that is all. If two signatures differed, everyone learns so, and
- * a second pass carries two members' *testimony* of what they called. */
+ * Signatures rise through the tree of hierarchy.h; the members of its top subgroup exchange what
+ * they have and each works out the same answer, which falls back down. Small tensors ride along and
+ * are combined on the way, so for them that is all. If two signatures differed, everyone learns so,
+ * and a second pass carries two members' *testimony* of what they called. */
 #include "base/limits.h"
-#include "core/wire/frame.h"
 #include "core/primitives/team/member.h"
+#include "core/wire/frame.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -22,7 +22,7 @@ struct testimony {
   uint64_t signature, text_size, outline_size;
 };
 
-/* What one of a circle has: its own, or a piece. */
+/* What one of a subgroup has: its own, or a piece. */
 struct share {
   const char *data;
   uint64_t size;
@@ -32,44 +32,45 @@ static coord_status malformed(void) {
   return FAIL(COORD_INVALID, "a member of the team sent what does not fit the collective");
 }
 
-static coord_status plan_with_mates(struct team *team, const struct berth *berths,
-                                    const coord_item *addresses, uint32_t lanes,
-                                    struct plan *plan) {
+static coord_status hierarchy_with_peers(struct team *team, const struct member_address *rows,
+                                         const coord_item *addresses, uint32_t lanes,
+                                         struct hierarchy *hierarchy) {
   uint32_t own = 0;
-  while (own < team->size - 1 && berths[own].rank != team->rank)
+  while (own < team->size - 1 && rows[own].rank != team->rank)
     own++;
-  TRY(plan_make(plan, berths, team->size, own, lanes));
-  for (struct level *level = plan->levels; level < plan->levels + plan->count; level++)
+  TRY(hierarchy_make(hierarchy, rows, team->size, own, lanes));
+  for (struct level *level = hierarchy->levels; level < hierarchy->levels + hierarchy->count;
+       level++)
     for (uint32_t i = 0; i < level->size; i++)
-      TRY(mate_at(team, &berths[level->berths[i]], addresses, &level->mates[i]));
+      TRY(peer_at(team, &rows[level->rows[i]], addresses, &level->peers[i]));
   return COORD_OK;
 }
 
-coord_status collectives_take_chart(struct team *team, const coord_value *chart) {
+coord_status collectives_take_address_table(struct team *team, const coord_value *address_table) {
   coord_item listed;
   coord_item addresses;
   if (team->tree)
     return COORD_OK;
-  TRY(chart_read(chart, &listed, &addresses));
-  if (listed.size != team->size * sizeof(struct berth))
+  TRY(address_table_read(address_table, &listed, &addresses));
+  if (listed.size != team->size * sizeof(struct member_address))
     return malformed();
-  struct berth *berths = malloc(listed.size);
-  struct plan *plans = malloc(2 * sizeof *plans);
-  coord_status status = berths && plans ? COORD_OK : FAIL_MEMORY();
+  struct member_address *rows = malloc(listed.size);
+  struct hierarchy *hierarchies = malloc(2 * sizeof *hierarchies);
+  coord_status status = rows && hierarchies ? COORD_OK : FAIL_MEMORY();
   if (status == COORD_OK) {
-    memcpy(berths, listed.data, listed.size);
-    team->one_host = host_of(berths[0].node) == host_of(berths[team->size - 1].node);
-    status = plan_with_mates(team, berths, &addresses, 1, &plans[0]);
+    memcpy(rows, listed.data, listed.size);
+    team->one_host = host_of(rows[0].node) == host_of(rows[team->size - 1].node);
+    status = hierarchy_with_peers(team, rows, &addresses, 1, &hierarchies[0]);
   }
   if (status == COORD_OK)
-    status = plan_with_mates(team, berths, &addresses, CIRCLE_MOST, &plans[1]);
-  free(berths);
+    status = hierarchy_with_peers(team, rows, &addresses, SUBGROUP_MOST, &hierarchies[1]);
+  free(rows);
   if (status != COORD_OK) {
-    free(plans);
+    free(hierarchies);
     return status;
   }
-  team->tree = &plans[0];
-  team->lanes = &plans[1];
+  team->tree = &hierarchies[0];
+  team->lanes = &hierarchies[1];
   return COORD_OK;
 }
 
@@ -99,8 +100,8 @@ static uint64_t partial_bytes(const struct call *call, const struct leaf *leaf) 
 
 static uint64_t all_partial_bytes(const struct call *call) {
   uint64_t size = 0;
-  for (uint32_t i = 0; i < call->cargo.count; i++)
-    size += partial_bytes(call, &call->cargo.leaves[i]);
+  for (uint32_t i = 0; i < call->payload.count; i++)
+    size += partial_bytes(call, &call->payload.leaves[i]);
   return size;
 }
 
@@ -108,10 +109,10 @@ static uint64_t all_partial_bytes(const struct call *call) {
  * the tensors that become partials. */
 static void reduce_shares(const struct call *call, const struct share *shares, uint32_t count,
                           char *partials) {
-  const void *sources[CIRCLE_MOST];
+  const void *sources[SUBGROUP_MOST];
   uint64_t at = 0;
-  for (uint32_t i = 0; i < call->cargo.count; i++) {
-    const struct leaf *leaf = &call->cargo.leaves[i];
+  for (uint32_t i = 0; i < call->payload.count; i++) {
+    const struct leaf *leaf = &call->payload.leaves[i];
     sources[0] = leaf->data;
     for (uint32_t j = 0; j < count; j++)
       sources[j] = shares[j].data + at;
@@ -125,23 +126,23 @@ static void reduce_shares(const struct call *call, const struct share *shares, u
 }
 
 /* Has the member's own tensors ride along, as they are. */
-static coord_status carry_cargo(struct call *call) {
+static coord_status carry_payload(struct call *call) {
   struct agreement *agreement = &call->team->agreement;
   char *room = NULL;
-  agreement->size = call->cargo.size;
-  if ((agreement->data = cargo_whole(&call->cargo)))
+  agreement->size = call->payload.size;
+  if ((agreement->data = payload_whole(&call->payload)))
     return COORD_OK;
-  TRY(make_room(agreement, call->cargo.size, &room));
-  cargo_read(&call->cargo, 0, call->cargo.size, room);
+  TRY(make_room(agreement, call->payload.size, &room));
+  payload_read(&call->payload, 0, call->payload.size, room);
   return COORD_OK;
 }
 
 /* Brings tensors on a GPU to the host: the elements of those that this member contributes. */
 static coord_status stage(struct call *call) {
   const struct team *team = call->team;
-  if (!call->cargo.far)
+  if (!call->payload.on_device)
     return COORD_OK;
-  uint64_t size = call->cargo.size;
+  uint64_t size = call->payload.size;
   bool is_root = call->root == team->rank;
   if (call->op->code == OP_TEAM_BROADCAST)
     return call_stage(call, 0, is_root ? size : 0, !is_root);
@@ -157,28 +158,29 @@ static coord_status load(struct call *call) {
   uint64_t most = team->one_host ? CARRIED_NEAR : CARRIED_FAR;
   uint64_t rank = team->rank;
   char *room = NULL;
-  if (call->cargo.far && cards_suit(call)) { /* too large to ride along, so one byte can say so */
+  if (call->payload.on_device &&
+      gpu_collective_suits(call)) { /* too large to ride along, so one byte can say so */
     agreement->data = "";
     agreement->size = 1;
     return COORD_OK;
   }
   TRY(stage(call));
   if (call->op->code == OP_TEAM_BROADCAST) {
-    agreement->carries = call->cargo.size <= most;
-    return agreement->carries && call->root == rank ? carry_cargo(call) : COORD_OK;
+    agreement->carries = call->payload.size <= most;
+    return agreement->carries && call->root == rank ? carry_payload(call) : COORD_OK;
   }
   bool gathers = call->op->code == OP_TEAM_ALLGATHER;
-  uint64_t own = call->cargo.size / team->size;
+  uint64_t own = call->payload.size / team->size;
   uint64_t size = gathers ? sizeof rank + own : all_partial_bytes(call);
   agreement->carries = size <= most && (!gathers || size * team->size <= CARRIED_BY_ALL);
   if (!agreement->carries)
     return COORD_OK;
-  if (!gathers && size == call->cargo.size)
-    return carry_cargo(call);
+  if (!gathers && size == call->payload.size)
+    return carry_payload(call);
   TRY(make_room(agreement, size, &room));
   if (gathers) {
     memcpy(room, &rank, sizeof rank);
-    cargo_read(&call->cargo, rank * own, own, room + sizeof rank);
+    payload_read(&call->payload, rank * own, own, room + sizeof rank);
   } else {
     reduce_shares(call, NULL, 0, room);
   }
@@ -208,19 +210,19 @@ static coord_status combine_partials(struct call *call, const struct share *shar
   if (!level->top)
     TRY(make_room(agreement, agreement->size, &room));
   reduce_shares(call, shares, level->size, room);
-  return level->top && call->team->tree->count > 1 ? carry_cargo(call) : COORD_OK;
+  return level->top && call->team->tree->count > 1 ? carry_payload(call) : COORD_OK;
 }
 
 /* Writes the outcome of the first pass into the tensors. */
 static coord_status unload(struct call *call) {
   const struct team *team = call->team;
   const struct agreement *agreement = &team->agreement;
-  uint64_t own = call->cargo.size / team->size;
+  uint64_t own = call->payload.size / team->size;
   uint64_t rank = 0;
   if (call->op->code != OP_TEAM_ALLGATHER) {
-    if (agreement->size != call->cargo.size)
+    if (agreement->size != call->payload.size)
       return malformed();
-    cargo_write(&call->cargo, 0, agreement->size, agreement->data);
+    payload_write(&call->payload, 0, agreement->size, agreement->data);
     return COORD_OK;
   }
   if (agreement->size != team->size * (sizeof rank + own))
@@ -229,7 +231,7 @@ static coord_status unload(struct call *call) {
     memcpy(&rank, agreement->data + at, sizeof rank);
     if (rank >= team->size)
       return malformed();
-    cargo_write(&call->cargo, rank * own, own, agreement->data + at + sizeof rank);
+    payload_write(&call->payload, rank * own, own, agreement->data + at + sizeof rank);
   }
   return COORD_OK;
 }
@@ -247,7 +249,7 @@ static coord_status testify(struct call *call) {
                    call->root);
   else
     (void)snprintf(text, sizeof text, "%s called %s on", name, verb);
-  TRY(cargo_outline(call->op->code == OP_TEAM_ALLGATHER ? call->own : &call->cargo, &outline));
+  TRY(payload_outline(call->op->code == OP_TEAM_ALLGATHER ? call->own : &call->payload, &outline));
   struct testimony head = {call->signature, strlen(text) + 1, outline.size};
   struct share parts[] = {
       {(const char *)&head, sizeof head}, {text, head.text_size}, {outline.bytes, outline.size}};
@@ -307,7 +309,7 @@ static coord_status mismatch(const struct call *call) {
 static coord_status combine(struct call *call, const struct level *level,
                             struct piece *const *pieces) {
   struct agreement *agreement = &call->team->agreement;
-  struct share shares[CIRCLE_MOST];
+  struct share shares[SUBGROUP_MOST];
   for (uint32_t i = 0; i < level->size; i++) {
     shares[i] = pieces[i] ? (struct share){pieces[i]->data, pieces[i]->size}
                           : (struct share){agreement->data, agreement->size};
@@ -317,9 +319,9 @@ static coord_status combine(struct call *call, const struct level *level,
   if (agreement->testifying)
     return combine_testimonies(agreement, shares, level->size);
   if (!agreement->signature || !agreement->carries) {
-    agreement->cards.chosen = true;
+    agreement->gpu_collective.chosen = true;
     for (uint32_t i = 0; i < level->size; i++)
-      agreement->cards.chosen &= shares[i].size == 1;
+      agreement->gpu_collective.chosen &= shares[i].size == 1;
     agreement->size = 0;
     return COORD_OK;
   }
@@ -333,13 +335,13 @@ static uint64_t step_tag(const struct call *call, unsigned step) {
   return tag_of(call, (call->team->agreement.testifying ? STEPS_OF_A_PASS : 0) + step);
 }
 
-/* To the first `count` of the circle. */
+/* To the first `count` of the subgroup. */
 static coord_status send_share(struct call *call, const struct level *level, uint32_t count,
                                unsigned step) {
   const struct agreement *agreement = &call->team->agreement;
   for (uint32_t i = 0; i < count; i++)
     if (i != level->own)
-      TRY(piece_send(call->team, level->mates[i], step_tag(call, step), agreement->data,
+      TRY(piece_send(call->team, level->peers[i], step_tag(call, step), agreement->data,
                      agreement->size, NULL));
   return COORD_OK;
 }
@@ -353,9 +355,9 @@ static coord_status take_answer(struct call *call, const struct piece *piece) {
 
 /* Takes one pass up the tree and down again, as far as it can. */
 static coord_status pass(struct call *call, bool *finished) {
-  const struct plan *tree = call->team->tree;
+  const struct hierarchy *tree = call->team->tree;
   struct agreement *agreement = &call->team->agreement;
-  struct piece *pieces[CIRCLE_MOST];
+  struct piece *pieces[SUBGROUP_MOST];
   for (; agreement->level < tree->count; agreement->level++) {
     const struct level *level = &tree->levels[agreement->level];
     bool leads = level->top || level->own == 0;
@@ -390,7 +392,7 @@ static coord_status agree(struct call *call) {
   }
   bool bulk = agreement->signature && !agreement->carries;
   agreement->stage = bulk ? STAGE_BULK : STAGE_SETTLING;
-  if (!bulk || agreement->cards.chosen)
+  if (!bulk || agreement->gpu_collective.chosen)
     return COORD_OK;
   TRY(stage(call));
   return pipeline_begin(call);
@@ -411,7 +413,8 @@ static coord_status advance(struct call *call, bool *finished) {
   if (agreement->stage == STAGE_AGREEING)
     TRY(agree(call));
   if (agreement->stage == STAGE_BULK)
-    TRY((agreement->cards.chosen ? cards_advance : pipeline_advance)(call, &moved));
+    TRY((agreement->gpu_collective.chosen ? gpu_collective_advance : pipeline_advance)(call,
+                                                                                       &moved));
   if (moved)
     agreement->stage = STAGE_SETTLING;
   *finished = agreement->stage == STAGE_SETTLING && !team->unheard;
@@ -455,15 +458,16 @@ static coord_status read_reduction(const coord_arg *name, enum reduce_op *reduct
               name->size < 80 ? (int)name->size : 80, name->text);
 }
 
-/* The result of an allgather begins as this member's own tensors in every place, and is its cargo.
+/* The result of an allgather begins as this member's own tensors in every place, and is its
+ * payload.
  */
 static coord_status make_list(struct call *call, const coord_value *tensors) {
   coord_value list;
   struct draft draft;
   if (!(call->own = malloc(sizeof *call->own)))
     return FAIL_MEMORY();
-  *call->own = call->cargo;
-  call->cargo = (struct cargo){0};
+  *call->own = call->payload;
+  call->payload = (struct payload){0};
   value_begin(&list, &draft);
   draft.envelope = true;
   coord_status status = coord_value_add_list(&list, call->team->size);
@@ -473,7 +477,7 @@ static coord_status make_list(struct call *call, const coord_value *tensors) {
     status = value_keep(&call->op->result.value[0], &list);
   value_drop(&list);
   TRY(status);
-  return cargo_open(&call->cargo, &call->op->result.value[0], false);
+  return payload_open(&call->payload, &call->op->result.value[0], false);
 }
 
 coord_status collective_begin(struct team *team, coord_op *op, const coord_arg *args) {
@@ -486,15 +490,15 @@ coord_status collective_begin(struct team *team, coord_op *op, const coord_arg *
   TRY(call_new(team, op, args[0].given ? args[0].value : NULL, !gathers, &call));
   if (op->code == OP_TEAM_ALLREDUCE) {
     TRY(read_reduction(&args[1], &call->reduction));
-    cargo_arrange(&call->cargo);
+    payload_arrange(&call->payload);
   } else if (!gathers && args[1].given) {
     TRY(team_check_rank(team, op, args[1].integer));
     call->root = (uint32_t)args[1].integer;
   }
   if (op->code == OP_TEAM_BROADCAST && call->root != team->rank)
-    TRY(cargo_set_repeats_aside(&call->cargo));
+    TRY(payload_set_repeats_aside(&call->payload));
   call->signature =
-      collective_signature(call->cargo.signature, op->code, call->reduction, call->root);
+      collective_signature(call->payload.signature, op->code, call->reduction, call->root);
   if (gathers)
     TRY(make_list(call, args[0].value));
   call->number = ++team->called;

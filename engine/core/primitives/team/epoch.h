@@ -1,4 +1,4 @@
-/* The hub's record of a lineup, shared by hub.c and losses.c. */
+/* The hub's record of an epoch, shared by hub.c and losses.c. */
 #ifndef CORE_PRIMITIVES_TEAM_EPOCH_H
 #define CORE_PRIMITIVES_TEAM_EPOCH_H
 
@@ -7,18 +7,19 @@
 #include "core/primitives/team/hub.h"
 #include "core/primitives/team/wire.h"
 
-struct seat {
-  struct tie tie;
-  struct lineup *lineup;
+struct member_slot {
+  struct monitor monitor;
+  struct team_epoch *epoch;
   int64_t reached;
   int64_t launch; /* of its worker, once that is attached */
   bool attached, detached, opened, gone;
   enum { LINKS_WHOLE, LINKS_SUSPECT, LINKS_CUT } links;
-  const struct seat *unlinked_from; /* the last that has reported the end of its link to this one */
-  bool is_unreached;                /* that was not for its own end */
-  bool left;                        /* it said so */
-  bool excused;                     /* a collective has failed for it, so its going is no cause */
-  bool told;                        /* a send or a recv has failed for it */
+  const struct member_slot
+      *unlinked_from; /* the last that has reported the end of its link to this one */
+  bool is_unreached;  /* that was not for its own end */
+  bool left;          /* it said so */
+  bool excused;       /* a collective has failed for it, so its going is no cause */
+  bool told;          /* a send or a recv has failed for it */
 
   /* losses.c */
   struct list inbound, outbound; /* the counts of what was sent to it, and by it */
@@ -28,11 +29,11 @@ struct seat {
 
 /* The first collective that cannot complete, and because of whom. */
 struct fault {
-  const struct seat *seat;
+  const struct member_slot *slot;
   int64_t from;
 };
 
-struct lineup {
+struct team_epoch {
   struct list in_team;
   struct hub *hub;
   struct team_object *team;
@@ -41,18 +42,18 @@ struct lineup {
   uint32_t users; /* who have opened it and are not gone */
   bool stale;     /* the next open is to make another */
   struct fault lost, abandoned;
-  const struct seat *doubted;
-  const struct seat *first_cause; /* whose loss broke the lineup before this one */
+  const struct member_slot *doubted;
+  const struct member_slot *first_cause; /* whose loss broke the epoch before this one */
   struct timer doubt, suspicion;
-  coord_value chart;
+  coord_value address_table;
   char *outage;       /* why the first link that has ended between living members did */
   struct table pairs; /* losses.c */
-  struct seat seats[];
+  struct member_slot slots[];
 };
 
 struct team_object {
   struct object object;
-  struct list lineups; /* the latest first */
+  struct list epochs; /* the latest first */
 };
 
 static inline const char *team_name(const struct object *object) {
@@ -60,19 +61,19 @@ static inline const char *team_name(const struct object *object) {
   return object->options.name_size > prefix ? object->options.name + prefix : "";
 }
 
-/* Sends a MSG_TEAM to the seat's worker, if that is there. */
-void seat_tell(const struct seat *seat, struct message notice, enum wire_kind kind);
+/* Sends a MSG_TEAM to the slot's worker, if that is there. */
+void slot_tell(const struct member_slot *slot, struct message notice, enum wire_kind kind);
 
 /* Takes NOTE_REFUSED or NOTE_RAISED; and the counts of NOTE_LEFT. */
-coord_status losses_take_note(struct seat *seat, const struct message *note);
-coord_status losses_take_counts(struct seat *seat, const coord_value *counts);
+coord_status losses_take_note(struct member_slot *slot, const struct message *note);
+coord_status losses_take_counts(struct member_slot *slot, const coord_value *counts);
 
 /* How many sends a receiver that has left says it took from that sender. */
-int64_t losses_taken(const struct seat *sender, const struct seat *receiver);
+int64_t losses_taken(const struct member_slot *sender, const struct member_slot *receiver);
 
-/* The seat has been vacated. */
-void losses_settle(struct seat *seat);
+/* The slot has been vacated. */
+void losses_settle(struct member_slot *slot);
 
-void losses_free(struct lineup *lineup);
+void losses_free(struct team_epoch *epoch);
 
 #endif

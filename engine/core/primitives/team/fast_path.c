@@ -18,8 +18,8 @@ static struct node *node_of(const struct team *team) {
   return team->client->endpoint->node;
 }
 
-static bool is_next_door(const struct mate *mate) {
-  return mate && mate->near && mate->flags & FLAG_DIRECT && !mate->cut;
+static bool is_next_door(const struct team_peer *peer) {
+  return peer && peer->near && peer->flags & FLAG_DIRECT && !peer->cut;
 }
 
 /* What a frame says, whichever way it goes. */
@@ -29,103 +29,104 @@ struct label {
 };
 
 static inline void write_head(struct short_head *head, const struct team *team,
-                              const struct mate *mate, bool sent, struct label label) {
+                              const struct team_peer *peer, bool sent, struct label label) {
   uint32_t own = team->client->worker;
-  short_head_begin(head, MSG_TEAM, sent ? mate->worker : own, label.size);
-  head->id = sent ? wire_sender(own, team->rank) : wire_sender(mate->worker, mate->rank);
-  head->object = team->lineup;
-  head->word[WIRE_KIND] = label.kind | (int64_t)(sent ? mate->rank : team->rank) << WIRE_RANK_SHIFT;
+  short_head_begin(head, MSG_TEAM, sent ? peer->worker : own, label.size);
+  head->id = sent ? wire_sender(own, team->rank) : wire_sender(peer->worker, peer->rank);
+  head->object = team->epoch;
+  head->word[WIRE_KIND] = label.kind | (int64_t)(sent ? peer->rank : team->rank) << WIRE_RANK_SHIFT;
   head->word[WIRE_TAG] = (int64_t)label.tag;
   head->word[WIRE_SIGNATURE] = (int64_t)label.signature;
 }
 
-static inline void dispatch(const struct team *team, struct mate *mate, struct link *link,
+static inline void dispatch(const struct team *team, struct team_peer *peer, struct link *link,
                             char *room, struct label label, const char *data) {
-  write_head(short_frame_fill(room, data, label.size), team, mate, true, label);
+  write_head(short_frame_fill(room, data, label.size), team, peer, true, label);
   node_of(team)->driver->in_place->publish(link, short_frame_size(label.size));
-  mate->sent++;
+  peer->sent++;
 }
 
-bool express_send(coord_object *handle, int64_t rank, const coord_value *tensors) {
+bool team_fast_send(coord_object *handle, int64_t rank, const coord_value *tensors) {
   struct team *team = idle_team(handle);
-  struct mate *mate = team ? mate_known(team, rank) : NULL;
+  struct team_peer *peer = team ? peer_known(team, rank) : NULL;
   struct leaf tensor;
-  if (!is_next_door(mate) || !cargo_peek(tensors, false, &team->given, &tensor))
+  if (!is_next_door(peer) || !payload_peek(tensors, false, &team->given, &tensor))
     return false;
   uint64_t signature = team->given.signature | 1;
-  if (!post_takes_at_once(mate, signature))
+  if (!p2p_takes_at_once(peer, signature))
     return false;
-  struct link *link = node_link(node_of(team), mate->node);
+  struct link *link = node_link(node_of(team), peer->node);
   uint32_t size = short_frame_size(tensor.size);
   char *room = link ? node_of(team)->driver->in_place->reserve(link, size) : NULL;
   if (!room)
     return false;
   uint64_t load = round_up(size, sizeof(struct short_head));
-  bool marked = post_marks(mate, load);
+  bool marked = p2p_marks(peer, load);
   struct label label = {WIRE_FIRST | (marked ? WIRE_MARKED : 0), tensor.size, signature,
                         tensor.size};
-  dispatch(team, mate, link, room, label, tensor.data);
-  post_count_part(&mate->post, load, marked);
-  mate->post.sent++;
+  dispatch(team, peer, link, room, label, tensor.data);
+  p2p_count_part(&peer->p2p, load, marked);
+  peer->p2p.sent++;
   team->client->completed++;
   return true;
 }
 
-/* The mate writes on either of two links, if both dialled at once. */
-static bool expect(struct express *call, struct mate *mate, int64_t kind, uint64_t tag) {
+/* The peer writes on either of two links, if both dialled at once. */
+static bool expect(struct team_fast_call *call, struct team_peer *peer, int64_t kind,
+                   uint64_t tag) {
   const struct team *team = call->team;
   struct source *source = &call->sources[call->count++];
-  source->mate = mate;
+  source->peer = peer;
   source->head.size = short_frame_size(call->tensor.size);
-  write_head(&source->head, team, mate, false,
+  write_head(&source->head, team, peer, false,
              (struct label){kind, tag, call->signature, call->tensor.size});
-  return is_next_door(mate) && node_links(node_of(team), mate->node, source->links);
+  return is_next_door(peer) && node_links(node_of(team), peer->node, source->links);
 }
 
-static bool begin(struct express *call, coord_object *handle, const coord_value *tensors) {
+static bool begin(struct team_fast_call *call, coord_object *handle, const coord_value *tensors) {
   call->count = call->come = 0;
   return (call->team = idle_team(handle)) &&
-         cargo_peek(tensors, true, &call->team->filled, &call->tensor);
+         payload_peek(tensors, true, &call->team->filled, &call->tensor);
 }
 
-bool express_recv(struct express *call, coord_object *handle, int64_t rank,
-                  const coord_value *tensors) {
-  struct mate *mate = begin(call, handle, tensors) ? mate_known(call->team, rank) : NULL;
-  if (!mate || !list_empty(&mate->post.stashed) || mate->post.incoming.open)
+bool team_fast_recv(struct team_fast_call *call, coord_object *handle, int64_t rank,
+                    const coord_value *tensors) {
+  struct team_peer *peer = begin(call, handle, tensors) ? peer_known(call->team, rank) : NULL;
+  if (!peer || !list_empty(&peer->p2p.unexpected) || peer->p2p.incoming.open)
     return false;
   call->reduction = REDUCE_OPS;
   call->signature = call->team->filled.signature | 1;
-  return expect(call, mate, WIRE_FIRST, call->tensor.size);
+  return expect(call, peer, WIRE_FIRST, call->tensor.size);
 }
 
-/* A link has room for one frame at a time, and mates that share a process share a link. */
-static bool shares_link(const struct express *call, uint32_t i) {
+/* A link has room for one frame at a time, and peers that share a process share a link. */
+static bool shares_link(const struct team_fast_call *call, uint32_t i) {
   for (uint32_t j = 0; j < i; j++)
-    if (call->sources[j].mate && call->sources[j].links[0] == call->sources[i].links[0])
+    if (call->sources[j].peer && call->sources[j].links[0] == call->sources[i].links[0])
       return true;
   return false;
 }
 
 /* To all the others, or to none. */
-static bool send_pieces(const struct express *call, uint64_t tag) {
+static bool send_pieces(const struct team_fast_call *call, uint64_t tag) {
   const struct in_place *frames = node_of(call->team)->driver->in_place;
   const struct source *sources = call->sources;
-  char *rooms[CIRCLE_MOST] = {0};
+  char *rooms[SUBGROUP_MOST] = {0};
   for (uint32_t i = 0; i < call->count; i++)
-    if (sources[i].mate &&
+    if (sources[i].peer &&
         (shares_link(call, i) ||
          !(rooms[i] = frames->reserve(sources[i].links[0], sources[i].head.size))))
       return false;
   struct label label = {WIRE_PIECE, tag, call->signature, call->tensor.size};
   for (uint32_t i = 0; i < call->count; i++)
     if (rooms[i])
-      dispatch(call->team, sources[i].mate, sources[i].links[0], rooms[i], label,
+      dispatch(call->team, sources[i].peer, sources[i].links[0], rooms[i], label,
                call->tensor.data);
   return true;
 }
 
-bool express_allreduce(struct express *call, coord_object *handle, const coord_value *tensors,
-                       const coord_arg *reduction) {
+bool team_fast_allreduce(struct team_fast_call *call, coord_object *handle,
+                         const coord_value *tensors, const coord_arg *reduction) {
   if (!begin(call, handle, tensors) || !reduction_named(reduction, &call->reduction))
     return false;
   struct team *team = call->team;
@@ -133,17 +134,17 @@ bool express_allreduce(struct express *call, coord_object *handle, const coord_v
   if (!team->tree || !team->tree->levels->top || team->failure.status != COORD_OK ||
       reduce_partial_size(dtype, call->reduction) != coord_dtype_size(dtype))
     return false;
-  const struct level *circle = team->tree->levels;
+  const struct level *subgroup = team->tree->levels;
   uint64_t tag = tag_at(team->called + 1, STEP_RISING);
   call->signature =
       collective_signature(team->filled.signature, OP_TEAM_ALLREDUCE, call->reduction, 0);
-  for (uint32_t i = 0; i < circle->size; i++) {
-    struct mate *mate = circle->mates[i];
-    if (i == circle->own) {
-      call->sources[call->count].mate = NULL;
+  for (uint32_t i = 0; i < subgroup->size; i++) {
+    struct team_peer *peer = subgroup->peers[i];
+    if (i == subgroup->own) {
+      call->sources[call->count].peer = NULL;
       call->sources[call->count++].data = call->tensor.data;
-    } else if (!mate->confirmed || !list_empty(&mate->pieces) ||
-               !expect(call, mate, WIRE_PIECE, tag)) {
+    } else if (!peer->confirmed || !list_empty(&peer->pieces) ||
+               !expect(call, peer, WIRE_PIECE, tag)) {
       return false;
     }
   }
@@ -156,12 +157,12 @@ static bool is_marked(const char *frame) {
   return kind & WIRE_MARKED;
 }
 
-bool express_settled(struct express *call) {
+bool team_fast_settled(struct team_fast_call *call) {
   const struct in_place *frames = node_of(call->team)->driver->in_place;
   for (; call->come < call->count; call->come++) {
     struct source *source = &call->sources[call->come];
     const char *frame = NULL;
-    if (!source->mate)
+    if (!source->peer)
       continue;
     uint32_t size = frames->peek(source->link = source->links[0], &frame);
     if (!size && source->links[1] != source->links[0])
@@ -177,9 +178,9 @@ bool express_settled(struct express *call) {
   return true;
 }
 
-static void reduce(const struct express *call) {
+static void reduce(const struct team_fast_call *call) {
   const struct leaf *tensor = &call->tensor;
-  const void *shares[CIRCLE_MOST];
+  const void *shares[SUBGROUP_MOST];
   for (uint32_t i = 0; i < call->count; i++)
     shares[i] = call->sources[i].data;
   tensor_reduce(&(struct reduction){tensor->dtype, call->reduction, true, false, call->team->size,
@@ -190,7 +191,7 @@ static void reduce(const struct express *call) {
   call->team->sent_ahead = false;
 }
 
-bool express_finish(struct express *call) {
+bool team_fast_finish(struct team_fast_call *call) {
   const struct source *first = call->sources;
   if (call->come < call->count)
     return false;
@@ -199,13 +200,13 @@ bool express_finish(struct express *call) {
   else
     reduce(call);
   for (const struct source *source = first; source < first + call->count; source++) {
-    if (!source->mate)
+    if (!source->peer)
       continue;
     node_of(call->team)->driver->in_place->consume(source->link, source->head.size);
-    source->mate->received++;
+    source->peer->received++;
   }
   if (call->reduction == REDUCE_OPS)
-    post_count_taken(call->team, first->mate, first->head.word[WIRE_KIND] & WIRE_MARKED);
+    p2p_count_taken(call->team, first->peer, first->head.word[WIRE_KIND] & WIRE_MARKED);
   call->team->client->completed++;
   return true;
 }

@@ -1,7 +1,7 @@
 /* The hub's part in a team: who is in it and where, who has not come, and whose loss ends a call.
  *
- * A *lineup* is one incarnation of each member. A loss breaks it for good, and the next open makes
- * another, so nothing that was sent in one lineup is ever taken for part of the next.
+ * An *epoch* is one incarnation of each member. A loss breaks it for good, and the next open makes
+ * another, so nothing that was sent in one epoch is ever taken for part of the next.
  *
  * Tensors never come here, and a call that ends quickly does not either. One that has waited a
  * moment *attends*: it sends a request that the hub holds until the call can no longer succeed, and
@@ -13,21 +13,21 @@
 #include "core/hub/hub.h"
 
 /* Words of the reply to an open. */
-enum { OPENED_LINEUP, OPENED_RANK, OPENED_SIZE };
+enum { OPENED_EPOCH, OPENED_RANK, OPENED_SIZE };
 
 /* Words of an attending request, whose type is the call's own. */
 enum {
-  ATTEND_LINEUP,
-  ATTEND_NUMBER, /* of the collective, from 1; or the rank of the other end */
-  ATTEND_CHART,  /* answer as soon as the members that the call needs are attached */
-  ATTEND_CUT     /* if it is given, the call needs this rank, and the link to it has ended */
+  ATTEND_EPOCH,
+  ATTEND_NUMBER,        /* of the collective, from 1; or the rank of the other end */
+  ATTEND_ADDRESS_TABLE, /* answer as soon as the members that the call needs are attached */
+  ATTEND_CUT            /* if it is given, the call needs this rank, and the link to it has ended */
 };
 
 /* In the refusal of a send: its receiver has left, and has taken something from this sender. */
 enum { REFUSED_BY_TAKER };
 
 /* Words of OP_TEAM_LEAVE, which tells the hub one of these things. */
-enum { NOTE_LINEUP, NOTE_NUMBER, NOTE_KIND };
+enum { NOTE_EPOCH, NOTE_NUMBER, NOTE_KIND };
 enum team_note {
   NOTE_LEFT,    /* having finished that many collectives; value[1] has its counts of sends */
   NOTE_GAVE_UP, /* on that collective */
@@ -42,9 +42,9 @@ struct send_count {
   int64_t rank, sent, taken;
 };
 
-/* A chart is a list of two byte strings: an array of these, with each host's together, and the
- * addresses, each with its terminator. */
-struct berth {
+/* An address table is a list of two byte strings: an array of these, with each host's together, and
+ * the addresses, each with its terminator. */
+struct member_address {
   uint64_t node;
   uint32_t worker, rank;
   uint64_t address; /* its offset */
@@ -58,6 +58,6 @@ static inline bool is_collective(enum opcode code) {
  */
 #define TEAM_PREFIX "team:"
 
-extern const struct handlers lineup_handlers;
+extern const struct handlers team_handlers;
 
 #endif

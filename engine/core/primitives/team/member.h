@@ -1,14 +1,14 @@
-/* One member's state in one lineup, shared by the files of this folder. */
+/* One member's state in one epoch, shared by the files of this folder. */
 #ifndef CORE_PRIMITIVES_TEAM_MEMBER_H
 #define CORE_PRIMITIVES_TEAM_MEMBER_H
 
-#include "core/primitives/team/payload.h"
 #include "core/primitives/team/hierarchy.h"
+#include "core/primitives/team/payload.h"
 #include "core/primitives/team/team.h"
 #include "core/primitives/team/wire.h"
 #include "tensor/reduce.h"
 
-enum window_use { FOR_COLLECTIVES, FOR_POST, WINDOW_USES };
+enum window_use { FOR_COLLECTIVES, FOR_P2P, WINDOW_USES };
 
 /* Bytes that have come for a step of a collective. */
 struct piece {
@@ -22,7 +22,7 @@ struct piece {
 };
 
 /* What a send brings. Until a recv takes it, it is stashed. */
-struct consignment {
+struct p2p_message {
   struct list node;
   uint64_t signature, size, filled;
   coord_value outline;
@@ -31,25 +31,25 @@ struct consignment {
   bool open, unwanted;
 };
 
-/* Sends to a mate, and from it. */
-struct post {
-  struct list sends, recvs, stashed;
+/* Sends to a peer, and from it. */
+struct p2p {
+  struct list sends, recvs, unexpected;
   struct blob *window;
   unsigned next_slot, unheard; /* marked parts that have not been heard of */
   uint64_t unmarked_bytes, signature;
 
-  struct consignment incoming;
+  struct p2p_message incoming;
   struct call *taker; /* the recv that it goes straight into */
-  uint64_t stashed_bytes;
+  uint64_t unexpected_bytes;
   unsigned owed; /* marked parts that have not been answered */
   bool used, heard, farewell;
 
   int64_t sent, arrived; /* whole sends */
-  bool failed;           /* a send or a recv has raised that the mate is lost */
+  bool failed;           /* a send or a recv has raised that the peer is lost */
 };
 
 /* Another member that this one exchanges messages with; or itself. */
-struct mate {
+struct team_peer {
   struct entry entry;
   uint32_t rank, worker;
   uint64_t node; /* 0 until it is known */
@@ -63,7 +63,7 @@ struct mate {
   struct blob *windows[WINDOW_USES]; /* its own */
   struct list pieces;
   unsigned unheard; /* marked pieces */
-  struct post post;
+  struct p2p p2p;
 };
 
 /* An operation that is under way. */
@@ -71,8 +71,8 @@ struct call {
   struct list in_team, in_turn;
   coord_op *op;
   struct team *team;
-  struct mate *mate; /* for a send or a recv */
-  int64_t number;    /* of a collective */
+  struct team_peer *peer; /* for a send or a recv */
+  int64_t number;         /* of a collective */
   enum reduce_op reduction;
   uint32_t root;
   uint64_t signature, sent;
@@ -80,12 +80,12 @@ struct call {
   bool whole; /* a send that went as one value */
   coord_status withdrawal;
   int64_t doubted_until; /* the hub's verdict is in the operation's `result` */
-  struct cargo *own;     /* what an allgather was given; only its outline is wanted */
-  struct cargo cargo;
+  struct payload *own;   /* what an allgather was given; only its outline is wanted */
+  struct payload payload;
 };
 
 /* Where a collective that stays on the GPUs has come to. */
-struct cards {
+struct gpu_collective {
   bool chosen, sent;
   uint64_t offset, step;
 };
@@ -98,29 +98,29 @@ struct agreement {
   uint64_t signature; /* 0 once two have differed */
   const char *data;
   uint64_t size;
-  struct cards cards;
+  struct gpu_collective gpu_collective;
   struct bytes buffers[2];
   unsigned next_buffer;
 };
 
 struct team {
   struct entry entry, by_object;
-  uint64_t lineup, object; /* `object` is 0 until this member has opened it */
+  uint64_t epoch, object; /* `object` is 0 until this member has opened it */
   coord_client *client;
   uint32_t rank, size;
-  struct table mates;
-  struct mate *recent; /* the last one looked up */
+  struct table peers;
+  struct team_peer *recent; /* the last one looked up */
   struct list calls, collectives;
   struct call *spare;
-  struct last_seen given, filled; /* by the short path */
+  struct last_seen given, filled; /* by the fast path */
   struct timer review;
   bool review_due; /* within a moment */
 
   int64_t called, finished, reported;
-  struct plan *tree, *lanes; /* once the chart has come */
+  struct hierarchy *tree, *lanes; /* once the address table has come */
   bool one_host;
-  bool sent_ahead;  /* the short path has sent the first pieces of the next collective */
-  unsigned unheard; /* of all mates */
+  bool sent_ahead;  /* the fast path has sent the first pieces of the next collective */
+  unsigned unheard; /* of all peers */
   struct agreement agreement;
   struct pipeline *pipeline;
 
@@ -132,49 +132,51 @@ struct team {
 
 /* peer.c */
 
-/* The first gives NULL for a mate that the second would make. */
-struct mate *mate_known(struct team *team, int64_t rank);
-coord_status mate_find(struct team *team, uint32_t rank, struct mate **mate);
-void mates_free(struct team *team);
+/* The first gives NULL for a peer that the second would make. */
+struct team_peer *peer_known(struct team *team, int64_t rank);
+coord_status peer_find(struct team *team, uint32_t rank, struct team_peer **peer);
+void peers_free(struct team *team);
 
-/* Reads a chart. The results borrow from it, and `berths` may be at any alignment. */
-coord_status chart_read(const coord_value *chart, coord_item *berths, coord_item *addresses);
-coord_status mate_at(struct team *team, const struct berth *berth, const coord_item *addresses,
-                     struct mate **mate);
+/* Reads an address table. The results borrow from it, and `rows` may be at any alignment. */
+coord_status address_table_read(const coord_value *address_table, coord_item *rows,
+                                coord_item *addresses);
+coord_status peer_at(struct team *team, const struct member_address *row,
+                     const coord_item *addresses, struct team_peer **peer);
 
 /* Makes sure of a link, after which `near` is known. */
-coord_status mate_reach(struct team *team, struct mate *mate);
+coord_status peer_reach(struct team *team, struct team_peer *peer);
 
 /* Sends the words of `message` with `size` bytes, which lie in `window` if that is not NULL. */
-coord_status mate_send(struct team *team, struct mate *mate, struct message *message,
+coord_status peer_send(struct team *team, struct team_peer *peer, struct message *message,
                        const char *data, uint64_t size, struct blob *window);
 
-/* The same for bytes that stay as they are until `mate_return_loans`, to a mate that is not near.
+/* The same for bytes that stay as they are until `peer_copy_pending`, to a peer that is not near.
  */
-coord_status mate_lend(struct team *team, struct mate *mate, struct message *message,
-                       const char *data, uint64_t size);
-void mate_return_loans(struct team *team, const struct mate *mate);
+coord_status peer_send_uncopied(struct team *team, struct team_peer *peer, struct message *message,
+                                const char *data, uint64_t size);
+void peer_copy_pending(struct team *team, const struct team_peer *peer);
 
 /* Sends a message whose value[0] has tensors of the call, which may be read in place until the call
  * ends. */
-coord_status mate_send_tensors(struct call *call, struct mate *mate, struct message *message);
+coord_status peer_send_tensors(struct call *call, struct team_peer *peer, struct message *message);
 
 /* Sends what carries no bytes, and must not be lost. */
-void mate_tell(struct team *team, struct mate *mate, enum wire_kind kind, int64_t tag);
+void peer_tell(struct team *team, struct team_peer *peer, enum wire_kind kind, int64_t tag);
 
 /* Finds the bytes of a message that has come. */
-coord_status mate_unwrap(struct mate *mate, const struct message *message, struct piece *piece);
+coord_status peer_unwrap(struct team_peer *peer, const struct message *message,
+                         struct piece *piece);
 
-coord_status piece_send(struct team *team, struct mate *mate, uint64_t tag, const char *data,
+coord_status piece_send(struct team *team, struct team_peer *peer, uint64_t tag, const char *data,
                         uint64_t size, struct blob *window);
 coord_status piece_keep(const struct piece *lent, struct list *list);
 void piece_free(struct piece *piece);
 
-/* Finds the pieces with `tag` from the first `count` of a circle, but for this member. Returns
+/* Finds the pieces with `tag` from the first `count` of a subgroup, but for this member. Returns
  * false if some have yet to come. */
 bool pieces_find(struct call *call, const struct level *level, uint32_t count, uint64_t tag,
-                 struct piece *pieces[CIRCLE_MOST]);
-void pieces_free(struct piece *pieces[CIRCLE_MOST]);
+                 struct piece *pieces[SUBGROUP_MOST]);
+void pieces_free(struct piece *pieces[SUBGROUP_MOST]);
 
 enum { STEP_RISING, STEP_FALLING, STEPS_OF_A_PASS };
 
@@ -194,33 +196,34 @@ static inline uint64_t tag_of(const struct call *call, uint64_t step) {
 coord_status call_new(struct team *team, coord_op *op, const coord_value *tensors, bool written,
                       struct call **call);
 
-/* `cargo_stage`, for the call's tensors. */
+/* `payload_stage`, for the call's tensors. */
 coord_status call_stage(struct call *call, uint64_t start, uint64_t end, bool written);
 
-/* The call cannot go on until `mate` sends something; with NULL, until the chart has come. */
-void call_blocked(struct call *call, const struct mate *mate);
+/* The call cannot go on until `peer` sends something; with NULL, until the address table has come.
+ */
+void call_blocked(struct call *call, const struct team_peer *peer);
 
 /* Completes the call. A collective that fails in any other way than MISMATCH breaks the team. */
 void call_end(struct call *call, coord_status status);
 
-/* Delivers the hub's verdict on the calls to a mate, if nothing more can come from it. */
-void calls_reconsider(struct mate *mate);
+/* Delivers the hub's verdict on the calls to a peer, if nothing more can come from it. */
+void calls_reconsider(struct team_peer *peer);
 
 /* Sends the hub a note. `more`, which may be NULL, has its name and its value[1]. */
 void team_note(struct team *team, enum team_note kind, int64_t number, const struct message *more);
 
 /* collective.c */
 
-static inline uint64_t collective_signature(uint64_t of_cargo, enum opcode code,
+static inline uint64_t collective_signature(uint64_t of_payload, enum opcode code,
                                             enum reduce_op reduction, uint32_t root) {
-  return signature_with(of_cargo, (uint64_t)root << 16 | (uint64_t)reduction << 8 | code) | 1;
+  return signature_with(of_payload, (uint64_t)root << 16 | (uint64_t)reduction << 8 | code) | 1;
 }
 
 /* False if there is none of that name. */
 bool reduction_named(const coord_arg *name, enum reduce_op *reduction);
 
 coord_status collective_begin(struct team *team, coord_op *op, const coord_arg *args);
-coord_status collectives_take_chart(struct team *team, const coord_value *chart);
+coord_status collectives_take_address_table(struct team *team, const coord_value *address_table);
 void collectives_advance(struct team *team);
 void collectives_free(struct team *team);
 
@@ -233,46 +236,46 @@ void pipeline_free(struct pipeline *pipeline);
 /* gpu_collective.c */
 
 /* Whether this member would have the collective stay on the GPUs. It does if all would. */
-bool cards_suit(struct call *call);
-coord_status cards_advance(struct call *call, bool *finished);
+bool gpu_collective_suits(struct call *call);
+coord_status gpu_collective_advance(struct call *call, bool *finished);
 
 /* `team_destination`, for a piece. */
-enum readiness cards_destination(const struct team *team, const struct message *piece,
-                                 coord_op **op, coord_value *list);
+enum readiness gpu_collective_destination(const struct team *team, const struct message *piece,
+                                          coord_op **op, coord_value *list);
 
 /* p2p.c */
 
-coord_status post_begin(struct team *team, coord_op *op, const coord_arg *args);
-coord_status post_receive(struct team *team, struct mate *mate, const struct message *message);
-void post_advance(struct team *team, struct mate *mate);
+coord_status p2p_begin(struct team *team, coord_op *op, const coord_arg *args);
+coord_status p2p_receive(struct team *team, struct team_peer *peer, const struct message *message);
+void p2p_advance(struct team *team, struct team_peer *peer);
 
 /* `team_destination`, for a send that goes whole. */
-enum readiness post_destination(const struct mate *mate, const struct message *send, coord_op **op,
-                                coord_value *list);
+enum readiness p2p_destination(const struct team_peer *peer, const struct message *send,
+                               coord_op **op, coord_value *list);
 
 /* Whether a small send would go with no outline, and be complete at once. */
-bool post_takes_at_once(const struct mate *mate, uint64_t signature);
+bool p2p_takes_at_once(const struct team_peer *peer, uint64_t signature);
 
 /* Whether a small part that puts `load` bytes on the link is to be marked; and the books for a part
  * that has been sent. */
-bool post_marks(const struct mate *mate, uint64_t load);
-void post_count_part(struct post *post, uint64_t load, bool marked);
+bool p2p_marks(const struct team_peer *peer, uint64_t load);
+void p2p_count_part(struct p2p *p2p, uint64_t load, bool marked);
 
 /* The books for a whole send that has been taken straight off its link. */
-void post_count_taken(struct team *team, struct mate *mate, bool marked);
+void p2p_count_taken(struct team *team, struct team_peer *peer, bool marked);
 
 /* The call is ending, whether or not it has done its work. */
-void post_release(struct call *call);
+void p2p_release(struct call *call);
 
 /* Whether all of a send has been handed to the link. */
-static inline bool post_sent(const struct call *call) {
-  return call->op->code == OP_TEAM_SEND && call->begun && call->sent == call->cargo.size;
+static inline bool p2p_sent(const struct call *call) {
+  return call->op->code == OP_TEAM_SEND && call->begun && call->sent == call->payload.size;
 }
 
 /* For NOTE_LEFT. */
-struct send_count post_count(const struct mate *mate);
+struct send_count p2p_count(const struct team_peer *peer);
 
-void post_free(struct post *post);
+void p2p_free(struct p2p *p2p);
 
 /* team.c */
 

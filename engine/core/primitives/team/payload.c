@@ -51,30 +51,30 @@ static coord_status sign(coord_reader *reader, uint64_t *signature) {
 
 static coord_status add_leaf(void *context, const coord_item *item, const struct segment *where,
                              const coord_item *same) {
-  struct cargo *cargo = context;
+  struct payload *payload = context;
   if (item->type != COORD_TYPE_TENSOR)
     return FAIL(COORD_INVALID, "expected a tensor, or a list or map of tensors, not %s",
                 type_phrase(item->type));
   if (!item->size)
     return COORD_OK;
-  TRY(ARRAY_RESERVE(cargo->leaves, cargo->capacity, cargo->count + 1));
-  cargo->leaves[cargo->count++] = (struct leaf){(char *)item->data, cargo->size,  item->size,
-                                                item->dtype,        item->device, item->stream};
-  cargo->far |= item->device != NULL;
-  cargo->size += item->size;
+  TRY(ARRAY_RESERVE(payload->leaves, payload->capacity, payload->count + 1));
+  payload->leaves[payload->count++] = (struct leaf){
+      (char *)item->data, payload->size, item->size, item->dtype, item->device, item->stream};
+  payload->on_device |= item->device != NULL;
+  payload->size += item->size;
   return COORD_OK;
 }
 
-static void open_lone(struct cargo *cargo, const coord_item *item, struct blob *owner) {
-  cargo->lone = (struct leaf){(char *)item->data, 0, item->size, item->dtype, NULL, NULL};
-  cargo->leaves = &cargo->lone;
-  cargo->count = item->size != 0;
-  cargo->size = item->size;
-  cargo->signature = sign_leaf(item);
-  cargo->owner = blob_hold(owner);
-  cargo->dims = item->dims;
+static void open_lone(struct payload *payload, const coord_item *item, struct blob *owner) {
+  payload->lone = (struct leaf){(char *)item->data, 0, item->size, item->dtype, NULL, NULL};
+  payload->leaves = &payload->lone;
+  payload->count = item->size != 0;
+  payload->size = item->size;
+  payload->signature = sign_leaf(item);
+  payload->owner = blob_hold(owner);
+  payload->dims = item->dims;
   for (size_t i = 0; i < item->dims; i++)
-    cargo->shape[i] = item->shape[i];
+    payload->shape[i] = item->shape[i];
 }
 
 static bool see(const coord_value *tensors, struct last_seen *last) {
@@ -93,8 +93,8 @@ static bool see(const coord_value *tensors, struct last_seen *last) {
   return true;
 }
 
-bool cargo_peek(const coord_value *tensors, bool written, struct last_seen *last,
-                struct leaf *leaf) {
+bool payload_peek(const coord_value *tensors, bool written, struct last_seen *last,
+                  struct leaf *leaf) {
   const struct draft *draft = tensors ? tensors->draft : NULL;
   if (!draft || draft->failure != COORD_OK || !draft->complete || draft->segment_count != 1)
     return false;
@@ -106,33 +106,33 @@ bool cargo_peek(const coord_value *tensors, bool written, struct last_seen *last
   return true;
 }
 
-coord_status cargo_open(struct cargo *cargo, const coord_value *tensors, bool written) {
+coord_status payload_open(struct payload *payload, const coord_value *tensors, bool written) {
   coord_item item;
   struct segment where;
   TRY(reader_next(&(coord_reader){tensors, 0}, &item, &where));
   if (item.type == COORD_TYPE_TENSOR && !item.device && (where.writable || !written)) {
-    open_lone(cargo, &item, where.owner);
+    open_lone(payload, &item, where.owner);
     return COORD_OK;
   }
   if (written)
     TRY(value_check_tensors(tensors));
-  TRY(coord_value_new(&cargo->held));
-  TRY(coord_value_add_value(cargo->held, tensors));
-  TRY(values_zip(cargo->held, cargo->held, add_leaf, cargo));
-  return sign(&(coord_reader){cargo->held, 0}, &cargo->signature);
+  TRY(coord_value_new(&payload->held));
+  TRY(coord_value_add_value(payload->held, tensors));
+  TRY(values_zip(payload->held, payload->held, add_leaf, payload));
+  return sign(&(coord_reader){payload->held, 0}, &payload->signature);
 }
 
-void cargo_close(struct cargo *cargo) {
-  if (cargo->held) {
-    blob_drop(cargo->staged);
-    free(cargo->returns);
-    for (struct repeat *repeat; (repeat = cargo->repeats); free(repeat))
-      cargo->repeats = repeat->next;
-    free(cargo->leaves);
-    coord_value_free(cargo->held);
+void payload_close(struct payload *payload) {
+  if (payload->held) {
+    blob_drop(payload->staged);
+    free(payload->returns);
+    for (struct repeat *repeat; (repeat = payload->repeats); free(repeat))
+      payload->repeats = repeat->next;
+    free(payload->leaves);
+    coord_value_free(payload->held);
   }
-  blob_drop(cargo->owner);
-  memset(cargo, 0, offsetof(struct cargo, dims));
+  blob_drop(payload->owner);
+  memset(payload, 0, offsetof(struct payload, dims));
 }
 
 static int order_of(uint64_t a, uint64_t b) {
@@ -156,61 +156,61 @@ static int by_start(const void *left, const void *right) {
   return order_of(((const struct leaf *)left)->start, ((const struct leaf *)right)->start);
 }
 
-static coord_status set_aside(struct cargo *cargo, struct leaf *leaf) {
+static coord_status set_aside(struct payload *payload, struct leaf *leaf) {
   struct repeat *repeat = malloc(sizeof *repeat + leaf->size);
   if (!repeat)
     return FAIL_MEMORY();
-  *repeat = (struct repeat){cargo->repeats, leaf->data, leaf->size};
-  cargo->repeats = repeat;
+  *repeat = (struct repeat){payload->repeats, leaf->data, leaf->size};
+  payload->repeats = repeat;
   leaf->data = repeat->data;
   return COORD_OK;
 }
 
-coord_status cargo_set_repeats_aside(struct cargo *cargo) {
-  struct leaf *leaves = cargo->leaves;
-  if (cargo->count < 2)
+coord_status payload_set_repeats_aside(struct payload *payload) {
+  struct leaf *leaves = payload->leaves;
+  if (payload->count < 2)
     return COORD_OK;
-  qsort(leaves, cargo->count, sizeof *leaves, by_memory);
-  for (uint32_t i = cargo->count - 1; i; i--)
+  qsort(leaves, payload->count, sizeof *leaves, by_memory);
+  for (uint32_t i = payload->count - 1; i; i--)
     if (leaves[i].data == leaves[i - 1].data && !leaves[i].device)
-      TRY(set_aside(cargo, &leaves[i]));
-  qsort(leaves, cargo->count, sizeof *leaves, by_start);
+      TRY(set_aside(payload, &leaves[i]));
+  qsort(leaves, payload->count, sizeof *leaves, by_start);
   return COORD_OK;
 }
 
-void cargo_arrange(struct cargo *cargo) {
-  struct leaf *leaves = cargo->leaves;
+void payload_arrange(struct payload *payload) {
+  struct leaf *leaves = payload->leaves;
   uint32_t kept = 1;
-  if (cargo->count < 2)
+  if (payload->count < 2)
     return;
-  qsort(leaves, cargo->count, sizeof *leaves, by_memory);
-  for (uint32_t i = 1; i < cargo->count; i++) {
+  qsort(leaves, payload->count, sizeof *leaves, by_memory);
+  for (uint32_t i = 1; i < payload->count; i++) {
     const struct leaf *last = &leaves[kept - 1];
     if (leaves[i].data == last->data && leaves[i].size == last->size)
-      cargo->signature += signature_with(signature_with(0, last->start), leaves[i].start);
+      payload->signature += signature_with(signature_with(0, last->start), leaves[i].start);
     else
       leaves[kept++] = leaves[i];
   }
-  cargo->count = kept;
+  payload->count = kept;
   qsort(leaves, kept, sizeof *leaves, by_dtype);
-  cargo->size = 0;
-  for (uint32_t i = 0; i < kept; cargo->size += leaves[i++].size)
-    leaves[i].start = cargo->size;
+  payload->size = 0;
+  for (uint32_t i = 0; i < kept; payload->size += leaves[i++].size)
+    leaves[i].start = payload->size;
 }
 
-const struct leaf *cargo_leaf(const struct cargo *cargo, uint64_t offset) {
+const struct leaf *payload_leaf(const struct payload *payload, uint64_t offset) {
   uint32_t low = 0;
-  uint32_t high = cargo->count;
+  uint32_t high = payload->count;
   while (high - low > 1) {
     uint32_t middle = low + (high - low) / 2;
-    *(cargo->leaves[middle].start <= offset ? &low : &high) = middle;
+    *(payload->leaves[middle].start <= offset ? &low : &high) = middle;
   }
-  return &cargo->leaves[low];
+  return &payload->leaves[low];
 }
 
-static void move(const struct cargo *cargo, uint64_t offset, uint64_t size, char *to,
+static void move(const struct payload *payload, uint64_t offset, uint64_t size, char *to,
                  const char *from) {
-  const struct leaf *leaf = size ? cargo_leaf(cargo, offset) : NULL;
+  const struct leaf *leaf = size ? payload_leaf(payload, offset) : NULL;
   for (uint64_t done = 0; done < size; leaf++) {
     uint64_t within = offset + done - leaf->start;
     uint64_t part = leaf->size - within < size - done ? leaf->size - within : size - done;
@@ -222,19 +222,21 @@ static void move(const struct cargo *cargo, uint64_t offset, uint64_t size, char
   }
 }
 
-void cargo_read(const struct cargo *cargo, uint64_t offset, uint64_t size, char *to) {
-  move(cargo, offset, size, to, NULL);
+void payload_read(const struct payload *payload, uint64_t offset, uint64_t size, char *to) {
+  move(payload, offset, size, to, NULL);
 }
 
-void cargo_write(const struct cargo *cargo, uint64_t offset, uint64_t size, const char *from) {
-  move(cargo, offset, size, NULL, from);
+void payload_write(const struct payload *payload, uint64_t offset, uint64_t size,
+                   const char *from) {
+  move(payload, offset, size, NULL, from);
 }
 
-static coord_status write_outline(const struct cargo *cargo, coord_value *outline) {
+static coord_status write_outline(const struct payload *payload, coord_value *outline) {
   char text[SHAPE_TEXT_MAX];
-  coord_reader reader = {cargo->held, 0};
-  if (!cargo->held)
-    return value_add_text(outline, shape_text(cargo->lone.dtype, cargo->dims, cargo->shape, text));
+  coord_reader reader = {payload->held, 0};
+  if (!payload->held)
+    return value_add_text(outline,
+                          shape_text(payload->lone.dtype, payload->dims, payload->shape, text));
   while (!outline->draft->complete) {
     coord_item item;
     coord_reader before = reader;
@@ -251,11 +253,11 @@ static coord_status write_outline(const struct cargo *cargo, coord_value *outlin
   return COORD_OK;
 }
 
-coord_status cargo_outline(const struct cargo *cargo, coord_value *outline) {
+coord_status payload_outline(const struct payload *payload, coord_value *outline) {
   coord_value written;
   struct draft draft;
   value_begin(&written, &draft);
-  coord_status status = write_outline(cargo, &written);
+  coord_status status = write_outline(payload, &written);
   if (status == COORD_OK)
     status = value_keep(outline, &written);
   value_drop(&written);

@@ -25,12 +25,12 @@ struct repeat {
   char data[];
 };
 
-struct cargo {
+struct payload {
   struct leaf *leaves; /* none of them is empty */
   uint32_t count, capacity;
   uint64_t size, signature;
   coord_value *held; /* unless it is a lone tensor, which needs only the rest */
-  bool far;          /* some leaves are on a GPU */
+  bool on_device;    /* some leaves are on a GPU */
   uint32_t return_count;
   struct move *returns; /* from `staged` back to the GPU */
   struct blob *staged;
@@ -41,11 +41,11 @@ struct cargo {
   uint64_t shape[COORD_MAX_DIMS];
 };
 
-/* INVALID unless the value holds only tensors, and writable ones if it is `written`. The cargo is
+/* INVALID unless the value holds only tensors, and writable ones if it is `written`. The payload is
  * to be closed whatever this returns. */
-coord_status cargo_open(struct cargo *cargo, const coord_value *tensors, bool written);
+coord_status payload_open(struct payload *payload, const coord_value *tensors, bool written);
 
-void cargo_close(struct cargo *cargo);
+void payload_close(struct payload *payload);
 
 /* How the last tensor that was peeked at was written. A loop gives the same one again and again,
  * and comparing costs a tenth of reading. It is empty when zeroed. */
@@ -57,16 +57,16 @@ struct last_seen {
 };
 
 /* Whether it is a lone tensor on the host that fits a frame, and is not empty. If so, this gives
- * the leaf that its cargo would have, and in `last` the signature. It holds nothing. */
-bool cargo_peek(const coord_value *tensors, bool written, struct last_seen *last,
-                struct leaf *leaf);
+ * the leaf that its payload would have, and in `last` the signature. It holds nothing. */
+bool payload_peek(const coord_value *tensors, bool written, struct last_seen *last,
+                  struct leaf *leaf);
 
 /* For a reduction: puts the tensors of each dtype together, and takes one that comes twice once. */
-void cargo_arrange(struct cargo *cargo);
+void payload_arrange(struct payload *payload);
 
 /* For tensors that are overwritten: one that comes twice on the host is written in its first place
- * only, and `cargo_deliver` checks that the same came for the other. */
-coord_status cargo_set_repeats_aside(struct cargo *cargo);
+ * only, and `payload_deliver` checks that the same came for the other. */
+coord_status payload_set_repeats_aside(struct payload *payload);
 
 /* Adds a number to what a signature covers. */
 static inline uint64_t signature_with(uint64_t signature, uint64_t number) {
@@ -76,19 +76,19 @@ static inline uint64_t signature_with(uint64_t signature, uint64_t number) {
 }
 
 /* The leaf that has the byte at `offset`. */
-const struct leaf *cargo_leaf(const struct cargo *cargo, uint64_t offset);
+const struct leaf *payload_leaf(const struct payload *payload, uint64_t offset);
 
-/* These three are for a cargo that is not far. */
-void cargo_read(const struct cargo *cargo, uint64_t offset, uint64_t size, char *to);
-void cargo_write(const struct cargo *cargo, uint64_t offset, uint64_t size, const char *from);
+/* These three are for a payload that is not far. */
+void payload_read(const struct payload *payload, uint64_t offset, uint64_t size, char *to);
+void payload_write(const struct payload *payload, uint64_t offset, uint64_t size, const char *from);
 
 /* All the bytes, if they lie in a row; or NULL. */
-static inline const char *cargo_whole(const struct cargo *cargo) {
-  return cargo->count == 1 ? cargo->leaves[0].data : NULL;
+static inline const char *payload_whole(const struct payload *payload) {
+  return payload->count == 1 ? payload->leaves[0].data : NULL;
 }
 
 /* Keeps the outline in `outline`. */
-coord_status cargo_outline(const struct cargo *cargo, coord_value *outline);
+coord_status payload_outline(const struct payload *payload, coord_value *outline);
 
 /* Sets the thread's message to "A TENSORS, and B TENSORS", and where in them they differ. Returns
  * whether they are alike. */
@@ -102,24 +102,25 @@ static inline struct span leaf_span(const struct leaf *leaf) {
 }
 
 /* Whether all of it is on GPUs, and each of so many parts is worth keeping there. */
-bool cargo_is_for_cards(const struct cargo *cargo, uint32_t parts);
+bool payload_suits_gpu_collective(const struct payload *payload, uint32_t parts);
 
 /* Has host memory stand in for the leaves that are on a GPU, with a copy of those in the range. */
-coord_status cargo_stage(struct cargo *cargo, struct driver *driver, uint64_t start, uint64_t end,
-                         bool written);
+coord_status payload_stage(struct payload *payload, struct driver *driver, uint64_t start,
+                           uint64_t end, bool written);
 
 /* The call has succeeded: what it has written in that memory reaches the caller's tensors. */
-coord_status cargo_deliver(const struct cargo *cargo);
+coord_status payload_deliver(const struct payload *payload);
 
 /* As much of the range as lies in its first leaf. */
-struct leaf cargo_part(const struct cargo *cargo, uint64_t start, uint64_t end);
+struct leaf payload_part(const struct payload *payload, uint64_t start, uint64_t end);
 
 /* Writes a range as a list of its parts, wherever they lie; and fills a range from such a list. */
-coord_status cargo_list(const struct cargo *cargo, uint64_t start, uint64_t end, coord_value *list);
-coord_status cargo_unlist(const struct cargo *cargo, uint64_t start, uint64_t end,
-                          const coord_value *list);
+coord_status payload_list(const struct payload *payload, uint64_t start, uint64_t end,
+                          coord_value *list);
+coord_status payload_unlist(const struct payload *payload, uint64_t start, uint64_t end,
+                            const coord_value *list);
 
 /* Reads the item of such a list that stands for `part`. */
-coord_status cargo_next_listed(coord_reader *reader, const struct leaf *part, struct span *span);
+coord_status payload_next_listed(coord_reader *reader, const struct leaf *part, struct span *span);
 
 #endif

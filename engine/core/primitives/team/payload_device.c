@@ -1,4 +1,5 @@
-/* Cargo that lies on a GPU: staged for the paths that need host memory, or listed for the rest. */
+/* Payload that lies on a GPU: staged for the paths that need host memory, or listed for the rest.
+ */
 #include "base/error.h"
 #include "base/overlap.h"
 #include "core/gpu/path.h"
@@ -6,64 +7,65 @@
 
 #include <stdlib.h>
 
-bool cargo_is_for_cards(const struct cargo *cargo, uint32_t parts) {
-  if (cargo->size / parts < WORTH_EXPORTING)
+bool payload_suits_gpu_collective(const struct payload *payload, uint32_t parts) {
+  if (payload->size / parts < WORTH_EXPORTING)
     return false;
-  for (uint32_t i = 0; i < cargo->count; i++)
-    if (!cargo->leaves[i].device)
+  for (uint32_t i = 0; i < payload->count; i++)
+    if (!payload->leaves[i].device)
       return false;
   return true;
 }
 
-static coord_status download(const struct cargo *cargo, uint64_t start, uint64_t end) {
+static coord_status download(const struct payload *payload, uint64_t start, uint64_t end) {
   uint32_t count = 0;
   uint64_t bytes = 0;
-  for (uint32_t i = 0; i < cargo->count; i++) {
-    const struct leaf *leaf = &cargo->leaves[i];
+  for (uint32_t i = 0; i < payload->count; i++) {
+    const struct leaf *leaf = &payload->leaves[i];
     if (!leaf->device || leaf->start < start || leaf->start >= end)
       continue;
-    cargo->returns[count++] = (struct move){span_at(span_over(NULL, cargo->staged), leaf->start),
-                                            leaf_span(leaf), leaf->size};
+    payload->returns[count++] = (struct move){
+        span_at(span_over(NULL, payload->staged), leaf->start), leaf_span(leaf), leaf->size};
     bytes += leaf->size;
   }
-  TRY(spans_copy(cargo->returns, count));
+  TRY(spans_copy(payload->returns, count));
   device_tally.sent[COORD_PATH_STAGED] += bytes;
   return COORD_OK;
 }
 
-coord_status cargo_stage(struct cargo *cargo, struct driver *driver, uint64_t start, uint64_t end,
-                         bool written) {
-  if (!cargo->far)
+coord_status payload_stage(struct payload *payload, struct driver *driver, uint64_t start,
+                           uint64_t end, bool written) {
+  if (!payload->on_device)
     return COORD_OK;
-  if (!cargo->staged)
-    TRY(cargo->size > WORTH_PINNING ? driver->allocate(driver, cargo->size, false, &cargo->staged)
-                                    : blob_new(cargo->size, false, &cargo->staged));
-  if (!cargo->returns && !(cargo->returns = calloc(cargo->count, sizeof *cargo->returns)))
+  if (!payload->staged)
+    TRY(payload->size > WORTH_PINNING
+            ? driver->allocate(driver, payload->size, false, &payload->staged)
+            : blob_new(payload->size, false, &payload->staged));
+  if (!payload->returns && !(payload->returns = calloc(payload->count, sizeof *payload->returns)))
     return FAIL_MEMORY();
-  TRY(download(cargo, start, end));
-  for (struct leaf *leaf = cargo->leaves; leaf != cargo->leaves + cargo->count; leaf++) {
+  TRY(download(payload, start, end));
+  for (struct leaf *leaf = payload->leaves; leaf != payload->leaves + payload->count; leaf++) {
     if (!leaf->device)
       continue;
-    struct span host = span_at(span_over(NULL, cargo->staged), leaf->start);
+    struct span host = span_at(span_over(NULL, payload->staged), leaf->start);
     if (written)
-      cargo->returns[cargo->return_count++] = (struct move){leaf_span(leaf), host, leaf->size};
+      payload->returns[payload->return_count++] = (struct move){leaf_span(leaf), host, leaf->size};
     leaf->data = host.data;
     leaf->device = NULL;
   }
-  cargo->far = false;
+  payload->on_device = false;
   return COORD_OK;
 }
 
-coord_status cargo_deliver(const struct cargo *cargo) {
-  for (const struct repeat *repeat = cargo->repeats; repeat; repeat = repeat->next)
+coord_status payload_deliver(const struct payload *payload) {
+  for (const struct repeat *repeat = payload->repeats; repeat; repeat = repeat->next)
     TRY(repeat_check(repeat->tensor, repeat->data, repeat->size));
-  for (uint32_t i = 0; i < cargo->return_count; i++)
-    device_tally.received[COORD_PATH_STAGED] += cargo->returns[i].size;
-  return cargo->return_count ? spans_copy(cargo->returns, cargo->return_count) : COORD_OK;
+  for (uint32_t i = 0; i < payload->return_count; i++)
+    device_tally.received[COORD_PATH_STAGED] += payload->returns[i].size;
+  return payload->return_count ? spans_copy(payload->returns, payload->return_count) : COORD_OK;
 }
 
-struct leaf cargo_part(const struct cargo *cargo, uint64_t start, uint64_t end) {
-  struct leaf part = *cargo_leaf(cargo, start);
+struct leaf payload_part(const struct payload *payload, uint64_t start, uint64_t end) {
+  struct leaf part = *payload_leaf(payload, start);
   uint64_t within = start - part.start;
   part.data += within;
   part.start = start;
@@ -71,15 +73,16 @@ struct leaf cargo_part(const struct cargo *cargo, uint64_t start, uint64_t end) 
   return part;
 }
 
-static size_t count_parts(const struct cargo *cargo, uint64_t start, uint64_t end) {
-  return start < end ? (size_t)(cargo_leaf(cargo, end - 1) - cargo_leaf(cargo, start)) + 1 : 0;
+static size_t count_parts(const struct payload *payload, uint64_t start, uint64_t end) {
+  return start < end ? (size_t)(payload_leaf(payload, end - 1) - payload_leaf(payload, start)) + 1
+                     : 0;
 }
 
-coord_status cargo_list(const struct cargo *cargo, uint64_t start, uint64_t end,
-                        coord_value *list) {
-  TRY(coord_value_add_list(list, count_parts(cargo, start, end)));
+coord_status payload_list(const struct payload *payload, uint64_t start, uint64_t end,
+                          coord_value *list) {
+  TRY(coord_value_add_list(list, count_parts(payload, start, end)));
   while (start < end) {
-    struct leaf part = cargo_part(cargo, start, end);
+    struct leaf part = payload_part(payload, start, end);
     coord_item item = {.type = COORD_TYPE_TENSOR,
                        .data = part.data,
                        .size = part.size,
@@ -94,7 +97,7 @@ coord_status cargo_list(const struct cargo *cargo, uint64_t start, uint64_t end,
   return COORD_OK;
 }
 
-coord_status cargo_next_listed(coord_reader *reader, const struct leaf *part, struct span *span) {
+coord_status payload_next_listed(coord_reader *reader, const struct leaf *part, struct span *span) {
   coord_item item;
   TRY(coord_reader_next(reader, &item));
   if (item.type != COORD_TYPE_TENSOR || item.size != part->size)
@@ -105,18 +108,18 @@ coord_status cargo_next_listed(coord_reader *reader, const struct leaf *part, st
   return COORD_OK;
 }
 
-coord_status cargo_unlist(const struct cargo *cargo, uint64_t start, uint64_t end,
-                          const coord_value *list) {
+coord_status payload_unlist(const struct payload *payload, uint64_t start, uint64_t end,
+                            const coord_value *list) {
   coord_reader reader = {list, 0};
   coord_item item;
-  size_t count = count_parts(cargo, start, end);
+  size_t count = count_parts(payload, start, end);
   TRY(reader_expect(&reader, COORD_TYPE_LIST, &item));
   struct move *moves = calloc(count + 1, sizeof *moves);
   coord_status status = moves ? COORD_OK : FAIL_MEMORY();
   for (size_t i = 0; i < count && status == COORD_OK; start += moves[i++].size) {
-    struct leaf part = cargo_part(cargo, start, end);
+    struct leaf part = payload_part(payload, start, end);
     moves[i] = (struct move){.to = leaf_span(&part), .size = part.size};
-    status = cargo_next_listed(&reader, &part, &moves[i].from);
+    status = payload_next_listed(&reader, &part, &moves[i].from);
   }
   if (status == COORD_OK)
     status = spans_copy(moves, count);

@@ -1,17 +1,17 @@
 /* Collectives on large tensors, a *chunk* at a time and several chunks at once.
  *
- * A chunk goes up the levels of hierarchy.h and down again. On the way up a member *scatters* its range,
- * a slice to each lane of its circle, and combines the slices of its own lane into its range for
- * the next level. On the way down it *gathers* the finished slices. Each element is finished by one
- * member alone, so all have the same bits. A broadcast is the same, with slices that are empty but
- * for the root's; an allgather is a broadcast from each member in turn.
+ * A chunk goes up the levels of hierarchy.h and down again. On the way up a member *scatters* its
+ * range, a slice to each lane of its subgroup, and combines the slices of its own lane into its
+ * range for the next level. On the way down it *gathers* the finished slices. Each element is
+ * finished by one member alone, so all have the same bits. A broadcast is the same, with slices
+ * that are empty but for the root's; an allgather is a broadcast from each member in turn.
  *
  * Ranges lie in the member's window, where those who share memory with it read them. A chunk's part
  * of the window needs no release: what the member writes there next always follows a message that
  * each reader sends only when it has finished reading.
  *
- * A lone circle that shares memory reduces *in place*: each leaves its finished slice where it read
- * the others', and gathers with an empty piece. Half as many cache lines then change hands. */
+ * A lone subgroup that shares memory reduces *in place*: each leaves its finished slice where it
+ * read the others', and gathers with an empty piece. Half as many cache lines then change hands. */
 #include "core/primitives/team/member.h"
 
 #include <stdlib.h>
@@ -63,21 +63,22 @@ void pipeline_free(struct pipeline *pipeline) {
 }
 
 static coord_status make_pipeline(struct team *team) {
-  const struct plan *plan = team->lanes;
+  const struct hierarchy *hierarchy = team->lanes;
   struct driver *driver = team->client->endpoint->node->driver;
   struct pipeline made = {0};
   uint64_t area = CHUNK_BYTES;
   bool shared = false;
-  for (uint32_t at = 0; at < plan->count; at++) {
-    const struct level *level = &plan->levels[at];
+  for (uint32_t at = 0; at < hierarchy->count; at++) {
+    const struct level *level = &hierarchy->levels[at];
     made.area_at[at + 1] = made.area_at[at] + area;
     area = round_up(area / level->lanes, SLICE_STEP) + (uint64_t)SLICE_STEP * WIDEST_PARTIAL;
     for (uint32_t i = 0; i < level->size; i++) {
-      TRY(mate_reach(team, level->mates[i]));
-      shared |= level->mates[i]->near && level->mates[i]->node != team->client->endpoint->node->id;
+      TRY(peer_reach(team, level->peers[i]));
+      shared |= level->peers[i]->near && level->peers[i]->node != team->client->endpoint->node->id;
     }
   }
-  uint64_t size = FLIGHTS * (made.area_at[plan->count + 1] = made.area_at[plan->count] + area);
+  uint64_t size =
+      FLIGHTS * (made.area_at[hierarchy->count + 1] = made.area_at[hierarchy->count] + area);
   TRY(shared ? driver->allocate(driver, size, true, &made.window)
              : blob_new(size, false, &made.window));
   if (!(team->pipeline = malloc(sizeof made))) {
@@ -98,10 +99,10 @@ coord_status pipeline_begin(struct call *call) {
 /* A chunk is of one dtype, and in an allgather of one member's. */
 static void take_off(struct call *call, struct flight *flight) {
   const struct team *team = call->team;
-  const struct cargo *cargo = &call->cargo;
+  const struct payload *payload = &call->payload;
   struct pipeline *pipeline = team->pipeline;
   uint64_t offset = pipeline->offset;
-  uint64_t end = cargo->size;
+  uint64_t end = payload->size;
   char *areas = pipeline->window->data +
                 pipeline->chunks % FLIGHTS * pipeline->area_at[team->lanes->count + 1];
   *flight = (struct flight){.active = true,
@@ -112,16 +113,16 @@ static void take_off(struct call *call, struct flight *flight) {
                             .partial = 1,
                             .areas = areas};
   if (call->op->code == OP_TEAM_ALLGATHER) {
-    uint64_t own = cargo->size / team->size;
+    uint64_t own = payload->size / team->size;
     flight->holds = offset / own == team->rank;
     end = (offset / own + 1) * own;
   } else if (call->op->code == OP_TEAM_ALLREDUCE) {
-    const struct leaf *leaf = cargo_leaf(cargo, offset);
+    const struct leaf *leaf = payload_leaf(payload, offset);
     flight->holds = true;
     flight->dtype = leaf->dtype;
     flight->element = coord_dtype_size(leaf->dtype);
     flight->partial = reduce_partial_size(leaf->dtype, call->reduction);
-    while (leaf < cargo->leaves + cargo->count && leaf->dtype == flight->dtype &&
+    while (leaf < payload->leaves + payload->count && leaf->dtype == flight->dtype &&
            leaf->start < offset + CHUNK_BYTES)
       leaf++;
     end = leaf[-1].start + leaf[-1].size;
@@ -155,8 +156,8 @@ static coord_status send_slices(struct call *call, const struct flight *flight, 
     if (lane == level->own)
       continue;
     if (at == 0)
-      cargo_read(&call->cargo, flight->offset + slice.start * width, size, data);
-    TRY(piece_send(call->team, level->mates[lane], flight_tag(call, flight, at), data, size,
+      payload_read(&call->payload, flight->offset + slice.start * width, size, data);
+    TRY(piece_send(call->team, level->peers[lane], flight_tag(call, flight, at), data, size,
                    call->team->pipeline->window));
   }
   return COORD_OK;
@@ -173,7 +174,7 @@ static bool can_reduce_in_place(const struct call *call, struct piece *const *pi
   bool can = writes_as_it_reduces(call) && level->size > 1;
   for (uint32_t i = 0; can && i < level->size; i++)
     can = !pieces[i] ||
-          (pieces[i]->blob && pieces[i]->blob == level->mates[i]->windows[FOR_COLLECTIVES]);
+          (pieces[i]->blob && pieces[i]->blob == level->peers[i]->windows[FOR_COLLECTIVES]);
   return can;
 }
 
@@ -183,7 +184,7 @@ static void reduce_slices(struct call *call, struct flight *flight, uint32_t at,
   const struct level *level = &call->team->lanes->levels[at];
   flight->in_place = can_reduce_in_place(call, pieces);
   char *out = flight->in_place ? (char *)pieces[!level->own]->data : area_of(call, flight, at + 1);
-  const void *sources[CIRCLE_MOST];
+  const void *sources[SUBGROUP_MOST];
   size_t width = at ? flight->partial : flight->element;
   struct reduction job = {flight->dtype, call->reduction, at != 0, !level->top, call->team->size,
                           slice.count,   level->size,     sources, NULL};
@@ -191,7 +192,7 @@ static void reduce_slices(struct call *call, struct flight *flight, uint32_t at,
     uint64_t within = (slice.start + done) * width;
     const char *own = area_of(call, flight, at) + within;
     if (at == 0) {
-      const struct leaf *leaf = cargo_leaf(&call->cargo, flight->offset + within);
+      const struct leaf *leaf = payload_leaf(&call->payload, flight->offset + within);
       uint64_t passed = flight->offset + within - leaf->start;
       uint64_t left = (leaf->size - passed) / width;
       left = left < BLOCK_BYTES / width ? left : BLOCK_BYTES / width;
@@ -203,7 +204,7 @@ static void reduce_slices(struct call *call, struct flight *flight, uint32_t at,
     job.out = out + done * (level->top ? flight->element : flight->partial);
     tensor_reduce(&job, reduce_best_path());
     if (writes_as_it_reduces(call))
-      cargo_write(&call->cargo, flight->offset + within, job.count * width, job.out);
+      payload_write(&call->payload, flight->offset + within, job.count * width, job.out);
     for (uint32_t i = 0; flight->in_place && i < level->size; i++)
       if (pieces[i] && sources[i] != job.out)
         memcpy((void *)sources[i], job.out, job.count * width);
@@ -227,7 +228,7 @@ static coord_status combine(struct call *call, struct flight *flight, uint32_t a
   if (reduces)
     reduce_slices(call, flight, at, slice, pieces);
   else if (flight->holds && at == 0)
-    cargo_read(&call->cargo, flight->offset + slice.start, size, out);
+    payload_read(&call->payload, flight->offset + slice.start, size, out);
   else if (flight->holds || found)
     memcpy(out, found ? found : area_of(call, flight, at) + slice.start, size);
   flight->holds |= found != NULL;
@@ -239,7 +240,7 @@ static coord_status send_result(struct call *call, const struct flight *flight, 
   uint64_t size = flight->in_place ? 0 : flight->counts[at + 1] * flight->element;
   for (uint32_t i = 0; i < level->size; i++)
     if (i != level->own)
-      TRY(piece_send(call->team, level->mates[i], flight_tag(call, flight, at),
+      TRY(piece_send(call->team, level->peers[i], flight_tag(call, flight, at),
                      area_of(call, flight, at + 1), size, call->team->pipeline->window));
   return COORD_OK;
 }
@@ -261,7 +262,7 @@ static coord_status assemble(struct call *call, const struct flight *flight, uin
     if (!pieces[lane] && writes_as_it_reduces(call))
       continue;
     if (at == 0)
-      cargo_write(&call->cargo, flight->offset + start, size, data);
+      payload_write(&call->payload, flight->offset + start, size, data);
     else
       memcpy(area_of(call, flight, at) + start, data, size);
   }
@@ -270,12 +271,12 @@ static coord_status assemble(struct call *call, const struct flight *flight, uin
 
 /* Takes the chunk through as many steps as it can. */
 static coord_status fly(struct call *call, struct flight *flight) {
-  const struct plan *plan = call->team->lanes;
-  struct piece *pieces[CIRCLE_MOST];
-  for (; flight->step < 2 * plan->count; flight->step++, flight->sent = false) {
-    bool rising = flight->step < plan->count;
-    uint32_t at = rising ? flight->step : 2 * plan->count - 1 - flight->step;
-    const struct level *level = &plan->levels[at];
+  const struct hierarchy *hierarchy = call->team->lanes;
+  struct piece *pieces[SUBGROUP_MOST];
+  for (; flight->step < 2 * hierarchy->count; flight->step++, flight->sent = false) {
+    bool rising = flight->step < hierarchy->count;
+    uint32_t at = rising ? flight->step : 2 * hierarchy->count - 1 - flight->step;
+    const struct level *level = &hierarchy->levels[at];
     bool has_lane = level->own < level->lanes;
     if (!flight->sent && (rising || has_lane))
       TRY((rising ? send_slices : send_result)(call, flight, at));
@@ -303,7 +304,7 @@ coord_status pipeline_advance(struct call *call, bool *finished) {
       TRY(fly(call, flight));
     *finished &= !flight->active;
   }
-  while (pipeline->offset < call->cargo.size) {
+  while (pipeline->offset < call->payload.size) {
     struct flight *flight = &pipeline->flights[pipeline->chunks % FLIGHTS];
     if (flight->active)
       break;

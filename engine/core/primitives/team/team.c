@@ -7,12 +7,12 @@
 
 #define DESTROYED "has been destroyed"
 
-static struct team *find_team(const coord_client *client, uint64_t lineup) {
+static struct team *find_team(const coord_client *client, uint64_t epoch) {
   struct team *first =
       TABLE_FIRST(&client->teams, struct team, entry); /* most often the only one */
-  if (!first || first->lineup == lineup)
+  if (!first || first->epoch == epoch)
     return first;
-  return TABLE_FIND(&client->teams, &lineup, sizeof lineup, struct team, entry);
+  return TABLE_FIND(&client->teams, &epoch, sizeof epoch, struct team, entry);
 }
 
 static struct team *find_open(coord_client *client, uint64_t object) {
@@ -27,17 +27,17 @@ struct team *team_of(const coord_object *handle) {
 }
 
 /* The state lasts from the hub's WIRE_FORMED, or from a message that overtakes that, to its
- * WIRE_DISBANDED. The hub tells of lineups in the order of their numbers, so a message for an
+ * WIRE_DISBANDED. The hub tells of epochs in the order of their numbers, so a message for an
  * unknown one that is not above the last is late. `found` is NULL for that. */
-static coord_status add_team(coord_client *client, uint64_t lineup, struct team **found) {
-  if ((*found = find_team(client, lineup)) || lineup <= client->last_lineup)
+static coord_status add_team(coord_client *client, uint64_t epoch, struct team **found) {
+  if ((*found = find_team(client, epoch)) || epoch <= client->last_epoch)
     return COORD_OK;
   struct team *team = calloc(1, sizeof *team);
   if (!team)
     return FAIL_MEMORY();
-  team->lineup = lineup;
+  team->epoch = epoch;
   team->client = client;
-  if (table_add(&client->teams, &team->entry, &team->lineup, sizeof lineup) != COORD_OK) {
+  if (table_add(&client->teams, &team->entry, &team->epoch, sizeof epoch) != COORD_OK) {
     free(team);
     return COORD_LIMIT;
   }
@@ -54,7 +54,7 @@ static void end_team(struct team *team, const char *why) {
   }
   timer_stop(&team->client->endpoint->node->timers, &team->review);
   collectives_free(team);
-  mates_free(team);
+  peers_free(team);
   message_drop(&team->failure);
   message_drop(&team->loss);
   team->loss.status = COORD_OK;
@@ -80,8 +80,8 @@ static void free_team(struct team *team, const char *why) {
 /* A member that answers the failure of a send or a recv by opening the team again has been told
  * that the team is broken, as has one whose collective failed. */
 static void note_reopening(struct team *team) {
-  TABLE_EACH (struct mate, mate, &team->mates, entry)
-    team->known_broken |= mate->post.failed;
+  TABLE_EACH (struct team_peer, peer, &team->peers, entry)
+    team->known_broken |= peer->p2p.failed;
 }
 
 static coord_status keep_counts(const struct team *team, coord_value *kept) {
@@ -89,8 +89,8 @@ static coord_status keep_counts(const struct team *team, coord_value *kept) {
   coord_value value;
   struct draft draft;
   coord_status status = COORD_OK;
-  TABLE_EACH (struct mate, mate, &team->mates, entry) {
-    struct send_count count = post_count(mate);
+  TABLE_EACH (struct team_peer, peer, &team->peers, entry) {
+    struct send_count count = p2p_count(peer);
     count.sent = team->known_broken ? 0 : count.sent;
     if (status == COORD_OK && (count.sent || count.taken))
       status = bytes_append(&counts, &count, sizeof count);
@@ -108,9 +108,9 @@ static void leave(struct team *team, const char *why) {
   struct message counts = {0};
   if (team->ended || !team->object)
     return;
-  TABLE_EACH (struct mate, mate, &team->mates, entry)
-    if (mate->post.used && !mate->near)
-      mate_tell(team, mate, WIRE_FAREWELL, 0);
+  TABLE_EACH (struct team_peer, peer, &team->peers, entry)
+    if (peer->p2p.used && !peer->near)
+      peer_tell(team, peer, WIRE_FAREWELL, 0);
   if (keep_counts(team, &counts.value[1]) == COORD_OK)
     team_note(team, NOTE_LEFT, team->finished, &counts);
   else
@@ -140,34 +140,34 @@ void teams_report(coord_client *client) {
 static void write_count(coord_value *map, const struct team *team, const char *way, uint32_t from,
                         uint32_t to, int64_t count) {
   char key[64];
-  (void)snprintf(key, sizeof key, "%s %" PRIu64 ":%" PRIu32 ":%" PRIu32, way, team->lineup, from,
+  (void)snprintf(key, sizeof key, "%s %" PRIu64 ":%" PRIu32 ":%" PRIu32, way, team->epoch, from,
                  to);
   (void)value_add_text(map, key);
   (void)coord_value_add_int(map, count);
 }
 
 coord_status teams_write_traffic(const coord_client *client, coord_value *map) {
-  size_t mates = 0;
+  size_t peers = 0;
   TABLE_EACH (struct team, team, &client->teams, entry)
-    mates += table_count(&team->mates);
-  TRY(coord_value_add_map(map, 2 * mates));
+    peers += table_count(&team->peers);
+  TRY(coord_value_add_map(map, 2 * peers));
   TABLE_EACH (struct team, team, &client->teams, entry) {
-    TABLE_EACH (struct mate, mate, &team->mates, entry) {
-      write_count(map, team, "sent", team->rank, mate->rank, mate->sent);
-      write_count(map, team, "received", mate->rank, team->rank, mate->received);
+    TABLE_EACH (struct team_peer, peer, &team->peers, entry) {
+      write_count(map, team, "sent", team->rank, peer->rank, peer->sent);
+      write_count(map, team, "received", peer->rank, team->rank, peer->received);
     }
   }
   return COORD_OK;
 }
 
 static coord_status begin(coord_op *op, const struct message *reply) {
-  struct team *team = find_team(op->client, (uint64_t)reply->word[OPENED_LINEUP]);
+  struct team *team = find_team(op->client, (uint64_t)reply->word[OPENED_EPOCH]);
   struct team *earlier = find_open(op->client, reply->object);
   if (!team)
     return FAIL(COORD_INVALID, "the coordinator has not told of the team that it opened");
   op->object->id = reply->object;
-  op->object->seat = (unsigned)reply->word[OPENED_RANK];
-  op->object->seats = (unsigned)reply->word[OPENED_SIZE];
+  op->object->slot = (unsigned)reply->word[OPENED_RANK];
+  op->object->slots = (unsigned)reply->word[OPENED_SIZE];
   if (earlier)
     note_reopening(earlier);
   if (team->object)
@@ -177,8 +177,8 @@ static coord_status begin(coord_op *op, const struct message *reply) {
     forget_open(earlier);
   }
   team->object = reply->object;
-  team->rank = op->object->seat;
-  team->size = op->object->seats;
+  team->rank = op->object->slot;
+  team->size = op->object->slots;
   coord_status status =
       table_add(&op->client->open_teams, &team->by_object, &team->object, sizeof team->object);
   team->object = status == COORD_OK ? team->object : 0;
@@ -287,8 +287,8 @@ static void begin_leaving(struct team *team, coord_op *op) {
 coord_status team_begin(coord_op *op, const coord_arg *args) {
   struct team *team = team_of(op->object);
   if (op->code == OP_TEAM_RANK || op->code == OP_TEAM_SIZE) {
-    op->result.word[0] = op->code == OP_TEAM_RANK ? (team ? team->rank : op->object->seat)
-                                                  : (team ? team->size : op->object->seats);
+    op->result.word[0] = op->code == OP_TEAM_RANK ? (team ? team->rank : op->object->slot)
+                                                  : (team ? team->size : op->object->slots);
     op_complete(op, COORD_OK);
     return COORD_OK;
   }
@@ -306,34 +306,34 @@ coord_status team_begin(coord_op *op, const coord_arg *args) {
   if (op->flags & FLAG_STOPPED)
     return FAIL(COORD_STOPPED, "%s is being stopped, and can no longer %s", op->client->name,
                 operations[op->code].public.verb);
-  return is_collective(op->code) ? collective_begin(team, op, args) : post_begin(team, op, args);
+  return is_collective(op->code) ? collective_begin(team, op, args) : p2p_begin(team, op, args);
 }
 
-int64_t team_next_collective(const coord_op *op, uint64_t *lineup) {
+int64_t team_next_collective(const coord_op *op, uint64_t *epoch) {
   const struct team *team = is_collective(op->code) ? team_of(op->object) : NULL;
   if (!team)
     return 0;
-  *lineup = team->lineup;
+  *epoch = team->epoch;
   return team->called + 1;
 }
 
 uint32_t team_partner(const coord_op *op) {
   const struct call *call = op->code == OP_TEAM_SEND || op->code == OP_TEAM_RECV ? op->state : NULL;
-  return call && call->mate && call->mate->node ? call->mate->worker + 1 : 0;
+  return call && call->peer && call->peer->node ? call->peer->worker + 1 : 0;
 }
 
-static coord_status take_piece(struct team *team, struct mate *mate,
+static coord_status take_piece(struct team *team, struct team_peer *peer,
                                const struct message *message) {
   struct piece lent;
-  TRY(mate_unwrap(mate, message, &lent));
+  TRY(peer_unwrap(peer, message, &lent));
   if (message->word[WIRE_KIND] & WIRE_MARKED)
-    mate_tell(team, mate, WIRE_PIECE_HEARD, 0);
-  list_append(&mate->pieces, &lent.node);
+    peer_tell(team, peer, WIRE_PIECE_HEARD, 0);
+  list_append(&peer->pieces, &lent.node);
   collectives_advance(team);
   if (!list_linked(&lent.node))
     return COORD_OK;
   list_remove(&lent.node);
-  return piece_keep(&lent, &mate->pieces);
+  return piece_keep(&lent, &peer->pieces);
 }
 
 /* A recv that waits for the receiver of the lost send may be waiting for the answer to it. */
@@ -341,11 +341,11 @@ static coord_status keep_loss(struct team *team, const struct message *loss) {
   if (team->loss.status == COORD_OK)
     TRY(message_keep(&team->loss, loss));
   team->loss.word[LOSS_NUMBER] = loss->word[LOSS_NUMBER];
-  struct mate *mate = mate_known(team, loss->word[LOSS_RECEIVER_RANK]);
-  struct call *recv = mate ? LIST_HEAD_OF(&mate->post.recvs, struct call, in_turn) : NULL;
+  struct team_peer *peer = peer_known(team, loss->word[LOSS_RECEIVER_RANK]);
+  struct call *recv = peer ? LIST_HEAD_OF(&peer->p2p.recvs, struct call, in_turn) : NULL;
   if (recv) {
     raise_loss(recv->op, take_loss(team));
-    post_advance(team, mate);
+    p2p_advance(team, peer);
   }
   return COORD_OK;
 }
@@ -355,7 +355,7 @@ static coord_status take_notice(struct team *team, enum wire_kind kind,
   if (notice->from != HUB_ID)
     return FAIL(COORD_INVALID, "it sent a team a message that only the coordinator may");
   if (kind == WIRE_FORMED)
-    team->client->last_lineup = team->lineup;
+    team->client->last_epoch = team->epoch;
   else if (kind == WIRE_DISBANDED)
     free_team(team, DESTROYED);
   else if (team->object && !team->ended)
@@ -366,7 +366,7 @@ static coord_status take_notice(struct team *team, enum wire_kind kind,
 coord_status team_receive(coord_client *client, const struct message *message) {
   enum wire_kind kind = (enum wire_kind)(message->word[WIRE_KIND] & WIRE_KINDS);
   struct team *team = NULL;
-  struct mate *mate = NULL;
+  struct team_peer *peer = NULL;
   TRY(add_team(client, message->object, &team));
   if (team && kind >= WIRE_FORMED)
     return take_notice(team, kind, message);
@@ -374,21 +374,21 @@ coord_status team_receive(coord_client *client, const struct message *message) {
     return COORD_OK;
   if (!team->object)
     team->rank = (uint32_t)(message->word[WIRE_KIND] >> WIRE_RANK_SHIFT);
-  TRY(mate_find(team, (uint32_t)message->id, &mate));
-  mate->received++;
-  if (!mate->reached) {
-    mate->node = message->from;
-    mate->worker = (uint32_t)(message->id >> 32);
-    mate->flags = message->flags & FLAG_DIRECT;
-    TRY(mate_reach(team, mate));
+  TRY(peer_find(team, (uint32_t)message->id, &peer));
+  peer->received++;
+  if (!peer->reached) {
+    peer->node = message->from;
+    peer->worker = (uint32_t)(message->id >> 32);
+    peer->flags = message->flags & FLAG_DIRECT;
+    TRY(peer_reach(team, peer));
   }
   if (kind == WIRE_PIECE)
-    return take_piece(team, mate, message);
+    return take_piece(team, peer, message);
   if (kind != WIRE_PIECE_HEARD)
-    return post_receive(team, mate, message);
-  mate->confirmed = true;
-  team->unheard -= mate->unheard > 0;
-  mate->unheard -= mate->unheard > 0;
+    return p2p_receive(team, peer, message);
+  peer->confirmed = true;
+  team->unheard -= peer->unheard > 0;
+  peer->unheard -= peer->unheard > 0;
   collectives_advance(team);
   return COORD_OK;
 }
@@ -400,21 +400,21 @@ enum readiness team_destination(coord_client *client, const struct message *mess
   if (!team || team->ended)
     return READY_NEVER;
   if (kind == WIRE_PIECE)
-    return cards_destination(team, message, op, list);
-  const struct mate *mate = mate_known(team, (uint32_t)message->id);
-  return kind == WIRE_WHOLE && mate ? post_destination(mate, message, op, list) : READY_NEVER;
+    return gpu_collective_destination(team, message, op, list);
+  const struct team_peer *peer = peer_known(team, (uint32_t)message->id);
+  return kind == WIRE_WHOLE && peer ? p2p_destination(peer, message, op, list) : READY_NEVER;
 }
 
 void teams_unlinked(coord_client *client, uint64_t node) {
   TABLE_EACH (struct team, team, &client->teams, entry) {
-    TABLE_EACH (struct mate, mate, &team->mates, entry) {
-      if (mate->node != node)
+    TABLE_EACH (struct team_peer, peer, &team->peers, entry) {
+      if (peer->node != node)
         continue;
-      mate->cut = mate->reached = true;
-      team->unheard -= mate->unheard;
-      mate->unheard = 0;
-      calls_reconsider(mate);
-      post_advance(team, mate);
+      peer->cut = peer->reached = true;
+      team->unheard -= peer->unheard;
+      peer->unheard = 0;
+      calls_reconsider(peer);
+      p2p_advance(team, peer);
     }
     collectives_advance(team);
   }

@@ -6,7 +6,7 @@
  *
  *     hub.h      the hub's part: members, losses, and who is missing
  *     losses.c      its part in sends that were not received
- *     member.h      a member's state, its mates and its calls
+ *     member.h      a member's state, its peers and its calls
  *     payload.h       a call's tensors
  *     hierarchy.h        who works with whom
  *     collective.c  the agreement, which also carries tensors that are small
@@ -31,9 +31,9 @@ coord_status team_title(const coord_client *client, const coord_arg *selector,
 /* Starts any other operation of a team. */
 coord_status team_begin(coord_op *op, const coord_arg *args);
 
-/* For a trace. The number that an operation is about to have in its lineup, or 0 if it is no
+/* For a trace. The number that an operation is about to have in its epoch, or 0 if it is no
  * collective; and 1 + the worker at the other end of one that is under way, or 0. */
-int64_t team_next_collective(const coord_op *op, uint64_t *lineup);
+int64_t team_next_collective(const coord_op *op, uint64_t *epoch);
 uint32_t team_partner(const coord_op *op);
 
 /* NULL if the team has been destroyed. */

@@ -1,6 +1,6 @@
-/* MSG_TEAM: what the members of a lineup send each other.
+/* MSG_TEAM: what the members of an epoch send each other.
  *
- * `object` is the lineup, and `id` the sender's worker above its rank. Bytes travel in value[0], as
+ * `object` is the epoch, and `id` the sender's worker above its rank. Bytes travel in value[0], as
  * they are; or, between members that share memory, they stay in a *window*, a block that the sender
  * writes again and again, and the message says where. value[1] brings the window the first time. */
 #ifndef CORE_PRIMITIVES_TEAM_WIRE_H
@@ -16,18 +16,18 @@ enum {
 };
 
 enum wire_kind {
-  WIRE_PIECE,        /* of a collective */
-  WIRE_PIECE_HEARD,  /* one that was marked has arrived */
-  WIRE_FIRST,        /* part of a send; value[2] is its outline, if that has changed */
-  WIRE_NEXT,         /* a further part */
-  WIRE_WHOLE,        /* all of a send from a GPU, as `cargo_list` has it; value[1] is its outline */
-  WIRE_RECALLED,     /* the send was withdrawn, and no more of it will come */
-  WIRE_PARTS_HEARD,  /* WIRE_TAG marked parts have been taken */
-  WIRE_FAREWELL,     /* the sender has left, and nothing of its is still on the way */
-  WIRE_FORMED,       /* from the hub, as are the next two: the receiver is in this new lineup */
-  WIRE_DISBANDED,    /* the hub has freed the lineup */
-  WIRE_LOST,         /* a send was lost: see losses.c */
-  WIRE_KINDS = 0xff, /* the mask */
+  WIRE_PIECE,       /* of a collective */
+  WIRE_PIECE_HEARD, /* one that was marked has arrived */
+  WIRE_FIRST,       /* part of a send; value[2] is its outline, if that has changed */
+  WIRE_NEXT,        /* a further part */
+  WIRE_WHOLE,    /* all of a send from a GPU, as `payload_list` has it; value[1] is its outline */
+  WIRE_RECALLED, /* the send was withdrawn, and no more of it will come */
+  WIRE_PARTS_HEARD,   /* WIRE_TAG marked parts have been taken */
+  WIRE_FAREWELL,      /* the sender has left, and nothing of its is still on the way */
+  WIRE_FORMED,        /* from the hub, as are the next two: the receiver is in this new epoch */
+  WIRE_DISBANDED,     /* the hub has freed the epoch */
+  WIRE_LOST,          /* a send was lost: see losses.c */
+  WIRE_KINDS = 0xff,  /* the mask */
   WIRE_MARKED = 0x100 /* the sender wants to hear that this has arrived */
 };
 
