@@ -1,5 +1,7 @@
-/* The table of operations, for language bindings. A binding converts its arguments as the table
- * says, starts the operation, and converts the results back; it needs no code for any one of them.
+/* The table of operations, and the rest of what a language binding needs. A binding converts its
+ * arguments as the table says, starts the operation, and converts the results back, so it needs no
+ * code for any one operation.
+ *
  * This header is not public: it may change in any release. Programs use <coord/coord.h>. */
 #ifndef COORD_BIND_H
 #define COORD_BIND_H
@@ -37,8 +39,8 @@ typedef struct coord_param {
 /* What would be lost if nobody looked at an operation's outcome. */
 typedef enum coord_effect {
   COORD_EFFECT_NONE = 0,
-  COORD_EFFECT_WRITES = 1, /* that it has failed */
-  COORD_EFFECT_TAKES = 2   /* the item, or the flags, that it has taken */
+  COORD_EFFECT_WRITES = 1, /* its failure would be lost */
+  COORD_EFFECT_TAKES = 2   /* the item or the flags that it has taken would be lost */
 } coord_effect;
 
 typedef struct coord_operation {
@@ -63,12 +65,12 @@ typedef struct coord_arg {
   size_t size; /* of the text */
 } coord_arg;
 
-/* The operations in turn; NULL past the last. */
+/* Returns the static table entry at `index`, or NULL past the last. */
 COORD_API const coord_operation *coord_operation_at(size_t index);
 
 /* What the caller does until the operation is complete. */
 typedef enum coord_caller {
-  COORD_CALLER_WAITS = 0, /* while other code of the client's may run */
+  COORD_CALLER_WAITS = 0, /* it waits, but other code of the client's may run */
   /* It runs no code until the operation is complete, or another of the client's is. A call may then
    * read its GPU tensors where they lie. */
   COORD_CALLER_BLOCKS = 1,
@@ -85,31 +87,37 @@ typedef struct coord_start {
   coord_caller caller;
 } coord_start;
 
+/* Starts an operation, which the caller frees with coord_op_free. Fails with INVALID or LIMIT for
+ * its arguments, and with CLOSED if the client has ended. Any later failure is the operation's
+ * outcome. */
 COORD_API coord_status coord_op_start(coord_client *client, const coord_start *start,
                                       coord_op **op);
 
-/* Follows the start of an operation whose caller goes on. If that is a write, and as much is kept
- * for resending as may be, this waits until there is room or some operation of the client
- * completes. False if the time ran out first. */
+/* Applies back-pressure after the start of an asynchronous operation. If that is a write and the
+ * buffers for resending are full, this waits until there is room or some operation of the client
+ * completes. Returns false if `timeout` ran out first. */
 COORD_API bool coord_op_await_room(coord_op *op, double timeout);
 
-/* What a wait at a barrier, with no options, may do first when it has nothing else to do: it passes
- * with no operation if the others come at once. After false the caller must start the wait. */
+/* Tries the barrier's fast path, which makes no operation and succeeds if the other members arrive
+ * at once. It is for a wait with no options, by a caller that has nothing else to run. If it
+ * returns false, the caller must start the ordinary wait. */
 COORD_API bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation);
 
-/* The outcome of a complete operation, with one result for each in its table entry. Texts and
- * values are borrowed from the operation; an object becomes the caller's, the first time. */
+/* Returns the status of a complete operation, and fills in one result for each in its table entry.
+ * Texts and values are valid until the operation is freed. An object is handed out once, for the
+ * caller to close. Fails with INVALID if the operation is not complete. */
 COORD_API coord_status coord_op_results(coord_op *op, coord_arg results[COORD_MAX_RESULTS]);
 
-/* Blocks until the operation is complete, or coord_client_next has something to return. Returns
- * whether the first came first; if not, the caller goes on with coord_op_notify. */
+/* Blocks until the operation is complete, or coord_client_next has a tag to return. Returns true in
+ * the first case. In the second, the caller goes on with coord_op_notify. */
 COORD_API bool coord_op_await_alone(coord_op *op);
 
-/* Whether it is complete. Unlike coord_op_ready, it does not look for new events. */
+/* Returns whether the operation is complete. Unlike coord_op_ready, it does not look for new
+ * events. */
 COORD_API bool coord_op_done(coord_op *op);
 
-/* Whether reading the outcome of a complete operation would count as its caller's seeing it: it has
- * taken an item, or is an asynchronous write that has failed. */
+/* Returns whether a complete operation has taken an item, or is an asynchronous write that has
+ * failed. Reading the outcome of such an operation counts as its caller's having seen it. */
 COORD_API bool coord_op_must_be_seen(const coord_op *op);
 
 /* For a caller that has been interrupted: withdraws the operation, and gives back any item that it
@@ -120,21 +128,23 @@ COORD_API void coord_op_abandon(coord_op *op);
 COORD_API void coord_op_expire(coord_op *op);
 
 /* Has coord_client_next return `tag`, which is not 0, once the operation is complete. Returns
- * false, and does nothing, if there is nothing to wait for: it is complete, and not in line. */
+ * false, and does nothing, if the operation is complete and is not already queued for
+ * coord_client_next. */
 COORD_API bool coord_op_notify(coord_op *op, int64_t tag);
 
-/* The tag of the next operation to have completed; 0 if none does within `timeout` seconds. With a
- * negative timeout it does not look for new events. */
+/* Returns the tag of the next operation to have completed, or 0 if none does within `timeout`
+ * seconds. With a negative timeout it does not look for new events. */
 COORD_API int64_t coord_client_next(coord_client *client, double timeout);
 
-/* Whether it has been asked to stop. This never waits, and does not count as a step of its. */
+/* Returns whether the client has been asked to stop. Unlike coord_client_stopping, it never waits
+ * and does not count as one of the worker's steps. */
 COORD_API bool coord_client_noticed(coord_client *client);
 
-/* The start of coord_client_stopping, which never waits. False is the answer; after true, the
- * operation `stopping` gives it. */
+/* Does the first half of coord_client_stopping, and never waits. If it returns false, the worker
+ * goes on. If it returns true, the operation `stopping` gives the answer. */
 COORD_API bool coord_client_heed(coord_client *client);
 
-/* Whether the client's waits are being ended with STOPPED. */
+/* Returns whether the client's waits are being ended with STOPPED. */
 COORD_API bool coord_client_stopped(coord_client *client);
 
 /* Where the tensors of calls and replies that come by CUDA IPC get their memory. */
@@ -147,21 +157,24 @@ typedef struct coord_allocator {
   void (*release)(void *token);
 } coord_allocator;
 
-/* It serves all the clients of the engine. */
+/* Sets the allocator for all the clients of this client's engine. It must outlive the engine. */
 COORD_API void coord_client_set_allocator(coord_client *client, const coord_allocator *allocator);
 
-/* The token of the tensor that the reader is at; NULL unless the allocator gave it its memory. */
+/* Returns the token of the tensor that the reader is at, or NULL unless the allocator gave it its
+ * memory. The token is valid until the allocator is told to release it. */
 COORD_API void *coord_reader_allocation(coord_reader reader);
 
-/* As coord_reader_tensor, for a value that the caller reads once and then frees. A tensor that was
- * staged stays in host memory, and one on a GPU may be written where it lies. */
+/* Reads a tensor as coord_reader_tensor does, from a value that the caller reads once and then
+ * frees. A tensor that was staged stays in host memory, and one on a GPU may be written without a
+ * copy. */
 COORD_API coord_status coord_reader_take(coord_reader *reader, coord_tensor **tensor);
 
-/* The index of the GPU on which tensors are received, or -1 for the host. These two load nothing,
- * and work also where coord has no use of that GPU. */
+/* Returns the index of the GPU on which tensors are received, or -1 for the CPU. Neither this nor
+ * coord_device_note loads the plug-in, so both work for a GPU that coord cannot use. */
 COORD_API int coord_device_home(void);
 
-/* The process has a tensor on that GPU; or with `chosen`, is to receive there. */
+/* Records that the process has a tensor on that GPU or, with `chosen`, that it is to receive
+ * there. */
 COORD_API void coord_device_note(int index, bool chosen);
 
 /* Gives the memory that coord has cached on that GPU back to the driver. */
@@ -170,14 +183,15 @@ COORD_API void coord_device_empty_cache(int index);
 /* Sets the calling thread's cudaStreamCaptureMode, and returns the one that it had. */
 COORD_API int coord_device_exchange_capture_mode(int mode);
 
-/* Has a tensor in host memory arrive as one that was sent from a GPU. */
+/* Makes a tensor in host memory arrive as if it had been sent from a GPU. */
 COORD_API void coord_tensor_mark_from_device(coord_tensor *tensor);
 
-/* Makes `stream` wait for the work on a GPU's tensor so far. It may be destroyed at any time
- * afterwards, so the tensor goes on on the default stream. */
+/* Makes `stream` wait for the work so far on a GPU's tensor. The stream may be destroyed at any
+ * time afterwards, so the tensor itself moves to the default stream. Fails as <coord/device.h>
+ * says. */
 COORD_API coord_status coord_tensor_export_to(coord_tensor *tensor, void *stream);
 
-/* Waits until the work on a GPU's tensor so far is done. */
+/* Waits until the work so far on a GPU's tensor is done. Fails as <coord/device.h> says. */
 COORD_API coord_status coord_tensor_wait(const coord_tensor *tensor);
 
 /* The workers of a launched process, for a binding that runs them all on one thread. */
@@ -189,40 +203,48 @@ typedef struct coord_workers {
   void *data;
 } coord_workers;
 
-/* Attaches each worker and calls `work` for it, on a stack of its own; where one waits, another
- * runs. Returns once all have ended, with the failure of the first that could not attach. */
+/* Attaches each worker and calls `work` for it on a stack of its own. Whenever one waits, another
+ * runs. Returns once all have ended, with the failure, as of coord_connect, of the first that could
+ * not attach. */
 COORD_API coord_status coord_workers_run(const coord_workers *workers);
 
-/* Lets a value wrap others that nest to the limit, in a few levels of its own, until it is cleared.
- */
+/* Lets a value nest a few levels past the limit until it is cleared, so that it can wrap other
+ * values that nest to the limit. */
 COORD_API void coord_value_make_envelope(coord_value *value);
 
-/* Sets the calling thread's message, and returns `status`. */
+/* Copies `message` to the calling thread's message, and returns `status`. */
 COORD_API coord_status coord_error_set(coord_status status, const char *message);
 
-/* How the engine was made: its transport, and whether it listens for other hosts. */
+/* These return the transport that the engine was made with, and whether it listens for other
+ * hosts. */
 COORD_API coord_transport coord_engine_transport(const coord_engine *engine);
 COORD_API bool coord_engine_listens(const coord_engine *engine);
 
-/* Has a thread of the engine's own run a coordinator's loop whenever no other does. */
+/* Starts a thread that runs a coordinator's loop whenever no other thread does, until the engine is
+ * freed. Fails with INVALID for any other engine, or with IO. */
 COORD_API coord_status coord_engine_stand_by(coord_engine *engine);
 
-/* A forked child closes its copies of the sockets by whose closing the run sees the client's end,
- * so that it cannot hide its parent's death. The first gives the parent those that stay the same,
- * or -1. With the second the child closes those of TCP, and those that listen. */
+/* The run sees a client's end when its sockets close, so a forked child must close its copies or it
+ * would hide its parent's death. In the parent, this gives the sockets of the shared-memory links
+ * to the agent and the hub, or -1. They stay the client's and never change. */
 COORD_API void coord_client_lifelines(coord_client *client, int sockets[2]);
+
+/* In a forked child, closes the copies of the client's TCP sockets and listening sockets. */
 COORD_API void coord_client_disown(coord_client *client);
 
-/* Whether its peers' hosts have all that it has sent. The rest moves only during a call. */
+/* Returns whether all that the client has sent has reached its peers' hosts. The rest is sent only
+ * during a call. */
 COORD_API bool coord_client_flushed(coord_client *client);
 
-/* For a process that is about to exit without closing the client: sees what it has sent through. */
+/* Waits until all that the client has sent has been delivered or handed to the hub. It is for a
+ * process that is about to exit without closing the client. */
 COORD_API void coord_client_linger(coord_client *client);
 
 /* Forks a process that is about to be an agent. The child returns at once with `*child` true. The
- * parent passes SIGTERM, SIGINT and the user signals on, waits for the child, kills whatever it
- * left, and returns with the status to exit with. Should the parent die first, the agent ends its
- * run. */
+ * parent, which is the guard, forwards SIGTERM, SIGINT and the user signals, waits for the child,
+ * kills whatever it left, and returns with the status to exit with. If the guard dies first, the
+ * agent ends its run. Fails with IO if the fork does, and in the child with STOPPED if the guard
+ * has died already. */
 COORD_API coord_status coord_engine_guard(bool *child, int *exit_status);
 
 /* The binding's code that an engine's client belongs to. It is called as handlers are. */
@@ -232,17 +254,20 @@ typedef struct coord_script {
   bool (*turn)(void *data);
   void (*release)(void *data); /* the engine is being freed */
   void *data;
-  const char
-      *entrance; /* unless NULL or empty, where clients reach the run: its own host's agent */
+  const char *entrance; /* unless NULL or empty, the local agent's address, for clients */
 } coord_script;
 
-/* Sets or, with NULL, removes the script. EXISTS if it has one with other `data`. */
+/* Sets the engine's script, or with NULL removes it. The struct is copied, but `data` and
+ * `entrance` must be valid until `release` is called. Fails with EXISTS if the engine has a script
+ * with other `data`, and with INVALID if workers share the engine. */
 COORD_API coord_status coord_script_set(coord_engine *engine, const coord_script *script);
 
-/* Has the calling thread take a turn now, before the script has a `turn` of its own. */
+/* Runs `turn` now, on the calling thread, as a turn of a script that has no `turn` of its own
+ * yet. */
 COORD_API void coord_script_turn(coord_engine *engine, bool (*turn)(void *data), void *data);
 
-/* Ends the run, once, with what coord_engine_run is to return. The engine takes over `result`. */
+/* Ends the run, with the status and message that coord_engine_run is to return. It may be called
+ * once. The engine takes over `result`. */
 COORD_API void coord_script_end(coord_engine *engine, coord_status status, const char *message,
                                 coord_value *result);
 

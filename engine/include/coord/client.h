@@ -1,9 +1,14 @@
 /* Clients and operations.
  *
- * A client is one attachment to a run. Any thread may use it; it starts no thread of its own and
- * installs no signal handler, so its links move only while some thread is inside a call.
+ * A client is one attachment to a run. Any thread may use it. It installs no signal handler, and
+ * takes messages only while some thread is inside a call. If it has links over TCP, it has one
+ * thread of its own, which only keeps those connected.
  *
- * Every call is an operation: it starts, may be cancelled, and completes exactly once. */
+ * Every call is an operation: it starts, may be cancelled, and completes exactly once. A call with
+ * the option `async` hands its operation to the caller, who frees it with coord_op_free or passes
+ * it on with coord_op_then. Closing a client frees the operations that are left. An operation has
+ * been *read* once coord_op_wait or a function for its result has been called on it, or its
+ * callback has run. */
 #ifndef COORD_CLIENT_H
 #define COORD_CLIENT_H
 
@@ -23,41 +28,48 @@ typedef struct coord_connect_options {
   const char *run_dir;    /* in place of the address: the directory of a live run on this host */
 } coord_connect_options;
 
-/* Attaches to a run. With NULL options a launched worker attaches as its environment says; in a
- * process of several, each call takes the next, and their clients share one connection.
- * Fails with NOT_FOUND, EXISTS (the worker is attached), CLOSED (it has ended), DENIED, STOPPED,
- * TIMEOUT or IO. */
+/* Attaches to a run, and makes a client for the caller to close. With NULL options a launched
+ * worker attaches as its environment says. In a process of several workers each call takes the next
+ * one, and their clients share one connection.
+ *
+ * Fails with NOT_FOUND if there is no such run or worker, or if the options are NULL and coord did
+ * not start this process; with EXISTS if the worker is attached already; with CLOSED if it has
+ * ended; with DENIED for a wrong token, another user's run or a group that is not external; with
+ * STOPPED if the run is being stopped; or with TIMEOUT or IO. */
 COORD_API coord_status coord_connect(const coord_connect_options *options, coord_client **client);
 
-/* Waits for its asynchronous writes, gives back the items that it has not read, then detaches and
- * frees the client with its objects and operations. If such a write has failed and nothing has read
- * that, the worker fails and this returns REMOTE; the client is freed all the same.
- * Values and tensors that were received stay valid. An external worker has then completed, and so
- * has one whose process goes on with others.
- * INVALID, with no effect, for an engine's own client, or while a call on this one is under way. */
+/* Waits for the client's asynchronous writes, gives back the items that it has not read, then
+ * detaches and frees the client with its objects and operations. Values and tensors that were
+ * received stay valid. An external worker has then completed, and so has a worker whose process
+ * goes on with others.
+ *
+ * If an asynchronous write has failed unread, the worker fails and this returns REMOTE, but the
+ * client is still freed. Fails with INVALID, and does nothing, for an engine's own client or while
+ * another call on this client is under way. */
 COORD_API coord_status coord_client_close(coord_client *client);
 
-/* "group/rank", "main", or "guest/N". */
+/* Returns "group/rank", "main" or "guest/N", which is valid until the client is closed. */
 COORD_API const char *coord_client_name(const coord_client *client);
 
-/* A map of the fields that docs/experiments.md gives a worker, but for `pid`: name, group, rank and
- * so on. Any others in it are coord's own. */
+/* Returns a map of the fields that docs/experiments.md gives a worker, except `pid`: name, group,
+ * rank and so on. Any other fields are coord's own. It is valid until the client is closed. */
 COORD_API const coord_value *coord_client_self(const coord_client *client);
 
-/* Lists of the ranks that it sends to in that round of its topology, and of those it hears from.
- * Either may be NULL; the caller frees them. INVALID unless it is a worker of a group. */
+/* Gives the lists of the ranks that this worker sends to, and receives from, in that round of its
+ * topology. Either output may be NULL. Fails with INVALID for a negative round, or unless the
+ * client is a worker of a group. */
 COORD_API coord_status coord_client_peers(const coord_client *client, int64_t round,
                                           coord_value **to, coord_value **from);
 
-/* Whether to stop now: the run, or this worker, has been asked to. During the notice it may wait,
- * so that the workers of a group are told at the same step. */
+/* Returns whether to stop now, because the run or this worker has been asked to. During the notice
+ * it may wait, so that the workers of a group are told at the same step. */
 COORD_API bool coord_client_stopping(coord_client *client);
 
-/* Seconds on a clock that never goes back. It means nothing on another host. */
+/* Returns seconds on a clock that never goes back. They cannot be compared between hosts. */
 COORD_API double coord_client_now(coord_client *client);
 
-/* The last argument of every call; NULL stands for COORD_OPTIONS_INIT. An option that is set and
- * is not the call's is INVALID. */
+/* The options of a call. NULL stands for COORD_OPTIONS_INIT. A call fails with INVALID if an option
+ * is set that it does not take. */
 typedef struct coord_options {
   size_t size;
   double timeout;          /* seconds; 0 tries once; INFINITY waits while it can still succeed */
@@ -80,35 +92,42 @@ typedef struct coord_options {
 #define COORD_OPTIONS_INIT                                                                         \
   { sizeof(coord_options), INFINITY, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, NULL, NULL }
 
-/* Blocks until `count` of the `n` operations are complete, or fails with TIMEOUT. Operations must
- * be of one client. This is the one call that blocks: the others are built on it. */
+/* Blocks until `count` of the `n` operations are complete, whether or not they succeeded. Fails
+ * with TIMEOUT after `timeout` seconds, and the operations then go on. Fails with INVALID unless
+ * they are all of one client. */
 COORD_API coord_status coord_wait(coord_op *const *ops, size_t n, size_t count, double timeout);
 
+/* Looks for new events without waiting, and returns whether the operation is complete. */
 COORD_API bool coord_op_ready(coord_op *op);
 
-/* Blocks until the operation is complete, and returns its status. */
+/* Blocks until the operation is complete, and returns the status that the blocking call would have
+ * returned, or CANCELLED. It does not free the operation. */
 COORD_API coord_status coord_op_wait(coord_op *op);
 
-/* Asks for the operation to be withdrawn. It then completes with its own outcome if it came first,
- * or with CANCELLED and no effect. A call or a mix may have had its effect all the same. An item
- * that it has taken goes back, and the outcome is CANCELLED, unless it is read before the next
- * call. */
+/* Asks for the operation to be withdrawn, and does not wait. The operation completes with its own
+ * outcome if that came first, and otherwise with CANCELLED and no effect; but a call to a worker, a
+ * collective or a mix may have had its effect. If it has taken an item that is not read before the
+ * client's next call, the item goes back and the outcome is CANCELLED. The caller must still free
+ * the operation. */
 COORD_API void coord_op_cancel(coord_op *op);
 
-/* A complete operation's integer or boolean result. */
+/* Returns the integer or boolean result of an operation that has succeeded. */
 COORD_API int64_t coord_op_integer(const coord_op *op);
 
-/* Its value, or after a failure the map of details. Borrowed from the operation. */
+/* Returns a complete operation's value, or after a failure the map of the error's details. It is
+ * valid until the operation is freed. */
 COORD_API const coord_value *coord_op_value(const coord_op *op);
 
 typedef void (*coord_op_callback)(coord_op *op, void *data);
 
-/* Hands the operation over. The callback runs once, inside some call that waits or steps, or at the
- * latest when the client is closed; the operation is then complete, and is freed after it. */
+/* Hands the operation over to coord. The callback runs once, when the operation is complete, inside
+ * some call that waits or steps, and at the latest when the client is closed. `data` must be valid
+ * until then. coord frees the operation after the callback returns. Fails with EXISTS if the
+ * operation has a callback already. */
 COORD_API coord_status coord_op_then(coord_op *op, coord_op_callback callback, void *data);
 
-/* Frees the operation. One that is not complete still runs its course, unless it would take an
- * item. An item that it has taken, and that has not been read, goes back. */
+/* Frees the operation. One that is not complete still goes on, unless it would take an item. An
+ * item that it has taken, and that has not been read, goes back. */
 COORD_API void coord_op_free(coord_op *op);
 
 #endif

@@ -1,10 +1,10 @@
 /* The few operations that a small dense network needs. <coord/coord.h> does not include this.
  *
- * Every tensor is f32; a matrix has two dimensions, and a batch is a matrix with a row for each
- * example. A call fails with INVALID for another dtype or a wrong argument, with MISMATCH for
- * shapes that do not fit, or as coord_tensor_edit does, and then changes nothing. A tensor that
- * is written may not overlap another, or that is INVALID; but where elements are paired one to one,
- * it may be the very tensor that is read. */
+ * Every tensor is f32 and in CPU memory, and stays the caller's. A matrix has two dimensions, and a
+ * minibatch is a matrix with a row for each example. A call fails with INVALID for another dtype or
+ * device, with MISMATCH for shapes that do not fit, or as coord_tensor_edit does, and then changes
+ * nothing. It also fails with INVALID if a tensor that it writes overlaps another; but where
+ * elements are paired one to one, the written tensor may be exactly the one that is read. */
 #ifndef COORD_DENSE_H
 #define COORD_DENSE_H
 
@@ -19,7 +19,8 @@ typedef enum coord_transpose {
 
 typedef enum coord_activation { COORD_TANH = 0, COORD_RELU = 1 } coord_activation;
 
-/* out = a b, after transposing those named. `out` shares no memory with either. */
+/* Sets `out` to the matrix product of `a` and `b`, after transposing those that `transpose`
+ * names. */
 COORD_API coord_status coord_dense_matmul(coord_tensor *out, const coord_tensor *a,
                                           const coord_tensor *b, coord_transpose transpose);
 
@@ -29,10 +30,10 @@ COORD_API coord_status coord_dense_add_bias(coord_tensor *matrix, const coord_te
 /* Sets the vector `out` to the sum of each column of `matrix`: the gradient of a bias. */
 COORD_API coord_status coord_dense_column_sums(coord_tensor *out, const coord_tensor *matrix);
 
-/* The sum of the products of the elements of two tensors of one shape, in f64. */
+/* Sets `dot` to the sum, in f64, of the products of the elements of two tensors of one shape. */
 COORD_API coord_status coord_dense_dot(const coord_tensor *a, const coord_tensor *b, double *dot);
 
-/* Applies the function to every element. */
+/* Applies the activation function to every element, in place. */
 COORD_API coord_status coord_dense_activate(coord_tensor *tensor, coord_activation activation);
 
 /* Turns the gradient of an activation's `output` into the gradient of its input. */
@@ -46,16 +47,17 @@ typedef struct coord_optimizer {
   size_t size; /* sizeof(coord_optimizer) */
   double lr;
   double beta1; /* the decay of the mean of the gradient; Adam only */
-  double beta2; /* of the mean of its square */
+  double beta2; /* the decay of the mean of its square */
   double eps;
 } coord_optimizer;
 
-/* weights -= lr * gradient / (sqrt(square) + eps), after updating `square`. */
+/* Takes one step of RMSprop. It updates `square`, and then subtracts lr * gradient / (sqrt(square)
+ * + eps) from the weights. */
 COORD_API coord_status coord_dense_rmsprop(coord_tensor *weights, const coord_tensor *gradient,
                                            coord_tensor *square, const coord_optimizer *options);
 
-/* The same with `mean` in place of the gradient, and both means corrected for having started at
- * zero. `step` counts from 1. */
+/* Takes one step of Adam. It updates `mean` and `square`, corrects both for having started at zero,
+ * and subtracts lr * mean / (sqrt(square) + eps) from the weights. `step` counts from 1. */
 COORD_API coord_status coord_dense_adam(coord_tensor *weights, const coord_tensor *gradient,
                                         coord_tensor *mean, coord_tensor *square, int64_t step,
                                         const coord_optimizer *options);

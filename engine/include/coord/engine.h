@@ -1,5 +1,6 @@
-/* Engines: the coordinator of a run, and the agent of a host. An engine does its work only inside
- * a call into coord. */
+/* Engines: the coordinator of a run, and the agent of a host. docs/embedding.md shows how an
+ * application embeds one. An engine runs the application's handlers and callbacks, and its script,
+ * only inside a call that waits or steps. */
 #ifndef COORD_ENGINE_H
 #define COORD_ENGINE_H
 
@@ -23,46 +24,59 @@ typedef struct coord_engine_options {
   double timeout;         /* how long an agent tries to join; 0 for 30 s */
 } coord_engine_options;
 
-/* A coordinator, or with `join` an agent. An agent takes over its process's SIGCHLD and children,
- * so it wants a process of its own. Fails with INVALID, LIMIT, DENIED, TIMEOUT or IO. */
+/* Makes a coordinator, or with `join` an agent, for the caller to free. `options` may be NULL. An
+ * agent takes over its process's SIGCHLD and children, so it needs a process of its own. Fails with
+ * INVALID for an address or a token file that cannot be used, with DENIED for a wrong token, with
+ * TIMEOUT if the run cannot be joined in time, or with IO. */
 COORD_API coord_status coord_engine_new(const coord_engine_options *options, coord_engine **engine);
 
-/* A run that is still going is interrupted first, and waited for; an agent kills every process
- * below it. INVALID, with no effect, inside a callback or while another thread waits in a call. */
+/* Frees the engine with its client. A run that is still going is first interrupted and waited for,
+ * and an agent kills every process below it. Fails with INVALID, and does nothing, inside a
+ * callback or while another thread waits in a call on this engine. */
 COORD_API coord_status coord_engine_free(coord_engine *engine);
 
-/* The engine's own client, which it frees: "main" on a coordinator. */
+/* Returns the engine's own client, which on a coordinator is "main". The engine frees it. */
 COORD_API coord_client *coord_engine_client(coord_engine *engine);
 
-/* The engine that any client has, to step it or put it on a loop. It ends with that client. */
+/* Returns the engine behind any client, to step it or put it on a loop. It is valid until that
+ * client is closed. */
 COORD_API coord_engine *coord_client_engine(coord_client *client);
 
-/* Where others reach it, and a file from which this user's processes can read its token. Loading a
- * script changes the address, to that of the agent which keeps this host's shared memory. */
+/* These return the address at which others reach the engine, and a file from which this user's
+ * processes can read its token. Both are valid until the engine is freed. Loading a script changes
+ * the address to that of the agent which keeps this host's shared memory. */
 COORD_API const char *coord_engine_address(const coord_engine *engine);
 COORD_API const char *coord_engine_token_file(const coord_engine *engine);
 
-/* Does the work that is due, waiting at most `timeout` seconds for there to be some. */
+/* Does the work that is due, and waits at most `timeout` seconds for there to be some. Returns OK
+ * also if there was none. */
 COORD_API coord_status coord_engine_step(coord_engine *engine, double timeout);
 
-/* Whether its run is over, or for a client out of reach. Every operation then fails. */
+/* Returns whether the engine's run is over or, for a client's engine, out of reach. Every operation
+ * then fails. */
 COORD_API bool coord_engine_ended(coord_engine *engine);
 
-/* Waits for the end of the script's run, and says how that was: OK if it completed, REMOTE if it
- * failed, with the cause as the message, or STOPPED if it was interrupted. In all three cases
- * `result` is given what result.json holds, to be freed; otherwise NULL. INVALID with no script. */
+/* Waits for the end of the script's run. Returns OK if it completed, REMOTE with the cause as the
+ * message if it failed, or STOPPED if it was interrupted. In all three cases `result`, unless it is
+ * NULL, is given the content of result.json, which the caller frees; otherwise it is given NULL.
+ * Fails with INVALID if there is no script, or when called from inside it. */
 COORD_API coord_status coord_engine_run(coord_engine *engine, coord_value **result);
 
-/* A descriptor for a host's loop to watch: while it is readable, step with a timeout of 0. */
+/* Gives a descriptor for the application's own loop to watch. Whenever it is readable, call
+ * coord_engine_step with a timeout of 0. The engine owns it: do not read or close it. Fails with
+ * INVALID in a simulation, or with IO. */
 COORD_API coord_status coord_engine_descriptor(coord_engine *engine, int *descriptor);
 
 typedef void (*coord_engine_callback)(coord_engine *engine, void *data);
 
-/* Has a libevent loop do the stepping. Once the engine has ended it leaves the loop and calls
- * `on_end`, which may be NULL, and may free it. Attach, detach and free it on the loop's thread,
- * and before the base is freed. EXISTS if it is on a loop. */
+/* Has a libevent loop step the engine. Once the engine has ended, it leaves the loop and calls
+ * `on_end`, which may be NULL, and which may free the engine. Attach, detach and free the engine on
+ * the loop's thread, and before `base` is freed. Fails with EXISTS if the engine is on a loop
+ * already, or as coord_engine_descriptor does. */
 COORD_API coord_status coord_engine_attach(coord_engine *engine, struct event_base *base,
                                            coord_engine_callback on_end, void *data);
+
+/* Takes the engine off its libevent loop, if it is on one, without calling `on_end`. */
 COORD_API void coord_engine_detach(coord_engine *engine);
 
 #endif

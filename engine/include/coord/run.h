@@ -1,57 +1,79 @@
-/* The run's control: the methods of Lua's `run`, for any client. docs/experiments.md says what each
- * does. They are answered by the run's script, and unlike other waits they outlast a stop.
+/* The run's control: the methods of Lua's `run`, for any client. docs/experiments.md says more of
+ * each. The conventions and errors of <coord/objects.h> hold here too.
  *
- * Selectors, options and outputs are as in objects.h. Groups that a guest starts end with it. */
+ * The run's script answers these calls, and unlike other waits they go on during a stop. They fail
+ * with NOT_FOUND for an unknown group or worker. In the waits, coord_run_stop and
+ * coord_run_control, a timeout withdraws the wait. In the others it limits only the wait for the
+ * answer, and the order may still be carried out. */
 #ifndef COORD_RUN_H
 #define COORD_RUN_H
 
 #include <coord/client.h>
 
-/* `workers` is given a list of maps: name, state, result, exit_code, signal, attempt, host, pid.
- * A NULL selector is every worker. The first waits for their end, the second until they are ready,
- * and the third not at all. */
+/* Waits until the chosen workers have ended with no replacement coming, and lists them as
+ * coord_run_workers does. Fails with STOPPED if the run fails. */
 COORD_API coord_status coord_run_wait(coord_client *client, const char *selector,
                                       const coord_options *options, coord_value **workers);
+
+/* Waits as coord_run_wait does, but only until each worker is ready or has ended for good. */
 COORD_API coord_status coord_run_wait_ready(coord_client *client, const char *selector,
                                             const coord_options *options, coord_value **workers);
+
+/* Gives a list of maps with `name`, `state`, `result`, `exit_code`, `signal`, `attempt`, `host`,
+ * `pid` and more, one for each chosen worker. A NULL selector chooses every worker. */
 COORD_API coord_status coord_run_workers(coord_client *client, const char *selector,
                                          const coord_options *options, coord_value **workers);
 
-/* `hosts` is given a list of maps, as a placement policy is. */
+/* Gives a list of maps that describe the hosts, as a placement policy sees them. */
 COORD_API coord_status coord_run_hosts(coord_client *client, const coord_options *options,
                                        coord_value **hosts);
 
-/* `fields` is a map of a group's fields: with `cmd`, `external`, or `like` and a declared group. */
+/* Adds a group. `fields` is a map of its fields, with `cmd`, with `external`, or with `like` and
+ * the name of a declared group. A group that a guest starts ends with that guest. Fails with EXISTS
+ * if there is a group of that name, and with LIMIT if the run would have too many workers or no
+ * host could ever hold one of them. */
 COORD_API coord_status coord_run_start(coord_client *client, const char *group,
                                        const coord_value *fields, const coord_options *options);
+
+/* Resizes a group to `count` workers. It adds ranks, or stops the highest and waits for their end.
+ * Fails with LIMIT as coord_run_start does. */
 COORD_API coord_status coord_run_scale(coord_client *client, const char *group, int64_t count,
                                        const coord_options *options);
+
+/* Stops the chosen workers for good, and waits for their end. */
 COORD_API coord_status coord_run_stop(coord_client *client, const char *selector,
                                       const coord_options *options);
+
+/* Sends the signal `name`, such as "USR1", to those of the chosen workers that have a process. */
 COORD_API coord_status coord_run_signal(coord_client *client, const char *selector,
                                         const char *name, const coord_options *options);
 
-/* A command for managed workers, such as "pause"; `replies` is as that of coord_call_all. */
+/* Sends a command such as "pause" to managed workers, and gives their replies as coord_call_all
+ * does. Takes the option `each`. */
 COORD_API coord_status coord_run_control(coord_client *client, const char *selector,
                                          const char *command, const coord_value *args,
                                          const coord_options *options, coord_value **replies);
 
-/* `policies` maps "restart" or "placement" to the name of one that is built in. */
+/* Replaces a group's policies. `policies` maps "restart" or "placement" to the name of a built-in
+ * policy. */
 COORD_API coord_status coord_run_policy(coord_client *client, const char *group,
                                         const coord_value *policies, const coord_options *options);
 
-/* Has the run call this client's `method` with each such event, for as long as it is attached. */
+/* Has the run call this client's handler for `method` with each later event of the kind `event`,
+ * for as long as the client is attached. */
 COORD_API coord_status coord_run_on(coord_client *client, const char *event, const char *method,
                                     const coord_options *options);
 
-/* Runs the function(run) that the Lua `source` returns, as `coord load` does. `name` stands for its
- * file in messages. */
+/* Runs the function(run) that the Lua `source` returns on the coordinator, as `coord load` does,
+ * and gives its result. `name` stands for the file in messages. */
 COORD_API coord_status coord_run_load(coord_client *client, const char *name, const char *source,
                                       const coord_options *options, coord_value **value);
 
-/* These end the run: as completed, or as SIGTERM ends `coord run`. They do not wait for its end. */
+/* Ends the run as completed, with `result`. It does not wait for the end. */
 COORD_API coord_status coord_run_finish(coord_client *client, const coord_value *result,
                                         const coord_options *options);
+
+/* Stops the run as SIGTERM stops `coord run`. It does not wait for the end. */
 COORD_API coord_status coord_run_interrupt(coord_client *client, const coord_options *options);
 
 #endif

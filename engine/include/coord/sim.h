@@ -1,9 +1,10 @@
 /* Simulations: hosts, processes, links and a disk on a virtual clock.
  *
  * A simulated process is a C function on a stack of its own. The engines and clients that it makes
- * with the ordinary calls are simulated, and it gives way to the others only inside those calls.
- * One thread runs a whole simulation, and one seed gives one history. Hosts count from 0.
- * This header is not public: it is what `coord sim` is built on, and may change in any release. */
+ * with the ordinary calls are simulated, and it yields to the other processes only inside those
+ * calls. One thread runs a whole simulation, and one seed gives one history. Hosts count from 0.
+ *
+ * This header is not public: `coord sim` is built on it, and it may change in any release. */
 #ifndef COORD_SIM_H
 #define COORD_SIM_H
 
@@ -41,13 +42,17 @@ typedef struct coord_sim_options {
   void (*record)(void *data, const void *bytes, size_t size);
 } coord_sim_options;
 
-/* Fails with INVALID or LIMIT. */
+/* Makes a simulation, which the caller frees. The options are copied, but their `data` must outlive
+ * it. Fails with INVALID for a number that is out of range. */
 COORD_API coord_status coord_sim_new(const coord_sim_options *options, coord_sim **sim);
 
-/* Kills the processes that are left. Not for one of them to call. */
+/* Kills the processes that are left, and frees the simulation. A simulated process must not call
+ * it. */
 COORD_API void coord_sim_free(coord_sim *sim);
 
-/* Starts a process. Fails with LIMIT, or with PEER_LOST on a host that has crashed. */
+/* Starts a process on `host`, and gives its `pid` unless that is NULL. The program is copied, and
+ * if the call succeeds its `end` will be called once. Fails with PEER_LOST on a host that has
+ * crashed. */
 COORD_API coord_status coord_sim_start(coord_sim *sim, uint32_t host,
                                        const coord_sim_program *program, int64_t *pid);
 
@@ -58,16 +63,17 @@ typedef enum coord_sim_outcome {
   COORD_SIM_OUT_OF_EVENTS = 3
 } coord_sim_outcome;
 
-/* Runs until the clock would pass `seconds`, or there have been `events` in all. It can be called
- * again to go on. Not for a simulated process to call. */
+/* Runs until the clock would pass `seconds`, or there have been `events` in all, and returns why it
+ * stopped. It can be called again to go on. A simulated process must not call it. */
 COORD_API coord_sim_outcome coord_sim_run(coord_sim *sim, double seconds, uint64_t events);
 
-/* Has coord_sim_run return once the running process gives way. */
+/* Has coord_sim_run return once the running process yields. */
 COORD_API void coord_sim_halt(coord_sim *sim);
 
+/* Returns the seconds on the virtual clock. */
 COORD_API double coord_sim_now(const coord_sim *sim);
 
-/* The next number from the simulation's seed, from 0 to below 1. */
+/* Returns the next random number from the simulation's seed, which is at least 0 and below 1. */
 COORD_API double coord_sim_random(coord_sim *sim);
 
 typedef struct coord_sim_totals {
@@ -77,52 +83,59 @@ typedef struct coord_sim_totals {
   double waited;     /* of those, the seconds in which they only waited for others */
 } coord_sim_totals;
 
+/* Returns the totals so far. */
 COORD_API coord_sim_totals coord_sim_count(const coord_sim *sim);
 
-/* The messages sent so far, but for heartbeats and what channels say of themselves. */
+/* Counts of messages. Heartbeats and the channels' own control messages are left out. */
 typedef struct coord_sim_traffic {
   uint64_t messages;
   uint64_t coordinator_messages; /* those to a coordinator, or from one */
   uint64_t coordinator_bytes;    /* of those, what has passed between hosts */
 } coord_sim_traffic;
 
+/* Returns the counts of the messages sent so far. */
 COORD_API coord_sim_traffic coord_sim_count_traffic(const coord_sim *sim);
 
-/* Whether something will happen by itself: a sleep or timeout of a user's, a
- * message's arrival, the end of a stall or a partition. Heartbeats do not count, nor do coord's own
- * sleeps that end within `horizon` seconds. */
+/* Returns whether something is still due to happen: a user's sleep or timeout, a message's arrival,
+ * or the end of a stall or a partition. Heartbeats do not count, nor do coord's own sleeps that end
+ * within `horizon` seconds. */
 COORD_API bool coord_sim_expectant(const coord_sim *sim, double horizon);
 
-/* Completes the process's waits for `descriptor` to be readable, which nothing else does. */
+/* Completes the process's waits for `descriptor` to be readable. Nothing else in a simulation
+ * does. */
 COORD_API void coord_sim_post(coord_sim *sim, int64_t pid, int descriptor);
 
-/* Faults. Each says whether there was such a process or host. Signal 0 does nothing else; a signal
- * whose default is to end a process does so. */
+/* Faults. Each function returns false, and does nothing, if there is no such live process or host,
+ * or if `seconds` is negative. */
+
+/* Sends a signal, which has its default effect. Signal 0 only asks whether the process is alive. */
 COORD_API bool coord_sim_signal(coord_sim *sim, int64_t pid, int number);
+
+/* Keeps the process from running for `seconds`. */
 COORD_API bool coord_sim_stall(coord_sim *sim, int64_t pid, double seconds);
 
-/* The host's processes end for good, and nobody is told. */
+/* Ends the host's processes for good, and tells nobody. */
 COORD_API bool coord_sim_crash(coord_sim *sim, uint32_t host);
 
-/* What the host sends to others, and they to it, is held back for a while. */
+/* Holds back, for `seconds`, what the host sends to other hosts and what they send to it. */
 COORD_API bool coord_sim_partition(coord_sim *sim, uint32_t host, double seconds);
 
-/* The same for what one host sends to one other. */
+/* Holds back, for `seconds`, what one host sends to one other host. */
 COORD_API bool coord_sim_cut(coord_sim *sim, uint32_t from, uint32_t to, double seconds);
 
 /* Resets the connections between two hosts, which may be the same. Shared links are not touched. */
 COORD_API bool coord_sim_reset(coord_sim *sim, uint32_t host, uint32_t other);
 
-/* No message that is sent from now on arrives before `seconds` have passed. */
+/* Keeps every message that is sent from now on from arriving before `seconds` have passed. */
 COORD_API bool coord_sim_delay(coord_sim *sim, double seconds);
 
-/* The rest is for the running process. */
+/* The rest acts on the simulated process that is running. */
 
-/* 0 outside any. */
+/* Returns its pid, or 0 if none is running. */
 COORD_API int64_t coord_sim_pid(const coord_sim *sim);
 
-/* Its program's data, and how often it has waited while the clock moved. A signal handler may ask;
- * outside any process, and once it has ended, they are NULL and 0. */
+/* These return its program's data, and how often it has waited while the clock moved. A signal
+ * handler may call them. They return NULL and 0 if no process is running, or if it has ended. */
 COORD_API void *coord_sim_data(const coord_sim *sim);
 COORD_API uint64_t coord_sim_waits(const coord_sim *sim);
 
@@ -132,10 +145,10 @@ COORD_API void coord_sim_write(coord_sim *sim, int stream, const char *data, siz
 /* Lets `seconds` pass in which it takes no message, as when it computes. */
 COORD_API void coord_sim_work(coord_sim *sim, double seconds);
 
-/* Has it outlive its agent's SIGTERM. */
+/* Makes it survive its agent's SIGTERM. */
 COORD_API void coord_sim_defer_stop(coord_sim *sim);
 
-/* Ends it, and does not return; but from a program's `end` it does nothing. */
+/* Ends it with `status`, and does not return. Called from a program's `end`, it does nothing. */
 COORD_API void coord_sim_exit(coord_sim *sim, int status);
 
 #endif

@@ -1,9 +1,14 @@
-/* Teams: collectives, and sends between two members. docs/teams.md says what each guarantees.
+/* Teams: collectives, and sends between two members. docs/teams.md says what each guarantees. The
+ * conventions and errors of <coord/objects.h> hold here too.
  *
- * `tensors` is a value that holds a tensor, or lists and maps of them. It can be used again and
- * again, and its tensors must be left alone until the call is complete. `options` may be NULL.
- * Besides TIMEOUT, STOPPED and CANCELLED, a call fails with PEER_LOST if a member that it needs is
- * gone, MISMATCH if members disagree, and CLOSED if this member has left or given up. */
+ * `tensors` is a value that holds a tensor, or lists and maps of tensors. It stays the caller's and
+ * can be used for many calls, but its tensors must be left alone until the call is complete. Every
+ * member calls the collectives (allreduce, broadcast and allgather) in the same order.
+ *
+ * A call fails with PEER_LOST if a member that it needs has ended, left or given up; with MISMATCH
+ * if the members disagree on the collective or on the structure, dtypes or shapes of their tensors;
+ * with CLOSED if this member has left or has given up on an earlier collective; and with INVALID
+ * for a rank that is not in the team, or if tensors that it writes overlap. */
 #ifndef COORD_TEAM_H
 #define COORD_TEAM_H
 
@@ -11,32 +16,40 @@
 
 typedef coord_object coord_team;
 
-/* Waits for no other member. With a NULL selector the team is the caller's group. Fails with
- * NOT_FOUND, or INVALID if the caller is not a member. */
+/* Opens the team of the workers that `selector` chooses, or with NULL of the caller's group. It
+ * waits for no other member. Fails with INVALID if the caller is not a member. */
 COORD_API coord_status coord_team_open(coord_client *client, const char *selector,
                                        const coord_options *options, coord_team **team);
 
-/* The caller's place in the selector's order, and the count of members; -1 if it is no team. */
+/* These return the caller's place in the selector's order, from 0, and the number of members. They
+ * return -1 if the handle is no team. */
 COORD_API int64_t coord_team_rank(coord_team *team);
 COORD_API int64_t coord_team_size(coord_team *team);
 
-/* In place. `op` is "sum", "mean", "min" or "max"; NULL is "sum". */
+/* Replaces each member's tensors with their elementwise reduction over all members. `op` is "sum",
+ * "mean", "min" or "max", and NULL is "sum". */
 COORD_API coord_status coord_team_allreduce(coord_team *team, const coord_value *tensors,
                                             const char *op, const coord_options *options);
+
+/* Overwrites each member's tensors with those of the member `root`. */
 COORD_API coord_status coord_team_broadcast(coord_team *team, const coord_value *tensors,
                                             int64_t root, const coord_options *options);
 
-/* Gives a list by rank, which the caller frees. */
+/* Gives a list of every member's tensors, by rank, which the caller frees. */
 COORD_API coord_status coord_team_allgather(coord_team *team, const coord_value *tensors,
                                             const coord_options *options, coord_value **list);
 
-/* A send need not wait for its recv. */
+/* Sends the tensors to the member `rank`. It need not wait for the matching receive. */
 COORD_API coord_status coord_team_send(coord_team *team, int64_t rank, const coord_value *tensors,
                                        const coord_options *options);
+
+/* Waits for the next send from the member `rank`, and writes it into the tensors. After MISMATCH
+ * that send is discarded, and its sender is told. */
 COORD_API coord_status coord_team_recv(coord_team *team, int64_t rank, const coord_value *tensors,
                                        const coord_options *options);
 
-/* Frees what this member holds for the team. The handle is still to be closed. */
+/* Frees what this member holds for the team. Others' calls that need it fail with PEER_LOST. The
+ * caller must still close the handle. */
 COORD_API coord_status coord_team_leave(coord_team *team, const coord_options *options);
 
 #endif

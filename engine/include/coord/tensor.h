@@ -1,7 +1,9 @@
 /* Tensors: contiguous, row-major, typed arrays. Elements count from 0.
  *
- * A tensor read from a value shares that value's memory until it is first written; it then takes
- * a copy, so a received value never changes. One thread at a time may write a tensor. */
+ * A tensor read from a value shares that value's memory until it is first written; it then takes a
+ * copy, so a received value never changes. One thread at a time may write a tensor. A function that
+ * returns no status cannot fail, and its tensor must not be NULL. <coord/device.h> gives the
+ * further errors of tensors on a GPU. */
 #ifndef COORD_TENSOR_H
 #define COORD_TENSOR_H
 
@@ -25,48 +27,63 @@ typedef enum coord_dtype {
 typedef struct coord_tensor coord_tensor;
 typedef struct coord_device coord_device; /* see <coord/device.h> */
 
-/* "f32" and so on; NULL for a number that is no dtype. */
+/* Returns a static name such as "f32", or NULL for a number that is no dtype. */
 COORD_API const char *coord_dtype_name(coord_dtype dtype);
+
+/* Returns the bytes of one element, or 0 for a number that is no dtype. */
 COORD_API size_t coord_dtype_size(coord_dtype dtype);
+
+/* Returns whether the dtype is f16, bf16, f32 or f64. */
 COORD_API bool coord_dtype_is_float(coord_dtype dtype);
 
-/* A zeroed tensor in host memory. Fails with INVALID or LIMIT. */
+/* Makes a tensor of zeros in CPU memory, which the caller frees. Fails with LIMIT for more than
+ * COORD_MAX_DIMS dimensions or 1 TiB. */
 COORD_API coord_status coord_tensor_new(coord_dtype dtype, size_t dims, const uint64_t *shape,
                                         coord_tensor **tensor);
 
-/* A tensor over the caller's memory, which must outlive it and every value it is added to. */
+/* Makes a tensor over the caller's memory, which must outlive the tensor and every value that it is
+ * added to. The caller frees the tensor, and coord never frees `data`. Fails as coord_tensor_new
+ * does, and with INVALID if `data` is NULL or not aligned to its elements. */
 COORD_API coord_status coord_tensor_wrap(coord_dtype dtype, size_t dims, const uint64_t *shape,
                                          void *data, coord_tensor **tensor);
+
+/* Frees a tensor. Memory that coord allocated for it lasts while any value refers to it. */
 COORD_API void coord_tensor_free(coord_tensor *tensor);
 
+/* These return the element type, the number of dimensions, the size of each dimension, and the
+ * number of elements. The shape is valid until the tensor is freed. */
 COORD_API coord_dtype coord_tensor_dtype(const coord_tensor *tensor);
 COORD_API size_t coord_tensor_dims(const coord_tensor *tensor);
 COORD_API const uint64_t *coord_tensor_shape(const coord_tensor *tensor);
 COORD_API uint64_t coord_tensor_count(const coord_tensor *tensor);
 
-/* The elements, to read. */
+/* Returns the elements, for reading. The pointer is valid until the tensor is freed, or until the
+ * first write to a received tensor moves them. */
 COORD_API const void *coord_tensor_data(const coord_tensor *tensor);
 
-/* The elements, to write. Fails with LIMIT if a received tensor cannot be copied. */
+/* Makes the tensor writable, and sets `data`, unless that is NULL, to its elements. The pointer is
+ * valid until the tensor is freed. Fails with LIMIT if a received tensor cannot be copied. */
 COORD_API coord_status coord_tensor_edit(coord_tensor *tensor, void **data);
 
 /* Sets a bit that travels with the tensor and means nothing to coord, for a binding that has two
  * kinds of tensor. A reader finds it in `coord_item.marked`. */
 COORD_API void coord_tensor_mark(coord_tensor *tensor);
 
-/* A number on its way into or out of a tensor. Integers stay exact: a u64 is the integer with the
- * same bits, so -1 is the highest, and a bool is 0 or 1. */
+/* A number that is written to a tensor or read from one. Integers stay exact: a u64 is the integer
+ * with the same bits, so -1 is the highest, and a bool is 0 or 1. */
 typedef struct coord_scalar {
   bool is_integer;
   int64_t integer;
   double number; /* a float; in a result, also an integer converted */
 } coord_scalar;
 
+/* Returns the scalar that holds an integer. */
 static inline coord_scalar coord_scalar_int(int64_t integer) {
   coord_scalar scalar = {true, integer, (double)integer};
   return scalar;
 }
 
+/* Returns the scalar that holds a float. */
 static inline coord_scalar coord_scalar_float(double number) {
   coord_scalar scalar = {false, 0, number};
   return scalar;
@@ -76,25 +93,28 @@ static inline coord_scalar coord_scalar_float(double number) {
  * does. A float dtype takes any number, rounded to the nearest with ties to even; any other takes
  * only whole numbers in its range, and fails with INVALID for the rest. */
 
-/* One element, by its place in memory. INVALID past the end. */
+/* These read and write the element at `index` in row-major order. They fail with INVALID past the
+ * end. */
 COORD_API coord_status coord_tensor_get(const coord_tensor *tensor, uint64_t index,
                                         coord_scalar *value);
 COORD_API coord_status coord_tensor_set(coord_tensor *tensor, uint64_t index, coord_scalar value);
 
-/* Sets every element. */
+/* Sets every element to `value`. */
 COORD_API coord_status coord_tensor_fill(coord_tensor *tensor, coord_scalar value);
 
-/* y = x. MISMATCH unless they have the same dtype and shape; on a GPU, INVALID if they overlap in
- * part. */
+/* Sets y = x. Fails with MISMATCH unless they have the same dtype and shape, and on a GPU with
+ * INVALID if they overlap in part. */
 COORD_API coord_status coord_tensor_copy(coord_tensor *y, const coord_tensor *x);
 
-/* y = a * y. Integers need a whole `a` and wrap around; INVALID for bools. */
+/* Sets y = a * y. Integers need a whole `a`, and wrap around. Fails with INVALID for bools. */
 COORD_API coord_status coord_tensor_scale(coord_tensor *y, coord_scalar a);
 
-/* y = y + a * x, by the rules of both scale and copy. INVALID if they overlap in part. */
+/* Sets y = y + a * x, under the rules of both scale and copy. Fails with INVALID if they overlap in
+ * part, and with MISMATCH if they are on different devices. */
 COORD_API coord_status coord_tensor_axpy(coord_tensor *y, coord_scalar a, const coord_tensor *x);
 
-/* Floats are summed in f64; the rest as 64-bit integers that wrap around. */
+/* Adds up all elements. Floats are summed in f64, and the rest as 64-bit integers that wrap
+ * around. */
 COORD_API coord_status coord_tensor_sum(const coord_tensor *tensor, coord_scalar *sum);
 
 #endif
