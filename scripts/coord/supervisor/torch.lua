@@ -1,5 +1,5 @@
 -- Worlds of `torch.distributed`: the groups that start and restart as one, and the environment that
--- torchrun would give their workers. docs/torchrun.md lists the variables.
+-- torchrun would give their workers. docs/moving.md lists the variables.
 local errors = require "coord.runtime.errors"
 local linked = require "coord.runtime.linked"
 local restart = require "coord.restart"

@@ -1,4 +1,4 @@
-/* A table as one file: a header, then chunks of rows. docs/parameters.md has the format.
+/* A table as one file: a header, then chunks of rows. docs/formats.md has the format.
  *
  * The header counts the rows, and each chunk's checksum goes on from the one before, so a file
  * that is cut, damaged or rearranged is refused before any row of the faulty chunk is given out. */
