@@ -6,13 +6,13 @@
 #include "core/node/agent.h"
 #include "core/node/channel/handover.h"
 #include "core/primitives/team/team.h"
-#include "os/address.h"
-#include "os/children.h"
+#include "os/bootstrap.h"
 #include "os/devices.h"
-#include "os/files.h"
-#include "os/presence.h"
-#include "os/tls.h"
-#include "os/whereabouts.h"
+#include "os/discovery.h"
+#include "os/link/address.h"
+#include "os/link/tls.h"
+#include "os/process/children.h"
+#include "os/storage/files.h"
 
 #include <stdlib.h>
 

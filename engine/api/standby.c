@@ -6,7 +6,7 @@
  * both give way to the first thread that wants the engine. */
 #include "api/api.h"
 #include "core/node/channel/channel.h"
-#include "os/tls.h"
+#include "os/link/tls.h"
 
 #include <semaphore.h>
 #include <signal.h>

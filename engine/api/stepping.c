@@ -2,8 +2,8 @@
  * block; the host watches one descriptor that stands for all of that loop's. */
 #include "api/api.h"
 #include "core/node/channel/handover.h"
-#include "os/listener.h"
-#include "os/tls.h"
+#include "os/link/listener.h"
+#include "os/link/tls.h"
 
 struct step {
   coord_engine *engine;

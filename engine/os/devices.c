@@ -1,7 +1,7 @@
 #include "os/devices.h"
 
 #include "base/error.h"
-#include "os/pool.h"
+#include "os/memory/arena.h"
 #include "tensor/device.h"
 
 #include <coord/bind.h>

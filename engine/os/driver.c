@@ -1,13 +1,13 @@
 /* The driver's interface to the core, and what the kinds of link have in common. */
 #include "core/client/endpoint.h"
-#include "os/children.h"
-#include "os/ledger.h"
-#include "os/listener.h"
+#include "os/link/listener.h"
+#include "os/link/shm.h"
+#include "os/link/tls.h"
+#include "os/memory/arena.h"
+#include "os/memory/refcounts.h"
 #include "os/os.h"
-#include "os/pool.h"
-#include "os/shm.h"
-#include "os/storage.h"
-#include "os/tls.h"
+#include "os/process/children.h"
+#include "os/storage/storage.h"
 
 #include <errno.h>
 #include <stdarg.h>

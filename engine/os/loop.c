@@ -7,9 +7,9 @@
  * sleeper would be woken at once: while that keeps happening it only sleeps, for longer each time.
  */
 #include "core/client/endpoint.h"
+#include "os/link/shm.h"
+#include "os/link/tls.h"
 #include "os/os.h"
-#include "os/shm.h"
-#include "os/tls.h"
 
 #include <errno.h>
 #include <sched.h>

@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "core/node/agent.h"
-#include "sim/agenda.h"
+#include "sim/event_queue.h"
 #include "sim/fiber.h"
 
 #include <coord/sim.h>

@@ -1,6 +1,6 @@
 /* Elements and whole-tensor arithmetic, for every dtype. Each call checks everything before it asks
  * to edit, and reads its other operand after: editing may move a tensor that is both. */
-#include "tensor/alike.h"
+#include "tensor/checks.h"
 #include "tensor/element.h"
 #include "tensor/mix.h"
 

@@ -2,7 +2,7 @@
  * instructions. */
 #include <coord/dense.h>
 
-#include "tensor/alike.h"
+#include "tensor/checks.h"
 
 #include <inttypes.h>
 #include <math.h>

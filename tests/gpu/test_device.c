@@ -3,8 +3,8 @@
 #include "base/dtype.h"
 #include "core/primitives/gossip/average.h"
 #include "tensor/bundle.h"
+#include "tensor/host_mirror.h"
 #include "tensor/reduce.h"
-#include "tensor/shadow.h"
 #include "tensor/tensor.h"
 
 #include <math.h>

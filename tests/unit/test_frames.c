@@ -3,7 +3,7 @@
 
 #include "base/limits.h"
 #include "core/wire/frame.h"
-#include "os/ring.h"
+#include "os/link/ring.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,7 @@
 #include "checks.h"
 
 #include "api/api.h"
-#include "os/tls.h"
+#include "os/link/tls.h"
 
 #include <openssl/ssl.h>
 #include <pthread.h>

@@ -5,7 +5,7 @@
 #include "core/gpu/import.h"
 #include "core/node/channel/channel.h"
 #include "core/wire/frame.h"
-#include "tensor/outflow.h"
+#include "tensor/d2h_stream.h"
 
 #define SWEEP_EVERY (5 * SECOND)
 

@@ -1,7 +1,7 @@
 /* How a value with tensors on a GPU gets to another node.
  *
  * To this node itself it goes as a bundle (tensor/bundle.h). To a peer over TLS it flows
- * (tensor/outflow.h). To another process of the host it is offered by CUDA IPC (offer.h). To the
+ * (tensor/d2h_stream.h). To another process of the host it is offered by CUDA IPC (offer.h). To the
  * hub, or if it is small, or if any of those fails, it is staged. */
 #ifndef CORE_GPU_PATH_H
 #define CORE_GPU_PATH_H

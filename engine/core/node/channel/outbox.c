@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "core/wire/frame.h"
 #include "tensor/bundle.h"
-#include "tensor/outflow.h"
+#include "tensor/d2h_stream.h"
 
 #include <stdlib.h>
 

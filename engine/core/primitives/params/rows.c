@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "core/wire/frame.h"
-#include "tensor/shadow.h"
+#include "tensor/host_mirror.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

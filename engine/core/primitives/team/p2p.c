@@ -8,7 +8,7 @@
  * straight into the tensors if their recv has begun, and otherwise to be stashed as that value. */
 #include "core/primitives/team/member.h"
 #include "core/wire/frame.h"
-#include "tensor/outflow.h"
+#include "tensor/d2h_stream.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,9 +1,0 @@
-/* Files that are read in order, and files that appear whole or not at all. */
-#ifndef OS_FILES_H
-#define OS_FILES_H
-
-#include "core/wire/files.h"
-
-extern const struct files os_files;
-
-#endif

@@ -1,0 +1,51 @@
+#include "os/link/tcp.h"
+
+#include <linux/sockios.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+/* A peer that does not read is probed, and one probe may be on its way at any time. */
+enum tcp_health tcp_health(int socket, int64_t *round_trip) {
+  struct tcp_info info;
+  int unacknowledged = 0;
+  if (getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}) != 0)
+    return TCP_IS_STALLED;
+  if (info.tcpi_state == TCP_SYN_SENT)
+    return TCP_IS_CONNECTING;
+  if (info.tcpi_state != TCP_ESTABLISHED || info.tcpi_retransmits || info.tcpi_probes > 1)
+    return TCP_IS_STALLED;
+  if (round_trip)
+    *round_trip = info.tcpi_rtt * (MILLISECOND / 1000);
+  return ioctl(socket, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged ? TCP_IS_BUSY
+                                                                         : TCP_IS_IDLE;
+}
+
+void tcp_keep_alive(int socket, bool often) {
+  const int options[][2] = {{TCP_KEEPIDLE, often ? 1 : 60},
+                            {TCP_KEEPINTVL, often ? 1 : 10},
+                            {TCP_KEEPCNT, often ? 60 : 6}};
+  (void)setsockopt(socket, SOL_SOCKET, SO_KEEPALIVE, &(int){1}, sizeof(int));
+  for (size_t i = 0; i < COUNT_OF(options); i++)
+    (void)setsockopt(socket, IPPROTO_TCP, options[i][0], &options[i][1], sizeof(int));
+}
+
+void tcp_abort_on_close(int socket) {
+  (void)setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+}
+
+bool tcp_peer(int socket, char address[ADDRESS_MAX]) {
+  struct sockaddr_storage at;
+  socklen_t size = sizeof at;
+  char host[HOST_MAX];
+  char port[8];
+  if (getpeername(socket, (struct sockaddr *)&at, &size) != 0 ||
+      getnameinfo((struct sockaddr *)&at, size, NULL, 0, port, sizeof port, NI_NUMERICSERV) != 0)
+    return false;
+  socket_host(socket, true, host);
+  (void)snprintf(address, ADDRESS_MAX, "%s:%s", host, port);
+  return true;
+}

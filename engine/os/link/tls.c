@@ -1,0 +1,475 @@
+#include "os/link/tls.h"
+
+#include "core/node/channel/channel.h"
+#include "os/link/fork_gate.h"
+#include "os/link/listener.h"
+#include "os/link/tcp.h"
+#include "os/link/tls_link.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+  RECORD = 1 << 14,
+  ENCRYPT_AHEAD = 1 << 17,
+  ENCRYPT_AT_ONCE = 1 << 18,
+  RECORDS_A_KEY = 1 << 16, /* AES-GCM is safe for 2^24.5, and OpenSSL does not count them */
+  BYTES_A_TURN = 1 << 20,  /* then other links have theirs */
+  BYTES_A_DRAIN = 1 << 26,
+  MOST_HELD = 64,
+  MOST_STRANGERS = 1024
+};
+#define HANDSHAKE_TIME (30 * SECOND)
+
+static int bio_write(BIO *bio, const char *data, size_t size, size_t *written) {
+  struct tls_link *link = BIO_get_data(bio);
+  *written = size;
+  return link->mute || bytes_append(&link->cipher, data, size) == COORD_OK;
+}
+
+static int bio_read(BIO *bio, char *data, size_t size, size_t *read) {
+  struct tls_link *link = BIO_get_data(bio);
+  ssize_t got = recv(link->base.socket, data, size, 0);
+  BIO_clear_retry_flags(bio);
+  if (got < 0 && (errno == EAGAIN || errno == EINTR))
+    BIO_set_retry_read(bio);
+  else if (got <= 0 && !link->error)
+    link->error = got ? errno : EPIPE;
+  link->base.link.heard |= got > 0;
+  *read = got > 0 ? (size_t)got : 0;
+  return got > 0;
+}
+
+static long bio_control(BIO *bio, int command, long number, void *pointer) {
+  return command == BIO_CTRL_FLUSH;
+}
+
+/* An error of TLS after the handshake is damage on the way, for all that can be told. */
+static coord_status fail(struct tls_link *link) {
+  bool alert = ERR_GET_REASON(ERR_peek_error()) > SSL_AD_REASON_OFFSET;
+  const char *peer = link->address ? link->address : "the peer";
+  if (!link->error || alert)
+    return psk_fail(!link->secure);
+  ERR_clear_error();
+  if (link->secure)
+    return link->error == EPIPE ? FAIL(COORD_PEER_LOST, LINK_CLOSED)
+                                : os_fail(link->error, "the connection to %s broke", peer);
+  coord_status status =
+      os_fail(link->error == EPIPE ? ECONNRESET : link->error, "%s could not be reached", peer);
+  return link->error == ECONNREFUSED ? COORD_NOT_FOUND : status;
+}
+
+static coord_status encrypt_more(struct tls_link *link, size_t ahead) {
+  while (link->secure && link->cipher.size < ahead) {
+    const char *data = NULL;
+    size_t written = 0;
+    size_t size = stream_peek(&link->out, &data);
+    if (!size)
+      break;
+    fork_gate_enter();
+    bool done = (++link->records % RECORDS_A_KEY ||
+                 SSL_key_update(link->ssl, SSL_KEY_UPDATE_NOT_REQUESTED)) &&
+                SSL_write_ex(link->ssl, data, size < RECORD ? size : RECORD, &written);
+    coord_status status = done ? COORD_OK : psk_fail(false);
+    fork_gate_leave();
+    TRY(status);
+    stream_consume(&link->out, written);
+  }
+  return COORD_OK;
+}
+
+static void set_blocked(struct tls_link *link, bool blocked) {
+  if (blocked != link->blocked)
+    (void)(blocked ? event_add(link->writable, NULL) : event_del(link->writable));
+  link->blocked = blocked;
+}
+
+static void fall_mute(struct tls_link *link) {
+  link->mute = true;
+  stream_out_free(&link->out);
+  set_blocked(link, false);
+}
+
+void tls_write_out(struct tls_link *link) {
+  list_remove(&link->base.in_holding);
+  link->held = 0;
+  for (size_t total = 0; !link->mute;) {
+    if (link->cipher_sent == link->cipher.size) {
+      link->cipher_sent = link->cipher.size = 0;
+      coord_status status = encrypt_more(link, ENCRYPT_AHEAD);
+      if (status != COORD_OK) {
+        link_end_at(&link->base, status, 0);
+        break;
+      }
+    }
+    size_t left = link->cipher.size - link->cipher_sent;
+    if (!left || total > BYTES_A_DRAIN) {
+      set_blocked(link, left != 0);
+      return;
+    }
+    tls_watch(link);
+    ssize_t sent =
+        send(link->base.socket, link->cipher.data + link->cipher_sent, left, MSG_NOSIGNAL);
+    if (sent < 0 && (errno == EAGAIN || errno == EINTR)) {
+      set_blocked(link, true);
+      return;
+    }
+    if (sent < 0) {
+      link->error = link->error ? link->error : errno;
+      break;
+    }
+    link->cipher_sent += (size_t)sent;
+    total += (size_t)sent;
+  }
+  fall_mute(link);
+}
+
+static void on_writable(evutil_socket_t socket, short what, void *argument) {
+  struct tls_link *link = argument;
+  link->base.os->progress = true;
+  if (!link->base.closed)
+    tls_write_out(link);
+}
+
+static void release(struct os_link *link) {
+  tls_write_out((struct tls_link *)link);
+}
+
+/* Whether its one large value is lent, as the parts of a tensor are, and of a modest size. */
+static bool is_lent_part(const struct message *message) {
+  const coord_value *value = message->value;
+  return !value->blob && !value->draft && value->size > INLINE_MAX &&
+         value->size <= ENCRYPT_AT_ONCE && !value[1].draft && !value[2].draft &&
+         value[1].size + value[2].size <= INLINE_MAX;
+}
+
+/* On a link with nothing else to write, the cipher text serves as the snapshot. */
+static coord_status send_uncopied(struct tls_link *link, const struct message *message) {
+  TRY(bytes_reserve(&link->cipher, message->value[0].size + FRAME_MAX));
+  TRY(stream_lend(&link->out, message));
+  coord_status status = encrypt_more(link, SIZE_MAX);
+  if (status == COORD_OK) {
+    tls_write_out(link);
+  } else {
+    link_end_at(&link->base, status, 0);
+    fall_mute(link);
+  }
+  return COORD_OK;
+}
+
+static void write_or_hold(struct tls_link *link, bool more) {
+  if (link->blocked)
+    return;
+  if (link->base.os->dispatching || (more && ++link->held < MOST_HELD))
+    link_hold(&link->base);
+  else
+    tls_write_out(link);
+}
+
+static coord_status send_message(struct os_link *base, const struct message *message) {
+  struct tls_link *link = (struct tls_link *)base;
+  if (link->secure && !link->blocked && is_lent_part(message)) {
+    tls_write_out(link);
+    if (!link->blocked && !link->mute)
+      return send_uncopied(link, message);
+  }
+  if (link->mute)
+    return COORD_OK;
+  TRY(stream_put(&link->out, message));
+  if (message->type == MSG_BYE) /* the link is about to be closed */
+    tls_write_out(link);
+  else if (message->type == MSG_ACK && message->flags & FLAG_MORE) /* it must not split a batch */
+    link_hold(base);
+  else
+    write_or_hold(link, message->flags & FLAG_MORE);
+  return COORD_OK;
+}
+
+coord_status tls_send_frame(struct driver *driver, struct link *base, const char *frame,
+                            bool more) {
+  struct tls_link *link = (struct tls_link *)base;
+  if (link->mute || link->base.socket < 0)
+    return COORD_OK;
+  TRY(stream_put_frame(&link->out, frame));
+  write_or_hold(link, more);
+  links_release_unless(os_of(driver), more);
+  return COORD_OK;
+}
+
+static void forget_stranger(struct tls_link *link) {
+  link->base.os->tls->stranger_count -= list_linked(&link->in_strangers);
+  list_remove(&link->in_strangers);
+}
+
+static void note_address(struct tls_link *link) {
+  char address[ADDRESS_MAX];
+  char *copy = tcp_peer(link->base.socket, address) ? text_copy(address, strlen(address)) : NULL;
+  if (!copy)
+    return;
+  free(link->address);
+  link->address = copy;
+  link->base.link.address = link->dialled_at ? copy : NULL;
+}
+
+coord_status tls_shake_hands(struct tls_link *link) {
+  fork_gate_enter();
+  ERR_clear_error();
+  int result = SSL_do_handshake(link->ssl);
+  bool goes_on = result == 1 || SSL_get_error(link->ssl, result) == SSL_ERROR_WANT_READ;
+  coord_status status = goes_on ? COORD_OK : fail(link);
+  fork_gate_leave();
+  if (result == 1 && !psk_was_used(link->ssl))
+    return FAIL(COORD_DENIED, "the other side did not prove that it holds the token");
+  if (result == 1) {
+    link->secure = true;
+    forget_stranger(link);
+    timer_stop(&link->base.os->node->timers, &link->base.deadline);
+    note_address(link);
+  }
+  if (result == 1 && link->dialled_at)
+    channel_connected(link->base.os->node, &link->base.link);
+  tls_write_out(link); /* an alert too, so that the other side can say why */
+  return status;
+}
+
+/* It reads nothing if a whole record has yet to come. */
+static coord_status decrypt(struct tls_link *link, char *space, size_t size, size_t *read) {
+  coord_status status = COORD_OK;
+  fork_gate_enter();
+  if (!SSL_read_ex(link->ssl, space, size, read)) {
+    *read = 0;
+    if (!BIO_should_retry(SSL_get_rbio(link->ssl)) || !SSL_want_read(link->ssl))
+      status = SSL_get_shutdown(link->ssl) ? FAIL(COORD_PEER_LOST, LINK_CLOSED) : fail(link);
+  }
+  fork_gate_leave();
+  return status;
+}
+
+/* Unless it is `thorough` it stops when OpenSSL holds nothing: the event will come again. */
+static coord_status read_in(struct tls_link *link, bool thorough) {
+  size_t most = thorough ? BYTES_A_DRAIN : BYTES_A_TURN;
+  if (!link->secure)
+    TRY(tls_shake_hands(link));
+  for (size_t total = 0; link->secure && !link->base.closed;) {
+    char *space = NULL;
+    size_t size = 0;
+    size_t read = 0;
+    TRY(stream_space(&link->in, &space, &size));
+    TRY(decrypt(link, space, size, &read));
+    if (!read)
+      break;
+    link->base.os->progress = true;
+    TRY(stream_take(&link->in, read, &link->base));
+    total += read;
+    if (!SSL_has_pending(link->ssl) && (total > most || (!thorough && !stream_in_value(&link->in))))
+      break;
+  }
+  return COORD_OK;
+}
+
+static void attend(struct tls_link *link, bool thorough) {
+  link->base.reading = true;
+  coord_status status = read_in(link, thorough);
+  link->base.reading = false;
+  if (status != COORD_OK)
+    link_end(&link->base, status);
+}
+
+static void on_readable(evutil_socket_t socket, short what, void *argument) {
+  attend(argument, false);
+}
+
+static void drain(struct os_link *link) {
+  attend((struct tls_link *)link, true);
+}
+
+static bool flushed(struct os_link *base) {
+  struct tls_link *link = (struct tls_link *)base;
+  const char *data = NULL;
+  return !link->mute && !stream_peek(&link->out, &data) && link->cipher_sent == link->cipher.size &&
+         tcp_health(base->socket, NULL) == TCP_IS_IDLE;
+}
+
+void tls_disown(struct os *os) {
+  if (!os->tls)
+    return;
+  LIST_EACH (struct tls_link, link, &os->tls->links, in_links)
+    close(link->base.socket);
+}
+
+static void free_link(struct os_link *base) {
+  struct tls_link *link = (struct tls_link *)base;
+  forget_stranger(link);
+  base->os->tls_links--;
+  os_unwatch(link->writable, -1);
+  list_remove(&link->in_watched);
+  if (base->abrupt)
+    tcp_abort_on_close(base->socket);
+  if (link->ssl) {
+    fork_gate_enter();
+    list_remove(&link->in_links);
+    SSL_free(link->ssl);
+    fork_gate_leave();
+  }
+  bytes_free(&link->cipher);
+  stream_out_free(&link->out);
+  stream_in_free(&link->in);
+  free(link->address);
+}
+
+static const struct link_kind tls_kind = {send_message, drain, release, flushed, free_link};
+
+static coord_status set_up(struct tls *tls) {
+  psk_close(&tls->psk);
+  TRY(psk_open(&tls->psk, &tls->token));
+  if (!(tls->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "coord")))
+    return FAIL_MEMORY();
+  BIO_meth_set_write_ex(tls->method, bio_write);
+  BIO_meth_set_read_ex(tls->method, bio_read);
+  BIO_meth_set_ctrl(tls->method, bio_control);
+  return COORD_OK;
+}
+
+coord_status tls_ready(struct os *os) {
+  if (!os->tls)
+    return FAIL(COORD_DENIED, "a link over TCP needs the run's token file");
+  if (os->tls->method)
+    return COORD_OK;
+  fork_gate_enter();
+  coord_status status = set_up(os->tls);
+  fork_gate_leave();
+  return status;
+}
+
+static coord_status equip(struct tls_link *link) {
+  struct os *os = link->base.os;
+  TRY(tls_ready(os));
+  if (os->on_tls_link)
+    TRY(os->on_tls_link(os));
+  link->writable = event_new(os->base, link->base.socket, EV_WRITE | EV_PERSIST, on_writable, link);
+  fork_gate_enter();
+  if ((link->ssl = SSL_new(os->tls->psk.context)))
+    list_append(&os->tls->links, &link->in_links);
+  BIO *bio = link->writable && link->ssl ? BIO_new(os->tls->method) : NULL;
+  fork_gate_leave();
+  if (!bio)
+    return FAIL_MEMORY();
+  BIO_set_data(bio, link);
+  BIO_set_init(bio, 1);
+  SSL_set_bio(link->ssl, bio, bio);
+  return COORD_OK;
+}
+
+static coord_status new_link(struct os *os, int socket, struct tls_link **link) {
+  if (!(*link = calloc(1, sizeof **link))) {
+    os_unwatch(NULL, socket);
+    return FAIL_MEMORY();
+  }
+  os->tls_links++;
+  coord_status status = link_open(os, &(*link)->base, &tls_kind, socket, on_readable);
+  if (status == COORD_OK && socket >= 0)
+    status = equip(*link);
+  if (status != COORD_OK)
+    link_shut(&(*link)->base);
+  return status;
+}
+
+void tls_use_next(struct os *os, int socket) {
+  os->tls->next_socket = socket;
+}
+
+static coord_status dial(struct os *os, const char *address, int *socket) {
+  char whole[ADDRESS_MAX];
+  const char *home = listener_home(os->listener);
+  *socket = os->tls->next_socket;
+  os->tls->next_socket = -1;
+  if (*socket >= 0)
+    return COORD_OK;
+  if (address[0] != EVERY_HOST[0] || !home[0])
+    return socket_dial(address, socket);
+  (void)snprintf(whole, sizeof whole, "%s%s", home, address + 1);
+  return socket_dial(whole, socket);
+}
+
+coord_status tls_connect(struct os *os, const char *address, struct link **made) {
+  struct tls_link *link = NULL;
+  int socket = -1;
+  TRY(tls_ready(os));
+  coord_status status = dial(os, address, &socket);
+  if (status != COORD_OK && status != COORD_NOT_FOUND && status != COORD_IO)
+    return status;
+  TRY(new_link(os, socket, &link));
+  link->address = text_copy(address, strlen(address));
+  link->dialled_at = os_now();
+  if (status == COORD_OK) {
+    note_address(link);
+    SSL_set_verify(link->ssl, SSL_VERIFY_PEER, NULL);
+    SSL_set_connect_state(link->ssl);
+    status = tls_shake_hands(link);
+  }
+  if (status != COORD_OK)
+    link_end_at(&link->base, status, 0);
+  *made = &link->base.link;
+  return COORD_OK;
+}
+
+coord_status tls_redial(struct driver *driver, const char *address, struct link **link) {
+  return tls_connect(os_of(driver), address, link);
+}
+
+bool tls_evict(struct os *os) {
+  struct tls_link *oldest =
+      os->tls ? LIST_HEAD_OF(&os->tls->strangers, struct tls_link, in_strangers) : NULL;
+  if (oldest) {
+    forget_stranger(oldest);
+    link_shut(&oldest->base);
+  }
+  return oldest != NULL;
+}
+
+void tls_accept(struct os *os, int socket) {
+  struct tls_link *link = NULL;
+  if (new_link(os, socket, &link) != COORD_OK)
+    return;
+  SSL_set_accept_state(link->ssl);
+  if (os->tls->stranger_count == MOST_STRANGERS)
+    tls_evict(os);
+  os->tls->stranger_count++;
+  list_append(&os->tls->strangers, &link->in_strangers);
+  /* A worker that calls another may go off to compute in the middle of its handshake. */
+  if (os->node->hub || os->node->agent)
+    link_end_at(&link->base, FAIL(COORD_TIMEOUT, "its handshake took too long"),
+                os_now() + HANDSHAKE_TIME);
+}
+
+coord_status tls_new(struct os *os, const char *token_file, bool publish) {
+  if (!(os->tls = calloc(1, sizeof *os->tls)))
+    return FAIL_MEMORY();
+  os->tls->os = os;
+  os->tls->next_socket = -1;
+  TRY(token_open(&os->tls->token, token_file));
+  return publish ? token_publish(&os->tls->token) : COORD_OK;
+}
+
+const char *tls_token_file(const struct tls *tls) {
+  return tls ? tls->token.file : "";
+}
+
+void tls_free(struct tls *tls) {
+  if (!tls)
+    return;
+  timer_stop(&tls->os->node->timers, &tls->look);
+  os_unwatch(NULL, tls->next_socket);
+  token_close(&tls->token);
+  if (tls->psk.context) {
+    fork_gate_enter();
+    psk_close(&tls->psk);
+    BIO_meth_free(tls->method);
+    fork_gate_leave();
+  }
+  free(tls);
+}

@@ -1,0 +1,87 @@
+#include "tensor/host_mirror.h"
+
+#include "base/error.h"
+#include "tensor/bundle.h"
+
+#include <stdlib.h>
+
+static int by_source(const void *left, const void *right) {
+  const struct move *a = left;
+  const struct move *b = right;
+  if (a->from.data != b->from.data)
+    return (uintptr_t)a->from.data < (uintptr_t)b->from.data ? -1 : 1;
+  return (a->size > b->size) - (a->size < b->size);
+}
+
+/* Lists each distinct tensor on a GPU, in order of address, with a place in `memory`. */
+static size_t plan(const struct draft *draft, char *memory, struct move *moves) {
+  size_t count = 0;
+  size_t distinct = 0;
+  for (const struct segment *each = draft->segments; each != draft->segments + draft->segment_count;
+       each++)
+    if (each->device)
+      moves[count++] = (struct move){.from = span_in(each), .size = each->size};
+  qsort(moves, count, sizeof *moves, by_source);
+  for (size_t i = 0; i < count; i++) {
+    if (distinct && by_source(&moves[i], &moves[distinct - 1]) == 0)
+      continue;
+    moves[distinct] = moves[i];
+    moves[distinct++].to = span_on(NULL, memory);
+    memory += round_up(moves[i].size, TENSOR_ALIGN);
+  }
+  return distinct;
+}
+
+static char *place_of(const coord_item *item, const struct move *moves, size_t count) {
+  struct move wanted = {.from = span_of(item), .size = item->size};
+  size_t low = 0;
+  while (count - low > 1) {
+    size_t middle = low + (count - low) / 2;
+    *(by_source(&moves[middle], &wanted) <= 0 ? &low : &count) = middle;
+  }
+  return moves[low].to.data;
+}
+
+static coord_status write_shadow(const coord_value *tensors, coord_value *shadow,
+                                 struct blob *memory, const struct move *moves, size_t count) {
+  for (coord_reader reader = {tensors, 0}; !shadow->draft->complete;) {
+    coord_item item;
+    struct segment where;
+    TRY(reader_next(&reader, &item, &where));
+    if (item.type == COORD_TYPE_TENSOR && item.device)
+      where = (struct segment){.data = place_of(&item, moves, count),
+                               .size = item.size,
+                               .owner = memory,
+                               .writable = true};
+    TRY(value_add_item(shadow, &item, where));
+  }
+  return COORD_OK;
+}
+
+static coord_status cast(const coord_value *tensors, bool filled, coord_value *shadow) {
+  struct blob *memory = NULL;
+  if (!value_is_far(tensors))
+    return coord_value_add_value(shadow, tensors);
+  TRY(blob_new(value_block_size(tensors), false, &memory));
+  struct move *moves = calloc(tensors->draft->segment_count, sizeof *moves);
+  size_t count = moves ? plan(tensors->draft, memory->data, moves) : 0;
+  coord_status status = moves ? write_shadow(tensors, shadow, memory, moves, count) : FAIL_MEMORY();
+  if (status == COORD_OK && filled)
+    status = spans_copy(moves, count);
+  for (size_t i = 0; i < count && status == COORD_OK && filled; i++)
+    device_tally.sent[COORD_PATH_STAGED] += moves[i].size;
+  free(moves);
+  blob_drop(memory);
+  return status;
+}
+
+coord_status value_shadow(const coord_value *tensors, bool filled, coord_value **shadow) {
+  coord_value *made = NULL;
+  TRY(coord_value_new(&made));
+  coord_status status = cast(tensors, filled, made);
+  if (status == COORD_OK)
+    *shadow = made;
+  else
+    coord_value_free(made);
+  return status;
+}
