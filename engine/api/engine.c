@@ -127,7 +127,7 @@ static coord_status be_coordinator(coord_engine *engine, const coord_engine_opti
   TRY(hub_new(&engine->node));
   engine->sim.shares = options->transport != COORD_TRANSPORT_TLS;
   if (!engine_simulated(engine))
-    TRY(presence_of_coordinator(&engine->os, options));
+    TRY(bootstrap_coordinator(&engine->os, options));
   return engine_attach_client(engine, "main", 0, INFINITY);
 }
 
@@ -137,7 +137,7 @@ static coord_status be_agent(coord_engine *engine, const coord_engine_options *o
   engine->sim.shares = options->transport != COORD_TRANSPORT_TLS;
   if (!engine_simulated(engine)) {
     TRY(children_new(&engine->os));
-    TRY(presence_of_agent(&engine->os, options, timeout));
+    TRY(bootstrap_agent(&engine->os, options, timeout));
   }
   TRY(join(engine, options->join, 0, timeout));
   return engine_attach_client(engine, NULL, 0, JOIN_SECONDS);
@@ -255,7 +255,7 @@ static coord_status be_client(coord_engine *engine, const coord_connect_options 
   engine->os.on_tls_link = start_standby;
   engine->sim.shares = is_near(engine, options->address);
   if (!engine_simulated(engine))
-    TRY(presence_of_client(&engine->os, options, launch != 0, timeout));
+    TRY(bootstrap_client(&engine->os, options, launch != 0, timeout));
   TRY(join(engine, options->address, launch, timeout));
   if (engine->shared)
     return COORD_OK;
@@ -323,8 +323,8 @@ static coord_status connect_to(const coord_connect_options *options, int64_t lau
 
 static coord_status connect_by_directory(const coord_connect_options *options,
                                          coord_client **client) {
-  struct whereabouts found;
-  TRY(whereabouts_find(options->run_dir, options->timeout, &found));
+  struct discovered_run found;
+  TRY(discover_run(options->run_dir, options->timeout, &found));
   coord_connect_options completed = *options;
   completed.address = found.address;
   completed.token_file = options->token_file ? options->token_file : found.token_file;

@@ -41,7 +41,7 @@ void engine_unlock(coord_engine *engine) {
 
 void engine_leave(coord_engine *engine) {
   if (engine->os.watched && !engine->steps)
-    os_call_host(&engine->os);
+    os_wake_application(&engine->os);
   engine_unlock(engine);
 }
 

@@ -31,7 +31,7 @@ static void run_loop(coord_engine *engine) {
   if (engine->os.watched && !engine->script.busy && !engine->handlers_running)
     return;
   while (!atomic_load(&engine->os.wanted))
-    os_step_aside(&engine->os);
+    os_step_standby(&engine->os);
 }
 
 /* Returns how long it is until the next look. */
@@ -43,7 +43,7 @@ static int64_t keep_channels(coord_engine *engine) {
   links_sweep(&engine->os);
   engine->node.away = false;
   if (engine->os.watched && engine->node.links_broken)
-    os_call_host(&engine->os);
+    os_wake_application(&engine->os);
   return connecting ? WHILE_CONNECTING : WORKER_ABSENCE;
 }
 

@@ -130,7 +130,7 @@ coord_status values_zip(const coord_value *a, const coord_value *b, pair_visitor
   return status;
 }
 
-coord_status items_alike(const coord_item *a, const coord_item *b) {
+coord_status items_match(const coord_item *a, const coord_item *b) {
   if (a->type != COORD_TYPE_TENSOR || b->type != COORD_TYPE_TENSOR)
     return FAIL(COORD_MISMATCH, "%s against %s", type_phrase(a->type), type_phrase(b->type));
   if (a->dtype == b->dtype && a->dims == b->dims &&
@@ -150,7 +150,7 @@ static bool items_equal(const coord_item *a, const coord_item *b) {
   if (a->type == COORD_TYPE_INT && b->type == COORD_TYPE_FLOAT)
     return a->number == b->number && b->number < 0x1p63 && (int64_t)b->number == a->integer;
   if ((is_text(a->type) && is_text(b->type)) ||
-      (a->type == COORD_TYPE_TENSOR && items_alike(a, b) == COORD_OK))
+      (a->type == COORD_TYPE_TENSOR && items_match(a, b) == COORD_OK))
     return a->size == b->size && !memcmp(a->data, b->data, a->size);
   if (a->type != b->type)
     return false;
@@ -174,7 +174,7 @@ coord_status values_equal(const coord_value *a, const coord_value *b, bool *equa
 static coord_status visit_copy(void *context, const coord_item *a, const struct segment *where,
                                const coord_item *b) {
   if (!context)
-    return items_alike(a, b);
+    return items_match(a, b);
   memmove((char *)a->data, b->data, a->size);
   return COORD_OK;
 }
@@ -183,8 +183,8 @@ coord_status values_copy_tensors(const coord_value *to, const coord_value *from)
   bool copy = true;
   TRY(values_zip(to, from, visit_copy, NULL));
   TRY(values_check_overlap(to, from));
-  if (value_is_far(to) || value_is_far(from))
-    return (value_is_far(to) ? to : from)->draft->far->copy_tensors(to, from);
+  if (value_is_on_gpu(to) || value_is_on_gpu(from))
+    return (value_is_on_gpu(to) ? to : from)->draft->gpu_ops->copy_tensors(to, from);
   return values_zip(to, from, visit_copy, &copy);
 }
 

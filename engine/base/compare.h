@@ -17,7 +17,7 @@ coord_status values_zip(const coord_value *a, const coord_value *b, pair_visitor
 coord_status values_equal(const coord_value *a, const coord_value *b, bool *equal);
 
 /* MISMATCH unless both are tensors of one dtype and shape. */
-coord_status items_alike(const coord_item *a, const coord_item *b);
+coord_status items_match(const coord_item *a, const coord_item *b);
 
 /* Copies each tensor of `from` into the one at the same place in `to`, or changes nothing. */
 coord_status values_copy_tensors(const coord_value *to, const coord_value *from);

@@ -51,7 +51,7 @@ void coord_value_clear(coord_value *value) {
     blob_drop(draft->segments[i].owner);
   draft->tree.size = 0;
   draft->data_size = draft->items = 0;
-  draft->far = NULL;
+  draft->gpu_ops = NULL;
   draft->segment_count = draft->depth = 0;
   draft->failure = COORD_OK;
   draft->complete = draft->envelope = false;
@@ -112,8 +112,8 @@ coord_status value_keep(coord_value *to, const coord_value *from) {
   }
   struct blob *blob = NULL;
   TRY(value_check(from));
-  if (value_is_far(from))
-    return from->draft->far->keep(to, from);
+  if (value_is_on_gpu(from))
+    return from->draft->gpu_ops->keep(to, from);
   TRY(blob_new(value_size(from), false, &blob));
   value_pack(from, blob->data);
   to->bytes = blob->data; /* field by field: a copy of the whole would stall on these writes */

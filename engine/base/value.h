@@ -26,7 +26,7 @@ enum value_extension { EXTENSION_TENSOR = 1, EXTENSION_STRING = 2, EXTENSION_BYT
 enum { TENSOR_FROM_DEVICE = 1 << 8, TENSOR_MARKED = 1 << 9 }; /* in the word of a tensor's dtype */
 
 /* How every coord_device begins. */
-struct far {
+struct gpu_value_ops {
   coord_status (*keep)(coord_value *to, const coord_value *from);
   coord_status (*copy_tensors)(const coord_value *to, const coord_value *from);
 };
@@ -46,8 +46,8 @@ struct draft {
   struct segment *segments;
   uint32_t segment_count, segment_capacity;
   uint64_t data_size;
-  uint64_t items;        /* that its lists and maps have been declared with */
-  const struct far *far; /* set once a segment has a device */
+  uint64_t items;                      /* that its lists and maps have been declared with */
+  const struct gpu_value_ops *gpu_ops; /* set once a segment has a device */
   coord_status failure;
   bool complete;
   bool limited;  /* it is a caller's; one of the engine's may gather many of those */
@@ -76,8 +76,8 @@ static inline bool value_present(const coord_value *value) {
   return value->size || value->draft;
 }
 
-static inline bool value_is_far(const coord_value *value) {
-  return value->draft && value->draft->far;
+static inline bool value_is_on_gpu(const coord_value *value) {
+  return value->draft && value->draft->gpu_ops;
 }
 
 /* Whether it is lent, and has no tensors or long strings. */

@@ -143,7 +143,7 @@ static coord_status put_item(struct draft *draft, const coord_item *item,
   uint64_t words[2 + COORD_MAX_DIMS] = {0, item->dtype};
   words[1] |= (item->from_device ? TENSOR_FROM_DEVICE : 0) | (item->marked ? TENSOR_MARKED : 0);
   if (where->device)
-    draft->far = (const struct far *)where->device;
+    draft->gpu_ops = (const struct gpu_value_ops *)where->device;
   memcpy(words + 2, item->shape, item->dims * sizeof *words);
   return put_segment(draft, EXTENSION_TENSOR, *where, words, 1 + item->dims);
 }

@@ -7,11 +7,11 @@
 
 #include <coord/engine.h>
 
-coord_status presence_of_coordinator(struct os *os, const coord_engine_options *options);
-coord_status presence_of_agent(struct os *os, const coord_engine_options *options, double seconds);
+coord_status bootstrap_coordinator(struct os *os, const coord_engine_options *options);
+coord_status bootstrap_agent(struct os *os, const coord_engine_options *options, double seconds);
 
 /* One that was `launched` is on the host of the agent whose address it was given. */
-coord_status presence_of_client(struct os *os, const coord_connect_options *options, bool launched,
-                                double seconds);
+coord_status bootstrap_client(struct os *os, const coord_connect_options *options, bool launched,
+                              double seconds);
 
 #endif

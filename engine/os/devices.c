@@ -124,7 +124,7 @@ static coord_status start(unsigned long index, coord_device **device) {
   if (!gpu->device.plugin) {
     pthread_mutex_init(&gpu->lock, NULL);
     gpu->device = (coord_device){
-        .plugin = loaded.plugin, .index = (int)index, .lock = lock_gpu, .pin = pool_pin};
+        .plugin = loaded.plugin, .index = (int)index, .lock = lock_gpu, .pin = arena_pin};
   }
   if (!device_started((int)index))
     TRY(device_start(&gpu->device));
@@ -185,11 +185,11 @@ void coord_device_empty_cache(int index) {
 }
 
 int coord_device_home(void) {
-  return device_home_index();
+  return receiving_device_index();
 }
 
 void coord_device_note(int index, bool chosen) {
-  device_choose_home(chosen ? HOME_CHOSEN : HOME_USED, index, find_quietly);
+  receiving_device_choose(chosen ? RECEIVE_CHOSEN : RECEIVE_USED, index, find_quietly);
 }
 
 /* A worker of a torch group sees its whole world's GPUs, and LOCAL_RANK says which is its own. */
@@ -202,5 +202,5 @@ void devices_expect(void) {
     return;
   for (; (visible = strchr(visible, ',')); visible++)
     last++;
-  device_choose_home(HOME_RESERVED, index <= last ? (int)index : 0, find_quietly);
+  receiving_device_choose(RECEIVE_RESERVED, index <= last ? (int)index : 0, find_quietly);
 }

@@ -16,7 +16,7 @@ static bool copy_text(char *to, size_t size, const char *text) {
   return (size_t)snprintf(to, size, "%s", text) < size;
 }
 
-static coord_status read_file(int file, const char *run_dir, struct whereabouts *found) {
+static coord_status read_file(int file, const char *run_dir, struct discovered_run *found) {
   const char *address = NULL;
   const char *token_file = "";
   int format = 0;
@@ -49,7 +49,7 @@ static coord_status await_file(int folder, const char *run_dir, double timeout, 
   }
 }
 
-coord_status whereabouts_find(const char *run_dir, double timeout, struct whereabouts *found) {
+coord_status discover_run(const char *run_dir, double timeout, struct discovered_run *found) {
   int file = -1;
   int folder = open(run_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
   if (folder < 0)

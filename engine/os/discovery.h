@@ -6,7 +6,7 @@
 
 #include <limits.h>
 
-struct whereabouts {
+struct discovered_run {
   char address[320];
   char token_file[PATH_MAX];
 };
@@ -14,6 +14,6 @@ struct whereabouts {
 /* Waits up to `timeout` seconds for a run that is still starting. Fails with NOT_FOUND if there is
  * no such directory or its run has ended, with TIMEOUT, or with INVALID for a file it cannot read.
  */
-coord_status whereabouts_find(const char *run_dir, double timeout, struct whereabouts *found);
+coord_status discover_run(const char *run_dir, double timeout, struct discovered_run *found);
 
 #endif

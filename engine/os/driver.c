@@ -152,9 +152,9 @@ static void use_huge_pages(void *data, size_t size) {
 
 static coord_status driver_allocate(struct driver *driver, uint64_t size, bool shared,
                                     struct blob **blob) {
-  struct pool *pool = os_of(driver)->pool;
-  if (pool)
-    return pool_allocate(pool, size, blob);
+  struct arena *arena = os_of(driver)->arena;
+  if (arena)
+    return arena_allocate(arena, size, blob);
   return shared ? FAIL(COORD_INVALID, "this node shares no memory") : blob_new(size, false, blob);
 }
 
@@ -222,7 +222,7 @@ void os_close(struct os *os) {
     link_shut(link);
   links_sweep(os);
   tls_free(os->tls);
-  ledger_free(os->ledger);
-  pool_drop(os->pool);
+  refcounts_free(os->refcounts);
+  arena_drop(os->arena);
   loop_close(os);
 }

@@ -26,7 +26,7 @@ enum { SPINS = 96, BRIEF_YIELDS = 8, MOST_YIELDS = 256 };
 #define SOON_AGAIN (100 * MILLISECOND)
 #define FIRST_BAN (3 * MILLISECOND)
 #define LONGEST_BAN (256 * MILLISECOND)
-#define LOOK_EVERY (16 * MICROSECOND)
+#define POLL_EVERY (16 * MICROSECOND)
 
 static int64_t read_clock(clockid_t clock) {
   struct timespec now;
@@ -52,7 +52,7 @@ static void on_tick(evutil_socket_t descriptor, short what, void *argument) {
   if (read(descriptor, &count, sizeof count) > 0 && descriptor == os->timer_descriptor)
     os->timer_armed = NEVER;
   if (descriptor == os->kick_descriptor)
-    os->host_called = false;
+    os->application_woken = false;
 }
 
 coord_status loop_open(struct os *os) {
@@ -87,7 +87,7 @@ void os_kick(struct os *os) {
 }
 
 /* What needs no system call to find. Returns whether anything has happened in this step. */
-static bool look_at_memory(struct os *os) {
+static bool poll_memory(struct os *os) {
   if (!list_empty(&os->hot))
     shm_poll(os);
   os->progress |= node_work(os->node);
@@ -98,11 +98,11 @@ static bool look_at_memory(struct os *os) {
   return os->progress;
 }
 
-static bool look_at_events(struct os *os, int flags) {
+static bool poll_events(struct os *os, int flags) {
   event_base_loop(os->base, EVLOOP_ONCE | flags);
   os->polled_at = os_now();
   os->progress |= timers_fire(&os->node->timers, os->polled_at);
-  return look_at_memory(os);
+  return poll_memory(os);
 }
 
 /* The coarse clock costs a fifth of the fine one, and is behind it by at most a tick. */
@@ -114,7 +114,7 @@ void os_refresh(struct os *os) {
   if (!events_are_stale(os))
     return;
   os->dispatching = true;
-  look_at_events(os, EVLOOP_NONBLOCK);
+  poll_events(os, EVLOOP_NONBLOCK);
   os->dispatching = false;
 }
 
@@ -127,7 +127,7 @@ static void lose_core(struct os *os, int64_t before, int64_t now) {
 }
 
 /* Returns the time after it. */
-static int64_t give_way(struct os *os, int64_t before) {
+static int64_t yield_core(struct os *os, int64_t before) {
   sched_yield();
   int64_t now = os_now();
   os->crowded = now - before > YIELD_WAS_TAKEN;
@@ -142,24 +142,24 @@ static bool spin(struct os *os, int64_t deadline) {
   bool in_memory = !list_empty(&os->hot) || !list_empty(&os->node->endpoint->spinning);
   for (unsigned i = 0; i < SPINS && in_memory && !os->crowded && os->yields; i++) {
     relax();
-    if (look_at_memory(os))
+    if (poll_memory(os))
       return true;
   }
   int64_t now = os_now();
-  int64_t next_look = os->tls_links || !in_memory ? now : os->polled_at + LOOK_EVERY;
+  int64_t next_poll = os->tls_links || !in_memory ? now : os->polled_at + POLL_EVERY;
   for (unsigned i = 0; i < os->yields || (now < os->node->awake_until && now > os->banned_until);
        i++) {
     if (now >= deadline || atomic_load_explicit(&os->wanted, memory_order_relaxed))
       return false;
     if ((i % 4 == 3 || os->tls_links || !in_memory) &&
-        (now >= next_look || now >= timers_next(&os->node->timers))) {
-      if (look_at_events(os, EVLOOP_NONBLOCK))
+        (now >= next_poll || now >= timers_next(&os->node->timers))) {
+      if (poll_events(os, EVLOOP_NONBLOCK))
         return true;
       now = os->polled_at;
-      next_look = os->tls_links || !in_memory ? now : now + LOOK_EVERY;
+      next_poll = os->tls_links || !in_memory ? now : now + POLL_EVERY;
     }
-    now = give_way(os, now);
-    if (look_at_memory(os))
+    now = yield_core(os, now);
+    if (poll_memory(os))
       return true;
   }
   return false;
@@ -172,7 +172,7 @@ bool os_await_briefly(struct os *os, bool (*ready)(void *context), void *context
     relax();
   }
   for (unsigned i = 0; i < BRIEF_YIELDS && i < os->yields && !ready(context); i++)
-    give_way(os, os_now());
+    yield_core(os, os_now());
   return ready(context);
 }
 
@@ -191,16 +191,16 @@ static void sleep_until(struct os *os, int64_t deadline) {
   int64_t start = os_now();
   if (start < deadline)
     node_rest(os->node);
-  if (look_at_memory(os))
+  if (poll_memory(os))
     return;
   int64_t next = timers_next(&os->node->timers);
   next = next < deadline ? next : deadline;
   if (next <= start || !shm_arm(os)) {
-    look_at_events(os, EVLOOP_NONBLOCK);
+    poll_events(os, EVLOOP_NONBLOCK);
     return;
   }
   arm_timer(os, next);
-  look_at_events(os, 0);
+  poll_events(os, 0);
   /* Would more yields have seen the end of this wait? They last longer the more there are to run.
    */
   int64_t within_reach = LONG_WAIT / 4 + MOST_YIELDS / 4 * os->yield_time;
@@ -213,21 +213,21 @@ static void sleep_until(struct os *os, int64_t deadline) {
 void os_step(struct os *os, int64_t deadline) {
   os->progress = false;
   os->dispatching = true;
-  bool idle = !look_at_memory(os);
+  bool idle = !poll_memory(os);
   if (idle && deadline && !spin(os, deadline))
     sleep_until(os, deadline);
   else if ((idle && !deadline) || events_are_stale(os))
-    look_at_events(os, EVLOOP_NONBLOCK);
+    poll_events(os, EVLOOP_NONBLOCK);
   os->dispatching = false;
 }
 
-void os_step_aside(struct os *os) {
+void os_step_standby(struct os *os) {
   os->progress = false;
   os->dispatching = true;
-  if (!look_at_memory(os))
+  if (!poll_memory(os))
     sleep_until(os, NEVER);
   else if (events_are_stale(os))
-    look_at_events(os, EVLOOP_NONBLOCK);
+    poll_events(os, EVLOOP_NONBLOCK);
   os->dispatching = false;
 }
 
@@ -257,15 +257,15 @@ bool os_rest(struct os *os) {
   os->progress = false;
   os->dispatching = true;
   node_rest(os->node);
-  bool idle = !look_at_memory(os) && shm_arm(os);
+  bool idle = !poll_memory(os) && shm_arm(os);
   os->dispatching = false;
   int64_t next = timers_next(&os->node->timers);
   arm_timer(os, next > 0 ? next : 1);
   return idle;
 }
 
-void os_call_host(struct os *os) {
-  if (!os->host_called)
+void os_wake_application(struct os *os) {
+  if (!os->application_woken)
     os_kick(os);
-  os->host_called = true;
+  os->application_woken = true;
 }

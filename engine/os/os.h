@@ -55,13 +55,13 @@ struct os {
   atomic_uint wanted;        /* threads that wait for their turn */
   bool progress, dispatching, crowded;
   unsigned yields, turns;
-  bool watched, host_called; /* see `os_descriptor` */
+  bool watched, application_woken; /* see `os_descriptor` */
   int loop_descriptor;
 
   struct listener *listener;
   struct tls *tls;
-  struct pool *pool;
-  struct ledger *ledger;
+  struct arena *arena;
+  struct refcounts *refcounts;
   struct children *children;
   struct storage *storage;
 };
@@ -133,17 +133,18 @@ void os_refresh(struct os *os);
 
 /* One step for a thread that only stands in: it does not spin, and sleeps until there is something.
  */
-void os_step_aside(struct os *os);
+void os_step_standby(struct os *os);
 
 /* One descriptor that is readable whenever any of the loop's is, for a host's loop to watch. Before
- * that loop sleeps, either `os_rest` must have returned true or `os_call_host` have been called. */
+ * that loop sleeps, either `os_rest` must have returned true or `os_wake_application` have been
+ * called. */
 coord_status os_descriptor(struct os *os, int *descriptor);
 
 /* Does what comes before a sleep. False if there is more to do first. */
 bool os_rest(struct os *os);
 
 /* Makes the descriptor readable. */
-void os_call_host(struct os *os);
+void os_wake_application(struct os *os);
 
 /* Ends the wait of the thread that is in `os_step`. */
 void os_kick(struct os *os);

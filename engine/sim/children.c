@@ -51,9 +51,9 @@ void sim_signal_child(struct driver *driver, int64_t launch, int number, bool tr
     process_signal(child, number, tree);
 }
 
-void sim_post_news(struct sim_process *child) {
-  if (!list_linked(&child->in_news))
-    list_append(&child->parent->news, &child->in_news);
+void sim_notify_parent(struct sim_process *child) {
+  if (!list_linked(&child->in_changed))
+    list_append(&child->parent->changed_children, &child->in_changed);
   process_wake(child->parent, false);
 }
 
@@ -62,7 +62,7 @@ void sim_throttle(struct driver *driver, bool paused) {
   self->throttled = paused;
   TABLE_EACH (struct sim_process, child, &self->children, in_parent)
     if (!paused && (child->output[STREAM_OUT].size || child->output[STREAM_ERR].size))
-      sim_post_news(child);
+      sim_notify_parent(child);
 }
 
 void coord_sim_write(coord_sim *sim, int stream, const char *data, size_t size) {
@@ -72,14 +72,15 @@ void coord_sim_write(coord_sim *sim, int stream, const char *data, size_t size) 
   struct bytes *unread = &process->output[stream ? STREAM_ERR : STREAM_OUT];
   if (bytes_append(unread, data, size) != COORD_OK)
     process_signal(process, SIGKILL, false); /* as the system does when memory runs out */
-  sim_post_news(process);
+  sim_notify_parent(process);
   for (int64_t pause = SIM_MICROSECOND; unread->size > PIPE_BYTES; pause += pause / 4)
     process_sleep(process, NULL, sim->now + (pause = pause < SECOND ? pause : SECOND));
 }
 
-void sim_take_news(struct sim_node *self) {
+void sim_poll_children(struct sim_node *self) {
   struct agent *agent = self->node->agent;
-  for (struct sim_process *child; (child = LIST_POP(&self->news, struct sim_process, in_news));) {
+  for (struct sim_process *child;
+       (child = LIST_POP(&self->changed_children, struct sim_process, in_changed));) {
     self->progress = true;
     for (int stream = 0; stream < STREAM_COUNT && (child->ended || !self->throttled); stream++) {
       struct bytes *unread = &child->output[stream];
@@ -98,7 +99,7 @@ void sim_take_news(struct sim_node *self) {
 void sim_disown_children(struct sim_node *self) {
   TABLE_EACH (struct sim_process, child, &self->children, in_parent) {
     table_remove(&self->children, &child->in_parent);
-    list_remove(&child->in_news);
+    list_remove(&child->in_changed);
     child->parent = NULL;
     if (child->ended)
       process_free(child);

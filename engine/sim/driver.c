@@ -41,7 +41,7 @@ static coord_op *find_poll(const struct endpoint *endpoint, int descriptor) {
 
 void coord_sim_post(coord_sim *sim, int64_t pid, int descriptor) {
   struct sim_process *process = process_find(sim, pid);
-  if (!process || process->doomed)
+  if (!process || process->dying)
     return;
   LIST_EACH (struct sim_node, self, &process->nodes, in_process) {
     for (coord_op *op; (op = find_poll(self->node->endpoint, descriptor));)
@@ -114,8 +114,8 @@ static bool work(struct sim_node *self) {
   if (self->process->ended)
     return false;
   sim_take_messages(self);
-  if (!list_empty(&self->news))
-    sim_take_news(self);
+  if (!list_empty(&self->changed_children))
+    sim_poll_children(self);
   self->progress |= timers_fire(&self->node->timers, self->sim->now);
   self->progress |= node_work(self->node);
   return self->progress;

@@ -7,90 +7,90 @@
 
 enum { BRANCHES = 4 };
 
-struct appointment {
+struct heap_entry {
   int64_t when;
   uint64_t order;
   struct sim_event *event;
   uint32_t slot;
 };
 
-coord_status agenda_promise(struct agenda *agenda, uint32_t events) {
-  TRY(ARRAY_RESERVE(agenda->heap, agenda->capacity, (size_t)agenda->promised + events));
-  TRY(ARRAY_RESERVE(agenda->places, agenda->place_capacity, (size_t)agenda->promised + events + 1));
-  agenda->promised += events;
+coord_status event_queue_reserve(struct event_queue *queue, uint32_t events) {
+  TRY(ARRAY_RESERVE(queue->heap, queue->capacity, (size_t)queue->reserved + events));
+  TRY(ARRAY_RESERVE(queue->places, queue->place_capacity, (size_t)queue->reserved + events + 1));
+  queue->reserved += events;
   return COORD_OK;
 }
 
-void agenda_release(struct agenda *agenda, uint32_t events) {
-  agenda->promised -= events;
+void event_queue_unreserve(struct event_queue *queue, uint32_t events) {
+  queue->reserved -= events;
 }
 
-static bool before(const struct appointment *a, const struct appointment *b) {
+static bool before(const struct heap_entry *a, const struct heap_entry *b) {
   return a->when < b->when || (a->when == b->when && a->order < b->order);
 }
 
-static void put(struct agenda *agenda, uint32_t at, struct appointment appointment) {
-  agenda->heap[at] = appointment;
-  agenda->places[appointment.slot] = at;
+static void put(struct event_queue *queue, uint32_t at, struct heap_entry entry) {
+  queue->heap[at] = entry;
+  queue->places[entry.slot] = at;
 }
 
-/* Fills the hole at `at`, moving it up or down to where the appointment belongs. */
-static void settle(struct agenda *agenda, uint32_t at, struct appointment appointment) {
-  const struct appointment *heap = agenda->heap;
-  for (; at && before(&appointment, &heap[(at - 1) / BRANCHES]); at = (at - 1) / BRANCHES)
-    put(agenda, at, heap[(at - 1) / BRANCHES]);
-  for (uint64_t first; (first = (uint64_t)at * BRANCHES + 1) < agenda->count;) {
+/* Fills the hole at `at`, moving it up or down to where the entry belongs. */
+static void sift(struct event_queue *queue, uint32_t at, struct heap_entry entry) {
+  const struct heap_entry *heap = queue->heap;
+  for (; at && before(&entry, &heap[(at - 1) / BRANCHES]); at = (at - 1) / BRANCHES)
+    put(queue, at, heap[(at - 1) / BRANCHES]);
+  for (uint64_t first; (first = (uint64_t)at * BRANCHES + 1) < queue->count;) {
     uint64_t least = first;
-    for (uint64_t i = first + 1; i < first + BRANCHES && i < agenda->count; i++)
+    for (uint64_t i = first + 1; i < first + BRANCHES && i < queue->count; i++)
       least = before(&heap[i], &heap[least]) ? i : least;
-    if (!before(&heap[least], &appointment))
+    if (!before(&heap[least], &entry))
       break;
-    put(agenda, at, heap[least]);
+    put(queue, at, heap[least]);
     at = (uint32_t)least;
   }
-  put(agenda, at, appointment);
+  put(queue, at, entry);
 }
 
-void agenda_plan(struct agenda *agenda, struct sim_event *event, int64_t when,
-                 void (*happen)(struct sim_event *event)) {
+void event_queue_schedule(struct event_queue *queue, struct sim_event *event, int64_t when,
+                          void (*fire)(struct sim_event *event)) {
   event->when = when;
-  event->happen = happen;
-  uint32_t at = event->slot ? agenda->places[event->slot] : agenda->count++;
-  if (!event->slot && agenda->vacant) {
-    event->slot = agenda->vacant;
-    agenda->vacant = agenda->places[event->slot];
+  event->fire = fire;
+  uint32_t at = event->slot ? queue->places[event->slot] : queue->count++;
+  if (!event->slot && queue->vacant) {
+    event->slot = queue->vacant;
+    queue->vacant = queue->places[event->slot];
   } else if (!event->slot) {
-    event->slot = ++agenda->slots;
+    event->slot = ++queue->slots;
   }
-  settle(agenda, at, (struct appointment){when, ++agenda->planned, event, event->slot});
+  sift(queue, at, (struct heap_entry){when, ++queue->scheduled, event, event->slot});
 }
 
-void agenda_cancel(struct agenda *agenda, struct sim_event *event) {
+void event_queue_cancel(struct event_queue *queue, struct sim_event *event) {
   if (!event->slot)
     return;
-  uint32_t at = agenda->places[event->slot];
-  agenda->places[event->slot] = agenda->vacant;
-  agenda->vacant = event->slot;
+  uint32_t at = queue->places[event->slot];
+  queue->places[event->slot] = queue->vacant;
+  queue->vacant = event->slot;
   event->slot = 0;
-  if (at < --agenda->count)
-    settle(agenda, at, agenda->heap[agenda->count]);
+  if (at < --queue->count)
+    sift(queue, at, queue->heap[queue->count]);
 }
 
-struct sim_event *agenda_first(const struct agenda *agenda) {
-  return agenda->count ? agenda->heap[0].event : NULL;
+struct sim_event *event_queue_first(const struct event_queue *queue) {
+  return queue->count ? queue->heap[0].event : NULL;
 }
 
 /* The one after the next is among the next's children. */
-void agenda_look_ahead(const struct agenda *agenda) {
-  const struct sim_event *next = agenda_first(agenda);
-  for (uint32_t i = 1; i <= BRANCHES && i < agenda->count; i++)
-    __builtin_prefetch(agenda->heap[i].event->needs);
+void event_queue_look_ahead(const struct event_queue *queue) {
+  const struct sim_event *next = event_queue_first(queue);
+  for (uint32_t i = 1; i <= BRANCHES && i < queue->count; i++)
+    __builtin_prefetch(queue->heap[i].event->needs);
   for (int i = 0; next && i < EVENT_NEEDS; i++)
     for (int offset = 0; next->needs[i] && offset < 256; offset += 64)
       __builtin_prefetch((const char *)next->needs[i] + offset);
 }
 
-void agenda_free(struct agenda *agenda) {
-  free(agenda->heap);
-  free(agenda->places);
+void event_queue_free(struct event_queue *queue) {
+  free(queue->heap);
+  free(queue->places);
 }

@@ -13,34 +13,34 @@ enum { EVENT_NEEDS = 5 };
 struct sim_event {
   uint32_t slot; /* from 1 */
   int64_t when;
-  void (*happen)(struct sim_event *event);
+  void (*fire)(struct sim_event *event);
   const void *needs[EVENT_NEEDS]; /* hints: memory that it will read */
 };
 
-struct agenda {
-  struct appointment *heap;
+struct event_queue {
+  struct heap_entry *heap;
   uint32_t *places; /* in the heap, by slot; or the next vacant slot */
-  uint32_t count, capacity, place_capacity, promised, slots, vacant;
-  uint64_t planned;
+  uint32_t count, capacity, place_capacity, reserved, slots, vacant;
+  uint64_t scheduled;
 };
 
 /* Makes room for `events` more, so that planning cannot fail; and gives that room back. */
-coord_status agenda_promise(struct agenda *agenda, uint32_t events);
-void agenda_release(struct agenda *agenda, uint32_t events);
+coord_status event_queue_reserve(struct event_queue *queue, uint32_t events);
+void event_queue_unreserve(struct event_queue *queue, uint32_t events);
 
 /* Plans the event, or moves it. */
-void agenda_plan(struct agenda *agenda, struct sim_event *event, int64_t when,
-                 void (*happen)(struct sim_event *event));
+void event_queue_schedule(struct event_queue *queue, struct sim_event *event, int64_t when,
+                          void (*fire)(struct sim_event *event));
 
 /* Does nothing to one that is not planned. */
-void agenda_cancel(struct agenda *agenda, struct sim_event *event);
+void event_queue_cancel(struct event_queue *queue, struct sim_event *event);
 
 /* NULL if there is none. */
-struct sim_event *agenda_first(const struct agenda *agenda);
+struct sim_event *event_queue_first(const struct event_queue *queue);
 
 /* Fetches into the cache what the next few events need. */
-void agenda_look_ahead(const struct agenda *agenda);
+void event_queue_look_ahead(const struct event_queue *queue);
 
-void agenda_free(struct agenda *agenda);
+void event_queue_free(struct event_queue *queue);
 
 #endif

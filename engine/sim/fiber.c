@@ -86,7 +86,7 @@ static void begin(unsigned high, unsigned low) {
   uintptr_t address = (uintptr_t)((uint64_t)high << 32 | low);
   struct fiber *fiber = NULL;
   memcpy((void *)&fiber, &address, sizeof address);
-  ARRIVED(NULL, &fiber->fibers->home_stack, &fiber->fibers->home_size);
+  ARRIVED(NULL, &fiber->fibers->scheduler_stack, &fiber->fibers->scheduler_size);
   fiber->body(fiber->argument);
   abort();
 }
@@ -105,7 +105,7 @@ __attribute__((no_sanitize_address, noinline)) static void start(struct fiber *f
 
 void fiber_resume(struct fiber *fiber) {
   void *saved = NULL;
-  if (_setjmp(fiber->fibers->home) == 0) {
+  if (_setjmp(fiber->fibers->scheduler) == 0) {
     LEAVING(&saved, fiber->left, fiber->left_size);
     if (!fiber->started)
       start(fiber);
@@ -117,10 +117,10 @@ void fiber_resume(struct fiber *fiber) {
 void fiber_yield(struct fiber *fiber) {
   void *saved = NULL;
   if (_setjmp(fiber->place) == 0) {
-    LEAVING(&saved, fiber->fibers->home_stack, fiber->fibers->home_size);
-    _longjmp(fiber->fibers->home, 1);
+    LEAVING(&saved, fiber->fibers->scheduler_stack, fiber->fibers->scheduler_size);
+    _longjmp(fiber->fibers->scheduler, 1);
   }
-  ARRIVED(saved, &fiber->fibers->home_stack, &fiber->fibers->home_size);
+  ARRIVED(saved, &fiber->fibers->scheduler_stack, &fiber->fibers->scheduler_size);
 }
 
 void fiber_release(struct fiber *fiber) {

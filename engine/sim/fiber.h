@@ -15,9 +15,9 @@ struct fiber;
 struct fibers {
   struct list spare;
   unsigned made;
-  jmp_buf home;
-  const void *home_stack; /* for the sanitizers */
-  size_t home_size;
+  jmp_buf scheduler;
+  const void *scheduler_stack; /* for the sanitizers */
+  size_t scheduler_size;
 };
 
 /* `body` must not return. Fails with LIMIT. */

@@ -87,9 +87,9 @@ static void await_next(struct sim_link *link) {
   when = when < link->stalls_at ? when : link->stalls_at;
   link->arrival.needs[2] = first;
   if (when == NEVER || link->closed)
-    agenda_cancel(&sim->agenda, &link->arrival);
+    event_queue_cancel(&sim->queue, &link->arrival);
   else
-    agenda_plan(&sim->agenda, &link->arrival, when, on_arrival);
+    event_queue_schedule(&sim->queue, &link->arrival, when, on_arrival);
 }
 
 /* Pauses between retransmissions double, so the one after a cut may be as long as that was. */
@@ -189,7 +189,7 @@ static void time_packet(struct sim_link *to, struct packet *packet) {
     return;
   sim_expect(sim, packet->arrives);
   sim->traffic.messages++;
-  if (to->central) {
+  if (to->of_coordinator) {
     sim->traffic.coordinator_messages++;
     sim->traffic.coordinator_bytes += size;
   }
@@ -207,7 +207,7 @@ coord_status sim_send(struct driver *driver, struct link *link, const struct mes
   coord_sim *sim = self->sim;
   struct sim_link *from = (struct sim_link *)link;
   struct sim_link *to = from->other;
-  if (self->process->doomed)
+  if (self->process->dying)
     return COORD_OK;
   if (from->unaware && !is_cut(from))
     end_link(from, COORD_IO, sim->now + round_trip(from));
@@ -322,7 +322,7 @@ void sim_drain(struct driver *driver, struct link *link) {
 }
 
 static struct sim_link *new_end(struct sim_node *owner, uint32_t there) {
-  bool room = agenda_promise(&owner->sim->agenda, 1) == COORD_OK;
+  bool room = event_queue_reserve(&owner->sim->queue, 1) == COORD_OK;
   struct sim_link *link = room ? calloc(1, sizeof *link) : NULL;
   if (!link)
     return NULL;
@@ -357,7 +357,7 @@ coord_status sim_connect(struct driver *driver, const char *address, struct link
     end_link(near, COORD_NOT_FOUND, arrival_at(near));
   } else if ((near->other = new_end(port->node, self->process->host))) {
     near->other->other = near;
-    near->central = near->other->central = self->node->hub || port->node->node->hub;
+    near->of_coordinator = near->other->of_coordinator = self->node->hub || port->node->node->hub;
     near->link.shared = near->other->link.shared =
         near->here == near->there && self->shares && port->node->shares;
   } else {
@@ -422,7 +422,7 @@ void sim_close_link(struct driver *driver, struct link *link, bool abrupt) {
     return;
   own->closed = true;
   own->other = NULL;
-  agenda_cancel(&own->owner->sim->agenda, &own->arrival);
+  event_queue_cancel(&own->owner->sim->queue, &own->arrival);
   list_remove(&own->in_ready);
   list_remove(&own->in_owner);
   list_append(&own->owner->closed, &own->in_owner);
@@ -442,7 +442,7 @@ static void sweep(struct sim_node *self) {
   for (struct sim_link *link; (link = LIST_POP(&self->closed, struct sim_link, in_owner));) {
     for (struct packet *packet; (packet = LIST_POP(&link->packets, struct packet, node));)
       recycle(self->sim, packet);
-    agenda_release(&self->sim->agenda, 1);
+    event_queue_unreserve(&self->sim->queue, 1);
     free(link);
   }
 }

@@ -19,12 +19,12 @@ static void resume(struct sim_event *event);
 static void schedule(struct sim_process *process) {
   coord_sim *sim = process->sim;
   int64_t when = process->due > process->frozen_until ? process->due : process->frozen_until;
-  if (process->doomed)
-    agenda_plan(&sim->agenda, &process->waking, sim->now, resume);
+  if (process->dying)
+    event_queue_schedule(&sim->queue, &process->waking, sim->now, resume);
   else if (when == NEVER || process->suspended)
-    agenda_cancel(&sim->agenda, &process->waking);
+    event_queue_cancel(&sim->queue, &process->waking);
   else if (!process->waking.slot || process->waking.when != when)
-    agenda_plan(&sim->agenda, &process->waking, when, resume);
+    event_queue_schedule(&sim->queue, &process->waking, when, resume);
 }
 
 static void stop_waiting(struct sim_process *process) {
@@ -36,7 +36,7 @@ static void stop_waiting(struct sim_process *process) {
 static void resume(struct sim_event *event) {
   struct sim_process *process = CONTAINER(event, struct sim_process, waking);
   struct sim_process *outer = current;
-  if (process->doomed) {
+  if (process->dying) {
     process_reap(process);
     return;
   }
@@ -84,10 +84,10 @@ void process_wake(struct sim_node *node, bool at_once) {
     resume(&process->waking);
 }
 
-static void doom(struct sim_process *process, int status, int signal) {
-  if (process->doomed)
+static void mark_dying(struct sim_process *process, int status, int signal) {
+  if (process->dying)
     return;
-  process->doomed = true;
+  process->dying = true;
   process->status = status;
   process->signal = signal;
   schedule(process);
@@ -114,7 +114,7 @@ coord_status process_new(coord_sim *sim, uint32_t host, const coord_sim_program 
   if (sim->hosts[host]->crashed)
     return FAIL(COORD_PEER_LOST, "host %u has crashed", host);
   TRY(ARRAY_RESERVE(sim->processes, sim->process_capacity, sim->process_count + 1));
-  TRY(agenda_promise(&sim->agenda, EVENTS_OF_A_PROCESS));
+  TRY(event_queue_reserve(&sim->queue, EVENTS_OF_A_PROCESS));
   struct sim_process *process = malloc(sizeof *process);
   if (!process)
     return FAIL_MEMORY();
@@ -155,7 +155,7 @@ struct sim_process *process_find(const coord_sim *sim, int64_t pid) {
 void process_free(struct sim_process *process) {
   for (int stream = 0; stream < STREAM_COUNT; stream++)
     bytes_free(&process->output[stream]);
-  list_remove(&process->in_news);
+  list_remove(&process->in_changed);
   free(process->name);
   free(process);
 }
@@ -175,17 +175,17 @@ void process_reap(struct sim_process *process) {
   stop_waiting(process);
   if (process->launch)
     sim->lived += (double)(sim->now - process->born) / 1e9;
-  agenda_cancel(&sim->agenda, &process->waking);
+  event_queue_cancel(&sim->queue, &process->waking);
   fiber_release(process->fiber);
   list_remove(&process->in_host);
   sim->living--;
-  agenda_release(&sim->agenda, EVENTS_OF_A_PROCESS);
+  event_queue_unreserve(&sim->queue, EVENTS_OF_A_PROCESS);
   sim->processes[process->pid - FIRST_PID] = NULL;
   sim->progressed = sim->now;
   sim->running = NULL;
   current = outer;
   if (process->parent)
-    sim_post_news(process);
+    sim_notify_parent(process);
   else
     process_free(process);
 }
@@ -195,21 +195,21 @@ static bool suspends(int number) {
 }
 
 void process_signal(struct sim_process *process, int number, bool stop) {
-  if (process->doomed || !number || number == SIGCHLD || number == SIGURG || number == SIGWINCH)
+  if (process->dying || !number || number == SIGCHLD || number == SIGURG || number == SIGWINCH)
     return;
   if (suspends(number) || number == SIGCONT) {
     process->suspended = number != SIGCONT;
   } else if (stop && number == SIGTERM && process->defers_stop) {
     process->suspended = false;
   } else {
-    doom(process, -1, number);
+    mark_dying(process, -1, number);
   }
   schedule(process);
 }
 
 bool coord_sim_signal(coord_sim *sim, int64_t pid, int number) {
   struct sim_process *process = process_find(sim, pid);
-  bool alive = process && !process->doomed;
+  bool alive = process && !process->dying;
   if (alive)
     process_signal(process, number, false);
   return alive;
@@ -217,7 +217,7 @@ bool coord_sim_signal(coord_sim *sim, int64_t pid, int number) {
 
 bool coord_sim_stall(coord_sim *sim, int64_t pid, double seconds) {
   struct sim_process *process = process_find(sim, pid);
-  if (!process || process->doomed || !(seconds >= 0))
+  if (!process || process->dying || !(seconds >= 0))
     return false;
   int64_t until = deadline_after(sim->now, seconds);
   process->frozen_until = until > process->frozen_until ? until : process->frozen_until;
@@ -252,6 +252,6 @@ void coord_sim_exit(coord_sim *sim, int status) {
   struct sim_process *process = sim->running;
   if (!process || process->ended)
     return;
-  doom(process, status & 0xff, 0);
+  mark_dying(process, status & 0xff, 0);
   fiber_yield(process->fiber);
 }

@@ -42,7 +42,7 @@ struct sim_process {
   struct sim_node *listening; /* the node whose events end its sleep */
   int64_t due, frozen_until;
   bool suspended; /* by SIGSTOP */
-  bool doomed;    /* it never runs again */
+  bool dying;     /* it never runs again */
   bool ended;
   uint64_t turns; /* since it last waited: see `process_turn` */
   uint64_t waits;
@@ -58,7 +58,7 @@ struct sim_process {
   /* For one that an agent has started. */
   struct sim_node *parent;
   struct entry in_parent;
-  struct list in_news;
+  struct list in_changed;
   int64_t launch;
   char *name;
   struct bytes output[STREAM_COUNT];
@@ -72,7 +72,7 @@ struct sim_node {
   coord_sim *sim;
   struct sim_process *process;
   struct list ready, closed, links; /* of links */
-  struct list news;                 /* children that have output, or have ended */
+  struct list changed_children;     /* children that have output, or have ended */
   struct table children;            /* by launch */
   struct list in_process;
   struct sim_disk *disk;
@@ -106,7 +106,7 @@ struct sim_link {
   int64_t connects_at;           /* when the other host has answered at all */
   bool unaware;                  /* of a reset, until it sends something */
   bool reading, closed;
-  bool central; /* one of its ends is a coordinator's */
+  bool of_coordinator; /* one of its ends is a coordinator's */
 };
 
 /* What an address leads to, also after the node has gone. */
@@ -119,7 +119,7 @@ struct sim_port {
 struct coord_sim {
   coord_sim_options options;
   int64_t now;
-  struct agenda agenda;
+  struct event_queue queue;
   uint64_t random, events;
   bool halted;
   struct sim_process *running;
@@ -202,8 +202,8 @@ coord_status sim_spawn(struct driver *driver, int64_t launch, const coord_value 
                        int64_t *pid);
 void sim_signal_child(struct driver *driver, int64_t launch, int number, bool tree);
 void sim_throttle(struct driver *driver, bool paused);
-void sim_post_news(struct sim_process *child);
-void sim_take_news(struct sim_node *node);
+void sim_notify_parent(struct sim_process *child);
+void sim_poll_children(struct sim_node *node);
 void sim_disown_children(struct sim_node *node);
 
 /* network.c */

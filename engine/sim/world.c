@@ -42,7 +42,7 @@ void coord_sim_free(coord_sim *sim) {
   sim_network_free(sim);
   sim_disks_free(sim);
   fibers_free(&sim->fibers);
-  agenda_free(&sim->agenda);
+  event_queue_free(&sim->queue);
   for (uint32_t i = 0; i < sim->host_count; i++)
     free_host(sim->hosts[i]);
   free(sim->hosts);
@@ -53,7 +53,7 @@ void coord_sim_free(coord_sim *sim) {
 coord_sim_outcome coord_sim_run(coord_sim *sim, double seconds, uint64_t events) {
   int64_t until = deadline_after(0, seconds);
   for (sim->halted = false; !sim->halted; sim->events++) {
-    struct sim_event *next = agenda_first(&sim->agenda);
+    struct sim_event *next = event_queue_first(&sim->queue);
     if (!next)
       return COORD_SIM_IDLE;
     if (sim->events >= events)
@@ -64,9 +64,9 @@ coord_sim_outcome coord_sim_run(coord_sim *sim, double seconds, uint64_t events)
     }
     if (next->when > sim->now)
       sim->now = next->when;
-    agenda_cancel(&sim->agenda, next);
-    agenda_look_ahead(&sim->agenda);
-    next->happen(next);
+    event_queue_cancel(&sim->queue, next);
+    event_queue_look_ahead(&sim->queue);
+    next->fire(next);
   }
   return COORD_SIM_HALTED;
 }

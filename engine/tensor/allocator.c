@@ -43,7 +43,7 @@ static void uncache(struct allocation *allocation) {
   if (allocation->purpose == FOR_TENSOR)
     allocation->device->cache.tensor_bytes -= allocation->capacity;
   if (allocation->importers)
-    device_tally.held -= allocation->blob.size;
+    device_stats.held -= allocation->blob.size;
 }
 
 static void give_back(struct allocation *allocation) {
@@ -74,10 +74,10 @@ void cache_empty(coord_device *device) {
 }
 
 /* For memory that is freed, whenever nobody else has it open. */
-static void settle(struct allocation *allocation) {
+static void on_unused(struct allocation *allocation) {
   coord_device *device = allocation->device;
   bool too_large = allocation->purpose == FOR_TENSOR && allocation->capacity > CACHE_BYTES;
-  device_tally.held -= allocation->blob.size;
+  device_stats.held -= allocation->blob.size;
   if (allocation->escaped || too_large)
     give_back(allocation);
   LIST_EACH (struct allocation, oldest, &device->cache.freed, in_freed) {
@@ -104,7 +104,7 @@ static void free_allocation(struct blob *blob) {
     device->cache.tensor_bytes += allocation->capacity;
   allocation->swept = false;
   if (!allocation->importers)
-    settle(allocation);
+    on_unused(allocation);
   if (device->cache.bytes > CACHE_BYTES)
     overfull = true;
   device->lock(device, false);
@@ -125,9 +125,9 @@ bool allocation_share(coord_device *device, const void *base, bool shared) {
       TABLE_FIND(&device->cache.allocations, &base, sizeof base, struct allocation, entry);
   bool found = allocation != NULL;
   if (found && shared && !allocation->importers++ && list_linked(&allocation->in_freed))
-    device_tally.held += allocation->blob.size;
+    device_stats.held += allocation->blob.size;
   if (found && !shared && !--allocation->importers && list_linked(&allocation->in_freed))
-    settle(allocation);
+    on_unused(allocation);
   device->lock(device, false);
   return found;
 }
@@ -147,7 +147,7 @@ static struct allocation *take_cached(coord_device *device, enum purpose purpose
   return NULL;
 }
 
-static coord_status equip(struct allocation *allocation) {
+static coord_status allocate_from_driver(struct allocation *allocation) {
   coord_device *device = allocation->device;
   void *data = NULL;
   TRY(DEVICE_CALL(device, event_new, NULL, &allocation->idle));
@@ -172,7 +172,7 @@ static coord_status take_new(coord_device *device, uint64_t capacity, struct all
     return FAIL_MEMORY();
   allocation->device = device;
   allocation->capacity = capacity;
-  coord_status status = equip(allocation);
+  coord_status status = allocate_from_driver(allocation);
   if (status == COORD_OK) {
     *made = allocation;
     return COORD_OK;
@@ -198,7 +198,7 @@ coord_status device_allocate(coord_device *device, enum purpose purpose, uint64_
     allocation->blob.size = size;
     allocation->blob.destroy = free_allocation;
     allocation->purpose = purpose;
-    device_tally.held += size;
+    device_stats.held += size;
     *blob = &allocation->blob;
   }
   device->lock(device, false);

@@ -67,7 +67,7 @@ coord_status coord_tensor_fill(coord_tensor *tensor, coord_scalar value) {
 }
 
 coord_status coord_tensor_copy(coord_tensor *y, const coord_tensor *x) {
-  TRY(tensors_alike("copy", y, x));
+  TRY(tensors_match("copy", y, x));
   TRY(coord_tensor_edit(y, NULL));
   if (y->device) /* the host's copy is right however they overlap */
     TRY(tensors_apart_or_same("copy", y, x));
@@ -130,7 +130,7 @@ coord_status coord_tensor_scale(coord_tensor *y, coord_scalar a) {
 }
 
 coord_status coord_tensor_axpy(coord_tensor *y, coord_scalar a, const coord_tensor *x) {
-  TRY(tensors_alike("axpy", y, x));
+  TRY(tensors_match("axpy", y, x));
   if (y->device != x->device)
     return FAIL(COORD_MISMATCH, "axpy needs tensors on one device, not on %s and %s",
                 coord_device_name(y->device), coord_device_name(x->device));

@@ -7,31 +7,31 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_far(const coord_item *item) {
+static bool is_on_gpu(const coord_item *item) {
   return item->type == COORD_TYPE_TENSOR && item->device;
 }
 
-static uint64_t far_size(const coord_value *value, uint64_t alignment) {
+static uint64_t gpu_size(const coord_value *value, uint64_t alignment) {
   uint64_t size = 0;
-  for (uint32_t i = 0; value_is_far(value) && i < value->draft->segment_count; i++)
+  for (uint32_t i = 0; value_is_on_gpu(value) && i < value->draft->segment_count; i++)
     if (value->draft->segments[i].device)
       size += round_up(value->draft->segments[i].size, alignment);
   return size;
 }
 
-uint64_t value_far_bytes(const coord_value *value) {
-  return far_size(value, 1);
+uint64_t value_gpu_bytes(const coord_value *value) {
+  return gpu_size(value, 1);
 }
 
 uint64_t value_block_size(const coord_value *value) {
-  return far_size(value, TENSOR_ALIGN);
+  return gpu_size(value, TENSOR_ALIGN);
 }
 
 coord_status value_stage(const coord_value *value, struct blob *to) {
   struct moves moves = {0};
   coord_status status = COORD_OK;
   value_pack(value, to->data);
-  if (!value_is_far(value))
+  if (!value_is_on_gpu(value))
     return COORD_OK;
   const struct draft *draft = value->draft;
   struct span data = span_at(span_over(NULL, to), to->size - draft->data_size);
@@ -41,7 +41,7 @@ coord_status value_stage(const coord_value *value, struct blob *to) {
       status = moves_add(&moves, span_at(data, segment->offset), span_in(segment), segment->size);
   }
   TRY(moves_run(&moves, status));
-  device_tally.sent[COORD_PATH_STAGED] += value_far_bytes(value);
+  device_stats.sent[COORD_PATH_STAGED] += value_gpu_bytes(value);
   return COORD_OK;
 }
 
@@ -64,14 +64,14 @@ coord_value value_unsealed(const coord_value *value) {
   return bundle && bundle->borrowed ? (coord_value){.draft = value->draft} : *value;
 }
 
-static coord_status misfit(void) {
+static coord_status fail_layout(void) {
   return FAIL(COORD_INVALID, "the tensors of a value do not fit their layout");
 }
 
-coord_status far_tensor_read(const struct far_tensor *tensor, coord_item *item) {
+coord_status gpu_tensor_read(const struct gpu_tensor *tensor, coord_item *item) {
   uint64_t size = 0;
   if (tensor->dtype >= DTYPE_COUNT || tensor->dims > COORD_MAX_DIMS)
-    return misfit();
+    return fail_layout();
   *item = (coord_item){.type = COORD_TYPE_TENSOR,
                        .dtype = (coord_dtype)tensor->dtype,
                        .dims = tensor->dims,
@@ -80,11 +80,11 @@ coord_status far_tensor_read(const struct far_tensor *tensor, coord_item *item) 
   memcpy(item->shape, tensor->shape, sizeof item->shape);
   TRY(shape_bytes(item->dtype, item->dims, item->shape, &size));
   item->size = size;
-  return size ? COORD_OK : misfit();
+  return size ? COORD_OK : fail_layout();
 }
 
 /* Writes the bundle's draft from its parts. */
-static coord_status weave(struct bundle *bundle) {
+static coord_status rebuild_draft(struct bundle *bundle) {
   coord_value whole = {.draft = &bundle->draft};
   coord_reader reader = {&bundle->rest, 0};
   uint32_t next = 0;
@@ -94,15 +94,15 @@ static coord_status weave(struct bundle *bundle) {
     TRY(reader_next(&reader, &item, &where));
     if (item.type == COORD_TYPE_NIL && next < bundle->count &&
         bundle->tensors[next].position == position) {
-      TRY(far_tensor_read(&bundle->tensors[next], &item));
+      TRY(gpu_tensor_read(&bundle->tensors[next], &item));
       where = bundle->segments[next++];
       where.writable = false;
       if (where.size != item.size)
-        return misfit();
+        return fail_layout();
     }
     TRY(value_add_item(&whole, &item, where));
   }
-  return next && next == bundle->count ? COORD_OK : misfit();
+  return next && next == bundle->count ? COORD_OK : fail_layout();
 }
 
 static coord_status bundle_new(uint32_t count, struct bundle **made) {
@@ -120,7 +120,7 @@ static coord_status bundle_new(uint32_t count, struct bundle **made) {
 /* Makes the bundle a value if `status` says that it has its parts, and otherwise frees it. */
 static coord_status seal(coord_value *to, struct bundle *bundle, coord_status status) {
   if (status == COORD_OK)
-    status = weave(bundle);
+    status = rebuild_draft(bundle);
   if (status == COORD_OK)
     *to = (coord_value){.blob = &bundle->blob, .draft = &bundle->draft};
   else if (bundle)
@@ -128,7 +128,7 @@ static coord_status seal(coord_value *to, struct bundle *bundle, coord_status st
   return status;
 }
 
-coord_status bundle_join(coord_value *to, const coord_value *rest, const struct far_tensor *tensors,
+coord_status bundle_join(coord_value *to, const coord_value *rest, const struct gpu_tensor *tensors,
                          const struct segment *segments, uint32_t count) {
   struct bundle *bundle = NULL;
   coord_status status = bundle_new(count, &bundle);
@@ -147,11 +147,11 @@ static coord_status split(const coord_value *from, coord_value *rest, struct bun
     coord_item item;
     struct segment where;
     TRY(reader_next(&reader, &item, &where));
-    TRY(is_far(&item) ? coord_value_add_nil(rest) : value_add_item(rest, &item, where));
-    if (!is_far(&item))
+    TRY(is_on_gpu(&item) ? coord_value_add_nil(rest) : value_add_item(rest, &item, where));
+    if (!is_on_gpu(&item))
       continue;
-    struct far_tensor *tensor = &bundle->tensors[next];
-    *tensor = (struct far_tensor){position, item.dtype, item.marked, item.dims, {0}};
+    struct gpu_tensor *tensor = &bundle->tensors[next];
+    *tensor = (struct gpu_tensor){position, item.dtype, item.marked, item.dims, {0}};
     memcpy(tensor->shape, item.shape, item.dims * sizeof *item.shape);
     bundle->segments[next++] = where;
   }
@@ -236,8 +236,8 @@ static bool always(void *context, const struct segment *tensor) {
 }
 
 coord_status value_keep_received(coord_value *to, const coord_value *from) {
-  return value_is_far(from) ? bundle_make(to, from, &(struct bundling){.stays = always})
-                            : value_keep(to, from);
+  return value_is_on_gpu(from) ? bundle_make(to, from, &(struct bundling){.stays = always})
+                               : value_keep(to, from);
 }
 
 struct copying {
@@ -249,7 +249,7 @@ static coord_status visit_move(void *context, const coord_item *to, const struct
                                const coord_item *from) {
   struct copying *copying = context;
   if (to->device && !from->device && from->from_device)
-    device_tally.received[COORD_PATH_STAGED] += to->size;
+    device_stats.received[COORD_PATH_STAGED] += to->size;
   return to->size
              ? moves_add(&copying->moves, span_of(to), span_within(copying->from, from), to->size)
              : COORD_OK;

@@ -16,7 +16,7 @@
 /* Tensors that share a block each begin at a multiple of this. */
 enum { TENSOR_ALIGN = 256 };
 
-struct far_tensor {
+struct gpu_tensor {
   uint64_t position, dtype, marked, dims;
   uint64_t shape[COORD_MAX_DIMS];
 };
@@ -24,7 +24,7 @@ struct far_tensor {
 struct bundle {
   struct blob blob;
   coord_value rest;
-  struct far_tensor *tensors;
+  struct gpu_tensor *tensors;
   struct segment *segments; /* one for each tensor; the draft holds their owners */
   uint32_t count;
   bool borrowed;
@@ -38,7 +38,7 @@ struct bundle *bundle_of(const coord_value *value);
 coord_value value_unsealed(const coord_value *value);
 
 /* The bytes of a value's tensors that are on GPUs; and the block that they would share. */
-uint64_t value_far_bytes(const coord_value *value);
+uint64_t value_gpu_bytes(const coord_value *value);
 uint64_t value_block_size(const coord_value *value);
 
 /* How a bundle is made. Any field may be zero. */
@@ -56,10 +56,10 @@ struct bundling {
 coord_status bundle_make(coord_value *to, const coord_value *from, const struct bundling *how);
 
 /* Describes a tensor that another process has named. INVALID if there can be no such tensor. */
-coord_status far_tensor_read(const struct far_tensor *tensor, coord_item *item);
+coord_status gpu_tensor_read(const struct gpu_tensor *tensor, coord_item *item);
 
 /* Makes a sealed value of its parts. INVALID if they do not fit. */
-coord_status bundle_join(coord_value *to, const coord_value *rest, const struct far_tensor *tensors,
+coord_status bundle_join(coord_value *to, const coord_value *rest, const struct gpu_tensor *tensors,
                          const struct segment *segments, uint32_t count);
 
 /* `value_keep` for a value whose GPU tensors have all been received: it shares those. */
@@ -67,13 +67,13 @@ coord_status value_keep_received(coord_value *to, const coord_value *from);
 
 /* One of the devices that a far value has tensors on. */
 static inline coord_device *value_device(const coord_value *value) {
-  return (coord_device *)value->draft->far;
+  return (coord_device *)value->draft->gpu_ops;
 }
 
 /* As `value_pack`, for any value. `to` has the value's size. */
 coord_status value_stage(const coord_value *value, struct blob *to);
 
-/* For `struct far`. The first stages a value that the GPU has no room for. */
+/* For `struct gpu_value_ops`. The first stages a value that the GPU has no room for. */
 coord_status bundle_keep(coord_value *to, const coord_value *from);
 coord_status bundle_copy_tensors(const coord_value *to, const coord_value *from);
 

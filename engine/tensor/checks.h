@@ -14,7 +14,7 @@
   shape_text((tensor)->dtype, (tensor)->dims, (tensor)->shape, (char[SHAPE_TEXT_MAX]){0})
 
 /* Fails with INVALID if a tensor is missing, and with MISMATCH if dtypes or shapes differ. */
-static inline coord_status tensors_alike(const char *operation, const coord_tensor *a,
+static inline coord_status tensors_match(const char *operation, const coord_tensor *a,
                                          const coord_tensor *b) {
   if (!a || !b)
     return FAIL(COORD_INVALID, "%s needs two tensors", operation);

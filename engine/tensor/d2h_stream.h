@@ -7,17 +7,18 @@
 #include "tensor/device.h"
 
 /* With fewer bytes than this on the GPU, there is nothing to overlap. */
-enum { WORTH_AN_OUTFLOW = 2 * OUTFLOW_CHUNK };
+enum { WORTH_STREAMING = 2 * D2H_CHUNK };
 
-struct outflow;
+struct d2h_stream;
 
 /* Takes the snapshot, and waits for it. LIMIT if the device has no room or no buffers left. */
-coord_status outflow_open(const coord_value *value, struct outflow **flow);
+coord_status d2h_stream_open(const coord_value *value, struct d2h_stream **stream);
 
 /* The bytes at `position`, and how many there are in a row. They stay until a later position is
  * asked for. A position lies within what the last call gave, or just after it. */
-coord_status outflow_peek(struct outflow *flow, uint64_t position, const char **data, size_t *size);
+coord_status d2h_stream_peek(struct d2h_stream *stream, uint64_t position, const char **data,
+                             size_t *size);
 
-void outflow_close(struct outflow *flow);
+void d2h_stream_close(struct d2h_stream *stream);
 
 #endif

@@ -27,7 +27,7 @@ static coord_status check_pair(const char *operation, const coord_tensor *a,
                                const coord_tensor *b) {
   TRY(check_f32(operation, a));
   TRY(check_f32(operation, b));
-  return tensors_alike(operation, a, b);
+  return tensors_match(operation, a, b);
 }
 
 static coord_status check_matrix(const char *operation, const coord_tensor *tensor) {

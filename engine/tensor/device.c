@@ -5,13 +5,13 @@
 
 #include <stdio.h>
 
-struct tally device_tally;
+struct device_stats device_stats;
 
 static _Atomic(coord_device *) started[MOST_DEVICES];
 
 /* For each reason, 2 more than the index that was chosen, or 0. */
-static atomic_int homes[HOME_REASONS];
-static _Atomic(coord_device *(*)(int)) find_home;
+static atomic_int choices[RECEIVE_REASONS];
+static _Atomic(coord_device *(*)(int)) find_chosen;
 
 coord_status device_outcome(const coord_device *device, const char *call, coord_status status) {
   if (status == COORD_OK)
@@ -20,7 +20,7 @@ coord_status device_outcome(const coord_device *device, const char *call, coord_
 }
 
 coord_status device_start(coord_device *device) {
-  device->far = (struct far){bundle_keep, bundle_copy_tensors};
+  device->value_ops = (struct gpu_value_ops){bundle_keep, bundle_copy_tensors};
   (void)snprintf(device->name, sizeof device->name, "cuda:%d", device->index);
   TRY(DEVICE_CALL(device, identify, device->uuid));
   if (!device->stream)
@@ -63,31 +63,32 @@ coord_status device_wait(coord_device *device) {
   return status;
 }
 
-void device_choose_home(enum home_reason reason, int index, coord_device *(*find)(int index)) {
+void receiving_device_choose(enum receive_reason reason, int index,
+                             coord_device *(*find)(int index)) {
   int none = 0;
   if (find)
-    find_home = find;
-  if (reason == HOME_USED)
-    atomic_compare_exchange_strong(&homes[reason], &none, index + 2);
+    find_chosen = find;
+  if (reason == RECEIVE_USED)
+    atomic_compare_exchange_strong(&choices[reason], &none, index + 2);
   else
-    homes[reason] = index + 2;
+    choices[reason] = index + 2;
 }
 
 void device_used(coord_device *device) {
-  if (device && !homes[HOME_USED])
-    device_choose_home(HOME_USED, device->index, NULL);
+  if (device && !choices[RECEIVE_USED])
+    receiving_device_choose(RECEIVE_USED, device->index, NULL);
 }
 
-int device_home_index(void) {
-  for (int reason = HOME_REASONS; reason--;)
-    if (homes[reason])
-      return homes[reason] - 2;
+int receiving_device_index(void) {
+  for (int reason = RECEIVE_REASONS; reason--;)
+    if (choices[reason])
+      return choices[reason] - 2;
   return -1;
 }
 
-coord_device *device_home(void) {
-  int index = device_home_index();
-  coord_device *(*find)(int) = find_home;
+coord_device *receiving_device(void) {
+  int index = receiving_device_index();
+  coord_device *(*find)(int) = find_chosen;
   coord_device *device = device_started(index);
   if (!device && index >= 0 && find)
     device = find(index);
@@ -96,7 +97,7 @@ coord_device *device_home(void) {
 }
 
 void coord_device_receive_on(coord_device *device) {
-  device_choose_home(HOME_CHOSEN, coord_device_index(device), NULL);
+  receiving_device_choose(RECEIVE_CHOSEN, coord_device_index(device), NULL);
 }
 
 const char *coord_device_name(const coord_device *device) {
@@ -123,14 +124,14 @@ coord_status coord_device_stats_get(coord_device_stats *stats) {
   if (!stats || stats->size < offsetof(coord_device_stats, copied) || stats->size > sizeof *stats)
     return FAIL(COORD_INVALID, "coord_device_stats_get needs a struct with its own `size`");
   coord_device_stats now = {.size = stats->size,
-                            .fallbacks = device_tally.fallbacks,
-                            .opened = device_tally.opened,
-                            .held = device_tally.held,
-                            .copied = device_tally.copied,
-                            .buffered = device_tally.buffered};
+                            .fallbacks = device_stats.fallbacks,
+                            .opened = device_stats.opened,
+                            .held = device_stats.held,
+                            .copied = device_stats.copied,
+                            .buffered = device_stats.buffered};
   for (int path = 0; path < COORD_PATH_COUNT; path++) {
-    now.sent[path] = device_tally.sent[path];
-    now.received[path] = device_tally.received[path];
+    now.sent[path] = device_stats.sent[path];
+    now.received[path] = device_stats.received[path];
   }
   memcpy(stats, &now, now.size);
   return COORD_OK;

@@ -14,7 +14,7 @@
 #include <coord/device.h>
 
 enum { MOST_DEVICES = 64, WORTH_PINNING = 8 << 20 };
-enum { STAGES = 2, STAGE_BYTES = 4 << 20, LANES = 8, OUTFLOW_CHUNK = 1 << 20 };
+enum { STAGES = 2, STAGE_BYTES = 4 << 20, LANES = 8, D2H_CHUNK = 1 << 20 };
 
 /* A pinned buffer, and the event after which the device is done with it. */
 struct stage {
@@ -29,7 +29,7 @@ struct lane {
 };
 
 struct coord_device {
-  struct far far;
+  struct gpu_value_ops value_ops;
   const struct plugin *plugin;
   int index;
   bool forked; /* this is a child of the process that started it, and leaves it alone */
@@ -83,24 +83,25 @@ coord_status device_wait(coord_device *device);
 
 /* Where tensors from a GPU are received: see coord_device_receive_on. The choice is an index, or
  * -1 for the host, and holds also where there is no plug-in. The device is then NULL. */
-int device_home_index(void);
-coord_device *device_home(void);
+int receiving_device_index(void);
+coord_device *receiving_device(void);
 
-/* The reasons for a choice, from the weakest. The first choice for HOME_USED stays. */
-enum home_reason { HOME_RESERVED, HOME_USED, HOME_CHOSEN, HOME_REASONS };
+/* The reasons for a choice, from the weakest. The first choice for RECEIVE_USED stays. */
+enum receive_reason { RECEIVE_RESERVED, RECEIVE_USED, RECEIVE_CHOSEN, RECEIVE_REASONS };
 
 /* `find` starts the device of an index, or gives NULL. It may be NULL for one that is started. */
-void device_choose_home(enum home_reason reason, int index, coord_device *(*find)(int index));
+void receiving_device_choose(enum receive_reason reason, int index,
+                             coord_device *(*find)(int index));
 
 /* Notes that the process has a tensor there. */
 void device_used(coord_device *device);
 
 /* The counts behind coord_device_stats. */
-struct tally {
+struct device_stats {
   _Atomic uint64_t sent[COORD_PATH_COUNT], received[COORD_PATH_COUNT];
   _Atomic uint64_t fallbacks, opened, held, copied, buffered;
 };
 
-extern struct tally device_tally;
+extern struct device_stats device_stats;
 
 #endif

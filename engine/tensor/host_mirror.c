@@ -14,7 +14,7 @@ static int by_source(const void *left, const void *right) {
 }
 
 /* Lists each distinct tensor on a GPU, in order of address, with a place in `memory`. */
-static size_t plan(const struct draft *draft, char *memory, struct move *moves) {
+static size_t list_moves(const struct draft *draft, char *memory, struct move *moves) {
   size_t count = 0;
   size_t distinct = 0;
   for (const struct segment *each = draft->segments; each != draft->segments + draft->segment_count;
@@ -32,7 +32,7 @@ static size_t plan(const struct draft *draft, char *memory, struct move *moves) 
   return distinct;
 }
 
-static char *place_of(const coord_item *item, const struct move *moves, size_t count) {
+static char *mirror_of(const coord_item *item, const struct move *moves, size_t count) {
   struct move wanted = {.from = span_of(item), .size = item->size};
   size_t low = 0;
   while (count - low > 1) {
@@ -42,45 +42,45 @@ static char *place_of(const coord_item *item, const struct move *moves, size_t c
   return moves[low].to.data;
 }
 
-static coord_status write_shadow(const coord_value *tensors, coord_value *shadow,
+static coord_status write_mirror(const coord_value *tensors, coord_value *mirror,
                                  struct blob *memory, const struct move *moves, size_t count) {
-  for (coord_reader reader = {tensors, 0}; !shadow->draft->complete;) {
+  for (coord_reader reader = {tensors, 0}; !mirror->draft->complete;) {
     coord_item item;
     struct segment where;
     TRY(reader_next(&reader, &item, &where));
     if (item.type == COORD_TYPE_TENSOR && item.device)
-      where = (struct segment){.data = place_of(&item, moves, count),
+      where = (struct segment){.data = mirror_of(&item, moves, count),
                                .size = item.size,
                                .owner = memory,
                                .writable = true};
-    TRY(value_add_item(shadow, &item, where));
+    TRY(value_add_item(mirror, &item, where));
   }
   return COORD_OK;
 }
 
-static coord_status cast(const coord_value *tensors, bool filled, coord_value *shadow) {
+static coord_status make_mirror(const coord_value *tensors, bool filled, coord_value *mirror) {
   struct blob *memory = NULL;
-  if (!value_is_far(tensors))
-    return coord_value_add_value(shadow, tensors);
+  if (!value_is_on_gpu(tensors))
+    return coord_value_add_value(mirror, tensors);
   TRY(blob_new(value_block_size(tensors), false, &memory));
   struct move *moves = calloc(tensors->draft->segment_count, sizeof *moves);
-  size_t count = moves ? plan(tensors->draft, memory->data, moves) : 0;
-  coord_status status = moves ? write_shadow(tensors, shadow, memory, moves, count) : FAIL_MEMORY();
+  size_t count = moves ? list_moves(tensors->draft, memory->data, moves) : 0;
+  coord_status status = moves ? write_mirror(tensors, mirror, memory, moves, count) : FAIL_MEMORY();
   if (status == COORD_OK && filled)
     status = spans_copy(moves, count);
   for (size_t i = 0; i < count && status == COORD_OK && filled; i++)
-    device_tally.sent[COORD_PATH_STAGED] += moves[i].size;
+    device_stats.sent[COORD_PATH_STAGED] += moves[i].size;
   free(moves);
   blob_drop(memory);
   return status;
 }
 
-coord_status value_shadow(const coord_value *tensors, bool filled, coord_value **shadow) {
+coord_status value_host_mirror(const coord_value *tensors, bool filled, coord_value **mirror) {
   coord_value *made = NULL;
   TRY(coord_value_new(&made));
-  coord_status status = cast(tensors, filled, made);
+  coord_status status = make_mirror(tensors, filled, made);
   if (status == COORD_OK)
-    *shadow = made;
+    *mirror = made;
   else
     coord_value_free(made);
   return status;

@@ -6,6 +6,6 @@
 
 /* Makes a value like `tensors` in which each tensor on a GPU is new, writable host memory: with
  * `filled`, a copy. `values_copy_tensors` takes them back. Tensors that were one stay one. */
-coord_status value_shadow(const coord_value *tensors, bool filled, coord_value **shadow);
+coord_status value_host_mirror(const coord_value *tensors, bool filled, coord_value **mirror);
 
 #endif

@@ -42,7 +42,7 @@ coord_status moves_queue(coord_device *device, void *stream, const struct move *
   for (const struct move *move = moves; move != moves + count; move++) {
     if (!move->size || move->to.data == move->from.data)
       continue;
-    device_tally.copied += move->size;
+    device_stats.copied += move->size;
     bool alone = move->size > SMALL_TENSOR || move->from.device != device;
     if (alone || batch.count == MOST_COPIES)
       TRY(queue_batch(device, stream, &batch));
@@ -56,7 +56,7 @@ coord_status moves_queue(coord_device *device, void *stream, const struct move *
 }
 
 /* Moves that all have the same two streams. */
-static coord_status copy_alike(const struct move *moves, size_t count) {
+static coord_status copy_between_streams(const struct move *moves, size_t count) {
   struct span to = moves->to;
   struct span from = moves->from;
   coord_device *device = to.device ? to.device : from.device;
@@ -80,7 +80,7 @@ coord_status spans_copy(const struct move *moves, size_t count) {
     while (end < count && same_stream(moves[end].to, moves[start].to) &&
            same_stream(moves[end].from, moves[start].from))
       end++;
-    TRY(copy_alike(moves + start, end - start));
+    TRY(copy_between_streams(moves + start, end - start));
   }
   return COORD_OK;
 }

@@ -46,7 +46,7 @@ static coord_status queue(coord_device *device, struct stage *stage, struct curs
     bool upload = piece.to.device;
     if (upload)
       memcpy(pinned, piece.from.data, piece.size);
-    device_tally.buffered += piece.size;
+    device_stats.buffered += piece.size;
     status = DEVICE_CALL(device, copy, device->stream, upload ? piece.to.data : pinned,
                          device->index, upload ? pinned : piece.from.data, piece.size);
     if (status != COORD_OK)
@@ -137,7 +137,7 @@ static coord_status combine_part(coord_device *device, struct combine part, cons
       continue;
     part.in[i] = memcpy(pinned, part.in[i], size);
     pinned += share;
-    device_tally.buffered += size;
+    device_stats.buffered += size;
   }
   part.out = (char *)part.out + start;
   part.count = size / element;

@@ -238,11 +238,11 @@ static coord_status read_tensor(coord_reader *reader, bool moves, coord_tensor *
     return FAIL(COORD_MISMATCH, "expected a tensor, not %s", type_phrase(item.type));
   TRY(shaped(item.dtype, item.dims, item.shape, tensor));
   (*tensor)->marked = item.marked;
-  bool staged = item.from_device && !item.device && device_home_index() >= 0;
-  coord_device *device = staged && moves ? device_home() : NULL;
+  bool staged = item.from_device && !item.device && receiving_device_index() >= 0;
+  coord_device *device = staged && moves ? receiving_device() : NULL;
   bool moved = device && own(*tensor, device, span_in(&where), FOR_TRANSFER) == COORD_OK;
   if (moved || (staged && !moves))
-    device_tally.received[COORD_PATH_STAGED] += item.size;
+    device_stats.received[COORD_PATH_STAGED] += item.size;
   if (moved)
     return COORD_OK;
   if (!where.owner || where.writable)

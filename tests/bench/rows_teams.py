@@ -26,7 +26,7 @@ def allreduce(ranks: int, label: str, size: int, rounds: int, target: float) -> 
 def memory_of_run(pid: int) -> int:
     """What its processes hold themselves, and the host's shared memory whether mapped or not."""
     descriptors = Path(f"/proc/{pid}/fd").iterdir()
-    pool = next(path for path in descriptors if "coord-pool" in str(path.readlink()))
+    pool = next(path for path in descriptors if "coord-arena" in str(path.readlink()))
     return pool.stat().st_blocks * 512 + sum(memory_of(each, "Anonymous") for each in tree_of(pid))
 
 

@@ -98,7 +98,7 @@ def test_c_programs_form_a_team_and_may_end_as_soon_as_they_are_done(coord, tran
 
 def shared_bytes(pid):
     descriptors = Path(f"/proc/{pid}/fd").iterdir()
-    (pool,) = [path for path in descriptors if "coord-pool" in str(path.readlink())]
+    (pool,) = [path for path in descriptors if "coord-arena" in str(path.readlink())]
     return pool.stat().st_blocks * 512
 
 

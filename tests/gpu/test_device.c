@@ -359,10 +359,10 @@ static void a_kept_value_never_changes(void **state) {
 }
 
 static void a_layout_that_does_not_fit_is_refused(void **state) {
-  static const struct far_tensor misfits[] = {
+  static const struct gpu_tensor misfits[] = {
       {1, COORD_F32, 0, 1, {64}}, {0, DTYPE_COUNT, 0, 1, {64}}, {0, COORD_F32, 0, 17, {64}},
       {0, COORD_F32, 0, 1, {0}},  {0, COORD_F32, 0, 1, {63}},   {0, COORD_F32, 0, 1, {65}}};
-  static const struct far_tensor fitting = {0, COORD_F32, 0, 1, {64}};
+  static const struct gpu_tensor fitting = {0, COORD_F32, 0, 1, {64}};
   struct blob *block = NULL;
   coord_value joined = {0};
   const coord_value nil = {0};
@@ -466,7 +466,7 @@ static void tied_tensors_share_one_shadow(void **state) {
   OK(coord_tensor_to(near, gpu, &tensors[1]));
   tensors[2] = tensors[0];
   coord_value *value = value_of(tensors, 3);
-  OK(value_shadow(value, true, &shadow));
+  OK(value_host_mirror(value, true, &shadow));
   coord_reader reader = {shadow, 1};
   for (int i = 0; i < 3; i++) {
     OK(coord_reader_next(&reader, &items[i]));

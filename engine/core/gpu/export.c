@@ -316,7 +316,7 @@ static coord_status send_staged(struct receiver *receiver, const struct transfer
                            .flags = FLAG_DIRECT,
                            .to = receiver->peer,
                            .word = {IPC_STAGED, (int64_t)transfer->id}};
-  device_tally.fallbacks++;
+  device_stats.fallbacks++;
   TRY(gpu_stage(receiver->node, &staged.value[0], &transfer->value));
   coord_status status = node_send(receiver->node, &staged);
   message_drop(&staged);
@@ -383,8 +383,8 @@ coord_status export_receive(struct node *node, const struct message *message) {
     receiver->refused_until = node_now(node) + REFUSAL_TIME;
     status = send_staged(receiver, transfer);
   } else {
-    device_tally.sent[message->word[2] == COORD_PATH_PEER ? COORD_PATH_PEER : COORD_PATH_IPC] +=
-        value_far_bytes(&transfer->value);
+    device_stats.sent[message->word[2] == COORD_PATH_PEER ? COORD_PATH_PEER : COORD_PATH_IPC] +=
+        value_gpu_bytes(&transfer->value);
   }
   free_transfer(receiver, transfer);
   return status;

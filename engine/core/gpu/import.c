@@ -106,7 +106,7 @@ static coord_status read_offer(struct import *import, const struct message *mess
   memcpy(import->offer, &head, sizeof head);
   for (uint32_t i = 0; i < import->count; i++) {
     const struct source *source = &offer_sources(import->offer)[i];
-    TRY(far_tensor_read(&offer_tensors(import->offer)[i], &import->tensors[i]));
+    TRY(gpu_tensor_read(&offer_tensors(import->offer)[i], &import->tensors[i]));
     if (source->offset > source->size || import->tensors[i].size > source->size - source->offset)
       return malformed();
   }
@@ -268,7 +268,7 @@ static coord_status begin(struct sender *sender) {
   enter(sender, import->offer->state == OFFER_OPEN ? PHASE_AWAITING : PHASE_REPLACING);
   if (import->phase == PHASE_REPLACING)
     return COORD_OK;
-  coord_device *device = device_home();
+  coord_device *device = receiving_device();
   coord_status status =
       device ? mappings_open(&sender->mappings, device, import->offer, &import->ready)
              : COORD_NOT_FOUND;
@@ -314,7 +314,7 @@ static coord_status finish_copy(struct sender *sender) {
   }
   TRY(bundle_join(&value, &message->value[0], offer_tensors(import->offer), import->to.tensors,
                   import->count));
-  device_tally.received[path] += value_far_bytes(&value);
+  device_stats.received[path] += value_gpu_bytes(&value);
   ipc_tell(sender->node, sender->peer, IPC_TAKEN, import->offer->id, path);
   ipc_stay_awake(sender->node);
   rewrite(message, import->offer->type, value, (coord_value){0});

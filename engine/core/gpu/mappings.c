@@ -57,7 +57,7 @@ static coord_status open_memory(struct mappings *mappings, const struct source *
   }
   coord_status status = DEVICE_CALL(mappings->device, open_memory, &source->handle, &mapping->data);
   if (status == COORD_OK)
-    device_tally.opened++;
+    device_stats.opened++;
   else
     close_mapping(mappings, mapping);
   return status;

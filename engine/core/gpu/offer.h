@@ -35,7 +35,7 @@ enum offer_state { OFFER_OPEN, OFFER_TAKEN, OFFER_REVOKED };
 /* The offers that one process has under way to another. */
 enum { MOST_OFFERS = 64 };
 
-/* It is followed by a `struct far_tensor` for each tensor, and then a `struct source` for each. */
+/* It is followed by a `struct gpu_tensor` for each tensor, and then a `struct source` for each. */
 struct offer {
   _Atomic uint64_t state; /* of one that is borrowed, which lies in shared memory */
   uint64_t type;          /* the message's own */
@@ -54,11 +54,11 @@ struct source {
 };
 
 static inline uint64_t offer_size(uint64_t count) {
-  return sizeof(struct offer) + count * (sizeof(struct far_tensor) + sizeof(struct source));
+  return sizeof(struct offer) + count * (sizeof(struct gpu_tensor) + sizeof(struct source));
 }
 
-static inline struct far_tensor *offer_tensors(struct offer *offer) {
-  return (struct far_tensor *)(void *)(offer + 1);
+static inline struct gpu_tensor *offer_tensors(struct offer *offer) {
+  return (struct gpu_tensor *)(void *)(offer + 1);
 }
 
 static inline struct source *offer_sources(struct offer *offer) {

@@ -28,14 +28,14 @@ static bool for_endpoint(const struct message *message) {
 
 static bool worth_exporting(const struct node *node, const coord_value *value) {
   return node->driver->shares_devices && !node->hub && !node->agent && node->uplink &&
-         node->uplink->shared && value_far_bytes(value) >= WORTH_EXPORTING;
+         node->uplink->shared && value_gpu_bytes(value) >= WORTH_EXPORTING;
 }
 
 static bool can_export(struct node *node, const struct message *message) {
   const struct link *link = node_link(node, message->to);
   bool to_worker = message->to != HUB_ID && message->to != agent_of(host_of(message->to));
   return link && link->shared && to_worker && for_endpoint(message) &&
-         !value_is_far(&message->value[1]) && !value_present(&message->value[2]) &&
+         !value_is_on_gpu(&message->value[1]) && !value_present(&message->value[2]) &&
          worth_exporting(node, &message->value[0]) && !export_was_refused(node, message->to);
 }
 
@@ -43,8 +43,8 @@ static bool can_export(struct node *node, const struct message *message) {
 static struct link *flowing_link(struct node *node, const struct message *message) {
   struct link *link = node_link(node, message->to);
   bool flows = link && !link->shared && node->driver->shares_devices && for_endpoint(message) &&
-               value_far_bytes(&message->value[0]) >= WORTH_AN_OUTFLOW &&
-               !value_is_far(&message->value[1]) && !value_is_far(&message->value[2]);
+               value_gpu_bytes(&message->value[0]) >= WORTH_STREAMING &&
+               !value_is_on_gpu(&message->value[1]) && !value_is_on_gpu(&message->value[2]);
   return flows ? link : NULL;
 }
 
@@ -55,7 +55,7 @@ coord_status gpu_keep(struct node *node, coord_value *to, const coord_value *fro
   if (worth_exporting(node, from)) {
     if (export_bundle(node, to, from, op) == COORD_OK)
       return COORD_OK;
-    device_tally.fallbacks++;
+    device_stats.fallbacks++;
   }
   return gpu_stage(node, to, from);
 }
@@ -65,8 +65,8 @@ static coord_status send_locally(struct node *node, const struct message *messag
   TRY(owned_message_new(message, &owned));
   list_append(&node->loopback, &owned->node);
   for (int i = 0; i < MESSAGE_VALUES; i++) {
-    device_tally.sent[COORD_PATH_LOCAL] += value_far_bytes(&owned->message.value[i]);
-    device_tally.received[COORD_PATH_LOCAL] += value_far_bytes(&owned->message.value[i]);
+    device_stats.sent[COORD_PATH_LOCAL] += value_gpu_bytes(&owned->message.value[i]);
+    device_stats.received[COORD_PATH_LOCAL] += value_gpu_bytes(&owned->message.value[i]);
   }
   return COORD_OK;
 }
@@ -75,7 +75,7 @@ static coord_status send_staged(struct node *node, struct message message) {
   coord_value staged[MESSAGE_VALUES] = {0};
   coord_status status = COORD_OK;
   for (int i = 0; i < MESSAGE_VALUES && status == COORD_OK; i++) {
-    if (!value_is_far(&message.value[i]))
+    if (!value_is_on_gpu(&message.value[i]))
       continue;
     status = gpu_stage(node, &staged[i], &message.value[i]);
     message.value[i] = staged[i];
@@ -93,7 +93,7 @@ coord_status gpu_send(struct node *node, const struct message *message, coord_op
   if (can_export(node, &sent)) {
     if (export_send(node, &sent, op) == COORD_OK)
       return COORD_OK;
-    device_tally.fallbacks++;
+    device_stats.fallbacks++;
   }
   sent.value[0] = value_unsealed(&sent.value[0]);
   if (sent.to == node->id && for_endpoint(&sent))

@@ -12,8 +12,8 @@
 enum { WORTH_EXPORTING = 64 << 10 };
 
 static inline bool message_on_device(const struct message *message) {
-  return value_is_far(&message->value[0]) || value_is_far(&message->value[1]) ||
-         value_is_far(&message->value[2]);
+  return value_is_on_gpu(&message->value[0]) || value_is_on_gpu(&message->value[1]) ||
+         value_is_on_gpu(&message->value[2]);
 }
 
 /* `node_send` and `node_keep`, for what is far. With an `op`, whose caller leaves its tensors alone

@@ -154,7 +154,7 @@ void node_tell(struct node *node, struct message *message) {
 }
 
 coord_status node_keep(struct node *node, coord_value *to, const coord_value *from) {
-  if (value_is_far(from))
+  if (value_is_on_gpu(from))
     return gpu_keep(node, to, from, NULL);
   if (!from->draft || value_size(from) <= INLINE_MAX)
     return value_keep(to, from);

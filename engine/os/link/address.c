@@ -14,7 +14,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-enum { MOST_TARGETS = 8, MOST_PORT = 65535, LOOK_EVERY_MS = 100 };
+enum { MOST_TARGETS = 8, MOST_PORT = 65535, POLL_EVERY_MS = 100 };
 
 /* An address is given this long to answer. Then the next is tried, or the same afresh, since the
  * system tries ever more seldom. */
@@ -39,7 +39,7 @@ struct targets {
   int count;
 };
 
-const char *address_far(const char *address) {
+const char *address_tcp(const char *address) {
   const char *space = strchr(address, ' ');
   if (!address_is_local(address))
     return address;
@@ -168,17 +168,17 @@ static bool talks_to_itself(int socket) {
          !memcmp(&own, &other, size);
 }
 
-static int await_connection(int socket, int64_t deadline, bool patient) {
+static int await_connection(int socket, int64_t deadline, bool retries) {
   int error = 0;
-  while (poll(&(struct pollfd){socket, POLLOUT, 0}, 1, LOOK_EVERY_MS) <= 0)
-    if (os_now() >= deadline || (patient && reaper_stop_is_pending()))
+  while (poll(&(struct pollfd){socket, POLLOUT, 0}, 1, POLL_EVERY_MS) <= 0)
+    if (os_now() >= deadline || (retries && reaper_stop_is_pending()))
       return ETIMEDOUT;
   if (getsockopt(socket, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error}) != 0)
     return errno;
   return !error && talks_to_itself(socket) ? ECONNREFUSED : error;
 }
 
-static coord_status reach_once(const char *address, int64_t deadline, bool patient, int *socket,
+static coord_status reach_once(const char *address, int64_t deadline, bool retries, int *socket,
                                bool *timed_out) {
   struct targets targets;
   int telling = 0; /* a refusal says more than an address that has no route */
@@ -187,7 +187,7 @@ static coord_status reach_once(const char *address, int64_t deadline, bool patie
     int64_t soon = os_now() + ANSWER_TIME;
     int error = begin_connecting(&targets.each[i], socket);
     if (!error)
-      error = await_connection(*socket, deadline < soon ? deadline : soon, patient);
+      error = await_connection(*socket, deadline < soon ? deadline : soon, retries);
     *timed_out |= error == ETIMEDOUT;
     if (!error)
       return COORD_OK;
@@ -198,15 +198,15 @@ static coord_status reach_once(const char *address, int64_t deadline, bool patie
   return fail_to_reach(address, telling, socket);
 }
 
-coord_status socket_reach(const char *address, double seconds, bool patient, int *socket) {
+coord_status socket_reach(const char *address, double seconds, bool retries, int *socket) {
   int64_t deadline = deadline_after(os_now(), seconds);
   for (int64_t pause = FIRST_PAUSE;; pause += pause < LONGEST_PAUSE ? pause / 2 : 0) {
     bool timed_out = false;
-    coord_status status = reach_once(address, deadline, patient, socket, &timed_out);
-    bool goes_on = patient || (timed_out && status == COORD_IO && os_now() < deadline);
+    coord_status status = reach_once(address, deadline, retries, socket, &timed_out);
+    bool goes_on = retries || (timed_out && status == COORD_IO && os_now() < deadline);
     if (status == COORD_OK || status == COORD_INVALID || !goes_on)
       return status;
-    if (patient && reaper_stop_is_pending())
+    if (retries && reaper_stop_is_pending())
       return FAIL(COORD_STOPPED, "stopped while trying to reach %s", address);
     if (os_now() >= deadline)
       break;

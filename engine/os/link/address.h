@@ -21,7 +21,7 @@ static inline bool address_is_local(const char *address) {
 }
 
 /* Its "HOST:PORT", or NULL if it has none. */
-const char *address_far(const char *address);
+const char *address_tcp(const char *address);
 
 /* The HOST of "HOST:PORT" as it is written; EVERY_HOST if it is empty, or is a wildcard. */
 coord_status address_host(const char *address, char host[HOST_MAX]);
@@ -35,9 +35,9 @@ coord_status host_written(const char *given, char host[HOST_MAX]);
  * user. */
 coord_status socket_dial(const char *address, int *socket);
 
-/* Waits until one of the host's addresses takes a TCP connection. An agent is `patient`: it tries
+/* Waits until one of the host's addresses takes a TCP connection. An agent is `retries`: it tries
  * again until its time is up or it is told to stop. */
-coord_status socket_reach(const char *address, double seconds, bool patient, int *socket);
+coord_status socket_reach(const char *address, double seconds, bool retries, int *socket);
 
 /* `port` is set for TCP. */
 coord_status socket_listen(const char *address, int *socket, int *port);

@@ -12,15 +12,15 @@
 #include <sys/socket.h>
 
 enum { ACCEPTS_AT_ONCE = 64, SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
-enum door { LOCAL, FAR, DOORS };
+enum socket_kind { LOCAL, TCP, SOCKET_KINDS };
 
 struct listener {
   struct os *os;
-  int sockets[DOORS];
-  struct event *readable[DOORS];
+  int sockets[SOCKET_KINDS];
+  struct event *readable[SOCKET_KINDS];
   int reserve; /* given up to turn a caller away when no other descriptor is left */
   char address[ADDRESS_MAX];
-  char home[HOST_MAX];
+  char hub_host[HOST_MAX];
 };
 
 /* Returns false if a link that had yet to prove itself has made room, once this turn is over. */
@@ -58,8 +58,8 @@ void listener_take_local(struct listener *listener) {
 void listener_disown(const struct listener *listener) {
   if (!listener)
     return;
-  for (int door = 0; door < DOORS; door++)
-    os_unwatch(NULL, listener->sockets[door]);
+  for (int kind = 0; kind < SOCKET_KINDS; kind++)
+    os_unwatch(NULL, listener->sockets[kind]);
   os_unwatch(NULL, listener->reserve);
 }
 
@@ -80,9 +80,9 @@ static coord_status open_free_port(const char *host, int *socket, int *port) {
   return socket_listen(EVERY_HOST ":0", socket, port);
 }
 
-static coord_status open_far(struct listener *listener, const struct listening *listening) {
+static coord_status open_tcp(struct listener *listener, const struct listening *listening) {
   int port = 0;
-  int *socket = &listener->sockets[FAR];
+  int *socket = &listener->sockets[TCP];
   size_t used = strlen(listener->address);
   TRY(listening->exactly ? socket_listen(listening->exactly, socket, &port)
                          : open_free_port(listening->host, socket, &port));
@@ -96,32 +96,32 @@ coord_status listener_new(struct os *os, const struct listening *listening) {
   if (!listener)
     return FAIL_MEMORY();
   *listener = (struct listener){.os = os, .sockets = {-1, -1}, .reserve = -1};
-  memcpy(listener->home, listening->home, sizeof listener->home);
+  memcpy(listener->hub_host, listening->hub_host, sizeof listener->hub_host);
   if (listening->local)
     TRY(open_local(listener));
   if (listening->host[0])
-    TRY(open_far(listener, listening));
-  for (int door = 0; door < DOORS; door++) {
-    int socket = listener->sockets[door];
+    TRY(open_tcp(listener, listening));
+  for (int kind = 0; kind < SOCKET_KINDS; kind++) {
+    int socket = listener->sockets[kind];
     if (socket >= 0 && listener->reserve < 0)
       listener->reserve = fcntl(socket, F_DUPFD_CLOEXEC, 0);
     if (socket >= 0 &&
-        !(listener->readable[door] = os_watch(os, socket, EV_READ, on_readable, listener)))
+        !(listener->readable[kind] = os_watch(os, socket, EV_READ, on_readable, listener)))
       return FAIL_MEMORY();
   }
   os->driver.address = listener->address;
   return COORD_OK;
 }
 
-const char *listener_home(const struct listener *listener) {
-  return listener ? listener->home : "";
+const char *listener_hub_host(const struct listener *listener) {
+  return listener ? listener->hub_host : "";
 }
 
 void listener_free(struct listener *listener) {
   if (!listener)
     return;
-  for (int door = 0; door < DOORS; door++)
-    os_unwatch(listener->readable[door], listener->sockets[door]);
+  for (int kind = 0; kind < SOCKET_KINDS; kind++)
+    os_unwatch(listener->readable[kind], listener->sockets[kind]);
   os_unwatch(NULL, listener->reserve);
   free(listener);
 }

@@ -6,10 +6,10 @@
 #include "os/link/address.h"
 
 struct listening {
-  bool local;          /* under a random name */
-  char host[HOST_MAX]; /* as other hosts are to call this one; "" for no TCP */
-  const char *exactly; /* the HOST:PORT to take; NULL for a free port of `host` */
-  char home[HOST_MAX]; /* what EVERY_HOST stands for here; "" on the coordinator's host */
+  bool local;              /* under a random name */
+  char host[HOST_MAX];     /* as other hosts are to call this one; "" for no TCP */
+  const char *exactly;     /* the HOST:PORT to take; NULL for a free port of `host` */
+  char hub_host[HOST_MAX]; /* what EVERY_HOST stands for here; "" on the coordinator's host */
 };
 
 /* Sets the driver's address. */
@@ -22,6 +22,6 @@ void listener_take_local(struct listener *listener);
 /* In a forked child: closes its copies of the sockets. */
 void listener_disown(const struct listener *listener);
 
-const char *listener_home(const struct listener *listener);
+const char *listener_hub_host(const struct listener *listener);
 
 #endif

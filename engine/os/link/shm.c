@@ -15,10 +15,10 @@
 #include <unistd.h>
 
 /* A busy link gives way after a batch, and a hot one cools after this many looks in vain. */
-enum { BATCH = 64, WHOLE_RING = RING_BYTES / RING_LINE, COOL_AFTER = 1 << 16 };
+enum { BATCH = 64, WHOLE_RING = RING_BYTES / RING_LINE, MOST_IDLE_POLLS = 1 << 16 };
 
 /* Descriptors are told apart by how many come together. */
-enum { RINGS_DESCRIPTORS = 1, POOL_DESCRIPTORS = 2 };
+enum { RINGS_DESCRIPTORS = 1, ARENA_DESCRIPTORS = 2 };
 
 /* The byte by which a link's socket says `continued`. Any other only wakes. */
 #define CONTINUED "c"
@@ -29,12 +29,12 @@ struct shm_link {
   struct ring_writer writer;
   struct ring_reader reader;
   struct list backlog; /* owned messages that found the ring full */
-  unsigned idle_looks;
+  unsigned idle_polls;
 };
 
 union control {
   struct cmsghdr header;
-  char space[CMSG_SPACE(POOL_DESCRIPTORS * sizeof(int))];
+  char space[CMSG_SPACE(ARENA_DESCRIPTORS * sizeof(int))];
 };
 
 static int send_descriptors(int socket, const int *descriptors, size_t count) {
@@ -77,12 +77,12 @@ static coord_status map_rings(struct shm_link *link, int memory, bool connected)
 /* Writes a message whose large values are blocks; `*written` is false if there is no room. */
 static coord_status write_frame(struct shm_link *link, const struct message *message,
                                 bool *written) {
-  struct pool *pool = link->base.os->pool;
+  struct arena *arena = link->base.os->arena;
   struct frame frame;
   uint32_t size = frame_measure(&frame, message);
 #pragma GCC unroll 4
   for (int i = 0; i < MESSAGE_VALUES; i++) {
-    uint64_t locator = message->value[i].blob ? pool_locator(pool, message->value[i].blob) : 0;
+    uint64_t locator = message->value[i].blob ? arena_locator(arena, message->value[i].blob) : 0;
     if (locator)
       size -= frame_locate(&frame, i, locator);
   }
@@ -92,7 +92,7 @@ static coord_status write_frame(struct shm_link *link, const struct message *mes
     return COORD_OK;
   for (int i = 0; i < MESSAGE_VALUES && frame_has_attached(&frame); i++)
     if (frame.locator[i])
-      TRY(pool_grant(message->value[i].blob, link->base.link.peer));
+      TRY(arena_grant(message->value[i].blob, link->base.link.peer));
   frame_encode(&frame, message, to);
   if (!(message->flags & FLAG_MORE))
     ring_publish(&link->writer, size);
@@ -109,19 +109,19 @@ static coord_status post(struct shm_link *link, const struct message *message) {
   return status != COORD_OK || written ? status : owned_message_append(&link->backlog, message);
 }
 
-static bool needs_block(struct pool *pool, const coord_value *value) {
-  return value_size(value) > INLINE_MAX && !pool_locator(pool, value->blob);
+static bool needs_block(struct arena *arena, const coord_value *value) {
+  return value_size(value) > INLINE_MAX && !arena_locator(arena, value->blob);
 }
 
 static coord_status post_in_blocks(struct shm_link *link, const struct message *message) {
-  struct pool *pool = link->base.os->pool;
+  struct arena *arena = link->base.os->arena;
   struct message copy = *message;
   struct blob *blocks[MESSAGE_VALUES] = {0};
-  coord_status status = pool ? COORD_OK : FAIL(COORD_INVALID, "this node shares no memory");
+  coord_status status = arena ? COORD_OK : FAIL(COORD_INVALID, "this node shares no memory");
   for (int i = 0; i < MESSAGE_VALUES && status == COORD_OK; i++) {
-    if (!needs_block(pool, &message->value[i]))
+    if (!needs_block(arena, &message->value[i]))
       continue;
-    status = pool_allocate(pool, value_size(&message->value[i]), &blocks[i]);
+    status = arena_allocate(arena, value_size(&message->value[i]), &blocks[i]);
     if (status != COORD_OK)
       break;
     value_pack(&message->value[i], blocks[i]->data);
@@ -134,7 +134,7 @@ static coord_status post_in_blocks(struct shm_link *link, const struct message *
   return status;
 }
 
-static void heat(struct shm_link *link) {
+static void start_polling(struct shm_link *link) {
   ring_wake(&link->reader);
   if (!list_linked(&link->base.in_hot))
     list_append(&link->base.os->hot, &link->base.in_hot);
@@ -142,13 +142,13 @@ static void heat(struct shm_link *link) {
 
 static coord_status read_socket(struct shm_link *link, bool *more);
 
-/* The pool's descriptors come by the socket, and frames that were sent after them can be read from
+/* The arena's descriptors come by the socket, and frames that were sent after them can be read from
  * the ring first. Reading takes wake-ups too, so the link is made hot. */
-static coord_status fetch_pool(struct shm_link *link) {
-  bool more = link->rings && !link->base.os->pool && link->base.socket >= 0;
+static coord_status fetch_arena(struct shm_link *link) {
+  bool more = link->rings && !link->base.os->arena && link->base.socket >= 0;
   if (more)
-    heat(link);
-  for (int reads = BATCH; reads && more && !link->base.os->pool; reads--) {
+    start_polling(link);
+  for (int reads = BATCH; reads && more && !link->base.os->arena; reads--) {
     coord_status status = read_socket(link, &more);
     if (status != COORD_OK && status != COORD_PEER_LOST)
       return status;
@@ -160,8 +160,8 @@ static coord_status send_message(struct os_link *base, const struct message *mes
   struct shm_link *link = (struct shm_link *)base;
 #pragma GCC unroll 4
   for (int i = 0; i < MESSAGE_VALUES; i++) {
-    if (needs_block(base->os->pool, &message->value[i])) {
-      TRY(fetch_pool(link));
+    if (needs_block(base->os->arena, &message->value[i])) {
+      TRY(fetch_arena(link));
       return post_in_blocks(link, message);
     }
   }
@@ -183,10 +183,10 @@ static coord_status deliver_with_blocks(struct shm_link *link, const struct fram
                                         struct message *message) {
   struct os *os = link->base.os;
   struct blob *blocks[MESSAGE_VALUES] = {0};
-  coord_status status = fetch_pool(link);
+  coord_status status = fetch_arena(link);
   for (int i = 0; i < MESSAGE_VALUES && status == COORD_OK; i++)
-    if (frame->locator[i] && (status = pool_receive(os->pool, frame->locator[i], frame->size[i],
-                                                    &blocks[i])) == COORD_OK)
+    if (frame->locator[i] && (status = arena_receive(os->arena, frame->locator[i], frame->size[i],
+                                                     &blocks[i])) == COORD_OK)
       message->value[i] = value_in(blocks[i]);
   if (status == COORD_OK)
     node_receive(os->node, &link->base.link, message);
@@ -214,7 +214,7 @@ static coord_status read_frames(struct shm_link *link, unsigned most) {
     TRY(ring_peek(&link->reader, &bytes, &size));
     if (!size)
       break;
-    link->idle_looks = 0;
+    link->idle_polls = 0;
     TRY(deliver(link, bytes, size));
     ring_consume(&link->reader, size);
   }
@@ -232,11 +232,11 @@ static void pump(struct shm_link *link, unsigned most) {
 
 static coord_status take_descriptors(struct shm_link *link, const struct cmsghdr *header) {
   struct os *os = link->base.os;
-  int descriptors[POOL_DESCRIPTORS];
+  int descriptors[ARENA_DESCRIPTORS];
   size_t count = (header->cmsg_len - CMSG_LEN(0)) / sizeof(int);
   memcpy(descriptors, CMSG_DATA(header), count * sizeof(int));
-  if (count == POOL_DESCRIPTORS && !os->pool && link->rings)
-    return pool_adopt(descriptors[0], descriptors[1], &os->pool);
+  if (count == ARENA_DESCRIPTORS && !os->arena && link->rings)
+    return arena_adopt(descriptors[0], descriptors[1], &os->arena);
   coord_status status = count == RINGS_DESCRIPTORS && !link->rings
                             ? map_rings(link, descriptors[0], false)
                             : FAIL(COORD_INVALID, "it passed descriptors that were not expected; "
@@ -270,7 +270,7 @@ static coord_status read_socket(struct shm_link *link, bool *more) {
   return link->rings ? COORD_OK : FAIL(COORD_INVALID, "it did not begin by passing its rings");
 }
 
-static void attend(struct shm_link *link, bool thorough) {
+static void read_link(struct shm_link *link, bool thorough) {
   bool more = true;
   coord_status status = COORD_OK;
   /* Until the hello has been read, descriptors may be on their way behind a wake-up. */
@@ -278,7 +278,7 @@ static void attend(struct shm_link *link, bool thorough) {
        reads && more && status == COORD_OK; reads--)
     status = read_socket(link, &more);
   if (link->rings && (status == COORD_OK || status == COORD_PEER_LOST)) {
-    heat(link);
+    start_polling(link);
     pump(link, thorough || status != COORD_OK ? WHOLE_RING : BATCH);
   }
   if (status != COORD_OK)
@@ -286,14 +286,14 @@ static void attend(struct shm_link *link, bool thorough) {
 }
 
 static void on_readable(evutil_socket_t socket, short what, void *argument) {
-  attend(argument, false);
+  read_link(argument, false);
 }
 
 static void drain(struct os_link *link) {
-  attend((struct shm_link *)link, true);
+  read_link((struct shm_link *)link, true);
 }
 
-static bool cool(struct shm_link *link) {
+static bool stop_polling(struct shm_link *link) {
   if (!link->base.closed && !ring_sleep(&link->reader))
     return false;
   list_remove(&link->base.in_hot);
@@ -305,14 +305,14 @@ void shm_poll(struct os *os) {
     if (link->base.closed)
       continue;
     pump(link, BATCH);
-    if (++link->idle_looks > COOL_AFTER)
-      cool(link);
+    if (++link->idle_polls > MOST_IDLE_POLLS)
+      stop_polling(link);
   }
 }
 
 bool shm_arm(struct os *os) {
   LIST_EACH (struct shm_link, link, &os->hot, base.in_hot)
-    if (!cool(link))
+    if (!stop_polling(link))
       return false;
   return true;
 }
@@ -449,11 +449,11 @@ void shm_take_backlog(struct driver *driver, struct link *base, struct list *mes
 
 coord_status shm_admit(struct driver *driver, struct link *link) {
   struct os *os = os_of(driver);
-  int descriptors[POOL_DESCRIPTORS];
-  if (!os->ledger)
-    TRY(ledger_new(os));
-  TRY(ledger_admit(os->ledger, link->peer, &descriptors[0], &descriptors[1]));
-  int error = send_descriptors(((struct os_link *)link)->socket, descriptors, POOL_DESCRIPTORS);
+  int descriptors[ARENA_DESCRIPTORS];
+  if (!os->refcounts)
+    TRY(refcounts_new(os));
+  TRY(refcounts_admit(os->refcounts, link->peer, &descriptors[0], &descriptors[1]));
+  int error = send_descriptors(((struct os_link *)link)->socket, descriptors, ARENA_DESCRIPTORS);
   close(descriptors[1]);
   return error ? os_fail(error, "the host's memory could not be passed") : COORD_OK;
 }

@@ -1,5 +1,5 @@
 /* Links inside a host: a pair of rings, and a Unix socket that passes descriptors, wakes a sleeper
- * and shows death. Large values go by reference, as blocks of the host's pool.
+ * and shows death. Large values go by reference, as blocks of the host's arena.
  *
  * A link is *hot* while its ring is being looked at; otherwise its writer rings the socket. So the
  * cost of waiting follows the links that are busy, and not all that there are. */
@@ -19,7 +19,7 @@ void shm_accept(struct os *os, int socket);
 void shm_take_callers(struct driver *driver);
 void shm_take_backlog(struct driver *driver, struct link *base, struct list *messages);
 
-/* Hands the host's pool to the peer. */
+/* Hands the host's arena to the peer. */
 coord_status shm_admit(struct driver *driver, struct link *link);
 
 /* Delivers what the hot rings hold. */

@@ -21,14 +21,14 @@ enum {
   BYTES_A_TURN = 1 << 20,  /* then other links have theirs */
   BYTES_A_DRAIN = 1 << 26,
   MOST_HELD = 64,
-  MOST_STRANGERS = 1024
+  MOST_UNAUTHENTICATED = 1024
 };
 #define HANDSHAKE_TIME (30 * SECOND)
 
 static int bio_write(BIO *bio, const char *data, size_t size, size_t *written) {
   struct tls_link *link = BIO_get_data(bio);
   *written = size;
-  return link->mute || bytes_append(&link->cipher, data, size) == COORD_OK;
+  return link->write_failed || bytes_append(&link->cipher, data, size) == COORD_OK;
 }
 
 static int bio_read(BIO *bio, char *data, size_t size, size_t *read) {
@@ -88,8 +88,8 @@ static void set_blocked(struct tls_link *link, bool blocked) {
   link->blocked = blocked;
 }
 
-static void fall_mute(struct tls_link *link) {
-  link->mute = true;
+static void stop_writing(struct tls_link *link) {
+  link->write_failed = true;
   stream_out_free(&link->out);
   set_blocked(link, false);
 }
@@ -97,7 +97,7 @@ static void fall_mute(struct tls_link *link) {
 void tls_write_out(struct tls_link *link) {
   list_remove(&link->base.in_holding);
   link->held = 0;
-  for (size_t total = 0; !link->mute;) {
+  for (size_t total = 0; !link->write_failed;) {
     if (link->cipher_sent == link->cipher.size) {
       link->cipher_sent = link->cipher.size = 0;
       coord_status status = encrypt_more(link, ENCRYPT_AHEAD);
@@ -125,7 +125,7 @@ void tls_write_out(struct tls_link *link) {
     link->cipher_sent += (size_t)sent;
     total += (size_t)sent;
   }
-  fall_mute(link);
+  stop_writing(link);
 }
 
 static void on_writable(evutil_socket_t socket, short what, void *argument) {
@@ -156,7 +156,7 @@ static coord_status send_uncopied(struct tls_link *link, const struct message *m
     tls_write_out(link);
   } else {
     link_end_at(&link->base, status, 0);
-    fall_mute(link);
+    stop_writing(link);
   }
   return COORD_OK;
 }
@@ -174,10 +174,10 @@ static coord_status send_message(struct os_link *base, const struct message *mes
   struct tls_link *link = (struct tls_link *)base;
   if (link->secure && !link->blocked && is_lent_part(message)) {
     tls_write_out(link);
-    if (!link->blocked && !link->mute)
+    if (!link->blocked && !link->write_failed)
       return send_uncopied(link, message);
   }
-  if (link->mute)
+  if (link->write_failed)
     return COORD_OK;
   TRY(stream_put(&link->out, message));
   if (message->type == MSG_BYE) /* the link is about to be closed */
@@ -192,7 +192,7 @@ static coord_status send_message(struct os_link *base, const struct message *mes
 coord_status tls_send_frame(struct driver *driver, struct link *base, const char *frame,
                             bool more) {
   struct tls_link *link = (struct tls_link *)base;
-  if (link->mute || link->base.socket < 0)
+  if (link->write_failed || link->base.socket < 0)
     return COORD_OK;
   TRY(stream_put_frame(&link->out, frame));
   write_or_hold(link, more);
@@ -200,9 +200,9 @@ coord_status tls_send_frame(struct driver *driver, struct link *base, const char
   return COORD_OK;
 }
 
-static void forget_stranger(struct tls_link *link) {
-  link->base.os->tls->stranger_count -= list_linked(&link->in_strangers);
-  list_remove(&link->in_strangers);
+static void forget_unauthenticated(struct tls_link *link) {
+  link->base.os->tls->unauthenticated_count -= list_linked(&link->in_unauthenticated);
+  list_remove(&link->in_unauthenticated);
 }
 
 static void note_address(struct tls_link *link) {
@@ -215,7 +215,7 @@ static void note_address(struct tls_link *link) {
   link->base.link.address = link->dialled_at ? copy : NULL;
 }
 
-coord_status tls_shake_hands(struct tls_link *link) {
+coord_status tls_handshake(struct tls_link *link) {
   fork_gate_enter();
   ERR_clear_error();
   int result = SSL_do_handshake(link->ssl);
@@ -226,7 +226,7 @@ coord_status tls_shake_hands(struct tls_link *link) {
     return FAIL(COORD_DENIED, "the other side did not prove that it holds the token");
   if (result == 1) {
     link->secure = true;
-    forget_stranger(link);
+    forget_unauthenticated(link);
     timer_stop(&link->base.os->node->timers, &link->base.deadline);
     note_address(link);
   }
@@ -253,7 +253,7 @@ static coord_status decrypt(struct tls_link *link, char *space, size_t size, siz
 static coord_status read_in(struct tls_link *link, bool thorough) {
   size_t most = thorough ? BYTES_A_DRAIN : BYTES_A_TURN;
   if (!link->secure)
-    TRY(tls_shake_hands(link));
+    TRY(tls_handshake(link));
   for (size_t total = 0; link->secure && !link->base.closed;) {
     char *space = NULL;
     size_t size = 0;
@@ -271,7 +271,7 @@ static coord_status read_in(struct tls_link *link, bool thorough) {
   return COORD_OK;
 }
 
-static void attend(struct tls_link *link, bool thorough) {
+static void read_link(struct tls_link *link, bool thorough) {
   link->base.reading = true;
   coord_status status = read_in(link, thorough);
   link->base.reading = false;
@@ -280,18 +280,18 @@ static void attend(struct tls_link *link, bool thorough) {
 }
 
 static void on_readable(evutil_socket_t socket, short what, void *argument) {
-  attend(argument, false);
+  read_link(argument, false);
 }
 
 static void drain(struct os_link *link) {
-  attend((struct tls_link *)link, true);
+  read_link((struct tls_link *)link, true);
 }
 
 static bool flushed(struct os_link *base) {
   struct tls_link *link = (struct tls_link *)base;
   const char *data = NULL;
-  return !link->mute && !stream_peek(&link->out, &data) && link->cipher_sent == link->cipher.size &&
-         tcp_health(base->socket, NULL) == TCP_IS_IDLE;
+  return !link->write_failed && !stream_peek(&link->out, &data) &&
+         link->cipher_sent == link->cipher.size && tcp_health(base->socket, NULL) == TCP_IS_IDLE;
 }
 
 void tls_disown(struct os *os) {
@@ -303,7 +303,7 @@ void tls_disown(struct os *os) {
 
 static void free_link(struct os_link *base) {
   struct tls_link *link = (struct tls_link *)base;
-  forget_stranger(link);
+  forget_unauthenticated(link);
   base->os->tls_links--;
   os_unwatch(link->writable, -1);
   list_remove(&link->in_watched);
@@ -345,7 +345,7 @@ coord_status tls_ready(struct os *os) {
   return status;
 }
 
-static coord_status equip(struct tls_link *link) {
+static coord_status attach_ssl(struct tls_link *link) {
   struct os *os = link->base.os;
   TRY(tls_ready(os));
   if (os->on_tls_link)
@@ -372,7 +372,7 @@ static coord_status new_link(struct os *os, int socket, struct tls_link **link) 
   os->tls_links++;
   coord_status status = link_open(os, &(*link)->base, &tls_kind, socket, on_readable);
   if (status == COORD_OK && socket >= 0)
-    status = equip(*link);
+    status = attach_ssl(*link);
   if (status != COORD_OK)
     link_shut(&(*link)->base);
   return status;
@@ -384,14 +384,14 @@ void tls_use_next(struct os *os, int socket) {
 
 static coord_status dial(struct os *os, const char *address, int *socket) {
   char whole[ADDRESS_MAX];
-  const char *home = listener_home(os->listener);
+  const char *hub_host = listener_hub_host(os->listener);
   *socket = os->tls->next_socket;
   os->tls->next_socket = -1;
   if (*socket >= 0)
     return COORD_OK;
-  if (address[0] != EVERY_HOST[0] || !home[0])
+  if (address[0] != EVERY_HOST[0] || !hub_host[0])
     return socket_dial(address, socket);
-  (void)snprintf(whole, sizeof whole, "%s%s", home, address + 1);
+  (void)snprintf(whole, sizeof whole, "%s%s", hub_host, address + 1);
   return socket_dial(whole, socket);
 }
 
@@ -409,7 +409,7 @@ coord_status tls_connect(struct os *os, const char *address, struct link **made)
     note_address(link);
     SSL_set_verify(link->ssl, SSL_VERIFY_PEER, NULL);
     SSL_set_connect_state(link->ssl);
-    status = tls_shake_hands(link);
+    status = tls_handshake(link);
   }
   if (status != COORD_OK)
     link_end_at(&link->base, status, 0);
@@ -423,9 +423,9 @@ coord_status tls_redial(struct driver *driver, const char *address, struct link 
 
 bool tls_evict(struct os *os) {
   struct tls_link *oldest =
-      os->tls ? LIST_HEAD_OF(&os->tls->strangers, struct tls_link, in_strangers) : NULL;
+      os->tls ? LIST_HEAD_OF(&os->tls->unauthenticated, struct tls_link, in_unauthenticated) : NULL;
   if (oldest) {
-    forget_stranger(oldest);
+    forget_unauthenticated(oldest);
     link_shut(&oldest->base);
   }
   return oldest != NULL;
@@ -436,10 +436,10 @@ void tls_accept(struct os *os, int socket) {
   if (new_link(os, socket, &link) != COORD_OK)
     return;
   SSL_set_accept_state(link->ssl);
-  if (os->tls->stranger_count == MOST_STRANGERS)
+  if (os->tls->unauthenticated_count == MOST_UNAUTHENTICATED)
     tls_evict(os);
-  os->tls->stranger_count++;
-  list_append(&os->tls->strangers, &link->in_strangers);
+  os->tls->unauthenticated_count++;
+  list_append(&os->tls->unauthenticated, &link->in_unauthenticated);
   /* A worker that calls another may go off to compute in the middle of its handshake. */
   if (os->node->hub || os->node->agent)
     link_end_at(&link->base, FAIL(COORD_TIMEOUT, "its handshake took too long"),
@@ -462,7 +462,7 @@ const char *tls_token_file(const struct tls *tls) {
 void tls_free(struct tls *tls) {
   if (!tls)
     return;
-  timer_stop(&tls->os->node->timers, &tls->look);
+  timer_stop(&tls->os->node->timers, &tls->check);
   os_unwatch(NULL, tls->next_socket);
   token_close(&tls->token);
   if (tls->psk.context) {

@@ -5,13 +5,13 @@
 
 #define CONNECT_TIME (200 * MILLISECOND) /* then it has stalled */
 
-static void look_at_watched(struct timer *timer);
+static void check_watched(struct timer *timer);
 
-static void look_later(struct tls *tls) {
+static void check_later(struct tls *tls) {
   struct node *node = tls->os->node;
-  if (!timer_running(&tls->look))
-    timer_start(&node->timers, &tls->look, os_now() + retry_interval(node->patience) / 2,
-                look_at_watched);
+  if (!timer_running(&tls->check))
+    timer_start(&node->timers, &tls->check, os_now() + retry_interval(node->patience) / 2,
+                check_watched);
 }
 
 /* The system would try for a quarter of an hour before it said that nothing gets through. */
@@ -20,7 +20,7 @@ void tls_watch(struct tls_link *link) {
   if (list_linked(&link->in_watched))
     return;
   list_append(&tls->watched, &link->in_watched);
-  look_later(tls);
+  check_later(tls);
 }
 
 /* Returns whether it is still worth watching. A peer that has yet to answer could not dial this end
@@ -35,18 +35,18 @@ static bool check_health(struct tls_link *link) {
   return health != TCP_IS_IDLE || link->probes;
 }
 
-static void look_at_watched(struct timer *timer) {
-  struct tls *tls = CONTAINER(timer, struct tls, look);
+static void check_watched(struct timer *timer) {
+  struct tls *tls = CONTAINER(timer, struct tls, check);
   LIST_EACH (struct tls_link, link, &tls->watched, in_watched)
     if (link->base.closed || !check_health(link))
       list_remove(&link->in_watched);
   if (!list_empty(&tls->watched))
-    look_later(tls);
+    check_later(tls);
 }
 
 bool tls_answers(struct driver *driver, struct link *base, int64_t *round_trip) {
   struct tls_link *link = (struct tls_link *)base;
-  return link->base.socket >= 0 && !link->mute &&
+  return link->base.socket >= 0 && !link->write_failed &&
          tcp_health(link->base.socket, round_trip) <= TCP_IS_BUSY;
 }
 
@@ -56,7 +56,7 @@ static bool tend(struct tls_link *link) {
   bool was_secure = link->secure;
   if (link->blocked)
     tls_write_out(link);
-  coord_status status = !was_secure && link->dialled_at ? tls_shake_hands(link) : COORD_OK;
+  coord_status status = !was_secure && link->dialled_at ? tls_handshake(link) : COORD_OK;
   if (status != COORD_OK)
     link_end(&link->base, status);
   else if (link->base.link.channel && link->secure)
@@ -69,6 +69,6 @@ bool tls_tend(struct os *os) {
   LIST_EACH (struct tls_link, link, &os->tls->links, in_links)
     if (!link->base.closed)
       further |= tend(link);
-  look_at_watched(&os->tls->look);
+  check_watched(&os->tls->check);
   return further;
 }

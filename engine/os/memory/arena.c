@@ -16,19 +16,19 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-enum { PAGE = 1 << CLASS_LEAST, IDLE_WINDOWS = 32, GENERATIONS = 509 };
+enum { PAGE = 1 << CLASS_LEAST, IDLE_SLABS = 32, GENERATIONS = 509 };
 
 /* How much memory that no block uses a process keeps pinned. */
 #define IDLE_PINNED_BYTES (UINT64_C(1) << 30)
 
-_Static_assert(2 * WORTH_PINNING >= 1 << WINDOW_CLASS, "a pinned block has a window to itself");
+_Static_assert(2 * WORTH_PINNING >= 1 << SLAB_CLASS, "a pinned block has a slab to itself");
 
-/* The first page of the pool. */
+/* The first page of the arena. */
 struct header {
-  _Atomic uint64_t end; /* of the windows that have been taken */
+  _Atomic uint64_t end; /* of the slabs that have been taken */
 
   /* One is raised before pages are freed. A GPU goes on using the pages that it pinned, so those
-   * are the window's own only while its generation is the same. */
+   * are the slab's own only while its generation is the same. */
   _Atomic uint64_t generations[GENERATIONS];
 };
 
@@ -37,7 +37,7 @@ _Static_assert(sizeof(struct header) <= PAGE, "the header is one page");
 struct mapping {
   struct entry entry;
   struct list in_idle;
-  uint64_t window;
+  uint64_t slab;
   char *base;
   size_t blocks;
   coord_device *pinner; /* NULL unless it is pinned */
@@ -45,33 +45,33 @@ struct mapping {
 };
 
 struct spare {
-  struct list in_class, in_warm;
-  uint64_t locator, warm;
+  struct list in_class, in_resident;
+  uint64_t locator, resident;
 };
 
 struct block {
   struct blob blob;
-  struct pool *pool;
+  struct arena *arena;
   struct mapping *mapping;
   uint64_t locator;
-  uint64_t warm; /* for one made here: the bytes of it that have pages */
-  bool in_ledger, unpinnable;
+  uint64_t resident; /* for one made here: the bytes of it that have pages */
+  bool counted, unpinnable;
 };
 
-struct pool {
+struct arena {
   pthread_mutex_t lock; /* a block may be dropped by any thread */
   size_t references;
   pid_t process; /* a forked child gives nothing back: the references are its parent's */
-  int memory, to_ledger;
-  struct ledger *ledger;
+  int memory, to_agent;
+  struct refcounts *refcounts;
   struct header *header;
   struct table mappings;
   struct list idle;
   size_t idle_count;
-  uint64_t fresh[CLASS_MOST + 1];     /* the next block of this process's window, or 0 */
-  struct list spares[CLASS_MOST + 1]; /* warm ones first */
-  struct list warm;                   /* oldest first */
-  uint64_t warm_bytes;
+  uint64_t fresh[CLASS_MOST + 1];     /* the next block of this process's slab, or 0 */
+  struct list spares[CLASS_MOST + 1]; /* resident ones first */
+  struct list resident;               /* oldest first */
+  uint64_t resident_bytes;
 };
 
 /* Growing a file past this limit would raise a signal. */
@@ -98,94 +98,94 @@ coord_status memory_new(const char *name, uint64_t size, int *descriptor) {
   return status;
 }
 
-static _Atomic uint64_t *generation_at(const struct pool *pool, uint64_t offset) {
-  return &pool->header->generations[(offset >> WINDOW_CLASS) % GENERATIONS];
+static _Atomic uint64_t *generation_at(const struct arena *arena, uint64_t offset) {
+  return &arena->header->generations[(offset >> SLAB_CLASS) % GENERATIONS];
 }
 
-void pool_free_range(struct pool *pool, uint64_t offset, uint64_t size) {
-  ++*generation_at(pool, offset);
-  (void)fallocate(pool->memory, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
+void arena_free_range(struct arena *arena, uint64_t offset, uint64_t size) {
+  ++*generation_at(arena, offset);
+  (void)fallocate(arena->memory, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
                   (off_t)size);
 }
 
-coord_status pool_adopt(int memory, int to_ledger, struct pool **made) {
-  struct pool *pool = calloc(1, sizeof *pool);
+coord_status arena_adopt(int memory, int to_agent, struct arena **made) {
+  struct arena *arena = calloc(1, sizeof *arena);
   void *header =
-      pool ? mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0) : MAP_FAILED;
+      arena ? mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0) : MAP_FAILED;
   if (header == MAP_FAILED) {
     int error = errno;
     os_unwatch(NULL, memory);
-    os_unwatch(NULL, to_ledger);
-    free(pool);
+    os_unwatch(NULL, to_agent);
+    free(arena);
     return os_fail(error, "the host's shared memory could not be mapped");
   }
-  pthread_mutex_init(&pool->lock, NULL);
-  pool->references = 1;
-  pool->process = getpid();
-  pool->memory = memory;
-  pool->to_ledger = to_ledger;
-  pool->header = header;
-  *made = pool;
+  pthread_mutex_init(&arena->lock, NULL);
+  arena->references = 1;
+  arena->process = getpid();
+  arena->memory = memory;
+  arena->to_agent = to_agent;
+  arena->header = header;
+  *made = arena;
   return COORD_OK;
 }
 
-void pool_keep_ledger(struct pool *pool, struct ledger *ledger) {
-  pool->ledger = ledger;
+void arena_set_refcounts(struct arena *arena, struct refcounts *refcounts) {
+  arena->refcounts = refcounts;
 }
 
-static void unpin(struct pool *pool, struct mapping *mapping) {
-  if (mapping->pinner && pool->process == getpid())
+static void unpin(struct arena *arena, struct mapping *mapping) {
+  if (mapping->pinner && arena->process == getpid())
     mapping->pinner->plugin->unregister_host(mapping->pinner->index, mapping->base);
   mapping->pinner = NULL;
 }
 
-static bool pin_is_stale(const struct pool *pool, const struct mapping *mapping) {
-  return mapping->generation != *generation_at(pool, mapping->window);
+static bool pin_is_stale(const struct arena *arena, const struct mapping *mapping) {
+  return mapping->generation != *generation_at(arena, mapping->slab);
 }
 
-/* Of the idle windows, those used last stay pinned. */
-static void unpin_idle(struct pool *pool) {
+/* Of the idle slabs, those used last stay pinned. */
+static void unpin_idle(struct arena *arena) {
   uint64_t kept = 0;
-  for (struct list *at = pool->idle.prev; at != &pool->idle; at = at->prev) {
+  for (struct list *at = arena->idle.prev; at != &arena->idle; at = at->prev) {
     struct mapping *mapping = CONTAINER(at, struct mapping, in_idle);
-    if (pin_is_stale(pool, mapping) || kept + mapping->pinned > IDLE_PINNED_BYTES)
-      unpin(pool, mapping);
+    if (pin_is_stale(arena, mapping) || kept + mapping->pinned > IDLE_PINNED_BYTES)
+      unpin(arena, mapping);
     kept += mapping->pinner ? mapping->pinned : 0;
   }
 }
 
-static void unmap(struct pool *pool, struct mapping *mapping) {
-  unpin(pool, mapping);
-  munmap(mapping->base, window_size(locator_class(mapping->window)));
-  table_remove(&pool->mappings, &mapping->entry);
+static void unmap(struct arena *arena, struct mapping *mapping) {
+  unpin(arena, mapping);
+  munmap(mapping->base, slab_size(locator_class(mapping->slab)));
+  table_remove(&arena->mappings, &mapping->entry);
   free(mapping);
 }
 
-void pool_drop(struct pool *pool) {
-  if (!pool)
+void arena_drop(struct arena *arena) {
+  if (!arena)
     return;
-  pthread_mutex_lock(&pool->lock);
-  bool last = --pool->references == 0;
-  pthread_mutex_unlock(&pool->lock);
+  pthread_mutex_lock(&arena->lock);
+  bool last = --arena->references == 0;
+  pthread_mutex_unlock(&arena->lock);
   if (!last)
     return;
-  TABLE_EACH (struct mapping, mapping, &pool->mappings, entry)
-    unmap(pool, mapping);
+  TABLE_EACH (struct mapping, mapping, &arena->mappings, entry)
+    unmap(arena, mapping);
   for (unsigned class = CLASS_LEAST; class <= CLASS_MOST; class ++)
-    for (struct spare *spare; (spare = LIST_POP(&pool->spares[class], struct spare, in_class));)
+    for (struct spare *spare; (spare = LIST_POP(&arena->spares[class], struct spare, in_class));)
       free(spare);
-  munmap(pool->header, PAGE);
-  os_unwatch(NULL, pool->memory);
-  os_unwatch(NULL, pool->to_ledger);
-  pthread_mutex_destroy(&pool->lock);
-  free(pool);
+  munmap(arena->header, PAGE);
+  os_unwatch(NULL, arena->memory);
+  os_unwatch(NULL, arena->to_agent);
+  pthread_mutex_destroy(&arena->lock);
+  free(arena);
 }
 
 /* It is in the kernel's hands when this returns, so a kill cannot lose it. Never under the lock. */
-static coord_status tell_ledger(struct pool *pool, struct ledger_note note) {
-  if (pool->ledger)
-    return ledger_take_own(pool->ledger, &note);
-  while (pool->to_ledger >= 0 && send(pool->to_ledger, &note, sizeof note, MSG_NOSIGNAL) < 0) {
+static coord_status send_update(struct arena *arena, struct refcount_update update) {
+  if (arena->refcounts)
+    return refcounts_update_own(arena->refcounts, &update);
+  while (arena->to_agent >= 0 && send(arena->to_agent, &update, sizeof update, MSG_NOSIGNAL) < 0) {
     if (errno == EPIPE || errno == ECONNRESET)
       break; /* with no agent, no block is ever used again */
     if (errno != EINTR)
@@ -194,20 +194,20 @@ static coord_status tell_ledger(struct pool *pool, struct ledger_note note) {
   return COORD_OK;
 }
 
-static coord_status map_window(struct pool *pool, uint64_t window, struct mapping **made) {
+static coord_status map_slab(struct arena *arena, uint64_t slab, struct mapping **made) {
   struct stat file;
-  uint64_t size = window_size(locator_class(window));
-  if (fstat(pool->memory, &file) != 0 || locator_offset(window) + size > (uint64_t)file.st_size)
-    return FAIL(COORD_INVALID, "it named a block that is not in the pool");
+  uint64_t size = slab_size(locator_class(slab));
+  if (fstat(arena->memory, &file) != 0 || locator_offset(slab) + size > (uint64_t)file.st_size)
+    return FAIL(COORD_INVALID, "it named a block that is not in the arena");
   struct mapping *mapping = calloc(1, sizeof *mapping);
   if (!mapping)
     return FAIL_MEMORY();
-  mapping->window = window;
-  mapping->base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, pool->memory,
-                       (off_t)locator_offset(window));
+  mapping->slab = slab;
+  mapping->base = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, arena->memory,
+                       (off_t)locator_offset(slab));
   int error = errno;
   if (mapping->base == MAP_FAILED ||
-      table_add(&pool->mappings, &mapping->entry, &mapping->window, sizeof window) != COORD_OK) {
+      table_add(&arena->mappings, &mapping->entry, &mapping->slab, sizeof slab) != COORD_OK) {
     if (mapping->base != MAP_FAILED)
       munmap(mapping->base, size);
     free(mapping);
@@ -219,163 +219,163 @@ static coord_status map_window(struct pool *pool, uint64_t window, struct mappin
   return COORD_OK;
 }
 
-static void keep_spare(struct pool *pool, uint64_t locator, uint64_t warm) {
-  struct list *class = &pool->spares[locator_class(locator)];
+static void keep_spare(struct arena *arena, uint64_t locator, uint64_t resident) {
+  struct list *class = &arena->spares[locator_class(locator)];
   struct spare *spare = calloc(1, sizeof *spare);
   if (!spare) {
-    pool_free_range(pool, locator_offset(locator), warm);
+    arena_free_range(arena, locator_offset(locator), resident);
     return;
   }
-  *spare = (struct spare){.locator = locator, .warm = warm};
-  list_insert_after(warm || !class->prev ? class : class->prev, &spare->in_class);
-  if (warm)
-    list_append(&pool->warm, &spare->in_warm);
-  pool->warm_bytes += warm;
-  while (pool->warm_bytes > WARM_BYTES && (spare = LIST_POP(&pool->warm, struct spare, in_warm))) {
-    pool_free_range(pool, locator_offset(spare->locator), spare->warm);
-    pool->warm_bytes -= spare->warm;
-    spare->warm = 0;
+  *spare = (struct spare){.locator = locator, .resident = resident};
+  list_insert_after(resident || !class->prev ? class : class->prev, &spare->in_class);
+  if (resident)
+    list_append(&arena->resident, &spare->in_resident);
+  arena->resident_bytes += resident;
+  while (arena->resident_bytes > RESIDENT_BYTES &&
+         (spare = LIST_POP(&arena->resident, struct spare, in_resident))) {
+    arena_free_range(arena, locator_offset(spare->locator), spare->resident);
+    arena->resident_bytes -= spare->resident;
+    spare->resident = 0;
     list_remove(&spare->in_class);
-    list_append(&pool->spares[locator_class(spare->locator)], &spare->in_class);
+    list_append(&arena->spares[locator_class(spare->locator)], &spare->in_class);
   }
 }
 
-void pool_take_back(struct pool *pool, uint64_t locator, uint64_t warm) {
-  pthread_mutex_lock(&pool->lock);
-  keep_spare(pool, locator, warm);
-  pthread_mutex_unlock(&pool->lock);
+void arena_take_back(struct arena *arena, uint64_t locator, uint64_t resident) {
+  pthread_mutex_lock(&arena->lock);
+  keep_spare(arena, locator, resident);
+  pthread_mutex_unlock(&arena->lock);
 }
 
 static void destroy_block(struct blob *blob) {
   struct block *block = (struct block *)blob;
-  struct pool *pool = block->pool;
-  if (pool->process != getpid())
+  struct arena *arena = block->arena;
+  if (arena->process != getpid())
     return;
-  pthread_mutex_lock(&pool->lock);
-  if (!block->in_ledger)
-    keep_spare(pool, block->locator, block->warm);
+  pthread_mutex_lock(&arena->lock);
+  if (!block->counted)
+    keep_spare(arena, block->locator, block->resident);
   if (--block->mapping->blocks == 0) {
-    list_append(&pool->idle, &block->mapping->in_idle);
+    list_append(&arena->idle, &block->mapping->in_idle);
     if (block->mapping->pinner)
-      unpin_idle(pool);
-    if (++pool->idle_count > IDLE_WINDOWS) {
-      pool->idle_count--;
-      unmap(pool, LIST_POP(&pool->idle, struct mapping, in_idle));
+      unpin_idle(arena);
+    if (++arena->idle_count > IDLE_SLABS) {
+      arena->idle_count--;
+      unmap(arena, LIST_POP(&arena->idle, struct mapping, in_idle));
     }
   }
-  pthread_mutex_unlock(&pool->lock);
-  if (block->in_ledger) /* last, so that its window is idle before its pages can be freed */
-    (void)tell_ledger(pool, (struct ledger_note){NOTE_RELEASE, block->locator, 0, 0});
+  pthread_mutex_unlock(&arena->lock);
+  if (block->counted) /* last, so that its slab is idle before its pages can be freed */
+    (void)send_update(arena, (struct refcount_update){UPDATE_RELEASE, block->locator, 0, 0});
   free(block);
-  pool_drop(pool);
+  arena_drop(arena);
 }
 
-static coord_status make_block(struct pool *pool, uint64_t locator, uint64_t size,
+static coord_status make_block(struct arena *arena, uint64_t locator, uint64_t size,
                                struct block **made) {
-  uint64_t window = locator_window(locator);
+  uint64_t slab = locator_slab(locator);
   struct block *block = malloc(sizeof *block);
   if (!block)
     return FAIL_MEMORY();
-  pthread_mutex_lock(&pool->lock);
-  struct mapping *mapping =
-      TABLE_FIND(&pool->mappings, &window, sizeof window, struct mapping, entry);
-  coord_status status = mapping ? COORD_OK : map_window(pool, window, &mapping);
+  pthread_mutex_lock(&arena->lock);
+  struct mapping *mapping = TABLE_FIND(&arena->mappings, &slab, sizeof slab, struct mapping, entry);
+  coord_status status = mapping ? COORD_OK : map_slab(arena, slab, &mapping);
   if (status == COORD_OK) {
-    pool->idle_count -= list_linked(&mapping->in_idle);
+    arena->idle_count -= list_linked(&mapping->in_idle);
     list_remove(&mapping->in_idle);
     if (!mapping->blocks++ && mapping->pinner &&
-        (mapping->pinned < size || pin_is_stale(pool, mapping)))
-      unpin(pool, mapping);
-    pool->references++;
-    *block = (struct block){{1, mapping->base + (locator - window), size, destroy_block},
-                            pool,
+        (mapping->pinned < size || pin_is_stale(arena, mapping)))
+      unpin(arena, mapping);
+    arena->references++;
+    *block = (struct block){{1, mapping->base + (locator - slab), size, destroy_block},
+                            arena,
                             mapping,
                             .locator = locator};
     *made = block;
   }
-  pthread_mutex_unlock(&pool->lock);
+  pthread_mutex_unlock(&arena->lock);
   if (status != COORD_OK)
     free(block);
   return status;
 }
 
-static coord_status take_window(struct pool *pool, unsigned class) {
-  uint64_t size = window_size(class);
-  uint64_t end = atomic_load(&pool->header->end);
+static coord_status take_slab(struct arena *arena, unsigned class) {
+  uint64_t size = slab_size(class);
+  uint64_t end = atomic_load(&arena->header->end);
   uint64_t start = 0;
   do {
     start = round_up(end + !end, size);
-  } while (!atomic_compare_exchange_weak(&pool->header->end, &end, start + size));
+  } while (!atomic_compare_exchange_weak(&arena->header->end, &end, start + size));
   if (!locator_valid(start | class))
     return FAIL(COORD_LIMIT, "the host's shared memory has no addresses left");
-  TRY(grow(pool->memory, start + size));
-  TRY(tell_ledger(pool, (struct ledger_note){NOTE_WINDOW, start | class, 0, 0}));
-  pool->fresh[class] = start | class;
+  TRY(grow(arena->memory, start + size));
+  TRY(send_update(arena, (struct refcount_update){UPDATE_SLAB, start | class, 0, 0}));
+  arena->fresh[class] = start | class;
   return COORD_OK;
 }
 
-static coord_status find_space(struct pool *pool, unsigned class, uint64_t *locator,
-                               uint64_t *warm) {
-  struct ledger_note note;
-  while (pool->to_ledger >= 0 &&
-         recv(pool->to_ledger, &note, sizeof note, MSG_DONTWAIT) == sizeof note)
-    if (locator_valid(note.locator))
-      pool_take_back(pool, note.locator, note.bytes);
-  pthread_mutex_lock(&pool->lock);
-  struct spare *spare = LIST_POP(&pool->spares[class], struct spare, in_class);
+static coord_status find_space(struct arena *arena, unsigned class, uint64_t *locator,
+                               uint64_t *resident) {
+  struct refcount_update update;
+  while (arena->to_agent >= 0 &&
+         recv(arena->to_agent, &update, sizeof update, MSG_DONTWAIT) == sizeof update)
+    if (locator_valid(update.locator))
+      arena_take_back(arena, update.locator, update.bytes);
+  pthread_mutex_lock(&arena->lock);
+  struct spare *spare = LIST_POP(&arena->spares[class], struct spare, in_class);
   if (spare) {
-    list_remove(&spare->in_warm);
-    pool->warm_bytes -= *warm = spare->warm;
+    list_remove(&spare->in_resident);
+    arena->resident_bytes -= *resident = spare->resident;
     *locator = spare->locator;
   }
-  pthread_mutex_unlock(&pool->lock);
+  pthread_mutex_unlock(&arena->lock);
   if (spare) {
     free(spare);
     return COORD_OK;
   }
-  if (!pool->fresh[class])
-    TRY(take_window(pool, class));
-  *locator = pool->fresh[class];
+  if (!arena->fresh[class])
+    TRY(take_slab(arena, class));
+  *locator = arena->fresh[class];
   uint64_t next = *locator + (UINT64_C(1) << class);
-  pool->fresh[class] = locator_window(next) == locator_window(*locator) ? next : 0;
+  arena->fresh[class] = locator_slab(next) == locator_slab(*locator) ? next : 0;
   return COORD_OK;
 }
 
 /* Getting the pages first makes a lack of memory an error, where a write would raise SIGBUS. */
-static coord_status populate(struct pool *pool, struct block *block) {
+static coord_status populate(struct arena *arena, struct block *block) {
   uint64_t needed = round_up(block->blob.size, PAGE);
-  uint64_t had = block->warm;
+  uint64_t had = block->resident;
   if (needed <= had)
     return COORD_OK;
-  block->warm = needed;
+  block->resident = needed;
   if (madvise(block->blob.data + had, needed - had, MADV_POPULATE_WRITE) == 0 ||
       (errno == EINVAL &&
-       fallocate(pool->memory, 0, (off_t)locator_offset(block->locator), (off_t)needed) == 0))
+       fallocate(arena->memory, 0, (off_t)locator_offset(block->locator), (off_t)needed) == 0))
     return COORD_OK;
-  pool_free_range(pool, locator_offset(block->locator), needed);
-  block->warm = 0;
+  arena_free_range(arena, locator_offset(block->locator), needed);
+  block->resident = 0;
   return FAIL(COORD_LIMIT, "out of shared memory for %" PRIu64 " bytes", block->blob.size);
 }
 
-coord_status pool_allocate(struct pool *pool, uint64_t size, struct blob **blob) {
+coord_status arena_allocate(struct arena *arena, uint64_t size, struct blob **blob) {
   struct sysinfo system;
   struct block *block = NULL;
   uint64_t locator = 0;
-  uint64_t warm = 0;
+  uint64_t resident = 0;
   unsigned class = CLASS_LEAST;
-  if (size > WARM_BYTES && sysinfo(&system) == 0 && size / system.mem_unit > system.totalram)
+  if (size > RESIDENT_BYTES && sysinfo(&system) == 0 && size / system.mem_unit > system.totalram)
     return FAIL(COORD_LIMIT, "a value of %" PRIu64 " bytes is larger than this host's memory",
                 size);
   while (UINT64_C(1) << class < size)
     class ++;
-  TRY(find_space(pool, class, &locator, &warm));
-  coord_status status = make_block(pool, locator, size, &block);
+  TRY(find_space(arena, class, &locator, &resident));
+  coord_status status = make_block(arena, locator, size, &block);
   if (status != COORD_OK) {
-    pool_take_back(pool, locator, warm);
+    arena_take_back(arena, locator, resident);
     return status;
   }
-  block->warm = warm;
-  status = populate(pool, block);
+  block->resident = resident;
+  status = populate(arena, block);
   if (status == COORD_OK)
     *blob = &block->blob;
   else
@@ -383,44 +383,45 @@ coord_status pool_allocate(struct pool *pool, uint64_t size, struct blob **blob)
   return status;
 }
 
-bool pool_pin(coord_device *device, struct blob *blob) {
+bool arena_pin(coord_device *device, struct blob *blob) {
   struct block *block = (struct block *)blob;
   if (blob->destroy != destroy_block || device->forked)
     return false;
   struct mapping *mapping = block->mapping;
-  pthread_mutex_lock(&block->pool->lock);
+  pthread_mutex_lock(&block->arena->lock);
   if (!mapping->pinner && !block->unpinnable) {
     mapping->pinned = round_up(blob->size, PAGE);
-    mapping->generation = *generation_at(block->pool, mapping->window);
+    mapping->generation = *generation_at(block->arena, mapping->slab);
     block->unpinnable =
         device->plugin->register_host(device->index, mapping->base, mapping->pinned) != COORD_OK;
     mapping->pinner = block->unpinnable ? NULL : device;
   }
   bool pinned = mapping->pinner != NULL;
-  pthread_mutex_unlock(&block->pool->lock);
+  pthread_mutex_unlock(&block->arena->lock);
   return pinned;
 }
 
-uint64_t pool_locator(const struct pool *pool, const struct blob *blob) {
+uint64_t arena_locator(const struct arena *arena, const struct blob *blob) {
   const struct block *block = (const struct block *)blob;
-  return blob && blob->destroy == destroy_block && block->pool == pool ? block->locator : 0;
+  return blob && blob->destroy == destroy_block && block->arena == arena ? block->locator : 0;
 }
 
-coord_status pool_grant(struct blob *blob, uint64_t holder) {
+coord_status arena_grant(struct blob *blob, uint64_t holder) {
   struct block *block = (struct block *)blob;
-  TRY(tell_ledger(block->pool,
-                  (struct ledger_note){block->in_ledger ? NOTE_GRANT : NOTE_FIRST_GRANT,
-                                       block->locator, holder, block->warm}));
-  block->in_ledger = true;
+  TRY(send_update(block->arena,
+                  (struct refcount_update){block->counted ? UPDATE_GRANT : UPDATE_FIRST_GRANT,
+                                           block->locator, holder, block->resident}));
+  block->counted = true;
   return COORD_OK;
 }
 
-coord_status pool_receive(struct pool *pool, uint64_t locator, uint64_t size, struct blob **blob) {
+coord_status arena_receive(struct arena *arena, uint64_t locator, uint64_t size,
+                           struct blob **blob) {
   struct block *block = NULL;
-  if (!pool || !locator_valid(locator) || size > UINT64_C(1) << locator_class(locator))
+  if (!arena || !locator_valid(locator) || size > UINT64_C(1) << locator_class(locator))
     return FAIL(COORD_INVALID, "it named a block that cannot be");
-  TRY(make_block(pool, locator, size, &block));
-  block->in_ledger = true;
+  TRY(make_block(arena, locator, size, &block));
+  block->counted = true;
   *blob = &block->blob;
   return COORD_OK;
 }

@@ -1,10 +1,10 @@
-/* The host's pool: one sparse memfd that every process of the run maps as it needs.
+/* The host's arena: one sparse memfd that every process of the run maps as it needs.
  *
- * A block has a size class, a power of two, and lies in a *window* of blocks of that class; its
- * *locator* is its offset with the class in the low bits. A process takes windows for itself by
+ * A block has a size class, a power of two, and lies in a *slab* of blocks of that class; its
+ * *locator* is its offset with the class in the low bits. A process takes slabs for itself by
  * raising one shared word, so allocating waits for nobody, and only pages that are written cost
- * memory. Once a block has been sent it never changes, and the agent's ledger (ledger.h) says when
- * it can be used again. A process maps windows, not blocks, and holds two descriptors in all. */
+ * memory. Once a block has been sent it never changes, and the agent's refcounts (refcounts.h) says
+ * when it can be used again. A process maps slabs, not blocks, and holds two descriptors in all. */
 #ifndef OS_MEMORY_ARENA_H
 #define OS_MEMORY_ARENA_H
 
@@ -12,10 +12,10 @@
 
 #include <coord/tensor.h>
 
-enum { CLASS_LEAST = 12, CLASS_MOST = 46, WINDOW_CLASS = 24 };
+enum { CLASS_LEAST = 12, CLASS_MOST = 46, SLAB_CLASS = 24 };
 
 /* How much freed memory a writer keeps, so that its next values need no fresh pages. */
-#define WARM_BYTES (UINT64_C(288) << 20)
+#define RESIDENT_BYTES (UINT64_C(288) << 20)
 
 static inline unsigned locator_class(uint64_t locator) {
   return locator & ((1 << CLASS_LEAST) - 1);
@@ -25,54 +25,55 @@ static inline uint64_t locator_offset(uint64_t locator) {
   return locator - locator_class(locator);
 }
 
-static inline uint64_t window_size(unsigned class) {
-  return UINT64_C(1) << (class > WINDOW_CLASS ? class : WINDOW_CLASS);
+static inline uint64_t slab_size(unsigned class) {
+  return UINT64_C(1) << (class > SLAB_CLASS ? class : SLAB_CLASS);
 }
 
-/* The locator of the first block of the window that a block lies in. */
-static inline uint64_t locator_window(uint64_t locator) {
-  return (locator & ~(window_size(locator_class(locator)) - 1)) | locator_class(locator);
+/* The locator of the first block of the slab that a block lies in. */
+static inline uint64_t locator_slab(uint64_t locator) {
+  return (locator & ~(slab_size(locator_class(locator)) - 1)) | locator_class(locator);
 }
 
 static inline bool locator_valid(uint64_t locator) {
   unsigned class = locator_class(locator);
-  return class >= CLASS_LEAST && class <= CLASS_MOST && locator >> WINDOW_CLASS &&
-         !(locator >> 62) && locator_offset(locator) % (UINT64_C(1) << class) == 0;
+  return class >= CLASS_LEAST && class <= CLASS_MOST && locator >> SLAB_CLASS && !(locator >> 62) &&
+         locator_offset(locator) % (UINT64_C(1) << class) == 0;
 }
 
-struct pool;
-struct ledger;
+struct arena;
+struct refcounts;
 
 /* A memfd that cannot shrink. */
 coord_status memory_new(const char *name, uint64_t size, int *descriptor);
 
-/* A process's use of the pool. It takes over both descriptors, also if it fails. */
-coord_status pool_adopt(int memory, int to_ledger, struct pool **pool);
+/* A process's use of the arena. It takes over both descriptors, also if it fails. */
+coord_status arena_adopt(int memory, int to_agent, struct arena **arena);
 
-/* The agent's own pool speaks to its ledger directly, or with NULL no longer. */
-void pool_keep_ledger(struct pool *pool, struct ledger *ledger);
+/* The agent's own arena speaks to its refcounts directly, or with NULL no longer. */
+void arena_set_refcounts(struct arena *arena, struct refcounts *refcounts);
 
-/* The pool lasts until its last block has been dropped too. */
-void pool_drop(struct pool *pool);
+/* The arena lasts until its last block has been dropped too. */
+void arena_drop(struct arena *arena);
 
-coord_status pool_allocate(struct pool *pool, uint64_t size, struct blob **blob);
+coord_status arena_allocate(struct arena *arena, uint64_t size, struct blob **blob);
 
-/* Gives pages of one window back to the system. Nobody may hold a block that they are part of. */
-void pool_free_range(struct pool *pool, uint64_t offset, uint64_t size);
+/* Gives pages of one slab back to the system. Nobody may hold a block that they are part of. */
+void arena_free_range(struct arena *arena, uint64_t offset, uint64_t size);
 
 /* The `pin` of a device. A block stays pinned after it is dropped, for when it is used again. */
-bool pool_pin(coord_device *device, struct blob *blob);
+bool arena_pin(coord_device *device, struct blob *blob);
 
-/* 0 unless the blob is a block of this pool. Either may be NULL. */
-uint64_t pool_locator(const struct pool *pool, const struct blob *blob);
+/* 0 unless the blob is a block of this arena. Either may be NULL. */
+uint64_t arena_locator(const struct arena *arena, const struct blob *blob);
 
 /* Records one more reference for `holder`. It must come before the block is sent. */
-coord_status pool_grant(struct blob *block, uint64_t holder);
+coord_status arena_grant(struct blob *block, uint64_t holder);
 
 /* The block that a frame names, with the reference that its sender granted. */
-coord_status pool_receive(struct pool *pool, uint64_t locator, uint64_t size, struct blob **blob);
+coord_status arena_receive(struct arena *arena, uint64_t locator, uint64_t size,
+                           struct blob **blob);
 
-/* One of this process's blocks is free again, with `warm` bytes of its pages still there. */
-void pool_take_back(struct pool *pool, uint64_t locator, uint64_t warm);
+/* One of this process's blocks is free again, with `resident` bytes of its pages still there. */
+void arena_take_back(struct arena *arena, uint64_t locator, uint64_t resident);
 
 #endif

@@ -8,21 +8,21 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { NOTES_AT_ONCE = 256 };
+enum { UPDATES_AT_ONCE = 256 };
 
 struct holder {
   struct entry entry;
-  struct ledger *ledger;
+  struct refcounts *refcounts;
   uint64_t node;
   int socket;
   struct event *readable;
   struct list holds;
-  uint64_t *windows;
-  uint32_t window_count, window_capacity;
-  uint64_t returned; /* warm bytes that it may not have picked up */
+  uint64_t *slabs;
+  uint32_t slab_count, slab_capacity;
+  uint64_t returned; /* resident bytes that it may not have picked up */
 };
 
-struct account {
+struct counted_block {
   struct entry entry;
   uint64_t locator, bytes;
   uint64_t maker; /* 0 until the first grant is read */
@@ -33,181 +33,182 @@ struct account {
 struct hold {
   struct entry entry;
   struct list in_holder;
-  struct account *account;
+  struct counted_block *block;
   uint64_t key[2];
   int64_t count;
 };
 
-struct ledger {
+struct refcounts {
   struct os *os;
-  int memory; /* the agent's pool owns it */
+  int memory; /* the agent's arena owns it */
   struct holder *own;
-  struct table holders, accounts, holds;
+  struct table holders, blocks, holds;
 };
 
-static struct holder *find_holder(struct ledger *ledger, uint64_t node) {
-  return TABLE_FIND(&ledger->holders, &node, sizeof node, struct holder, entry);
+static struct holder *find_holder(struct refcounts *refcounts, uint64_t node) {
+  return TABLE_FIND(&refcounts->holders, &node, sizeof node, struct holder, entry);
 }
 
-static struct account *find_account(struct ledger *ledger, uint64_t locator) {
-  return TABLE_FIND(&ledger->accounts, &locator, sizeof locator, struct account, entry);
+static struct counted_block *find_block(struct refcounts *refcounts, uint64_t locator) {
+  return TABLE_FIND(&refcounts->blocks, &locator, sizeof locator, struct counted_block, entry);
 }
 
-static void settle(struct ledger *ledger, struct account *account) {
-  if (account->holds || !account->maker)
+static void free_if_unheld(struct refcounts *refcounts, struct counted_block *block) {
+  if (block->holds || !block->maker)
     return;
-  struct holder *maker = find_holder(ledger, account->maker);
-  struct ledger_note note = {NOTE_RETURN, account->locator, 0, account->bytes};
-  bool warm = maker && maker->returned + note.bytes <= WARM_BYTES;
-  if (warm) {
-    maker->returned += note.bytes;
+  struct holder *maker = find_holder(refcounts, block->maker);
+  struct refcount_update update = {UPDATE_RETURN, block->locator, 0, block->bytes};
+  bool resident = maker && maker->returned + update.bytes <= RESIDENT_BYTES;
+  if (resident) {
+    maker->returned += update.bytes;
   } else {
-    pool_free_range(ledger->os->pool, locator_offset(note.locator), note.bytes);
-    note.bytes = 0;
+    arena_free_range(refcounts->os->arena, locator_offset(update.locator), update.bytes);
+    update.bytes = 0;
   }
-  if (maker == ledger->own)
-    pool_take_back(ledger->os->pool, note.locator, note.bytes);
-  else if (maker && send(maker->socket, &note, sizeof note, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
-           warm)
-    pool_free_range(ledger->os->pool, locator_offset(note.locator), note.bytes);
-  table_remove(&ledger->accounts, &account->entry);
-  free(account);
+  if (maker == refcounts->own)
+    arena_take_back(refcounts->os->arena, update.locator, update.bytes);
+  else if (maker && send(maker->socket, &update, sizeof update, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
+           resident)
+    arena_free_range(refcounts->os->arena, locator_offset(update.locator), update.bytes);
+  table_remove(&refcounts->blocks, &block->entry);
+  free(block);
 }
 
-static void free_hold(struct ledger *ledger, struct hold *hold) {
-  hold->account->holds--;
+static void free_hold(struct refcounts *refcounts, struct hold *hold) {
+  hold->block->holds--;
   list_remove(&hold->in_holder);
-  table_remove(&ledger->holds, &hold->entry);
+  table_remove(&refcounts->holds, &hold->entry);
   free(hold);
 }
 
-static coord_status count(struct holder *holder, struct account *account, int delta) {
+static coord_status count(struct holder *holder, struct counted_block *block, int delta) {
   if (!holder)
     return COORD_OK; /* it has gone */
-  struct ledger *ledger = holder->ledger;
-  uint64_t key[2] = {holder->node, account->locator};
-  struct hold *hold = TABLE_FIND(&ledger->holds, key, sizeof key, struct hold, entry);
+  struct refcounts *refcounts = holder->refcounts;
+  uint64_t key[2] = {holder->node, block->locator};
+  struct hold *hold = TABLE_FIND(&refcounts->holds, key, sizeof key, struct hold, entry);
   if (!hold) {
     if (!(hold = calloc(1, sizeof *hold)))
       return FAIL_MEMORY();
     memcpy(hold->key, key, sizeof key);
-    if (table_add(&ledger->holds, &hold->entry, hold->key, sizeof key) != COORD_OK) {
+    if (table_add(&refcounts->holds, &hold->entry, hold->key, sizeof key) != COORD_OK) {
       free(hold);
       return COORD_LIMIT;
     }
-    hold->account = account;
-    account->holds++;
+    hold->block = block;
+    block->holds++;
     list_append(&holder->holds, &hold->in_holder);
   }
   if ((hold->count += delta) == 0)
-    free_hold(ledger, hold);
+    free_hold(refcounts, hold);
   return COORD_OK;
 }
 
-static coord_status open_account(struct ledger *ledger, uint64_t locator, struct account **found) {
-  if ((*found = find_account(ledger, locator)))
+static coord_status open_block(struct refcounts *refcounts, uint64_t locator,
+                               struct counted_block **found) {
+  if ((*found = find_block(refcounts, locator)))
     return COORD_OK;
-  struct account *account = calloc(1, sizeof *account);
-  if (!account)
+  struct counted_block *block = calloc(1, sizeof *block);
+  if (!block)
     return FAIL_MEMORY();
-  account->locator = locator;
-  if (table_add(&ledger->accounts, &account->entry, &account->locator, sizeof locator) !=
-      COORD_OK) {
-    free(account);
+  block->locator = locator;
+  if (table_add(&refcounts->blocks, &block->entry, &block->locator, sizeof locator) != COORD_OK) {
+    free(block);
     return COORD_LIMIT;
   }
-  *found = account;
+  *found = block;
   return COORD_OK;
 }
 
-static coord_status take(struct holder *sender, const struct ledger_note *note) {
-  struct ledger *ledger = sender->ledger;
-  struct account *account = NULL;
-  if (!locator_valid(note->locator))
+static coord_status take(struct holder *sender, const struct refcount_update *update) {
+  struct refcounts *refcounts = sender->refcounts;
+  struct counted_block *block = NULL;
+  if (!locator_valid(update->locator))
     return COORD_OK;
-  if (note->type == NOTE_WINDOW) {
-    TRY(ARRAY_RESERVE(sender->windows, sender->window_capacity, sender->window_count + 1));
-    sender->windows[sender->window_count++] = note->locator;
+  if (update->type == UPDATE_SLAB) {
+    TRY(ARRAY_RESERVE(sender->slabs, sender->slab_capacity, sender->slab_count + 1));
+    sender->slabs[sender->slab_count++] = update->locator;
     return COORD_OK;
   }
-  TRY(open_account(ledger, note->locator, &account));
-  if (note->type == NOTE_FIRST_GRANT) {
-    TRY(count(sender, account, 1));
-    account->maker = sender->node;
-    account->bytes = note->bytes;
+  TRY(open_block(refcounts, update->locator, &block));
+  if (update->type == UPDATE_FIRST_GRANT) {
+    TRY(count(sender, block, 1));
+    block->maker = sender->node;
+    block->bytes = update->bytes;
     sender->returned = 0;
   }
-  TRY(note->type == NOTE_RELEASE ? count(sender, account, -1)
-                                 : count(find_holder(ledger, note->holder), account, 1));
-  settle(ledger, account);
+  TRY(update->type == UPDATE_RELEASE ? count(sender, block, -1)
+                                     : count(find_holder(refcounts, update->holder), block, 1));
+  free_if_unheld(refcounts, block);
   return COORD_OK;
 }
 
-coord_status ledger_take_own(struct ledger *ledger, const struct ledger_note *note) {
-  return take(ledger->own, note);
+coord_status refcounts_update_own(struct refcounts *refcounts,
+                                  const struct refcount_update *update) {
+  return take(refcounts->own, update);
 }
 
-/* Frees the pages of all the window's blocks that nobody holds. */
-static void free_unheld(struct ledger *ledger, uint64_t window) {
-  uint64_t step = UINT64_C(1) << locator_class(window);
-  uint64_t end = window + window_size(locator_class(window));
-  uint64_t from = window;
-  for (uint64_t at = window; at <= end; at += step) {
-    if (at < end && !find_account(ledger, at))
+/* Frees the pages of all the slab's blocks that nobody holds. */
+static void free_unheld(struct refcounts *refcounts, uint64_t slab) {
+  uint64_t step = UINT64_C(1) << locator_class(slab);
+  uint64_t end = slab + slab_size(locator_class(slab));
+  uint64_t from = slab;
+  for (uint64_t at = slab; at <= end; at += step) {
+    if (at < end && !find_block(refcounts, at))
       continue;
     if (at > from)
-      pool_free_range(ledger->os->pool, locator_offset(from), at - from);
+      arena_free_range(refcounts->os->arena, locator_offset(from), at - from);
     from = at + step;
   }
 }
 
 static void free_holder(struct holder *holder, bool gone) {
-  struct ledger *ledger = holder->ledger;
-  table_remove(&ledger->holders, &holder->entry);
+  struct refcounts *refcounts = holder->refcounts;
+  table_remove(&refcounts->holders, &holder->entry);
   for (struct hold *hold; (hold = LIST_POP(&holder->holds, struct hold, in_holder));) {
-    struct account *account = hold->account;
-    free_hold(ledger, hold);
+    struct counted_block *block = hold->block;
+    free_hold(refcounts, hold);
     if (gone)
-      settle(ledger, account);
+      free_if_unheld(refcounts, block);
   }
-  for (uint32_t i = 0; i < holder->window_count && gone; i++)
-    free_unheld(ledger, holder->windows[i]);
+  for (uint32_t i = 0; i < holder->slab_count && gone; i++)
+    free_unheld(refcounts, holder->slabs[i]);
   os_unwatch(holder->readable, holder->socket);
-  free(holder->windows);
+  free(holder->slabs);
   free(holder);
 }
 
-/* A ledger that has missed a note could free what is in use, so it stops the host instead. */
-static void give_up(struct ledger *ledger) {
-  TABLE_EACH (struct holder, holder, &ledger->holders, entry)
+/* A refcounts that has missed a update could free what is in use, so it stops the host instead. */
+static void give_up(struct refcounts *refcounts) {
+  TABLE_EACH (struct holder, holder, &refcounts->holders, entry)
     if (holder->readable)
       event_del(holder->readable);
-  node_unlink(ledger->os->node, HUB_ID, "the agent is out of memory");
-  ledger->os->progress = true;
+  node_unlink(refcounts->os->node, HUB_ID, "the agent is out of memory");
+  refcounts->os->progress = true;
 }
 
 static void on_readable(evutil_socket_t socket, short what, void *argument) {
   struct holder *holder = argument;
-  for (int i = 0; i < NOTES_AT_ONCE; i++) {
-    struct ledger_note note;
-    ssize_t size = recv(socket, &note, sizeof note, MSG_DONTWAIT);
+  for (int i = 0; i < UPDATES_AT_ONCE; i++) {
+    struct refcount_update update;
+    ssize_t size = recv(socket, &update, sizeof update, MSG_DONTWAIT);
     if (size == 0)
       free_holder(holder, true);
-    if (size <= 0) /* after ECONNRESET, which is reported once, its last notes are still there */
+    if (size <= 0) /* after ECONNRESET, which is reported once, its last updates are still there */
       return;
-    if (size == sizeof note && take(holder, &note) != COORD_OK) {
-      give_up(holder->ledger);
+    if (size == sizeof update && take(holder, &update) != COORD_OK) {
+      give_up(holder->refcounts);
       return;
     }
   }
 }
 
-static coord_status add_holder(struct ledger *ledger, uint64_t node, struct holder **made) {
+static coord_status add_holder(struct refcounts *refcounts, uint64_t node, struct holder **made) {
   struct holder *holder = calloc(1, sizeof *holder);
   if (!holder)
     return FAIL_MEMORY();
-  *holder = (struct holder){.ledger = ledger, .node = node, .socket = -1};
-  if (table_add(&ledger->holders, &holder->entry, &holder->node, sizeof node) != COORD_OK) {
+  *holder = (struct holder){.refcounts = refcounts, .node = node, .socket = -1};
+  if (table_add(&refcounts->holders, &holder->entry, &holder->node, sizeof node) != COORD_OK) {
     free(holder);
     return COORD_LIMIT;
   }
@@ -215,48 +216,48 @@ static coord_status add_holder(struct ledger *ledger, uint64_t node, struct hold
   return COORD_OK;
 }
 
-coord_status ledger_new(struct os *os) {
-  struct ledger *ledger = os->ledger = calloc(1, sizeof *ledger);
-  if (!ledger)
+coord_status refcounts_new(struct os *os) {
+  struct refcounts *refcounts = os->refcounts = calloc(1, sizeof *refcounts);
+  if (!refcounts)
     return FAIL_MEMORY();
-  ledger->os = os;
-  TRY(add_holder(ledger, os->node->id, &ledger->own));
-  TRY(memory_new("coord-pool", 1 << CLASS_LEAST, &ledger->memory));
-  TRY(pool_adopt(ledger->memory, -1, &os->pool));
-  pool_keep_ledger(os->pool, ledger);
+  refcounts->os = os;
+  TRY(add_holder(refcounts, os->node->id, &refcounts->own));
+  TRY(memory_new("coord-arena", 1 << CLASS_LEAST, &refcounts->memory));
+  TRY(arena_adopt(refcounts->memory, -1, &os->arena));
+  arena_set_refcounts(os->arena, refcounts);
   return COORD_OK;
 }
 
-coord_status ledger_admit(struct ledger *ledger, uint64_t node, int *memory, int *socket) {
+coord_status refcounts_admit(struct refcounts *refcounts, uint64_t node, int *memory, int *socket) {
   struct holder *holder = NULL;
   int pair[2];
-  TRY(add_holder(ledger, node, &holder));
+  TRY(add_holder(refcounts, node, &holder));
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0) {
     int error = errno;
     free_holder(holder, false);
     return os_fail(error, "the agent cannot take another process");
   }
   holder->socket = pair[0];
-  if (!(holder->readable = os_watch(ledger->os, pair[0], EV_READ, on_readable, holder))) {
+  if (!(holder->readable = os_watch(refcounts->os, pair[0], EV_READ, on_readable, holder))) {
     free_holder(holder, false);
     close(pair[1]);
     return FAIL_MEMORY();
   }
-  *memory = ledger->memory;
+  *memory = refcounts->memory;
   *socket = pair[1];
   return COORD_OK;
 }
 
-void ledger_free(struct ledger *ledger) {
-  if (!ledger)
+void refcounts_free(struct refcounts *refcounts) {
+  if (!refcounts)
     return;
-  if (ledger->os->pool)
-    pool_keep_ledger(ledger->os->pool, NULL);
-  TABLE_EACH (struct holder, holder, &ledger->holders, entry)
+  if (refcounts->os->arena)
+    arena_set_refcounts(refcounts->os->arena, NULL);
+  TABLE_EACH (struct holder, holder, &refcounts->holders, entry)
     free_holder(holder, false);
-  TABLE_EACH (struct account, account, &ledger->accounts, entry) {
-    table_remove(&ledger->accounts, &account->entry);
-    free(account);
+  TABLE_EACH (struct counted_block, block, &refcounts->blocks, entry) {
+    table_remove(&refcounts->blocks, &block->entry);
+    free(block);
   }
-  free(ledger);
+  free(refcounts);
 }

@@ -17,7 +17,7 @@ struct words {
   uint32_t count, capacity;
 };
 
-struct plan {
+struct exec {
   struct words argv, env;
   struct words paths; /* where the program may be */
   char *cwd;
@@ -76,63 +76,63 @@ static coord_status open_field(const coord_value *command, const char *key, coor
   return coord_reader_next(reader, item);
 }
 
-static coord_status plan_environment(struct plan *plan, const coord_value *command,
-                                     const char *const *settings) {
+static coord_status prepare_environment(struct exec *exec, const coord_value *command,
+                                        const char *const *settings) {
   coord_reader reader;
   coord_item name;
   coord_item text;
   for (char **variable = environ; *variable; variable++)
-    TRY(add_word(&plan->env, *variable, strlen(*variable), '\0', "", 0));
+    TRY(add_word(&exec->env, *variable, strlen(*variable), '\0', "", 0));
   TRY(open_field(command, "env", &reader, &name));
   for (size_t left = name.type == COORD_TYPE_MAP ? name.size : 0; left; left--) {
     TRY(reader_expect(&reader, COORD_TYPE_STRING, &name));
     TRY(coord_reader_next(&reader, &text));
     bool set = text.type == COORD_TYPE_STRING;
-    TRY(set_variable(&plan->env, name.data, name.size, set ? text.data : NULL,
+    TRY(set_variable(&exec->env, name.data, name.size, set ? text.data : NULL,
                      set ? text.size : 0));
   }
   for (; *settings; settings += 2)
-    TRY(set_variable(&plan->env, settings[0], strlen(settings[0]), settings[1],
+    TRY(set_variable(&exec->env, settings[0], strlen(settings[0]), settings[1],
                      strlen(settings[1])));
   return COORD_OK;
 }
 
 /* The program is looked for on the process's own PATH, not the agent's. */
-static coord_status plan_paths(struct plan *plan) {
-  const char *program = plan->argv.at[0];
-  char **variable = find_variable(&plan->env, "PATH", strlen("PATH"));
+static coord_status prepare_paths(struct exec *exec) {
+  const char *program = exec->argv.at[0];
+  char **variable = find_variable(&exec->env, "PATH", strlen("PATH"));
   const char *path = variable ? *variable + strlen("PATH=") : "/usr/local/bin:/usr/bin:/bin";
   if (strchr(program, '/'))
-    return add_word(&plan->paths, "", 0, '\0', program, strlen(program));
+    return add_word(&exec->paths, "", 0, '\0', program, strlen(program));
   for (;; path++) {
     size_t size = strcspn(path, ":");
-    TRY(add_word(&plan->paths, path, size, size ? '/' : '\0', program, strlen(program)));
+    TRY(add_word(&exec->paths, path, size, size ? '/' : '\0', program, strlen(program)));
     path += size;
     if (!*path)
       return COORD_OK;
   }
 }
 
-static coord_status make_plan(struct plan *plan, const coord_value *command,
-                              const char *const *settings) {
+static coord_status prepare(struct exec *exec, const coord_value *command,
+                            const char *const *settings) {
   coord_reader reader;
   coord_item item;
   TRY(open_field(command, "argv", &reader, &item));
   for (size_t left = item.type == COORD_TYPE_LIST ? item.size : 0; left; left--) {
     TRY(reader_expect(&reader, COORD_TYPE_STRING, &item));
-    TRY(add_word(&plan->argv, item.data, item.size, '\0', "", 0));
+    TRY(add_word(&exec->argv, item.data, item.size, '\0', "", 0));
   }
   TRY(open_field(command, "cwd", &reader, &item));
-  if (!plan->argv.count || item.type != COORD_TYPE_STRING)
+  if (!exec->argv.count || item.type != COORD_TYPE_STRING)
     return FAIL(COORD_INVALID, "a command needs a program, and a folder to run in");
-  if (!(plan->cwd = text_copy(item.data, item.size)))
+  if (!(exec->cwd = text_copy(item.data, item.size)))
     return FAIL_MEMORY();
-  TRY(plan_environment(plan, command, settings));
-  return plan_paths(plan);
+  TRY(prepare_environment(exec, command, settings));
+  return prepare_paths(exec);
 }
 
 /* Runs between vfork and exec, so it makes system calls and nothing else. */
-static int become(struct plan *plan) {
+static int exec_in_child(struct exec *exec) {
   sigset_t none;
   sigemptyset(&none);
   for (int number = 1; number < NSIG; number++)
@@ -143,29 +143,29 @@ static int become(struct plan *plan) {
   int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC | O_NOCTTY);
   if (terminal >= 0)
     ioctl(terminal, TIOCNOTTY);
-  if (setpgid(0, 0) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != plan->parent ||
-      dup2(input, STDIN_FILENO) < 0 || dup2(plan->outputs[0], STDOUT_FILENO) < 0 ||
-      dup2(plan->outputs[1], STDERR_FILENO) < 0 || chdir(plan->cwd) != 0)
+  if (setpgid(0, 0) != 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != exec->parent ||
+      dup2(input, STDIN_FILENO) < 0 || dup2(exec->outputs[0], STDOUT_FILENO) < 0 ||
+      dup2(exec->outputs[1], STDERR_FILENO) < 0 || chdir(exec->cwd) != 0)
     return errno;
-  plan->entered = true;
-  setrlimit(RLIMIT_NOFILE, plan->files);
+  exec->entered = true;
+  setrlimit(RLIMIT_NOFILE, exec->files);
   sigprocmask(SIG_SETMASK, &none, NULL);
   int error = ENOENT;
-  for (uint32_t i = 0; i < plan->paths.count; i++) {
-    execve(plan->paths.at[i], plan->argv.at, plan->env.at);
+  for (uint32_t i = 0; i < exec->paths.count; i++) {
+    execve(exec->paths.at[i], exec->argv.at, exec->env.at);
     error = errno == ENOENT || errno == ENOTDIR ? error : errno;
   }
   return error;
 }
 
 /* Of a script with a wrong first line the system says only that there is no such file. */
-static coord_status fail_to_run(const struct plan *plan, int error) {
-  const char *program = plan->argv.at[0];
+static coord_status fail_to_run(const struct exec *exec, int error) {
+  const char *program = exec->argv.at[0];
   char line[256] = "";
-  int folder = open(plan->cwd, O_PATH | O_CLOEXEC);
+  int folder = open(exec->cwd, O_PATH | O_CLOEXEC);
   int file = -1;
-  for (uint32_t i = 0; i < plan->paths.count && file < 0; i++)
-    file = openat(folder, plan->paths.at[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  for (uint32_t i = 0; i < exec->paths.count && file < 0; i++)
+    file = openat(folder, exec->paths.at[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   bool script = file >= 0 && read(file, line, sizeof line - 1) > 2 && !strncmp(line, "#!", 2);
   os_unwatch(NULL, file);
   os_unwatch(NULL, folder);
@@ -184,7 +184,7 @@ static coord_status fail_to_run(const struct plan *plan, int error) {
   return os_fail(error, "'%s' could not be run", program);
 }
 
-static coord_status carry_out(struct plan *plan, pid_t *pid) {
+static coord_status fork_and_exec(struct exec *exec, pid_t *pid) {
   sigset_t all;
   sigset_t before;
   sigfillset(&all);
@@ -193,11 +193,11 @@ static coord_status carry_out(struct plan *plan, pid_t *pid) {
   // NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
   pid_t child = vfork();
   if (child == 0) {
-    plan->error = become(plan);
+    exec->error = exec_in_child(exec);
     _exit(127);
   }
   // NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork)
-  int error = child < 0 ? errno : plan->error;
+  int error = child < 0 ? errno : exec->error;
   sigprocmask(SIG_SETMASK, &before, NULL);
   *pid = child;
   if (!error)
@@ -205,19 +205,19 @@ static coord_status carry_out(struct plan *plan, pid_t *pid) {
   if (child < 0)
     return os_fail(error, "no process could be made");
   waitpid(child, NULL, 0);
-  return plan->entered ? fail_to_run(plan, error)
-                       : os_fail(error, "the folder '%s' could not be entered", plan->cwd);
+  return exec->entered ? fail_to_run(exec, error)
+                       : os_fail(error, "the folder '%s' could not be entered", exec->cwd);
 }
 
 coord_status spawn(const coord_value *command, const char *const *settings, const int outputs[2],
                    const struct rlimit *files, pid_t *pid) {
-  struct plan plan = {.outputs = outputs, .files = files, .parent = getpid()};
-  coord_status status = make_plan(&plan, command, settings);
+  struct exec exec = {.outputs = outputs, .files = files, .parent = getpid()};
+  coord_status status = prepare(&exec, command, settings);
   if (status == COORD_OK)
-    status = carry_out(&plan, pid);
-  free_words(&plan.argv);
-  free_words(&plan.env);
-  free_words(&plan.paths);
-  free(plan.cwd);
+    status = fork_and_exec(&exec, pid);
+  free_words(&exec.argv);
+  free_words(&exec.env);
+  free_words(&exec.paths);
+  free(exec.cwd);
   return status;
 }

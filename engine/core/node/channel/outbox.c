@@ -18,7 +18,7 @@ struct attached {
   uint64_t bytes;
 
   /* A part of a far value is copied from the GPU when it is first read. The last closes `flow`. */
-  struct outflow *flow;
+  struct d2h_stream *flow;
   bool is_last;
 
   bool is_copy, is_uncopied; /* value[0] was lent; it still is */
@@ -52,7 +52,7 @@ static void free_attached(struct outbox *outbox, struct attached *attached) {
   for (int i = 0; i < MESSAGE_VALUES; i++)
     value_drop(&attached->value[i]);
   if (attached->is_last)
-    outflow_close(attached->flow);
+    d2h_stream_close(attached->flow);
   free(attached);
 }
 
@@ -82,7 +82,7 @@ static coord_status add_attached(struct outbox *outbox, const struct frame *fram
 
 /* The bytes are those of `whole` if it is present, and else they come from `flow`. */
 static coord_status add_parts(struct outbox *outbox, int slot, uint64_t size,
-                              const coord_value *whole, struct outflow *flow) {
+                              const coord_value *whole, struct d2h_stream *flow) {
   struct attached *attached = NULL;
   for (uint64_t offset = 0; offset < size; offset += PART_BYTES_MOST) {
     struct frame frame;
@@ -114,16 +114,16 @@ static coord_status stage(coord_value *to, const coord_value *far) {
 
 /* A far value that cannot flow is staged whole. */
 static coord_status add_in_parts(struct outbox *outbox, int slot, const coord_value *value) {
-  struct outflow *flow = NULL;
+  struct d2h_stream *flow = NULL;
   coord_value whole = {0};
   coord_status status =
-      value_is_far(value) ? outflow_open(value, &flow) : value_keep(&whole, value);
-  if (status == COORD_LIMIT && value_is_far(value))
+      value_is_on_gpu(value) ? d2h_stream_open(value, &flow) : value_keep(&whole, value);
+  if (status == COORD_LIMIT && value_is_on_gpu(value))
     status = stage(&whole, value);
   if (status == COORD_OK)
     status = add_parts(outbox, slot, value_size(value), &whole, flow);
   if (status != COORD_OK)
-    outflow_close(flow);
+    d2h_stream_close(flow);
   value_drop(&whole);
   return status;
 }
@@ -209,12 +209,12 @@ static coord_status copy_from_gpu(struct attached *part, uint64_t offset) {
   size_t size = 0;
   for (uint64_t filled = 0; filled < blob->size; filled += size) {
     const char *data = NULL;
-    TRY(outflow_peek(part->flow, offset + filled, &data, &size));
+    TRY(d2h_stream_peek(part->flow, offset + filled, &data, &size));
     size = size < blob->size - filled ? size : blob->size - filled;
     memcpy(blob->data + filled, data, size);
   }
   if (part->is_last)
-    outflow_close(part->flow);
+    d2h_stream_close(part->flow);
   part->flow = NULL;
   return COORD_OK;
 }

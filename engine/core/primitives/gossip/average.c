@@ -24,14 +24,14 @@ struct walk {
 static coord_status visit(void *context, const coord_item *own, const struct segment *where,
                           const coord_item *other) {
   struct walk *walk = context;
-  TRY(items_alike(own, other));
+  TRY(items_match(own, other));
   if (!coord_dtype_is_float(own->dtype))
     return COORD_OK;
   if (walk->leaves) {
     struct leaf *leaf = &walk->leaves[walk->at];
     leaf->own = span_of(own);
     if (own->device && other->from_device && !other->device)
-      device_tally.received[COORD_PATH_STAGED] += other->size;
+      device_stats.received[COORD_PATH_STAGED] += other->size;
     leaf->dtype = own->dtype;
     leaf->count = own->size / coord_dtype_size(own->dtype);
     leaf->sources[walk->source] = span_within(walk->other, other);

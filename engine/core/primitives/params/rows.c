@@ -28,8 +28,8 @@ static coord_status read_flat(const coord_value *value, const char *name, coord_
 coord_status part_from(const coord_arg *arg, coord_value *part, coord_value **copy) {
   if (!arg->given || !arg->value)
     return COORD_OK;
-  if (value_is_far(arg->value))
-    TRY(value_shadow(arg->value, true, copy));
+  if (value_is_on_gpu(arg->value))
+    TRY(value_host_mirror(arg->value, true, copy));
   *part = *(*copy ? *copy : arg->value);
   return COORD_OK;
 }

@@ -94,7 +94,7 @@ static coord_status send_call(struct contact *contact, coord_op *op, const coord
                          .name_size = op->result.name_size,
                          .value = {*args, op->client->name_value}};
   list_append(&contact->sent, &op->in_line);
-  if (op->client->borrowing == op && value_is_far(args))
+  if (op->client->borrowing == op && value_is_on_gpu(args))
     return gpu_send(endpoint->node, &call, op);
   return node_send(endpoint->node, &call);
 }
@@ -254,7 +254,7 @@ coord_status rpc_call(coord_op *op, const coord_arg *args, bool blocking) {
   op->withdraw = withdraw;
   TRY(add_to_backlog(contact, op, value));
   TRY(message_name_in(&op->result, args[1].text, args[1].size, op->room));
-  if ((op->borrows = value_is_far(value) && blocking && is_idle(op->client)))
+  if ((op->borrows = value_is_on_gpu(value) && blocking && is_idle(op->client)))
     op->client->borrowing = op;
   if (contact->place && list_empty(&contact->waiting) && has_room(contact))
     return send_call(contact, op, value, args[3].given && args[3].integer);

@@ -61,7 +61,8 @@ static coord_status keep_range(const struct call *call, struct range range, coor
   value_begin(&list, &draft);
   coord_status status = payload_list(&call->payload, range.start, range.end, &list);
   if (status == COORD_OK)
-    status = value_is_far(&list) ? gpu_keep(node, kept, &list, call->op) : value_keep(kept, &list);
+    status =
+        value_is_on_gpu(&list) ? gpu_keep(node, kept, &list, call->op) : value_keep(kept, &list);
   value_drop(&list);
   return status;
 }

@@ -123,7 +123,7 @@ static coord_status advance_send(struct call *call, bool *finished) {
     if (peer->cut || peer->p2p.farewell ||
         peer->p2p.unheard >= (call->payload.size > INLINE_MAX ? PARTS_AHEAD : SMALL_MARKS_AHEAD))
       return COORD_OK;
-    if (call->payload.on_device && (peer->near || call->payload.size >= WORTH_AN_OUTFLOW) &&
+    if (call->payload.on_device && (peer->near || call->payload.size >= WORTH_STREAMING) &&
         payload_suits_gpu_collective(&call->payload, 1)) {
       TRY(send_whole(call));
     } else {

@@ -28,7 +28,7 @@ static coord_status download(const struct payload *payload, uint64_t start, uint
     bytes += leaf->size;
   }
   TRY(spans_copy(payload->returns, count));
-  device_tally.sent[COORD_PATH_STAGED] += bytes;
+  device_stats.sent[COORD_PATH_STAGED] += bytes;
   return COORD_OK;
 }
 
@@ -60,7 +60,7 @@ coord_status payload_deliver(const struct payload *payload) {
   for (const struct repeat *repeat = payload->repeats; repeat; repeat = repeat->next)
     TRY(repeat_check(repeat->tensor, repeat->data, repeat->size));
   for (uint32_t i = 0; i < payload->return_count; i++)
-    device_tally.received[COORD_PATH_STAGED] += payload->returns[i].size;
+    device_stats.received[COORD_PATH_STAGED] += payload->returns[i].size;
   return payload->return_count ? spans_copy(payload->returns, payload->return_count) : COORD_OK;
 }
 
@@ -103,7 +103,7 @@ coord_status payload_next_listed(coord_reader *reader, const struct leaf *part, 
   if (item.type != COORD_TYPE_TENSOR || item.size != part->size)
     return FAIL(COORD_INVALID, "a member of the team sent what does not fit the call");
   if (part->device && !item.device)
-    device_tally.received[COORD_PATH_STAGED] += item.size;
+    device_stats.received[COORD_PATH_STAGED] += item.size;
   *span = span_within(reader->value, &item);
   return COORD_OK;
 }
