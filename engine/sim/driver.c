@@ -146,7 +146,6 @@ static void rest(struct sim_node *self, int64_t deadline) {
       return;
   }
   note_progress(self);
-  warmth_note(self);
   int64_t next = timers_next(&node->timers);
   if (self->process->launch && held_up(node->endpoint))
     self->process->waiting_since = now;

@@ -68,7 +68,7 @@ static int64_t round_trip(const struct sim_link *link) {
   return 2 * later(latency, NEAR_LATENCY);
 }
 
-static void on_arrival(struct sim_event *event) {
+static void on_arrival(struct timer *event) {
   struct sim_link *link = CONTAINER(event, struct sim_link, arrival);
   if (!list_linked(&link->in_ready))
     list_append(&link->owner->ready, &link->in_ready);
@@ -85,11 +85,10 @@ static void await_next(struct sim_link *link) {
   if (when > sim->now || !first || first->arrives > link->held_from)
     when = later(when, link->held_until);
   when = when < link->stalls_at ? when : link->stalls_at;
-  link->arrival.needs[2] = first;
   if (when == NEVER || link->closed)
-    event_queue_cancel(&sim->queue, &link->arrival);
+    timer_stop(&sim->queue, &link->arrival);
   else
-    event_queue_schedule(&sim->queue, &link->arrival, when, on_arrival);
+    timer_start(&sim->queue, &link->arrival, when, on_arrival);
 }
 
 /* Pauses between retransmissions double, so the one after a cut may be as long as that was. */
@@ -322,8 +321,7 @@ void sim_drain(struct driver *driver, struct link *link) {
 }
 
 static struct sim_link *new_end(struct sim_node *owner, uint32_t there) {
-  bool room = event_queue_reserve(&owner->sim->queue, 1) == COORD_OK;
-  struct sim_link *link = room ? calloc(1, sizeof *link) : NULL;
+  struct sim_link *link = calloc(1, sizeof *link);
   if (!link)
     return NULL;
   link->sim = owner->sim;
@@ -331,10 +329,6 @@ static struct sim_link *new_end(struct sim_node *owner, uint32_t there) {
   link->here = owner->sim->hosts[owner->process->host];
   link->there = owner->sim->hosts[there];
   link->ends = link->stalls_at = NEVER;
-  link->arrival.needs[0] = link;
-  link->arrival.needs[1] = owner->process;
-  link->arrival.needs[3] = &owner->process->needs;
-  link->arrival.needs[4] = &owner->node;
   list_append(&owner->links, &link->in_owner);
   return link;
 }
@@ -422,7 +416,7 @@ void sim_close_link(struct driver *driver, struct link *link, bool abrupt) {
     return;
   own->closed = true;
   own->other = NULL;
-  event_queue_cancel(&own->owner->sim->queue, &own->arrival);
+  timer_stop(&own->owner->sim->queue, &own->arrival);
   list_remove(&own->in_ready);
   list_remove(&own->in_owner);
   list_append(&own->owner->closed, &own->in_owner);
@@ -442,7 +436,6 @@ static void sweep(struct sim_node *self) {
   for (struct sim_link *link; (link = LIST_POP(&self->closed, struct sim_link, in_owner));) {
     for (struct packet *packet; (packet = LIST_POP(&link->packets, struct packet, node));)
       recycle(self->sim, packet);
-    event_queue_unreserve(&self->sim->queue, 1);
     free(link);
   }
 }

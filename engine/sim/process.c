@@ -6,7 +6,7 @@
 
 #define START_TIME MILLISECOND
 #define LONGEST_TURN MILLISECOND
-enum { FREE_TURNS = 10000, EVENTS_OF_A_PROCESS = 2, MOST_HOSTS_EVER = 1 << 24 };
+enum { FREE_TURNS = 10000, MOST_HOSTS_EVER = 1 << 24 };
 
 static _Thread_local struct sim_process *current;
 
@@ -14,17 +14,17 @@ struct sim_process *sim_current(void) {
   return current;
 }
 
-static void resume(struct sim_event *event);
+static void resume(struct timer *event);
 
 static void schedule(struct sim_process *process) {
   coord_sim *sim = process->sim;
   int64_t when = process->due > process->frozen_until ? process->due : process->frozen_until;
   if (process->dying)
-    event_queue_schedule(&sim->queue, &process->waking, sim->now, resume);
+    timer_start(&sim->queue, &process->waking, sim->now, resume);
   else if (when == NEVER || process->suspended)
-    event_queue_cancel(&sim->queue, &process->waking);
-  else if (!process->waking.slot || process->waking.when != when)
-    event_queue_schedule(&sim->queue, &process->waking, when, resume);
+    timer_stop(&sim->queue, &process->waking);
+  else if (!timer_running(&process->waking) || process->waking.deadline != when)
+    timer_start(&sim->queue, &process->waking, when, resume);
 }
 
 static void stop_waiting(struct sim_process *process) {
@@ -33,14 +33,13 @@ static void stop_waiting(struct sim_process *process) {
   process->waiting_since = 0;
 }
 
-static void resume(struct sim_event *event) {
+static void resume(struct timer *event) {
   struct sim_process *process = CONTAINER(event, struct sim_process, waking);
   struct sim_process *outer = current;
   if (process->dying) {
     process_reap(process);
     return;
   }
-  warmth_fetch(process);
   stop_waiting(process);
   process->listening = NULL;
   current = process->sim->running = process;
@@ -114,7 +113,6 @@ coord_status process_new(coord_sim *sim, uint32_t host, const coord_sim_program 
   if (sim->hosts[host]->crashed)
     return FAIL(COORD_PEER_LOST, "host %u has crashed", host);
   TRY(ARRAY_RESERVE(sim->processes, sim->process_capacity, sim->process_count + 1));
-  TRY(event_queue_reserve(&sim->queue, EVENTS_OF_A_PROCESS));
   struct sim_process *process = malloc(sizeof *process);
   if (!process)
     return FAIL_MEMORY();
@@ -175,11 +173,10 @@ void process_reap(struct sim_process *process) {
   stop_waiting(process);
   if (process->launch)
     sim->lived += (double)(sim->now - process->born) / 1e9;
-  event_queue_cancel(&sim->queue, &process->waking);
+  timer_stop(&sim->queue, &process->waking);
   fiber_release(process->fiber);
   list_remove(&process->in_host);
   sim->living--;
-  event_queue_unreserve(&sim->queue, EVENTS_OF_A_PROCESS);
   sim->processes[process->pid - FIRST_PID] = NULL;
   sim->progressed = sim->now;
   sim->running = NULL;

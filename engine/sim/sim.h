@@ -6,8 +6,8 @@
 #define SIM_SIM_H
 
 #include "base/error.h"
+#include "base/timers.h"
 #include "core/node/agent.h"
-#include "sim/event_queue.h"
 #include "sim/fiber.h"
 
 #include <coord/sim.h>
@@ -28,17 +28,10 @@ struct sim_host {
   bool crashed;
 };
 
-/* Memory that a process will touch first when it wakes: see warmth.c. */
-struct needs {
-  uint32_t count;
-  uint16_t sizes[62];
-  const void *starts[62];
-};
-
 struct sim_process {
   coord_sim *sim;
   struct fiber *fiber;
-  struct sim_event waking;    /* resumes it */
+  struct timer waking;        /* resumes it */
   struct sim_node *listening; /* the node whose events end its sleep */
   int64_t due, frozen_until;
   bool suspended; /* by SIGSTOP */
@@ -62,8 +55,6 @@ struct sim_process {
   int64_t launch;
   char *name;
   struct bytes output[STREAM_COUNT];
-
-  struct needs needs;
 };
 
 struct sim_node {
@@ -97,7 +88,7 @@ struct sim_link {
   struct sim_link *other; /* NULL once that is closed */
   struct sim_host *here, *there;
   struct list packets, in_ready, in_owner;
-  struct sim_event arrival;
+  struct timer arrival;
   int64_t last_arrival;
   int64_t ends;                  /* when its end arrives, after the packets; or NEVER */
   coord_status ending;           /* as core/wire/driver.h has them */
@@ -119,7 +110,7 @@ struct sim_port {
 struct coord_sim {
   coord_sim_options options;
   int64_t now;
-  struct event_queue queue;
+  struct timers queue; /* of events: by time, and for one time in the order they were scheduled */
   uint64_t random, events;
   bool halted;
   struct sim_process *running;
@@ -189,12 +180,6 @@ void process_signal(struct sim_process *process, int number, bool stop);
 /* Ends a process that is not running. One with a parent is left for that to free. */
 void process_reap(struct sim_process *process);
 void process_free(struct sim_process *process);
-
-/* warmth.c: among thousands of processes, one that wakes finds nothing of its own in the cache. */
-
-/* Notes what the node's process will need, and fetches that. */
-void warmth_note(struct sim_node *node);
-void warmth_fetch(const struct sim_process *process);
 
 /* children.c: an agent's. */
 

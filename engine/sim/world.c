@@ -42,7 +42,6 @@ void coord_sim_free(coord_sim *sim) {
   sim_network_free(sim);
   sim_disks_free(sim);
   fibers_free(&sim->fibers);
-  event_queue_free(&sim->queue);
   for (uint32_t i = 0; i < sim->host_count; i++)
     free_host(sim->hosts[i]);
   free(sim->hosts);
@@ -53,19 +52,18 @@ void coord_sim_free(coord_sim *sim) {
 coord_sim_outcome coord_sim_run(coord_sim *sim, double seconds, uint64_t events) {
   int64_t until = deadline_after(0, seconds);
   for (sim->halted = false; !sim->halted; sim->events++) {
-    struct sim_event *next = event_queue_first(&sim->queue);
+    struct timer *next = sim->queue.first;
     if (!next)
       return COORD_SIM_IDLE;
     if (sim->events >= events)
       return COORD_SIM_OUT_OF_EVENTS;
-    if (next->when > until) {
+    if (next->deadline > until) {
       sim->now = until > sim->now ? until : sim->now;
       return COORD_SIM_OUT_OF_TIME;
     }
-    if (next->when > sim->now)
-      sim->now = next->when;
-    event_queue_cancel(&sim->queue, next);
-    event_queue_look_ahead(&sim->queue);
+    if (next->deadline > sim->now)
+      sim->now = next->deadline;
+    timer_stop(&sim->queue, next);
     next->fire(next);
   }
   return COORD_SIM_HALTED;
@@ -122,7 +120,7 @@ bool coord_sim_expectant(const coord_sim *sim, double horizon) {
     return true;
   for (uint32_t i = 0; i < sim->host_count; i++) {
     LIST_EACH (struct sim_process, process, &sim->hosts[i]->processes, in_host) {
-      if (process != sim->running && !process->listening && process->waking.slot)
+      if (process != sim->running && !process->listening && timer_running(&process->waking))
         return true;
       LIST_EACH (struct sim_node, self, &process->nodes, in_process)
         if (self->node->endpoint &&
