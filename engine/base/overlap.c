@@ -1,7 +1,7 @@
 #include "base/overlap.h"
 
-#include "base/compare.h"
 #include "base/error.h"
+#include "base/zip.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

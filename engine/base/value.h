@@ -128,6 +128,10 @@ coord_status reader_next(coord_reader *reader, coord_item *item, struct segment 
 /* Reads an item that must be of `type`; MISMATCH otherwise. */
 coord_status reader_expect(coord_reader *reader, coord_type type, coord_item *item);
 
+static inline bool type_is_text(coord_type type) {
+  return type == COORD_TYPE_STRING || type == COORD_TYPE_BYTES;
+}
+
 /* An empty table in Lua is a map, so an empty map also serves as a list. */
 static inline bool item_is_list(const coord_item *item) {
   return item->type == COORD_TYPE_LIST || (item->type == COORD_TYPE_MAP && item->size == 0);

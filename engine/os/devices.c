@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 #include "os/memory/arena.h"
+#include "tensor/allocator.h"
+#include "tensor/bundle.h"
 #include "tensor/device.h"
 
 #include <coord/bind.h>
@@ -123,8 +125,11 @@ static coord_status start(unsigned long index, coord_device **device) {
   struct gpu *gpu = &loaded.gpus[index];
   if (!gpu->device.plugin) {
     pthread_mutex_init(&gpu->lock, NULL);
-    gpu->device = (coord_device){
-        .plugin = loaded.plugin, .index = (int)index, .lock = lock_gpu, .pin = arena_pin};
+    gpu->device = (coord_device){.value_ops = {bundle_keep, bundle_copy_tensors},
+                                 .plugin = loaded.plugin,
+                                 .index = (int)index,
+                                 .lock = lock_gpu,
+                                 .pin = arena_pin};
   }
   if (!device_started((int)index))
     TRY(device_start(&gpu->device));

@@ -73,6 +73,13 @@ void cache_empty(coord_device *device) {
   device->lock(device, false);
 }
 
+coord_status coord_device_free_memory(coord_device *device, uint64_t *bytes) {
+  if (!device || !bytes)
+    return FAIL(COORD_INVALID, "only a GPU can be asked for its free memory");
+  cache_empty(device);
+  return DEVICE_CALL(device, free_memory, bytes);
+}
+
 /* For memory that is freed, whenever nobody else has it open. */
 static void on_unused(struct allocation *allocation) {
   coord_device *device = allocation->device;

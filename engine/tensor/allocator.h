@@ -7,21 +7,11 @@
 #define TENSOR_ALLOCATOR_H
 
 #include "base/blob.h"
-#include "base/table.h"
 
 #include <coord/device.h>
 
 /* How much freed memory a device keeps for good. */
 #define CACHE_BYTES (UINT64_C(1) << 30)
-
-/* One device's, under its lock. */
-struct cache {
-  struct table allocations; /* by address */
-  struct list bins[64];     /* the freed ones, by the logarithm of their size */
-  struct list freed;        /* the same ones, oldest first */
-  uint64_t bytes;           /* theirs */
-  uint64_t tensor_bytes;    /* of those that were last FOR_TENSOR */
-};
 
 enum purpose {
   FOR_TENSOR,   /* ready in the order of the device's stream */

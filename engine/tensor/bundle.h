@@ -11,7 +11,7 @@
 #ifndef TENSOR_BUNDLE_H
 #define TENSOR_BUNDLE_H
 
-#include "tensor/span.h"
+#include "tensor/span_ops.h"
 
 /* Tensors that share a block each begin at a multiple of this. */
 enum { TENSOR_ALIGN = 256 };

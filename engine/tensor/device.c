@@ -1,7 +1,6 @@
 #include "tensor/device.h"
 
 #include "base/error.h"
-#include "tensor/bundle.h"
 
 #include <stdio.h>
 
@@ -20,7 +19,6 @@ coord_status device_outcome(const coord_device *device, const char *call, coord_
 }
 
 coord_status device_start(coord_device *device) {
-  device->value_ops = (struct gpu_value_ops){bundle_keep, bundle_copy_tensors};
   (void)snprintf(device->name, sizeof device->name, "cuda:%d", device->index);
   TRY(DEVICE_CALL(device, identify, device->uuid));
   if (!device->stream)
@@ -106,13 +104,6 @@ const char *coord_device_name(const coord_device *device) {
 
 int coord_device_index(const coord_device *device) {
   return device ? device->index : -1;
-}
-
-coord_status coord_device_free_memory(coord_device *device, uint64_t *bytes) {
-  if (!device || !bytes)
-    return FAIL(COORD_INVALID, "only a GPU can be asked for its free memory");
-  cache_empty(device);
-  return DEVICE_CALL(device, free_memory, bytes);
 }
 
 const char *coord_path_name(coord_path path) {

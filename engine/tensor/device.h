@@ -7,8 +7,8 @@
 #define TENSOR_DEVICE_H
 
 #include "base/error.h"
+#include "base/table.h"
 #include "base/value.h"
-#include "tensor/allocator.h"
 #include "tensor/plugin.h"
 
 #include <coord/device.h>
@@ -26,6 +26,15 @@ struct stage {
 struct lane {
   struct stage stages[STAGES];
   bool taken;
+};
+
+/* The memory that allocator.h keeps for one device. */
+struct cache {
+  struct table allocations; /* by address */
+  struct list bins[64];     /* the freed ones, by the logarithm of their size */
+  struct list freed;        /* the same ones, oldest first */
+  uint64_t bytes;           /* theirs */
+  uint64_t tensor_bytes;    /* of those that were last FOR_TENSOR */
 };
 
 struct coord_device {

@@ -2,7 +2,7 @@
 #ifndef TENSOR_TENSOR_H
 #define TENSOR_TENSOR_H
 
-#include "tensor/span.h"
+#include "tensor/span_ops.h"
 
 struct coord_tensor {
   coord_dtype dtype;

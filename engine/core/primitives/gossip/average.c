@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/overlap.h"
 #include "tensor/mix.h"
-#include "tensor/span.h"
+#include "tensor/span_ops.h"
 
 #include <stdlib.h>
 

@@ -7,7 +7,7 @@
 #define CORE_PRIMITIVES_TEAM_PAYLOAD_H
 
 #include "core/wire/driver.h"
-#include "tensor/span.h"
+#include "tensor/span_ops.h"
 
 struct leaf {
   char *data;

@@ -1,4 +1,4 @@
-#include "tensor/span.h"
+#include "tensor/span_ops.h"
 
 #include "base/error.h"
 #include "tensor/staging.h"
