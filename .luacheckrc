@@ -5,6 +5,6 @@ self = false
 exclude_files = { "build*/", ".tools/" }
 
 -- Annotations declare functions without using their arguments.
-files["bindings/lua/annotations/"] = { unused = false }
+files["bindings/lua/types/"] = { unused = false }
 -- An annotation cannot be continued on a second line.
-files["bindings/lua/editor/"] = { unused = false, max_comment_line_length = false }
+files["bindings/lua/types/editor/"] = { unused = false, max_comment_line_length = false }

@@ -17,6 +17,6 @@ install(FILES ${folder}/coord.zsh DESTINATION ${data}/zsh/site-functions RENAME 
         COMPONENT runtime)
 install(FILES ${folder}/coord.fish DESTINATION ${data}/fish/vendor_completions.d COMPONENT runtime)
 
-file(GLOB annotations CONFIGURE_DEPENDS bindings/lua/editor/*.lua)
-install(FILES ${annotations} bindings/lua/annotations/json.lua bindings/lua/annotations/tensor.lua
+file(GLOB annotations CONFIGURE_DEPENDS bindings/lua/types/editor/*.lua)
+install(FILES ${annotations} bindings/lua/types/json.lua bindings/lua/types/tensor.lua
         DESTINATION ${data}/coord/lua COMPONENT development)

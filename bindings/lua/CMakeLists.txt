@@ -27,22 +27,22 @@ foreach(file IN LISTS page_files)
 endforeach()
 list(APPEND embedded coord.ui.web.page.licence ${DYGRAPHS_LICENCE})
 
-add_executable(coord_embed embed.c)
-set_target_properties(coord_embed PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(coord_embed PRIVATE PkgConfig::LUA)
-add_custom_command(OUTPUT scripts.c COMMAND coord_embed scripts.c ${embedded}
-                   DEPENDS coord_embed ${script_files} ${ARGPARSE_LUA} ${page_files}
+add_executable(compile_scripts compile_scripts.c)
+set_target_properties(compile_scripts PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(compile_scripts PRIVATE PkgConfig::LUA)
+add_custom_command(OUTPUT scripts.c COMMAND compile_scripts scripts.c ${embedded}
+                   DEPENDS compile_scripts ${script_files} ${ARGPARSE_LUA} ${page_files}
                    COMMENT "Compiling the Lua scripts" VERBATIM)
 
-file(GLOB binding_sources CONFIGURE_DEPENDS *.c)
-list(FILTER binding_sources EXCLUDE REGEX "/(main|embed|late)\\.c$")
+file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS *.c)
+list(FILTER binding_sources EXCLUDE REGEX "/(main|compile_scripts|late)\\.c$")
 add_library(coord_lua STATIC ${binding_sources} ${CMAKE_CURRENT_BINARY_DIR}/scripts.c)
 target_include_directories(coord_lua PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(coord_lua PUBLIC coord_engine PRIVATE PkgConfig::LUA PkgConfig::JANSSON
                                                     PkgConfig::HTTP PkgConfig::EVENT Threads::Threads
                                                     ${CMAKE_DL_LIBS})
 file(RELATIVE_PATH bindir ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
-set_source_files_properties(load.c PROPERTIES COMPILE_DEFINITIONS COORD_BINDIR_FROM_LIBDIR="${bindir}")
+set_source_files_properties(embedding/load.c PROPERTIES COMPILE_DEFINITIONS COORD_BINDIR_FROM_LIBDIR="${bindir}")
 
 add_executable(coord main.c)
 target_link_libraries(coord PRIVATE coord_lua)

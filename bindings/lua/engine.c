@@ -1,7 +1,7 @@
-/* The module `coord.engine`: attaching to a run. annotations/engine.lua describes its functions. */
+/* The module `coord.engine`: attaching to a run. types/engine.lua describes its functions. */
 #include "attachment.h"
 #include "received.h"
-#include "sim.h"
+#include "sim/sim.h"
 
 #include <string.h>
 

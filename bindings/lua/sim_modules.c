@@ -1,6 +1,6 @@
 /* Every simulated worker loads coord's own scripts, and half of what they take is the names of
  * their variables and lines. So workers and agents get their lean forms. */
-#include "sim.h"
+#include "sim/sim.h"
 
 #include <string.h>
 

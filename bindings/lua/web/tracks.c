@@ -1,5 +1,5 @@
 /* The module `coord.tracks`: the points of metrics, of which a run may have millions. A track holds
- * one worker's points of one metric. annotations/tracks.lua describes each function. */
+ * one worker's points of one metric. types/tracks.lua describes each function. */
 #include "binding.h"
 
 #include <float.h>

@@ -1,7 +1,7 @@
 /* Lua workers that share a process. Each has a state of its own, which runs `coord.sharing`; the
  * process's first state only keeps them, and closes those that are left if it is itself closed. */
 #include "attachment.h"
-#include "sim.h"
+#include "sim/sim.h"
 
 #include <lualib.h>
 

@@ -1,6 +1,6 @@
 /* The module `coord.sys`: what the scripts need of the operating system and Lua does not have.
  * Nothing here waits for another process: a script waits for a descriptor through the engine.
- * A failure returns nil and a message, as `io.open` does. annotations/sys.lua describes each. */
+ * A failure returns nil and a message, as `io.open` does. types/sys.lua describes each. */
 #include "binding.h"
 
 #include <dirent.h>

@@ -1,5 +1,5 @@
 /* The module `coord.http`: libevent's HTTP server, on loopback. It parses and sends, and a script
- * decides every answer, one request at a time. annotations/http.lua describes each function. */
+ * decides every answer, one request at a time. types/http.lua describes each function. */
 #include "binding.h"
 
 #include <event2/buffer.h>

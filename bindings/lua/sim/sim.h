@@ -76,7 +76,7 @@ coord_status guest_new(struct simulation *simulation, const char *module,
 /* Tells the coordinator, unless another bound has been reached before. */
 void simulation_bound(struct simulation *simulation, const char *words);
 
-/* What `coord.engine.simulator()` returns; annotations/sim.lua describes it, and the next. */
+/* What `coord.engine.simulator()` returns; types/sim.lua describes it, and the next. */
 int sim_open_simulator(lua_State *L);
 
 /* sim_world.c: the module `coord.sim.world`. */

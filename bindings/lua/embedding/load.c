@@ -1,6 +1,6 @@
 /* A run inside a host's engine. It is the coordinator that `coord run` has, in a coroutine that
  * yields where that would wait; the engine resumes it whenever there is something to do. */
-#include "hosting.h"
+#include "embedding.h"
 
 #include <coord/lua.h>
 

@@ -1,4 +1,4 @@
-#include "hosting.h"
+#include "embedding.h"
 
 #include <coord/lua.h>
 
