@@ -32,11 +32,6 @@ target_link_options(test_waking PRIVATE
 target_link_options(test_tls PRIVATE LINKER:--wrap=SSL_CTX_ctrl,--wrap=SSL_key_update)
 target_link_options(test_forks PRIVATE LINKER:--wrap=pthread_rwlock_rdlock,--wrap=pthread_rwlock_unlock)
 
-foreach(name test_mold test_recycler)
-  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/bindings/lua)
-  target_link_libraries(${name} PRIVATE coord_lua PkgConfig::LUA)
-endforeach()
-
 add_test(NAME core_does_no_io
          COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:coord_pure>
                  -P ${CMAKE_CURRENT_SOURCE_DIR}/unit/pure_symbols.cmake)

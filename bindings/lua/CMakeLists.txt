@@ -35,7 +35,7 @@ add_custom_command(OUTPUT scripts.c COMMAND compile_scripts scripts.c ${embedded
                    COMMENT "Compiling the Lua scripts" VERBATIM)
 
 file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS *.c)
-list(FILTER binding_sources EXCLUDE REGEX "/(main|compile_scripts|late)\\.c$")
+list(FILTER binding_sources EXCLUDE REGEX "/(main|compile_scripts)\\.c$")
 add_library(coord_lua STATIC ${binding_sources} ${CMAKE_CURRENT_BINARY_DIR}/scripts.c)
 target_include_directories(coord_lua PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(coord_lua PUBLIC coord_engine PRIVATE PkgConfig::LUA PkgConfig::JANSSON
@@ -46,12 +46,4 @@ set_source_files_properties(embedding/load.c PROPERTIES COMPILE_DEFINITIONS COOR
 
 add_executable(coord main.c)
 target_link_libraries(coord PRIVATE coord_lua)
-# late.c knows the libraries by their usual names, which a wheel changes.
-if(NOT SKBUILD AND OPENSSL_VERSION VERSION_LESS 4
-   AND NOT "${OPENSSL_LINK_LIBRARIES};${SQLITE_LINK_LIBRARIES}" MATCHES "\\.a(;|$)")
-  target_sources(coord PRIVATE late.c)
-  target_include_directories(coord SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIRS} ${SQLITE_INCLUDE_DIRS})
-  target_link_libraries(coord PRIVATE ${CMAKE_DL_LIBS})
-  target_link_options(coord PRIVATE LINKER:--as-needed)
-endif()
 install(TARGETS coord COMPONENT runtime)

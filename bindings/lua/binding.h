@@ -33,77 +33,90 @@ const char *binding_nearest(const char *word, const char *const *names);
 
 /* values.c */
 
-/* Writes the Lua value at `index`. With `editable` its tensors are about to be written to. Long
- * strings are lent, so `value` is to be cleared before the Lua value can be collected. */
+/* Writes the Lua value at `index` into `value`. `editable` says that its tensors are about to be
+ * modified. Long strings are borrowed and not copied, so `value` must be cleared before the Lua
+ * value can be collected. */
 void binding_write_value(lua_State *L, int index, coord_value *value, bool editable);
 
-/* The same for what coord's own scripts have made around values of users. */
+/* Like binding_write_value, for an envelope: a table in which coord's scripts wrap users' values.
+ * It may nest twice as deep. */
 void binding_write_envelope(lua_State *L, int index, coord_value *value);
 
 void binding_push_value(lua_State *L, const coord_value *value);
 
-/* The same for a value that is to be passed on: its maps remember the order of their keys. */
+/* Like binding_push_value, for a value that will be forwarded: its maps remember their key
+ * order. */
 void binding_push_ordered(lua_State *L, const coord_value *value);
 
-/* Calls `visit` for each entry of a table that travels as a map, with the key and the value on top
+/* Calls `visit` for each entry of a table that is sent as a map, with the key and the value on top
  * of the stack. Either may be in a box, and the value may be nil: see received.h. */
 void binding_each_entry(lua_State *L, int index, void (*visit)(void *data), void *data);
 
-/* Whether the table at `index` travels as a list, and how many entries it has. */
+/* Whether the table at `index` is sent as a list, and how many entries it has. */
 bool binding_is_list(lua_State *L, int index, size_t *count);
 
 /* Pushes the metatable that marks an empty table as a list. */
 void binding_push_list_meta(lua_State *L);
 
-/* The modules `coord.engine`, `coord.json` and `coord.sys`, and the parts of the last. */
+/* item_count.c: raises `limit` if the table at an absolute index has too many items, counting a
+ * nested table each time that it occurs. */
+void binding_check_item_count(lua_State *L, int index);
+
+/* The C modules. types/ describes the functions of each. */
 int binding_open_engine(lua_State *L);
+int binding_open_http(lua_State *L);
 int binding_open_json(lua_State *L);
 int binding_open_sys(lua_State *L);
-void binding_add_process_functions(lua_State *L);
-void binding_add_network_functions(lua_State *L);
-void binding_add_budget_functions(lua_State *L);
-void binding_add_terminal_functions(lua_State *L);
-void binding_add_gpu_functions(lua_State *L);
-
-/* The modules `coord.http` and `coord.tracks`. */
-int binding_open_http(lua_State *L);
+int binding_open_tensor(lua_State *L);
 int binding_open_tracks(lua_State *L);
 
-/* modules.c: makes these, and the scripts that are compiled in, available to `require`. */
+/* `coord.engine.share` and `coord.engine.simulator`, in embedding/sharing.c and sim/sim.c. */
+int binding_share(lua_State *L);
+int binding_open_simulator(lua_State *L);
+
+/* modules.c */
+
+/* Makes the C modules and the compiled-in scripts available to `require`. */
 void binding_preload(lua_State *L);
 
-/* The same for a host's modules, of which there may be none. */
+/* Like binding_preload, for a state that is one of thousands in its process. The scripts are loaded
+ * without debug information, which halves their memory. */
+void binding_preload_stripped(lua_State *L);
+
+/* Makes an application's modules available to `require`. `modules` may be NULL. */
 void binding_add_modules(lua_State *L, const coord_lua_module *modules);
 
-/* Pushes a module. */
+/* Adds the modules that were given to coord_lua_main, and remembers them for the further states
+ * that this process makes. */
+void binding_set_main_modules(lua_State *L, const coord_lua_module *modules);
+const coord_lua_module *binding_main_modules(lua_State *L);
+
+/* Pushes the result of `require(name)`. */
 void binding_require(lua_State *L, const char *name);
 
 /* Registers a metatable that holds its own methods. */
 void binding_define_class(lua_State *L, const char *name, const luaL_Reg *methods);
 
-/* Its lean form is without the names of variables and lines. The name of the script stays, since
- * that is how its frames are told from the user's. */
+/* Gives the value on top of the stack a new metatable with one method. */
+void binding_set_metamethod(lua_State *L, const char *name, lua_CFunction method);
+
+/* A compiled-in script. Its stripped form has no line numbers or names of variables. It keeps the
+ * script's name, because that is how coord's stack frames are told from the user's. */
 struct binding_script {
   const char *name;
-  const unsigned char *code, *lean;
-  size_t size, lean_size;
+  const unsigned char *code, *stripped;
+  size_t size, stripped_size;
 };
 
-/* Generated by the build; a NULL name ends it. */
+/* Generated by compile_scripts.c. An entry with a NULL name ends it. */
 extern const struct binding_script binding_scripts[];
 
-/* tensor.c */
+/* tensor/box.c */
 
 /* The tensor at `index`, or NULL for any other value. */
 coord_tensor *binding_to_tensor(lua_State *L, int index);
 
 /* Pushes the tensor that `reader` is at. */
 void binding_read_tensor(lua_State *L, coord_reader *reader);
-
-/* The module `coord.tensor`: a table whose `new` is `coord.tensor`. */
-int binding_open_tensor(lua_State *L);
-
-/* Raises `limit` if the table at an absolute index unfolds to too many items. */
-void binding_check_item_count(lua_State *L, int index);
 
 #endif

@@ -1,18 +1,19 @@
 /* A build tool: compiles Lua modules into a C file, so that starting a worker parses nothing of
  * coord's own. Any other file becomes a module that returns its text.
- *   embed OUTPUT NAME FILE [NAME FILE ...] */
+ *   compile_scripts OUTPUT NAME FILE [NAME FILE ...] */
 #include <lauxlib.h>
 #include <lua.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
-/* Where a chunk of Lua 5.4 has the name of its source, and what it has there if it is stripped. */
+/* The offset of the source name in a Lua 5.4 chunk, and the byte that a stripped chunk has
+ * there. */
 enum { SOURCE_AT = 32, NO_SOURCE = 0x80 };
 
 struct dump {
   FILE *output;
-  const char *source; /* put back, if the chunk is without it */
+  const char *source; /* written back into a stripped chunk */
   size_t written;
 };
 
@@ -29,10 +30,10 @@ static int write_bytes(lua_State *L, const void *bytes, size_t size, void *conte
   return fputc('\n', dump->output) == EOF;
 }
 
-static int write_chunk(lua_State *L, FILE *output, int number, const char *source, bool lean) {
-  (void)fprintf(output, "static const unsigned char %s%d[] = {\n", lean ? "lean" : "script",
+static int write_chunk(lua_State *L, FILE *output, int number, const char *source, bool stripped) {
+  (void)fprintf(output, "static const unsigned char %s%d[] = {\n", stripped ? "stripped" : "script",
                 number);
-  return lua_dump(L, write_bytes, &(struct dump){output, source, 0}, lean) ||
+  return lua_dump(L, write_bytes, &(struct dump){output, source, 0}, stripped) ||
          fputs("};\n", output) == EOF;
 }
 
@@ -61,8 +62,8 @@ static bool is_lua(const char *path) {
   return ending && !strcmp(ending, ".lua");
 }
 
-/* A module is known by its name in tracebacks, not by where it was built. */
-static int embed(lua_State *L, FILE *output, int number, const char *name, const char *path) {
+/* Tracebacks show a module's name, and not the path from which it was built. */
+static int compile(lua_State *L, FILE *output, int number, const char *name, const char *path) {
   FILE *input = fopen(path, "rb");
   if (!input) {
     perror(path);
@@ -89,12 +90,12 @@ int main(int argc, char **argv) {
   lua_State *L = luaL_newstate();
   int failed = !L || fputs("#include \"binding.h\"\n", output) == EOF;
   for (int i = 2; i + 1 < argc && !failed; i += 2)
-    failed = embed(L, output, i, argv[i], argv[i + 1]);
+    failed = compile(L, output, i, argv[i], argv[i + 1]);
   (void)fputs("const struct binding_script binding_scripts[] = {\n", output);
   for (int i = 2; i + 1 < argc; i += 2) {
-    const char *lean = is_lua(argv[i + 1]) ? "lean" : "script";
+    const char *stripped = is_lua(argv[i + 1]) ? "stripped" : "script";
     (void)fprintf(output, "{\"%s\", script%d, %s%d, sizeof script%d, sizeof %s%d},\n", argv[i], i,
-                  lean, i, i, lean, i);
+                  stripped, i, i, stripped, i);
   }
   (void)fputs("{0}};\n", output);
   if (L)

@@ -1,6 +1,7 @@
-/* The one function that starts every operation, as the engine's table describes it, and the one
- * that returns its results. Waiting is for the scheduler, `coord.tasks`; only a task that it has
- * found to be alone waits here, until anything else happens. */
+/* The dispatcher: one function starts every operation, as the engine's table describes it, and one
+ * returns its results. The scheduler, `coord.tasks`, does the waiting. As a fast path, a task that
+ * is the only runnable one blocks here, until its operation completes or any other event
+ * arrives. */
 #include "attachment.h"
 
 #include <string.h>
@@ -13,16 +14,16 @@ enum { VALUE_OP_META = 1, VALUE_SCHEDULED = 2 };
 struct op_box {
   coord_op *op;
   const coord_operation *operation;
-  bool relays; /* it brings coord's own scripts a value that they may pass on */
+  bool relays; /* its result is a value that coord's scripts may forward */
 };
 
-/* Its mark tells it from other userdata, for less than a look at its metatable costs. */
+/* `mark` identifies this kind of userdata more cheaply than a check of its metatable would. */
 struct object_box {
   coord_object *object;
   lua_CFunction mark;
 };
 
-/* A call of `start` on its way to the engine. */
+/* An operation whose arguments are being read from Lua. */
 struct call {
   lua_State *L;
   const coord_operation *operation;
@@ -57,7 +58,7 @@ static int object_text(lua_State *L) {
   return 1;
 }
 
-/* "wait" for a method, and "barrier" for its open. */
+/* The operation's name in errors: the verb, such as "wait", or for an open the kind, "barrier". */
 static const char *title_of(const coord_operation *operation) {
   return strcmp(operation->verb, "open") != 0 ? operation->verb : operation->kind;
 }
@@ -187,7 +188,8 @@ static struct op_box *push_box(lua_State *L, const coord_operation *operation) {
   return box;
 }
 
-/* Starts an operation with the arguments from `index` on. Returns its option `async`. */
+/* Starts an operation with the arguments from `index` on. Returns its option `async`. A `steady`
+ * operation is one of coord's own, which the stop of a worker does not end. */
 static bool begin(lua_State *L, struct op_box *box, int index, bool steady, bool alone) {
   struct call call = {.L = L, .operation = box->operation};
   coord_client *client = attachment_client(L);
@@ -310,7 +312,7 @@ static int return_all(lua_State *L, int status, lua_KContext context) {
   return lua_gettop(L);
 }
 
-/* Calls the scheduler's function with the running one, and then all that is on the stack. */
+/* Calls the scheduler's function with the running C function and the whole stack as arguments. */
 static int schedule(lua_State *L) {
   lua_Debug running;
   lua_getiuservalue(L, lua_upvalueindex(1), VALUE_SCHEDULED);
@@ -329,7 +331,7 @@ static bool gives_scalars(const coord_operation *operation) {
   return true;
 }
 
-/* Any operation, as scripts call it. The commonest calls make no garbage. */
+/* The function that scripts call for every operation. The commonest calls allocate nothing. */
 static int perform(lua_State *L) {
   const struct attachment *attachment = attachment_of(L);
   const coord_operation *operation = lua_touserdata(L, lua_upvalueindex(2));

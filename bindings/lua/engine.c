@@ -1,7 +1,6 @@
 /* The module `coord.engine`: attaching to a run. types/engine.lua describes its functions. */
 #include "attachment.h"
 #include "received.h"
-#include "sim/sim.h"
 
 #include <string.h>
 
@@ -175,7 +174,7 @@ static int nearest(lua_State *L) {
 int binding_open_engine(lua_State *L) {
   static const luaL_Reg functions[] = {{"host", host},
                                        {"connect", connect_to},
-                                       {"share", sharing_run},
+                                       {"share", binding_share},
                                        {"close", detach},
                                        {"linger", linger},
                                        {"guard", guard},
@@ -187,7 +186,7 @@ int binding_open_engine(lua_State *L) {
                                        {"as_bytes", as_bytes},
                                        {"as_received", as_received},
                                        {"check_value", check_value},
-                                       {"simulator", sim_open_simulator},
+                                       {"simulator", binding_open_simulator},
                                        {NULL, NULL}};
   lua_newtable(L);
   lua_pushstring(L, coord_version());

@@ -1,3 +1,4 @@
+/* coord's errors as Lua tables. */
 #include "binding.h"
 
 #include <stdlib.h>

@@ -1,11 +1,13 @@
-/* Counting the items that a value unfolds to, in time that follows its size in memory: a table that
- * occurs many times is looked into once. */
+/* Counts the items of a value as it would be sent, where a table that occurs many times is written
+ * each time. Each large table is visited once, so the time is proportional to the size in
+ * memory. */
 #include "binding.h"
 
-/* To count a smaller part again is cheaper than to remember it. */
+/* Counting a smaller table again is cheaper than remembering its count. */
 enum { WORTH_REMEMBERING = 64 };
 
-/* For the table on top of the stack; -1 if it nests too deep. A map's keys are left out. */
+/* Counts the items in the table on top of the stack, without keys. Returns -1 if it nests too
+ * deep. */
 static lua_Integer count_in(lua_State *L, int known, int depth) {
   int table = lua_gettop(L);
   if (depth == COORD_MAX_NESTING)

@@ -10,7 +10,7 @@
 #include <string.h>
 
 enum { FEWEST_DIGITS = 15, MOST_DIGITS = 17 };
-/* Where `encode` has the function that stores large tensors. */
+/* The stack index of `encode`'s function that stores large tensors. */
 enum { STORE = 3 };
 /* A tensor is large if it is past the first bound, or if it is not small and the document's
  * tensors together are past the second. */
@@ -189,7 +189,8 @@ static bool is_name(lua_State *L, int key) {
   return text && strlen(text) == size && is_utf8(text, size);
 }
 
-/* The name for any other key: its escaped bytes or its JSON, and its type if that is taken. */
+/* Pushes a name for any other key: its escaped bytes or its JSON, followed by its type if the
+ * object already has that name. */
 static const char *push_name(lua_State *L, const json_t *object, int key) {
   size_t size = 0;
   if (lua_type(L, key) == LUA_TSTRING) {

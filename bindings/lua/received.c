@@ -2,10 +2,11 @@
 
 #define BOX_META "coord.box"
 
-/* A record lists its keys in order, from 1. The addresses of these name its other fields. */
+/* A record's array part lists the keys in order. The addresses of these constants are the keys of
+ * its other fields. */
 static const char values_field = 'v'; /* by key: false for nil, the string for bytes, or true */
 static const char keys_field = 'k';   /* by key: a box of the key as it came */
-static const char length_field = 'l'; /* a list's: the place of its last nil, or 0 */
+static const char length_field = 'l'; /* for a list: the index of its last nil, or 0 */
 
 static int box_text(lua_State *L) {
   lua_getiuservalue(L, 1, 1);
@@ -73,7 +74,7 @@ static bool has(lua_State *L, int index, int key) {
   return found;
 }
 
-/* A NaN, or a key that Lua takes for an earlier one, gives way to its box. */
+/* A NaN, or a key that Lua would merge with an earlier one, is replaced by its box. */
 static void record_key(lua_State *L, int index, int key, coord_type type) {
   int record = key + 2;
   if (!lua_rawequal(L, key, key) || has(L, index, key) || has(L, record + 1, key)) {

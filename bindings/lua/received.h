@@ -1,22 +1,23 @@
-/* What a received table cannot hold, so that it is sent on as it came: nils, which strings were
- * bytes, keys that Lua changes or refuses, and that a map with the keys 1 to n is no list.
+/* Keeps what a Lua table cannot express about a received value, so that the value can be forwarded
+ * unchanged: nils, which strings were bytes, keys that Lua converts or refuses, and that a map with
+ * the keys 1 to n is not a list.
  *
- * This is kept in a *record*, which is the table's metatable. Only a table that needs one has one.
- * A record says nothing of an entry that has been changed since. */
+ * This is kept in a *record*, which is the table's metatable. Only a table that needs a record has
+ * one. A record does not apply to an entry that has been changed since it was received. */
 #ifndef LUA_RECEIVED_H
 #define LUA_RECEIVED_H
 
 #include "binding.h"
 
-/* A *box* stands for a nil, a string or a float that must keep its type. It replaces the value on
- * top. */
+/* A *box* is a userdata that holds a nil, a string or a float that must keep its type. This
+ * replaces the value on top of the stack by its box. */
 void box_make(lua_State *L, coord_type type);
 
 /* If there is a box at `index`, pushes what it holds and gives its type. */
 bool box_open(lua_State *L, int index, coord_type *type);
 
-/* Sets an entry of the table at `index` from the key and the value on top, which came with these
- * types, and records it. It pops both. */
+/* Pops a key and a value, which were received with these types, sets that entry of the table at
+ * `index`, and records it. */
 void record_entry(lua_State *L, int index, bool list, coord_type key, coord_type value);
 
 /* Gives the table a record if it has none, so that it stays a map. */
@@ -28,7 +29,7 @@ bool record_push(lua_State *L, int index);
 /* For a table and its record: whether it still is a list, and how many entries it has with nils. */
 bool record_is_list(lua_State *L, int index, int record, size_t *count);
 
-/* Whether the entry for the key on top came as nil, and still is. */
+/* Whether the entry for the key on top of the stack was received as nil, and is still nil. */
 bool record_has_nil(lua_State *L, int index, int record);
 
 /* Replaces the key on top by the table's value for it, in a box if that came as bytes. */

@@ -7,7 +7,8 @@
 
 enum { STACK_A_LEVEL = 16 };
 
-/* A value that has come this far may be unfolding from tables that occur many times. */
+/* Past this many items the whole value is counted first, since tables that occur many times can
+ * make it exponentially large. */
 enum { MANY_ITEMS = 1 << 20 };
 
 struct writer {
@@ -16,7 +17,7 @@ struct writer {
   bool editable;
   int keys[2 * COORD_MAX_NESTING]; /* where on the stack the key of each enclosing table is */
   int depth, deepest;
-  int uncounted; /* where the whole is, until its items have been counted */
+  int uncounted; /* the stack index of the whole value, or 0 once it has been counted */
   size_t items;
 };
 
@@ -64,7 +65,7 @@ static _Noreturn void refuse(struct writer *writer, int index) {
                 type, lua_tostring(L, -1));
 }
 
-/* A future is a table, and sending one is most likely a `wait` left out. */
+/* A future is a table. Sending one most likely means that the user forgot `wait`. */
 static bool is_future(lua_State *L, int index) {
   int type = luaL_getmetafield(L, index, "__name");
   if (type == LUA_TNIL)
@@ -135,7 +136,7 @@ static void write_table(struct writer *writer, int index) {
   writer->depth--;
 }
 
-/* The box keeps a string that is lent alive, or else the table that the string came from does. */
+/* A borrowed string is kept alive by its box, or by the table that it came from. */
 static void write_boxed(struct writer *writer, int index) {
   lua_State *L = writer->L;
   coord_type type = COORD_TYPE_NIL;

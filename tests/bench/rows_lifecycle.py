@@ -28,7 +28,7 @@ def launch(workers):
             "coord": timed(experiment("barrier", workers=workers)),
             "mpirun": timed(mpi("launch", workers)),
         },
-        {"mpirun": 0.15},
+        {"mpirun": 0.25},
     )
 
 

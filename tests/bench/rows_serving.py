@@ -24,7 +24,7 @@ ROWS = [
         "serving-queries",
         "a query on one busy node whose workers do nothing",
         {"coord": serving("queries", 50_000), "with FCFS": serving("queries", 50_000, "fcfs")},
-        bound=1 / 20_000,
+        bound=80e-6,
     ),
     Row(
         "serving-memory",

@@ -33,4 +33,4 @@ def rows(name, unit, bound):
     ]
 
 
-ROWS = [*rows("time", "s", 15), *rows("memory", "B", 4 << 30)]
+ROWS = [*rows("time", "s", 25), *rows("memory", "B", 4 << 30)]

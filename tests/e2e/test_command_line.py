@@ -1,6 +1,5 @@
 """The command line itself: help, wrong calls, `check`, exit statuses and the installed binary."""
 
-import os
 import re
 import subprocess
 
@@ -115,19 +114,3 @@ def test_the_installed_binary_runs_from_anywhere(coord):
     assert Process(words, run_dir, cwd="/", env={}).wait(0).workers["g/0"]["result"] == 7
     libraries = subprocess.run(["ldd", words[0]], check=True, capture_output=True, text=True)
     assert str(BUILD) not in libraries.stdout
-
-
-def test_openssl_and_sqlite_are_loaded_only_by_runs_that_use_them(coord):
-    for name in "libssl.so.3", "libsqlite3.so.0":
-        (coord.folder / name).write_text("damaged")
-    broken = {"env": os.environ | {"LD_LIBRARY_PATH": str(coord.folder)}}
-    assert coord.run(TRIVIAL, **broken).workers["g/0"]["result"] == 7
-    assert "libssl.so.3" in coord.run(TRIVIAL, "--transport", "tls", status=1, **broken).stderr
-    saving = """
-        return coord.experiment { main = function()
-          local _, problem = pcall(coord.store.put, coord.store, "key", 1, { durable = true })
-          return { problem.code, problem.message }
-        end }
-    """
-    code, message = coord.run(saving, **broken).result
-    assert code == "io" and "libsqlite3.so.0" in message

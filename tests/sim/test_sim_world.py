@@ -21,7 +21,6 @@ def test_each_worker_has_its_own_globals_upvalues_and_libraries(coord):
 
 
 def test_a_worker_can_change_and_collect_all_that_it_began_with(coord):
-    """It begins as a copy of one state, whose instructions it shares with the others."""
     body = """
         local names = {}
         for i = 1, 20000 do names[i], _G["name" .. i] = "name" .. i, i end

@@ -1,5 +1,5 @@
 /* The `coord` command: a Lua state that runs the module `coord.main`. */
-#include "recycler.h"
+#include "binding.h"
 
 #include <coord/lua.h>
 
@@ -8,21 +8,12 @@
 #include <stdio.h>
 #include <string.h>
 
-/* Nearly all that a start makes is kept, so the first collection is put off until the state is ten
- * times what it is now. */
-static void defer_collection(lua_State *L) {
-  int pause = lua_gc(L, LUA_GCSETPAUSE, 1000);
-  lua_gc(L, LUA_GCCOLLECT);
-  lua_gc(L, LUA_GCSETPAUSE, pause);
-}
-
 static int run_command(lua_State *L) {
   int argc = (int)lua_tointeger(L, 1);
   char **argv = lua_touserdata(L, 2);
   luaL_openlibs(L);
   binding_check(L, coord_lua_open(L, NULL));
-  binding_add_modules(L, lua_touserdata(L, 3));
-  defer_collection(L);
+  binding_set_main_modules(L, lua_touserdata(L, 3));
   binding_require(L, "coord.main");
   lua_createtable(L, argc, 0);
   for (int i = 1; i < argc; i++) {
@@ -33,7 +24,7 @@ static int run_command(lua_State *L) {
   return 1;
 }
 
-/* A standard stream that is closed would otherwise be taken by the first link. */
+/* If a standard stream were closed, the first link would get its descriptor. */
 static void fill_standard_streams(void) {
   for (int descriptor = 0; descriptor <= 2; descriptor++)
     if (fcntl(descriptor, F_GETFD) < 0)
@@ -53,8 +44,6 @@ int coord_lua_main(int argc, char **argv, const coord_lua_module *modules) {
     (void)fputs("coord: out of memory\n", stderr);
     return 1;
   }
-  struct recycler recycler;
-  recycler_install(&recycler, L);
   lua_pushcfunction(L, binding_traceback);
   lua_pushcfunction(L, run_command);
   lua_pushinteger(L, argv ? argc : 0);
@@ -65,7 +54,6 @@ int coord_lua_main(int argc, char **argv, const coord_lua_module *modules) {
     status = (int)lua_tointeger(L, -1);
   else
     (void)fprintf(stderr, "coord: %s\n", lua_tostring(L, -1));
-  recycler_remove(&recycler, L);
   lua_close(L);
   return status;
 }

@@ -1,5 +1,6 @@
-/* A run inside a host's engine. It is the coordinator that `coord run` has, in a coroutine that
- * yields where that would wait; the engine resumes it whenever there is something to do. */
+/* coord_lua_load: a run inside an application's engine. It is the same coordinator as in `coord
+ * run`, but in a coroutine that yields where that would wait. The engine resumes it whenever there
+ * is something to do. */
 #include "embedding.h"
 
 #include <coord/lua.h>
@@ -13,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Those that `coord.sys` catches for a run. */
+/* The signals that `coord.sys` catches during a run. */
 static const int caught[CAUGHT_SIGNALS] = {SIGINT,  SIGTERM, SIGHUP, SIGUSR1,
                                            SIGUSR2, SIGPIPE, SIGXFSZ};
 
@@ -23,7 +24,7 @@ struct loading {
   coord_engine *engine;
   const char *path;
   const coord_lua_options *options;
-  struct hosting *hosting;
+  struct embedding *embedding;
   coord_status status;
 };
 
@@ -33,8 +34,8 @@ struct outcome {
   coord_value *record;
 };
 
-/* A program that is its own executable, and does not ask coord_lua_launched, would otherwise start
- * itself again and again. */
+/* Whether coord started this process as an agent or a worker. An application that is its own
+ * `executable`, and does not call coord_lua_launched, would otherwise start itself without end. */
 static bool was_launched(void) {
   char line[PATH_MAX + 32] = "";
   int file = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
@@ -45,7 +46,8 @@ static bool was_launched(void) {
   return known && coord_lua_launched(2, (char *[]){line, line + strlen(line) + 1});
 }
 
-/* The `coord` that belongs with this code: where it is installed, built, or copied to. */
+/* Pushes the path of the `coord` program that belongs with this library, whether the two are
+ * installed, in a build directory or copied together. */
 static const char *push_executable(lua_State *L, const char *chosen) {
   static const char *const places[] = {COORD_BINDIR_FROM_LIBDIR, "../bin", "."};
   char path[PATH_MAX];
@@ -63,9 +65,9 @@ static const char *push_executable(lua_State *L, const char *chosen) {
 }
 
 static int on_begun(lua_State *L) {
-  struct hosting *hosting = lua_touserdata(L, lua_upvalueindex(1));
-  (void)snprintf(hosting->entrance, sizeof hosting->entrance, "%s", luaL_optstring(L, 1, ""));
-  hosting->begun = true;
+  struct embedding *embedding = lua_touserdata(L, lua_upvalueindex(1));
+  (void)snprintf(embedding->address, sizeof embedding->address, "%s", luaL_optstring(L, 1, ""));
+  embedding->begun = true;
   return 0;
 }
 
@@ -108,7 +110,7 @@ static void push_loading(lua_State *L, const struct loading *loading) {
     lua_rawseti(L, -2, i + 1);
   }
   lua_setfield(L, -2, "args");
-  lua_pushlightuserdata(L, loading->hosting);
+  lua_pushlightuserdata(L, loading->embedding);
   lua_pushcclosure(L, on_begun, 1);
   lua_setfield(L, -2, "on_begun");
 }
@@ -117,23 +119,23 @@ static int prepare(lua_State *L) {
   struct loading *loading = lua_touserdata(L, 1);
   if (!loading->options->state)
     luaL_openlibs(L);
-  hosting_prepare(L);
+  embedding_prepare(L);
   binding_add_modules(L, loading->options->modules);
-  loading->hosting = hosting_new(L, loading->engine);
+  loading->embedding = embedding_new(L, loading->engine);
   lua_State *thread = lua_newthread(L);
   lua_setiuservalue(L, -2, 1);
-  hosting_push_function(L, "run");
+  embedding_push_function(L, "run");
   push_loading(L, loading);
   lua_xmove(L, thread, 2);
-  loading->hosting->thread = thread;
+  loading->embedding->thread = thread;
   return 0;
 }
 
-static void hold_signals(struct hosting *hosting, bool hold) {
-  for (int i = 0; i < CAUGHT_SIGNALS && hold != hosting->holds_signals; i++)
-    sigaction(caught[i], hold ? NULL : &hosting->hosts_actions[i],
-              hold ? &hosting->hosts_actions[i] : NULL);
-  hosting->holds_signals = hold;
+static void hold_signals(struct embedding *embedding, bool hold) {
+  for (int i = 0; i < CAUGHT_SIGNALS && hold != embedding->holds_signals; i++)
+    sigaction(caught[i], hold ? NULL : &embedding->saved_actions[i],
+              hold ? &embedding->saved_actions[i] : NULL);
+  embedding->holds_signals = hold;
 }
 
 static int write_record(lua_State *L) {
@@ -145,20 +147,20 @@ static int write_record(lua_State *L) {
   return 0;
 }
 
-/* The run's record, or NULL. Long strings are only lent to the first copy of it. */
-static coord_value *take_record(struct hosting *hosting, lua_State *thread) {
+/* Returns the run's record, or NULL. It is copied because the first value borrows Lua's strings. */
+static coord_value *take_record(struct embedding *embedding, lua_State *thread) {
   struct outcome outcome = {thread, NULL};
   coord_value *record = NULL;
-  if (lua_istable(thread, 3) && hosting_protect(hosting->L, write_record, &outcome) == COORD_OK)
+  if (lua_istable(thread, 3) && embedding_protect(embedding->L, write_record, &outcome) == COORD_OK)
     (void)coord_value_copy(outcome.record, &record);
   coord_value_free(outcome.record);
   return record;
 }
 
-/* Resumes the run. Once that has ended, `thread` is NULL, and the engine is told unless the run was
- * refused before it had changed anything: the failure is then returned. */
-static coord_status resume(struct hosting *hosting, int argument_count, bool *more) {
-  lua_State *thread = hosting->thread;
+/* Resumes the run. When the run ends, `thread` becomes NULL and the engine is told. But if the run
+ * was refused before it had changed anything, the failure is returned instead. */
+static coord_status resume(struct embedding *embedding, int argument_count, bool *more) {
+  lua_State *thread = embedding->thread;
   int count = 0;
   int outcome = lua_resume(thread, NULL, argument_count, &count);
   if (outcome == LUA_YIELD) {
@@ -166,35 +168,36 @@ static coord_status resume(struct hosting *hosting, int argument_count, bool *mo
     lua_pop(thread, count);
     return COORD_OK;
   }
-  hosting->thread = NULL;
-  hold_signals(hosting, false);
+  embedding->thread = NULL;
+  hold_signals(embedding, false);
   if (outcome != LUA_OK) {
-    coord_script_end(hosting->engine, outcome == LUA_ERRMEM ? COORD_LIMIT : COORD_INVALID,
+    coord_script_end(embedding->engine, outcome == LUA_ERRMEM ? COORD_LIMIT : COORD_INVALID,
                      lua_type(thread, -1) == LUA_TSTRING ? lua_tostring(thread, -1) : NULL, NULL);
     return COORD_OK;
   }
   lua_settop(thread, 4);
   const char *code = lua_tostring(thread, 1);
-  coord_status status = code ? hosting_status(code) : COORD_OK;
+  coord_status status = code ? embedding_status(code) : COORD_OK;
   if (lua_toboolean(thread, 4))
     return coord_error_set(status, lua_tostring(thread, 2));
-  coord_script_end(hosting->engine, status, lua_tostring(thread, 2), take_record(hosting, thread));
+  coord_script_end(embedding->engine, status, lua_tostring(thread, 2),
+                   take_record(embedding, thread));
   return COORD_OK;
 }
 
-static bool take_turn(void *hosting) {
+static bool take_turn(void *embedding) {
   bool more = false;
-  (void)resume(hosting, 0, &more);
+  (void)resume(embedding, 0, &more);
   return more;
 }
 
-void hosting_abandon_run(struct hosting *hosting) {
-  if (!hosting->thread)
+void embedding_abandon_run(struct embedding *embedding) {
+  if (!embedding->thread)
     return;
-  (void)lua_resetthread(hosting->thread); /* it lets go of the run directory */
-  hosting->thread = NULL;
-  hold_signals(hosting, false);
-  coord_script_end(hosting->engine, COORD_CLOSED, "the run's Lua state was closed", NULL);
+  (void)lua_resetthread(embedding->thread); /* this unlocks the run directory */
+  embedding->thread = NULL;
+  hold_signals(embedding, false);
+  coord_script_end(embedding->engine, COORD_CLOSED, "the run's Lua state was closed", NULL);
 }
 
 static coord_status check(coord_engine *engine, const coord_lua_options *options) {
@@ -219,17 +222,17 @@ static coord_status check(coord_engine *engine, const coord_lua_options *options
 static bool take_first_turn(void *data) {
   struct loading *loading = data;
   bool more = false;
-  hold_signals(loading->hosting, loading->options->signals);
-  loading->status = resume(loading->hosting, 1, &more);
+  hold_signals(loading->embedding, loading->options->signals);
+  loading->status = resume(loading->embedding, 1, &more);
   return more;
 }
 
 static coord_status begin(lua_State *L, struct loading *loading) {
-  loading->status = hosting_protect(L, prepare, loading);
+  loading->status = embedding_protect(L, prepare, loading);
   if (loading->status == COORD_OK)
     coord_script_turn(loading->engine, take_first_turn, loading);
-  if (loading->status != COORD_OK && loading->hosting)
-    hosting_undo(loading->hosting);
+  if (loading->status != COORD_OK && loading->embedding)
+    embedding_undo(loading->embedding);
   return loading->status;
 }
 
@@ -249,10 +252,10 @@ coord_status coord_lua_load(coord_engine *engine, const char *path,
       lua_close(L);
     return status;
   }
-  struct hosting *hosting = loading.hosting;
-  hosting->owns_state = !options->state;
-  hosting_take_turns(hosting, take_turn);
-  while (!hosting->begun && !coord_engine_ended(engine))
+  struct embedding *embedding = loading.embedding;
+  embedding->owns_state = !options->state;
+  embedding_set_turn(embedding, take_turn);
+  while (!embedding->begun && !coord_engine_ended(engine))
     (void)coord_engine_step(engine, 1);
-  return hosting->begun ? COORD_OK : coord_engine_run(engine, NULL);
+  return embedding->begun ? COORD_OK : coord_engine_run(engine, NULL);
 }

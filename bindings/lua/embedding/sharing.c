@@ -1,32 +1,31 @@
-/* Lua workers that share a process. Each has a state of its own, which runs `coord.sharing`; the
- * process's first state only keeps them, and closes those that are left if it is itself closed. */
+/* Lua workers that share a process. Each has a state of its own, which runs `coord.sharing`. The
+ * process's first state only owns those states, and closes any that remain when it is closed. */
 #include "attachment.h"
 #include "sim/sim.h"
 
 #include <lualib.h>
 
-struct sharer {
-  struct heap heap; /* under the simulator */
+struct shared_worker {
   lua_State *L;
-  lua_State *thread; /* for the simulator's watchdog: its coroutine that was running */
+  lua_State *thread; /* for the simulator's watchdog: the coroutine that was last running */
 };
 
-struct sharers {
-  struct guest *guest;              /* under the simulator */
-  const struct sim_module *modules; /* outside it */
-  size_t count, last;
-  struct sharer each[];
+struct shared_process {
+  struct sim_process *simulated;   /* NULL in a real run */
+  const coord_lua_module *modules; /* the application's, in a real run */
+  size_t count, running;
+  struct shared_worker workers[];
 };
 
 static int boot(lua_State *L) {
   coord_client *client = lua_touserdata(L, 1);
-  const struct sharers *sharers = lua_touserdata(L, 2);
-  if (sharers->guest) {
-    sim_seed_random(L);
+  const struct shared_process *process = lua_touserdata(L, 2);
+  if (process->simulated) {
+    sim_state_open(L);
   } else {
     luaL_openlibs(L);
-    sim_use_modules(L, sharers->modules);
-    sim_load_worker(L);
+    binding_preload_stripped(L);
+    binding_add_modules(L, process->modules);
   }
   struct attachment *attachment = attachment_find(L);
   attachment_prepare(L, attachment);
@@ -37,72 +36,61 @@ static int boot(lua_State *L) {
   return 0;
 }
 
-static void close_state(struct sharers *sharers, size_t index) {
-  lua_State *L = sharers->each[index].L;
-  if (sharers->guest)
-    sharers->guest->thread = NULL;
-  if (L && sharers->guest)
-    heap_close(&sharers->each[index].heap, L);
+static void close_state(struct shared_process *process, size_t index) {
+  lua_State *L = process->workers[index].L;
+  if (process->simulated)
+    sim_state_close(L);
   else if (L)
     lua_close(L);
-  sharers->each[index].L = NULL;
-  if (sharers->guest)
-    sharers->guest->thread = NULL;
+  process->workers[index].L = NULL;
 }
 
-static void work(coord_client *client, size_t index, void *data) {
-  struct sharers *sharers = data;
-  struct guest *guest = sharers->guest;
-  FILE *errors = guest ? guest->simulation->streams[1] : stderr;
-  struct heap *heap = &sharers->each[index].heap;
-  heap->source = guest ? &guest->simulation->memory : NULL;
-  lua_State *L = guest ? mold_cast(guest->simulation->mold, heap) : luaL_newstate();
-  if (!(sharers->each[index].L = L)) {
+static void run_worker(coord_client *client, size_t index, void *data) {
+  struct shared_process *process = data;
+  struct sim_process *simulated = process->simulated;
+  FILE *errors = simulated ? simulated->simulation->streams[1] : stderr;
+  lua_State *L = process->workers[index].L = simulated ? sim_state_new(simulated) : luaL_newstate();
+  if (!L) {
     (void)fputs("coord: out of memory\n", errors);
     return;
   }
-  *(struct guest **)lua_getextraspace(L) = guest;
-  if (guest)
-    guest->thread = L;
   lua_pushcfunction(L, boot);
   lua_pushlightuserdata(L, client);
-  lua_pushlightuserdata(L, sharers);
+  lua_pushlightuserdata(L, process);
   if (lua_pcall(L, 2, 0, 0) != LUA_OK)
     (void)fprintf(errors, "coord: %s\n", lua_isstring(L, -1) ? lua_tostring(L, -1) : "it failed");
-  close_state(sharers, index);
+  close_state(process, index);
 }
 
-static void follow_turn(size_t index, void *data) {
-  struct sharers *sharers = data;
-  sharers->each[sharers->last].thread = sharers->guest->thread;
-  sharers->guest->thread = sharers->each[index].thread;
-  sharers->last = index;
+/* Tells the simulator's watchdog which coroutine runs after a switch between workers. */
+static void on_switch(size_t index, void *data) {
+  struct shared_process *process = data;
+  process->workers[process->running].thread = process->simulated->thread;
+  process->simulated->thread = process->workers[index].thread;
+  process->running = index;
 }
 
 static int close_all(lua_State *L) {
-  struct sharers *sharers = lua_touserdata(L, 1);
-  for (size_t i = 0; i < sharers->count; i++)
-    close_state(sharers, i);
+  struct shared_process *process = lua_touserdata(L, 1);
+  for (size_t i = 0; i < process->count; i++)
+    close_state(process, i);
   return 0;
 }
 
-int sharing_run(lua_State *L) {
+int binding_share(lua_State *L) {
   const char *ranks = luaL_checkstring(L, 1);
-  struct guest *guest = lua_getallocf(L, NULL) == heap_allocate ? guest_of(L) : NULL;
-  const struct sim_module *modules = guest ? NULL : sim_gather_modules(L);
+  struct sim_process *simulated = lua_getallocf(L, NULL) == sim_allocate ? sim_process_of(L) : NULL;
   size_t count = 1;
   for (const char *at = ranks; *at; at++)
     count += *at == ',';
-  struct sharers *sharers =
-      lua_newuserdatauv(L, sizeof *sharers + count * sizeof *sharers->each, 0);
-  *sharers = (struct sharers){.guest = guest, .modules = modules, .count = count};
+  struct shared_process *process =
+      lua_newuserdatauv(L, sizeof *process + count * sizeof *process->workers, 0);
+  *process = (struct shared_process){simulated, binding_main_modules(L), count, 0};
   for (size_t i = 0; i < count; i++)
-    sharers->each[i] = (struct sharer){0};
-  lua_createtable(L, 0, 1);
-  lua_pushcfunction(L, close_all);
-  lua_setfield(L, -2, "__gc");
-  lua_setmetatable(L, -2);
-  coord_workers workers = {sizeof workers, ranks, work, guest ? follow_turn : NULL, sharers};
+    process->workers[i] = (struct shared_worker){0};
+  binding_set_metamethod(L, "__gc", close_all);
+  coord_workers workers = {sizeof workers, ranks, run_worker, simulated ? on_switch : NULL,
+                           process};
   binding_check(L, coord_workers_run(&workers));
   return 0;
 }

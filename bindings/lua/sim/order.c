@@ -1,7 +1,7 @@
-/* Lua's library without what changes from run to run: the order of a table's keys, the pivots of a
- * sort, the seed of random numbers, and addresses in text.
+/* Deterministic replacements for the parts of Lua's library that change from run to run: the order
+ * of a table's keys, the pivots of a sort, the random seed, and addresses in text.
  *
- * Keys go in this order: numbers, strings, booleans, and then objects as they were made. */
+ * Keys come in this order: numbers, strings, booleans, and then objects from oldest to newest. */
 #include "sim.h"
 
 #include <stdlib.h>
@@ -12,14 +12,12 @@ enum rank { RANK_NUMBER, RANK_STRING, RANK_BOOLEAN, RANK_OBJECT };
 struct key {
   enum rank rank;
   lua_Integer position; /* in the table that holds the keys */
-  long double number;   /* exact for every integer; or an age, or a string's size */
+  long double number;   /* any integer exactly; or a serial number, or a string's size */
   const char *text;
 };
 
-/* Workers that share a process have a heap each; only the coordinator's is ever behind a budget. */
-static uint64_t age_of(lua_State *L, int index) {
-  void *heap = NULL;
-  return heap_age(lua_getallocf(L, &heap) == heap_allocate ? heap : &guest_of(L)->heap, L, index);
+static uint64_t serial_number(lua_State *L, int index) {
+  return sim_serial_number(&sim_process_of(L)->allocator, L, index);
 }
 
 static struct key key_at(lua_State *L, int index) {
@@ -36,7 +34,7 @@ static struct key key_at(lua_State *L, int index) {
   case LUA_TBOOLEAN:
     return (struct key){RANK_BOOLEAN, .number = lua_toboolean(L, index)};
   default:
-    return (struct key){RANK_OBJECT, .number = age_of(L, index)};
+    return (struct key){RANK_OBJECT, .number = serial_number(L, index)};
   }
 }
 
@@ -84,7 +82,8 @@ static void push_keys(lua_State *L) {
   lua_remove(L, -2);
 }
 
-/* Returns the next of `keys` that the table at 1 still has; item 0 counts those that are past. */
+/* Pushes the next of `keys` that is still in the table at 1, and its value. `keys[0]` is the
+ * position reached. */
 static int advance(lua_State *L, int keys) {
   lua_rawgeti(L, keys, 0);
   for (lua_Integer at = lua_tointeger(L, -1) + 1; lua_rawgeti(L, keys, at) != LUA_TNIL; at++) {
@@ -114,7 +113,7 @@ static int first_key(lua_State *L) {
   return 2;
 }
 
-/* Its upvalue has the keys of each table that is being walked, so that a walk sorts once. */
+/* Its upvalue caches the sorted keys of each table being traversed, so a traversal sorts once. */
 static int ordered_next(lua_State *L) {
   luaL_checktype(L, 1, LUA_TTABLE);
   lua_settop(L, 2);
@@ -223,7 +222,7 @@ const char *sim_to_text(lua_State *L, int index, size_t *size) {
     return luaL_tolstring(L, index, size);
   }
   char number[24];
-  (void)snprintf(number, sizeof number, "0x%08llx", (unsigned long long)age_of(L, index));
+  (void)snprintf(number, sizeof number, "0x%08llx", (unsigned long long)serial_number(L, index));
   int name = luaL_getmetafield(L, index, "__name");
   lua_pushfstring(L, "%s: %s", name == LUA_TSTRING ? lua_tostring(L, -1) : luaL_typename(L, index),
                   number);
@@ -240,11 +239,11 @@ static int to_text(lua_State *L) {
 
 static int seed_random(lua_State *L) {
   for (bool given = !lua_isnone(L, 1); !given && lua_gettop(L) < 2;)
-    lua_pushinteger(L, (lua_Integer)(coord_sim_random(guest_of(L)->simulation->sim) * 0x1p53));
+    lua_pushinteger(L, (lua_Integer)(coord_sim_random(sim_of(L)) * 0x1p53));
   return sim_call_wrapped(L);
 }
 
-void sim_tame_order(lua_State *L) {
+void sim_replace_order(lua_State *L) {
   lua_register(L, "pairs", ordered_pairs);
   lua_register(L, "tostring", to_text);
   lua_createtable(L, 0, 1);
@@ -260,12 +259,7 @@ void sim_tame_order(lua_State *L) {
   lua_setfield(L, -2, "sort");
   lua_getglobal(L, "math");
   sim_wrap(L, "randomseed", seed_random);
-  lua_pop(L, 2);
-}
-
-void sim_seed_random(lua_State *L) {
-  lua_getglobal(L, "math");
   lua_getfield(L, -1, "randomseed");
   lua_call(L, 0, 0);
-  lua_pop(L, 1);
+  lua_pop(L, 2);
 }

@@ -1,4 +1,4 @@
-/* Running seeds side by side: each in a copy of this process, so that none can touch another. */
+/* Runs seeds in parallel, each in a fork of this process, so that none can affect another. */
 #include "sim.h"
 
 #include <fcntl.h>
@@ -17,7 +17,7 @@ static sigset_t awaited_signals(void) {
   return set;
 }
 
-static _Noreturn void be_child(lua_State *L, pid_t parent) {
+static _Noreturn void run_child(lua_State *L, pid_t parent) {
   sigset_t signals = awaited_signals();
   int nowhere = open("/dev/null", O_RDWR);
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent)
@@ -37,7 +37,7 @@ static int start(lua_State *L) {
   (void)fflush(NULL);
   pid_t pid = fork();
   if (pid == 0)
-    be_child(L, parent);
+    run_child(L, parent);
   if (pid < 0)
     return luaL_fileresult(L, 0, "no process could be started");
   lua_pushinteger(L, pid);
@@ -47,8 +47,8 @@ static int start(lua_State *L) {
 static int await(lua_State *L) {
   sigset_t signals = awaited_signals();
   int status = 0;
-  for (struct timespec patience = {0};; patience.tv_sec = 1) {
-    int number = sigtimedwait(&signals, NULL, &patience);
+  for (struct timespec timeout = {0};; timeout.tv_sec = 1) {
+    int number = sigtimedwait(&signals, NULL, &timeout);
     bool stop = number == SIGINT || number == SIGTERM;
     pid_t pid = stop ? 0 : waitpid(-1, &status, WNOHANG);
     if (stop || pid) {
@@ -71,7 +71,7 @@ static int temporary_folder(lua_State *L) {
   return 1;
 }
 
-void sim_add_batch_functions(lua_State *L) {
+void sim_add_seed_functions(lua_State *L) {
   static const luaL_Reg functions[] = {
       {"start", start}, {"await", await}, {"temporary_folder", temporary_folder}, {NULL, NULL}};
   luaL_setfuncs(L, functions, 0);

@@ -7,41 +7,46 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Signals are looked for between slices of this many events. */
+/* Signals are checked after each slice of this many events. */
 enum { SLICE = 4096, CANNOT_RUN = 1 };
 
-static void open_libraries(lua_State *L) {
-  const struct guest *guest = guest_of(L);
-  heap_prepare(L);
-  luaL_openlibs(L);
-  if (guest == guest->simulation->first)
-    binding_preload(L);
-  else
-    sim_use_modules(L, guest->simulation->modules);
-  sim_tame_order(L);
-  sim_tame_system(L);
-  watchdog_follow_coroutines(L);
+lua_State *sim_state_new(struct sim_process *process) {
+  lua_State *L = lua_newstate(sim_allocate, &process->allocator);
+  if (L)
+    *(struct sim_process **)lua_getextraspace(L) = process;
+  return L;
 }
 
-/* Does what every worker would do first. */
-static int prepare_mold(lua_State *L) {
-  *(struct guest **)lua_getextraspace(L) = lua_touserdata(L, 1);
-  open_libraries(L);
-  sim_load_worker(L);
-  return 0;
+void sim_state_open(lua_State *L) {
+  struct sim_process *process = sim_process_of(L);
+  luaL_openlibs(L);
+  if (process == process->simulation->coordinator)
+    binding_preload(L);
+  else
+    binding_preload_stripped(L);
+  binding_add_modules(L, process->simulation->modules);
+  sim_replace_order(L);
+  sim_replace_system(L);
+  watchdog_follow_coroutines(L);
+  process->thread = L;
+}
+
+void sim_state_close(lua_State *L) {
+  if (!L)
+    return;
+  struct sim_process *process = sim_process_of(L);
+  process->thread = NULL;
+  lua_setallocf(L, sim_allocate, &process->allocator); /* a memory budget may be in force */
+  lua_close(L);
+  process->thread = NULL; /* a finalizer may have set it */
 }
 
 static int boot(lua_State *L) {
-  struct guest *guest = guest_of(L);
-  if (guest == guest->simulation->first)
-    open_libraries(L);
-  guest->thread = L;
-  sim_seed_random(L);
-  lua_getglobal(L, "require");
-  lua_pushstring(L, guest->module);
-  lua_call(L, 1, 1);
-  binding_push_value(L, guest->argument);
-  if (guest->launched) { /* its arguments, without the program's name */
+  struct sim_process *process = sim_process_of(L);
+  sim_state_open(L);
+  binding_require(L, process->module);
+  binding_push_value(L, process->argument);
+  if (process->is_worker) { /* its arguments, without the program's name */
     lua_getfield(L, -1, "argv");
     lua_replace(L, -2);
     for (lua_Integer i = 1, count = luaL_len(L, -1); i <= count; i++) {
@@ -53,18 +58,15 @@ static int boot(lua_State *L) {
   return 1;
 }
 
-static int run_guest(void *data) {
-  struct guest *guest = data;
-  FILE *errors = guest->launched ? guest->simulation->streams[1] : stderr;
-  lua_State *L = guest->L = guest == guest->simulation->first
-                                ? lua_newstate(heap_allocate, &guest->heap)
-                                : mold_cast(guest->simulation->mold, &guest->heap);
+static int run_process(void *data) {
+  struct sim_process *process = data;
+  FILE *errors = process->is_worker ? process->simulation->streams[1] : stderr;
+  lua_State *L = process->L = sim_state_new(process);
   if (!L) {
     (void)fputs("coord: out of memory\n", errors);
     return CANNOT_RUN;
   }
-  *(struct guest **)lua_getextraspace(L) = guest;
-  guest->born = coord_sim_now(guest->simulation->sim);
+  process->started_at = coord_sim_now(process->simulation->sim);
   lua_pushcfunction(L, binding_traceback);
   lua_pushcfunction(L, boot);
   if (lua_pcall(L, 0, 1, 1) == LUA_OK)
@@ -75,34 +77,29 @@ static int run_guest(void *data) {
   return CANNOT_RUN;
 }
 
-static void end_guest(void *data, int status, int signal) {
-  struct guest *guest = data;
-  struct simulation *simulation = guest->simulation;
-  heap_close(&guest->heap, guest->L);
-  if (guest == simulation->first) {
+static void end_process(void *data, int status, int signal) {
+  struct sim_process *process = data;
+  struct simulation *simulation = process->simulation;
+  sim_state_close(process->L);
+  if (process == simulation->coordinator) {
     simulation->status = signal ? 128 + signal : status;
-    simulation->first = NULL;
+    simulation->coordinator = NULL;
     coord_sim_halt(simulation->sim);
   }
-  coord_value_free(guest->argument);
-  free(guest);
+  coord_value_free(process->argument);
+  free(process);
 }
 
-static void warm_guest(void *guest) {
-  heap_warm(&((struct guest *)guest)->heap);
-}
-
-coord_status guest_new(struct simulation *simulation, const char *module,
-                       const coord_value *argument, coord_sim_program *program) {
-  struct guest *guest = calloc(1, sizeof *guest);
-  if (!guest || coord_value_copy(argument, &guest->argument) != COORD_OK) {
-    free(guest);
+coord_status sim_process_new(struct simulation *simulation, const char *module,
+                             const coord_value *argument, coord_sim_program *program) {
+  struct sim_process *process = calloc(1, sizeof *process);
+  if (!process || coord_value_copy(argument, &process->argument) != COORD_OK) {
+    free(process);
     return COORD_LIMIT;
   }
-  guest->heap.source = &simulation->memory;
-  guest->simulation = simulation;
-  guest->module = module;
-  *program = (coord_sim_program){run_guest, end_guest, guest, warm_guest};
+  process->simulation = simulation;
+  process->module = module;
+  *program = (coord_sim_program){.main = run_process, .end = end_process, .data = process};
   return COORD_OK;
 }
 
@@ -116,17 +113,17 @@ static const char *launch(void *data, const coord_value *command, coord_sim_prog
   if (!read || item.type != COORD_TYPE_STRING || item.size != strlen(flag) ||
       memcmp(item.data, flag, item.size) != 0)
     return "a command cannot be simulated: give its group a Lua function in `sim`";
-  if (guest_new(data, "coord.main", command, program) != COORD_OK)
+  if (sim_process_new(data, "coord.main", command, program) != COORD_OK)
     return "out of memory";
-  ((struct guest *)program->data)->launched = true;
+  ((struct sim_process *)program->data)->is_worker = true;
   return NULL;
 }
 
-void simulation_bound(struct simulation *simulation, const char *words) {
+void simulation_reach_bound(struct simulation *simulation, const char *message) {
   if (simulation->bound[0])
     return;
-  (void)snprintf(simulation->bound, sizeof simulation->bound, "%s", words);
-  coord_sim_post(simulation->sim, simulation->coordinator, BOUND_DESCRIPTOR);
+  (void)snprintf(simulation->bound, sizeof simulation->bound, "%s", message);
+  coord_sim_post(simulation->sim, simulation->coordinator_pid, BOUND_DESCRIPTOR);
 }
 
 static ssize_t write_output(void *simulation, const char *data, size_t size) {
@@ -153,8 +150,6 @@ static int free_simulation(lua_State *L) {
       (void)fclose(simulation->streams[i]);
   coord_value_free(simulation->scratch);
   coord_value_free(simulation->summary);
-  mold_free(simulation->mold);
-  heap_source_free(&simulation->memory);
   return 0;
 }
 
@@ -186,34 +181,33 @@ static void set_up(lua_State *L, struct simulation *simulation) {
       binding_raise(L, COORD_LIMIT, "out of memory");
     (void)setvbuf(stream, NULL, _IONBF, 0);
   }
-  struct guest anyone = {.simulation = simulation, .launched = true};
-  mold_make(L, prepare_mold, &anyone, &simulation->mold);
   binding_check(L, coord_value_new(&simulation->scratch));
   binding_write_value(L, 1, simulation->scratch, false);
-  binding_check(L, guest_new(simulation, "coord.sim.coordinator", simulation->scratch, &program));
-  coord_status status = coord_sim_start(simulation->sim, 0, &program, &simulation->coordinator);
+  binding_check(
+      L, sim_process_new(simulation, "coord.sim.coordinator", simulation->scratch, &program));
+  coord_status status = coord_sim_start(simulation->sim, 0, &program, &simulation->coordinator_pid);
   if (status != COORD_OK)
-    end_guest(program.data, 0, 0);
+    end_process(program.data, 0, 0);
   binding_check(L, status);
-  simulation->first = program.data;
+  simulation->coordinator = program.data;
 }
 
-/* Past the bound on events the coordinator has as many again, and a floor, to end the run in. */
+/* After --max-events is reached, the coordinator gets as many events again, and ten million more,
+ * in which to end the run. */
 static void run_to_end(struct simulation *simulation, double most_events) {
-  char words[sizeof simulation->bound];
-  for (uint64_t events = SLICE; simulation->first; events += SLICE) {
+  char message[sizeof simulation->bound];
+  for (uint64_t events = SLICE; simulation->coordinator; events += SLICE) {
     if (coord_sim_run(simulation->sim, INFINITY, events) == COORD_SIM_IDLE)
       return;
-    heap_source_advise(&simulation->memory);
     if (simulation->signal)
-      coord_sim_post(simulation->sim, simulation->coordinator, SIGNAL_DESCRIPTOR);
+      coord_sim_post(simulation->sim, simulation->coordinator_pid, SIGNAL_DESCRIPTOR);
     if ((double)events > 2 * most_events + 1e7)
       return;
-    if ((double)events > most_events && simulation->first) {
-      (void)snprintf(words, sizeof words,
+    if ((double)events > most_events && simulation->coordinator) {
+      (void)snprintf(message, sizeof message,
                      "the run has not ended after %.0f events; the bound is --max-events",
                      most_events);
-      simulation_bound(simulation, words);
+      simulation_reach_bound(simulation, message);
     }
   }
 }
@@ -224,15 +218,11 @@ static int run(lua_State *L) {
   double most_busy = number_field(L, "max_busy");
   const luaL_Stream *records = luaL_testudata(L, 2, LUA_FILEHANDLE);
   lua_Integer room = luaL_optinteger(L, 3, 0);
-  const struct sim_module *modules = sim_gather_modules(L);
   struct simulation *simulation = lua_newuserdatauv(L, sizeof *simulation, 0);
-  *simulation = (struct simulation){.modules = modules, .status = CANNOT_RUN};
+  *simulation = (struct simulation){.modules = binding_main_modules(L), .status = CANNOT_RUN};
   simulation->records = records ? records->f : NULL;
   simulation->records_room = room;
-  lua_createtable(L, 0, 1);
-  lua_pushcfunction(L, free_simulation);
-  lua_setfield(L, -2, "__close");
-  lua_setmetatable(L, -2);
+  binding_set_metamethod(L, "__close", free_simulation);
   lua_toclose(L, -1);
   set_up(L, simulation);
   watchdog_start(simulation, most_busy);
@@ -244,10 +234,10 @@ static int run(lua_State *L) {
   return 3;
 }
 
-int sim_open_simulator(lua_State *L) {
+int binding_open_simulator(lua_State *L) {
   lua_newtable(L);
   lua_pushcfunction(L, run);
   lua_setfield(L, -2, "run");
-  sim_add_batch_functions(L);
+  sim_add_seed_functions(L);
   return 1;
 }

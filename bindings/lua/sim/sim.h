@@ -1,63 +1,53 @@
 /* Lua under the simulator. Each simulated process has a Lua state of its own, which runs the same
- * scripts as a real one; what differs is that Lua's library and `coord.sys` reach the simulated
- * world, and give the same answers on every run. */
+ * scripts as a real one. The difference is that Lua's library and `coord.sys` act on the simulated
+ * world, and give the same results on every run of a seed. */
 #ifndef LUA_SIM_H
 #define LUA_SIM_H
 
-#include "mold.h"
+#include "allocator.h"
 
 #include <coord/sim.h>
 
 #include <signal.h>
 #include <stdio.h>
 
-/* sim_modules.c: coord's own modules, in the form that costs a state least. */
-
-/* Pushes what `sim_use_modules` needs; it serves for as long as it is on the stack. */
-const struct sim_module *sim_gather_modules(lua_State *L);
-void sim_use_modules(lua_State *L, const struct sim_module *modules);
-
-/* Loads those that every worker needs. */
-void sim_load_worker(lua_State *L);
-
 /* sim.c */
 
-/* The descriptors on which the coordinator waits for signals, and for a bound to be reached. */
+/* The virtual descriptors on which the coordinator waits for a signal, and for a bound such as
+ * --max-events to be reached. */
 enum { SIGNAL_DESCRIPTOR = -2, BOUND_DESCRIPTOR = -3 };
 
 struct simulation {
   coord_sim *sim;
   lua_Integer seed;
-  struct heap_source memory;
-  const struct sim_module *modules;
-  struct mold *mold; /* of workers and agents */
-  FILE *streams[2];  /* lead to those of the process that is running */
-  FILE *records;     /* of a trace, or NULL */
+  const coord_lua_module *modules; /* the application's, or NULL */
+  FILE *streams[2];                /* they write to the output of the process that is running */
+  FILE *records;                   /* the file of trace records, or NULL */
   int64_t records_room;
-  int64_t coordinator;
-  struct guest *first; /* the coordinator, until it ends */
+  int64_t coordinator_pid;
+  struct sim_process *coordinator; /* NULL once it has ended */
   int status;
-  char bound[512]; /* the first that was reached, in words */
+  char bound[512]; /* the message about the first bound that was reached */
   coord_value *scratch;
-  coord_value *summary; /* what the coordinator has said of the run */
+  coord_value *summary; /* the coordinator's summary of the run */
 
   /* Shared with signal handlers. */
   volatile sig_atomic_t signal;
   int most_busy_ticks;
 };
 
-/* A simulated process that runs Lua: it calls the function that `module` returns with `argument`.
- */
-struct guest {
-  struct heap heap;
+/* A simulated process that runs Lua. It calls the function that `module` returns, with
+ * `argument`. */
+struct sim_process {
+  struct sim_allocator allocator;
   struct simulation *simulation;
   lua_State *L;
   const char *module;
   coord_value *argument; /* for a worker, its command */
-  bool launched;
-  double born;
+  bool is_worker;
+  double started_at;
 
-  /* sim_watchdog.c */
+  /* watchdog.c */
   lua_State *volatile thread; /* the coroutine that is running */
   uint64_t waits;
   int busy_ticks, overruns;
@@ -65,47 +55,55 @@ struct guest {
   int hook_mask, hook_count;
 };
 
-static inline struct guest *guest_of(lua_State *L) {
-  return *(struct guest **)lua_getextraspace(L);
+static inline struct sim_process *sim_process_of(lua_State *L) {
+  return *(struct sim_process **)lua_getextraspace(L);
 }
 
-/* Takes a copy of `argument`. Fails with LIMIT. */
-coord_status guest_new(struct simulation *simulation, const char *module,
-                       const coord_value *argument, coord_sim_program *program);
+static inline coord_sim *sim_of(lua_State *L) {
+  return sim_process_of(L)->simulation->sim;
+}
 
-/* Tells the coordinator, unless another bound has been reached before. */
-void simulation_bound(struct simulation *simulation, const char *words);
+/* Copies `argument`. Fails with LIMIT. */
+coord_status sim_process_new(struct simulation *simulation, const char *module,
+                             const coord_value *argument, coord_sim_program *program);
 
-/* What `coord.engine.simulator()` returns; types/sim.lua describes it, and the next. */
-int sim_open_simulator(lua_State *L);
+/* A new Lua state in the process, or NULL if there is no memory. */
+lua_State *sim_state_new(struct sim_process *process);
 
-/* sim_world.c: the module `coord.sim.world`. */
+/* Opens Lua's library in its simulated form, and makes the modules available. Raises. */
+void sim_state_open(lua_State *L);
+
+/* Closes a state, which may be NULL or may have been killed in the middle of a call. */
+void sim_state_close(lua_State *L);
+
+/* Tells the coordinator that a bound is reached. Only the first call has an effect. */
+void simulation_reach_bound(struct simulation *simulation, const char *message);
+
+/* world.c: the module `coord.sim.world`, which types/sim.lua describes. */
 int sim_open_world(lua_State *L);
 
-/* sim_order.c: replaces what in Lua's library depends on addresses. */
-void sim_tame_order(lua_State *L);
+/* order.c: replaces the functions of Lua's library whose results depend on addresses or time. */
+void sim_replace_order(lua_State *L);
 
-/* Gives `math.random` a new seed: in a simulation, the next of that. */
-void sim_seed_random(lua_State *L);
-
-/* As luaL_tolstring, but with no address. */
+/* Like luaL_tolstring, but shows an object's serial number in place of its address. */
 const char *sim_to_text(lua_State *L, int index, size_t *size);
 
-/* sim_system.c: replaces what reaches the operating system. */
-void sim_tame_system(lua_State *L);
+/* system.c: replaces the functions that reach the operating system. */
+void sim_replace_system(lua_State *L);
 
-/* Puts `function` in the table on top of the stack, with what it replaces as its upvalue. */
+/* Replaces the field `name` of the table on top of the stack by `function`, whose upvalue is the
+ * old value. */
 void sim_wrap(lua_State *L, const char *name, lua_CFunction function);
 
-/* Calls that upvalue with all that is on the stack, and returns the number of its results. */
+/* Calls that upvalue with the whole stack as arguments, and returns the number of results. */
 int sim_call_wrapped(lua_State *L);
 
-/* sim_watchdog.c: ends code that never waits, and takes the signals that stop a simulation. */
+/* watchdog.c: ends code that never waits, and catches the signals that stop a simulation. */
 void watchdog_start(struct simulation *simulation, double most_busy_seconds);
 void watchdog_stop(void);
 void watchdog_follow_coroutines(lua_State *L);
 
-/* sim_batch.c: adds the functions with which seeds run side by side. */
-void sim_add_batch_functions(lua_State *L);
+/* seeds.c: adds the functions that run seeds in parallel to the table on top of the stack. */
+void sim_add_seed_functions(lua_State *L);
 
 #endif

@@ -1,17 +1,13 @@
-/* What a simulated process has in place of the operating system: its clocks, its environment, its
- * standard streams and its end. Files are real, and are found from its own working folder. */
+/* A simulated process's replacements for the operating system: its clocks, environment, standard
+ * streams and exit. Files are real, and relative paths start from its own working directory. */
 #include "sim.h"
 
 #include <math.h>
 #include <string.h>
 #include <unistd.h>
 
-/* Every simulation begins at midnight before 1 January 2000. */
+/* Every simulation begins on 1 January 2000, at 00:00 UTC. */
 #define EPOCH 946684800
-
-static coord_sim *sim_of(lua_State *L) {
-  return guest_of(L)->simulation->sim;
-}
 
 void sim_wrap(lua_State *L, const char *name, lua_CFunction function) {
   lua_getfield(L, -1, name);
@@ -28,9 +24,9 @@ int sim_call_wrapped(lua_State *L) {
 
 /* Pushes a string from a worker's command: `field`, or with `key` an entry of that. */
 static bool push_from_command(lua_State *L, const char *field, const char *key) {
-  coord_reader reader = {guest_of(L)->argument, 0};
+  coord_reader reader = {sim_process_of(L)->argument, 0};
   coord_item item;
-  bool found = guest_of(L)->launched && coord_reader_find(&reader, field) == COORD_OK &&
+  bool found = sim_process_of(L)->is_worker && coord_reader_find(&reader, field) == COORD_OK &&
                (!key || coord_reader_find(&reader, key) == COORD_OK) &&
                coord_reader_next(&reader, &item) == COORD_OK && item.type == COORD_TYPE_STRING;
   if (found)
@@ -38,11 +34,11 @@ static bool push_from_command(lua_State *L, const char *field, const char *key) 
   return found;
 }
 
-static int get_setting(lua_State *L) {
+static int get_environment(lua_State *L) {
   return push_from_command(L, "env", luaL_checkstring(L, 1)) ? 1 : sim_call_wrapped(L);
 }
 
-static void place_path(lua_State *L, int index) {
+static void resolve_path(lua_State *L, int index) {
   if (lua_type(L, index) != LUA_TSTRING || lua_tostring(L, index)[0] == '/' ||
       !push_from_command(L, "cwd", NULL))
     return;
@@ -52,12 +48,12 @@ static void place_path(lua_State *L, int index) {
 }
 
 static int with_path(lua_State *L) {
-  place_path(L, 1);
+  resolve_path(L, 1);
   return sim_call_wrapped(L);
 }
 
 static int with_two_paths(lua_State *L) {
-  place_path(L, 2);
+  resolve_path(L, 2);
   return with_path(L);
 }
 
@@ -72,7 +68,7 @@ static int end_process(lua_State *L) {
 }
 
 static int process_time(lua_State *L) {
-  lua_pushnumber(L, coord_client_now(NULL) - guest_of(L)->born);
+  lua_pushnumber(L, coord_client_now(NULL) - sim_process_of(L)->started_at);
   return 1;
 }
 
@@ -105,17 +101,17 @@ static int print_line(lua_State *L) {
     luaL_addvalue(&line);
   }
   luaL_addchar(&line, '\n');
-  if (guest_of(L)->launched)
+  if (sim_process_of(L)->is_worker)
     coord_sim_write(sim_of(L), 0, luaL_buffaddr(&line), luaL_bufflen(&line));
   else
     (void)fwrite(luaL_buffaddr(&line), 1, luaL_bufflen(&line), stdout);
   return 0;
 }
 
-/* All processes share the two streams, so those must hold nothing back. */
+/* All simulated processes share the two streams, so those must stay unbuffered. */
 static int set_buffering(lua_State *L) {
   const luaL_Stream *file = luaL_checkudata(L, 1, LUA_FILEHANDLE);
-  FILE *const *streams = guest_of(L)->simulation->streams;
+  FILE *const *streams = sim_process_of(L)->simulation->streams;
   return file->f == streams[0] || file->f == streams[1] ? luaL_fileresult(L, 1, NULL)
                                                         : sim_call_wrapped(L);
 }
@@ -124,7 +120,7 @@ static void take_streams(lua_State *L) {
   static const char *const names[] = {"stdout", "stderr"};
   for (int i = 0; i < 2; i++, lua_pop(L, 1)) {
     lua_getfield(L, -1, names[i]);
-    ((luaL_Stream *)lua_touserdata(L, -1))->f = guest_of(L)->simulation->streams[i];
+    ((luaL_Stream *)lua_touserdata(L, -1))->f = sim_process_of(L)->simulation->streams[i];
   }
   luaL_getmetatable(L, LUA_FILEHANDLE);
   lua_getfield(L, -1, "__index");
@@ -166,7 +162,7 @@ static int catch_signals(lua_State *L) {
 }
 
 static int read_some(lua_State *L) {
-  struct simulation *simulation = guest_of(L)->simulation;
+  struct simulation *simulation = sim_process_of(L)->simulation;
   if (luaL_checkinteger(L, 1) != SIGNAL_DESCRIPTOR)
     return sim_call_wrapped(L);
   char number = (char)simulation->signal;
@@ -196,7 +192,7 @@ static int open_sys(lua_State *L) {
   return 1;
 }
 
-void sim_tame_system(lua_State *L) {
+void sim_replace_system(lua_State *L) {
   static const luaL_Reg of_os[] = {
       {"clock", process_time}, {"execute", refuse_command}, {"exit", end_process}, {NULL, NULL}};
   static const luaL_Reg modules[] = {
@@ -212,7 +208,7 @@ void sim_tame_system(lua_State *L) {
   luaL_setfuncs(L, of_os, 0);
   sim_wrap(L, "time", calendar_time);
   sim_wrap(L, "date", calendar_date);
-  sim_wrap(L, "getenv", get_setting);
+  sim_wrap(L, "getenv", get_environment);
   sim_wrap(L, "remove", with_path);
   sim_wrap(L, "rename", with_two_paths);
 
@@ -222,7 +218,7 @@ void sim_tame_system(lua_State *L) {
   sim_wrap(L, "lines", with_path);
   sim_wrap(L, "input", with_path);
   sim_wrap(L, "output", with_path);
-  if (guest_of(L)->launched)
+  if (sim_process_of(L)->is_worker)
     take_streams(L);
   lua_pop(L, 4);
 }

@@ -1,19 +1,16 @@
 /* The module `coord.sim.world`: what a simulated process can do to the world around it. */
 #include "sim.h"
 
-static coord_sim *sim_of(lua_State *L) {
-  return guest_of(L)->simulation->sim;
-}
-
 static uint32_t host_at(lua_State *L, int index) {
   lua_Integer host = luaL_checkinteger(L, index);
   luaL_argcheck(L, host >= 0 && host < UINT32_MAX, index, "not a host");
   return (uint32_t)host;
 }
 
-/* Writes the value at `index` where the simulation will free it, whatever is raised. */
+/* Writes the value at `index` into the simulation's scratch value, so that an error leaks
+ * nothing. */
 static coord_value *write_value(lua_State *L, int index) {
-  coord_value **scratch = &guest_of(L)->simulation->scratch;
+  coord_value **scratch = &sim_process_of(L)->simulation->scratch;
   if (!*scratch)
     binding_check(L, coord_value_new(scratch));
   binding_write_value(L, index, *scratch, false);
@@ -24,22 +21,14 @@ static int start_agent(lua_State *L) {
   coord_sim_program program;
   int64_t pid = 0;
   uint32_t host = host_at(L, 1);
-  binding_check(L,
-                guest_new(guest_of(L)->simulation, "coord.sim.agent", write_value(L, 2), &program));
+  binding_check(L, sim_process_new(sim_process_of(L)->simulation, "coord.sim.agent",
+                                   write_value(L, 2), &program));
   coord_status status = coord_sim_start(sim_of(L), host, &program, &pid);
   if (status != COORD_OK)
     program.end(program.data, 0, 0);
   binding_check(L, status);
   lua_pushinteger(L, pid);
   return 1;
-}
-
-static int foresee(lua_State *L) {
-  enum { GROWTH = 40 << 10 }; /* of a state once it has attached, and of the coordinator for it */
-  struct simulation *simulation = guest_of(L)->simulation;
-  size_t processes = (uint32_t)luaL_checkinteger(L, 1);
-  heap_source_foresee(&simulation->memory, processes * (mold_size(simulation->mold) + GROWTH));
-  return 0;
 }
 
 static int stall(lua_State *L) {
@@ -100,13 +89,13 @@ static int expectant(lua_State *L) {
 }
 
 static int bound(lua_State *L) {
-  const char *words = guest_of(L)->simulation->bound;
-  lua_pushstring(L, words[0] ? words : NULL);
+  const char *message = sim_process_of(L)->simulation->bound;
+  lua_pushstring(L, message[0] ? message : NULL);
   return 1;
 }
 
 static int sum_up(lua_State *L) {
-  struct simulation *simulation = guest_of(L)->simulation;
+  struct simulation *simulation = sim_process_of(L)->simulation;
   coord_value *summary = NULL;
   binding_check(L, coord_value_copy(write_value(L, 1), &summary));
   coord_value_free(simulation->summary);
@@ -116,7 +105,6 @@ static int sum_up(lua_State *L) {
 
 int sim_open_world(lua_State *L) {
   static const luaL_Reg functions[] = {{"start_agent", start_agent},
-                                       {"foresee", foresee},
                                        {"stall", stall},
                                        {"crash", crash},
                                        {"partition", partition},
@@ -131,7 +119,7 @@ int sim_open_world(lua_State *L) {
                                        {"sum_up", sum_up},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);
-  lua_pushinteger(L, guest_of(L)->simulation->seed);
+  lua_pushinteger(L, sim_process_of(L)->simulation->seed);
   lua_setfield(L, -2, "seed");
   lua_pushinteger(L, BOUND_DESCRIPTOR);
   lua_setfield(L, -2, "bound_descriptor");

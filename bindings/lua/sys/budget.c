@@ -1,24 +1,24 @@
-/* The part of `coord.sys` that keeps Lua code in bounds: a hook that the coroutines made by a
- * hooked one inherit, and a ceiling on memory. */
-#include "binding.h"
+/* The part of `coord.sys` that enforces budgets on Lua code: an instruction hook, which new
+ * coroutines inherit from their creator, and a limit on memory. */
+#include "sys.h"
 
 /* Their addresses are keys in the registry. */
 static const char hook_key = 'h', spare_thread_key = 't';
 
-struct ceiling {
+struct limit {
   lua_Alloc allocate;
   void *context;
   lua_Integer room;
 };
 
 static void *allocate_within(void *context, void *block, size_t old_size, size_t size) {
-  struct ceiling *ceiling = context;
+  struct limit *limit = context;
   lua_Integer growth = (lua_Integer)size - (block ? (lua_Integer)old_size : 0);
-  if (growth > 0 && growth > ceiling->room)
+  if (growth > 0 && growth > limit->room)
     return NULL;
-  void *result = ceiling->allocate(ceiling->context, block, old_size, size);
+  void *result = limit->allocate(limit->context, block, old_size, size);
   if (result || !size)
-    ceiling->room -= growth;
+    limit->room -= growth;
   return result;
 }
 
@@ -31,8 +31,9 @@ static int call_hook_function(lua_State *L) {
   return 1;
 }
 
-/* As lua_pcall with one result, in a thread of its own: the interrupted code may have used up its
- * stack, or Lua's allowance of nested C calls, and coord's own tasks run inside the function. */
+/* Calls the hook function as lua_pcall would, with one result, but in a separate Lua thread. The
+ * interrupted code may have used up its stack or Lua's limit on nested C calls, and coord's own
+ * tasks run inside the hook function. */
 static int call_hook_aside(lua_State *L, lua_Debug *place, int count) {
   if (lua_rawgetp(L, LUA_REGISTRYINDEX, &spare_thread_key) != LUA_TTHREAD) {
     lua_pop(L, 1);
@@ -51,10 +52,12 @@ static int call_hook_aside(lua_State *L, lua_Debug *place, int count) {
   return status;
 }
 
-/* The function is given the place and the instructions since its last turn, and runs outside the
- * ceiling. If it returns a value that is raised, and again at every instruction from then on, so
- * that no pcall can carry on. The scheduler's own code is never interrupted; the count is varied
- * there, or a loop of the right length would always be caught inside it. */
+/* Calls the hook function with the source position and the instruction count since its last call,
+ * without the memory limit. If it returns a value, that is raised, and raised again at every later
+ * instruction so that no pcall can carry on.
+ *
+ * coord's own scripts are never interrupted. When the hook lands in them its count is varied, or
+ * else a user's loop of just the right length would land there every time. */
 static void on_count(lua_State *L, lua_Debug *place) {
   enum { SPREAD = 64 };
   int count = lua_gethookcount(L);
@@ -67,8 +70,8 @@ static void on_count(lua_State *L, lua_Debug *place) {
   void *context = NULL;
   lua_Alloc allocate = lua_getallocf(L, &context);
   if (allocate == allocate_within) {
-    const struct ceiling *ceiling = context;
-    lua_setallocf(L, ceiling->allocate, ceiling->context);
+    const struct limit *limit = context;
+    lua_setallocf(L, limit->allocate, limit->context);
   }
   int status = call_hook_aside(L, place, count);
   lua_setallocf(L, allocate, context);
@@ -97,26 +100,26 @@ static int hook(lua_State *L) {
 
 /* resume_within(room, coroutine, ...): the room that is left, then as coroutine.resume. */
 static int resume_within(lua_State *L) {
-  struct ceiling ceiling = {.room = luaL_checkinteger(L, 1)};
+  struct limit limit = {.room = luaL_checkinteger(L, 1)};
   luaL_checktype(L, 2, LUA_TTHREAD);
   lua_State *thread = lua_tothread(L, 2);
   int count = lua_gettop(L) - 2;
   luaL_checkstack(thread, count, NULL);
   lua_xmove(L, thread, count);
-  ceiling.allocate = lua_getallocf(L, &ceiling.context);
-  lua_setallocf(L, allocate_within, &ceiling);
+  limit.allocate = lua_getallocf(L, &limit.context);
+  lua_setallocf(L, allocate_within, &limit);
   int status = lua_resume(thread, L, count, &count);
-  lua_setallocf(L, ceiling.allocate, ceiling.context);
+  lua_setallocf(L, limit.allocate, limit.context);
   bool ok = status == LUA_OK || status == LUA_YIELD;
   count = ok ? count : 1;
   luaL_checkstack(L, count + 2, NULL);
-  lua_pushinteger(L, ceiling.room);
+  lua_pushinteger(L, limit.room);
   lua_pushboolean(L, ok);
   lua_xmove(thread, L, count);
   return count + 2;
 }
 
-void binding_add_budget_functions(lua_State *L) {
+void sys_add_budget_functions(lua_State *L) {
   static const luaL_Reg functions[] = {{"on_hook", set_hook_function},
                                        {"hook", hook},
                                        {"resume_within", resume_within},

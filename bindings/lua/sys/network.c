@@ -1,5 +1,5 @@
 /* The part of `coord.sys` about sockets, and about this host's addresses. */
-#include "binding.h"
+#include "sys.h"
 
 #include <errno.h>
 #include <ifaddrs.h>
@@ -74,7 +74,7 @@ static bool to_number(const void *address, char number[NI_MAXHOST]) {
          getnameinfo(address, size, number, NI_MAXHOST, NULL, 0, NI_NUMERICHOST) == 0;
 }
 
-/* Connecting a datagram socket sends nothing: it only has the system choose the way. */
+/* Connecting a datagram socket sends nothing. It only makes the system choose a route. */
 static int find_route(lua_State *L) {
   struct sockaddr_storage there = {0};
   struct sockaddr_storage here = {0};
@@ -108,7 +108,7 @@ static int find_interface(lua_State *L) {
   return 1;
 }
 
-void binding_add_network_functions(lua_State *L) {
+void sys_add_network_functions(lua_State *L) {
   static const luaL_Reg functions[] = {{"claim", claim_name},
                                        {"bind", bind_port},
                                        {"connect", connect_port},

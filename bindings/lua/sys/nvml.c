@@ -1,7 +1,7 @@
 /* `sys.gpu_memory`: what each process holds on this host's GPUs. NVIDIA's management library comes
  * with the driver, so it is loaded at run time, and the little that is used of it is declared here.
  */
-#include "binding.h"
+#include "sys.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -68,7 +68,7 @@ static int gpu_memory(lua_State *L) {
   return 1;
 }
 
-void binding_add_gpu_functions(lua_State *L) {
+void sys_add_gpu_functions(lua_State *L) {
   lua_pushcfunction(L, gpu_memory);
   lua_setfield(L, -2, "gpu_memory");
 }

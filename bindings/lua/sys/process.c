@@ -1,6 +1,6 @@
 /* The part of `coord.sys` about this process: who it is, its signals and its children. Signals
  * belong to a whole process, so their pipe is a global. */
-#include "binding.h"
+#include "sys.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -92,7 +92,7 @@ static int survive_writes(lua_State *L) {
 static int catch_signals(lua_State *L) {
   static const int numbers[] = {SIGINT,  SIGTERM, SIGHUP,   SIGUSR1, SIGUSR2,
                                 SIGQUIT, SIGTSTP, SIGWINCH, SIGCONT};
-  enum { OF_TERMINAL = 4 }; /* the last ones, which only a program that draws on it wants */
+  enum { OF_TERMINAL = 4 }; /* the last four, which only a full-screen command wants */
   size_t count = sizeof numbers / sizeof *numbers - (lua_toboolean(L, 1) ? 0 : OF_TERMINAL);
   sigset_t caught;
   if (signal_pipe[0] < 0 && pipe2(signal_pipe, O_CLOEXEC | O_NONBLOCK) != 0)
@@ -110,28 +110,30 @@ static int catch_signals(lua_State *L) {
   return 1;
 }
 
-/* It runs in a signal handler, so it writes the number by hand. */
-static bool is_slurms(pid_t pid) {
-  static const char slurms[] = "slurmstepd\n";
+/* Whether the process is Slurm's slurmstepd. This runs in a signal handler, so it cannot use
+ * snprintf. */
+static bool is_slurmstepd(pid_t pid) {
+  static const char expected[] = "slurmstepd\n";
   char path[] = "/proc////////////comm";
-  char name[sizeof slurms] = "";
+  char name[sizeof expected] = "";
   char *at = strrchr(path, '/');
   for (; pid > 0; pid /= 10)
     *--at = (char)('0' + pid % 10);
   int error = errno;
   int file = open(path, O_RDONLY | O_CLOEXEC);
   bool same =
-      file >= 0 && read(file, name, sizeof name) == sizeof name - 1 && !strcmp(name, slurms);
+      file >= 0 && read(file, name, sizeof name) == sizeof name - 1 && !strcmp(name, expected);
   if (file >= 0)
     close(file);
   errno = error;
   return same;
 }
 
-/* The agent's SIGTERM comes with a stop, which ends the worker's waits and leaves it the grace.
- * Slurm may signal every process of a job; the agent has that signal too, and a stop follows. */
+/* Ignores a SIGTERM from the agent or from Slurm. The agent's comes with a stop message, which ends
+ * the worker's waits and gives it the grace period. Slurm may signal every process of a job; the
+ * agent then gets the signal too, and a stop follows. */
 static void on_sigterm(int number, siginfo_t *info, void *context) {
-  if (info->si_code == SI_USER && (info->si_pid == getppid() || is_slurms(info->si_pid)))
+  if (info->si_code == SI_USER && (info->si_pid == getppid() || is_slurmstepd(info->si_pid)))
     return;
   sigaction(SIGTERM, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
   (void)raise(SIGTERM);
@@ -188,7 +190,7 @@ static int spawn(lua_State *L) {
   return 2;
 }
 
-/* As os.execute, but `system` would ignore SIGINT until the command had ended. */
+/* Replaces os.execute, whose `system` would ignore SIGINT until the command had ended. */
 static int execute(lua_State *L) {
   const char *command = luaL_optstring(L, 1, NULL);
   char *argv[] = {"sh", "-c", (char *)command, NULL};
@@ -220,7 +222,7 @@ static int send_signal(lua_State *L) {
   return luaL_fileresult(L, kill((pid_t)pid, (int)luaL_checkinteger(L, 2)) == 0, NULL);
 }
 
-void binding_add_process_functions(lua_State *L) {
+void sys_add_process_functions(lua_State *L) {
   static const luaL_Reg functions[] = {{"identity", identity},
                                        {"cpus", count_cpus},
                                        {"time", wall_time},

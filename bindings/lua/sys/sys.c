@@ -1,7 +1,9 @@
-/* The module `coord.sys`: what the scripts need of the operating system and Lua does not have.
- * Nothing here waits for another process: a script waits for a descriptor through the engine.
- * A failure returns nil and a message, as `io.open` does. types/sys.lua describes each. */
-#include "binding.h"
+/* The module `coord.sys`: the operating system's services that the scripts need and Lua lacks.
+ * types/sys.lua describes each function. This file has those for files.
+ *
+ * A script waits for a descriptor through the engine, so no function here blocks. A failure returns
+ * nil, a message and the errno, as `io.open` does. */
+#include "sys.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -135,7 +137,7 @@ static int read_some(lua_State *L) {
   return 1;
 }
 
-/* On a descriptor that would block, it writes only pieces that the system has said will fit. */
+/* On a blocking descriptor it writes PIPE_BUF bytes at a time, and only while poll finds room. */
 static int write_some(lua_State *L) {
   size_t size = 0;
   struct pollfd ready = {descriptor_at(L, 1), POLLOUT, 0};
@@ -162,7 +164,7 @@ static int sync_file(lua_State *L) {
   return luaL_fileresult(L, fsync(descriptor_at(L, 1)) == 0, NULL);
 }
 
-/* A file system with no locks counts as free, here and below. */
+/* On a file system that has no locks, both kinds of lock always succeed. */
 static int lock_folder(lua_State *L) {
   lua_pushboolean(L, flock(descriptor_at(L, 1), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK);
   return 1;
@@ -204,10 +206,11 @@ int binding_open_sys(lua_State *L) {
                                        {"chmod", change_mode},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);
-  binding_add_process_functions(L);
-  binding_add_network_functions(L);
-  binding_add_budget_functions(L);
-  binding_add_terminal_functions(L);
-  binding_add_gpu_functions(L);
+  sys_add_process_functions(L);
+  sys_add_network_functions(L);
+  sys_add_budget_functions(L);
+  sys_add_terminal_functions(L);
+  sys_add_text_functions(L);
+  sys_add_gpu_functions(L);
   return 1;
 }

@@ -1,6 +1,6 @@
 /* The part of `coord.sys` for commands that watch a run: waiting for descriptors with no engine,
  * and the terminal on standard input and output. */
-#include "binding.h"
+#include "sys.h"
 
 #include <limits.h>
 #include <poll.h>
@@ -69,7 +69,7 @@ static int suspend(lua_State *L) {
   return 0;
 }
 
-void binding_add_terminal_functions(lua_State *L) {
+void sys_add_terminal_functions(lua_State *L) {
   static const luaL_Reg functions[] = {{"poll", await_readable}, {"terminal_size", terminal_size},
                                        {"take_keys", take_keys}, {"release_keys", release_keys},
                                        {"suspend", suspend},     {NULL, NULL}};

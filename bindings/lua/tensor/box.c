@@ -1,33 +1,33 @@
 /* The userdata that owns a tensor.
  *
- * Elements lie outside Lua's heap, so the collector is told of them: it takes steps in proportion
- * to every tensor made or received. Steps alone never reach the old objects of a generational
- * collector, so a full collection also runs whenever the memory held has doubled. */
+ * A tensor's elements are outside Lua's heap, so the garbage collector is stepped in proportion to
+ * the size of every tensor that is made or received. Steps never reach the old objects of a
+ * generational collector, so a full collection also runs whenever the memory held has doubled. */
 #include "tensor.h"
 
 #include <coord/bind.h>
 
 enum { KIB = 1024, TENSOR_OVERHEAD = 128, LONGEST_STEP_KIB = 1 << 20, SLACK = 64 << 20 };
 
-/* One for each Lua state, in bytes. */
-struct ledger {
+/* The memory of one Lua state's tensors, in bytes. */
+struct account {
   uint64_t held;    /* by tensors not yet collected */
   uint64_t settled; /* held after the last full collection, or less if that has fallen since */
   uint64_t unpaid;  /* not yet turned into steps */
 };
 
-/* Its mark tells it from other userdata, for less than a look at its metatable costs. */
+/* `mark` identifies this kind of userdata more cheaply than a check of its metatable would. */
 struct box {
   const char *mark;
-  coord_tensor *tensor;  /* NULL until it is made, and once it is collected */
-  struct ledger *ledger; /* the registry keeps it */
+  coord_tensor *tensor;    /* NULL until it is made, and once it is collected */
+  struct account *account; /* the registry keeps it */
 };
 
 /* Their addresses are keys in the registry. */
 static const char meta_key = 'm';
-static const char ledger_key = 'l';
+static const char account_key = 'l';
 
-static uint64_t weight(const coord_tensor *tensor) {
+static uint64_t size_of(const coord_tensor *tensor) {
   uint64_t bytes = coord_tensor_count(tensor) * coord_dtype_size(coord_tensor_dtype(tensor));
   return bytes + TENSOR_OVERHEAD;
 }
@@ -46,24 +46,24 @@ static int collect(lua_State *L) {
   struct box *box = to_box(L, 1);
   if (!box || !box->tensor)
     return 0;
-  box->ledger->held -= weight(box->tensor);
-  if (box->ledger->settled > box->ledger->held)
-    box->ledger->settled = box->ledger->held;
+  box->account->held -= size_of(box->tensor);
+  if (box->account->settled > box->account->held)
+    box->account->settled = box->account->held;
   coord_tensor_free(box->tensor);
   box->tensor = NULL;
   return 0;
 }
 
-static struct ledger *ledger_of(lua_State *L) {
-  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &ledger_key) == LUA_TNIL) {
+static struct account *account_of(lua_State *L) {
+  if (lua_rawgetp(L, LUA_REGISTRYINDEX, &account_key) == LUA_TNIL) {
     lua_pop(L, 1);
-    *(struct ledger *)lua_newuserdatauv(L, sizeof(struct ledger), 0) = (struct ledger){0};
+    *(struct account *)lua_newuserdatauv(L, sizeof(struct account), 0) = (struct account){0};
     lua_pushvalue(L, -1);
-    lua_rawsetp(L, LUA_REGISTRYINDEX, &ledger_key);
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &account_key);
   }
-  struct ledger *ledger = lua_touserdata(L, -1);
+  struct account *account = lua_touserdata(L, -1);
   lua_pop(L, 1);
-  return ledger;
+  return account;
 }
 
 static void push_meta(lua_State *L) {
@@ -81,29 +81,29 @@ static void push_meta(lua_State *L) {
 static struct box *push_box(lua_State *L) {
   if (!lua_checkstack(L, LUA_MINSTACK / 2))
     binding_raise(L, COORD_LIMIT, "no room on Lua's stack for a tensor");
-  struct ledger *ledger = ledger_of(L);
+  struct account *account = account_of(L);
   struct box *box = lua_newuserdatauv(L, sizeof *box, 0);
-  *box = (struct box){&meta_key, NULL, ledger};
+  *box = (struct box){&meta_key, NULL, account};
   push_meta(L);
   lua_setmetatable(L, -2);
   return box;
 }
 
-/* Enters a box's new tensor in the ledger, and lets the collector catch up. */
+/* Adds a box's new tensor to the account, and lets the collector catch up. */
 static void charge(lua_State *L, const struct box *box) {
-  struct ledger *ledger = box->ledger;
-  ledger->held += weight(box->tensor);
-  ledger->unpaid += weight(box->tensor);
+  struct account *account = box->account;
+  account->held += size_of(box->tensor);
+  account->unpaid += size_of(box->tensor);
   /* A step would run a collector that the program has stopped. */
-  if (ledger->unpaid < KIB || lua_gc(L, LUA_GCISRUNNING) != 1)
+  if (account->unpaid < KIB || lua_gc(L, LUA_GCISRUNNING) != 1)
     return;
-  uint64_t owed = ledger->unpaid / KIB;
-  ledger->unpaid %= KIB;
+  uint64_t owed = account->unpaid / KIB;
+  account->unpaid %= KIB;
   lua_gc(L, LUA_GCSTEP, owed < LONGEST_STEP_KIB ? (int)owed : LONGEST_STEP_KIB);
   uint64_t heap = (uint64_t)lua_gc(L, LUA_GCCOUNT) * KIB;
-  if (ledger->held > 2 * (ledger->settled + heap) + SLACK) {
+  if (account->held > 2 * (account->settled + heap) + SLACK) {
     lua_gc(L, LUA_GCCOLLECT);
-    ledger->settled = ledger->held;
+    account->settled = account->held;
   }
 }
 
@@ -136,7 +136,7 @@ coord_tensor *tensor_push_copy(lua_State *L, const coord_tensor *from, coord_dev
   return box->tensor;
 }
 
-/* LIMIT for a tensor that was to arrive on a GPU, and has stayed on the host. */
+/* Returns LIMIT for a tensor that should have arrived on a GPU, but is still in CPU memory. */
 static coord_status check_arrival(coord_reader reader, const coord_tensor *tensor) {
   coord_item item;
   bool stayed = !coord_tensor_device(tensor) && coord_device_home() >= 0 &&

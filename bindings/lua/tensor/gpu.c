@@ -1,4 +1,4 @@
-/* `coord.gpu`: this process's GPUs, and what has moved between them and others. */
+/* `coord.gpu`: this process's GPUs, and the statistics of their transfers. */
 #include "tensor.h"
 
 static int gpu_count(lua_State *L) {

@@ -97,7 +97,7 @@ static void push_element(lua_State *L, const coord_tensor *tensor, uint64_t plac
     push_number(L, value);
 }
 
-/* The place, from 0, of the element that the key at `index` names. */
+/* The offset, from 0, of the element that the key at `index` names. */
 static uint64_t check_place(lua_State *L, int index, const coord_tensor *tensor) {
   lua_Integer key = 0;
   lua_Integer count = (lua_Integer)coord_tensor_count(tensor);
@@ -115,7 +115,7 @@ static coord_dtype check_dtype(lua_State *L, int index) {
   const char *names[DTYPES + 1] = {NULL};
   for (int dtype = 0; dtype < DTYPES; dtype++)
     names[dtype] = coord_dtype_name((coord_dtype)dtype);
-  /* What NumPy and PyTorch call them is too far off for the spelling check. */
+  /* NumPy's and PyTorch's names for them differ too much for the spelling check to find. */
   static const char *const foreign[DTYPES] = {"boolean", "int8",   "uint8",   "int32",
                                               "int64",   "uint64", "float16", "bfloat16",
                                               "float32", "float64"};

@@ -4,7 +4,7 @@
 
 #include "binding.h"
 
-/* tensor_box.c: the userdata that owns a tensor, and what it weighs for the collector. */
+/* box.c: the userdata that owns a tensor. */
 
 /* Pushes a new zeroed tensor. */
 coord_tensor *tensor_push_new(lua_State *L, coord_device *device, coord_dtype dtype, size_t dims,
@@ -24,13 +24,13 @@ _Noreturn void tensor_refuse(lua_State *L, int index, const char *what, const ch
 /* The tensor at `index`; raises `invalid` for any other value. */
 coord_tensor *tensor_check(lua_State *L, int index, const char *what);
 
-/* The place in `names` of the string at `index`; raises `invalid` with the nearest name. */
+/* The index in `names` of the string at `index`; raises `invalid` with the nearest name. */
 int tensor_check_name(lua_State *L, int index, const char *what, const char *const *names);
 
-/* The device that the string at `index` names; NULL for the host. */
+/* The device that the string at `index` names; NULL for the CPU. */
 coord_device *tensor_check_device(lua_State *L, int index);
 
-/* tensor_gpu.c */
+/* gpu.c */
 
 /* Pushes the table `coord.gpu`. */
 void tensor_push_gpu(lua_State *L);

@@ -9,7 +9,8 @@
 ---@field metas table<string, table> the metatables of objects, by kind
 local engine = {}
 
----Becomes a coordinator, or with `join` an agent. In a host program's engine it is that.
+---Makes this state a coordinator, or with `join` an agent. An embedded state uses the application's
+---engine.
 ---@param options table the fields of coord_engine_options
 ---@return string address
 ---@return string token_file
@@ -25,7 +26,7 @@ function engine.share(ranks) end
 
 function engine.close() end
 
----Sees what this process has sent through, before it exits without closing.
+---Waits until what this process has sent is delivered, for a process that exits without `close`.
 function engine.linger() end
 
 ---Forks an agent under its guard.
@@ -42,7 +43,8 @@ function engine.now() end
 ---@return boolean
 function engine.stopping() end
 
----The same, as a step of the worker's. After true, the operation `stopping` has the answer.
+---Like `stopping`, but counts as one of the worker's steps. After it returns true, the operation
+---`stopping` says whether to stop at this step.
 ---@return boolean
 function engine.heed() end
 
@@ -51,7 +53,7 @@ function engine.heed() end
 ---@return string? name the one that `word` is a misspelling of
 function engine.nearest(word, names) end
 
----Raises unless the value can travel.
+---Raises unless the value can be sent.
 ---@param value any
 function engine.check_value(value) end
 
@@ -82,21 +84,22 @@ function engine.cancel(op) end
 ---@return boolean async its option
 function engine.start(call, steady, ...) end
 
----Sets what `operations` call when they cannot wait by themselves: with nil and their arguments, or
----with the operation that they have started and its option `async`.
+---Sets the scheduler's function, which `operations` call when they may not block. It gets nil and
+---their arguments, or the operation that they have started and its option `async`.
 ---@param scheduled fun(call: function, started: userdata?, ...): ...
 function engine.schedule_with(scheduled) end
 
----Says whether `operations` may wait by themselves.
+---Says whether `operations` may block, because no other task can run.
 ---@param alone boolean
 function engine.set_alone(alone) end
 
----What travels as these bytes, where a string would travel as a string.
+---Wraps a string so that it is sent as bytes.
 ---@param text string
 ---@return userdata
 function engine.as_bytes(text) end
 
----An entry of a received table, for sending by itself: as `as_bytes` gives it, if it came as bytes.
+---An entry of a received table, to be sent by itself. It is wrapped by `as_bytes` if it was
+---received as bytes.
 ---@param received table
 ---@param key any
 ---@param keep_nil? boolean an entry that came as nil is given as something that is sent as nil

@@ -1,6 +1,7 @@
 ---@meta coord.sim.world
--- The C module `coord.sim.world`, which only a simulated process has; and the simulator itself.
--- A host is the simulator's number for it, from 0. A fault says whether it found its target.
+-- The C module `coord.sim.world`, which only a simulated process has, and the simulator itself. A
+-- host is given by the simulator's number for it, from 0. A function that injects a fault returns
+-- whether it found its target.
 
 ---@class coord.World
 ---@field seed integer
@@ -44,10 +45,6 @@ function world.delay(seconds) end
 ---@return number from 0 to below 1
 function world.random() end
 
----Has memory made ready for processes that are about to start. It changes nothing but speed.
----@param count integer
-function world.foresee(count) end
-
 ---@return number progressed when a process last started, ended or completed a user's call
 ---@return number waiting the share of the workers' time in which they waited for others
 ---@return integer events
@@ -58,12 +55,13 @@ function world.count() end
 ---@return integer coordinator_bytes
 function world.traffic() end
 
----Whether anything is due but heartbeats, and coord's own sleeps that end within `horizon`.
+---Whether any event is scheduled, other than heartbeats and coord's own sleeps that end within
+---`horizon`.
 ---@param horizon number
 ---@return boolean
 function world.expectant(horizon) end
 
----@return string? words the bound that has been reached
+---@return string? message about the bound that has been reached
 function world.bound() end
 
 ---@param summary table
@@ -71,7 +69,7 @@ function world.sum_up(summary) end
 
 ---@class coord.Simulator
 ---@field run fun(settings: table, records: file*?, room: integer?): integer, table?, string?
----@field start fun(body: function, ...): integer?, string? calls it in a copy of this process
+---@field start fun(body: function, ...): integer?, string? calls it in a fork of this process
 ---@field await fun(): integer?, integer a pid and its signal, or nil and a stop signal
 ---@field temporary_folder fun(): string?, string?
 

@@ -1,5 +1,5 @@
 ---@meta coord.sys
--- The C module `coord.sys`. A failure returns nil and a message, as `io.open` does.
+-- The C module `coord.sys`. A failure returns nil, a message and the errno, as `io.open` does.
 
 ---@class coord.FileFacts
 ---@field kind "file"|"folder"|"other"
@@ -25,29 +25,32 @@
 ---@field is_locked fun(descriptor: integer): boolean by `lock_file`; asking takes no lock
 ---@field claim fun(name: string): integer?, string? holds a name on this host until it is closed
 ---@field bind fun(port: integer): integer?, string?
----@field connect fun(port: integer, host: string?): integer?, string? only begins to
+---@field connect fun(port: integer, host: string?): integer?, string? does not wait
 ---@field route fun(host: string): string?, string? the addresses of both ends
 ---@field interface fun(address: string): string? the one that has this address
 ---@field connected fun(descriptor: integer): boolean
 ---@field identity fun(): integer, integer, string the pid, the user and the host's name
 ---@field cpus fun(): integer those that this process may use
 ---@field time fun(): number the wall clock
----@field pause fun(seconds: number) holds up the whole process, for less than a second
+---@field pause fun(seconds: number) blocks the whole process, for less than a second
 ---@field page_size fun(): integer
 ---@field raise_file_limit fun(): integer
 ---@field signal_name fun(number: integer): string
 ---@field survive_writes fun() a closed pipe or a full file is an error from now on, not a signal
----@field catch_signals fun(of_terminal: boolean?): integer?, string? gives a byte for each signal
+---@field catch_signals fun(of_terminal: boolean?): integer?, string? a pipe with a byte per signal
 ---@field defer_stop fun() the parent's SIGTERM no longer ends the process
 ---@field spawn fun(input: string?, ...: string): integer?, integer|string its pid and output
 ---@field reap fun(pid: integer, if_ended: boolean?): integer?, string? its exit status
 ---@field kill fun(pid: integer, number: integer): boolean?, string?
 ---@field poll fun(descriptors: integer[], seconds: number): integer? the first that can be read
 ---@field terminal_size fun(): integer?, integer? the columns and rows of standard output
----@field take_keys fun(): string?, string? has keys come at once, unechoed; gives the modes before
+---@field take_keys fun(): string?, string? turns echo and line input off; returns the old modes
 ---@field release_keys fun(modes: string): boolean?, string?
 ---@field suspend fun() stops this process as Ctrl-Z does, until it is continued
 ---@field gpu_memory fun(): table<integer, integer>? bytes by pid; nil without NVML
+---@field fnmatch fun(glob: string, name: string): boolean a backslash is an ordinary character
+---@field wcwidth fun(code_point: integer): integer its cells on a terminal, or 1 if unknown
+---@field to_utf8 fun(bytes: string, encoding: string): string by iconv; drops invalid sequences
 ---@field on_hook fun(hook: fun(place: string, instructions: integer): any) its result is raised
 ---@field hook fun(thread: thread, instructions: integer) 0 removes it
 local sys = {}
@@ -64,8 +67,8 @@ function sys.open(path, mode, permissions) end
 ---Writes what fits without waiting.
 ---@param descriptor integer
 ---@param data string
----@param written? integer the bytes to pass over
----@param may_block? boolean the descriptor is shared with others, and is left as it is
+---@param written? integer the number of bytes to skip
+---@param may_block? boolean the descriptor is blocking, because other processes share it
 ---@return integer? written in all
 ---@return string? failure
 ---@return integer? written_before_failure

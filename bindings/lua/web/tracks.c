@@ -2,15 +2,15 @@
  * one worker's points of one metric. types/tracks.lua describes each function. */
 #include "binding.h"
 
-#include <float.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define TRACK "coord.track"
-enum { MOST_BINS = 4096, MOST_DIGITS = 19 }; /* that fit 64 bits */
+enum { MOST_BINS = 4096 };
 enum axis { STEP, TIME };
 
-/* One finite value, or after thinning several that followed each other. */
+/* One finite value or, after thinning, several consecutive ones. */
 struct point {
   double at[2]; /* by axis; the step may be NaN */
   double sum, least, most, count;
@@ -105,8 +105,8 @@ static int thin(lua_State *L) {
   return 0;
 }
 
-/* Reading a line as coord writes it. Each of these moves `*at` past what it reads. The text ends
- * with a newline, which none of them passes. */
+/* These parse a line in exactly the form that coord writes. Each moves `*at` past what it reads.
+ * The line ends with a newline, beyond which none of them reads. */
 
 static bool read_word(const char **at, const char *word) {
   const char *next = *at;
@@ -124,49 +124,26 @@ static bool read_text(const char **at, const char **text, size_t *size) {
   return **at == '"';
 }
 
-/* The double nearest to it. Its last bit stands for any remainder, so that it is rounded once. */
-static double quotient(uint64_t whole, uint64_t scale) {
-  if (!(whole >> DBL_MANT_DIG))
-    return (double)whole / (double)scale;
-  int shift = 63 + __builtin_clzll(whole) - __builtin_clzll(scale);
-  __extension__ unsigned __int128 wide = (unsigned __int128)whole << shift;
-  uint64_t part = (uint64_t)(wide / scale);
-  return ldexp((double)(part | ((uint64_t)wide != part * scale)), -shift);
-}
-
-/* A short number is the quotient of two integers, and strtod would take five times as long. */
-static bool read_number(const char **at, double *number) {
-  const char *start = *at;
-  bool negative = read_word(at, "-");
-  uint64_t whole = 0;
-  uint64_t scale = 1;
-  int digits = 0;
-  const char *next = *at;
-  for (; *next >= '0' && *next <= '9'; next++, digits++)
-    whole = whole * 10 + (uint64_t)(*next - '0');
-  if (*next == '.')
-    for (next++; *next >= '0' && *next <= '9'; next++, digits++, scale *= 10)
-      whole = whole * 10 + (uint64_t)(*next - '0');
-  *at = next;
-  if (digits > MOST_DIGITS || (digits && *next == 'e'))
-    *number = strtod(start, (char **)at);
-  else
-    *number = (negative ? -1 : 1) * quotient(whole, scale);
-  return digits > 0;
+static bool read_number(const char **at, locale_t locale, double *number) {
+  const char *digit = *at + (**at == '-'); /* strtod would also skip a newline, or take "inf" */
+  if (*digit < '0' || *digit > '9')
+    return false;
+  *number = strtod_l(*at, (char **)at, locale);
+  return true;
 }
 
 /* Adds a line's point to the tracks at index 2, unless the line is in any way unusual. */
-static bool scan_line(lua_State *L, const char *at) {
+static bool scan_line(lua_State *L, const char *at, locale_t locale) {
   const char *names[2];
   size_t sizes[2];
   double step = NAN;
   double time = 0;
   double value = 0;
   if (!read_word(&at, "{\"format\":1,\"name\":\"") || !read_text(&at, &names[0], &sizes[0]) ||
-      !read_word(&at, "\"") || (read_word(&at, ",\"step\":") && !read_number(&at, &step)) ||
-      !read_word(&at, ",\"time\":") || !read_number(&at, &time) || !read_word(&at, ",\"value\":") ||
-      !read_number(&at, &value) || !read_word(&at, ",\"worker\":\"") ||
-      !read_text(&at, &names[1], &sizes[1]) ||
+      !read_word(&at, "\"") || (read_word(&at, ",\"step\":") && !read_number(&at, locale, &step)) ||
+      !read_word(&at, ",\"time\":") || !read_number(&at, locale, &time) ||
+      !read_word(&at, ",\"value\":") || !read_number(&at, locale, &value) ||
+      !read_word(&at, ",\"worker\":\"") || !read_text(&at, &names[1], &sizes[1]) ||
       !(read_word(&at, "\"}\n") || read_word(&at, "\"}\r\n")))
     return false;
   lua_pushlstring(L, names[0], sizes[0]);
@@ -186,9 +163,11 @@ static int scan(lua_State *L) {
   luaL_argcheck(L, skipped <= size, 4, "out of range");
   const char *at = text + skipped;
   luaL_checktype(L, 2, LUA_TTABLE);
+  /* The application's locale may have a decimal comma. "C" is static, and need not be freed. */
+  locale_t locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
   for (const char *end; (end = memchr(at, '\n', size - (size_t)(at - text))); at = end + 1) {
     lua_settop(L, 3);
-    if (!scan_line(L, at)) {
+    if (!scan_line(L, at, locale)) {
       lua_pushvalue(L, 3);
       lua_pushlstring(L, at, (size_t)(end - at));
       lua_call(L, 1, 0);
@@ -202,7 +181,7 @@ static enum axis axis_at(lua_State *L, int index) {
   return luaL_checkoption(L, index, NULL, (const char *const[]){"step", "time", NULL});
 }
 
-/* One of the list at index 1, which keeps it alive; NULL past the last. */
+/* Item `i` of the list at index 1, which keeps it alive. NULL past the end. */
 static const struct track *track_in_list(lua_State *L, lua_Integer i) {
   const struct track *track = lua_geti(L, 1, i) == LUA_TNIL ? NULL : luaL_checkudata(L, -1, TRACK);
   lua_pop(L, 1);

@@ -76,24 +76,12 @@ local function sum_up(run)
   return summary
 end
 
----How many workers start at once.
----@param made coord.Plan
----@return integer
-local function first_workers(made)
-  local count = 0
-  for _, spec in pairs(made.groups) do
-    count = count + ((spec.after[1] or spec.external) and 0 or spec.count)
-  end
-  return count
-end
-
 ---@param settings coord.SimSettings
 ---@return integer status
 local function simulate(settings)
   plan.adapt_group = stand_in
   local made = plan.load(settings.file, settings.args)
   fit.check(made, table.unpack(settings.hosts))
-  world.foresee(#settings.hosts + first_workers(made))
   collectgarbage("incremental", 400) -- its memory is little beside that of the workers
   local began
   local home = {}
