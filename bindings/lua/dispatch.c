@@ -1,6 +1,6 @@
 /* The dispatcher: one function starts every operation, as the engine's table describes it, and one
- * returns its results. The scheduler, `coord.tasks`, does the waiting. As a fast path, a task that
- * is the only runnable one blocks here, until its operation completes or any other event
+ * returns its results. The scheduler, `coord.runtime.tasks`, does the waiting. As a fast path, a
+ * task that is the only runnable one blocks here, until its operation completes or any other event
  * arrives. */
 #include "attachment.h"
 

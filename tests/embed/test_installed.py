@@ -120,6 +120,26 @@ def test_the_command_is_a_host_of_the_public_api(prefix, tmp_path):
     assert "became" in call(*words, cwd=tmp_path, LD_LIBRARY_PATH=prefix / LIBDIR)
 
 
+def test_an_applications_modules_reach_every_state_that_its_command_makes(prefix, tmp_path):
+    (tmp_path / "own.c").write_text("""
+        #include <coord/lua.h>
+        static int open_own(struct lua_State *L) { return 0; }
+        static const coord_lua_module modules[] = {{"own", open_own}, {0}};
+        int main(int argc, char **argv) { return coord_lua_main(argc, argv, modules); }
+    """)
+    (tmp_path / "script.lua").write_text("""
+        local own = require "own"
+        return require("coord").experiment {
+          groups = { w = { count = 3, per_process = 2, run = function() print(own) end } },
+        }
+    """)
+    flags = pkg_config(prefix, "--cflags", "--libs", "coord-lua")
+    call("cc", *SANITIZE, tmp_path / "own.c", "-o", tmp_path / "own", *flags)
+    for command in "run", "sim":
+        words = [tmp_path / "own", command, "script.lua"]
+        assert call(*words, cwd=tmp_path, LD_LIBRARY_PATH=prefix / LIBDIR).count("] true") == 3
+
+
 def test_a_static_host_links_with_pkg_config_and_finds_coord_on_the_path(prefix, tmp_path):
     flags = pkg_config(prefix, "--static", "--cflags", "--libs", "coord-lua")
     flags = [re.sub(r"^-l(coord.*)", r"-l:lib\1.a", flag) for flag in flags]

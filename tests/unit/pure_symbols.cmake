@@ -2,7 +2,7 @@
 # arithmetic. A socket, a clock, a thread or a random number would have to be added here.
 cmake_minimum_required(VERSION 3.22)
 set(allowed
-    "^(malloc|calloc|realloc|free|qsort|v?snprintf|__v?snprintf_chk)$"
+    "^(malloc|calloc|realloc|free|qsort|fnmatch|v?snprintf|__v?snprintf_chk)$"
     "^(__)?(mem(cpy|move|set|cmp|chr)|bcmp|str(len|nlen|cmp|ncmp|chr|cspn))(_chk)?$"
     "^(exp|pow|sqrt|floor|fmax|fmin|tanh|trunc|ldexp)f?$"
     "^mpack_"

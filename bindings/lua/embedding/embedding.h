@@ -39,7 +39,7 @@ void embedding_set_turn(struct embedding *embedding, bool (*turn)(void *embeddin
 /* Undoes embedding_new, so that the state and the engine can each be used again. */
 void embedding_undo(struct embedding *embedding);
 
-/* Pushes a function of the module `coord.hosted`. */
+/* Pushes a function of the module `coord.coordinator.embedded`. */
 void embedding_push_function(lua_State *L, const char *name);
 
 /* The status whose name is `code`, or INVALID for any other text. */

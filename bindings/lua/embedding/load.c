@@ -81,7 +81,7 @@ static void set_flag(lua_State *L, const char *field, bool flag) {
   lua_setfield(L, -2, field);
 }
 
-/* A coord.Loading, as `coord.hosted` describes it. */
+/* A coord.Loading, as `coord.coordinator.embedded` describes it. */
 static void push_loading(lua_State *L, const struct loading *loading) {
   const coord_lua_options *options = loading->options;
   bool empty = !loading->path && !options->source;

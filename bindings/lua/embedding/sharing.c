@@ -1,5 +1,6 @@
-/* Lua workers that share a process. Each has a state of its own, which runs `coord.sharing`. The
- * process's first state only owns those states, and closes any that remain when it is closed. */
+/* Lua workers that share a process. Each has a state of its own, which runs `coord.worker.sharing`.
+ * The process's first state only owns those states, and closes any that remain when it is closed.
+ */
 #include "attachment.h"
 #include "sim/sim.h"
 

@@ -2,31 +2,9 @@
 
 #include "base/limits.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
-
-bool glob_matches(const char *pattern, size_t size, const char *text) {
-  size_t at = 0;
-  size_t after_star = 0;
-  const char *retry = NULL;
-  while (*text) {
-    if (at < size && pattern[at] == '*') {
-      after_star = ++at;
-      retry = text;
-    } else if (at < size && (pattern[at] == '?' || pattern[at] == *text)) {
-      at++;
-      text++;
-    } else if (retry) {
-      at = after_star;
-      text = ++retry;
-    } else {
-      return false;
-    }
-  }
-  while (at < size && pattern[at] == '*')
-    at++;
-  return at == size;
-}
 
 coord_status workers_add(struct workers *workers, struct worker *worker) {
   TRY(ARRAY_RESERVE(workers->at, workers->capacity, workers->count + 1));
@@ -42,10 +20,10 @@ static coord_status choose(struct hub *hub, struct workers *workers, struct work
 }
 
 static coord_status choose_group(struct hub *hub, struct workers *workers,
-                                 const struct group *group, const coord_item *glob) {
+                                 const struct group *group, const char *glob) {
   for (uint32_t rank = 0; rank < group->size; rank++) {
     struct worker *worker = group->workers.at[rank];
-    if (!glob || glob_matches(glob->data, glob->size, worker->name))
+    if (!glob || fnmatch(glob, worker->name, 0) == 0)
       TRY(choose(hub, workers, worker));
   }
   return COORD_OK;
@@ -69,6 +47,26 @@ static coord_status unknown(struct hub *hub, const char *name, size_t size) {
               name, at ? groups : "none");
 }
 
+/* Only `*` and `?` are special in a selector, so fnmatch's other special characters are escaped. */
+static coord_status choose_matching(struct hub *hub, struct workers *workers,
+                                    const coord_item *name) {
+  char glob[2 * MAX_NAME + 1];
+  size_t size = 0;
+  for (const char *at = name->data; at < name->data + name->size; at++) {
+    if (!*at)
+      return COORD_OK; /* no name has a zero byte */
+    if (*at == '[' || *at == '\\')
+      glob[size++] = '\\';
+    glob[size++] = *at;
+  }
+  glob[size] = '\0';
+  bool ranks = strchr(glob, '/') != NULL;
+  TABLE_EACH (struct group, group, &hub->roster->groups, entry)
+    if (ranks || fnmatch(glob, group->name, 0) == 0)
+      TRY(choose_group(hub, workers, group, ranks ? glob : NULL));
+  return COORD_OK;
+}
+
 static coord_status choose_named(struct hub *hub, struct workers *workers, const coord_item *name) {
   if (name->type != COORD_TYPE_STRING || name->size > MAX_NAME)
     return FAIL(COORD_INVALID, "a selector is a name, a glob or a list of those, not %s",
@@ -81,11 +79,7 @@ static coord_status choose_named(struct hub *hub, struct workers *workers, const
     return choose(hub, workers, worker);
   if (!memchr(name->data, '*', name->size) && !memchr(name->data, '?', name->size))
     return unknown(hub, name->data, name->size);
-  bool ranks = memchr(name->data, '/', name->size) != NULL;
-  TABLE_EACH (struct group, group, &hub->roster->groups, entry)
-    if (ranks || glob_matches(name->data, name->size, group->name))
-      TRY(choose_group(hub, workers, group, ranks ? name : NULL));
-  return COORD_OK;
+  return choose_matching(hub, workers, name);
 }
 
 coord_status selector_resolve(struct hub *hub, const coord_value *selector,

@@ -12,8 +12,6 @@ coord_status selector_resolve(struct hub *hub, const coord_value *selector,
 /* The worker of that name, or the only one of the group of that name. */
 coord_status selector_one(struct hub *hub, const char *name, size_t size, struct worker **worker);
 
-bool glob_matches(const char *pattern, size_t size, const char *text);
-
 coord_status workers_add(struct workers *workers, struct worker *worker);
 
 /* Writes a list of their names. */

@@ -1,32 +1,8 @@
 -- Text for a terminal: measured in cells, set in columns, and with nothing in it that a terminal
 -- would obey.
+local sys = require "coord.sys"
+
 local columns = {}
-
--- Ranges of code points that take no cell, and that take two.
-local NARROW = { { 0x300, 0x36f }, { 0x200b, 0x200f }, { 0xfe00, 0xfe0f } }
-local WIDE = {
-  { 0x1100, 0x115f },
-  { 0x2e80, 0xa4cf },
-  { 0xac00, 0xd7a3 },
-  { 0xf900, 0xfaff },
-  { 0xfe30, 0xfe6f },
-  { 0xff00, 0xff60 },
-  { 0x1f300, 0x1faff },
-  { 0x20000, 0x3fffd },
-}
-
----@param code integer
----@return integer
-local function cells_of(code)
-  for cells, ranges in pairs(code >= 0x300 and { [0] = NARROW, [2] = WIDE } or {}) do
-    for _, range in ipairs(ranges) do
-      if code >= range[1] and code <= range[2] then
-        return cells
-      end
-    end
-  end
-  return 1
-end
 
 ---Drops colours and the like, and puts `?` for other controls and for bytes that are not UTF-8.
 ---@param text string
@@ -63,7 +39,7 @@ function columns.width(text)
   end
   local width = 0
   for _, code in utf8.codes(text) do
-    width = width + cells_of(code)
+    width = width + sys.wcwidth(code)
   end
   return width
 end
@@ -77,7 +53,7 @@ function columns.cut(text, width, skipped)
   local used, first = 0, nil
   for at, code in utf8.codes(text) do
     first = first or used >= (skipped or 0) and at or nil
-    used = used + cells_of(code)
+    used = used + sys.wcwidth(code)
     if used > (skipped or 0) + width then
       return text:sub(first or at, at - 1)
     end

@@ -15,6 +15,16 @@ function files.read(path)
   return content, failure and ("%s: %s"):format(path, failure)
 end
 
+---Turns the bytes of a text file, however an editor or a spreadsheet has saved it, into UTF-8 whose
+---lines end with "\n". A byte-order mark and DOS's end-of-file character are removed.
+---@param bytes string
+---@return string
+function files.decode(bytes)
+  local mark = bytes:sub(1, 2)
+  local text = (mark == "\xff\xfe" or mark == "\xfe\xff") and sys.to_utf8(bytes, "UTF-16") or bytes
+  return (text:gsub("^\u{feff}", ""):gsub("\x1a$", ""):gsub("\r+\n", "\n"):gsub("\r", "\n"))
+end
+
 ---The first bytes of a plain file; none if there is no such file.
 ---@param path string
 ---@param size integer

@@ -1,4 +1,6 @@
 -- Workers' names, sizes and times as people read them.
+local sys = require "coord.sys"
+
 local names = {}
 
 local LISTED_IN_FULL, MOST_RANGES = 4, 12
@@ -85,11 +87,8 @@ end
 ---@param name string
 ---@return boolean
 function names.selects(selector, name)
-  local wild = { ["*"] = ".*", ["?"] = "." }
-  local pattern = selector:gsub("%p", function(mark)
-    return wild[mark] or ("%" .. mark)
-  end)
-  return (selector:find("/") and name or name:match("^[^/]*")):find("^" .. pattern .. "$") ~= nil
+  local glob = selector:gsub("%[", "[[]") -- only `*` and `?` are special in a selector
+  return sys.fnmatch(glob, selector:find("/") and name or name:match("^[^/]*"))
 end
 
 return names

@@ -26,23 +26,6 @@ function shipping.stays_inside(path)
     and not ("/" .. path .. "/"):find("/../", 1, true)
 end
 
----@param part string of a glob, between two slashes
----@return string
-local function pattern_of(part)
-  local pieces, at = {}, 1
-  while at <= #part do
-    local negated, set, after = part:match("^%[([!^]?)([^%]]+)%]()", at)
-    local mark = part:sub(at, at)
-    pieces[#pieces + 1] = set
-        and ("[%s%s]"):format(negated ~= "" and "^" or "", (set:gsub("[%%^]", "%%%0")))
-      or mark == "*" and ".*"
-      or mark == "?" and "[^\x80-\xbf][\x80-\xbf]*"
-      or mark:gsub("%p", "%%%0")
-    at = after or at + 1
-  end
-  return "^" .. table.concat(pieces) .. "$"
-end
-
 ---@param folder string
 ---@return string[]
 local function names_in(folder)
@@ -66,9 +49,9 @@ local function match(root, path, parts, at, found)
   elseif not part:find("[*?[]") or sys.stat(root .. "/" .. path .. part) then
     return match(root, path .. part .. "/", parts, at + 1, found)
   end
-  local pattern, folder = pattern_of(part), sys.realpath(root .. "/" .. path)
+  local folder = sys.realpath(root .. "/" .. path)
   for _, name in ipairs(folder and names_in(folder) or {}) do
-    local shown = name:find(pattern) and (part:find("^%.") or not name:find("^%."))
+    local shown = sys.fnmatch(part, name) and (part:find("^%.") or not name:find("^%."))
     if shown and part ~= "**" then
       match(root, path .. name .. "/", parts, at + 1, found)
     elseif shown and sys.realpath(folder .. "/" .. name) == folder .. "/" .. name then -- no link

@@ -1,5 +1,6 @@
 -- Evaluating a script from its source, the same way on the coordinator and in every Lua worker.
 local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
 local ops = require "coord.runtime.ops"
 
 local script = {}
@@ -26,17 +27,6 @@ script.declared = {}
 ---@type table<table, true>
 script.experiments = setmetatable({}, { __mode = "k" })
 
----The text of a file as editors save it: with no byte-order mark, and a `#!` line left blank.
----@param source string
----@return string
-function script.plain(source)
-  if source:find("^\xff\xfe") or source:find("^\xfe\xff") then
-    source = require("coord.script.editors").from_utf16(source)
-  end
-  source = source:sub(-1) == "\x1a" and source:sub(1, -2) or source -- DOS's end of file
-  return (source:gsub("^\xef\xbb\xbf", ""):gsub("^#[^\r\n]*", ""))
-end
-
 ---Lua shows the last 59 bytes of a chunk's name; a path that is longer is cut at a folder.
 ---@param path string
 ---@return string
@@ -48,13 +38,13 @@ end
 ---@param file coord.Source | coord.Bundle
 ---@return function
 function script.compile(file)
-  local text = script.plain(file.source)
+  local text = files.decode(file.source):gsub("^#[^\n]*", "") -- a `#!` line
   local chunk, problem = load(text, "@" .. script.short_path(file.path), "t")
   if not chunk and file.source:find("^\27Lua") then
     problem = file.path .. ": this is compiled Lua, and coord takes source"
   end
   return chunk
-    or error(require("coord.script.editors").name_lookalike(problem --[[@as string]], text), 0)
+    or error(require("coord.script.lookalikes").explain(problem --[[@as string]], text), 0)
 end
 
 local BOOLEANS = {

@@ -59,7 +59,7 @@ end
 ---@param path string[]
 ---@return integer?
 local function line_of(source, path)
-  local text, found = script.plain(source):gsub("\r\n?", "\n"):gsub("%-%-[^\n]*", ""), nil
+  local text, found = files.decode(source):gsub("%-%-[^\n]*", ""), nil
   for _, key in ipairs(path) do
     local pattern = "%f[%w_]" .. key:gsub("%p", "%%%0") .. "[\"']?%]?%s*=[^=]"
     found = not tonumber(key) and (text:find(pattern, found or 1) or text:find(pattern)) or found

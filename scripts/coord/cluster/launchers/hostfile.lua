@@ -2,7 +2,6 @@
 local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
 local host = require "coord.agent.host"
-local script = require "coord.script"
 local sys = require "coord.sys"
 
 local hostfile = {}
@@ -55,7 +54,7 @@ function hostfile.read(path)
   end
   local targets, by_name, number = {}, {}, 0
   for line in
-    (script.plain(text --[[@as string]]):gsub("\r\n?", "\n") .. "\n"):gmatch("(.-)\n")
+    (files.decode(text --[[@as string]]) .. "\n"):gmatch("(.-)\n")
   do
     number, line = number + 1, line:gsub("#.*", ""):gsub("\u{a0}", " ")
     if line:find("%S") then
