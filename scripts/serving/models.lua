@@ -132,7 +132,7 @@ for name, fields in pairs {
   small_cnn = { segments = 6, shape = { 3, 32, 32 } },
   small_transformer = { segments = 4, dtype = "i64", lengths = LENGTHS },
 } do
-  fields.build = "coord._cuts:" .. name
+  fields.build = "coord._models:" .. name
   models.define(name, fields)
 end
 

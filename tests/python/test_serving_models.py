@@ -164,7 +164,7 @@ def test_a_model_run_in_pieces_gives_the_output_of_the_whole(py):
 
         for name, module, function, segments, draw in [
             ("own", "own_model", "layers", 3, lambda: torch.randn(2, 5)),
-            ("small_transformer", "coord._cuts", None, 4, lambda: torch.randint(1000, (2, 8))),
+            ("small_transformer", "coord._models", None, 4, lambda: torch.randint(1000, (2, 8))),
         ]:
             torch.manual_seed(0)
             layers = getattr(importlib.import_module(module), function or name)()

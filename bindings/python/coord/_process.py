@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from ._session import Origin
-    from ._sharing import Sharing
+    from ._shared_process import Sharing
 
     T = TypeVar("T")
 
@@ -55,9 +55,9 @@ class Process:
         if self.is_worker:
             self.report_failures()
         if self.is_worker and "," in os.environ.get("COORD_RANKS", ""):
-            from . import _sharing
+            from . import _shared_process
 
-            self.sharing = _sharing.Sharing()
+            self.sharing = _shared_process.Sharing()
             atexit.register(lambda: self.sharing.exit(self.sessions) if self.sharing else None)
         os.register_at_fork(after_in_child=self.after_fork)
         atexit.register(self.check_unobserved)

@@ -31,7 +31,7 @@ local DRAINS_WITHIN = 1
 -- in one of the folders that follow the program.
 local SHELL = 'exec "${COORD_ACTOR_PYTHON:-$(command -v "$0" || echo python3)}" -P -c "$@"'
 local PROGRAM = "import sys; own = sys.path[:]; sys.path += sys.argv[1:]; "
-  .. "import coord._acting as acting; acting.main(own)"
+  .. "import coord._actor_server as server; server.main(own)"
 
 ---How a client's actors are to run.
 ---@class coord.Python
