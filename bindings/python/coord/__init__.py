@@ -37,41 +37,42 @@ from ._future import Future
 from ._managed import Managed
 from ._objects import Barrier, Buffer, Counters, Flags, Gossip, Object, Queue, Store, Team, Watch
 from ._params import Params
-from ._run import Run, Worker
+from ._run import Run
 from ._tensors import tensor
 from ._values import Record
+from ._worker import Worker
 
 __version__ = version = _core.version
 
-_ambient = Client()
+_default = Client()
 
-barrier = _ambient.barrier
-flags = _ambient.flags
-counters = _ambient.counters
-buffer = _ambient.buffer
-queue = _ambient.queue
-gossip = _ambient.gossip
-team = _ambient.team
-params = _ambient.params
-store = _ambient.store
-run = _ambient.run
+barrier = _default.barrier
+flags = _default.flags
+counters = _default.counters
+buffer = _default.buffer
+queue = _default.queue
+gossip = _default.gossip
+team = _default.team
+params = _default.params
+store = _default.store
+run = _default.run
 
-handle = _ambient.handle
-serve = _ambient.serve
-call = _ambient.call
-call_all = _ambient.call_all
+handle = _default.handle
+serve = _default.serve
+call = _default.call
+call_all = _default.call_all
 
-spawn = _ambient.spawn
-stage = _ambient.stage
-future = _ambient.future
-wait = _ambient.wait
-sleep = _ambient.sleep
+spawn = _default.spawn
+stage = _default.stage
+future = _default.future
+wait = _default.wait
+sleep = _default.sleep
 
-self = _ambient.self
-metric = _ambient.metric
-result = _ambient.result
-ready = _ambient.ready
-stopping = _ambient.stopping
+self = _default.self
+metric = _default.metric
+result = _default.result
+ready = _default.ready
+stopping = _default.stopping
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

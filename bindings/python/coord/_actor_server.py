@@ -18,7 +18,7 @@ from ._actors import (
     SET,
     Method,
     RemoteClass,
-    is_bulky,
+    is_large,
     options_named_by,
 )
 from ._core import Op
@@ -36,15 +36,15 @@ if TYPE_CHECKING:
     from ._session import Session
 
 ACCEPT = TABLE["rpc.accept"].index
-# Not the inbox of `coord.handle`, so that no call begins while a method waits in coord.
+# A separate inbox from that of `coord.handle`, so that no call begins while a method waits.
 INBOX = 2
 DRAIN = ":drain"
 FORWARDED = {f"__{name}__" for name in "call contains delitem getitem iter len setitem".split()}
 FUNCTIONS = BuiltinFunctionType, FunctionType, MethodType
 
 
-def settle_in(session: Session, own_path: list[str]) -> None:
-    """Moves into the copy of the client's project."""
+def enter_project(session: Session, own_path: list[str]) -> None:
+    """Changes directory and `sys.path` to the copy of the client's project."""
     config = session.profile["config"]
     python = config["python"]
     if python["version"] != list(sys.version_info[:2]):
@@ -79,8 +79,9 @@ def methods_of(kind: type) -> Methods:
     )
 
 
-def mend_super(kind: type) -> None:
-    """`super(Name, self)` needs the name to mean the class itself."""
+def fix_super(kind: type) -> None:
+    """Rebinds the class's name from its `RemoteClass` to the class, as `super(Name, self)`
+    needs."""
     for each in kind.__mro__:
         for function in vars(each).values():
             code = getattr(function, "__code__", None)
@@ -93,14 +94,14 @@ def mend_super(kind: type) -> None:
                 function.__closure__[code.co_freevars.index(name)].cell_contents = each
 
 
-class Stage:
+class ActorServer:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.instance: Any = None
-        self.made = False
+        self.constructed = False
         self.loop: Any = None
         self.sending: Future[None] | None = None
-        self.owing = self.ending = False
+        self.reply_pending = self.ending = False
 
     def perform(self, name: str, args: Any) -> Any:
         if name == GET:
@@ -114,19 +115,19 @@ class Stage:
             return self.drain()
         assert name == NEW
         kind, args, keywords = args
-        mend_super(kind)
+        fix_super(kind)
         self.instance = kind(*args, **keywords)
-        self.made = True
+        self.constructed = True
         return kind.__name__, methods_of(type(self.instance))
 
     def drain(self) -> None:
-        """Its last handle has gone. The pool stops it once its asynchronous writes have ended."""
+        """Called when the last handle has gone. The pool stops the actor once this has returned."""
         try:
             self.session.drain()
         except Error as problem:
             self.session.report("unwritten", str(problem))
 
-    def finish(self, coroutine: Any) -> Any:
+    def run_coroutine(self, coroutine: Any) -> Any:
         import asyncio
 
         self.loop = self.loop or asyncio.new_event_loop()
@@ -143,38 +144,40 @@ class Stage:
         else:
             value = getattr(self.instance, name)(*args, **keywords)
         if type(value) not in SCALARS and hasattr(type(value), "__await__"):
-            value = value.wait() if isinstance(value, Future) else self.finish(value)
+            value = value.wait() if isinstance(value, Future) else self.run_coroutine(value)
         reply = value if type(value) in SCALARS else _packing.pack(session, value)
         try:
             call(REPLY, None, (ticket, reply), {}, True)
         except Invalid:  # an integer that is too large, or half of a surrogate pair
             call(REPLY, None, (ticket, _packing.pack(session, value)), {}, True)
-        self.owing = self.owing or is_bulky(reply)
+        self.reply_pending = self.reply_pending or is_large(reply)
 
     def keep_sending(self) -> None:
-        """Has a thread move the links during the next method, if a long reply has yet to leave."""
-        self.owing = not self.session.link.flushed()
-        if self.owing and not self.sending:
+        """Keeps the progress thread running during the next method if a large reply is still
+        unsent."""
+        self.reply_pending = not self.session.link.flushed()
+        if self.reply_pending and not self.sending:
             self.sending = Future(self.session)
-            self.session.pump.keep(self.sending)
-        elif self.sending and not self.owing:
+            self.session.progress.track(self.sending)
+        elif self.sending and not self.reply_pending:
             self.sending.resolve()
             self.sending = None
 
-    def refuse(self, ticket: int, problem: BaseException) -> None:
+    def fail_call(self, ticket: int, problem: BaseException) -> None:
         stopped = isinstance(problem, Stopped | KeyboardInterrupt) and self.session.link.stopping()
         if stopped or isinstance(problem, SystemExit):
             raise problem
-        if not self.made:
+        if not self.constructed:
             self.session.report_fault(problem)
         described = _packing.describe(self.session, problem)
         summary = described["message"].removeprefix(f"{self.session.name}: ")
         self.session.ask("rpc.fail", ticket, summary, {"described": described})
-        if not self.made:
+        if not self.constructed:
             sys.exit(1)
 
     def interrupt(self, *_: object) -> None:
-        """The pool's SIGINT ends a method that outlasts a stop, but cuts no tidying up short."""
+        """The pool sends SIGINT to end a method that outlasts a stop. It does not interrupt
+        clean-up."""
         handled = sys.exception()
         while handled and not isinstance(handled, Stopped):
             handled = handled.__context__
@@ -189,26 +192,26 @@ class Stage:
             accepted = call(ACCEPT, None, (INBOX,), {}, False)
             if type(accepted) is Op:
                 accepted = session.await_op(accepted, True, inline=True)
-            if self.owing:
+            if self.reply_pending:
                 self.keep_sending()
             try:
                 self.answer(accepted[0], accepted[2])
             except BaseException as problem:
-                self.refuse(accepted[0], problem)
+                self.fail_call(accepted[0], problem)
             del accepted
 
 
 def main(own_path: list[str]) -> None:
     process.is_actor = True
     session = process.current()
-    stage = Stage(session)
-    signal.signal(signal.SIGINT, stage.interrupt)
+    server = ActorServer(session)
+    signal.signal(signal.SIGINT, server.interrupt)
     try:
-        settle_in(session, own_path)
-        stage.serve()
+        enter_project(session, own_path)
+        server.serve()
     except (Error, KeyboardInterrupt):
-        stage.ending = True
+        server.ending = True
         if not session.link.stopping():
             raise
     finally:
-        stage.ending, stage.instance = True, None
+        server.ending, server.instance = True, None

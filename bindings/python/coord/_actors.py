@@ -1,4 +1,4 @@
-"""`@coord.remote`, and the handles on its actors. `_acting` is the actor's own process.
+"""`@coord.remote`, and the handles on its actors. `_actor_server` is the actor's side.
 
 A call is the method's name and its arguments. If those are all scalars they go as they are, and so
 does a scalar that is returned; anything else goes as the list that `_packing` makes of it. An
@@ -33,13 +33,13 @@ METHOD = "coord.act"
 NEW, GET, SET, DELETE = ":new", ":get", ":set", ":delete"
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 NEEDS, OPTIONS = ("cpus", "gpus", "memory"), ("wait", "timeout")
-# A message of this many bytes or elements may not leave in one go.
-BULKY = 1 << 13
-SAY_QUEUED_AFTER, FATE_WITHIN = 2.0, 5.0
+# A message with more bytes or elements than this may not be sent in a single write.
+LARGE_MESSAGE = 1 << 13
+QUEUED_NOTICE_AFTER, FATE_TIMEOUT = 2.0, 5.0
 
 
 class Method(tuple[str, ...]):
-    """Stands for an attribute that is a function, and so is to be called where it is."""
+    """Returned in place of an attribute that is a function, which must be called in the actor."""
 
 
 class Actor:
@@ -53,15 +53,15 @@ class Actor:
         "_coord_session",
         "_coord_name",
         "_coord_held",
-        "_coord_met",
+        "_coord_connected",
         "_coord_released",
         "__weakref__",
     )
     _coord_session: Session
     _coord_name: str
     _coord_held: bool
-    _coord_met: bool
-    """A call has made the link to its process, or is making it."""
+    _coord_connected: bool
+    """Whether a call has connected to the actor's process, or is connecting."""
     _coord_released: bool
     _coord_methods: Methods = ()
 
@@ -105,45 +105,51 @@ class Actor:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _adopt_from, (self._coord_session.origin, *lend(self))
+        return _adopt_from, (self._coord_session.origin, *_lend(self))
+
+    def _coord_reduce(self, origin: Origin) -> tuple[Any, ...]:
+        """How `_pickler` reduces a handle in a message that is sent within the run at `origin`."""
+        if origin != self._coord_session.origin:
+            return self.__reduce__()
+        return _adopt, _lend(self)
 
     def __del__(self) -> None:
         try:
-            _let_go(self)
+            _drop(self)
         except Exception:
             pass  # Python is ending, and the run learns of that
 
 
-_put = object.__setattr__
-_KINDS: dict[tuple[str, Methods], type[Actor]] = {}
+_set = object.__setattr__
+_HANDLE_CLASSES: dict[tuple[str, Methods], type[Actor]] = {}
 
 
-def _kind_of(title: str, methods: Methods) -> type[Actor]:
+def _handle_class(class_name: str, methods: Methods) -> type[Actor]:
     def stub(name: str, own: tuple[str, ...]) -> Callable[..., Any]:
         def method(self: Actor, /, *args: Any, **keywords: Any) -> Any:
             return _call(self, name, args, keywords, own)
 
-        method.__name__, method.__qualname__ = name, f"{title}.{name}"
+        method.__name__, method.__qualname__ = name, f"{class_name}.{name}"
         return method
 
-    if (title, methods) not in _KINDS:
+    if (class_name, methods) not in _HANDLE_CLASSES:
         fields = {"__slots__": (), "__module__": "coord", "_coord_methods": methods}
         stubs = {name: stub(name, own) for name, own in methods}
-        _KINDS[title, methods] = type(title, (Actor,), fields | stubs)
-    return _KINDS[title, methods]
+        _HANDLE_CLASSES[class_name, methods] = type(class_name, (Actor,), fields | stubs)
+    return _HANDLE_CLASSES[class_name, methods]
 
 
 def _new_handle(kind: type[Actor], session: Session, name: str) -> Actor:
     handle = object.__new__(kind)
-    _put(handle, "_coord_session", session)
-    _put(handle, "_coord_name", name)
-    _put(handle, "_coord_held", True)
-    _put(handle, "_coord_met", False)
-    _put(handle, "_coord_released", False)
+    _set(handle, "_coord_session", session)
+    _set(handle, "_coord_name", name)
+    _set(handle, "_coord_held", True)
+    _set(handle, "_coord_connected", False)
+    _set(handle, "_coord_released", False)
     return handle
 
 
-def _tell(session: Session, verb: str, name: str, loan: str | None = None) -> None:
+def _notify_pool(session: Session, verb: str, name: str, loan: str | None = None) -> None:
     """Tells the coordinator what has become of a handle, without waiting."""
     try:
         order = {"verb": verb, "actor": name, "loan": loan}
@@ -152,41 +158,46 @@ def _tell(session: Session, verb: str, name: str, loan: str | None = None) -> No
         pass  # this client has gone, and its handles with it
 
 
-def _let_go(handle: Actor) -> None:
+def _drop(handle: Actor) -> None:
     if handle._coord_held:
-        _put(handle, "_coord_held", False)
-        _tell(handle._coord_session, "drop", handle._coord_name)
+        _set(handle, "_coord_held", False)
+        _notify_pool(handle._coord_session, "drop", handle._coord_name)
 
 
-def lend(handle: Actor) -> tuple[str, str, str, Methods]:
-    """What another process makes a handle of. The actor lives on until it has."""
+def _lend(handle: Actor) -> tuple[str, str, str, Methods]:
+    """Returns what another process needs to make a handle. The pool counts the `loan` as a
+    reference until that process has claimed it."""
     loan = os.urandom(8).hex()
-    _tell(handle._coord_session, "lend", handle._coord_name, loan)
+    _notify_pool(handle._coord_session, "lend", handle._coord_name, loan)
     return handle._coord_name, loan, type(handle).__name__, handle._coord_methods
 
 
-def adopt(session: Session, name: str, loan: str, title: str, methods: Methods) -> Actor:
-    _tell(session, "claim", name, loan)
-    return _new_handle(_kind_of(title, methods), session, name)
+def _adopt(name: str, loan: str, class_name: str, methods: Methods) -> Actor:
+    session = process.current()
+    _notify_pool(session, "claim", name, loan)
+    return _new_handle(_handle_class(class_name, methods), session, name)
 
 
-def _adopt_from(origin: Origin, name: str, loan: str, title: str, methods: Methods) -> Actor:
+def _adopt_from(origin: Origin, name: str, loan: str, class_name: str, methods: Methods) -> Actor:
     session = process.guest_of(origin)
     session.ask_pool("claim", actor=name, loan=loan)
-    return _new_handle(_kind_of(title, methods), session, name)
+    return _new_handle(_handle_class(class_name, methods), session, name)
 
 
 def _session_of(handle: Actor) -> Session:
     """A forked child connects anew. Its copy of the handle keeps nothing alive."""
     if handle._coord_session.forked:
-        _put(handle, "_coord_held", False)
-        _put(handle, "_coord_met", False)
-        _put(handle, "_coord_session", process.guest_of(handle._coord_session.origin))
+        _set(handle, "_coord_held", False)
+        _set(handle, "_coord_connected", False)
+        _set(handle, "_coord_session", process.guest_of(handle._coord_session.origin))
     return handle._coord_session
 
 
-def _take(keywords: dict[str, Any], names: Collection[str], own: Collection[str]) -> dict[str, Any]:
-    """Takes coord's options out. One that the function has `own` needs an underscore after it."""
+def _pop_options(
+    keywords: dict[str, Any], names: Collection[str], own: Collection[str]
+) -> dict[str, Any]:
+    """Removes coord's options from `keywords`, and returns them. If the function has a parameter of
+    its `own` with an option's name, the option is spelled with a trailing underscore."""
     taken = {}
     for name in names:
         for word in name, name + "_":
@@ -195,21 +206,21 @@ def _take(keywords: dict[str, Any], names: Collection[str], own: Collection[str]
     return taken
 
 
-def is_bulky(message: Any) -> bool:
+def is_large(message: Any) -> bool:
     size = 0
     for part in message if type(message) in (list, tuple) else (message,):
         if type(part) in (bytes, str, Tensor):
             size += len(part)
         elif type(part) not in SCALARS:
             size += part.size if type(part.size) is int else part.numel()
-    return size > BULKY
+    return size > LARGE_MESSAGE
 
 
 def _call(
     handle: Actor, name: str, args: tuple[Any, ...], keywords: dict[str, Any], own: tuple[str, ...]
 ) -> Any:
     session, target = handle._coord_session, handle._coord_name
-    options = _take(keywords, OPTIONS, own) if keywords else keywords
+    options = _pop_options(keywords, OPTIONS, own) if keywords else keywords
     if session.forked:
         session = _session_of(handle)
     if target == session.name and options.get("wait", True):
@@ -232,10 +243,10 @@ def _call(
     if type(reply) is not Future:
         return _unwrap(session, reply)
     assert reply._op
-    answer = Answer(handle, reply._op, name)
-    if not handle._coord_met or (is_bulky(message) and not session.link.flushed()):
-        _put(handle, "_coord_met", True)
-        session.pump.keep(answer)  # it goes on leaving while the caller computes
+    answer = CallFuture(handle, reply._op, name)
+    if not handle._coord_connected or (is_large(message) and not session.link.flushed()):
+        _set(handle, "_coord_connected", True)
+        session.progress.track(answer)  # so that sending continues while the caller computes
     return answer
 
 
@@ -244,19 +255,19 @@ def _unwrap(session: Session, reply: Any) -> Any:
 
 
 def _fate(session: Session, target: str, waiting: bool) -> str | None:
-    """How an actor has ended, or why it is `waiting`."""
+    """Asks the pool how an actor has ended or, with `waiting`, why it has no slot yet."""
     order = {"verb": "fate", "actor": target, "waiting": waiting}
     try:
-        fate = session.ask("rpc.call", "main", "coord.pool", order, timeout=FATE_WITHIN)
+        fate = session.ask("rpc.call", "main", "coord.pool", order, timeout=FATE_TIMEOUT)
     except Error:
         return None
     return fate.decode(errors="backslashreplace") if isinstance(fate, bytes) else fate
 
 
 def _explain(problem: Error, session: Session, target: str, name: str) -> Error:
-    """Words the engine's error in terms of the actor."""
+    """Rewrites the engine's error in terms of the actor and its method."""
     if described := vars(problem).get("described"):
-        return _packing.revive(session, described)
+        return _packing.remote_error(session, described)
     if isinstance(problem, PeerLost | NotFound) and (fate := _fate(session, target, False)):
         return PeerLost(f"the actor {target} {fate}", worker=target)
     if isinstance(problem, PeerLost) and f"'{METHOD}'" in str(problem):
@@ -268,15 +279,17 @@ def _explain(problem: Error, session: Session, target: str, name: str) -> Error:
     return Timeout(f"timed out while waiting for {target} to {what}", missing=[target])
 
 
-class Answer(Future["Any"]):
+class CallFuture(Future["Any"]):
     """The future of a call. It keeps the actor alive until its result is taken; if it is dropped
     first, until the call has been answered."""
+
+    _session: Session
 
     def __init__(self, handle: Actor, op: Op, name: str) -> None:
         super().__init__(handle._coord_session, op)
         self._handle: Actor | None = handle
         self._name, self._target = name, handle._coord_name
-        self._ends_with_client = name == NEW  # as its actor would
+        self._cancel_on_close = name == NEW  # the actor would end with the client anyway
         if name != NEW:
             self._session.actor_calls[op] = name, self._target
 
@@ -284,15 +297,15 @@ class Answer(Future["Any"]):
         if self._observed or self._session.forked:
             self._session.actor_calls.pop(self._op, None)
         elif self._settled():
-            self._review()
+            self._report_unobserved()
         elif not sys.is_finalizing():
-            self._listen(self._review)
+            self._listen(self._report_unobserved)
 
     def _result(self) -> Any:
-        self._conclude()
+        self._take_outcome()
         return super()._result()
 
-    def _conclude(self) -> None:
+    def _take_outcome(self) -> None:
         with self._lock:
             if (op := self._op) and (handle := self._handle):
                 try:
@@ -301,7 +314,7 @@ class Answer(Future["Any"]):
                     problem.__context__ = None  # its frames would keep this future from being freed
                     self._outcome = None, problem.with_traceback(None)
                     if self._name == NEW:
-                        _let_go(handle)
+                        _drop(handle)
                 self._session.actor_calls.pop(op, None)
                 self._op, self._handle, self._withdraw = None, None, lambda: None
                 del handle
@@ -314,8 +327,8 @@ class Answer(Future["Any"]):
         value = _unwrap(self._session, reply)
         if self._name != NEW:
             return value
-        _put(handle, "__class__", _kind_of(*value))
-        _put(handle, "_coord_met", True)
+        _set(handle, "__class__", _handle_class(*value))
+        _set(handle, "_coord_connected", True)
         return handle
 
     def _failure(self) -> BaseException | None:
@@ -329,9 +342,10 @@ class Answer(Future["Any"]):
             return Remote(**described | {"original": None}) if described else problem
         return None
 
-    def _review(self) -> None:
-        """Shows the error of a call that nobody can wait for now. As that of a spawned function
-        does, it fails a launched worker at its end; unless that has ended the actor itself."""
+    def _report_unobserved(self) -> None:
+        """Prints the error of a call whose future was dropped. Like the error of a spawned
+        function, it fails a launched worker at its end, unless the worker had released the
+        actor."""
         if self._session.closed and self._op:
             return
         problem, released = self._failure(), self._handle and self._handle._coord_released
@@ -396,8 +410,8 @@ class RemoteClass:
                 '__main__":`'
             )
         own = _constructor_options(plain) if keywords else ()
-        needs = self._coord_needs | _take(keywords, NEEDS, own)
-        options = _take(keywords, OPTIONS, own)
+        needs = self._coord_needs | _pop_options(keywords, NEEDS, own)
+        options = _pop_options(keywords, OPTIONS, own)
         session, waits = process.current(), options.pop("wait", True)
         if not isinstance(waits, bool):
             raise Invalid(f"`wait` must be True or False, not {waits!r:.80}")
@@ -405,12 +419,12 @@ class RemoteClass:
         started = _start(session, plain.__name__, needs, message, options.get("timeout"))
         if waits:
             return _await_start(started)
-        started._listen(started._conclude)  # so that it goes ahead while the caller computes
+        started._listen(started._take_outcome)  # so that it goes ahead while the caller computes
         return started
 
 
 def options_named_by(function: Any) -> tuple[str, ...]:
-    """Those of its parameters that are named like an option of coord's."""
+    """The function's parameters that have the name of one of coord's options."""
     while hasattr(function, "__wrapped__"):
         function = function.__wrapped__
     code = getattr(function, "__code__", None)
@@ -419,17 +433,20 @@ def options_named_by(function: Any) -> tuple[str, ...]:
 
 
 def _constructor_options(plain: type) -> list[str]:
-    """A base's count too, since keywords are often passed up to it."""
+    """Includes the parameters of base classes, since keywords are often passed up to them."""
     return [name for each in plain.__mro__ for name in options_named_by(vars(each).get("__init__"))]
 
 
 def _start(
-    session: Session, title: str, needs: dict[str, Any], message: Any, timeout: float | None
-) -> Answer:
-    from ._project import describe_python
+    session: Session, class_name: str, needs: dict[str, Any], message: Any, timeout: float | None
+) -> CallFuture:
+    from ._project import Project
 
-    python = None if process.is_actor and session is process.default else describe_python(session)
-    order = {"class": title, "needs": needs, "python": python, "patient": timeout is not None}
+    python = None  # an actor that is started by an actor inherits its project
+    if not (process.is_actor and session is process.default):
+        session.project = session.project or Project()
+        python = session.project.describe_python(session.ask_pool)
+    order = {"class": class_name, "needs": needs, "python": python, "patient": timeout is not None}
     try:
         name = session.ask_pool("create", **order)
     except Error as problem:
@@ -438,22 +455,22 @@ def _start(
     try:
         op = session.begin("rpc.call", name, METHOD, message, timeout=timeout)
     except BaseException:
-        _let_go(handle)
+        _drop(handle)
         raise
-    return Answer(handle, op, NEW)
+    return CallFuture(handle, op, NEW)
 
 
-def _await_start(started: Answer) -> Any:
+def _await_start(started: CallFuture) -> Any:
     session, handle = started._session, started._handle
     assert handle
     try:
-        if not gather(session, [started], 1, SAY_QUEUED_AFTER):
+        if not gather(session, [started], 1, QUEUED_NOTICE_AFTER):
             if why := _fate(session, handle._coord_name, True):
                 print(f"coord: {handle._coord_name} waits for a slot: {why}", file=sys.stderr)
         return started.wait()
     except BaseException:
         started.cancel()
-        _let_go(handle)
+        _drop(handle)
         raise
 
 
@@ -479,5 +496,5 @@ def release(actor: Actor) -> None:
     """Ends an actor now, whoever else has a handle on it. Returns once its slot is free."""
     if not isinstance(actor, Actor):
         raise Invalid(f"coord.release takes a handle on an actor, not {actor!r:.80}")
-    _put(actor, "_coord_released", True)
+    _set(actor, "_coord_released", True)
     _session_of(actor).ask_pool("release", actor=actor._coord_name)

@@ -1,5 +1,8 @@
 # mypy: disable-error-code="empty-body"
-"""A client: everything that can be asked of a run. The module's functions are one's methods."""
+"""`Client`, which has every call that can be made to a run, and `connect`.
+
+The functions of the `coord` module are the methods of a default client.
+"""
 
 from __future__ import annotations
 
@@ -10,10 +13,11 @@ from . import _errors, _values
 from ._errors import Closed, Invalid, PeerLost, Timeout, check_callable
 from ._future import Future, gather
 from ._objects import Queue, Store, opened
-from ._process import process
-from ._run import Run, Worker
+from ._process import SessionRef, process
+from ._run import Run
+from ._session import this_thread
 from ._table import TABLE, operation
-from ._threads import context
+from ._worker import Worker
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,16 +26,16 @@ if TYPE_CHECKING:
 
     from ._objects import Barrier, Buffer, Counters, Flags, Gossip, Seconds, Selector, Team
     from ._params import Params
+    from ._project import Path
     from ._session import Session
     from ._values import Record
 
     P = ParamSpec("P")
     T = TypeVar("T")
-    Sorted = tuple[list[Future[T]], list[Future[T]]]
-    Path = str | os.PathLike[str]
+    DoneAndPending = tuple[list[Future[T]], list[Future[T]]]
 
 
-class Client:
+class Client(SessionRef):
     """One attachment to a run. Any thread may use it; a forked child connects anew, as a guest.
 
     Every call that asks the run takes `timeout`, in seconds, and `wait=False` for a future.
@@ -40,17 +44,9 @@ class Client:
     __module__ = "coord"
 
     def __init__(self, session: Session | None = None) -> None:
-        self._own = session
+        super().__init__(session)
         self.store = Store(self)
         self.run = Run(self)
-
-    @property
-    def _session(self) -> Session:
-        if not self._own:
-            return process.current()
-        if self._own.forked:
-            self._own = process.guest_of(self._own.origin)
-        return self._own
 
     def __enter__(self) -> Self:
         return self
@@ -145,9 +141,9 @@ class Client:
         more: bool = False,
         timeout: Seconds = None,
     ) -> Any:
-        """Returns what the worker's handler does. It runs at most once.
+        """Returns what the worker's handler returns. The handler runs at most once.
 
-        With `more` it may be held back, to travel with the calls that follow.
+        With `more` the call may be held back, to be sent in one batch with the calls that follow.
         """
 
     @operation("rpc.call_all", lambda session, entry, outcome: _values.replies(outcome[1]))
@@ -221,7 +217,7 @@ class Client:
         @overload
         def wait(
             self, futures: Iterable[Future[T]], *, count: int | None = None, timeout: Seconds = None
-        ) -> Sorted[T]: ...
+        ) -> DoneAndPending[T]: ...
         @overload
         def wait(
             self,
@@ -230,7 +226,7 @@ class Client:
             count: int | None = None,
             timeout: Seconds = None,
             wait: Literal[False],
-        ) -> Future[Sorted[T]]: ...
+        ) -> Future[DoneAndPending[T]]: ...
 
     def wait(
         self,
@@ -239,7 +235,7 @@ class Client:
         count: int | None = None,
         timeout: Seconds = None,
         wait: bool = True,
-    ) -> Sorted[T] | Future[Sorted[T]]:
+    ) -> DoneAndPending[T] | Future[DoneAndPending[T]]:
         """Waits until `count` of the futures are ready, or one. Returns the done and the rest."""
         given = [futures] if isinstance(futures, Future) else list(futures)
         for each in given:
@@ -357,7 +353,7 @@ def connect(
     A pool's guest has a `namespace` of its own for objects and keys, unless it names one to share.
     `files` are globs for what its actors need beside the source files.
     """
-    if process.module_being_loaded():  # the client's own code, which has come along
+    if process.module_being_loaded():  # an actor is importing its client's script
         return Client(process.current())
     project = None
     if files:
@@ -373,6 +369,6 @@ def connect(
         origin = address, paths[0] or None, paths[1] or None, namespace
         session = process.connect(origin, worker, timeout)
         if not process.is_worker:
-            context.session = session
+            this_thread.session = session
     session.project = project or session.project
     return Client(session)

@@ -20,7 +20,8 @@ PER_THREAD_STREAM = 2
 
 
 def _torch_if(question: str) -> Any:
-    """Another thread may be in the middle of importing it."""
+    """PyTorch, if it is loaded and `torch.cuda.<question>()` is true. It may be half imported by
+    another thread."""
     torch = sys.modules.get("torch")
     holds = getattr(getattr(torch, "cuda", None), question, None)
     return torch if holds and holds() else None
@@ -37,7 +38,7 @@ def device_name(device: object) -> str:
     return f"cuda:{torch.cuda.current_device()}" if torch else name
 
 
-class BesideCaptures:
+class RelaxedCapture:
     """Inside it, this thread may allocate and free while another captures a CUDA graph."""
 
     def __enter__(self) -> None:
@@ -50,7 +51,7 @@ class BesideCaptures:
 def make_room() -> bool:
     """Has PyTorch give back the memory that it has cached; says whether it had any GPU in use."""
     if torch := _torch_if("is_initialized"):
-        with BesideCaptures():
+        with RelaxedCapture():
             torch.cuda.empty_cache()
     return bool(torch)
 
@@ -60,7 +61,7 @@ def empty(torch: Any, gpu: int, layouts: Sequence[tuple[str, Sequence[int]]]) ->
     device = f"cuda:{gpu}"
     for last in False, True:
         try:
-            with BesideCaptures(), torch.inference_mode(False):  # they may be for another thread
+            with RelaxedCapture(), torch.inference_mode(False):  # another thread may use them
                 if torch.cuda.is_current_stream_capturing():
                     return None  # they would belong to the graph
                 return [
@@ -74,10 +75,10 @@ def empty(torch: Any, gpu: int, layouts: Sequence[tuple[str, Sequence[int]]]) ->
 
 
 def adopt(torch: Any, received: _core.Tensor) -> Any:
-    """A tensor over coord's own memory, for when the GPU has no room for a copy.
+    """A PyTorch tensor over coord's own memory, for when the GPU has no room for a copy.
 
-    PyTorch does not track the streams that use it. So DLPack is never told of the default stream,
-    which has coord wait for the whole GPU before it uses that memory again.
+    PyTorch does not track which streams use that memory. So the stream given to DLPack is never the
+    default one, which makes coord synchronize the whole GPU before it reuses the memory.
     """
     if torch.cuda.is_current_stream_capturing():
         return None
@@ -86,7 +87,7 @@ def adopt(torch: Any, received: _core.Tensor) -> Any:
 
 
 def allocate(gpu: int, layouts: list[tuple[str, tuple[int, ...]]]) -> Allocation | None:
-    """The engine asks this for the memory that it is about to copy another process's tensors to."""
+    """The engine calls this for memory into which it copies the tensors of another process."""
     torch = pytorch()
     tensors = empty(torch, gpu, layouts) if torch else None
     if tensors is None:
@@ -95,7 +96,7 @@ def allocate(gpu: int, layouts: list[tuple[str, tuple[int, ...]]]) -> Allocation
 
 
 def claim(allocation: Allocation, address: int) -> Any:
-    """One of those tensors, for the calling thread, which may be on another stream."""
+    """Returns one tensor of an allocation, made safe to use on the calling thread's stream."""
     tensor = allocation[0][address]
     stream = sys.modules["torch"].cuda.current_stream(tensor.device)
     if stream.cuda_stream != allocation[1]:

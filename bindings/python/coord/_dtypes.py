@@ -1,6 +1,6 @@
-"""The dtypes, under their names here and elsewhere."""
+"""The names of the dtypes in coord, NumPy, PyTorch and the buffer protocol."""
 
-# coord's names, in the order of its numbers for them, with NumPy's and PyTorch's.
+# coord's names, in the order of the engine's enum, each with its name in NumPy and PyTorch.
 DTYPES = {
     "bool": "bool",
     "i8": "int8",

@@ -1,4 +1,4 @@
-"""The errors that coord raises, and how any exception is told to another process."""
+"""The errors that coord raises, and how any exception is described to another process."""
 
 from __future__ import annotations
 
@@ -97,14 +97,14 @@ class Cancelled(Error, code="cancelled"):
     """The call's future was cancelled."""
 
 
-def revive(fields: dict[str, Any]) -> Error:
+def from_fields(fields: dict[str, Any]) -> Error:
     """The error that a map of `code`, `message` and details stands for."""
     details = {name: value for name, value in fields.items() if name != "code"}
     return BY_CODE.get(fields.get("code", ""), Error)(**details)
 
 
 def fault(error: BaseException) -> dict[str, Any]:
-    """An exception as the run's reports have it: a message, the user's frames, and details."""
+    """Describes an exception for the run's reports: its message, the user's frames, and details."""
     import traceback
 
     summary = traceback.TracebackException.from_exception(error)
@@ -142,7 +142,7 @@ def place(frame: FrameType | None) -> str | None:
 
 
 def hint(word: object, names: Iterable[str]) -> str:
-    """The nearest right name, or else the choices."""
+    """Suggests the closest valid name, or else lists the choices."""
     import difflib
 
     choices = list(names)

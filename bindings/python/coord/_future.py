@@ -1,11 +1,14 @@
-"""Futures: of operations, of threads, and by hand. They can be waited for, or awaited."""
+"""Futures, which stand for an operation, a spawned thread, or a result that is set by hand.
+
+A future can be waited for on any thread, or awaited in asyncio.
+"""
 
 from __future__ import annotations
 
 import _thread
 import sys
 
-from . import _errors, _threads
+from . import _errors
 from ._core import BY_CALL, BY_PROBE
 from ._errors import Cancelled, Error, Exists, Invalid, Stopped, Timeout
 from ._threads import context
@@ -13,12 +16,25 @@ from ._threads import context
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Sequence
-    from typing import Any, Generic, TypeVar
+    from typing import Any, Generic, Protocol, TypeVar
 
-    from ._core import Op
-    from ._session import Session
+    from ._core import Link, Op
 
     T = TypeVar("T")
+
+    class Waiter(Protocol):
+        """What futures and handlers need of the session that owns them. See `Session`."""
+
+        link: Link
+        progress: ProgressThread
+
+        def ask(self, name: str, *args: Any, **options: Any) -> Any: ...
+        def begin(self, name: str, *args: Any, steady: bool = False, **options: Any) -> Op: ...
+        def block(self, ops: tuple[Op, ...], waits: bool = True, inline: bool = False) -> None: ...
+        def serve_on(self, loop: Any) -> None: ...
+        def on_inbox(self, inbox: int) -> None: ...
+        def start_thread(self, name: str, body: Callable[[], object]) -> None: ...
+
 else:  # importing `typing` takes longer than all of coord
     T = None
 
@@ -27,22 +43,23 @@ else:  # importing `typing` takes longer than all of coord
             return cls
 
 
-# How long the pump's thread outlasts the last future that needs it.
-PUMP_LINGERS = 1.0
+# How long the progress thread stays after the last future that needed it.
+IDLE_SECONDS = 1.0
 
-cancels_due: dict[Any, int] = {}
-"""Tasks that have been given a result in place of a cancel, with their count of requests then."""
+deferred_cancels: dict[Any, int] = {}
+"""The asyncio tasks that got a result although they were cancelled, each with its `cancelling()`
+count at that time."""
 
 
 class Future(Generic[T]):
     """What a call with `wait=False`, `coord.spawn` or `coord.future` returns."""
 
     __module__ = "coord"
-    _ends_with_client = False
-    """Its client does not wait for it as it closes."""
+    _cancel_on_close = False
+    """If true, a client that closes cancels this future instead of waiting for it."""
 
     def __init__(
-        self, session: Session, op: Op | None = None, finish: Callable[[Any], T] | None = None
+        self, session: Waiter, op: Op | None = None, finish: Callable[[Any], T] | None = None
     ) -> None:
         self._session, self._op, self._finish = session, op, finish
         self._withdraw: Callable[[], None] | None = op.cancel if op else None
@@ -103,8 +120,8 @@ class Future(Generic[T]):
             return waiter
 
         if cancelled or not self._settled():
-            self._session.handlers.serve_on(loop)
-            self._session.pump.keep(self, _errors.place(sys._getframe(1)))
+            self._session.serve_on(loop)
+            self._session.progress.track(self, _errors.place(sys._getframe(1)))
             try:
                 if cancelled:
                     raise asyncio.CancelledError
@@ -112,7 +129,7 @@ class Future(Generic[T]):
             except asyncio.CancelledError:
                 if not self._withdraw_for_await():
                     raise
-                yield from settled()  # only its holder can tell whether that was in time
+                yield from settled()  # only the engine knows whether the cancel came in time
                 try:
                     self._result()
                 except Exception:
@@ -121,7 +138,8 @@ class Future(Generic[T]):
         return self._result()
 
     def send(self, _: None) -> Any:
-        """It is a coroutine too, so that it learns of a task that is cancelled before it starts."""
+        """A future is also a coroutine, so that it sees the cancellation of an asyncio task that
+        has not started yet."""
         return self._step(None)
 
     def throw(self, problem: BaseException, *_: object) -> Any:
@@ -142,7 +160,8 @@ class Future(Generic[T]):
         return awaited
 
     def _withdraw_for_await(self) -> bool:
-        """Cancels it, and gives back any item. Says whether it is a call that is unread."""
+        """Cancels the future, and gives back any item that it has taken. Returns whether it is an
+        operation whose outcome has not been read."""
         with self._lock:
             op = self._op
             if op and op.takes:
@@ -151,7 +170,7 @@ class Future(Generic[T]):
         return bool(op)
 
     def _is_ready(self) -> bool:
-        """Whether it is settled. If so, its tensors have been written."""
+        """Whether it is settled. If it is, its destination tensors have been written on return."""
         settled = self._settled()
         if settled and (op := self._op) and op.writes_back:
             op.write_back()
@@ -172,7 +191,7 @@ class Future(Generic[T]):
                     except Exception as problem:
                         self._outcome = None, problem
                     self._op, self._withdraw = None, _nothing
-            self._announce()
+            self._notify()
         except BaseException:  # its caller is interrupted, so an item goes back
             if op and op.takes:
                 self._op, self._outcome = op, None
@@ -190,7 +209,7 @@ class Future(Generic[T]):
             if self._outcome:
                 return False
             self._outcome = value, error
-        self._announce()
+        self._notify()
         return True
 
     def _settle_by_hand(self, value: Any, error: BaseException | None) -> None:
@@ -206,18 +225,18 @@ class Future(Generic[T]):
         with self._lock:
             self._listeners.append(listener)
         if self._op:
-            self._session.pump.keep(self)
+            self._session.progress.track(self)
         if self._settled():
-            self._announce()
+            self._notify()
 
     def _unlisten(self, listener: Callable[[], object]) -> None:
         with self._lock:
             self._listeners = [each for each in self._listeners if each != listener]
 
-    def _announce(self) -> None:
+    def _notify(self) -> None:
         with self._lock:
             listeners, self._listeners = self._listeners, []
-        self._session.pump.kept.pop(id(self), None)
+        self._session.progress.tracked.pop(id(self), None)
         for listener in listeners:
             listener()
 
@@ -231,29 +250,30 @@ def _cancel_later(loop: Any, task: Any) -> None:
     its next `await`, unless the timeout that cancelled it has ended by then."""
 
     def cancel() -> None:
-        if _take_due_cancel(task):
+        if _take_deferred_cancel(task):
             task.uncancel()
             task.cancel()
 
     if task and task.cancelling():
-        cancels_due[task] = task.cancelling()
+        deferred_cancels[task] = task.cancelling()
         loop.call_soon(cancel)
 
 
-def _take_due_cancel(task: Any) -> bool:
-    requests = cancels_due.pop(task, None)
+def _take_deferred_cancel(task: Any) -> bool:
+    requests = deferred_cancels.pop(task, None)
     return requests is not None and task.cancelling() >= requests
 
 
-def raise_due_cancel() -> None:
-    """Before a task begins another call, which could succeed in the same way, and so for ever."""
+def raise_deferred_cancel() -> None:
+    """Raises a deferred cancellation before the task starts another call. Otherwise that call could
+    also succeed at once, and the task would never be cancelled."""
     import asyncio
 
     try:
         task = asyncio.current_task()
     except RuntimeError:
         return  # this thread has no event loop
-    if _take_due_cancel(task):
+    if _take_deferred_cancel(task):
         raise asyncio.CancelledError
 
 
@@ -264,54 +284,52 @@ def call_on(loop: Any, function: Callable[[], object]) -> None:
         pass  # the loop is closed
 
 
-class Pump:
-    """A thread that stays inside coord for as long as futures have listeners and no waiter."""
+class ProgressThread:
+    """A thread that drives the engine for as long as any future has a listener but no waiter."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Waiter) -> None:
         self.session = session
-        self.kept: dict[int, tuple[Future[Any], str | None]] = {}
+        self.tracked: dict[int, tuple[Future[Any], str | None]] = {}
         self.lock = _thread.RLock()
         self.running = False
         self.thread: int | None = None
 
-    def keep(self, future: Future[Any], place: str | None = None) -> None:
-        """A future's tag is its id, which no thread has."""
+    def track(self, future: Future[Any], place: str | None = None) -> None:
+        """The operation is tagged with the future's id, which cannot equal a thread's id."""
         with self.lock:
-            self.kept.setdefault(id(future), (future, place))
+            self.tracked.setdefault(id(future), (future, place))
             if op := future._op:
                 op.notify(id(future))
             if not self.running:
-                _threads.start(self.session, "futures", self.run)
+                self.session.start_thread("futures", self.run)
                 self.running = True
 
     def place(self, tag: int) -> str | None:
-        return self.kept.get(tag, (None, None))[1]
+        return self.tracked.get(tag, (None, None))[1]
 
     def run(self) -> None:
         session, self.thread = self.session, _thread.get_ident()
         try:
-            while (tag := session.link.next(PUMP_LINGERS)) or self.is_needed():
-                if tag == -BY_CALL:
-                    session.handlers.wake_loop()
-                elif tag == -BY_PROBE:
-                    session.answer_probes()
-                elif (kept := self.kept.get(tag)) and kept[0]._settled():
-                    kept[0]._announce()
+            while (tag := session.link.next(IDLE_SECONDS)) or self.is_needed():
+                if tag in (-BY_CALL, -BY_PROBE):
+                    session.on_inbox(-tag)
+                elif (tracked := self.tracked.get(tag)) and tracked[0]._settled():
+                    tracked[0]._notify()
         except Error:  # the client is closed, or the run is out of reach
             with self.lock:
-                self.running, left = False, list(self.kept.values())
+                self.running, left = False, list(self.tracked.values())
             for future, _ in left:
                 if future._settled():
-                    future._announce()
+                    future._notify()
 
     def is_needed(self) -> bool:
         with self.lock:
-            self.running = bool(self.kept)
+            self.running = bool(self.tracked)
             return self.running
 
 
 def gather(
-    session: Session,
+    session: Waiter,
     futures: Sequence[Future[Any]],
     count: int,
     timeout: float | None,
@@ -346,12 +364,13 @@ def gather(
 
 
 def _await_any(
-    session: Session, futures: list[Future[Any]], timeout: float, steady: bool, inline: bool
+    session: Waiter, futures: list[Future[Any]], timeout: float, steady: bool, inline: bool
 ) -> bool:
-    """A sleep stands for the timeout, and a future that is no operation cuts it short."""
-    alarm = session.begin("worker.sleep", timeout, steady=steady)
-    alarm.notify(-_thread.get_ident())
-    ops, others = [alarm], []
+    """Waits for any of the futures. The timeout is a sleep operation, which a future that has no
+    operation of this session cancels when it settles."""
+    timer = session.begin("worker.sleep", timeout, steady=steady)
+    timer.notify(-_thread.get_ident())
+    ops, others = [timer], []
     for each in futures:
         if (op := each._op) and each._session is session:
             ops.append(op)
@@ -359,15 +378,15 @@ def _await_any(
             others.append(each)
     try:
         for each in others:
-            each._listen(alarm.cancel)
+            each._listen(timer.cancel)
         session.block(tuple(ops), inline=inline)
     finally:
-        alarm.cancel()
+        timer.cancel()
         for each in others:
-            each._unlisten(alarm.cancel)
+            each._unlisten(timer.cancel)
     if any(each._settled() for each in futures):
         return True
     if context.task:
         context.task.check()
-    alarm.results()
+    timer.results()
     return False

@@ -1,10 +1,13 @@
-"""Answering calls. One handler runs at a time: it has the *turn* until it returns or waits."""
+"""Runs the handlers of incoming calls.
+
+One handler runs at a time: it holds the handler lock until it returns or waits.
+"""
 
 from __future__ import annotations
 
 import _thread
 
-from . import _errors, _threads
+from . import _errors
 from ._core import BY_CALL
 from ._errors import Error
 from ._future import Future, call_on
@@ -17,10 +20,10 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ._core import Op
-    from ._session import Session
+    from ._future import Waiter
 
     Call = tuple[int, str, Any, str]
-    """Its ticket, method, arguments and caller."""
+    """A call's ticket, method, arguments and caller."""
 
 REPLY = TABLE["rpc.reply"].index
 
@@ -33,10 +36,10 @@ class Refusal(Exception):
 
 
 class Handlers:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Waiter) -> None:
         self.session = session
         self.methods: dict[str, Callable[[Any, str], Any]] = {}
-        self.turn = _thread.allocate_lock()
+        self.lock = _thread.allocate_lock()
         self.loop: Any = None
         """The asyncio loop that has last awaited a future of this session."""
 
@@ -50,27 +53,28 @@ class Handlers:
 
         Unless it is `inline` it gets a thread, so that its waits cannot hold up the caller's.
         """
-        self.turn.acquire()
+        self.lock.acquire()
         try:
             accepted = self.session.link.take(BY_CALL)
         except BaseException:
-            self.turn.release()
+            self.lock.release()
             raise
         if not accepted:
-            self.turn.release()
+            self.lock.release()
         elif inline:
             self.read_and_answer(accepted)
         else:
-            self.answer_aside(accepted)
+            self.answer_on_thread(accepted)
         return bool(accepted)
 
     def read(self, accepted: Op) -> Call | None:
-        """On the handler's thread, since GPU tensors are made for the stream of their reader."""
+        """Reads the call. This runs on the handler's thread, because GPU tensors are allocated on
+        the stream of the thread that reads them."""
         try:
             call: Call = accepted.results()
             return call
         except BaseException as problem:
-            self.turn.release()
+            self.lock.release()
             if accepted.ticket:  # without one the run is out of reach, as the caller will hear
                 self.refuse(accepted.ticket, problem)
             if isinstance(problem, Exception):
@@ -81,19 +85,19 @@ class Handlers:
         if call := self.read(accepted):
             self.answer(*call)
 
-    def answer_aside(self, accepted: Op) -> None:
+    def answer_on_thread(self, accepted: Op) -> None:
         try:
-            _threads.start(self.session, "handler", lambda: self.read_and_answer(accepted))
+            self.session.start_thread("handler", lambda: self.read_and_answer(accepted))
         except Error as problem:
             if call := self.read(accepted):
-                self.turn.release()
+                self.lock.release()
                 self.refuse(call[0], Refusal(problem.code, problem.message))
-        with self.turn:
+        with self.lock:
             pass
 
     def answer(self, ticket: int, method: str, args: Any, caller: str) -> None:
-        """It has been given the turn, and gives it up."""
-        task, context.task, context.turn = context.task, None, self.turn
+        """Runs the handler and replies. The lock is held on entry, and released on return."""
+        task, context.task, context.handler_lock = context.task, None, self.lock
         try:
             value = self.methods[method](args, caller)
             if hasattr(type(value), "__await__"):
@@ -105,26 +109,26 @@ class Handlers:
             if not isinstance(problem, Exception) and not context.background:
                 raise
         finally:
-            if context.turn:  # unless it was interrupted while it was taking it back
-                self.turn.release()
-            context.task, context.turn = task, None
+            if context.handler_lock:  # not held if an interrupt came while it reacquired it
+                self.lock.release()
+            context.task, context.handler_lock = task, None
 
-    def answer_later(self, ticket: int, promise: Any) -> None:
-        if isinstance(promise, Future):
-            promise._observed = True
-            promise._listen(lambda: self.conclude(ticket, promise._result))
+    def answer_later(self, ticket: int, awaitable: Any) -> None:
+        if isinstance(awaitable, Future):
+            awaitable._observed = True
+            awaitable._listen(lambda: self.conclude(ticket, awaitable._result))
             return
         import asyncio
 
         async def run() -> Any:
-            return await promise
+            return await awaitable
 
         if self.loop and self.loop.is_running():
             running = asyncio.run_coroutine_threadsafe(run(), self.loop)
             running.add_done_callback(lambda _: self.conclude(ticket, running.result))
         else:
-            _threads.start(
-                self.session, "handler", lambda: self.conclude(ticket, lambda: asyncio.run(run()))
+            self.session.start_thread(
+                "handler", lambda: self.conclude(ticket, lambda: asyncio.run(run()))
             )
 
     def conclude(self, ticket: int, result: Callable[[], Any]) -> None:
@@ -144,7 +148,7 @@ class Handlers:
             pass  # the caller is out of reach, and learns that from the run
 
     def serve_on(self, loop: Any) -> None:
-        """An await is a wait like any other: calls are answered meanwhile, on its loop."""
+        """Has calls answered on the asyncio loop during an `await`, as they are during any wait."""
         if self.methods and not context.background:
             self.loop = loop
             loop.call_soon(self.take_on_loop)
@@ -154,5 +158,5 @@ class Handlers:
             call_on(self.loop, self.take_on_loop)
 
     def take_on_loop(self) -> None:
-        if not context.turn and self.take(True):
+        if not context.handler_lock and self.take(True):
             self.wake_loop()

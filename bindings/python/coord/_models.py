@@ -103,7 +103,7 @@ def small_cnn() -> list[Any]:
 
 
 def small_transformer() -> list[Any]:
-    """Embeddings of 1,000 tokens, two encoder layers and a head, likewise."""
+    """Embeddings of 1,000 tokens, two encoder layers and a head, for trying things on a CPU."""
     return [
         nn.Embedding(1000, 64),
         *(nn.TransformerEncoderLayer(64, 4, 128, batch_first=True) for _ in range(2)),

@@ -1,11 +1,11 @@
 # mypy: disable-error-code="empty-body"
-"""The objects that are opened by name, and the store. The bodies come from the table."""
+"""The objects that are opened by name, and the store. `_table.operation` supplies the bodies."""
 
 from __future__ import annotations
 
-from . import _table, _threads
+from . import _table
 from ._errors import Closed, Stopped, check_callable
-from ._process import process
+from ._process import SessionRef, process
 from ._table import TABLE, operation
 
 TYPE_CHECKING = False
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator, Sequence
     from typing import Any
 
-    from ._client import Client
     from ._core import Handle
     from ._session import Origin, Session
 
@@ -25,7 +24,8 @@ CLASSES: dict[str, type[Object]] = {}
 
 
 class Object:
-    """A handle on an object of the run. In a forked child, or unpickled, it opens it again."""
+    """A handle on an object of the run. It reopens the object after a fork or when it is
+    unpickled."""
 
     __module__ = "coord"
     name: Any
@@ -51,7 +51,7 @@ class Object:
 
 
 def opened(session: Session, entry: _table.Entry, outcome: Any) -> Object:
-    """The object that an open gives."""
+    """Makes the handle from the outcome of an `open` operation."""
     (args, options), handle = outcome
     made = CLASSES[entry.kind]()
     made._session, made._handle = session, handle
@@ -126,21 +126,21 @@ class Counters(Object, kind="counters"):
 
     @operation("counters.set")
     def set(self, index: int, value: int, *, timeout: Seconds = None) -> None:
-        """Sets one of them."""
+        """Sets one counter."""
 
     @operation("counters.get")
     def get(self, index: int, *, timeout: Seconds = None) -> int:
-        """One of them."""
+        """Returns one counter."""
 
     @operation("counters.min")
     def min(self, *, timeout: Seconds = None) -> int:
-        """The least of them."""
+        """Returns the smallest counter."""
 
     @operation("counters.wait_min")
     def wait_min(
         self, value: int, *, from_: Selector | None = None, timeout: Seconds = None
     ) -> int:
-        """Waits until the least is at least `value`, and returns the least."""
+        """Waits until the smallest counter is at least `value`, and returns it."""
 
 
 class Buffer(Object, kind="buffer"):
@@ -193,7 +193,7 @@ class Queue(Object, kind="queue"):
 
     @operation("queue.size")
     def size(self, *, timeout: Seconds = None) -> int:
-        """The items that are queued or leased."""
+        """The number of items that are queued or leased."""
 
     @operation("queue.close")
     def close(self, *, timeout: Seconds = None) -> None:
@@ -291,7 +291,7 @@ def _watch(session: Session, prefix: str, callback: Callable[[str, Any], object]
             if not isinstance(problem, Stopped) and not session.closed:
                 process.fail(problem)
 
-    _threads.start(session, "watch", follow)
+    session.start_thread("watch", follow)
     return watch
 
 
@@ -300,7 +300,7 @@ class Store:
 
     __module__ = "coord"
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: SessionRef) -> None:
         self._client = client
 
     @property

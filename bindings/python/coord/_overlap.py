@@ -8,8 +8,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-# Views of one array are told apart in a few steps. Others that take this many count as overlapping.
-MOST_STEPS = 10_000
+# The search gives up after this many steps and reports an overlap. Views of one array need few.
+MAX_STEPS = 10_000
 
 
 class Region:
@@ -27,7 +27,8 @@ class Region:
         self.end = self.start + sum(stride * most for stride, most in self.steps) + itemsize
 
     def overlaps_itself(self) -> bool:
-        """Whether two elements may share memory: a stride is short of what the lesser ones span."""
+        """Whether two elements may share memory, because a stride is less than the smaller ones
+        span."""
         span = self.itemsize
         for stride, most in self.steps:
             if stride < span:
@@ -36,7 +37,8 @@ class Region:
         return False
 
     def overlaps(self, other: Region) -> bool:
-        """An element counted from this one's start meets one counted back from the other's end."""
+        """They overlap if some element, counted from this region's start, meets one counted back
+        from the other's end."""
         steps: dict[int, int] = {}
         for stride, most in self.steps + other.steps:
             steps[stride] = steps.get(stride, 0) + most
@@ -46,8 +48,9 @@ class Region:
 
 
 def _can_reach(steps: list[tuple[int, int]], low: int, high: int) -> bool:
-    """Whether the strides, each taken up to so many times, can add up to from `low` to `high`."""
-    due, budget = [(0, 0)], MOST_STEPS
+    """Whether the strides, each taken at most its number of times, can sum to a value from `low` to
+    `high`."""
+    due, budget = [(0, 0)], MAX_STEPS
     while due:
         at, reached = due.pop()
         if at == len(steps):

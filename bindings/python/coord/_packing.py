@@ -1,6 +1,7 @@
-"""Any object as a value, for actors alone: a pickle, followed by the arrays that it refers to.
+"""Turns any object into a value, for actors only: a pickle followed by the arrays that it refers
+to.
 
-Nothing heavy is imported until something is packed.
+cloudpickle is imported only when something is first packed.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import sys
 
 from . import _errors
 from ._errors import Error, Invalid, Remote
-from ._threads import context
+from ._session import this_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,22 +51,22 @@ def pack(session: Session, thing: Any) -> list[Any]:
 
 
 def prepare() -> None:
-    """Raises now if nothing could be packed later."""
+    """Makes a pickler now, so that a missing cloudpickle is reported at once."""
     _idle.append(_new_pickler())
 
 
 def unpack(session: Session, parts: list[Any]) -> Any:
-    """Handles and objects of the run that are in it belong to the session."""
+    """Unpickles a message. The handles and run objects in it are bound to `session`."""
     pickle = sys.modules.get("_pickle") or __import__("_pickle")
-    earlier, context.session = context.session, session
+    earlier, this_thread.session = this_thread.session, session
     try:
         return pickle.loads(parts[0], buffers=parts[1:])
     finally:
-        context.session = earlier
+        this_thread.session = earlier
 
 
 def describe(session: Session, problem: BaseException) -> dict[str, Any]:
-    """An exception, for `revive`."""
+    """Describes an exception as a value, from which the caller's `remote_error` rebuilds it."""
     fault = _errors.fault(problem)
     original = getattr(problem, "original", None) if isinstance(problem, Error) else problem
     try:
@@ -80,30 +81,31 @@ def describe(session: Session, problem: BaseException) -> dict[str, Any]:
     }
 
 
-def revive(session: Session, described: dict[str, Any]) -> Remote:
+def remote_error(session: Session, described: dict[str, Any]) -> Remote:
     try:
         original = described["original"] and unpack(session, described["original"])
     except Exception:
-        original = None  # its class is not to be had here, or cannot be made from its arguments
-    return _blend(described | {"original": original})
+        original = None  # its class cannot be imported here, or rebuilt from its arguments
+    return _with_original_class(described | {"original": original})
 
 
-def _blend(fields: dict[str, Any]) -> Remote:
-    """A `Remote` that is of the original's class too, if that allows it."""
+def _with_original_class(fields: dict[str, Any]) -> Remote:
+    """A `Remote` that is also an instance of the original exception's class, if that class allows
+    it."""
     original = fields["original"]
     if not isinstance(original, Exception):
         return Remote(**fields)
     kind = type(original)
     try:
-        body = {"__module__": "coord", "__reduce__": lambda self: (_blend, (fields,))}
+        body = {"__module__": "coord", "__reduce__": lambda self: (_with_original_class, (fields,))}
         both = type(f"Remote[{kind.__name__}]", (Remote, kind), body)
-        blended: Remote = _builtin_base(kind).__new__(both, *original.args)
-        blended.args = original.args
-        vars(blended).update(vars(original) | fields | {"code": Remote.code})
+        error: Remote = _builtin_base(kind).__new__(both, *original.args)
+        error.args = original.args
+        vars(error).update(vars(original) | fields | {"code": Remote.code})
         for name in ("errno", "strerror", "filename") if isinstance(original, OSError) else ():
             if getattr(original, name) is not None:
-                setattr(blended, name, getattr(original, name))
-        return blended if blended.message == fields["message"] else Remote(**fields)
+                setattr(error, name, getattr(original, name))
+        return error if error.message == fields["message"] else Remote(**fields)
     except Exception:
         return Remote(**fields)
 

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="empty-body"
-"""Parameter tables, and the calling of an update that is a Python function."""
+"""Parameter tables, and the loop that applies an update written as a Python function."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Params(Object, kind="params"):
 
     @operation("params.leave")
     def leave(self, *, timeout: Seconds = None) -> None:
-        """The caller's clock holds nobody back any more."""
+        """Takes the caller's clock out of the table, so that no pull waits for it."""
 
     @operation("params.save")
     def save(self, path: str, *, timeout: Seconds = None) -> int:
@@ -105,7 +105,7 @@ class Params(Object, kind="params"):
             if callable(update):
                 self._run_updates(update)
             return serving.wait()
-        except Stopped:  # it has ended the serving too
+        except Stopped:  # the stop has also ended `serving`
             return None
         finally:
             serving.cancel()

@@ -1,4 +1,4 @@
-"""cloudpickle, taught about arrays, handles and the run's objects. No other module imports it."""
+"""cloudpickle, extended for arrays, handles and the run's objects. No other module imports it."""
 
 from __future__ import annotations
 
@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 
-from . import _actors, _core, _dtypes, _tensors
-from ._actors import Actor, RemoteClass
+from . import _core, _dtypes, _tensors
 from ._client import Client
 from ._errors import Invalid
 from ._objects import Object, _open_again
@@ -25,26 +24,27 @@ if TYPE_CHECKING:
 
 CACHED = type(functools.cache(print))
 
-# The classes that travel by value, and that this process has whole.
+# The classes that are pickled by value, and of which this process already has the full definition.
 _complete: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class Pieces(list[Any]):
-    """A file that keeps what is written as it is."""
+    """A file object that collects what is written without copying it."""
 
     write = list.append
 
 
 class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
-    """An array stays out of the pickle, and the engine takes it from where it lies. In the pickle
-    stands an out-of-band buffer, which on the other side is the array as it has arrived."""
+    """Keeps arrays out of the pickle, so that the engine sends them without a copy. The pickle
+    holds an out-of-band buffer in place of each, which the receiver replaces by the array that
+    arrived."""
 
     def __init__(self) -> None:
         self.pieces = Pieces()
         self.parts: list[Any] = []
-        self.stand_ins: dict[int, Any] = {}
+        self.placeholders: dict[int, Any] = {}
         self.session: Session | None = None
-        super().__init__(self.pieces, protocol=5, buffer_callback=self.set_aside)
+        super().__init__(self.pieces, protocol=5, buffer_callback=self.on_buffer)
 
     def pack(self, session: Session, thing: Any) -> list[Any]:
         parts: list[Any] = [None]
@@ -55,35 +55,36 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         finally:
             self.parts = []
             self.pieces.clear()
-            self.stand_ins.clear()
+            self.placeholders.clear()
             self.globals_ref.clear()
             self.clear_memo()
         return parts
 
-    def set_aside(self, buffer: PickleBuffer) -> bool:
-        """Returns true for one that is to go inside the pickle after all."""
-        array = self.stand_ins.pop(id(buffer), None)
+    def on_buffer(self, buffer: PickleBuffer) -> bool:
+        """Collects an out-of-band buffer. Returns true if it must go inside the pickle after
+        all."""
+        array = self.placeholders.pop(id(buffer), None)
         if array is None and (memory := buffer.raw()):
             array = _core.borrow_buffer(memory, _dtypes.NUMBERS["u8"])
         if array is not None:
             self.parts.append(array)
         return array is None
 
-    def aside(self, array: Any) -> PickleBuffer:
-        stand_in = PickleBuffer(bytearray())
-        self.stand_ins[id(stand_in)] = array
-        return stand_in
+    def out_of_band(self, array: Any) -> PickleBuffer:
+        placeholder = PickleBuffer(bytearray())
+        self.placeholders[id(placeholder)] = array
+        return placeholder
 
     def reducer_override(self, thing: Any) -> Any:
         kind = type(thing)
-        if thing is _same:  # cloudpickle would take long to find that it goes by its name
+        if thing is _same:  # it is pickled by name, which cloudpickle is slow to find out
             return NotImplemented
         if isinstance(thing, type):
             return self.reduce_class(thing)
         if kind.__module__ == "numpy" and kind.__name__ == "ndarray":
             plain = thing.dtype.isbuiltin == 1 and thing.dtype.char in _dtypes.FORMATS
             if plain and thing.size and 0 < thing.ndim <= 16 and not thing.flags.fnc:
-                return _same, (self.aside(thing),)
+                return _same, (self.out_of_band(thing),)
         elif kind.__module__ == "torch" and kind.__name__ == "Tensor":
             return self.reduce_torch(thing)
         elif kind is functools.cached_property:  # it holds a lock
@@ -91,9 +92,9 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         elif kind is CACHED and not _is_importable(thing):
             return _cached, (thing.__wrapped__, thing.cache_parameters())
         elif kind is _core.Tensor:
-            return _as_own_tensor, (self.aside(thing),)
-        elif isinstance(thing, Actor) and self.shares_run(thing._coord_session):
-            return _adopt, _actors.lend(thing)
+            return _as_own_tensor, (self.out_of_band(thing),)
+        elif self.session and hasattr(kind, "_coord_reduce"):  # a handle on an actor
+            return thing._coord_reduce(self.session.origin)
         elif isinstance(thing, Object) and self.shares_run(thing._session):
             return _open, (thing._kind, thing.name)
         elif kind is Client and self.shares_run(thing._session):
@@ -114,13 +115,14 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
             _tensors.plain_torch(torch, tensor)
         except Invalid:
             return NotImplemented
-        return _as_torch, (self.aside(tensor), tensor.requires_grad)
+        return _as_torch, (self.out_of_band(tensor), tensor.requires_grad)
 
     def reduce_class(self, kind: type) -> Any:
-        """A remote class has lost its name to what stands for it."""
+        """The module's name for a remote class refers to its `RemoteClass`, so pickle cannot find
+        the class itself by name."""
         module = sys.modules.get(kind.__module__) if kind.__module__ != "__main__" else None
         named = _lookup(module, kind.__qualname__)
-        if isinstance(named, RemoteClass) and named._coord_class is kind:
+        if getattr(named, "__dict__", {}).get("_coord_class") is kind:
             return _plain_class, (kind.__module__, kind.__qualname__)
         reduced = super().reducer_override(kind)
         if not isinstance(reduced, tuple) or len(reduced) != 6:
@@ -150,8 +152,8 @@ def _plain_class(module: str, qualified: str) -> Any:
 
 
 def _fill_once(kind: type, filling: tuple[Callable[[type, Any], object], Any]) -> None:
-    """Left alone, a class that comes back would have its methods replaced by copies, which are cut
-    off from their module's globals."""
+    """Fills in a class only the first time that it arrives. Otherwise a class that comes back would
+    have its methods replaced by copies that no longer share their module's globals."""
     if kind not in _complete:
         _complete.add(kind)
         filling[0](kind, filling[1])
@@ -176,10 +178,6 @@ def _as_torch(array: Any, requires_grad: bool) -> Any:
 
 def _as_own_tensor(array: Any) -> _core.Tensor:
     return array if isinstance(array, _core.Tensor) else _tensors.as_tensor(array)
-
-
-def _adopt(*lent: Any) -> Actor:
-    return _actors.adopt(process.current(), *lent)
 
 
 def _open(kind: str, name: Any) -> Object:

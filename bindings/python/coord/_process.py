@@ -1,4 +1,4 @@
-"""What belongs to the whole process: its session, who it is after a fork, and how it fails."""
+"""Process-wide state: the default session, forks, and the reporting of failures."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import sys
 from . import _core, _errors, _threads
 from ._errors import Cancelled, Closed, Error, NotFound, Stopped
 from ._future import Future
-from ._session import Session
+from ._session import Session, this_thread
 from ._threads import context
 
 TYPE_CHECKING = False
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from ._session import Origin
-    from ._shared_process import Sharing
+    from ._shared_process import SharedProcess
 
     T = TypeVar("T")
 
 # Children inherit a worker's environment. This names the one process that is the worker.
 OWNER = "COORD_PYTHON_OWNER"
 # How long a failed thread may go without anyone waiting for it before that is reported.
-OBSERVE_WITHIN = 1.0
-ENTER_WITHIN = 5.0
+UNOBSERVED_AFTER = 1.0
+LOCAL_CONNECT_TIMEOUT = 5.0
 
 
 class Process:
@@ -38,27 +38,27 @@ class Process:
         self.sessions: list[Session] = []
         self.unobserved: list[Future[Any]] = []
         self.inherited: Origin | None = None
-        """The run of a parent's default session."""
-        self.home: Origin | None = None
-        """The run that has launched this process, or one above it."""
+        """In a forked child: the run of the parent's default session."""
+        self.launched_by: Origin | None = None
+        """The run that launched this process or one of its ancestors."""
         self.is_worker = self.hooked = self.is_actor = False
         address, launch = os.environ.get("COORD_ADDRESS"), os.environ.get("COORD_LAUNCH")
         if address and launch:
             namespace = os.environ.get("COORD_NAMESPACE", "")
-            self.home = address, os.environ.get("COORD_TOKEN_FILE"), None, namespace
+            self.launched_by = address, os.environ.get("COORD_TOKEN_FILE"), None, namespace
             launched = f"{address} {launch} "
             if not os.environ.get(OWNER, "").startswith(launched):
                 os.environ[OWNER] = f"{launched}{os.getpid()}"
             self.is_worker = os.environ[OWNER] == f"{launched}{os.getpid()}"
-        self.sharing: Sharing | None = None
-        """In a launched process that has several workers."""
+        self.shared: SharedProcess | None = None
+        """Set in a launched process that holds several workers."""
         if self.is_worker:
             self.report_failures()
         if self.is_worker and "," in os.environ.get("COORD_RANKS", ""):
             from . import _shared_process
 
-            self.sharing = _shared_process.Sharing()
-            atexit.register(lambda: self.sharing.exit(self.sessions) if self.sharing else None)
+            self.shared = _shared_process.SharedProcess()
+            atexit.register(lambda: self.shared.exit(self.sessions) if self.shared else None)
         os.register_at_fork(after_in_child=self.after_fork)
         atexit.register(self.check_unobserved)
         atexit.register(self.drain)
@@ -68,18 +68,19 @@ class Process:
         self.lock = _thread.RLock()
         for session in self.sessions:
             session.forked = True
-        parents = context.session or self.default
+        parents = this_thread.session or self.default
         self.inherited = parents.origin if parents else self.inherited
         self.default, self.sessions, self.unobserved, self.is_worker = None, [], [], False
-        self.sharing = None
+        self.shared = None
         context.__dict__.clear()
+        this_thread.__dict__.clear()
 
     def current(self) -> Session:
         """The session that the module's functions use."""
-        session = context.session
+        session = this_thread.session
         if session and not session.closed:
             return session
-        if self.sharing:
+        if self.shared:
             return session or self.own()
         session = self.default
         if session and not session.closed:
@@ -90,21 +91,21 @@ class Process:
             return self.default
 
     def own(self) -> Session:
-        """The same, but a thread whose worker has ended takes the next of the process's."""
-        if not self.sharing or (context.session and not context.session.closed):
+        """Like `current`, but a thread whose worker has ended takes the process's next worker."""
+        if not self.shared or (this_thread.session and not this_thread.session.closed):
             return self.current()
         session = self.attach()
-        self.sharing.settle(session, self.report_unobserved)
+        self.shared.bind(session, self.report_unobserved)
         return session
 
     def attach(self) -> Session:
         if self.is_worker:
-            assert self.home
+            assert self.launched_by
             _core.defer_stop()
-            launched = Session(_core.connect(), self.home)
+            launched = Session(_core.connect(), self.launched_by)
             self.sessions.append(launched)
             return launched
-        if origin := self.inherited or self.home:
+        if origin := self.inherited or self.launched_by:
             return self.guest_of(origin)
         if session := next((each for each in self.sessions if not each.closed), None):
             return session
@@ -115,7 +116,7 @@ class Process:
 
     def guest_of(self, origin: Origin) -> Session:
         """A session of this process with that run, made if there is none."""
-        if self.is_worker and origin == self.home:
+        if self.is_worker and origin == self.launched_by:
             return self.current()
         with self.lock:
             for session in self.sessions:
@@ -128,13 +129,13 @@ class Process:
         session = Session(_core.connect(address, token_file, worker, timeout, run_dir), origin)
         if namespace or "namespace" in session.profile:
             try:
-                session = session if worker else self.come_near(session)
-                session.enter(namespace)
+                session = session if worker else self.switch_to_shared_memory(session)
+                session.join_pool(namespace)
             except BaseException:
                 session.close()
                 raise
         children = sys.modules.get("multiprocessing.util")
-        if children and not self.sessions:  # one of its processes ends without `atexit`
+        if children and not self.sessions:  # multiprocessing's children skip `atexit`
             children.Finalize(None, self.drain, exitpriority=0)
         with self.lock:
             self.sessions = [*(each for each in self.sessions if not each.closed), session]
@@ -142,7 +143,7 @@ class Process:
                 self.report_failures()
         return session
 
-    def come_near(self, session: Session) -> Session:
+    def switch_to_shared_memory(self, session: Session) -> Session:
         """Swaps a session over TCP for one that shares memory, if the pool is on this machine."""
         address, token_file, *_ = session.origin
         if not address or address.startswith("@") or "namespace" not in session.profile:
@@ -151,11 +152,13 @@ class Process:
         if not entrance.startswith("@"):
             return session
         try:
-            near = Session(_core.connect(entrance, token_file, None, ENTER_WITHIN), session.origin)
+            local = Session(
+                _core.connect(entrance, token_file, None, LOCAL_CONNECT_TIMEOUT), session.origin
+            )
         except Error:
-            return session  # it is elsewhere, or another user's
+            return session  # the pool is on another machine, or is another user's
         session.close()
-        return near
+        return local
 
     def module_being_loaded(self) -> str | None:
         """In an actor: the file whose top level the calling thread is running, if it is."""
@@ -167,32 +170,41 @@ class Process:
         return None
 
     def report(self, problem: BaseException) -> bool:
-        """Tells the run why this process's workers fail; says whether it has been told."""
+        """Tells the run why this process's workers fail. Returns whether that report was sent."""
         try:
-            if self.is_worker and not self.sharing:
+            if self.is_worker and not self.shared:
                 self.current()
         except Error:
             return False
         return any([session.report_fault(problem) for session in self.sessions])
 
     def report_failures(self) -> None:
-        """The run shows an uncaught exception once for all workers, as each ends. So it is not
-        printed too, unless that end is yet to be waited for."""
+        """Installs an excepthook that reports an uncaught exception to the run.
+
+        The run prints the exception when the worker ends, once for all workers that share it. So
+        the hook prints it only if the worker is not about to end.
+        """
         if self.hooked:
             return
-        self.hooked, earlier = True, sys.excepthook
+        self.hooked, previous = True, sys.excepthook
 
         def hook(
             kind: type[BaseException], problem: BaseException, frames: TracebackType | None
         ) -> None:
-            told = not hasattr(sys, "ps1") and self.report(problem)
-            if not told or not self.is_worker or earlier is not sys.__excepthook__ or _lives_on():
-                earlier(kind, problem, frames)
+            reported = not hasattr(sys, "ps1") and self.report(problem)
+            if (
+                not reported
+                or not self.is_worker
+                or previous is not sys.__excepthook__
+                or _has_other_threads()
+            ):
+                previous(kind, problem, frames)
 
         sys.excepthook = hook
 
     def fail(self, problem: BaseException) -> None:
-        """For an exception on a thread of coord's: it ends a launched worker, or is printed."""
+        """Handles an exception on a background thread: a launched worker exits, and any other
+        process prints it."""
         if self.is_worker and self.report(problem):
             sys.stdout.flush()
             sys.stderr.flush()
@@ -206,8 +218,8 @@ class Process:
                 future._observed = session.report_fault(problem)
 
     def drain(self) -> None:
-        """The workers of a shared process are drained as they are closed."""
-        for session in () if self.sharing else self.sessions:
+        """Drains each session at exit. Those of a shared process are drained as they are closed."""
+        for session in () if self.shared else self.sessions:
             try:
                 session.drain(hasattr(sys, "last_value"))
             except Error as problem:
@@ -220,9 +232,9 @@ class Process:
             if not future._observed and future._outcome and future._outcome[1] and self.is_worker:
                 self.fail(future._outcome[1])
 
-    def spawn(self, session: Session, name: str, body: Callable[[], T], vital: bool) -> Future[T]:
-        """Runs `body` on a thread. A failure that nobody takes fails the worker: at once if it is
-        `vital`, and otherwise at its end."""
+    def spawn(self, session: Session, name: str, body: Callable[[], T], fatal: bool) -> Future[T]:
+        """Runs `body` on a thread. A failure that nobody waits for fails the worker: at once if
+        `fatal`, and otherwise when the worker ends."""
         future: Future[T] = Future(session)
         task = _threads.Task()
         future._withdraw = task.cancel
@@ -237,27 +249,27 @@ class Process:
                 if ending or isinstance(problem, Closed) and session.closed:
                     future._settle(None, problem)
                 else:
-                    self.watch_failure(future, problem, vital)
+                    self.watch_failure(future, problem, fatal)
 
-        _threads.start(session, name, run)
+        session.start_thread(name, run)
         return future
 
-    def watch_failure(self, future: Future[Any], problem: BaseException, vital: bool) -> None:
+    def watch_failure(self, future: Future[Any], problem: BaseException, fatal: bool) -> None:
         import time
 
         self.unobserved.append(future)
         future._settle(None, problem)
-        time.sleep(OBSERVE_WITHIN)
+        time.sleep(UNOBSERVED_AFTER)
         if future._observed:
             self.unobserved.remove(future)
-        elif vital or not self.is_worker:
+        elif fatal or not self.is_worker:
             self.fail(problem)
         else:
             message = _errors.fault(problem)["message"]
             print(f"a task has failed, and nothing waits for it: {message}", file=sys.stderr)
 
 
-def _lives_on() -> bool:
+def _has_other_threads() -> bool:
     """Whether the process will wait for another thread before it exits."""
     threading = sys.modules.get("threading")
     others = [each for each in threading.enumerate() if not each.daemon] if threading else []
@@ -265,3 +277,18 @@ def _lives_on() -> bool:
 
 
 process = Process()
+
+
+class SessionRef:
+    """Refers to one session, or without one to whichever the calling thread uses."""
+
+    def __init__(self, session: Session | None) -> None:
+        self._own = session
+
+    @property
+    def _session(self) -> Session:
+        if not self._own:
+            return process.current()
+        if self._own.forked:
+            self._own = process.guest_of(self._own.origin)
+        return self._own

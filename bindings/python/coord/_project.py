@@ -7,18 +7,17 @@ import os
 import stat
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from ._errors import PACKAGE, Invalid, Io
 
 if TYPE_CHECKING:
-    from ._client import Path
-    from ._session import Session
+    Path = str | os.PathLike[str]
 
 STANDARD_LIBRARY = os.path.dirname(os.__file__)
-MOST_PIECES = 1024
+MAX_FILES_PER_CHUNK = 1024
 
 
 def _is_installed(path: str) -> bool:
@@ -48,16 +47,16 @@ class Project:
         listed = globs if isinstance(globs, Iterable) and not isinstance(globs, str) else [globs]
         self.globs = list(listed)
         self.named = {path for each in self.globs for path in self.match(each)}
-        self.spelled = {self.inside(os.fsdecode(each)) for each in self.globs}
+        self.literal = {self.inside(os.fsdecode(each)) for each in self.globs}
         """A run directory is sent only if it is listed by its own name."""
         self.lock = threading.Lock()
         self.sent: set[str] = set()
         self.modules_seen = 0
         self.number: int | None = None
-        """The coordinator's, for the files as they were last sent."""
+        """The coordinator's number for the version of the files that was last sent."""
 
     def inside(self, path: str) -> str | None:
-        """The path as seen from the root, if it lies in that."""
+        """The path relative to the root, or None if it lies outside the root."""
         full = os.path.normpath(os.path.join(self.root, path))
         for each in full, os.path.realpath(full):
             if (each + os.sep).startswith(os.path.join(self.root, "")):
@@ -109,7 +108,8 @@ class Project:
         return {path for each in own if os.path.isfile(each) and (path := self.inside(each))}
 
     def walk(self, path: str, sources: bool, above: tuple[str, ...] = ()) -> Iterator[str]:
-        """A path and all below it; or only the `sources`, in it and in its packages."""
+        """Yields a path and everything below it. With `sources`, yields only the Python files in
+        the folder and in its packages."""
         full = os.path.join(self.root, path)
         if not os.path.isdir(full):
             if not sources or (path.endswith(".py") and os.access(full, os.R_OK)):
@@ -117,8 +117,8 @@ class Project:
             return
         real, names = os.path.realpath(full), os.listdir(full)
         is_run = "run.json" in names and "events.jsonl" in names
-        by_product = is_run or os.path.basename(path) == "__pycache__"
-        if real in above or (by_product and (sources or path not in self.spelled)):
+        generated = is_run or os.path.basename(path) == "__pycache__"
+        if real in above or (generated and (sources or path not in self.literal)):
             return
         if sources and _is_installed(os.path.normpath(full)):
             return
@@ -147,10 +147,10 @@ class Project:
         return entries
 
     def read(self, manifest: list[dict[str, Any]], want: dict[str, Any]) -> list[bytes]:
-        """The next stretch, as `shipping.read` makes one."""
+        """Reads the next chunk of the files, in the format of `shipping.read` in Lua."""
         first, offset = want["cursor"]["index"] - 1, want["cursor"]["offset"]
         pieces, size = [], 0
-        for entry in manifest[first : first + MOST_PIECES]:
+        for entry in manifest[first : first + MAX_FILES_PER_CHUNK]:
             piece = b""
             if not entry["folder"]:
                 with open(os.path.join(os.fsencode(self.root), entry["path"]), "rb") as file:
@@ -162,18 +162,19 @@ class Project:
                 break
         return pieces
 
-    def send(self, session: Session) -> int:
-        """Sends the files; and again only if a module has been imported that was not among them."""
+    def send(self, ask_pool: Callable[..., Any]) -> int:
+        """Sends the files, and returns their number. They are sent again only if a module has been
+        imported that was not among them."""
         with self.lock:
             count = len(sys.modules)
             loaded = self.loaded() if count != self.modules_seen else set()
             if self.number is None or not loaded <= self.sent:
                 try:
                     manifest = self.manifest(loaded)
-                    want = session.ask_pool("offer", manifest=manifest)
+                    want = ask_pool("offer", manifest=manifest)
                     while "cursor" in want:
                         pieces = self.read(manifest, want)
-                        want = session.ask_pool("feed", project=want["project"], pieces=pieces)
+                        want = ask_pool("feed", project=want["project"], pieces=pieces)
                 except OSError as problem:
                     raise Io(f"the project's files could not be sent: {problem}") from None
                 self.number = int(want["project"])
@@ -181,16 +182,14 @@ class Project:
             self.modules_seen = count
             return self.number
 
-
-def describe_python(session: Session) -> dict[str, Any]:
-    """What the session's actors are started with. Its files have been sent on return."""
-    project = session.project = session.project or Project()
-    inner, outer = project.search_path()
-    return {
-        "project": project.send(session),
-        "executable": os.fsencode(sys.executable or "python3"),
-        "version": list(sys.version_info[:2]),
-        "library": os.fsencode(os.path.dirname(os.path.dirname(PACKAGE))),
-        "inner": [os.fsencode(each) for each in inner],
-        "outer": [os.fsencode(each) for each in outer],
-    }
+    def describe_python(self, ask_pool: Callable[..., Any]) -> dict[str, Any]:
+        """Sends the files, and returns what the pool needs in order to start this Python."""
+        inner, outer = self.search_path()
+        return {
+            "project": self.send(ask_pool),
+            "executable": os.fsencode(sys.executable or "python3"),
+            "version": list(sys.version_info[:2]),
+            "library": os.fsencode(os.path.dirname(os.path.dirname(PACKAGE))),
+            "inner": [os.fsencode(each) for each in inner],
+            "outer": [os.fsencode(each) for each in outer],
+        }

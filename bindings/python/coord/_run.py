@@ -1,13 +1,11 @@
-"""Who a worker is, and the control of the run."""
+"""`Run`, which controls the run by calls to the coordinator."""
 
 from __future__ import annotations
 
-import os
-
 from ._errors import Closed, Invalid, Stopped, check_callable
 from ._objects import Watch
-from ._process import process
-from ._table import TABLE, standing_for
+from ._process import SessionRef, process
+from ._table import TABLE, wraps
 from ._values import Record, replies
 
 TYPE_CHECKING = False
@@ -15,52 +13,14 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
     from typing import Any, Concatenate, ParamSpec, TypeVar
 
-    from ._client import Client
     from ._objects import Seconds, Selector
     from ._table import Call
 
     P = ParamSpec("P")
     R = TypeVar("R")
 
-FIELDS = "group rank size host address local_rank attempt config run_dir".split()
-# Lua leaves out what is nil.
+# The fields of a worker that the coordinator omits when they are nil.
 UNSET: dict[str, Any] = dict.fromkeys(["result", "exit_code", "signal", "host", "address", "pid"])
-
-
-class Worker:
-    """What `coord.self()` returns. A guest has a `name` and a `pid`, and None for the rest."""
-
-    __module__ = "coord"
-    name: str
-    group: str
-    rank: int
-    size: int
-    host: str
-    address: str
-    local_rank: int
-    attempt: int
-    config: Any
-    run_dir: str
-    pid: int
-    ports: Record
-    gpus: list[str]
-
-    def __init__(self, name: str, profile: dict[str, Any]) -> None:
-        vars(self).update({field: profile.get(field) for field in FIELDS})
-        self.name, self.pid = name, os.getpid()
-        self.ports = Record(profile.get("ports") or {})
-        self.gpus = list(profile.get("gpus") or [])
-        self._rounds = profile.get("rounds")
-
-    def __repr__(self) -> str:
-        return f"<coord.Worker {self.name}>"
-
-    def peers(self, round: int = 0) -> tuple[list[int], list[int]]:
-        """The ranks that it sends to in that round of its topology, and those it hears from."""
-        if not self._rounds or not isinstance(round, int) or round < 0:
-            raise Invalid("peers is for a worker of a group, and takes a round from 0")
-        to, sources = self._rounds[round % len(self._rounds)]
-        return list(to), list(sources)
 
 
 def _or_future(declared: Callable[Concatenate[Run, P], R]) -> Call[P, R]:
@@ -69,7 +29,7 @@ def _or_future(declared: Callable[Concatenate[Run, P], R]) -> Call[P, R]:
     def made(run: Run, /, *args: Any, wait: bool = True, **options: Any) -> Any:
         return declared(run if wait is True else Run(run._client, wait), *args, **options)
 
-    call: Call[P, R] = standing_for(declared, made)
+    call: Call[P, R] = wraps(declared, made)
     return call
 
 
@@ -78,60 +38,63 @@ class Run:
 
     __module__ = "coord"
 
-    def __init__(self, client: Client, wait: bool = True) -> None:
+    def __init__(self, client: SessionRef, wait: bool = True) -> None:
         self._client, self._wait = client, wait
 
     def _ask(self, service: str, args: Any, finish: Callable[[Any], R]) -> R:
-        """The answer, or its future. A stop does not end the wait."""
+        """Calls the coordinator, and returns the answer or its future. A stop does not end the
+        wait."""
         call, options = ("main", f"coord.{service}", args), {"wait": self._wait}
         index = TABLE["rpc.call"].index
         answer: R = self._client._session.perform(index, None, call, options, finish, True)
         return answer
 
-    def _order(self, finish: Callable[[Any], R], method: str, *args: Any) -> R:
+    def _call_method(self, finish: Callable[[Any], R], method: str, *args: Any) -> R:
         return self._ask("run", {"method": method, "args": args}, finish)
 
     @_or_future
     def workers(self, selector: Selector = "*") -> list[Record]:
-        """Their `name`, `state`, `attempt`, `host`, `pid` and the rest, now."""
-        return self._order(_views, "workers", selector)
+        """The selected workers, each with its current `name`, `state`, `attempt`, `host`, `pid` and
+        so on."""
+        return self._call_method(_views, "workers", selector)
 
     @_or_future
     def hosts(self) -> list[Record]:
-        """Their `name`, `address`, `free_cpus`, `free_gpus`, `labels` and the rest, now."""
-        return self._order(lambda hosts: [Record(each) for each in hosts], "hosts")
+        """The hosts, each with its current `name`, `address`, `free_cpus`, `free_gpus`, `labels`
+        and so on."""
+        return self._call_method(lambda hosts: [Record(each) for each in hosts], "hosts")
 
     @_or_future
     def wait(
         self, selector: Selector = "*", *, ready: bool = False, timeout: Seconds = None
     ) -> list[Record]:
         """Waits until they have ended, or are `ready`, and returns them with their `result`."""
-        return self._order(_views, "wait", selector, {"ready": ready, "timeout": timeout})
+        return self._call_method(_views, "wait", selector, {"ready": ready, "timeout": timeout})
 
     @_or_future
     def start(self, /, name: str, **fields: Any) -> None:
         """Starts a new group. `like="group"` takes the fields of a declared one."""
-        return self._order(_nothing, "start", name, fields)
+        return self._call_method(_nothing, "start", name, fields)
 
     @_or_future
     def scale(self, group: str, count: int) -> None:
         """Adds ranks, or stops the highest."""
-        return self._order(_nothing, "scale", group, count)
+        return self._call_method(_nothing, "scale", group, count)
 
     @_or_future
     def stop(self, selector: Selector, *, timeout: Seconds = None) -> None:
         """Stops workers, and waits for their end."""
-        return self._order(_nothing, "stop", selector, {"timeout": timeout})
+        return self._call_method(_nothing, "stop", selector, {"timeout": timeout})
 
     @_or_future
     def signal(self, selector: Selector, name: str | int) -> None:
         """Sends their processes a signal, such as "USR1"."""
-        return self._order(_nothing, "signal", selector, name)
+        return self._call_method(_nothing, "signal", selector, name)
 
     @_or_future
     def finish(self, result: Any = None) -> None:
         """Ends the run as completed."""
-        return self._order(_nothing, "finish", result)
+        return self._call_method(_nothing, "finish", result)
 
     @_or_future
     def interrupt(self) -> None:
@@ -150,12 +113,12 @@ class Run:
     ) -> list[Record]:
         """Sends managed workers a command, and returns their replies as `call_all` does."""
         options = {"each": each, "timeout": timeout}
-        return self._order(replies, "control", selector, command, args, options)
+        return self._call_method(replies, "control", selector, command, args, options)
 
     @_or_future
     def policy(self, /, group: str, **policies: str) -> None:
         """Replaces the group's `restart` or `placement` by the built-in one of that name."""
-        return self._order(_nothing, "policy", group, policies)
+        return self._call_method(_nothing, "policy", group, policies)
 
     @_or_future
     def load(self, name: str, source: str) -> Any:
@@ -172,7 +135,7 @@ class Run:
         check_callable(callback, "a callback")
         watch = Watch()
 
-        def hear(what: Any, caller: str) -> None:
+        def on_event(what: Any, caller: str) -> None:
             absent = {"worker": UNSET, "metric": {"step": None}}.get(event, {})
             try:
                 if not watch._cancelled:
@@ -182,9 +145,9 @@ class Run:
             except Exception as problem:  # the run does not look at the reply
                 process.fail(problem)
 
-        method = f"coord.event.{id(hear)}"
-        self._client._session.handlers.add(method, hear)
-        return self._order(lambda _: watch, "on", event, method)
+        method = f"coord.event.{id(on_event)}"
+        self._client._session.handlers.add(method, on_event)
+        return self._call_method(lambda _: watch, "on", event, method)
 
 
 def _nothing(_: object) -> None:

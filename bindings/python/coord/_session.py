@@ -6,9 +6,9 @@ import _thread
 import os
 import sys
 
-from . import _core, _errors
+from . import _core, _errors, _threads
 from ._core import BY_CALL, BY_OP, BY_PROBE, Op
-from ._future import Future, Pump, cancels_due, raise_due_cancel
+from ._future import Future, ProgressThread, deferred_cancels, raise_deferred_cancel
 from ._handlers import Handlers
 from ._table import TABLE
 from ._threads import context
@@ -19,33 +19,44 @@ if TYPE_CHECKING:
     from typing import Any
 
     from ._project import Project
-    from ._run import Worker
+    from ._worker import Worker
 
     Origin = tuple[str | None, str | None, str | None, str | None]
 
-# The engine does not see signals, so a wait comes back to Python this often to let them in.
-SIGNALS_EVERY = 0.1
-CALLS_A_TURN = 64
+# Python runs signal handlers only outside the engine, so a wait returns to Python this often.
+SIGNAL_CHECK_INTERVAL = 0.1
+MAX_CALLS_PER_PASS = 64
+
+
+class ThisThread(_thread._local):
+    session: Session | None = None
+    """The session that the module's functions use on this thread, if not the process's default."""
+    exit_guard: object = None
+    """Closes that session when the thread ends, if the thread has taken it as its worker."""
+
+
+this_thread = ThisThread()
 
 
 class Session:
     def __init__(self, link: _core.Link, origin: Origin) -> None:
         self.link = link
         self.origin = origin
-        """The address, token file, run directory and namespace at which a guest finds the same."""
+        """The address, token file, run directory and namespace by which a guest reaches this
+        run."""
         self.name, profile = link.identity()
         self.profile: dict[str, Any] = profile or {}
         self.forked = self.closed = False
         self.draining: int | None = None
-        """The thread that waits for its asynchronous writes, at its end."""
+        """The thread that is in `drain`, if any."""
         self.worker: Worker | None = None
         self.project: Project | None = None
-        """The files that its actors are given."""
-        self.unwritten: dict[Op, int] = {}
+        """The files that are sent to the actors that this session starts."""
+        self.pending_write_backs: dict[Op, int] = {}
         """Asynchronous calls that write strided tensors through a copy, with their threads."""
         self.actor_calls: dict[Op | None, tuple[str, str]] = {}
         """The method and the actor of each asynchronous call whose answer has not been read."""
-        self.handlers, self.pump = Handlers(self), Pump(self)
+        self.handlers, self.progress = Handlers(self), ProgressThread(self)
         self.ask("rpc.handle", "coord.waits", 1)
         link.open(BY_PROBE)
 
@@ -60,28 +71,28 @@ class Session:
     ) -> Any:
         if context.task and not steady:
             context.task.check()
-        if cancels_due and not steady and options.get("wait") is False:
-            raise_due_cancel()
+        if deferred_cancels and not steady and options.get("wait") is False:
+            raise_deferred_cancel()
         results = self.link.call(index, handle, args, options, steady)
         if type(results) is Op:
             if results.detached:
                 if results.writes_back:
-                    self.unwritten[results] = _thread.get_ident()
+                    self.pending_write_backs[results] = _thread.get_ident()
                 return Future(self, results, finish)
             return self.await_op(results, results.waits, finish=finish)
-        if self.unwritten:
+        if self.pending_write_backs:
             self.write_back()
         return finish(results) if finish else results
 
     def ask(self, name: str, *args: Any, **options: Any) -> Any:
-        """An operation of coord's own, which neither a stop nor a task's cancelling ends."""
+        """Performs an internal operation, which neither a stop nor the task's cancellation ends."""
         return self.perform(TABLE[name].index, None, args, options, None, True)
 
     def ask_pool(self, verb: str, **order: Any) -> Any:
         """Asks the part of the coordinator that looks after actors and namespaces."""
         return self.ask("rpc.call", "main", "coord.pool", order | {"verb": verb})
 
-    def enter(self, namespace: str | None) -> None:
+    def join_pool(self, namespace: str | None) -> None:
         """Tells a pool who this guest is, and moves it to the namespace if one is given."""
         about = {"program": os.path.basename((sys.argv or [""])[0]), "machine": os.uname().nodename}
         shown = {field: os.fsencode(text) or None for field, text in about.items()}
@@ -96,16 +107,16 @@ class Session:
     def await_op(
         self, op: Op, waits: bool, inline: bool = False, finish: Callable[[Any], Any] | None = None
     ) -> Any:
-        """An item that has been taken for a caller who is interrupted goes back."""
+        """Waits for the results. If the caller is interrupted, an item that was taken goes back."""
         try:
             if not op.prompt:
                 self.block((op,), waits, inline)
-            elif self.unwritten:
+            elif self.pending_write_backs:
                 self.write_back()
         except BaseException:
             op.abandon()
             if op.takes and not self.closed:  # so that an item is back before the next call
-                self.link.block((op,), False, SIGNALS_EVERY)
+                self.link.block((op,), False, SIGNAL_CHECK_INTERVAL)
             raise
         try:
             results = op.results()
@@ -119,88 +130,110 @@ class Session:
             raise
 
     def write_back(self) -> None:
-        """Completes this thread's calls that the engine has, so that later ones find them done."""
-        for op, thread in list(self.unwritten.items()):
+        """Copies the results of this thread's completed asynchronous calls to their strided
+        destinations, so that later calls find them written."""
+        for op, thread in list(self.pending_write_backs.items()):
             if thread == _thread.get_ident():
                 op.write_back()
             if not op.writes_back or self.closed:
-                self.unwritten.pop(op, None)
+                self.pending_write_backs.pop(op, None)
 
     def block(self, ops: tuple[Op, ...], waits: bool = True, inline: bool = False) -> None:
-        """Returns once one of the operations is complete; cancelling the task cancels the first.
+        """Returns once one of the operations is complete. Cancelling the task cancels the first.
 
-        If they `wait` for others, calls are answered meanwhile: `inline`, or on other threads.
+        `waits` says that they depend on other workers. Incoming calls are then answered meanwhile:
+        on this thread if `inline`, and otherwise on new threads.
         """
-        task, turn = (context.task, context.turn) if waits else (None, None)
+        task, lock = (context.task, context.handler_lock) if waits else (None, None)
         serving = waits and not context.background
-        patience = float("inf") if context.background else SIGNALS_EVERY
+        timeout = float("inf") if context.background else SIGNAL_CHECK_INTERVAL
         if task:
             task.op = ops[0]
             if task.cancelled:
                 task.op.cancel()
-        if turn:
-            context.turn = None
-            turn.release()
+        if lock:
+            context.handler_lock = None
+            lock.release()
         try:
-            while (woken := self.link.block(ops, serving, patience)) != BY_OP:
+            while (woken := self.link.block(ops, serving, timeout)) != BY_OP:
                 if woken == BY_CALL:
                     self.handlers.take(inline)
                 elif woken == BY_PROBE:
                     self.answer_probes()
-            if self.unwritten:
+            if self.pending_write_backs:
                 self.write_back()
         finally:
             if task:
                 task.op = None
-            if turn:
-                turn.acquire()
-                context.turn = turn
+            if lock:
+                lock.acquire()
+                context.handler_lock = lock
 
     def serve(self, timeout: float | None) -> None:
         op = self.begin("rpc.serve", timeout=timeout)
         op.notify(_thread.get_ident())
         self.await_op(op, True, inline=True)
 
+    def serve_on(self, loop: Any) -> None:
+        self.handlers.serve_on(loop)
+
+    def on_inbox(self, inbox: int) -> None:
+        """Called on the progress thread when a call or a probe has arrived."""
+        if inbox == BY_CALL:
+            self.handlers.wake_loop()
+        else:
+            self.answer_probes()
+
+    def start_thread(self, name: str, body: Callable[[], object]) -> None:
+        """Runs `body` on a background thread, on which the module's functions use this session."""
+
+        def run() -> None:
+            this_thread.session = self
+            body()
+
+        _threads.start(name, run)
+
     def answer_pending(self) -> None:
         """Answers some of the calls that have come, on this thread, and waits for nothing."""
         if self.link.block((), True, 0):
             self.answer_probes()
-            for _ in range(CALLS_A_TURN):
+            for _ in range(MAX_CALLS_PER_PASS):
                 if not self.handlers.take(True):
                     break
 
     def answer_probes(self) -> None:
-        """Tells the coordinator this process's waits, each with its line.
+        """Answers the coordinator's probes with this process's waits, each with its source line.
 
-        A wait's tag is its thread's number: negated if the thread waits for futures.
+        A wait's tag is the id of its thread, negated if the thread waits for futures.
         """
         while probe := self.link.take(BY_PROBE):
             try:
                 ticket = probe.results()[0]
             except _errors.Error:
                 return
-            survey, frames = self.ask("worker.waits"), sys._current_frames()
-            waits, survey["waits"] = survey["waits"], []
-            survey["at_rest"] = self.are_all_waiting(frames, {abs(wait["tag"]) for wait in waits})
+            reply, frames = self.ask("worker.waits"), sys._current_frames()
+            waits, reply["waits"] = reply["waits"], []
+            reply["at_rest"] = self.are_all_waiting(frames, {abs(wait["tag"]) for wait in waits})
             for wait in waits:
                 tag = wait["tag"]
-                wait["place"] = self.pump.place(tag) or _errors.place(frames.get(abs(tag)))
+                wait["place"] = self.progress.place(tag) or _errors.place(frames.get(abs(tag)))
                 if tag < 0 and not wait["timed"]:
-                    survey["place"] = survey.get("place") or wait["place"]
+                    reply["place"] = reply.get("place") or wait["place"]
                 else:
-                    survey["waits"].append(wait)
-            self.ask("rpc.reply", ticket, survey)
+                    reply["waits"].append(wait)
+            self.ask("rpc.reply", ticket, reply)
 
     def are_all_waiting(self, threads: Iterable[int], waiting: set[int]) -> bool:
-        """Whether every thread is in one of coord's waits, so that none can act unprompted."""
-        resting = waiting | {self.pump.thread, self.draining}
-        return all(thread in resting for thread in threads)
+        """Whether every thread is blocked in coord, so that only a message can wake the process."""
+        blocked = waiting | {self.progress.thread, self.draining}
+        return all(thread in blocked for thread in threads)
 
     def drain(self, hurried: bool = False) -> None:
-        """Waits for the asynchronous writes, and raises a failure that nobody has seen. If it is
-        `hurried`, or is interrupted, those that wait for others are withdrawn."""
-        for future, _ in list(self.pump.kept.values()):
-            if future._ends_with_client and not future._settled():
+        """Waits for the asynchronous writes, and raises a failure that nobody has seen. If
+        `hurried`, or if the wait is interrupted, the writes that depend on other workers are
+        withdrawn."""
+        for future, _ in list(self.progress.tracked.values()):
+            if future._cancel_on_close and not future._settled():
                 future.cancel()
         try:
             op = self.begin("worker.drain", hurried, steady=True)
@@ -223,7 +256,8 @@ class Session:
                 )
 
     def report(self, kind: str, value: Any = None) -> bool:
-        """Tells the run something of this worker, if it is one; says whether it has been told."""
+        """Sends the coordinator a report about this worker. Returns false for a guest, or if the
+        report could not be sent."""
         if not self.profile.get("group"):
             return False
         try:

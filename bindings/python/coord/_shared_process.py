@@ -1,4 +1,7 @@
-"""A process of several workers: a thread takes one, and that ends when the thread does."""
+"""A launched process that holds several workers.
+
+Each thread takes one worker, which ends when that thread does.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import re
 import sys
 import threading
 
-from ._threads import context
+from ._session import this_thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,8 +21,8 @@ if TYPE_CHECKING:
 LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)")
 
 
-class Marked:
-    """A standard stream on which each whole line of a worker's says whose it is."""
+class RankedStream:
+    """A standard stream that prefixes each whole line with the rank of the worker that wrote it."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -29,7 +32,7 @@ class Marked:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        session = context.session
+        session = this_thread.session
         if not session or "rank" not in session.profile or not isinstance(text, str):
             return self._stream.write(text)
         self._add(session, text)
@@ -52,8 +55,8 @@ class Marked:
             self._add(session, "\n")
 
 
-class Tenancy:
-    """Kept among a thread's own variables, and so dropped when that ends."""
+class ExitGuard:
+    """Calls `leave` when its thread ends, because it is kept in a thread-local variable."""
 
     def __init__(self, leave: Callable[[], None]) -> None:
         self.leave = leave
@@ -62,41 +65,42 @@ class Tenancy:
         self.leave()
 
 
-class Sharing:
+class SharedProcess:
     def __init__(self) -> None:
         self.exiting = False
-        self.streams: tuple[Any, Any] = Marked(sys.stdout), Marked(sys.stderr)
+        self.streams: tuple[Any, Any] = RankedStream(sys.stdout), RankedStream(sys.stderr)
         sys.stdout, sys.stderr = self.streams
         self.earlier_hook = threading.excepthook
         threading.excepthook = self.on_exception
 
-    def settle(self, session: Session, leaving: Callable[[Session], None]) -> None:
+    def bind(self, session: Session, before_close: Callable[[Session], None]) -> None:
         """Makes the worker the calling thread's."""
 
         def leave() -> None:
             if not self.exiting and not session.forked:
                 self.finish_lines(session)
-                leaving(session)
+                before_close(session)
                 session.close()
 
-        context.tenancy = Tenancy(leave)
-        context.session = session
+        this_thread.exit_guard = ExitGuard(leave)
+        this_thread.session = session
 
     def finish_lines(self, session: Session) -> None:
         for stream in self.streams:
             stream.finish(session)
 
     def on_exception(self, raised: threading.ExceptHookArgs) -> None:
-        """It fails the thread's worker, and the run shows it."""
-        problem, session = raised.exc_value, context.session
+        """An uncaught exception fails the thread's worker, and the run reports it."""
+        problem, session = raised.exc_value, this_thread.session
         benign = isinstance(problem, SystemExit) and not problem.code
         if benign or not (
-            problem and context.tenancy and session and session.report_fault(problem)
+            problem and this_thread.exit_guard and session and session.report_fault(problem)
         ):
             self.earlier_hook(raised)
 
     def exit(self, sessions: Iterable[Session]) -> None:
-        """Those that are left end with the process, and as it does."""
+        """Tells the run that the remaining workers end with the process, and share its exit
+        status."""
         self.exiting = True
         for session in sessions:
             self.finish_lines(session)

@@ -59,8 +59,8 @@ def _method(entry: Entry, finish: Finish | None = None) -> Callable[..., Any]:
     return on_object if entry.method else finished if finish else on_session
 
 
-def standing_for(declared: Any, made: Any) -> Any:
-    """As `functools.wraps`, which is slow to import."""
+def wraps(declared: Any, made: Any) -> Any:
+    """Does what `functools.wraps` does, since `functools` is slow to import."""
     for attribute in "__name__", "__qualname__", "__doc__", "__annotations__":
         setattr(made, attribute, getattr(declared, attribute))
     made.__wrapped__ = declared
@@ -75,6 +75,6 @@ def operation(
     def define(declared: Any) -> Any:
         made = _method(TABLE[name], finish)
         vars(made).update(entry=TABLE[name])
-        return standing_for(declared, made)
+        return wraps(declared, made)
 
     return define

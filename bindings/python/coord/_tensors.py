@@ -49,22 +49,23 @@ def _refuse_layout(thing: object) -> Invalid:
     return Invalid(f"a {type_name(thing)} that is not contiguous and aligned cannot be sent")
 
 
-def _contiguous(torch: Any, tensor: Any, by_host: bool) -> Any:
-    """A copy, which is in host memory too if the tensor's GPU has no room for it."""
+def _contiguous(torch: Any, tensor: Any, via_cpu: bool) -> Any:
+    """A contiguous copy: on the tensor's GPU if that has room, and otherwise in CPU memory."""
     if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
         raise Invalid("the tensor's stream is being captured into a CUDA graph: call coord outside")
     layout = TORCH_DTYPES[str(tensor.dtype)], tensor.shape
-    on_gpu = tensor.is_cuda and not by_host and _cuda.empty(torch, tensor.device.index, [layout])
+    on_gpu = tensor.is_cuda and not via_cpu and _cuda.empty(torch, tensor.device.index, [layout])
     copy = on_gpu[0] if on_gpu else torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
     return copy.copy_(tensor)
 
 
-def _stage(
+def _copy_once(
     copies: Copies | None, layout: tuple[Any, ...], copy: Callable[[], Borrowed]
 ) -> Borrowed:
-    """A contiguous copy. Destinations with one layout share it, so the engine sees them as tied.
+    """Makes a contiguous copy. Destinations with the same layout share one copy, so that the engine
+    sees that they are the same tensor.
 
-    The layout is the arguments of a `Region`, and then whatever else tells two views apart.
+    `layout` holds the arguments of a `Region`, followed by whatever else tells two views apart.
     """
     if copies is None:
         return copy()[0], None
@@ -79,7 +80,8 @@ def _stage(
 
 
 def check_apart(copies: Copies, held: list[object]) -> None:
-    """Raises if a strided destination shares memory with another. The rest are among `held`."""
+    """Raises if a strided destination shares memory with another. The contiguous ones are in
+    `held`."""
     tensors = [each for each in held if isinstance(each, Tensor)]
     contiguous = [Region(each.device, *_core.extent(each), (), ()) for each in tensors]
     if any_overlap([region for region, _ in copies.values()], contiguous):
@@ -89,7 +91,8 @@ def check_apart(copies: Copies, held: list[object]) -> None:
 
 
 def check_storage(tensor: Any) -> None:
-    """A view keeps its shape when its storage is shrunk, as FSDP does to free a parameter."""
+    """Raises if the tensor's storage is too small. A view keeps its shape when its storage is
+    shrunk, as FSDP does to free a parameter."""
     held, count = tensor.untyped_storage().nbytes(), tensor.numel()
     if count and not tensor.is_contiguous():
         dims = zip(tensor.shape, tensor.stride(), strict=True)
@@ -103,7 +106,8 @@ def check_storage(tensor: Any) -> None:
 
 
 def plain_torch(torch: Any, thing: Any) -> Any:
-    """A tensor that has the same memory, and keeps it whatever is assigned to `thing.data`."""
+    """Returns a detached tensor over the same memory, which keeps that memory alive even if
+    `thing.data` is assigned to."""
     if str(thing.dtype) not in TORCH_DTYPES:
         raise _refuse_dtype(thing, thing.dtype)
     if thing.layout != torch.strided or thing.is_nested:
@@ -124,17 +128,15 @@ def plain_torch(torch: Any, thing: Any) -> Any:
 
 def _from_torch(torch: Any, thing: Any, copies: Copies | None) -> Borrowed:
     plain = plain_torch(torch, thing)
-    by_host = (
-        plain.is_cuda and not _core.device_count()
-    )  # coord has no plug-in, or no driver for it
-    if not by_host and not plain.is_neg():
+    via_cpu = plain.is_cuda and not _core.device_count()  # coord has no plug-in or no driver
+    if not via_cpu and not plain.is_neg():
         stream = torch.cuda.current_stream(plain.device).cuda_stream if plain.is_cuda else 0
         borrowed = _core.borrow_dlpack(torch.utils.dlpack.to_dlpack(plain), False, stream)
         if borrowed is not None:
             return borrowed, None
 
     def copy() -> Borrowed:
-        made = _contiguous(torch, plain, by_host)
+        made = _contiguous(torch, plain, via_cpu)
         borrowed = _from_torch(torch, made, None)[0]
         if plain.is_cuda and made.is_cpu:
             _core.note_device(plain.device.index, False)
@@ -144,7 +146,7 @@ def _from_torch(torch: Any, thing: Any, copies: Copies | None) -> Borrowed:
     size = plain.element_size()
     strides = tuple(size * each for each in plain.stride())
     place = str(plain.device), plain.data_ptr(), size, tuple(plain.shape), strides
-    return _stage(copies, (*place, plain.dtype, plain.is_neg()), copy)
+    return _copy_once(copies, (*place, plain.dtype, plain.is_neg()), copy)
 
 
 def _write_back(torch: Any, tensor: Any, copy: Any) -> None:
@@ -174,7 +176,9 @@ def _from_buffer(thing: Any, memory: memoryview, copies: Copies | None) -> Borro
         return _from_buffer(made, memoryview(made), None)[0], lambda: numpy.copyto(array, made)
 
     address = array.__array_interface__["data"][0]
-    return _stage(copies, ("cpu", address, array.itemsize, array.shape, array.strides, dtype), copy)
+    return _copy_once(
+        copies, ("cpu", address, array.itemsize, array.shape, array.strides, dtype), copy
+    )
 
 
 def _capsule_of(thing: Any) -> Any:
@@ -200,10 +204,10 @@ def _from_dlpack(thing: Any, writable: bool) -> Borrowed:
 
 
 def borrow(thing: Any, copies: Copies | None) -> Borrowed | None:
-    """A tensor over the memory of `thing`, or None if that is no array.
+    """Returns a tensor over the memory of `thing`, or None if that is not an array.
 
-    One that is not contiguous is copied; if it is to be written, what copies it back comes too.
-    Only what is to be written has `copies`.
+    An array that is not contiguous is copied. `copies` is given only for a destination, and the
+    second result is then the function that copies it back.
     """
     torch = sys.modules.get("torch")
     if torch and isinstance(thing, getattr(torch, "Tensor", ())):
@@ -235,7 +239,7 @@ def _numpy() -> Any:
         return None
 
 
-def _on_host(received: Tensor, for_torch: bool) -> Any:
+def _on_cpu(received: Tensor, for_torch: bool) -> Any:
     dtype, torch = received.dtype, sys.modules.get("torch")
     if torch and (for_torch or dtype == "bf16"):
         array = torch.empty(received.shape, dtype=getattr(torch, DTYPES[dtype]), device="cpu")
@@ -248,7 +252,7 @@ def _on_host(received: Tensor, for_torch: bool) -> Any:
 
 
 def _on_gpu(received: Tensor, gpu: int) -> Any:
-    """None if that GPU has no room for it."""
+    """Copies the tensor to that GPU. Returns None if the GPU has no room for it."""
     torch = _cuda.pytorch()
     if not torch:
         return received.to(f"cuda:{gpu}")
@@ -258,17 +262,17 @@ def _on_gpu(received: Tensor, gpu: int) -> Any:
     if _core.device_count():
         _core.await_tensor(as_tensor(made[0]).copy(received))  # so that any stream may use it
     else:
-        made[0].copy_(_on_host(received, True))
+        made[0].copy_(_on_cpu(received, True))
     return made[0]
 
 
 def deliver(received: Tensor, sent_by_torch: bool, gpu: int) -> Any:
-    """A received tensor as an array that is the caller's own: on that GPU, unless it is -1.
+    """Turns a received tensor into an array that the caller owns: on `gpu`, or on the CPU for -1.
 
-    The value has been taken by now, so a GPU that cannot have it is no reason to raise.
+    The value has already been consumed, so if the GPU fails the array is put on the CPU.
     """
     try:
         array = _on_gpu(received, gpu) if gpu >= 0 else None
     except Error:
         array = None
-    return _on_host(received, sent_by_torch or gpu >= 0) if array is None else array
+    return _on_cpu(received, sent_by_torch or gpu >= 0) if array is None else array

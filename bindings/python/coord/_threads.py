@@ -1,4 +1,4 @@
-"""What each thread is doing for coord."""
+"""coord's per-thread state, and the starting of its background threads."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from ._core import Op
-    from ._session import Session
 
 
 class Task:
@@ -34,27 +33,23 @@ class Task:
 
 
 class Context(_thread._local):
-    session: Session | None = None
-    """The one that the module's functions use on this thread, if not the process's."""
-    tenancy: object = None
-    """Ends that session with the thread, if the thread has taken it as its worker."""
     task: Task | None = None
-    turn: _thread.LockType | None = None
-    """Held by a handler that is running, and let go while it waits."""
+    handler_lock: _thread.LockType | None = None
+    """Held while this thread runs a handler, and released while that handler waits."""
     background = False
-    """One of coord's own threads: its waits start no handlers."""
+    """True on coord's own threads, whose waits start no handlers."""
 
 
 context = Context()
 
 
-def start(session: Session, name: str, body: Callable[[], object]) -> None:
-    """Runs `body` on a thread that the end of the process does not wait for."""
+def start(name: str, body: Callable[[], object]) -> None:
+    """Runs `body` on a daemon thread."""
     import threading
 
     def run() -> None:
         _core.mark_thread()
-        context.session, context.background = session, True
+        context.background = True
         body()
 
     try:

@@ -1,4 +1,5 @@
-"""What the C module calls: for errors, GPU memory, and values that are not of a built-in type."""
+"""The hooks that the C module calls, for errors, GPU memory, and values of types that are not built
+in."""
 
 from __future__ import annotations
 
@@ -52,14 +53,16 @@ class Record(dict[str, "Any"]):
 def replies(answers: list[dict[str, Any]]) -> list[Record]:
     return [
         Record(
-            each, value=each.get("value"), error=each.get("error") and _errors.revive(each["error"])
+            each,
+            value=each.get("value"),
+            error=each.get("error") and _errors.from_fields(each["error"]),
         )
         for each in answers
     ]
 
 
 def error(code: str, message: str, details: dict[str, Any] | None) -> Error:
-    return _errors.revive((details or {}) | {"code": code, "message": message})
+    return _errors.from_fields((details or {}) | {"code": code, "message": message})
 
 
 def refuse_option(index: int, word: str) -> NoReturn:
@@ -71,9 +74,10 @@ def refuse_option(index: int, word: str) -> NoReturn:
 
 
 def convert(thing: Any, copies: Copies | None) -> Converted:
-    """What is sent in place of `thing`, and what to call once that has been written to.
+    """Returns what is sent in place of `thing`, and a function to call after that has been written
+    to.
 
-    Only a destination has `copies`.
+    `copies` is given only if `thing` is a destination.
     """
     if isinstance(thing, dict):
         return dict(thing.items()), None
@@ -106,7 +110,7 @@ def convert_once(thing: Any, known: dict[int, tuple[Any, Converted]]) -> Convert
 
 
 def locate(problem: BaseException, name: str, path: list[object] | None) -> None:
-    """Adds to an error where in the argument `name` it was met."""
+    """Adds to the error's message where in the argument `name` the problem lies."""
     if path and isinstance(problem, Error):
         steps = "".join(f"[{step!r:.80}]" for step in path[::-1][:SHOWN_STEPS])
         problem.message += f" (at {name}{steps}{'...' if len(path) > SHOWN_STEPS else ''})"

@@ -49,7 +49,7 @@ class _Worker:
         return [batch, *([length] if length else []), *self.model["shape"]]
 
     def warm(self) -> None:
-        """The first run is slow, and on CUDA so is the first of each shape."""
+        """Warms the model up. The first run is slow, and on CUDA so is the first of each shape."""
         sizes = sorted(itertools.product(self.model["batches"], self.model["lengths"]))
         for batch, length in sizes if self.device == "cuda" else sizes[:1]:
             x = torch.zeros(self.shape(batch, length), dtype=self.dtype)

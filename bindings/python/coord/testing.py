@@ -24,15 +24,15 @@ from typing import Any, Self
 
 from ._client import Client, connect
 from ._errors import PACKAGE, Closed, Invalid, Io, NotFound, Timeout, hint
-from ._threads import context
+from ._session import this_thread
 from ._values import Record
 
 __all__ = ["Pool", "coord_pool"]
 
-# Only what is going to fail takes this long.
-_PATIENCE = 60.0
-# If the test's process dies, its end of this pipe closes. Agents end with their pool.
-_JANITOR = 'read word || { "$0" stop --run-dir "$1/run"; rm -rf "$1"; }'
+# Long enough that only a failure reaches it.
+_TIMEOUT = 60.0
+# Stops the pool if the test's process dies, which closes the pipe. Agents end with their pool.
+_CLEANUP = 'read word || { "$0" stop --run-dir "$1/run"; rm -rf "$1"; }'
 _COORD = PACKAGE + "bin/coord"
 
 
@@ -62,7 +62,7 @@ class _Command:
                 with self.changed:
                     self.text = self.text[-10_000:] + line
                     self.changed.notify_all()
-                if line.startswith("["):  # an actor's
+                if line.startswith("["):  # a line that an actor printed
                     print(line, end="", file=sys.stderr)
         with self.changed:
             self.ended = True
@@ -70,7 +70,7 @@ class _Command:
 
     def expect(self, pattern: str) -> re.Match[str]:
         with self.changed:
-            self.changed.wait_for(lambda: self.ended or re.search(pattern, self.text), _PATIENCE)
+            self.changed.wait_for(lambda: self.ended or re.search(pattern, self.text), _TIMEOUT)
             if found := re.search(pattern, self.text):
                 return found
         self.end(signal.SIGKILL)
@@ -80,7 +80,7 @@ class _Command:
     def end(self, number: int | None) -> None:
         if number:
             self.popen.send_signal(number)
-        self.reader.join(_PATIENCE)
+        self.reader.join(_TIMEOUT)
         if self.reader.is_alive():
             self.popen.kill()
         self.popen.wait()
@@ -105,9 +105,9 @@ class Pool:
         self._clients: list[Client] = []
         self._head: _Command | None = None
         self._named, self._closed, self._pid = 0, False, os.getpid()
-        self._earlier = context.session
-        self._janitor = subprocess.Popen(
-            ["/bin/sh", "-c", _JANITOR, _COORD, self._folder],
+        self._previous_session = this_thread.session
+        self._cleanup = subprocess.Popen(
+            ["/bin/sh", "-c", _CLEANUP, _COORD, self._folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -137,7 +137,7 @@ class Pool:
 
     @property
     def agents(self) -> list[str]:
-        """The names of their hosts."""
+        """The host names of the agents."""
         return list(self._agents)
 
     def connect(self, **options: Any) -> Client:
@@ -160,7 +160,7 @@ class Pool:
         return name
 
     def remove_agent(self, name: str, *, kill: bool = False) -> None:
-        """Has it leave, or kills it. Returns once it has gone, and the pool knows."""
+        """Stops or kills the agent. Returns once it has ended and the pool has noticed."""
         if name not in self._agents:
             raise NotFound(f"this pool has no agent {name!r}; {hint(name, self._agents)}")
         self._agents.pop(name).end(signal.SIGKILL if kill else signal.SIGTERM)
@@ -170,8 +170,8 @@ class Pool:
         """The `hosts`, `slots`, `clients`, `actors` and `queue` of `coord status --json`."""
         return self.wait_for(lambda status: True)
 
-    def wait_for(self, holds: Callable[[Record], object], timeout: float = _PATIENCE) -> Record:
-        """Returns the status once it `holds`, looking after each change."""
+    def wait_for(self, holds: Callable[[Record], object], timeout: float = _TIMEOUT) -> Record:
+        """Returns the status once `holds(status)` is true. It is tested after each change."""
         self._check_open()
         deadline, order = time.monotonic() + timeout, {"verb": "status", "after": -1}
         answer = self.client.call("main", "coord.pool", order)
@@ -188,9 +188,9 @@ class Pool:
         if self._closed or os.getpid() != self._pid:
             return
         self._closed = True
-        if context.session in [client._own for client in self._clients]:
-            context.session = self._earlier
-        with ExitStack() as steps:  # all are taken, in reverse, even if one raises
+        if this_thread.session in [client._own for client in self._clients]:
+            this_thread.session = self._previous_session
+        with ExitStack() as steps:  # they all run, in reverse, even if one raises
             steps.callback(self._end_processes)
             for client in reversed(self._clients):
                 steps.callback(client.close)
@@ -202,7 +202,7 @@ class Pool:
             agent.end(None)
         if self._head:
             self._head.end(signal.SIGTERM)
-        self._janitor.communicate(b"done\n")
+        self._cleanup.communicate(b"done\n")
         shutil.rmtree(self._folder)
 
     def _check_open(self) -> None:

@@ -22,18 +22,18 @@ enum { INBOX_USER, INBOX_PROBE, INBOX_COUNT };
 
 struct link;
 
-/* An operation. Its `op` is NULL once the results are taken and no thread is waiting on it; but one
- * that takes an item keeps it, so that the item can still be given back. */
+/* An operation. `op` becomes NULL once the results are taken and no thread is waiting on it. An
+ * operation that takes an item keeps `op`, so that the item can still be given back. */
 struct op {
   PyObject_HEAD struct link *link;
   coord_op *op;
   const coord_operation *operation;
   PyObject *held; /* what `write_value` listed, kept for as long as the engine may use it */
-  PyObject *into; /* the tensors that stand for its first result */
+  PyObject *into; /* the destination, which is returned as the first result */
   int waiters;
-  int64_t ticket; /* of the call that it has accepted, also if that could not be read */
+  int64_t ticket; /* of an accepted call, even if its arguments could not be read */
   bool done, taken, detached;
-  bool prompt;      /* it was complete as its call returned, and no handler is due */
+  bool prompt;      /* it completed before its call returned, and no handler is due */
   bool writes_back; /* `held` has functions that are yet to be called */
 };
 
@@ -43,9 +43,9 @@ struct link {
   PyObject_HEAD coord_client *client;
   struct link *next;
   struct op *inboxes[INBOX_COUNT]; /* each accepts the next call */
-  struct parked *parked;
+  struct orphan *orphans;
   int lifelines[2];
-  uint64_t inodes[2]; /* theirs, since the number of one that has closed may be given again */
+  uint64_t inodes[2]; /* of the lifelines, since a closed descriptor's number is reused */
   atomic_int inside;  /* threads that are in the engine without the GIL */
   bool forked, just_called;
 };
@@ -79,13 +79,13 @@ void *raise_with(coord_status status, PyObject *message, PyObject *details);
 /* 0 for COORD_OK; otherwise raises it, with the thread's message. */
 int check(coord_status status);
 
-/* Takes over `item`, which may be NULL after a failure. */
+/* Appends `item` and steals the reference. It may be NULL after a failure. */
 int append_new(PyObject *list, PyObject *item);
 
 void *instance_new(PyTypeObject *type);
 void instance_free(PyObject *self);
 
-/* exit.c */
+/* threads.c */
 
 PyObject *exit_mark_thread(PyObject *module, PyObject *unused);
 bool exit_thread_is_ours(void);
@@ -100,7 +100,7 @@ int links_watch_process(void);
 /* The link's client, or NULL and an error. */
 coord_client *link_client(struct link *link);
 
-/* Whether a call for one of the user's handlers has come. */
+/* Whether a call for one of the user's handlers has arrived. */
 bool link_called(struct link *link);
 
 /* Between these two the thread is in the engine, without the GIL. */
@@ -125,31 +125,32 @@ bool op_done(struct op *op);
 void op_tag(struct op *op, int64_t tag);
 PyObject *op_results(struct op *op);
 
-/* The caller's code is about to run: `tensor_await_unordered` for all that the operation holds. */
+/* Calls `tensor_await_unordered` for each object that the operation holds. It must be called before
+ * the user's code runs. */
 void op_await_unordered(const struct op *op);
 
-/* Lets go of what abandoned operations held, if they are complete or the link is closed. */
+/* Frees the orphaned operations that are complete, or all of them if the link is closed. */
 void ops_sweep(struct link *link);
 
 /* values.c */
 
-/* Writes `object`, and lists in `*held` what lends it memory, with the functions to call once the
- * operation has written its tensors. `name` is what an error calls the whole. */
+/* Encodes `object` into `value`. `*held` gets the objects whose memory the value borrows, and the
+ * functions to call once the operation has written its tensors. `name` is for error messages. */
 int write_value(coord_value *value, PyObject *object, const char *name, bool writable,
                 PyObject **held);
 PyObject *read_value(const coord_value *value);
 
-/* measure.c */
+/* item_count.c */
 
-/* Raises Limit if its lists, tuples and dicts have too many items. One that nests too deep passes.
- */
+/* Raises Limit if the object's lists, tuples and dicts have too many items. An object that nests
+ * too deeply passes, and is refused when it is written. */
 int check_item_count(PyObject *object);
 
 /* tensor.c, buffer.c and dlpack.c */
 
 extern PyType_Spec tensor_spec;
 
-/* Takes over `tensor`, also if it fails. */
+/* Takes ownership of `tensor`, even if it fails. */
 PyObject *tensor_adopt(coord_tensor *tensor, PyObject *base);
 
 /* Another library's contiguous array. */
@@ -194,17 +195,17 @@ int gpu_find(PyObject *device, coord_device **found);
 /* The object that the allocator made for a tensor that has been read. */
 PyObject *gpu_claim(void *token, const coord_item *tensor);
 
-/* Lets go of the allocator's tensors that the engine has finished with. */
+/* Releases the allocator's tensors that the engine has finished with. */
 void gpu_collect(void);
 
-/* Whether to try again, since PyTorch has given its cached memory back. */
+/* After an out-of-memory `status`, empties PyTorch's cache. Returns whether to try again. */
 bool gpu_made_room(coord_status status);
 
-/* stop.c */
+/* sigterm.c */
 
 PyObject *stop_defer(PyObject *module, PyObject *unused);
 
-/* In a forked child, SIGTERM is as it was before `stop_defer`. */
+/* Restores the default action of SIGTERM in a forked child. */
 void stop_forget(void);
 
 #endif

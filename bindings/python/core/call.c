@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-/* A wait that lasts longer goes on in Python, which sees signals. */
+/* A wait that lasts longer than this continues in Python, where signal handlers can run. */
 #define BRIEF_WAIT 0.05
 
 struct call {
@@ -95,7 +95,7 @@ static int read_arg(struct call *call, int position, struct op *op) {
   }
 }
 
-/* A name that Python keeps for itself, such as `from`, is written with an underscore after it. */
+/* A name that is a Python keyword, such as `from`, is written with a trailing underscore. */
 static bool is_named(const char *word, const char *name) {
   size_t size = strlen(name);
   return !strncmp(word, name, size) && (!word[size] || !strcmp(word + size, "_"));
@@ -147,7 +147,8 @@ static int take_args(struct call *call, PyObject *index, PyObject *args, PyObjec
   return 0;
 }
 
-/* Starting copies the values, which is long only if something has lent its memory. */
+/* Starting copies the values. That can be slow only if they borrow memory, and then the GIL is
+ * released. */
 static int start(struct call *call, struct op *op) {
   for (int position = 0; call->operation->params[position].name; position++)
     if (read_arg(call, position, op) < 0)
@@ -174,7 +175,7 @@ static int await_room(struct op *op) {
   return 0;
 }
 
-static PyObject *pursue(struct op *op) {
+static PyObject *wait_briefly(struct op *op) {
   struct link *link = op->link;
   if (op->detached) {
     for (Py_ssize_t i = 0; op->held && i < PyList_Size(op->held); i++)
@@ -189,7 +190,8 @@ static PyObject *pursue(struct op *op) {
   if (!op->done && brief && link_block(link, &op, 1, false, BRIEF_WAIT) == WOKEN_FAILED)
     return NULL;
   op->prompt = op->done && !(serves && link_called(link));
-  /* A signal's handler can raise as this returns, so an item is read where Python sees that. */
+  /* A signal handler can raise just after this returns, and a taken item would be lost. So Python
+   * reads the item itself, where it can catch that and give the item back. */
   return op->prompt && op->operation->effect != COORD_EFFECT_TAKES ? op_results(op)
                                                                    : Py_NewRef((PyObject *)op);
 }
@@ -205,7 +207,7 @@ static bool passes_barrier(struct link *link, const struct call *call, int64_t *
       !(call->start.timeout > 0))
     return false;
   if (link->inboxes[INBOX_USER] && link->inboxes[INBOX_USER]->done)
-    return false; /* a call that had come before it was asked for; the engine knows of any other */
+    return false; /* a call is already waiting here; the engine knows of any other */
   PyThreadState *thread = link_enter(link);
   bool passed = coord_barrier_pass(call->start.object, generation);
   link_leave(link, thread);
@@ -238,7 +240,7 @@ PyObject *call_operation(PyObject *self, PyObject *const *args, Py_ssize_t count
   int status = start(&call, op);
   for (int position = 0; position < COORD_MAX_PARAMS; position++)
     coord_value_free(call.values[position]);
-  PyObject *result = status < 0 ? NULL : pursue(op);
+  PyObject *result = status < 0 ? NULL : wait_briefly(op);
   Py_DECREF(op);
   return result;
 }

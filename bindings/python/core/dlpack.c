@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* What DLPack 1.0 added, which is newer than some systems' header. */
+/* The definitions that DLPack 1.0 added, which some systems' header lacks. */
 #define PLAIN "dltensor"
 #define VERSIONED "dltensor_versioned"
 enum { DL_BOOL = 6, DL_MAJOR = 1, DL_READ_ONLY = 1, DL_IS_COPIED = 2 };

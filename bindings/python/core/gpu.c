@@ -10,7 +10,7 @@ struct token {
   PyObject *tensors;
 };
 
-/* The engine releases a token where the GIL cannot be taken, so it waits here. */
+/* The engine releases tokens where the GIL cannot be taken, so they wait here for `gpu_collect`. */
 static _Atomic(struct token *) released;
 
 static void release(void *data) {

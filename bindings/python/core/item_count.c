@@ -1,9 +1,9 @@
-/* Counting the items that a value unfolds to, in time that follows its size in memory: a list or
- * dict that occurs many times is looked into once. */
+/* Counts the items that a value expands to, in time proportional to its size in memory: a list or
+ * dict that occurs many times is visited once. */
 #include "binding.h"
 
-/* To count a smaller part again is cheaper than to remember it. */
-enum { WORTH_REMEMBERING = 64 };
+/* Counting a smaller part again is cheaper than caching its count. */
+enum { MIN_CACHED_COUNT = 64 };
 
 static int64_t count_in(PyObject *object, PyObject *known, int depth);
 
@@ -42,7 +42,7 @@ static int64_t count_in(PyObject *object, PyObject *known, int depth) {
     return -1;
   PyObject *found = PyDict_GetItem(known, address);
   int64_t total = found ? PyLong_AsLongLong(found) : count_parts(object, known, depth);
-  PyObject *number = !found && total >= WORTH_REMEMBERING ? PyLong_FromLongLong(total) : NULL;
+  PyObject *number = !found && total >= MIN_CACHED_COUNT ? PyLong_FromLongLong(total) : NULL;
   if (number)
     (void)PyDict_SetItem(known, address, number);
   Py_XDECREF(number);

@@ -29,7 +29,7 @@ void link_leave(struct link *link, PyThreadState *thread) {
   PyEval_RestoreThread(thread);
 }
 
-/* Every thread that blocks also waits for a probe, so cancelling that gets them all out. */
+/* Every blocked thread also waits for a probe, so cancelling the probe's accept wakes them all. */
 static coord_client *begin_closing(struct link *link) {
   coord_client *client = link->client;
   struct link **place = &links;
@@ -42,7 +42,7 @@ static coord_client *begin_closing(struct link *link) {
   return client;
 }
 
-/* Returns false, and leaves the client to the system, if a thread will not come out. */
+/* Returns false, and leaks the client, if a thread does not leave the engine in time. */
 static bool finish_closing(struct link *link, coord_client *client) {
   for (int i = 0; i < CLOSING_PAUSES && atomic_load(&link->inside); i++)
     nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
@@ -62,7 +62,7 @@ static PyObject *link_close(PyObject *self, PyObject *unused) {
   gpu_collect();
   for (int inbox = 0; inbox < INBOX_COUNT; inbox++)
     Py_CLEAR(link->inboxes[inbox]);
-  Py_DECREF(self); /* the list's */
+  Py_DECREF(self); /* the reference that `links` held */
   Py_RETURN_NONE;
 }
 
@@ -78,7 +78,8 @@ static uint64_t socket_inode(int descriptor) {
   return fstat(descriptor, &facts) == 0 && S_ISSOCK(facts.st_mode) ? facts.st_ino : 0;
 }
 
-/* Another thread may have held an engine's lock, and its rings have one writer: the parent. */
+/* A forked child must not use the parent's clients: another thread may have held an engine's lock,
+ * and a ring has only one writer. */
 static void on_fork_in_child(void) {
   for (; links; links = links->next) {
     coord_client_disown(links->client);
@@ -129,8 +130,10 @@ bool link_called(struct link *link) {
   return link->inboxes[INBOX_USER] && op_done(link->inboxes[INBOX_USER]);
 }
 
-/* A call comes first, but never twice in a row, so that neither calls nor waits starve. */
-static enum woken look(struct link *link, struct op *const *ops, size_t count, bool serving) {
+/* An incoming call has priority, but never twice in a row, so that neither calls nor waits
+ * starve. */
+static enum woken wake_reason(struct link *link, struct op *const *ops, size_t count,
+                              bool serving) {
   if (!link_client(link))
     return WOKEN_FAILED;
   bool calls_first = serving && !link->just_called;
@@ -186,7 +189,7 @@ enum woken link_block(struct link *link, struct op *const *ops, size_t count, bo
   if (all != few)
     PyMem_Free((void *)all);
   gpu_collect();
-  return look(link, ops, count, serving);
+  return wake_reason(link, ops, count, serving);
 }
 
 static PyObject *block(PyObject *self, PyObject *args) {
@@ -215,12 +218,13 @@ static PyObject *block(PyObject *self, PyObject *args) {
   return woken == WOKEN_FAILED ? NULL : PyLong_FromLong(woken);
 }
 
-/* Inboxes are named by what a wait on them is woken by. */
+/* Python names an inbox by its wake reason, BY_CALL or BY_PROBE. */
 static int inbox_of(PyObject *which) {
   return PyLong_AsLong(which) == WOKEN_BY_PROBE ? INBOX_PROBE : INBOX_USER;
 }
 
-/* It fails only if the run is out of reach or memory is out, as the next call will say. */
+/* Starts accepting the inbox's next call. This fails only if the run is unreachable or memory is
+ * out, and the next operation reports that. */
 static void accept_next(struct link *link, int inbox, const coord_operation *accept) {
   struct op *next = op_new(link, accept);
   coord_arg args[COORD_MAX_PARAMS] = {{.given = true, .integer = inbox}};

@@ -1,9 +1,10 @@
 /* Operations and handles as Python objects, and the results of an operation. */
 #include "binding.h"
 
-/* An operation that Python has let go of, while the engine may still use the memory it was lent. */
-struct parked {
-  struct parked *next;
+/* An operation whose Python object is gone, while the engine may still use the memory that it
+ * holds. */
+struct orphan {
+  struct orphan *next;
   coord_op *op;
   PyObject *held;
 };
@@ -34,8 +35,8 @@ void op_await_unordered(const struct op *op) {
 }
 
 void ops_sweep(struct link *link) {
-  struct parked *finished = NULL;
-  for (struct parked **place = &link->parked, *each; (each = *place);) {
+  struct orphan *finished = NULL;
+  for (struct orphan **place = &link->orphans, *each; (each = *place);) {
     if (link->client && !coord_op_done(each->op)) {
       place = &each->next;
       continue;
@@ -46,32 +47,32 @@ void ops_sweep(struct link *link) {
     each->next = finished;
     finished = each;
   }
-  for (struct parked *each; (each = finished);) { /* apart, since this can run any code */
+  for (struct orphan *each; (each = finished);) { /* a second pass, as this can run any code */
     finished = each->next;
     Py_DECREF(each->held);
     PyMem_Free(each);
   }
 }
 
-/* Without room for the note, the memory is never given back, which is safe. */
-static void park(struct op *op) {
-  struct parked *parked = PyMem_Malloc(sizeof *parked);
-  if (parked) {
-    *parked = (struct parked){op->link->parked, op->op, op->held};
-    op->link->parked = parked;
+/* If the record cannot be allocated, the held memory leaks, which is safe. */
+static void make_orphan(struct op *op) {
+  struct orphan *orphan = PyMem_Malloc(sizeof *orphan);
+  if (orphan) {
+    *orphan = (struct orphan){op->link->orphans, op->op, op->held};
+    op->link->orphans = orphan;
   }
   op->held = NULL;
   ops_sweep(op->link);
 }
 
-/* One whose caller was interrupted is withdrawn; a future's runs its course. */
+/* A blocking call whose caller was interrupted is cancelled. An asynchronous one goes on. */
 static void op_free(PyObject *self) {
   struct op *op = (struct op *)self;
   if (op->op && op->link->client) {
     if (!op->done && !op->detached)
       coord_op_cancel(op->op);
     if (op->held && !op_done(op))
-      park(op);
+      make_orphan(op);
     else
       coord_op_free(op->op);
   }
@@ -215,7 +216,7 @@ static PyObject *abandon_method(PyObject *self, PyObject *unused) {
   Py_RETURN_NONE;
 }
 
-/* A failure is left unread, for `results`. */
+/* Copies results to strided destinations. A failure is left unread, for `results` to raise. */
 static PyObject *write_back_method(PyObject *self, PyObject *unused) {
   struct op *op = (struct op *)self;
   if (!op->writes_back || !op->link->client || op->taken || !op_done(op))

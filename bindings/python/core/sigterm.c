@@ -1,7 +1,8 @@
-/* A stop ends a worker's waits and sends it SIGTERM at the same moment. So that it can act on the
- * first, and has the whole of the grace, a launched worker that has no handler of its own takes no
- * notice of its agent's SIGTERM. This is not a Python handler: a SIGTERM from anyone else must end
- * the process, also while that is stuck in another library. */
+/* Ignores the SIGTERM that a launched worker's own agent sends.
+ *
+ * A stop ends the worker's waits and sends it SIGTERM at the same moment. Ignoring the signal lets
+ * a worker that has no handler of its own use its whole grace period. The handler is in C because a
+ * SIGTERM from anyone else must end the process, even while it is stuck in another library. */
 #include "binding.h"
 
 #include <errno.h>

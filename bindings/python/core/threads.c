@@ -1,7 +1,8 @@
-/* Coord's threads as the process ends. Before 3.14, Python ends a thread that asks for the GIL
- * during finalization by unwinding it. Inside PyTorch that meets a C++ destructor, and so
- * std::terminate, which would abort a worker that has succeeded. Such a thread sleeps instead, as
- * all do from 3.14 on. Nobody joins it. */
+/* Keeps coord's background threads from aborting the process at exit.
+ *
+ * Before 3.14, Python unwinds a thread that asks for the GIL during finalization. Inside PyTorch
+ * the unwinding meets a C++ destructor and calls std::terminate, which would abort a worker that
+ * has succeeded. Such a thread sleeps instead, as all do from 3.14 on. Nobody joins it. */
 #include "binding.h"
 
 #include <dlfcn.h>

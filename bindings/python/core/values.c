@@ -1,12 +1,12 @@
 /* Python's values to coord's, and back. What is not built in goes through `coord._values`. */
 #include "binding.h"
 
-/* A longer string is lent, and is copied without the GIL. So is one that is not short, once so much
- * has been copied: the value may yet be refused. */
-enum { SHORT_TEXT = 1 << 10, LONG_TEXT = 1 << 14, MOST_COPIED = 1 << 20 };
+/* A string longer than LONG_TEXT is borrowed, and copied later without the GIL. After MAX_COPIED
+ * bytes have been copied, so is any longer than SHORT_TEXT, since the value may yet be refused. */
+enum { SHORT_TEXT = 1 << 10, LONG_TEXT = 1 << 14, MAX_COPIED = 1 << 20 };
 
-/* A value that has come this far may be unfolding from parts that occur many times. Its items are
- * then counted before more are written, and no object is converted twice. */
+/* A value this large may be expanding from parts that occur many times. From then on its items are
+ * counted before more are written, and no object is converted twice. */
 enum { MANY_ITEMS = 1 << 16, MANY_CONVERSIONS = 1 << 10 };
 
 struct writer {
@@ -15,8 +15,8 @@ struct writer {
   PyObject **held;
   PyObject *path;      /* after a failure: the keys that lead to it, from the inside out */
   PyObject *uncounted; /* the whole, until its items have been counted */
-  PyObject *converted; /* by address, an object and what stands for it */
-  PyObject *copies;    /* the hook's, of strided destinations */
+  PyObject *converted; /* the cache of conversions, by the object's address */
+  PyObject *copies;    /* the contiguous copies of strided destinations */
   size_t items, conversions, copied;
 };
 
@@ -50,7 +50,7 @@ static int write_text(struct writer *writer, PyObject *object, coord_type type) 
     raise_error(COORD_INVALID, "a str with a lone surrogate cannot be sent: encode it as bytes");
     return -1;
   }
-  if (size <= SHORT_TEXT || (size <= LONG_TEXT && (writer->copied += (size_t)size) <= MOST_COPIED))
+  if (size <= SHORT_TEXT || (size <= LONG_TEXT && (writer->copied += (size_t)size) <= MAX_COPIED))
     return check(type == COORD_TYPE_BYTES
                      ? coord_value_add_bytes(writer->value, text, (size_t)size)
                      : coord_value_add_string(writer->value, text, (size_t)size));
@@ -121,7 +121,7 @@ static int write_tensor(struct writer *writer, struct tensor *tensor) {
   return check(coord_value_add_tensor(writer->value, tensor->tensor));
 }
 
-/* The hook gives what stands for the object, and what to call once that has been written to. */
+/* The hook returns the object's replacement, and a function to call after that is written to. */
 static PyObject *convert(struct writer *writer, PyObject *object) {
   if (writer->writable && !writer->copies && !(writer->copies = PyDict_New()))
     return NULL;
@@ -207,7 +207,7 @@ static PyObject *read_list(coord_reader *reader, size_t count, int depth) {
   return list;
 }
 
-/* Lua tells true from 1, and false from 0. */
+/* Lua can have both true and 1, or false and 0, as keys of one map. Python cannot. */
 static int check_new_key(PyObject *map, size_t size_before, PyObject *key) {
   if ((size_t)PyDict_Size(map) > size_before)
     return 0;
