@@ -86,18 +86,18 @@ def remote_error(session: Session, described: dict[str, Any]) -> Remote:
         original = described["original"] and unpack(session, described["original"])
     except Exception:
         original = None  # its class cannot be imported here, or rebuilt from its arguments
-    return _with_original_class(described | {"original": original})
+    return _blend(described | {"original": original})
 
 
-def _with_original_class(fields: dict[str, Any]) -> Remote:
+def _blend(fields: dict[str, Any]) -> Remote:
     """A `Remote` that is also an instance of the original exception's class, if that class allows
-    it."""
+    it. Stored pickles refer to this function by its name."""
     original = fields["original"]
     if not isinstance(original, Exception):
         return Remote(**fields)
     kind = type(original)
     try:
-        body = {"__module__": "coord", "__reduce__": lambda self: (_with_original_class, (fields,))}
+        body = {"__module__": "coord", "__reduce__": lambda self: (_blend, (fields,))}
         both = type(f"Remote[{kind.__name__}]", (Remote, kind), body)
         error: Remote = _builtin_base(kind).__new__(both, *original.args)
         error.args = original.args
