@@ -34,7 +34,7 @@ add_custom_command(OUTPUT scripts.c COMMAND compile_scripts scripts.c ${embedded
                    DEPENDS compile_scripts ${script_files} ${ARGPARSE_LUA} ${page_files}
                    COMMENT "Compiling the Lua scripts" VERBATIM)
 
-file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS *.c)
+file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS *.c ../common/*.c)
 list(FILTER binding_sources EXCLUDE REGEX "/(main|compile_scripts)\\.c$")
 add_library(coord_lua STATIC ${binding_sources} ${CMAKE_CURRENT_BINARY_DIR}/scripts.c)
 target_include_directories(coord_lua PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,4 +1,5 @@
 /* The module `coord.engine`: attaching to a run. types/engine.lua describes its functions. */
+#include "../common/managed.h"
 #include "attachment.h"
 #include "received.h"
 
@@ -171,6 +172,26 @@ static int nearest(lua_State *L) {
   return 1;
 }
 
+/* Its upvalues are the attachment and the state machine. */
+static int step_managed(lua_State *L) {
+  struct managed_event event = {luaL_checkstring(L, 1), coord_client_now(attachment_client(L)),
+                                luaL_optnumber(L, 2, 0), luaL_optnumber(L, 3, 0)};
+  coord_value *effects = attachment_value(L, 0);
+  coord_value_clear(effects);
+  managed_step(lua_touserdata(L, lua_upvalueindex(2)), &event, effects);
+  binding_push_value(L, effects);
+  coord_value_clear(effects);
+  return 1;
+}
+
+static int new_managed(lua_State *L) {
+  struct managed worker = {.manual = lua_toboolean(L, 1), .polls = lua_toboolean(L, 2)};
+  lua_pushvalue(L, lua_upvalueindex(1));
+  *(struct managed *)lua_newuserdatauv(L, sizeof worker, 0) = worker;
+  lua_pushcclosure(L, step_managed, 2);
+  return 1;
+}
+
 int binding_open_engine(lua_State *L) {
   static const luaL_Reg functions[] = {{"host", host},
                                        {"connect", connect_to},
@@ -182,6 +203,7 @@ int binding_open_engine(lua_State *L) {
                                        {"now", now},
                                        {"stopping", stopping},
                                        {"heed", heed},
+                                       {"managed", new_managed},
                                        {"nearest", nearest},
                                        {"as_bytes", as_bytes},
                                        {"as_received", as_received},

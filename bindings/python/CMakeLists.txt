@@ -21,7 +21,7 @@ if(NOT Python_FOUND OR NOT DLPACK_INCLUDE)
 endif()
 
 set(package ${PROJECT_BINARY_DIR}/python/coord)
-file(GLOB core_sources CONFIGURE_DEPENDS core/*.c)
+file(GLOB core_sources CONFIGURE_DEPENDS core/*.c ../common/*.c)
 add_library(coord_python MODULE ${core_sources})
 target_compile_definitions(coord_python PRIVATE Py_LIMITED_API=0x030B0000)
 target_include_directories(coord_python SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${DLPACK_INCLUDE})

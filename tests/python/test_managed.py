@@ -130,21 +130,3 @@ def test_a_worker_finishes_when_the_keys_that_it_watches_are_gone(py):
       coord.store:delete("trainer/0")
     """
     assert py.results(body, fields="managed = true", rest=main(controller)) == ["completed"]
-
-
-def test_the_pause_grows_for_as_long_as_a_poll_says_that_it_did_nothing(py):
-    def body():
-        class Idle(coord.Managed):
-            says = [(0, 0)] * 40 + [None] + [0] * 40 + [(1, 1), None]
-            pauses = []
-
-            def poll(self):
-                self.pauses.append(self._loop.pause)
-                if len(self.says) == 1:
-                    self.finish()
-                return self.says.pop(0)
-
-        Idle().run()
-        return [Idle.pauses[i] for i in (40, 41, 81, 82)]
-
-    assert py.results(body, fields="managed = true") == [[0.02, 0.001, 0.02, 0.001]]

@@ -40,6 +40,12 @@ function engine.self() end
 ---@return number
 function engine.now() end
 
+---Makes the state machine of a managed worker, which bindings/common/managed.h describes.
+---@param manual? boolean
+---@param polls boolean
+---@return fun(event: string, samples?: number, batches?: number): [string, any][] step
+function engine.managed(manual, polls) end
+
 ---@return boolean
 function engine.stopping() end
 

@@ -201,6 +201,10 @@ void gpu_collect(void);
 /* After an out-of-memory `status`, empties PyTorch's cache. Returns whether to try again. */
 bool gpu_made_room(coord_status status);
 
+/* managed.c */
+
+PyObject *managed_new(PyObject *module, PyObject *args);
+
 /* sigterm.c */
 
 PyObject *stop_defer(PyObject *module, PyObject *unused);

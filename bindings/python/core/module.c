@@ -74,6 +74,7 @@ static PyObject *set_hooks(PyObject *module, PyObject *hooks) {
 static PyMethodDef functions[] = {{"operations", describe_operations, METH_NOARGS, NULL},
                                   {"set_hooks", set_hooks, METH_O, NULL},
                                   {"connect", link_connect, METH_VARARGS, NULL},
+                                  {"managed", managed_new, METH_VARARGS, NULL},
                                   {"zeros", tensor_zeros, METH_VARARGS, NULL},
                                   {"extent", tensor_extent, METH_VARARGS, NULL},
                                   {"borrow_buffer", borrow_buffer, METH_VARARGS, NULL},

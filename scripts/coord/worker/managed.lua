@@ -1,4 +1,5 @@
--- A managed worker: a loop that calls `poll`, and obeys the controller between two calls of it.
+-- A managed worker: a loop that calls `poll`, and takes commands between two calls. The decisions
+-- are made by the state machine of bindings/common/managed.h, which Python uses too.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
@@ -7,9 +8,7 @@ local process = require "coord.runtime.process"
 local rpc = require "coord.runtime.rpc"
 local tasks = require "coord.runtime.tasks"
 
--- After a poll that did nothing there is a pause, which grows for as long as they say so.
-local LEAST_PAUSE, LONGEST_PAUSE, PAUSE_GROWTH = 0.001, 0.02, 1.1
-local REPORT_EVERY = 1
+local COMMANDS = { "configure", "reconfigure", "start", "pause", "exit", "interrupt" }
 
 ---@class coord.Hooks
 ---@field configure? fun(w: coord.Worker, config: any): any
@@ -18,210 +17,163 @@ local REPORT_EVERY = 1
 ---@field exit? fun(w: coord.Worker, state: string): any
 ---@field handlers? table<string, function>
 
----@class coord.Managed
+---@alias coord.ManagedCommand { name: string, args: any, answer: coord.Future }
+
+---@class coord.ManagedLoop
 ---@field w coord.Worker
 ---@field hooks coord.Hooks
----@field state string
----@field configured boolean
----@field orders { command: string, args: any, done: coord.Future }[]
----@field up coord.Future ready once it takes commands
+---@field commands coord.ManagedCommand[] those not yet taken
+---@field command? coord.ManagedCommand the one that was taken last
+---@field serving coord.Future ready once the worker takes commands
 ---@field wakeup? coord.Future
 ---@field polling? coord.Task
----@field totals { samples: number, batches: number, polling: number }
----@field reported { at: number, samples: number, batches: number, polling: number }
----@field began number
----@field pause number
-local Managed = {}
-Managed.__index = Managed
+---@field value? any what the last hook returned
+---@field error? coord.Fault what the last effect raised
+---@field failure? coord.Fault
+---@field final_state? string
 
----The states in which each command is allowed; the others are allowed in any.
-local NEEDS = {
-  configure = { ready = true, paused = true },
-  reconfigure = { ready = true, paused = true },
-  start = { ready = true, paused = true, running = true },
-  pause = { running = true },
-}
-
----@param state string
-function Managed:enter(state)
-  self.state = state
-  ops.worker.report("state", state)
-end
-
----What each command does; it is given the command's arguments.
-local COMMANDS = {}
-
----@param self coord.Managed
----@param config any
----@return any
-function COMMANDS.configure(self, config)
-  local before = self.w.config
-  if config ~= nil then
-    self.w.config = config
-  end
-  local _ <close> = setmetatable({}, {
-    __close = function(_, problem)
-      if problem then
-        self.w.config = before
-      end
-    end,
-  })
-  local value = self.hooks.configure and self.hooks.configure(self.w, self.w.config)
-  self.configured = true
-  return value
-end
-
----@param self coord.Managed
+---@param self coord.ManagedLoop
+---@param name string
 ---@param args any
----@return any
-function COMMANDS.reconfigure(self, args)
-  return self.hooks.reconfigure and self.hooks.reconfigure(self.w, args)
-end
-
----@param self coord.Managed
-function COMMANDS.start(self)
-  self:enter("running")
-end
-
----@param self coord.Managed
-function COMMANDS.pause(self)
-  self:report(engine.now())
-  self:enter("paused")
-end
-
----@param self coord.Managed
-function COMMANDS.exit(self)
-  self.state = "completed"
-end
-
----@param self coord.Managed
-function COMMANDS.interrupt(self)
-  self.state = "interrupted"
-end
-
----Carries out a command; its failure is the controller's to see, and the worker lives on.
----@param order { command: string, args: any, done: coord.Future }
-function Managed:obey(order)
-  local command, needs = order.command, NEEDS[order.command]
-  local refusal = needs and not needs[self.state] and ("it is " .. self.state)
-    or command == "start" and not self.configured and "it has not been configured"
-  if refusal then
-    return order.done:fail(errors.new("invalid", ("cannot %s: %s"):format(command, refusal)))
-  end
-  local ok, value = xpcall(COMMANDS[command], errors.caught, self, order.args)
-  if ok then
-    return order.done:resolve(value)
-  end
-  local fault = errors.fault(value.problem, value.traceback)
-  order.done:fail(errors.new("remote", fault.message, { traceback = fault.traceback }))
-end
-
----@param command string
----@param args any
----@return coord.Future
-function Managed:order(command, args)
-  local done = future.new()
-  table.insert(self.orders, { command = command, args = args, done = done })
-  if command == "interrupt" and self.polling then
+---@return coord.Future answer
+local function submit(self, name, args)
+  local answer = future.new()
+  table.insert(self.commands, { name = name, args = args, answer = answer })
+  if name == "interrupt" and self.polling then
     tasks.cancel(self.polling)
   elseif self.wakeup then
     future.settle(self.wakeup, true)
   end
-  return done
+  return answer
 end
 
----Reports the totals, and the rates since the last report.
----@param now number
-function Managed:report(now)
-  local totals, last = self.totals, self.reported
-  local span = math.max(now - last.at, 1e-9)
-  ops.worker.report("stats", {
-    samples = totals.samples,
-    batches = totals.batches,
-    polling_seconds = totals.polling,
-    waiting_seconds = now - self.began - totals.polling,
-    samples_per_second = (totals.samples - last.samples) / span,
-    batches_per_second = (totals.batches - last.batches) / span,
-    polling_share = (totals.polling - last.polling) / span,
+---@param self coord.ManagedLoop
+---@param ok boolean
+---@param value any
+local function answer(self, ok, value)
+  future.settle(self.command.answer, ok, value)
+  tasks.yield() -- so that it is sent before the next hook, which may compute for a long time
+end
+
+---@param value any
+---@return number
+local function count(value)
+  return type(value or 0) == "number" and (value or 0) or 0 / 0
+end
+
+---The state machine's effects. Each may return the next event.
+---@type table<string, fun(self: coord.ManagedLoop, argument: any): string?, number?, number?>
+local effects = {}
+
+function effects.state(_, state)
+  ops.worker.report("state", state)
+end
+
+function effects.stats(_, stats)
+  ops.worker.report("stats", stats)
+end
+
+function effects.reply(self)
+  answer(self, true, self.value)
+end
+
+function effects.reply_error(self)
+  local details = { traceback = self.error.traceback }
+  answer(self, false, errors.new("remote", self.error.message, details))
+end
+
+function effects.refuse(self, refusal)
+  answer(self, false, errors.new(refusal[1], refusal[2]))
+end
+
+function effects.fail(self)
+  self.failure = self.error
+end
+
+function effects.result(self)
+  if self.value ~= nil then
+    ops.worker.report("result", self.value)
+  end
+end
+
+function effects.take(self)
+  self.command, self.value = table.remove(self.commands, 1), nil
+  return self.command and self.command.name
+end
+
+function effects.wait(self, seconds)
+  if seconds == 0 then
+    tasks.yield()
+  end
+  -- A stop raises only in a wait, so a busy worker that is being stopped waits too.
+  if not self.commands[1] and (seconds > 0 or engine.stopping()) then
+    self.wakeup = future.new()
+    future.gather({ self.wakeup }, 1, seconds)
+  end
+  return effects.take(self)
+end
+
+function effects.configure(self)
+  local w, before, succeeded = self.w, self.w.config, false
+  if self.command and self.command.args ~= nil then
+    w.config = self.command.args
+  end
+  local _ <close> = setmetatable({}, {
+    __close = function()
+      if not succeeded then
+        w.config = before
+      end
+    end,
   })
-  self.reported =
-    { at = now, samples = totals.samples, batches = totals.batches, polling = totals.polling }
+  self.value, succeeded = self.hooks.configure and self.hooks.configure(w, w.config), true
 end
 
-function Managed:poll()
-  local start, task = engine.now(), tasks.current()
-  self.polling = task
+function effects.reconfigure(self)
+  self.value = self.hooks.reconfigure and self.hooks.reconfigure(self.w, self.command.args)
+end
+
+function effects.poll(self)
+  self.polling = tasks.current()
   local samples, batches = self.hooks.poll(self.w)
-  self.polling, task.cancelled = nil, nil
   if type(samples) == "table" then
     samples, batches = samples.samples, samples.batches
   end
-  self.pause = samples == 0 and math.min(self.pause * PAUSE_GROWTH, LONGEST_PAUSE) or LEAST_PAUSE
-  samples, batches = samples or 0, batches or 0
-  if
-    type(samples) ~= "number"
-    or type(batches) ~= "number"
-    or not (samples >= 0 and batches >= 0)
-  then
-    errors.raise(
-      "invalid",
-      "poll returns the numbers of samples and batches that it did, or nothing"
-    )
-  end
-  local totals, now = self.totals, engine.now()
-  totals.samples, totals.batches = totals.samples + samples, totals.batches + batches
-  totals.polling = totals.polling + (now - start)
-  if now - self.reported.at >= REPORT_EVERY then
-    self:report(now)
-  end
-  if samples == 0 and batches == 0 then
-    self:rest(self.pause)
-  else
-    tasks.yield()
-    if engine.stopping() then
-      self:rest(0) -- raises once the notice is over
-    end
-  end
+  return (samples or batches) and "counted" or nil, count(samples), count(batches)
 end
 
----@param seconds number
-function Managed:rest(seconds)
-  if #self.orders == 0 then
-    self.wakeup = future.new()
-    future.gather({ self.wakeup }, 1, seconds)
-    self.wakeup = nil
-  end
+function effects.exit(self, state)
+  self.value = self.hooks.exit and self.hooks.exit(self.w, state)
 end
 
----@param manual boolean
-function Managed:live(manual)
+function effects.serve(self)
   for _, method in ipairs(errors.names(self.hooks.handlers or {})) do
-    rpc.handle(method, function(...)
-      self.up:wait() -- a call that comes early finds the worker configured
-      return self.hooks.handlers[method](...)
-    end)
-  end
-  self:enter("ready")
-  if not manual then
-    COMMANDS.configure(self)
-    COMMANDS.start(self)
+    rpc.handle(method, self.hooks.handlers[method])
   end
   ops.rpc.serve { async = true }
-  self.up:resolve("pong")
-  while self.state ~= "completed" and self.state ~= "interrupted" do
-    if self.orders[1] then
-      self:obey(table.remove(self.orders, 1))
-    elseif self.state == "running" and self.hooks.poll then
-      self:poll()
-    else
-      self:rest(math.huge)
-    end
-  end
+  self.serving:resolve("pong")
 end
 
----Has the worker finish once each key has appeared and none, nor any below them, is left.
+function effects.invalid(_, message)
+  errors.raise("invalid", "%s", message)
+end
+
+function effects.finish(self, state)
+  self.final_state = state
+end
+
+---@param self coord.ManagedLoop
+---@param list [string, any][]
+local function carry_out(self, list)
+  for i = 1, #list - 1 do
+    effects[list[i][1]](self, list[i][2])
+  end
+  return effects[list[#list][1]](self, list[#list][2])
+end
+
+---Finishes the worker once each key has appeared and none of them, nor any below them, is left.
+---@param self coord.ManagedLoop
 ---@param keys string[]
-function Managed:finish_when_gone(keys)
+local function finish_when_gone(self, keys)
   local store, seen = require("coord").store, {}
   local function review()
     local gone = true
@@ -231,7 +183,7 @@ function Managed:finish_when_gone(keys)
       gone = gone and seen[key] and not present
     end
     if gone then
-      self:order("exit")
+      submit(self, "exit")
     end
   end
   for _, key in ipairs(keys) do
@@ -247,69 +199,49 @@ end
 
 ---@param w coord.Worker
 ---@param hooks coord.Hooks
----@return coord.Managed
+---@return coord.ManagedLoop
 local function new(w, hooks)
-  local now = engine.now()
-  local self = setmetatable({
-    w = w,
-    hooks = hooks,
-    state = "starting",
-    configured = false,
-    orders = {},
-    up = future.new(),
-    began = now,
-    pause = LEAST_PAUSE,
-    totals = { samples = 0, batches = 0, polling = 0 },
-    reported = { at = now, samples = 0, batches = 0, polling = 0 },
-  }, Managed)
+  local self, methods = { w = w, hooks = hooks, commands = {}, serving = future.new() }, {}
   function w.finish()
-    self:order("exit")
+    submit(self, "exit")
   end
   function w.finish_when_gone(_, keys)
-    self:finish_when_gone(type(keys) == "table" and keys or { keys })
+    finish_when_gone(self, type(keys) == "table" and keys or { keys })
   end
-  local methods = {}
-  for command in pairs(COMMANDS) do
-    methods[command] = function(args)
-      return self:order(command, args):wait()
+  for _, name in ipairs(COMMANDS) do
+    methods[name] = function(args)
+      return submit(self, name, args):wait()
     end
   end
-  function methods.managed_ping() -- answered also while `poll` waits
-    return self.up:wait()
+  function methods.managed_ping()
+    return self.serving:wait()
   end
   rpc.provide(methods)
   return self
 end
 
----Runs the worker to its end. The exit hook runs however that comes.
+---Runs the worker to its end.
 ---@param w coord.Worker
 ---@param hooks coord.Hooks
----@param manual boolean
+---@param manual? boolean
 ---@return string state
 return function(w, hooks, manual)
-  local self = new(w, hooks)
-  local living = future.spawn(false, self.live, self, manual)
-  local waiter = tasks.current()
-  future.listen(living, function()
-    tasks.wake(waiter)
-  end)
-  tasks.suspend() -- a stop ends the loop's wait, and not this one
-  local fault = future.fault(living)
-  local interrupted = fault and (fault.code == "stopped" or fault.code == "cancelled")
-  self.state = interrupted and "interrupted" or fault and "error" or self.state
-  for _, order in ipairs(self.orders) do
-    local ending = order.command == "interrupt" or order.command == "exit"
-    future.settle(order.done, ending, not ending and errors.new("stopped", "it is ending") or nil)
+  local self, step = new(w, hooks), engine.managed(manual, hooks.poll ~= nil)
+  local ok, event, samples, batches
+  repeat
+    ok, event, samples, batches =
+      xpcall(carry_out, errors.caught, self, step(event or "done", samples, batches))
+    if self.polling then -- an interrupt cancels no wait outside `poll`
+      self.polling.cancelled, self.polling = nil, nil
+    end
+    if not ok then
+      self.error = errors.fault(errors.unpack(event))
+      local code = self.error.code
+      event = (code == "stopped" or code == "cancelled") and "stopped" or "raised"
+    end
+  until self.final_state
+  if self.failure then
+    process.on_fault(self.failure)
   end
-  self:report(engine.now())
-  local ok, result = xpcall(hooks.exit or function() end, errors.caught, w, self.state)
-  if self.state == "error" or not ok then
-    process.on_fault(
-      self.state == "error" and fault or errors.fault(result.problem, result.traceback)
-    )
-  elseif result ~= nil then
-    ops.worker.report("result", result)
-  end
-  tasks.yield() -- the answers to the last commands go out
-  return self.state
+  return self.final_state
 end
