@@ -4,6 +4,7 @@
  * arrives. */
 #include "attachment.h"
 
+#include <assert.h>
 #include <string.h>
 
 #define OP_META "coord.operation"
@@ -191,6 +192,7 @@ static struct op_box *push_box(lua_State *L, const coord_operation *operation) {
 /* Starts an operation with the arguments from `index` on. Returns its option `async`. A `steady`
  * operation is one of coord's own, which the stop of a worker does not end. */
 static bool begin(lua_State *L, struct op_box *box, int index, bool steady, bool alone) {
+  assert(!box->op);
   struct call call = {.L = L, .operation = box->operation};
   coord_client *client = attachment_client(L);
   call.start = (coord_start){call.operation, NULL, call.args, INFINITY, steady, COORD_CALLER_WAITS};
@@ -203,6 +205,7 @@ static bool begin(lua_State *L, struct op_box *box, int index, bool steady, bool
     if (call.args[i].given && call.operation->params[i].type >= COORD_ARG_VALUE)
       coord_value_clear(attachment_of(L)->values[i]);
   binding_check(L, status);
+  assert(box->op);
   if (call.async)
     (void)coord_op_await_room(box->op, INFINITY);
   return call.async;
@@ -268,6 +271,7 @@ static int push_results(lua_State *L, const struct op_box *box, const coord_arg 
   for (const coord_param *param = box->operation->results; param->name; param++)
     if (values[count].given || param->role == COORD_ARG_REQUIRED)
       push_result(L, param, &values[count++], box->relays);
+  assert(count <= COORD_MAX_RESULTS);
   return count;
 }
 
@@ -361,6 +365,7 @@ static int perform(lua_State *L) {
     box->op = NULL;
     return count;
   }
+  assert(box->op); /* the scheduler's box takes it over */
   lua_settop(L, boxed);
   if (!boxed)
     *push_box(L, operation) = unboxed;
@@ -404,6 +409,7 @@ static void add_operation(lua_State *L, const coord_operation *operation) {
     luaL_setfuncs(L, object_methods, 1);
     lua_setfield(L, -2, operation->kind);
   }
+  assert(lua_gettop(L) == attachment + 2);
 }
 
 void dispatch_add_functions(lua_State *L) {

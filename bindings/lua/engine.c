@@ -3,6 +3,7 @@
 #include "attachment.h"
 #include "received.h"
 
+#include <assert.h>
 #include <string.h>
 
 coord_client *attachment_client(lua_State *L) {
@@ -14,6 +15,7 @@ coord_client *attachment_client(lua_State *L) {
 }
 
 coord_value *attachment_value(lua_State *L, int position) {
+  assert(position >= 0 && position < COORD_MAX_PARAMS);
   coord_value **value = &attachment_of(L)->values[position];
   if (!*value)
     binding_check(L, coord_value_new(value));
@@ -40,6 +42,7 @@ void attachment_prepare(lua_State *L, struct attachment *attachment) {
 }
 
 static void make_engine(lua_State *L, struct attachment *attachment) {
+  assert(!attachment->borrowed);
   attachment_prepare(L, attachment);
   luaL_checktype(L, 1, LUA_TTABLE);
   const char *transport = text_field(L, "transport");

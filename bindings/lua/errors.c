@@ -1,6 +1,7 @@
 /* coord's errors as Lua tables. */
 #include "binding.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static int error_text(lua_State *L) {
@@ -26,6 +27,7 @@ void binding_push_error_meta(lua_State *L) {
 }
 
 void binding_make_error(lua_State *L, coord_status status, const char *message) {
+  assert(status != COORD_OK && lua_istable(L, -1));
   lua_pushstring(L, message);
   lua_setfield(L, -2, "message");
   lua_pushstring(L, coord_status_name(status));

@@ -1,5 +1,7 @@
 #include "received.h"
 
+#include <assert.h>
+
 #define BOX_META "coord.box"
 
 /* A record's array part lists the keys in order. The addresses of these constants are the keys of
@@ -92,6 +94,7 @@ static void record_key(lua_State *L, int index, int key, coord_type type) {
 }
 
 void record_entry(lua_State *L, int index, bool list, coord_type key_type, coord_type value_type) {
+  assert(index > 0 && lua_istable(L, index) && key_type != COORD_TYPE_NIL);
   int key = lua_gettop(L) - 1;
   int record = key + 2;
   open_record(L, index);
@@ -161,6 +164,7 @@ void record_value(lua_State *L, int index, int record) {
 }
 
 void record_each(lua_State *L, int index, int record, void (*visit)(void *data), void *data) {
+  assert(index > 0 && record > 0);
   int top = lua_gettop(L);
   int values = top + 1;
   int keys = top + 2;
@@ -178,6 +182,7 @@ void record_each(lua_State *L, int index, int record, void (*visit)(void *data),
     lua_pushvalue(L, key);
     record_value(L, index, record);
     visit(data);
+    assert(lua_gettop(L) == key + 3);
   }
   while (lua_next(L, index)) {
     if (!has(L, values, key))

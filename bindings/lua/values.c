@@ -3,6 +3,7 @@
 
 #include <coord/bind.h>
 
+#include <assert.h>
 #include <string.h>
 
 enum { STACK_A_LEVEL = 16 };
@@ -26,6 +27,7 @@ void binding_push_list_meta(lua_State *L) {
 }
 
 bool binding_is_list(lua_State *L, int index, size_t *count) {
+  assert(index > 0 && lua_istable(L, index));
   lua_Integer length = (lua_Integer)lua_rawlen(L, index);
   bool list = true;
   if (record_push(L, index)) {
@@ -128,6 +130,7 @@ static void write_table(struct writer *writer, int index) {
   }
   writer->items += count;
   binding_check(L, (list ? coord_value_add_list : coord_value_add_map)(writer->value, count));
+  assert(writer->depth < (int)(sizeof writer->keys / sizeof *writer->keys));
   writer->depth++;
   if (list)
     write_list(writer, index, count);
@@ -205,6 +208,7 @@ static void write_value(lua_State *L, int index, coord_value *value, bool editab
   if (envelope)
     coord_value_make_envelope(value);
   write_item(&writer, lua_absindex(L, index));
+  assert(writer.depth == 0);
 }
 
 void binding_write_value(lua_State *L, int index, coord_value *value, bool editable) {
@@ -263,6 +267,7 @@ static void fill_map(struct reading *reading, size_t count, int depth) {
     else
       lua_rawset(L, index);
   }
+  assert(lua_gettop(L) == index);
   if (numbered && binding_is_list(L, index, &count))
     record_map(L, index);
 }

@@ -168,7 +168,7 @@ end
 function coord.stage(from, transform, to)
   errors.expect(transform, "function", "the second argument of coord.stage")
   for _, queue in ipairs { from or false, to } do
-    if type(queue) ~= "userdata" or not tostring(queue):find("^queue ") then
+    if getmetatable(queue) ~= engine.metas.queue then
       errors.raise("invalid", "coord.stage takes queues, not %s", errors.show(queue or nil))
     end
   end

@@ -2,6 +2,7 @@
 
 #include <coord/lua.h>
 
+#include <assert.h>
 #include <string.h>
 
 /* Its address is the registry key of the embedding. */
@@ -65,6 +66,7 @@ void embedding_push_function(lua_State *L, const char *name) {
 }
 
 static void separate(struct embedding *embedding) {
+  assert(embedding->engine);
   embedding->engine = NULL;
   attachment_close(embedding->attachment);
 }

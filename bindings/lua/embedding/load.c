@@ -5,6 +5,7 @@
 
 #include <coord/lua.h>
 
+#include <assert.h>
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -161,6 +162,7 @@ static coord_value *take_record(struct embedding *embedding, lua_State *thread) 
  * was refused before it had changed anything, the failure is returned instead. */
 static coord_status resume(struct embedding *embedding, int argument_count, bool *more) {
   lua_State *thread = embedding->thread;
+  assert(thread && embedding->engine); /* the engine gives no turn to a run that has ended */
   int count = 0;
   int outcome = lua_resume(thread, NULL, argument_count, &count);
   if (outcome == LUA_YIELD) {

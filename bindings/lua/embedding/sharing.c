@@ -1,9 +1,9 @@
 /* Lua workers that share a process. Each has a state of its own, which runs `coord.worker.sharing`.
- * The process's first state only owns those states, and closes any that remain when it is closed.
- */
+ * The process's first state only owns those states, and closes the remaining ones at its end. */
 #include "attachment.h"
 #include "sim/sim.h"
 
+#include <assert.h>
 #include <lualib.h>
 
 struct shared_worker {
@@ -48,6 +48,7 @@ static void close_state(struct shared_process *process, size_t index) {
 
 static void run_worker(coord_client *client, size_t index, void *data) {
   struct shared_process *process = data;
+  assert(index < process->count && !process->workers[index].L);
   struct sim_process *simulated = process->simulated;
   FILE *errors = simulated ? simulated->simulation->streams[1] : stderr;
   lua_State *L = process->workers[index].L = simulated ? sim_state_new(simulated) : luaL_newstate();

@@ -1,5 +1,6 @@
 #include "allocator.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Numbers below this are for C functions without upvalues, which Lua does not allocate. Their
@@ -48,5 +49,7 @@ uint64_t sim_serial_number(const struct sim_allocator *allocator, lua_State *L, 
   } else if (lua_isuserdata(L, index)) {
     block = userdata_block(allocator, L, index);
   }
-  return ((const uint64_t *)block)[-1];
+  uint64_t number = ((const uint64_t *)block)[-1];
+  assert(number > PAGE_BYTES && number <= PAGE_BYTES + allocator->objects);
+  return number;
 }

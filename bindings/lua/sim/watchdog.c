@@ -3,6 +3,7 @@
  * its source line. Signal handlers take no argument, so the watched simulation is a global. */
 #include "sim.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 #include <sys/time.h>
@@ -78,6 +79,7 @@ static void on_stop(int number) {
 
 void watchdog_start(struct simulation *simulation, double most_busy_seconds) {
   struct timeval tick = {0, 1000000 / TICKS_A_SECOND};
+  assert(!watched);
   watched = simulation;
   simulation->most_busy_ticks = (int)ceil(fmin(most_busy_seconds, 1e7) * TICKS_A_SECOND);
   sigaction(SIGVTALRM, &(struct sigaction){.sa_handler = on_tick, .sa_flags = SA_RESTART}, before);

@@ -2,6 +2,8 @@
  * coroutines inherit from their creator, and a limit on memory. */
 #include "sys.h"
 
+#include <assert.h>
+
 /* Their addresses are keys in the registry. */
 static const char hook_key = 'h', spare_thread_key = 't';
 
@@ -98,7 +100,6 @@ static int hook(lua_State *L) {
   return 0;
 }
 
-/* resume_within(room, coroutine, ...): the room that is left, then as coroutine.resume. */
 static int resume_within(lua_State *L) {
   struct limit limit = {.room = luaL_checkinteger(L, 1)};
   luaL_checktype(L, 2, LUA_TTHREAD);
@@ -109,14 +110,16 @@ static int resume_within(lua_State *L) {
   limit.allocate = lua_getallocf(L, &limit.context);
   lua_setallocf(L, allocate_within, &limit);
   int status = lua_resume(thread, L, count, &count);
+  assert(lua_getallocf(L, NULL) == allocate_within); /* the hook has put the limit back */
   lua_setallocf(L, limit.allocate, limit.context);
   bool ok = status == LUA_OK || status == LUA_YIELD;
   count = ok ? count : 1;
-  luaL_checkstack(L, count + 2, NULL);
+  luaL_checkstack(L, count + 3, NULL);
   lua_pushinteger(L, limit.room);
+  lua_pushboolean(L, status == LUA_ERRMEM);
   lua_pushboolean(L, ok);
   lua_xmove(thread, L, count);
-  return count + 2;
+  return count + 3;
 }
 
 void sys_add_budget_functions(lua_State *L) {

@@ -7,6 +7,8 @@
 
 #include <coord/bind.h>
 
+#include <assert.h>
+
 enum { KIB = 1024, TENSOR_OVERHEAD = 128, LONGEST_STEP_KIB = 1 << 20, SLACK = 64 << 20 };
 
 /* The memory of one Lua state's tensors, in bytes. */
@@ -46,6 +48,7 @@ static int collect(lua_State *L) {
   struct box *box = to_box(L, 1);
   if (!box || !box->tensor)
     return 0;
+  assert(box->account->held >= size_of(box->tensor));
   box->account->held -= size_of(box->tensor);
   if (box->account->settled > box->account->held)
     box->account->settled = box->account->held;
@@ -92,6 +95,7 @@ static struct box *push_box(lua_State *L) {
 /* Adds a box's new tensor to the account, and lets the collector catch up. */
 static void charge(lua_State *L, const struct box *box) {
   struct account *account = box->account;
+  assert(box->tensor && account->settled <= account->held);
   account->held += size_of(box->tensor);
   account->unpaid += size_of(box->tensor);
   /* A step would run a collector that the program has stopped. */

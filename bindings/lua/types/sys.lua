@@ -78,6 +78,7 @@ function sys.write(descriptor, data, written, may_block) end
 ---@param room integer
 ---@param thread thread
 ---@return integer room what is left of it
+---@return boolean out_of_memory the coroutine has ended with a memory error
 ---@return boolean resumed
 ---@return any ...
 function sys.resume_within(room, thread, ...) end

@@ -2,6 +2,7 @@
  * one worker's points of one metric. types/tracks.lua describes each function. */
 #include "binding.h"
 
+#include <assert.h>
 #include <locale.h>
 #include <stdlib.h>
 #include <string.h>
@@ -52,6 +53,7 @@ static void add(lua_State *L, struct track *track, double value, double step, do
     track->points = points;
     track->room = room;
   }
+  assert(track->size < track->room);
   track->points[track->size++] = point;
 }
 

@@ -24,6 +24,7 @@ local PUMP_EVERY, PUMP_AFTER = 0.002, 0.05
 ---@field resident? integer the bytes that the process held when it was first seen to run long
 ---@field weighed? number when that was last looked at
 ---@field spent? string why it is being stopped
+---@field out_of_memory? boolean
 
 ---@type table<coord.Task, coord.Budget>
 local of_task = setmetatable({}, { __mode = "k" })
@@ -65,6 +66,7 @@ local function charge(budget, instructions)
   elseif seconds > SECONDS then
     return ("it was stopped after %d s"):format(SECONDS)
   elseif seconds > PUMP_AFTER and outgrown(budget) then
+    budget.out_of_memory = true
     return OUT_OF_MEMORY
   elseif seconds > PUMP_AFTER then
     pump()
@@ -127,8 +129,9 @@ end
 ---@return any ... its results, or a coord.Fault and what was raised
 local function run_within(budget, thread, code, ...)
   local task = tasks.current()
-  local function account(room, ...)
+  local function account(room, out_of_memory, ...)
     budget.room, of_task[task] = math.min(room, MEMORY), nil
+    budget.out_of_memory = budget.out_of_memory or out_of_memory
     return ...
   end
   local resume = tasks.forwarding(function(_, ...)
@@ -143,11 +146,9 @@ local function run_within(budget, thread, code, ...)
   end
   local place, frames = location(thread, code)
   local fault = errors.fault(outcome[1] and "it yielded" or outcome[2], frames)
-  if fault.message:find("not enough memory$") then
-    fault.message = OUT_OF_MEMORY
-  end
-  if fault.message:find(OUT_OF_MEMORY, 1, true) then
-    future.spawn(true, collectgarbage) -- once its coroutine has been let go
+  if budget.out_of_memory then
+    fault.message = budget.spent or OUT_OF_MEMORY
+    future.spawn(true, collectgarbage) -- later, when nothing refers to the coroutine
   end
   if not fault.message:find("^[^\n]-:%d+: ") then
     fault.message = ("%s: %s"):format(place, fault.message)

@@ -5,15 +5,17 @@ local parsers = require "coord.ui.cli.parser"
 
 local WRONG_CALL = 2
 
----The parser's complaint, with what may have been meant.
+---Adds a hint to an error of argparse's. Such an error has no code, but if it blames a word and has
+---no suggestion of its own, it ends with that word in quotes.
 ---@param problem string
 ---@param argv string[]
 ---@return string
 local function explain(problem, argv)
-  local file = problem:match("^unknown command '(.*%.lua)'")
-  local command = not problem:find("^unknown command") and argv[1]:match("^%a+$")
+  local command = parsers.is_command(argv[1]) and argv[1]
+  local blamed = problem:match("^[^']*'(.*)'$") or ""
+  local file = not command and blamed:match("^[^-].*%.lua$")
   local key = (command == "run" or command == "check" or command == "sim")
-    and problem:match("^unknown option '%-%-(.*)'$")
+    and blamed:match("^%-%-([^']*)$")
   local hint = file and ("; did you mean `coord run %s`?"):format(file) or ""
   if key then
     local value = ("\0" .. table.concat(argv, "\0")):match(
@@ -22,7 +24,9 @@ local function explain(problem, argv)
     hint = ("; for an argument of the script, write %s=%s"):format(key, value or "VALUE")
   end
   return ("%s%s (see `coord %s--help`)"):format(
-    problem:gsub("\nDid you", "; did you"),
+    problem:gsub("\n(%u)", function(initial)
+      return "; " .. initial:lower()
+    end),
     hint,
     command and command .. " " or ""
   )

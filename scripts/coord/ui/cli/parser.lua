@@ -54,6 +54,17 @@ local function with_help(parser)
   }
 end
 
+---@param word? string
+---@return boolean
+function parsers.is_command(word)
+  for _, name in ipairs(COMMANDS) do
+    if name == word then
+      return true
+    end
+  end
+  return false
+end
+
 ---A parser that knows the command which `argv` names, or else all of them.
 ---@param argv string[]
 ---@return table
@@ -68,10 +79,7 @@ function parsers.new(argv)
     os.exit(0)
   end)
   parser:flag("--verbose", "Say more about what coord does."):target("verbose_first")
-  local known = false
-  for _, name in ipairs(COMMANDS) do
-    known = known or name == argv[1]
-  end
+  local known = parsers.is_command(argv[1])
   for _, name in ipairs(COMMANDS) do
     if name == argv[1] or not known then -- the others need not be loaded
       local module = require("coord.ui.cli." .. name) --[[@as coord.Command]]
