@@ -107,14 +107,14 @@ function coord.spawn(body, ...)
   return process.spawn("spawned", body, ...)
 end
 
----A future to settle by hand.
+---A future that the script settles with `resolve` or `fail`.
 ---@return coord.Future
 function coord.future()
   return future.new()
 end
 
----Suspends the running task. If that loops until `coord.stopping()`, a stop that cannot wait for
----the sleep only cuts it short, so that the loop comes to its end.
+---Suspends the running task. In a loop that checks `coord.stopping()`, a stop ends the sleep early
+---without an error, so that the loop can finish.
 ---@param seconds number
 ---@param options? table
 ---@return coord.Future?

@@ -1,5 +1,5 @@
--- Where the `coord` program begins. It starts itself again for its agents and Lua workers, which
--- need nothing of the command line.
+-- The entry point of the `coord` program. Agents and Lua workers are the same program, started with
+-- a flag that skips the command-line parser.
 local errors = require "coord.runtime.errors"
 
 local ROLES = { ["--as-worker"] = "coord.worker", ["--as-agent"] = "coord.agent" }

@@ -27,7 +27,8 @@ local function least(hosts, load)
   return best
 end
 
----Fills the hosts in order, a CPU for each worker; past that, shares the workers evenly.
+---Fills the hosts in order, with one worker for each CPU. Once all are full, spreads the workers in
+---proportion to the hosts' CPUs.
 ---@type coord.PlacementPolicy
 function placement.pack(_, hosts)
   for _, host in ipairs(hosts) do
@@ -40,7 +41,7 @@ function placement.pack(_, hosts)
   end)
 end
 
----One host after another.
+---Chooses the host with the fewest workers.
 ---@type coord.PlacementPolicy
 function placement.spread(_, hosts)
   return least(hosts, function(host)

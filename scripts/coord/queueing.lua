@@ -23,26 +23,27 @@ local queueing = {}
 
 ---@alias coord.QueuePolicy fun(requests: coord.Request[]): coord.Request?
 
----In order. A request overtakes others only if it takes nothing that they lack: so a large one
----cannot starve, and a wait for GPUs holds up no request for CPUs.
+---First come, first served. A request overtakes earlier ones only if it uses no resource that they
+---are waiting for. So a large request cannot starve, and a wait for GPUs delays no request for
+---CPUs.
 ---@type coord.QueuePolicy
 function queueing.first_come(requests)
-  local spoken_for = {}
+  local awaited = {}
   for _, request in ipairs(requests) do
     local may_go = request.fits
-    for resource in pairs(spoken_for) do
+    for resource in pairs(awaited) do
       may_go = may_go and request[resource] == 0
     end
     if may_go then
       return request
     end
     for _, resource in ipairs(request.lacks) do
-      spoken_for[resource] = true
+      awaited[resource] = true
     end
   end
 end
 
----The same, but the clients that hold the least of the pool come first.
+---Like `first_come`, but the clients with the smallest share of the pool go first.
 ---@type coord.QueuePolicy
 function queueing.fair_share(requests)
   local shares, by_share, ordered = {}, {}, {}

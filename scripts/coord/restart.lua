@@ -1,5 +1,5 @@
--- The built-in restart policies. A policy is given a failure, and returns what follows from it and
--- perhaps `{ delay = seconds }`. The group's `max_restarts` bounds whatever it says.
+-- The built-in restart policies. A policy is given a failure, and returns what to restart, and
+-- optionally `{ delay = seconds }`. The group's `max_restarts` applies whatever it returns.
 local restart = {}
 
 ---@class coord.Failure
@@ -21,19 +21,19 @@ function restart.never()
   return "never"
 end
 
----The worker is replaced; all else goes on.
+---The worker is replaced, and the others keep running.
 ---@type coord.RestartPolicy
 function restart.worker()
   return "worker"
 end
 
----Its whole group is stopped, and starts afresh.
+---The worker's whole group is stopped and started again.
 ---@type coord.RestartPolicy
 function restart.group()
   return "group"
 end
 
----Everything starts afresh but the durable keys.
+---The whole run starts again. Only the durable keys are kept.
 ---@type coord.RestartPolicy
 function restart.run()
   return "run"

@@ -1,5 +1,6 @@
--- Who sends to whom. A topology is a function of (rank, size, peers) that returns the rounds of one
--- period, each a list of ranks to send to; who hears from whom follows from everyone's rounds.
+-- Topologies say who sends to whom. A topology is a function of (rank, size, peers) that returns
+-- the rounds of one period. Each round is a list of the ranks to send to; the ranks to receive from
+-- are derived from everyone's rounds.
 local errors = require "coord.runtime.errors"
 
 local topology = {}
@@ -15,7 +16,7 @@ local function gcd(a, b)
   return b == 0 and a or gcd(b, a % b)
 end
 
----Rounds that each take the next `peers` of the offsets, round and round.
+---Rounds that cycle through the offsets, taking `peers` of them at a time.
 ---@param rank integer
 ---@param size integer
 ---@param offsets integer[]
@@ -135,7 +136,7 @@ local function is_list(value)
   return type(value) == "table" and count == #value
 end
 
----One round of a topology's answer, checked, and with no repeats or edges to itself.
+---Validates one round that a topology has returned, and removes duplicates and the rank itself.
 ---@param targets any
 ---@param rank integer
 ---@param size integer
@@ -168,8 +169,8 @@ local function clean_round(targets, rank, size)
   return ranks
 end
 
----For each rank from 0, the rounds of the whole group's period, each a pair of lists: the ranks it
----sends to and those it hears from.
+---For each rank from 0, the rounds of the whole group's period. Each round is a pair of lists: the
+---ranks that it sends to, and the ranks that it receives from.
 ---@param rounds_of coord.Topology
 ---@param size integer
 ---@param peers integer

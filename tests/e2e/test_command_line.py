@@ -35,6 +35,7 @@ def test_every_option_in_a_commands_help_is_in_the_manual(coord, name):
     "words, said",
     [
         (["rnu", "x.lua"], "did you mean 'run'?"),
+        (["x.lua"], "did you mean `coord run x.lua`?"),
         (["x.lua"], "coord run x.lua"),
         (["run"], "missing argument 'file'"),
         (["run", "x.lua", "--run-dri", "d"], "did you mean '--run-dir'?"),

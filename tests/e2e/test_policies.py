@@ -7,6 +7,7 @@ EXAMPLES = ROOT / "examples" / "policies"
 
 FAULTS = {
     "raises": ('error("my mistake")', "my mistake"),
+    "raises Lua's words": ('error("not enough memory")', "not enough memory"),
     "loops": ("while true do end", "50 million instructions"),
     "loops in pcall": (
         "while true do pcall(function() while true do end end) end",

@@ -79,14 +79,14 @@ function tests.past_its_bound_it_keeps_means_and_extremes_and_rare_metrics()
   equal({ read.tracks.rare["w/0"]:counts() }, { 20, 0, 20 })
 end
 
-function tests.no_pace_is_taken_from_points_that_arrived_together()
+function tests.no_step_rate_is_taken_from_points_that_arrived_together()
   local latest, start = require("coord.ui.view.metrics").new(), require("coord.sys").time()
-  local function pace_after(step, seconds)
+  local function rate_after(step, seconds)
     latest:count_steps { worker = "w/0", name = "x", step = step, time = start + seconds }
-    return latest:pace("w/0")
+    return latest:step_rate("w/0")
   end
-  assert(not pace_after(0, 0) and not pace_after(1, 0.001))
-  equal(pace_after(50, 0.5), 100.0)
+  assert(not rate_after(0, 0) and not rate_after(1, 0.001))
+  equal(rate_after(50, 0.5), 100.0)
 end
 
 return tests

@@ -232,7 +232,7 @@ end
 
 function tests.a_handler_inherits_nothing_from_the_calls_before_it()
   local me = coord.self().name
-  coord.handle("errand", function(how)
+  coord.handle("detached", function(how)
     assert(not debug.gethook(), "a hook was left")
     if how == "hook" then
       debug.sethook(function() end, "", 1000)
@@ -245,13 +245,13 @@ function tests.a_handler_inherits_nothing_from_the_calls_before_it()
   for _ = 1, 3 do
     local calls = {}
     for i = 1, 200 do -- more than are kept
-      calls[i] = coord.call(me, "errand", i, { async = true })
+      calls[i] = coord.call(me, "detached", i, { async = true })
     end
     for i, call in ipairs(calls) do
       equal(call:wait(), i)
     end
-    raises("remote: as asked", coord.call, me, "errand", "raise")
-    equal(coord.call(me, "errand", "hook"), "hook")
+    raises("remote: as asked", coord.call, me, "detached", "raise")
+    equal(coord.call(me, "detached", "hook"), "hook")
   end
 end
 

@@ -29,7 +29,7 @@ function engine.close() end
 ---Waits until what this process has sent is delivered, for a process that exits without `close`.
 function engine.linger() end
 
----Forks an agent under its guard.
+---Forks. The child becomes the agent, and the parent is a guard that cleans up after it.
 ---@return integer? status nil in the child; in the parent, once the child has ended
 function engine.guard() end
 
@@ -69,7 +69,7 @@ function engine.check_value(value) end
 ---@return any ... its results, or its error
 function engine.results(op) end
 
----Has `next` return the tag once the operation is complete.
+---Makes `next` return the tag once the operation is complete.
 ---@param op userdata
 ---@param tag integer
 ---@return boolean running false if it is complete already

@@ -5,7 +5,7 @@
 ---@field add fun(self: coord.Track, value: number, step: number?, time: number)
 ---@field last fun(self: coord.Track): number, number?, number its latest value, step and time
 ---@field counts fun(self: coord.Track): integer, integer, integer values, those not finite, points
----@field thin fun(self: coord.Track) a point stands for twice as many values, those to come too
+---@field thin fun(self: coord.Track) merges pairs of points, and doubles the values in later ones
 
 ---@class coord.TracksModule
 local tracks = {}
@@ -13,8 +13,8 @@ local tracks = {}
 ---@return coord.Track
 function tracks.new() end
 
----Adds the lines of a `metrics.jsonl` to their tracks. A line that has none, or that is not as
----coord writes a number, goes to `other`.
+---Adds the lines of a `metrics.jsonl` to their tracks. A line that has no track yet, or is not in
+---the exact form that coord writes, is passed to `other`.
 ---@param text string
 ---@param known table<string, table<string, coord.Track>> by name, then by worker
 ---@param other fun(line: string)

@@ -1,4 +1,4 @@
--- What the system says of a host's processes: all that is known of one that does not answer.
+-- The state and CPU time of processes, from /proc. This works for one that does not answer, too.
 local files = require "coord.runtime.files"
 
 ---@class coord.Activity

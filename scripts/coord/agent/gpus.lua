@@ -1,4 +1,4 @@
--- Lists of GPUs, as a user types them. Each entry of a result is one GPU, as CUDA names it.
+-- Parses lists of GPUs. Each entry of a result is one GPU, by its CUDA index or UUID.
 local errors = require "coord.runtime.errors"
 local sys = require "coord.sys"
 
@@ -48,8 +48,8 @@ function gpus.parse(list, source)
   return named
 end
 
----A device cgroup leaves the files of all GPUs there, and refuses to open those that it withholds.
----Opening one would start its GPU, which can take seconds.
+---The GPUs that this process may use. A device cgroup shows every GPU's file, and denies access to
+---some. Access is tested without opening the file, since that starts the GPU and can take seconds.
 ---@return string[]
 local function granted()
   local found = {}

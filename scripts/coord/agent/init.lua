@@ -1,5 +1,5 @@
--- The agent of the coordinator's own host. joining.lua is that of any other.
-local duties = require "coord.agent.services"
+-- The agent on the coordinator's host. joining.lua is the agent on every other host.
+local services = require "coord.agent.services"
 local engine = require "coord.engine"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
@@ -18,14 +18,14 @@ return function(address, token_file, transport)
   local listening, own_token_file =
     engine.host { join = address, token_file = token_file, transport = transport }
   process.run(function()
-    duties.provide(listening:match("%[?([^ *%[%]]+)%]?:%d+$"))
+    services.provide(listening:match("%[?([^ *%[%]]+)%]?:%d+$"))
     ops.rpc.call("main", "coord.join", {
       pid = sys.identity(),
       executable = sys.realpath("/proc/self/exe"),
       address = listening,
       token_file = own_token_file,
     })
-    pcall(ops.worker.sleep, math.huge) -- it fails when the run is out of reach
+    pcall(ops.worker.sleep, math.huge) -- this raises when the link to the coordinator ends
     return 0
   end)
   engine.close()

@@ -1,7 +1,6 @@
--- The agent of a host other than the coordinator's. It says what the host has, and gets what its
--- workers cannot see from here: the script's files, and a run directory of their own. Both lie in
--- one temporary folder. run/cluster.lua is the other side.
-local duties = require "coord.agent.services"
+-- The agent on a host other than the coordinator's. It reports the host's resources. With no shared
+-- file system, it fetches the script's files and gives its workers a local run directory, both in
+-- one temporary folder. cluster/init.lua is the coordinator's side.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
@@ -9,13 +8,14 @@ local future = require "coord.runtime.future"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
 local rpc = require "coord.runtime.rpc"
+local services = require "coord.agent.services"
 local shipping = require "coord.runtime.shipping"
 local sys = require "coord.sys"
 
 local joining = {}
 
 local PRIVATE = tonumber("700", 8)
--- An agent that has been told to leave waits this long for the coordinator to have its answer.
+-- An agent that has been told to leave waits this long for its reply to be delivered.
 local DISMISSED_WITHIN = 2
 local FETCH_ATTEMPTS, FETCH_PAUSE = 3, 0.1
 
@@ -26,7 +26,7 @@ local FETCH_ATTEMPTS, FETCH_PAUSE = 3, 0.1
 ---@field timeout? number
 ---@field transport? string
 ---@field quiet? boolean
----@field as_torchrun? boolean its workers run where it does, and it exits as the run does
+---@field as_torchrun? boolean its workers start in its directory; it exits with the run's status
 ---@field place? integer its number among the hosts
 
 local say = require("coord.runtime.output").say
@@ -37,11 +37,11 @@ local function ask(method, args)
   return ops.rpc.call("main", "coord." .. method, args)
 end
 
----A service that asks the coordinator once for each argument, whatever the number of workers. What
----has failed is not remembered.
+---Returns a method that forwards calls to the coordinator and caches the answers, so that many
+---workers cause one request. Failures are not cached.
 ---@param method string
 ---@return function
-local function remembered(method)
+local function cached(method)
   local answers = {}
   local function fetch(name)
     for attempt = 1, FETCH_ATTEMPTS do
@@ -71,10 +71,10 @@ local function written_in(scratch)
   end)
 end
 
----Removes the temporary folder, but for what the workers have written and nobody has fetched.
+---Removes the temporary folder, except for files that workers wrote and the coordinator lacks.
 ---@param scratch string
 ---@return boolean kept
-local function tidy(scratch)
+local function clean_up(scratch)
   for _, entry in ipairs(written_in(scratch)) do
     if not entry.folder then
       files.remove_tree(scratch .. "/files")
@@ -86,12 +86,13 @@ local function tidy(scratch)
   return false
 end
 
----Where this host's workers are to run and to write. Makes and fills what is not there.
+---Chooses the working and run directories of this host's workers, and makes those that are not
+---shared with the coordinator.
 ---@param terms coord.Terms
 ---@param scratch string
 ---@param options coord.JoinOptions
 ---@return { folder: string?, run_dir: string? }
-local function settle_in(terms, scratch, options)
+local function prepare_folders(terms, scratch, options)
   local places = { folder = options.as_torchrun and sys.realpath(".") or nil }
   local shares_run_dir = files.read(terms.run_dir .. "/live.json") == terms.live
   local facts = sys.stat(terms.folder)
@@ -137,11 +138,11 @@ end
 ---@param options coord.JoinOptions
 ---@return coord.Farewell
 local function take_part(about, scratch, options)
-  local written, farewell, bidden = {}, nil, future.new()
-  duties.provide(about.address)
+  local written, farewell, told_to_leave = {}, nil, future.new()
+  services.provide(about.address)
   rpc.provide {
-    script = remembered("script"),
-    module = remembered("module"),
+    script = cached("script"),
+    module = cached("module"),
     manifest = function()
       written = written_in(scratch)
       return written
@@ -157,12 +158,12 @@ local function take_part(about, scratch, options)
     end,
     leave = function(told)
       farewell = told
-      bidden:resolve()
+      told_to_leave:resolve()
     end,
   }
   local terms = ask("apply", about)
-  local settled, places = pcall(settle_in, terms, scratch, options)
-  if not settled then
+  local prepared, places = pcall(prepare_folders, terms, scratch, options)
+  if not prepared then
     pcall(
       ask,
       "withdraw",
@@ -175,8 +176,8 @@ local function take_part(about, scratch, options)
   if not options.quiet then
     say("joined '%s' at %s as %s", terms.name, options.join, name)
   end
-  local _, ended = pcall(bidden.wait, bidden)
-  pcall(ops.worker.sleep, DISMISSED_WITHIN) -- it fails when the link ends
+  local _, ended = pcall(told_to_leave.wait, told_to_leave)
+  pcall(ops.worker.sleep, DISMISSED_WITHIN) -- this raises when the link ends
   if not farewell then
     local why = (errors.is(ended) and ended or errors.fault(ended)).message:gsub("^.-: ", "")
     errors.raise(
@@ -231,7 +232,7 @@ function joining.run(description, options)
   local scratch = ("%s/coord-%s"):format(temporary, files.random_hex(8))
   local guarded = engine.guard()
   if guarded then
-    if tidy(scratch) then
+    if clean_up(scratch) then
       say("what the workers wrote into their run directory is kept in %s/run", scratch)
     end
     return guarded
@@ -245,7 +246,7 @@ function joining.run(description, options)
   if ran and farewell.fetched then
     files.remove_tree(scratch)
   end
-  tidy(scratch) -- its guard may be gone
+  clean_up(scratch) -- the guard process does this too, but it may have been killed
   if not ran then
     error(farewell, 0)
   elseif not options.quiet then

@@ -1,5 +1,5 @@
--- What every agent answers. The engine starts and reaps the workers; this adds what the coordinator
--- has to ask of their host: free ports, whether a service answers, and what workers use.
+-- The RPC methods of every agent. The engine starts and reaps the workers; these methods reserve
+-- ports, probe for readiness, and measure the workers' use of resources.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local ops = require "coord.runtime.ops"
@@ -10,20 +10,20 @@ local usage = require "coord.agent.usage"
 -- Below the range from which the system picks ports for outgoing connections.
 local FIRST_PORT, LAST_PORT = 15000, 32767
 local PROBE_EVERY, PROBE_TIME = 0.02, 5
--- A worker's memory is looked at as often as growth this fast, in bytes a second, needs.
+-- A worker's memory is checked often enough for this rate of growth, in bytes a second.
 local FASTEST_GROWTH = 2e9
--- The pause after a look is at least this many times the CPU time that it took.
-local THRIFT = 10
+-- The pause after a check is at least this many times the CPU time that the check took.
+local PAUSE_FACTOR = 10
 
-local duties = {}
+local services = {}
 
 ---@type string? where a service may listen, if not on loopback
 local own_address
 
-local services =
+local methods =
   { activity = require "coord.agent.activity", clock = engine.now, usage = usage.measure }
 
----@type table<integer, integer> the descriptor that holds each port's name against other runs
+---@type table<integer, integer> by port: the descriptor that reserves it against other runs
 local claims = {}
 local last_port = math.random(FIRST_PORT, LAST_PORT)
 
@@ -46,7 +46,7 @@ end
 
 ---@param names string[]
 ---@return table<string, integer>
-function services.take_ports(names)
+function methods.take_ports(names)
   local ports = {}
   for _, name in ipairs(names) do
     ports[name] = take_port()
@@ -55,7 +55,7 @@ function services.take_ports(names)
 end
 
 ---@param ports table<string, integer>
-function services.free_ports(ports)
+function methods.free_ports(ports)
   for _, port in pairs(ports) do
     sys.close(claims[port])
     claims[port] = nil
@@ -89,7 +89,7 @@ end
 ---Waits until the port takes connections, and answers `http` with success if that is given.
 ---@param probe { pid: integer, port: integer, http: string? }
 ---@return boolean ready false if the process has ended
-function services.probe(probe)
+function methods.probe(probe)
   local pause, address = PROBE_EVERY, nil
   while sys.kill(probe.pid, 0) do
     local socket = sys.connect(probe.port, address)
@@ -110,7 +110,7 @@ end
 ---Waits until a process holds more than `limit` bytes.
 ---@param watch { pid: integer, limit: integer }
 ---@return integer? bytes nil if it has ended first
-function services.watch_memory(watch)
+function methods.watch_memory(watch)
   while sys.kill(watch.pid, 0) do
     local began = os.clock()
     local bytes = usage.memory(watch.pid, watch.limit)
@@ -118,14 +118,14 @@ function services.watch_memory(watch)
       return bytes
     end
     local due = math.min((watch.limit - bytes) / FASTEST_GROWTH, 1)
-    ops.worker.sleep(math.max(0.02, due, THRIFT * (os.clock() - began)))
+    ops.worker.sleep(math.max(0.02, due, PAUSE_FACTOR * (os.clock() - began)))
   end
 end
 
----@param address? string this host's, as others call it
-function duties.provide(address)
+---@param address? string this host's advertised address
+function services.provide(address)
   own_address = address
-  rpc.provide(services)
+  rpc.provide(methods)
 end
 
-return duties
+return services

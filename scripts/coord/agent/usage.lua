@@ -1,4 +1,4 @@
--- What a host's workers use: each process together with its descendants.
+-- The CPU time and memory that workers use. A process is counted together with its descendants.
 local activity = require "coord.agent.activity"
 local engine = require "coord.engine"
 local files = require "coord.runtime.files"
@@ -6,8 +6,8 @@ local sys = require "coord.sys"
 
 local usage = {}
 
--- The shares of a page change while they are read if a process forks or ends, so that it can count
--- more than once. Memory is past a limit only if this many readings in a row say so.
+-- If a process forks or ends during a reading, a shared page can be counted twice. So memory is
+-- over a limit only if this many readings in a row say so.
 local READINGS = 3
 
 ---@class coord.Usage
@@ -18,19 +18,19 @@ local READINGS = 3
 ---@param pid integer
 ---@param found? integer[]
 ---@return integer[]
-local function family(pid, found)
+local function process_tree(pid, found)
   found = found or {}
   found[#found + 1] = pid
   for _, thread in ipairs(sys.list(("/proc/%d/task"):format(pid)) or {}) do
     local children = files.read(("/proc/%d/task/%s/children"):format(pid, thread))
     for child in (children or ""):gmatch("%d+") do
-      family(math.tointeger(child) --[[@as integer]], found)
+      process_tree(math.tointeger(child) --[[@as integer]], found)
     end
   end
   return found
 end
 
----A process's resident memory that is no file's, with the pages that it shares since a fork.
+---A process's anonymous resident memory, including the pages that it shares after a fork.
 ---@param pid integer
 ---@return integer bytes
 local function resident(pid)
@@ -39,8 +39,9 @@ local function resident(pid)
   return (all and all - shared or 0) * sys.page_size()
 end
 
----The same, with each page divided among those that share it. For this the system walks all of the
----process's pages. It does not tell of one that has made itself unreadable.
+---Like `resident`, but a shared page is divided among the processes that share it (PSS). It is
+---slow, because the kernel walks every page. For a process that is not dumpable, it falls back on
+---`resident`.
 ---@param pid integer
 ---@return integer bytes
 local function proportional(pid)
@@ -65,15 +66,15 @@ local function memory_of(pids)
   return sum(pids, pids[2] and proportional or resident)
 end
 
----The private memory of a process and its descendants: exactly if it is past the limit, and
----otherwise perhaps more, but never more than the limit.
+---The private memory of a process and its descendants. A result above the limit is exact, and one
+---within the limit may be too high.
 ---@param pid integer
 ---@param limit integer
 ---@return integer bytes
 function usage.memory(pid, limit)
-  local bytes = sum(family(pid), resident)
+  local bytes = sum(process_tree(pid), resident)
   for _ = 1, READINGS do
-    bytes = bytes > limit and memory_of(family(pid)) or bytes
+    bytes = bytes > limit and memory_of(process_tree(pid)) or bytes
   end
   return bytes
 end
@@ -83,7 +84,7 @@ end
 function usage.measure(pids)
   local began, of, on_gpus = os.clock(), {}, sys.gpu_memory()
   for pid in pairs(pids) do
-    local members = family(pid)
+    local members = process_tree(pid)
     local used = { ticks = 0, memory = memory_of(members) }
     for _, seen in pairs(activity(members)) do
       of[pid], used.ticks = used, used.ticks + seen.ticks + seen.reaped_ticks

@@ -1,7 +1,8 @@
--- Running the user's code on the coordinator, so that a mistake in it cannot take the run along.
+-- Runs the user's code on the coordinator, so that a mistake in it cannot hang or crash the run.
 --
--- `main` and the user's tasks may compute as long as they like: a hook has coord's own tasks run in
--- between. A policy is waited for by coord, so it has a budget instead.
+-- `main` and the user's tasks may compute for any length of time, because an instruction hook runs
+-- the system tasks in between. coord waits for a policy's answer, so a policy has a budget of
+-- instructions, memory and time.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
@@ -14,25 +15,25 @@ local budgets = {}
 local INSTRUCTIONS, MEMORY, SECONDS = 50e6, 256 << 20, 10
 local OUT_OF_MEMORY = ("it was stopped at %d MiB of memory"):format(MEMORY >> 20)
 local HOOK_EVERY, BUDGET_EVERY = 10000, 256
--- A policy that computes for longer than PUMP_AFTER has coord's own tasks run in between, too.
+-- The hook runs the system tasks every PUMP_EVERY seconds; in a policy, only after PUMP_AFTER.
 local PUMP_EVERY, PUMP_AFTER = 0.002, 0.05
 
 ---@class coord.Budget
----@field room integer bytes
----@field instructions? integer those left until it next waits
+---@field room integer the bytes that it may still allocate
+---@field instructions? integer those that it may still run before its next wait
 ---@field resumed? number when its last wait ended
----@field resident? integer the bytes that the process held when it was first seen to run long
----@field weighed? number when that was last looked at
+---@field resident? integer the process's resident bytes when they were first measured
+---@field measured_at? number when they were last measured
 ---@field spent? string why it is being stopped
 ---@field out_of_memory? boolean
 
 ---@type table<coord.Task, coord.Budget>
 local of_task = setmetatable({}, { __mode = "k" })
----@type table<coord.Task, true> the user's tasks of a `main` that has been given up
-local condemned = setmetatable({}, { __mode = "k" })
+---@type table<coord.Task, true> the tasks that the hook must end, because the run is stopping
+local must_stop = setmetatable({}, { __mode = "k" })
 local pumped_at, pumps = 0, 0
 
----Gives coord's own tasks a turn. One of those may ask a policy, which may come here in its turn.
+---Runs the system tasks. One of them may call a policy, whose hook may call this again.
 local function pump()
   if pumps < 2 and engine.now() - pumped_at > PUMP_EVERY then
     local interrupted = tasks.interrupted
@@ -42,16 +43,17 @@ local function pump()
   end
 end
 
----Whether the process has outgrown the budget, as it can by tensors, which are outside Lua's heap.
+---Whether the process has grown by more than the budget. This catches tensors, which are allocated
+---outside Lua's heap.
 ---@param budget coord.Budget
 ---@return boolean
 local function outgrown(budget)
-  if engine.now() - (budget.weighed or 0) < PUMP_EVERY then
+  if engine.now() - (budget.measured_at or 0) < PUMP_EVERY then
     return false
   end
   local pages = (files.read("/proc/self/statm") or ""):match("^%d+ (%d+)")
   local resident = (pages or 0) * sys.page_size()
-  budget.weighed, budget.resident = engine.now(), budget.resident or resident
+  budget.measured_at, budget.resident = engine.now(), budget.resident or resident
   return resident - budget.resident > MEMORY
 end
 
@@ -86,7 +88,7 @@ local function on_hook(place, instructions)
   elseif not task.system then
     pump()
   end
-  return (tasks.abandoned or condemned[task]) and errors.new("stopped", "the run has stopped")
+  return (tasks.abandoned or must_stop[task]) and errors.new("stopped", "the run has stopped")
     or nil
 end
 
@@ -97,10 +99,10 @@ function budgets.install()
   end
 end
 
----Ends the user's task that is computing while coord's own have their turn, if there is one.
+---Ends the user's task that the hook has interrupted to run the system tasks, if there is one.
 function budgets.condemn_busy_task()
   if tasks.interrupted then
-    condemned[tasks.interrupted] = true
+    must_stop[tasks.interrupted] = true
   end
 end
 
@@ -156,8 +158,8 @@ local function run_within(budget, thread, code, ...)
   return false, fault, outcome[2]
 end
 
----Calls `code` within the budget of memory, and between its waits within those of instructions and
----time. It may wait for as long as it likes.
+---Calls `code` within the budget. Its waits do not count, and the limits on instructions and time
+---start again after each.
 ---@param code function
 ---@return boolean ok
 ---@return any ... its results, or a coord.Fault and what was raised
@@ -165,7 +167,8 @@ function budgets.run(code, ...)
   return run_within({ room = MEMORY }, coroutine.create(code), code, ...)
 end
 
----Calls `code` within the budgets, its waits included, and has `check` judge its answer.
+---Calls `code` within the budget, including the time that it waits, and validates its results with
+---`check`.
 ---@param code function
 ---@param check fun(...): ... returns what is used, or raises
 ---@return boolean ok

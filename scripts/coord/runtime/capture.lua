@@ -3,7 +3,7 @@ local LONGEST_LINE = 16 << 20
 
 ---@class coord.LineSink
 ---@field lines fun(stream: 0 | 1, lines: string)
----@field redraw fun(stream: 0 | 1, text: string) is shown a line that a carriage return starts over
+---@field redraw fun(stream: 0 | 1, text: string) gets a line that a carriage return has redrawn
 
 ---@class coord.Capture
 ---@field sink coord.LineSink
@@ -19,7 +19,7 @@ function Capture:take_partial(stream)
   return text
 end
 
----A carriage return starts a line over, as it does in a worker's output.
+---Text before a carriage return is dropped, as it is from a worker's output.
 ---@param stream 0 | 1
 ---@param lines string
 function Capture:emit(stream, lines)

@@ -1,10 +1,9 @@
--- Text for a terminal: measured in cells, set in columns, and with nothing in it that a terminal
--- would obey.
+-- Text for a terminal: measures widths, aligns columns, and removes control characters.
 local sys = require "coord.sys"
 
 local columns = {}
 
----Drops colours and the like, and puts `?` for other controls and for bytes that are not UTF-8.
+---Removes escape sequences, and replaces other control characters and invalid UTF-8 with `?`.
 ---@param text string
 ---@return string
 function columns.clean(text)
@@ -23,8 +22,8 @@ function columns.clean(text)
   end
 end
 
----As `clean`, for a message of several lines. All after the first are indented, so that none can
----pass for another message.
+---Like `clean`, for a message of several lines. Lines after the first are indented, so that none
+---can be mistaken for another message.
 ---@param text string
 ---@return string
 function columns.clean_message(text)
@@ -61,9 +60,9 @@ function columns.cut(text, width, skipped)
   return first and text:sub(first) or ""
 end
 
----Sets the columns that have something in them, other than "-".
+---Aligns rows into columns. A column whose cells are all "-" is left out.
 ---@param rows string[][] the first is the heading
----@param to_right? table<integer, boolean> the columns that are set flush right
+---@param to_right? table<integer, boolean> the columns that are right-aligned
 ---@return string[] lines
 function columns.set(rows, to_right)
   local cleaned, widths, used, lines = {}, {}, {}, {}

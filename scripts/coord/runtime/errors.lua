@@ -1,4 +1,4 @@
--- Errors as tables, and the wording that helps a user mend one.
+-- Errors as tables with a `code`, and helpers that word messages for users.
 local engine = require "coord.engine"
 
 local errors = {}
@@ -11,7 +11,7 @@ local errors = {}
 ---@field cycle? string[] after `deadlock`
 ---@field traceback? string after `remote`
 
----What is known of an error that nobody caught.
+---An uncaught error, as plain data that can be sent.
 ---@class coord.Fault
 ---@field message string
 ---@field traceback? string
@@ -42,7 +42,7 @@ function errors.is(value, code)
   return getmetatable(value) == engine.error_meta and (code == nil or value.code == code)
 end
 
----The keys of a table that are strings, in order.
+---The table's string keys, sorted.
 ---@param map table
 ---@return string[]
 function errors.names(map)
@@ -68,7 +68,7 @@ function errors.hint(word, names)
   return #names > 0 and "choose from: " .. table.concat(names, ", ") or "there are none"
 end
 
----A value as a message shows it.
+---Formats a value for an error message.
 ---@param value any
 ---@return string
 function errors.show(value)
@@ -134,7 +134,7 @@ function errors.options(options, what, ...)
   return options
 end
 
----Makes a table raise for a name that is missing and is close to one it has.
+---Makes a table raise when a key is read that looks like a misspelling of one of its own.
 ---@generic T: table
 ---@param fields T
 ---@param what string
@@ -174,7 +174,7 @@ function errors.place(frames)
   return frames:match("^%s*([^\n]-:%d+):")
 end
 
----A plain table that was raised: its message if it has one, or else its fields.
+---Formats a plain table that was raised: its message if it has one, or else its fields.
 ---@param problem table
 ---@return string
 local function table_text(problem)
@@ -213,7 +213,7 @@ function errors.fault(problem, traceback)
   return fault
 end
 
----For xpcall: the error, with the user's frames.
+---A message handler for xpcall, which adds the user's stack frames to the error.
 ---@param problem any
 ---@return { problem: any, traceback: string }
 function errors.caught(problem)

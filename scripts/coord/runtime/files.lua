@@ -25,7 +25,7 @@ function files.decode(bytes)
   return (text:gsub("^\u{feff}", ""):gsub("\x1a$", ""):gsub("\r+\n", "\n"):gsub("\r", "\n"))
 end
 
----The first bytes of a plain file; none if there is no such file.
+---The first bytes of a regular file, or "" if there is no such file.
 ---@param path string
 ---@param size integer
 ---@return string
@@ -61,7 +61,7 @@ local function write_whole(path, content, options)
   return true
 end
 
----Writes a file whole or not at all.
+---Writes a file atomically, replacing any that exists.
 ---@param path string
 ---@param content string
 ---@param options? { sync: boolean? }
@@ -73,7 +73,7 @@ function files.replace(path, content, options)
   return write_whole(path, content, { sync = sync, draft = draft, place = os.rename })
 end
 
----Writes a file whole, unless there is one already.
+---Writes a file atomically, and fails if it exists.
 ---@param path string
 ---@param content string
 ---@param mode integer
@@ -85,7 +85,7 @@ function files.create(path, content, mode)
   return write_whole(path, content, { sync = true, mode = mode, draft = draft, place = sys.link })
 end
 
----Gives a file the first free name of `a.1.csv`, `a.2.csv` and so on, in place of `a.csv`.
+---Renames `a.csv` to the first free name of `a.1.csv`, `a.2.csv` and so on.
 ---@param path string
 ---@return string? new_path
 ---@return string? problem
@@ -119,7 +119,7 @@ function files.is_folder(path)
   return (sys.stat(path) or {}).kind == "folder"
 end
 
----A path as seen from a folder, if it lies in that: "" for the folder itself.
+---The path relative to the folder: "" for the folder itself, and nil for a path outside it.
 ---@param folder string
 ---@param path string
 ---@return string?
@@ -128,7 +128,7 @@ function files.below(folder, path)
   return (path .. "/"):sub(1, #prefix) == prefix and path:sub(#prefix + 1) or nil
 end
 
----Removes a folder and all in it. It follows no link.
+---Removes a folder and its contents, without following symbolic links.
 ---@param path string
 function files.remove_tree(path)
   if os.remove(path) or sys.realpath(path) ~= path then
@@ -148,7 +148,7 @@ function files.random_hex(bytes)
   return ("%02x"):rep(bytes):format(random:read(bytes):byte(1, bytes))
 end
 
----Makes a folder, and those above it.
+---Makes a folder and its missing parents.
 ---@param path string
 ---@return boolean? made
 ---@return string? problem

@@ -1,4 +1,4 @@
--- Futures: the outcome of a task, of an asynchronous call, or of something settled by hand.
+-- Futures. A future holds the outcome of a task or an asynchronous call, or one that a script sets.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local tasks = require "coord.runtime.tasks"
@@ -13,8 +13,8 @@ local future = {}
 ---@field package listeners fun()[] | false
 ---@field withdraw? fun(self: coord.Future) | false
 ---@field op? userdata the asynchronous call that it stands for, while that is in flight
----@field package unread fun(self: coord.Future) | false settles it, once that is wanted
----@field package observed boolean its outcome has been taken, or given up
+---@field package unread fun(self: coord.Future) | false reads its outcome from the engine
+---@field package observed boolean its outcome has been read or discarded
 local Future = {}
 local meta = { __index = Future, __name = "coord.future" }
 
@@ -23,7 +23,7 @@ local NONE = {}
 local sleep, start, cancel = engine.operations.worker.sleep, engine.start, engine.cancel
 local current, wake, suspend = tasks.current, tasks.wake, tasks.suspend
 
----Called with what is known of a task that has failed while nobody waits for it.
+---Called when a task fails while nobody waits for it.
 ---@type fun(failed: coord.Future)?
 future.on_unobserved = nil
 
@@ -34,7 +34,7 @@ future.running = {}
 ---@param withdraw? fun(self: coord.Future) what cancelling it does
 ---@return coord.Future
 function future.new(withdraw)
-  -- A field that is false is found at once, where a missing one is sought among the methods too.
+  -- Unset fields are false and not nil, which saves a lookup in the metatable.
   return setmetatable({
     outcome = false,
     size = 0,
@@ -52,7 +52,7 @@ function future.is(value)
   return getmetatable(value) == meta
 end
 
----Gives it its outcome, unless it has one.
+---Sets the future's outcome, unless it already has one.
 ---@param self coord.Future
 ---@param ... any true and the results, or false and the error
 function future.settle(self, ...)
@@ -72,8 +72,8 @@ function future.settle(self, ...)
   end
 end
 
----Makes it ready, but leaves the outcome with the engine until someone asks for it. The engine
----gives back an item, and reports a failure, that is never asked for.
+---Makes the future ready, but leaves the outcome in the engine until it is read. If it is never
+---read, the engine returns a taken item to its queue, or reports the failure.
 ---@param self coord.Future
 ---@param read fun(self: coord.Future) settles it
 function future.settle_unread(self, read)
@@ -108,7 +108,7 @@ local function add_listener(self, listener)
   end
 end
 
----Has `listener` called when it is settled. A failure is then the listener's to deal with.
+---Calls `listener` when the future is settled. A failure then counts as observed.
 ---@param self coord.Future
 ---@param listener fun() must not wait
 function future.listen(self, listener)
@@ -116,7 +116,7 @@ function future.listen(self, listener)
   add_listener(self, listener)
 end
 
----Lets it run its course, and gives up whatever comes of it.
+---Lets the future finish, and discards its outcome.
 ---@param self coord.Future
 function future.ignore(self)
   future.listen(self, function()
@@ -165,8 +165,8 @@ function future.check_cancelled(task)
   end
 end
 
----Calls `body`, which tidies up and never waits for long, even if the running task is cancelled.
----A cancellation is kept for the task's next call.
+---Calls `body`, a short clean-up, even if the running task is cancelled. The cancellation stays
+---pending for the task's next call.
 ---@param body function
 ---@return boolean ok and then its first result or its error, as from pcall
 ---@return any
@@ -176,7 +176,7 @@ function future.shielded(body, ...)
   task.cancelled = nil
   local ok, result = pcall(body, ...)
   task.cancelled = task.cancelled or cancelled
-  tasks.share()
+  tasks.leave_fast_path()
   return ok, result
 end
 
@@ -185,8 +185,8 @@ end
 local timers = {}
 future.timers = timers
 
----Waits for a future that is not ready and has no other waiter. A timer of the engine's stands for
----the wait, so that a stop or a cancellation ends it as it does any other.
+---Waits for a future that is not ready and has no other waiter. The task waits on an engine timer,
+---so that a stop or a cancellation ends this wait like any other.
 ---@param self coord.Future
 ---@param timeout number
 ---@return any failure what ended the wait, unless that was the future or the timeout
@@ -198,7 +198,7 @@ local function await(self, timeout)
   local started, timer = pcall(start, sleep, task.system or false, timeout)
   if not started then
     if errors.is(timer, "peer_lost") then
-      tasks.yield() -- its answer may have come just before the run's end
+      tasks.yield() -- the outcome may have arrived just before the run ended
     end
     return not self.outcome and timer
   end
@@ -304,7 +304,7 @@ end
 ---@param timeout? number
 local function outcome_of(self, timeout)
   if not self.outcome and (self.waiter or self.listeners) then
-    future.gather({ self }, 1, timeout or math.huge) -- in its turn among those
+    future.gather({ self }, 1, timeout or math.huge) -- so that earlier waiters are woken first
   elseif not self.outcome then
     raise_if(await(self, timeout or math.huge))
   end
@@ -329,7 +329,7 @@ function Future:wait(options)
   return future.maybe_async(errors.options(options, "wait"), outcome_of, self, options.timeout)
 end
 
----Whether it has its outcome. If it has not, the other tasks and the engine are given a turn.
+---Whether the future has its outcome. If not, this first lets the other tasks and the engine run.
 ---@return boolean
 function Future:ready()
   check_self(self, "ready")
@@ -340,15 +340,16 @@ function Future:ready()
   return self.outcome ~= false
 end
 
----Whether it has its outcome, with no turn for anyone.
+---Like `ready`, but never yields.
 ---@param self coord.Future
 ---@return boolean
 function future.settled(self)
   return self.outcome ~= false
 end
 
----Withdraws its call, or makes its task's wait raise `cancelled`. What came first stands; but
----an item that it has taken goes back, unless `wait` is the worker's next call.
+---Cancels the future's call, or makes its task's wait raise `cancelled`. An outcome that has
+---already arrived is kept. But an item that the call has taken goes back, unless the worker's next
+---call is `wait`.
 function Future:cancel()
   check_self(self, "cancel")
   self.observed = true
@@ -396,7 +397,7 @@ local function partition(futures, count, timeout)
   return done, pending
 end
 
----Waits until `count` of the futures are ready; one unless it is given.
+---Waits until `count` of the futures are ready. The default is one.
 ---@param futures coord.Future[]
 ---@param options? { count: integer?, timeout: number?, async: boolean? }
 ---@return coord.Future[] done

@@ -4,7 +4,7 @@ local linked = {}
 
 ---@class coord.Linked
 ---@field size integer
----@field package later table<any, any> a ring, in which the set itself stands for both ends
+---@field package later table<any, any> a circular list, with the set itself as its sentinel
 ---@field package earlier table<any, any>
 local Linked = {}
 Linked.__index = Linked
@@ -16,7 +16,7 @@ function linked.new()
   return self
 end
 
----Adds an item at the end. One that it has already keeps its place.
+---Adds an item at the end. An item that is already in the set keeps its place.
 ---@param item any
 function Linked:add(item)
   if not self.later[item] then
@@ -37,7 +37,7 @@ function Linked:remove(item)
   end
 end
 
----The item after this one, or with none the first. `for item in set.next, set` visits all in order.
+---The item after `item`, or the first. `for item in set.next, set` visits all in order.
 ---@param item? any
 ---@return any
 function Linked:next(item)

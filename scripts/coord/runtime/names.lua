@@ -17,7 +17,7 @@ function names.before(a, b)
   return (tonumber(rank_a) or -1) < (tonumber(rank_b) or -1)
 end
 
----What to sort a name by, so that node2 comes before node10.
+---A key for natural sort order, in which node2 comes before node10.
 ---@param name string
 ---@return string
 function names.naturally(name)
@@ -75,14 +75,14 @@ function names.duration(seconds)
   return seconds < 7200 and ("%.0f min"):format(seconds / 60) or ("%.1f h"):format(seconds / 3600)
 end
 
----As `duration`, where short ones matter too.
+---Like `duration`, but in milliseconds below a second.
 ---@param seconds number
 ---@return string
 function names.interval(seconds)
   return seconds < 1 and ("%.1f ms"):format(seconds * 1000) or names.duration(seconds)
 end
 
----Whether a selector chooses the worker, for a run that is no longer there to be asked.
+---Whether a selector matches a worker's name. Unlike the hub's selectors, this needs no live run.
 ---@param selector string
 ---@param name string
 ---@return boolean

@@ -1,5 +1,5 @@
--- The engine's operations as functions that wait, made from its table: `ops.queue.get(q, options)`.
--- Objects have those of their kind as methods.
+-- The engine's table of operations as Lua functions that wait, as in `ops.queue.get(q, options)`.
+-- An object has the operations of its kind as methods.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
@@ -10,15 +10,15 @@ local tasks = require "coord.runtime.tasks"
 local ops = {}
 
 local start, results, await, current = engine.start, engine.results, tasks.await, tasks.current
-local go_alone, must_be_seen = tasks.go_alone, engine.must_be_seen
+local enter_fast_path, must_be_seen = tasks.enter_fast_path, engine.must_be_seen
 
----What the scripts know and the table does not.
+---State that other modules share with the operations.
 local hooks = {
   ---While the top level of a script runs, a call is an error.
   declaring = false,
-  ---@type table<userdata, coord.Error> errors that stand in for those of withdrawn operations
-  verdicts = setmetatable({}, { __mode = "k" }),
-  ---@type table<coord.Future, true> those that hold an item or a failure that nobody has asked for
+  ---@type table<userdata, coord.Error> by operation: raised in place of its own error
+  deadlock_errors = setmetatable({}, { __mode = "k" }),
+  ---@type table<coord.Future, true> the futures with an item or a failure not yet read
   unread = setmetatable({}, { __mode = "k" }),
 }
 ops.hooks = hooks
@@ -35,7 +35,7 @@ function hooks.check_running(what)
   end
 end
 
----What some operations do to their results: each is given itself, its options, then those.
+---Post-processing of results. Each function gets the operation, its options, and its results.
 ---@type table<string, function>
 local finishers = {
   ["buffer.get"] = function(_, options, value, version)
@@ -43,8 +43,8 @@ local finishers = {
   end,
   ["rpc.call_all"] = function(op, _, replies)
     for _, reply in ipairs(replies) do
-      if reply.error and hooks.verdicts[op] then
-        future.raise(hooks.verdicts[op]) -- another in the cycle was told first, and has ended
+      if reply.error and hooks.deadlock_errors[op] then
+        future.raise(hooks.deadlock_errors[op]) -- a peer in the cycle has already failed
       elseif reply.error then
         setmetatable(reply.error, engine.error_meta)
       end
@@ -59,46 +59,46 @@ local function return_or_raise(op, ok, ...)
   if ok then
     return ...
   end
-  future.raise(hooks.verdicts[op] or ...)
+  future.raise(hooks.deadlock_errors[op] or ...)
 end
 
----@class coord.Flight: coord.Future
----@field complete fun(made: coord.Flight)
+---@class coord.AsyncCall: coord.Future
+---@field complete fun(pending: coord.AsyncCall)
 ---@field finish? function
 ---@field options? any
 
----@param made coord.Flight
+---@param pending coord.AsyncCall
 ---@param decoded boolean
-local function settle(made, decoded, ok, ...)
-  local op = made.op
-  made.op = nil
-  if decoded and ok and made.finish then
-    future.settle(made, pcall(made.finish, op, made.options, ...))
+local function settle(pending, decoded, ok, ...)
+  local op = pending.op
+  pending.op = nil
+  if decoded and ok and pending.finish then
+    future.settle(pending, pcall(pending.finish, op, pending.options, ...))
   elseif decoded and ok then
-    future.settle(made, true, ...)
+    future.settle(pending, true, ...)
   else
-    future.settle(made, false, hooks.verdicts[op] or (decoded and ... or ok))
+    future.settle(pending, false, hooks.deadlock_errors[op] or (decoded and ... or ok))
   end
 end
 
----@param made coord.Flight
-local function read(made)
-  hooks.unread[made] = nil
-  settle(made, pcall(results, made.op))
+---@param pending coord.AsyncCall
+local function read(pending)
+  hooks.unread[pending] = nil
+  settle(pending, pcall(results, pending.op))
 end
 
----@param made coord.Flight
-local function complete(made)
-  if must_be_seen(made.op) then
-    hooks.unread[made] = true
-    return future.settle_unread(made, read)
+---@param pending coord.AsyncCall
+local function complete(pending)
+  if must_be_seen(pending.op) then
+    hooks.unread[pending] = true
+    return future.settle_unread(pending, read)
   end
-  settle(made, pcall(results, made.op))
+  settle(pending, pcall(results, pending.op))
 end
 
----@param made coord.Future
-local function withdraw(made)
-  engine.cancel(made.op)
+---@param pending coord.Future
+local function withdraw(pending)
+  engine.cancel(pending.op)
 end
 
 ---@param op userdata
@@ -106,12 +106,12 @@ end
 ---@param options any
 ---@return coord.Future
 local function as_future(op, finish, options)
-  local made = future.new(withdraw) --[[@as coord.Flight]]
-  made.op, made.complete, made.finish, made.options = op, complete, finish, options
-  if not tasks.watch(op, made) then
-    complete(made)
+  local pending = future.new(withdraw) --[[@as coord.AsyncCall]]
+  pending.op, pending.complete, pending.finish, pending.options = op, complete, finish, options
+  if not tasks.watch(op, pending) then
+    complete(pending)
   end
-  return made
+  return pending
 end
 
 ---@param call function
@@ -149,14 +149,14 @@ local function conclude(op, async)
   return return_or_raise(op, results(op))
 end
 
--- A call comes here, with its arguments, unless its task is known to be alone; or once it has been
--- started, with `async`, if it could not be seen through alone.
+-- The dispatcher calls this in two cases: with an operation's arguments, when the fast path is off;
+-- or with a started operation and its option `async`, when the fast path could not complete it.
 engine.schedule_with(function(call, started, ...)
   if started then
     return conclude(started, ...)
   end
   local task = check_caller(call)
-  if not task.system and go_alone() then
+  if not task.system and enter_fast_path() then
     return call(...)
   end
   return conclude(start(call, task.system or false, ...))

@@ -1,5 +1,5 @@
--- What a command prints. Output that cannot be written raises `io`, and no name or message reaches
--- the terminal as control characters.
+-- A command's output. A failed write raises `io`, and control characters in names and messages
+-- never reach the terminal.
 local columns = require "coord.runtime.columns"
 local errors = require "coord.runtime.errors"
 local json = require "coord.json"
@@ -33,7 +33,7 @@ function output.line(format, ...)
   output.lines { format:format(...) }
 end
 
----JSON with escapes also for the control characters that it would allow as they are.
+---Escapes DEL and the C1 control characters, which JSON allows unescaped.
 ---@param text string
 ---@return string
 function output.escape_json(text)

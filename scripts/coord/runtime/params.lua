@@ -1,4 +1,4 @@
--- `coord.params`: the engine's tables, and the calling of an update that is a Lua function.
+-- `coord.params`: adds updates written in Lua to the engine's parameter tables.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
@@ -15,7 +15,7 @@ local function apply(self, update, batch)
   ops.params.finish_batch(self, updated == nil and batch.stored or updated)
 end
 
----Whatever the function raises goes to the worker that pushed, and the server goes on.
+---An error in `update` is sent to the worker that pushed, and the server continues.
 ---@param self userdata
 ---@param update coord.Update
 local function run_updates(self, update)

@@ -1,5 +1,5 @@
--- What the Lua side of any process in a run shares: who it is, what becomes of an error that nobody
--- catches, and what it says of its waits.
+-- What every process of a run has on its Lua side: its identity, the handling of uncaught errors,
+-- and the reports of its waits.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
@@ -27,7 +27,7 @@ local function is_failure(fault)
   return fault ~= nil and fault.code ~= "stopped" and fault.code ~= "cancelled"
 end
 
----Starts a task that nobody will wait for: if it fails, so does this process.
+---Starts a task that nobody will wait for. If it fails, this process fails.
 ---@param system boolean
 ---@param body function
 ---@return coord.Future
@@ -42,8 +42,8 @@ function process.background(system, body, ...)
   return started
 end
 
----Starts a task for the user. If it fails and nobody looks, that is said at once and fails the
----process at its end; a `vital` one fails it at once.
+---Starts a task for the user. If it fails and nobody waits for it, a "vital" task fails the process
+---at once. A "spawned" one prints a warning, and fails the process when that ends.
 ---@param kind "spawned" | "vital"
 ---@param body function
 ---@return coord.Future
@@ -63,7 +63,7 @@ function future.on_unobserved(failed)
   future.spawn(true, function()
     ops.worker.sleep(OBSERVE_WITHIN)
     if future.observed(failed) then
-      process.ignored_fault() -- forgets it
+      process.ignored_fault() -- this removes it from `unobserved`
     elseif kind == "vital" then
       process.on_fault(fault)
     else
@@ -93,7 +93,7 @@ function process.cancel_tasks()
   unobserved = {}
 end
 
----Runs `body` as the first task, and returns what it does.
+---Runs `body` as the first task, and returns its result.
 ---@generic T
 ---@param body fun(): T
 ---@return T
@@ -101,7 +101,7 @@ function process.run(body)
   tasks.adapt_coroutines()
   local root, outside = future.spawn(true, body), tasks.current()
   future.listen(root, function()
-    tasks.abandoned = true -- the others are not resumed again, nor missed if one is cut short
+    tasks.abandoned = true -- no other task is resumed, and their errors are ignored
     tasks.wake(outside)
   end)
   tasks.suspend()
@@ -133,7 +133,7 @@ local Worker = {}
 ---@type table<coord.Worker, integer[][][]>
 local schedules = setmetatable({}, { __mode = "k" })
 
----The ranks that this worker sends to in a round of its group's topology, and those it hears from.
+---The ranks that this worker sends to in a round of its group's topology, and receives from.
 ---@param round? integer from 0
 ---@return integer[] to
 ---@return integer[] from
@@ -166,7 +166,7 @@ end
 ---@return table
 function process.waits()
   if next(ops.hooks.unread) then
-    collectgarbage() -- a future that has been dropped may hold the item that others wait for
+    collectgarbage() -- an unreachable future may hold the item that others wait for
   end
   local survey = ops.worker.waits()
   local waits = {}
@@ -187,15 +187,16 @@ function process.waits()
   return survey
 end
 
----Makes waits fail with `deadlock`. The coordinator first has all of a cycle mark theirs, so that
----one's failure cannot reach another as `peer_lost`; then has them withdrawn.
+---Makes waits fail with `deadlock`, in two phases. The coordinator first has every member of the
+---cycle mark its waits, and only then has them cancelled. Otherwise one member's failure could
+---reach another as `peer_lost`.
 ---@param order { tags: integer[], cycle: string[], message: string, withdraw: boolean }
 function process.deadlock(order)
   for _, tag in ipairs(order.tags) do
     local waiter = tasks.waiter(tag)
     local op = waiter and waiter.op
     if op then
-      ops.hooks.verdicts[op] = errors.new("deadlock", order.message, { cycle = order.cycle })
+      ops.hooks.deadlock_errors[op] = errors.new("deadlock", order.message, { cycle = order.cycle })
       if order.withdraw then
         engine.cancel(op)
       end

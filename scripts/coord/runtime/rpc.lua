@@ -7,7 +7,7 @@ local tasks = require "coord.runtime.tasks"
 
 local rpc = {}
 
----@type table<boolean, integer> by whether it is the system's
+---@type table<boolean, integer> true for coord's own methods, false for the user's
 local INBOX = { [false] = 0, [true] = 1 }
 
 ---@type table<string, function | false> false: registered with the engine, and forgotten here
@@ -46,7 +46,7 @@ local function answer(ticket, method, ...)
   end
 end
 
----For coord's own methods, which are rare: an errand would leave a coroutine in every worker.
+---coord's own methods are rarely called, so no idle coroutine is kept for them in every worker.
 local function start_own(ticket, method, args, caller)
   tasks.start(function()
     answer(ticket, method, args, caller)
@@ -60,7 +60,7 @@ local function accept(system)
     if system then
       start_own(ticket, method, args, caller)
     else
-      tasks.errand(answer, ticket, method, args, caller)
+      tasks.start_detached(answer, ticket, method, args, caller)
     end
   end
 end
@@ -86,7 +86,7 @@ local function register(method, handler, system)
   keep_accepting(system)
 end
 
----Has `handler(args, caller)` answer the calls to `method`.
+---Registers `handler(args, caller)` to answer the calls to `method`.
 ---@param method string
 ---@param handler fun(args: any, caller: string): any
 function rpc.handle(method, handler)
@@ -98,7 +98,7 @@ function rpc.handle(method, handler)
   register(method, handler, false)
 end
 
----Registers coord's own methods. An error of coord's that one raises keeps its code.
+---Registers coord's own methods. If one raises a coord.Error, the caller gets the same code.
 ---@param methods table<string, function> by name, without "coord."
 function rpc.provide(methods)
   for _, name in ipairs(errors.names(methods)) do

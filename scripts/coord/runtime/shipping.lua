@@ -1,6 +1,6 @@
--- Sending files from one host to another. The sender lists them in a manifest, and the receiver
--- asks for their bytes a stretch at a time. Only plain files and folders are made, and only below
--- the receiver's folder.
+-- Sends files from one host to another. The sender lists them in a manifest, and the receiver asks
+-- for their contents in chunks of about STRETCH bytes. Only regular files and folders are made, and
+-- only below the receiver's folder.
 local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
 local sys = require "coord.sys"
@@ -15,7 +15,7 @@ local PRIVATE_FILE, ALL_MODES = tonumber("600", 8), tonumber("777", 8)
 ---@field mode integer
 ---@field folder? boolean
 
----Where a transfer has got to: an entry of the manifest, and the bytes of it that have come.
+---The position of a transfer: an entry of the manifest, and how many of its bytes have arrived.
 ---@alias coord.Cursor { index: integer, offset: integer }
 
 ---@param path any
@@ -73,8 +73,7 @@ function shipping.glob(root, glob)
   return found
 end
 
----Lists these paths, the folders above them and all that is below them. A link stands for what it
----leads to.
+---Lists these paths, with their parents and all their contents. Symbolic links are followed.
 ---@param root string
 ---@param paths string[]
 ---@param wanted fun(path: string, real: string): boolean
@@ -93,7 +92,7 @@ function shipping.manifest(root, paths, wanted)
   local function visit(path)
     local real = sys.realpath(root .. "/" .. path)
     if real and not open[real] and wanted(path, real) and list(path) == "folder" then
-      open[real] = true -- a link may lead back up
+      open[real] = true -- a symbolic link may form a loop
       for _, name in ipairs(names_in(real)) do
         visit(path == "" and name or path .. "/" .. name)
       end
@@ -106,8 +105,8 @@ function shipping.manifest(root, paths, wanted)
   return manifest
 end
 
----The next stretch: a piece for each entry from the cursor on. All but the last piece end their
----entries, and so does that one unless it is as long as a stretch.
+---Reads the next chunk, which has one piece for each entry from the cursor on. A piece of STRETCH
+---bytes means that its entry continues; only the last piece can be that long.
 ---@param root string
 ---@param manifest coord.Shipped[]
 ---@param cursor coord.Cursor
@@ -137,7 +136,7 @@ end
 ---@param path string
 ---@param done any
 ---@param problem? string
-local function insist(path, done, problem)
+local function check_received(path, done, problem)
   if not done then
     errors.raise("io", "%s could not be received: %s", path, problem)
   end
@@ -158,7 +157,7 @@ end
 
 ---@class coord.Receiver
 ---@field read fun(cursor: coord.Cursor): string[] as shipping.read, on the sender
----@field draft string where a file is until it is whole
+---@field draft string the temporary path of the file that is being received
 ---@field folder fun(path: string): boolean?, string? makes one
 ---@field file fun(path: string): boolean?, string? moves the draft to its place
 
@@ -182,15 +181,15 @@ function shipping.fetch(manifest, receiver)
     for _, piece in ipairs(receiver.read(cursor)) do
       local entry = manifest[cursor.index]
       if entry.folder then
-        insist(entry.path, receiver.folder(entry.path))
+        check_received(entry.path, receiver.folder(entry.path))
       else
-        insist(entry.path, append(draft, piece))
+        check_received(entry.path, append(draft, piece))
       end
       cursor.offset = cursor.offset + #piece
       if #piece < STRETCH then
         if not entry.folder then
           sys.chmod(draft, entry.mode & ALL_MODES)
-          insist(entry.path, receiver.file(entry.path))
+          check_received(entry.path, receiver.file(entry.path))
           os.remove(draft)
         end
         cursor.index, cursor.offset = cursor.index + 1, 0
@@ -205,7 +204,7 @@ end
 ---@param root string
 function shipping.fetch_into(manifest, read, root)
   local draft = root .. ".part"
-  insist(root, files.make_folders(root))
+  check_received(root, files.make_folders(root))
   shipping.fetch(manifest, {
     read = read,
     draft = draft,

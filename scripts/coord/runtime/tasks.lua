@@ -1,5 +1,5 @@
--- Tasks: coroutines that read as blocking code. A task that waits for an operation is suspended,
--- and the engine says when to resume it. Tasks take turns only where they wait.
+-- The scheduler. A task is a coroutine that reads as blocking code: it is suspended while it waits
+-- for an operation, and resumed when the engine completes that. Tasks switch only where they wait.
 --
 -- coord's own tasks are *system* tasks: a stop does not end their waits, they do not count towards
 -- a deadlock, and on the coordinator they also run while a user's task computes.
@@ -12,17 +12,17 @@ local tasks = {}
 ---@field system? boolean
 ---@field op? userdata what it waits for
 ---@field cancelled? boolean its next wait raises `cancelled`
----@field blocking? boolean it cannot yield, and runs the others itself
+---@field blocking? boolean it waits where Lua cannot yield, so it runs the scheduler itself
 ---@field awake? boolean
----@field stepping? boolean `coord.stopping` has last told it to go on
+---@field stepping? boolean its last call of `coord.stopping` returned false
 ---@field inner? thread the innermost of its own coroutines, while it waits in one
----@field [integer] any an errand's function and arguments
+---@field [integer] any a detached task's function and arguments
 
 ---A task, which is woken, or a table whose method `complete` is called.
 ---@alias coord.Waiter table
 
 local SUSPENDED = {}
-local TURNS_BETWEEN_LOOKS, MOST_IDLE = 256, 64
+local TURNS_BETWEEN_POLLS, MOST_IDLE = 256, 64
 
 local create, raw_resume, yield = coroutine.create, coroutine.resume, coroutine.yield
 local isyieldable, running = coroutine.isyieldable, coroutine.running
@@ -36,26 +36,27 @@ local notify, next_tag = engine.notify, engine.next
 
 ---@type coord.TaskQueue, coord.TaskQueue the tasks that are ready
 local system, user = { first = 1, last = 0 }, { first = 1, last = 0 }
----@type coord.Task[] those that have given way until the engine has been looked at
+---@type coord.Task[] the tasks that have yielded until the next poll of the engine
 local deferred = {}
----@type table<integer, coord.Waiter> who is told when each operation completes
+---@type table<integer, coord.Waiter> by the tag of the operation that each waits for
 local waiters = {}
 local last_tag = 0
 
----@type coord.Task the task that runs; outside any, one that stands for the caller
+---@type coord.Task the running task, or a placeholder outside any task
 local current = {}
 
 ---@type fun(thread: thread, system: boolean)? called for each new task
 tasks.on_new = nil
 
----Set when the process is done: no wait lasts any longer.
+---Set when the process is done. From then on every wait ends at once.
 tasks.abandoned = false
 
----@type coord.Task? the user's task inside which the system tasks are having their turn
+---@type coord.Task? the user's task that `pump` has interrupted
 tasks.interrupted = nil
 
----@type thread? the coroutine in which a host program runs the scheduler. It yields where it would
----wait, saying whether it has more to do, and the host looks for events.
+---The coroutine in which an application runs the scheduler. It yields in place of blocking, with
+---true if it has more to do, and the application polls for events.
+---@type thread?
 tasks.hosted = nil
 
 ---@return coord.Task
@@ -65,19 +66,19 @@ end
 
 local alone = false
 
----Has calls come to the scheduler again: see `go_alone`.
-local function share()
+---Makes operations go through the scheduler again. See `enter_fast_path`.
+local function leave_fast_path()
   if alone then
     alone = false
     engine.set_alone(false)
   end
 end
-tasks.share = share
+tasks.leave_fast_path = leave_fast_path
 
 ---@param task coord.Task
 local function wake(task)
   if alone then
-    share()
+    leave_fast_path()
   end
   if task.awake then
     return
@@ -98,12 +99,12 @@ local function resume(task)
   local resumed, signal = raw_resume(task.thread)
   current = outer
   if alone then
-    share()
+    leave_fast_path()
   end
   if not resumed and not tasks.abandoned then
     error(signal, 0)
   elseif signal ~= SUSPENDED and coroutine.status(task.thread) == "suspended" then
-    task.awake = false -- a plain coroutine.yield gives way
+    task.awake = false -- a plain coroutine.yield lets the other tasks run
     deferred[#deferred + 1] = task
   end
 end
@@ -111,7 +112,7 @@ end
 ---@param queue coord.TaskQueue
 ---@return boolean more
 local function run_queue(queue)
-  for _ = 1, TURNS_BETWEEN_LOOKS do
+  for _ = 1, TURNS_BETWEEN_POLLS do
     local first = queue.first
     local task = queue[first]
     if tasks.abandoned then
@@ -127,7 +128,7 @@ local function run_queue(queue)
 end
 
 ---@param timeout number
-local function look(timeout)
+local function poll(timeout)
   timeout = #deferred > 0 and 0 or timeout
   if tasks.hosted and running() == tasks.hosted then
     yield(timeout == 0)
@@ -165,17 +166,17 @@ local function block(task)
     if task.awake or tasks.abandoned then
       break
     end
-    look((system[system.first] or user[user.first]) and 0 or math.huge)
+    poll((system[system.first] or user[user.first]) and 0 or math.huge)
   end
   task.blocking = false
 end
 
 ---Runs the system tasks that can run, from inside a user's task that is computing.
 function tasks.pump()
-  share()
+  leave_fast_path()
   tasks.interrupted = current
-  for _ = 1, TURNS_BETWEEN_LOOKS do
-    look(0)
+  for _ = 1, TURNS_BETWEEN_POLLS do
+    poll(0)
     if not system[system.first] or tasks.abandoned then
       break
     end
@@ -189,7 +190,7 @@ end
 local function suspend()
   local task = current
   if alone then
-    share()
+    leave_fast_path()
   end
   task.awake = false
   task.inner = running()
@@ -201,13 +202,13 @@ local function suspend()
 end
 tasks.suspend = suspend
 
----Lets the other tasks run, and the engine look for events.
+---Lets the other tasks run, and the engine poll for events.
 function tasks.yield()
   deferred[#deferred + 1] = current
   suspend()
 end
 
----Has `waiter` told when the operation completes.
+---Registers `waiter` to be notified when the operation completes.
 ---@param op userdata
 ---@param waiter coord.Waiter
 ---@return integer? tag nil if it is complete already
@@ -231,7 +232,7 @@ function tasks.waiter(tag)
   return waiters[tag]
 end
 
-local unbroken = 0
+local immediate_calls = 0
 
 ---Suspends the running task until the operation is complete.
 ---@param op userdata
@@ -247,9 +248,9 @@ function tasks.await(op)
     task.op = nil
     return
   end
-  unbroken = unbroken + 1
-  if unbroken % TURNS_BETWEEN_LOOKS == 0 and not task.system then
-    tasks.yield() -- a task whose calls never have to wait still leaves room for the others
+  immediate_calls = immediate_calls + 1
+  if immediate_calls % TURNS_BETWEEN_POLLS == 0 and not task.system then
+    tasks.yield() -- otherwise a task whose calls never wait would starve the others
   end
 end
 
@@ -268,15 +269,15 @@ end
 ---@param own boolean whether it is a system task
 ---@return coord.Task
 function tasks.start(body, own)
-  -- Naming the fields that every wait sets makes room for them, so that the table need not grow.
+  -- The nil fields reserve room for what every wait sets, so that the table is never resized.
   return launch { thread = create(body), system = own, awake = nil, inner = nil, op = nil }
 end
 
----@type thread[] coroutines whose errand is done, with their stacks grown
+---@type thread[] the coroutines of finished detached tasks, kept for reuse
 local idle = {}
 
----A coroutine that has a hook is not used again, since the hook may be the errand's own.
-local function run_errands()
+---A coroutine that has a debug hook is not reused, since the task may have set that hook.
+local function run_detached()
   while true do
     current[1](current[2], current[3], current[4], current[5])
     if #idle == MOST_IDLE or gethook() then
@@ -287,17 +288,17 @@ local function run_errands()
   end
 end
 
----Starts a user's task that nobody waits for, in the coroutine of an earlier one if it can.
+---Starts a user's task that nobody waits for. It reuses an idle coroutine if there is one.
 ---@param body fun(a: any, b: any, c: any, d: any) must not raise
-function tasks.errand(body, a, b, c, d)
-  local thread = remove(idle) or create(run_errands)
+function tasks.start_detached(body, a, b, c, d)
+  local thread = remove(idle) or create(run_detached)
   launch { body, a, b, c, d, thread = thread, system = false, awake = nil, inner = nil, op = nil }
 end
 
 ---Makes the task's present wait, or else its next, raise `cancelled`.
 ---@param task coord.Task
 function tasks.cancel(task)
-  share()
+  leave_fast_path()
   task.cancelled = true
   if task.op then
     engine.cancel(task.op)
@@ -315,10 +316,10 @@ function tasks.any_ready()
   return user[user.first] ~= nil or (current.thread ~= nil and not current.system)
 end
 
----If nothing else could run, has the running task's calls wait in the engine, without giving way,
----until something else can. Says whether they newly do.
+---The fast path: if no other task is ready, lets the running task's operations block in the engine,
+---bypassing the scheduler until another task is woken. Returns true if this call has turned it on.
 ---@return boolean
-function tasks.go_alone()
+function tasks.enter_fast_path()
   local others = user[user.first] or system[system.first] or deferred[1]
   if alone or others or tasks.hosted or not current.thread then
     return false

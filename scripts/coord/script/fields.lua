@@ -1,4 +1,4 @@
--- The fields of an experiment and of a group: what each may be, and what it is if left out.
+-- The fields of an experiment and of a group, with their checks and defaults.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local placement = require "coord.placement"
@@ -48,7 +48,7 @@ local MOST_PER_PROCESS = 4096
 ---@field notice number
 ---@field grace number
 
----A check is given a value and the way to it, and returns what is kept.
+---A check is given a value and its field's path. It returns the value to use, or raises.
 ---@alias coord.Check fun(value: any, path: string[]): any
 
 ---@param path string[]
@@ -60,7 +60,7 @@ local function inside(path, key)
   return longer
 end
 
----Raises `invalid` with the way to the field as `path`, from which its line can be found.
+---Raises `invalid`. The error's `path` names the field, so that its line can be found.
 ---@param path string[]
 ---@param format string
 function fields.refuse(path, format, ...)
@@ -226,8 +226,8 @@ end
 
 ---@type coord.Check
 function fields.config(value, path)
-  local travels, problem = pcall(engine.check_value, value)
-  if not travels then
+  local sendable, problem = pcall(engine.check_value, value)
+  if not sendable then
     refuse(
       path,
       "%s: %s",

@@ -10,7 +10,7 @@ local script = {}
 ---@field path string as the user gave it
 ---@field source string
 ---@field args table<string, string>
----@field modules table<string, coord.Source | false> by name; false if it is not the script's
+---@field modules table<string, coord.Source | false> by name; false if the script has none
 
 ---@class coord.Source
 ---@field path string
@@ -59,7 +59,8 @@ local BOOLEANS = {
 }
 local UNBOUNDED = { inf = math.huge, ["math.huge"] = math.huge, ["-inf"] = -math.huge }
 
----A number that is read as it was typed: none that overflows, or whose point may group thousands.
+---Parses a number, but refuses one that would overflow or be rounded, and an integer such as 1.000,
+---whose point may be a thousands separator.
 ---@param text string
 ---@param whole boolean
 ---@return number?
@@ -144,7 +145,7 @@ function script.experiment(fields)
   return fields
 end
 
----Has `require` look among the script's own modules first.
+---Makes `require` search the script's own modules first.
 ---@param find fun(name: string): coord.Source | false
 function script.search_with(find)
   table.insert(package.searchers, 2, function(name)
@@ -156,7 +157,7 @@ function script.search_with(find)
   end)
 end
 
----Runs the script's top level, and returns what it does.
+---Runs the script's top level, and returns its result.
 ---@param bundle coord.Bundle
 ---@return any
 function script.evaluate(bundle)

@@ -16,7 +16,7 @@ local LOOKALIKES = {
 ---@param text string
 ---@return string
 function lookalikes.explain(problem, text)
-  local number, byte = problem:match(":(%d+): .* near '<\\(%d+)>'$")
+  local number, byte = problem:match(":(%d+): .*'<\\(%d+)>'$")
   local lines = (text .. "\n"):gmatch("(.-)\n")
   local line = ""
   for _ = 1, tonumber(number) or 0 do

@@ -1,5 +1,5 @@
--- From a script's file to a plan that is known to be sound: all that can be refused is refused
--- here, before anything starts, with the file and the line.
+-- Loads a script and validates it into a plan. Every error that can be found before the run starts
+-- is raised here, with its file and line.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local fields = require "coord.script.fields"
@@ -11,7 +11,7 @@ local topology = require "coord.topology"
 
 local plan = {}
 
----Is shown each group before it is checked, and may change or refuse it.
+---Called with each group before it is checked. It may change the group, or raise.
 ---@type fun(spec: coord.GroupSpec, path: string[])?
 plan.adapt_group = nil
 
@@ -24,8 +24,8 @@ plan.adapt_group = nil
 ---@field find_module fun(name: string): coord.Source | false
 ---@field schedules table<string, table<integer, integer[][][]>> by group
 
----The file of a module that travels with the script: one in its folder, or else one that Lua would
----find by a relative path, which means nothing where a worker runs.
+---Reads a module that must be sent to the workers with the script. That is one in the script's
+---folder, or one that Lua finds by a relative path, which would not be valid where a worker runs.
 ---@param name string
 ---@param folder string the script's
 ---@param shown string that folder as the user wrote it
@@ -54,7 +54,7 @@ local function module_finder(bundle, folder)
   end
 end
 
----The line of a field, found by looking for each name on the way to it in turn.
+---Finds the line of a field, by searching the source for each name of its path in turn.
 ---@param source string
 ---@param path string[]
 ---@return integer?
@@ -173,12 +173,13 @@ function plan.check_world(groups, name, path)
           world
         )
       end
-      for each, mate in pairs(groups) do
+      for each, candidate in pairs(groups) do
         if
-          not seen[each] and (each == other or (type(joined) == "string" and mate.torch == joined))
+          not seen[each]
+          and (each == other or (type(joined) == "string" and candidate.torch == joined))
         then
           seen[each] = true
-          visit(mate)
+          visit(candidate)
         end
       end
     end
@@ -246,7 +247,7 @@ end
 function plan.of(declared)
   local bundle = { path = declared.name, source = "", args = {}, modules = {} }
   local ok, made = pcall(complete, declared, bundle, sys.realpath(".") or ".")
-  if not ok and errors.is(made) then -- the user wrote no field
+  if not ok and errors.is(made) then -- there is no script, so the field's path is left out
     errors.raise(
       "invalid",
       "%s",
@@ -284,7 +285,7 @@ local function make(bundle, folder)
   return complete(declared, bundle, folder)
 end
 
----One message for whatever went wrong, beginning with the file and line.
+---Formats any error from loading a script as one message that begins with the file and line.
 ---@param bundle coord.Bundle
 ---@param caught { problem: any, traceback: string }
 ---@return string

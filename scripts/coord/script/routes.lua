@@ -1,8 +1,9 @@
 -- How the coordinator tells a worker which of the script's functions is its own.
 local routes = {}
 
----The way from the experiment to one of its functions or tables: a string or number is a key, and
----a list of one number an upvalue. A worker follows it in its own evaluation of the script.
+---The path from the experiment's table to one of its functions or tables. A string or a number is a
+---key, and a list of one number is an upvalue. A worker follows it in its own evaluation of the
+---script.
 ---@alias coord.Route (string | integer | integer[])[]
 
 ---@param value any
@@ -27,11 +28,11 @@ local function steps_from(value)
   end
 end
 
----The routes to all the functions and tables that the top level has made.
+---Finds the routes to all the functions and tables that are reachable from the experiment.
 ---@param experiment table
 ---@return fun(target: any): coord.Route?
 function routes.map(experiment)
-  ---@type table<any, table | false> each one's holder and the step from it; false ends a route
+  ---@type table<any, table | false> each value's parent and the step from it; false ends a route
   local came_from = { [experiment] = false }
   local queue = { experiment }
   for name, module in pairs(package.loaded) do

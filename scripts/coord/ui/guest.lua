@@ -1,4 +1,4 @@
--- What the commands that attach to a run share: finding it, joining it as a guest, and printing.
+-- Shared by the commands that attach to a run: finding it, joining it as a guest, and printing.
 local activity = require "coord.agent.activity"
 local columns = require "coord.runtime.columns"
 local directory = require "coord.rundir.directory"
@@ -17,7 +17,7 @@ local sys = require "coord.sys"
 local guest = {}
 
 local JOIN_WITHIN, APPEAR_WITHIN = 10, 30
--- A run that cannot be joined may be ending by itself.
+-- How long to wait for a run that cannot be joined, in case it is about to end.
 local ENDING_WITHIN = 1
 
 ---@class coord.GuestOptions
@@ -87,7 +87,7 @@ local function only_run()
   return found[1]
 end
 
----The directory of the run that is meant.
+---The directory of the run that the options or the environment name.
 ---@param options coord.GuestOptions
 ---@return string? path nil with --join
 function guest.directory(options)
@@ -107,7 +107,7 @@ function guest.directory(options)
 end
 
 ---@param pid any
----@param path string? a real one
+---@param path string? as from realpath
 ---@return boolean
 local function holds_open(pid, path)
   local folder = math.type(pid) == "integer" and ("/proc/%d/fd/"):format(pid)
@@ -119,7 +119,7 @@ local function holds_open(pid, path)
   return false
 end
 
----Whether a run holds the directory. Asking takes no lock, so it cannot turn a new run away.
+---Whether a live run owns the directory. This takes no lock, so it cannot make a new run fail.
 ---@param path string
 ---@return boolean
 function guest.is_live(path)
@@ -149,8 +149,8 @@ function guest.has_ended(path, within)
   return true
 end
 
----How a run that cannot be joined stands: its `result.json`; or without one that it was killed, or
----is running on another host or in a simulation.
+---The outcome of a run that cannot be joined, from its `result.json`. With no such file the run was
+---killed, or else it is running on another host or in a simulation.
 ---@param path string
 ---@return table
 function guest.outcome(path)
@@ -162,7 +162,7 @@ function guest.outcome(path)
   return result
 end
 
----Prints the outcome as JSON. `result.json` goes as it is, since reading it loses its nulls.
+---Prints the outcome as JSON. `result.json` is copied as text, since decoding would drop its nulls.
 ---@param path string
 function guest.print_outcome(path)
   local outcome = guest.outcome(path)
@@ -226,7 +226,7 @@ function guest.connect(options, path)
   engine.connect { address = live.address, token_file = live.token_file, timeout = JOIN_WITHIN }
 end
 
----Joins the run, and returns what `body` does as a task.
+---Joins the run, runs `body` as a task, and returns its result.
 ---@param options coord.GuestOptions
 ---@param path string? as from `guest.directory`
 ---@param body fun(): integer
@@ -238,7 +238,7 @@ function guest.attach(options, path, body)
   return status or 1
 end
 
----Makes a call, and on a terminal shows that it is taking long.
+---Makes a call, and tells the user if the answer takes long.
 ---@param worker string
 ---@param method string
 ---@param args any
@@ -260,7 +260,7 @@ function guest.call(worker, method, args, timeout)
   io.stderr:write(terminal and shown and "\r\27[K" or "")
   local answered, value = pcall(call.wait, call)
   if not answered then
-    -- No such worker or method is a wrong call, and exits as one.
+    -- An unknown worker or method is a usage error, and gets that exit status.
     error(errors.is(value, "not_found") and errors.new("invalid", value.message) or value, 0)
   end
   return value

@@ -71,7 +71,7 @@ function Series:keep_within_bounds()
   end
   for _, track in ipairs(kept > self.most and long or {}) do
     local _, _, points = track:counts()
-    if points * #long * 2 >= kept then -- a rare metric is not thinned for a frequent one's sake
+    if points * #long * 2 >= kept then -- only the longer tracks are thinned
       track:thin()
     end
   end
@@ -84,13 +84,13 @@ function Series:feed(text)
   local function add_line(line)
     self:add_line(line)
   end
-  local first = text:find("\n", 1, true) -- joining only that line spares a copy of the rest
+  local first = text:find("\n", 1, true) -- joining only the first line avoids copying the rest
   self.rest = tracks.scan(self.rest .. text:sub(1, first), self.tracks, add_line)
   if first then
     self.rest = tracks.scan(text, self.tracks, add_line, first)
   end
   self.offset = self.offset + #text
-  if self.offset - self.counted > self.most * 8 then -- a tenth as many lines, or so
+  if self.offset - self.counted > self.most * 8 then -- about `most` / 10 lines
     self:keep_within_bounds()
   end
 end
@@ -100,7 +100,7 @@ function Series:names()
   return setmetatable(errors.names(self.tracks), engine.list_meta)
 end
 
----Those who have reported a metric, in order.
+---The workers that have reported a metric, in natural order.
 ---@param name string
 ---@return string[]
 function Series:workers(name)

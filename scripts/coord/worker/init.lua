@@ -1,4 +1,4 @@
--- A Lua worker's process: it gets the script over its link, runs its part, and says how it ended.
+-- A Lua worker: it fetches the script over its link, runs its function, and reports how it ended.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
@@ -9,7 +9,7 @@ local script = require "coord.script"
 local sys = require "coord.sys"
 
 ---@param bundle coord.Bundle
----@param source string who has the script's files
+---@param source string the node that serves the script's files
 local function search_the_coordinator(bundle, source)
   script.search_with(function(name)
     if bundle.modules[name] == nil then
@@ -33,14 +33,14 @@ local function work(bundle, profile)
   if profile.managed then
     return require("coord.worker.managed")(process.self, code, profile.manual)
   end
-  local run = code -- a traceback calls it by this name
+  local run = code -- tracebacks show the name of this variable
   local result = run(process.self)
   if result ~= nil then
     ops.worker.report("result", result)
   end
 end
 
----Has `os.exit` with a status of 0 end the worker as a return would: with its writes seen through.
+---Makes `os.exit(0)` end the worker as a return does: after its pending writes are delivered.
 local function adapt_exit()
   local exit = os.exit
   rawset(os, "exit", function(status, ...)
@@ -54,7 +54,7 @@ local function adapt_exit()
 end
 
 ---@return integer status
-local function live()
+local function run_worker()
   local _, profile = engine.self()
   local ended = future.new()
   adapt_exit()
@@ -95,7 +95,7 @@ local function live()
   return fault.code == "stopped" and 0 or 1
 end
 
----@param _ string? the name, for those who list processes
+---@param _ string? the worker's name, which is there only for `ps` to show
 ---@param sharing? boolean this state is attached, as one of its process's workers
 ---@return integer status
 return function(_, sharing)
@@ -109,7 +109,7 @@ return function(_, sharing)
     end
     engine.connect()
   end
-  local status = process.run(live)
+  local status = process.run(run_worker)
   engine.close()
   return status or 1
 end

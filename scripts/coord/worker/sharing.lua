@@ -1,5 +1,6 @@
--- One of the Lua workers that share a process, in a state of its own. They have the same streams,
--- so each line goes out behind a mark that says whose it is; run/output.lua takes that off.
+-- One of several Lua workers in a process, each with its own state. They share the standard
+-- streams, so every line is prefixed with a mark of the worker's rank, which rundir/output.lua
+-- removes.
 local capture = require "coord.runtime.capture"
 local engine = require "coord.engine"
 local future = require "coord.runtime.future"

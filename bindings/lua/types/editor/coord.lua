@@ -12,7 +12,7 @@
 ---@field async? boolean return a future instead
 
 ---@class coord.WaitOptions: coord.Options
----@field from? coord.Selector those whose end makes the wait hopeless
+---@field from? coord.Selector the wait fails once all of these have ended
 
 ---What a failed call raises.
 ---@class coord.Error

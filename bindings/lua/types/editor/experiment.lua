@@ -9,7 +9,7 @@
 ---@field stall_after? number seconds of waiting before a report says who waits for whom
 ---@field lost_after? number seconds of silence before a host is lost
 ---@field notice? number on a stop: seconds until SIGTERM; by default, as workers need for their steps
----@field grace? number and from then until SIGKILL
+---@field grace? number seconds from SIGTERM until SIGKILL
 
 ---@alias coord.Restart "never" | "worker" | "group" | "run" | "ignore"
 ---@alias coord.RestartPolicy fun(failure: coord.Failure): coord.Restart, { delay: number? }?
@@ -68,7 +68,7 @@
 ---@field run_dir string
 ---@field peers fun(self: coord.Worker, round: integer): integer[], integer[] The ranks that it sends to, and hears from.
 ---@field finish fun(self: coord.Worker) Has a managed worker end as completed, after this `poll`.
----@field finish_when_gone fun(self: coord.Worker, keys: string|string[]) The same, once the keys have come and gone.
+---@field finish_when_gone fun(self: coord.Worker, keys: string|string[]) Like `finish`, once the keys have appeared and are all gone again.
 
 ---@alias coord.State "pending"|"starting"|"ready"|"running"|"paused"|"completed"|"interrupted"|"error"|"lost"
 

@@ -9,7 +9,7 @@
 
 ---@class coord.BarrierOptions: coord.BarrierWaitOptions
 ---@field members? coord.Selector by default the caller's group
----@field parties? integer any so many callers, in place of `members`
+---@field parties? integer the number of callers, whoever they are, in place of `members`
 
 ---@class coord.Barrier: coord.Object
 ---@field wait fun(self: coord.Barrier, options?: coord.BarrierWaitOptions): integer The generation.
@@ -23,7 +23,7 @@
 ---@field init? boolean
 
 ---@class coord.FlagWaitOptions: coord.WaitOptions
----@field any? boolean until one is, and not all
+---@field any? boolean wait for any one of the flags, and not for all
 ---@field value? boolean false: until they are clear
 
 ---@class coord.Flags: coord.Object
@@ -108,7 +108,7 @@
 
 ---@class coord.ParamsOptions: coord.Options
 ---@field servers? coord.Selector
----@field clients? coord.Selector those that have clocks
+---@field clients? coord.Selector the workers whose clocks `staleness` compares
 ---@field width? integer elements in a row
 ---@field ragged? boolean each key has a length of its own
 ---@field dtype? coord.Dtype

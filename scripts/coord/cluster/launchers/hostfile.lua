@@ -1,4 +1,4 @@
--- Host files, as MPI's users have them: `name`, `name slots=4` or `name:4` on each line.
+-- Host files in MPI's format: `name`, `name slots=4` or `name:4` on each line.
 local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
 local host = require "coord.agent.host"
@@ -44,7 +44,7 @@ local function parse_line(line)
   return { name = name, names = { name }, user = user, slots = count and slots_in(count) }
 end
 
----The hosts, in order. One that is named again gains slots, 1 for a line that gives none.
+---The hosts, in order. The slots of a repeated host are added up, and a line with no count adds 1.
 ---@param path string
 ---@return coord.Target[]
 function hostfile.read(path)

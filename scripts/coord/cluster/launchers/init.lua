@@ -1,6 +1,6 @@
--- How a run gets its hosts, from its command line and its environment. A launcher is a function
--- that is given a host and the words of an agent's command, and returns the command that runs those
--- words on that host.
+-- Chooses a run's hosts and launcher, from its command line and its environment. A launcher is a
+-- function that is given a host and an agent's command, and returns the command that starts the
+-- agent on that host.
 local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
 local hosts = require "coord.agent.host"
@@ -11,14 +11,14 @@ local launchers = {}
 
 ---@alias coord.Launcher fun(host: coord.Target, agent: string[]): string[]
 
----Where one command of a launcher is to start agents.
+---The hosts on which one command of a launcher starts agents.
 ---@class coord.Target
 ---@field name string
 ---@field names string[] of its hosts: only Slurm's commands start several
 ---@field user? string
 ---@field slots? integer
 ---@field cpus? integer that each of its hosts has in a Slurm allocation
----@field home? string the coordinator's host, as it is to call that
+---@field home? string the address at which its agents reach the coordinator
 
 ---@class coord.Launch
 ---@field command coord.Launcher
@@ -75,7 +75,8 @@ local function bracketed(host)
   return host:find("^[^[]*:") and "[" .. host .. "]" or host
 end
 
----The address of this host that leads to a target's. A name that means loopback here says nothing.
+---This host's address on the route to a target. If the target's first name resolves to loopback,
+---its second is tried.
 ---@param target coord.Target
 ---@return string?
 local function route_to(target)
@@ -86,23 +87,23 @@ local function route_to(target)
   return route
 end
 
----Each host calls this one by the address that leads to it. If that is the same for all, the run
----listens on no other. Loopback serves only if all the hosts are this machine.
+---Chooses the address at which each target reaches the coordinator. If all get the same one, the
+---run listens only on that. Loopback is used only if every target is this machine.
 ---@param launch coord.Launch
 ---@param options table
-local function find_way_home(launch, options)
+local function choose_addresses(launch, options)
   local listening = (options.listen or ""):match("^(.+):%d+$")
   local everywhere = listening == "*" or listening == "0.0.0.0" or listening == "[::]"
   local given, name = options.advertise or not everywhere and listening, select(3, sys.identity())
-  local homes, outward = {}, nil
+  local addresses, outward = {}, nil
   for i, target in ipairs(launch.targets) do
-    homes[i] = given or route_to(target) or name
-    outward = outward or not hosts.is_loopback(homes[i]) and homes[i] or nil
+    addresses[i] = given or route_to(target) or name
+    outward = outward or not hosts.is_loopback(addresses[i]) and addresses[i] or nil
   end
   local common = not given and outward ~= name
   for i, target in ipairs(launch.targets) do
-    target.home = bracketed(hosts.is_loopback(homes[i]) and outward or homes[i])
-    common = common and target.home == launch.targets[1].home and homes[i] ~= name
+    target.home = bracketed(hosts.is_loopback(addresses[i]) and outward or addresses[i])
+    common = common and target.home == launch.targets[1].home and addresses[i] ~= name
   end
   options.listen = options.listen or (common and launch.targets[1].home or "") .. ":0"
 end
@@ -129,7 +130,7 @@ function launchers.arrange(options, description)
     launch.executable = options.remote_coord or sys.realpath("/proc/self/exe")
     launch.transport = options.transport
     options.launch, options.hosts = launch, math.max(options.hosts or 0, count)
-    find_way_home(launch, options)
+    choose_addresses(launch, options)
   elseif (options.hosts or 1) > 1 and not options.listen then
     errors.raise("invalid", "--hosts %d needs --listen HOST:PORT, or a launcher", options.hosts)
   elseif options.listen and not options.token_file then

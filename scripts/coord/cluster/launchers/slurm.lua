@@ -9,7 +9,7 @@ local slurm = {}
 -- The numbers of the batch step and of salloc's shell are above this.
 local LAST_ORDINARY_STEP = 0xfffffff0
 
--- What the job asked for each of its own tasks would hold for the agent, and hide the rest of the
+-- These settings for the job's own tasks would also apply to the agent, and hide the rest of the
 -- node from it. Binding GPUs to tasks also breaks CUDA IPC.
 local PER_TASK = {
   "SLURM_CPU_BIND",
@@ -24,7 +24,7 @@ local PER_TASK = {
 }
 
 -- On preemption Slurm may send SIGTERM to every descendant of the batch script, and an srun that
--- gets it kills its step at once. So srun is left with no parent; it ends when its step does.
+-- gets it kills its step at once. So srun is orphaned, and ends when its step does.
 local DETACH = 'exec 3<&0; "$@" <&3 3<&- & echo "pid $!"'
 
 ---@param list string
@@ -166,8 +166,8 @@ function slurm.launch()
   return launch
 end
 
----Has a job that was requeued go on where it was. A batch job's first run of an experiment has a
----directory named after the job, so that it is found again.
+---Resumes the run of a requeued job. A batch job's run directory is named after the job, so that
+---the requeued job finds it again.
 ---@param options table
 ---@param name string the experiment's
 function slurm.resume_if_requeued(options, name)

@@ -6,7 +6,8 @@ local sys = require "coord.sys"
 
 local agent = { summary = "Join this host to a run or a pool, until that ends." }
 
--- On a disk that they share, a coordinator that is starting too may be about to make the file.
+-- On a shared file system, a coordinator that is also starting may be about to write the token
+-- file.
 local TOKEN_WITHIN = 5
 
 ---@param command table

@@ -28,7 +28,7 @@ function exec.define(command)
   planning.define_lost_after(command)
 end
 
----All that follows the command's first word is the command's, with or without a `--` before it.
+---Inserts `--` before the command's first word, so that the words after it are not read as options.
 ---@param argv string[]
 ---@param takes_value table<string, boolean> for each spelling of an option
 function exec.separate(argv, takes_value)
@@ -133,7 +133,7 @@ end
 local function declare(options, description)
   local restarts = planning.whole(options.max_restarts or "0", "--max-restarts", 0)
   local own = host.new(description):view()
-  if options.listen then -- ranks are counted when the hosts have come; a mistake is said now
+  if options.listen then -- ranks are counted once the hosts join; this only checks the options
     own.cpus, own.free_gpus = 1, 1
   end
   local count = count_of(options, { own })

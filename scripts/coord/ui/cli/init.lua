@@ -1,4 +1,4 @@
--- The command line: parses the words, runs the command, and says what went wrong.
+-- The command line: parses the arguments, runs the command, and prints any error.
 local errors = require "coord.runtime.errors"
 local output = require "coord.runtime.output"
 local parsers = require "coord.ui.cli.parser"

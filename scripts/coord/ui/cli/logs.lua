@@ -36,7 +36,7 @@ local function choose(all, selectors)
   return chosen
 end
 
----Prints a log's lines from `offset` on, and returns where it has got to.
+---Prints a log's lines from `offset` on, and returns the next offset.
 ---@param source coord.Watched
 ---@param worker string
 ---@param offset integer

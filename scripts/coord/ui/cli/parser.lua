@@ -42,7 +42,7 @@ local function options_with_values(command)
   return takes_value
 end
 
----Sets the width of a parser's help, and has it printed as all other output is.
+---Sets the width of a parser's help, and prints the help through `output`.
 ---@param parser table
 ---@return table parser
 local function with_help(parser)

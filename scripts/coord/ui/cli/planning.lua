@@ -42,7 +42,7 @@ function planning.define_links(command)
     :default("auto")
 end
 
----For a command with no script to say it in.
+---For a command that has no script in which to set `lost_after`.
 ---@param command table
 function planning.define_lost_after(command)
   command:option("--lost-after", "Seconds of silence before a host is lost.", "30"):argname("S")

@@ -9,7 +9,7 @@ local sys = require "coord.sys"
 
 local report = { summary = "Write a run as one HTML file, which needs nothing else." }
 
--- What a report holds at most, so that it can be mailed.
+-- These limits keep a report small enough for email.
 local MOST_PLOTS, ALL_BINS, MOST_BINS = 200, 30000, 1000
 local ALL_LOG_BYTES, MOST_LOG_BYTES, LEAST_LOG_BYTES = 4 << 20, 256 << 10, 256
 local MOST_TOPOLOGIES = 16
@@ -41,7 +41,7 @@ local function plots_of(run, state)
   return saved
 end
 
----The end of every log. The cause's and main's get the most, and the others share the rest.
+---The end of every log. The logs of `main` and of a failure's cause get the most room.
 ---@param run coord.Board
 ---@param state table
 ---@return table[]

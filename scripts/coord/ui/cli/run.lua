@@ -53,7 +53,7 @@ function run.define(command)
   run.define_run(command)
 end
 
----Settles which hosts the run is to have, and describes this one.
+---Chooses the run's hosts, and describes this one.
 ---@param options table
 ---@return coord.HostDescription
 function run.arrange(options)

@@ -6,7 +6,7 @@ local output = require "coord.runtime.output"
 
 local status = { summary = "Show the state of a run's workers.", define = guest.define }
 
--- Past this many workers, like ones share a row unless --verbose is given.
+-- Past this many workers, similar ones share a row unless --verbose is given.
 local MOST_ROWS = 40
 
 ---@param workers table[]
@@ -46,7 +46,7 @@ end
 local function show(report, verbose)
   output.lines(guest.heading(report))
   local workers = {}
-  for _, w in ipairs(report.workers) do -- in a pool, that is how every actor ends
+  for _, w in ipairs(report.workers) do -- in a pool, every finished actor is `interrupted`
     workers[#workers + 1] = (verbose or not report.pool or w.state ~= "interrupted") and w or nil
   end
   if workers[1] then

@@ -12,7 +12,7 @@ local top = { summary = "Watch a run in the terminal.", define = guest.define }
 
 local EVERY, LOG_EVERY = 1, 0.25
 -- A large run is drawn less often: the pause is at least this many times the CPU time it takes.
-local THRIFT = 100
+local PAUSE_FACTOR = 100
 -- From another host, a run on a shared file system with no locks reads as killed.
 local UNFINISHED = { running = true, stopping = true, killed = true }
 
@@ -37,9 +37,9 @@ local function refresh(source, main, log)
   if log then
     log:refresh(source)
   elseif UNFINISHED[main.snapshot.status] then
-    main:show(source:snapshot { hasty = true })
+    main:show(source:snapshot { quick = true })
   end
-  return math.max(log and LOG_EVERY or EVERY, math.min(THRIFT * (os.clock() - began), 10))
+  return math.max(log and LOG_EVERY or EVERY, math.min(PAUSE_FACTOR * (os.clock() - began), 10))
 end
 
 ---@param source coord.Watched
@@ -80,7 +80,7 @@ function top.run(options)
   elseif not (sys.stat(1) or {}).terminal or os.getenv("TERM") == "dumb" then
     print_plain(source:snapshot())
   else
-    return watch(source, source:snapshot { hasty = true })
+    return watch(source, source:snapshot { quick = true })
   end
   return 0
 end

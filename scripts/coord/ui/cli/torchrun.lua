@@ -9,8 +9,8 @@ local torchrun = {}
 
 local MASTER_PORT, RENDEZVOUS_PORT, JOIN_WITHIN = "29500", "29400", 600
 
--- Each one's name, its value's, and what it means here. Those with no meaning are about a
--- rendezvous that coord does in its own way; they are accepted, and left out of --help.
+-- Each row has an option's name, its value's name and its help. Options with no help configure
+-- torchrun's own rendezvous; they are accepted, ignored, and left out of --help.
 local OPTIONS = {
   { "nproc-per-node", "N", "Ranks on each host: a number, cpu, gpu or auto." },
   { "max-restarts", "N", "How often all ranks are started again after a failure; by default 0." },
@@ -68,7 +68,7 @@ local function meeting_place(options)
   return name, port ~= "" and port or RENDEZVOUS_PORT
 end
 
----Of the commands on the host that the endpoint names, the first coordinates.
+---Whether this process is the coordinator: the first to start on the host that the endpoint names.
 ---@param name string
 ---@param port string
 ---@return boolean
@@ -110,7 +110,7 @@ function torchrun.translate(options)
   )
   local address = (name:find(":") and "[%s]:%s" or "%s:%s"):format(name, port)
   if rank == 0 or (not rank and is_elected(name, port)) then
-    -- A host's own name often means loopback to itself alone.
+    -- A host's own name often resolves to loopback on that host, so then listen on every interface.
     options.listen = (name == "localhost" or sys.interface(name)) and address or ":" .. port
     options.hosts, options.launcher, options.place = nodes, "local", 0
     return nil

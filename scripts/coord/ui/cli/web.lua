@@ -66,7 +66,7 @@ function web.run(options)
     local request = listener:take(signals, not reading)
     if request then
       listener:reply(answer(request))
-    elseif reading then -- while the link is being opened; a page will be told of any failure
+    elseif reading then -- read ahead while idle; a later request reports any error
       local read, share = pcall(run.read_ahead, run)
       reading = read and share < 1
     end

@@ -1,5 +1,5 @@
--- The main view of `coord top`. One pane has the lower part of the screen and a cursor; the others
--- share the rest.
+-- The main view of `coord top`. The focused pane has the cursor and the lower part of the screen,
+-- and the other panes share the rest.
 local columns = require "coord.runtime.columns"
 local panes = require "coord.ui.top.panes"
 local screen = require "coord.ui.top.screen"
@@ -17,7 +17,7 @@ local CLAIM = 0.4
 ---@field focus string the name of the pane with the cursor
 ---@field cursor integer
 ---@field top integer the first line of it that is shown
----@field page integer how many are
+---@field page integer how many of its lines are shown
 ---@field chosen? string the worker that the cursor stays with, once it has been moved
 ---@field typing? boolean
 local Overview = {}
@@ -106,7 +106,8 @@ function Overview:press(key)
   self:show(self.snapshot)
 end
 
----Deals out `room` rows: to each pane a heading and a line, and then a line at a time.
+---Divides `room` rows among the panes: first a heading and a line for each, then one line at a
+---time.
 ---@param others coord.Pane[]
 ---@param room integer
 ---@return integer[] lines of each

@@ -4,7 +4,7 @@ local screen = require "coord.ui.top.screen"
 
 local pager = {}
 
-local PIECE, MOST_LINES, LONGEST_LINE, SIDESTEP = 512 << 10, 5000, 4096, 20
+local PIECE, MOST_LINES, LONGEST_LINE, SCROLL_COLUMNS = 512 << 10, 5000, 4096, 20
 
 ---@class coord.Pager
 ---@field worker string
@@ -21,7 +21,7 @@ function pager.new(worker)
   return setmetatable({ worker = worker, lines = {}, back = 0, across = 0 }, Pager)
 end
 
----A log that has grown by more than it could show is taken up again at its end.
+---Reads the new lines. If there are too many to show, it skips to the end of the log.
 ---@param source coord.Watched
 function Pager:refresh(source)
   local text, offset = source:log(self.worker, self.offset, PIECE)
@@ -43,7 +43,7 @@ end
 ---@return boolean stays
 function Pager:press(key, height)
   self.back = math.max(self.back - (screen.movement(key, height - 2) or 0), 0)
-  self.across = math.max(self.across + SIDESTEP * (({ left = -1, right = 1 })[key] or 0), 0)
+  self.across = math.max(self.across + SCROLL_COLUMNS * (({ left = -1, right = 1 })[key] or 0), 0)
   return key ~= "q" and key ~= "escape" and key ~= "enter"
 end
 

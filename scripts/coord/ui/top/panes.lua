@@ -9,7 +9,8 @@ local survey = require "coord.diagnose.survey"
 local panes = {}
 
 local LONGEST_CELL, BAR_WIDTH = 40, 20
--- A cycle of shorter waits may be no more than a survey that took a moment.
+-- A cycle of waits shorter than this many seconds may be an artefact of the survey, which is not
+-- atomic.
 local LASTING = 1
 
 ---@class coord.Pane
@@ -17,7 +18,7 @@ local LASTING = 1
 ---@field heading string
 ---@field lines string[]
 ---@field tones (coord.Tone | false)[]
----@field workers (string | false)[] the one whose log each line leads to
+---@field workers (string | false)[] for each line, the worker whose log it opens
 
 ---@class coord.Arrangement
 ---@field filter string
@@ -143,7 +144,7 @@ local function queues(snapshot)
   }, items)
 end
 
----Those who miss somebody come first, and the longest of them.
+---Waits for a named worker come first, and among them the longest.
 ---@param snapshot coord.Snapshot
 ---@return coord.Pane
 local function waits(snapshot)
@@ -260,7 +261,7 @@ local function matches(worker, filter)
   return true
 end
 
----Numbers go from the largest, and names from the first; those with no value come last.
+---Numbers sort in descending order and names in ascending order. Missing values come last.
 ---@param shown table[]
 ---@param arrangement coord.Arrangement
 local function sort(shown, arrangement)
@@ -289,7 +290,7 @@ local function ending_of(worker)
     or nil
 end
 
----The lines that open the view.
+---The lines at the top of the view.
 ---@param snapshot coord.Snapshot
 ---@return string[]
 function panes.heading(snapshot)
@@ -312,7 +313,7 @@ function panes.heading(snapshot)
   return lines
 end
 
----The panes that have something to show; that of the workers is always there, and is the last.
+---The panes that are not empty. The workers' pane is always included, and comes last.
 ---@param snapshot coord.Snapshot
 ---@param arrangement coord.Arrangement
 ---@return coord.Pane[]

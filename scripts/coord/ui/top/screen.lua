@@ -1,4 +1,4 @@
--- The terminal while `coord top` has it. However that ends, it is left as it was found.
+-- The terminal of `coord top`. Its modes are restored however the command ends.
 local columns = require "coord.runtime.columns"
 local sys = require "coord.sys"
 
@@ -8,7 +8,7 @@ local screen = {}
 ---@alias coord.ScreenLine { text: string, tone: (coord.Tone | false)? }
 
 local TONES = { title = 1, heading = "1;36", chosen = 7, bad = 31, warning = 33, faint = 2 }
--- The other screen, with no cursor and no wrapping; and back.
+-- Enters and leaves the alternate screen, with the cursor hidden and line wrapping off.
 local ENTER, LEAVE = "\27[?1049h\27[?25l\27[?7l", "\27[?7h\27[?25h\27[?1049l"
 local KEYBOARD = 0
 -- The rest of a key's sequence comes within this long of its first byte.
@@ -25,7 +25,7 @@ CONTROLS["\127"], CONTROLS["\b"] = "backspace", "backspace"
 ---@field height integer
 ---@field plain boolean
 ---@field signals integer
----@field modes? string the terminal's, from before; nil if keys cannot be read
+---@field modes? string the terminal's original modes; nil if keys cannot be read
 ---@field drawn string[]
 local Screen = {}
 Screen.__index = Screen
@@ -79,7 +79,7 @@ function Screen:draw(lines)
 end
 
 ---@param typed string
----@return string[] keys a character, or the name of one that is none
+---@return string[] keys each a character, or the name of a special key
 local function decode(typed)
   local keys, at = {}, 1
   while at <= #typed do
@@ -133,9 +133,9 @@ end
 ---@param page integer
 ---@return integer?
 function screen.movement(key, page)
-  local far = 1 << 30
-  local moves = { up = -1, k = -1, down = 1, j = 1, home = -far, g = -far, G = far }
-  moves.page_up, moves.page_down, moves[" "], moves["end"] = -page, page, page, far
+  local all = 1 << 30
+  local moves = { up = -1, k = -1, down = 1, j = 1, home = -all, g = -all, G = all }
+  moves.page_up, moves.page_down, moves[" "], moves["end"] = -page, page, page, all
   return moves[key]
 end
 

@@ -1,7 +1,7 @@
--- A run as those who watch it see it: one snapshot, of the same shape whether the run is live, here
--- or behind --join, or is only a directory. docs/watching.md lists its fields.
+-- Snapshots of a run, for `coord top`, `web` and `report`. A snapshot has the same shape whether
+-- the run is live, behind --join, or only a directory. docs/watching.md lists its fields.
 --
--- A source outlives its run, and so its link: its methods block, and need no task.
+-- A source can outlive its run and its link, so its methods block and need no task.
 local directory = require "coord.rundir.directory"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
@@ -15,7 +15,7 @@ local topology = require "coord.topology"
 
 local view = {}
 
-local ANSWER_WITHIN, USUAL_PATIENCE, READ_PATIENCE, MEASURE_PATIENCE = 30, 0.25, 1, 3
+local ANSWER_TIMEOUT, REFRESH_TIMEOUT, READ_TIMEOUT, MEASURE_TIMEOUT = 30, 0.25, 1, 3
 local MOST_EDGES = 20000
 
 ---@class coord.GroupView
@@ -41,7 +41,7 @@ local MOST_EDGES = 20000
 ---@field hosts table[]
 ---@field workers table[]
 ---@field queues table[]
----@field metrics coord.Point[] the latest of each worker's each
+---@field metrics coord.Point[] the latest point of each metric of each worker
 ---@field waits coord.WaitGroup[]
 ---@field others coord.Sighting[]
 ---@field cycles coord.Cycle[]
@@ -53,10 +53,10 @@ local MOST_EDGES = 20000
 ---@field linked boolean it is a guest of the run
 ---@field open table<string, coord.Future> the questions that the run has yet to answer
 ---@field ending? coord.Future with --join, until the run has said how it ended
----@field told? table what it then said
+---@field told? table the outcome that the run has sent
 ---@field measured? boolean a snapshot has waited for the run's measurements
 ---@field settled? boolean it has given a snapshot
----@field answer? table the run's latest
+---@field answer? table the run's latest answer to `coord.view`
 ---@field answered_at? number
 ---@field history coord.History
 ---@field latest coord.LatestMetrics
@@ -94,7 +94,7 @@ local function means_gone(problem)
   return errors.is(problem, "peer_lost") or errors.is(problem, "closed")
 end
 
----Whether a call to the run has ended, as all have once the run has gone.
+---Whether a call to the run has ended. Every call has ended once the run is gone.
 ---@param call coord.Future
 ---@return boolean
 local function has_ended(call)
@@ -105,7 +105,8 @@ local function has_ended(call)
   return ended ~= false
 end
 
----What `result.json` has, once the run has ended. With --join, if the run could still say.
+---The contents of `result.json`, once the run has ended. With --join, it is nil unless the run sent
+---it before the link closed.
 ---@return table?
 function Source:outcome()
   if self.path then
@@ -123,7 +124,7 @@ function Source:is_live()
   return self.path and guest.is_live(self.path) or (not self.path and self.linked)
 end
 
----Returns nothing once the run has gone.
+---Calls `action`, and returns nil in place of an error if the run is gone.
 ---@param action function a call to the run
 ---@return any
 function Source:attempt(action, ...)
@@ -143,11 +144,12 @@ end
 ---@param args any
 ---@return any
 function Source:call(method, args)
-  return self:attempt(ops.rpc.call, "main", method, args, { timeout = ANSWER_WITHIN })
+  return self:attempt(ops.rpc.call, "main", method, args, { timeout = ANSWER_TIMEOUT })
 end
 
----Asks the run, unless that question is still open, and gives the answer if it comes in time.
----@param key string stands for the question
+---Calls the run, unless a call with the same key is still pending. Returns the answer if it arrives
+---in time.
+---@param key string identifies the call
 ---@param within number
 ---@param method string
 ---@param args any
@@ -162,7 +164,8 @@ function Source:consult(key, within, method, args)
   end
 end
 
----Once there has been a snapshot, a part that is slow to come is left for the next time.
+---Fetches part of a file over the link. After the first snapshot, a slow answer is left for the
+---next refresh.
 ---@param part { name: string, offset: integer, limit: integer }
 ---@return { text: string, size: integer }?
 function Source:fetch(part)
@@ -170,7 +173,7 @@ function Source:fetch(part)
     return self:call("coord.range", part)
   end
   local key = ("%s %d %d"):format(part.name, part.offset, part.limit)
-  return self:attempt(self.consult, self, key, READ_PATIENCE, "coord.range", part)
+  return self:attempt(self.consult, self, key, READ_TIMEOUT, "coord.range", part)
 end
 
 ---A part of one of the run's records: see `directory.range`.
@@ -190,7 +193,7 @@ end
 ---@param name string
 ---@param offset? integer by default, where the last `limit` bytes begin
 ---@param limit integer
----@param ended? boolean a last line with no end will get none
+---@param ended? boolean the file is complete, so a last line needs no newline
 ---@return string text
 ---@return integer offset of what follows
 function Source:lines(name, offset, limit, ended)
@@ -205,7 +208,7 @@ function Source:lines(name, offset, limit, ended)
   return text:sub(first, last), from + last
 end
 
----The same, of a worker's log.
+---Like `lines`, for a worker's log.
 ---@param worker string
 ---@param offset? integer
 ---@param limit integer
@@ -230,24 +233,24 @@ end
 ---@param options coord.SnapshotOptions
 function Source:ask(options)
   local first = not self.answer
-  local fresh = not (self.measured or options.hasty)
+  local fresh = not (self.measured or options.quick)
   local question = { waits = options.waits ~= false, fresh = fresh }
-  local within = first and ANSWER_WITHIN
-    or fresh and MEASURE_PATIENCE
+  local within = first and ANSWER_TIMEOUT
+    or fresh and MEASURE_TIMEOUT
     or options.within
-    or USUAL_PATIENCE
+    or REFRESH_TIMEOUT
   self.measured = self.measured or fresh
   local answer = self:consult("view", within, "coord.view", question)
   if answer then
     self.answer, self.answered_at = answer, engine.now()
   elseif first then
-    errors.raise("timeout", "the run has not answered in %d s", ANSWER_WITHIN)
+    errors.raise("timeout", "the run has not answered in %d s", ANSWER_TIMEOUT)
   end
 end
 
 local LISTS = "victims groups hosts workers queues metrics waits others cycles events"
 
----Adds what follows from the rest.
+---Fills in the snapshot's derived fields.
 ---@param snapshot table
 ---@param latest coord.LatestMetrics
 ---@return coord.Snapshot
@@ -266,7 +269,7 @@ local function complete(snapshot, latest)
   for _, worker in ipairs(snapshot.workers) do
     local states, host = (groups[worker.group] or { states = {} }).states, hosts[worker.host]
     states[worker.state] = (states[worker.state] or 0) + 1
-    worker.steps_per_second = snapshot.live and latest:pace(worker.name) or nil
+    worker.steps_per_second = snapshot.live and latest:step_rate(worker.name) or nil
     if host then
       host.workers = host.workers + 1
     end
@@ -281,29 +284,32 @@ local function complete(snapshot, latest)
 end
 
 ---@class coord.SnapshotOptions
----@field within? number the seconds that any but the first may wait for the run
----@field hasty? boolean leaves it to a later one to wait for the run's first measurements
----@field waits? boolean false spares a live run the question of who waits
+---@field within? number the timeout in seconds, for snapshots after the first
+---@field quick? boolean true does not wait for the run's first measurements
+---@field waits? boolean false does not ask a live run who waits for whom
 ---@field metrics? boolean false leaves them out
 
 ---@param options? coord.SnapshotOptions
 ---@return coord.Snapshot
 function Source:snapshot(options)
   options = options or {}
-  local before, paced_at = self.answered_at, 0
+  local before, sample_at = self.answered_at, 0
   if self.linked and not before and options.metrics ~= false then
-    self.latest:catch_up(self) -- so that even the first has a pace
-    paced_at = next(self.latest.steps) and not options.hasty and engine.now() + metrics.GLANCE or 0
+    self.latest:catch_up(self) -- so that even the first snapshot has step rates
+    sample_at = next(self.latest.steps)
+        and not options.quick
+        and engine.now() + metrics.SAMPLE_INTERVAL
+      or 0
   end
   if self.linked then
     self:attempt(self.ask, self, options)
   end
-  local rest = paced_at - engine.now()
+  local rest = sample_at - engine.now()
   if self.linked and rest > 0 then
     self:attempt(ops.worker.sleep, rest)
   end
   local stale = self.linked and before and self.answered_at == before
-  if not (stale and not self.path) then -- the files are behind the same link
+  if not (stale and not self.path) then -- with --join, the files come over the stalled link too
     self.history:catch_up(self)
     if options.metrics ~= false then
       self.latest:catch_up(self)

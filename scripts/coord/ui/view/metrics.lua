@@ -1,17 +1,17 @@
--- The latest point of each worker's each metric, and how fast its steps go.
+-- The latest point of each metric of each worker, and each worker's steps a second.
 local series = require "coord.ui.series"
 local sys = require "coord.sys"
 
 local metrics = {}
 
 local PIECE, MOST_POINTS = 1 << 20, 100000
--- A worker's pace is that of its steps over one to two times this many seconds.
-local PACE_OVER = 5
+-- A worker's step rate is measured over one to two times this many seconds.
+local RATE_WINDOW = 5
 -- A point is timed when it reaches the coordinator, so a shorter span than this is mostly jitter.
 local LEAST_SPAN = 0.25
 
----Seconds between two looks that are enough for the pace of a quick worker.
-metrics.GLANCE = 0.35
+---The seconds between two samples that are enough to measure a fast worker's step rate.
+metrics.SAMPLE_INTERVAL = 0.35
 
 ---@class coord.Point: coord.Reading
 ---@field name string
@@ -28,17 +28,17 @@ function metrics.new()
   return setmetatable({ series = series.new(MOST_POINTS), points = {}, steps = {} }, Latest)
 end
 
----Follows one metric of each worker's, until that falls silent.
+---Counts a worker's steps by one of its metrics, and switches to another if that one stops.
 ---@param point coord.Point
 function Latest:count_steps(point)
   local steps = self.steps[point.worker]
   local same = steps and steps.to.name == point.name
-  if steps and not same and point.time - steps.to.time < PACE_OVER then
+  if steps and not same and point.time - steps.to.time < RATE_WINDOW then
     return
   elseif not same or point.step < steps.to.step then
     self.steps[point.worker] = { from = point, next = point, to = point }
     return
-  elseif point.time - steps.next.time >= PACE_OVER then
+  elseif point.time - steps.next.time >= RATE_WINDOW then
     steps.from, steps.next = steps.next, point
   end
   steps.to = point
@@ -66,17 +66,17 @@ function Latest:catch_up(source)
   end
 end
 
----Steps a second, once they have been seen to move.
+---Steps a second, or nil until enough have been seen.
 ---@param worker string
 ---@return number?
-function Latest:pace(worker)
+function Latest:step_rate(worker)
   local steps = self.steps[worker]
   local span = steps and steps.to.time - steps.from.time or 0
   if span < LEAST_SPAN then
     return nil
   end
   local silence = sys.time() - steps.to.time
-  return silence > math.max(PACE_OVER, 2 * span) and 0 or (steps.to.step - steps.from.step) / span
+  return silence > math.max(RATE_WINDOW, 2 * span) and 0 or (steps.to.step - steps.from.step) / span
 end
 
 return metrics

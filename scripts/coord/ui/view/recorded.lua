@@ -1,5 +1,5 @@
--- What a run's directory says of it. The events tell all but how it ended, so a run that was
--- killed, or a copy that was cut off, is shown with what it has.
+-- A run's state, rebuilt from its directory. `events.jsonl` has everything but the outcome, so a
+-- killed run or a truncated copy can still be shown.
 local directory = require "coord.rundir.directory"
 local ownership = require "coord.rundir.ownership"
 local sys = require "coord.sys"
@@ -71,9 +71,9 @@ function History:group_of(worker)
 end
 
 ---@type table<string, fun(history: coord.History, event: table)>
-local TAKE = {}
+local APPLY = {}
 
-function TAKE.run(history, event)
+function APPLY.run(history, event)
   if event.status == "started" then -- a run that was resumed has its earlier events too
     history:clear()
     history.began, history.name = event.time, event.name
@@ -82,16 +82,16 @@ function TAKE.run(history, event)
   end
 end
 
-function TAKE.group(history, event)
+function APPLY.group(history, event)
   copy(history:group_of(event.group), event, "count topology")
 end
 
-function TAKE.host(history, event)
+function APPLY.host(history, event)
   local fields = event.state == "joined" and "state address cpus gpus" or "state"
   copy(entry(history.hosts, event.host), event, fields)
 end
 
-function TAKE.worker(history, event)
+function APPLY.worker(history, event)
   local worker, group = entry(history.workers, event.worker), history:group_of(event.worker)
   copy(worker, event, "attempt host pid exit_code signal")
   worker.state, worker.group = tostring(event.state), group.name
@@ -99,16 +99,16 @@ function TAKE.worker(history, event)
   group.count = group.topology and group.count or math.max(group.count, worker.rank + 1)
 end
 
-function TAKE.restart(history, event)
+function APPLY.restart(history, event)
   local group = history:group_of(event.worker)
   group.restarts = group.restarts + 1
 end
 
-function TAKE.stall(history, event)
+function APPLY.stall(history, event)
   history.stall = event
 end
 
----Takes the events that have been written since the last time.
+---Applies the events that have been written since the last time.
 ---@param source coord.Watched
 function History:catch_up(source)
   repeat
@@ -116,8 +116,8 @@ function History:catch_up(source)
     text, self.offset = source:lines("events.jsonl", self.offset, PIECE)
     for line in text:gmatch("[^\n]+") do
       local event = directory.parse(line, "events.jsonl") or {}
-      if TAKE[event.event] then
-        TAKE[event.event](self, event)
+      if APPLY[event.event] then
+        APPLY[event.event](self, event)
       end
       self.last = event.time or self.last
       if event.event and event.event ~= "worker" and event.event ~= "group" then
@@ -135,13 +135,13 @@ function History:recent()
   return table.move(self.events, 1, #self.events, 1, {})
 end
 
----A snapshot of a run that is not live, less what only its directory says.
+---A snapshot of a run that is not live, without the fields that need its directory.
 ---@param result table as in `result.json`; empty if there is none
 ---@return table
 function History:ending(result)
   for _, worker in ipairs(result.workers or {}) do
     worker.worker, worker.pid = worker.name, entry(self.workers, worker.name).pid
-    TAKE.worker(self, worker)
+    APPLY.worker(self, worker)
   end
   local workers, place = table.move(self.workers.list, 1, #self.workers.list, 1, {}), {}
   for i, group in ipairs(self.groups.list) do

@@ -1,5 +1,4 @@
--- What the page is told of a run. `coord web` answers requests from it, and `coord report` saves
--- its answers.
+-- The data of the dashboard's page. `coord web` serves it, and `coord report` saves it.
 local directory = require "coord.rundir.directory"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
@@ -15,8 +14,9 @@ local waits = require "coord.ui.web.waits"
 local board = {}
 
 local PIECE = 1 << 20
--- Metrics that are further behind than this are read a second at a time, and the page says so.
-local FAR_BEHIND, READ_FOR = 8 << 20, 1
+-- With more unread bytes of metrics than this, each request reads for READ_FOR seconds, and the
+-- page shows the progress.
+local BACKLOG, READ_FOR = 8 << 20, 1
 local MOST_PLOTS, LONGEST_RESULT, GROUPS_TRIED = 2000, 20000, 8
 
 ---@class coord.Board
@@ -41,7 +41,7 @@ end
 ---@param source coord.Watched
 function Board:read_from(source)
   self.source, self.series, self.identity = source, series.new(), identity_of(source.path)
-  source.latest.series = self.series -- it keeps too few points for a plot
+  source.latest.series = self.series -- the source's own series keeps too few points for a plot
 end
 
 ---@param options coord.GuestOptions
@@ -52,19 +52,19 @@ function board.open(options)
   return self
 end
 
----Whether the run's files can be read now. With --join they are behind a link that may be silent.
+---Whether the run's files can be read now. With --join they come over a link that may be stalled.
 ---@return boolean
 function Board:within_reach()
   local stale = self.snapshot and self.snapshot.stale
   return self.source.path ~= nil or (self.source.linked and not stale)
 end
 
----Reads on in the metrics, if they are far behind.
----@return number share of them that has been read; 1 once the rest is little
+---Reads the next piece of the metrics, if much of the file is unread.
+---@return number share of the file that has been read; 1 once little remains
 function Board:read_ahead()
   local offset = self.series.offset
   local _, size = self.source:read("metrics.jsonl", 0, 0)
-  if size - offset <= FAR_BEHIND then
+  if size - offset <= BACKLOG then
     return 1
   end
   self.series:feed((self.source:read("metrics.jsonl", offset, PIECE)))
@@ -72,20 +72,20 @@ function Board:read_ahead()
 end
 
 ---Takes a new snapshot.
----@param patience? number seconds to spend on metrics that are far behind
+---@param seconds? number how long to spend on unread metrics
 ---@return coord.Snapshot
 ---@return number share of the metrics that has been read
-function Board:look(patience)
+function Board:look(seconds)
   local path = self.source.path
   if (identity_of(path) or self.identity) ~= self.identity then -- another run has the directory
     self:read_from(view.open({ run_dir = path }, true))
   end
-  local deadline = engine.now() + (patience or READ_FOR)
+  local deadline = engine.now() + (seconds or READ_FOR)
   local share
   repeat
     share = self:within_reach() and self:read_ahead() or 1
   until share == 1 or engine.now() > deadline
-  self.snapshot = self.source:snapshot { metrics = share == 1, hasty = share < 1 }
+  self.snapshot = self.source:snapshot { metrics = share == 1, quick = share < 1 }
   return self.snapshot, share
 end
 
@@ -117,7 +117,7 @@ local function result_text(result)
   return text
 end
 
----Whose log the page opens with: a failure's cause's, or else one that has something in it.
+---The worker whose log the page shows first: the cause of a failure, or else one with some output.
 ---@return string
 function Board:first_log()
   local cause, groups = self.snapshot.cause or {}, self.snapshot.groups
@@ -136,11 +136,11 @@ end
 local PASSED_ON = "name status live simulated stale run_dir began seconds cause groups hosts"
   .. " workers queues pool"
 
----All that the page lays out, but for the points of plots, logs and topologies.
----@param patience? number
+---Everything that the page shows, except for the data of plots, logs and topologies.
+---@param seconds? number
 ---@return table
-function Board:state(patience)
-  local snapshot, share = self:look(patience)
+function Board:state(seconds)
+  local snapshot, share = self:look(seconds)
   local state = { format = directory.FORMAT, loading = share }
   for field in PASSED_ON:gmatch("%S+") do
     state[field] = snapshot[field]

@@ -54,7 +54,7 @@ return function(snapshot)
     local event = snapshot.events[i]
     local known, text = pcall(WORDS[event.event], event)
     joined = event.event == "host" and event.state == "joined" and joined + 1 or 0
-    if joined > 1 then -- those in a row are one line
+    if joined > 1 then -- consecutive joins share a line
       told[#told], text = nil, ("%s and %d more joined"):format(event.host, joined - 1)
     end
     told[#told + 1] = {

@@ -1,13 +1,15 @@
--- Which plots a run has, and their points. However many there are, a plot gets a few hundred rows.
+-- A run's plots and their data. A plot has a few hundred rows, however many points there are.
 local json = require "coord.json"
 local names = require "coord.runtime.names"
 local tracks = require "coord.tracks"
 
 local plots = {}
 
--- Up to this many workers get a line each. More share their group's, with a band for the range.
+-- Up to this many workers get a line each. With more, each group gets a line and a band for its
+-- range.
 local MOST_LINES = 8
--- What a serving run reports of each model, and whether that has its place among the latencies.
+-- The metrics that a serving run reports for each model. Those that are true go in the latency
+-- plot.
 local FIGURES = { p50 = true, p99 = true, target = true }
 FIGURES.violated, FIGURES.goodput, FIGURES.rate = false, false, false
 
@@ -144,7 +146,7 @@ local function rounded(number)
   return math.tointeger(number) or tonumber(("%.9g"):format(number)) or 0
 end
 
----One row for each bin in which any line has a point: its place, then each line's value there.
+---One row for each bin in which any line has a point: its x coordinate, then each line's value.
 ---@param binned table<integer, number[]>[] for each line
 ---@param count integer
 ---@param origin number
@@ -168,7 +170,7 @@ local function rows_of(binned, count, origin)
 end
 
 ---@class coord.PlotQuery
----@field axis "step"|"time" time stands in where there are no steps
+---@field axis "step"|"time" time is used if there are no steps
 ---@field workers? string selectors
 ---@field from? number
 ---@field to? number

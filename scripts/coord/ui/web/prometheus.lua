@@ -24,8 +24,8 @@ local function one()
 end
 
 -- stylua: ignore
----Each is a name, the list with an item for each sample, the labels, the value, and the help. A
----label is an item's field of that name, or else the item's name.
+---Each row has a metric's name, the list with an item for each sample, the labels, the value and
+---the help text. A label's value is the item's field of that name, or else the item's name.
 ---@type any[][]
 local FAMILIES = {
   { "run_info", "run", "run status", one, "The run's name and status." },
@@ -117,7 +117,7 @@ return function(snapshot)
         local head = not next(places) and "# HELP %s %s\n# TYPE %s %s\n"
         lines[#lines + 1] = head and head:format(name, help, name, kind) or nil
         local sample = name .. labels_of(item, labels)
-        places[sample] = places[sample] or #lines + 1 -- of two with the same labels, the later
+        places[sample] = places[sample] or #lines + 1 -- a later sample with the same labels wins
         lines[places[sample]] = ("%s %s\n"):format(sample, value)
       end
     end

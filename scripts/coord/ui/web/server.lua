@@ -1,4 +1,4 @@
--- The routes of `coord web`, and who may ask for them. None changes anything.
+-- The routes of `coord web`, and their authorization. Every route is read-only.
 local errors = require "coord.runtime.errors"
 local json = require "coord.json"
 local page = require "coord.ui.web.page"
@@ -11,8 +11,8 @@ local STATUSES = { invalid = 400, not_found = 404, timeout = 503 }
 local TEXT, JSON = "text/plain; charset=utf-8", "application/json"
 local PLOT_BINS, LOG_BYTES = 400, 64 << 10
 -- The page pauses for this many times the CPU time that its last round of requests took.
-local THRIFT, LEAST_PAUSE, MOST_PAUSE = 200, 1, 20
--- A request that had this many bytes of metrics to read says nothing of what the next will cost.
+local PAUSE_FACTOR, LEAST_PAUSE, MOST_PAUSE = 200, 1, 20
+-- A request that read this many bytes of metrics is not typical, so its CPU time is not counted.
 local BACKLOG = 4 << 20
 
 ---@class coord.WebServer
@@ -64,7 +64,7 @@ end
 
 ROUTES["/api/state"] = function(self)
   local state = self.board:state()
-  local pause = state.loading < 1 and 0 or math.max(THRIFT * self.spent, LEAST_PAUSE)
+  local pause = state.loading < 1 and 0 or math.max(PAUSE_FACTOR * self.spent, LEAST_PAUSE)
   state.every, self.spent = math.min(pause, MOST_PAUSE), 0
   return json.encode(state), JSON
 end
@@ -100,7 +100,7 @@ local function parse(target)
   return target:match("^[^?]*"), query
 end
 
----It takes as long whichever character is wrong.
+---Compares in constant time.
 ---@param given? string
 ---@param token string
 ---@return boolean
@@ -112,8 +112,8 @@ local function is_token(given, token)
   return difference == 0
 end
 
----Another site's page can have its own name point at 127.0.0.1, but cannot hide that name. The port
----is not checked, since a tunnel may change it.
+---Checking the Host header defeats DNS rebinding. The port is not checked, since a tunnel may
+---change it.
 ---@param host? string
 ---@return boolean
 local function is_loopback(host)

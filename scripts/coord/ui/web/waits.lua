@@ -1,12 +1,12 @@
--- Who waits for whom, as a graph to be drawn from left to right. Those who wait alike are one node,
--- as in `coord why`, and the arrows end at those who keep the others waiting.
+-- Who waits for whom, as a graph to be drawn from left to right. Workers with the same wait share a
+-- node, as in `coord why`. An arrow points to the workers that are waited for.
 local names = require "coord.runtime.names"
 local survey = require "coord.diagnose.survey"
 
 local waits = {}
 
 local MOST_NODES, MOST_NOTES = 40, 6
--- Up to this many workers that do the same get a node each.
+-- Up to this many workers that are doing the same thing get a node each.
 local FEW = 3
 
 ---@class coord.WaitNode
@@ -43,12 +43,12 @@ local function by_doing(sightings)
   return parts
 end
 
----Adds a node, and notes it as one of each of its workers'.
+---Adds a node, and records it in `nodes_of` for each of its workers.
 ---@param graph coord.WaitGraph
----@param homes table<string, integer[]>
+---@param nodes_of table<string, integer[]>
 ---@param workers string[]
 ---@param node { role: string, text: string, detail: string? }
-local function add_node(graph, homes, workers, node)
+local function add_node(graph, nodes_of, workers, node)
   local index = #graph.nodes + 1
   graph.nodes[index] = {
     label = names.brief(workers),
@@ -59,20 +59,20 @@ local function add_node(graph, homes, workers, node)
     workers = node.role ~= "waiting" and workers or nil,
   }
   for _, worker in ipairs(workers) do
-    homes[worker] = homes[worker] or {}
-    table.insert(homes[worker], index)
+    nodes_of[worker] = nodes_of[worker] or {}
+    table.insert(nodes_of[worker], index)
   end
 end
 
----Those who are missed, and are not waiting themselves.
+---Adds nodes for the workers that are waited for, and are not waiting themselves.
 ---@param graph coord.WaitGraph
----@param homes table<string, integer[]>
+---@param nodes_of table<string, integer[]>
 ---@param shown coord.WaitGroup[]
-local function add_awaited(graph, homes, shown)
+local function add_awaited(graph, nodes_of, shown)
   local awaited, seen = {}, {}
   for _, wait in ipairs(shown) do
     for _, one in ipairs(wait.missing) do
-      awaited[#awaited + 1] = not (homes[one.name] or seen[one.name]) and one or nil
+      awaited[#awaited + 1] = not (nodes_of[one.name] or seen[one.name]) and one or nil
       seen[one.name] = true
     end
   end
@@ -80,15 +80,15 @@ local function add_awaited(graph, homes, shown)
     for _, one in ipairs(#alike <= FEW and alike or {}) do
       local where = one.pid and ("host %s, pid %s"):format(one.host, one.pid) or nil
       local node = { role = "awaited", text = "is " .. one.doing, detail = where }
-      add_node(graph, homes, { one.name }, node)
+      add_node(graph, nodes_of, { one.name }, node)
     end
     if #alike > FEW then
-      add_node(graph, homes, alike.workers, { role = "awaited", text = "are " .. alike.doing })
+      add_node(graph, nodes_of, alike.workers, { role = "awaited", text = "are " .. alike.doing })
     end
   end
 end
 
----Puts each node to the left of all that it waits for, but for the arrows that close cycles.
+---Puts each node to the left of all that it waits for, ignoring the arrows that close cycles.
 ---@param graph coord.WaitGraph
 ---@param targets integer[][] by node
 local function arrange(graph, targets)
@@ -114,15 +114,15 @@ local function arrange(graph, targets)
 end
 
 ---@param graph coord.WaitGraph
----@param homes table<string, integer[]>
+---@param nodes_of table<string, integer[]>
 ---@param shown coord.WaitGroup[] the first nodes are theirs
-local function connect(graph, homes, shown)
+local function connect(graph, nodes_of, shown)
   local targets = {}
   for from, wait in ipairs(shown) do
     local seen = {}
     targets[from] = {}
     for _, one in ipairs(wait.missing) do
-      for _, to in ipairs(homes[one.name]) do
+      for _, to in ipairs(nodes_of[one.name]) do
         if to ~= from and not seen[to] then
           table.insert(targets[from], to)
           table.insert(graph.edges, { from, to })
@@ -165,13 +165,13 @@ end
 
 ---@param graph coord.WaitGraph
 ---@param snapshot coord.Snapshot
----@param homes table<string, integer[]>
-local function add_notes(graph, snapshot, homes)
+---@param nodes_of table<string, integer[]>
+local function add_notes(graph, snapshot, nodes_of)
   for i, cycle in ipairs(snapshot.cycles) do
     local kind = cycle.certain and "Deadlock" or "Suspected deadlock"
     graph.notes[i] = i <= FEW and ("%s among %s."):format(kind, names.brief(cycle.workers)) or nil
     for _, worker in ipairs(cycle.workers) do
-      for _, index in ipairs(homes[worker] or {}) do
+      for _, index in ipairs(nodes_of[worker] or {}) do
         graph.nodes[index].role = "cycle"
       end
     end
@@ -183,7 +183,7 @@ local function add_notes(graph, snapshot, homes)
   end
 end
 
----A run that failed with no stall on record still shows who was let down by whom.
+---For a failed run with no recorded stall, the graph shows the cause and its victims.
 ---@param snapshot coord.Snapshot
 ---@return coord.WaitGraph
 local function of_failure(snapshot)
@@ -199,7 +199,7 @@ end
 ---@param snapshot coord.Snapshot
 ---@return coord.WaitGraph
 function waits.graph(snapshot)
-  local graph, homes, real = { nodes = {}, edges = {}, notes = {} }, {}, {}
+  local graph, nodes_of, real = { nodes = {}, edges = {}, notes = {} }, {}, {}
   for _, wait in ipairs(snapshot.waits) do
     real[#real + 1] = wait.what ~= survey.ENDINGS and wait or nil
   end
@@ -209,15 +209,15 @@ function waits.graph(snapshot)
   local shown = table.move(real, 1, math.min(#real, MOST_NODES), 1, {})
   for _, wait in ipairs(shown) do
     local more = wait.variants > 1 and (" and %d more like it"):format(wait.variants - 1) or ""
-    add_node(graph, homes, wait.workers, {
+    add_node(graph, nodes_of, wait.workers, {
       role = "waiting",
       text = ("%s for %s%s"):format(wait.workers[2] and "wait" or "waits", wait.what, more),
       detail = names.duration(wait.seconds) .. (wait.place and ", at " .. wait.place or ""),
     })
   end
-  add_awaited(graph, homes, shown)
-  connect(graph, homes, shown)
-  add_notes(graph, snapshot, homes)
+  add_awaited(graph, nodes_of, shown)
+  connect(graph, nodes_of, shown)
+  add_notes(graph, snapshot, nodes_of)
   if #real > #shown then
     local rest = names.count(#real - #shown, "more wait")
     table.insert(graph.notes, ("`coord why` lists %s."):format(rest))

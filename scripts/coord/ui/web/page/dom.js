@@ -38,11 +38,11 @@ function h(shape, ...rest) {
   return made;
 }
 
-/** Marks attributes for `h`, so that no value from a run can pass for them. */
+/** Marks attributes for `h`, so that no value from a run can be mistaken for them. */
 const ATTRIBUTES = Symbol("attributes");
 const attrs = (values) => ({ [ATTRIBUTES]: values });
 
-/** Makes an element's children like those of `wanted`. What is the same stays, with its focus,
+/** Updates an element's children to match those of `wanted`. Unchanged nodes keep their focus,
  * selection and scroll position. */
 function morph(element, wanted) {
   const old = [...element.childNodes];
@@ -97,7 +97,7 @@ function meter(used, all, tone = "busy") {
   return [`${show.number(used)} of ${show.number(all)}`, h(`span.meter.${tone}`, h("i", attrs({ style: width })))];
 }
 
-/** How the reader has sorted and unfolded each list, by its name. */
+/** How the reader has sorted and expanded each list, by its name. */
 const lists = new Map();
 
 function listState(name, limit) {
@@ -139,7 +139,7 @@ function table(name, columns, rows, limit = 8) {
 const textColumn = (title, field, format) => ({ title, field, format });
 const numberColumn = (title, field, format) => ({ title, field, format, number: true });
 
-/** Follows a click on a table's heading or on "Show more", and says whether it was one. */
+/** Handles a click on a table's heading or on "Show more". Returns false for any other click. */
 function clickList({ sort, field, down, more }) {
   const state = lists.get(sort ?? more);
   if (sort) Object.assign(state, { field, down: state.field === field ? !state.down : !!down });

@@ -81,8 +81,8 @@ class Ring {
     return [150 * Math.sin(angle), -150 * Math.cos(angle)];
   }
 
-  /** A line between two ranks, bent towards the middle and to one side, so that it misses the
-   * line back and the ranks between. */
+  /** A line between two ranks, bent towards the middle and to one side, so that it avoids the
+   * reverse link and the ranks in between. */
   link([from, to]) {
     const [[xa, ya], [xb, yb]] = [this.at(from), this.at(to)];
     const pull = this.count > 8 ? 0.92 - Math.hypot(xb - xa, yb - ya) / 600 : 1;

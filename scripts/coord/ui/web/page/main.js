@@ -1,4 +1,4 @@
-// Asks for the run's state, again and again, and lays it out. A report holds the answers itself.
+// Polls the run's state and renders it. A saved report has the server's answers embedded in it.
 
 const saved = JSON.parse(byId("saved").textContent);
 const page = { run: null, timer: null };
@@ -18,7 +18,7 @@ async function ask(route, query = {}) {
   return answer.json();
 }
 
-/** Does some work, and says on the page why if it fails. */
+/** Runs `work`, and shows its error on the page if it fails. */
 async function guarded(work) {
   try {
     await work();
@@ -66,7 +66,7 @@ function render() {
   drawWaitArrows(run);
 }
 
-/** Lays the page out, and fetches what that has brought into view. */
+/** Renders the page, and fetches the data of what has come into view. */
 async function update() {
   if (!page.run) return;
   render();
@@ -75,7 +75,7 @@ async function update() {
   if (topologies.size > known) render();
 }
 
-/** A page that nobody can see asks for nothing, and so costs the run nothing. */
+/** Fetches the state. A hidden page does not poll, so it puts no load on the run. */
 async function refresh() {
   clearTimeout(page.timer);
   if (document.hidden && page.run) return;
@@ -128,7 +128,7 @@ function listen() {
   on(window, "resize", update);
   on(document, "visibilitychange", refresh);
   byId("plot-workers").hidden = !!saved;
-  setInterval(() => { // a log in view follows at once, however seldom a large run is asked
+  setInterval(() => { // a visible log is polled every second, even if the state is polled less often
     const { top, bottom } = byId("logs").getBoundingClientRect();
     if (page.run?.every > 1 && !document.hidden && top < innerHeight && bottom > 0) guarded(() => followLog(page.run));
   }, 1000);

@@ -32,7 +32,7 @@ function banners(run) {
   ];
 }
 
-/** A square for each worker. Of a very large group, those in trouble are sure to be there. */
+/** A square for each worker. A very large group is cut short, but its failed workers are kept. */
 function mosaic(workers, awaited) {
   const shown = workers.filter((w, i) => i < MOST_IN_MOSAIC || toneOf(w.state) === "bad");
   return h(shown.length > 100 ? "div.mosaic.dense" : "div.mosaic",

@@ -1,4 +1,4 @@
-// Plots of metrics. The server sums a plot's points up into a few hundred bins, again for each zoom.
+// Plots of metrics. The server aggregates a plot's points into a few hundred bins, again for each zoom.
 // dygraphs writes its labels as markup, so it is given numbers only, and the legend is made here.
 
 /** @type {Map<string, Plot>} by key */
@@ -16,7 +16,7 @@ class Plot {
     this.element = h("div.card.plot", this.head, this.chart, this.legend);
   }
 
-  /** Whether it is on the screen, or is empty and soon may be. A report draws them all, so that it can be printed. */
+  /** Whether to load it: it is visible, or is empty and nearly visible. A report loads every plot, for printing. */
   get wanted() {
     const { top, bottom } = this.element.getBoundingClientRect();
     return saved || (bottom > 0 && top < innerHeight * (this.data ? 1 : 2));
