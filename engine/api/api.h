@@ -7,7 +7,7 @@
 #define API_API_H
 
 #include "core/client/endpoint.h"
-#include "os/os.h"
+#include "os/loop.h"
 #include "sim/sim.h"
 
 #include <coord/coord.h>
@@ -55,7 +55,7 @@ static inline coord_engine *engine_of(const coord_client *client) {
   return CONTAINER(client->endpoint->node, coord_engine, node);
 }
 
-/* The driver's loop, as os.h describes it. */
+/* The driver's loop, as os/loop.h describes it. */
 
 static inline bool engine_simulated(const coord_engine *engine) {
   return engine->node.driver == &engine->sim.driver;

@@ -9,10 +9,11 @@
 #include "os/bootstrap.h"
 #include "os/devices.h"
 #include "os/discovery.h"
-#include "os/link/address.h"
-#include "os/link/tls.h"
+#include "os/driver.h"
+#include "os/link/link.h"
 #include "os/process/children.h"
 #include "os/storage/files.h"
+#include "os/token.h"
 
 #include <stdlib.h>
 
@@ -210,7 +211,7 @@ void coord_client_linger(coord_client *client) {
 static void wind_up(coord_engine *engine) {
   script_finish(engine);
   standby_stop(engine);
-  engine->os.on_tls_link = NULL;
+  engine->os.on_unshared_link = NULL;
   LIST_EACH (coord_client, client, &engine->node.endpoint->all_clients, in_endpoint) {
     teams_leave(client);
     trace_flush(client);
@@ -252,7 +253,7 @@ static coord_status start_standby(struct os *os) {
 static coord_status be_client(coord_engine *engine, const coord_connect_options *options,
                               int64_t launch) {
   double timeout = options->timeout;
-  engine->os.on_tls_link = start_standby;
+  engine->os.on_unshared_link = start_standby;
   engine->sim.shares = is_near(engine, options->address);
   if (!engine_simulated(engine))
     TRY(bootstrap_client(&engine->os, options, launch != 0, timeout));
@@ -372,7 +373,7 @@ const char *coord_engine_address(const coord_engine *engine) {
 }
 
 const char *coord_engine_token_file(const coord_engine *engine) {
-  return engine && !engine_simulated(engine) ? tls_token_file(engine->os.tls) : "";
+  return engine && !engine_simulated(engine) ? token_file(engine->os.token) : "";
 }
 
 coord_engine *coord_client_engine(coord_client *client) {

@@ -1,6 +1,7 @@
 /* An engine's script: code above the engine that takes turns inside the calls that wait, as
  * handlers do. One thread at a time runs it, without the lock. */
 #include "api/api.h"
+#include "os/link/link.h"
 
 #include <stdlib.h>
 

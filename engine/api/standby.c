@@ -6,7 +6,7 @@
  * both give way to the first thread that wants the engine. */
 #include "api/api.h"
 #include "core/node/channel/channel.h"
-#include "os/link/tls.h"
+#include "os/link/link.h"
 
 #include <semaphore.h>
 #include <signal.h>
@@ -37,7 +37,7 @@ static void run_loop(coord_engine *engine) {
 /* Returns how long it is until the next look. */
 static int64_t keep_channels(coord_engine *engine) {
   engine->node.away = true;
-  bool connecting = tls_tend(&engine->os);
+  bool connecting = links_tend(&engine->os);
   connecting |= channels_tend(&engine->node);
   links_release(&engine->os);
   links_sweep(&engine->os);

@@ -2,8 +2,8 @@
  * block; the host watches one descriptor that stands for all of that loop's. */
 #include "api/api.h"
 #include "core/node/channel/handover.h"
-#include "os/link/listener.h"
-#include "os/link/tls.h"
+#include "os/driver.h"
+#include "os/link/link.h"
 
 struct step {
   coord_engine *engine;
@@ -63,9 +63,9 @@ coord_status coord_engine_descriptor(coord_engine *engine, int *descriptor) {
 }
 
 void coord_engine_detach(coord_engine *engine) {
-  if (!engine)
+  if (!engine || !engine->in_host.event)
     return;
-  os_unwatch(engine->in_host.event, -1);
+  event_free(engine->in_host.event);
   engine->in_host.event = NULL;
 }
 
@@ -89,7 +89,8 @@ coord_status coord_engine_attach(coord_engine *engine, struct event_base *base,
   TRY(coord_engine_descriptor(engine, &descriptor));
   struct event *event = event_new(base, descriptor, EV_READ | EV_PERSIST, on_readable, engine);
   if (!event || event_add(event, NULL) != 0) {
-    os_unwatch(event, -1);
+    if (event)
+      event_free(event);
     return FAIL(COORD_IO, "the event_base would not take the engine's descriptor");
   }
   engine->in_host.event = event;
@@ -112,10 +113,8 @@ void coord_client_lifelines(coord_client *client, int sockets[2]) {
 }
 
 void coord_client_disown(coord_client *client) {
-  if (!client)
-    return;
-  tls_disown(&engine_of(client)->os);
-  listener_disown(engine_of(client)->os.listener);
+  if (client)
+    os_disown(&engine_of(client)->os);
 }
 
 bool coord_client_flushed(coord_client *client) {

@@ -1,10 +1,17 @@
 #include "os/bootstrap.h"
 
 #include "os/link/listener.h"
-#include "os/link/tls.h"
+#include "os/token.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+
+static coord_status load_token(struct os *os, const char *path, bool publish) {
+  if (!(os->token = malloc(sizeof *os->token)))
+    return FAIL_MEMORY();
+  TRY(token_open(os->token, path));
+  return publish ? token_publish(os->token) : COORD_OK;
+}
 
 coord_status bootstrap_coordinator(struct os *os, const coord_engine_options *options) {
   struct listening listening = {.local = options->transport != COORD_TRANSPORT_TLS,
@@ -15,7 +22,7 @@ coord_status bootstrap_coordinator(struct os *os, const coord_engine_options *op
     TRY(host_written("127.0.0.1", listening.host));
   if (options->listen && options->advertise)
     TRY(host_written(options->advertise, listening.host));
-  TRY(tls_new(os, options->token_file, true));
+  TRY(load_token(os, options->token_file, true));
   return listener_new(os, &listening);
 }
 
@@ -23,17 +30,6 @@ coord_status bootstrap_coordinator(struct os *os, const coord_engine_options *op
 static coord_status inherit_host(const char *address, struct listening *listening) {
   const char *tcp = address_tcp(address);
   return tcp ? address_host(tcp, listening->host) : COORD_OK;
-}
-
-static coord_status connect_over_tcp(struct os *os, const char *address, double seconds,
-                                     bool retries, struct listening *listening) {
-  int socket = -1;
-  TRY(tls_ready(os));
-  TRY(socket_reach(address, seconds, retries, &socket));
-  tls_use_next(os, socket);
-  socket_host(socket, false, listening->host);
-  socket_host(socket, true, listening->hub_host);
-  return COORD_OK;
 }
 
 static bool is_on_this_host(const char *address) {
@@ -46,10 +42,10 @@ coord_status bootstrap_agent(struct os *os, const coord_engine_options *options,
   if (options->advertise)
     TRY(host_written(options->advertise, advertised));
   if (options->token_file)
-    TRY(tls_new(os, options->token_file, true));
+    TRY(load_token(os, options->token_file, true));
   TRY(is_on_this_host(options->join)
           ? inherit_host(options->join, &listening)
-          : connect_over_tcp(os, options->join, seconds, true, &listening));
+          : links_reach(os, options->join, seconds, true, listening.host));
   if (advertised[0])
     memcpy(listening.host, advertised, sizeof advertised);
   return listener_new(os, &listening);
@@ -61,12 +57,12 @@ coord_status bootstrap_client(struct os *os, const coord_connect_options *option
   const char *hub_host = launched ? getenv("COORD_HUB_HOST") : NULL;
   bool secure = options->token_file && address_tcp(options->address);
   if (secure)
-    TRY(tls_new(os, options->token_file, false));
+    TRY(load_token(os, options->token_file, false));
   if (!launched && !is_on_this_host(options->address))
-    TRY(connect_over_tcp(os, options->address, seconds, false, &listening));
+    TRY(links_reach(os, options->address, seconds, false, listening.host));
   else if (secure)
     TRY(inherit_host(options->address, &listening));
   if (hub_host)
-    (void)snprintf(listening.hub_host, sizeof listening.hub_host, "%s", hub_host);
+    (void)snprintf(os->hub_host, sizeof os->hub_host, "%s", hub_host);
   return listener_new(os, &listening);
 }

@@ -59,7 +59,7 @@ coord_status discover_run(const char *run_dir, double timeout, struct discovered
   coord_status status = await_file(folder, run_dir, timeout, &file);
   if (status == COORD_OK)
     status = read_file(file, run_dir, found);
-  os_unwatch(NULL, file);
+  descriptor_close(file);
   close(folder);
   return status;
 }

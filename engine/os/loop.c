@@ -1,19 +1,10 @@
-/* How a node waits.
- *
- * An answer from another core comes in well under a microsecond, and a sleep costs ten or more. So
- * a waiter first spins, then yields its core while it keeps looking, and only then sleeps. It stops
- * spinning while others want the core, and yields less each time that waiting turns out long, so
- * that an idle node burns nothing. A yield to one who computes costs a whole time slice, where a
- * sleeper would be woken at once: while that keeps happening it only sleeps, for longer each time.
- */
+#include "os/loop.h"
+
 #include "core/client/endpoint.h"
-#include "os/link/shm.h"
-#include "os/link/tls.h"
-#include "os/os.h"
+#include "os/link/link.h"
 
 #include <errno.h>
 #include <sched.h>
-#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
 #include <time.h>
@@ -24,19 +15,9 @@ enum { SPINS = 96, BRIEF_YIELDS = 8, MOST_YIELDS = 256 };
 #define YIELD_WAS_TAKEN (2 * MICROSECOND)
 #define LONG_WAIT MILLISECOND
 #define SOON_AGAIN (100 * MILLISECOND)
-#define FIRST_BAN (3 * MILLISECOND)
-#define LONGEST_BAN (256 * MILLISECOND)
+#define FIRST_BACKOFF (3 * MILLISECOND)
+#define LONGEST_BACKOFF (256 * MILLISECOND)
 #define POLL_EVERY (16 * MICROSECOND)
-
-static int64_t read_clock(clockid_t clock) {
-  struct timespec now;
-  clock_gettime(clock, &now);
-  return now.tv_sec * SECOND + now.tv_nsec;
-}
-
-int64_t os_now(void) {
-  return read_clock(CLOCK_MONOTONIC);
-}
 
 static void relax(void) {
 #if defined(__x86_64__) || defined(__i386__)
@@ -76,8 +57,10 @@ coord_status loop_open(struct os *os) {
 }
 
 void loop_close(struct os *os) {
-  os_unwatch(os->timer_event, os->timer_descriptor);
-  os_unwatch(os->kick_event, os->kick_descriptor);
+  os_unwatch(os, os->timer_event, os->timer_descriptor);
+  os_unwatch(os, os->kick_event, os->kick_descriptor);
+  if (os->watched)
+    close(os->application_epoll);
   if (os->base)
     event_base_free(os->base);
 }
@@ -88,8 +71,9 @@ void os_kick(struct os *os) {
 
 /* What needs no system call to find. Returns whether anything has happened in this step. */
 static bool poll_memory(struct os *os) {
-  if (!list_empty(&os->hot))
-    shm_poll(os);
+  LIST_EACH (struct os_link, link, &os->polled, in_polled)
+    if (!link->closed)
+      link->kind->poll(link);
   os->progress |= node_work(os->node);
   if (!list_empty(&os->holding))
     links_release(os);
@@ -107,7 +91,9 @@ static bool poll_events(struct os *os, int flags) {
 
 /* The coarse clock costs a fifth of the fine one, and is behind it by at most a tick. */
 static bool events_are_stale(struct os *os) {
-  return read_clock(CLOCK_MONOTONIC_COARSE) > os->polled_at || ++os->turns % 1024 == 0;
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * SECOND + now.tv_nsec > os->polled_at || ++os->turns % 1024 == 0;
 }
 
 void os_refresh(struct os *os) {
@@ -118,11 +104,11 @@ void os_refresh(struct os *os) {
   os->dispatching = false;
 }
 
-static void lose_core(struct os *os, int64_t before, int64_t now) {
-  bool again = os->banned_until && before - os->banned_until < SOON_AGAIN;
-  os->ban = again ? 2 * os->ban + FIRST_BAN : 0;
-  os->ban = os->ban < LONGEST_BAN ? os->ban : LONGEST_BAN;
-  os->banned_until = now + os->ban;
+static void back_off(struct os *os, int64_t before, int64_t now) {
+  bool again = os->no_yield_until && before - os->no_yield_until < SOON_AGAIN;
+  os->backoff = again ? 2 * os->backoff + FIRST_BACKOFF : 0;
+  os->backoff = os->backoff < LONGEST_BACKOFF ? os->backoff : LONGEST_BACKOFF;
+  os->no_yield_until = now + os->backoff;
   os->yields = again ? 0 : os->yields / 4;
 }
 
@@ -130,33 +116,33 @@ static void lose_core(struct os *os, int64_t before, int64_t now) {
 static int64_t yield_core(struct os *os, int64_t before) {
   sched_yield();
   int64_t now = os_now();
-  os->crowded = now - before > YIELD_WAS_TAKEN;
+  os->contended = now - before > YIELD_WAS_TAKEN;
   if (now - before > LONG_WAIT)
-    lose_core(os, before, now);
+    back_off(os, before, now);
   else
     os->yield_time += (now - before - os->yield_time) / 8;
   return now;
 }
 
 static bool spin(struct os *os, int64_t deadline) {
-  bool in_memory = !list_empty(&os->hot) || !list_empty(&os->node->endpoint->spinning);
-  for (unsigned i = 0; i < SPINS && in_memory && !os->crowded && os->yields; i++) {
+  bool in_memory = !list_empty(&os->polled) || !list_empty(&os->node->endpoint->spinning);
+  for (unsigned i = 0; i < SPINS && in_memory && !os->contended && os->yields; i++) {
     relax();
     if (poll_memory(os))
       return true;
   }
   int64_t now = os_now();
-  int64_t next_poll = os->tls_links || !in_memory ? now : os->polled_at + POLL_EVERY;
-  for (unsigned i = 0; i < os->yields || (now < os->node->awake_until && now > os->banned_until);
+  int64_t next_poll = os->unshared_links || !in_memory ? now : os->polled_at + POLL_EVERY;
+  for (unsigned i = 0; i < os->yields || (now < os->node->awake_until && now > os->no_yield_until);
        i++) {
     if (now >= deadline || atomic_load_explicit(&os->wanted, memory_order_relaxed))
       return false;
-    if ((i % 4 == 3 || os->tls_links || !in_memory) &&
+    if ((i % 4 == 3 || os->unshared_links || !in_memory) &&
         (now >= next_poll || now >= timers_next(&os->node->timers))) {
       if (poll_events(os, EVLOOP_NONBLOCK))
         return true;
       now = os->polled_at;
-      next_poll = os->tls_links || !in_memory ? now : now + POLL_EVERY;
+      next_poll = os->unshared_links || !in_memory ? now : now + POLL_EVERY;
     }
     now = yield_core(os, now);
     if (poll_memory(os))
@@ -166,7 +152,7 @@ static bool spin(struct os *os, int64_t deadline) {
 }
 
 bool os_await_briefly(struct os *os, bool (*ready)(void *context), void *context) {
-  for (unsigned i = 0; i < SPINS && !os->crowded && os->yields; i++) {
+  for (unsigned i = 0; i < SPINS && !os->contended && os->yields; i++) {
     if (ready(context))
       return true;
     relax();
@@ -174,6 +160,14 @@ bool os_await_briefly(struct os *os, bool (*ready)(void *context), void *context
   for (unsigned i = 0; i < BRIEF_YIELDS && i < os->yields && !ready(context); i++)
     yield_core(os, os_now());
   return ready(context);
+}
+
+/* Returns false if a link has something to read, so that the node must not sleep. */
+static bool stop_polling_links(struct os *os) {
+  LIST_EACH (struct os_link, link, &os->polled, in_polled)
+    if (!link->kind->stop_polling(link))
+      return false;
+  return true;
 }
 
 static void arm_timer(struct os *os, int64_t deadline) {
@@ -195,7 +189,7 @@ static void sleep_until(struct os *os, int64_t deadline) {
     return;
   int64_t next = timers_next(&os->node->timers);
   next = next < deadline ? next : deadline;
-  if (next <= start || !shm_arm(os)) {
+  if (next <= start || !stop_polling_links(os)) {
     poll_events(os, EVLOOP_NONBLOCK);
     return;
   }
@@ -206,7 +200,7 @@ static void sleep_until(struct os *os, int64_t deadline) {
   int64_t within_reach = LONG_WAIT / 4 + MOST_YIELDS / 4 * os->yield_time;
   if (os->polled_at - start > (within_reach < 2 * LONG_WAIT ? within_reach : 2 * LONG_WAIT))
     os->yields /= 2;
-  else if (os->yields < MOST_YIELDS && os->polled_at >= os->banned_until)
+  else if (os->yields < MOST_YIELDS && os->polled_at >= os->no_yield_until)
     os->yields = 2 * os->yields + 1;
 }
 
@@ -231,33 +225,11 @@ void os_step_standby(struct os *os) {
   os->dispatching = false;
 }
 
-/* libevent does not say which its epoll descriptor is. It is the only one that knows the kick's, so
- * it alone takes a change to that, which leaves all as it was. It was opened just after the kick's,
- * unless another thread closed one in between. */
-static int find_loop_descriptor(const struct os *os) {
-  struct epoll_event same = {.events = EPOLLIN, .data.fd = os->kick_descriptor};
-  long limit = sysconf(_SC_OPEN_MAX);
-  for (long i = 1; i < limit; i++) {
-    int candidate = (int)((os->kick_descriptor + i) % limit);
-    if (epoll_ctl(candidate, EPOLL_CTL_MOD, os->kick_descriptor, &same) == 0)
-      return candidate;
-  }
-  return -1;
-}
-
-coord_status os_descriptor(struct os *os, int *descriptor) {
-  if (!os->watched && (os->loop_descriptor = find_loop_descriptor(os)) < 0)
-    return FAIL(COORD_IO, "libevent uses %s here, and not epoll", event_base_get_method(os->base));
-  os->watched = true;
-  *descriptor = os->loop_descriptor;
-  return COORD_OK;
-}
-
 bool os_rest(struct os *os) {
   os->progress = false;
   os->dispatching = true;
   node_rest(os->node);
-  bool idle = !poll_memory(os) && shm_arm(os);
+  bool idle = !poll_memory(os) && stop_polling_links(os);
   os->dispatching = false;
   int64_t next = timers_next(&os->node->timers);
   arm_timer(os, next > 0 ? next : 1);

@@ -1,6 +1,7 @@
-/* The real driver: one node's event loop, links, shared memory, processes and disk.
+/* The real driver's state for one node, and the helpers that all its parts share. driver.h opens
+ * and closes it, and loop.h runs it.
  *
- * It is used by one thread at a time; only `os_kick` may be called by another. */
+ * One thread at a time uses it. Only `os_kick` may be called by another. */
 #ifndef OS_OS_H
 #define OS_OS_H
 
@@ -9,57 +10,40 @@
 
 #include <event2/event.h>
 
-struct os_link;
-
-struct link_kind {
-  coord_status (*send)(struct os_link *link, const struct message *message);
-  void (*drain)(struct os_link *link);
-
-  /* Lets go of what it has held back: see `link_hold`. */
-  void (*release)(struct os_link *link);
-
-  /* Whether all that was sent has reached the peer's host. */
-  bool (*flushed)(struct os_link *link);
-  void (*free)(struct os_link *link);
-};
-
-/* The first member of each kind of link. */
-struct os_link {
-  struct link link;
-  const struct link_kind *kind;
-  struct os *os;
-  int socket;
-  struct event *readable;
-  struct list in_os;
-  struct list in_hot, in_holding;
-  bool reading, closed, abrupt;
-  struct timer deadline; /* ends it: see `link_end_at` */
-  coord_status failure;
-  char *reason;
-};
+enum { HOST_MAX = 260 };
 
 struct os {
   struct driver driver;
   struct node *node;
   struct event_base *base;
-  struct list links, closed_links, hot, holding;
-  unsigned tls_links;
-  coord_status (*on_tls_link)(struct os *os); /* called before each is made; may be NULL */
+  int application_epoll; /* see `os_descriptor` */
+  bool watched;          /* whether that descriptor exists */
 
-  /* loop.c */
+  /* link/link.h */
+  struct list transports, links, closed_links;
+  struct list polled;  /* links that the loop reads in memory, with no system call */
+  struct list holding; /* links that hold messages back */
+  unsigned unshared_links;
+  coord_status (*on_unshared_link)(struct os *os); /* called before each is made; may be NULL */
+  char hub_host[HOST_MAX]; /* what EVERY_HOST stands for here; "" on the coordinator's host */
+
+  /* loop.h */
   int timer_descriptor, kick_descriptor;
   struct event *timer_event, *kick_event;
   int64_t timer_armed, polled_at;
-  int64_t yield_time;        /* of late, on average */
-  int64_t ban, banned_until; /* on yielding */
-  atomic_uint wanted;        /* threads that wait for their turn */
-  bool progress, dispatching, crowded;
-  unsigned yields, turns;
-  bool watched, application_woken; /* see `os_descriptor` */
-  int loop_descriptor;
+  int64_t yield_time;              /* the moving average of a yield's duration */
+  int64_t backoff, no_yield_until; /* after yields that lost a whole time slice */
+  unsigned yields;                 /* how many to try before a sleep */
+  unsigned turns;
+  atomic_uint wanted; /* how many threads wait for the engine's lock */
+  bool progress;      /* something has happened in this step */
+  bool dispatching;   /* a step is under way */
+  bool contended;     /* the last yield ran another thread */
+  bool application_woken;
 
+  /* Each is NULL until the node needs it. */
+  struct token *token;
   struct listener *listener;
-  struct tls *tls;
   struct arena *arena;
   struct refcounts *refcounts;
   struct children *children;
@@ -70,83 +54,35 @@ static inline struct os *os_of(struct driver *driver) {
   return (struct os *)driver;
 }
 
-/* driver.c */
+/* Nanoseconds on the monotonic clock. */
+int64_t os_now(void);
 
-/* `os` is zeroed. `os_close` follows, after the node is freed, also if this fails. */
-coord_status os_open(struct os *os, struct node *node);
-void os_close(struct os *os);
-
-/* Fails with the system's error after the text; with LIMIT if it is out of memory or descriptors.
- */
+/* Sets the thread's message to the text followed by the system's error. Returns LIMIT if memory or
+ * descriptors have run out, and IO otherwise. */
 coord_status os_fail(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* A persistent event that is being watched, or NULL. */
+/* Fills `text` with random hexadecimal digits and a terminator. */
+coord_status random_hex(char *text, size_t size);
+
+/* Closes the descriptor, unless it is -1. */
+void descriptor_close(int descriptor);
+
+/* Every event of the loop is added and removed by the next three functions, so that the descriptor
+ * of `os_descriptor` follows them. */
+
+/* Returns a persistent event that has been added to the loop, or NULL. */
 struct event *os_watch(struct os *os, int descriptor, short what, event_callback_fn callback,
                        void *argument);
 
-/* Frees an event and closes a descriptor; NULL and -1 are passed over. */
-void os_unwatch(struct event *event, int descriptor);
+/* Adds the event to the loop, or removes it. Returns whether that succeeded. */
+bool os_set_watching(struct os *os, struct event *event, bool watching);
 
-/* Sets up a zeroed link, which then owns the socket even if this fails. */
-coord_status link_open(struct os *os, struct os_link *link, const struct link_kind *kind,
-                       int socket, event_callback_fn on_readable);
+/* Frees the event unless it is NULL, and then closes the descriptor unless it is -1. */
+void os_unwatch(struct os *os, struct event *event, int descriptor);
 
-/* Tells the core, with the thread's message, that the link has ended: now, or at `when`. */
-void link_end(struct os_link *link, coord_status status);
-void link_end_at(struct os_link *link, coord_status status, int64_t when);
-void link_shut(struct os_link *link);
-
-/* The link holds messages back. It is released before the node waits, and after the next message
- * that is not held. */
-static inline void link_hold(struct os_link *link) {
-  if (!list_linked(&link->in_holding))
-    list_append(&link->os->holding, &link->in_holding);
-}
-
-void links_release(struct os *os);
-
-/* After a message has been sent, which has FLAG_MORE or not. */
-static inline void links_release_unless(struct os *os, bool more) {
-  if (!more && !os->dispatching && !list_empty(&os->holding))
-    links_release(os);
-}
-
-/* Frees the links that have been closed. */
-void links_sweep(struct os *os);
-
-/* loop.c */
-
-coord_status loop_open(struct os *os);
-void loop_close(struct os *os);
-
-int64_t os_now(void);
-
-/* Does what is due, and returns once there was something, the deadline has passed, or another
- * thread wants its turn. A deadline of 0 never waits. */
-void os_step(struct os *os, int64_t deadline);
-
-/* Spins, and then yields, a few times until `ready` says so. It looks at nothing else. */
-bool os_await_briefly(struct os *os, bool (*ready)(void *context), void *context);
-
-/* Looks for events if it is some milliseconds since that was last done. */
-void os_refresh(struct os *os);
-
-/* One step for a thread that only stands in: it does not spin, and sleeps until there is something.
- */
-void os_step_standby(struct os *os);
-
-/* One descriptor that is readable whenever any of the loop's is, for a host's loop to watch. Before
- * that loop sleeps, either `os_rest` must have returned true or `os_wake_application` have been
- * called. */
+/* Gives one descriptor that is readable whenever one of the loop's events is ready, for an
+ * application's own loop to watch. Before that loop sleeps, either `os_rest` must have returned
+ * true or `os_wake_application` must have been called. */
 coord_status os_descriptor(struct os *os, int *descriptor);
-
-/* Does what comes before a sleep. False if there is more to do first. */
-bool os_rest(struct os *os);
-
-/* Makes the descriptor readable. */
-void os_wake_application(struct os *os);
-
-/* Ends the wait of the thread that is in `os_step`. */
-void os_kick(struct os *os);
 
 #endif

@@ -51,18 +51,12 @@ void sim_signal_child(struct driver *driver, int64_t launch, int number, bool tr
     process_signal(child, number, tree);
 }
 
-void sim_notify_parent(struct sim_process *child) {
-  if (!list_linked(&child->in_changed))
-    list_append(&child->parent->changed_children, &child->in_changed);
-  process_wake(child->parent, false);
-}
-
 void sim_throttle(struct driver *driver, bool paused) {
   struct sim_node *self = sim_node_of(driver);
   self->throttled = paused;
   TABLE_EACH (struct sim_process, child, &self->children, in_parent)
     if (!paused && (child->output[STREAM_OUT].size || child->output[STREAM_ERR].size))
-      sim_notify_parent(child);
+      process_notify_parent(child);
 }
 
 void coord_sim_write(coord_sim *sim, int stream, const char *data, size_t size) {
@@ -72,7 +66,7 @@ void coord_sim_write(coord_sim *sim, int stream, const char *data, size_t size) 
   struct bytes *unread = &process->output[stream ? STREAM_ERR : STREAM_OUT];
   if (bytes_append(unread, data, size) != COORD_OK)
     process_signal(process, SIGKILL, false); /* as the system does when memory runs out */
-  sim_notify_parent(process);
+  process_notify_parent(process);
   for (int64_t pause = SIM_MICROSECOND; unread->size > PIPE_BYTES; pause += pause / 4)
     process_sleep(process, NULL, sim->now + (pause = pause < SECOND ? pause : SECOND));
 }

@@ -34,7 +34,7 @@
 
 /* Only the pages that a stack uses cost memory. A guard costs one of a process's 65,530 mappings,
  * so the stacks of the very largest runs go without. */
-enum { MAPPING_BYTES = 1 << 20, GUARD_BYTES = 1 << 16, MOST_GUARDS = 24000, COLOURS = 16 };
+enum { MAPPING_BYTES = 1 << 20, GUARD_BYTES = 1 << 16, MOST_GUARDS = 24000 };
 
 /* It lies at the top of its own stack, each at another offset so that they share no cache set. */
 struct fiber {
@@ -66,9 +66,9 @@ coord_status fiber_new(struct fibers *fibers, void (*body)(void *argument), void
     if (mapping == MAP_FAILED)
       return FAIL(COORD_LIMIT, "there is no memory for the stack of another worker");
     (void)madvise(mapping, MAPPING_BYTES, MADV_NOHUGEPAGE);
-    if (fibers->made < MOST_GUARDS)
+    if (fibers->made++ < MOST_GUARDS)
       (void)mprotect(mapping, GUARD_BYTES, PROT_NONE);
-    fiber = (void *)(mapping + MAPPING_BYTES - 512 - (size_t)(fibers->made++ % COLOURS) * 192);
+    fiber = (void *)(mapping + MAPPING_BYTES - 512);
     _Static_assert(sizeof *fiber <= 512, "a fiber fits above its stack");
     *fiber = (struct fiber){.fibers = fibers, .mapping = mapping};
   }

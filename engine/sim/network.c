@@ -215,8 +215,8 @@ coord_status sim_send(struct driver *driver, struct link *link, const struct mes
   check_for_stall(from);
   if (!to)
     return COORD_OK;
-  struct packet *packet = LIST_POP(&sim->spare_packets, struct packet, node);
-  if (!packet && !(packet = malloc(sizeof *packet)))
+  struct packet *packet = malloc(sizeof *packet);
+  if (!packet)
     return FAIL_MEMORY();
   coord_status status = message_keep(&packet->message, message);
   if (status != COORD_OK) {
@@ -235,9 +235,9 @@ coord_status sim_send(struct driver *driver, struct link *link, const struct mes
   return COORD_OK;
 }
 
-static void recycle(coord_sim *sim, struct packet *packet) {
+static void free_packet(struct packet *packet) {
   message_drop(&packet->message);
-  list_insert_after(&sim->spare_packets, &packet->node);
+  free(packet);
 }
 
 static void tell_of_end(struct sim_link *link) {
@@ -257,7 +257,7 @@ static void take_packet(struct sim_link *link, struct packet *packet) {
     channel_connected(self->node, &link->link);
   else
     node_receive(self->node, &link->link, &lent);
-  recycle(self->sim, packet);
+  free_packet(packet);
 }
 
 static void deliver(struct sim_link *link, int64_t until) {
@@ -374,7 +374,7 @@ static void lose_packets_in_flight(struct sim_link *to) {
     if (packet->arrives <= until)
       continue;
     list_remove(&packet->node);
-    recycle(to->sim, packet);
+    free_packet(packet);
   }
   to->last_arrival = to->held_until = 0;
 }
@@ -435,7 +435,7 @@ void sim_close_link(struct driver *driver, struct link *link, bool abrupt) {
 static void sweep(struct sim_node *self) {
   for (struct sim_link *link; (link = LIST_POP(&self->closed, struct sim_link, in_owner));) {
     for (struct packet *packet; (packet = LIST_POP(&link->packets, struct packet, node));)
-      recycle(self->sim, packet);
+      free_packet(packet);
     free(link);
   }
 }
@@ -452,10 +452,4 @@ void sim_unplug(struct sim_node *self) {
   sweep(self);
   if (self->number)
     self->sim->ports[self->number - 1] = (struct sim_port){NULL, self->process->host, self->shares};
-}
-
-void sim_network_free(coord_sim *sim) {
-  for (struct packet *packet; (packet = LIST_POP(&sim->spare_packets, struct packet, node));)
-    free(packet);
-  free(sim->ports);
 }

@@ -127,7 +127,6 @@ coord_status process_new(coord_sim *sim, uint32_t host, const coord_sim_program 
     return COORD_LIMIT;
   }
   *made = sim->processes[sim->process_count++] = process;
-  sim->living++;
   list_append(&sim->hosts[host]->processes, &process->in_host);
   sim->progressed = sim->now;
   schedule(process);
@@ -158,6 +157,12 @@ void process_free(struct sim_process *process) {
   free(process);
 }
 
+void process_notify_parent(struct sim_process *child) {
+  if (!list_linked(&child->in_changed))
+    list_append(&child->parent->changed_children, &child->in_changed);
+  process_wake(child->parent, false);
+}
+
 void process_reap(struct sim_process *process) {
   coord_sim *sim = process->sim;
   struct sim_process *outer = current;
@@ -176,13 +181,12 @@ void process_reap(struct sim_process *process) {
   timer_stop(&sim->queue, &process->waking);
   fiber_release(process->fiber);
   list_remove(&process->in_host);
-  sim->living--;
   sim->processes[process->pid - FIRST_PID] = NULL;
   sim->progressed = sim->now;
   sim->running = NULL;
   current = outer;
   if (process->parent)
-    sim_notify_parent(process);
+    process_notify_parent(process);
   else
     process_free(process);
 }

@@ -121,8 +121,6 @@ struct coord_sim {
   struct sim_port *ports;
   uint32_t host_count, process_count, port_count;
   uint32_t host_capacity, process_capacity, port_capacity;
-  uint32_t living;
-  struct list spare_packets;
   struct table disks;
 
   coord_sim_traffic traffic;
@@ -149,7 +147,7 @@ static inline void sim_expect(coord_sim *sim, int64_t when) {
     sim->busy_until = when;
 }
 
-/* world.c */
+/* random.c */
 
 /* `span`, and up to a quarter more. */
 int64_t sim_jitter(coord_sim *sim, int64_t span);
@@ -177,6 +175,9 @@ void process_wake(struct sim_node *node, bool at_once);
 /* With `stop` it comes from the agent, to the process's whole group. */
 void process_signal(struct sim_process *process, int number, bool stop);
 
+/* Queues the process for its parent to read its output or its end. */
+void process_notify_parent(struct sim_process *child);
+
 /* Ends a process that is not running. One with a parent is left for that to free. */
 void process_reap(struct sim_process *process);
 void process_free(struct sim_process *process);
@@ -187,7 +188,6 @@ coord_status sim_spawn(struct driver *driver, int64_t launch, const coord_value 
                        int64_t *pid);
 void sim_signal_child(struct driver *driver, int64_t launch, int number, bool tree);
 void sim_throttle(struct driver *driver, bool paused);
-void sim_notify_parent(struct sim_process *child);
 void sim_poll_children(struct sim_node *node);
 void sim_disown_children(struct sim_node *node);
 
@@ -212,7 +212,6 @@ void sim_link_cut(struct sim_link *link);
 void sim_link_reset(struct sim_link *link);
 
 void sim_unplug(struct sim_node *node);
-void sim_network_free(coord_sim *sim);
 
 /* disk.c */
 

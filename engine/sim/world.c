@@ -39,7 +39,7 @@ void coord_sim_free(coord_sim *sim) {
   for (uint32_t i = 0; i < sim->process_count; i++)
     if (sim->processes[i])
       process_reap(sim->processes[i]);
-  sim_network_free(sim);
+  free(sim->ports);
   sim_disks_free(sim);
   fibers_free(&sim->fibers);
   for (uint32_t i = 0; i < sim->host_count; i++)
@@ -75,18 +75,6 @@ void coord_sim_halt(coord_sim *sim) {
 
 double coord_sim_now(const coord_sim *sim) {
   return (double)sim->now / 1e9;
-}
-
-/* SplitMix64. */
-double coord_sim_random(coord_sim *sim) {
-  uint64_t bits = sim->random += UINT64_C(0x9e3779b97f4a7c15);
-  bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-  bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
-  return (double)((bits ^ bits >> 31) >> 11) * 0x1p-53;
-}
-
-int64_t sim_jitter(coord_sim *sim, int64_t span) {
-  return span + (int64_t)(coord_sim_random(sim) * (double)span / 4);
 }
 
 coord_sim_totals coord_sim_count(const coord_sim *sim) {

@@ -13,7 +13,7 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 add_subdirectory(../../engine engine EXCLUDE_FROM_ALL)
 
-add_library(fuzz_support STATIC input.c stage.c ../../engine/os/link/ring.c)
+add_library(fuzz_support STATIC input.c stage.c ../../engine/os/link/shm/ring.c)
 target_compile_options(fuzz_support PUBLIC -Wall -Wextra -Wno-unused-parameter
                                            -Wno-missing-field-initializers)
 target_link_libraries(fuzz_support PUBLIC coord_pure)

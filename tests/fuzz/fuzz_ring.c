@@ -2,7 +2,7 @@
  * Whatever is written over its sizes and indices, neither side is led outside it. */
 #include "core/wire/frame.h"
 #include "input.h"
-#include "os/link/ring.h"
+#include "os/link/shm/ring.h"
 
 enum { MOST_UNREAD = RING_BYTES / RING_LINE, MOST_STEPS = 256 };
 

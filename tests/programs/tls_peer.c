@@ -3,7 +3,7 @@
  *     tls_peer send TOKEN_FILE FILE   proves the token, sends the file, and prints what comes back
  *     tls_peer pretend                a server with a certificate and no token; prints what it gets
  */
-#include "os/link/psk.h"
+#include "os/link/tls/psk.h"
 
 #include <signal.h>
 #include <stdio.h>

@@ -6,7 +6,7 @@
 
 #include "core/primitives/barrier/fast_path.h"
 #include "core/wire/frame.h"
-#include "os/link/ring.h"
+#include "os/link/shm/ring.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 
 #include "base/limits.h"
 #include "core/wire/frame.h"
-#include "os/link/ring.h"
+#include "os/link/shm/ring.h"
 
 #include <stdlib.h>
 

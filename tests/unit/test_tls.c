@@ -3,7 +3,7 @@
 #include "checks.h"
 
 #include "api/api.h"
-#include "os/link/tls.h"
+#include "os/link/tls/tls.h"
 
 #include <openssl/ssl.h>
 #include <pthread.h>
@@ -50,7 +50,7 @@ static void count(bool hub_lacks, bool guest_lacks, int64_t calls) {
   OK(coord_engine_new(&(coord_engine_options){.size = sizeof(coord_engine_options),
                                               .transport = COORD_TRANSPORT_TLS},
                       &engine));
-  OK(tls_ready(&engine->os));
+  OK(tls_ready(links_transport(&engine->os, coord_engine_address(engine))));
   lacks_x25519 = guest_lacks;
   assert_int_equal(pthread_create(&thread, NULL, await_done, coord_engine_client(engine)), 0);
   OK(coord_connect(&(coord_connect_options){.size = sizeof(coord_connect_options),

@@ -140,7 +140,7 @@ static int begin_connecting(const struct target *target, int *socket) {
 }
 
 static coord_status fail_to_reach(const char *address, int error, int *socket) {
-  os_unwatch(NULL, *socket);
+  descriptor_close(*socket);
   *socket = -1;
   coord_status status = os_fail(error, "%s could not be reached", address);
   return error == ECONNREFUSED ? COORD_NOT_FOUND : status;
@@ -192,7 +192,7 @@ static coord_status reach_once(const char *address, int64_t deadline, bool retri
     if (!error)
       return COORD_OK;
     telling = !telling || error == ECONNREFUSED ? error : telling;
-    os_unwatch(NULL, *socket);
+    descriptor_close(*socket);
     *socket = -1;
   }
   return fail_to_reach(address, telling, socket);
@@ -262,4 +262,17 @@ void socket_host(int socket, bool others, char host[HOST_MAX]) {
   if ((others ? getpeername(socket, &at.any, &size) : getsockname(socket, &at.any, &size)) == 0)
     (void)getnameinfo(&at.any, size, number, sizeof number, NULL, 0, NI_NUMERICHOST);
   (void)host_written(number, host);
+}
+
+bool socket_peer(int socket, char address[ADDRESS_MAX]) {
+  struct sockaddr_storage at;
+  socklen_t size = sizeof at;
+  char host[HOST_MAX];
+  char port[8];
+  if (getpeername(socket, (struct sockaddr *)&at, &size) != 0 ||
+      getnameinfo((struct sockaddr *)&at, size, NULL, 0, port, sizeof port, NI_NUMERICSERV) != 0)
+    return false;
+  socket_host(socket, true, host);
+  (void)snprintf(address, ADDRESS_MAX, "%s:%s", host, port);
+  return true;
 }

@@ -13,7 +13,7 @@
 
 #include "os/os.h"
 
-enum { HOST_MAX = 260, ADDRESS_MAX = HOST_MAX + 60, LISTEN_BACKLOG = 1 << 16 };
+enum { ADDRESS_MAX = HOST_MAX + 60, LISTEN_BACKLOG = 1 << 16 };
 #define EVERY_HOST "*"
 
 static inline bool address_is_local(const char *address) {
@@ -45,6 +45,10 @@ coord_status socket_listen(const char *address, int *socket, int *port);
 /* The host at this end of a TCP socket, or at the other. */
 void socket_host(int socket, bool others, char host[HOST_MAX]);
 
+/* Writes the numeric HOST:PORT of the other end. Returns false if the socket is not connected. */
+bool socket_peer(int socket, char address[ADDRESS_MAX]);
+
+/* Whether the peer of a Unix socket runs as the same user as this process. */
 bool socket_is_own_users(int socket);
 
 #endif

@@ -1,27 +1,17 @@
-/* Where a node takes links: a Unix socket, a TCP port, or both. address.h says how they are named.
- */
+/* Accepting links: one listening socket for each kind of link that the node takes. */
 #ifndef OS_LINK_LISTENER_H
 #define OS_LINK_LISTENER_H
 
-#include "os/link/address.h"
+#include "os/link/link.h"
 
-struct listening {
-  bool local;              /* under a random name */
-  char host[HOST_MAX];     /* as other hosts are to call this one; "" for no TCP */
-  const char *exactly;     /* the HOST:PORT to take; NULL for a free port of `host` */
-  char hub_host[HOST_MAX]; /* what EVERY_HOST stands for here; "" on the coordinator's host */
-};
-
-/* Sets the driver's address. */
+/* Starts listening, and sets the driver's address. */
 coord_status listener_new(struct os *os, const struct listening *listening);
-void listener_free(struct listener *listener);
+void listener_free(struct os *os);
 
-/* Accepts all who wait at the Unix socket. */
-void listener_take_local(struct listener *listener);
+/* The driver's `take_callers`: see core/wire/driver.h. */
+void listener_take_callers(struct driver *driver);
 
-/* In a forked child: closes its copies of the sockets. */
-void listener_disown(const struct listener *listener);
-
-const char *listener_hub_host(const struct listener *listener);
+/* In a forked child, closes its copies of the listening sockets. */
+void listener_disown(const struct os *os);
 
 #endif

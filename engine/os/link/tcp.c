@@ -1,10 +1,11 @@
 #include "os/link/tcp.h"
 
+#include "base/list.h"
+#include "base/timers.h"
+
 #include <linux/sockios.h>
-#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
@@ -35,17 +36,4 @@ void tcp_keep_alive(int socket, bool often) {
 
 void tcp_abort_on_close(int socket) {
   (void)setsockopt(socket, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
-}
-
-bool tcp_peer(int socket, char address[ADDRESS_MAX]) {
-  struct sockaddr_storage at;
-  socklen_t size = sizeof at;
-  char host[HOST_MAX];
-  char port[8];
-  if (getpeername(socket, (struct sockaddr *)&at, &size) != 0 ||
-      getnameinfo((struct sockaddr *)&at, size, NULL, 0, port, sizeof port, NI_NUMERICSERV) != 0)
-    return false;
-  socket_host(socket, true, host);
-  (void)snprintf(address, ADDRESS_MAX, "%s:%s", host, port);
-  return true;
 }

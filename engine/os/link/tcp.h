@@ -2,7 +2,8 @@
 #ifndef OS_LINK_TCP_H
 #define OS_LINK_TCP_H
 
-#include "os/link/address.h"
+#include <stdbool.h>
+#include <stdint.h>
 
 enum tcp_health {
   TCP_IS_IDLE,       /* the other host has acknowledged all that was sent */
@@ -19,8 +20,5 @@ void tcp_keep_alive(int socket, bool often);
 
 /* Has closing the socket reset its connection. */
 void tcp_abort_on_close(int socket);
-
-/* The HOST:PORT of the other end, in numbers. False if it is not connected. */
-bool tcp_peer(int socket, char address[ADDRESS_MAX]);
 
 #endif

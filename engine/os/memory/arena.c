@@ -1,6 +1,5 @@
 #include "os/memory/arena.h"
 
-#include "os/memory/refcounts.h"
 #include "os/os.h"
 #include "tensor/device.h"
 
@@ -63,7 +62,8 @@ struct arena {
   size_t references;
   pid_t process; /* a forked child gives nothing back: the references are its parent's */
   int memory, to_agent;
-  struct refcounts *refcounts;
+  update_receiver *receiver;
+  void *receiver_context;
   struct header *header;
   struct table mappings;
   struct list idle;
@@ -114,8 +114,8 @@ coord_status arena_adopt(int memory, int to_agent, struct arena **made) {
       arena ? mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, memory, 0) : MAP_FAILED;
   if (header == MAP_FAILED) {
     int error = errno;
-    os_unwatch(NULL, memory);
-    os_unwatch(NULL, to_agent);
+    descriptor_close(memory);
+    descriptor_close(to_agent);
     free(arena);
     return os_fail(error, "the host's shared memory could not be mapped");
   }
@@ -129,8 +129,9 @@ coord_status arena_adopt(int memory, int to_agent, struct arena **made) {
   return COORD_OK;
 }
 
-void arena_set_refcounts(struct arena *arena, struct refcounts *refcounts) {
-  arena->refcounts = refcounts;
+void arena_report_to(struct arena *arena, update_receiver *receiver, void *context) {
+  arena->receiver = receiver;
+  arena->receiver_context = context;
 }
 
 static void unpin(struct arena *arena, struct mapping *mapping) {
@@ -175,16 +176,16 @@ void arena_drop(struct arena *arena) {
     for (struct spare *spare; (spare = LIST_POP(&arena->spares[class], struct spare, in_class));)
       free(spare);
   munmap(arena->header, PAGE);
-  os_unwatch(NULL, arena->memory);
-  os_unwatch(NULL, arena->to_agent);
+  descriptor_close(arena->memory);
+  descriptor_close(arena->to_agent);
   pthread_mutex_destroy(&arena->lock);
   free(arena);
 }
 
 /* It is in the kernel's hands when this returns, so a kill cannot lose it. Never under the lock. */
 static coord_status send_update(struct arena *arena, struct refcount_update update) {
-  if (arena->refcounts)
-    return refcounts_update_own(arena->refcounts, &update);
+  if (arena->receiver)
+    return arena->receiver(arena->receiver_context, &update);
   while (arena->to_agent >= 0 && send(arena->to_agent, &update, sizeof update, MSG_NOSIGNAL) < 0) {
     if (errno == EPIPE || errno == ECONNRESET)
       break; /* with no agent, no block is ever used again */

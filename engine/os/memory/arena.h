@@ -40,8 +40,22 @@ static inline bool locator_valid(uint64_t locator) {
          locator_offset(locator) % (UINT64_C(1) << class) == 0;
 }
 
+/* What processes and their agent tell each other about blocks. See refcounts.h. */
+enum update_type {
+  UPDATE_SLAB,        /* the sender has taken the slab */
+  UPDATE_FIRST_GRANT, /* the sender made the block and holds it; it has `bytes` of pages */
+  UPDATE_GRANT,
+  UPDATE_RELEASE,
+  UPDATE_RETURN /* to its maker: the block is free, and still has `bytes` of pages */
+};
+
+struct refcount_update {
+  uint64_t type, locator, holder, bytes;
+};
+
+typedef coord_status update_receiver(void *context, const struct refcount_update *update);
+
 struct arena;
-struct refcounts;
 
 /* A memfd that cannot shrink. */
 coord_status memory_new(const char *name, uint64_t size, int *descriptor);
@@ -49,8 +63,8 @@ coord_status memory_new(const char *name, uint64_t size, int *descriptor);
 /* A process's use of the arena. It takes over both descriptors, also if it fails. */
 coord_status arena_adopt(int memory, int to_agent, struct arena **arena);
 
-/* The agent's own arena speaks to its refcounts directly, or with NULL no longer. */
-void arena_set_refcounts(struct arena *arena, struct refcounts *refcounts);
+/* Has the agent's own arena pass its updates to a function, as it has no socket. NULL ends that. */
+void arena_report_to(struct arena *arena, update_receiver *receiver, void *context);
 
 /* The arena lasts until its last block has been dropped too. */
 void arena_drop(struct arena *arena);

@@ -143,9 +143,8 @@ static coord_status take(struct holder *sender, const struct refcount_update *up
   return COORD_OK;
 }
 
-coord_status refcounts_update_own(struct refcounts *refcounts,
-                                  const struct refcount_update *update) {
-  return take(refcounts->own, update);
+static coord_status take_own(void *holder, const struct refcount_update *update) {
+  return take(holder, update);
 }
 
 /* Frees the pages of all the slab's blocks that nobody holds. */
@@ -173,7 +172,7 @@ static void free_holder(struct holder *holder, bool gone) {
   }
   for (uint32_t i = 0; i < holder->slab_count && gone; i++)
     free_unheld(refcounts, holder->slabs[i]);
-  os_unwatch(holder->readable, holder->socket);
+  os_unwatch(refcounts->os, holder->readable, holder->socket);
   free(holder->slabs);
   free(holder);
 }
@@ -182,7 +181,7 @@ static void free_holder(struct holder *holder, bool gone) {
 static void give_up(struct refcounts *refcounts) {
   TABLE_EACH (struct holder, holder, &refcounts->holders, entry)
     if (holder->readable)
-      event_del(holder->readable);
+      os_set_watching(refcounts->os, holder->readable, false);
   node_unlink(refcounts->os->node, HUB_ID, "the agent is out of memory");
   refcounts->os->progress = true;
 }
@@ -224,7 +223,7 @@ coord_status refcounts_new(struct os *os) {
   TRY(add_holder(refcounts, os->node->id, &refcounts->own));
   TRY(memory_new("coord-arena", 1 << CLASS_LEAST, &refcounts->memory));
   TRY(arena_adopt(refcounts->memory, -1, &os->arena));
-  arena_set_refcounts(os->arena, refcounts);
+  arena_report_to(os->arena, take_own, refcounts->own);
   return COORD_OK;
 }
 
@@ -252,7 +251,7 @@ void refcounts_free(struct refcounts *refcounts) {
   if (!refcounts)
     return;
   if (refcounts->os->arena)
-    arena_set_refcounts(refcounts->os->arena, NULL);
+    arena_report_to(refcounts->os->arena, NULL, NULL);
   TABLE_EACH (struct holder, holder, &refcounts->holders, entry)
     free_holder(holder, false);
   TABLE_EACH (struct counted_block, block, &refcounts->blocks, entry) {

@@ -10,18 +10,6 @@
 
 #include <coord/status.h>
 
-enum update_type {
-  UPDATE_SLAB,        /* the sender has taken the slab */
-  UPDATE_FIRST_GRANT, /* the sender made the block and holds it; it has `bytes` of pages */
-  UPDATE_GRANT,
-  UPDATE_RELEASE,
-  UPDATE_RETURN /* to its maker: the block is free, and still has `bytes` of pages */
-};
-
-struct refcount_update {
-  uint64_t type, locator, holder, bytes;
-};
-
 struct os;
 struct refcounts;
 
@@ -31,9 +19,5 @@ void refcounts_free(struct refcounts *refcounts);
 
 /* What a node needs for `arena_adopt`. The first is borrowed; the caller closes the second. */
 coord_status refcounts_admit(struct refcounts *refcounts, uint64_t node, int *memory, int *socket);
-
-/* Takes a update from the agent itself. */
-coord_status refcounts_update_own(struct refcounts *refcounts,
-                                  const struct refcount_update *update);
 
 #endif

@@ -1,10 +1,9 @@
 #include "os/process/children.h"
 
 #include "core/node/agent.h"
-#include "os/link/listener.h"
-#include "os/link/tls.h"
 #include "os/process/reaper.h"
 #include "os/process/spawn.h"
+#include "os/token.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -45,8 +44,8 @@ struct children {
   bool paused;
 };
 
-static void close_pipe(struct pipe *pipe) {
-  os_unwatch(pipe->readable, pipe->descriptor);
+static void close_pipe(struct os *os, struct pipe *pipe) {
+  os_unwatch(os, pipe->readable, pipe->descriptor);
   pipe->readable = NULL;
   pipe->descriptor = -1;
 }
@@ -60,7 +59,7 @@ static ssize_t read_pipe(struct pipe *pipe) {
     agent_output(child->children->os->node->agent, child->launch,
                  (enum stream)(pipe - child->pipes), data, (size_t)size);
   else if (size == 0 || (errno != EAGAIN && errno != EINTR))
-    close_pipe(pipe);
+    close_pipe(child->children->os, pipe);
   return size;
 }
 
@@ -70,7 +69,7 @@ static void on_output(evutil_socket_t descriptor, short what, void *argument) {
 
 static void free_child(struct child *child) {
   for (int stream = 0; stream < STREAM_COUNT; stream++)
-    close_pipe(&child->pipes[stream]);
+    close_pipe(child->children->os, &child->pipes[stream]);
   if (child->by_launch.hh.tbl)
     table_remove(&child->children->by_launch, &child->by_launch);
   if (child->by_pid.hh.tbl)
@@ -156,7 +155,7 @@ void children_free(struct children *children) {
     free_child(child);
   }
   reaper_kill_all();
-  os_unwatch(children->signalled, children->signals);
+  os_unwatch(children->os, children->signalled, children->signals);
   free(children);
 }
 
@@ -172,7 +171,7 @@ static coord_status open_pipe(struct child *child, int stream, int *write_end) {
   if (!(pipe->readable = os_watch(child->children->os, ends[0], EV_READ, on_output, pipe)))
     return FAIL_MEMORY();
   if (child->children->paused)
-    event_del(pipe->readable);
+    os_set_watching(child->children->os, pipe->readable, false);
   return COORD_OK;
 }
 
@@ -184,11 +183,11 @@ static coord_status start(struct child *child, const coord_value *command,
   const char *const settings[] = {"COORD_ADDRESS",
                                   children->os->driver.address,
                                   "COORD_HUB_HOST",
-                                  listener_hub_host(children->os->listener),
+                                  children->os->hub_host,
                                   "COORD_LAUNCH",
                                   launch,
                                   "COORD_TOKEN_FILE",
-                                  tls_token_file(children->os->tls),
+                                  token_file(children->os->token),
                                   NULL};
   TRY(table_add(&children->by_launch, &child->by_launch, &child->launch, sizeof child->launch));
   for (int stream = 0; stream < STREAM_COUNT; stream++)
@@ -212,7 +211,7 @@ coord_status children_spawn(struct driver *driver, int64_t launch, const coord_v
   child->pipes[STREAM_OUT].descriptor = child->pipes[STREAM_ERR].descriptor = -1;
   coord_status status = start(child, command, outputs);
   for (int stream = 0; stream < STREAM_COUNT; stream++)
-    os_unwatch(NULL, outputs[stream]);
+    descriptor_close(outputs[stream]);
   *pid = child->pid;
   if (status != COORD_OK)
     free_child(child);
@@ -250,6 +249,5 @@ void children_throttle(struct driver *driver, bool paused) {
   TABLE_EACH (struct child, child, &children->by_launch, by_launch)
     for (int stream = 0; stream < STREAM_COUNT; stream++)
       if (child->pipes[stream].readable)
-        (void)(paused ? event_del(child->pipes[stream].readable)
-                      : event_add(child->pipes[stream].readable, NULL));
+        os_set_watching(children->os, child->pipes[stream].readable, !paused);
 }

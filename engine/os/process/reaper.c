@@ -38,7 +38,7 @@ static pid_t parent_of(int proc, const char *name) {
   (void)snprintf(path, sizeof path, "%s/stat", name);
   int file = openat(proc, path, O_RDONLY | O_CLOEXEC);
   ssize_t size = file < 0 ? 0 : read(file, text, sizeof text - 1);
-  os_unwatch(NULL, file);
+  descriptor_close(file);
   text[size > 0 ? size : 0] = '\0';
   const char *end =
       strrchr(text, ')'); /* "pid (name) state parent", and a name may hold anything */

@@ -167,8 +167,8 @@ static coord_status fail_to_run(const struct exec *exec, int error) {
   for (uint32_t i = 0; i < exec->paths.count && file < 0; i++)
     file = openat(folder, exec->paths.at[i], O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   bool script = file >= 0 && read(file, line, sizeof line - 1) > 2 && !strncmp(line, "#!", 2);
-  os_unwatch(NULL, file);
-  os_unwatch(NULL, folder);
+  descriptor_close(file);
+  descriptor_close(folder);
   line[strcspn(line, "\n")] = '\0';
   if (script && error == ENOENT && strchr(line, '\r'))
     return FAIL(COORD_IO, "'%s' could not be run: its #! line ends in CRLF; save it with LF",

@@ -196,8 +196,8 @@ void database_free(struct database *database) {
   disconnect(database);
   if (database->system.zName)
     sqlite3_vfs_unregister(&database->system);
-  os_unwatch(NULL, database->file);
-  os_unwatch(NULL, database->folder);
+  descriptor_close(database->file);
+  descriptor_close(database->folder);
   free(database);
 }
 

@@ -23,8 +23,8 @@ struct file {
 static void close_file(struct file *file) {
   if (file->draft[0])
     unlinkat(file->folder, file->draft, 0);
-  os_unwatch(NULL, file->descriptor);
-  os_unwatch(NULL, file->folder);
+  descriptor_close(file->descriptor);
+  descriptor_close(file->folder);
   free(file);
 }
 

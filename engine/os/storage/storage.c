@@ -162,7 +162,7 @@ void storage_free(struct storage *storage) {
   database_free(storage->database);
   for (struct job *job; (job = LIST_POP(&storage->done, struct job, node));)
     free_job(job);
-  os_unwatch(storage->readable, storage->descriptor);
+  os_unwatch(storage->os, storage->readable, storage->descriptor);
   pthread_mutex_destroy(&storage->lock);
   pthread_cond_destroy(&storage->work);
   free(storage);

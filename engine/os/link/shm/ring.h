@@ -6,8 +6,8 @@
  *
  * Each side can ask to be woken: it sets its mark, then looks once more. The other side changes the
  * ring, then takes the mark. One of the two always sees what the other did. */
-#ifndef OS_LINK_RING_H
-#define OS_LINK_RING_H
+#ifndef OS_LINK_SHM_RING_H
+#define OS_LINK_SHM_RING_H
 
 #include <coord/status.h>
 

@@ -2,10 +2,10 @@
  *
  * Neither side holds or accepts a certificate, so a handshake succeeds only between two holders of
  * the token. The key and its public identity are derived from the token under different labels. */
-#ifndef OS_LINK_PSK_H
-#define OS_LINK_PSK_H
+#ifndef OS_LINK_TLS_PSK_H
+#define OS_LINK_TLS_PSK_H
 
-#include "os/link/token.h"
+#include "os/token.h"
 
 #include <openssl/ssl.h>
 

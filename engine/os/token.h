@@ -2,8 +2,8 @@
  *
  * It never appears in a command line or an environment. A node that starts processes keeps it in a
  * memfd, and tells them that file's name under /proc, which only the same user can open. */
-#ifndef OS_LINK_TOKEN_H
-#define OS_LINK_TOKEN_H
+#ifndef OS_TOKEN_H
+#define OS_TOKEN_H
 
 #include <coord/status.h>
 
@@ -25,7 +25,9 @@ coord_status token_open(struct token *token, const char *path);
 coord_status token_publish(struct token *token);
 void token_close(struct token *token);
 
-/* Fills `text` with random hexadecimal digits and a terminator. */
-coord_status random_hex(char *text, size_t size);
+/* Returns the name of the file, or "" if there is no token or it has not been published. */
+static inline const char *token_file(const struct token *token) {
+  return token ? token->file : "";
+}
 
 #endif

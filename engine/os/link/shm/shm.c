@@ -1,14 +1,14 @@
-#include "os/link/shm.h"
+#include "os/link/shm/shm.h"
 
 #include "core/wire/frame.h"
-#include "os/link/listener.h"
-#include "os/link/ring.h"
+#include "os/link/shm/ring.h"
 #include "os/memory/arena.h"
 #include "os/memory/refcounts.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <stdlib.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -136,8 +136,8 @@ static coord_status post_in_blocks(struct shm_link *link, const struct message *
 
 static void start_polling(struct shm_link *link) {
   ring_wake(&link->reader);
-  if (!list_linked(&link->base.in_hot))
-    list_append(&link->base.os->hot, &link->base.in_hot);
+  if (!list_linked(&link->base.in_polled))
+    list_append(&link->base.os->polled, &link->base.in_polled);
 }
 
 static coord_status read_socket(struct shm_link *link, bool *more);
@@ -270,7 +270,8 @@ static coord_status read_socket(struct shm_link *link, bool *more) {
   return link->rings ? COORD_OK : FAIL(COORD_INVALID, "it did not begin by passing its rings");
 }
 
-static void read_link(struct shm_link *link, bool thorough) {
+static void read_link(struct os_link *base, bool thorough) {
+  struct shm_link *link = (struct shm_link *)base;
   bool more = true;
   coord_status status = COORD_OK;
   /* Until the hello has been read, descriptors may be on their way behind a wake-up. */
@@ -285,36 +286,18 @@ static void read_link(struct shm_link *link, bool thorough) {
     link_end(&link->base, status == COORD_PEER_LOST ? FAIL(status, LINK_CLOSED) : status);
 }
 
-static void on_readable(evutil_socket_t socket, short what, void *argument) {
-  read_link(argument, false);
-}
-
-static void drain(struct os_link *link) {
-  read_link((struct shm_link *)link, true);
-}
-
-static bool stop_polling(struct shm_link *link) {
-  if (!link->base.closed && !ring_sleep(&link->reader))
+static bool stop_polling(struct os_link *link) {
+  if (!link->closed && !ring_sleep(&((struct shm_link *)link)->reader))
     return false;
-  list_remove(&link->base.in_hot);
+  list_remove(&link->in_polled);
   return true;
 }
 
-void shm_poll(struct os *os) {
-  LIST_EACH (struct shm_link, link, &os->hot, base.in_hot) {
-    if (link->base.closed)
-      continue;
-    pump(link, BATCH);
-    if (++link->idle_polls > MOST_IDLE_POLLS)
-      stop_polling(link);
-  }
-}
-
-bool shm_arm(struct os *os) {
-  LIST_EACH (struct shm_link, link, &os->hot, base.in_hot)
-    if (!stop_polling(link))
-      return false;
-  return true;
+static void poll_link(struct os_link *base) {
+  struct shm_link *link = (struct shm_link *)base;
+  pump(link, BATCH);
+  if (++link->idle_polls > MOST_IDLE_POLLS)
+    stop_polling(base);
 }
 
 /* NULL unless the link is of this kind, and in working order. */
@@ -355,7 +338,7 @@ static void consume(struct link *base, uint32_t size) {
   wake_peer(link);
 }
 
-const struct in_place shm_in_place = {reserve, publish, peek, consume};
+static const struct in_place in_place = {reserve, publish, peek, consume};
 
 static void release(struct os_link *link) {
   ring_release(&((struct shm_link *)link)->writer);
@@ -373,20 +356,6 @@ static void free_link(struct os_link *base) {
     munmap(link->rings, 2 * sizeof(struct ring));
 }
 
-static const struct link_kind shm_kind = {send_message, drain, release, flushed, free_link};
-
-static coord_status new_link(struct os *os, int socket, struct shm_link **link) {
-  if (!(*link = calloc(1, sizeof **link))) {
-    os_unwatch(NULL, socket);
-    return FAIL_MEMORY();
-  }
-  (*link)->base.link.shared = true;
-  coord_status status = link_open(os, &(*link)->base, &shm_kind, socket, on_readable);
-  if (status != COORD_OK)
-    link_shut(&(*link)->base);
-  return status;
-}
-
 static coord_status offer_rings(struct shm_link *link) {
   int memory = -1;
   TRY(memory_new("coord-rings", 2 * sizeof(struct ring), &memory));
@@ -397,13 +366,15 @@ static coord_status offer_rings(struct shm_link *link) {
   return error ? os_fail(error, "the rings of a link could not be passed") : status;
 }
 
-coord_status shm_connect(struct os *os, const char *address, struct link **made) {
-  struct shm_link *link = NULL;
+static coord_status connect_link(struct transport *transport, const char *address,
+                                 struct link **made) {
   int socket = -1;
   coord_status dialed = socket_dial(address, &socket);
   if (dialed != COORD_OK && dialed != COORD_NOT_FOUND)
     return dialed;
-  TRY(new_link(os, socket, &link));
+  struct shm_link *link = (struct shm_link *)link_new(transport, socket);
+  if (!link)
+    return FAIL_MEMORY();
   coord_status status = dialed == COORD_OK ? offer_rings(link) : COORD_OK;
   if (dialed != COORD_OK)
     link_end_at(&link->base, dialed, 0);
@@ -413,32 +384,26 @@ coord_status shm_connect(struct os *os, const char *address, struct link **made)
   return status;
 }
 
-void shm_accept(struct os *os, int socket) {
-  struct shm_link *link = NULL;
+static coord_status listen_locally(struct transport *transport, const struct listening *listening,
+                                   char address[ADDRESS_MAX]) {
+  char name[25];
+  if (!listening->local)
+    return COORD_OK;
+  TRY(random_hex(name, sizeof name));
+  (void)snprintf(address, ADDRESS_MAX, "@coord-%s", name);
+  return socket_listen(address, &transport->socket, NULL);
+}
+
+static void accept_link(struct transport *transport, int socket) {
   if (socket_is_own_users(socket))
-    (void)new_link(os, socket, &link);
+    (void)link_new(transport, socket);
   else
     close(socket);
 }
 
-void shm_take_callers(struct driver *driver) {
-  struct os *os = os_of(driver);
-  listener_take_local(os->listener);
-  /* Attending to one may close any other, so each is looked for afresh. */
-  for (bool again = true; again;) {
-    again = false;
-    LIST_EACH (struct os_link, link, &os->links, in_os) {
-      if (!link->link.shared || link->link.outgoing || link->link.greeted || link->reading)
-        continue;
-      drain(link);
-      if ((again = link->link.greeted || link->closed))
-        break;
-    }
-  }
-}
-
-void shm_take_backlog(struct driver *driver, struct link *base, struct list *messages) {
+static void take_backlog(struct driver *driver, struct link *base, struct list *messages) {
   struct shm_link *link = (struct shm_link *)base;
+  assert(link->base.kind == &shm_kind);
   list_take(messages, &link->backlog);
   if (link->rings)
     release(&link->base);
@@ -447,9 +412,10 @@ void shm_take_backlog(struct driver *driver, struct link *base, struct list *mes
     (void)send(link->base.socket, CONTINUED, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-coord_status shm_admit(struct driver *driver, struct link *link) {
+static coord_status admit(struct driver *driver, struct link *link) {
   struct os *os = os_of(driver);
   int descriptors[ARENA_DESCRIPTORS];
+  assert(((struct os_link *)link)->kind == &shm_kind);
   if (!os->refcounts)
     TRY(refcounts_new(os));
   TRY(refcounts_admit(os->refcounts, link->peer, &descriptors[0], &descriptors[1]));
@@ -457,3 +423,28 @@ coord_status shm_admit(struct driver *driver, struct link *link) {
   close(descriptors[1]);
   return error ? os_fail(error, "the host's memory could not be passed") : COORD_OK;
 }
+
+static void open_transport(struct transport *transport) {
+  struct driver *driver = &transport->os->driver;
+  driver->in_place = &in_place;
+  driver->take_backlog = take_backlog;
+  driver->admit = admit;
+}
+
+const struct link_kind shm_kind = {
+    .transport_size = sizeof(struct transport),
+    .link_size = sizeof(struct shm_link),
+    .shared = true,
+    .serves = address_is_local,
+    .open = open_transport,
+    .listen = listen_locally,
+    .accept = accept_link,
+    .connect = connect_link,
+    .send = send_message,
+    .flushed = flushed,
+    .read = read_link,
+    .release = release,
+    .free = free_link,
+    .poll = poll_link,
+    .stop_polling = stop_polling,
+};

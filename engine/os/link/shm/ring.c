@@ -1,4 +1,4 @@
-#include "os/link/ring.h"
+#include "os/link/shm/ring.h"
 
 #include "base/error.h"
 #include "core/wire/frame.h"

@@ -1,11 +1,11 @@
-#include "os/link/tls.h"
+#include "os/link/tls/tls.h"
 
 #include "core/node/channel/channel.h"
-#include "os/link/fork_gate.h"
-#include "os/link/listener.h"
 #include "os/link/tcp.h"
-#include "os/link/tls_link.h"
+#include "os/link/tls/fork_gate.h"
+#include "os/link/tls/health.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <openssl/err.h>
 #include <stdio.h>
@@ -84,7 +84,7 @@ static coord_status encrypt_more(struct tls_link *link, size_t ahead) {
 
 static void set_blocked(struct tls_link *link, bool blocked) {
   if (blocked != link->blocked)
-    (void)(blocked ? event_add(link->writable, NULL) : event_del(link->writable));
+    os_set_watching(link->base.os, link->writable, blocked);
   link->blocked = blocked;
 }
 
@@ -94,7 +94,7 @@ static void stop_writing(struct tls_link *link) {
   set_blocked(link, false);
 }
 
-void tls_write_out(struct tls_link *link) {
+static void write_out(struct tls_link *link) {
   list_remove(&link->base.in_holding);
   link->held = 0;
   for (size_t total = 0; !link->write_failed;) {
@@ -107,11 +107,12 @@ void tls_write_out(struct tls_link *link) {
       }
     }
     size_t left = link->cipher.size - link->cipher_sent;
+    assert(link->cipher_sent <= link->cipher.size);
     if (!left || total > BYTES_A_DRAIN) {
       set_blocked(link, left != 0);
       return;
     }
-    tls_watch(link);
+    health_watch(link);
     ssize_t sent =
         send(link->base.socket, link->cipher.data + link->cipher_sent, left, MSG_NOSIGNAL);
     if (sent < 0 && (errno == EAGAIN || errno == EINTR)) {
@@ -132,11 +133,11 @@ static void on_writable(evutil_socket_t socket, short what, void *argument) {
   struct tls_link *link = argument;
   link->base.os->progress = true;
   if (!link->base.closed)
-    tls_write_out(link);
+    write_out(link);
 }
 
 static void release(struct os_link *link) {
-  tls_write_out((struct tls_link *)link);
+  write_out((struct tls_link *)link);
 }
 
 /* Whether its one large value is lent, as the parts of a tensor are, and of a modest size. */
@@ -153,7 +154,7 @@ static coord_status send_uncopied(struct tls_link *link, const struct message *m
   TRY(stream_lend(&link->out, message));
   coord_status status = encrypt_more(link, SIZE_MAX);
   if (status == COORD_OK) {
-    tls_write_out(link);
+    write_out(link);
   } else {
     link_end_at(&link->base, status, 0);
     stop_writing(link);
@@ -167,13 +168,13 @@ static void write_or_hold(struct tls_link *link, bool more) {
   if (link->base.os->dispatching || (more && ++link->held < MOST_HELD))
     link_hold(&link->base);
   else
-    tls_write_out(link);
+    write_out(link);
 }
 
 static coord_status send_message(struct os_link *base, const struct message *message) {
   struct tls_link *link = (struct tls_link *)base;
   if (link->secure && !link->blocked && is_lent_part(message)) {
-    tls_write_out(link);
+    write_out(link);
     if (!link->blocked && !link->write_failed)
       return send_uncopied(link, message);
   }
@@ -181,7 +182,7 @@ static coord_status send_message(struct os_link *base, const struct message *mes
     return COORD_OK;
   TRY(stream_put(&link->out, message));
   if (message->type == MSG_BYE) /* the link is about to be closed */
-    tls_write_out(link);
+    write_out(link);
   else if (message->type == MSG_ACK && message->flags & FLAG_MORE) /* it must not split a batch */
     link_hold(base);
   else
@@ -189,9 +190,10 @@ static coord_status send_message(struct os_link *base, const struct message *mes
   return COORD_OK;
 }
 
-coord_status tls_send_frame(struct driver *driver, struct link *base, const char *frame,
-                            bool more) {
+static coord_status send_frame(struct driver *driver, struct link *base, const char *frame,
+                               bool more) {
   struct tls_link *link = (struct tls_link *)base;
+  assert(link->base.kind == &tls_kind);
   if (link->write_failed || link->base.socket < 0)
     return COORD_OK;
   TRY(stream_put_frame(&link->out, frame));
@@ -201,13 +203,13 @@ coord_status tls_send_frame(struct driver *driver, struct link *base, const char
 }
 
 static void forget_unauthenticated(struct tls_link *link) {
-  link->base.os->tls->unauthenticated_count -= list_linked(&link->in_unauthenticated);
+  tls_of(link)->unauthenticated_count -= list_linked(&link->in_unauthenticated);
   list_remove(&link->in_unauthenticated);
 }
 
 static void note_address(struct tls_link *link) {
   char address[ADDRESS_MAX];
-  char *copy = tcp_peer(link->base.socket, address) ? text_copy(address, strlen(address)) : NULL;
+  char *copy = socket_peer(link->base.socket, address) ? text_copy(address, strlen(address)) : NULL;
   if (!copy)
     return;
   free(link->address);
@@ -215,7 +217,7 @@ static void note_address(struct tls_link *link) {
   link->base.link.address = link->dialled_at ? copy : NULL;
 }
 
-coord_status tls_handshake(struct tls_link *link) {
+static coord_status handshake(struct tls_link *link) {
   fork_gate_enter();
   ERR_clear_error();
   int result = SSL_do_handshake(link->ssl);
@@ -232,7 +234,7 @@ coord_status tls_handshake(struct tls_link *link) {
   }
   if (result == 1 && link->dialled_at)
     channel_connected(link->base.os->node, &link->base.link);
-  tls_write_out(link); /* an alert too, so that the other side can say why */
+  write_out(link); /* an alert too, so that the other side can say why */
   return status;
 }
 
@@ -253,7 +255,7 @@ static coord_status decrypt(struct tls_link *link, char *space, size_t size, siz
 static coord_status read_in(struct tls_link *link, bool thorough) {
   size_t most = thorough ? BYTES_A_DRAIN : BYTES_A_TURN;
   if (!link->secure)
-    TRY(tls_handshake(link));
+    TRY(handshake(link));
   for (size_t total = 0; link->secure && !link->base.closed;) {
     char *space = NULL;
     size_t size = 0;
@@ -271,20 +273,13 @@ static coord_status read_in(struct tls_link *link, bool thorough) {
   return COORD_OK;
 }
 
-static void read_link(struct tls_link *link, bool thorough) {
+static void read_link(struct os_link *base, bool thorough) {
+  struct tls_link *link = (struct tls_link *)base;
   link->base.reading = true;
   coord_status status = read_in(link, thorough);
   link->base.reading = false;
   if (status != COORD_OK)
     link_end(&link->base, status);
-}
-
-static void on_readable(evutil_socket_t socket, short what, void *argument) {
-  read_link(argument, false);
-}
-
-static void drain(struct os_link *link) {
-  read_link((struct tls_link *)link, true);
 }
 
 static bool flushed(struct os_link *base) {
@@ -294,18 +289,39 @@ static bool flushed(struct os_link *base) {
          link->cipher_sent == link->cipher.size && tcp_health(base->socket, NULL) == TCP_IS_IDLE;
 }
 
-void tls_disown(struct os *os) {
-  if (!os->tls)
-    return;
-  LIST_EACH (struct tls_link, link, &os->tls->links, in_links)
+/* What OpenSSL has read beyond the handshake would make no event. Nothing comes before this end has
+ * written, though. */
+static bool tend(struct tls_link *link) {
+  bool was_secure = link->secure;
+  if (link->blocked)
+    write_out(link);
+  coord_status status = !was_secure && link->dialled_at ? handshake(link) : COORD_OK;
+  if (status != COORD_OK)
+    link_end(&link->base, status);
+  else if (link->base.link.channel && link->secure)
+    (void)health_check(link);
+  return was_secure != link->secure;
+}
+
+static bool tend_links(struct transport *transport) {
+  struct tls *tls = (struct tls *)transport;
+  bool connected = false;
+  LIST_EACH (struct tls_link, link, &tls->links, in_links)
+    if (!link->base.closed)
+      connected |= tend(link);
+  health_check_watched(tls);
+  return connected;
+}
+
+static void disown(struct transport *transport) {
+  LIST_EACH (struct tls_link, link, &((struct tls *)transport)->links, in_links)
     close(link->base.socket);
 }
 
 static void free_link(struct os_link *base) {
   struct tls_link *link = (struct tls_link *)base;
   forget_unauthenticated(link);
-  base->os->tls_links--;
-  os_unwatch(link->writable, -1);
+  os_unwatch(base->os, link->writable, -1);
   list_remove(&link->in_watched);
   if (base->abrupt)
     tcp_abort_on_close(base->socket);
@@ -321,11 +337,9 @@ static void free_link(struct os_link *base) {
   free(link->address);
 }
 
-static const struct link_kind tls_kind = {send_message, drain, release, flushed, free_link};
-
 static coord_status set_up(struct tls *tls) {
   psk_close(&tls->psk);
-  TRY(psk_open(&tls->psk, &tls->token));
+  TRY(psk_open(&tls->psk, tls->base.os->token));
   if (!(tls->method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "coord")))
     return FAIL_MEMORY();
   BIO_meth_set_write_ex(tls->method, bio_write);
@@ -334,27 +348,29 @@ static coord_status set_up(struct tls *tls) {
   return COORD_OK;
 }
 
-coord_status tls_ready(struct os *os) {
-  if (!os->tls)
+coord_status tls_ready(struct transport *transport) {
+  struct tls *tls = (struct tls *)transport;
+  if (!transport->os->token)
     return FAIL(COORD_DENIED, "a link over TCP needs the run's token file");
-  if (os->tls->method)
+  if (tls->method)
     return COORD_OK;
   fork_gate_enter();
-  coord_status status = set_up(os->tls);
+  coord_status status = set_up(tls);
   fork_gate_leave();
   return status;
 }
 
 static coord_status attach_ssl(struct tls_link *link) {
   struct os *os = link->base.os;
-  TRY(tls_ready(os));
-  if (os->on_tls_link)
-    TRY(os->on_tls_link(os));
+  struct tls *tls = tls_of(link);
+  TRY(tls_ready(&tls->base));
+  if (os->on_unshared_link)
+    TRY(os->on_unshared_link(os));
   link->writable = event_new(os->base, link->base.socket, EV_WRITE | EV_PERSIST, on_writable, link);
   fork_gate_enter();
-  if ((link->ssl = SSL_new(os->tls->psk.context)))
-    list_append(&os->tls->links, &link->in_links);
-  BIO *bio = link->writable && link->ssl ? BIO_new(os->tls->method) : NULL;
+  if ((link->ssl = SSL_new(tls->psk.context)))
+    list_append(&tls->links, &link->in_links);
+  BIO *bio = link->writable && link->ssl ? BIO_new(tls->method) : NULL;
   fork_gate_leave();
   if (!bio)
     return FAIL_MEMORY();
@@ -364,29 +380,31 @@ static coord_status attach_ssl(struct tls_link *link) {
   return COORD_OK;
 }
 
-static coord_status new_link(struct os *os, int socket, struct tls_link **link) {
-  if (!(*link = calloc(1, sizeof **link))) {
-    os_unwatch(NULL, socket);
+static coord_status new_link(struct transport *transport, int socket, struct tls_link **link) {
+  if (!(*link = (struct tls_link *)link_new(transport, socket)))
     return FAIL_MEMORY();
-  }
-  os->tls_links++;
-  coord_status status = link_open(os, &(*link)->base, &tls_kind, socket, on_readable);
-  if (status == COORD_OK && socket >= 0)
-    status = attach_ssl(*link);
+  coord_status status = socket >= 0 ? attach_ssl(*link) : COORD_OK;
   if (status != COORD_OK)
     link_shut(&(*link)->base);
   return status;
 }
 
-void tls_use_next(struct os *os, int socket) {
-  os->tls->next_socket = socket;
+static coord_status reach(struct transport *transport, const char *address, double seconds,
+                          bool retries, char own_host[HOST_MAX]) {
+  struct tls *tls = (struct tls *)transport;
+  assert(tls->next_socket < 0);
+  TRY(tls_ready(transport));
+  TRY(socket_reach(address, seconds, retries, &tls->next_socket));
+  socket_host(tls->next_socket, false, own_host);
+  socket_host(tls->next_socket, true, transport->os->hub_host);
+  return COORD_OK;
 }
 
-static coord_status dial(struct os *os, const char *address, int *socket) {
+static coord_status dial(struct tls *tls, const char *address, int *socket) {
   char whole[ADDRESS_MAX];
-  const char *hub_host = listener_hub_host(os->listener);
-  *socket = os->tls->next_socket;
-  os->tls->next_socket = -1;
+  const char *hub_host = tls->base.os->hub_host;
+  *socket = tls->next_socket;
+  tls->next_socket = -1;
   if (*socket >= 0)
     return COORD_OK;
   if (address[0] != EVERY_HOST[0] || !hub_host[0])
@@ -395,21 +413,22 @@ static coord_status dial(struct os *os, const char *address, int *socket) {
   return socket_dial(whole, socket);
 }
 
-coord_status tls_connect(struct os *os, const char *address, struct link **made) {
+static coord_status connect_link(struct transport *transport, const char *address,
+                                 struct link **made) {
   struct tls_link *link = NULL;
   int socket = -1;
-  TRY(tls_ready(os));
-  coord_status status = dial(os, address, &socket);
+  TRY(tls_ready(transport));
+  coord_status status = dial((struct tls *)transport, address, &socket);
   if (status != COORD_OK && status != COORD_NOT_FOUND && status != COORD_IO)
     return status;
-  TRY(new_link(os, socket, &link));
+  TRY(new_link(transport, socket, &link));
   link->address = text_copy(address, strlen(address));
   link->dialled_at = os_now();
   if (status == COORD_OK) {
     note_address(link);
     SSL_set_verify(link->ssl, SSL_VERIFY_PEER, NULL);
     SSL_set_connect_state(link->ssl);
-    status = tls_handshake(link);
+    status = handshake(link);
   }
   if (status != COORD_OK)
     link_end_at(&link->base, status, 0);
@@ -417,13 +436,11 @@ coord_status tls_connect(struct os *os, const char *address, struct link **made)
   return COORD_OK;
 }
 
-coord_status tls_redial(struct driver *driver, const char *address, struct link **link) {
-  return tls_connect(os_of(driver), address, link);
-}
-
-bool tls_evict(struct os *os) {
+static bool evict(struct transport *transport) {
+  struct tls *tls = (struct tls *)transport;
   struct tls_link *oldest =
-      os->tls ? LIST_HEAD_OF(&os->tls->unauthenticated, struct tls_link, in_unauthenticated) : NULL;
+      LIST_HEAD_OF(&tls->unauthenticated, struct tls_link, in_unauthenticated);
+  assert(!oldest == !tls->unauthenticated_count);
   if (oldest) {
     forget_unauthenticated(oldest);
     link_shut(&oldest->base);
@@ -431,45 +448,84 @@ bool tls_evict(struct os *os) {
   return oldest != NULL;
 }
 
-void tls_accept(struct os *os, int socket) {
+static void accept_link(struct transport *transport, int socket) {
+  struct tls *tls = (struct tls *)transport;
+  const struct node *node = transport->os->node;
   struct tls_link *link = NULL;
-  if (new_link(os, socket, &link) != COORD_OK)
+  if (new_link(transport, socket, &link) != COORD_OK)
     return;
   SSL_set_accept_state(link->ssl);
-  if (os->tls->unauthenticated_count == MOST_UNAUTHENTICATED)
-    tls_evict(os);
-  os->tls->unauthenticated_count++;
-  list_append(&os->tls->unauthenticated, &link->in_unauthenticated);
+  if (tls->unauthenticated_count == MOST_UNAUTHENTICATED)
+    evict(transport);
+  tls->unauthenticated_count++;
+  list_append(&tls->unauthenticated, &link->in_unauthenticated);
   /* A worker that calls another may go off to compute in the middle of its handshake. */
-  if (os->node->hub || os->node->agent)
+  if (node->hub || node->agent)
     link_end_at(&link->base, FAIL(COORD_TIMEOUT, "its handshake took too long"),
                 os_now() + HANDSHAKE_TIME);
 }
 
-coord_status tls_new(struct os *os, const char *token_file, bool publish) {
-  if (!(os->tls = calloc(1, sizeof *os->tls)))
-    return FAIL_MEMORY();
-  os->tls->os = os;
-  os->tls->next_socket = -1;
-  TRY(token_open(&os->tls->token, token_file));
-  return publish ? token_publish(&os->tls->token) : COORD_OK;
+/* A name may resolve differently here than on other hosts, and a number may be a router's. So only
+ * a number that can be bound, or localhost, narrows the listener to one interface. */
+static coord_status listen_on_free_port(const char *host, int *socket, int *port) {
+  char address[ADDRESS_MAX];
+  bool number = host[0] == '[' || !host[strspn(host, "0123456789.")];
+  (void)snprintf(address, sizeof address, "%s:0", host);
+  if ((number || !strcmp(host, "localhost")) && socket_listen(address, socket, port) == COORD_OK)
+    return COORD_OK;
+  return socket_listen(EVERY_HOST ":0", socket, port);
 }
 
-const char *tls_token_file(const struct tls *tls) {
-  return tls ? tls->token.file : "";
+static coord_status listen_on_tcp(struct transport *transport, const struct listening *listening,
+                                  char address[ADDRESS_MAX]) {
+  int port = 0;
+  if (!listening->host[0])
+    return COORD_OK;
+  TRY(listening->exactly ? socket_listen(listening->exactly, &transport->socket, &port)
+                         : listen_on_free_port(listening->host, &transport->socket, &port));
+  (void)snprintf(address, ADDRESS_MAX, "%s:%d", listening->host, port);
+  return COORD_OK;
 }
 
-void tls_free(struct tls *tls) {
-  if (!tls)
-    return;
-  timer_stop(&tls->os->node->timers, &tls->check);
-  os_unwatch(NULL, tls->next_socket);
-  token_close(&tls->token);
+static bool serves(const char *address) {
+  return !address_is_local(address);
+}
+
+static void open_transport(struct transport *transport) {
+  ((struct tls *)transport)->next_socket = -1;
+  transport->os->driver.send_frame = send_frame;
+  transport->os->driver.answers = health_answers;
+}
+
+static void close_transport(struct transport *transport) {
+  struct tls *tls = (struct tls *)transport;
+  assert(list_empty(&tls->links) && list_empty(&tls->watched) && !tls->unauthenticated_count);
+  timer_stop(&transport->os->node->timers, &tls->check);
+  descriptor_close(tls->next_socket);
   if (tls->psk.context) {
     fork_gate_enter();
     psk_close(&tls->psk);
     BIO_meth_free(tls->method);
     fork_gate_leave();
   }
-  free(tls);
 }
+
+const struct link_kind tls_kind = {
+    .transport_size = sizeof(struct tls),
+    .link_size = sizeof(struct tls_link),
+    .serves = serves,
+    .open = open_transport,
+    .listen = listen_on_tcp,
+    .accept = accept_link,
+    .connect = connect_link,
+    .send = send_message,
+    .flushed = flushed,
+    .read = read_link,
+    .release = release,
+    .free = free_link,
+    .close = close_transport,
+    .reach = reach,
+    .evict = evict,
+    .tend = tend_links,
+    .disown = disown,
+};

@@ -1,4 +1,4 @@
-#include "os/link/psk.h"
+#include "os/link/tls/psk.h"
 
 #include "base/error.h"
 

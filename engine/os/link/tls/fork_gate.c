@@ -1,4 +1,4 @@
-#include "os/link/fork_gate.h"
+#include "os/link/tls/fork_gate.h"
 
 #include <openssl/crypto.h>
 #include <pthread.h>

@@ -1,9 +1,9 @@
 /* Messages as one stream of bytes: each frame, then the bytes of its attached values. */
-#ifndef OS_LINK_STREAM_H
-#define OS_LINK_STREAM_H
+#ifndef OS_LINK_TLS_STREAM_H
+#define OS_LINK_TLS_STREAM_H
 
 #include "core/wire/frame.h"
-#include "os/os.h"
+#include "os/link/link.h"
 
 /* Both are empty when zeroed. */
 struct stream_out {

@@ -1,4 +1,4 @@
-#include "os/link/stream.h"
+#include "os/link/tls/stream.h"
 
 #include "base/error.h"
 #include "core/node/channel/channel.h"

@@ -1,43 +1,42 @@
-#include "os/link/token.h"
+#include "os/token.h"
 
 #include "os/os.h"
 
 #include <errno.h>
 #include <fcntl.h>
+#include <iconv.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-coord_status random_hex(char *text, size_t size) {
-  if (getrandom(text, size, 0) != (ssize_t)size)
-    return os_fail(errno, "the system gave no random bytes");
-  for (size_t i = 0; i < size; i++)
-    text[i] = "0123456789abcdef"[text[i] & 15];
-  text[size - 1] = '\0';
-  return COORD_OK;
-}
+enum { FILE_MOST = 4 * TOKEN_MOST };
 
-/* Takes away a byte-order mark, and makes UTF-16 that holds only ASCII into that. */
-static size_t make_plain(char *text, size_t size) {
+/* Drops a byte-order mark, and converts UTF-16 to UTF-8 in place. Returns the new size. */
+static size_t decode(char text[FILE_MOST], size_t size) {
+  char utf8[FILE_MOST];
+  char *from = text;
+  char *to = utf8;
+  size_t left = size;
+  size_t room = sizeof utf8;
   if (size >= 3 && !memcmp(text, "\xef\xbb\xbf", 3)) {
     memmove(text, text + 3, size - 3);
     return size - 3;
   }
-  bool little = size >= 2 && !memcmp(text, "\xff\xfe", 2);
-  if (size % 2 || !(little || (size && !memcmp(text, "\xfe\xff", 2))))
+  if (size < 2 || (memcmp(text, "\xff\xfe", 2) != 0 && memcmp(text, "\xfe\xff", 2) != 0))
     return size;
-  for (size_t at = 2; at < size; at += 2)
-    if (text[at + little])
-      return size;
-  for (size_t at = 2; at < size; at += 2)
-    text[at / 2 - 1] = text[at + !little];
-  return size / 2 - 1;
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if ((intptr_t)converter == -1)
+    return size;
+  if (iconv(converter, &from, &left, &to, &room) == 0)
+    memcpy(text, utf8, size = sizeof utf8 - room);
+  iconv_close(converter);
+  explicit_bzero(utf8, sizeof utf8);
+  return size;
 }
 
 static coord_status read_token(struct token *token, const char *path) {
-  char text[4 * TOKEN_MOST];
+  char text[FILE_MOST];
   FILE *file = strcmp(path, "-") ? fopen(path, "rbe") : fdopen(dup(STDIN_FILENO), "rb");
   size_t end = file ? fread(text, 1, sizeof text, file) : 0;
   int error = !file || ferror(file) ? errno : 0;
@@ -48,7 +47,7 @@ static coord_status read_token(struct token *token, const char *path) {
     return status == COORD_IO ? COORD_INVALID : status;
   }
   size_t start = 0;
-  end = make_plain(text, end);
+  end = decode(text, end);
   while (start < end && strchr(" \t\r\n", text[start]))
     start++;
   while (start < end && strchr(" \t\r\n", text[end - 1]))
@@ -77,6 +76,6 @@ coord_status token_publish(struct token *token) {
 }
 
 void token_close(struct token *token) {
-  os_unwatch(NULL, token->descriptor);
+  descriptor_close(token->descriptor);
   explicit_bzero(token->text, sizeof token->text);
 }
