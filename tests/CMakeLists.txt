@@ -55,6 +55,10 @@ add_library(stand_in_nvml MODULE e2e/nvml.c)
 set_target_properties(stand_in_nvml PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1 C_VISIBILITY_PRESET default
                                                LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/nvml)
 
+# These read the source: the direction of includes, requires and imports.
+add_test(NAME layout COMMAND ${PYTEST} layout WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+set_tests_properties(layout PROPERTIES LABELS layout TIMEOUT 300)
+
 # These run the real binary, through pytest. COORD_FULL=1 adds the long ones.
 set(suites lua conformance e2e sim)
 if(TARGET coord_python)

@@ -2,10 +2,9 @@
 #include "api/api.h"
 #include "core/client/trace.h"
 #include "core/gpu/import.h"
-#include "core/hub/hub.h"
 #include "core/node/agent.h"
 #include "core/node/channel/handover.h"
-#include "core/primitives/team/team.h"
+#include "core/roles.h"
 #include "os/bootstrap.h"
 #include "os/devices.h"
 #include "os/discovery.h"
@@ -60,7 +59,7 @@ static coord_status new_engine(coord_engine **made) {
                                       : os_open(&engine->os, &engine->node);
   if (status == COORD_OK) {
     engine->node.driver->files = &os_files; /* the user's files are real in a simulation too */
-    status = endpoint_new(&engine->node);
+    status = node_open(&engine->node);
   }
   if (status == COORD_OK)
     *made = engine;
@@ -125,7 +124,7 @@ static bool is_near(const coord_engine *engine, const char *address) {
 }
 
 static coord_status be_coordinator(coord_engine *engine, const coord_engine_options *options) {
-  TRY(hub_new(&engine->node));
+  TRY(node_become_hub(&engine->node));
   engine->sim.shares = options->transport != COORD_TRANSPORT_TLS;
   if (!engine_simulated(engine))
     TRY(bootstrap_coordinator(&engine->os, options));
@@ -213,7 +212,7 @@ static void wind_up(coord_engine *engine) {
   standby_stop(engine);
   engine->os.on_unshared_link = NULL;
   LIST_EACH (coord_client, client, &engine->node.endpoint->all_clients, in_endpoint) {
-    teams_leave(client);
+    client_leave(client);
     trace_flush(client);
   }
   if (engine->external)

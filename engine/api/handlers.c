@@ -41,7 +41,7 @@ static struct served *with_a_call(coord_engine *engine, const coord_client *clie
   if (engine->node.endpoint->failure != COORD_OK)
     return NULL;
   LIST_EACH (struct served, handlers, &engine->handlers, in_engine)
-    if ((!client || handlers->client == client) && !list_empty(&handlers->client->due) &&
+    if ((!client || handlers->client == client) && !list_empty(&rpc_of(handlers->client)->due) &&
         !handlers->client->closed && handlers->running < MOST_NESTED)
       return handlers;
   return NULL;

@@ -3,7 +3,6 @@
 #include "base/limits.h"
 #include "core/client/trace.h"
 #include "core/node/channel/handover.h"
-#include "core/primitives/team/team.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,7 +52,7 @@ void sharing_leave(coord_client *client) {
   (void)client_drain(client);
   engine_enter(engine);
   if (client->name) {
-    teams_leave(client);
+    client_leave(client);
     trace_flush(client);
     engine->staying -= engine->staying > 0;
     await_flush(client);

@@ -3,7 +3,7 @@
 
 #include "api/api.h"
 #include "base/limits.h"
-#include "core/hub/hub.h"
+#include "core/primitives/store/store.h"
 
 static unsigned joined, refused;
 
@@ -37,7 +37,7 @@ STAGED(a_host_past_the_limit_is_told_so_at_once_and_one_that_leaves_makes_room, 
 /* So many keys would take gigabytes, so the store is made to count all but one as there. */
 STAGED(a_key_past_the_limit_is_refused_and_deleting_one_makes_room, .hosts = 1) {
   struct hub *hub = engine_of(coordinator)->node.hub;
-  hub->key_count += MAX_KEYS - 1;
+  store_in(hub)->key_count += MAX_KEYS - 1;
   OK(coord_store_put(coordinator, "last", number(1), NULL));
   FAILS(coord_store_put(coordinator, "more", number(1), NULL), COORD_LIMIT, "16777216");
   FAILS(coord_store_add(coordinator, "more", 1, NULL, NULL), COORD_LIMIT, "16777216");

@@ -165,12 +165,13 @@ coord_status object_store_keep(struct node *node, struct message *put) {
 
 void object_store_refuse(struct node *node, const struct message *reply, coord_status status,
                          const char *text, bool lost) {
-  struct message refusal = {.type = MSG_REPLY,
-                            .status = (uint8_t)status,
-                            .to = reply->to,
-                            .from = HUB_ID,
-                            .id = reply->id,
-                            .word = {reply->word[0], !lost}};
+  struct message refusal = {
+      .type = MSG_REPLY,
+      .status = (uint8_t)status,
+      .to = reply->to,
+      .from = HUB_ID,
+      .id = reply->id,
+      .word = {[REFUSAL_TICKET] = reply->word[REFUSAL_TICKET], [REFUSAL_RECOVERABLE] = !lost}};
   message_name(&refusal, text);
   node_tell(node, &refusal);
 }

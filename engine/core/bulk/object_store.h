@@ -54,8 +54,9 @@ coord_status object_store_keep(struct node *node, struct message *put);
 /* Passes a reply with FLAG_REF on to its reader, once the bulk object is whole. */
 void object_store_deliver(struct node *node, const struct message *reply);
 
-/* Fails a reply instead. It keeps word[0], which is a queue's ticket, and says in word[1] whether
- * the value may still be had. */
+/* Fails a reply instead. The refusal keeps the reply's ticket, and says whether the value may still
+ * be had. */
+enum { REFUSAL_TICKET, REFUSAL_RECOVERABLE };
 void object_store_refuse(struct node *node, const struct message *reply, coord_status status,
                          const char *text, bool lost);
 

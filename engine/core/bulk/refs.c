@@ -372,3 +372,11 @@ void object_refs_free(struct hub *hub) {
   for (struct object_ref *ref; (ref = LIST_POP(&hub->moving, struct object_ref, in_moving));)
     blob_drop(&ref->blob);
 }
+
+const struct object_refs object_refs = {.take = object_ref_take,
+                                        .check = object_ref_check,
+                                        .send = object_ref_send,
+                                        .recall = object_refs_recall,
+                                        .fetched = object_ref_fetched,
+                                        .host_lost = object_refs_cut,
+                                        .free = object_refs_free};

@@ -40,4 +40,7 @@ void object_refs_cut(struct hub *hub, uint32_t host);
 /* Ends every fetch, so that no object ref outlasts the hub. */
 void object_refs_free(struct hub *hub);
 
+/* For `hub_new`. */
+extern const struct object_refs object_refs;
+
 #endif

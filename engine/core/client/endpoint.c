@@ -1,23 +1,33 @@
 #include "core/client/endpoint.h"
 
-#include "core/client/outcomes.h"
 #include "core/client/stopping.h"
 #include "core/client/trace.h"
-#include "core/primitives/gossip/gossip.h"
-#include "core/primitives/params/params.h"
-#include "core/primitives/rpc/callee.h"
-#include "core/primitives/rpc/caller.h"
-#include "core/primitives/team/team.h"
+#include "core/client/waits.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Allocates `size` zeroed bytes, and after them each primitive's state, to which it points the
+ * array at `offset`. */
+static void *new_with_states(size_t size, size_t offset, bool of_client) {
+  size_t starts[FAMILY_COUNT];
+  for (int family = 0; family < FAMILY_COUNT; family++) {
+    const struct client_handlers *handlers = primitives[family].client;
+    starts[family] = (size + sizeof(void *) - 1) / sizeof(void *) * sizeof(void *);
+    size = starts[family] + (of_client ? handlers->client_size : handlers->endpoint_size);
+  }
+  char *made = calloc(1, size);
+  for (int family = 0; made && family < FAMILY_COUNT; family++)
+    ((void **)(void *)(made + offset))[family] = made + starts[family];
+  return made;
+}
+
 coord_status endpoint_new(struct node *node) {
-  node->endpoint = calloc(1, sizeof *node->endpoint);
+  node->endpoint =
+      new_with_states(sizeof(struct endpoint), offsetof(struct endpoint, state), false);
   if (!node->endpoint)
     return FAIL_MEMORY();
   node->endpoint->node = node;
-  node->patience = USUAL_PATIENCE;
   return COORD_OK;
 }
 
@@ -38,7 +48,7 @@ void endpoint_free(struct endpoint *endpoint) {
 }
 
 coord_status client_new(struct endpoint *endpoint, coord_client **client) {
-  *client = calloc(1, sizeof **client);
+  *client = new_with_states(sizeof **client, offsetof(coord_client, state), true);
   if (!*client)
     return FAIL_MEMORY();
   (*client)->endpoint = endpoint;
@@ -49,14 +59,6 @@ coord_status client_new(struct endpoint *endpoint, coord_client **client) {
 static void fail_running(coord_client *client, coord_status status, const char *text) {
   for (coord_op *op; (op = LIST_POP(&client->running, coord_op, in_client));)
     op_complete(op, FAIL(status, "%s", text));
-}
-
-void object_release(coord_object *object) {
-  if (!object || --object->references)
-    return;
-  list_remove(&object->in_client);
-  blob_drop(object->word);
-  free(object);
 }
 
 void client_close(coord_client *client) {
@@ -74,11 +76,9 @@ void client_free(coord_client *client) {
     object_release(object);
   }
   trace_free(client);
-  params_free(client);
-  rpc_free(client);
-  contacts_free(client);
-  gossips_free(client);
-  teams_free(client);
+  PRIMITIVES_EACH (each)
+    if (each->client->free)
+      each->client->free(client);
   if (client->entry.hh.tbl)
     table_remove(&client->endpoint->clients, &client->entry);
   list_remove(&client->in_endpoint);
@@ -103,26 +103,6 @@ void endpoint_fail(struct endpoint *endpoint, coord_status status, const char *r
   }
 }
 
-void endpoint_break(struct endpoint *endpoint) {
-  if (endpoint->node->uplink)
-    node_break(endpoint->node, endpoint->node->uplink, NULL);
-  endpoint->node->broken = true;
-}
-
-void client_report(coord_client *client, const char *kind, const char *text) {
-  struct message report = {
-      .type = OP_WORKER_REPORT, .flags = FLAG_QUIET, .to = HUB_ID, .worker = client->worker};
-  struct draft draft;
-  if (client->closed || client->endpoint->failure != COORD_OK)
-    return;
-  message_name(&report, kind);
-  if (text)
-    value_begin(&report.value[0], &draft);
-  if (!text || value_add_text(&report.value[0], text) == COORD_OK)
-    node_tell(client->endpoint->node, &report);
-  value_drop(&report.value[0]);
-}
-
 void endpoint_refuse(struct endpoint *endpoint, const char *reason) {
   coord_client *client = endpoint ? TABLE_FIRST(&endpoint->clients, coord_client, entry) : NULL;
   if (!client || endpoint->has_refused)
@@ -131,48 +111,23 @@ void endpoint_refuse(struct endpoint *endpoint, const char *reason) {
   client_report(client, "refusing", reason);
 }
 
-void endpoint_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason, bool lives) {
-  contacts_unlinked(endpoint, id, reason, lives);
-  params_unlinked(endpoint, id, reason, lives);
-  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
-    gossips_unlinked(client, id, lives ? reason : NULL);
-    teams_unlinked(client, id);
-  }
+void endpoint_unlinked(struct endpoint *endpoint, const struct link_end *end) {
+  PRIMITIVES_EACH (each)
+    if (each->client->unlinked)
+      each->client->unlinked(endpoint, end);
 }
 
-/* The hub keeps an item until its value has come from another host: see primitives/queue.c. A
- * caller will never have the ticket of a lease whose value did not. */
-static void settle_delivery(const coord_op *op, const struct message *reply) {
-  bool goes_back = reply->status != COORD_OK && reply->word[1];
-  struct message request = {.type = goes_back ? OP_QUEUE_RELEASE : OP_QUEUE_ACK,
-                            .flags = FLAG_QUIET,
-                            .worker = op->client->worker,
-                            .to = HUB_ID,
-                            .object = op->object->id,
-                            .word = {reply->word[0]}};
-  op->object->gave_back |= goes_back;
-  node_tell(op->client->endpoint->node, &request);
+bool endpoint_poll(struct endpoint *endpoint) {
+  bool changed = false;
+  LIST_EACH (coord_op, op, &endpoint->spinning, in_line)
+    changed |= handlers_of(op)->poll(op);
+  return changed;
 }
 
-/* It fails only if the queue is gone, which leaves the item to this reader too. */
-static void confirmed(coord_op *op, const struct message *reply) {
-  op_complete(op, COORD_OK);
-}
-
-static void confirm(coord_op *op, const struct message *reply) {
-  struct message request = {.type = OP_QUEUE_ACK,
-                            .worker = op->client->worker,
-                            .to = HUB_ID,
-                            .id = op->ticket,
-                            .object = op->object->id,
-                            .word = {reply->word[0]}};
-  op->on_reply = op->on_refusal = confirmed;
-  op->withdrawing = true;
-  message_drop(&op->result);
-  if (message_keep_in(&op->result, reply, op->room) == COORD_OK)
-    node_tell(op->client->endpoint->node, &request);
-  else
-    endpoint_break(op->client->endpoint);
+void endpoint_rest(struct endpoint *endpoint) {
+  LIST_EACH (coord_op, op, &endpoint->spinning, in_line)
+    handlers_of(op)->rest(op);
+  waits_rest(endpoint);
 }
 
 static void take_reply(struct endpoint *endpoint, const struct message *reply) {
@@ -181,15 +136,6 @@ static void take_reply(struct endpoint *endpoint, const struct message *reply) {
     return;
   if (TRACED(op->client->trace))
     trace_heard(op->client, op, reply);
-  if (op->code == OP_QUEUE_GET && reply->word[ITEM_UNCONFIRMED]) {
-    confirm(op, reply);
-    return;
-  }
-  if (reply->word[0] &&
-      (op->code == OP_QUEUE_GET || (op->code == OP_QUEUE_LEASE && reply->status != COORD_OK)))
-    settle_delivery(op, reply);
-  if (reply->status == COORD_CLOSED && outcome_ask_again(op))
-    return;
   if (op->on_reply && reply->status == COORD_OK)
     op->on_reply(op, reply);
   else if (op->on_refusal && reply->status != COORD_OK)
@@ -223,8 +169,9 @@ static coord_client *client_for(const struct endpoint *endpoint, const struct me
 
 enum readiness endpoint_destination(struct endpoint *endpoint, const struct message *message,
                                     coord_op **op, coord_value *list) {
-  coord_client *client = message->type == MSG_TEAM ? client_for(endpoint, message) : NULL;
-  return client ? team_destination(client, message, op, list) : READY_NEVER;
+  const struct client_handlers *handlers = primitives[message_families[message->type]].client;
+  coord_client *client = handlers->destination ? client_for(endpoint, message) : NULL;
+  return client ? handlers->destination(client, message, op, list) : READY_NEVER;
 }
 
 coord_status endpoint_receive(struct endpoint *endpoint, const struct message *message) {
@@ -233,7 +180,9 @@ coord_status endpoint_receive(struct endpoint *endpoint, const struct message *m
     return COORD_OK;
   }
   if (message->type == MSG_GONE) {
-    contacts_gone(endpoint, message);
+    PRIMITIVES_EACH (each)
+      if (each->client->gone)
+        each->client->gone(endpoint, message);
     return COORD_OK;
   }
   coord_client *client = client_for(endpoint, message);
@@ -241,14 +190,11 @@ coord_status endpoint_receive(struct endpoint *endpoint, const struct message *m
     return any_attaching(endpoint) ? owned_message_append(&endpoint->early, message) : COORD_OK;
   if (TRACED(client->trace))
     trace_heard(client, NULL, message);
-  if (message->type == MSG_CALL || message->type == MSG_UNCALL)
-    return rpc_receive(client, message);
-  if (message->type == MSG_PARAMS)
-    return params_receive(client, message);
-  if (message->type == MSG_TEAM)
-    return team_receive(client, message);
-  if (message->type != MSG_STOP)
-    return gossip_receive(client, message);
-  stopping_receive(client, (enum stop_phase)message->word[0]);
-  return COORD_OK;
+  if (message->type == MSG_STOP) {
+    stopping_receive(client, (enum stop_phase)message->word[0]);
+    return COORD_OK;
+  }
+  const struct client_handlers *handlers = primitives[message_families[message->type]].client;
+  return handlers->receive ? handlers->receive(client, message)
+                           : FAIL(COORD_INVALID, "it sent a message that is not for a worker");
 }

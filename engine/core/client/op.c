@@ -1,10 +1,9 @@
 /* The life of an operation. */
-#include "core/client/endpoint.h"
+#include "core/client/client.h"
 
 #include "base/compare.h"
 #include "core/client/outcomes.h"
 #include "core/client/trace.h"
-#include "core/gpu/path.h"
 
 #include <stdlib.h>
 
@@ -34,14 +33,6 @@ static void expire(struct timer *timer) {
   op_withdraw(CONTAINER(timer, coord_op, timer), COORD_TIMEOUT);
 }
 
-coord_status client_check(const coord_client *client) {
-  const struct endpoint *endpoint = client->endpoint;
-  if (endpoint->failure != COORD_OK)
-    return FAIL(endpoint->failure, "%s",
-                endpoint->failure_text ? endpoint->failure_text : "out of memory");
-  return client->closed ? FAIL(COORD_CLOSED, "the client was closed") : COORD_OK;
-}
-
 static coord_status check_start(const coord_client *client, const coord_start *start) {
   const coord_operation *operation = start->operation;
   TRY(client_check(client));
@@ -66,7 +57,7 @@ static void tidy(coord_op *op) {
   list_remove(&op->in_line);
   op->withdrawing = true;
   if (op->borrows)
-    gpu_detach(op);
+    endpoint->node->gpu->detach(op);
   if (op->release)
     op->release(op);
   op->release = NULL;
@@ -147,7 +138,8 @@ void op_free(coord_op *op) {
     outcome_drop(op);
   list_remove(&op->in_client);
   list_remove(&op->in_line);
-  op->client->accepted -= op->code == OP_RPC_ACCEPT && op->result.word[0];
+  if (op->on_free)
+    op->on_free(op);
   message_drop(&op->result);
   object_release(op->object);
   keep_spare(endpoint, op);
@@ -157,10 +149,10 @@ void client_wakes(coord_client *client) {
   coord_op *call = client->borrowing;
   if (!call)
     return;
-  coord_status status =
-      gpu_own(client->endpoint->node, &call->result.value[0]); /* if it is unsent */
+  struct node *node = client->endpoint->node;
+  coord_status status = node->gpu->own(node, &call->result.value[0]); /* if it is unsent */
   if (status == COORD_OK)
-    gpu_detach(call);
+    node->gpu->detach(call);
   else
     op_complete(call, status);
 }
@@ -240,6 +232,45 @@ coord_status op_request(coord_op *op, struct message *request) {
   request->flags = op->flags | (op->async && effect_of(op) == COORD_EFFECT_WRITES ? FLAG_ASYNC : 0);
   request->object = op->object ? op->object->id : 0;
   return node_send(endpoint->node, request);
+}
+
+void op_tell_hub(const coord_op *op, struct message *request) {
+  request->flags = FLAG_QUIET;
+  request->worker = op->client->worker;
+  request->to = HUB_ID;
+  request->object = op->object->id;
+  if (client_check(op->client) == COORD_OK)
+    node_tell(op->client->endpoint->node, request);
+}
+
+coord_status op_make_handle(coord_op *op, const char *name, size_t size) {
+  size_t state_size = handlers_of(op)->handle_size;
+  coord_object *object = op->object = calloc(1, sizeof *object + state_size + size + 1);
+  if (!object)
+    return FAIL_MEMORY();
+  char *copy = (char *)object->state + state_size;
+  object->client = op->client;
+  object->references = 1;
+  object->family = operations[op->code].family;
+  object->kind = operations[op->code].public.kind;
+  object->name = size ? memcpy(copy, name, size) : copy;
+  list_append(&op->client->objects, &object->in_client);
+  return COORD_OK;
+}
+
+static void opened(coord_op *op, const struct message *reply) {
+  op->object->id = reply->object;
+  op_answer(op, reply);
+}
+
+coord_status op_ask(coord_op *op, const coord_start *start) {
+  struct message request = {0};
+  operation_marshal(start->operation, start->args, &request);
+  if (operation_opens(op->code)) {
+    TRY(op_make_handle(op, request.name, request.name_size));
+    op->on_reply = opened;
+  }
+  return op_request(op, &request);
 }
 
 void op_withdraw_request(coord_op *op, coord_status status) {

@@ -4,7 +4,7 @@
 #ifndef CORE_CLIENT_OPENING_H
 #define CORE_CLIENT_OPENING_H
 
-#include "core/client/endpoint.h"
+#include "core/client/client.h"
 
 /* Has such messages held for as long as the open lasts. */
 void opening_begin(coord_op *open);

@@ -1,8 +1,6 @@
 #include "core/client/outcomes.h"
 
 #include "core/node/channel/channel.h"
-#include "core/primitives/rpc/call_all.h"
-#include "core/primitives/rpc/caller.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,72 +11,17 @@ enum { IDLE_LOOKS = 20 };
 #define LOOK_EVERY (250 * MILLISECOND)
 
 static bool is_call(const coord_op *op) {
-  return op->code == OP_RPC_CALL || op->code == OP_RPC_CALL_ALL;
+  return operations[op->code].call;
 }
 
 static void describe(const coord_op *op, char *text, size_t size) {
   const coord_operation *operation = &operations[op->code].public;
   if (op->object)
     (void)snprintf(text, size, "%s on %s '%s'", operation->verb, operation->kind, op->object->name);
-  else if (operations[op->code].family == FAMILY_STORE)
-    (void)snprintf(text, size, "%s in the store", operation->verb);
+  else if (operations[op->code].namespaced)
+    (void)snprintf(text, size, "%s in the %s", operation->verb, operation->kind);
   else
     (void)snprintf(text, size, "%s", operation->verb);
-}
-
-static void took_flags(coord_op *op, const struct message *reply) {
-  memcpy(op->result.word, reply->word, sizeof reply->word);
-  op->result.given = reply->given;
-  op_complete(op, COORD_OK);
-}
-
-coord_status outcome_take_flags(coord_op *op, struct message *request) {
-  struct message cells = {.value = {[1] = request->value[0], [2] = request->value[1]}};
-  TRY(message_keep_in(&op->result, &cells, op->room));
-  op->on_reply = took_flags;
-  return op_request(op, request);
-}
-
-static void give_back(const coord_op *op) {
-  const struct message *taken = &op->result;
-  struct message back = {
-      .flags = FLAG_QUIET, .worker = op->client->worker, .to = HUB_ID, .object = op->object->id};
-  struct draft drafts[2];
-  bool one_flag = op->code == OP_FLAGS_TAKE && message_has(taken, 0);
-  if (op->code == OP_QUEUE_GET) {
-    back.type = OP_QUEUE_PUT;
-    back.value[0] = taken->value[0];
-    message_give(&back, ITEM_NUMBER, taken->word[ITEM_NUMBER]);
-  } else if (op->code == OP_QUEUE_LEASE) {
-    back.type = OP_QUEUE_RELEASE;
-    message_give(&back, 0, taken->word[0]);
-  } else {
-    back.type = OP_FLAGS_SET;
-    memcpy(back.value, &taken->value[1], 2 * sizeof *back.value);
-  }
-  for (int i = 0; one_flag && i < 2; i++) {
-    value_begin(&back.value[i], &drafts[i]);
-    (void)coord_value_add_int(&back.value[i], taken->word[i]);
-  }
-  op->object->gave_back |= op->code != OP_FLAGS_TAKE;
-  if (client_check(op->client) == COORD_OK)
-    node_tell(op->client->endpoint->node, &back);
-  for (int i = 0; one_flag && i < 2; i++)
-    value_drop(&back.value[i]);
-}
-
-bool outcome_ask_again(coord_op *op) {
-  if (effect_of(op) != COORD_EFFECT_TAKES || op->withdrawing || !op->object->gave_back)
-    return false;
-  struct message request = {.type = (uint8_t)op->code,
-                            .flags = op->flags,
-                            .worker = op->client->worker,
-                            .to = HUB_ID,
-                            .id = op->ticket,
-                            .object = op->object->id};
-  op->object->gave_back = false;
-  node_tell(op->client->endpoint->node, &request);
-  return true;
 }
 
 static bool claim_unread(coord_op *op) {
@@ -133,7 +76,7 @@ void outcome_drop(coord_op *op) {
   if (!claim_unread(op))
     return;
   if (failure_of(op) == COORD_OK)
-    give_back(op);
+    handlers_of(op)->give_back(op);
   else if (!is_excused(op))
     note_failure(op);
 }
@@ -213,13 +156,9 @@ static void let_go_of_calls(coord_client *client) {
   char text[ERROR_TEXT_MAX];
   bool told = false;
   LIST_EACH (coord_op, op, &client->running, in_client) {
-    bool unsent = op->code == OP_RPC_CALL && !op->ticket;
-    if (!op->drained || !is_call(op) || (unsent && !client_is_guest(client)))
+    if (!op->drained || !is_call(op) ||
+        (!handlers_of(op)->name_call(op, text, sizeof text) && !client_is_guest(client)))
       continue;
-    if (op->code == OP_RPC_CALL)
-      (void)snprintf(text, sizeof text, "'%s' of %s", op->result.name, call_target(op));
-    else
-      (void)snprintf(text, sizeof text, "'%s'", gather_method(op));
     if (!told)
       client_report(client, "unanswered", text);
     told = true;
@@ -261,7 +200,7 @@ coord_status outcomes_drain(coord_op *op, bool hurried, bool closing) {
   client->drain = op;
   op->withdraw = op_withdraw_here;
   op->release = release_drain;
-  contacts_send_held(client->endpoint, 0);
+  endpoint_send_held(client->endpoint, 0);
   /* Withdrawing one may complete others, so each is put back before it is looked at. */
   list_take(&running, &client->running);
   for (coord_op *each; (each = LIST_POP(&running, coord_op, in_client));) {

@@ -7,7 +7,7 @@
 #ifndef CORE_CLIENT_OUTCOMES_H
 #define CORE_CLIENT_OUTCOMES_H
 
-#include "core/client/endpoint.h"
+#include "core/client/client.h"
 
 enum outcome_claim { OUTCOME_OPEN, OUTCOME_SEEN, OUTCOME_RETURNED };
 
@@ -16,10 +16,9 @@ static inline coord_effect effect_of(const coord_op *op) {
 }
 
 /* How a complete operation has failed. A call to many succeeds, and keeps the first failure among
- * its replies as the status and the name of its result. */
+ * its replies as `partial`, with the message as the name of its result. */
 static inline coord_status failure_of(const coord_op *op) {
-  bool by_reply = op->status == COORD_OK && op->code == OP_RPC_CALL_ALL;
-  return by_reply ? (coord_status)op->result.status : op->status;
+  return op->status == COORD_OK ? op->partial : op->status;
 }
 
 /* The caller reads a complete operation, perhaps without the lock. False if its item has gone back.
@@ -35,13 +34,6 @@ static inline bool outcome_read(const coord_op *op) {
  * started by then on the same object, since a caller who is raised one of a batch looks no further.
  */
 void outcome_raise(const coord_op *op);
-
-/* Starts OP_FLAGS_TAKE, which keeps its cells so that they can be set again. */
-coord_status outcome_take_flags(coord_op *op, struct message *request);
-
-/* The hub has answered `closed`, perhaps while an item that this client gave back was on its way.
- * Says whether the operation has been sent once more, behind that item. */
-bool outcome_ask_again(coord_op *op);
 
 /* These two are for an operation that has an effect: as it completes, and as it is freed. */
 void outcome_arrive(coord_op *op);

@@ -6,7 +6,7 @@
 #ifndef CORE_CLIENT_STOPPING_H
 #define CORE_CLIENT_STOPPING_H
 
-#include "core/client/endpoint.h"
+#include "core/client/client.h"
 
 /* Takes MSG_STOP. */
 void stopping_receive(coord_client *client, enum stop_phase phase);

@@ -1,13 +1,8 @@
 #include "core/client/trace.h"
 
-#include "core/primitives/rpc/caller.h"
-#include "core/primitives/team/team.h"
-
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-enum { BATCH_BYTES = 32 << 10, MOST_IN_FLIGHT = 256, WORD_MAX = 120, MOST_WORDS = 4 };
+enum { MOST_IN_FLIGHT = 256, WORD_MAX = 120, MOST_WORDS = 4 };
 
 /* How long a record may wait, with an agent to salvage it and without. */
 #define PATIENCE SECOND
@@ -26,10 +21,7 @@ struct trace {
   uint32_t calls, in_flight;
   const coord_op *starting;
 
-  /* Whoever sent the message that is being taken. */
-  uint64_t heard_node;
-  int64_t heard_rank;
-  char heard_name[WORD_MAX + 1];
+  uint64_t last_sender; /* of the message that is being taken */
 };
 
 static struct node *node_of(const struct trace *trace) {
@@ -129,7 +121,7 @@ static coord_status make_batch(struct trace *trace) {
   struct driver *driver = node->driver;
   bool shared = !driver->record && !node->agent && node->uplink && node->uplink->shared;
   size_t size =
-      driver->record ? sizeof(struct trace_batch) + sizeof(struct draft_record) : BATCH_BYTES;
+      driver->record ? sizeof(struct trace_batch) + sizeof(struct draft_record) : TRACE_BATCH_BYTES;
   TRY(shared ? driver->allocate(driver, size, true, &trace->batch)
              : blob_new(size, false, &trace->batch));
   *head_of(trace->batch) = (struct trace_batch){
@@ -198,24 +190,14 @@ static uint64_t payload(const coord_value *value) {
 }
 
 static bool is_recorded(const coord_op *op) {
-  switch (op->code) {
-  case OP_TEAM_RANK:
-  case OP_TEAM_SIZE:
-  case OP_RPC_HANDLE:
-    return false;
-  default:
-    return !op->steady && op->code < OP_WORKER_ATTACH &&
-           (operation_depends(op->code) || !operations[op->code].public.waits);
-  }
-}
-
-static uint64_t meeting_of(uint64_t object, uint64_t round) {
-  return object * UINT64_C(0x9e3779b97f4a7c15) + round;
+  return !op->steady && op->code < OP_WORKER_ATTACH && !operations[op->code].untraced &&
+         !operations[op->code].idle;
 }
 
 static void describe(struct draft_record *record, const coord_op *op, const coord_start *start) {
   const coord_operation *operation = start->operation;
   const coord_arg *name = NULL;
+  bool names_callee = operations[op->code].call && operation->params->type == COORD_ARG_NAME;
   for (size_t i = 0; operation->params[i].name; i++) {
     const coord_param *param = &operation->params[i];
     bool is_data = param->type == COORD_ARG_TENSORS ||
@@ -231,7 +213,7 @@ static void describe(struct draft_record *record, const coord_op *op, const coor
     add_word(record, op->object->name, WORD_MAX);
   else
     add_word(record, name ? name->text : "", name ? name->size : 0);
-  add_word(record, start->args[0].text, op->code == OP_RPC_CALL ? start->args[0].size : 0);
+  add_word(record, start->args[0].text, names_callee ? start->args[0].size : 0);
 }
 
 coord_status trace_begin(coord_op *op, const coord_start *start) {
@@ -239,12 +221,11 @@ coord_status trace_begin(coord_op *op, const coord_start *start) {
   if (!is_recorded(op))
     return op_begin(op, start);
   struct draft_record record;
-  uint64_t epoch = 0;
+
   op->traced = ++trace->calls ? trace->calls : ++trace->calls;
   record.head = (struct trace_record){.kind = TRACE_BEGIN, .call = op->traced};
   describe(&record, op, start);
-  int64_t number = team_next_collective(op, &epoch);
-  record.head.meeting = number ? meeting_of(~epoch, (uint64_t)number) : 0;
+  record.head.meeting = handlers_of(op)->meeting ? handlers_of(op)->meeting(op) : 0;
   record.head.time = node_now(node_of(trace));
   append(trace, &record);
   trace->starting = op;
@@ -256,33 +237,24 @@ coord_status trace_begin(coord_op *op, const coord_start *start) {
 }
 
 void trace_heard(coord_client *client, coord_op *op, const struct message *message) {
-  struct trace *trace = client->trace;
-  trace->heard_node = message->from;
-  trace->heard_rank = message->word[0]; /* in gossip */
-  if (op && op->code == OP_RPC_CALL && op->steady && op->state)
-    (void)snprintf(trace->heard_name, sizeof trace->heard_name, "%s", call_target(op));
-  else if (op && op->traced && message->from == HUB_ID && message->worker &&
-           op->code != OP_RPC_CALL)
+  client->trace->last_sender = message->from;
+  if (op && op->traced && message->from == HUB_ID && message->worker && !operations[op->code].call)
     op->freed_by = message->worker;
 }
 
-/* Says for whom an operation has waited, but for a barrier or a collective: see `meeting`. */
+/* Says for whom an operation has waited, unless its `meeting` does. */
 static void add_peer(struct draft_record *record, const coord_op *op, coord_status status) {
-  const struct trace *trace = op->client->trace;
-  const char *own = op->client->name;
   char name[WORD_MAX + 1] = "";
-  record->head.peer = op->freed_by ? op->freed_by : team_partner(op);
-  if (status != COORD_OK) {
-    coord_item item = item_under(&op->result.value[0], "missing");
-    add_item(record, item.data ? item : item_under(&op->result.value[0], "worker"));
+  record->head.peer = op->freed_by;
+  if (!op->freed_by && handlers_of(op)->waited_for)
+    record->head.peer =
+        handlers_of(op)->waited_for(op, op->client->trace->last_sender, name, sizeof name);
+  if (status == COORD_OK) {
+    add_word(record, name, WORD_MAX);
     return;
   }
-  if (op->code == OP_GOSSIP_MIX)
-    (void)snprintf(name, sizeof name, "%.*s/%" PRId64, (int)strcspn(own, "/"), own,
-                   trace->heard_rank);
-  else if (operations[op->code].family == FAMILY_PARAMS && !op->freed_by)
-    record->head.peer = host_of(trace->heard_node) ? trace->heard_node : 0;
-  add_word(record, op->code == OP_RPC_CALL_ALL ? trace->heard_name : name, WORD_MAX);
+  coord_item item = item_under(&op->result.value[0], "missing");
+  add_item(record, item.data ? item : item_under(&op->result.value[0], "worker"));
 }
 
 void trace_end(coord_op *op, coord_status status) {
@@ -293,8 +265,8 @@ void trace_end(coord_op *op, coord_status status) {
                                       .call = op->traced,
                                       .time = node_now(node_of(trace))};
   op->traced = 0;
-  if (status == COORD_OK && op->code == OP_BARRIER_WAIT)
-    record.head.meeting = meeting_of(op->object->id, (uint64_t)op->result.word[0]);
+  if (status == COORD_OK && operations[op->code].arrival)
+    record.head.meeting = trace_meeting(op->object->id, (uint64_t)op->result.word[0]);
   else if (status == COORD_OK && !operation_opens(op->code))
     record.head.bytes = payload(&op->result.value[0]);
   bool gone = op->client->endpoint->failure == COORD_CLOSED; /* as a simulated process goes */
@@ -310,23 +282,5 @@ void trace_end(coord_op *op, coord_status status) {
   if (record.head.time - trace->prompted > trace->patience) {
     trace->prompted = record.head.time;
     trace_flush(op->client);
-  }
-}
-
-void trace_salvage(struct node *node, struct list *kept, uint64_t id) {
-  LIST_EACH (struct owned_message, owned, kept, node) {
-    const struct blob *batch = owned->message.value[0].blob;
-    if (owned->message.from != id)
-      continue;
-    size_t size = batch && batch->size >= BATCH_BYTES ? head_of(batch)->size : 0;
-    struct message event = {.type = MSG_EVENT, .to = HUB_ID};
-    struct draft draft;
-    message_name(&event, TRACE_REPORT);
-    value_begin(&event.value[0], &draft);
-    if (size > sizeof(struct trace_batch) && size <= BATCH_BYTES &&
-        coord_value_lend(&event.value[0], COORD_TYPE_BYTES, batch->data, size) == COORD_OK)
-      (void)node_send(node, &event);
-    value_drop(&event.value[0]);
-    owned_message_free(owned);
   }
 }

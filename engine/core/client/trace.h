@@ -8,38 +8,18 @@
 #ifndef CORE_CLIENT_TRACE_H
 #define CORE_CLIENT_TRACE_H
 
-#include "core/client/endpoint.h"
-
-#define TRACE_REPORT "trace"
+#include "core/client/client.h"
+#include "core/wire/trace.h"
 
 /* Marks each test for a trace on the path of every call. A benchmark builds without them. */
 #ifndef TRACED
 #define TRACED(test) (test)
 #endif
 
-struct trace_batch {
-  _Atomic uint32_t size; /* with this head; a record counts once this has been raised past it */
-  uint32_t worker;
-  uint64_t node;
-  uint32_t serial;  /* from 0; the agent may send one again */
-  uint32_t dropped; /* batches before this one */
-};
-
-/* Each is followed by its words, with a zero byte after each.
- *
- *     HELLO   the worker's name and host; `call` is its attempt
- *     BEGIN   the operation's kind and verb, what it names, and the worker that it calls
- *     END     the failure, and the worker that it waited for, if that is known by name */
-enum trace_kind { TRACE_HELLO, TRACE_BEGIN, TRACE_END, TRACE_END_AT_ONCE };
-
-struct trace_record {
-  uint16_t kind, words_size;
-  uint32_t call;
-  int64_t time;
-  uint64_t bytes;   /* of the values that it takes, or gives */
-  uint64_t meeting; /* the same for all at one generation of a barrier, or in one collective */
-  uint64_t peer;    /* whom it waited for: a worker's id plus 1, a node's id, or 0 */
-};
+/* The `meeting` of a record. */
+static inline uint64_t trace_meeting(uint64_t object, uint64_t round) {
+  return object * UINT64_C(0x9e3779b97f4a7c15) + round;
+}
 
 /* Starts recording if the client's profile, or the simulation, says so. */
 void trace_attached(coord_client *client);
@@ -59,8 +39,5 @@ void trace_heard(coord_client *client, coord_op *op, const struct message *messa
 /* These two take any client. */
 void trace_flush(coord_client *client);
 void trace_free(coord_client *client);
-
-/* For an agent, whose `kept` holds each MSG_TRACE: sends what the node `id` has left. */
-void trace_salvage(struct node *node, struct list *kept, uint64_t id);
 
 #endif

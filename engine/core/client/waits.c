@@ -2,13 +2,7 @@
 
 #include "base/limits.h"
 #include "core/client/outcomes.h"
-#include "core/gpu/import.h"
 #include "core/node/channel/channel.h"
-#include "core/primitives/gossip/gossip.h"
-#include "core/primitives/params/params.h"
-#include "core/primitives/rpc/call_all.h"
-#include "core/primitives/rpc/caller.h"
-#include "core/primitives/team/team.h"
 
 #include <stdio.h>
 
@@ -21,17 +15,17 @@ static void review(struct timer *timer) {
   endpoint->unreviewed = false;
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
     bool held_up = false;
-    bool only_barriers = true;
+    bool only_arrivals = true;
     LIST_EACH (coord_op, op, &client->running, in_client) {
       if (op->steady || op->noticed || !operation_depends(op->code))
         continue;
       held_up |= op->noticed = op->since != 0;
-      only_barriers &= !op->noticed || op->code == OP_BARRIER_WAIT;
+      only_arrivals &= !op->noticed || operations[op->code].arrival;
       endpoint->unreviewed |= !op->noticed;
       op->since = op->since ? op->since : now;
     }
     if (held_up)
-      client_report(client, only_barriers ? "at_barrier" : "waiting", NULL);
+      client_report(client, only_arrivals ? "at_barrier" : "waiting", NULL);
   }
 }
 
@@ -62,32 +56,19 @@ static void write_fetch(const coord_op *op, coord_value *list) {
   write_seconds(op, list);
 }
 
-static coord_status write_missing(const coord_op *op, coord_value *list) {
-  char what[MAX_NAME + 64];
-  if (params_awaits(op))
-    params_describe(op, what, sizeof what);
-  else if (op->code == OP_GOSSIP_MIX)
-    (void)snprintf(what, sizeof what, "gossip '%s'", op->object->name);
-  else
-    (void)snprintf(what, sizeof what, "the answer to '%s'",
-                   op->code == OP_RPC_CALL ? op->result.name : gather_method(op));
+static coord_status write_missing(const coord_op *op, const char *what, coord_value *list) {
   (void)value_add_text(list, "what");
   (void)value_add_text(list, what);
   write_seconds(op, list);
   (void)value_add_text(list, "missing");
-  if (params_awaits(op))
-    return params_missing(op, list);
-  if (op->code != OP_RPC_CALL)
-    return op->code == OP_GOSSIP_MIX ? gossip_missing(op, list) : gather_missing(op, list);
-  (void)coord_value_add_list(list, 1);
-  return value_add_text(list, call_target(op));
+  return handlers_of(op)->missing(op, list);
 }
 
 static coord_status write_wait(const coord_op *op, coord_value *list) {
-  bool among_workers = params_awaits(op) || op->code == OP_RPC_CALL ||
-                       op->code == OP_RPC_CALL_ALL || op->code == OP_GOSSIP_MIX;
-  bool fetches =
-      op->code == OP_QUEUE_GET || op->code == OP_QUEUE_LEASE || op->code == OP_BUFFER_GET;
+  char what[MAX_NAME + 64];
+  bool among_workers =
+      handlers_of(op)->describe && handlers_of(op)->describe(op, what, sizeof what);
+  bool fetches = operations[op->code].fetch;
   (void)coord_value_add_map(list, among_workers ? 9 : fetches ? 8 : 6);
   if (fetches)
     write_fetch(op, list);
@@ -107,13 +88,13 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
   (void)coord_value_add_bool(list, op->drained);
   (void)value_add_text(list, "idle");
   TRY(coord_value_add_bool(list, !operation_depends(op->code)));
-  return among_workers ? write_missing(op, list) : COORD_OK;
+  return among_workers ? write_missing(op, what, list) : COORD_OK;
 }
 
 /* The links are those of all the process's workers, so what one of them finds, each is told. */
 static bool take_heard(coord_client *client) {
   struct node *node = client->endpoint->node;
-  bool heard = import_busy(node) || (!node->hub && !list_empty(&node->loopback));
+  bool heard = node->gpu->is_importing(node) || (!node->hub && !list_empty(&node->loopback));
   TABLE_EACH (struct peer, peer, &node->peers, entry) {
     if (node->hub || peer->id == HUB_ID || peer->id == agent_of(host_of(peer->id)))
       continue;
@@ -132,13 +113,21 @@ static bool listed(const coord_op *op) {
   return !op->steady && op->code != OP_WORKER_WAITS;
 }
 
+static size_t write_traffic(const coord_client *client, coord_value *map) {
+  size_t count = 0;
+  PRIMITIVES_EACH (each)
+    count += each->client->traffic ? each->client->traffic(client, map) : 0;
+  return count;
+}
+
 static coord_status write_list(coord_client *client, coord_value *list) {
   size_t count = 0;
   LIST_EACH (coord_op, op, &client->running, in_client)
     count += listed(op);
   (void)coord_value_add_map(list, 4);
   (void)value_add_text(list, "traffic");
-  TRY(teams_write_traffic(client, list));
+  TRY(coord_value_add_map(list, write_traffic(client, NULL)));
+  write_traffic(client, list);
   (void)value_add_text(list, "completed");
   (void)coord_value_add_int(list, client->completed);
   (void)value_add_text(list, "heard");
@@ -154,7 +143,9 @@ static coord_status write_list(coord_client *client, coord_value *list) {
 coord_status waits_list(coord_client *client, coord_value *list) {
   coord_value written;
   struct draft draft;
-  teams_report(client);
+  PRIMITIVES_EACH (each)
+    if (each->client->report)
+      each->client->report(client);
   value_begin(&written, &draft);
   coord_status status = write_list(client, &written);
   if (status == COORD_OK)

@@ -7,7 +7,7 @@
 #ifndef CORE_CLIENT_WAITS_H
 #define CORE_CLIENT_WAITS_H
 
-#include "core/client/endpoint.h"
+#include "core/client/client.h"
 
 /* The engine answers it, unless a binding registers it to add what only the binding knows. */
 #define WAITS_METHOD "coord.waits"
@@ -16,8 +16,9 @@
 void waits_rest(struct endpoint *endpoint);
 
 /* Keeps in `list` a map: `completed`, a count of operations; `heard`, whether another worker has
- * sent anything since the last list, or has yet to acknowledge something; `traffic`, as
- * primitives/team/team.h says; and `waits`, one for each operation that is not steady:
+ * sent anything since the last list, or has yet to acknowledge something; `traffic`, counts of
+ * messages by "sent WAY" and "received WAY", which differ while something is on that way; and
+ * `waits`, one for each operation that is not steady:
  *
  *     verb      the operation's
  *     tag, id   the binding's number for it, and the hub's

@@ -1,7 +1,6 @@
 #include "core/gpu/export.h"
 
 #include "core/client/endpoint.h"
-#include "core/gpu/path.h"
 
 #include <stdlib.h>
 

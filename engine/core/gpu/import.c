@@ -3,7 +3,6 @@
 #include "core/client/endpoint.h"
 #include "core/gpu/destination.h"
 #include "core/gpu/mappings.h"
-#include "core/gpu/path.h"
 
 #include <stdlib.h>
 

@@ -83,4 +83,10 @@ static inline void ipc_tell(struct node *node, uint64_t peer, enum ipc_word word
                                     .word = {word, (int64_t)subject, detail}});
 }
 
+/* Packs a value in host memory that a link can pass on. */
+coord_status gpu_stage(struct node *node, coord_value *to, const coord_value *from);
+
+/* Has idle memory closed and freed in a while. */
+void gpu_sweep_soon(struct node *node);
+
 #endif

@@ -7,21 +7,6 @@
 #include "core/wire/frame.h"
 #include "tensor/d2h_stream.h"
 
-#define SWEEP_EVERY (5 * SECOND)
-
-coord_status gpu_stage(struct node *node, coord_value *to, const coord_value *from) {
-  struct blob *blob = NULL;
-  uint64_t size = value_size(from);
-  TRY(size > INLINE_MAX ? node->driver->allocate(node->driver, size, false, &blob)
-                        : blob_new(size, false, &blob));
-  coord_status status = value_stage(from, blob);
-  if (status == COORD_OK)
-    *to = value_in(blob);
-  else
-    blob_drop(blob);
-  return status;
-}
-
 static bool for_endpoint(const struct message *message) {
   return message->type >= MSG_REPLY && message->type < MSG_HELLO;
 }
@@ -102,7 +87,7 @@ coord_status gpu_send(struct node *node, const struct message *message, coord_op
   return link ? link_send(node, link, &sent) : send_staged(node, sent);
 }
 
-coord_status gpu_own(struct node *node, coord_value *kept) {
+static coord_status gpu_own(struct node *node, coord_value *kept) {
   coord_value unsealed = value_unsealed(kept);
   coord_value snapshot = {0};
   if (!kept->blob || unsealed.blob)
@@ -138,17 +123,12 @@ static void sweep(struct timer *timer) {
     gpu_sweep_soon(node);
 }
 
-void gpu_sweep_soon(struct node *node) {
-  if (!timer_running(&node->gpu_sweep))
-    timer_start(&node->timers, &node->gpu_sweep, node_now(node) + SWEEP_EVERY, sweep);
-}
-
 void gpu_rest(struct node *node) {
   if (caches_overfull() && node->driver->shares_devices)
     gpu_sweep_soon(node);
 }
 
-void gpu_unlinked(struct node *node, uint64_t peer) {
+static void gpu_unlinked(struct node *node, uint64_t peer) {
   export_unlinked(node, peer);
   import_unlinked(node, peer);
 }
@@ -158,3 +138,12 @@ void gpu_free(struct node *node) {
   export_free(node);
   import_free(node);
 }
+
+const struct gpu_path gpu_path = {.send = gpu_send,
+                                  .keep = gpu_keep,
+                                  .own = gpu_own,
+                                  .detach = gpu_detach,
+                                  .is_importing = import_busy,
+                                  .is_exporting_to = export_awaits,
+                                  .unlinked = gpu_unlinked,
+                                  .sweep = sweep};

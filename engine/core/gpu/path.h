@@ -11,37 +11,25 @@
 /* Below this, one copy to the host costs less than an offer's events and messages. */
 enum { WORTH_EXPORTING = 64 << 10 };
 
-static inline bool message_on_device(const struct message *message) {
-  return value_is_on_gpu(&message->value[0]) || value_is_on_gpu(&message->value[1]) ||
-         value_is_on_gpu(&message->value[2]);
-}
-
 /* `node_send` and `node_keep`, for what is far. With an `op`, whose caller leaves its tensors alone
  * until `gpu_detach`, large ones are borrowed and not copied. A value that was kept with an `op` is
  * to be sent with it. */
 coord_status gpu_send(struct node *node, const struct message *message, coord_op *op);
 coord_status gpu_keep(struct node *node, coord_value *to, const coord_value *from, coord_op *op);
 
-/* Replaces a kept value with a snapshot, if it is borrowed. */
-coord_status gpu_own(struct node *node, coord_value *kept);
-
 /* The operation's tensors go back to its caller: ends every read and write of them that is under
  * way. What was borrowed and not yet taken is sent as a snapshot. */
 void gpu_detach(coord_op *op);
 
-/* Packs a value in host memory that a link can pass on. */
-coord_status gpu_stage(struct node *node, coord_value *to, const coord_value *from);
-
 /* Takes a message for the endpoint, if it is a MSG_IPC or the node has an importer. */
 coord_status gpu_receive(struct node *node, const struct message *message);
-
-/* Has idle memory closed and freed in a while. */
-void gpu_sweep_soon(struct node *node);
 
 /* The node is about to sleep. */
 void gpu_rest(struct node *node);
 
-void gpu_unlinked(struct node *node, uint64_t peer);
+/* For `node->gpu`. */
+extern const struct gpu_path gpu_path;
+
 void gpu_free(struct node *node);
 
 #endif

@@ -1,70 +1,21 @@
-#include "core/hub/control.h"
-
+/* The requests by which the supervisor launches, stops and retires workers. Nothing here decides
+ * anything. */
+#include "core/hub/events.h"
 #include "core/hub/hosts.h"
+#include "core/hub/hub.h"
 #include "core/hub/namespace.h"
 #include "core/hub/objects.h"
 #include "core/hub/outages.h"
 #include "core/hub/selector.h"
 #include "core/node/channel/channel.h"
 #include "core/node/channel/handover.h"
-#include "core/primitives/queue.h"
-#include "core/primitives/store/store.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { FAR_BEHIND = 4096 };
-
-static const char paced = 'p';
-
-coord_status control_post(struct hub *hub, const struct message *event) {
-  TRY(owned_message_append(&hub->events, event));
-  hub->event_count++;
-  hub_wake(hub, SCOPE_EVENT, NULL, 0);
-  return COORD_OK;
-}
-
-void control_tell(struct hub *hub, const char *kind, int64_t subject, int64_t a, int64_t b,
-                  const char *text) {
-  struct message event = {.word = {subject, a, b}};
-  struct draft draft;
-  message_name(&event, kind);
-  value_begin(&event.value[0], &draft);
-  if (value_add_text(&event.value[0], text) != COORD_OK || control_post(hub, &event) != COORD_OK)
-    hub->node->broken = true;
-  value_drop(&event.value[0]);
-}
-
-void control_worker_event(struct hub *hub, const char *kind, const struct worker *worker) {
-  control_tell(hub, kind, worker->id, worker->launch, host_of(worker->node), worker->name);
-}
-
-coord_status control_pace(struct request *request) {
-  if (request->hub->event_count < FAR_BEHIND || request->message.flags & FLAG_QUIET)
-    return COORD_OK;
-  request->committed = true;
-  return request_wait(request, SCOPE_EVENT, &paced, 1);
-}
-
-static coord_status next_event(struct request *request) {
-  struct hub *hub = request->hub;
-  struct owned_message *event = LIST_HEAD_OF(&hub->events, struct owned_message, node);
-  if (!event)
-    return request_wait(request, SCOPE_EVENT, NULL, 0);
-  if (--hub->event_count == FAR_BEHIND / 2)
-    hub_wake(hub, SCOPE_EVENT, &paced, 1);
-  if (event->message.word[3]) {
-    struct message credit = {
-        .type = MSG_CREDIT, .to = event->message.from, .word = {event->message.word[3]}};
-    node_tell(hub->node, &credit);
-  }
-  reply_with_owned(hub, event);
-  return COORD_OK;
-}
-
 static coord_status expect(struct request *request, struct worker *worker) {
   coord_value profile;
-  TRY(namespace_read(worker, &request->message.value[0]));
+  TRY(roster_read_namespace(worker, &request->message.value[0]));
   TRY(value_keep(&profile, &request->message.value[0]));
   value_drop(&worker->profile);
   worker->profile = profile;
@@ -103,14 +54,16 @@ static coord_status act_on_worker(struct request *request) {
   return message->type == OP_CONTROL_STOP ? stop(request, worker) : retire(request, worker);
 }
 
-/* Starts a group's barriers and gossip afresh; with no group, all but the durable keys. */
+/* Starts afresh the objects that a group is a member of; with no group, all that is not durable. */
 static coord_status reset(struct request *request) {
   struct hub *hub = request->hub;
   const struct message *message = &request->message;
   const struct group *group = roster_group(hub, message->name, message->name_size);
   if (!message->name_size) {
     objects_destroy_all(hub);
-    store_clear(hub);
+    PRIMITIVES_EACH (each)
+      if (each->hub->reset)
+        each->hub->reset(hub);
     return COORD_OK;
   }
   if (!group)
@@ -129,7 +82,7 @@ static coord_status confine(struct request *request) {
     return COORD_OK;
   }
   TRY(selector_one(request->hub, message->name, message->name_size, &worker));
-  return namespace_read(worker, &message->value[0]);
+  return roster_read_namespace(worker, &message->value[0]);
 }
 
 static coord_status open_storage(struct request *request) {
@@ -141,9 +94,11 @@ static coord_status open_storage(struct request *request) {
   return status;
 }
 
-/* All who wait at one barrier miss the same members, so those are listed for the first alone. */
+/* All who wait at one meeting miss the same members, so those are listed for the first alone. */
 static coord_status write_wait(struct request *waiting, coord_value *waits, int64_t now) {
-  const struct object *barrier = waiting->message.type == OP_BARRIER_WAIT ? waiting->object : NULL;
+  const struct operation *operation = &operations[waiting->message.type];
+  const struct handlers *handlers = handlers_for(waiting);
+  const struct object *meeting = operation->arrival ? waiting->object : NULL;
   char what[ERROR_TEXT_MAX / 2];
   struct workers missing = {0};
   request_describe(waiting, what, sizeof what);
@@ -151,12 +106,11 @@ static coord_status write_wait(struct request *waiting, coord_value *waits, int6
   (void)value_add_text(waits, "kind"); /* the same for all who wait on one object in one way */
   (void)coord_value_add_int(waits, (int64_t)(waiting->message.object << 8 | waiting->message.type));
   (void)value_add_text(waits, "all"); /* it needs every one of the missing */
-  (void)coord_value_add_bool(waits,
-                             barrier || operations[waiting->message.type].family == FAMILY_TEAM);
+  (void)coord_value_add_bool(waits, operation->joint);
   (void)value_add_text(waits, "open"); /* others than the missing could end it */
-  (void)coord_value_add_bool(waits, barrier && message_has(&barrier->options, 0));
+  (void)coord_value_add_bool(waits, meeting && handlers->is_open_to_others(waiting));
   (void)value_add_text(waits, "barrier");
-  (void)(barrier ? coord_value_add_int(waits, (int64_t)barrier->id) : coord_value_add_nil(waits));
+  (void)(meeting ? coord_value_add_int(waits, (int64_t)meeting->id) : coord_value_add_nil(waits));
   (void)value_add_text(waits, "worker");
   (void)value_add_text(waits, waiting->worker->name);
   (void)value_add_text(waits, "id");
@@ -169,7 +123,7 @@ static coord_status write_wait(struct request *waiting, coord_value *waits, int6
   (void)coord_value_add_bool(waits, !operation_depends(waiting->message.type) ||
                                         waiting->message.type == OP_WORKER_LOCATE);
   (void)value_add_text(waits, "missing");
-  bool listed = barrier && waiting != LIST_HEAD_OF(&barrier->requests, struct request, in_object);
+  bool listed = meeting && waiting != LIST_HEAD_OF(&meeting->requests, struct request, in_object);
   coord_status status = listed ? COORD_OK : request_missing(waiting, &missing);
   if (status == COORD_OK)
     status = workers_write(&missing, waits);
@@ -205,7 +159,7 @@ static coord_status handle(struct request *request) {
   const struct message *message = &request->message;
   switch (message->type) {
   case OP_CONTROL_EVENT:
-    return next_event(request);
+    return events_next(request);
   case OP_CONTROL_PATIENCE:
     return hosts_set_patience(hub, word_to_float(message->word[0]));
   case OP_CONTROL_GROUP:
@@ -224,8 +178,7 @@ static coord_status handle(struct request *request) {
     return open_storage(request);
   case OP_CONTROL_WAITS:
     return list_waits(hub);
-  case OP_CONTROL_QUEUES:
-    return queues_write(hub, reply_value(hub));
+
   case OP_CONTROL_NAME_HOST:
     return hosts_set_name(hub, (uint32_t)message->word[0], message->name, message->name_size);
   case OP_CONTROL_OUTAGES:

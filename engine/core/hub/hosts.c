@@ -1,9 +1,9 @@
 #include "core/hub/hosts.h"
 
 #include "base/limits.h"
-#include "core/bulk/refs.h"
-#include "core/hub/control.h"
-#include "core/hub/outages.h"
+#include "core/hub/events.h"
+#include "core/hub/roster.h"
+#include "core/node/agent.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -73,6 +73,20 @@ int64_t hosts_silence(struct hub *hub, uint32_t number) {
 bool hosts_is_missed(struct hub *hub, uint32_t number) {
   const struct host *host = find_host(hub, number);
   return host && (host->beats_back || hosts_silence(hub, number));
+}
+
+coord_status outage_write(coord_value *list, const char *host, const char *other, int64_t duration,
+                          const char *error) {
+  (void)coord_value_add_map(list, 3);
+  (void)value_add_text(list, "hosts");
+  (void)coord_value_add_list(list, other ? 2 : 1);
+  (void)value_add_text(list, host);
+  if (other)
+    (void)value_add_text(list, other);
+  (void)value_add_text(list, "seconds");
+  (void)coord_value_add_float(list, (double)duration / 1e9);
+  (void)value_add_text(list, "error");
+  return value_add_text(list, error);
 }
 
 size_t hosts_write_silent(struct hub *hub, coord_value *list) {
@@ -176,7 +190,7 @@ coord_status hosts_receive(struct hub *hub, const struct message *message) {
   if (!host || message->from != agent_of(host))
     return FAIL(COORD_INVALID, "it sent what only an agent may send");
   if (message->type == MSG_EVENT)
-    return control_post(hub, message);
+    return events_post(hub, message);
   uint64_t node = (uint64_t)message->word[0];
   if (message->type == MSG_UNLINKED && host_of(node) == host && node != message->from) {
     node_unlink(hub->node, node, "it has ended"); /* what it sent directly is taken first */
@@ -185,17 +199,6 @@ coord_status hosts_receive(struct hub *hub, const struct message *message) {
   return COORD_OK;
 }
 
-void hosts_unlinked(struct hub *hub, uint64_t id, const char *reason) {
-  struct host *host = id == agent_of(host_of(id)) ? find_host(hub, host_of(id)) : NULL;
-  if (host) {
-    free_host(hub, host);
-    node_cut_off(hub->node, host_of(id));
-    outages_forget(hub, host_of(id));
-    control_tell(hub, "host_lost", host_of(id), 0, 0, reason);
-    roster_host_gone(hub, host_of(id));
-    object_refs_cut(hub, host_of(id));
-  } else {
-    roster_node_gone(hub, id);
-  }
-  hub_settle(hub);
+void hosts_remove(struct hub *hub, uint32_t number) {
+  free_host(hub, find_host(hub, number));
 }

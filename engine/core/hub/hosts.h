@@ -4,16 +4,8 @@
 #ifndef CORE_HUB_HOSTS_H
 #define CORE_HUB_HOSTS_H
 
-#include "core/hub/hub.h"
+#include "core/hub/request.h"
 #include "core/node/channel/channel.h"
-
-/* A host is lost after this many beats in a row with nothing heard from it, and a last short one in
- * which its channel can come back. */
-enum { BEATS_OF_PATIENCE = 8 };
-
-static inline int64_t last_beat(int64_t patience) {
-  return 2 * retry_interval(patience);
-}
 
 coord_status hosts_new(struct hub *hub);
 void hosts_free(struct hub *hub);
@@ -47,7 +39,10 @@ coord_status hosts_order(struct hub *hub, enum message_type type, const struct m
 /* Takes what agents send. */
 coord_status hosts_receive(struct hub *hub, const struct message *message);
 
-/* The hub's links to a node, an agent or any other, have ended. */
-void hosts_unlinked(struct hub *hub, uint64_t id, const char *reason);
+/* Writes one entry of the list of outages. `other` may be NULL. */
+coord_status outage_write(coord_value *list, const char *host, const char *other, int64_t duration,
+                          const char *error);
+
+void hosts_remove(struct hub *hub, uint32_t host);
 
 #endif

@@ -1,155 +1,17 @@
 #include "core/hub/hub.h"
 
 #include "base/limits.h"
-#include "core/bulk/refs.h"
-#include "core/hub/control.h"
+#include "core/hub/events.h"
 #include "core/hub/hosts.h"
 #include "core/hub/namespace.h"
 #include "core/hub/objects.h"
 #include "core/hub/outages.h"
 #include "core/hub/roster.h"
 #include "core/hub/selector.h"
-#include "core/hub/worker_requests.h"
 #include "core/node/batch.h"
-#include "core/primitives/barrier/hub.h"
-#include "core/primitives/buffer.h"
-#include "core/primitives/counters.h"
-#include "core/primitives/flags.h"
-#include "core/primitives/gossip/hub.h"
-#include "core/primitives/params/params.h"
-#include "core/primitives/queue.h"
-#include "core/primitives/store/store.h"
-#include "core/primitives/store/watch.h"
-#include "core/primitives/team/hub.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-
-/* Enough for the members of a large barrier. */
-enum { MOST_SPARES = 1 << 14 };
-
-struct wait_queue {
-  struct entry entry;
-  struct list requests;
-  struct timers *levels; /* see `request_wait_for_level` */
-  struct timer level;
-  char key[]; /* the scope, then the key */
-};
-
-const struct handlers *handlers_of(enum family family) {
-  static const struct handlers *const families[FAMILY_COUNT] = {
-      [FAMILY_OBJECT] = &object_handlers,   [FAMILY_BARRIER] = &barrier_handlers,
-      [FAMILY_FLAGS] = &flags_handlers,     [FAMILY_COUNTERS] = &counters_handlers,
-      [FAMILY_BUFFER] = &buffer_handlers,   [FAMILY_QUEUE] = &queue_handlers,
-      [FAMILY_WATCH] = &watch_handlers,     [FAMILY_GOSSIP] = &gossip_handlers,
-      [FAMILY_STORE] = &store_handlers,     [FAMILY_WORKER] = &worker_handlers,
-      [FAMILY_CONTROL] = &control_handlers, [FAMILY_TEAM] = &team_handlers,
-      [FAMILY_PARAMS] = &params_handlers};
-  return families[family];
-}
-
-static const struct handlers *handlers_for(const struct request *request) {
-  enum opcode code = request->message.type;
-  return handlers_of(operation_opens(code) ? FAMILY_OBJECT : operations[code].family);
-}
-
-static struct wait_queue *find_wait_queue(struct hub *hub, uint64_t scope, const void *key,
-                                          size_t size) {
-  char whole[sizeof scope + MAX_NAME];
-  if (!hub->wait_queues.head)
-    return NULL;
-  memcpy(whole, &scope, sizeof scope);
-  if (size)
-    memcpy(whole + sizeof scope, key, size);
-  return TABLE_FIND(&hub->wait_queues, whole, sizeof scope + size, struct wait_queue, entry);
-}
-
-static void free_wait_queue(struct hub *hub, struct wait_queue *wait_queue) {
-  timer_stop(wait_queue->levels, &wait_queue->level);
-  table_remove(&hub->wait_queues, &wait_queue->entry);
-  free(wait_queue);
-}
-
-static void leave_wait_queue(struct request *request) {
-  struct wait_queue *wait_queue = request->wait_queue;
-  request->wait_queue = NULL;
-  list_remove(&request->in_wait_queue);
-  list_remove(&request->in_awaited);
-  if (wait_queue && list_empty(&wait_queue->requests))
-    free_wait_queue(request->hub, wait_queue);
-}
-
-coord_status request_wait(struct request *request, uint64_t scope, const void *key, size_t size) {
-  struct hub *hub = request->hub;
-  struct wait_queue *wait_queue = find_wait_queue(hub, scope, key, size);
-  if (!wait_queue) {
-    wait_queue = calloc(1, sizeof *wait_queue + sizeof scope + size);
-    if (!wait_queue)
-      return FAIL_MEMORY();
-    memcpy(wait_queue->key, &scope, sizeof scope);
-    if (size)
-      memcpy(wait_queue->key + sizeof scope, key, size);
-    if (table_add(&hub->wait_queues, &wait_queue->entry, wait_queue->key, sizeof scope + size) !=
-        COORD_OK) {
-      free(wait_queue);
-      return COORD_LIMIT;
-    }
-  }
-  request->wait_queue = wait_queue;
-  return WAITING;
-}
-
-void request_wake(struct request *request) {
-  leave_wait_queue(request);
-  list_append(&request->hub->woken, &request->in_wait_queue);
-}
-
-static void wake_wait_queue(struct hub *hub, struct wait_queue *wait_queue) {
-  for (struct request *request;
-       (request = LIST_POP(&wait_queue->requests, struct request, in_wait_queue));) {
-    request->wait_queue = NULL;
-    request_wake(request);
-  }
-  free_wait_queue(hub, wait_queue);
-}
-
-void hub_wake(struct hub *hub, uint64_t scope, const void *key, size_t size) {
-  struct wait_queue *wait_queue = find_wait_queue(hub, scope, key, size);
-  if (wait_queue)
-    wake_wait_queue(hub, wait_queue);
-}
-
-static void level_reached(struct timer *level) {
-  struct wait_queue *wait_queue = CONTAINER(level, struct wait_queue, level);
-  wake_wait_queue(CONTAINER(wait_queue->requests.next, struct request, in_wait_queue)->hub,
-                  wait_queue);
-}
-
-coord_status request_wait_for_level(struct request *request, struct timers *levels, int64_t level) {
-  coord_status status = request_wait(request, request->object->id, &level, sizeof level);
-  if (status == WAITING && !request->wait_queue->levels) {
-    request->wait_queue->levels = levels;
-    timer_start(levels, &request->wait_queue->level, level, level_reached);
-  }
-  return status;
-}
-
-void hub_wake_first(struct hub *hub, uint64_t scope, const void *key, size_t size) {
-  struct wait_queue *wait_queue = find_wait_queue(hub, scope, key, size);
-  struct request *first =
-      wait_queue ? LIST_HEAD_OF(&wait_queue->requests, struct request, in_wait_queue) : NULL;
-  if (first)
-    request_wake(first);
-}
-
-coord_value *reply_value(struct hub *hub) {
-  coord_value_clear(&hub->scratch);
-  if (!hub->reply.value[0].draft)
-    value_drop(&hub->reply.value[0]);
-  hub->reply.value[0] = hub->scratch;
-  hub->draft.envelope = true;
-  return &hub->scratch;
-}
 
 static void clear_reply(struct hub *hub) {
   struct message reply = hub->reply;
@@ -165,19 +27,12 @@ static void clear_reply(struct hub *hub) {
   hub->spent = NULL;
 }
 
-void reply_with_owned(struct hub *hub, struct owned_message *owned) {
-  list_remove(&owned->node);
-  hub->spent = owned;
-  hub->reply = owned->message;
-  memset(owned->message.value, 0, sizeof owned->message.value);
-}
-
 static void answer(struct hub *hub, const struct message *asked, coord_status status) {
   struct message *reply = &hub->reply;
   if (status == COORD_OK)
     status = value_check(&reply->value[0]);
   if (status == COORD_OK)
-    status = object_ref_check(hub, &reply->value[0]);
+    status = hub->refs->check(hub, &reply->value[0]);
   if (status != COORD_OK) {
     char text[ERROR_TEXT_MAX];
     (void)snprintf(text, sizeof text, "%s", coord_error_message());
@@ -193,17 +48,10 @@ static void answer(struct hub *hub, const struct message *asked, coord_status st
   reply->to = asked->from;
   reply->id = asked->id;
   if (!(asked->flags & FLAG_QUIET))
-    object_ref_send(hub, reply);
+    hub->refs->send(hub, reply);
   if (asked->flags & (FLAG_TRY | FLAG_STOPPED) && reply->value[0].blob)
-    object_refs_recall(hub, asked, asked->flags & FLAG_TRY ? COORD_TIMEOUT : COORD_STOPPED);
+    hub->refs->recall(hub, asked, asked->flags & FLAG_TRY ? COORD_TIMEOUT : COORD_STOPPED);
   clear_reply(hub);
-}
-
-void request_describe(struct request *request, char *text, size_t size) {
-  const struct handlers *handlers = handlers_for(request);
-  text[0] = '\0';
-  if (handlers->describe)
-    handlers->describe(request, text, size);
 }
 
 coord_status request_missing(struct request *request, struct workers *workers) {
@@ -296,34 +144,6 @@ static coord_status keep_request(struct request **request) {
   return COORD_OK;
 }
 
-static void free_request(struct request *request) {
-  leave_wait_queue(request);
-  list_remove(&request->in_worker);
-  list_remove(&request->in_object);
-  if (list_linked(&request->in_hub))
-    list_remove(&request->in_hub);
-  else
-    table_remove(&request->hub->requests, &request->entry);
-  message_drop(&request->message);
-  if (request->hub->spares == MOST_SPARES) {
-    free(request);
-    return;
-  }
-  request->hub->spares++;
-  list_insert_after(&request->hub->spare_requests, &request->in_hub);
-}
-
-static void withdraw(struct request *request) {
-  leave_wait_queue(request);
-  if (handlers_for(request)->withdraw && request->object)
-    handlers_for(request)->withdraw(request);
-}
-
-void request_abandon(struct request *request) {
-  withdraw(request);
-  free_request(request);
-}
-
 static coord_status park(struct request *request, bool kept) {
   struct worker *awaited = NULL;
   TRY(find_awaited(request, &awaited));
@@ -339,7 +159,7 @@ static coord_status park(struct request *request, bool kept) {
 
 static coord_status handle(struct request *request) {
   const struct operation *operation = &operations[request->message.type];
-  if (operation->family == FAMILY_CONTROL && request->message.from != HUB_ID)
+  if (operation_controls(request->message.type) && request->message.from != HUB_ID)
     return FAIL(COORD_DENIED, "only the coordinator may control the run directly");
   if (operation->public.method)
     TRY(object_find(request));
@@ -352,29 +172,29 @@ static void run(struct request *request, bool kept) {
     status = park(request, kept);
     if (status == WAITING)
       return;
-    withdraw(request);
+    request_withdraw(request);
   }
   if (kept && request->message.type != OP_WORKER_ATTACH)
     request->hub->reply.worker = request->hub->actor;
   answer(request->hub, &request->message, status);
   if (kept)
-    free_request(request);
+    request_free(request);
 }
 
 void hub_settle(struct hub *hub) {
   if (list_empty(&hub->woken))
     return;
-  hub->settling = true;
+  hub->node->batches_replies = true;
   for (struct request *request; (request = LIST_POP(&hub->woken, struct request, in_wait_queue));)
     run(request, true);
-  hub->settling = false;
+  hub->node->batches_replies = false;
   batch_send(hub->node);
 }
 
 void request_fail(struct request *request, coord_status status) {
-  withdraw(request);
+  request_withdraw(request);
   answer(request->hub, &request->message, status);
-  free_request(request);
+  request_free(request);
 }
 
 coord_status hub_index_requests(struct hub *hub) {
@@ -397,7 +217,7 @@ static void cancel(struct hub *hub, const struct message *message) {
   struct request *request = hub_find_request(hub, (uint64_t[]){message->from, message->id});
   coord_status status = message->status ? message->status : COORD_CANCELLED;
   if (!request)
-    object_refs_recall(hub, message, status);
+    hub->refs->recall(hub, message, status);
   else if (!request->committed)
     request_fail(request, give_up(request, status));
 }
@@ -405,9 +225,9 @@ static void cancel(struct hub *hub, const struct message *message) {
 static coord_status take_request(struct hub *hub, const struct message *message) {
   struct request request = {.hub = hub, .message = *message};
   char full_name[MAX_NAME];
-  if (operations[message->type].family == FAMILY_NONE)
+  if (operations[message->type].local)
     return FAIL(COORD_INVALID, "it sent a request that is not for the coordinator");
-  coord_status status = object_ref_take(hub, &request.message);
+  coord_status status = hub->refs->take(hub, &request.message);
   if (status == COORD_OK && message->type != OP_WORKER_ATTACH)
     status = roster_identify(hub, message, &request.worker);
   hub->actor = request.worker ? request.worker->id + 1 : 0;
@@ -429,7 +249,7 @@ coord_status hub_receive(struct hub *hub, struct message *message) {
   else if (message->type == MSG_CANCEL)
     cancel(hub, message);
   else if (message->type == MSG_FETCHED)
-    object_ref_fetched(hub, message);
+    hub->refs->fetched(hub, message);
   else if (message->type == MSG_OUTAGE)
     status = outages_receive(hub, message);
   else
@@ -439,16 +259,47 @@ coord_status hub_receive(struct hub *hub, struct message *message) {
   return status;
 }
 
-coord_status hub_new(struct node *node) {
+/* Independent prefetches overlap, so they are much cheaper than cache misses. */
+void hub_prefetch(const struct hub *hub, const struct message *batch) {
+  const struct workers *all = &hub->roster->by_id;
+  size_t step = sizeof(struct batch_item);
+  for (uint32_t at = 0; at + step <= batch->name_size; at += step) {
+    uint64_t id = batch_item_at(batch, at).worker;
+    const struct worker *worker = all->at[id < all->count ? id : 0];
+    __builtin_prefetch(&worker->state);
+    __builtin_prefetch(&worker->node);
+    __builtin_prefetch(worker->monitors.prev);
+  }
+}
+
+void hub_unlinked(struct hub *hub, uint64_t id, const char *reason) {
+  uint32_t host = host_of(id);
+  if (id == agent_of(host) && hosts_has(hub, host)) {
+    hosts_remove(hub, host);
+    node_cut_off(hub->node, host);
+    outages_forget(hub, host);
+    events_tell(hub, "host_lost", host, 0, 0, reason);
+    roster_host_gone(hub, host);
+    hub->refs->host_lost(hub, host);
+  } else {
+    roster_node_gone(hub, id);
+  }
+  hub_settle(hub);
+}
+
+coord_status hub_new(struct node *node, const struct object_refs *refs) {
   struct hub *hub = calloc(1, sizeof *hub);
   if (!hub)
     return FAIL_MEMORY();
   hub->node = node;
+  hub->refs = refs;
   node->hub = hub;
   node->id = HUB_ID;
   value_begin(&hub->scratch, &hub->draft);
   TRY(hosts_new(hub));
-  TRY(store_new(hub));
+  PRIMITIVES_EACH (each)
+    if (each->hub->start)
+      TRY(each->hub->start(hub));
   return roster_new(hub);
 }
 
@@ -456,15 +307,17 @@ void hub_free(struct hub *hub) {
   if (!hub)
     return;
   TABLE_EACH (struct request, request, &hub->requests, entry)
-    free_request(request);
+    request_free(request);
   LIST_EACH (struct request, request, &hub->unindexed, in_hub)
-    free_request(request);
+    request_free(request);
   objects_destroy_all(hub);
   tickets_free(&hub->objects);
-  store_free(hub);
+  PRIMITIVES_EACH (each)
+    if (each->hub->stop)
+      each->hub->stop(hub);
   roster_free(hub);
   owned_messages_free(&hub->events);
-  object_refs_free(hub);
+  hub->refs->free(hub);
   hosts_free(hub);
   outages_forget(hub, 0);
   for (struct request *spare; (spare = LIST_POP(&hub->spare_requests, struct request, in_hub));)

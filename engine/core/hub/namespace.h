@@ -7,9 +7,6 @@
 #include "base/limits.h"
 #include "core/hub/roster.h"
 
-/* Gives the worker the namespace under the key "namespace" of a map, if there is one. */
-coord_status namespace_read(struct worker *worker, const coord_value *profile);
-
 /* Makes the request's name the full one, which is written in `room`. */
 coord_status namespace_apply(struct request *request, char room[MAX_NAME]);
 

@@ -52,7 +52,7 @@ void object_destroy(struct hub *hub, struct object *object) {
   tickets_withdraw(&hub->objects, object->id);
   list_remove(&object->in_hub);
   hub->object_count--;
-  handlers_of(object->family)->free(hub, object);
+  primitives[object->family].hub->free(hub, object);
   message_drop(&object->options);
   free(object);
 }
@@ -65,7 +65,7 @@ void objects_destroy_all(struct hub *hub) {
 static coord_status create(struct request *request, bool named) {
   struct hub *hub = request->hub;
   const struct operation *operation = &operations[request->message.type];
-  const struct handlers *handlers = handlers_of(operation->family);
+  const struct handlers *handlers = primitives[operation->family].hub;
   if (hub->object_count == MAX_OBJECTS)
     return FAIL(COORD_LIMIT, "a run has at most %d objects; destroy those that are done with",
                 MAX_OBJECTS);
@@ -126,7 +126,7 @@ static coord_status agree(const struct request *request) {
 static coord_status open_object(struct request *request) {
   struct hub *hub = request->hub;
   const struct message *asked = &request->message;
-  bool named = asked->type != OP_WATCH_OPEN;
+  bool named = !primitives[operations[asked->type].family].hub->anonymous;
   if (named && !asked->name_size)
     return FAIL(COORD_INVALID, "a name cannot be empty");
   if (named)
@@ -136,7 +136,7 @@ static coord_status open_object(struct request *request) {
   if (status == WAITING)
     return request_wait(request, SCOPE_UNMADE, asked->name, asked->name_size);
   TRY(status);
-  const struct handlers *handlers = handlers_of(request->object->family);
+  const struct handlers *handlers = primitives[request->object->family].hub;
   hub->reply.object = request->object->id;
   return handlers->join ? handlers->join(request) : COORD_OK;
 }

@@ -7,7 +7,7 @@
 #ifndef CORE_HUB_OBJECTS_H
 #define CORE_HUB_OBJECTS_H
 
-#include "core/hub/hub.h"
+#include "core/hub/request.h"
 
 /* The first member of every kind of object. */
 struct object {
@@ -21,8 +21,6 @@ struct object {
 };
 
 #define OBJECT_NAME(object) ((object)->options.name ? (object)->options.name : "")
-
-extern const struct handlers object_handlers;
 
 /* Sets `request->object` for a method; CLOSED if the object has been destroyed. */
 coord_status object_find(struct request *request);

@@ -1,6 +1,6 @@
 #include "core/hub/outages.h"
 
-#include "core/hub/control.h"
+#include "core/hub/events.h"
 #include "core/hub/hosts.h"
 #include "core/hub/roster.h"
 #include "core/node/channel/channel.h"
@@ -18,14 +18,6 @@ struct outage {
   bool is_listed;
   char error[TEXT_MAX], verdict[2 * TEXT_MAX];
 };
-
-void outage_report(struct node *node, uint64_t channel, uint64_t peer, int64_t duration,
-                   bool too_long, const char *error) {
-  struct message report = {
-      .type = MSG_OUTAGE, .to = HUB_ID, .id = channel, .word = {(int64_t)peer, duration, too_long}};
-  message_name(&report, error);
-  (void)node_send(node, &report); /* it is sent again */
-}
 
 static void order_hosts(uint64_t node, uint64_t other, uint32_t hosts[2]) {
   bool swapped = host_of(other) < host_of(node);
@@ -117,7 +109,7 @@ coord_status outages_receive(struct hub *hub, const struct message *report) {
   write_verdict(hub, outage);
   if (!outage->told_at || outage->reported_at - outage->told_at > hub->node->patience) {
     outage->told_at = outage->reported_at;
-    control_tell(hub, "outage", outage->hosts[0], outage->hosts[1], 0, outage->verdict);
+    events_tell(hub, "outage", outage->hosts[0], outage->hosts[1], 0, outage->verdict);
   }
   order_unlink(hub, report->from, peer, report, true, outage->verdict);
   order_unlink(hub, peer, report->from, report, true, outage->verdict);
@@ -129,20 +121,6 @@ const char *outages_verdict(struct hub *hub, uint64_t node, uint64_t other) {
   order_hosts(node, other, hosts);
   const struct outage *outage = find_outage(hub, hosts);
   return outage && outage->verdict[0] ? outage->verdict : NULL;
-}
-
-coord_status outage_write(coord_value *list, const char *host, const char *other, int64_t duration,
-                          const char *error) {
-  (void)coord_value_add_map(list, 3);
-  (void)value_add_text(list, "hosts");
-  (void)coord_value_add_list(list, other ? 2 : 1);
-  (void)value_add_text(list, host);
-  if (other)
-    (void)value_add_text(list, other);
-  (void)value_add_text(list, "seconds");
-  (void)coord_value_add_float(list, (double)duration / 1e9);
-  (void)value_add_text(list, "error");
-  return value_add_text(list, error);
 }
 
 /* As `hosts_write_silent`, for the guests that are linked to the hub itself. */

@@ -11,12 +11,7 @@
 #ifndef CORE_HUB_OUTAGES_H
 #define CORE_HUB_OUTAGES_H
 
-#include "core/hub/hub.h"
-
-void outage_report(struct node *node, uint64_t channel, uint64_t peer, int64_t duration,
-                   bool too_long, const char *error);
-
-/* The rest is for the hub. */
+#include "core/hub/request.h"
 
 coord_status outages_receive(struct hub *hub, const struct message *report);
 
@@ -27,10 +22,6 @@ const char *outages_verdict(struct hub *hub, uint64_t node, uint64_t other);
  * and `error`. A host that the hub itself does not hear has the one name, and "" stands for a
  * guest. */
 coord_status outages_write(struct hub *hub, coord_value *list);
-
-/* Writes one of that list. `other` may be NULL. */
-coord_status outage_write(coord_value *list, const char *host, const char *other, int64_t duration,
-                          const char *error);
 
 /* Forgets those of a host; with 0, all. */
 void outages_forget(struct hub *hub, uint32_t host);

@@ -1,10 +1,7 @@
 #include "core/hub/roster.h"
 
 #include "base/limits.h"
-#include "core/hub/control.h"
-#include "core/hub/namespace.h"
-#include "core/hub/worker_requests.h"
-#include "core/primitives/barrier/hub.h"
+#include "core/hub/events.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -30,6 +27,47 @@ static struct site *find_site(struct hub *hub, uint64_t node) {
 
 bool roster_has_site(struct hub *hub, uint64_t node) {
   return find_site(hub, node) != NULL;
+}
+
+void observer_free(struct observer *observer) {
+  monitor_stop(&observer->monitor);
+  list_remove(&observer->in_observer);
+  free(observer);
+}
+
+static void observers_forget(struct worker *observer) {
+  for (struct observer *each;
+       (each = LIST_POP(&observer->observing, struct observer, in_observer));)
+    observer_free(each);
+}
+
+/* With a size of 0, it has none. */
+static coord_status namespace_set(struct worker *worker, const char *name, size_t size) {
+  char *prefix = NULL;
+  if (size >= MAX_NAME)
+    return FAIL(COORD_LIMIT, "a namespace is less than %d bytes", MAX_NAME);
+  if (size) {
+    if (!(prefix = calloc(1, size + 2)))
+      return FAIL_MEMORY();
+    memcpy(prefix, name, size);
+    prefix[size++] = '/';
+  }
+  free(worker->prefix);
+  worker->prefix = prefix;
+  worker->prefix_size = (uint32_t)size;
+  return COORD_OK;
+}
+
+coord_status roster_read_namespace(struct worker *worker, const coord_value *profile) {
+  coord_reader reader = {profile, 0};
+  coord_item name;
+  bool given = coord_reader_find(&reader, "namespace") == COORD_OK &&
+               coord_reader_next(&reader, &name) == COORD_OK && name.type == COORD_TYPE_STRING;
+  return namespace_set(worker, given ? name.data : NULL, given ? name.size : 0);
+}
+
+static void tell_of_worker(struct hub *hub, const char *kind, const struct worker *worker) {
+  events_tell(hub, kind, worker->id, worker->launch, host_of(worker->node), worker->name);
 }
 
 static coord_status set_name(struct roster *roster, struct worker *worker, const char *name) {
@@ -103,6 +141,14 @@ static coord_status add_member(struct roster *roster, struct group *group) {
   return COORD_OK;
 }
 
+static coord_status notify_growth(struct hub *hub, struct group *group) {
+  LIST_EACH (struct group_monitor, monitor, &group->monitors, in_group)
+    TRY(monitor->grown(hub, monitor));
+  LIST_EACH (struct group_monitor, monitor, &hub->roster->group_monitors, in_group)
+    TRY(monitor->grown(hub, monitor));
+  return COORD_OK;
+}
+
 coord_status roster_resize(struct hub *hub, const char *name, size_t name_size, int64_t size) {
   struct roster *roster = hub->roster;
   struct group *group = roster_group(hub, name, name_size);
@@ -125,7 +171,7 @@ coord_status roster_resize(struct hub *hub, const char *name, size_t name_size, 
       roster_expect(hub, group->workers.at[rank], 0);
     else
       roster_notify(hub, group->workers.at[rank], MONITOR_STATE);
-  return group->size > before ? barriers_grow(hub, group) : COORD_OK;
+  return group->size > before ? notify_growth(hub, group) : COORD_OK;
 }
 
 static void clear_worker(struct worker *worker) {
@@ -246,7 +292,7 @@ static coord_status set_apart(struct worker *guest) {
   value_drop(&guest->profile);
   coord_status status = value_keep(&guest->profile, &profile);
   value_drop(&profile);
-  return status == COORD_OK ? namespace_read(guest, &guest->profile) : status;
+  return status == COORD_OK ? roster_read_namespace(guest, &guest->profile) : status;
 }
 
 coord_status roster_attach(struct request *request) {
@@ -271,7 +317,7 @@ coord_status roster_attach(struct request *request) {
   worker->address = address;
   list_append(&site->workers, &worker->in_site);
   roster_notify(hub, worker, MONITOR_STATE);
-  control_worker_event(hub, "attached", worker);
+  tell_of_worker(hub, "attached", worker);
   if (hub->roster->apart && is_visitor(worker))
     TRY(set_apart(worker));
   hub->reply.worker = worker->id;
@@ -288,7 +334,7 @@ static void abandon_requests(struct worker *worker) {
        (request = LIST_POP(&worker->requests, struct request, in_worker));) {
     if (request->message.flags & FLAG_ASYNC && !request->committed && !told) {
       request_describe(request, what, sizeof what);
-      control_tell(request->hub, "abandoned", worker->id, worker->launch, 0, what);
+      events_tell(request->hub, "abandoned", worker->id, worker->launch, 0, what);
       told = true;
     }
     request_abandon(request);
@@ -301,7 +347,7 @@ static void detach(struct hub *hub, struct worker *worker) {
   value_drop(&worker->address);
   worker->state = is_visitor(worker) ? WORKER_RETIRED : WORKER_EXPECTED;
   roster_notify(hub, worker, MONITOR_STATE);
-  control_worker_event(hub, "detached", worker);
+  tell_of_worker(hub, "detached", worker);
   worker->node = 0;
   if (is_visitor(worker)) {
     table_remove(&hub->roster->by_name, &worker->entry);

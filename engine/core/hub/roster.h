@@ -7,7 +7,7 @@
 #ifndef CORE_HUB_ROSTER_H
 #define CORE_HUB_ROSTER_H
 
-#include "core/hub/hub.h"
+#include "core/hub/request.h"
 
 enum worker_state { WORKER_EXPECTED, WORKER_ATTACHED, WORKER_RETIRED };
 
@@ -16,7 +16,7 @@ struct group {
   char *name;
   uint32_t size;
   struct workers workers; /* by rank; those past `size` were removed by shrinking */
-  struct list barriers;   /* whose selector is its name */
+  struct list monitors;
 };
 
 struct worker {
@@ -68,16 +68,32 @@ static inline void monitor_stop(struct monitor *monitor) {
   monitor->worker = NULL;
 }
 
+/* A worker that has located another, and whose node is told when that one goes. */
+struct observer {
+  struct monitor monitor;
+  struct list in_observer;
+  uint64_t node;
+};
+
+void observer_free(struct observer *observer);
+
+/* Something that depends on who is in a group, or in any group. */
+struct group_monitor {
+  struct list in_group;
+  coord_status (*grown)(struct hub *hub, struct group_monitor *monitor);
+};
+
 static inline bool worker_removed(const struct worker *worker) {
   return worker->group && worker->rank >= worker->group->size;
 }
 
 struct roster {
   struct table groups, by_name;
-  struct table sites;       /* the nodes that workers are attached at */
-  struct workers by_id;     /* main is 0 */
-  struct workers spare;     /* guests that have gone, to be used again */
-  struct workers forgotten; /* likewise, of groups that have been forgotten */
+  struct table sites;         /* the nodes that workers are attached at */
+  struct workers by_id;       /* main is 0 */
+  struct workers spare;       /* guests that have gone, to be used again */
+  struct workers forgotten;   /* likewise, of groups that have been forgotten */
+  struct list group_monitors; /* of every group */
   uint32_t members, guests;
   uint64_t marks;
   bool apart; /* each guest comes with a namespace, which is its name */
@@ -92,6 +108,9 @@ struct group *roster_group(struct hub *hub, const char *name, size_t size);
 /* The worker that sent a request; DENIED if that is not its present incarnation. */
 coord_status roster_identify(struct hub *hub, const struct message *message,
                              struct worker **worker);
+
+/* Gives the worker the namespace under the key "namespace" of a map, if there is one. */
+coord_status roster_read_namespace(struct worker *worker, const coord_value *profile);
 
 /* Declares a group, or changes its size. */
 coord_status roster_resize(struct hub *hub, const char *name, size_t name_size, int64_t size);

@@ -1,29 +1,13 @@
-#include "core/hub/worker_requests.h"
-
-#include "core/client/trace.h"
-#include "core/hub/control.h"
+/* What any worker may ask the hub about workers: to attach, to find another, and to report to the
+ * lifecycle script. A node that has been told where a worker is will also be told when it goes. */
 #include "core/hub/selector.h"
+
+#include "core/hub/events.h"
+#include "core/hub/hub.h"
+#include "core/wire/trace.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-
-struct observer {
-  struct monitor monitor;
-  struct list in_observer;
-  uint64_t node;
-};
-
-static void free_observer(struct observer *observer) {
-  monitor_stop(&observer->monitor);
-  list_remove(&observer->in_observer);
-  free(observer);
-}
-
-void observers_forget(struct worker *observer) {
-  for (struct observer *each;
-       (each = LIST_POP(&observer->observing, struct observer, in_observer));)
-    free_observer(each);
-}
 
 static void observed_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
   struct observer *observer = CONTAINER(monitor, struct observer, monitor);
@@ -35,7 +19,7 @@ static void observed_changed(struct hub *hub, struct monitor *monitor, enum moni
   gone.word[1] = worker->id;
   gone.word[2] = !roster_has_site(hub, worker->node);
   node_tell(hub->node, &gone);
-  free_observer(observer);
+  observer_free(observer);
 }
 
 static coord_status locate(struct request *request) {
@@ -75,7 +59,7 @@ static coord_status report(struct request *request, const char *kind, size_t siz
   coord_item first = {0};
   (void)coord_reader_next(&(coord_reader){value, 0}, &first);
   event.word[2] = first.type == COORD_TYPE_BYTES; /* a script cannot tell those from a string */
-  return control_post(request->hub, &event);
+  return events_post(request->hub, &event);
 }
 
 static coord_status report_metric(struct request *request) {
@@ -110,11 +94,11 @@ static coord_status handle(struct request *request) {
   case OP_WORKER_METRIC:
     if (!request->committed)
       TRY(report_metric(request));
-    return control_pace(request);
+    return events_pace(request);
   default:
     if (!request->committed)
       TRY(report(request, message->name, message->name_size, &message->value[0]));
-    return is_trace(message) ? control_pace(request) : COORD_OK;
+    return is_trace(message) ? events_pace(request) : COORD_OK;
   }
 }
 

@@ -1,9 +1,8 @@
 #include "core/node/agent.h"
 
 #include "base/error.h"
-#include "core/client/trace.h"
-#include "core/hub/hosts.h"
 #include "core/node/lines.h"
+#include "core/wire/trace.h"
 
 #include <stdlib.h>
 
@@ -96,10 +95,31 @@ void agent_pause_workers(struct agent *agent, bool paused) {
       node_tell(node, &(struct message){.type = MSG_PAUSE, .to = peer->id, .word = {paused}});
 }
 
+/* Sends the trace records that a node has left in the batches that it shared. */
+static void salvage_traces(struct agent *agent, uint64_t id) {
+  LIST_EACH (struct owned_message, owned, &agent->traces, node) {
+    const struct blob *batch = owned->message.value[0].blob;
+    if (owned->message.from != id)
+      continue;
+    size_t size = batch && batch->size >= TRACE_BATCH_BYTES
+                      ? ((const struct trace_batch *)(const void *)batch->data)->size
+                      : 0;
+    struct message event = {.type = MSG_EVENT, .to = HUB_ID};
+    struct draft draft;
+    message_name(&event, TRACE_REPORT);
+    value_begin(&event.value[0], &draft);
+    if (size > sizeof(struct trace_batch) && size <= TRACE_BATCH_BYTES &&
+        coord_value_lend(&event.value[0], COORD_TYPE_BYTES, batch->data, size) == COORD_OK)
+      (void)node_send(agent->node, &event);
+    value_drop(&event.value[0]);
+    owned_message_free(owned);
+  }
+}
+
 void agent_unlinked(struct agent *agent, uint64_t id) {
   struct message notice = {.type = MSG_UNLINKED, .to = HUB_ID, .word = {(int64_t)id}};
   node_tell(agent->node, &notice);
-  trace_salvage(agent->node, &agent->traces, id); /* after the batches that went directly */
+  salvage_traces(agent, id); /* after the batches that went directly */
 }
 
 static void send_event(struct agent *agent, const char *kind, const int64_t words[MESSAGE_WORDS],

@@ -6,7 +6,15 @@
 #ifndef CORE_NODE_AGENT_H
 #define CORE_NODE_AGENT_H
 
-#include "core/node/node.h"
+#include "core/node/channel/channel.h"
+
+/* A host is lost after this many beats in a row with nothing heard from it, and a last short one in
+ * which its channel can come back. */
+enum { BEATS_OF_PATIENCE = 8 };
+
+static inline int64_t last_beat(int64_t patience) {
+  return 2 * retry_interval(patience);
+}
 
 enum stream { STREAM_OUT, STREAM_ERR, STREAM_COUNT };
 

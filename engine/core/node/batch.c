@@ -1,14 +1,10 @@
 #include "core/node/batch.h"
 
+#include "base/error.h"
 #include "base/limits.h"
-#include "core/hub/roster.h"
 #include "core/node/channel/channel.h"
 
 #include <stdlib.h>
-
-struct batch_item {
-  uint64_t node, id, worker;
-};
 
 enum { MOST_ITEMS = MAX_NAME / sizeof(struct batch_item) };
 
@@ -21,9 +17,9 @@ struct batch {
 
 static bool may_join(const struct node *node, const struct link *link,
                      const struct message *message) {
-  bool relayed = node->hub ? message->type == MSG_REPLY && node->hub->settling &&
+  bool relayed = node->hub ? message->type == MSG_REPLY && node->batches_replies &&
                                  message->from == HUB_ID && link->peer != message->to
-                           : message->type == OP_BARRIER_WAIT && message->to == HUB_ID;
+                           : message->type == OP_BATCHED && message->to == HUB_ID;
   for (int i = 0; relayed && i < MESSAGE_VALUES; i++)
     relayed = !value_present(&message->value[i]);
   return relayed && !message->name_size;
@@ -74,33 +70,15 @@ bool batch_send(struct node *node) {
   return true;
 }
 
-static struct batch_item item_at(const struct message *batch, uint32_t at) {
-  struct batch_item item;
-  memcpy(&item, batch->name + at, sizeof item);
-  return item;
-}
-
-/* Among thousands of workers none is in the cache; fetched together, they cost what one does. */
-static void fetch_workers(const struct workers *all, const struct message *batch) {
-  for (uint32_t at = 0; at < batch->name_size; at += sizeof(struct batch_item)) {
-    uint64_t id = item_at(batch, at).worker;
-    const struct worker *worker = all->at[id < all->count ? id : 0];
-    __builtin_prefetch(&worker->state);
-    __builtin_prefetch(&worker->node);
-    __builtin_prefetch(worker->monitors.prev);
-  }
-}
-
 coord_status batch_receive(struct node *node, const struct message *batch) {
   bool expected = node->hub ? batch->from == agent_of(host_of(batch->from))
                             : node->agent && batch->from == HUB_ID;
   if (!expected || batch->name_size % sizeof(struct batch_item))
     return FAIL(COORD_INVALID, "it sent a batch that is malformed, or is not for this node");
-  if (node->hub)
-    fetch_workers(&node->hub->roster->by_id, batch);
+
   for (uint32_t at = 0; at < batch->name_size; at += sizeof(struct batch_item)) {
-    struct batch_item item = item_at(batch, at);
-    struct message message = {node->hub ? OP_BARRIER_WAIT : MSG_REPLY,
+    struct batch_item item = batch_item_at(batch, at);
+    struct message message = {node->hub ? OP_BATCHED : MSG_REPLY,
                               batch->status,
                               batch->flags,
                               batch->given,
@@ -111,7 +89,7 @@ coord_status batch_receive(struct node *node, const struct message *batch) {
                               .object = batch->object};
     memcpy(message.word, batch->word, sizeof message.word);
     if (node->hub)
-      TRY(hub_receive(node->hub, &message));
+      TRY(node->roles->receive(node, &message));
     else
       node_tell(node, &message);
   }

@@ -20,8 +20,58 @@ struct peer {
   struct list links;
 };
 
+/* The end of a node's links to a peer. */
+struct link_end {
+  uint64_t peer;
+  coord_status status;
+  const char *reason;
+  bool lives;      /* the peer has not ended, and is only out of reach */
+  bool was_linked; /* otherwise the peer was still trying to reach this node */
+  bool was_to_run; /* the peer is the hub, or this node's way to it */
+};
+
+struct node;
+
+/* What a node asks of the layers above it. core/roles.c connects them. */
+struct roles {
+  /* Takes a message for the hub, the object store or the endpoint. A failure ends its link. */
+  coord_status (*receive)(struct node *node, struct message *message);
+
+  /* On an agent: sees each message that has come, and may change it or take it. */
+  coord_status (*intercept)(struct node *node, const struct link *link, struct message *message,
+                            bool *taken);
+
+  /* On the hub: gives the agent that has sent `hello` its node id. */
+  coord_status (*admit_host)(struct node *node, const struct message *hello, uint64_t *id);
+
+  void (*unlinked)(struct node *node, const struct link_end *end);
+  void (*has_room)(struct node *node, uint64_t peer);     /* its channel is no longer full */
+  void (*refused)(struct node *node, const char *reason); /* a caller, at a limit */
+  void (*fail)(struct node *node, coord_status status, const char *reason); /* the run is lost */
+  bool (*has_failed)(const struct node *node);
+  bool (*is_stopped)(const struct node *node); /* all its workers have been stopped */
+
+  /* Looks at shared memory, and returns whether anything has changed. */
+  bool (*poll)(struct node *node);
+  void (*rest)(struct node *node);
+};
+
+/* What a node and its clients ask of gpu/ for values on a GPU. See gpu/path.h. */
+struct gpu_path {
+  coord_status (*send)(struct node *node, const struct message *message, coord_op *op);
+  coord_status (*keep)(struct node *node, coord_value *to, const coord_value *from, coord_op *op);
+  coord_status (*own)(struct node *node, coord_value *kept); /* snapshots it, if it is borrowed */
+  void (*detach)(coord_op *op);
+  bool (*is_importing)(const struct node *node);
+  bool (*is_exporting_to)(struct node *node, uint64_t peer);
+  void (*unlinked)(struct node *node, uint64_t peer);
+  void (*sweep)(struct timer *gpu_sweep);
+};
+
 struct node {
   struct driver *driver;
+  const struct roles *roles;
+  const struct gpu_path *gpu;
   uint64_t id;
   uint32_t ids_given;
   struct timers timers;
@@ -48,6 +98,7 @@ struct node {
   struct agent *agent;
   struct endpoint *endpoint;
   uint64_t bulk_objects_made;
+  bool batches_replies;              /* while the hub runs the requests that one change has woken */
   struct batch *batch;               /* see batch.h; made on first use */
   struct object_store *object_store; /* see bulk/object_store.h; made on first use */
 
@@ -80,8 +131,11 @@ static inline bool node_joined(const struct node *node) {
   return node->id && !node->greetings;
 }
 
-/* Frees the roles and closes the links. */
-void node_free(struct node *node);
+void node_close_links(struct node *node);
+
+/* NULL if there is no link to `id`. */
+struct peer *node_peer(struct node *node, uint64_t id);
+coord_status node_add_link(struct node *node, struct link *link, uint64_t id);
 
 /* The link that messages to `id` take, if it is a direct one. */
 struct link *node_link(struct node *node, uint64_t id);
@@ -104,6 +158,9 @@ void node_tell(struct node *node, struct message *message);
 
 /* Has the link ended by the next `node_work`, if it has not ended by then. `reason` is static. */
 void node_break(struct node *node, struct link *link, const char *reason);
+
+/* Gives up the run, since something that it had to be told could not be sent. */
+void node_give_up(struct node *node);
 
 /* A host is lost, and nothing else may close the links to it: ends this node's, and has the
  * nodes that joined by way of this one do the same. */
@@ -134,6 +191,8 @@ void node_link_ended(struct node *node, struct link *link, coord_status status, 
 bool node_work(struct node *node);
 
 /* The driver is about to sleep, and will not call `node_work` until an event comes. */
-void node_rest(struct node *node);
+static inline void node_rest(struct node *node) {
+  node->roles->rest(node);
+}
 
 #endif

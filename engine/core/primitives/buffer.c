@@ -1,6 +1,8 @@
-#include "core/primitives/buffer.h"
-
+/* Message buffers: the latest value of each slot, with a version that only rises. A writer never
+ * waits, and a reader gets a reference to a value that never changes. */
+#include "base/compare.h"
 #include "base/limits.h"
+#include "core/client/client.h"
 #include "core/hub/objects.h"
 
 #include <inttypes.h>
@@ -99,3 +101,26 @@ const struct handlers buffer_handlers = {.handle = handle,
                                          .size = sizeof(struct buffer),
                                          .create = create,
                                          .free = free_buffer};
+
+/* The client's half. */
+
+enum { ARG_INTO = 2 };
+
+static void fill(coord_op *op, const struct message *reply) {
+  coord_status status = values_copy_tensors(op->state, &reply->value[0]);
+  if (status == COORD_MISMATCH)
+    error_format("`into` does not fit the value in buffer '%s': %s", op->object->name,
+                 coord_error_message());
+  op->result.word[0] = reply->word[0];
+  op_complete(op, status);
+}
+
+static coord_status begin(coord_op *op, const coord_start *start) {
+  if (op->code == OP_BUFFER_GET && start->args[ARG_INTO].given) {
+    TRY(op_hold_tensors(op, start->args[ARG_INTO].value));
+    op->on_reply = fill;
+  }
+  return op_ask(op, start);
+}
+
+const struct client_handlers buffer_client = {.begin = begin};

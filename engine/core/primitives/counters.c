@@ -1,5 +1,4 @@
-#include "core/primitives/counters.h"
-
+/* Sets of counters. Their minimum is kept up to date in a tournament tree, so no call scans. */
 #include "base/limits.h"
 #include "core/hub/objects.h"
 

@@ -1,9 +1,10 @@
-/* A change to a flag wakes only the waits that it could end. A wait for all of its flags waits for
+/* Flag matrices. Each call acts on all its cells, rows by columns, as one step.
+ *
+ * A change to a flag wakes only the waits that it could end. A wait for all of its flags waits for
  * one that is not as it wants, and goes on from there. A wait for any is entered in an index, under
  * each of its flags or, if those are many, under each of its rows or columns. */
-#include "core/primitives/flags.h"
-
 #include "base/limits.h"
+#include "core/client/client.h"
 #include "core/hub/objects.h"
 
 #include <inttypes.h>
@@ -378,3 +379,41 @@ const struct handlers flags_handlers = {.handle = handle,
                                         .size = sizeof(struct flags),
                                         .create = create,
                                         .free = free_flags};
+
+/* The client's half. A take keeps its rows and columns in its result, from this value on, so that
+ * its flags can be set again. */
+enum { TAKEN = 1 };
+
+static void took(coord_op *op, const struct message *reply) {
+  memcpy(op->result.word, reply->word, sizeof reply->word);
+  op->result.given = reply->given;
+  op_complete(op, COORD_OK);
+}
+
+static coord_status begin(coord_op *op, const coord_start *start) {
+  if (op->code != OP_FLAGS_TAKE)
+    return op_ask(op, start);
+  struct message request = {0};
+  operation_marshal(start->operation, start->args, &request);
+  struct message cells = {
+      .value = {[TAKEN + ROW] = request.value[ROW], [TAKEN + COLUMN] = request.value[COLUMN]}};
+  TRY(message_keep_in(&op->result, &cells, op->room));
+  op->on_reply = took;
+  return op_request(op, &request);
+}
+
+static void give_back(const coord_op *op) {
+  struct message set = {.type = OP_FLAGS_SET};
+  struct draft drafts[AXES];
+  bool one_flag = message_has(&op->result, ROW);
+  memcpy(set.value, &op->result.value[TAKEN], AXES * sizeof *set.value);
+  for (enum axis axis = ROW; one_flag && axis < AXES; axis++) {
+    value_begin(&set.value[axis], &drafts[axis]);
+    (void)coord_value_add_int(&set.value[axis], op->result.word[axis]);
+  }
+  op_tell_hub(op, &set);
+  for (enum axis axis = ROW; one_flag && axis < AXES; axis++)
+    value_drop(&set.value[axis]);
+}
+
+const struct client_handlers flags_client = {.begin = begin, .give_back = give_back};

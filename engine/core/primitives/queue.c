@@ -1,7 +1,11 @@
-#include "core/primitives/queue.h"
-
+/* Bounded queues, first in first out.
+ *
+ * Every item is either queued or leased to one attached worker, and both count toward the
+ * capacity. A lease that is released, or whose holder goes, returns to the front. */
 #include "base/limits.h"
+#include "core/bulk/object_store.h"
 #include "core/bulk/refs.h"
+#include "core/client/client.h"
 #include "core/hub/objects.h"
 #include "core/hub/roster.h"
 
@@ -10,6 +14,10 @@
 #include <stdlib.h>
 
 enum { MOST_LISTED = 1000 };
+
+/* Words of the reply to a get or a lease. An ack and a release have the ticket too, and a put that
+ * gives an item back has its number. */
+enum { ITEM_TICKET = REFUSAL_TICKET, ITEM_NUMBER, ITEM_UNCONFIRMED };
 
 struct queue {
   struct object object;
@@ -205,14 +213,6 @@ static coord_status act(struct request *request, struct queue *queue) {
   }
 }
 
-static coord_status handle(struct request *request) {
-  struct queue *queue = (struct queue *)request->object;
-  coord_status status = act(request, queue);
-  if (status != WAITING)
-    wake_next(request->hub, queue);
-  return status;
-}
-
 static void describe(struct request *request, char *text, size_t size) {
   const struct queue *queue = (struct queue *)request->object;
   char leased[48] = "";
@@ -238,7 +238,8 @@ static coord_status write_queue(const struct queue *queue, coord_value *list) {
   return coord_value_add_bool(list, queue->closed);
 }
 
-coord_status queues_write(struct hub *hub, coord_value *list) {
+/* Writes a list of the oldest queues: each a map of name, size, capacity, leased and closed. */
+static coord_status queues_write(struct hub *hub, coord_value *list) {
   size_t count = 0;
   LIST_EACH (struct object, object, &hub->all_objects, in_hub)
     count += object->family == FAMILY_QUEUE && count < MOST_LISTED;
@@ -252,8 +253,97 @@ coord_status queues_write(struct hub *hub, coord_value *list) {
   return COORD_OK;
 }
 
+static coord_status handle(struct request *request) {
+  if (request->message.type == OP_CONTROL_QUEUES)
+    return queues_write(request->hub, reply_value(request->hub));
+  struct queue *queue = (struct queue *)request->object;
+  coord_status status = act(request, queue);
+  if (status != WAITING)
+    wake_next(request->hub, queue);
+  return status;
+}
+
 const struct handlers queue_handlers = {.handle = handle,
                                         .describe = describe,
                                         .size = sizeof(struct queue),
                                         .create = create,
                                         .free = free_queue};
+
+/* The client's half. */
+
+struct queue_handle {
+  bool gave_back; /* an item, since it last found its queue closed */
+};
+
+static struct queue_handle *handle_of(const coord_op *op) {
+  return (void *)op->object->state;
+}
+
+/* The hub keeps an item until its value has come from another host. If a lease's value did not
+ * come, its caller never sees the ticket, so that is settled here too. */
+static void settle_delivery(const coord_op *op, const struct message *reply) {
+  bool goes_back = reply->status != COORD_OK && reply->word[REFUSAL_RECOVERABLE];
+  handle_of(op)->gave_back |= goes_back;
+  op_tell_hub(op, &(struct message){.type = goes_back ? OP_QUEUE_RELEASE : OP_QUEUE_ACK,
+                                    .word[ITEM_TICKET] = reply->word[ITEM_TICKET]});
+}
+
+/* Sends a further request, whose reply comes to the same operation. */
+static void follow_up(coord_op *op, struct message *request) {
+  request->worker = op->client->worker;
+  request->to = HUB_ID;
+  request->id = op->ticket;
+  request->object = op->object->id;
+  node_tell(op->client->endpoint->node, request);
+}
+
+/* It fails only if the queue is gone, which leaves the item to this reader too. */
+static void confirmed(coord_op *op, const struct message *reply) {
+  op_complete(op, COORD_OK);
+}
+
+static void confirm(coord_op *op, const struct message *reply) {
+  op->on_reply = op->on_refusal = confirmed;
+  op->withdrawing = true;
+  message_drop(&op->result);
+  if (message_keep_in(&op->result, reply, op->room) == COORD_OK)
+    follow_up(
+        op, &(struct message){.type = OP_QUEUE_ACK, .word[ITEM_TICKET] = reply->word[ITEM_TICKET]});
+  else
+    endpoint_break(op->client->endpoint);
+}
+
+static void took(coord_op *op, const struct message *reply) {
+  if (op->code == OP_QUEUE_GET && reply->word[ITEM_UNCONFIRMED]) {
+    confirm(op, reply);
+    return;
+  }
+  if (reply->word[ITEM_TICKET] && (op->code == OP_QUEUE_GET || reply->status != COORD_OK))
+    settle_delivery(op, reply);
+  if (reply->status != COORD_CLOSED || op->withdrawing || !handle_of(op)->gave_back) {
+    op_answer(op, reply);
+    return;
+  }
+  /* An item that this client gave back may have been on its way, so it asks again, behind that. */
+  handle_of(op)->gave_back = false;
+  follow_up(op, &(struct message){.type = (uint8_t)op->code, .flags = op->flags});
+}
+
+static coord_status begin(coord_op *op, const coord_start *start) {
+  if (op->code == OP_QUEUE_GET || op->code == OP_QUEUE_LEASE)
+    op->on_reply = op->on_refusal = took;
+  return op_ask(op, start);
+}
+
+static void give_back(const coord_op *op) {
+  struct message back = {.type = op->code == OP_QUEUE_GET ? OP_QUEUE_PUT : OP_QUEUE_RELEASE};
+  int word = op->code == OP_QUEUE_GET ? ITEM_NUMBER : ITEM_TICKET;
+  message_give(&back, word, op->result.word[word]);
+  if (op->code == OP_QUEUE_GET)
+    back.value[0] = op->result.value[0];
+  handle_of(op)->gave_back = true;
+  op_tell_hub(op, &back);
+}
+
+const struct client_handlers queue_client = {
+    .handle_size = sizeof(struct queue_handle), .begin = begin, .give_back = give_back};

@@ -115,3 +115,35 @@ void owned_messages_free(struct list *list) {
   for (struct owned_message *owned; (owned = LIST_POP(list, struct owned_message, node));)
     owned_message_free(owned);
 }
+
+void operation_marshal(const coord_operation *operation, const coord_arg *args,
+                       struct message *message) {
+  message->type = (uint8_t)opcode_of(operation);
+  for (const coord_param *param = operation->params; param->name; param++, args++) {
+    if (!args->given || param->slot == SLOT_LOCAL)
+      continue;
+    if (param->type == COORD_ARG_NAME) {
+      message->name = args->text;
+      message->name_size = (uint32_t)args->size;
+    } else if (param->type != COORD_ARG_VALUE) {
+      message_give(message, param->slot, args->integer); /* a float travels as its bits */
+    } else if (args->value) {
+      message->value[param->slot] = *args->value;
+    }
+  }
+}
+
+void operation_results(const coord_operation *operation, const struct message *reply,
+                       coord_arg *results) {
+  for (const coord_param *param = operation->results; param->name; param++, results++) {
+    if (param->type == COORD_ARG_NAME)
+      *results = (coord_arg){true, .text = reply->name ? reply->name : "", reply->name_size};
+    else if (param->type == COORD_ARG_VALUE)
+      *results = (coord_arg){param->role == COORD_ARG_REQUIRED ||
+                                 value_present(&reply->value[param->slot]),
+                             .value = &reply->value[param->slot]};
+    else
+      *results = (coord_arg){param->role == COORD_ARG_REQUIRED || message_has(reply, param->slot),
+                             .integer = reply->word[param->slot]};
+  }
+}

@@ -122,6 +122,11 @@ static inline void message_name(struct message *message, const char *text) {
   message->name_size = (uint32_t)strlen(text);
 }
 
+static inline bool message_on_device(const struct message *message) {
+  return value_is_on_gpu(&message->value[0]) || value_is_on_gpu(&message->value[1]) ||
+         value_is_on_gpu(&message->value[2]);
+}
+
 static inline double word_to_float(int64_t word) {
   double number = 0;
   memcpy(&number, &word, sizeof number);
@@ -152,6 +157,14 @@ coord_status message_keep_in(struct message *to, const struct message *from, cha
 
 /* Gives an empty message its own copy of a name, in the same way. */
 coord_status message_name_in(struct message *message, const char *name, size_t size, char *room);
+
+/* Puts the arguments in their slots. The message borrows their texts and values. */
+void operation_marshal(const coord_operation *operation, const coord_arg *args,
+                       struct message *message);
+
+/* Reads the results, but for an object, from a reply. */
+void operation_results(const coord_operation *operation, const struct message *reply,
+                       coord_arg *results);
 
 /* A kept message that waits in a list. */
 struct owned_message {

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "core/wire/message.h"
+#include "base/value.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -17,22 +17,25 @@
 #define KEY ARG("key", NAME, 0)
 #define ROWS ARG("keys", VALUE, 0), ARG("values", VALUE, 1), OPTION("lengths", VALUE, 2)
 #define PULLED GIVES(ARG("values", VALUE, 0), MAYBE("lengths", VALUE, 1))
-#define TAKES(...) .params = {__VA_ARGS__}
-#define GIVES(...) .results = {__VA_ARGS__}
-#define WAITS .waits = true
-#define WRITES .effect = COORD_EFFECT_WRITES
-#define REMOVES .effect = COORD_EFFECT_TAKES
-#define PLAIN(home, noun, action, ...) {{.kind = noun, .verb = action, __VA_ARGS__}, FAMILY_##home}
-#define METHOD(home, noun, action, ...) PLAIN(home, noun, action, .method = true, __VA_ARGS__)
-#define OPEN(home, noun, ...) \
-  PLAIN(home, noun, "open", WAITS, TAKES(ARG("name", NAME, 0), __VA_ARGS__), GIVES(ARG(noun, OBJECT, 0)))
+#define TAKES(...) .public.params = {__VA_ARGS__}
+#define GIVES(...) .public.results = {__VA_ARGS__}
+#define WAITS .public.waits = true
+#define WRITES .public.effect = COORD_EFFECT_WRITES
+#define REMOVES .public.effect = COORD_EFFECT_TAKES
+#define IS(trait) .trait = true
+#define PLAIN(owner, noun, action, ...) \
+  {.family = FAMILY_##owner, .public.kind = noun, .public.verb = action, __VA_ARGS__}
+#define METHOD(owner, noun, action, ...) PLAIN(owner, noun, action, .public.method = true, __VA_ARGS__)
+#define OPEN(owner, noun, ...) \
+  PLAIN(owner, noun, "open", WAITS, IS(namespaced), \
+        TAKES(ARG("name", NAME, 0), __VA_ARGS__), GIVES(ARG(noun, OBJECT, 0)))
 
 const struct operation operations[OP_COUNT] = {
   [OP_DESTROY] = METHOD(OBJECT, "object", "destroy", ),
 
   [OP_BARRIER_OPEN] = OPEN(BARRIER, "barrier",
     OPTION("members", VALUE, 0), OPTION("parties", INT, 0), OPTION("once", BOOL, 1)),
-  [OP_BARRIER_WAIT] = METHOD(BARRIER, "barrier", "wait", WAITS,
+  [OP_BARRIER_WAIT] = METHOD(BARRIER, "barrier", "wait", WAITS, IS(arrival), IS(joint),
     TAKES(OPTION("once", BOOL, 0)), GIVES(ARG("generation", INT, 0))),
   [OP_BARRIER_LEAVE] = METHOD(BARRIER, "barrier", "leave", ),
 
@@ -62,64 +65,71 @@ const struct operation operations[OP_COUNT] = {
   [OP_BUFFER_PUT] = METHOD(BUFFER, "buffer", "put", WRITES,
     TAKES(ARG("slot", INT, 0), ARG("value", VALUE, 0), OPTION("version", INT, 1)),
     GIVES(ARG("version", INT, 0))),
-  [OP_BUFFER_GET] = METHOD(BUFFER, "buffer", "get", WAITS,
+  [OP_BUFFER_GET] = METHOD(BUFFER, "buffer", "get", WAITS, IS(fetch),
     TAKES(ARG("slot", INT, 0), OPTION("after", INT, 1), OPTION("into", TENSORS, SLOT_LOCAL), FROM),
     GIVES(ARG("value", VALUE, 0), ARG("version", INT, 0))),
 
   [OP_QUEUE_OPEN] = OPEN(QUEUE, "queue", OPTION("capacity", INT, 0)),
-  [OP_QUEUE_PUT] = METHOD(QUEUE, "queue", "put", WRITES, WAITS, TAKES(ARG("value", VALUE, 0), FROM)),
-  [OP_QUEUE_GET] = METHOD(QUEUE, "queue", "get", REMOVES, WAITS, TAKES(FROM), GIVES(ARG("value", VALUE, 0))),
+  [OP_QUEUE_PUT] = METHOD(QUEUE, "queue", "put", WRITES, WAITS,
+    TAKES(ARG("value", VALUE, 0), FROM)),
+  [OP_QUEUE_GET] = METHOD(QUEUE, "queue", "get", REMOVES, WAITS, IS(fetch),
+    TAKES(FROM), GIVES(ARG("value", VALUE, 0))),
   [OP_QUEUE_SIZE] = METHOD(QUEUE, "queue", "size", GIVES(ARG("size", INT, 0))),
   [OP_QUEUE_CLOSE] = METHOD(QUEUE, "queue", "close", WRITES),
-  [OP_QUEUE_LEASE] = METHOD(QUEUE, "queue", "lease", REMOVES, WAITS,
+  [OP_QUEUE_LEASE] = METHOD(QUEUE, "queue", "lease", REMOVES, WAITS, IS(fetch),
     TAKES(FROM), GIVES(ARG("value", VALUE, 0), ARG("ticket", INT, 0))),
   [OP_QUEUE_ACK] = METHOD(QUEUE, "queue", "ack", WRITES, TAKES(ARG("ticket", INT, 0))),
   [OP_QUEUE_RELEASE] = METHOD(QUEUE, "queue", "release", WRITES, TAKES(ARG("ticket", INT, 0))),
 
-  [OP_STORE_PUT] = PLAIN(STORE, "store", "put", WRITES,
+  [OP_STORE_PUT] = PLAIN(STORE, "store", "put", WRITES, IS(namespaced),
     TAKES(KEY, ARG("value", VALUE, 0), OPTION("replace", BOOL, 0), OPTION("ephemeral", BOOL, 1),
           OPTION("ttl", FLOAT, 2), OPTION("durable", BOOL, 3))),
-  [OP_STORE_GET] = PLAIN(STORE, "store", "get", TAKES(KEY), GIVES(ARG("value", VALUE, 0))),
-  [OP_STORE_WAIT] = PLAIN(STORE, "store", "wait", WAITS,
+  [OP_STORE_GET] = PLAIN(STORE, "store", "get", IS(namespaced),
+    TAKES(KEY), GIVES(ARG("value", VALUE, 0))),
+  [OP_STORE_WAIT] = PLAIN(STORE, "store", "wait", WAITS, IS(namespaced),
     TAKES(KEY, FROM), GIVES(ARG("value", VALUE, 0))),
-  [OP_STORE_ADD] = PLAIN(STORE, "store", "add", WRITES,
+  [OP_STORE_ADD] = PLAIN(STORE, "store", "add", WRITES, IS(namespaced),
     TAKES(KEY, MAYBE("delta", VALUE, 0)), GIVES(ARG("value", VALUE, 0))),
-  [OP_STORE_CAS] = PLAIN(STORE, "store", "cas", WRITES,
+  [OP_STORE_CAS] = PLAIN(STORE, "store", "cas", WRITES, IS(namespaced),
     TAKES(KEY, ARG("expected", VALUE, 0), ARG("new", VALUE, 1)), GIVES(ARG("swapped", BOOL, 0))),
-  [OP_STORE_DELETE] = PLAIN(STORE, "store", "delete", WRITES, TAKES(KEY), GIVES(ARG("existed", BOOL, 0))),
-  [OP_STORE_LIST] = PLAIN(STORE, "store", "list",
+  [OP_STORE_DELETE] = PLAIN(STORE, "store", "delete", WRITES, IS(namespaced),
+    TAKES(KEY), GIVES(ARG("existed", BOOL, 0))),
+  [OP_STORE_LIST] = PLAIN(STORE, "store", "list", IS(namespaced),
     TAKES(MAYBE("prefix", NAME, 0)), GIVES(ARG("values", VALUE, 0))),
 
-  [OP_WATCH_OPEN] = PLAIN(WATCH, "watch", "open",
+  [OP_WATCH_OPEN] = PLAIN(WATCH, "watch", "open", IS(namespaced),
     TAKES(MAYBE("prefix", NAME, 0)), GIVES(ARG("watch", OBJECT, 0))),
-  [OP_WATCH_NEXT] = METHOD(WATCH, "watch", "next", WAITS,
+  [OP_WATCH_NEXT] = METHOD(WATCH, "watch", "next", WAITS, IS(idle),
     TAKES(MAYBE("batch", BOOL, 0)), GIVES(ARG("change", VALUE, 0))),
 
   [OP_GOSSIP_OPEN] = OPEN(GOSSIP, "gossip", OPTION("mode", VALUE, 0), OPTION("staleness", BOUND, 0)),
-  [OP_GOSSIP_MIX] = METHOD(NONE, "gossip", "mix", WAITS,
+  [OP_GOSSIP_MIX] = METHOD(GOSSIP, "gossip", "mix", WAITS, IS(local),
     TAKES(ARG("tensors", TENSORS, SLOT_LOCAL)), GIVES(ARG("merged", BOOL, 0))),
   [OP_GOSSIP_LEAVE] = METHOD(GOSSIP, "gossip", "leave", ),
 
-  [OP_TEAM_OPEN] = PLAIN(TEAM, "team", "open",
+  [OP_TEAM_OPEN] = PLAIN(TEAM, "team", "open", IS(joint),
     TAKES(MAYBE("selector", VALUE, 0)), GIVES(ARG("team", OBJECT, 0))),
-  [OP_TEAM_RANK] = METHOD(NONE, "team", "rank", GIVES(ARG("rank", INT, 0))),
-  [OP_TEAM_SIZE] = METHOD(NONE, "team", "size", GIVES(ARG("size", INT, 0))),
-  [OP_TEAM_ALLREDUCE] = METHOD(TEAM, "team", "allreduce", WRITES, WAITS,
+  [OP_TEAM_RANK] = METHOD(TEAM, "team", "rank", IS(local), IS(untraced),
+    GIVES(ARG("rank", INT, 0))),
+  [OP_TEAM_SIZE] = METHOD(TEAM, "team", "size", IS(local), IS(untraced),
+    GIVES(ARG("size", INT, 0))),
+  [OP_TEAM_ALLREDUCE] = METHOD(TEAM, "team", "allreduce", WRITES, WAITS, IS(joint),
     TAKES(ARG("tensors", TENSORS, SLOT_LOCAL), MAYBE("op", NAME, SLOT_LOCAL))),
-  [OP_TEAM_BROADCAST] = METHOD(TEAM, "team", "broadcast", WRITES, WAITS,
+  [OP_TEAM_BROADCAST] = METHOD(TEAM, "team", "broadcast", WRITES, WAITS, IS(joint),
     TAKES(ARG("tensors", TENSORS, SLOT_LOCAL), MAYBE("root", INT, SLOT_LOCAL))),
-  [OP_TEAM_ALLGATHER] = METHOD(TEAM, "team", "allgather", WAITS,
+  [OP_TEAM_ALLGATHER] = METHOD(TEAM, "team", "allgather", WAITS, IS(joint),
     TAKES(ARG("tensors", VALUE, SLOT_LOCAL)), GIVES(ARG("gathered", VALUE, 0))),
-  [OP_TEAM_SEND] = METHOD(TEAM, "team", "send", WRITES, WAITS,
+  [OP_TEAM_SEND] = METHOD(TEAM, "team", "send", WRITES, WAITS, IS(joint),
     TAKES(ARG("rank", INT, SLOT_LOCAL), ARG("tensors", VALUE, SLOT_LOCAL))),
-  [OP_TEAM_RECV] = METHOD(TEAM, "team", "recv", WAITS,
+  [OP_TEAM_RECV] = METHOD(TEAM, "team", "recv", WAITS, IS(joint),
     TAKES(ARG("rank", INT, SLOT_LOCAL), ARG("tensors", TENSORS, SLOT_LOCAL))),
   [OP_TEAM_LEAVE] = METHOD(TEAM, "team", "leave", ),
 
   [OP_PARAMS_OPEN] = OPEN(PARAMS, "params",
     OPTION("servers", VALUE, 0), OPTION("clients", VALUE, 1), OPTION("width", INT, 0),
     OPTION("staleness", BOUND, 1), OPTION("dtype", VALUE, 2), OPTION("ragged", BOOL, 2)),
-  [OP_PARAMS_PUSH] = METHOD(PARAMS, "params", "push", WRITES, WAITS, TAKES(ROWS, OPTION("priority", INT, 0))),
+  [OP_PARAMS_PUSH] = METHOD(PARAMS, "params", "push", WRITES, WAITS,
+    TAKES(ROWS, OPTION("priority", INT, 0))),
   [OP_PARAMS_PULL] = METHOD(PARAMS, "params", "pull", WAITS,
     TAKES(ARG("keys", VALUE, 0), OPTION("priority", INT, 0), OPTION("into", TENSORS, SLOT_LOCAL)), PULLED),
   [OP_PARAMS_PUSHPULL] = METHOD(PARAMS, "params", "pushpull", WRITES, WAITS,
@@ -130,27 +140,31 @@ const struct operation operations[OP_COUNT] = {
     TAKES(ARG("path", NAME, 0)), GIVES(ARG("keys", INT, 0))),
   [OP_PARAMS_LOAD] = METHOD(PARAMS, "params", "load", WRITES, WAITS,
     TAKES(ARG("path", NAME, 0)), GIVES(ARG("keys", INT, 0))),
-  [OP_PARAMS_SERVE] = METHOD(PARAMS, "params", "serve", WAITS,
+  [OP_PARAMS_SERVE] = METHOD(PARAMS, "params", "serve", WAITS, IS(idle),
     TAKES(OPTION("update", NAME, 0), OPTION("lr", FLOAT, 0), OPTION("beta1", FLOAT, 1),
           OPTION("beta2", FLOAT, 2), OPTION("eps", FLOAT, 3), OPTION("fresh", BOOL, SLOT_LOCAL))),
-  [OP_PARAMS_NEXT_BATCH] = METHOD(PARAMS, "params", "next_batch", WAITS, GIVES(ARG("batch", VALUE, 0))),
+  [OP_PARAMS_NEXT_BATCH] = METHOD(PARAMS, "params", "next_batch", WAITS, IS(idle),
+    GIVES(ARG("batch", VALUE, 0))),
   [OP_PARAMS_FINISH_BATCH] = METHOD(PARAMS, "params", "finish_batch",
     TAKES(ARG("values", VALUE, 0), MAYBE("failure", VALUE, 1), MAYBE("traceback", VALUE, 2))),
 
-  [OP_RPC_HANDLE] = PLAIN(NONE, "rpc", "handle", TAKES(ARG("method", NAME, 0), ARG("inbox", INT, 0))),
-  [OP_RPC_ACCEPT] = PLAIN(NONE, "rpc", "accept", WAITS, TAKES(ARG("inbox", INT, 0)),
+  [OP_RPC_HANDLE] = PLAIN(RPC, "rpc", "handle", IS(local), IS(untraced),
+    TAKES(ARG("method", NAME, 0), ARG("inbox", INT, 0))),
+  [OP_RPC_ACCEPT] = PLAIN(RPC, "rpc", "accept", WAITS, IS(local), IS(idle),
+    TAKES(ARG("inbox", INT, 0)),
     GIVES(ARG("ticket", INT, 0), ARG("method", NAME, 0), ARG("args", VALUE, 0),
           ARG("caller", VALUE, 1))),
-  [OP_RPC_REPLY] = PLAIN(NONE, "rpc", "reply", TAKES(ARG("ticket", INT, 0), ARG("value", VALUE, 0))),
-  [OP_RPC_FAIL] = PLAIN(NONE, "rpc", "fail",
+  [OP_RPC_REPLY] = PLAIN(RPC, "rpc", "reply", IS(local),
+    TAKES(ARG("ticket", INT, 0), ARG("value", VALUE, 0))),
+  [OP_RPC_FAIL] = PLAIN(RPC, "rpc", "fail", IS(local),
     TAKES(ARG("ticket", INT, 0), ARG("message", VALUE, 0), MAYBE("traceback", VALUE, 1),
           MAYBE("code", NAME, 0))),
-  [OP_RPC_SERVE] = PLAIN(NONE, "rpc", "serve", WAITS),
-  [OP_RPC_CALL] = PLAIN(NONE, "rpc", "call", WRITES, WAITS,
+  [OP_RPC_SERVE] = PLAIN(RPC, "rpc", "serve", WAITS, IS(local), IS(idle)),
+  [OP_RPC_CALL] = PLAIN(RPC, "rpc", "call", WRITES, WAITS, IS(local), IS(call),
     TAKES(ARG("worker", NAME, 0), ARG("method", NAME, 0), MAYBE("args", VALUE, 0),
           OPTION("more", BOOL, 0)),
     GIVES(ARG("value", VALUE, 0))),
-  [OP_RPC_CALL_ALL] = PLAIN(NONE, "rpc", "call_all", WRITES, WAITS,
+  [OP_RPC_CALL_ALL] = PLAIN(RPC, "rpc", "call_all", WRITES, WAITS, IS(local), IS(call),
     TAKES(ARG("selector", VALUE, 0), ARG("method", NAME, 0), MAYBE("args", VALUE, 1),
           OPTION("each", VALUE, 2)),
     GIVES(ARG("replies", VALUE, 0))),
@@ -166,17 +180,19 @@ const struct operation operations[OP_COUNT] = {
     TAKES(ARG("name", NAME, 0), ARG("value", VALUE, 0), MAYBE("step", VALUE, 1))),
   [OP_WORKER_REPORT] = PLAIN(WORKER, "worker", "report", WRITES,
     TAKES(ARG("kind", NAME, 0), MAYBE("value", VALUE, 0))),
-  [OP_WORKER_SLEEP] = PLAIN(NONE, "worker", "sleep", WAITS, TAKES(ARG("seconds", FLOAT, 0))),
-  [OP_WORKER_POLL] = PLAIN(NONE, "worker", "poll", WAITS,
+  [OP_WORKER_SLEEP] = PLAIN(WORKER, "worker", "sleep", WAITS, IS(local), IS(idle),
+    TAKES(ARG("seconds", FLOAT, 0))),
+  [OP_WORKER_POLL] = PLAIN(WORKER, "worker", "poll", WAITS, IS(local), IS(idle),
     TAKES(ARG("descriptor", INT, 0), MAYBE("writable", BOOL, 1))),
-  [OP_WORKER_WAITS] = PLAIN(NONE, "worker", "waits", GIVES(ARG("waits", VALUE, 0))),
-  [OP_WORKER_TRACE] = PLAIN(NONE, "worker", "trace", ),
-  [OP_WORKER_DRAIN] = PLAIN(NONE, "worker", "drain", WAITS,
+  [OP_WORKER_WAITS] = PLAIN(WORKER, "worker", "waits", IS(local), GIVES(ARG("waits", VALUE, 0))),
+  [OP_WORKER_TRACE] = PLAIN(WORKER, "worker", "trace", IS(local)),
+  [OP_WORKER_DRAIN] = PLAIN(WORKER, "worker", "drain", WAITS, IS(local), IS(idle),
     TAKES(MAYBE("hurried", BOOL, 0), MAYBE("closing", BOOL, 1))),
-  [OP_WORKER_STOPPING] = PLAIN(NONE, "worker", "stopping", WAITS, GIVES(ARG("stop", BOOL, 0))),
-  [OP_WORKER_LEAVE_TEAMS] = PLAIN(NONE, "worker", "leave_teams", ),
+  [OP_WORKER_STOPPING] = PLAIN(WORKER, "worker", "stopping", WAITS, IS(local), IS(idle),
+    GIVES(ARG("stop", BOOL, 0))),
+  [OP_WORKER_LEAVE_TEAMS] = PLAIN(WORKER, "worker", "leave_teams", IS(local)),
 
-  [OP_CONTROL_EVENT] = PLAIN(CONTROL, "control", "event", WAITS,
+  [OP_CONTROL_EVENT] = PLAIN(CONTROL, "control", "event", WAITS, IS(idle),
     GIVES(ARG("kind", NAME, 0), ARG("subject", INT, 0), ARG("a", INT, 1), ARG("b", INT, 2),
           ARG("value", VALUE, 0))),
   [OP_CONTROL_PATIENCE] = PLAIN(CONTROL, "control", "patience", TAKES(ARG("seconds", FLOAT, 0))),
@@ -197,7 +213,7 @@ const struct operation operations[OP_COUNT] = {
   [OP_CONTROL_RESET] = PLAIN(CONTROL, "control", "reset", TAKES(MAYBE("group", NAME, 0))),
   [OP_CONTROL_STORAGE] = PLAIN(CONTROL, "control", "storage", TAKES(ARG("path", VALUE, 0))),
   [OP_CONTROL_WAITS] = PLAIN(CONTROL, "control", "waits", GIVES(ARG("waits", VALUE, 0))),
-  [OP_CONTROL_QUEUES] = PLAIN(CONTROL, "control", "queues", GIVES(ARG("queues", VALUE, 0))),
+  [OP_CONTROL_QUEUES] = PLAIN(QUEUE, "control", "queues", GIVES(ARG("queues", VALUE, 0))),
   [OP_CONTROL_CONFINE] = PLAIN(CONTROL, "control", "confine",
     TAKES(MAYBE("worker", NAME, 0), MAYBE("profile", VALUE, 0))),
   [OP_CONTROL_VACATE] = PLAIN(CONTROL, "control", "vacate", TAKES(ARG("namespace", NAME, 0))),
@@ -257,36 +273,4 @@ coord_status operation_check(const coord_operation *operation, const coord_arg *
     }
   }
   return COORD_OK;
-}
-
-void operation_marshal(const coord_operation *operation, const coord_arg *args,
-                       struct message *message) {
-  message->type = (uint8_t)opcode_of(operation);
-  for (const coord_param *param = operation->params; param->name; param++, args++) {
-    if (!args->given || param->slot == SLOT_LOCAL)
-      continue;
-    if (param->type == COORD_ARG_NAME) {
-      message->name = args->text;
-      message->name_size = (uint32_t)args->size;
-    } else if (param->type != COORD_ARG_VALUE) {
-      message_give(message, param->slot, args->integer); /* a float travels as its bits */
-    } else if (args->value) {
-      message->value[param->slot] = *args->value;
-    }
-  }
-}
-
-void operation_results(const coord_operation *operation, const struct message *reply,
-                       coord_arg *results) {
-  for (const coord_param *param = operation->results; param->name; param++, results++) {
-    if (param->type == COORD_ARG_NAME)
-      *results = (coord_arg){true, .text = reply->name ? reply->name : "", reply->name_size};
-    else if (param->type == COORD_ARG_VALUE)
-      *results = (coord_arg){param->role == COORD_ARG_REQUIRED ||
-                                 value_present(&reply->value[param->slot]),
-                             .value = &reply->value[param->slot]};
-    else
-      *results = (coord_arg){param->role == COORD_ARG_REQUIRED || message_has(reply, param->slot),
-                             .integer = reply->word[param->slot]};
-  }
 }

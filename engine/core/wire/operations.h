@@ -106,35 +106,46 @@ enum opcode {
   OP_COUNT
 };
 
-/* Which part of the hub answers an operation. */
+/* The part of the engine that an operation belongs to: an index into the table of primitives. When
+ * a peer ends, the primitives are told in this order. */
 enum family {
-  FAMILY_NONE, /* it never reaches the hub */
   FAMILY_OBJECT,
+  FAMILY_WORKER,
+  FAMILY_CONTROL,
   FAMILY_BARRIER,
   FAMILY_FLAGS,
   FAMILY_COUNTERS,
   FAMILY_BUFFER,
   FAMILY_QUEUE,
+  FAMILY_STORE,
   FAMILY_WATCH,
+  FAMILY_RPC,
+  FAMILY_PARAMS,
   FAMILY_GOSSIP,
   FAMILY_TEAM,
-  FAMILY_PARAMS,
-  FAMILY_STORE,
-  FAMILY_WORKER,
-  FAMILY_CONTROL,
   FAMILY_COUNT
 };
 
 enum {
-  SLOT_FROM = 2,        /* the value slot of the option `from`, in every operation that has it */
-  ITEM_UNCONFIRMED = 2, /* a word of a get's reply: see primitives/queue.c */
-  ITEM_NUMBER = 1,      /* a word of a get's reply, and of the put that gives that item back */
-  SLOT_LOCAL = -1       /* an argument that stays with the client */
+  SLOT_FROM = 2,  /* the value slot of the option `from`, in every operation that has it */
+  SLOT_LOCAL = -1 /* an argument that stays with the client */
 };
 
+/* The one request that an agent combines into batches: see node/batch.h. */
+#define OP_BATCHED OP_BARRIER_WAIT
+
+/* The hub and the client treat an operation by these traits, and never by its code. */
 struct operation {
   coord_operation public;
   enum family family;
+  bool local;      /* it is never a request to the hub */
+  bool idle;       /* it waits for the clock or for whatever may come, and for no worker */
+  bool namespaced; /* its name lies in the worker's namespace */
+  bool arrival;    /* it is an arrival at a meeting, and its result is the meeting's number */
+  bool joint;      /* it needs every one of the workers that it waits for */
+  bool fetch;      /* its value may have to come from its writer's host */
+  bool call;       /* a user's handler answers it, and that may never return */
+  bool untraced;
 };
 
 extern const struct operation operations[OP_COUNT];
@@ -147,26 +158,17 @@ static inline bool operation_opens(enum opcode code) {
   return operations[code].public.results[0].type == COORD_ARG_OBJECT;
 }
 
-/* Whether its waiting means that the worker is held up by others. One that only stands ready for
- * whatever may come, or waits for the clock, is not. */
+/* Whether its waiting means that the worker is held up by others. */
 static inline bool operation_depends(enum opcode code) {
-  return operations[code].public.waits && code != OP_WATCH_NEXT && code != OP_RPC_ACCEPT &&
-         code != OP_RPC_SERVE && code != OP_WORKER_SLEEP && code != OP_WORKER_POLL &&
-         code != OP_WORKER_DRAIN && code != OP_WORKER_STOPPING && code != OP_CONTROL_EVENT &&
-         code != OP_PARAMS_SERVE && code != OP_PARAMS_NEXT_BATCH;
+  return operations[code].public.waits && !operations[code].idle;
 }
 
-struct message;
+/* Whether only the coordinator may ask for it. */
+static inline bool operation_controls(enum opcode code) {
+  return code >= OP_CONTROL_EVENT;
+}
 
 /* INVALID or LIMIT for arguments that no operation of this kind could take. */
 coord_status operation_check(const coord_operation *operation, const coord_arg *args);
-
-/* Puts the arguments in their slots. The message borrows their texts and values. */
-void operation_marshal(const coord_operation *operation, const coord_arg *args,
-                       struct message *message);
-
-/* Reads the results, but for an object, from a reply. */
-void operation_results(const coord_operation *operation, const struct message *reply,
-                       coord_arg *results);
 
 #endif

@@ -5,8 +5,6 @@
  * stopped is never taken for that. */
 #include "core/node/channel/state.h"
 
-#include "core/hub/outages.h"
-
 #include <stdlib.h>
 
 #define FIRST_PAUSE MILLISECOND

@@ -1,7 +1,5 @@
 #include "core/node/channel/handover.h"
 
-#include "core/client/endpoint.h"
-#include "core/gpu/export.h"
 #include "core/node/channel/state.h"
 
 #include <stdlib.h>
@@ -26,7 +24,7 @@ static void send_by_hub(struct node *node, uint64_t to, struct message *message)
   message->from = node->id;
   message->flags &= (uint8_t) ~(FLAG_DIRECT | FLAG_MORE);
   if (link_send(node, link, message) != COORD_OK)
-    endpoint_break(node->endpoint); /* the peer would take another message for this one */
+    node_give_up(node); /* the peer would take another message for this one */
 }
 
 static void hand_over_channel(struct channel *channel) {
@@ -42,7 +40,7 @@ static void hand_over_channel(struct channel *channel) {
   send_by_hub(node, channel->link.peer, &message);
   for (struct outbox_cursor cursor = outbox->first; cursor.number < outbox->end.number;) {
     if (outbox_read(outbox, &cursor, &message) != COORD_OK) {
-      endpoint_break(node->endpoint);
+      node_give_up(node);
       return;
     }
     send_by_hub(node, channel->link.peer, &message);
@@ -57,7 +55,7 @@ bool link_is_flushed(struct node *node, struct link *link) {
   if (channel && (!channel->writer || channel->writer != channel->reader)) /* none has been taken */
     return false;
   return link->greeted && node->driver->flushed(node->driver, channel ? channel->writer : link) &&
-         !export_awaits(node, link->peer);
+         !node->gpu->is_exporting_to(node, link->peer);
 }
 
 /* A hub or an agent that is held up reads a connection to its end before it takes another. */
@@ -111,16 +109,8 @@ static bool is_lifeline(const struct node *node, const struct link *link) {
   return link == node->uplink || link->peer == HUB_ID;
 }
 
-/* Once all its workers have been stopped, only the hub waits for anything of the node's. */
-static bool is_stopped(const struct endpoint *endpoint) {
-  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
-    if (client->stop != STOP_NOW)
-      return false;
-  return true;
-}
-
 static bool has_run(const struct node *node) {
-  return node->endpoint && node->endpoint->failure == COORD_OK && node->uplink;
+  return node->uplink && !node->roles->has_failed(node);
 }
 
 static bool settle_links(struct node *node, bool lifelines, bool with_node) {
@@ -133,17 +123,18 @@ static bool settle_links(struct node *node, bool lifelines, bool with_node) {
         continue;
       settled &= link->channel ? settle_channel(link->channel, now)
                                : settle_shared(node, link, with_node, overdue);
-      settled &= !export_awaits(node, peer->id);
+      settled &= !node->gpu->is_exporting_to(node, peer->id);
     }
   }
   return settled;
 }
 
+/* Once all its workers have been stopped, only the hub waits for anything of the node's. */
 bool handover_advance(struct node *node, bool with_node) {
   if (!has_run(node))
     return true;
   node->leaving_since = node->leaving_since ? node->leaving_since : node_now(node);
-  bool settled = is_stopped(node->endpoint) || settle_links(node, false, with_node);
+  bool settled = node->roles->is_stopped(node) || settle_links(node, false, with_node);
   settled &= !with_node || settle_links(node, true, true);
   node->leaving_since = settled ? 0 : node->leaving_since;
   return settled;
@@ -152,7 +143,7 @@ bool handover_advance(struct node *node, bool with_node) {
 bool node_is_flushed(struct node *node) {
   if (!has_run(node))
     return true;
-  bool stopped = is_stopped(node->endpoint);
+  bool stopped = node->roles->is_stopped(node);
   TABLE_EACH (struct peer, peer, &node->peers, entry)
     LIST_EACH (struct link, link, &peer->links, in_peer)
       if ((!stopped || is_lifeline(node, link)) && !link_is_flushed(node, link))
@@ -225,7 +216,7 @@ static void take(struct node *node, struct handover *handover, struct message *m
 bool handover_receive(struct node *node, struct message *message) {
   if (message->type == MSG_HANDOVER) {
     if (begin(node, message) != COORD_OK)
-      endpoint_break(node->endpoint);
+      node_give_up(node);
     return true;
   }
   LIST_EACH (struct handover, handover, &node->handovers, node) {

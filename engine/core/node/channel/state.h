@@ -39,7 +39,7 @@ struct channel {
   bool confirmed; /* the other end is known to have had one */
   bool closed, full, congests;
 
-  /* channel.c */
+  /* messages.c */
   struct outbox outbox;
   uint64_t received, incoming; /* how many; and the number of the next on `reader` */
   uint64_t owed_count, owed_bytes;
@@ -67,7 +67,7 @@ struct channel {
   int64_t progressed_at;
 };
 
-/* channel.c */
+/* messages.c */
 
 coord_status channel_new(struct node *node, uint64_t id, struct channel **channel);
 
@@ -92,6 +92,10 @@ void channel_fail(struct channel *channel, coord_status status);
 
 /* Brings `full` and `congests` up to date. */
 void channel_weigh(struct channel *channel);
+
+/* Sends the hub MSG_OUTAGE: see hub/outages.h. */
+void outage_report(struct node *node, uint64_t channel, uint64_t peer, int64_t duration,
+                   bool too_long, const char *error);
 
 /* Whether the hub says when it is to end. */
 bool channel_is_between_peers(const struct channel *channel);

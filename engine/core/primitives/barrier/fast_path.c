@@ -1,6 +1,6 @@
 #include "core/primitives/barrier/fast_path.h"
 
-#include "core/client/endpoint.h"
+#include "core/client/client.h"
 
 #define ARRIVALS ((UINT64_C(1) << FAST_PATH_SLOTS) - 1)
 #define PHASES UINT64_C(0x7f)
@@ -54,8 +54,20 @@ enum arrival word_check(struct barrier_word *word, uint64_t generation) {
   return state & CLOSED ? ARRIVAL_REFUSED : ARRIVAL_WAITS;
 }
 
+/* What a member knows of the word. */
+struct barrier_handle {
+  struct blob *word;
+  int64_t serial;
+  unsigned slot, slots;
+  uint64_t arrived; /* the generation that `barrier_fast_arrive` has left it waiting at, or 0 */
+};
+
+static struct barrier_handle *state_of(coord_object *handle) {
+  return (void *)handle->state;
+}
+
 static void take_offer(coord_op *op, const struct message *reply) {
-  coord_object *barrier = op->object;
+  struct barrier_handle *barrier = state_of(op->object);
   const coord_value *offer = &reply->value[1];
   if (offer->blob && offer->size >= sizeof(struct barrier_word) && reply->word[2] >= 0 &&
       reply->word[2] < reply->word[3] && reply->word[3] <= FAST_PATH_SLOTS) {
@@ -69,7 +81,7 @@ static void take_offer(coord_op *op, const struct message *reply) {
 }
 
 static coord_status ask_hub(coord_op *op, struct message *request) {
-  request->word[2] = op->object->serial;
+  request->word[2] = state_of(op->object)->serial;
   op->on_reply = take_offer;
   return op_request(op, request);
 }
@@ -99,31 +111,35 @@ static void withdraw(coord_op *op, coord_status status) {
 }
 
 /* With a spare operation, the wait that may have to follow cannot fail for want of memory. */
-bool barrier_fast_arrive(coord_object *barrier, int64_t *generation) {
-  const struct endpoint *endpoint = barrier->client->endpoint;
+bool barrier_fast_arrive(coord_object *handle, int64_t *generation) {
+  struct barrier_handle *barrier = state_of(handle);
+  const struct endpoint *endpoint = handle->client->endpoint;
   uint64_t at = 0;
-  if (!barrier->word || barrier->arrived || barrier->client->stop == STOP_NOW || !endpoint->spare ||
-      endpoint->failure != COORD_OK)
+  if (handle->family != FAMILY_BARRIER || !barrier->word || barrier->arrived ||
+      handle->client->stop == STOP_NOW || !endpoint->spare || endpoint->failure != COORD_OK)
     return false;
   enum arrival arrival =
       word_arrive((void *)barrier->word->data, barrier->slot, barrier->slots, &at);
   barrier->arrived = arrival == ARRIVAL_WAITS ? at : 0;
-  barrier->client->completed += arrival == ARRIVAL_RELEASED;
+  handle->client->completed += arrival == ARRIVAL_RELEASED;
   *generation = (int64_t)at;
   return arrival != ARRIVAL_REFUSED;
 }
 
-bool barrier_fast_passed(coord_object *barrier) {
+bool barrier_fast_passed(coord_object *handle) {
+  struct barrier_handle *barrier = state_of(handle);
   if (barrier->arrived &&
       word_check((void *)barrier->word->data, barrier->arrived) == ARRIVAL_RELEASED) {
     barrier->arrived = 0;
-    barrier->client->completed++;
+    handle->client->completed++;
   }
   return !barrier->arrived;
 }
 
-coord_status barrier_begin_wait(coord_op *op, const coord_start *start) {
-  coord_object *barrier = start->object;
+static coord_status begin(coord_op *op, const coord_start *start) {
+  if (op->code != OP_BARRIER_WAIT)
+    return op_ask(op, start);
+  struct barrier_handle *barrier = state_of(op->object);
   uint64_t generation = barrier->arrived;
   enum arrival arrival = generation ? ARRIVAL_WAITS : ARRIVAL_REFUSED;
   barrier->arrived = 0;
@@ -146,20 +162,21 @@ coord_status barrier_begin_wait(coord_op *op, const coord_start *start) {
   return COORD_OK;
 }
 
-bool barrier_fast_poll(struct endpoint *endpoint) {
-  bool changed = false;
-  LIST_EACH (coord_op, op, &endpoint->spinning, in_line) {
-    enum arrival arrival = check(op);
-    if (arrival == ARRIVAL_RELEASED)
-      op_complete(op, COORD_OK);
-    else if (arrival == ARRIVAL_REFUSED)
-      hand_over(op);
-    changed |= arrival != ARRIVAL_WAITS;
-  }
-  return changed;
+static bool poll_word(coord_op *op) {
+  enum arrival arrival = check(op);
+  if (arrival == ARRIVAL_RELEASED)
+    op_complete(op, COORD_OK);
+  else if (arrival == ARRIVAL_REFUSED)
+    hand_over(op);
+  return arrival != ARRIVAL_WAITS;
 }
 
-void barrier_fast_hand_over(struct endpoint *endpoint) {
-  LIST_EACH (coord_op, op, &endpoint->spinning, in_line)
-    hand_over(op);
+static void free_handle(coord_object *handle) {
+  blob_drop(state_of(handle)->word);
 }
+
+const struct client_handlers barrier_client = {.handle_size = sizeof(struct barrier_handle),
+                                               .begin = begin,
+                                               .free_handle = free_handle,
+                                               .poll = poll_word,
+                                               .rest = hand_over};

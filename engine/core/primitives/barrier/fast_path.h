@@ -36,16 +36,10 @@ enum arrival word_check(struct barrier_word *word, uint64_t generation);
  * of the word it knows in word[2]. A reply offers a word in value[1], with its serial, the slot
  * and the number of slots in word[1] to word[3]. */
 
-struct endpoint;
-
 /* For a caller that is about to block: arrives with no operation, and returns false if it cannot.
  * Unless `barrier_fast_passed` then says so, the caller starts a wait, which takes the arrival
  * over. */
 bool barrier_fast_arrive(coord_object *barrier, int64_t *generation);
 bool barrier_fast_passed(coord_object *barrier);
-
-coord_status barrier_begin_wait(coord_op *op, const coord_start *start);
-bool barrier_fast_poll(struct endpoint *endpoint);
-void barrier_fast_hand_over(struct endpoint *endpoint);
 
 #endif

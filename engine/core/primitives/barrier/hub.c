@@ -1,5 +1,10 @@
-#include "core/primitives/barrier/hub.h"
-
+/* Barriers. A generation is released when every member that counts has arrived at it.
+ *
+ * An arrival lasts only as long as its wait and its worker do. A member that is gone is waited for
+ * while it is expected back, and breaks the barrier once it is retired. While all members share
+ * memory with the hub they pass generations by themselves (fast_path.h); the hub closes that way,
+ * and takes over the arrivals, before it looks at or changes anything. */
+#include "core/hub/hub.h"
 #include "base/compare.h"
 #include "base/limits.h"
 #include "core/hub/objects.h"
@@ -32,8 +37,8 @@ struct member_slot {
 
 struct barrier {
   struct object object;
-  struct list in_growing; /* among those of its group, or the mixed ones */
-  struct table slots;     /* the members; with `parties`, the workers that have opened it */
+  struct group_monitor growth;
+  struct table slots; /* the members; with `parties`, the workers that have opened it */
   uint32_t standings[STANDING_COUNT];
   int64_t parties; /* 0 for a barrier of members */
   uint64_t released;
@@ -237,12 +242,8 @@ static coord_status add_member_slots(struct hub *hub, struct barrier *barrier) {
   return status;
 }
 
-coord_status barriers_grow(struct hub *hub, struct group *group) {
-  LIST_EACH (struct barrier, barrier, &group->barriers, in_growing)
-    TRY(add_member_slots(hub, barrier));
-  LIST_EACH (struct barrier, barrier, &hub->mixed_barriers, in_growing)
-    TRY(add_member_slots(hub, barrier));
-  return COORD_OK;
+static coord_status group_grown(struct hub *hub, struct group_monitor *monitor) {
+  return add_member_slots(hub, CONTAINER(monitor, struct barrier, growth));
 }
 
 static coord_status create(struct request *request) {
@@ -265,7 +266,8 @@ static coord_status create(struct request *request) {
   TRY(coord_reader_next(&(coord_reader){members, 0}, &name));
   struct group *group =
       name.type == COORD_TYPE_STRING ? roster_group(hub, name.data, name.size) : NULL;
-  list_append(group ? &group->barriers : &hub->mixed_barriers, &barrier->in_growing);
+  barrier->growth.grown = group_grown;
+  list_append(group ? &group->monitors : &hub->roster->group_monitors, &barrier->growth.in_group);
   return add_member_slots(hub, barrier);
 }
 
@@ -310,7 +312,7 @@ static coord_status join(struct request *request) {
 static void free_barrier(struct hub *hub, struct object *object) {
   struct barrier *barrier = (struct barrier *)object;
   discard_word(barrier);
-  list_remove(&barrier->in_growing);
+  list_remove(&barrier->growth.in_group);
   TABLE_EACH (struct member_slot, slot, &barrier->slots, entry)
     free_slot(barrier, slot);
 }
@@ -449,10 +451,15 @@ static void describe(struct request *request, char *text, size_t size) {
   (void)snprintf(text, size, "barrier '%s'", OBJECT_NAME(request->object));
 }
 
+static bool is_open_to_others(const struct request *request) {
+  return ((const struct barrier *)request->object)->parties != 0;
+}
+
 const struct handlers barrier_handlers = {.handle = handle,
                                           .withdraw = withdraw,
                                           .missing = missing,
                                           .describe = describe,
+                                          .is_open_to_others = is_open_to_others,
                                           .size = sizeof(struct barrier),
                                           .create = create,
                                           .join = join,

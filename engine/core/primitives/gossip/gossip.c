@@ -43,6 +43,7 @@ struct gossip {
   int64_t sent, merged, skipped;
   uint64_t message_size; /* of the last that it sent */
   double weight;
+  uint32_t last_heard; /* the rank that the latest message was from, or about */
   coord_value owed;
   coord_op *mixing;
   bool has_merged, has_had_outage;
@@ -55,8 +56,14 @@ const char *gossip_mode_name(int64_t mode) {
   return mode >= 0 && mode < MODE_COUNT ? names[mode] : "unknown";
 }
 
+static coord_status gossip_receive(coord_client *client, const struct message *message);
+
+static struct table *gossips_of(const coord_client *client) {
+  return client->state[FAMILY_GOSSIP];
+}
+
 static struct gossip *find_gossip(const coord_client *client, uint64_t id) {
-  return TABLE_FIND(&client->gossips, &id, sizeof id, struct gossip, entry);
+  return TABLE_FIND(gossips_of(client), &id, sizeof id, struct gossip, entry);
 }
 
 static coord_status gossip_of(const coord_op *op, struct gossip **found) {
@@ -71,7 +78,7 @@ static coord_status add_gossip(coord_client *client, uint64_t id, struct gossip 
   if (!gossip)
     return FAIL_MEMORY();
   *gossip = (struct gossip){.id = id, .client = client, .weight = 1};
-  if (table_add(&client->gossips, &gossip->entry, &gossip->id, sizeof id) != COORD_OK) {
+  if (table_add(gossips_of(client), &gossip->entry, &gossip->id, sizeof id) != COORD_OK) {
     free(gossip);
     return COORD_LIMIT;
   }
@@ -116,12 +123,12 @@ static void end_gossip(struct gossip *gossip, const char *why) {
 
 static void free_gossip(struct gossip *gossip, const char *why) {
   end_gossip(gossip, why);
-  table_remove(&gossip->client->gossips, &gossip->entry);
+  table_remove(gossips_of(gossip->client), &gossip->entry);
   free(gossip);
 }
 
-void gossips_free(coord_client *client) {
-  TABLE_EACH (struct gossip, gossip, &client->gossips, entry)
+static void gossips_free(coord_client *client) {
+  TABLE_EACH (struct gossip, gossip, gossips_of(client), entry)
     free_gossip(gossip, "the client was closed");
 }
 
@@ -157,9 +164,9 @@ static bool holds_up(const struct gossip *gossip, const struct neighbour *neighb
          neighbour->unread >= (gossip->mode == MODE_GALA ? 1 : room);
 }
 
-static void name_rank(const struct gossip *gossip, uint32_t rank, char name[MAX_NAME]) {
+static void name_rank(const struct gossip *gossip, uint32_t rank, char *name, size_t size) {
   const char *own = gossip->client->name;
-  (void)snprintf(name, MAX_NAME, "%.*s/%" PRIu32, (int)strcspn(own, "/"), own, rank);
+  (void)snprintf(name, size, "%.*s/%" PRIu32, (int)strcspn(own, "/"), own, rank);
 }
 
 /* Counts the peers of a round who hold it up, and writes their names if there is a `list`. */
@@ -176,7 +183,7 @@ static uint32_t holdouts(const struct gossip *gossip, enum direction direction, 
     found++;
     if (!list)
       continue;
-    name_rank(gossip, ranks[i], name);
+    name_rank(gossip, ranks[i], name, sizeof name);
     (void)value_add_text(list, name);
   }
   return found;
@@ -325,7 +332,7 @@ static void fail_for_outage(struct gossip *gossip) {
   TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry) {
     if (!gossip->mixing || !neighbour->outage)
       continue;
-    name_rank(gossip, neighbour->rank, name);
+    name_rank(gossip, neighbour->rank, name, sizeof name);
     error_format("%s cannot mix with %s in gossip '%s': %s", gossip->client->name, name,
                  gossip->mixing->object->name, neighbour->outage);
     op_fail_naming(gossip->mixing, COORD_PEER_LOST, "worker", name);
@@ -358,7 +365,7 @@ static void advance(struct gossip *gossip) {
     value_drop(&gossip->owed);
 }
 
-coord_status gossip_missing(const coord_op *op, coord_value *list) {
+static coord_status gossip_missing(const coord_op *op, coord_value *list) {
   const struct gossip *gossip = op->parent;
   enum direction direction = SENDS_TO;
   int64_t round = needed_round(gossip, &direction);
@@ -391,7 +398,7 @@ static void release(coord_op *op) {
   coord_value_free(op->state);
 }
 
-coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
+static coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
   struct gossip *gossip = NULL;
   TRY(gossip_of(op, &gossip));
   if (gossip->ended)
@@ -413,7 +420,7 @@ coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
   return COORD_OK;
 }
 
-coord_status gossip_leave(coord_op *op) {
+static coord_status gossip_leave(coord_op *op) {
   struct gossip *gossip = NULL;
   TRY(gossip_of(op, &gossip));
   TRY(op_request(op, &(struct message){.type = OP_GOSSIP_LEAVE, .word = {gossip->sent}}));
@@ -443,7 +450,7 @@ static coord_status catch_up(struct gossip *gossip) {
   return COORD_OK;
 }
 
-static coord_status begin(coord_op *op, const struct message *reply) {
+static coord_status take_options(coord_op *op, const struct message *reply) {
   struct gossip *gossip = NULL;
   op->object->id = reply->object;
   TRY(add_gossip(op->client, reply->object, &gossip));
@@ -458,7 +465,7 @@ static coord_status begin(coord_op *op, const struct message *reply) {
 }
 
 static void opened(coord_op *op, const struct message *reply) {
-  op_complete(op, begin(op, reply));
+  op_complete(op, take_options(op, reply));
 }
 
 static coord_status read_mode(struct message *request) {
@@ -480,9 +487,10 @@ static coord_status read_mode(struct message *request) {
               name.data);
 }
 
-coord_status gossip_open(coord_op *op, struct message *request) {
+static coord_status gossip_open(coord_op *op, struct message *request) {
   struct schedule schedule;
   struct draft draft;
+  TRY(op_make_handle(op, request->name, request->name_size));
   TRY(read_mode(request));
   value_begin(&request->value[1], &draft);
   coord_status status = schedule_read(&schedule, &op->client->profile);
@@ -535,7 +543,7 @@ static coord_status take_round(struct gossip *gossip, struct neighbour *neighbou
   return COORD_OK;
 }
 
-coord_status gossip_receive(coord_client *client, const struct message *message) {
+static coord_status gossip_receive(coord_client *client, const struct message *message) {
   struct gossip *gossip = find_gossip(client, message->object);
   bool notice = message->type == MSG_MEMBER;
   struct neighbour *neighbour = gossip && notice && message->word[1] == PRESENCE_GONE
@@ -554,6 +562,7 @@ coord_status gossip_receive(coord_client *client, const struct message *message)
   if (gossip->ended)
     return COORD_OK;
   TRY(add_neighbour(gossip, (uint32_t)message->word[RANK], &neighbour));
+  gossip->last_heard = neighbour->rank;
   if (message->word[JOINING] < neighbour->joining)
     return COORD_OK;
   if (message->word[JOINING] > neighbour->joining) {
@@ -584,11 +593,44 @@ static void unlink_neighbour(struct gossip *gossip, struct neighbour *neighbour,
     endpoint_break(gossip->client->endpoint);
 }
 
-void gossips_unlinked(coord_client *client, uint64_t node, const char *outage) {
-  TABLE_EACH (struct gossip, gossip, &client->gossips, entry) {
-    TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
-      if (neighbour->node == node)
-        unlink_neighbour(gossip, neighbour, outage);
-    advance(gossip);
+static void unlinked(struct endpoint *endpoint, const struct link_end *end) {
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
+    TABLE_EACH (struct gossip, gossip, gossips_of(client), entry) {
+      TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
+        if (neighbour->node == end->peer)
+          unlink_neighbour(gossip, neighbour, end->lives ? end->reason : NULL);
+      advance(gossip);
+    }
   }
 }
+
+static coord_status begin(coord_op *op, const coord_start *start) {
+  if (op->code == OP_GOSSIP_MIX)
+    return gossip_mix(op, start->args->value);
+  if (op->code == OP_GOSSIP_LEAVE)
+    return gossip_leave(op);
+  struct message request = {0};
+  operation_marshal(start->operation, start->args, &request);
+  return gossip_open(op, &request);
+}
+
+static bool describe(const coord_op *op, char *text, size_t size) {
+  (void)snprintf(text, size, "gossip '%s'", op->object->name);
+  return op->code == OP_GOSSIP_MIX;
+}
+
+static uint64_t waited_for(const coord_op *op, uint64_t last_sender, char *name, size_t size) {
+  const struct gossip *gossip = op->code == OP_GOSSIP_MIX ? op->parent : NULL;
+  if (gossip)
+    name_rank(gossip, gossip->last_heard, name, size);
+  return 0;
+}
+
+const struct client_handlers gossip_client = {.client_size = sizeof(struct table),
+                                              .begin = begin,
+                                              .receive = gossip_receive,
+                                              .unlinked = unlinked,
+                                              .free = gossips_free,
+                                              .describe = describe,
+                                              .missing = gossip_missing,
+                                              .waited_for = waited_for};

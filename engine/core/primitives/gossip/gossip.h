@@ -38,17 +38,4 @@ enum { OPEN_STALENESS, OPEN_MODE, OPEN_SIZE, OPEN_JOINING = OPEN_SIZE };
 
 const char *gossip_mode_name(int64_t mode);
 
-coord_status gossip_open(coord_op *op, struct message *request);
-coord_status gossip_mix(coord_op *op, const coord_value *tensors);
-coord_status gossip_leave(coord_op *op);
-
-/* Writes the list of those whom a mix waits for. */
-coord_status gossip_missing(const coord_op *op, coord_value *list);
-
-coord_status gossip_receive(coord_client *client, const struct message *message);
-
-/* `outage` says why, if that node lives. */
-void gossips_unlinked(coord_client *client, uint64_t node, const char *outage);
-void gossips_free(coord_client *client);
-
 #endif

@@ -1,5 +1,5 @@
-#include "core/primitives/gossip/hub.h"
-
+/* The hub's part in gossip: it tells each member which of its neighbours take part, and where
+ * they are. The weights themselves never come here: see gossip.h. */
 #include "core/hub/objects.h"
 #include "core/hub/roster.h"
 #include "core/primitives/gossip/gossip.h"

@@ -2,8 +2,6 @@
 
 #include "base/compare.h"
 #include "base/limits.h"
-#include "core/primitives/params/params.h"
-#include "core/primitives/params/transfer.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -53,13 +51,10 @@ static bool held_up_by(const struct call *call, uint32_t server) {
   return waits_for(first, server);
 }
 
-bool params_awaits(const coord_op *op) {
-  return op->code >= OP_PARAMS_PUSH && op->code <= OP_PARAMS_LOAD && !op->ticket;
-}
-
-void params_describe(const coord_op *op, char *text, size_t size) {
+bool params_describe(const coord_op *op, char *text, size_t size) {
   (void)snprintf(text, size, "the servers of params '%s' to take a %s", op->object->name,
                  operations[op->code].public.verb);
+  return op->code >= OP_PARAMS_PUSH && op->code <= OP_PARAMS_LOAD && !op->ticket;
 }
 
 coord_status params_missing(const coord_op *op, coord_value *list) {

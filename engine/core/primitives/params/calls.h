@@ -55,4 +55,27 @@ void calls_take_answer(struct handle *handle, const struct message *answer);
 void calls_lose(struct handle *handle, uint32_t server, const char *fate, const char *reason);
 void calls_fail(struct handle *handle, coord_status status, const char *reason);
 
+/* The `describe` and `missing` of the primitive. */
+bool params_describe(const coord_op *op, char *text, size_t size);
+coord_status params_missing(const coord_op *op, coord_value *list);
+
+/* transfer.c: a save or a load, on the side of the worker that calls it and has the file. Rows pass
+ * through it a chunk at a time, so the servers need no shared disk, and it needs no room for the
+ * table. freeze.c has the steps. */
+
+struct transfer;
+
+/* Starts OP_PARAMS_SAVE or OP_PARAMS_LOAD. */
+coord_status transfer_begin(struct handle *handle, coord_op *op, const coord_arg *path);
+
+/* Its turn has come, and every server is there. */
+coord_status transfer_start(struct transfer *transfer);
+void transfer_take_answer(struct transfer *transfer, uint32_t server, const struct message *answer);
+
+/* Whether it is a load that can no longer be undone. */
+bool transfer_committed(const struct transfer *transfer);
+
+/* Also thaws the servers. */
+void transfer_free(struct transfer *transfer);
+
 #endif

@@ -1,4 +1,15 @@
-#include "core/primitives/params/freeze.h"
+/* A server's part in a save or a load: stopping all servers at one point, at which each push has
+ * been applied by all of them or by none. No client is asked, since it may be computing.
+ *
+ *   FREEZE  The server takes no more requests. It answers with a *mark* for each session: the
+ *           latest push for several servers that it has received. Such a push goes to every server.
+ *   CUT     brings each session's latest mark among all servers. The server applies the pushes up
+ *           to those, waiting for any that are on their way, and answers with its counts of rows.
+ *   READ    is answered with rows of a `section` from cursor `number`, and the next cursor.
+ *   STAGE   begins a second set of rows, and each WRITE adds to it. COMMIT puts it in the place of
+ *           the first, and thaws.
+ *   THAW    drops what was staged, and the server goes on. The end of the session does the same. */
+#include "core/primitives/params/server.h"
 
 #include "core/primitives/params/snapshot.h"
 

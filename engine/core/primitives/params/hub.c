@@ -1,8 +1,8 @@
 /* The hub's part in a parameter table: who serves it and where, and the clocks of its clients. */
+#include "core/hub/hub.h"
 #include "base/compare.h"
 #include "core/hub/objects.h"
 #include "core/hub/selector.h"
-#include "core/primitives/params/params.h"
 #include "core/primitives/params/rows.h"
 #include "core/primitives/params/wire.h"
 

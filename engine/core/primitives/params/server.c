@@ -1,7 +1,5 @@
 #include "core/primitives/params/server.h"
 
-#include "core/primitives/params/freeze.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 

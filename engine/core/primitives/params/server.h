@@ -48,4 +48,20 @@ void server_work(struct server *server);
 void server_answer(struct server *server, struct owned_message *request, coord_status status,
                    struct head head, struct rowset *rowset);
 
+/* freeze.c */
+
+/* Sees every message to the server, and keeps those that are orders. */
+coord_status freeze_receive(struct server *server, const struct message *message);
+void freeze_unlinked(struct server *server, uint64_t node);
+
+/* Carries out the orders that can be. Returns a push that the cut needs applied, if there is one.
+ */
+struct owned_message *freeze_work(struct server *server);
+
+void freeze_free(struct server *server);
+
+/* Makes room for this server's share of so many rows; then keeps what was staged, or drops it. */
+coord_status stage_begin(struct server *server, const uint64_t count[SECTIONS]);
+void stage_end(struct server *server, bool keep);
+
 #endif

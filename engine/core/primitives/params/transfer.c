@@ -1,7 +1,6 @@
-#include "core/primitives/params/transfer.h"
-
+/* Saving and loading: see calls.h. */
 #include "core/primitives/params/calls.h"
-#include "core/primitives/params/freeze.h"
+#include "core/primitives/params/server.h"
 #include "core/primitives/params/snapshot.h"
 
 #include <stdlib.h>

@@ -23,7 +23,7 @@ enum kind {
   KIND_PUSHPULL,
   KIND_WITHDRAW, /* the pull with ticket `number`: if it is still queued, it fails at once */
 
-  /* To a server, for a save or a load: see freeze.h. */
+  /* To a server, for a save or a load: see freeze.c. */
   KIND_FREEZE,
   KIND_CUT,
   KIND_READ,
@@ -89,5 +89,12 @@ enum {
 /* The hub holds a request OP_PARAMS_PULL until the slowest clock is at least its word[0]. Its
  * reply, and that to OP_PARAMS_CLOCK, has these words. */
 enum { CLOCK_OWN, CLOCK_SLOWEST };
+
+/* Marks travel as rows (see freeze.c), under the numbers of their sessions. */
+struct mark {
+  uint64_t number, epoch;
+};
+
+#define MARK_LAYOUT ((struct layout){COORD_U64, 2})
 
 #endif

@@ -8,7 +8,7 @@ struct target {
   struct entry entry;
   coord_arg name;
   coord_reader own_args; /* in `each`, if it has a value */
-  coord_op *call;
+  coord_op *call_all, *call;
 };
 
 struct gather {
@@ -16,6 +16,7 @@ struct gather {
   coord_op *selecting;
   bool late; /* the time ran out before the workers were known */
   struct target *targets;
+  const struct target *last_to_reply;
   size_t count, left;
 };
 
@@ -74,7 +75,7 @@ static coord_status keep_first_failure(const struct gather *gather, coord_op *op
     const coord_op *call = gather->targets[i].call;
     if (call->status == COORD_OK)
       continue;
-    op->result.status = (uint8_t)call->status;
+    op->partial = call->status;
     op->result.name_size = call->result.name_size;
     op->result.name = text_copy(call->result.name ? call->result.name : "", call->result.name_size);
     return op->result.name ? COORD_OK : FAIL_MEMORY();
@@ -99,7 +100,11 @@ static void count_down(coord_op *op) {
 }
 
 static void answered(coord_op *call) {
-  count_down(call->parent);
+  const struct target *target = call->parent;
+  struct gather *gather = target->call_all->state;
+  if (call->status != COORD_TIMEOUT && call->status != COORD_PEER_LOST)
+    gather->last_to_reply = target;
+  count_down(target->call_all);
 }
 
 static coord_status match_each(struct gather *gather, struct table *by_name) {
@@ -160,7 +165,8 @@ static coord_status start_calls(coord_op *op, coord_value *own) {
     coord_value_clear(own);
     if (target->own_args.value)
       TRY(value_add_read(own, &target->own_args));
-    TRY(op_start_child(op->client, OP_RPC_CALL, args, op, answered, &target->call));
+    target->call_all = op;
+    TRY(op_start_child(op->client, OP_RPC_CALL, args, target, answered, &target->call));
     gather->left++;
   }
   return COORD_OK;
@@ -228,4 +234,9 @@ coord_status gather_missing(const coord_op *op, coord_value *list) {
 
 const char *gather_method(const coord_op *op) {
   return ((const struct gather *)op->state)->asked.name;
+}
+
+const coord_arg *gather_last_to_reply(const coord_op *op) {
+  const struct target *last = ((const struct gather *)op->state)->last_to_reply;
+  return last ? &last->name : NULL;
 }

@@ -11,4 +11,7 @@ coord_status gather_begin(coord_op *op, const coord_arg *args);
 coord_status gather_missing(const coord_op *op, coord_value *list);
 const char *gather_method(const coord_op *op);
 
+/* The name of the worker whose reply came last; NULL if none has come. */
+const coord_arg *gather_last_to_reply(const coord_op *op);
+
 #endif

@@ -9,7 +9,7 @@
 enum { MOST_SPARES = 256 };
 
 static struct method *find_method(const coord_client *client, const char *name, size_t size) {
-  return TABLE_FIND(&client->methods, name, size, struct method, entry);
+  return TABLE_FIND(&rpc_of(client)->methods, name, size, struct method, entry);
 }
 
 static coord_request *pop_call(struct list *calls) {
@@ -18,14 +18,14 @@ static coord_request *pop_call(struct list *calls) {
 
 static coord_status keep_call(coord_client *client, const struct message *message,
                               coord_request **kept) {
-  coord_request *call = pop_call(&client->spare_calls);
-  client->spares -= call != NULL;
+  coord_request *call = pop_call(&rpc_of(client)->spare_calls);
+  rpc_of(client)->spares -= call != NULL;
   if (!call && !(call = calloc(1, sizeof *call)))
     return FAIL_MEMORY();
   call->client = client;
   coord_status status = message_keep_in(&call->owned.message, message, call->room);
   if (status == COORD_OK)
-    client->newest_call = *kept = call;
+    rpc_of(client)->newest_call = *kept = call;
   else
     free(call);
   return status;
@@ -33,22 +33,22 @@ static coord_status keep_call(coord_client *client, const struct message *messag
 
 static void free_call(coord_request *call) {
   coord_client *client = call->client;
-  if (client->newest_call == call)
-    client->newest_call = NULL;
-  if (client->spares == MOST_SPARES) {
+  if (rpc_of(client)->newest_call == call)
+    rpc_of(client)->newest_call = NULL;
+  if (rpc_of(client)->spares == MOST_SPARES) {
     owned_message_free(&call->owned);
     return;
   }
   list_remove(&call->owned.node);
   message_drop(&call->owned.message);
-  list_insert_after(&client->spare_calls, &call->owned.node);
-  client->spares++;
+  list_insert_after(&rpc_of(client)->spare_calls, &call->owned.node);
+  rpc_of(client)->spares++;
 }
 
 /* A batch's replies travel together, while a later call of its sender's is still to be answered. */
 static coord_status answer(coord_request *call, struct message *reply) {
   const struct message *asked = &call->owned.message;
-  const coord_request *newest = call->client->newest_call;
+  const coord_request *newest = rpc_of(call->client)->newest_call;
   bool more = newest && newest != call && newest->owned.message.from == asked->from;
   reply->type = MSG_REPLY;
   reply->flags = asked->flags & (FLAG_DIRECT | (more ? FLAG_MORE : 0));
@@ -96,10 +96,14 @@ coord_status rpc_fail(coord_request *call, const char *text) {
 }
 
 coord_request *rpc_take(coord_client *client) {
-  coord_request *call = pop_call(&client->due);
+  coord_request *call = pop_call(&rpc_of(client)->due);
   if (call)
-    list_append(&client->taken, &call->owned.node);
+    list_append(&rpc_of(client)->taken, &call->owned.node);
   return call;
+}
+
+static void count_read(coord_op *accept) {
+  rpc_of(accept->client)->accepted--;
 }
 
 /* The operation gets the call's name and values; the call stays, to be answered. */
@@ -107,9 +111,9 @@ static coord_status hand_out(coord_op *accept, coord_request *call) {
   coord_client *client = accept->client;
   struct message *message = &call->owned.message;
   uint64_t ticket = 0;
-  TRY(tickets_issue(&client->call_tickets, call, &ticket));
+  TRY(tickets_issue(&rpc_of(client)->call_tickets, call, &ticket));
   list_remove(&call->owned.node);
-  list_append(&client->taken, &call->owned.node);
+  list_append(&rpc_of(client)->taken, &call->owned.node);
   if (message->in_room) {
     (void)message_keep_in(&accept->result, message, accept->room);
   } else {
@@ -117,7 +121,8 @@ static coord_status hand_out(coord_op *accept, coord_request *call) {
     *message = (struct message){.flags = message->flags, .from = message->from, .id = message->id};
   }
   accept->result.word[0] = (int64_t)ticket;
-  client->accepted++;
+  rpc_of(client)->accepted++;
+  accept->on_free = count_read;
   client_wakes(client);
   op_complete(accept, COORD_OK);
   return COORD_OK;
@@ -134,10 +139,10 @@ static coord_status tell_waits(coord_request *call) {
 
 static coord_status sort_unclaimed(coord_client *client, coord_request *call) {
   const struct message *message = &call->owned.message;
-  list_append(&client->unclaimed, &call->owned.node);
+  list_append(&rpc_of(client)->unclaimed, &call->owned.node);
   if (message->name && !strcmp(message->name, WAITS_METHOD))
     return tell_waits(call);
-  if (!client->serving)
+  if (!rpc_of(client)->serving)
     return COORD_OK;
   error_format("%s has no method '%.*s'", client->name, NAME_OF(message));
   return refuse(call, COORD_NOT_FOUND, NULL);
@@ -149,19 +154,20 @@ static coord_status sort(coord_client *client, coord_request *call) {
   if (!method)
     return sort_unclaimed(client, call);
   call->method = method;
-  list_append(method->run ? &client->due : &client->calls[method->inbox], &call->owned.node);
+  list_append(method->run ? &rpc_of(client)->due : &rpc_of(client)->calls[method->inbox],
+              &call->owned.node);
   if (method->run)
     client_wakes(client);
   if (method->run && client->on_completion)
     client->on_completion(client);
   coord_op *accept =
-      method->run ? NULL : LIST_HEAD_OF(&client->accepts[method->inbox], coord_op, in_line);
+      method->run ? NULL : LIST_HEAD_OF(&rpc_of(client)->accepts[method->inbox], coord_op, in_line);
   return accept ? hand_out(accept, call) : COORD_OK;
 }
 
 static void sort_again(coord_client *client) {
   struct list calls;
-  list_take(&calls, &client->unclaimed);
+  list_take(&calls, &rpc_of(client)->unclaimed);
   for (coord_request *call; (call = pop_call(&calls));)
     if (sort(client, call) != COORD_OK)
       endpoint_break(client->endpoint);
@@ -180,9 +186,10 @@ static bool forget(struct list *calls, const struct message *uncall) {
 coord_status rpc_receive(coord_client *client, const struct message *message) {
   coord_request *call = NULL;
   if (message->type == MSG_UNCALL) {
-    bool found = forget(&client->unclaimed, message) || forget(&client->due, message);
+    bool found =
+        forget(&rpc_of(client)->unclaimed, message) || forget(&rpc_of(client)->due, message);
     for (int inbox = 0; inbox < INBOXES && !found; inbox++)
-      found = forget(&client->calls[inbox], message);
+      found = forget(&rpc_of(client)->calls[inbox], message);
     return COORD_OK;
   }
   TRY(keep_call(client, message, &call));
@@ -199,7 +206,7 @@ static coord_status add_method(coord_client *client, const coord_arg *name, int 
     return FAIL_MEMORY();
   *method = (struct method){.inbox = inbox, .run = run, .data = data};
   memcpy(method->name, name->text, name->size);
-  if (table_add(&client->methods, &method->entry, method->name, name->size) != COORD_OK) {
+  if (table_add(&rpc_of(client)->methods, &method->entry, method->name, name->size) != COORD_OK) {
     free(method);
     return COORD_LIMIT;
   }
@@ -216,9 +223,9 @@ coord_status rpc_add_handler(coord_client *client, const coord_arg *name, coord_
 }
 
 static coord_status accept_call(coord_op *op, int inbox) {
-  coord_request *call = LIST_HEAD_OF(&op->client->calls[inbox], coord_request, owned.node);
+  coord_request *call = LIST_HEAD_OF(&rpc_of(op->client)->calls[inbox], coord_request, owned.node);
   op->withdraw = op_withdraw_here;
-  list_append(&op->client->accepts[inbox], &op->in_line);
+  list_append(&rpc_of(op->client)->accepts[inbox], &op->in_line);
   return call ? hand_out(op, call) : COORD_OK;
 }
 
@@ -239,11 +246,11 @@ static coord_status fail_call(coord_request *call, const coord_arg *args) {
 
 static coord_status answer_ticket(coord_op *op, const coord_arg *args) {
   uint64_t ticket = (uint64_t)args[0].integer;
-  coord_request *call = tickets_find(&op->client->call_tickets, ticket);
+  coord_request *call = tickets_find(&rpc_of(op->client)->call_tickets, ticket);
   if (!call)
     return FAIL(COORD_NOT_FOUND, "that call has been answered already");
   TRY(op->code == OP_RPC_REPLY ? rpc_reply(call, args[1].value) : fail_call(call, args));
-  tickets_withdraw(&op->client->call_tickets, ticket);
+  tickets_withdraw(&rpc_of(op->client)->call_tickets, ticket);
   return COORD_OK;
 }
 
@@ -252,14 +259,14 @@ static void end_serving(coord_op *op, coord_status status) {
     op_complete(op, COORD_OK);
     return;
   }
-  op->client->serving = false;
+  rpc_of(op->client)->serving = false;
   op_withdraw_here(op, status);
 }
 
 coord_status rpc_begin(coord_op *op, const coord_arg *args) {
   if (op->code == OP_RPC_SERVE) {
     op->withdraw = end_serving;
-    op->client->serving = true;
+    rpc_of(op->client)->serving = true;
     sort_again(op->client);
     return COORD_OK;
   }
@@ -278,15 +285,15 @@ coord_status rpc_begin(coord_op *op, const coord_arg *args) {
 }
 
 void rpc_free(coord_client *client) {
-  TABLE_EACH (struct method, method, &client->methods, entry) {
-    table_remove(&client->methods, &method->entry);
+  TABLE_EACH (struct method, method, &rpc_of(client)->methods, entry) {
+    table_remove(&rpc_of(client)->methods, &method->entry);
     free(method);
   }
-  owned_messages_free(&client->unclaimed);
-  owned_messages_free(&client->due);
-  owned_messages_free(&client->taken);
-  owned_messages_free(&client->spare_calls);
+  owned_messages_free(&rpc_of(client)->unclaimed);
+  owned_messages_free(&rpc_of(client)->due);
+  owned_messages_free(&rpc_of(client)->taken);
+  owned_messages_free(&rpc_of(client)->spare_calls);
   for (int inbox = 0; inbox < INBOXES; inbox++)
-    owned_messages_free(&client->calls[inbox]);
-  tickets_free(&client->call_tickets);
+    owned_messages_free(&rpc_of(client)->calls[inbox]);
+  tickets_free(&rpc_of(client)->call_tickets);
 }

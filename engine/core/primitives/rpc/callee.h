@@ -7,7 +7,7 @@
 #ifndef CORE_PRIMITIVES_RPC_CALLEE_H
 #define CORE_PRIMITIVES_RPC_CALLEE_H
 
-#include "core/client/endpoint.h"
+#include "core/primitives/rpc/state.h"
 
 #include <coord/objects.h>
 

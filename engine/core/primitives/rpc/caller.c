@@ -36,8 +36,13 @@ const char *call_target(const coord_op *op) {
   return ((const struct contact *)op->state)->full_name;
 }
 
+/* The nodes at which the contacts of all its clients are. */
+static struct table *places_of(const struct endpoint *endpoint) {
+  return endpoint->state[FAMILY_RPC];
+}
+
 static struct place *find_place(struct endpoint *endpoint, uint64_t node) {
-  return TABLE_FIND(&endpoint->places, &node, sizeof node, struct place, entry);
+  return TABLE_FIND(places_of(endpoint), &node, sizeof node, struct place, entry);
 }
 
 static void leave_place(struct contact *contact) {
@@ -45,7 +50,7 @@ static void leave_place(struct contact *contact) {
   contact->place = NULL;
   list_remove(&contact->in_place);
   if (place && list_empty(&place->contacts)) {
-    table_remove(&contact->client->endpoint->places, &place->entry);
+    table_remove(places_of(contact->client->endpoint), &place->entry);
     free(place);
   }
 }
@@ -57,7 +62,7 @@ static coord_status enter_place(struct contact *contact, uint64_t node) {
     if (!place)
       return FAIL_MEMORY();
     place->node = node;
-    if (table_add(&contact->client->endpoint->places, &place->entry, &place->node, sizeof node) !=
+    if (table_add(places_of(contact->client->endpoint), &place->entry, &place->node, sizeof node) !=
         COORD_OK) {
       free(place);
       return COORD_LIMIT;
@@ -70,12 +75,12 @@ static coord_status enter_place(struct contact *contact, uint64_t node) {
 
 static void free_contact(struct contact *contact) {
   leave_place(contact);
-  table_remove(&contact->client->contacts, &contact->entry);
+  table_remove(&rpc_of(contact->client)->contacts, &contact->entry);
   free(contact);
 }
 
 void contacts_free(coord_client *client) {
-  TABLE_EACH (struct contact, contact, &client->contacts, entry)
+  TABLE_EACH (struct contact, contact, &rpc_of(client)->contacts, entry)
     free_contact(contact);
 }
 
@@ -130,7 +135,7 @@ static void send_waiting(struct contact *contact) {
 }
 
 void contacts_send_held(struct endpoint *endpoint, uint64_t id) {
-  TABLE_EACH (struct place, place, &endpoint->places, entry)
+  TABLE_EACH (struct place, place, places_of(endpoint), entry)
     if (!id || place->node == id)
       LIST_EACH (struct contact, contact, &place->contacts, in_place)
         send_waiting(contact);
@@ -201,7 +206,7 @@ static void withdraw(coord_op *op, coord_status status) {
 
 static coord_status find_contact(coord_client *client, const coord_arg *name,
                                  struct contact **found) {
-  *found = TABLE_FIND(&client->contacts, name->text, name->size, struct contact, entry);
+  *found = TABLE_FIND(&rpc_of(client)->contacts, name->text, name->size, struct contact, entry);
   if (*found)
     return COORD_OK;
   struct contact *contact = calloc(1, sizeof *contact + 2 * name->size + 1 + sizeof ONLY_RANK);
@@ -213,7 +218,8 @@ static coord_status find_contact(coord_client *client, const coord_arg *name,
   if (!strchr(full_name, '/') && strcmp(full_name, "main") != 0)
     memcpy(full_name + name->size, ONLY_RANK, sizeof ONLY_RANK);
   contact->full_name = full_name;
-  if (table_add(&client->contacts, &contact->entry, contact->name, name->size) != COORD_OK) {
+  if (table_add(&rpc_of(client)->contacts, &contact->entry, contact->name, name->size) !=
+      COORD_OK) {
     free(contact);
     return COORD_LIMIT;
   }
@@ -223,7 +229,7 @@ static coord_status find_contact(coord_client *client, const coord_arg *name,
 
 /* Whether no other code of the client is due to run. */
 static bool is_idle(const coord_client *client) {
-  return !client->borrowing && !client->accepted && list_empty(&client->due) &&
+  return !client->borrowing && !rpc_of(client)->accepted && list_empty(&rpc_of(client)->due) &&
          list_empty(&client->notified);
 }
 
@@ -285,10 +291,10 @@ static struct contact *contact_at(struct endpoint *endpoint, uint64_t node, int6
   return NULL;
 }
 
-void contacts_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason, bool lives) {
-  for (struct contact *contact; (contact = contact_at(endpoint, id, -1));) {
-    contact->doubted = lives ? 0 : id;
-    lose(contact, lives ? "is out of reach, and has not answered" : WAS_LOST, reason);
+void contacts_unlinked(struct endpoint *endpoint, const struct link_end *end) {
+  for (struct contact *contact; (contact = contact_at(endpoint, end->peer, -1));) {
+    contact->doubted = end->lives ? 0 : end->peer;
+    lose(contact, end->lives ? "is out of reach, and has not answered" : WAS_LOST, end->reason);
   }
 }
 

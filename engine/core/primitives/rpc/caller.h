@@ -6,7 +6,7 @@
 #ifndef CORE_PRIMITIVES_RPC_CALLER_H
 #define CORE_PRIMITIVES_RPC_CALLER_H
 
-#include "core/client/endpoint.h"
+#include "core/primitives/rpc/state.h"
 
 /* Starts OP_RPC_CALL. It never completes before this has returned. */
 coord_status rpc_call(coord_op *op, const coord_arg *args, bool blocking);
@@ -16,7 +16,7 @@ const char *call_target(const coord_op *op);
 
 /* MSG_GONE has come; the links to a node have ended. */
 void contacts_gone(struct endpoint *endpoint, const struct message *notice);
-void contacts_unlinked(struct endpoint *endpoint, uint64_t id, const char *reason, bool lives);
+void contacts_unlinked(struct endpoint *endpoint, const struct link_end *end);
 
 /* Sends the calls that wait for a channel to that node, as far as it has room; with 0, to any. */
 void contacts_send_held(struct endpoint *endpoint, uint64_t id);

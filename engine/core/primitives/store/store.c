@@ -3,15 +3,9 @@
 #include "base/compare.h"
 #include "base/limits.h"
 #include "core/hub/roster.h"
-#include "core/primitives/store/keys.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-
-struct store {
-  struct keys keys;
-  struct list records;
-};
 
 /* What a write makes of a key. */
 struct change {
@@ -41,21 +35,21 @@ struct saving {
 /* Words of a put's request. */
 enum { REPLACE, EPHEMERAL, TTL, DURABLE };
 
-coord_status store_new(struct hub *hub) {
-  hub->store = calloc(1, sizeof *hub->store);
-  return hub->store ? keys_init(&hub->store->keys) : FAIL_MEMORY();
+static coord_status store_new(struct hub *hub) {
+  struct store *store = hub->state[FAMILY_STORE] = calloc(1, sizeof *store);
+  return store ? keys_init(&store->keys) : FAIL_MEMORY();
 }
 
 static struct record *find_record(struct hub *hub, const char *path, size_t size) {
-  const struct key *key = keys_find(&hub->store->keys, path, size);
+  const struct key *key = keys_find(&store_in(hub)->keys, path, size);
   return key ? key->record : NULL;
 }
 
 static coord_status make_record(struct hub *hub, const char *path, size_t size,
                                 struct record **record) {
-  struct store *store = hub->store;
+  struct store *store = store_in(hub);
   struct key *key = NULL;
-  if (hub->key_count == MAX_KEYS)
+  if (store_in(hub)->key_count == MAX_KEYS)
     return FAIL(COORD_LIMIT, "the store holds at most %d keys", MAX_KEYS);
   TRY(keys_make(&store->keys, path, size, &key));
   *record = key->record = calloc(1, sizeof **record);
@@ -66,7 +60,7 @@ static coord_status make_record(struct hub *hub, const char *path, size_t size,
   (*record)->hub = hub;
   (*record)->key = key;
   list_append(&store->records, &(*record)->in_store);
-  hub->key_count++;
+  store_in(hub)->key_count++;
   return COORD_OK;
 }
 
@@ -79,9 +73,9 @@ static void free_record(struct record *record) {
   monitor_stop(&record->owner);
   value_drop(&record->value);
   list_remove(&record->in_store);
-  hub->key_count--;
+  store_in(hub)->key_count--;
   record->key->record = NULL;
-  keys_prune(&hub->store->keys, record->key);
+  keys_prune(&store_in(hub)->keys, record->key);
   free(record);
 }
 
@@ -288,7 +282,7 @@ static size_t without_last_slash(const char *prefix, size_t size) {
 
 static coord_status list(struct request *request) {
   const struct message *message = &request->message;
-  struct key *top = keys_find(&request->hub->store->keys, message->name,
+  struct key *top = keys_find(&store_in(request->hub)->keys, message->name,
                               without_last_slash(message->name, message->name_size));
   coord_value *values = reply_value(request->hub);
   size_t hidden = request->worker->prefix_size;
@@ -329,12 +323,10 @@ static void describe(struct request *request, char *text, size_t size) {
                  request->message.type == OP_STORE_WAIT ? "" : " to reach the disk");
 }
 
-const struct handlers store_handlers = {.handle = handle, .describe = describe};
-
 coord_status store_watch(struct hub *hub, struct watcher *watcher, const char *prefix,
                          size_t size) {
   struct key *key = NULL;
-  TRY(keys_make(&hub->store->keys, prefix, without_last_slash(prefix, size), &key));
+  TRY(keys_make(&store_in(hub)->keys, prefix, without_last_slash(prefix, size), &key));
   watcher->key = key;
   list_append(&key->watchers, &watcher->in_key);
   return COORD_OK;
@@ -343,21 +335,29 @@ coord_status store_watch(struct hub *hub, struct watcher *watcher, const char *p
 void store_unwatch(struct hub *hub, struct watcher *watcher) {
   list_remove(&watcher->in_key);
   if (watcher->key)
-    keys_prune(&hub->store->keys, watcher->key);
+    keys_prune(&store_in(hub)->keys, watcher->key);
   watcher->key = NULL;
 }
 
-void store_clear(struct hub *hub) {
-  LIST_EACH (struct record, record, &hub->store->records, in_store)
+/* Removes every key that is not durable. */
+static void store_clear(struct hub *hub) {
+  LIST_EACH (struct record, record, &store_in(hub)->records, in_store)
     if (!record->durable)
       apply(record, &(struct change){0});
 }
 
-void store_free(struct hub *hub) {
-  if (!hub->store)
+static void store_free(struct hub *hub) {
+  if (!store_in(hub))
     return;
-  for (struct record *record; (record = LIST_POP(&hub->store->records, struct record, in_store));)
+  for (struct record *record;
+       (record = LIST_POP(&store_in(hub)->records, struct record, in_store));)
     free_record(record);
-  keys_free(&hub->store->keys);
-  free(hub->store);
+  keys_free(&store_in(hub)->keys);
+  free(store_in(hub));
 }
+
+const struct handlers store_handlers = {.handle = handle,
+                                        .describe = describe,
+                                        .start = store_new,
+                                        .reset = store_clear,
+                                        .stop = store_free};

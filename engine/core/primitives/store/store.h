@@ -7,14 +7,17 @@
 #define CORE_PRIMITIVES_STORE_STORE_H
 
 #include "core/hub/hub.h"
+#include "core/primitives/store/keys.h"
 
-extern const struct handlers store_handlers;
+struct store {
+  struct keys keys;
+  struct list records;
+  size_t key_count;
+};
 
-coord_status store_new(struct hub *hub);
-void store_free(struct hub *hub);
-
-/* Removes every key that is not durable. */
-void store_clear(struct hub *hub);
+static inline struct store *store_in(const struct hub *hub) {
+  return hub->state[FAMILY_STORE];
+}
 
 /* One who is told of each change at or below a prefix; `value` is NULL for a removal. */
 struct watcher {

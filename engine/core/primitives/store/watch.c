@@ -1,5 +1,5 @@
-#include "core/primitives/store/watch.h"
-
+/* Watches on the store. A watch is an object with no name: it queues every change under its prefix,
+ * in order, until its worker takes it, and ends with that worker. */
 #include "core/hub/objects.h"
 #include "core/hub/roster.h"
 #include "core/primitives/store/store.h"
@@ -101,5 +101,6 @@ static void describe(struct request *request, char *text, size_t size) {
 const struct handlers watch_handlers = {.handle = handle,
                                         .describe = describe,
                                         .size = sizeof(struct watch),
+                                        .anonymous = true,
                                         .create = create,
                                         .free = free_watch};

@@ -1,4 +1,4 @@
-/* The life of a team's call, and its dealings with the hub (hub.h). */
+/* The life of a team's call, and its dealings with the hub (hub.c). */
 #include "core/gpu/import.h"
 #include "core/node/channel/channel.h"
 #include "core/primitives/team/member.h"

@@ -4,7 +4,6 @@
 
 #include "core/hub/objects.h"
 #include "core/hub/roster.h"
-#include "core/primitives/team/hub.h"
 #include "core/primitives/team/wire.h"
 
 struct member_slot {

@@ -1,5 +1,7 @@
 #include "core/primitives/team/hierarchy.h"
 
+#include "base/error.h"
+
 #include <stdlib.h>
 
 /* Those who take part in a level, as indices of member addresses. */

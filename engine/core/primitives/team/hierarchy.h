@@ -11,7 +11,7 @@
 #ifndef CORE_PRIMITIVES_TEAM_HIERARCHY_H
 #define CORE_PRIMITIVES_TEAM_HIERARCHY_H
 
-#include "core/primitives/team/hub.h"
+#include "core/primitives/team/wire.h"
 
 enum { SUBGROUP_MOST = 8, LEVELS_MOST = 16 };
 

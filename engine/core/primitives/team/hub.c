@@ -1,5 +1,13 @@
-#include "core/primitives/team/hub.h"
-
+/* The hub's part in a team: who is in it and where, who has not come, and whose loss ends a call.
+ *
+ * An *epoch* is one incarnation of each member. A loss breaks it for good, and the next open makes
+ * another, so nothing that was sent in one epoch is ever taken for part of the next.
+ *
+ * Tensors never come here, and a call that ends quickly does not either. One that has waited a
+ * moment *attends*: it sends a request that the hub holds until the call can no longer succeed, and
+ * cancels it when it has. So every long wait is one that the hub knows of, and every member is
+ * given the same culprit. */
+#include "core/hub/hub.h"
 #include "core/hub/outages.h"
 #include "core/hub/selector.h"
 #include "core/primitives/team/epoch.h"

@@ -5,7 +5,7 @@
  * from its next send, recv or leave. If it has gone, or goes first, the lifecycle script gets the
  * event "lost_send". What a member that died had received is not known, and its death is reported.
  */
-#include "core/hub/control.h"
+#include "core/hub/events.h"
 #include "core/primitives/team/epoch.h"
 
 #include <inttypes.h>
@@ -46,7 +46,7 @@ static void report_unseen(const struct member_slot *sender, const struct message
   (void)coord_value_add_value(&event.value[0], &loss->value[0]);
   (void)value_add_text(&event.value[0], coord_status_name((coord_status)loss->status));
   if (coord_value_add_string(&event.value[0], loss->name, loss->name_size) != COORD_OK ||
-      control_post(hub, &event) != COORD_OK)
+      events_post(hub, &event) != COORD_OK)
     hub->node->broken = true;
   value_drop(&event.value[0]);
 }

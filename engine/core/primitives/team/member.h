@@ -2,9 +2,9 @@
 #ifndef CORE_PRIMITIVES_TEAM_MEMBER_H
 #define CORE_PRIMITIVES_TEAM_MEMBER_H
 
+#include "core/client/client.h"
 #include "core/primitives/team/hierarchy.h"
 #include "core/primitives/team/payload.h"
-#include "core/primitives/team/team.h"
 #include "core/primitives/team/wire.h"
 #include "tensor/reduce.h"
 
@@ -278,6 +278,9 @@ struct send_count p2p_count(const struct team_peer *peer);
 void p2p_free(struct p2p *p2p);
 
 /* team.c */
+
+/* NULL if the team has been destroyed. */
+struct team *team_of(const coord_object *handle);
 
 /* INVALID unless the team has that rank. */
 coord_status team_check_rank(const struct team *team, const coord_op *op, int64_t rank);

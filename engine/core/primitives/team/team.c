@@ -1,5 +1,25 @@
-/* Opening and leaving a team, and the messages that come for it. */
+/* Teams: collectives, and sends between two members, over direct links.
+ *
+ * Members number their collectives as they call them, and carry them out one at a time. Each begins
+ * with an agreement on what it is, whose messages take the same way whatever the answer, so members
+ * that disagree all learn so and stay in step. No collective completes before all have called it.
+ *
+ *     hub.c      the hub's part: members, losses, and who is missing
+ *     losses.c      its part in sends that were not received
+ *     member.h      a member's state, its peers and its calls
+ *     payload.h       a call's tensors
+ *     hierarchy.h        who works with whom
+ *     collective.c  the agreement, which also carries tensors that are small
+ *     pipeline.c    tensors that are large
+ *     gpu_collective.c       large tensors that can stay on their GPUs
+ *     p2p.c        send and recv
+ *     fast_path.h     small blocking calls on one host, with no operation
+ *     wire.h        the messages
+ *
+ * This file opens and leaves a team, and takes the messages that come for it. */
 #include "core/primitives/team/member.h"
+
+#include "core/client/trace.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -7,19 +27,43 @@
 
 #define DESTROYED "has been destroyed"
 
+/* The most bytes of a handle's name, which is its selector as text. */
+enum { TEAM_TITLE_MAX = 256 };
+
+/* A client's teams. */
+struct teams {
+  struct table by_epoch;
+  struct table by_object; /* the latest epoch of each that it has opened */
+  struct team *recent;    /* of those, the last that was looked up */
+  uint64_t last_epoch;    /* that the hub has told it of */
+};
+
+/* What the open gave, which a handle still answers with once its team is gone. */
+struct team_handle {
+  uint32_t rank, size;
+};
+
+static struct teams *teams_of(const coord_client *client) {
+  return client->state[FAMILY_TEAM];
+}
+
+static struct team_handle *opened_as(const coord_op *op) {
+  return (void *)op->object->state;
+}
+
 static struct team *find_team(const coord_client *client, uint64_t epoch) {
   struct team *first =
-      TABLE_FIRST(&client->teams, struct team, entry); /* most often the only one */
+      TABLE_FIRST(&teams_of(client)->by_epoch, struct team, entry); /* most often the only one */
   if (!first || first->epoch == epoch)
     return first;
-  return TABLE_FIND(&client->teams, &epoch, sizeof epoch, struct team, entry);
+  return TABLE_FIND(&teams_of(client)->by_epoch, &epoch, sizeof epoch, struct team, entry);
 }
 
 static struct team *find_open(coord_client *client, uint64_t object) {
-  if (!client->recent_team || client->recent_team->object != object)
-    client->recent_team =
-        TABLE_FIND(&client->open_teams, &object, sizeof object, struct team, by_object);
-  return client->recent_team;
+  if (!teams_of(client)->recent || teams_of(client)->recent->object != object)
+    teams_of(client)->recent =
+        TABLE_FIND(&teams_of(client)->by_object, &object, sizeof object, struct team, by_object);
+  return teams_of(client)->recent;
 }
 
 struct team *team_of(const coord_object *handle) {
@@ -30,14 +74,15 @@ struct team *team_of(const coord_object *handle) {
  * WIRE_DISBANDED. The hub tells of epochs in the order of their numbers, so a message for an
  * unknown one that is not above the last is late. `found` is NULL for that. */
 static coord_status add_team(coord_client *client, uint64_t epoch, struct team **found) {
-  if ((*found = find_team(client, epoch)) || epoch <= client->last_epoch)
+  if ((*found = find_team(client, epoch)) || epoch <= teams_of(client)->last_epoch)
     return COORD_OK;
   struct team *team = calloc(1, sizeof *team);
   if (!team)
     return FAIL_MEMORY();
   team->epoch = epoch;
   team->client = client;
-  if (table_add(&client->teams, &team->entry, &team->epoch, sizeof epoch) != COORD_OK) {
+  if (table_add(&teams_of(client)->by_epoch, &team->entry, &team->epoch, sizeof epoch) !=
+      COORD_OK) {
     free(team);
     return COORD_LIMIT;
   }
@@ -65,15 +110,15 @@ static void end_team(struct team *team, const char *why) {
 static void forget_open(struct team *team) {
   coord_client *client = team->client;
   if (team->object && find_open(client, team->object) == team) {
-    table_remove(&client->open_teams, &team->by_object);
-    client->recent_team = NULL;
+    table_remove(&teams_of(client)->by_object, &team->by_object);
+    teams_of(client)->recent = NULL;
   }
 }
 
 static void free_team(struct team *team, const char *why) {
   end_team(team, why);
   forget_open(team);
-  table_remove(&team->client->teams, &team->entry);
+  table_remove(&teams_of(team->client)->by_epoch, &team->entry);
   free(team);
 }
 
@@ -119,18 +164,20 @@ static void leave(struct team *team, const char *why) {
   end_team(team, why);
 }
 
-void teams_leave(coord_client *client) {
-  TABLE_EACH (struct team, team, &client->teams, entry)
+/* Saying that it leaves lets the others finish what it has done its part of. */
+static void teams_leave(coord_client *client) {
+  TABLE_EACH (struct team, team, &teams_of(client)->by_epoch, entry)
     leave(team, "has been left");
 }
 
-void teams_free(coord_client *client) {
-  TABLE_EACH (struct team, team, &client->teams, entry)
+static void teams_free(coord_client *client) {
+  TABLE_EACH (struct team, team, &teams_of(client)->by_epoch, entry)
     free_team(team, "has been left");
 }
 
-void teams_report(coord_client *client) {
-  TABLE_EACH (struct team, team, &client->teams, entry) {
+/* Tells the hub which collectives the client has called, so that it is not taken for missing. */
+static void teams_report(coord_client *client) {
+  TABLE_EACH (struct team, team, &teams_of(client)->by_epoch, entry) {
     if (!team->ended && team->reported < team->called)
       team_note(team, NOTE_REACHED, team->called, NULL);
     team->reported = team->called;
@@ -146,18 +193,18 @@ static void write_count(coord_value *map, const struct team *team, const char *w
   (void)coord_value_add_int(map, count);
 }
 
-coord_status teams_write_traffic(const coord_client *client, coord_value *map) {
-  size_t peers = 0;
-  TABLE_EACH (struct team, team, &client->teams, entry)
-    peers += table_count(&team->peers);
-  TRY(coord_value_add_map(map, 2 * peers));
-  TABLE_EACH (struct team, team, &client->teams, entry) {
+static size_t traffic(const coord_client *client, coord_value *map) {
+  size_t count = 0;
+  TABLE_EACH (struct team, team, &teams_of(client)->by_epoch, entry) {
+    count += 2 * table_count(&team->peers);
+    if (!map)
+      continue;
     TABLE_EACH (struct team_peer, peer, &team->peers, entry) {
       write_count(map, team, "sent", team->rank, peer->rank, peer->sent);
       write_count(map, team, "received", peer->rank, team->rank, peer->received);
     }
   }
-  return COORD_OK;
+  return count;
 }
 
 static coord_status begin(coord_op *op, const struct message *reply) {
@@ -166,8 +213,8 @@ static coord_status begin(coord_op *op, const struct message *reply) {
   if (!team)
     return FAIL(COORD_INVALID, "the coordinator has not told of the team that it opened");
   op->object->id = reply->object;
-  op->object->slot = (unsigned)reply->word[OPENED_RANK];
-  op->object->slots = (unsigned)reply->word[OPENED_SIZE];
+  opened_as(op)->rank = (unsigned)reply->word[OPENED_RANK];
+  opened_as(op)->size = (unsigned)reply->word[OPENED_SIZE];
   if (earlier)
     note_reopening(earlier);
   if (team->object)
@@ -177,10 +224,10 @@ static coord_status begin(coord_op *op, const struct message *reply) {
     forget_open(earlier);
   }
   team->object = reply->object;
-  team->rank = op->object->slot;
-  team->size = op->object->slots;
-  coord_status status =
-      table_add(&op->client->open_teams, &team->by_object, &team->object, sizeof team->object);
+  team->rank = opened_as(op)->rank;
+  team->size = opened_as(op)->size;
+  coord_status status = table_add(&teams_of(op->client)->by_object, &team->by_object, &team->object,
+                                  sizeof team->object);
   team->object = status == COORD_OK ? team->object : 0;
   return status;
 }
@@ -195,8 +242,8 @@ static coord_item own_group(const coord_client *client) {
 }
 
 /* A selector too long for a name keeps its beginning, and a hash of all of it. */
-coord_status team_title(const coord_client *client, const coord_arg *selector,
-                        char text[TEAM_TITLE_MAX]) {
+static coord_status team_title(const coord_client *client, const coord_arg *selector,
+                               char text[TEAM_TITLE_MAX]) {
   enum { HASH_TEXT = 24, KEPT = TEAM_TITLE_MAX - HASH_TEXT };
   coord_reader reader = {selector->given ? selector->value : NULL, 0};
   coord_item item;
@@ -226,11 +273,13 @@ coord_status team_title(const coord_client *client, const coord_arg *selector,
   return COORD_OK;
 }
 
-coord_status team_open(coord_op *op, const coord_start *start) {
+static coord_status team_open(coord_op *op, const coord_start *start) {
   char name[sizeof TEAM_PREFIX + TEAM_TITLE_MAX];
   struct message request = {0};
   struct draft draft;
   coord_item given;
+  TRY(team_title(op->client, start->args, name));
+  TRY(op_make_handle(op, name, strlen(name)));
   operation_marshal(start->operation, start->args, &request);
   (void)snprintf(name, sizeof name, TEAM_PREFIX "%s", op->object->name);
   message_name(&request, name);
@@ -284,11 +333,13 @@ static void begin_leaving(struct team *team, coord_op *op) {
     op_complete(op, COORD_OK);
 }
 
-coord_status team_begin(coord_op *op, const coord_arg *args) {
+static coord_status team_begin(coord_op *op, const coord_start *start) {
+  if (op->code == OP_TEAM_OPEN)
+    return team_open(op, start);
   struct team *team = team_of(op->object);
   if (op->code == OP_TEAM_RANK || op->code == OP_TEAM_SIZE) {
-    op->result.word[0] = op->code == OP_TEAM_RANK ? (team ? team->rank : op->object->slot)
-                                                  : (team ? team->size : op->object->slots);
+    op->result.word[0] = op->code == OP_TEAM_RANK ? (team ? team->rank : opened_as(op)->rank)
+                                                  : (team ? team->size : opened_as(op)->size);
     op_complete(op, COORD_OK);
     return COORD_OK;
   }
@@ -306,18 +357,16 @@ coord_status team_begin(coord_op *op, const coord_arg *args) {
   if (op->flags & FLAG_STOPPED)
     return FAIL(COORD_STOPPED, "%s is being stopped, and can no longer %s", op->client->name,
                 operations[op->code].public.verb);
-  return is_collective(op->code) ? collective_begin(team, op, args) : p2p_begin(team, op, args);
+  return is_collective(op->code) ? collective_begin(team, op, start->args)
+                                 : p2p_begin(team, op, start->args);
 }
 
-int64_t team_next_collective(const coord_op *op, uint64_t *epoch) {
+static uint64_t meeting(const coord_op *op) {
   const struct team *team = is_collective(op->code) ? team_of(op->object) : NULL;
-  if (!team)
-    return 0;
-  *epoch = team->epoch;
-  return team->called + 1;
+  return team ? trace_meeting(~team->epoch, (uint64_t)team->called + 1) : 0;
 }
 
-uint32_t team_partner(const coord_op *op) {
+static uint64_t waited_for(const coord_op *op, uint64_t last_sender, char *name, size_t size) {
   const struct call *call = op->code == OP_TEAM_SEND || op->code == OP_TEAM_RECV ? op->state : NULL;
   return call && call->peer && call->peer->node ? call->peer->worker + 1 : 0;
 }
@@ -355,7 +404,7 @@ static coord_status take_notice(struct team *team, enum wire_kind kind,
   if (notice->from != HUB_ID)
     return FAIL(COORD_INVALID, "it sent a team a message that only the coordinator may");
   if (kind == WIRE_FORMED)
-    team->client->last_epoch = team->epoch;
+    teams_of(team->client)->last_epoch = team->epoch;
   else if (kind == WIRE_DISBANDED)
     free_team(team, DESTROYED);
   else if (team->object && !team->ended)
@@ -363,7 +412,7 @@ static coord_status take_notice(struct team *team, enum wire_kind kind,
   return COORD_OK;
 }
 
-coord_status team_receive(coord_client *client, const struct message *message) {
+static coord_status team_receive(coord_client *client, const struct message *message) {
   enum wire_kind kind = (enum wire_kind)(message->word[WIRE_KIND] & WIRE_KINDS);
   struct team *team = NULL;
   struct team_peer *peer = NULL;
@@ -393,8 +442,8 @@ coord_status team_receive(coord_client *client, const struct message *message) {
   return COORD_OK;
 }
 
-enum readiness team_destination(coord_client *client, const struct message *message, coord_op **op,
-                                coord_value *list) {
+static enum readiness team_destination(coord_client *client, const struct message *message,
+                                       coord_op **op, coord_value *list) {
   enum wire_kind kind = (enum wire_kind)(message->word[WIRE_KIND] & WIRE_KINDS);
   struct team *team = find_team(client, message->object);
   if (!team || team->ended)
@@ -405,8 +454,8 @@ enum readiness team_destination(coord_client *client, const struct message *mess
   return kind == WIRE_WHOLE && peer ? p2p_destination(peer, message, op, list) : READY_NEVER;
 }
 
-void teams_unlinked(coord_client *client, uint64_t node) {
-  TABLE_EACH (struct team, team, &client->teams, entry) {
+static void teams_unlinked(coord_client *client, uint64_t node) {
+  TABLE_EACH (struct team, team, &teams_of(client)->by_epoch, entry) {
     TABLE_EACH (struct team_peer, peer, &team->peers, entry) {
       if (peer->node != node)
         continue;
@@ -419,3 +468,21 @@ void teams_unlinked(coord_client *client, uint64_t node) {
     collectives_advance(team);
   }
 }
+
+static void unlinked(struct endpoint *endpoint, const struct link_end *end) {
+  LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint)
+    teams_unlinked(client, end->peer);
+}
+
+const struct client_handlers team_client = {.client_size = sizeof(struct teams),
+                                            .handle_size = sizeof(struct team_handle),
+                                            .begin = team_begin,
+                                            .receive = team_receive,
+                                            .destination = team_destination,
+                                            .unlinked = unlinked,
+                                            .leave = teams_leave,
+                                            .free = teams_free,
+                                            .report = teams_report,
+                                            .traffic = traffic,
+                                            .meeting = meeting,
+                                            .waited_for = waited_for};

@@ -6,7 +6,7 @@
 #ifndef CORE_PRIMITIVES_TEAM_WIRE_H
 #define CORE_PRIMITIVES_TEAM_WIRE_H
 
-#include <stdint.h>
+#include "core/wire/message.h"
 
 enum {
   WIRE_KIND,      /* with the mark below, and above those the receiver's rank */
@@ -40,5 +40,53 @@ enum { WIRE_RANK_SHIFT = 16 };
 static inline uint64_t wire_sender(uint32_t worker, uint32_t rank) {
   return (uint64_t)worker << 32 | rank;
 }
+
+/* What members and the hub send each other: see hub.c. */
+
+/* Words of the reply to an open. */
+enum { OPENED_EPOCH, OPENED_RANK, OPENED_SIZE };
+
+/* Words of an attending request, whose type is the call's own. */
+enum {
+  ATTEND_EPOCH,
+  ATTEND_NUMBER,        /* of the collective, from 1; or the rank of the other end */
+  ATTEND_ADDRESS_TABLE, /* answer as soon as the members that the call needs are attached */
+  ATTEND_CUT            /* if it is given, the call needs this rank, and the link to it has ended */
+};
+
+/* In the refusal of a send: its receiver has left, and has taken something from this sender. */
+enum { REFUSED_BY_TAKER };
+
+/* Words of OP_TEAM_LEAVE, which tells the hub one of these things. */
+enum { NOTE_EPOCH, NOTE_NUMBER, NOTE_KIND };
+enum team_note {
+  NOTE_LEFT,    /* having finished that many collectives; value[1] has its counts of sends */
+  NOTE_GAVE_UP, /* on that collective */
+  NOTE_REACHED, /* that collective has been called */
+  NOTE_REFUSED, /* a send from that rank did not fit its recv, as `name` says */
+  NOTE_RAISED   /* that loss has been raised */
+};
+
+/* The sends to a rank that a member takes to be delivered, and those from it that it has received
+ * or refused. */
+struct send_count {
+  int64_t rank, sent, taken;
+};
+
+/* An address table is a list of two byte strings: an array of these, with each host's together, and
+ * the addresses, each with its terminator. */
+struct member_address {
+  uint64_t node;
+  uint32_t worker, rank;
+  uint64_t address; /* its offset */
+};
+
+static inline bool is_collective(enum opcode code) {
+  return code == OP_TEAM_ALLREDUCE || code == OP_TEAM_BROADCAST || code == OP_TEAM_ALLGATHER;
+}
+
+/* The object's name is its selector after this, which keeps it apart from those that users choose.
+ */
+#define TEAM_PREFIX "team:"
 
 #endif

@@ -2,9 +2,7 @@
 #include "core/node/channel/state.h"
 
 #include "base/limits.h"
-#include "core/hub/outages.h"
 #include "core/node/agent.h"
-#include "core/primitives/rpc/caller.h"
 #include "core/wire/frame.h"
 
 #include <stdlib.h>
@@ -70,6 +68,14 @@ void channel_fail(struct channel *channel, coord_status status) {
   channel->node->links_broken = true;
 }
 
+void outage_report(struct node *node, uint64_t channel, uint64_t peer, int64_t duration,
+                   bool too_long, const char *error) {
+  struct message report = {
+      .type = MSG_OUTAGE, .to = HUB_ID, .id = channel, .word = {(int64_t)peer, duration, too_long}};
+  message_name(&report, error);
+  (void)node_send(node, &report); /* it is sent again */
+}
+
 void channel_weigh(struct channel *channel) {
   struct node *node = channel->node;
   bool was_full = channel->full;
@@ -83,7 +89,7 @@ void channel_weigh(struct channel *channel) {
     agent_pause_workers(node->agent, congests);
   channel->congests = congests;
   if (!channel->full && !channel->closed)
-    contacts_send_held(node->endpoint, channel->link.peer);
+    node->roles->has_room(node, channel->link.peer);
 }
 
 /* Sending. */

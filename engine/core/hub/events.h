@@ -1,5 +1,4 @@
-/* The mechanism under the lifecycle script: it takes events, one at a time, and answers them by
- * launching, stopping and retiring workers. Nothing here decides anything.
+/* The events that the supervisor takes from the hub, one at a time and in order.
  *
  *     kind                subject   a        b        value
  *     host_lost           host                        why it was lost
@@ -10,21 +9,21 @@
  *     attached, detached  worker    launch   host     its name
  *     lost_send                 launch   launch   see primitives/team/losses.c
  *     metric, and reports worker    launch            what it sent */
-#ifndef CORE_HUB_CONTROL_H
-#define CORE_HUB_CONTROL_H
+#ifndef CORE_HUB_EVENTS_H
+#define CORE_HUB_EVENTS_H
 
-#include "core/hub/roster.h"
+#include "core/hub/request.h"
 
-extern const struct handlers control_handlers;
+/* Answers OP_CONTROL_EVENT. */
+coord_status events_next(struct request *request);
 
-coord_status control_post(struct hub *hub, const struct message *event);
+coord_status events_post(struct hub *hub, const struct message *event);
 
 /* Posts an event that must not be lost: if it cannot be kept, the run ends. */
-void control_tell(struct hub *hub, const char *kind, int64_t subject, int64_t a, int64_t b,
-                  const char *text);
-void control_worker_event(struct hub *hub, const char *kind, const struct worker *worker);
+void events_tell(struct hub *hub, const char *kind, int64_t subject, int64_t a, int64_t b,
+                 const char *text);
 
 /* Holds a request back for as long as the script is far behind with its events. */
-coord_status control_pace(struct request *request);
+coord_status events_pace(struct request *request);
 
 #endif
