@@ -4,6 +4,7 @@
 
 #include <coord/status.h>
 
+#include <assert.h>
 #include <stdatomic.h>
 
 struct blob {
@@ -23,7 +24,11 @@ static inline struct blob *blob_hold(struct blob *blob) {
 }
 
 static inline void blob_drop(struct blob *blob) {
-  if (blob && atomic_fetch_sub_explicit(&blob->references, 1, memory_order_acq_rel) == 1)
+  if (!blob)
+    return;
+  size_t before = atomic_fetch_sub_explicit(&blob->references, 1, memory_order_acq_rel);
+  assert(before);
+  if (before == 1)
     blob->destroy(blob);
 }
 

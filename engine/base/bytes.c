@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,6 +23,7 @@ coord_status array_reserve(void *array, uint32_t *capacity, size_t count, size_t
 }
 
 coord_status bytes_grow(struct bytes *bytes, size_t extra) {
+  assert(bytes->size <= bytes->capacity);
   size_t grown = bytes->size + (extra > bytes->size ? extra : bytes->size) + 64;
   char *data = grown > extra ? realloc(bytes->data, grown) : NULL;
   if (!data)

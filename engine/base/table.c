@@ -2,6 +2,8 @@
 
 #include "base/error.h"
 
+#include <assert.h>
+
 /* Each entry of a chain is a miss in the cache, so a table grows sooner than uthash would have it.
  */
 #undef HASH_BKT_CAPACITY_THRESH
@@ -13,6 +15,7 @@ coord_status table_insert(struct table *table, struct entry *entry, void *key, s
 }
 
 void table_remove(struct table *table, struct entry *entry) {
+  assert(table->head && entry->hh.tbl == table->head->hh.tbl);
   HASH_DELETE(hh, table->head, entry);
 }
 

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* A ticket is the slot's index below the count of its uses. */
@@ -15,9 +16,11 @@ struct ticket_slot {
 };
 
 coord_status tickets_issue(struct tickets *tickets, void *pointer, uint64_t *ticket) {
+  assert(pointer);
   struct ticket_slot *slot = NULL;
   if (tickets->vacant) {
     slot = &tickets->slots[tickets->vacant - 1];
+    assert(!slot->pointer);
     tickets->vacant = slot->next_vacant;
   } else {
     if (tickets->used > INDEX_MASK)

@@ -1,5 +1,6 @@
 #include "base/timers.h"
 
+#include <assert.h>
 #include <stddef.h>
 
 static struct timer *meld(struct timer *a, struct timer *b) {
@@ -42,6 +43,8 @@ static struct timer *meld_row(struct timer *row) {
 void timer_stop(struct timers *timers, struct timer *timer) {
   if (!timer_running(timer))
     return;
+  assert(timer == timers->first || timer->prev);
+  assert(timer->deadline >= timers->first->deadline);
   if (timer == timers->first) {
     timers->first = NULL;
   } else {

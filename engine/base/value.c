@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -97,6 +98,7 @@ void value_pack(const coord_value *value, char *to) {
   for (uint32_t i = 0; i < draft->segment_count; i++) {
     const struct segment *segment = &draft->segments[i];
     char *at = data + segment->offset;
+    assert(at >= end && segment->offset % VALUE_ALIGN == 0);
     memset(end, 0, (size_t)(at - end));
     if (segment->size && !segment->device)
       memcpy(at, segment->data, segment->size);

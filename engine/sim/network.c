@@ -6,6 +6,7 @@
 #include "core/wire/frame.h"
 #include "sim/sim.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
@@ -182,6 +183,7 @@ static void time_packet(struct sim_link *to, struct packet *packet) {
       packet->arrives = later(packet->arrives, to->here->taking_until);
     }
   }
+  assert(packet->arrives >= sim->now && packet->arrives >= to->last_arrival);
   to->last_arrival = packet->arrives;
   uint8_t type = packet->message.type;
   if (type == MSG_PING || type == MSG_PONG || type >= MSG_RESUME)
@@ -206,6 +208,7 @@ coord_status sim_send(struct driver *driver, struct link *link, const struct mes
   coord_sim *sim = self->sim;
   struct sim_link *from = (struct sim_link *)link;
   struct sim_link *to = from->other;
+  assert(!to || (to->other == from && !to->closed));
   if (self->process->dying)
     return COORD_OK;
   if (from->unaware && !is_cut(from))
@@ -434,6 +437,7 @@ void sim_close_link(struct driver *driver, struct link *link, bool abrupt) {
 
 static void sweep(struct sim_node *self) {
   for (struct sim_link *link; (link = LIST_POP(&self->closed, struct sim_link, in_owner));) {
+    assert(link->closed && !link->other && !timer_running(&link->arrival));
     for (struct packet *packet; (packet = LIST_POP(&link->packets, struct packet, node));)
       free_packet(packet);
     free(link);

@@ -1,6 +1,7 @@
 /* Simulated processes: how they start, give way, take signals and end. */
 #include "sim/sim.h"
 
+#include <assert.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -36,10 +37,13 @@ static void stop_waiting(struct sim_process *process) {
 static void resume(struct timer *event) {
   struct sim_process *process = CONTAINER(event, struct sim_process, waking);
   struct sim_process *outer = current;
+  assert(!process->ended && !process->sim->running);
   if (process->dying) {
     process_reap(process);
     return;
   }
+  assert(!process->suspended && process->sim->now >= process->frozen_until);
+  assert(process->sim->now >= process->due);
   stop_waiting(process);
   process->listening = NULL;
   current = process->sim->running = process;
@@ -52,6 +56,7 @@ static void resume(struct timer *event) {
 void process_sleep(struct sim_process *process, struct sim_node *listening, int64_t deadline) {
   if (process->ended)
     return;
+  assert(process == process->sim->running);
   int64_t before = process->sim->now;
   process->due = deadline > before ? deadline : before;
   process->listening = listening;
@@ -150,6 +155,7 @@ struct sim_process *process_find(const coord_sim *sim, int64_t pid) {
 }
 
 void process_free(struct sim_process *process) {
+  assert(process->ended && !timer_running(&process->waking));
   for (int stream = 0; stream < STREAM_COUNT; stream++)
     bytes_free(&process->output[stream]);
   list_remove(&process->in_changed);
@@ -164,6 +170,7 @@ void process_notify_parent(struct sim_process *child) {
 }
 
 void process_reap(struct sim_process *process) {
+  assert(process->dying && !process->ended);
   coord_sim *sim = process->sim;
   struct sim_process *outer = current;
   process->ended = true;

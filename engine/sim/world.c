@@ -2,6 +2,7 @@
 #include "core/client/endpoint.h"
 #include "sim/sim.h"
 
+#include <assert.h>
 #include <math.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -51,6 +52,7 @@ void coord_sim_free(coord_sim *sim) {
 
 coord_sim_outcome coord_sim_run(coord_sim *sim, double seconds, uint64_t events) {
   int64_t until = deadline_after(0, seconds);
+  assert(!sim->running);
   for (sim->halted = false; !sim->halted; sim->events++) {
     struct timer *next = sim->queue.first;
     if (!next)
@@ -64,6 +66,7 @@ coord_sim_outcome coord_sim_run(coord_sim *sim, double seconds, uint64_t events)
     if (next->deadline > sim->now)
       sim->now = next->deadline;
     timer_stop(&sim->queue, next);
+    assert(timers_next(&sim->queue) >= next->deadline);
     next->fire(next);
   }
   return COORD_SIM_HALTED;

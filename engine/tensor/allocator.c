@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "tensor/device.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -37,6 +38,8 @@ static struct list *bin_of(coord_device *device, uint64_t capacity) {
 }
 
 static void uncache(struct allocation *allocation) {
+  assert(list_linked(&allocation->in_freed));
+  assert(allocation->capacity <= allocation->device->cache.bytes);
   list_remove(&allocation->in_bin);
   list_remove(&allocation->in_freed);
   allocation->device->cache.bytes -= allocation->capacity;
@@ -47,6 +50,7 @@ static void uncache(struct allocation *allocation) {
 }
 
 static void give_back(struct allocation *allocation) {
+  assert(!allocation->importers && !allocation->blob.references);
   coord_device *device = allocation->device;
   uncache(allocation);
   table_remove(&device->cache.allocations, &allocation->entry);
@@ -131,6 +135,7 @@ bool allocation_share(coord_device *device, const void *base, bool shared) {
   struct allocation *allocation =
       TABLE_FIND(&device->cache.allocations, &base, sizeof base, struct allocation, entry);
   bool found = allocation != NULL;
+  assert(!found || shared || allocation->importers);
   if (found && shared && !allocation->importers++ && list_linked(&allocation->in_freed))
     device_stats.held += allocation->blob.size;
   if (found && !shared && !--allocation->importers && list_linked(&allocation->in_freed))
@@ -201,6 +206,7 @@ coord_status device_allocate(coord_device *device, enum purpose purpose, uint64_
   struct allocation *allocation = take_cached(device, purpose, capacity);
   coord_status status = allocation ? COORD_OK : take_new(device, capacity, &allocation);
   if (status == COORD_OK) {
+    assert(!allocation->blob.references && allocation->capacity >= size);
     allocation->blob.references = 1;
     allocation->blob.size = size;
     allocation->blob.destroy = free_allocation;

@@ -4,6 +4,7 @@
 #include "base/dtype.h"
 #include "base/error.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -34,6 +35,7 @@ coord_status value_stage(const coord_value *value, struct blob *to) {
   if (!value_is_on_gpu(value))
     return COORD_OK;
   const struct draft *draft = value->draft;
+  assert(to->size == value_size(value));
   struct span data = span_at(span_over(NULL, to), to->size - draft->data_size);
   for (uint32_t i = 0; i < draft->segment_count && status == COORD_OK; i++) {
     const struct segment *segment = &draft->segments[i];

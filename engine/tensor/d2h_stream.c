@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "tensor/bundle.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -77,6 +78,7 @@ static coord_status queue_next(struct d2h_stream *stream) {
 coord_status d2h_stream_peek(struct d2h_stream *stream, uint64_t position, const char **data,
                              size_t *size) {
   uint64_t chunk = position / D2H_CHUNK;
+  assert(stream->arrived == chunk || stream->arrived == chunk + 1);
   const struct stage *stage = &stream->lane->stages[chunk % STAGES];
   while (stream->queued < chunk + STAGES && stream->queued * D2H_CHUNK < stream->size)
     TRY(queue_next(stream));

@@ -62,6 +62,7 @@ static void portable(coord_dtype dtype, struct mix mix, uint64_t at) {
 }
 
 #ifdef __x86_64__
+#include <assert.h>
 #include <immintrin.h>
 
 #define AVX2 __attribute__((target("avx2,fma,f16c")))
@@ -163,6 +164,7 @@ AVX2 static uint64_t with_avx2(coord_dtype dtype, struct mix mix) {
 void tensor_mix(coord_dtype dtype, uint64_t count, void *y, double keep, size_t k,
                 const void *const *xs, const double *weights) {
   struct mix mix = {count, y, keep, k, xs, weights};
+  assert(coord_dtype_is_float(dtype));
   uint64_t done = 0;
 #ifdef __x86_64__
   if (has_avx2())

@@ -5,6 +5,7 @@
 
 #include "tensor/element.h"
 
+#include <assert.h>
 #include <math.h>
 
 enum { LINE = 64 };
@@ -261,6 +262,7 @@ static void last_part(const struct reduction *job, size_t size) {
 }
 
 void tensor_reduce(const struct reduction *reduction, enum reduce_path path) {
+  assert(reduction->source_count >= 1);
   void (*lines)(const struct reduction *job) = portably;
   if (reduction->op == REDUCE_MEAN && reduction->dtype != COORD_BOOL &&
       !coord_dtype_is_float(reduction->dtype)) {

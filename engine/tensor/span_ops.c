@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "tensor/staging.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -125,6 +126,7 @@ static coord_status bring(coord_device *device, struct span *in, uint64_t size,
 
 coord_status spans_combine(enum combine_op op, coord_dtype dtype, uint64_t count, struct span out,
                            size_t inputs, const struct span *in, const union number *weights) {
+  assert(out.device && inputs >= 1 && inputs <= MOST_INPUTS);
   coord_device *device = out.device;
   struct combine combine = {op, dtype, count, (int)inputs, .out = out.data};
   struct blob *copies[MOST_INPUTS] = {0};

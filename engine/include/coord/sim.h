@@ -20,9 +20,6 @@ typedef struct coord_sim_program {
    * process's clients, and must not wait. `status` is -1 after a death by `signal`. May be NULL. */
   void (*end)(void *data, int status, int signal);
   void *data;
-
-  /* Called before each of its turns in a crowded simulation, to fetch its memory into the cache. */
-  void (*warm)(void *data);
 } coord_sim_program;
 
 typedef struct coord_sim_options {

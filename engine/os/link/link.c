@@ -65,6 +65,7 @@ void links_release(struct os *os) {
 
 void links_sweep(struct os *os) {
   for (struct os_link *link; (link = LIST_POP(&os->closed_links, struct os_link, in_os));) {
+    assert(link->closed && !timer_running(&link->deadline));
     list_remove(&link->in_polled);
     list_remove(&link->in_holding);
     link->kind->free(link);

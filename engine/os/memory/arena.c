@@ -3,6 +3,7 @@
 #include "os/os.h"
 #include "tensor/device.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -103,6 +104,7 @@ static _Atomic uint64_t *generation_at(const struct arena *arena, uint64_t offse
 }
 
 void arena_free_range(struct arena *arena, uint64_t offset, uint64_t size) {
+  assert(offset % PAGE == 0 && offset >> SLAB_CLASS);
   ++*generation_at(arena, offset);
   (void)fallocate(arena->memory, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, (off_t)offset,
                   (off_t)size);
@@ -156,6 +158,7 @@ static void unpin_idle(struct arena *arena) {
 }
 
 static void unmap(struct arena *arena, struct mapping *mapping) {
+  assert(!mapping->blocks);
   unpin(arena, mapping);
   munmap(mapping->base, slab_size(locator_class(mapping->slab)));
   table_remove(&arena->mappings, &mapping->entry);
@@ -166,6 +169,7 @@ void arena_drop(struct arena *arena) {
   if (!arena)
     return;
   pthread_mutex_lock(&arena->lock);
+  assert(arena->references);
   bool last = --arena->references == 0;
   pthread_mutex_unlock(&arena->lock);
   if (!last)
@@ -235,6 +239,7 @@ static void keep_spare(struct arena *arena, uint64_t locator, uint64_t resident)
   while (arena->resident_bytes > RESIDENT_BYTES &&
          (spare = LIST_POP(&arena->resident, struct spare, in_resident))) {
     arena_free_range(arena, locator_offset(spare->locator), spare->resident);
+    assert(spare->resident <= arena->resident_bytes);
     arena->resident_bytes -= spare->resident;
     spare->resident = 0;
     list_remove(&spare->in_class);
@@ -254,6 +259,7 @@ static void destroy_block(struct blob *blob) {
   if (arena->process != getpid())
     return;
   pthread_mutex_lock(&arena->lock);
+  assert(block->mapping->blocks && !list_linked(&block->mapping->in_idle));
   if (!block->counted)
     keep_spare(arena, block->locator, block->resident);
   if (--block->mapping->blocks == 0) {
@@ -370,6 +376,7 @@ coord_status arena_allocate(struct arena *arena, uint64_t size, struct blob **bl
   while (UINT64_C(1) << class < size)
     class ++;
   TRY(find_space(arena, class, &locator, &resident));
+  assert(locator_valid(locator) && locator_class(locator) == class);
   coord_status status = make_block(arena, locator, size, &block);
   if (status != COORD_OK) {
     arena_take_back(arena, locator, resident);
@@ -408,6 +415,7 @@ uint64_t arena_locator(const struct arena *arena, const struct blob *blob) {
 }
 
 coord_status arena_grant(struct blob *blob, uint64_t holder) {
+  assert(blob->destroy == destroy_block);
   struct block *block = (struct block *)blob;
   TRY(send_update(block->arena,
                   (struct refcount_update){block->counted ? UPDATE_GRANT : UPDATE_FIRST_GRANT,

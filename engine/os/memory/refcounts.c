@@ -3,6 +3,7 @@
 #include "os/memory/arena.h"
 #include "os/os.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -75,6 +76,7 @@ static void free_if_unheld(struct refcounts *refcounts, struct counted_block *bl
 }
 
 static void free_hold(struct refcounts *refcounts, struct hold *hold) {
+  assert(hold->block->holds);
   hold->block->holds--;
   list_remove(&hold->in_holder);
   table_remove(&refcounts->holds, &hold->entry);
@@ -166,6 +168,7 @@ static void free_holder(struct holder *holder, bool gone) {
   table_remove(&refcounts->holders, &holder->entry);
   for (struct hold *hold; (hold = LIST_POP(&holder->holds, struct hold, in_holder));) {
     struct counted_block *block = hold->block;
+    assert(hold->count != 0);
     free_hold(refcounts, hold);
     if (gone)
       free_if_unheld(refcounts, block);
@@ -255,6 +258,7 @@ void refcounts_free(struct refcounts *refcounts) {
   TABLE_EACH (struct holder, holder, &refcounts->holders, entry)
     free_holder(holder, false);
   TABLE_EACH (struct counted_block, block, &refcounts->blocks, entry) {
+    assert(!block->holds);
     table_remove(&refcounts->blocks, &block->entry);
     free(block);
   }

@@ -5,6 +5,7 @@
 #include "os/process/spawn.h"
 #include "os/token.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -79,6 +80,7 @@ static void free_child(struct child *child) {
 }
 
 static void report_end(struct child *child) {
+  assert(list_linked(&child->in_lingering));
   struct os *os = child->children->os;
   int64_t launch = child->launch;
   int status = child->status;

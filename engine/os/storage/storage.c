@@ -3,6 +3,7 @@
 #include "core/primitives/store/store.h"
 #include "os/storage/database.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
@@ -159,6 +160,7 @@ void storage_free(struct storage *storage) {
     pthread_mutex_unlock(&storage->lock);
     pthread_join(storage->thread, NULL);
   }
+  assert(list_empty(&storage->waiting));
   database_free(storage->database);
   for (struct job *job; (job = LIST_POP(&storage->done, struct job, node));)
     free_job(job);

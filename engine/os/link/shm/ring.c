@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "core/wire/frame.h"
 
+#include <assert.h>
+
 /* In place of a size: the rest of the ring is skipped. */
 #define WRAP UINT32_MAX
 
@@ -56,6 +58,8 @@ static bool claim(struct ring_writer *writer, uint64_t span) {
 
 /* The reader stops at the first that is held, so the others can have their sizes at once. */
 static void append(struct ring_writer *writer, uint32_t word, uint64_t span) {
+  assert(span && span % RING_LINE == 0 && fits(writer, span));
+  assert(writer->position % RING_BYTES + span <= RING_BYTES);
   if (writer->held_size) {
     atomic_store_explicit(word_at(writer->ring, writer->position), word, memory_order_relaxed);
   } else {
@@ -71,6 +75,7 @@ static void publish(struct ring_writer *writer, uint32_t word, uint64_t span) {
 }
 
 char *ring_reserve(struct ring_writer *writer, uint32_t size) {
+  assert(size <= FRAME_MAX);
   uint64_t span = round_up(size, RING_LINE);
   uint64_t rest = RING_BYTES - writer->position % RING_BYTES;
   if (span > rest) {
@@ -110,6 +115,7 @@ bool ring_hold(struct ring_writer *writer, uint32_t size) {
 
 void ring_consume(struct ring_reader *reader, uint32_t size) {
   struct ring *ring = reader->ring;
+  assert(size && reader->position % RING_BYTES + size <= RING_BYTES);
   reader->position += round_up(size, RING_LINE);
   if (reader->position - reader->reported < REPORT_EVERY)
     return;

@@ -1,5 +1,6 @@
 #include "os/link/tls/fork_gate.h"
 
+#include <assert.h>
 #include <openssl/crypto.h>
 #include <pthread.h>
 #include <stdbool.h>
@@ -22,6 +23,7 @@ static void end_thread(void *unused) {
 }
 
 void fork_gate_enter(void) {
+  assert(!this_thread.inside);
   if (!this_thread.known)
     this_thread.known = __cxa_thread_atexit_impl(end_thread, NULL, (void *)&__dso_handle) == 0;
   this_thread.inside = true;
@@ -29,6 +31,7 @@ void fork_gate_enter(void) {
 }
 
 void fork_gate_leave(void) {
+  assert(this_thread.inside);
   pthread_rwlock_unlock(&gate);
   this_thread.inside = false;
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "core/node/channel/channel.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum { IN_BUFFER = 2 * FRAME_MAX, PIECE_FRAMES = 1 << 16 };
@@ -105,6 +106,7 @@ size_t stream_peek(struct stream_out *out, const char **data) {
 }
 
 void stream_consume(struct stream_out *out, size_t size) {
+  assert(!list_empty(&out->pieces));
   out->position += size;
 }
 
@@ -151,6 +153,7 @@ static coord_status next_part(struct stream_in *in, struct os_link *link) {
 
 static coord_status fill(struct stream_in *in, size_t size, struct os_link *link) {
   in->filled += size;
+  assert(in->filled <= in->frame.size[in->part]);
   return in->filled == in->frame.size[in->part] ? next_part(in, link) : COORD_OK;
 }
 
@@ -190,6 +193,7 @@ coord_status stream_take(struct stream_in *in, size_t size, struct os_link *link
   if (in->partial)
     return fill(in, size, link);
   in->size += size;
+  assert(in->size <= IN_BUFFER);
   for (size_t used = 1; used && at < in->size; at += used)
     TRY(take_some(in, in->buffer + at, in->size - at, link, &used));
   in->size -= at;
