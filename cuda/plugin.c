@@ -14,12 +14,14 @@ _Static_assert(sizeof(cudaUUID_t) == UUID_BYTES, "a UUID fits");
 
 _Static_assert((int)CU_STREAM_CAPTURE_MODE_RELAXED == CAPTURE_RELAXED, "the modes are CUDA's");
 
-/* Of the driver's calls below. Later versions give some of them other arguments. */
+/* The API version of the driver's functions below. Later versions change some of their
+ * arguments. */
 enum { DRIVER_CALLS_VERSION = 12000 };
 
 static _Thread_local char message[256];
 
-/* What the runtime lacks, or would make a context on device 0 for. */
+/* The driver's functions that the runtime lacks, or for which it would create a context on device
+ * 0. */
 static struct {
   CUresult (*get_context)(CUcontext *context);
   CUresult (*set_context)(CUcontext context);
@@ -60,45 +62,46 @@ static int current(void) {
   return driver.get_device(&device) == CUDA_SUCCESS ? device : 0;
 }
 
-/* What the thread had before a call. In any capture mode but the relaxed one, an allocation or a
- * query of an event would invalidate the graph that another thread is capturing. */
-struct visit {
+/* The thread's state before a call, which is restored after it. The call runs in the relaxed
+ * capture mode. In any other, an allocation or an event query would invalidate a graph that another
+ * thread is capturing. */
+struct saved {
   CUcontext context;
   int capture_mode;
   cudaError_t error;
 };
 
-static struct visit enter(int device) {
-  struct visit visit = {NULL, exchange_capture_mode(CAPTURE_RELAXED), cudaSuccess};
-  (void)driver.get_context(&visit.context);
-  visit.error = cudaSetDevice(device);
-  return visit;
+static struct saved enter(int device) {
+  struct saved saved = {NULL, exchange_capture_mode(CAPTURE_RELAXED), cudaSuccess};
+  (void)driver.get_context(&saved.context);
+  saved.error = cudaSetDevice(device);
+  return saved;
 }
 
-static coord_status leave(struct visit visit, cudaError_t error) {
+static coord_status leave(struct saved saved, cudaError_t error) {
   coord_status status = outcome(error);
-  (void)driver.set_context(visit.context);
-  (void)exchange_capture_mode(visit.capture_mode);
+  (void)driver.set_context(saved.context);
+  (void)exchange_capture_mode(saved.capture_mode);
   return status;
 }
 
 /* Makes a call of the runtime with `device` current, and gives its status. */
 #define ON(device, call)                                                                           \
   __extension__({                                                                                  \
-    struct visit visit = enter(device);                                                            \
-    leave(visit, visit.error == cudaSuccess ? (call) : visit.error);                               \
+    struct saved saved = enter(device);                                                            \
+    leave(saved, saved.error == cudaSuccess ? (call) : saved.error);                               \
   })
 
-/* An event of a stream under capture would draw coord's own streams into the graph. */
+/* Waiting on an event of a stream under capture would pull coord's own streams into the graph. */
 static cudaError_t check_not_captured(cudaStream_t stream) {
   enum cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
   cudaError_t error = cudaStreamIsCapturing(stream, &capture);
   return capture != cudaStreamCaptureStatusNone ? cudaErrorStreamCaptureUnsupported : error;
 }
 
-/* ON, for a call with a stream that may be the program's. */
+/* Like ON, for a call with a stream that may be the application's. */
 #define ON_STREAM(device, stream, call)                                                            \
-  ON(device, (visit.error = check_not_captured(stream)) == cudaSuccess ? (call) : visit.error)
+  ON(device, (saved.error = check_not_captured(stream)) == cudaSuccess ? (call) : saved.error)
 
 static cudaError_t find_in_driver(const char *name, void *function) {
   enum cudaDriverEntryPointQueryResult found = cudaDriverEntryPointSymbolNotFound;
@@ -193,7 +196,7 @@ static void release(int device, void *data) {
   (void)ON(device, cudaFree(data));
 }
 
-/* Managed memory, expandable segments and the memory of pools have no IPC handle. */
+/* Managed memory, expandable segments and CUDA's memory pools have no IPC handle. */
 static cudaError_t find_extent(const void *data, struct extent *extent) {
   CUpointer_attribute names[] = {CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
                                  CU_POINTER_ATTRIBUTE_BUFFER_ID};

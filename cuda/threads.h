@@ -55,7 +55,7 @@ THREAD bool is_single(coord_dtype dtype) {
   return dtype == COORD_F16 || dtype == COORD_BF16 || dtype == COORD_F32;
 }
 
-/* A whole pack from element `at`, or with one lane that element alone. */
+/* Loads a whole pack that begins at element `at`, or with one lane only that element. */
 THREAD union pack load(int size, int lanes, const void *data, uint64_t at) {
   union pack pack = {{0}};
   if (lanes > 1)
@@ -195,7 +195,7 @@ THREAD union pack combine_integers(coord_dtype dtype, int lanes, const struct co
   return pack;
 }
 
-/* Exact, and then cut toward 0. */
+/* The mean is computed exactly, and then truncated toward 0. */
 THREAD void mean_of_integers(coord_dtype dtype, const struct combine *job, uint64_t at) {
   union pack pack = {{0}};
   __int128 sum = 0;
@@ -215,7 +215,7 @@ THREAD void combine_at(coord_dtype dtype, int lanes, const struct combine *job, 
   store(size_of(dtype), lanes, job->out, at, pack);
 }
 
-/* How many whole packs the job can be done in; the rest goes by the element. */
+/* Returns how many whole packs the job has. The rest is done element by element. */
 static inline uint64_t combine_packs(const struct combine *job) {
   uintptr_t addresses = (uintptr_t)job->out;
   for (int j = 0; j < job->inputs; j++)

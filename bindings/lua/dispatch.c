@@ -349,7 +349,7 @@ static int perform(lua_State *L) {
     return schedule(L);
   }
   if (operation == attachment->barrier_wait && lua_gettop(L) == 1 &&
-      coord_barrier_pass(to_object(L, 1), &generation)) {
+      coord_barrier_fast_path(to_object(L, 1), &generation)) {
     lua_pushinteger(L, generation);
     return 1;
   }

@@ -19,7 +19,7 @@ static bool passed(void *barrier) {
   return barrier_fast_passed(barrier);
 }
 
-bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation) {
+bool coord_barrier_fast_path(coord_barrier *barrier, int64_t *generation) {
   int64_t at = 0;
   if (!barrier)
     return false;

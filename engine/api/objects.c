@@ -38,7 +38,7 @@ coord_status coord_barrier_open(coord_client *client, const char *name, const ch
 
 coord_status coord_barrier_wait(coord_barrier *barrier, const coord_options *options,
                                 int64_t *generation) {
-  if (!options && coord_barrier_pass(barrier, generation))
+  if (!options && coord_barrier_fast_path(barrier, generation))
     return COORD_OK;
   return perform(NULL, OP_BARRIER_WAIT, barrier, ARGS(SWITCH(once)), options,
                  OUTPUTS(.integer = generation));

@@ -1,4 +1,5 @@
-/* Counted memory: what values and tensors lie in. Any thread may take or drop a reference. */
+/* Blobs: the reference-counted memory of values and tensors. Any thread may take or drop a
+ * reference. */
 #ifndef BASE_BLOB_H
 #define BASE_BLOB_H
 

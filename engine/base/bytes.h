@@ -24,7 +24,7 @@ static inline coord_status bytes_reserve(struct bytes *to, size_t extra) {
 coord_status bytes_append(struct bytes *bytes, const void *data, size_t size);
 void bytes_free(struct bytes *bytes);
 
-/* A terminated copy, or NULL. */
+/* Returns a NUL-terminated copy, or NULL if memory has run out. */
 char *text_copy(const char *text, size_t size);
 
 static inline uint64_t round_up(uint64_t size, uint64_t power_of_two) {

@@ -14,7 +14,8 @@ coord_status items_match(const coord_item *a, const coord_item *b);
 /* Copies each tensor of `from` into the one at the same place in `to`, or changes nothing. */
 coord_status values_copy_tensors(const coord_value *to, const coord_value *from);
 
-/* INVALID unless the value holds only tensors that may be written, together: see overlap.h. */
+/* Fails with INVALID unless the value holds only writable tensors, and none overlaps another in a
+ * way that overlap.h forbids. */
 coord_status value_check_tensors(const coord_value *value);
 
 #endif

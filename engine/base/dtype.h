@@ -1,4 +1,4 @@
-/* Element types and shapes, as values and tensors both know them. */
+/* Element types and shapes, which values and tensors have in common. */
 #ifndef BASE_DTYPE_H
 #define BASE_DTYPE_H
 
@@ -6,7 +6,7 @@
 
 enum { DTYPE_COUNT = COORD_F64 + 1, SHAPE_TEXT_MAX = 384 };
 
-/* The bytes of such a tensor. Fails with INVALID or LIMIT. */
+/* Gives the size in bytes of a tensor of that dtype and shape. Fails with INVALID or LIMIT. */
 coord_status shape_bytes(coord_dtype dtype, size_t dims, const uint64_t *shape, uint64_t *bytes);
 
 /* Writes "f32[2, 3]" and returns `text`. */

@@ -53,7 +53,7 @@ static inline void list_take(struct list *to, struct list *from) {
   *from = (struct list){0};
 }
 
-/* What holds the node after `at`, or NULL at the end of the list. */
+/* Returns the struct that contains the node after `at`, or NULL at the end of the list. */
 static inline void *list_after(const struct list *head, const struct list *at, size_t offset) {
   return at->next && at->next != head ? (char *)at->next - offset : NULL;
 }

@@ -11,11 +11,11 @@ static inline bool bytes_overlap(const void *a, uint64_t a_size, const void *b, 
          (uintptr_t)b < (uintptr_t)a + a_size;
 }
 
-/* INVALID unless the tensors of `to` can be written from those of `from`, which are like them.
- * Numbers that are on a GPU are not compared. */
+/* Fails with INVALID unless the tensors of `to` can be written from those of `from`, which has the
+ * same structure. Elements on a GPU are not compared. */
 coord_status values_check_overlap(const coord_value *to, const coord_value *from);
 
-/* INVALID unless these two, which are both meant for one tensor, have the same bytes. */
+/* Fails with INVALID unless two sources for the same tensor have the same bytes. */
 coord_status repeat_check(const void *first, const void *second, uint64_t size);
 
 #endif

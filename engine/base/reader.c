@@ -119,7 +119,7 @@ static coord_status read_plain(const mpack_token_t *token, size_t left, coord_it
     return COORD_OK;
   case MPACK_TOKEN_ARRAY:
   case MPACK_TOKEN_MAP:
-    /* Every item takes a byte, so a count is never larger than what a reader may allocate for. */
+    /* Every item takes at least a byte, so a forged count cannot cause a huge allocation. */
     item->type = token->type == MPACK_TOKEN_MAP ? COORD_TYPE_MAP : COORD_TYPE_LIST;
     item->size = token->length;
     return token->length <= left ? COORD_OK : malformed();

@@ -4,8 +4,7 @@
 
 #include <assert.h>
 
-/* Each entry of a chain is a miss in the cache, so a table grows sooner than uthash would have it.
- */
+/* Each entry of a chain is a cache miss, so tables grow sooner than uthash's default. */
 #undef HASH_BKT_CAPACITY_THRESH
 #define HASH_BKT_CAPACITY_THRESH 5U
 
@@ -21,7 +20,7 @@ void table_remove(struct table *table, struct entry *entry) {
 
 struct entry *table_find(const struct table *table, const void *key, size_t size) {
   struct entry *found = table->head;
-  if (found && !found->hh.next) /* most have one entry, and comparing costs less than hashing */
+  if (found && !found->hh.next) /* most tables have one entry, which needs no hash */
     return found->hh.keylen == size && (!size || !memcmp(found->hh.key, key, size)) ? found : NULL;
   HASH_FIND(hh, table->head, key, (unsigned)size, found);
   return found;

@@ -1,4 +1,4 @@
-/* Intrusive hash tables over uthash. A zeroed table is empty; entries keep the order of adding. */
+/* Intrusive hash tables over uthash. A zeroed table is empty. Iteration is in insertion order. */
 #ifndef BASE_TABLE_H
 #define BASE_TABLE_H
 
@@ -19,9 +19,9 @@ struct table {
 
 coord_status table_insert(struct table *table, struct entry *entry, void *key, size_t size);
 
-/* The key is borrowed for as long as the entry is in the table. Fails with LIMIT. It often lies in
- * the entry's own block, and an analyzer takes a block passed as const to be neither kept nor
- * freed. */
+/* Adds an entry, or fails with LIMIT. The key is borrowed while the entry is in the table. The cast
+ * is for the static analyzer: the key often lies in the entry's own allocation, and the analyzer
+ * reports a leak of any allocation that is passed as const. */
 static inline coord_status table_add(struct table *table, struct entry *entry, const void *key,
                                      size_t size) {
   return table_insert(table, entry, (void *)key, size);

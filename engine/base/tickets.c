@@ -6,7 +6,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-/* A ticket is the slot's index below the count of its uses. */
+/* A ticket has the slot's index in its low bits, and the count of the slot's uses above them. */
 enum { INDEX_BITS = 26, INDEX_MASK = (1 << INDEX_BITS) - 1 };
 
 struct ticket_slot {

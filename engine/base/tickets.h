@@ -1,5 +1,5 @@
-/* Numbers that stand for pointers, to be sent away and brought back. A ticket is positive and is
- * never valid again once withdrawn, so a late or forged one finds nothing. */
+/* Tickets: numbers that stand for pointers in messages. A ticket is positive, and is never valid
+ * again once it is withdrawn, so a late or forged one finds nothing. */
 #ifndef BASE_TICKETS_H
 #define BASE_TICKETS_H
 

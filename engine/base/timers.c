@@ -19,7 +19,7 @@ static struct timer *meld(struct timer *a, struct timer *b) {
   return a;
 }
 
-/* Joins a row of siblings into one heap: in pairs from the left, then back from the right. */
+/* Melds a list of siblings into one heap: in pairs from the left, and then from the right. */
 static struct timer *meld_row(struct timer *row) {
   struct timer *pairs = NULL;
   while (row) {

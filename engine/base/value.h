@@ -9,8 +9,8 @@
  * views of it. A *draft* is a value being written: its data is still wherever the writer has it,
  * and is copied once, by `value_pack`. A zeroed value is absent, and reads as nil.
  *
- * A draft with data in a device's memory is *far*. Keeping one gives a *sealed* draft, which a blob
- * holds as it would packed bytes; see tensor/bundle.h. */
+ * A draft with data in a GPU's memory is a *GPU value*. Keeping one gives a *sealed* draft, which a
+ * blob holds as it would packed bytes; see tensor/bundle.h. */
 #ifndef BASE_VALUE_H
 #define BASE_VALUE_H
 
@@ -25,7 +25,8 @@ enum { VALUE_HEADER = 8, VALUE_ALIGN = 64, ENVELOPE_DEPTH = 4 };
 enum value_extension { EXTENSION_TENSOR = 1, EXTENSION_STRING = 2, EXTENSION_BYTES = 3 };
 enum { TENSOR_FROM_DEVICE = 1 << 8, TENSOR_MARKED = 1 << 9 }; /* in the word of a tensor's dtype */
 
-/* How every coord_device begins. */
+/* The first member of every coord_device, through which values use a GPU without including
+ * tensor/. */
 struct gpu_value_ops {
   coord_status (*keep)(coord_value *to, const coord_value *from);
   coord_status (*copy_tensors)(const coord_value *to, const coord_value *from);
@@ -46,12 +47,12 @@ struct draft {
   struct segment *segments;
   uint32_t segment_count, segment_capacity;
   uint64_t data_size;
-  uint64_t items;                      /* that its lists and maps have been declared with */
+  uint64_t items;                      /* the sum of the declared sizes of its lists and maps */
   const struct gpu_value_ops *gpu_ops; /* set once a segment has a device */
   coord_status failure;
   bool complete;
-  bool limited;  /* it is a caller's; one of the engine's may gather many of those */
-  bool envelope; /* until it is cleared: it wraps whole values, which may nest to the limit */
+  bool limited;  /* COORD_MAX_ITEMS applies; the engine's own drafts may gather many values */
+  bool envelope; /* it wraps whole values, so it may nest ENVELOPE_DEPTH deeper */
   uint32_t depth;
   struct {
     uint64_t left : 63;
@@ -62,14 +63,14 @@ struct draft {
 struct coord_value {
   const char *bytes; /* packed */
   uint64_t size;
-  struct blob *blob; /* what holds `bytes`; NULL while they are only lent by a link */
+  struct blob *blob; /* what holds `bytes`; NULL while they are borrowed from a link */
   struct draft *draft;
 };
 
 /* Starts writing `value` in `draft`. `value_drop` ends it. */
 void value_begin(coord_value *value, struct draft *draft);
 
-/* INVALID for a draft that is incomplete, or whatever failure its writing met. */
+/* Fails with INVALID for an incomplete draft, or with the first failure of a write to it. */
 coord_status value_check(const coord_value *value);
 
 static inline bool value_present(const coord_value *value) {
@@ -80,7 +81,7 @@ static inline bool value_is_on_gpu(const coord_value *value) {
   return value->draft && value->draft->gpu_ops;
 }
 
-/* Whether it is lent, and has no tensors or long strings. */
+/* Whether its bytes are borrowed, and it has no tensors or long strings. */
 static inline bool value_is_lent_tree(const coord_value *value) {
   uint64_t tree_size = 0;
   if (value->draft || value->blob || value->size < VALUE_HEADER)
@@ -89,8 +90,8 @@ static inline bool value_is_lent_tree(const coord_value *value) {
   return tree_size == value->size - VALUE_HEADER;
 }
 
-/* The size of the packed form, and the packing of it into that many bytes. Packing leaves out what
- * lies on a device: for a far value, see `value_stage` in tensor/bundle.h. */
+/* These give the size of the packed form, and pack a value into that many bytes. Packing leaves out
+ * what lies on a GPU: for a GPU value, use `value_stage` in tensor/bundle.h. */
 static inline uint64_t value_size(const coord_value *value) {
   const struct draft *draft = value->draft;
   if (!draft)

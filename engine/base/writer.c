@@ -54,7 +54,8 @@ static coord_status put(struct draft *draft, mpack_token_t token, const void *bo
   return COORD_OK;
 }
 
-/* libmpack picks too narrow a form for some of these: -129, -32769 and many below -2^32. */
+/* Negative integers are encoded here, because libmpack picks too narrow a form for -129, -32769 and
+ * many below -2^32. */
 static coord_status put_negative(struct draft *draft, int64_t integer) {
   enum { FIXED_LEAST = -32, FORM_INT8 = 0xd0 };
   if (integer >= FIXED_LEAST)

@@ -8,8 +8,8 @@
 typedef coord_status (*pair_visitor)(void *context, const coord_item *a,
                                      const struct segment *where, const coord_item *b);
 
-/* Visits in an order that depends on the keys alone. MISMATCH says where the values differ in
- * their lists, maps or keys; a visitor's MISMATCH is given its place too. */
+/* The order of the visits depends on the keys alone. Fails with MISMATCH if the values differ in
+ * their lists, maps or keys. The message of a failure, even a visitor's, says where it lies. */
 coord_status values_zip(const coord_value *a, const coord_value *b, pair_visitor visit,
                         void *context);
 

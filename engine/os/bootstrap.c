@@ -19,14 +19,14 @@ coord_status bootstrap_coordinator(struct os *os, const coord_engine_options *op
   if (options->listen)
     TRY(address_host(options->listen, listening.host));
   else if (!listening.local)
-    TRY(host_written("127.0.0.1", listening.host));
+    TRY(host_format("127.0.0.1", listening.host));
   if (options->listen && options->advertise)
-    TRY(host_written(options->advertise, listening.host));
+    TRY(host_format(options->advertise, listening.host));
   TRY(load_token(os, options->token_file, true));
   return listener_new(os, &listening);
 }
 
-/* A node that is started beside another is called by the same host as that one. */
+/* A node that joins one on its own host is reached by the same host name as that one. */
 static coord_status inherit_host(const char *address, struct listening *listening) {
   const char *tcp = address_tcp(address);
   return tcp ? address_host(tcp, listening->host) : COORD_OK;
@@ -40,7 +40,7 @@ coord_status bootstrap_agent(struct os *os, const coord_engine_options *options,
   struct listening listening = {.local = options->transport != COORD_TRANSPORT_TLS};
   char advertised[HOST_MAX] = "";
   if (options->advertise)
-    TRY(host_written(options->advertise, advertised));
+    TRY(host_format(options->advertise, advertised));
   if (options->token_file)
     TRY(load_token(os, options->token_file, true));
   TRY(is_on_this_host(options->join)

@@ -26,7 +26,7 @@ struct gpu {
 
 static struct {
   pthread_mutex_t lock;
-  _Atomic pid_t process; /* that loads it; 0 before the first try */
+  _Atomic pid_t process; /* the process that loads it; 0 before the first try */
   _Atomic bool absent;
   const struct plugin *plugin;
   int count;
@@ -64,7 +64,8 @@ static coord_status open_library(void **library) {
   return FAIL(COORD_NOT_FOUND, "the device plug-in could not be loaded: %s", dlerror());
 }
 
-/* Another thread of the parent may have held a device's lock, or one inside the driver. */
+/* A forked child must not use CUDA: another thread of the parent may have held a device's lock, or
+ * a lock inside the CUDA driver. */
 static void on_fork_in_child(void) {
   for (struct gpu *gpu = loaded.gpus; gpu != loaded.gpus + loaded.count; gpu++) {
     pthread_mutex_init(&gpu->lock, NULL);
@@ -189,7 +190,7 @@ void coord_device_empty_cache(int index) {
     cache_empty(device_started(index));
 }
 
-int coord_device_home(void) {
+int coord_device_receiving_index(void) {
   return receiving_device_index();
 }
 

@@ -2,8 +2,8 @@
 #ifndef OS_DEVICES_H
 #define OS_DEVICES_H
 
-/* For a launched worker: if it was given GPUs, tensors that others send from theirs arrive on its
- * own. Nothing is loaded until one does. */
+/* For a launched worker that was given GPUs: makes its own GPU the place where tensors from other
+ * GPUs are received. The plug-in is not loaded until one arrives. */
 void devices_expect(void);
 
 #endif

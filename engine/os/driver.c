@@ -50,7 +50,7 @@ static void driver_close(struct driver *driver, struct link *link, bool abrupt) 
   link_shut((struct os_link *)link);
 }
 
-/* With small pages, every look into a large table also misses the processor's map of pages. */
+/* With small pages, every lookup in a large table also misses the TLB. */
 static void use_huge_pages(void *data, size_t size) {
   const size_t huge = 2 << 20;
   size_t before = -(uintptr_t)data % huge;
@@ -87,7 +87,7 @@ static coord_status driver_poll(struct driver *driver, coord_op *op, int descrip
   if (op->state)
     op->release = release_poll;
   else
-    op_complete(op, COORD_OK); /* what the system cannot watch, such as a file, is always ready */
+    op_complete(op, COORD_OK); /* what epoll cannot watch, such as a file, is always ready */
   return COORD_OK;
 }
 

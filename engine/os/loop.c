@@ -12,7 +12,7 @@
 
 enum { SPINS = 96, BRIEF_YIELDS = 8, MOST_YIELDS = 256 };
 #define MICROSECOND INT64_C(1000)
-#define YIELD_WAS_TAKEN (2 * MICROSECOND)
+#define CONTEXT_SWITCH_TIME (2 * MICROSECOND)
 #define LONG_WAIT MILLISECOND
 #define SOON_AGAIN (100 * MILLISECOND)
 #define FIRST_BACKOFF (3 * MILLISECOND)
@@ -69,7 +69,8 @@ void os_kick(struct os *os) {
   (void)eventfd_write(os->kick_descriptor, 1);
 }
 
-/* What needs no system call to find. Returns whether anything has happened in this step. */
+/* Does the work that needs no system call to find. Returns whether anything has happened in this
+ * step. */
 static bool poll_memory(struct os *os) {
   LIST_EACH (struct os_link, link, &os->polled, in_polled)
     if (!link->closed)
@@ -89,7 +90,8 @@ static bool poll_events(struct os *os, int flags) {
   return poll_memory(os);
 }
 
-/* The coarse clock costs a fifth of the fine one, and is behind it by at most a tick. */
+/* The coarse clock is five times cheaper to read than the precise one, and lags by at most a
+ * tick. */
 static bool events_are_stale(struct os *os) {
   struct timespec now;
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
@@ -112,11 +114,11 @@ static void back_off(struct os *os, int64_t before, int64_t now) {
   os->yields = again ? 0 : os->yields / 4;
 }
 
-/* Returns the time after it. */
+/* Yields, and returns the time afterwards. */
 static int64_t yield_core(struct os *os, int64_t before) {
   sched_yield();
   int64_t now = os_now();
-  os->contended = now - before > YIELD_WAS_TAKEN;
+  os->contended = now - before > CONTEXT_SWITCH_TIME;
   if (now - before > LONG_WAIT)
     back_off(os, before, now);
   else
@@ -178,7 +180,8 @@ static void arm_timer(struct os *os, int64_t deadline) {
   timerfd_settime(os->timer_descriptor, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
-/* A thread that wants the lock kicks only once, and an earlier look may have taken that kick. */
+/* It checks `wanted` first, because a thread that wants the lock kicks only once, and an earlier
+ * poll may have consumed that kick. */
 static void sleep_until(struct os *os, int64_t deadline) {
   if (atomic_load(&os->wanted))
     return;
@@ -195,8 +198,8 @@ static void sleep_until(struct os *os, int64_t deadline) {
   }
   arm_timer(os, next);
   poll_events(os, 0);
-  /* Would more yields have seen the end of this wait? They last longer the more there are to run.
-   */
+  /* Yield more next time if more yields would have outlasted this wait, and less if not. A yield
+   * takes longer when more threads are runnable. */
   int64_t within_reach = LONG_WAIT / 4 + MOST_YIELDS / 4 * os->yield_time;
   if (os->polled_at - start > (within_reach < 2 * LONG_WAIT ? within_reach : 2 * LONG_WAIT))
     os->yields /= 2;

@@ -16,12 +16,12 @@ struct token {
   char file[48];
 };
 
-/* Reads a token, as an editor saves it: less a byte-order mark and the blank space around it; makes
- * one up if `path` is NULL, and reads standard input if it is "-". `token_close` follows, also if
- * this fails. */
+/* Reads a token from a file, or from standard input if `path` is "-", and ignores a byte-order mark
+ * and surrounding white space. Makes a random token if `path` is NULL. `token_close` must follow,
+ * even if this fails. */
 coord_status token_open(struct token *token, const char *path);
 
-/* Gives the token its `file`. */
+/* Stores the token in a memfd, and sets `file` to its name. */
 coord_status token_publish(struct token *token);
 void token_close(struct token *token);
 

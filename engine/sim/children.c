@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 
-/* A writer waits while this much is unread, as at a pipe. */
+/* A writer blocks while more than this is unread, as it would on a pipe. */
 enum { PIPE_BYTES = 1 << 16 };
 
 static char *name_in(const coord_value *command) {

@@ -19,7 +19,7 @@ struct sim_disk {
   struct entry entry;
   struct table records;
   struct list unsynced;
-  struct timer sync; /* on its node's clock */
+  struct timer sync; /* one of its node's timers */
   struct sim_node *mounted;
   char path[];
 };

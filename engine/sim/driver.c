@@ -4,9 +4,9 @@
 
 #include <poll.h>
 
-/* A look that finds nothing counts as this many turns. A waiter at a barrier's word looks this many
- * times before it hands its arrival over. */
-enum { TURNS_OF_A_LOOK = 32, SPINS = 4 };
+/* A poll that finds nothing counts as TURNS_PER_POLL turns. A waiter polls a barrier's shared word
+ * SPINS times before it hands its arrival over to the hub. */
+enum { TURNS_PER_POLL = 32, SPINS = 4 };
 
 /* All hosts share one copy of a value this large, so that thousands of them can have it. */
 enum { UNCOPIED_BYTES = 32 << 20 };
@@ -20,7 +20,7 @@ static coord_status driver_allocate(struct driver *driver, uint64_t size, bool s
   return blob_new(size, shared, blob);
 }
 
-/* The world outside takes output in no virtual time. */
+/* Output to a real descriptor takes no virtual time. Input waits for coord_sim_make_readable. */
 static coord_status driver_poll(struct driver *driver, coord_op *op, int descriptor,
                                 bool writable) {
   op->result.word[0] = descriptor;
@@ -39,7 +39,7 @@ static coord_op *find_poll(const struct endpoint *endpoint, int descriptor) {
   return NULL;
 }
 
-void coord_sim_post(coord_sim *sim, int64_t pid, int descriptor) {
+void coord_sim_make_readable(coord_sim *sim, int64_t pid, int descriptor) {
   struct sim_process *process = process_find(sim, pid);
   if (!process || process->dying)
     return;
@@ -54,7 +54,7 @@ static coord_status driver_admit(struct driver *driver, struct link *link) {
   return COORD_OK;
 }
 
-/* A link always has room. */
+/* A simulated link always has room, so it has no backlog. */
 static void driver_take_backlog(struct driver *driver, struct link *link, struct list *messages) {
   *messages = (struct list){0};
 }
@@ -97,7 +97,7 @@ coord_status sim_open(struct sim_node *self, struct node *node, struct sim_proce
 void sim_close(struct sim_node *self) {
   sim_disown_children(self);
   sim_unmount(self);
-  sim_unplug(self);
+  sim_close_links(self);
   list_remove(&self->in_process);
 }
 
@@ -121,8 +121,9 @@ static bool work(struct sim_node *self) {
   return self->progress;
 }
 
-/* A sleep stands for work, so one who has a sleep under way is not held up. */
-static bool held_up(const struct endpoint *endpoint) {
+/* Whether the process only waits for others. A sleep stands for computing, so a process with a
+ * sleep under way is not blocked. */
+static bool is_blocked(const struct endpoint *endpoint) {
   bool depends = false;
   LIST_EACH (coord_client, client, &endpoint->all_clients, in_endpoint) {
     LIST_EACH (coord_op, op, &client->running, in_client) {
@@ -147,7 +148,7 @@ static void rest(struct sim_node *self, int64_t deadline) {
   }
   note_progress(self);
   int64_t next = timers_next(&node->timers);
-  if (self->process->launch && held_up(node->endpoint))
+  if (self->process->launch && is_blocked(node->endpoint))
     self->process->waiting_since = now;
   process_sleep(self->process, self, next < deadline ? next : deadline);
 }
@@ -160,7 +161,7 @@ void sim_step(struct sim_node *self, int64_t deadline) {
   if (deadline > self->sim->now)
     rest(self, deadline);
   else
-    process_turn(self->process, TURNS_OF_A_LOOK);
+    process_turn(self->process, TURNS_PER_POLL);
   if (work(self))
     self->spins = 0;
 }

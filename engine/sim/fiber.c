@@ -1,5 +1,6 @@
-/* A context starts each fiber, and jumps switch between them: swapcontext would make two system
- * calls for every turn. The fortified jump refuses to change stacks. */
+/* makecontext starts each fiber, and _longjmp switches between them, because swapcontext makes two
+ * system calls for every turn. The fortified longjmp refuses to change stacks, so it is turned
+ * off. */
 #undef _FORTIFY_SOURCE
 
 #include "sim/fiber.h"
@@ -32,11 +33,11 @@
 #define WIPE(stack, size) ((void)0)
 #endif
 
-/* Only the pages that a stack uses cost memory. A guard costs one of a process's 65,530 mappings,
- * so the stacks of the very largest runs go without. */
+/* Only the pages that a stack uses cost memory. Each guard region costs one of a process's 65,530
+ * mappings, so only the first MOST_GUARDS stacks have one. */
 enum { MAPPING_BYTES = 1 << 20, GUARD_BYTES = 1 << 16, MOST_GUARDS = 24000 };
 
-/* It lies at the top of its own stack, each at another offset so that they share no cache set. */
+/* A fiber's struct lies at the top of its own stack. */
 struct fiber {
   jmp_buf place;
   struct fibers *fibers;
@@ -45,7 +46,9 @@ struct fiber {
   void (*body)(void *argument);
   void *argument;
   bool started;
-  const void *left; /* the stack that it last left, which is another's if that runs inside it */
+  /* For the sanitizers: the stack that it last yielded from, which is that of a nested fiber if one
+   * was running. */
+  const void *left;
   size_t left_size;
 };
 
@@ -81,7 +84,7 @@ coord_status fiber_new(struct fibers *fibers, void (*body)(void *argument), void
   return COORD_OK;
 }
 
-/* A context's arguments are ints. */
+/* makecontext passes only ints, so the fiber's address comes in two halves. */
 static void begin(unsigned high, unsigned low) {
   uintptr_t address = (uintptr_t)((uint64_t)high << 32 | low);
   struct fiber *fiber = NULL;
@@ -91,7 +94,7 @@ static void begin(unsigned high, unsigned low) {
   abort();
 }
 
-/* Its frame is never left, so AddressSanitizer must put no guards in it. */
+/* This never returns, so AddressSanitizer must not poison any of its frame. */
 __attribute__((no_sanitize_address, noinline)) static void start(struct fiber *fiber) {
   ucontext_t context;
   uint64_t address = (uintptr_t)fiber;

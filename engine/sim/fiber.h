@@ -1,5 +1,6 @@
-/* Fibers: functions on stacks of their own, which one thread resumes in turn. A fiber that is never
- * resumed again is simply given back, so nothing it must free may be known to its stack alone. */
+/* Fibers: functions on stacks of their own, which one thread resumes in turn. A fiber can be
+ * released without being unwound, so its stack must not hold the only pointer to anything that has
+ * to be freed. */
 #ifndef SIM_FIBER_H
 #define SIM_FIBER_H
 
@@ -11,7 +12,7 @@
 
 struct fiber;
 
-/* Zeroed, it is ready. */
+/* The fibers of one scheduler. It is ready for use when zeroed. */
 struct fibers {
   struct list spare;
   unsigned made;
@@ -24,13 +25,13 @@ struct fibers {
 coord_status fiber_new(struct fibers *fibers, void (*body)(void *argument), void *argument,
                        struct fiber **fiber);
 
-/* Runs the fiber until it yields. Not for a fiber of the same `fibers` to call. */
+/* Runs the fiber until it yields. A fiber of the same `fibers` must not call this. */
 void fiber_resume(struct fiber *fiber);
 void fiber_yield(struct fiber *fiber);
 
 void fiber_release(struct fiber *fiber);
 
-/* All must have been released. */
+/* Every fiber must have been released. */
 void fibers_free(struct fibers *fibers);
 
 #endif

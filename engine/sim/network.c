@@ -1,7 +1,6 @@
-/* Simulated links. Each keeps order, as TCP does. A cut holds its messages back until a
- * retransmission after the cut's end; a reset loses those that are on their way; and a link to a
- * host that has crashed is silent for ever. Inside a host, whatever has been sent can be drained at
- * once, as from a ring. */
+/* Simulated links. Each keeps order, as TCP does. A cut delays its messages until a retransmission
+ * after the cut ends. A reset loses the messages in flight. A link to a host that has crashed stays
+ * silent for ever. Inside a host, all that has been sent can be drained at once, as from a ring. */
 #include "core/node/channel/channel.h"
 #include "core/wire/frame.h"
 #include "sim/sim.h"
@@ -13,16 +12,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define NEAR_LATENCY (2 * SIM_MICROSECOND)
-/* While a large message comes in, its link is heard this often. */
+#define LOCAL_LATENCY (2 * SIM_MICROSECOND)
+/* While a large message is arriving, its link is marked as `heard` this often. */
 #define HEARD_EVERY (20 * MILLISECOND)
-/* A message this small arrives together with the one that it has caught up with. */
+/* A message of up to SHARED_SEGMENT bytes that is queued behind another arrives together with
+ * it. */
 enum { HEADER_BYTES = 64, SHARED_SEGMENT = 256 };
-/* What a path and an order to start a process count as. Their real sizes depend on where the run's
- * folders are, and a history must not. */
+/* The sizes that a path and a spawn message count as. Their real sizes depend on where the run's
+ * directories are, and a seed's history must not. */
 enum { PATH_BYTES = 16, SPAWN_BYTES = 512 };
 
-/* The types of the packets by which a `redial` shakes hands. */
+/* The packets of the handshake that a `redial` makes. */
 enum { HANDSHAKE_ASKED = MSG_COUNT, HANDSHAKE_DONE };
 
 struct packet {
@@ -58,7 +58,7 @@ static int64_t cut_until(const struct sim_host *from, const struct sim_host *to)
   return until;
 }
 
-/* Acknowledgements need the way back. */
+/* A cut in either direction stops a link, because acknowledgements travel back. */
 static bool is_cut(const struct sim_link *link) {
   return later(cut_until(link->here, link->there), cut_until(link->there, link->here)) >
          link->sim->now;
@@ -66,18 +66,19 @@ static bool is_cut(const struct sim_link *link) {
 
 static int64_t round_trip(const struct sim_link *link) {
   int64_t latency = link->here == link->there ? 0 : deadline_after(0, link->sim->options.latency);
-  return 2 * later(latency, NEAR_LATENCY);
+  return 2 * later(latency, LOCAL_LATENCY);
 }
 
 static void on_arrival(struct timer *event) {
   struct sim_link *link = CONTAINER(event, struct sim_link, arrival);
   if (!list_linked(&link->in_ready))
     list_append(&link->owner->ready, &link->in_ready);
-  /* A real agent takes all that has come while it was waking. */
+  /* An agent is woken by a later event, so that it reads local messages in batches as a real one
+   * does. */
   process_wake(link->owner, !link->owner->node->agent || link->here != link->there);
 }
 
-static void await_next(struct sim_link *link) {
+static void schedule_arrival(struct sim_link *link) {
   coord_sim *sim = link->sim;
   const struct packet *first = LIST_HEAD_OF(&link->packets, struct packet, node);
   int64_t when = first ? first->arrives : link->ends;
@@ -92,7 +93,8 @@ static void await_next(struct sim_link *link) {
     timer_start(&sim->queue, &link->arrival, when, on_arrival);
 }
 
-/* Pauses between retransmissions double, so the one after a cut may be as long as that was. */
+/* The pause between retransmissions doubles each time, so delivery may resume as long after a cut's
+ * end as the cut lasted. */
 static void hold_back(struct sim_link *to) {
   coord_sim *sim = to->sim;
   int64_t until = cut_until(to->there, to->here);
@@ -113,10 +115,10 @@ static void check_for_stall(struct sim_link *from) {
   if (from->here == from->there || from->stalls_at != NEVER || !is_stalled(from))
     return;
   from->stalls_at = from->sim->now + 2 * round_trip(from);
-  await_next(from);
+  schedule_arrival(from);
 }
 
-/* When something small that is sent now reaches `to`. */
+/* Returns when a small message that is sent now reaches `to`. */
 static int64_t arrival_at(struct sim_link *to) {
   coord_sim *sim = to->sim;
   const coord_sim_options *options = &sim->options;
@@ -124,9 +126,9 @@ static int64_t arrival_at(struct sim_link *to) {
   if (to->there->drawn_at != sim->now || options->delay_chance > 0)
     to->there->jitter = 1 + coord_sim_random(sim) / 4;
   to->there->drawn_at = sim->now;
-  int64_t when = sim->now + (int64_t)((double)later(latency, NEAR_LATENCY) * to->there->jitter);
+  int64_t when = sim->now + (int64_t)((double)later(latency, LOCAL_LATENCY) * to->there->jitter);
   if (options->delay_chance > 0 && coord_sim_random(sim) < options->delay_chance) {
-    double share = coord_sim_random(sim); /* short delays are the likelier */
+    double share = coord_sim_random(sim); /* short delays are more likely */
     when += deadline_after(0, options->delay * share * share * share);
   }
   return later(later(when, sim->delayed_until), to->last_arrival);
@@ -137,8 +139,9 @@ static bool may_hold_path(const coord_item *item) {
          memchr(item->data, '/', item->size) && !memchr(item->data, 0, item->size);
 }
 
-/* Rounded, it does not depend on the order of a map. */
-static uint64_t timed_value_size(const coord_value *value) {
+/* The size that a value counts as. Each part is rounded, so the order of a map's keys does not
+ * matter. */
+static uint64_t value_wire_size(const coord_value *value) {
   coord_reader reader = {value, 0};
   coord_item item;
   struct segment where;
@@ -158,18 +161,18 @@ static uint64_t timed_value_size(const coord_value *value) {
   return value->size ? round_up(tree, VALUE_ALIGN) + data : 0;
 }
 
-static uint64_t timed_size(const struct message *message) {
+static uint64_t wire_size(const struct message *message) {
   if (message->type == MSG_SPAWN)
     return SPAWN_BYTES;
   uint64_t size = HEADER_BYTES + message->name_size;
   for (int i = 0; i < MESSAGE_VALUES; i++)
-    size += timed_value_size(&message->value[i]);
+    size += value_wire_size(&message->value[i]);
   return size;
 }
 
 static void time_packet(struct sim_link *to, struct packet *packet) {
   coord_sim *sim = to->sim;
-  uint64_t size = to->here != to->there ? timed_size(&packet->message) : 0;
+  uint64_t size = to->here != to->there ? wire_size(&packet->message) : 0;
   packet->begins = packet->arrives = arrival_at(to);
   bool behind = packet->begins == to->last_arrival;
   if (to->here != to->there) {
@@ -178,9 +181,9 @@ static void time_packet(struct sim_link *to, struct packet *packet) {
     packet->arrives += behind && size <= SHARED_SEGMENT ? 0 : span;
     if (size > INLINE_MAX) {
       to->there->sending_until = later(to->there->sending_until, sim->now) + span;
-      to->here->taking_until = later(to->here->taking_until, sim->now) + span;
+      to->here->receiving_until = later(to->here->receiving_until, sim->now) + span;
       packet->arrives = later(packet->arrives, to->there->sending_until);
-      packet->arrives = later(packet->arrives, to->here->taking_until);
+      packet->arrives = later(packet->arrives, to->here->receiving_until);
     }
   }
   assert(packet->arrives >= sim->now && packet->arrives >= to->last_arrival);
@@ -200,7 +203,7 @@ static void end_link(struct sim_link *link, coord_status ending, int64_t when) {
   link->ending = ending;
   link->ends = when;
   link->unaware = false;
-  await_next(link);
+  schedule_arrival(link);
 }
 
 coord_status sim_send(struct driver *driver, struct link *link, const struct message *message) {
@@ -229,12 +232,12 @@ coord_status sim_send(struct driver *driver, struct link *link, const struct mes
   if (sim->trace && message->type < MSG_RESUME)
     sim->trace(sim->trace_data, self, to->owner, &packet->message);
   if (message->type == MSG_SPAWN)
-    self->process->turns = 0; /* to start thousands of workers is not to poll */
+    self->process->turns = 0; /* starting many workers is not polling */
   time_packet(to, packet);
   bool first = list_empty(&to->packets);
   list_append(&to->packets, &packet->node);
   if (first)
-    await_next(to);
+    schedule_arrival(to);
   return COORD_OK;
 }
 
@@ -243,7 +246,7 @@ static void free_packet(struct packet *packet) {
   free(packet);
 }
 
-static void tell_of_end(struct sim_link *link) {
+static void report_end(struct sim_link *link) {
   const char *reason = link->ending == COORD_NOT_FOUND ? "nothing listens there"
                        : link->ending == COORD_IO      ? "the connection was reset"
                                                        : LINK_CLOSED;
@@ -252,14 +255,14 @@ static void tell_of_end(struct sim_link *link) {
 
 static void take_packet(struct sim_link *link, struct packet *packet) {
   struct sim_node *self = link->owner;
-  struct message lent = packet->message; /* the core may change it */
+  struct message message = packet->message; /* the core may change it */
   list_remove(&packet->node);
-  if (lent.type == HANDSHAKE_ASKED)
+  if (message.type == HANDSHAKE_ASKED)
     (void)sim_send(&self->driver, &link->link, &(struct message){.type = HANDSHAKE_DONE});
-  else if (lent.type == HANDSHAKE_DONE)
+  else if (message.type == HANDSHAKE_DONE)
     channel_connected(self->node, &link->link);
   else
-    node_receive(self->node, &link->link, &lent);
+    node_receive(self->node, &link->link, &message);
   free_packet(packet);
 }
 
@@ -278,7 +281,7 @@ static void deliver(struct sim_link *link, int64_t until) {
     self->progress = true;
     link->link.heard |= packet != NULL;
     if (!packet) {
-      tell_of_end(link);
+      report_end(link);
       break;
     }
     take_packet(link, packet);
@@ -289,7 +292,7 @@ static void deliver(struct sim_link *link, int64_t until) {
     if (!link->closed && !sim_answers(&self->driver, &link->link, NULL))
       channel_stalled(self->node, &link->link);
   }
-  await_next(link);
+  schedule_arrival(link);
 }
 
 bool sim_answers(struct driver *driver, struct link *link, int64_t *time) {
@@ -306,7 +309,7 @@ bool sim_flushed(struct driver *driver, struct link *link) {
 
 void sim_take_callers(struct driver *driver) {
   struct sim_node *self = sim_node_of(driver);
-  for (bool again = true; again;) { /* each may close any other */
+  for (bool again = true; again;) { /* a delivery may close any other link */
     again = false;
     LIST_EACH (struct sim_link, link, &self->links, in_owner) {
       if (!link->link.shared || link->link.outgoing || link->link.greeted || link->reading)
@@ -341,22 +344,22 @@ coord_status sim_connect(struct driver *driver, const char *address, struct link
   const struct sim_port *port = sim_port_at(self->sim, address);
   if (!port)
     return FAIL(COORD_NOT_FOUND, "'%s' is not an address in this simulation", address);
-  struct sim_link *near = new_end(self, port->host);
-  if (!near)
+  struct sim_link *local = new_end(self, port->host);
+  if (!local)
     return FAIL_MEMORY();
-  *link = &near->link;
-  near->connects_at = self->sim->now + round_trip(near);
-  if (is_stalled(near)) {
-    near->connects_at = NEVER;
-    check_for_stall(near);
+  *link = &local->link;
+  local->connects_at = self->sim->now + round_trip(local);
+  if (is_stalled(local)) {
+    local->connects_at = NEVER;
+    check_for_stall(local);
   } else if (!port->node) {
-    near->link.shared = near->here == near->there && self->shares && port->shares;
-    end_link(near, COORD_NOT_FOUND, arrival_at(near));
-  } else if ((near->other = new_end(port->node, self->process->host))) {
-    near->other->other = near;
-    near->of_coordinator = near->other->of_coordinator = self->node->hub || port->node->node->hub;
-    near->link.shared = near->other->link.shared =
-        near->here == near->there && self->shares && port->node->shares;
+    local->link.shared = local->here == local->there && self->shares && port->shares;
+    end_link(local, COORD_NOT_FOUND, arrival_at(local));
+  } else if ((local->other = new_end(port->node, self->process->host))) {
+    local->other->other = local;
+    local->of_coordinator = local->other->of_coordinator = self->node->hub || port->node->node->hub;
+    local->link.shared = local->other->link.shared =
+        local->here == local->there && self->shares && port->node->shares;
   } else {
     sim_close_link(driver, *link, false);
     return FAIL_MEMORY();
@@ -387,13 +390,13 @@ void sim_link_cut(struct sim_link *link) {
   if (list_empty(&link->packets) && link->ends == NEVER)
     return;
   hold_back(link);
-  await_next(link);
+  schedule_arrival(link);
   if (from)
     check_for_stall(from);
 }
 
-/* The reset itself may be lost on its way to one end. That finds out when it retransmits, or probes
- * a peer that has yet to answer. */
+/* The reset may itself be lost on its way to one end. That end finds out when it retransmits, or
+ * when it probes a peer that has not yet answered. */
 void sim_link_reset(struct sim_link *link) {
   struct sim_link *ends[] = {link, link->other};
   if (!link->other || link->link.shared)
@@ -411,7 +414,7 @@ void sim_link_reset(struct sim_link *link) {
   }
 }
 
-/* A system resets a connection that is closed with bytes unread. */
+/* As in TCP, closing a connection that has unread bytes resets it. */
 void sim_close_link(struct driver *driver, struct link *link, bool abrupt) {
   struct sim_link *own = (struct sim_link *)link;
   struct sim_link *other = own->other;
@@ -450,7 +453,7 @@ void sim_take_messages(struct sim_node *self) {
   sweep(self);
 }
 
-void sim_unplug(struct sim_node *self) {
+void sim_close_links(struct sim_node *self) {
   LIST_EACH (struct sim_link, link, &self->links, in_owner)
     sim_close_link(&self->driver, &link->link, false);
   sweep(self);

@@ -1,4 +1,4 @@
-/* Simulated processes: how they start, give way, take signals and end. */
+/* Simulated processes: how they start, yield, take signals and end. */
 #include "sim/sim.h"
 
 #include <assert.h>
@@ -170,7 +170,7 @@ void process_notify_parent(struct sim_process *child) {
 }
 
 void process_reap(struct sim_process *process) {
-  assert(process->dying && !process->ended);
+  assert(!process->ended);
   coord_sim *sim = process->sim;
   struct sim_process *outer = current;
   process->ended = true;

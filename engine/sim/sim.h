@@ -1,7 +1,8 @@
-/* The simulated driver: what its parts share.
+/* The simulated driver's state, and the functions that its files share. Each file calls only those
+ * listed before it below.
  *
- * A process runs, taking no virtual time, until it waits. Its nodes take their messages only while
- * it is inside a call, as real ones do. */
+ * A process runs, taking no virtual time, until it waits. Its nodes receive their messages only
+ * while it is inside a call, as real ones do. */
 #ifndef SIM_SIM_H
 #define SIM_SIM_H
 
@@ -19,19 +20,19 @@ struct cut {
 
 struct sim_host {
   struct list processes;
-  int64_t cut_until; /* a partition's end */
-  struct cut *cuts;  /* of what it sends to single hosts */
+  int64_t cut_until; /* when its partition from all other hosts ends */
+  struct cut *cuts;  /* one-way cuts from this host to single hosts */
   uint32_t cut_count, cut_capacity;
-  int64_t sending_until, taking_until; /* large messages take turns at its interface */
+  int64_t sending_until, receiving_until; /* large messages take turns at its interface */
   int64_t drawn_at;
-  double jitter; /* of the messages that it sends at that instant */
+  double jitter; /* the latency factor of all that it sends at `drawn_at` */
   bool crashed;
 };
 
 struct sim_process {
   coord_sim *sim;
   struct fiber *fiber;
-  struct timer waking;        /* resumes it */
+  struct timer waking;        /* the event that resumes it */
   struct sim_node *listening; /* the node whose events end its sleep */
   int64_t due, frozen_until;
   bool suspended; /* by SIGSTOP */
@@ -48,7 +49,7 @@ struct sim_process {
   int status, signal;
   bool defers_stop;
 
-  /* For one that an agent has started. */
+  /* The rest is for a process that an agent has started. */
   struct sim_node *parent;
   struct entry in_parent;
   struct list in_changed;
@@ -62,45 +63,46 @@ struct sim_node {
   struct node *node;
   coord_sim *sim;
   struct sim_process *process;
-  struct list ready, closed, links; /* of links */
+  struct list ready, closed, links; /* links: with arrivals, to be freed, and open */
   struct list changed_children;     /* children that have output, or have ended */
   struct table children;            /* by launch */
   struct list in_process;
   struct sim_disk *disk;
   uint32_t number;
   unsigned spins;
-  int64_t completed; /* its users' operations, when it last rested */
+  int64_t completed; /* how many user operations had completed when it last slept */
   bool shares;       /* its links inside a host are shared */
   bool progress, throttled;
   char address[24];
 
-  /* Set by whoever embeds it, for when its process ends: the first has its calls fail from now on,
-   * the second frees it if the program's `end` has not. */
+  /* The engine sets these, for when the process ends. `interrupt` makes the node's calls fail from
+   * then on. `discard` frees the node, if the program's `end` has not. */
   void (*interrupt)(struct sim_node *node);
   void (*discard)(struct sim_node *node);
 };
 
-/* One end of a link. It holds what is on its way to it. */
+/* One end of a link. It holds the packets that are on their way to this end. */
 struct sim_link {
   struct link link;
   coord_sim *sim;
   struct sim_node *owner;
-  struct sim_link *other; /* NULL once that is closed */
+  struct sim_link *other; /* the other end; NULL once that is closed */
   struct sim_host *here, *there;
   struct list packets, in_ready, in_owner;
   struct timer arrival;
   int64_t last_arrival;
-  int64_t ends;                  /* when its end arrives, after the packets; or NEVER */
-  coord_status ending;           /* as core/wire/driver.h has them */
-  int64_t held_from, held_until; /* what had not arrived by the first waits for a retransmission */
-  int64_t stalls_at;             /* when its owner finds that nothing gets through; or NEVER */
-  int64_t connects_at;           /* when the other host has answered at all */
-  bool unaware;                  /* of a reset, until it sends something */
+  int64_t ends;        /* when its end arrives, after the packets; or NEVER */
+  coord_status ending; /* the status of its end: see core/wire/driver.h */
+  /* Packets that had not arrived by `held_from` wait for a retransmission at `held_until`. */
+  int64_t held_from, held_until;
+  int64_t stalls_at;   /* when its owner finds that nothing gets through; or NEVER */
+  int64_t connects_at; /* when the connection is established */
+  bool unaware;        /* it was reset, and finds out when it next sends */
   bool reading, closed;
   bool of_coordinator; /* one of its ends is a coordinator's */
 };
 
-/* What an address leads to, also after the node has gone. */
+/* What an address refers to. It stays after the node has gone. */
 struct sim_port {
   struct sim_node *node;
   uint32_t host;
@@ -127,7 +129,7 @@ struct coord_sim {
   int64_t progressed;
   double lived, waited;
   int64_t delayed_until;
-  int64_t busy_until; /* the end of the last thing that will happen by itself */
+  int64_t busy_until; /* when the last arrival, stall or cut that is under way ends */
 
   /* Called for each message that is sent. */
   void (*trace)(void *data, const struct sim_node *from, const struct sim_node *to,
@@ -149,7 +151,7 @@ static inline void sim_expect(coord_sim *sim, int64_t when) {
 
 /* random.c */
 
-/* `span`, and up to a quarter more. */
+/* Returns `span` plus a random amount of up to a quarter of it. */
 int64_t sim_jitter(coord_sim *sim, int64_t span);
 
 /* process.c */
@@ -161,28 +163,28 @@ coord_status process_new(coord_sim *sim, uint32_t host, const coord_sim_program 
                          struct sim_process **process);
 struct sim_process *process_find(const coord_sim *sim, int64_t pid);
 
-/* Gives way until `deadline`, or until `listening`, which may be NULL, has an event. */
+/* Yields until `deadline`, or until `listening`, which may be NULL, has an event. */
 void process_sleep(struct sim_process *process, struct sim_node *listening, int64_t deadline);
 
-/* Counts `turns` in which the process has not waited. The first many are free; then the clock moves
- * for each, so that a loop that polls sees the world go on. */
+/* Counts `turns` in which the process has not waited. The first FREE_TURNS take no time. After that
+ * each advances the clock, so that a polling loop lets the simulation go on. */
 void process_turn(struct sim_process *process, unsigned turns);
 
-/* The node has an event. `at_once` is for an event, and may run the process to its end.
- */
+/* Wakes the node's process, if it sleeps on that node. With `at_once`, which only an event's
+ * callback may pass, the process runs before this returns. */
 void process_wake(struct sim_node *node, bool at_once);
 
-/* With `stop` it comes from the agent, to the process's whole group. */
+/* Delivers a signal. `stop` means that the agent sent it to the whole process group. */
 void process_signal(struct sim_process *process, int number, bool stop);
 
 /* Queues the process for its parent to read its output or its end. */
 void process_notify_parent(struct sim_process *child);
 
-/* Ends a process that is not running. One with a parent is left for that to free. */
+/* Ends a process that is not running. If it has a parent, the parent frees it. */
 void process_reap(struct sim_process *process);
 void process_free(struct sim_process *process);
 
-/* children.c: an agent's. */
+/* children.c: the driver's functions for an agent. */
 
 coord_status sim_spawn(struct driver *driver, int64_t launch, const coord_value *command,
                        int64_t *pid);
@@ -207,11 +209,11 @@ void sim_close_link(struct driver *driver, struct link *link, bool abrupt);
 /* Delivers what has arrived, and frees the links that have been closed. */
 void sim_take_messages(struct sim_node *node);
 
-/* The way between its two hosts has been cut; it has been reset. */
+/* These tell a link that the route between its hosts has been cut, and reset its connection. */
 void sim_link_cut(struct sim_link *link);
 void sim_link_reset(struct sim_link *link);
 
-void sim_unplug(struct sim_node *node);
+void sim_close_links(struct sim_node *node);
 
 /* disk.c */
 
@@ -223,7 +225,8 @@ coord_status sim_save(struct driver *driver, const char *key, size_t size,
 void sim_unmount(struct sim_node *node);
 void sim_disks_free(coord_sim *sim);
 
-/* driver.c: as their namesakes in os/os.h. `sim_close` follows `sim_open` also if that fails. */
+/* driver.c: these are like their namesakes in os/driver.h and os/loop.h. `sim_close` must follow
+ * `sim_open`, even if that fails. */
 
 coord_status sim_open(struct sim_node *self, struct node *node, struct sim_process *process);
 void sim_close(struct sim_node *self);

@@ -1,4 +1,4 @@
-/* A simulation as a whole: its clock, its random numbers, and the faults of hosts. */
+/* A simulation as a whole: its event loop, its totals, and the faults of hosts. */
 #include "core/client/endpoint.h"
 #include "sim/sim.h"
 
@@ -106,7 +106,7 @@ static bool has_timed_op(const struct endpoint *endpoint, int64_t horizon) {
   return false;
 }
 
-bool coord_sim_expectant(const coord_sim *sim, double horizon) {
+bool coord_sim_has_pending(const coord_sim *sim, double horizon) {
   if (sim->busy_until > sim->now)
     return true;
   for (uint32_t i = 0; i < sim->host_count; i++) {
@@ -136,7 +136,7 @@ bool coord_sim_crash(coord_sim *sim, uint32_t number) {
   return true;
 }
 
-/* Acts on the ends on `host` of the links that lead to `other`; with NULL, to any other host. */
+/* Calls `act` for each link end on `host` that leads to `other`, or with NULL to any other host. */
 static void for_links(struct sim_host *host, const struct sim_host *other,
                       void (*act)(struct sim_link *link)) {
   LIST_EACH (struct sim_process, process, &host->processes, in_host)

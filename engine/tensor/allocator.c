@@ -7,7 +7,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* A handle exposes whole pages, so what may be exported shares none with other memory. */
+/* An IPC handle exposes whole pages, so memory that may be exported has its pages to itself. */
 enum { LEAST_BYTES = 512, PAGE_BYTES = 2 << 20 };
 
 struct allocation {
@@ -84,7 +84,7 @@ coord_status coord_device_free_memory(coord_device *device, uint64_t *bytes) {
   return DEVICE_CALL(device, free_memory, bytes);
 }
 
-/* For memory that is freed, whenever nobody else has it open. */
+/* Called once an allocation has been freed and no other process has it open. */
 static void on_unused(struct allocation *allocation) {
   coord_device *device = allocation->device;
   bool too_large = allocation->purpose == FOR_TENSOR && allocation->capacity > CACHE_BYTES;

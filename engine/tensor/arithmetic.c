@@ -1,5 +1,6 @@
-/* Elements and whole-tensor arithmetic, for every dtype. Each call checks everything before it asks
- * to edit, and reads its other operand after: editing may move a tensor that is both. */
+/* Elements and whole-tensor arithmetic, for every dtype. Each call checks its arguments before it
+ * calls coord_tensor_edit, and reads its other operand only afterwards, because editing may move
+ * the memory of a tensor that is both operands. */
 #include "tensor/checks.h"
 #include "tensor/element.h"
 #include "tensor/mix.h"
@@ -69,7 +70,7 @@ coord_status coord_tensor_fill(coord_tensor *tensor, coord_scalar value) {
 coord_status coord_tensor_copy(coord_tensor *y, const coord_tensor *x) {
   TRY(tensors_match("copy", y, x));
   TRY(coord_tensor_edit(y, NULL));
-  if (y->device) /* the host's copy is right however they overlap */
+  if (y->device) /* on the CPU, memmove handles any overlap */
     TRY(tensors_apart_or_same("copy", y, x));
   return span_copy(tensor_span(y), tensor_span(x), y->count * coord_dtype_size(y->dtype));
 }

@@ -142,7 +142,7 @@ coord_status bundle_join(coord_value *to, const coord_value *rest, const struct 
   return seal(to, bundle, status);
 }
 
-/* Writes the rest of `from`, and gives the bundle its tensors where they lie now. */
+/* Writes `from` without its GPU tensors to `rest`, and records those in the bundle, uncopied. */
 static coord_status split(const coord_value *from, coord_value *rest, struct bundle *bundle) {
   coord_reader reader = {from, 0};
   for (uint64_t position = 0, next = 0; !rest->draft->complete; position++) {

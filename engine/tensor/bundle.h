@@ -1,4 +1,4 @@
-/* Far values: those with tensors on a GPU.
+/* GPU values: those with tensors on a GPU.
  *
  * One can be *staged*, which packs it in host memory like any other, or kept as a *bundle*:
  *
@@ -34,21 +34,23 @@ struct bundle {
 /* The bundle that a sealed value is; NULL for any other value. */
 struct bundle *bundle_of(const coord_value *value);
 
-/* A bundle that is borrowed, as the plain draft that it stands for; any other value as it is. */
+/* Returns a borrowed bundle as a plain draft, so that keeping it takes a copy. Any other value is
+ * returned as it is. */
 coord_value value_unsealed(const coord_value *value);
 
-/* The bytes of a value's tensors that are on GPUs; and the block that they would share. */
+/* These return the total size of a value's GPU tensors: without padding, and as laid out in one
+ * block. */
 uint64_t value_gpu_bytes(const coord_value *value);
 uint64_t value_block_size(const coord_value *value);
 
 /* How a bundle is made. Any field may be zero. */
 struct bundling {
   /* Whether a tensor on the device of `value_device` stays where it is. The others are copied to
-   * one block there, of `least_block` bytes or more. */
+   * one block on that device, of at least `least_block` bytes. */
   bool (*stays)(void *context, const struct segment *tensor);
   uint64_t least_block;
 
-  /* Packs the rest, in place of `value_keep`. */
+  /* If it is set, it packs `rest` in place of `value_keep`. */
   coord_status (*keep)(void *context, coord_value *to, const coord_value *from);
   void *context;
 };
@@ -62,10 +64,11 @@ coord_status gpu_tensor_read(const struct gpu_tensor *tensor, coord_item *item);
 coord_status bundle_join(coord_value *to, const coord_value *rest, const struct gpu_tensor *tensors,
                          const struct segment *segments, uint32_t count);
 
-/* `value_keep` for a value whose GPU tensors have all been received: it shares those. */
+/* Like `value_keep`, for a value whose GPU tensors have all been received. It shares their
+ * memory. */
 coord_status value_keep_received(coord_value *to, const coord_value *from);
 
-/* One of the devices that a far value has tensors on. */
+/* One of the devices that a GPU value has tensors on. */
 static inline coord_device *value_device(const coord_value *value) {
   return (coord_device *)value->draft->gpu_ops;
 }

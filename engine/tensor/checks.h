@@ -36,7 +36,7 @@ static inline coord_status tensors_apart(const char *operation, const coord_tens
               operation, TENSOR_TEXT(written), TENSOR_TEXT(other));
 }
 
-/* The same for work that goes element by element, in which a tensor may also be both. */
+/* Like `tensors_apart`, for elementwise work, in which the two may also be the very same tensor. */
 static inline coord_status tensors_apart_or_same(const char *operation, const coord_tensor *written,
                                                  const coord_tensor *read) {
   bool same = written->data == read->data && written->count == read->count;

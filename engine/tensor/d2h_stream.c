@@ -26,7 +26,7 @@ static uint64_t least(uint64_t a, uint64_t b) {
   return a < b ? a : b;
 }
 
-/* Copies as much as the chunk shows of a part that belongs at `at`. */
+/* Copies those bytes of `part`, which begins at offset `at`, that fall inside the chunk. */
 static coord_status copy_overlap(const struct chunk *chunk, uint64_t at,
                                  const struct segment *part) {
   uint64_t from = at > chunk->start ? at : chunk->start;

@@ -68,7 +68,7 @@ static uint64_t at_most(uint64_t count, uint64_t limit) {
   return count < limit ? count : limit;
 }
 
-/* In fours, which the compiler makes one instruction. */
+/* It adds four at a time, which the compiler turns into one vector instruction. */
 static void add_row(float *to, const float *row, uint64_t count) {
   uint64_t i = 0;
   for (; i + 4 <= count; i += 4) {
@@ -177,14 +177,14 @@ static coord_status check_activation(coord_activation activation) {
 }
 
 /* As accurate as tanhf, and quicker. Near 0, where the formula cancels, tanh(x) rounds to x. */
-static float quick_tanh(float x) {
+static float fast_tanh(float x) {
   if (fabsf(x) < 0x1p-13F)
     return x;
   double small = exp(-2.0 * fabsf(x));
   return copysignf((float)((1 - small) / (1 + small)), x);
 }
 
-/* Without a branch: the signs of a layer's outputs cannot be predicted. */
+/* This has no branch, because the signs of a layer's outputs cannot be predicted. */
 static float zero_if(bool zero, float x) {
   uint32_t bits = 0;
   memcpy(&bits, &x, sizeof bits);
@@ -199,7 +199,7 @@ coord_status coord_dense_activate(coord_tensor *tensor, coord_activation activat
   TRY(coord_tensor_edit(tensor, NULL));
   float *x = floats(tensor);
   for (uint64_t i = 0; i < tensor->count; i++)
-    x[i] = activation == COORD_TANH ? quick_tanh(x[i]) : zero_if(x[i] < 0, x[i]);
+    x[i] = activation == COORD_TANH ? fast_tanh(x[i]) : zero_if(x[i] < 0, x[i]);
   return COORD_OK;
 }
 

@@ -22,7 +22,7 @@ struct stage {
   void *event;
 };
 
-/* The buffers of one outflow (outflow.h), which has them to itself while they are `taken`. */
+/* The buffers of one device-to-host stream, which has them to itself while they are `taken`. */
 struct lane {
   struct stage stages[STAGES];
   bool taken;
@@ -33,15 +33,15 @@ struct cache {
   struct table allocations; /* by address */
   struct list bins[64];     /* the freed ones, by the logarithm of their size */
   struct list freed;        /* the same ones, oldest first */
-  uint64_t bytes;           /* theirs */
-  uint64_t tensor_bytes;    /* of those that were last FOR_TENSOR */
+  uint64_t bytes;           /* the capacity of the freed ones */
+  uint64_t tensor_bytes;    /* the part of that whose last purpose was FOR_TENSOR */
 };
 
 struct coord_device {
   struct gpu_value_ops value_ops;
   const struct plugin *plugin;
   int index;
-  bool forked; /* this is a child of the process that started it, and leaves it alone */
+  bool forked; /* this process is a forked child, and must not use the device */
   char name[24];
   char uuid[UUID_BYTES];
   void *stream;
@@ -49,13 +49,13 @@ struct coord_device {
   /* For copies to and from other processes, which must not queue behind this one's work. */
   void *transfer_stream;
 
-  /* Pins a blob that is larger than WORTH_PINNING, if it is a block of the host's shared memory.
-   * Returns whether it is pinned, which it stays for as long as it is held. */
+  /* Pins a blob that is larger than WORTH_PINNING, if it is a block of the arena. Returns whether
+   * it is pinned. It then stays pinned while it is held. */
   bool (*pin)(coord_device *device, struct blob *blob);
 
   /* The lock guards the rest. */
   void (*lock)(coord_device *device, bool take);
-  void *mark; /* an event, for one stream to follow another */
+  void *mark; /* the event with which one stream waits for another */
   struct stage stages[STAGES];
   unsigned next_stage;
   struct lane lanes[LANES];
@@ -84,21 +84,23 @@ static inline coord_status device_forked(void) {
 /* Gives a stage its event, and `size` pinned bytes, unless it has them. */
 coord_status stage_prepare(coord_device *device, struct stage *stage, uint64_t size);
 
-/* Makes `stream` of `device` wait for what `leader` of `other` has been given so far. */
+/* Makes `stream` of `device` wait for the work queued so far on `leader`, a stream of `other`. */
 coord_status device_follow(coord_device *device, void *stream, coord_device *other, void *leader);
 
-/* Waits until the device's own stream has done what it has been given so far. */
+/* Waits for the work queued so far on the device's own stream. */
 coord_status device_wait(coord_device *device);
 
-/* Where tensors from a GPU are received: see coord_device_receive_on. The choice is an index, or
- * -1 for the host, and holds also where there is no plug-in. The device is then NULL. */
+/* Where tensors from a GPU are received: see coord_device_receive_on. The first returns a GPU's
+ * index, or -1 for the CPU, and works without the plug-in. The second returns NULL for the CPU, or
+ * if that GPU cannot be used. */
 int receiving_device_index(void);
 coord_device *receiving_device(void);
 
 /* The reasons for a choice, from the weakest. The first choice for RECEIVE_USED stays. */
 enum receive_reason { RECEIVE_RESERVED, RECEIVE_USED, RECEIVE_CHOSEN, RECEIVE_REASONS };
 
-/* `find` starts the device of an index, or gives NULL. It may be NULL for one that is started. */
+/* Records a choice. `find` starts the device of an index, or returns NULL. It may itself be NULL if
+ * the device has been started. */
 void receiving_device_choose(enum receive_reason reason, int index,
                              coord_device *(*find)(int index));
 

@@ -15,7 +15,7 @@ struct mix {
 
 enum { BLOCK = 16 };
 
-/* Unrolling whole lets a block's sums stay in registers. */
+/* Full unrolling lets a block's sums stay in registers. */
 #define UNROLLED _Pragma("GCC unroll 16")
 
 SPECIALISED void block_of_singles(coord_dtype dtype, struct mix mix, uint64_t at, size_t size) {
@@ -72,7 +72,7 @@ enum { VECTORS = 4, SINGLE_LANES = 8, DOUBLE_LANES = 4 };
 static bool has_avx2(void) {
   bool has = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 #if defined(__clang__) && __clang_major__ < 19
-  return has; /* It cannot ask for F16C, which every processor with AVX2 has. */
+  return has; /* This Clang cannot test for F16C, but every processor with AVX2 has it. */
 #else
   return has && __builtin_cpu_supports("f16c");
 #endif

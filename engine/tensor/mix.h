@@ -9,8 +9,8 @@
 void tensor_mix(coord_dtype dtype, uint64_t count, void *y, double keep, size_t k,
                 const void *const *xs, const double *weights);
 
-/* The same without vector instructions. The two may differ in rounding, since only one fuses its
- * multiplications and additions. */
+/* Like `tensor_mix`, without vector instructions. The results may differ in rounding, because only
+ * `tensor_mix` uses fused multiply-add. */
 void tensor_mix_portable(coord_dtype dtype, uint64_t count, void *y, double keep, size_t k,
                          const void *const *xs, const double *weights);
 

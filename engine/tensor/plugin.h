@@ -21,7 +21,7 @@ enum { SMALL_TENSOR = 1 << 20 };
 /* A thread's mode of graph capture in which it may allocate while another thread captures. */
 enum { CAPTURE_RELAXED = 2 };
 
-/* Names memory or an event to other processes, for as long as its exporter has it. */
+/* An IPC handle for memory or an event. It is valid for as long as its exporter has that. */
 struct handle {
   char bytes[HANDLE_BYTES];
 };
@@ -101,7 +101,7 @@ struct plugin {
   coord_status (*open_memory)(int device, const struct handle *handle, void **data);
   void (*close_memory)(int device, void *data);
 
-  /* Host memory that copies can use while the host goes on. It lasts as long as the process. */
+  /* Allocates pinned host memory, for asynchronous copies. It lasts as long as the process. */
   coord_status (*pin)(int device, uint64_t size, void **data);
 
   /* Pins the pages that a range of host memory has now, for every device. */

@@ -1,6 +1,6 @@
-/* The loops are plain C over a *line* of a constant length, which the compiler turns into vector
- * instructions once for each path. A line of results is kept at hand while that line of every
- * source is read, so memory is passed over once. */
+/* The loops are plain C over a *line* of a constant length, which the compiler vectorises once for
+ * each path. A line of results stays in registers while that line of every source is read, so there
+ * is one pass over memory. */
 #include "tensor/reduce.h"
 
 #include "tensor/element.h"
@@ -147,13 +147,14 @@ SPECIALISED void any_line(coord_dtype dtype, const struct converter *converter,
     half_line(COORD_BF16, NULL, job, at, size);
 }
 
-/* The job is a copy, which no store through `out` can change. */
+/* The job is passed by value, so that the compiler knows that no store through `out` changes it. */
 SPECIALISED void each_line(struct reduction job, const struct converter *converter) {
   for (uint64_t at = 0; job.count - at >= LINE; at += LINE)
     any_line(job.dtype, converter, &job, at, LINE);
 }
 
-/* A line stays in registers only if the compiler knows the job, so it is told the commonest. */
+/* A line stays in registers only if the job's fields are constants, so the most common job is
+ * specialised. */
 SPECIALISED void whole_lines(struct reduction job, const struct converter *converter) {
   if (job.dtype != COORD_F32 || job.op != REDUCE_SUM || job.source_count != 2) {
     each_line(job, converter);

@@ -29,7 +29,7 @@ struct reduction {
 /* "sum" and so on. */
 const char *reduce_op_name(enum reduce_op op);
 
-/* The bytes of one partial. If they are the dtype's own, an element is a partial as it stands. */
+/* Returns the size of one partial. If that is the dtype's own size, elements serve as partials. */
 size_t reduce_partial_size(coord_dtype dtype, enum reduce_op op);
 
 /* The widest path that this processor has. */

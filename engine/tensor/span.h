@@ -9,14 +9,14 @@ struct span {
   char *data;
   coord_device *device; /* NULL for host memory */
   void *stream;
-  struct blob *owner; /* if it is known; a GPU can then reach the host's shared memory directly */
+  struct blob *owner; /* may be NULL; with it, a GPU can use a block of the arena directly */
 };
 
 static inline struct span span_of(const coord_item *tensor) {
   return (struct span){(char *)tensor->data, tensor->device, tensor->stream, NULL};
 }
 
-/* The same, for a tensor that has been read from `value`. */
+/* Like `span_of`, for a tensor that has been read from `value`. */
 static inline struct span span_within(const coord_value *value, const coord_item *tensor) {
   struct span span = span_of(tensor);
   span.owner = value->draft ? NULL : value->blob;
@@ -31,7 +31,7 @@ static inline struct segment segment_at(struct span span, uint64_t size) {
   return (struct segment){span.data, size, 0, span.owner, false, span.device, span.stream};
 }
 
-/* Memory that coord owns, on `device` or with NULL on the host. */
+/* A span over memory that coord owns: on `device`, or with NULL in host memory. */
 static inline struct span span_on(coord_device *device, const void *data) {
   return (struct span){(char *)data, device, device ? device->stream : NULL, NULL};
 }
@@ -45,7 +45,7 @@ static inline struct span span_at(struct span span, uint64_t offset) {
   return span;
 }
 
-/* The two ends are the same memory or lie apart, unless both are the host's. */
+/* A copy. Unless both ends are in host memory, they must be identical or not overlap. */
 struct move {
   struct span to, from;
   uint64_t size;

@@ -11,12 +11,14 @@ static bool same_stream(struct span a, struct span b) {
   return a.device == b.device && a.stream == b.stream;
 }
 
-/* Work on `span` is about to be queued on the device's own stream. */
+/* Called before work on `span` is queued on the device's own stream, which then waits for the
+ * span's. */
 static coord_status enter(coord_device *device, struct span span) {
   return span.device ? device_follow(device, device->stream, span.device, span.stream) : COORD_OK;
 }
 
-/* That work has been queued, or as much of it as came before the failure in `status`. */
+/* Called after that work is queued, even in part, so that the span's stream waits for it. Passes
+ * `status` on. */
 static coord_status leave(coord_device *device, struct span span, coord_status status) {
   coord_status left =
       span.device ? device_follow(span.device, span.stream, device, device->stream) : COORD_OK;
@@ -111,9 +113,9 @@ coord_status span_fill(struct span to, coord_dtype dtype, uint64_t count, const 
 }
 
 /* Copies an input to a blob on the device if it is on another GPU, or if it is in a large block of
- * the host's and there is room. `in` is then that copy. */
-static coord_status bring(coord_device *device, struct span *in, uint64_t size,
-                          struct blob **copy) {
+ * the arena and the device has room. `in` is then that copy. */
+static coord_status fetch_input(coord_device *device, struct span *in, uint64_t size,
+                                struct blob **copy) {
   if (in->device == device || (!in->device && !staging_is_direct(device, in->owner)))
     return enter(device, *in);
   coord_status status = device_allocate(device, FOR_TRANSFER, size, copy);
@@ -134,17 +136,17 @@ coord_status spans_combine(enum combine_op op, coord_dtype dtype, uint64_t count
     return COORD_OK;
   if (weights)
     memcpy(combine.weights, weights, inputs * sizeof *weights);
-  struct span near[MOST_INPUTS] = {0};
+  struct span local[MOST_INPUTS] = {0};
   coord_status status = COORD_OK;
   for (size_t i = 0; i < inputs && status == COORD_OK; i++) {
-    near[i] = in[i];
-    status = bring(device, &near[i], count * coord_dtype_size(dtype), &copies[i]);
-    combine.in[i] = near[i].data;
+    local[i] = in[i];
+    status = fetch_input(device, &local[i], count * coord_dtype_size(dtype), &copies[i]);
+    combine.in[i] = local[i].data;
   }
   if (status == COORD_OK)
     status = enter(device, out);
   if (status == COORD_OK)
-    status = staging_combine(device, &combine, near);
+    status = staging_combine(device, &combine, local);
   for (size_t i = 0; i < inputs; i++) {
     if (in[i].device == device && !same_stream(in[i], out))
       status = leave(device, in[i], status);

@@ -1,7 +1,7 @@
-/* Copies and arithmetic on memory wherever it lies.
+/* Copies and arithmetic on spans, whether in host memory or on a GPU.
  *
- * Each call comes after the work that the streams of its spans already have, and before what they
- * are given later. When it returns, host memory has been read or written. */
+ * Each call is ordered after the work already queued on its spans' streams, and before their later
+ * work. When it returns, any host memory has been read or written. */
 #ifndef TENSOR_SPAN_OPS_H
 #define TENSOR_SPAN_OPS_H
 
@@ -31,7 +31,7 @@ coord_status moves_run(struct moves *moves, coord_status status);
 coord_status moves_queue(coord_device *device, void *stream, const struct move *moves,
                          size_t count);
 
-/* The rest write, or read, a span that is on a device. */
+/* The functions below write a span that is on a GPU, or for a sum read one. */
 
 /* Sets `count` elements to the one at `element`. */
 coord_status span_fill(struct span to, coord_dtype dtype, uint64_t count, const void *element);

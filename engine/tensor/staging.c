@@ -66,7 +66,7 @@ static coord_status upload(coord_device *device, struct cursor cursor) {
   return COORD_OK;
 }
 
-/* `ahead` has the GPU fill buffers, and `behind` follows it to empty them. */
+/* The cursor `ahead` queues the GPU's copies into buffers, and `behind` follows to empty them. */
 static coord_status download(coord_device *device, struct cursor ahead) {
   struct cursor behind = ahead;
   unsigned first = device->next_stage;

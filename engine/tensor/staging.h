@@ -1,17 +1,17 @@
-/* Work between a GPU and host memory, on the device's own stream.
+/* Staging: work between a GPU and host memory, on the device's own stream.
  *
- * The GPU reads and writes a large block of the host's shared memory where it lies. Any other host
- * memory goes through the device's pinned buffers: while the GPU works on one, the host works on
- * the other. Small moves share a buffer. */
+ * The GPU reads and writes a large block of the arena directly. Any other host memory goes through
+ * the device's pinned buffers: while the GPU works on one, the CPU works on the other. Small moves
+ * share a buffer. */
 #ifndef TENSOR_STAGING_H
 #define TENSOR_STAGING_H
 
 #include "tensor/span.h"
 
-/* Whether the GPU reads and writes that blob of the host's where it lies. It may be NULL. */
+/* Whether the GPU can read and write this blob of host memory directly. `blob` may be NULL. */
 bool staging_is_direct(coord_device *device, struct blob *blob);
 
-/* Each move is from `device` to the host, or each the other way. */
+/* Either all the moves are from `device` to host memory, or all are the other way. */
 coord_status staging_copy(coord_device *device, const struct move *moves, size_t count);
 
 /* Runs a job whose inputs are `in`. The kernel reads those that are on the host from a pinned

@@ -33,8 +33,9 @@ static coord_status shaped(coord_dtype dtype, size_t dims, const uint64_t *shape
   return COORD_OK;
 }
 
-/* Memory on a device is freed in the order of the device's stream, so that waits for the user's. */
-static void let_go(coord_tensor *tensor) {
+/* GPU memory is freed in the order of the device's stream, so that stream first waits for the
+ * tensor's. */
+static void release_memory(coord_tensor *tensor) {
   coord_device *device = tensor->device;
   if (device && tensor->owner)
     (void)device_follow(device, device->stream, device, tensor->stream);
@@ -61,7 +62,7 @@ static coord_status own(coord_tensor *tensor, coord_device *device, struct span 
     blob_drop(blob);
     return status;
   }
-  let_go(tensor);
+  release_memory(tensor);
   device_used(device);
   tensor->stream = to.stream;
   tensor->device = device;
@@ -132,7 +133,7 @@ coord_status coord_tensor_wrap_on(coord_device *device, void *stream, coord_dtyp
 
 void coord_tensor_free(coord_tensor *tensor) {
   if (tensor)
-    let_go(tensor);
+    release_memory(tensor);
   free(tensor);
 }
 
@@ -227,7 +228,7 @@ coord_status coord_value_add_tensor(coord_value *value, const coord_tensor *tens
   return value_add_elements(value, &item, tensor->owner, !tensor->frozen);
 }
 
-/* One that was staged `moves` to the GPU, or stays on the host if it cannot. */
+/* With `moves`, a tensor that was staged is copied to the receiving GPU if that is possible. */
 static coord_status read_tensor(coord_reader *reader, bool moves, coord_tensor **tensor) {
   coord_item item;
   struct segment where;

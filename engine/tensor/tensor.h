@@ -8,7 +8,7 @@ struct coord_tensor {
   coord_dtype dtype;
   bool frozen; /* the memory is a received value's: coord_tensor_edit copies it first */
   bool marked;
-  bool from_device; /* it is on the host, and stands for one on a GPU */
+  bool from_device; /* it is in host memory, but was sent from a GPU */
   char *data;
   struct blob *owner; /* NULL for the caller's memory */
   coord_device *device;

@@ -70,12 +70,12 @@ STAGED(a_stalled_or_suspended_process_does_nothing_meanwhile, .hosts = 1) {
   OK(coord_sleep(coordinator, 0.5, NULL));
   assert_true(coord_sim_stall(world, pid_of(0), 10));
   assert_true(coord_sim_signal(world, pid_of(1), SIGSTOP));
-  assert_true(coord_sim_expectant(world, 30));
+  assert_true(coord_sim_has_pending(world, 30));
   assert_int_equal(await_exit(0), 0);
   assert_float_equal(coord_sim_now(world), 10.5, 0.01);
   assert_true(coord_sim_signal(world, pid_of(1), SIGCONT));
   finish();
-  assert_false(coord_sim_expectant(world, 30));
+  assert_false(coord_sim_has_pending(world, 30));
 }
 
 static int saves_acknowledged;
@@ -136,7 +136,7 @@ static void a_run_stops_at_its_bounds_and_when_no_event_is_left(void **state) {
   FAILS(coord_sim_new(&options, &own), COORD_INVALID, "bandwidth");
   options.bandwidth = INFINITY;
   OK(coord_sim_new(&options, &own));
-  OK(coord_sim_start(own, 0, &(coord_sim_program){work_for_ever, note_end, own, NULL}, &pid));
+  OK(coord_sim_start(own, 0, &(coord_sim_program){work_for_ever, note_end, own}, &pid));
   assert_int_equal(coord_sim_run(own, 50, UINT64_MAX), COORD_SIM_OUT_OF_TIME);
   assert_true(coord_sim_now(own) == 50);
   assert_int_equal(coord_sim_run(own, INFINITY, 100), COORD_SIM_OUT_OF_EVENTS);

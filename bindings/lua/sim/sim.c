@@ -123,7 +123,7 @@ void simulation_reach_bound(struct simulation *simulation, const char *message) 
   if (simulation->bound[0])
     return;
   (void)snprintf(simulation->bound, sizeof simulation->bound, "%s", message);
-  coord_sim_post(simulation->sim, simulation->coordinator_pid, BOUND_DESCRIPTOR);
+  coord_sim_make_readable(simulation->sim, simulation->coordinator_pid, BOUND_DESCRIPTOR);
 }
 
 static ssize_t write_output(void *simulation, const char *data, size_t size) {
@@ -200,7 +200,7 @@ static void run_to_end(struct simulation *simulation, double most_events) {
     if (coord_sim_run(simulation->sim, INFINITY, events) == COORD_SIM_IDLE)
       return;
     if (simulation->signal)
-      coord_sim_post(simulation->sim, simulation->coordinator_pid, SIGNAL_DESCRIPTOR);
+      coord_sim_make_readable(simulation->sim, simulation->coordinator_pid, SIGNAL_DESCRIPTOR);
     if ((double)events > 2 * most_events + 1e7)
       return;
     if ((double)events > most_events && simulation->coordinator) {

@@ -84,7 +84,7 @@ static int traffic(lua_State *L) {
 }
 
 static int expectant(lua_State *L) {
-  lua_pushboolean(L, coord_sim_expectant(sim_of(L), luaL_checknumber(L, 1)));
+  lua_pushboolean(L, coord_sim_has_pending(sim_of(L), luaL_checknumber(L, 1)));
   return 1;
 }
 

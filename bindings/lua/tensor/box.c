@@ -143,7 +143,7 @@ coord_tensor *tensor_push_copy(lua_State *L, const coord_tensor *from, coord_dev
 /* Returns LIMIT for a tensor that should have arrived on a GPU, but is still in CPU memory. */
 static coord_status check_arrival(coord_reader reader, const coord_tensor *tensor) {
   coord_item item;
-  bool stayed = !coord_tensor_device(tensor) && coord_device_home() >= 0 &&
+  bool stayed = !coord_tensor_device(tensor) && coord_device_receiving_index() >= 0 &&
                 coord_reader_next(&reader, &item) == COORD_OK && item.from_device &&
                 coord_device_count();
   return stayed ? COORD_LIMIT : COORD_OK;

@@ -209,7 +209,7 @@ static bool passes_barrier(struct link *link, const struct call *call, int64_t *
   if (link->inboxes[INBOX_USER] && link->inboxes[INBOX_USER]->done)
     return false; /* a call is already waiting here; the engine knows of any other */
   PyThreadState *thread = link_enter(link);
-  bool passed = coord_barrier_pass(call->start.object, generation);
+  bool passed = coord_barrier_fast_path(call->start.object, generation);
   link_leave(link, thread);
   return passed;
 }

@@ -247,8 +247,8 @@ static PyObject *read_tensor(coord_reader *reader, const coord_item *item) {
     return gpu_claim(token, item);
   if (check(coord_reader_take(reader, &tensor)) < 0)
     return NULL;
-  int gpu =
-      item->from_device && !item->device ? coord_device_home() : coord_device_index(item->device);
+  int gpu = item->from_device && !item->device ? coord_device_receiving_index()
+                                               : coord_device_index(item->device);
   return HOOK("deliver", "NOi", tensor_adopt(tensor, NULL), item->marked ? Py_True : Py_False, gpu);
 }
 

@@ -33,7 +33,7 @@ typedef struct coord_param {
   const char *name; /* NULL ends a list */
   coord_arg_type type;
   coord_arg_role role;
-  int slot; /* the engine's own */
+  int slot; /* for the engine's use */
 } coord_param;
 
 /* What would be lost if nobody looked at an operation's outcome. */
@@ -101,7 +101,7 @@ COORD_API bool coord_op_await_room(coord_op *op, double timeout);
 /* Tries the barrier's fast path, which makes no operation and succeeds if the other members arrive
  * at once. It is for a wait with no options, by a caller that has nothing else to run. If it
  * returns false, the caller must start the ordinary wait. */
-COORD_API bool coord_barrier_pass(coord_barrier *barrier, int64_t *generation);
+COORD_API bool coord_barrier_fast_path(coord_barrier *barrier, int64_t *generation);
 
 /* Returns the status of a complete operation, and fills in one result for each in its table entry.
  * Texts and values are valid until the operation is freed. An object is handed out once, for the
@@ -147,13 +147,14 @@ COORD_API bool coord_client_heed(coord_client *client);
 /* Returns whether the client's waits are being ended with STOPPED. */
 COORD_API bool coord_client_stopped(coord_client *client);
 
-/* Where the tensors of calls and replies that come by CUDA IPC get their memory. */
+/* An allocator for the tensors of calls and replies that arrive by CUDA IPC. */
 typedef struct coord_allocator {
-  /* Sets the `data` of each, and the `stream` of the first, on which all are free to be written.
-   * Returns a token for them, or NULL to leave it to coord. It is called as handlers are. */
+  /* Sets the `data` of each tensor, and the `stream` of the first, on which all of them may be
+   * written. Returns a token for them, or NULL to let coord allocate. It is called as handlers
+   * are. */
   void *(*allocate)(coord_device *device, coord_item *tensors, size_t count);
 
-  /* coord has finished with them. It is called on any thread, and must not call coord. */
+  /* Called on any thread once coord has finished with those tensors. It must not call coord. */
   void (*release)(void *token);
 } coord_allocator;
 
@@ -171,7 +172,7 @@ COORD_API coord_status coord_reader_take(coord_reader *reader, coord_tensor **te
 
 /* Returns the index of the GPU on which tensors are received, or -1 for the CPU. Neither this nor
  * coord_device_note loads the plug-in, so both work for a GPU that coord cannot use. */
-COORD_API int coord_device_home(void);
+COORD_API int coord_device_receiving_index(void);
 
 /* Records that the process has a tensor on that GPU or, with `chosen`, that it is to receive
  * there. */
@@ -247,7 +248,7 @@ COORD_API void coord_client_linger(coord_client *client);
  * has died already. */
 COORD_API coord_status coord_engine_guard(bool *child, int *exit_status);
 
-/* The binding's code that an engine's client belongs to. It is called as handlers are. */
+/* The hooks by which an engine runs a binding's script. They are called as handlers are. */
 typedef struct coord_script {
   /* Takes the client's completed tags, and does not wait; returns whether it has more to do. It is
    * called again only then, or once there is a tag. NULL if the script is not a run. */

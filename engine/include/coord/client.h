@@ -92,9 +92,9 @@ typedef struct coord_options {
 #define COORD_OPTIONS_INIT                                                                         \
   { sizeof(coord_options), INFINITY, NULL, NULL, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, NULL, NULL }
 
-/* Blocks until `count` of the `n` operations are complete, whether or not they succeeded. Fails
- * with TIMEOUT after `timeout` seconds, and the operations then go on. Fails with INVALID unless
- * they are all of one client. */
+/* Blocks until `count` of the `n` operations are complete, whether or not they succeeded. They must
+ * all be of one client, and `count` at most `n`. Fails with TIMEOUT after `timeout` seconds, and
+ * the operations then go on. */
 COORD_API coord_status coord_wait(coord_op *const *ops, size_t n, size_t count, double timeout);
 
 /* Looks for new events without waiting, and returns whether the operation is complete. */

@@ -51,8 +51,8 @@ typedef struct coord_optimizer {
   double eps;
 } coord_optimizer;
 
-/* Takes one step of RMSprop. It updates `square`, and then subtracts lr * gradient / (sqrt(square)
- * + eps) from the weights. */
+/* Takes one step of RMSprop. It updates the running mean `square`, and then subtracts from the
+ * weights lr * gradient / (sqrt(square) + eps). */
 COORD_API coord_status coord_dense_rmsprop(coord_tensor *weights, const coord_tensor *gradient,
                                            coord_tensor *square, const coord_optimizer *options);
 

@@ -26,13 +26,14 @@ typedef struct coord_engine_options {
 
 /* Makes a coordinator, or with `join` an agent, for the caller to free. `options` may be NULL. An
  * agent takes over its process's SIGCHLD and children, so it needs a process of its own. Fails with
- * INVALID for an address or a token file that cannot be used, with DENIED for a wrong token, with
- * TIMEOUT if the run cannot be joined in time, or with IO. */
+ * INVALID for an address or a token file that cannot be used, with DENIED for a wrong or missing
+ * token, with TIMEOUT if the run cannot be joined in time, with STOPPED if an agent gets SIGTERM or
+ * SIGINT while it tries, or with IO. */
 COORD_API coord_status coord_engine_new(const coord_engine_options *options, coord_engine **engine);
 
 /* Frees the engine with its client. A run that is still going is first interrupted and waited for,
  * and an agent kills every process below it. Fails with INVALID, and does nothing, inside a
- * callback or while another thread waits in a call on this engine. */
+ * callback, while another thread waits in a call on this engine, or if several workers share it. */
 COORD_API coord_status coord_engine_free(coord_engine *engine);
 
 /* Returns the engine's own client, which on a coordinator is "main". The engine frees it. */
@@ -43,8 +44,9 @@ COORD_API coord_client *coord_engine_client(coord_engine *engine);
 COORD_API coord_engine *coord_client_engine(coord_client *client);
 
 /* These return the address at which others reach the engine, and a file from which this user's
- * processes can read its token. Both are valid until the engine is freed. Loading a script changes
- * the address to that of the agent which keeps this host's shared memory. */
+ * processes can read its token. The file is "" for a client's engine, and for an agent that was
+ * given no token. Both are valid until the engine is freed. Loading a script changes the address to
+ * that of the agent which keeps this host's shared memory. */
 COORD_API const char *coord_engine_address(const coord_engine *engine);
 COORD_API const char *coord_engine_token_file(const coord_engine *engine);
 
@@ -64,7 +66,7 @@ COORD_API coord_status coord_engine_run(coord_engine *engine, coord_value **resu
 
 /* Gives a descriptor for the application's own loop to watch. Whenever it is readable, call
  * coord_engine_step with a timeout of 0. The engine owns it: do not read or close it. Fails with
- * INVALID in a simulation, or with IO. */
+ * INVALID in a simulation, with LIMIT if the process has no descriptor left, or with IO. */
 COORD_API coord_status coord_engine_descriptor(coord_engine *engine, int *descriptor);
 
 typedef void (*coord_engine_callback)(coord_engine *engine, void *data);

@@ -96,11 +96,11 @@ COORD_API coord_sim_traffic coord_sim_count_traffic(const coord_sim *sim);
 /* Returns whether something is still due to happen: a user's sleep or timeout, a message's arrival,
  * or the end of a stall or a partition. Heartbeats do not count, nor do coord's own sleeps that end
  * within `horizon` seconds. */
-COORD_API bool coord_sim_expectant(const coord_sim *sim, double horizon);
+COORD_API bool coord_sim_has_pending(const coord_sim *sim, double horizon);
 
 /* Completes the process's waits for `descriptor` to be readable. Nothing else in a simulation
  * does. */
-COORD_API void coord_sim_post(coord_sim *sim, int64_t pid, int descriptor);
+COORD_API void coord_sim_make_readable(coord_sim *sim, int64_t pid, int descriptor);
 
 /* Faults. Each function returns false, and does nothing, if there is no such live process or host,
  * or if `seconds` is negative. */

@@ -16,13 +16,13 @@
 
 enum { MOST_TARGETS = 8, MOST_PORT = 65535, POLL_EVERY_MS = 100 };
 
-/* An address is given this long to answer. Then the next is tried, or the same afresh, since the
- * system tries ever more seldom. */
+/* An address is given this long to answer. Then the next is tried, or the same one afresh, because
+ * the kernel waits ever longer between its own retries. */
 #define ANSWER_TIME (1500 * MILLISECOND)
 #define FIRST_PAUSE (5 * MILLISECOND)
 #define LONGEST_PAUSE (250 * MILLISECOND)
 
-union place {
+union socket_address {
   struct sockaddr any;
   struct sockaddr_un local;
   struct sockaddr_in four;
@@ -30,7 +30,7 @@ union place {
 };
 
 struct target {
-  union place at;
+  union socket_address at;
   socklen_t size;
 };
 
@@ -46,7 +46,7 @@ const char *address_tcp(const char *address) {
   return space ? space + 1 : NULL;
 }
 
-coord_status host_written(const char *given, char host[HOST_MAX]) {
+coord_status host_format(const char *given, char host[HOST_MAX]) {
   bool bare = strchr(given, ':') && given[0] != '[';
   bool two = bare && strchr(given, ':') == strrchr(given, ':');
   if (!given[0] || two || strlen(given) > HOST_MAX - 3 || strpbrk(given, " @/") ||
@@ -82,8 +82,8 @@ static coord_status resolve_local(const char *address, struct target *target) {
   return COORD_OK;
 }
 
-/* Every host is a wildcard to a listener, and loopback to a caller. AI_ADDRCONFIG would hide all
- * addresses on a host that has only loopback. */
+/* EVERY_HOST means the wildcard address to a listener, and loopback to a caller. AI_ADDRCONFIG is
+ * not set, because it would hide all addresses on a host that has only loopback. */
 static coord_status resolve(const char *address, bool listening, struct targets *targets) {
   char host[HOST_MAX];
   *targets = (struct targets){.count = address_is_local(address)};
@@ -126,7 +126,7 @@ static int new_socket(const struct target *target) {
   return made;
 }
 
-bool socket_is_own_users(int socket) {
+bool socket_is_same_user(int socket) {
   struct ucred peer;
   socklen_t size = sizeof peer;
   return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
@@ -152,17 +152,18 @@ coord_status socket_dial(const char *address, int *socket) {
   int error = begin_connecting(&targets.each[0], socket);
   if (error)
     return fail_to_reach(address, error, socket);
-  if (!address_is_local(address) || socket_is_own_users(*socket))
+  if (!address_is_local(address) || socket_is_same_user(*socket))
     return COORD_OK;
   close(*socket);
   *socket = -1;
   return FAIL(COORD_DENIED, "the run at %s belongs to another user", address);
 }
 
-/* A socket that calls a closed port of its own host may be given that port, and answer itself. */
+/* A socket that dials a closed port of its own host may be given that same port, and so connect to
+ * itself. */
 static bool talks_to_itself(int socket) {
-  union place own = {0};
-  union place other = {0};
+  union socket_address own = {0};
+  union socket_address other = {0};
   socklen_t size = sizeof own;
   return getsockname(socket, &own.any, &size) == 0 && getpeername(socket, &other.any, &size) == 0 &&
          !memcmp(&own, &other, size);
@@ -181,7 +182,7 @@ static int await_connection(int socket, int64_t deadline, bool retries) {
 static coord_status reach_once(const char *address, int64_t deadline, bool retries, int *socket,
                                bool *timed_out) {
   struct targets targets;
-  int telling = 0; /* a refusal says more than an address that has no route */
+  int reported = 0; /* a refusal tells the user more than a missing route does */
   TRY(resolve(address, false, &targets));
   for (int i = 0; i < targets.count; i++) {
     int64_t soon = os_now() + ANSWER_TIME;
@@ -191,11 +192,11 @@ static coord_status reach_once(const char *address, int64_t deadline, bool retri
     *timed_out |= error == ETIMEDOUT;
     if (!error)
       return COORD_OK;
-    telling = !telling || error == ECONNREFUSED ? error : telling;
+    reported = !reported || error == ECONNREFUSED ? error : reported;
     descriptor_close(*socket);
     *socket = -1;
   }
-  return fail_to_reach(address, telling, socket);
+  return fail_to_reach(address, reported, socket);
 }
 
 coord_status socket_reach(const char *address, double seconds, bool retries, int *socket) {
@@ -237,7 +238,7 @@ coord_status socket_listen(const char *address, int *socket, int *port) {
   int error = EADDRNOTAVAIL;
   TRY(resolve(address, true, &targets));
   for (int i = 0; i < targets.count && error != EADDRINUSE; i++) {
-    union place *at = &targets.each[i].at;
+    union socket_address *at = &targets.each[i].at;
     if ((error = listen_at(&targets.each[i], socket)))
       continue;
     if (!address_is_local(address))
@@ -255,13 +256,13 @@ coord_status socket_listen(const char *address, int *socket, int *port) {
   return os_fail(error, "coord could not listen on %s", address);
 }
 
-void socket_host(int socket, bool others, char host[HOST_MAX]) {
-  union place at = {0};
+void socket_host(int socket, bool remote, char host[HOST_MAX]) {
+  union socket_address at = {0};
   socklen_t size = sizeof at;
   char number[HOST_MAX - 3] = "127.0.0.1";
-  if ((others ? getpeername(socket, &at.any, &size) : getsockname(socket, &at.any, &size)) == 0)
+  if ((remote ? getpeername(socket, &at.any, &size) : getsockname(socket, &at.any, &size)) == 0)
     (void)getnameinfo(&at.any, size, number, sizeof number, NULL, 0, NI_NUMERICHOST);
-  (void)host_written(number, host);
+  (void)host_format(number, host);
 }
 
 bool socket_peer(int socket, char address[ADDRESS_MAX]) {

@@ -9,7 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
-/* A peer that does not read is probed, and one probe may be on its way at any time. */
+/* The kernel probes a peer whose receive window is full, so one unanswered probe is no stall. */
 enum tcp_health tcp_health(int socket, int64_t *round_trip) {
   struct tcp_info info;
   int unacknowledged = 0;

@@ -1,4 +1,4 @@
-/* What the system knows of a TCP connection. */
+/* The kernel's view of a TCP connection, and its options. */
 #ifndef OS_LINK_TCP_H
 #define OS_LINK_TCP_H
 
@@ -7,18 +7,18 @@
 
 enum tcp_health {
   TCP_IS_IDLE,       /* the other host has acknowledged all that was sent */
-  TCP_IS_BUSY,       /* it has yet to, and nothing is overdue */
-  TCP_IS_CONNECTING, /* it has yet to answer at all */
-  TCP_IS_STALLED     /* it has missed a retransmission's time, or the connection has ended */
+  TCP_IS_BUSY,       /* some bytes are unacknowledged, but none is overdue */
+  TCP_IS_CONNECTING, /* the other host has not answered yet */
+  TCP_IS_STALLED     /* a retransmission timeout has passed, or the connection has ended */
 };
 
-/* `round_trip`, which may be NULL, is set if the connection works. */
+/* Also sets `round_trip`, unless it is NULL, if the connection works. */
 enum tcp_health tcp_health(int socket, int64_t *round_trip);
 
-/* Has the system probe an idle connection every second, or only after a minute. */
+/* Turns keep-alive probes on: every second if `often`, and otherwise after an idle minute. */
 void tcp_keep_alive(int socket, bool often);
 
-/* Has closing the socket reset its connection. */
+/* Makes closing the socket reset its connection. */
 void tcp_abort_on_close(int socket);
 
 #endif

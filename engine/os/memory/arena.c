@@ -27,8 +27,8 @@ _Static_assert(2 * WORTH_PINNING >= 1 << SLAB_CLASS, "a pinned block has a slab 
 struct header {
   _Atomic uint64_t end; /* of the slabs that have been taken */
 
-  /* One is raised before pages are freed. A GPU goes on using the pages that it pinned, so those
-   * are the slab's own only while its generation is the same. */
+  /* A slab's generation is incremented before any of its pages are freed. A GPU goes on using the
+   * pages that it pinned, so a pin is valid only while the generation is unchanged. */
   _Atomic uint64_t generations[GENERATIONS];
 };
 
@@ -61,7 +61,7 @@ struct block {
 struct arena {
   pthread_mutex_t lock; /* a block may be dropped by any thread */
   size_t references;
-  pid_t process; /* a forked child gives nothing back: the references are its parent's */
+  pid_t process; /* a forked child releases nothing: the references are its parent's */
   int memory, to_agent;
   update_receiver *receiver;
   void *receiver_context;
@@ -75,7 +75,7 @@ struct arena {
   uint64_t resident_bytes;
 };
 
-/* Growing a file past this limit would raise a signal. */
+/* It checks RLIMIT_FSIZE first, because growing a file past that raises SIGXFSZ. */
 static coord_status grow(int descriptor, uint64_t size) {
   struct rlimit limit;
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur)
@@ -146,7 +146,7 @@ static bool pin_is_stale(const struct arena *arena, const struct mapping *mappin
   return mapping->generation != *generation_at(arena, mapping->slab);
 }
 
-/* Of the idle slabs, those used last stay pinned. */
+/* Unpins idle slabs, except the most recently used ones that fit in IDLE_PINNED_BYTES. */
 static void unpin_idle(struct arena *arena) {
   uint64_t kept = 0;
   for (struct list *at = arena->idle.prev; at != &arena->idle; at = at->prev) {
@@ -186,7 +186,8 @@ void arena_drop(struct arena *arena) {
   free(arena);
 }
 
-/* It is in the kernel's hands when this returns, so a kill cannot lose it. Never under the lock. */
+/* The update is in the kernel when this returns, so a kill cannot lose it. The arena's lock must
+ * not be held. */
 static coord_status send_update(struct arena *arena, struct refcount_update update) {
   if (arena->receiver)
     return arena->receiver(arena->receiver_context, &update);
@@ -348,7 +349,7 @@ static coord_status find_space(struct arena *arena, unsigned class, uint64_t *lo
   return COORD_OK;
 }
 
-/* Getting the pages first makes a lack of memory an error, where a write would raise SIGBUS. */
+/* Allocates the block's pages now, so that a lack of memory is an error and not a later SIGBUS. */
 static coord_status populate(struct arena *arena, struct block *block) {
   uint64_t needed = round_up(block->blob.size, PAGE);
   uint64_t had = block->resident;

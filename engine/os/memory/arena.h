@@ -1,10 +1,11 @@
-/* The host's arena: one sparse memfd that every process of the run maps as it needs.
+/* The host's arena: one sparse memfd, which every process of the run maps as it needs.
  *
- * A block has a size class, a power of two, and lies in a *slab* of blocks of that class; its
- * *locator* is its offset with the class in the low bits. A process takes slabs for itself by
- * raising one shared word, so allocating waits for nobody, and only pages that are written cost
- * memory. Once a block has been sent it never changes, and the agent's refcounts (refcounts.h) says
- * when it can be used again. A process maps slabs, not blocks, and holds two descriptors in all. */
+ * A block has a size class, which is a power of two, and lies in a *slab* of blocks of that class.
+ * Its *locator* is its offset, with the class in the low bits. A process takes a slab for itself by
+ * advancing one shared word, so allocating waits for nobody, and only pages that are written cost
+ * memory. Once a block has been sent it never changes, and the agent's reference counts
+ * (refcounts.h) say when it can be reused. A process maps slabs, not blocks, and holds two
+ * descriptors in all. */
 #ifndef OS_MEMORY_ARENA_H
 #define OS_MEMORY_ARENA_H
 
@@ -57,16 +58,16 @@ typedef coord_status update_receiver(void *context, const struct refcount_update
 
 struct arena;
 
-/* A memfd that cannot shrink. */
+/* Makes a memfd that cannot shrink. */
 coord_status memory_new(const char *name, uint64_t size, int *descriptor);
 
-/* A process's use of the arena. It takes over both descriptors, also if it fails. */
+/* Opens the arena in this process. It takes over both descriptors, even if it fails. */
 coord_status arena_adopt(int memory, int to_agent, struct arena **arena);
 
 /* Has the agent's own arena pass its updates to a function, as it has no socket. NULL ends that. */
 void arena_report_to(struct arena *arena, update_receiver *receiver, void *context);
 
-/* The arena lasts until its last block has been dropped too. */
+/* Drops a reference. The arena lasts until its last block has been dropped too. */
 void arena_drop(struct arena *arena);
 
 coord_status arena_allocate(struct arena *arena, uint64_t size, struct blob **blob);
@@ -74,20 +75,21 @@ coord_status arena_allocate(struct arena *arena, uint64_t size, struct blob **bl
 /* Gives pages of one slab back to the system. Nobody may hold a block that they are part of. */
 void arena_free_range(struct arena *arena, uint64_t offset, uint64_t size);
 
-/* The `pin` of a device. A block stays pinned after it is dropped, for when it is used again. */
+/* The `pin` function of a device. A block stays pinned after it is dropped, ready for reuse. */
 bool arena_pin(coord_device *device, struct blob *blob);
 
-/* 0 unless the blob is a block of this arena. Either may be NULL. */
+/* Returns the blob's locator, or 0 unless it is a block of this arena. Either may be NULL. */
 uint64_t arena_locator(const struct arena *arena, const struct blob *blob);
 
-/* Records one more reference for `holder`. It must come before the block is sent. */
+/* Records one more reference for `holder`. This must be done before the block is sent. */
 coord_status arena_grant(struct blob *block, uint64_t holder);
 
-/* The block that a frame names, with the reference that its sender granted. */
+/* Gives the block that a frame names, with the reference that its sender granted. */
 coord_status arena_receive(struct arena *arena, uint64_t locator, uint64_t size,
                            struct blob **blob);
 
-/* One of this process's blocks is free again, with `resident` bytes of its pages still there. */
+/* Makes one of this process's blocks available for reuse. `resident` bytes of it still have
+ * pages. */
 void arena_take_back(struct arena *arena, uint64_t locator, uint64_t resident);
 
 #endif

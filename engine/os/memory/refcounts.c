@@ -20,7 +20,7 @@ struct holder {
   struct list holds;
   uint64_t *slabs;
   uint32_t slab_count, slab_capacity;
-  uint64_t returned; /* resident bytes that it may not have picked up */
+  uint64_t returned; /* resident bytes sent back to it, which it may not have read yet */
 };
 
 struct counted_block {
@@ -30,7 +30,7 @@ struct counted_block {
   size_t holds;
 };
 
-/* It exists while its count is not 0. */
+/* One holder's count for one block. It exists while the count is not 0. */
 struct hold {
   struct entry entry;
   struct list in_holder;
@@ -85,7 +85,7 @@ static void free_hold(struct refcounts *refcounts, struct hold *hold) {
 
 static coord_status count(struct holder *holder, struct counted_block *block, int delta) {
   if (!holder)
-    return COORD_OK; /* it has gone */
+    return COORD_OK; /* that holder has ended */
   struct refcounts *refcounts = holder->refcounts;
   uint64_t key[2] = {holder->node, block->locator};
   struct hold *hold = TABLE_FIND(&refcounts->holds, key, sizeof key, struct hold, entry);
@@ -180,7 +180,8 @@ static void free_holder(struct holder *holder, bool gone) {
   free(holder);
 }
 
-/* A refcounts that has missed a update could free what is in use, so it stops the host instead. */
+/* After a lost update, a block that is in use could be freed. So the agent leaves the run
+ * instead. */
 static void give_up(struct refcounts *refcounts) {
   TABLE_EACH (struct holder, holder, &refcounts->holders, entry)
     if (holder->readable)

@@ -1,10 +1,10 @@
-/* The agent's record of who holds each block of the arena.
+/* The agent's reference counts for the blocks of the arena.
  *
- * Every process has a socket of its own to the refcounts. It updates a *grant* there before it
- * sends a block, and a *release* when it drops one; the socket's end releases all it held. Notes
- * from two processes may be read in either order, so a holder's count can be negative for a while.
- * A block is free when its first grant has been read and every count is 0: a grant that is still
- * unread comes before its sender's release, so some count is then above 0. */
+ * Every process has a socket of its own for updates. It sends a *grant* there before it sends a
+ * block, and a *release* when it drops one. When the socket closes, all that it held is released.
+ * Updates from two processes may be read in either order, so a holder's count can be negative for a
+ * while. A block is free once its first grant has been read and every count is 0. That is safe
+ * because an unread grant precedes its sender's release, so the sender's count is still above 0. */
 #ifndef OS_MEMORY_REFCOUNTS_H
 #define OS_MEMORY_REFCOUNTS_H
 
@@ -13,11 +13,12 @@
 struct os;
 struct refcounts;
 
-/* Makes the host's arena, and the agent's own use of it. */
+/* Makes the host's arena, and opens it for the agent itself. */
 coord_status refcounts_new(struct os *os);
 void refcounts_free(struct refcounts *refcounts);
 
-/* What a node needs for `arena_adopt`. The first is borrowed; the caller closes the second. */
+/* Gives the two descriptors that a node needs for `arena_adopt`. `memory` is borrowed, and the
+ * caller closes `socket`. */
 coord_status refcounts_admit(struct refcounts *refcounts, uint64_t node, int *memory, int *socket);
 
 #endif

@@ -30,7 +30,7 @@ struct child {
   struct children *children;
   int64_t launch;
   pid_t pid;
-  bool stopping; /* its group has been asked to end, and not yet made to */
+  bool stopping; /* its group has been asked to stop, and not yet killed */
   int status;
   struct pipe pipes[STREAM_COUNT];
 };
@@ -86,7 +86,7 @@ static void report_end(struct child *child) {
   int status = child->status;
   for (int stream = 0; stream < STREAM_COUNT; stream++) {
     struct pipe *pipe = &child->pipes[stream];
-    int left = 0; /* no more than is there now: one who escaped may go on writing */
+    int left = 0; /* read only what is there now: an escaped process may write for ever */
     if (pipe->descriptor >= 0 && ioctl(pipe->descriptor, FIONREAD, &left) == 0)
       for (ssize_t size = 1; left > 0 && size > 0; left -= (int)size)
         size = read_pipe(pipe);
@@ -105,7 +105,7 @@ static void reap(struct children *children) {
     struct child *child =
         TABLE_FIND(&children->by_pid, &info.si_pid, sizeof(pid_t), struct child, by_pid);
     if (child && !child->stopping)
-      kill(-child->pid, SIGKILL); /* before it is reaped, while the number is surely its own */
+      kill(-child->pid, SIGKILL); /* before reaping, while the pid cannot be reused */
     waitpid(info.si_pid, child ? &child->status : NULL, 0);
     if (!child)
       continue;
@@ -126,7 +126,8 @@ static void on_signal(evutil_socket_t descriptor, short what, void *argument) {
     children->os->progress = true;
     if ((int)info.ssi_signo != GUARD_GONE && info.ssi_signo != SIGCHLD)
       agent_event(node->agent, "host_signal", info.ssi_signo);
-    else if (info.ssi_signo != SIGCHLD && node->uplink) /* it may have yet to be greeted */
+    /* the uplink may not have been greeted yet */
+    else if (info.ssi_signo != SIGCHLD && node->uplink)
       node_link_ended(node, node->uplink, COORD_PEER_LOST, "the agent's parent was killed");
   }
   reap(children);

@@ -1,8 +1,9 @@
-/* An agent's processes: started each in a session of its own, read from, signalled and reaped.
+/* An agent's processes: starting each in a process group of its own, reading its output, signalling
+ * it and reaping it.
  *
- * When a process ends, so does the rest of its group; if it was asked to stop, the group first has
- * the time that the process had. What escapes its group becomes the agent's child, and is killed
- * when the agent ends. */
+ * When a process ends, the rest of its group is killed. If it had been asked to stop, the group
+ * first gets what is left of the grace period. A process that escapes its group becomes the agent's
+ * child, and is killed when the agent ends. */
 #ifndef OS_PROCESS_CHILDREN_H
 #define OS_PROCESS_CHILDREN_H
 

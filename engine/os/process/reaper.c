@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* A process that is stuck in the kernel, or is not ours to kill, is given up after this. */
+/* How long to wait for a process that is stuck in the kernel, or that this user may not kill. */
 #define KILL_TIME (10 * SECOND)
 
 void reaper_take_signals(sigset_t *taken) {
@@ -22,7 +22,7 @@ void reaper_take_signals(sigset_t *taken) {
   for (size_t i = 0; i < COUNT_OF(numbers); i++)
     sigaddset(taken, numbers[i]);
   sigprocmask(SIG_BLOCK, taken, NULL);
-  (void)signal(SIGCHLD, SIG_DFL); /* were it ignored, children would be reaped unseen */
+  (void)signal(SIGCHLD, SIG_DFL); /* if it were ignored, no exit status would be kept */
 }
 
 bool reaper_stop_is_pending(void) {
@@ -45,7 +45,7 @@ static pid_t parent_of(int proc, const char *name) {
   return end && strlen(end) > 4 ? (pid_t)strtol(end + 4, NULL, 10) : 0;
 }
 
-/* A child's number cannot be used again before it is reaped, so none but ours is ever killed. */
+/* A child's pid cannot be reused before it is reaped, so this never kills an unrelated process. */
 static void kill_children(void) {
   DIR *proc = opendir("/proc");
   if (!proc)

@@ -1,18 +1,18 @@
-/* Leaving no process behind. The agent and its parent, the guard, are both subreapers, so whichever
- * outlives the other inherits every descendant, however it has detached itself. */
+/* Leaving no process behind. The agent and its parent, the *guard*, are both subreapers. So
+ * whichever outlives the other inherits every descendant, even one that has daemonised. */
 #ifndef OS_PROCESS_REAPER_H
 #define OS_PROCESS_REAPER_H
 
 #include <signal.h>
 #include <stdbool.h>
 
-/* What the agent is sent when its guard dies. */
+/* The signal that the agent gets when its guard dies. */
 #define GUARD_GONE SIGRTMIN
 
 /* Blocks the signals that an agent or guard reads, and says which they are. */
 void reaper_take_signals(sigset_t *taken);
 
-/* Whether one of them that ends an agent is waiting to be read. */
+/* Whether a signal that ends an agent is pending. */
 bool reaper_stop_is_pending(void);
 
 /* Kills and reaps this process's children, and theirs as it inherits them, until there are none. */

@@ -138,8 +138,9 @@ static int exec_in_child(struct exec *exec) {
   for (int number = 1; number < NSIG; number++)
     sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
   int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
-  /* A group and not a session: the scheduler treats each session as a unit, which doubles what a
-   * yield to another worker costs. So the terminal, if there is one, is given up by hand. */
+  /* The child gets a process group and not a session. The scheduler groups threads by session,
+   * which doubles the cost of a yield to another worker. So the controlling terminal, if there is
+   * one, is given up explicitly. */
   int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC | O_NOCTTY);
   if (terminal >= 0)
     ioctl(terminal, TIOCNOTTY);
@@ -158,7 +159,8 @@ static int exec_in_child(struct exec *exec) {
   return error;
 }
 
-/* Of a script with a wrong first line the system says only that there is no such file. */
+/* For a script with a wrong #! line the kernel reports only ENOENT, so this finds the real
+ * cause. */
 static coord_status fail_to_run(const struct exec *exec, int error) {
   const char *program = exec->argv.at[0];
   char line[256] = "";

@@ -1,4 +1,4 @@
-/* Starting one process, with no shell: the words of a command stay words. */
+/* Starting one process, with no shell, so that its arguments are passed exactly as given. */
 #ifndef OS_PROCESS_SPAWN_H
 #define OS_PROCESS_SPAWN_H
 
@@ -7,10 +7,12 @@
 #include <sys/resource.h>
 #include <sys/types.h>
 
-/* `command` is a map: `argv`, `cwd`, and `env`, which is laid over this process's environment and
- * in which false removes a variable. `settings` are more names and values, ended by NULL. The
- * process has a session of its own, default signals, no input, the two `outputs` and the limit
- * `files`, and is killed if this thread ends. A failure to execute it is a failure of this call. */
+/* `command` is a map of `argv`, `cwd` and `env`. `env` overrides this process's environment, and
+ * false in it removes a variable. `settings` are more names and values, ended by NULL.
+ *
+ * The process gets a process group of its own, no terminal, default signal handling, no input, the
+ * two `outputs`, and the descriptor limit `files`. It is killed if this thread ends. If the program
+ * cannot be executed, this call fails. */
 coord_status spawn(const coord_value *command, const char *const *settings, const int outputs[2],
                    const struct rlimit *files, pid_t *pid);
 

@@ -18,14 +18,14 @@
 
 enum { PATH_BYTES = NAME_MAX + 64 };
 
-/* SQLite takes no path longer than 512 bytes. So it is given one that leads through a descriptor of
- * the folder, and a file system of its own that leaves such a path unresolved. That one takes no
- * locks, since SQLite fails on a mount that has none; see `hold`. */
+/* SQLite takes no path longer than 512 bytes. So it is given a short path through /proc/self/fd,
+ * and a VFS that does not resolve that path. The VFS takes no locks, because SQLite fails on a
+ * mount that has none; `lock_file` locks the file where that is possible. */
 struct database {
   int folder;
-  char path[PATH_BYTES], journal[PATH_BYTES], draft[PATH_BYTES];
-  char system_name[32];
-  sqlite3_vfs system;
+  char path[PATH_BYTES], journal[PATH_BYTES], temporary[PATH_BYTES];
+  char vfs_name[32];
+  sqlite3_vfs vfs;
   sqlite3 *connection;
   int file; /* -1 until there is one */
 };
@@ -41,7 +41,7 @@ static int64_t checksum(const char *key, size_t size, const coord_value *value) 
                              value->size);
 }
 
-static int leave_unresolved(sqlite3_vfs *system, const char *path, int size, char *full) {
+static int leave_unresolved(sqlite3_vfs *vfs, const char *path, int size, char *full) {
   return snprintf(full, (size_t)size, "%s", path) < size ? SQLITE_OK : SQLITE_CANTOPEN;
 }
 
@@ -50,15 +50,15 @@ static bool run(struct database *database, const char *sql) {
 }
 
 static bool connect_to(struct database *database, const char *path, int flags) {
-  const sqlite3_vfs *usual = database->system.zName ? NULL : sqlite3_vfs_find("unix-none");
+  const sqlite3_vfs *usual = database->vfs.zName ? NULL : sqlite3_vfs_find("unix-none");
   if (usual) {
-    database->system = *usual;
-    database->system.zName = database->system_name;
-    database->system.xFullPathname = leave_unresolved;
-    sqlite3_vfs_register(&database->system, false);
+    database->vfs = *usual;
+    database->vfs.zName = database->vfs_name;
+    database->vfs.xFullPathname = leave_unresolved;
+    sqlite3_vfs_register(&database->vfs, false);
   }
   return sqlite3_open_v2(path, &database->connection, SQLITE_OPEN_READWRITE | flags,
-                         database->system_name) == SQLITE_OK &&
+                         database->vfs_name) == SQLITE_OK &&
          run(database, "PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = FULL");
 }
 
@@ -89,7 +89,7 @@ static coord_status fail_to_read(struct database *database) {
                     sqlite3_errmsg(database->connection));
 }
 
-static coord_status ask(struct database *database, const char *sql, int64_t *answer) {
+static coord_status query_integer(struct database *database, const char *sql, int64_t *answer) {
   sqlite3_stmt *statement = NULL;
   bool answered =
       sqlite3_prepare_v2(database->connection, sql, -1, &statement, NULL) == SQLITE_OK &&
@@ -102,15 +102,16 @@ static coord_status ask(struct database *database, const char *sql, int64_t *ans
 
 static coord_status check(struct database *database) {
   int64_t answer = 0;
-  TRY(ask(database, "PRAGMA application_id", &answer));
+  TRY(query_integer(database, "PRAGMA application_id", &answer));
   if (answer != APPLICATION)
     return FAIL(COORD_INVALID, "it is not a database of coord's keys");
-  TRY(ask(database, "PRAGMA user_version", &answer));
+  TRY(query_integer(database, "PRAGMA user_version", &answer));
   if (answer != FORMAT)
     return FAIL(COORD_INVALID, "it has format %d, from a newer release; coord %s reads format %d",
                 (int)answer, coord_version(), FORMAT);
-  TRY(ask(database, "SELECT count(*) FROM pragma_integrity_check WHERE integrity_check != 'ok'",
-          &answer));
+  TRY(query_integer(database,
+                    "SELECT count(*) FROM pragma_integrity_check WHERE integrity_check != 'ok'",
+                    &answer));
   return answer ? FAIL(COORD_INVALID, "it is damaged: its pages do not agree") : COORD_OK;
 }
 
@@ -129,8 +130,8 @@ static coord_status visit_rows(struct database *database, sqlite3_stmt *rows, da
   return result == SQLITE_DONE ? COORD_OK : fail_to_read(database);
 }
 
-/* Keeps other users of SQLite out, where there are locks. */
-static coord_status hold(struct database *database) {
+/* Keeps other users of SQLite out, if the file system supports locks. */
+static coord_status lock_file(struct database *database) {
   database->file = open(database->path, O_RDWR | O_CLOEXEC);
   if (database->file < 0)
     return os_fail(errno, "it could not be read");
@@ -151,7 +152,7 @@ static coord_status load(struct database *database, database_visit *visit, void 
   if (!exists || !file.st_size)
     return FAIL(COORD_INVALID, "it is damaged: the file is %s",
                 exists ? "empty" : "gone, and only its journal is left");
-  TRY(hold(database));
+  TRY(lock_file(database));
   if (!connect_to(database, database->path, 0))
     return fail_to_read(database);
   TRY(check(database));
@@ -185,8 +186,8 @@ coord_status database_open(const char *path, database_visit *visit, void *contex
     return os_fail(error, "its folder could not be opened");
   name_file(database, database->path, name, "");
   name_file(database, database->journal, name, "-journal");
-  name_file(database, database->draft, name, ".coord-draft");
-  (void)snprintf(database->system_name, sizeof database->system_name, "coord-%p", (void *)database);
+  name_file(database, database->temporary, name, ".coord-draft");
+  (void)snprintf(database->vfs_name, sizeof database->vfs_name, "coord-%p", (void *)database);
   return load(database, visit, context);
 }
 
@@ -194,14 +195,15 @@ void database_free(struct database *database) {
   if (!database)
     return;
   disconnect(database);
-  if (database->system.zName)
-    sqlite3_vfs_unregister(&database->system);
+  if (database->vfs.zName)
+    sqlite3_vfs_unregister(&database->vfs);
   descriptor_close(database->file);
   descriptor_close(database->folder);
   free(database);
 }
 
-/* SQLite would go on writing to a file that has lost its name, and no later run would find that. */
+/* SQLite would go on writing to a file that has been unlinked, and no later run would find those
+ * keys. */
 static coord_status check_in_place(const struct database *database) {
   struct stat file;
   struct stat held;
@@ -219,16 +221,17 @@ static coord_status create(struct database *database) {
       "PRAGMA journal_mode = MEMORY; BEGIN;"
       "CREATE TABLE keys (path BLOB PRIMARY KEY, value BLOB, sum INTEGER);" SET(
           "application_id", APPLICATION) SET("user_version", FORMAT) "COMMIT";
-  unlink(database->draft);
-  bool made = connect_to(database, database->draft, SQLITE_OPEN_CREATE) && run(database, schema);
+  unlink(database->temporary);
+  bool made =
+      connect_to(database, database->temporary, SQLITE_OPEN_CREATE) && run(database, schema);
   coord_status status = made ? COORD_OK : fail(database);
   disconnect(database);
-  if (made && rename(database->draft, database->path) != 0)
+  if (made && rename(database->temporary, database->path) != 0)
     status = os_fail(errno, "the database could not be put in place");
   if (status != COORD_OK)
-    unlink(database->draft);
+    unlink(database->temporary);
   (void)fsync(database->folder); /* some file systems refuse it, and need none */
-  return status == COORD_OK ? hold(database) : status;
+  return status == COORD_OK ? lock_file(database) : status;
 }
 
 coord_status database_begin(struct database *database) {

@@ -13,16 +13,17 @@
 
 enum { NAMES_TRIED = 1000, FILE_MODE = 0666 };
 
-/* A new file has no name where the file system allows it, so that a kill leaves nothing. */
+/* Where the file system has O_TMPFILE, a new file has no name until it is committed, so a kill
+ * leaves nothing behind. */
 struct file {
   int descriptor, folder;
-  char draft[64]; /* its name in `folder` until it is committed; "" for none */
+  char temporary[64]; /* its name in `folder` until it is committed; "" for none */
   char path[];
 };
 
 static void close_file(struct file *file) {
-  if (file->draft[0])
-    unlinkat(file->folder, file->draft, 0);
+  if (file->temporary[0])
+    unlinkat(file->folder, file->temporary, 0);
   descriptor_close(file->descriptor);
   descriptor_close(file->folder);
   free(file);
@@ -72,20 +73,21 @@ static coord_status read_file(struct file *file, void *data, uint64_t size) {
 }
 
 /* Gives the file a free name in its folder, making the file if it is not open yet. */
-static coord_status name_draft(struct file *file) {
+static coord_status name_temporary(struct file *file) {
   char own[32];
   (void)snprintf(own, sizeof own, "/proc/self/fd/%d", file->descriptor);
   for (int i = 0; i < NAMES_TRIED; i++) {
-    (void)snprintf(file->draft, sizeof file->draft, ".coord-%ld-%d.part", (long)getpid(), i);
+    (void)snprintf(file->temporary, sizeof file->temporary, ".coord-%ld-%d.part", (long)getpid(),
+                   i);
     if (file->descriptor >= 0
-            ? linkat(AT_FDCWD, own, file->folder, file->draft, AT_SYMLINK_FOLLOW) == 0
-            : (file->descriptor = openat(file->folder, file->draft,
+            ? linkat(AT_FDCWD, own, file->folder, file->temporary, AT_SYMLINK_FOLLOW) == 0
+            : (file->descriptor = openat(file->folder, file->temporary,
                                          O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, FILE_MODE)) >= 0)
       return COORD_OK;
     if (errno != EEXIST)
       break;
   }
-  file->draft[0] = '\0';
+  file->temporary[0] = '\0';
   return os_fail(errno, "%s could not be written", file->path);
 }
 
@@ -100,7 +102,7 @@ static coord_status create_file(const char *path, struct file **made) {
   if ((file->folder = open(dirname(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
     return abandon(made, os_fail(errno, "%s could not be written", path));
   file->descriptor = openat(file->folder, ".", O_WRONLY | O_TMPFILE | O_CLOEXEC, FILE_MODE);
-  coord_status status = file->descriptor < 0 ? name_draft(file) : COORD_OK;
+  coord_status status = file->descriptor < 0 ? name_temporary(file) : COORD_OK;
   return status == COORD_OK ? status : abandon(made, status);
 }
 
@@ -117,11 +119,11 @@ static coord_status write_file(struct file *file, const void *data, uint64_t siz
 static coord_status commit_file(struct file *file) {
   if (fsync(file->descriptor) != 0)
     return os_fail(errno, "%s could not be written", file->path);
-  if (!file->draft[0])
-    TRY(name_draft(file));
-  if (renameat(file->folder, file->draft, AT_FDCWD, file->path) != 0)
+  if (!file->temporary[0])
+    TRY(name_temporary(file));
+  if (renameat(file->folder, file->temporary, AT_FDCWD, file->path) != 0)
     return os_fail(errno, "%s could not be written", file->path);
-  file->draft[0] = '\0';
+  file->temporary[0] = '\0';
   if (fsync(file->folder) != 0 && errno != EINVAL) /* some file systems cannot sync a folder */
     return os_fail(errno, "%s is written, but may not be on disk", file->path);
   return COORD_OK;

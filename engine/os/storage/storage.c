@@ -21,7 +21,7 @@ struct job {
 
 struct storage {
   struct os *os;
-  struct database *database; /* the thread's, once there is one */
+  struct database *database; /* only the writer thread uses it, once that has started */
 
   pthread_t thread;
   bool started, ending;
@@ -119,7 +119,7 @@ static coord_status start_thread(struct storage *storage) {
   if (!storage->readable &&
       !(storage->readable = os_watch(storage->os, storage->descriptor, EV_READ, on_done, storage)))
     return FAIL_MEMORY();
-  sigfillset(&all); /* the host's signals stay with the host's threads */
+  sigfillset(&all); /* signals stay with the application's threads */
   pthread_sigmask(SIG_SETMASK, &all, &before);
   int error = pthread_create(&storage->thread, NULL, write_until_ended, storage);
   pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -5,7 +5,7 @@
 
 #include <assert.h>
 
-/* In place of a size: the rest of the ring is skipped. */
+/* In place of a size, this tells the reader to go back to the start of the ring. */
 #define WRAP UINT32_MAX
 
 /* The reader reports its position in steps this long, which leave room for any frame. */
@@ -13,7 +13,7 @@ enum { REPORT_EVERY = RING_BYTES / 4 };
 _Static_assert(REPORT_EVERY + FRAME_MAX + RING_LINE <= RING_BYTES,
                "a drained ring takes any frame");
 
-enum { TAKE_MOST = INLINE_MAX + 4 * RING_LINE, TAKE_FOR_A_BATCH = 2048, HOLD_MOST = 4096 };
+enum { PREWRITE_MOST = INLINE_MAX + 4 * RING_LINE, PREWRITE_FOR_A_BATCH = 2048, HOLD_MOST = 4096 };
 
 static _Atomic uint32_t *word_at(struct ring *ring, uint64_t position) {
   return (_Atomic uint32_t *)(void *)(ring->data + position % RING_BYTES);
@@ -46,7 +46,8 @@ void ring_release(struct ring_writer *writer) {
     writer->must_wake = true;
 }
 
-/* The 0 is written first, so that the frame's own line need not be held while that one comes. */
+/* Finds room, and writes the 0 that will follow the frame. That store comes first, so that the
+ * frame's own cache line is not kept from the reader while the next line is fetched. */
 static bool claim(struct ring_writer *writer, uint64_t span) {
   if (!find_room(writer, span)) {
     ring_release(writer);
@@ -56,7 +57,7 @@ static bool claim(struct ring_writer *writer, uint64_t span) {
   return true;
 }
 
-/* The reader stops at the first that is held, so the others can have their sizes at once. */
+/* The reader stops at the first held frame, so the sizes of later ones can be written at once. */
 static void append(struct ring_writer *writer, uint32_t word, uint64_t span) {
   assert(span && span % RING_LINE == 0 && fits(writer, span));
   assert(writer->position % RING_BYTES + span <= RING_BYTES);
@@ -86,30 +87,30 @@ char *ring_reserve(struct ring_writer *writer, uint32_t size) {
   return claim(writer, span) ? writer->ring->data + writer->position % RING_BYTES : NULL;
 }
 
-/* Stores reach memory in order, so a frame would wait for its lines to be taken from the reader.
- * A burst of stores takes them beforehand, all at once; a prefetch does not. The next line stays
- * with the reader, who watches it. */
-static void take_lines(struct ring_writer *writer, uint64_t span) {
-  uint64_t at = writer->taken > writer->position ? writer->taken : writer->position;
-  if (span > TAKE_MOST || !fits(writer, span))
+/* Stores complete in order, so writing a frame would wait for each of its cache lines in turn to
+ * leave the reader's cache. A burst of stores ahead of time fetches them all at once, which a
+ * prefetch does not. The very next line is left alone, because the reader polls it. */
+static void prewrite_lines(struct ring_writer *writer, uint64_t span) {
+  uint64_t at = writer->prewritten > writer->position ? writer->prewritten : writer->position;
+  if (span > PREWRITE_MOST || !fits(writer, span))
     return;
   while (at < writer->position + span)
     atomic_store_explicit(word_at(writer->ring, at += RING_LINE), 0, memory_order_relaxed);
-  writer->taken = at;
+  writer->prewritten = at;
 }
 
 void ring_publish(struct ring_writer *writer, uint32_t size) {
   uint64_t span = round_up(size, RING_LINE);
   publish(writer, size, span);
-  take_lines(writer, span); /* the next frame is likely to be as long */
+  prewrite_lines(writer, span); /* the next frame is likely to be as long */
 }
 
 bool ring_hold(struct ring_writer *writer, uint32_t size) {
   append(writer, size, round_up(size, RING_LINE));
   if (writer->position - writer->held_at >= HOLD_MOST)
     ring_release(writer);
-  if (writer->taken < writer->position + TAKE_FOR_A_BATCH / 4)
-    take_lines(writer, TAKE_FOR_A_BATCH);
+  if (writer->prewritten < writer->position + PREWRITE_FOR_A_BATCH / 4)
+    prewrite_lines(writer, PREWRITE_FOR_A_BATCH);
   return writer->held_size;
 }
 

@@ -14,13 +14,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* A busy link gives way after a batch, and a hot one cools after this many looks in vain. */
+/* A busy link gives way to others after BATCH frames. A link is no longer polled after
+ * MOST_IDLE_POLLS polls that found nothing. */
 enum { BATCH = 64, WHOLE_RING = RING_BYTES / RING_LINE, MOST_IDLE_POLLS = 1 << 16 };
 
 /* Descriptors are told apart by how many come together. */
 enum { RINGS_DESCRIPTORS = 1, ARENA_DESCRIPTORS = 2 };
 
-/* The byte by which a link's socket says `continued`. Any other only wakes. */
+/* This byte on a link's socket sets its `continued`. Any other byte only wakes the reader. */
 #define CONTINUED "c"
 
 struct shm_link {
@@ -101,7 +102,7 @@ static coord_status write_frame(struct shm_link *link, const struct message *mes
   return COORD_OK;
 }
 
-static coord_status post(struct shm_link *link, const struct message *message) {
+static coord_status write_or_queue(struct shm_link *link, const struct message *message) {
   bool written = false;
   coord_status status =
       list_empty(&link->backlog) ? write_frame(link, message, &written) : COORD_OK;
@@ -113,7 +114,7 @@ static bool needs_block(struct arena *arena, const coord_value *value) {
   return value_size(value) > INLINE_MAX && !arena_locator(arena, value->blob);
 }
 
-static coord_status post_in_blocks(struct shm_link *link, const struct message *message) {
+static coord_status send_in_blocks(struct shm_link *link, const struct message *message) {
   struct arena *arena = link->base.os->arena;
   struct message copy = *message;
   struct blob *blocks[MESSAGE_VALUES] = {0};
@@ -128,7 +129,7 @@ static coord_status post_in_blocks(struct shm_link *link, const struct message *
     copy.value[i] = value_in(blocks[i]);
   }
   if (status == COORD_OK)
-    status = post(link, &copy);
+    status = write_or_queue(link, &copy);
   for (int i = 0; i < MESSAGE_VALUES; i++)
     blob_drop(blocks[i]);
   return status;
@@ -142,8 +143,9 @@ static void start_polling(struct shm_link *link) {
 
 static coord_status read_socket(struct shm_link *link, bool *more);
 
-/* The arena's descriptors come by the socket, and frames that were sent after them can be read from
- * the ring first. Reading takes wake-ups too, so the link is made hot. */
+/* The arena's descriptors come through the socket, so a frame that was sent after them can be read
+ * from the ring first. This reads the socket until they have come. That also consumes wake-ups, so
+ * the link is polled from now on. */
 static coord_status fetch_arena(struct shm_link *link) {
   bool more = link->rings && !link->base.os->arena && link->base.socket >= 0;
   if (more)
@@ -162,10 +164,10 @@ static coord_status send_message(struct os_link *base, const struct message *mes
   for (int i = 0; i < MESSAGE_VALUES; i++) {
     if (needs_block(base->os->arena, &message->value[i])) {
       TRY(fetch_arena(link));
-      return post_in_blocks(link, message);
+      return send_in_blocks(link, message);
     }
   }
-  return post(link, message);
+  return write_or_queue(link, message);
 }
 
 static coord_status write_backlog(struct shm_link *link) {
@@ -221,7 +223,7 @@ static coord_status read_frames(struct shm_link *link, unsigned most) {
   return list_empty(&link->backlog) ? COORD_OK : write_backlog(link);
 }
 
-static void pump(struct shm_link *link, unsigned most) {
+static void read_ring(struct shm_link *link, unsigned most) {
   link->base.reading = true;
   coord_status status = read_frames(link, most);
   link->base.reading = false;
@@ -246,7 +248,7 @@ static coord_status take_descriptors(struct shm_link *link, const struct cmsghdr
   return status;
 }
 
-/* Reads the socket once. PEER_LOST at its end; `*more` if it may hold something else. */
+/* Reads the socket once, and sets `*more` if it may hold more. Fails with PEER_LOST at its end. */
 static coord_status read_socket(struct shm_link *link, bool *more) {
   char bytes[256];
   union control control;
@@ -280,7 +282,7 @@ static void read_link(struct os_link *base, bool thorough) {
     status = read_socket(link, &more);
   if (link->rings && (status == COORD_OK || status == COORD_PEER_LOST)) {
     start_polling(link);
-    pump(link, thorough || status != COORD_OK ? WHOLE_RING : BATCH);
+    read_ring(link, thorough || status != COORD_OK ? WHOLE_RING : BATCH);
   }
   if (status != COORD_OK)
     link_end(&link->base, status == COORD_PEER_LOST ? FAIL(status, LINK_CLOSED) : status);
@@ -295,12 +297,12 @@ static bool stop_polling(struct os_link *link) {
 
 static void poll_link(struct os_link *base) {
   struct shm_link *link = (struct shm_link *)base;
-  pump(link, BATCH);
+  read_ring(link, BATCH);
   if (++link->idle_polls > MOST_IDLE_POLLS)
     stop_polling(base);
 }
 
-/* NULL unless the link is of this kind, and in working order. */
+/* Returns NULL unless the link is of this kind, and is open and working. */
 static struct shm_link *usable(struct link *link) {
   bool works = link->shared && link->greeted && !link->broken && !((struct os_link *)link)->closed;
   return works ? (struct shm_link *)link : NULL;
@@ -325,8 +327,7 @@ static uint32_t peek(struct link *base, const char **frame) {
   uint32_t size = 0;
   if (!link || ring_peek(&link->reader, frame, &size) != COORD_OK)
     return 1;
-  __builtin_prefetch(*frame +
-                     RING_LINE); /* so that a value comes with its head, and not after it */
+  __builtin_prefetch(*frame + RING_LINE); /* fetch the value along with the header */
   wake_peer(link);
   return size;
 }
@@ -395,7 +396,7 @@ static coord_status listen_locally(struct transport *transport, const struct lis
 }
 
 static void accept_link(struct transport *transport, int socket) {
-  if (socket_is_own_users(socket))
+  if (socket_is_same_user(socket))
     (void)link_new(transport, socket);
   else
     close(socket);

@@ -10,12 +10,12 @@
 int __cxa_thread_atexit_impl(void (*function)(void *), void *argument, void *library);
 extern void *__dso_handle;
 
-/* A fork is the writer, and goes before threads that come later. */
+/* A fork takes the write lock, and goes ahead of threads that arrive later. */
 static pthread_rwlock_t gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
 static _Thread_local struct { bool known, inside; } this_thread;
 
-/* OpenSSL takes its locks also to free what it keeps for a thread. */
+/* OpenSSL also takes its locks when it frees a thread's state, so that happens inside the gate. */
 static void end_thread(void *unused) {
   fork_gate_enter();
   OPENSSL_thread_stop();
@@ -36,7 +36,7 @@ void fork_gate_leave(void) {
   this_thread.inside = false;
 }
 
-/* A thread that is inside can fork only from a signal handler, and must not wait for itself. */
+/* A thread inside the gate can fork only from a signal handler, and must not wait for itself. */
 static void before_fork(void) {
   if (!this_thread.inside)
     pthread_rwlock_wrlock(&gate);
@@ -52,7 +52,7 @@ static void in_child(void) {
     gate = (pthread_rwlock_t)PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 }
 
-/* At the first use it would be too late for a fork that has begun. */
+/* The handlers are installed at load time. On first use, a fork might have begun already. */
 __attribute__((constructor)) static void watch_forks(void) {
   (void)pthread_atfork(before_fork, in_parent, in_child);
 }

@@ -3,7 +3,7 @@
 #include "core/node/channel/channel.h"
 #include "os/link/tcp.h"
 
-#define CONNECT_TIME (200 * MILLISECOND) /* then it has stalled */
+#define CONNECT_TIME (200 * MILLISECOND) /* a connection that takes longer has stalled */
 
 static void on_check(struct timer *timer) {
   health_check_watched(CONTAINER(timer, struct tls, check));
@@ -24,8 +24,8 @@ void health_watch(struct tls_link *link) {
   check_later(tls);
 }
 
-/* Returns whether it is still worth watching. A peer that has yet to answer could not dial this end
- * if the connection were lost, so it is probed meanwhile. */
+/* A peer that has not yet greeted this node could not redial it if the connection were lost, so
+ * keep-alive probes are frequent until then. */
 bool health_check(struct tls_link *link) {
   enum tcp_health health = tcp_health(link->base.socket, NULL);
   if (health == TCP_IS_STALLED ||

@@ -57,8 +57,8 @@ static int refuse_certificate(X509_STORE_CTX *store, void *argument) {
   return 0;
 }
 
-/* A new context has taken on what the system's openssl.cnf says, and each of these may be there
- * with a value that no link could be made under. A FIPS provider may lack X25519. */
+/* A new context inherits the settings of the system's openssl.cnf, any of which could make every
+ * handshake fail. So each is overridden here. A FIPS provider may lack X25519. */
 static bool set_protocol(SSL_CTX *context) {
   SSL_CTX_clear_options(context, ~(uint64_t)0);
   SSL_CTX_set_security_level(context, 3); /* 128 bits */

@@ -16,14 +16,14 @@ struct psk {
   unsigned char key[PSK_BYTES], identity[PSK_IDENTITY_BYTES];
 };
 
-/* `psk` is zeroed and must not move. `psk_close` follows, also if this fails. */
+/* `psk` must be zeroed, and must not move. `psk_close` must follow, even if this fails. */
 coord_status psk_open(struct psk *psk, const struct token *token);
 void psk_close(struct psk *psk);
 
 /* Whether a finished handshake was made with the key. */
 bool psk_was_used(const SSL *ssl);
 
-/* Fails with what OpenSSL's queue holds, in a user's terms. */
+/* Turns the error in OpenSSL's queue into a status and a message for the user. */
 coord_status psk_fail(bool in_handshake);
 
 #endif

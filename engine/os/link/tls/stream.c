@@ -8,7 +8,8 @@
 
 enum { IN_BUFFER = 2 * FRAME_MAX, PIECE_FRAMES = 1 << 16 };
 
-/* Frames, then the attached values of the last of them. */
+/* A run of frames, followed by the attached values of the last one. Once it has those it is
+ * `sealed`. */
 struct piece {
   struct list node;
   struct bytes frames;
@@ -42,16 +43,16 @@ static coord_status attach(struct piece *piece, const struct frame *frame,
   return COORD_OK;
 }
 
-static coord_status put(struct stream_out *out, const struct message *message, bool lent) {
+static coord_status put(struct stream_out *out, const struct message *message, bool borrowed) {
   struct piece *piece = NULL;
   struct frame frame;
   uint32_t size = frame_measure(&frame, message);
   TRY(open_piece(out, &piece));
   TRY(bytes_reserve(&piece->frames, size));
-  if (lent)
+  if (borrowed)
     piece->attached[0] = message->value[0];
   coord_status status =
-      lent || !frame_has_attached(&frame) ? COORD_OK : attach(piece, &frame, message);
+      borrowed || !frame_has_attached(&frame) ? COORD_OK : attach(piece, &frame, message);
   if (status != COORD_OK) {
     for (int i = 0; i < MESSAGE_VALUES; i++)
       value_drop(&piece->attached[i]);
@@ -69,7 +70,7 @@ coord_status stream_put(struct stream_out *out, const struct message *message) {
   return put(out, message, false);
 }
 
-coord_status stream_lend(struct stream_out *out, const struct message *message) {
+coord_status stream_put_borrowed(struct stream_out *out, const struct message *message) {
   return put(out, message, true);
 }
 

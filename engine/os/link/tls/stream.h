@@ -23,19 +23,19 @@ struct stream_in {
 /* Adds a snapshot of the message, or fails and adds nothing. */
 coord_status stream_put(struct stream_out *out, const struct message *message);
 
-/* The same for a message whose first value alone is attached, and is lent. The stream only borrows
- * that, so the caller consumes it before it returns. */
-coord_status stream_lend(struct stream_out *out, const struct message *message);
+/* Adds a message whose only attached value is its first, without copying that value. The caller
+ * must consume those bytes before they go out of scope. */
+coord_status stream_put_borrowed(struct stream_out *out, const struct message *message);
 
-/* The same for a frame with nothing attached. */
+/* Adds a copy of an encoded frame that has nothing attached. */
 coord_status stream_put_frame(struct stream_out *out, const char *frame);
 
-/* The next bytes to write. Returns how many there are in a row. */
+/* Points `data` at the next bytes to write, and returns how many are contiguous. */
 size_t stream_peek(struct stream_out *out, const char **data);
 void stream_consume(struct stream_out *out, size_t size);
 void stream_out_free(struct stream_out *out);
 
-/* Where the next bytes that arrive belong. */
+/* Gives the place to put the next bytes that arrive. */
 coord_status stream_space(struct stream_in *in, char **space, size_t *size);
 
 /* Takes `size` bytes that were put there, and gives the link's node the messages they complete. */

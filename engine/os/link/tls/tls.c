@@ -17,9 +17,9 @@ enum {
   RECORD = 1 << 14,
   ENCRYPT_AHEAD = 1 << 17,
   ENCRYPT_AT_ONCE = 1 << 18,
-  RECORDS_A_KEY = 1 << 16, /* AES-GCM is safe for 2^24.5, and OpenSSL does not count them */
-  BYTES_A_TURN = 1 << 20,  /* then other links have theirs */
-  BYTES_A_DRAIN = 1 << 26,
+  RECORDS_PER_KEY = 1 << 16, /* AES-GCM is safe for 2^24.5, and OpenSSL does not count them */
+  BYTES_PER_TURN = 1 << 20,  /* then other links get a turn */
+  BYTES_PER_DRAIN = 1 << 26,
   MOST_HELD = 64,
   MOST_UNAUTHENTICATED = 1024
 };
@@ -48,7 +48,8 @@ static long bio_control(BIO *bio, int command, long number, void *pointer) {
   return command == BIO_CTRL_FLUSH;
 }
 
-/* An error of TLS after the handshake is damage on the way, for all that can be told. */
+/* Turns the link's failure into a status. A TLS error after the handshake cannot be told from
+ * damage in transit, so it counts as a failure of the network. */
 static coord_status fail(struct tls_link *link) {
   bool alert = ERR_GET_REASON(ERR_peek_error()) > SSL_AD_REASON_OFFSET;
   const char *peer = link->address ? link->address : "the peer";
@@ -71,7 +72,7 @@ static coord_status encrypt_more(struct tls_link *link, size_t ahead) {
     if (!size)
       break;
     fork_gate_enter();
-    bool done = (++link->records % RECORDS_A_KEY ||
+    bool done = (++link->records % RECORDS_PER_KEY ||
                  SSL_key_update(link->ssl, SSL_KEY_UPDATE_NOT_REQUESTED)) &&
                 SSL_write_ex(link->ssl, data, size < RECORD ? size : RECORD, &written);
     coord_status status = done ? COORD_OK : psk_fail(false);
@@ -108,7 +109,7 @@ static void write_out(struct tls_link *link) {
     }
     size_t left = link->cipher.size - link->cipher_sent;
     assert(link->cipher_sent <= link->cipher.size);
-    if (!left || total > BYTES_A_DRAIN) {
+    if (!left || total > BYTES_PER_DRAIN) {
       set_blocked(link, left != 0);
       return;
     }
@@ -140,18 +141,20 @@ static void release(struct os_link *link) {
   write_out((struct tls_link *)link);
 }
 
-/* Whether its one large value is lent, as the parts of a tensor are, and of a modest size. */
-static bool is_lent_part(const struct message *message) {
+/* Whether the message has exactly one large value, which is borrowed and small enough to encrypt at
+ * once. The chunks of a tensor are like that. */
+static bool is_borrowed_chunk(const struct message *message) {
   const coord_value *value = message->value;
   return !value->blob && !value->draft && value->size > INLINE_MAX &&
          value->size <= ENCRYPT_AT_ONCE && !value[1].draft && !value[2].draft &&
          value[1].size + value[2].size <= INLINE_MAX;
 }
 
-/* On a link with nothing else to write, the cipher text serves as the snapshot. */
+/* On a link with nothing else to write, the value is encrypted at once, so it need not be copied
+ * first. */
 static coord_status send_uncopied(struct tls_link *link, const struct message *message) {
   TRY(bytes_reserve(&link->cipher, message->value[0].size + FRAME_MAX));
-  TRY(stream_lend(&link->out, message));
+  TRY(stream_put_borrowed(&link->out, message));
   coord_status status = encrypt_more(link, SIZE_MAX);
   if (status == COORD_OK) {
     write_out(link);
@@ -173,7 +176,7 @@ static void write_or_hold(struct tls_link *link, bool more) {
 
 static coord_status send_message(struct os_link *base, const struct message *message) {
   struct tls_link *link = (struct tls_link *)base;
-  if (link->secure && !link->blocked && is_lent_part(message)) {
+  if (link->secure && !link->blocked && is_borrowed_chunk(message)) {
     write_out(link);
     if (!link->blocked && !link->write_failed)
       return send_uncopied(link, message);
@@ -238,7 +241,7 @@ static coord_status handshake(struct tls_link *link) {
   return status;
 }
 
-/* It reads nothing if a whole record has yet to come. */
+/* Sets `*read` to 0 if no whole record has arrived yet. */
 static coord_status decrypt(struct tls_link *link, char *space, size_t size, size_t *read) {
   coord_status status = COORD_OK;
   fork_gate_enter();
@@ -251,9 +254,10 @@ static coord_status decrypt(struct tls_link *link, char *space, size_t size, siz
   return status;
 }
 
-/* Unless it is `thorough` it stops when OpenSSL holds nothing: the event will come again. */
+/* Unless it is `thorough`, it stops once OpenSSL has no buffered bytes. If the socket has more, its
+ * event fires again. */
 static coord_status read_in(struct tls_link *link, bool thorough) {
-  size_t most = thorough ? BYTES_A_DRAIN : BYTES_A_TURN;
+  size_t most = thorough ? BYTES_PER_DRAIN : BYTES_PER_TURN;
   if (!link->secure)
     TRY(handshake(link));
   for (size_t total = 0; link->secure && !link->base.closed;) {
@@ -289,8 +293,8 @@ static bool flushed(struct os_link *base) {
          link->cipher_sent == link->cipher.size && tcp_health(base->socket, NULL) == TCP_IS_IDLE;
 }
 
-/* What OpenSSL has read beyond the handshake would make no event. Nothing comes before this end has
- * written, though. */
+/* Bytes that OpenSSL buffered beyond the handshake would raise no event later. There are none,
+ * because the peer sends nothing more until this end has written. */
 static bool tend(struct tls_link *link) {
   bool was_secure = link->secure;
   if (link->blocked)
@@ -459,7 +463,8 @@ static void accept_link(struct transport *transport, int socket) {
     evict(transport);
   tls->unauthenticated_count++;
   list_append(&tls->unauthenticated, &link->in_unauthenticated);
-  /* A worker that calls another may go off to compute in the middle of its handshake. */
+  /* Only hubs and agents limit the time, because a worker that dials another may start to compute
+   * in the middle of its handshake. */
   if (node->hub || node->agent)
     link_end_at(&link->base, FAIL(COORD_TIMEOUT, "its handshake took too long"),
                 os_now() + HANDSHAKE_TIME);
