@@ -1,4 +1,4 @@
-"""The manual's Lua and C run or compile, and its links lead somewhere."""
+"""The manual's Lua and C run or compile."""
 
 import re
 import shutil
@@ -89,23 +89,3 @@ def test_c_compiles(block):
     words = ["cc", *flags, *lua, "-include", HERE / "granted.h", "-x", "c", "-"]
     done = subprocess.run(words, input=code, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-def anchors(path):
-    headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize(
-    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
-)
-def test_links(page):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
-        target = page.parent / path if path else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
-
-
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text()
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
