@@ -6,6 +6,9 @@ from typing import NamedTuple
 import pytest
 from harness import ROOT
 
+# These pages show whole files and the commands that run them, and are tested from top to bottom.
+WALKTHROUGHS = ["tutorial", "choosing"]
+
 
 class Block(NamedTuple):
     page: str
@@ -24,9 +27,9 @@ def blocks_of(path):
 
 
 def each_block(language):
-    """Runs a test for each block in the language. The tutorial has a test of its own."""
+    """Runs a test for each block in the language. Walkthroughs have a test of their own."""
     pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    found = [b for page in pages for b in blocks_of(page) if b.page != "tutorial"]
+    found = [b for page in pages for b in blocks_of(page) if b.page not in WALKTHROUGHS]
     return pytest.mark.parametrize("block", [b for b in found if b.language == language], ids=repr)
 
 

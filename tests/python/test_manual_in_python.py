@@ -1,4 +1,4 @@
-"""The manual's Python runs, and the tutorial goes as it says."""
+"""The manual's Python runs, and its walkthroughs go as they say."""
 
 import os
 import re
@@ -8,9 +8,10 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 from harness import ROOT, until
 from launching import ENV
-from manual import assert_prints, blocks_of, each_block
+from manual import WALKTHROUGHS, assert_prints, blocks_of, each_block
 
 # What the pieces take for granted. A piece runs in actor/0; its lines for a server run in those.
 GRANTED = """
@@ -106,16 +107,34 @@ def test_python(coord, block):
         assert "Traceback" not in run_piece(coord, block.code).stderr
 
 
-def test_the_tutorial(coord):
-    blocks = list(blocks_of(ROOT / "docs" / "tutorial.md"))
-    env = ENV | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+def save_files(coord, page):
+    """Saves each block of code under the name that its first line gives. Returns all the blocks."""
+    blocks = list(blocks_of(ROOT / "docs" / f"{page}.md"))
     for block in blocks:
         if block.language in ("lua", "python"):
             coord.write(block.code, block.code.split()[1])
-        elif block.language == "console":
-            command, *shown = block.code.splitlines()
-            printed = coord.command(*shlex.split(command)[2:], env=env).stdout
-            assert sorted(printed.splitlines()) == shown
+    return blocks
+
+
+@pytest.mark.parametrize("page", WALKTHROUGHS)
+def test_a_walkthroughs_commands_print_what_it_shows(coord, page):
+    env = ENV | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    sessions = [block for block in save_files(coord, page) if block.language == "console"]
+    assert sessions
+    for block in sessions:
+        command, *shown = block.code.splitlines()
+        _, program, *words = shlex.split(command)
+        if program == "coord":
+            printed = coord.command(*words, env=env).stdout
+        else:
+            printed = subprocess.check_output(
+                [program, *words], cwd=coord.folder, env=os.environ | env, text=True, timeout=120
+            )
+        assert sorted(printed.splitlines()) == shown, block
+
+
+def test_the_tutorials_hang_is_explained_as_shown(coord):
+    blocks = save_files(coord, "tutorial")
     (shown,) = [block.code.split("\n", 1)[1] for block in blocks if "$ coord why" in block.code]
 
     def plain(text):
