@@ -23,9 +23,9 @@ static coord_status take_outputs(coord_op *op, const struct outputs *outputs) {
   if (outputs->object)
     *outputs->object = op_take_object(op);
   if (outputs->integer)
-    *outputs->integer = op->result.word[0];
+    *outputs->integer = op->result.word[RESULT];
   if (outputs->boolean)
-    *outputs->boolean = op->result.word[0];
+    *outputs->boolean = op->result.word[RESULT];
   if (outputs->pair)
     memcpy(outputs->pair, op->result.word, 2 * sizeof *outputs->pair);
   return COORD_OK;

@@ -80,7 +80,7 @@ void handlers_free(coord_engine *engine) {
 }
 
 const coord_value *coord_request_caller(const coord_request *request) {
-  return request ? &request->owned.message.value[1] : NULL;
+  return request ? &request->owned.message.value[CALL_CALLER] : NULL;
 }
 
 static coord_status answer(coord_request *request, const coord_value *value, const char *failure) {

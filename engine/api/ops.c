@@ -246,7 +246,7 @@ int64_t coord_op_integer(const coord_op *op) {
   if (!op || (op->done && !outcome_read(op)))
     return 0;
   if (op->code != OP_STORE_ADD)
-    return op->result.word[0];
+    return op->result.word[RESULT];
   (void)coord_reader_next(&(coord_reader){&op->result.value[0], 0}, &sum);
   return sum.type == COORD_TYPE_INT ? sum.integer : 0;
 }

@@ -1,6 +1,8 @@
 /* Parameter tables for C. */
 #include "api/api.h"
 
+#include "core/primitives/params/wire.h"
+
 #include <coord/params.h>
 
 #define NUMBER(given)                                                                              \
@@ -50,7 +52,7 @@ coord_status coord_params_open(coord_client *client, const char *name,
                          INT_IF(spec->staleness >= 0, spec->staleness),
                          begin(&written, 2, spec->dtype != NULL), INT_IF(spec->ragged, 1));
   if (spec->dtype)
-    (void)value_add_text(&written.value[2], spec->dtype);
+    (void)value_add_text(&written.value[OPTION_DTYPE_NAME], spec->dtype);
   return end(&written,
              perform(client, OP_PARAMS_OPEN, NULL, args, options, OUTPUTS(.object = params)));
 }
@@ -66,7 +68,7 @@ coord_status coord_params_pulled(const coord_op *op, coord_tensor **values,
   if (!op || (op->code != OP_PARAMS_PULL && op->code != OP_PARAMS_PUSHPULL))
     return FAIL(COORD_INVALID, "coord_params_pulled needs a pull or a pushpull");
   TRY(op_outcome(op));
-  TRY(take_tensor(&op->result.value[1], &own));
+  TRY(take_tensor(&op->result.value[PULLED_LENGTHS], &own));
   coord_status status = take_tensor(&op->result.value[0], values);
   if (status == COORD_OK && lengths)
     *lengths = own;

@@ -237,7 +237,8 @@ static void refuse_recalled(struct node *node, struct bulk_object *object) {
 static void recall(struct object_store *store, const struct message *order) {
   LIST_EACH (struct bulk_object, object, &store->awaited, in_awaited) {
     LIST_EACH (struct owned_message, reply, &object->replies, node) {
-      if (reply->message.id != order->id || reply->message.to != (uint64_t)order->word[0])
+      if (reply->message.id != order->id ||
+          reply->message.to != (uint64_t)order->word[RECALL_READER])
         continue;
       reply->message.status = order->status;
       list_remove(&reply->node);

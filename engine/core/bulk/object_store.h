@@ -5,12 +5,14 @@
  * ask it as soon as it has the bucket. Replies for the host's readers wait here until the bulk
  * object is whole, so a reader gets all of a value or none, and nothing waits for a reader.
  *
- *     MSG_FETCH    from the hub: get the bulk object from that source, whose address is the name;
- * or here it is, in value[0] MSG_WANT     the bucket at that offset; with a negative one, only a
- * sign of life MSG_BUCKET   the answer, in value[0] MSG_FETCHED  to the hub: how the fetch has gone
+ *     MSG_FETCH    from the hub: get the object from that source, whose address is the name; or
+ *                  here it is, in value[0]
+ *     MSG_WANT     the bucket at that offset; with a negative one, only a sign of life
+ *     MSG_BUCKET   the answer, in value[0]
+ *     MSG_FETCHED  to the hub: how the fetch has gone
  *     MSG_DROP     from the hub: replies that still wait fail with its status and name
- *     MSG_RECALL   from the hub: the reply to request `id` of node word[0] fails with its status,
- * if it waits for a fetch that makes no progress */
+ *     MSG_RECALL   from the hub: the reply to a reader's request `id` fails with its status, if it
+ *                  waits for a fetch that makes no progress */
 #ifndef CORE_BULK_OBJECT_STORE_H
 #define CORE_BULK_OBJECT_STORE_H
 
@@ -29,6 +31,8 @@ enum {
   BULK_SOURCE,
   BULK_RELAYED /* the source is not the origin, so there is another to turn to */
 };
+
+enum { RECALL_READER };
 
 enum fetch_outcome { FETCH_DONE, FETCH_FAILED, FETCH_STUCK, FETCH_OUT_OF_REACH };
 

@@ -242,7 +242,7 @@ void object_refs_recall(struct hub *hub, const struct message *request, coord_st
           &(struct message){.type = MSG_RECALL,
                             .status = (uint8_t)status,
                             .id = request->id,
-                            .word = {(int64_t)request->from}});
+                            .word = {[RECALL_READER] = (int64_t)request->from}});
 }
 
 void object_ref_send(struct hub *hub, struct message *reply) {

@@ -191,7 +191,7 @@ coord_status endpoint_receive(struct endpoint *endpoint, const struct message *m
   if (TRACED(client->trace))
     trace_heard(client, NULL, message);
   if (message->type == MSG_STOP) {
-    stopping_receive(client, (enum stop_phase)message->word[0]);
+    stopping_receive(client, (enum stop_phase)message->word[STOP_PHASE]);
     return COORD_OK;
   }
   const struct client_handlers *handlers = primitives[message_families[message->type]].client;

@@ -36,7 +36,7 @@ static void answer(coord_op *op, bool stop) {
   coord_client *client = op->client;
   client->told_to_stop |= stop || client->stop == STOP_NOW;
   client->steps += !client->told_to_stop;
-  op->result.word[0] = client->told_to_stop;
+  op->result.word[RESULT] = client->told_to_stop;
   op_complete(op, COORD_OK);
 }
 

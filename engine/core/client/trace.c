@@ -213,7 +213,7 @@ static void describe(struct draft_record *record, const coord_op *op, const coor
     add_word(record, op->object->name, WORD_MAX);
   else
     add_word(record, name ? name->text : "", name ? name->size : 0);
-  add_word(record, start->args[0].text, names_callee ? start->args[0].size : 0);
+  add_word(record, start->args->text, names_callee ? start->args->size : 0);
 }
 
 coord_status trace_begin(coord_op *op, const coord_start *start) {
@@ -266,7 +266,7 @@ void trace_end(coord_op *op, coord_status status) {
                                       .time = node_now(node_of(trace))};
   op->traced = 0;
   if (status == COORD_OK && operations[op->code].arrival)
-    record.head.meeting = trace_meeting(op->object->id, (uint64_t)op->result.word[0]);
+    record.head.meeting = trace_meeting(op->object->id, (uint64_t)op->result.word[RESULT]);
   else if (status == COORD_OK && !operation_opens(op->code))
     record.head.bytes = payload(&op->result.value[0]);
   bool gone = op->client->endpoint->failure == COORD_CLOSED; /* as a simulated process goes */

@@ -5,6 +5,12 @@
 #include "core/client/trace.h"
 #include "core/client/waits.h"
 
+/* The arguments of its operations. */
+enum { SLEEP_SECONDS };
+enum { REPORT_KIND };
+enum { DRAIN_HURRIED, DRAIN_CLOSING };
+enum { POLL_DESCRIPTOR, POLL_WRITABLE };
+
 /* One metric in this many waits for the hub, which bounds those in flight. */
 enum { METRICS_UNANSWERED = 128 };
 
@@ -12,7 +18,7 @@ static coord_status take_identity(coord_client *client, const struct message *re
   coord_value name;
   struct draft draft;
   client->worker = reply->worker;
-  client->stop = (enum stop_phase)reply->word[0];
+  client->stop = (enum stop_phase)reply->word[ATTACHED_STOP_PHASE];
   client->name = text_copy(reply->name, reply->name_size);
   if (!client->name)
     return FAIL_MEMORY();
@@ -48,7 +54,7 @@ static void wake(struct timer *timer) {
 
 static coord_status begin_sleep(coord_op *op, const coord_start *start) {
   struct node *node = op->client->endpoint->node;
-  double seconds = start->args[0].number;
+  double seconds = start->args[SLEEP_SECONDS].number;
   if (!(seconds >= 0))
     return FAIL(COORD_INVALID, "sleep takes a number of seconds, 0 or more");
   op->withdraw = op_withdraw_here;
@@ -77,11 +83,12 @@ static coord_status begin(coord_op *op, const coord_start *start) {
   case OP_WORKER_METRIC:
     return send_metric(op, start);
   case OP_WORKER_REPORT:
-    op->client->faulted |=
-        args[0].size == strlen("fault") && !memcmp(args[0].text, "fault", args[0].size);
+    op->client->faulted |= args[REPORT_KIND].size == strlen("fault") &&
+                           !memcmp(args[REPORT_KIND].text, "fault", args[REPORT_KIND].size);
     return op_ask(op, start);
   case OP_WORKER_DRAIN:
-    return outcomes_drain(op, args[0].given && args[0].integer, args[1].given && args[1].integer);
+    return outcomes_drain(op, args[DRAIN_HURRIED].given && args[DRAIN_HURRIED].integer,
+                          args[DRAIN_CLOSING].given && args[DRAIN_CLOSING].integer);
   case OP_WORKER_STOPPING:
     return stopping_begin(op);
   case OP_WORKER_SLEEP:
@@ -92,7 +99,8 @@ static coord_status begin(coord_op *op, const coord_start *start) {
     return trace_order(op);
   case OP_WORKER_POLL:
     op->withdraw = op_withdraw_here;
-    return driver->poll(driver, op, (int)args[0].integer, args[1].given && args[1].integer);
+    return driver->poll(driver, op, (int)args[POLL_DESCRIPTOR].integer,
+                        args[POLL_WRITABLE].given && args[POLL_WRITABLE].integer);
   default:
     return op_ask(op, start);
   }

@@ -293,7 +293,7 @@ static coord_status send_offer(struct receiver *receiver, struct message message
     transfer->op = offer_of(transfer)->borrowed ? op : NULL;
     message.type = MSG_IPC;
     message.value[0] = bundle_of(&transfer->value)->rest;
-    message.value[2] = value_in(transfer->offer);
+    message.value[IPC_OFFER] = value_in(transfer->offer);
     status = node_send(node, &message);
     ipc_stay_awake(node);
   }
@@ -311,10 +311,11 @@ coord_status export_send(struct node *node, const struct message *message, coord
 }
 
 static coord_status send_staged(struct receiver *receiver, const struct transfer *transfer) {
-  struct message staged = {.type = MSG_IPC,
-                           .flags = FLAG_DIRECT,
-                           .to = receiver->peer,
-                           .word = {IPC_STAGED, (int64_t)transfer->id}};
+  struct message staged = {
+      .type = MSG_IPC,
+      .flags = FLAG_DIRECT,
+      .to = receiver->peer,
+      .word = {[IPC_KIND] = IPC_STAGED, [IPC_SUBJECT] = (int64_t)transfer->id}};
   device_stats.fallbacks++;
   TRY(gpu_stage(receiver->node, &staged.value[0], &transfer->value));
   coord_status status = node_send(receiver->node, &staged);
@@ -365,12 +366,12 @@ static struct transfer *find_transfer(const struct receiver *receiver, uint64_t 
 /* A refusal may cross the offer's replacement, and CLOSED a new offer of the allocation. */
 coord_status export_receive(struct node *node, const struct message *message) {
   struct receiver *receiver = find_receiver(node, message->from);
-  uint64_t subject = (uint64_t)message->word[1];
+  uint64_t subject = (uint64_t)message->word[IPC_SUBJECT];
   struct transfer *transfer = receiver ? find_transfer(receiver, subject) : NULL;
   coord_status status = COORD_OK;
-  if (!receiver || (message->word[0] == IPC_TAKEN && !transfer))
+  if (!receiver || (message->word[IPC_KIND] == IPC_TAKEN && !transfer))
     return FAIL(COORD_INVALID, "it took GPU memory that it was not offered");
-  if (message->word[0] == IPC_CLOSED) {
+  if (message->word[IPC_KIND] == IPC_CLOSED) {
     struct exported *exported = find_export(receiver, subject);
     if (exported && exported->closing)
       free_export(receiver, exported, true);
@@ -378,11 +379,12 @@ coord_status export_receive(struct node *node, const struct message *message) {
   }
   if (!transfer)
     return COORD_OK;
-  if (message->word[0] == IPC_REFUSED) {
+  if (message->word[IPC_KIND] == IPC_REFUSED) {
     receiver->refused_until = node_now(node) + REFUSAL_TIME;
     status = send_staged(receiver, transfer);
   } else {
-    device_stats.sent[message->word[2] == COORD_PATH_PEER ? COORD_PATH_PEER : COORD_PATH_IPC] +=
+    device_stats
+        .sent[message->word[IPC_PATH] == COORD_PATH_PEER ? COORD_PATH_PEER : COORD_PATH_IPC] +=
         value_gpu_bytes(&transfer->value);
   }
   free_transfer(receiver, transfer);

@@ -84,7 +84,7 @@ static coord_status malformed(void) {
 }
 
 static coord_status read_head(const struct message *message, struct offer *head) {
-  const coord_value *value = &message->value[2];
+  const coord_value *value = &message->value[IPC_OFFER];
   if (value->size < sizeof *head)
     return malformed();
   memcpy(head, value->bytes, sizeof *head);
@@ -101,7 +101,7 @@ static coord_status read_offer(struct import *import, const struct message *mess
   import->tensors = calloc(head.count, sizeof *import->tensors);
   if (!import->offer || !import->tensors)
     return FAIL_MEMORY();
-  memcpy(import->offer, message->value[2].bytes, offer_size(head.count));
+  memcpy(import->offer, message->value[IPC_OFFER].bytes, offer_size(head.count));
   memcpy(import->offer, &head, sizeof head);
   for (uint32_t i = 0; i < import->count; i++) {
     const struct source *source = &offer_sources(import->offer)[i];
@@ -292,10 +292,10 @@ static coord_status deliver(struct node *node, uint64_t peer) {
 /* Turns an offer into a message of `type` with these two values, which it takes over. */
 static void rewrite(struct message *message, uint64_t type, coord_value first, coord_value third) {
   value_drop(&message->value[0]);
-  value_drop(&message->value[2]);
+  value_drop(&message->value[IPC_OFFER]);
   message->type = (uint8_t)type;
   message->value[0] = first;
-  message->value[2] = third;
+  message->value[IPC_OFFER] = third;
 }
 
 static coord_status finish_copy(struct sender *sender) {
@@ -307,7 +307,7 @@ static coord_status finish_copy(struct sender *sender) {
   coord_value value = {0};
   enter(sender, PHASE_REPLACING);
   if (import->offer->borrowed &&
-      !offer_settle((struct offer *)(void *)message->value[2].blob->data, OFFER_TAKEN)) {
+      !offer_settle((struct offer *)(void *)message->value[IPC_OFFER].blob->data, OFFER_TAKEN)) {
     stop_copy(sender, PHASE_REPLACING);
     return COORD_OK;
   }
@@ -407,12 +407,13 @@ static coord_status replace(struct sender *sender, uint64_t id, const struct mes
     if (owned->message.type != MSG_IPC || read_head(&owned->message, &head) != COORD_OK ||
         head.id != id)
       continue;
-    TRY(message_keep(&kept,
-                     &(struct message){.value = {message->value[0], [2] = message->value[2]}}));
+    TRY(message_keep(
+        &kept,
+        &(struct message){.value = {message->value[0], [IPC_OFFER] = message->value[IPC_OFFER]}}));
     if (&owned->message == first_of(sender))
       end_import(sender);
-    rewrite(&owned->message, value_present(&kept.value[2]) ? MSG_IPC : head.type, kept.value[0],
-            kept.value[2]);
+    rewrite(&owned->message, value_present(&kept.value[IPC_OFFER]) ? MSG_IPC : head.type,
+            kept.value[0], kept.value[IPC_OFFER]);
     return deliver(sender->node, sender->peer);
   }
   return FAIL(COORD_INVALID, "it replaced an offer of GPU memory that it had not made");
@@ -439,9 +440,10 @@ coord_status import_receive(struct node *node, const struct message *message) {
     return FAIL(COORD_INVALID, "it offered GPU memory from another host");
   if (!sender)
     TRY(add_sender(node, message->from, &sender));
-  if (!value_present(&message->value[2]))
-    return message->word[0] == IPC_CLOSE ? close_allocation(sender, (uint64_t)message->word[1])
-                                         : replace(sender, (uint64_t)message->word[1], message);
+  if (!value_present(&message->value[IPC_OFFER]))
+    return message->word[IPC_KIND] == IPC_CLOSE
+               ? close_allocation(sender, (uint64_t)message->word[IPC_SUBJECT])
+               : replace(sender, (uint64_t)message->word[IPC_SUBJECT], message);
   TRY(read_head(message, &head));
   if (head.replaces)
     return replace(sender, head.replaces, message);

@@ -18,17 +18,20 @@
  * could write them before it is taken, the exporter revokes it and sends a snapshot in its place.
  * One word in shared memory decides which came first, so a copy that counts saw no write.
  *
- * An offer is the message itself with the type MSG_IPC, the bundle's rest as value[0], and as
- * value[2] a `struct offer`. The others have no value[2]; their word[0] is an `enum ipc_word`, and
- * word[1] the offer or the allocation. */
+ * An offer is the message itself with the type MSG_IPC, the bundle's rest as value[0], and a
+ * `struct offer` as its value IPC_OFFER. The other messages have no such value. */
 #ifndef CORE_GPU_OFFER_H
 #define CORE_GPU_OFFER_H
 
 #include "core/node/node.h"
 #include "tensor/bundle.h"
 
-/* word[2] of IPC_TAKEN is the coord_path that it took. */
-enum ipc_word { IPC_TAKEN, IPC_REFUSED, IPC_CLOSED, IPC_STAGED, IPC_CLOSE };
+enum { IPC_OFFER = 2 };
+
+/* The words of those others: the subject is an offer or an allocation, and the path of IPC_TAKEN is
+ * the coord_path that it took. */
+enum { IPC_KIND, IPC_SUBJECT, IPC_PATH };
+enum ipc_kind { IPC_TAKEN, IPC_REFUSED, IPC_CLOSED, IPC_STAGED, IPC_CLOSE };
 
 enum offer_state { OFFER_OPEN, OFFER_TAKEN, OFFER_REVOKED };
 
@@ -75,12 +78,14 @@ static inline void ipc_stay_awake(struct node *node) {
   node->awake_until = node_now(node) + MILLISECOND / 2;
 }
 
-static inline void ipc_tell(struct node *node, uint64_t peer, enum ipc_word word, uint64_t subject,
-                            int64_t detail) {
-  node_tell(node, &(struct message){.type = MSG_IPC,
-                                    .flags = FLAG_DIRECT,
-                                    .to = peer,
-                                    .word = {word, (int64_t)subject, detail}});
+static inline void ipc_tell(struct node *node, uint64_t peer, enum ipc_kind kind, uint64_t subject,
+                            int64_t path) {
+  node_tell(node,
+            &(struct message){
+                .type = MSG_IPC,
+                .flags = FLAG_DIRECT,
+                .to = peer,
+                .word = {[IPC_KIND] = kind, [IPC_SUBJECT] = (int64_t)subject, [IPC_PATH] = path}});
 }
 
 /* Packs a value in host memory that a link can pass on. */

@@ -20,7 +20,7 @@ static bool can_export(struct node *node, const struct message *message) {
   const struct link *link = node_link(node, message->to);
   bool to_worker = message->to != HUB_ID && message->to != agent_of(host_of(message->to));
   return link && link->shared && to_worker && for_endpoint(message) &&
-         !value_is_on_gpu(&message->value[1]) && !value_present(&message->value[2]) &&
+         !value_is_on_gpu(&message->value[1]) && !value_present(&message->value[IPC_OFFER]) &&
          worth_exporting(node, &message->value[0]) && !export_was_refused(node, message->to);
 }
 
@@ -108,8 +108,8 @@ void gpu_detach(coord_op *op) {
 }
 
 coord_status gpu_receive(struct node *node, const struct message *message) {
-  if (message->type == MSG_IPC && !value_present(&message->value[2]) &&
-      message->word[0] < IPC_STAGED)
+  if (message->type == MSG_IPC && !value_present(&message->value[IPC_OFFER]) &&
+      message->word[IPC_KIND] < IPC_STAGED)
     return export_receive(node, message);
   return import_receive(node, message);
 }

@@ -13,24 +13,31 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Words of the requests, and of the reply to OP_CONTROL_FLUSHED. */
+enum { EXPECT_LAUNCH };
+enum { RETIRE_FAILED };
+enum { LOST_AFTER_SECONDS };
+enum { GROUP_SIZE, GROUP_FORGET };
+enum { FLUSHED_ALL, FLUSHED_OUTAGE };
+
 static coord_status expect(struct request *request, struct worker *worker) {
   coord_value profile;
   TRY(roster_read_namespace(worker, &request->message.value[0]));
   TRY(value_keep(&profile, &request->message.value[0]));
   value_drop(&worker->profile);
   worker->profile = profile;
-  roster_expect(request->hub, worker, request->message.word[0]);
-  request->hub->reply.word[0] = worker->id;
+  roster_expect(request->hub, worker, request->message.word[EXPECT_LAUNCH]);
+  request->hub->reply.word[RESULT] = worker->id;
   return COORD_OK;
 }
 
 static coord_status stop(struct request *request, struct worker *worker) {
-  int64_t phase = request->message.word[0];
+  int64_t phase = request->message.word[STOP_PHASE];
   if (phase < STOP_NONE || phase > STOP_NOW)
     return FAIL(COORD_INVALID, "there is no such phase of stopping");
   worker->stop = (enum stop_phase)phase;
   struct message notice = {
-      .type = MSG_STOP, .to = worker->node, .worker = worker->id, .word = {phase}};
+      .type = MSG_STOP, .to = worker->node, .worker = worker->id, .word = {[STOP_PHASE] = phase}};
   return worker->state == WORKER_ATTACHED ? node_send(request->hub->node, &notice) : COORD_OK;
 }
 
@@ -39,7 +46,7 @@ static coord_status retire(struct request *request, struct worker *worker) {
   TRY(value_to_text(&request->message.value[0], &ending));
   free(worker->ending);
   worker->ending = ending;
-  worker->failed = request->message.word[0];
+  worker->failed = request->message.word[RETIRE_FAILED];
   roster_retire(request->hub, worker);
   return COORD_OK;
 }
@@ -144,13 +151,13 @@ static coord_status list_waits(struct hub *hub) {
 /* Answers whether the guests' machines have all that was sent to them; and whether one that has not
  * is out of reach. */
 static void look_at_guests(struct hub *hub) {
-  hub->reply.word[0] = true;
+  hub->reply.word[FLUSHED_ALL] = true;
   TABLE_EACH (struct peer, peer, &hub->node->peers, entry) {
     struct link *link = LIST_HEAD_OF(&peer->links, struct link, in_peer);
     if (host_of(peer->id) || !link_has_unacknowledged(link) || link_is_flushed(hub->node, link))
       continue;
-    hub->reply.word[0] = false;
-    hub->reply.word[1] |= link_is_down(link);
+    hub->reply.word[FLUSHED_ALL] = false;
+    hub->reply.word[FLUSHED_OUTAGE] |= link_is_down(link);
   }
 }
 
@@ -161,16 +168,17 @@ static coord_status handle(struct request *request) {
   case OP_CONTROL_EVENT:
     return events_next(request);
   case OP_CONTROL_PATIENCE:
-    return hosts_set_patience(hub, word_to_float(message->word[0]));
+    return hosts_set_patience(hub, word_to_float(message->word[LOST_AFTER_SECONDS]));
   case OP_CONTROL_GROUP:
-    TRY(roster_resize(hub, message->name, message->name_size, message->word[0]));
-    return message->word[1] ? roster_forget(hub, message->name, message->name_size) : COORD_OK;
+    TRY(roster_resize(hub, message->name, message->name_size, message->word[GROUP_SIZE]));
+    return message->word[GROUP_FORGET] ? roster_forget(hub, message->name, message->name_size)
+                                       : COORD_OK;
   case OP_CONTROL_LAUNCH:
     return hosts_order(hub, MSG_SPAWN, message);
   case OP_CONTROL_SIGNAL:
     return hosts_order(hub, MSG_SIGNAL, message);
   case OP_CONTROL_DISMISS:
-    node_unlink(hub->node, agent_of((uint32_t)message->word[0]), "it was dismissed");
+    node_unlink(hub->node, agent_of((uint32_t)message->word[ORDER_HOST]), "it was dismissed");
     return COORD_OK;
   case OP_CONTROL_RESET:
     return reset(request);
@@ -180,7 +188,8 @@ static coord_status handle(struct request *request) {
     return list_waits(hub);
 
   case OP_CONTROL_NAME_HOST:
-    return hosts_set_name(hub, (uint32_t)message->word[0], message->name, message->name_size);
+    return hosts_set_name(hub, (uint32_t)message->word[ORDER_HOST], message->name,
+                          message->name_size);
   case OP_CONTROL_OUTAGES:
     return outages_write(hub, reply_value(hub));
   case OP_CONTROL_FLUSHED:

@@ -13,7 +13,7 @@ coord_status events_post(struct hub *hub, const struct message *event) {
 
 void events_tell(struct hub *hub, const char *kind, int64_t subject, int64_t a, int64_t b,
                  const char *text) {
-  struct message event = {.word = {subject, a, b}};
+  struct message event = {.word = {[EVENT_SUBJECT] = subject, [EVENT_A] = a, [EVENT_B] = b}};
   struct draft draft;
   message_name(&event, kind);
   value_begin(&event.value[0], &draft);
@@ -36,9 +36,10 @@ coord_status events_next(struct request *request) {
     return request_wait(request, SCOPE_EVENT, NULL, 0);
   if (--hub->event_count == MOST_UNREAD / 2)
     hub_wake(hub, SCOPE_EVENT, &paced, 1);
-  if (event->message.word[3]) {
-    struct message credit = {
-        .type = MSG_CREDIT, .to = event->message.from, .word = {event->message.word[3]}};
+  if (event->message.word[EVENT_CREDIT]) {
+    struct message credit = {.type = MSG_CREDIT,
+                             .to = event->message.from,
+                             .word = {[CREDIT_BYTES] = event->message.word[EVENT_CREDIT]}};
     node_tell(hub->node, &credit);
   }
   reply_with_owned(hub, event);

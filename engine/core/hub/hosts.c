@@ -136,7 +136,9 @@ static void beat(struct timer *timer) {
   }
   int64_t interval = deadline_after(0, patience / BEATS_OF_PATIENCE);
   node_tell(node, &(struct message){
-                      .type = MSG_PING, .to = link->peer, .word = {interval, node->patience}});
+                      .type = MSG_PING,
+                      .to = link->peer,
+                      .word = {[PING_INTERVAL] = interval, [PING_LOST_AFTER] = node->patience}});
   interval = host->silent_beats == BEATS_OF_PATIENCE ? last_beat(node->patience) : interval;
   timer_start(&node->timers, timer, deadline_after(node_now(node), (double)interval / 1e9), beat);
 }
@@ -174,11 +176,12 @@ coord_status hosts_admit(struct hub *hub, const struct message *hello, uint64_t 
 
 coord_status hosts_order(struct hub *hub, enum message_type type, const struct message *request) {
   struct message order = *request;
-  if (!hosts_has(hub, (uint32_t)request->word[0]))
-    return FAIL(COORD_PEER_LOST, "host %" PRId64 " is not part of the run", request->word[0]);
+  if (!hosts_has(hub, (uint32_t)request->word[ORDER_HOST]))
+    return FAIL(COORD_PEER_LOST, "host %" PRId64 " is not part of the run",
+                request->word[ORDER_HOST]);
   order.type = (uint8_t)type;
   order.flags = 0;
-  order.to = agent_of((uint32_t)request->word[0]);
+  order.to = agent_of((uint32_t)request->word[ORDER_HOST]);
   if (type == MSG_SPAWN)
     return node_send(hub->node, &order);
   node_tell(hub->node, &order); /* its sender would wait for an exit that never comes */
@@ -191,7 +194,7 @@ coord_status hosts_receive(struct hub *hub, const struct message *message) {
     return FAIL(COORD_INVALID, "it sent what only an agent may send");
   if (message->type == MSG_EVENT)
     return events_post(hub, message);
-  uint64_t node = (uint64_t)message->word[0];
+  uint64_t node = (uint64_t)message->word[UNLINKED_NODE];
   if (message->type == MSG_UNLINKED && host_of(node) == host && node != message->from) {
     node_unlink(hub->node, node, "it has ended"); /* what it sent directly is taken first */
     roster_node_gone(hub, node);

@@ -33,7 +33,7 @@ size_t hosts_write_silent(struct hub *hub, coord_value *list);
 
 coord_status hosts_set_patience(struct hub *hub, double seconds);
 
-/* Passes a request on to the agent of host word[0], as a message of `type`. */
+/* Passes a request on to the agent of its ORDER_HOST, as a message of `type`. */
 coord_status hosts_order(struct hub *hub, enum message_type type, const struct message *request);
 
 /* Takes what agents send. */

@@ -37,7 +37,7 @@ static bool is_going_on(struct hub *hub, const struct outage *outage) {
 static coord_status note(struct hub *hub, const struct message *report, struct outage **found) {
   uint32_t hosts[2];
   int64_t now = node_now(hub->node);
-  order_hosts(report->from, (uint64_t)report->word[0], hosts);
+  order_hosts(report->from, (uint64_t)report->word[OUTAGE_PEER], hosts);
   struct outage *outage = find_outage(hub, hosts);
   if (!outage) {
     if (!(outage = calloc(1, sizeof *outage)))
@@ -48,7 +48,9 @@ static coord_status note(struct hub *hub, const struct message *report, struct o
       return COORD_LIMIT;
     }
   }
-  int64_t since = report->word[1] > 0 && report->word[1] < now ? now - report->word[1] : now;
+  int64_t since = report->word[OUTAGE_DURATION] > 0 && report->word[OUTAGE_DURATION] < now
+                      ? now - report->word[OUTAGE_DURATION]
+                      : now;
   if (!outage->reported_at || !is_going_on(hub, outage) || since < outage->since)
     outage->since = since;
   outage->reported_at = now;
@@ -59,8 +61,10 @@ static coord_status note(struct hub *hub, const struct message *report, struct o
 
 static void order_unlink(struct hub *hub, uint64_t to, uint64_t peer, const struct message *report,
                          bool lives, const char *why) {
-  struct message order = {
-      .type = MSG_UNLINK, .to = to, .id = report->id, .word = {(int64_t)peer, lives}};
+  struct message order = {.type = MSG_UNLINK,
+                          .to = to,
+                          .id = report->id,
+                          .word = {[UNLINK_PEER] = (int64_t)peer, [UNLINK_LIVES] = lives}};
   message_name(&order, why);
   node_tell(hub->node, &order);
 }
@@ -91,7 +95,7 @@ static bool is_missed(struct hub *hub, uint64_t node) {
 /* While the hub does not hear one of the hosts either, that is about to be lost, or to return. */
 coord_status outages_receive(struct hub *hub, const struct message *report) {
   struct outage *outage = NULL;
-  uint64_t peer = (uint64_t)report->word[0];
+  uint64_t peer = (uint64_t)report->word[OUTAGE_PEER];
   uint32_t host = host_of(peer);
   if (host && !hosts_has(hub, host)) {
     order_unlink(hub, report->from, peer, report, false, "its host is lost");
@@ -101,10 +105,10 @@ coord_status outages_receive(struct hub *hub, const struct message *report) {
     order_unlink(hub, report->from, peer, report, false, "it has ended");
     return COORD_OK;
   }
-  if (!report->word[1])
+  if (!report->word[OUTAGE_DURATION])
     return COORD_OK;
   TRY(note(hub, report, &outage));
-  if (!report->word[2] || is_missed(hub, peer) || is_missed(hub, report->from))
+  if (!report->word[OUTAGE_TOO_LONG] || is_missed(hub, peer) || is_missed(hub, report->from))
     return COORD_OK;
   write_verdict(hub, outage);
   if (!outage->told_at || outage->reported_at - outage->told_at > hub->node->patience) {

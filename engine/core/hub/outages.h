@@ -4,10 +4,10 @@
  * again and again, and the hub answers once there is something to say: that the peer has ended, or
  * that the two have been out of each other's reach for `lost_after`. It tells the latter to both.
  *
- *     MSG_OUTAGE  to the hub: node word[0] has been out of the reach of channel `id` for word[1]
- *                 nanoseconds, which with word[2] is too long; the name is the system's error
- *     MSG_UNLINK  from the hub: end the links to node word[0]; the name says why. With word[1] that
- *                 node lives on, and links that have replaced channel `id` stay. */
+ *     MSG_OUTAGE  to the hub: for how many nanoseconds the peer of channel `id` has been out of
+ *                 reach, and whether that is too long; the name is the system's error
+ *     MSG_UNLINK  from the hub: end the links to a peer; the name says why. If the peer lives,
+ *                 links that have replaced channel `id` stay. */
 #ifndef CORE_HUB_OUTAGES_H
 #define CORE_HUB_OUTAGES_H
 

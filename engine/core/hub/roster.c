@@ -252,7 +252,7 @@ static coord_status find_expected(struct request *request, struct worker **found
     return FAIL(COORD_NOT_FOUND, "this run has no worker '%.*s'", NAME_OF(message));
   if (worker->state == WORKER_ATTACHED)
     return FAIL(COORD_EXISTS, "%s is attached already", worker->name);
-  if (worker->state == WORKER_RETIRED || worker->launch != message->word[0])
+  if (worker->state == WORKER_RETIRED || worker->launch != message->word[ATTACH_LAUNCH])
     return FAIL(COORD_DENIED, "this process is not the one that the run expects as %s",
                 worker->name);
   *found = worker;
@@ -321,7 +321,7 @@ coord_status roster_attach(struct request *request) {
   if (hub->roster->apart && is_visitor(worker))
     TRY(set_apart(worker));
   hub->reply.worker = worker->id;
-  hub->reply.word[0] = worker->stop;
+  hub->reply.word[ATTACHED_STOP_PHASE] = worker->stop;
   message_name(&hub->reply, worker->name);
   return value_keep(&hub->reply.value[0], &worker->profile);
 }

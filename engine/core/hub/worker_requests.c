@@ -9,15 +9,17 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { METRIC_STEP = 1 }; /* a value of its request */
+
 static void observed_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
   struct observer *observer = CONTAINER(monitor, struct observer, monitor);
   const struct worker *worker = monitor->worker;
   if (worker->state == WORKER_ATTACHED)
     return;
   struct message gone = {.type = MSG_GONE, .to = observer->node};
-  gone.word[0] = (int64_t)worker->node;
-  gone.word[1] = worker->id;
-  gone.word[2] = !roster_has_site(hub, worker->node);
+  gone.word[GONE_NODE] = (int64_t)worker->node;
+  gone.word[GONE_WORKER] = worker->id;
+  gone.word[GONE_WITH_NODE] = !roster_has_site(hub, worker->node);
   node_tell(hub->node, &gone);
   observer_free(observer);
 }
@@ -28,7 +30,8 @@ static coord_status locate(struct request *request) {
   TRY(selector_one(hub, request->message.name, request->message.name_size, &worker));
   if (worker->state == WORKER_RETIRED)
     return request_lost(request, worker);
-  if (worker->state != WORKER_ATTACHED || worker->node == (uint64_t)request->message.word[0])
+  if (worker->state != WORKER_ATTACHED ||
+      worker->node == (uint64_t)request->message.word[LOCATE_NOT_AT])
     return request_wait(request, SCOPE_WORKER, &worker->id, sizeof worker->id);
   struct observer *observer = calloc(1, sizeof *observer);
   if (!observer)
@@ -36,8 +39,8 @@ static coord_status locate(struct request *request) {
   observer->node = request->message.from;
   monitor_start(&observer->monitor, worker, observed_changed);
   list_append(&request->worker->observing, &observer->in_observer);
-  hub->reply.word[0] = (int64_t)worker->node;
-  hub->reply.word[1] = worker->id;
+  hub->reply.word[LOCATED_NODE] = (int64_t)worker->node;
+  hub->reply.word[LOCATED_WORKER] = worker->id;
   message_name(&hub->reply, worker->name);
   return value_keep(&hub->reply.value[0], &worker->address);
 }
@@ -54,11 +57,12 @@ static coord_status select_names(struct request *request) {
 static coord_status report(struct request *request, const char *kind, size_t size,
                            const coord_value *value) {
   struct message event = {.name = kind, .name_size = (uint32_t)size, .value = {*value}};
-  event.word[0] = request->worker->id;
-  event.word[1] = request->worker->launch;
+  event.word[EVENT_SUBJECT] = request->worker->id;
+  event.word[EVENT_A] = request->worker->launch;
   coord_item first = {0};
   (void)coord_reader_next(&(coord_reader){value, 0}, &first);
-  event.word[2] = first.type == COORD_TYPE_BYTES; /* a script cannot tell those from a string */
+  event.word[EVENT_B] =
+      first.type == COORD_TYPE_BYTES; /* a script cannot tell those from a string */
   return events_post(request->hub, &event);
 }
 
@@ -69,7 +73,7 @@ static coord_status report_metric(struct request *request) {
   TRY(coord_value_add_list(point, 3));
   TRY(coord_value_add_string(point, message->name, message->name_size));
   TRY(coord_value_add_value(point, &message->value[0]));
-  TRY(coord_value_add_value(point, &message->value[1]));
+  TRY(coord_value_add_value(point, &message->value[METRIC_STEP]));
   TRY(report(request, "metric", strlen("metric"), point));
   return COORD_OK;
 }

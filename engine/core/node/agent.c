@@ -92,7 +92,8 @@ void agent_pause_workers(struct agent *agent, bool paused) {
   struct node *node = agent->node;
   TABLE_EACH (struct peer, peer, &node->peers, entry)
     if (host_of(peer->id) == host_of(node->id))
-      node_tell(node, &(struct message){.type = MSG_PAUSE, .to = peer->id, .word = {paused}});
+      node_tell(node, &(struct message){
+                          .type = MSG_PAUSE, .to = peer->id, .word = {[PAUSE_IS_ON] = paused}});
 }
 
 /* Sends the trace records that a node has left in the batches that it shared. */
@@ -117,7 +118,8 @@ static void salvage_traces(struct agent *agent, uint64_t id) {
 }
 
 void agent_unlinked(struct agent *agent, uint64_t id) {
-  struct message notice = {.type = MSG_UNLINKED, .to = HUB_ID, .word = {(int64_t)id}};
+  struct message notice = {
+      .type = MSG_UNLINKED, .to = HUB_ID, .word = {[UNLINKED_NODE] = (int64_t)id}};
   node_tell(agent->node, &notice);
   salvage_traces(agent, id); /* after the batches that went directly */
 }
@@ -192,13 +194,13 @@ void agent_exited(struct agent *agent, int64_t launch, int status, int signal) {
 
 static coord_status start_process(struct agent *agent, const struct message *order, int64_t *pid) {
   struct driver *driver = agent->node->driver;
-  if (find_process(agent, order->word[1]))
+  if (find_process(agent, order->word[ORDER_LAUNCH]))
     return FAIL(COORD_EXISTS, "its launch number is in use");
   struct process *process = calloc(1, sizeof *process);
   if (!process)
     return FAIL_MEMORY();
   process->agent = agent;
-  process->launch = order->word[1];
+  process->launch = order->word[ORDER_LAUNCH];
   if (table_add(&agent->processes, &process->entry, &process->launch, sizeof(int64_t)) !=
       COORD_OK) {
     free(process);
@@ -213,10 +215,10 @@ static coord_status start_process(struct agent *agent, const struct message *ord
 static void spawn(struct agent *agent, const struct message *order) {
   int64_t pid = 0;
   if (start_process(agent, order, &pid) == COORD_OK)
-    send_event(agent, "started", (int64_t[MESSAGE_WORDS]){order->word[1], pid}, NULL, 0);
+    send_event(agent, "started", (int64_t[MESSAGE_WORDS]){order->word[ORDER_LAUNCH], pid}, NULL, 0);
   else
-    send_event(agent, "exited", (int64_t[MESSAGE_WORDS]){order->word[1], -1}, coord_error_message(),
-               strlen(coord_error_message()));
+    send_event(agent, "exited", (int64_t[MESSAGE_WORDS]){order->word[ORDER_LAUNCH], -1},
+               coord_error_message(), strlen(coord_error_message()));
 }
 
 /* A hub on this host is known to be gone by its link's end, however long it is held up. */
@@ -246,15 +248,17 @@ coord_status agent_receive(struct agent *agent, const struct message *message) {
   if (message->type == MSG_SPAWN) {
     spawn(agent, message);
   } else if (message->type == MSG_SIGNAL) {
-    if (find_process(agent, message->word[1]))
-      node->driver->signal(node->driver, message->word[1], (int)message->word[2], message->word[3]);
+    if (find_process(agent, message->word[ORDER_LAUNCH]))
+      node->driver->signal(node->driver, message->word[ORDER_LAUNCH],
+                           (int)message->word[ORDER_SIGNAL], message->word[ORDER_TO_GROUP]);
   } else if (message->type == MSG_CREDIT) {
-    credit(agent, message->word[0]);
+    credit(agent, message->word[CREDIT_BYTES]);
   } else {
-    if (agent->beat_interval != message->word[0])
+    if (agent->beat_interval != message->word[PING_INTERVAL])
       timer_start(&node->timers, &agent->beat, 0, beat);
-    agent->beat_interval = message->word[0];
-    node->patience = message->word[1] > 0 ? message->word[1] : node->patience;
+    agent->beat_interval = message->word[PING_INTERVAL];
+    node->patience =
+        message->word[PING_LOST_AFTER] > 0 ? message->word[PING_LOST_AFTER] : node->patience;
     agent->pinged = true;
     return node_send(node, &(struct message){.type = MSG_PONG, .to = HUB_ID});
   }

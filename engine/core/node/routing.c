@@ -24,10 +24,10 @@ static void close_peer(struct node *node, struct peer *peer, const char *reason)
 
 static coord_status say_hello(struct node *node, struct link *link, const char *next) {
   struct message hello = {.type = MSG_HELLO, .to = link->peer, .from = node->id};
-  hello.word[0] = node->agent ? ROLE_AGENT : ROLE_ENDPOINT;
-  hello.word[1] = link->launch;
-  hello.word[2] = node->patience;
-  hello.word[3] = link->outgoing ? (int64_t)channel_last_broken(node, link->peer) : 0;
+  hello.word[HELLO_ROLE] = node->agent ? ROLE_AGENT : ROLE_ENDPOINT;
+  hello.word[HELLO_LAUNCH] = link->launch;
+  hello.word[HELLO_LOST_AFTER] = node->patience;
+  hello.word[HELLO_REPLACES] = link->outgoing ? (int64_t)channel_last_broken(node, link->peer) : 0;
   message_name(&hello, next);
   return link_send(node, link, &hello);
 }
@@ -210,7 +210,8 @@ static coord_status greeted_back(struct node *node, struct link *link,
                                  const struct message *hello) {
   if (link == node->uplink) {
     node->id = hello->to;
-    node->patience = hello->word[2] > 0 ? hello->word[2] : USUAL_PATIENCE;
+    node->patience =
+        hello->word[HELLO_LOST_AFTER] > 0 ? hello->word[HELLO_LOST_AFTER] : USUAL_PATIENCE;
     node->greetings--;
     TRY(node_add_link(node, link, hello->from));
     if (node->agent)
@@ -238,7 +239,7 @@ static coord_status turn_away(struct node *node, struct link *link, coord_status
 
 static coord_status greet(struct node *node, struct link *link, const struct message *hello) {
   uint64_t id = hello->from;
-  bool new_host = node->hub && hello->word[0] == ROLE_AGENT;
+  bool new_host = node->hub && hello->word[HELLO_ROLE] == ROLE_AGENT;
   if (id && (id == HUB_ID || id == node->id || new_host || (hello->to && hello->to != node->id)))
     return FAIL(COORD_DENIED, "it asked for another node");
   if (new_host && node->roles->admit_host(node, hello, &id) != COORD_OK)
@@ -247,9 +248,9 @@ static coord_status greet(struct node *node, struct link *link, const struct mes
     id = node->id + ++node->ids_given;
   else if (!id)
     return FAIL(COORD_DENIED, "this is neither a coordinator nor an agent");
-  if (hello->word[3] && channel_is_open(node, (uint64_t)hello->word[3]))
+  if (hello->word[HELLO_REPLACES] && channel_is_open(node, (uint64_t)hello->word[HELLO_REPLACES]))
     unlink_peer(node, id, COORD_PEER_LOST, "it has given the link up", true);
-  link->launch = hello->word[1];
+  link->launch = hello->word[HELLO_LAUNCH];
   coord_status status = node_add_link(node, link, id);
   if (status != COORD_OK && new_host)
     node->roles->unlinked(node,
@@ -265,7 +266,8 @@ void node_cut_off(struct node *node, uint32_t host) {
   TABLE_EACH (struct peer, peer, &node->peers, entry) {
     bool below = node->hub ? !host_of(peer->id) || peer->id == agent_of(host_of(peer->id))
                            : node->agent && host_of(peer->id) == host_of(node->id);
-    struct message notice = {.type = MSG_CUT_OFF, .to = peer->id, .from = HUB_ID, .word = {host}};
+    struct message notice = {
+        .type = MSG_CUT_OFF, .to = peer->id, .from = HUB_ID, .word = {[CUT_OFF_HOST] = host}};
     if (host_of(peer->id) == host)
       node_break(node, LIST_HEAD_OF(&peer->links, struct link, in_peer), "its host is lost");
     else if (below)
@@ -275,19 +277,20 @@ void node_cut_off(struct node *node, uint32_t host) {
 
 static coord_status take_notice(struct node *node, const struct message *notice) {
   char reason[ERROR_TEXT_MAX];
-  uint64_t subject = (uint64_t)notice->word[0];
+  uint64_t peer = (uint64_t)notice->word[UNLINK_PEER];
   uint64_t superior = notice->type == MSG_PAUSE ? agent_of(host_of(node->id)) : HUB_ID;
   if (notice->from != superior || node->hub)
     return FAIL(COORD_INVALID, "it sent a notice that is not its to give");
   (void)snprintf(reason, sizeof reason, "%.*s", NAME_OF(notice));
-  if (notice->type == MSG_UNLINK && !notice->word[1])
+  if (notice->type == MSG_UNLINK && !notice->word[UNLINK_LIVES])
     channel_forget(node, notice->id);
   if (notice->type == MSG_PAUSE)
-    node->paused = subject;
+    node->paused = notice->word[PAUSE_IS_ON];
   else if (notice->type == MSG_CUT_OFF)
-    node_cut_off(node, (uint32_t)subject);
-  else if (!notice->word[1] || !node_peer(node, subject) || channel_is_open(node, notice->id))
-    unlink_peer(node, subject, COORD_PEER_LOST, reason, notice->word[1]);
+    node_cut_off(node, (uint32_t)notice->word[CUT_OFF_HOST]);
+  else if (!notice->word[UNLINK_LIVES] || !node_peer(node, peer) ||
+           channel_is_open(node, notice->id))
+    unlink_peer(node, peer, COORD_PEER_LOST, reason, notice->word[UNLINK_LIVES]);
   return COORD_OK;
 }
 
@@ -306,7 +309,7 @@ coord_status node_refuse_version(struct node *node, struct link *link,
   return FAIL(COORD_MISMATCH,
               "it speaks protocol version %d, and this is coord %s with version %d: use the same "
               "release on every host",
-              (int)foreign->word[0], coord_version(), PROTOCOL_VERSION);
+              (int)foreign->word[FOREIGN_VERSION], coord_version(), PROTOCOL_VERSION);
 }
 
 static bool takes_handover(struct node *node, const struct link *link, struct message *message) {

@@ -9,6 +9,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* Words of the requests. The result of a put and of a get is a version. */
+enum { OPEN_SLOTS };
+enum { SLOT_INDEX, PUT_VERSION = 1, GET_AFTER = 1 };
+
 struct slot {
   struct entry entry;
   int64_t index, version;
@@ -22,7 +26,7 @@ struct buffer {
 };
 
 static coord_status create(struct request *request) {
-  return object_size_option(request, 0, "slots", MAX_SLOTS,
+  return object_size_option(request, OPEN_SLOTS, "slots", MAX_SLOTS,
                             &((struct buffer *)request->object)->size);
 }
 
@@ -37,7 +41,8 @@ static void free_buffer(struct hub *hub, struct object *object) {
 
 static struct slot *find_slot(const struct request *request) {
   const struct buffer *buffer = (struct buffer *)request->object;
-  return TABLE_FIND(&buffer->slots, &request->message.word[0], sizeof(int64_t), struct slot, entry);
+  return TABLE_FIND(&buffer->slots, &request->message.word[SLOT_INDEX], sizeof(int64_t),
+                    struct slot, entry);
 }
 
 static coord_status add_slot(struct buffer *buffer, int64_t index, struct slot **slot) {
@@ -57,8 +62,9 @@ static coord_status put(struct request *request, struct slot *slot) {
   struct buffer *buffer = (struct buffer *)request->object;
   const struct message *message = &request->message;
   if (!slot)
-    TRY(add_slot(buffer, message->word[0], &slot));
-  int64_t version = message_word_or(message, 1, slot->version + (slot->version < INT64_MAX));
+    TRY(add_slot(buffer, message->word[SLOT_INDEX], &slot));
+  int64_t version =
+      message_word_or(message, PUT_VERSION, slot->version + (slot->version < INT64_MAX));
   if (version <= slot->version)
     return FAIL(COORD_INVALID,
                 "slot %" PRId64 " of buffer '%s' is at version %" PRId64
@@ -68,7 +74,7 @@ static coord_status put(struct request *request, struct slot *slot) {
   TRY(value_keep(&value, &message->value[0]));
   value_drop(&slot->value);
   slot->value = value;
-  request->hub->reply.word[0] = slot->version = version;
+  request->hub->reply.word[RESULT] = slot->version = version;
   if (!list_empty(&buffer->object.requests))
     hub_wake(request->hub, buffer->object.id, &slot->index, sizeof slot->index);
   return COORD_OK;
@@ -77,13 +83,13 @@ static coord_status put(struct request *request, struct slot *slot) {
 static coord_status handle(struct request *request) {
   const struct buffer *buffer = (struct buffer *)request->object;
   const struct message *message = &request->message;
-  TRY(object_check_index(&buffer->object, "slot", message->word[0], buffer->size));
+  TRY(object_check_index(&buffer->object, "slot", message->word[SLOT_INDEX], buffer->size));
   struct slot *slot = find_slot(request);
   if (message->type == OP_BUFFER_PUT)
     return put(request, slot);
-  if (!slot || !slot->version || slot->version <= message->word[1])
-    return request_wait(request, buffer->object.id, &message->word[0], sizeof(int64_t));
-  request->hub->reply.word[0] = slot->version;
+  if (!slot || !slot->version || slot->version <= message->word[GET_AFTER])
+    return request_wait(request, buffer->object.id, &message->word[SLOT_INDEX], sizeof(int64_t));
+  request->hub->reply.word[RESULT] = slot->version;
   return value_keep(&request->hub->reply.value[0], &slot->value);
 }
 
@@ -92,8 +98,8 @@ static void describe(struct request *request, char *text, size_t size) {
   (void)snprintf(text, size,
                  "slot %" PRId64 " of buffer '%s' to pass version %" PRId64 " (it is at %" PRId64
                  ")",
-                 request->message.word[0], OBJECT_NAME(request->object), request->message.word[1],
-                 slot ? slot->version : 0);
+                 request->message.word[SLOT_INDEX], OBJECT_NAME(request->object),
+                 request->message.word[GET_AFTER], slot ? slot->version : 0);
 }
 
 const struct handlers buffer_handlers = {.handle = handle,
@@ -111,7 +117,7 @@ static void fill(coord_op *op, const struct message *reply) {
   if (status == COORD_MISMATCH)
     error_format("`into` does not fit the value in buffer '%s': %s", op->object->name,
                  coord_error_message());
-  op->result.word[0] = reply->word[0];
+  op->result.word[RESULT] = reply->word[RESULT];
   op_complete(op, status);
 }
 

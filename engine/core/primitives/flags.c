@@ -22,6 +22,10 @@ enum axis { ROW, COLUMN, AXES };
 /* In the place of a row or a column, it stands for all of them. */
 enum { EVERY = -1 };
 
+/* An open has a size for each axis, and then this word. A reply that names a flag has an index for
+ * each. */
+enum { OPEN_INIT = AXES };
+
 /* Words of a wait's request. The flag that it waits for is kept from AWAITED on, for `describe`. */
 enum { ANY, WANTED, AWAITED };
 
@@ -75,14 +79,14 @@ struct wait {
 static coord_status create(struct request *request) {
   struct flags *flags = (struct flags *)request->object;
   int64_t *size = flags->size;
-  if (message_has(&request->message, 0) != message_has(&request->message, 1))
+  if (message_has(&request->message, ROW) != message_has(&request->message, COLUMN))
     return WAITING;
-  TRY(object_size_option(request, 0, "rows", MAX_FLAG_CELLS, &size[ROW]));
-  TRY(object_size_option(request, 1, "cols", MAX_FLAG_CELLS, &size[COLUMN]));
+  TRY(object_size_option(request, ROW, "rows", MAX_FLAG_CELLS, &size[ROW]));
+  TRY(object_size_option(request, COLUMN, "cols", MAX_FLAG_CELLS, &size[COLUMN]));
   if (size[ROW] > MAX_FLAG_CELLS / size[COLUMN])
     return FAIL(COORD_LIMIT, "a flag matrix has at most 2^32 cells, not %" PRId64 " by %" PRId64,
                 size[ROW], size[COLUMN]);
-  flags->init = request->message.word[2];
+  flags->init = request->message.word[OPEN_INIT];
   flags->changed = calloc((size_t)(size[ROW] * size[COLUMN] + 63) / 64, sizeof *flags->changed);
   return flags->changed ? COORD_OK : FAIL_MEMORY();
 }
@@ -309,8 +313,8 @@ static coord_status wait_for_any(struct request *request, struct wait *wait, boo
   }
   if (request->message.type == OP_FLAGS_TAKE)
     put(request->hub, flags, cell, false);
-  message_give(&request->hub->reply, 0, cell[ROW]);
-  message_give(&request->hub->reply, 1, cell[COLUMN]);
+  message_give(&request->hub->reply, ROW, cell[ROW]);
+  message_give(&request->hub->reply, COLUMN, cell[COLUMN]);
   return COORD_OK;
 }
 
@@ -347,7 +351,7 @@ static coord_status handle(struct request *request) {
   int64_t cell[AXES];
   coord_status status = read_choice(request, &choice);
   if (status == COORD_OK && code == OP_FLAGS_GET)
-    request->hub->reply.word[0] =
+    request->hub->reply.word[RESULT] =
         !find((struct flags *)request->object, &choice, false, &(size_t){0}, cell);
   else if (status == COORD_OK)
     put_all(request, &choice, code == OP_FLAGS_SET);

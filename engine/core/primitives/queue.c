@@ -15,6 +15,8 @@
 
 enum { MOST_LISTED = 1000 };
 
+enum { OPEN_CAPACITY };
+
 /* Words of the reply to a get or a lease. An ack and a release have the ticket too, and a put that
  * gives an item back has its number. */
 enum { ITEM_TICKET = REFUSAL_TICKET, ITEM_NUMBER, ITEM_UNCONFIRMED };
@@ -43,7 +45,7 @@ static const char readers = 'r';
 static const char writers = 'w';
 
 static coord_status create(struct request *request) {
-  return object_size_option(request, 0, "capacity", MAX_SLOTS,
+  return object_size_option(request, OPEN_CAPACITY, "capacity", MAX_SLOTS,
                             &((struct queue *)request->object)->capacity);
 }
 
@@ -179,18 +181,18 @@ static coord_status take(struct request *request, struct queue *queue, bool leas
   monitor_start(&item->holder, request->worker, holder_changed);
   list_remove(&item->holder.in_worker);
   list_insert_after(&request->worker->monitors, &item->holder.in_worker);
-  request->hub->reply.word[0] = (int64_t)masked(queue, item->ticket);
+  request->hub->reply.word[ITEM_TICKET] = (int64_t)masked(queue, item->ticket);
   return COORD_OK;
 }
 
 static coord_status settle_lease(struct request *request, struct queue *queue) {
   struct item *item =
-      tickets_find(&queue->tickets, masked(queue, (uint64_t)request->message.word[0]));
+      tickets_find(&queue->tickets, masked(queue, (uint64_t)request->message.word[ITEM_TICKET]));
   if (!item)
     return FAIL(COORD_NOT_FOUND,
                 "queue '%s' has no lease with ticket %" PRId64
                 ": it was acknowledged or released, or its holder ended",
-                OBJECT_NAME(&queue->object), request->message.word[0]);
+                OBJECT_NAME(&queue->object), request->message.word[ITEM_TICKET]);
   end_lease(item, request->message.type == OP_QUEUE_RELEASE);
   return COORD_OK;
 }
@@ -203,7 +205,7 @@ static coord_status act(struct request *request, struct queue *queue) {
   case OP_QUEUE_LEASE:
     return take(request, queue, request->message.type == OP_QUEUE_LEASE);
   case OP_QUEUE_SIZE:
-    request->hub->reply.word[0] = queue->queued + queue->leased;
+    request->hub->reply.word[RESULT] = queue->queued + queue->leased;
     return COORD_OK;
   case OP_QUEUE_CLOSE:
     queue->closed = true;

@@ -120,7 +120,7 @@ coord_status frame_decode(const char *bytes, uint32_t size, struct frame *frame,
   memcpy(&head, bytes + 4, sizeof head);
   if (head.version != PROTOCOL_VERSION) {
     *frame = (struct frame){0};
-    *message = (struct message){.type = MSG_FOREIGN, .word = {head.version}};
+    *message = (struct message){.type = MSG_FOREIGN, .word = {[FOREIGN_VERSION] = head.version}};
     return COORD_OK;
   }
   unsigned present = head.fields;

@@ -24,17 +24,17 @@ static inline uint64_t agent_of(uint32_t host) {
 /* Types below OP_COUNT are requests to the hub. The rest are grouped by who receives them. */
 enum message_type {
   MSG_CANCEL = OP_COUNT, /* withdraw request `id`, to fail with `status` */
-  MSG_EVENT,             /* from an agent, for the lifecycle script: name, words, value */
-  MSG_UNLINKED,          /* from an agent: node word[0] has closed its link */
+  MSG_EVENT,             /* from an agent, for the supervisor: see hub/events.h */
+  MSG_UNLINKED,          /* from an agent: a node has closed its link */
   MSG_PONG,
   MSG_FETCHED, /* see bulk/object_store.h */
   MSG_OUTAGE,  /* see hub/outages.h */
 
-  MSG_SPAWN,  /* word[1] the launch, value[0] the command */
-  MSG_SIGNAL, /* word[1] the launch, word[2] the signal, word[3] whether to its whole group */
-  MSG_CREDIT, /* word[0] bytes of output have been taken */
-  MSG_PING,   /* word[0] nanoseconds until the next, word[1] the hub's `patience` */
-  MSG_TRACE,  /* from a worker: value[0] is its batch, see client/trace.h */
+  MSG_SPAWN, /* value[0] is the command */
+  MSG_SIGNAL,
+  MSG_CREDIT, /* the supervisor has taken some output */
+  MSG_PING,
+  MSG_TRACE, /* from a worker: value[0] is its batch, see client/trace.h */
 
   MSG_FETCH, /* see bulk/object_store.h for these five */
   MSG_WANT,
@@ -43,10 +43,10 @@ enum message_type {
   MSG_RECALL,
 
   MSG_REPLY,  /* to request `id`: results, or `status` with a message in `name` and details */
-  MSG_CALL,   /* for `worker`: name the method, value[0] arguments, value[1] the caller */
+  MSG_CALL,   /* for `worker`: see primitives/rpc/state.h */
   MSG_UNCALL, /* the caller no longer waits for call `id` */
-  MSG_GONE,   /* worker word[1] has left node word[0]; word[2] if the node is gone too */
-  MSG_STOP,   /* `worker` is in stop phase word[0] */
+  MSG_GONE,   /* a worker that the receiver has located has left its node */
+  MSG_STOP,   /* `worker` is in another phase of stopping */
   MSG_PARAMS, /* see primitives/params/wire.h */
   MSG_MEMBER, /* see primitives/gossip/gossip.h for these three */
   MSG_GOSSIP,
@@ -56,13 +56,12 @@ enum message_type {
 
   MSG_BATCHED, /* see node/batch.h */
 
-  /* The first each way: word[0] the role, word[1] the launch, word[2] the `patience`, word[3] a
-   * channel that this link replaces; as its name, where a worker is to go next, or where other
-   * agents reach an agent. */
+  /* The first each way. Its name is where a worker is to go next, or where other agents reach an
+     agent. */
   MSG_HELLO,
-  MSG_CUT_OFF,  /* from the hub: host word[0] is lost, see `node_cut_off` */
+  MSG_CUT_OFF,  /* from the hub: a host is lost, see `node_cut_off` */
   MSG_UNLINK,   /* see hub/outages.h */
-  MSG_PAUSE,    /* from an agent: word[0] is whether its link to the hub is congested */
+  MSG_PAUSE,    /* from an agent: whether its link to the hub is congested */
   MSG_HANDOVER, /* see node/channel/handover.h */
   MSG_PART,     /* see node/channel/outbox.h */
 
@@ -70,15 +69,38 @@ enum message_type {
   MSG_ACK,
   MSG_SKIP,
   MSG_BYE,
-  MSG_FOREIGN, /* what a frame of protocol version word[0] decodes as */
+  MSG_FOREIGN, /* what a frame of another protocol version decodes as */
   MSG_COUNT
 };
+
+/* The words of the messages that pass between layers. Times are in nanoseconds. A primitive names
+ * the words of its own messages; those of a request are the slots of operations.c. */
+enum { EVENT_SUBJECT, EVENT_A, EVENT_B, EVENT_CREDIT /* the bytes to give back by MSG_CREDIT */ };
+enum { UNLINKED_NODE };
+enum { OUTAGE_PEER, OUTAGE_DURATION, OUTAGE_TOO_LONG };
+enum { ORDER_HOST, ORDER_LAUNCH, ORDER_SIGNAL, ORDER_TO_GROUP }; /* MSG_SPAWN and MSG_SIGNAL */
+enum { CREDIT_BYTES };
+enum { PING_INTERVAL, PING_LOST_AFTER };
+enum { GONE_NODE, GONE_WORKER, GONE_WITH_NODE };
+enum { STOP_PHASE };
+enum { HELLO_ROLE, HELLO_LAUNCH, HELLO_LOST_AFTER, HELLO_REPLACES /* a channel, or 0 */ };
+enum { CUT_OFF_HOST };
+enum { UNLINK_PEER, UNLINK_LIVES };
+enum { PAUSE_IS_ON };
+enum { FOREIGN_VERSION };
+enum { ATTACH_LAUNCH };
+enum { ATTACHED_STOP_PHASE };
+enum { LOCATE_NOT_AT };
+enum { LOCATED_NODE, LOCATED_WORKER };
+
+/* The word of a reply that has the operation's first integer or boolean result. */
+enum { RESULT };
 
 enum message_flag {
   FLAG_TRY = 1,     /* fail with TIMEOUT and do not wait */
   FLAG_STOPPED = 2, /* fail with STOPPED and do not wait */
   FLAG_QUIET = 4,   /* no reply is wanted */
-  FLAG_REF = 8,     /* value[0] is bulk object word[3] of an object store */
+  FLAG_REF = 8,     /* value[0] stays in an object store: see bulk/object_store.h */
   FLAG_DIRECT = 16, /* never forwarded */
   FLAG_TIMED = 32,  /* the request has a timeout */
   FLAG_MORE = 64,   /* the link may hold it until the node sends one without this, or steps */

@@ -4,9 +4,9 @@
  * after a moment the worker *hands them over*: it sends them by way of the hub, which is also the
  * way that the news of its end takes. They wait with the peer's agent, and come before that news.
  *
- * MSG_HANDOVER says that the next word[1] messages from its sender belong to channel `id`, and are
- * numbered from word[0]; word[2] is as RESUME_KIND. With no `id` they follow all that is on the
- * shared link between the two. */
+ * MSG_HANDOVER says that the next HANDOVER_COUNT messages from its sender belong to channel `id`,
+ * and are numbered from HANDOVER_FIRST; HANDOVER_KIND is as RESUME_KIND. With no `id` they follow
+ * all that is on the shared link between the two. */
 #ifndef CORE_NODE_CHANNEL_HANDOVER_H
 #define CORE_NODE_CHANNEL_HANDOVER_H
 

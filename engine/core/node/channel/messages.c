@@ -70,8 +70,12 @@ void channel_fail(struct channel *channel, coord_status status) {
 
 void outage_report(struct node *node, uint64_t channel, uint64_t peer, int64_t duration,
                    bool too_long, const char *error) {
-  struct message report = {
-      .type = MSG_OUTAGE, .to = HUB_ID, .id = channel, .word = {(int64_t)peer, duration, too_long}};
+  struct message report = {.type = MSG_OUTAGE,
+                           .to = HUB_ID,
+                           .id = channel,
+                           .word = {[OUTAGE_PEER] = (int64_t)peer,
+                                    [OUTAGE_DURATION] = duration,
+                                    [OUTAGE_TOO_LONG] = too_long}};
   message_name(&report, error);
   (void)node_send(node, &report); /* it is sent again */
 }
@@ -130,10 +134,10 @@ static void acknowledge(struct channel *channel, enum ack_kind kind) {
   channel->owed_count = channel->owed_bytes = 0;
   if (timer_running(&channel->acknowledging))
     timer_stop(&channel->node->timers, &channel->acknowledging);
-  write_message(channel,
-                &(struct message){.type = MSG_ACK,
-                                  .flags = kind == ACK_WITH_NEXT ? FLAG_MORE : 0,
-                                  .word = {(int64_t)channel->received, kind == ACK_PROBING}});
+  write_message(channel, &(struct message){.type = MSG_ACK,
+                                           .flags = kind == ACK_WITH_NEXT ? FLAG_MORE : 0,
+                                           .word = {[ACK_RECEIVED] = (int64_t)channel->received,
+                                                    [ACK_WANTS_ANSWER] = kind == ACK_PROBING}});
 }
 
 static bool is_heartbeat(const struct message *message) {
@@ -203,7 +207,7 @@ coord_status channel_take_count(struct channel *channel, int64_t count) {
   bool skips = (uint64_t)count > channel->outbox.unsent.number; /* they came by another way */
   outbox_acknowledge(&channel->outbox, (uint64_t)count);
   if (skips)
-    write_message(channel, &(struct message){.type = MSG_SKIP, .word = {count}});
+    write_message(channel, &(struct message){.type = MSG_SKIP, .word = {[SKIP_TO] = count}});
   return COORD_OK;
 }
 
@@ -296,11 +300,11 @@ void channel_take(struct channel *channel, uint64_t number, struct message *mess
 }
 
 static void take_acknowledgement(struct channel *channel, const struct message *ack) {
-  coord_status status = channel_take_count(channel, ack->word[0]);
-  channel->confirmed |= ack->word[0] > 0;
+  coord_status status = channel_take_count(channel, ack->word[ACK_RECEIVED]);
+  channel->confirmed |= ack->word[ACK_RECEIVED] > 0;
   if (status != COORD_OK)
     channel_fail(channel, status);
-  if (ack->word[1])
+  if (ack->word[ACK_WANTS_ANSWER])
     acknowledge(channel, ACK_ALONE);
   channel_flush(channel);
   channel_weigh(channel);
@@ -330,8 +334,9 @@ void channel_receive(struct node *node, struct link *connection, struct message 
     connection_resume(node, connection, message);
   else if (channel && message->type == MSG_ACK)
     take_acknowledgement(channel, message);
-  else if (channel && message->type == MSG_SKIP && (uint64_t)message->word[0] <= channel->received)
-    channel->incoming = (uint64_t)message->word[0];
+  else if (channel && message->type == MSG_SKIP &&
+           (uint64_t)message->word[SKIP_TO] <= channel->received)
+    channel->incoming = (uint64_t)message->word[SKIP_TO];
   else if (channel && (channel->link.greeted || !is_heartbeat(message)))
     node_deliver(node, &channel->link, message);
 }

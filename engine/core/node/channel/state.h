@@ -4,8 +4,8 @@
  *
  *     MSG_RESUME  the first each way: channel `id`, with the words below, and as its name where
  *                 its sender can be dialled
- *     MSG_ACK     word[0] messages have been received; with word[1], the sender wants the like
- *     MSG_SKIP    the next message has the number word[0]: those before it have been acknowledged
+ *     MSG_ACK     how many messages have been received, and whether the sender wants a MSG_ACK back
+ *     MSG_SKIP    the number of the next message: those before it have been acknowledged
  *     MSG_BYE     the channel is closed; with a `status` it is broken, as its name says */
 #ifndef CORE_NODE_CHANNEL_STATE_H
 #define CORE_NODE_CHANNEL_STATE_H
@@ -20,6 +20,9 @@ enum {
   RESUME_RANK,     /* of two connections, both ends keep the higher */
   RESUME_KIND
 };
+
+enum { ACK_RECEIVED, ACK_WANTS_ANSWER };
+enum { SKIP_TO };
 
 enum resume_kind {
   RESUME_KNOWN,

@@ -68,34 +68,36 @@ static struct barrier_handle *state_of(coord_object *handle) {
 
 static void take_offer(coord_op *op, const struct message *reply) {
   struct barrier_handle *barrier = state_of(op->object);
-  const coord_value *offer = &reply->value[1];
-  if (offer->blob && offer->size >= sizeof(struct barrier_word) && reply->word[2] >= 0 &&
-      reply->word[2] < reply->word[3] && reply->word[3] <= FAST_PATH_SLOTS) {
+  const coord_value *offer = &reply->value[PASSED_WORD];
+  if (offer->blob && offer->size >= sizeof(struct barrier_word) && reply->word[PASSED_SLOT] >= 0 &&
+      reply->word[PASSED_SLOT] < reply->word[PASSED_SLOTS] &&
+      reply->word[PASSED_SLOTS] <= FAST_PATH_SLOTS) {
     blob_drop(barrier->word);
     barrier->word = blob_hold(offer->blob);
-    barrier->serial = reply->word[1];
-    barrier->slot = (unsigned)reply->word[2];
-    barrier->slots = (unsigned)reply->word[3];
+    barrier->serial = reply->word[PASSED_SERIAL];
+    barrier->slot = (unsigned)reply->word[PASSED_SLOT];
+    barrier->slots = (unsigned)reply->word[PASSED_SLOTS];
   }
   op_answer(op, reply);
 }
 
 static coord_status ask_hub(coord_op *op, struct message *request) {
-  request->word[2] = state_of(op->object)->serial;
+  request->word[WAIT_SERIAL] = state_of(op->object)->serial;
   op->on_reply = take_offer;
   return op_request(op, request);
 }
 
 /* The operation keeps the word that it arrived on in `result`, beside its generation. */
 static enum arrival check(coord_op *op) {
-  struct barrier_word *word = (void *)op->result.value[1].blob->data;
-  return word_check(word, (uint64_t)op->result.word[0]);
+  struct barrier_word *word = (void *)op->result.value[PASSED_WORD].blob->data;
+  return word_check(word, (uint64_t)op->result.word[PASSED_GENERATION]);
 }
 
 static void hand_over(coord_op *op) {
-  struct message request = {.type = OP_BARRIER_WAIT, .word[1] = op->result.word[0]};
+  struct message request = {.type = OP_BARRIER_WAIT,
+                            .word[WAIT_GENERATION] = op->result.word[PASSED_GENERATION]};
   list_remove(&op->in_line);
-  value_drop(&op->result.value[1]);
+  value_drop(&op->result.value[PASSED_WORD]);
   coord_status status = ask_hub(op, &request);
   if (status != COORD_OK)
     endpoint_break(op->client->endpoint); /* the arrival stands, and cannot be withdrawn */
@@ -143,7 +145,7 @@ static coord_status begin(coord_op *op, const coord_start *start) {
   uint64_t generation = barrier->arrived;
   enum arrival arrival = generation ? ARRIVAL_WAITS : ARRIVAL_REFUSED;
   barrier->arrived = 0;
-  if (!generation && barrier->word && !start->args[0].given &&
+  if (!generation && barrier->word && !start->args[WAIT_ONCE].given &&
       !(op->flags & (FLAG_TRY | FLAG_STOPPED)))
     arrival = word_arrive((void *)barrier->word->data, barrier->slot, barrier->slots, &generation);
   if (arrival == ARRIVAL_REFUSED) {
@@ -151,12 +153,12 @@ static coord_status begin(coord_op *op, const coord_start *start) {
     operation_marshal(start->operation, start->args, &request);
     return ask_hub(op, &request);
   }
-  op->result.word[0] = (int64_t)generation;
+  op->result.word[PASSED_GENERATION] = (int64_t)generation;
   if (arrival == ARRIVAL_RELEASED) {
     op_complete(op, COORD_OK);
     return COORD_OK;
   }
-  op->result.value[1] = value_in(blob_hold(barrier->word));
+  op->result.value[PASSED_WORD] = value_in(blob_hold(barrier->word));
   op->withdraw = withdraw;
   list_append(&op->client->endpoint->spinning, &op->in_line);
   return COORD_OK;

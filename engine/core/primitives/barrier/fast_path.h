@@ -32,9 +32,14 @@ enum arrival word_arrive(struct barrier_word *word, unsigned slot, unsigned slot
 /* For one who arrived at `generation`; refused means that the hub has the arrival now. */
 enum arrival word_check(struct barrier_word *word, uint64_t generation);
 
-/* The client's side. A wait's request has the generation it arrived at in word[1], and the serial
- * of the word it knows in word[2]. A reply offers a word in value[1], with its serial, the slot
- * and the number of slots in word[1] to word[3]. */
+/* Words of a wait: the generation that it has arrived at, if it has, and the serial of the shared
+ * word that it knows. */
+enum { WAIT_ONCE, WAIT_GENERATION, WAIT_SERIAL };
+
+/* Words of its reply. The last three go with the offer of a shared word, in the value PASSED_WORD.
+ */
+enum { PASSED_GENERATION, PASSED_SERIAL, PASSED_SLOT, PASSED_SLOTS };
+enum { PASSED_WORD = 1 };
 
 /* For a caller that is about to block: arrives with no operation, and returns false if it cannot.
  * Unless `barrier_fast_passed` then says so, the caller starts a wait, which takes the arrival

@@ -49,8 +49,8 @@ struct barrier {
   int64_t serial; /* changes with the word */
 };
 
-/* Words of a wait's request. */
-enum { ONCE, GENERATION, SERIAL };
+/* Words of an open. */
+enum { OPEN_PARTIES, OPEN_ONCE };
 
 static const char this_generation = 't';
 static const char next_generation = 'n';
@@ -250,11 +250,11 @@ static coord_status create(struct request *request) {
   struct barrier *barrier = (struct barrier *)request->object;
   struct hub *hub = request->hub;
   coord_value *members = &barrier->object.options.value[0];
-  barrier->once = request->message.word[1];
-  if (message_has(&request->message, 0) && value_present(members))
+  barrier->once = request->message.word[OPEN_ONCE];
+  if (message_has(&request->message, OPEN_PARTIES) && value_present(members))
     return FAIL(COORD_INVALID, "a barrier takes members or parties, not both");
-  if (message_has(&request->message, 0))
-    return object_size_option(request, 0, "parties", MAX_WORKERS + 1, &barrier->parties);
+  if (message_has(&request->message, OPEN_PARTIES))
+    return object_size_option(request, OPEN_PARTIES, "parties", MAX_WORKERS + 1, &barrier->parties);
   if (!value_present(members)) {
     if (!request->worker->group)
       return WAITING;
@@ -334,13 +334,13 @@ static coord_status pass(struct request *request, const struct member_slot *slot
                          uint64_t generation) {
   const struct barrier *barrier = (struct barrier *)request->object;
   struct message *reply = &request->hub->reply;
-  reply->word[0] = (int64_t)generation;
+  reply->word[PASSED_GENERATION] = (int64_t)generation;
   if (barrier->word && slot->standing == STANDING_COUNTED &&
-      request->message.word[SERIAL] != barrier->serial) {
-    reply->word[1] = barrier->serial;
-    reply->word[2] = slot->position;
-    reply->word[3] = barrier->standings[STANDING_COUNTED];
-    reply->value[1] = value_in(blob_hold(barrier->word));
+      request->message.word[WAIT_SERIAL] != barrier->serial) {
+    reply->word[PASSED_SERIAL] = barrier->serial;
+    reply->word[PASSED_SLOT] = slot->position;
+    reply->word[PASSED_SLOTS] = barrier->standings[STANDING_COUNTED];
+    reply->value[PASSED_WORD] = value_in(blob_hold(barrier->word));
   }
   return COORD_OK;
 }
@@ -348,9 +348,9 @@ static coord_status pass(struct request *request, const struct member_slot *slot
 static void withdraw(struct request *request) {
   struct barrier *barrier = (struct barrier *)request->object;
   struct member_slot *slot = find_slot(barrier, request->worker);
-  if ((uint64_t)request->message.word[GENERATION] != barrier->released + 1)
+  if ((uint64_t)request->message.word[WAIT_GENERATION] != barrier->released + 1)
     return;
-  request->message.word[GENERATION] = 0;
+  request->message.word[WAIT_GENERATION] = 0;
   if (slot && barrier->parties) {
     barrier->arrivals--;
   } else if (slot && has_arrived(slot)) {
@@ -365,7 +365,7 @@ static void withdraw(struct request *request) {
 /* Returns whether the request is now an arrival at this generation. Parties are counted by their
  * waits, so that the tasks of one worker can meet; members by their slots. */
 static bool arrive(struct request *request, struct barrier *barrier, struct member_slot *slot) {
-  int64_t *generation = &request->message.word[GENERATION];
+  int64_t *generation = &request->message.word[WAIT_GENERATION];
   if (*generation && (barrier->parties || has_arrived(slot)))
     return true;
   if (!barrier->parties && (has_arrived(slot) || slot->standing == STANDING_JOINING))
@@ -373,13 +373,13 @@ static bool arrive(struct request *request, struct barrier *barrier, struct memb
   *generation = (int64_t)barrier->released + 1;
   slot->arrived = barrier->parties ? 0 : barrier->released + 1;
   barrier->arrivals++;
-  barrier->once |= request->message.word[ONCE] != 0;
+  barrier->once |= request->message.word[WAIT_ONCE] != 0;
   return true;
 }
 
 static coord_status wait_at(struct request *request, struct barrier *barrier,
                             struct member_slot *slot) {
-  uint64_t generation = (uint64_t)request->message.word[GENERATION];
+  uint64_t generation = (uint64_t)request->message.word[WAIT_GENERATION];
   if (generation && barrier->word_in_use &&
       (generation <= barrier->released ||
        word_check((void *)barrier->word->data, generation) == ARRIVAL_RELEASED))
@@ -402,7 +402,7 @@ static coord_status wait_at(struct request *request, struct barrier *barrier,
     set_standing(slot, STANDING_COUNTED);
   if (!arrive(request, barrier, slot))
     return request_wait(request, barrier->object.id, &next_generation, 1);
-  generation = (uint64_t)request->message.word[GENERATION];
+  generation = (uint64_t)request->message.word[WAIT_GENERATION];
   release_if_complete(request->hub, barrier);
   if (generation <= barrier->released)
     return pass(request, slot, generation);
@@ -411,7 +411,7 @@ static coord_status wait_at(struct request *request, struct barrier *barrier,
 
 static coord_status handle(struct request *request) {
   struct barrier *barrier = (struct barrier *)request->object;
-  uint64_t generation = (uint64_t)request->message.word[GENERATION];
+  uint64_t generation = (uint64_t)request->message.word[WAIT_GENERATION];
   if (request->since && generation && generation <= barrier->released && !barrier->word)
     return pass(request, NULL, generation); /* only the offer of a word needs its slot */
   struct member_slot *slot = find_slot(barrier, request->worker);

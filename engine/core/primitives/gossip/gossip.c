@@ -13,7 +13,6 @@
 /* Outside gala, how many more messages than `staleness` an edge may hold, and the most of all.
  * Past the slack, it holds no more than UNREAD_BYTES. */
 enum { UNREAD_SLACK = 4, UNREAD_MAX = 1024, UNREAD_BYTES = 256 << 20 };
-enum { RANK, ROUND, JOINING, WEIGHT };
 
 #define DESTROYED "the gossip has been destroyed"
 
@@ -140,8 +139,10 @@ static coord_status send_to(struct gossip *gossip, const struct neighbour *neigh
                             .to = neighbour->node,
                             .id = gossip->client->worker,
                             .object = gossip->id,
-                            .word = {gossip->schedule.rank, gossip->sent, gossip->joining,
-                                     float_to_word(gossip->weight)}};
+                            .word = {[RANK] = gossip->schedule.rank,
+                                     [ROUND] = gossip->sent,
+                                     [JOINING] = gossip->joining,
+                                     [WEIGHT] = float_to_word(gossip->weight)}};
   if (value)
     message.value[0] = *value;
   TRY(node_reach(node, neighbour->node, neighbour->address ? neighbour->address : "",
@@ -258,7 +259,7 @@ static void finish_with_first(struct gossip *gossip) {
                          .worker = (uint32_t)owned->message.id,
                          .to = owned->message.from,
                          .object = gossip->id,
-                         .word = {gossip->schedule.rank, 0, gossip->joining}};
+                         .word = {[RANK] = gossip->schedule.rank, [JOINING] = gossip->joining}};
   owned_message_free(owned);
   if (sender->presence <= PRESENCE_IN)
     node_tell(gossip->client->endpoint->node, &read);
@@ -353,7 +354,7 @@ static void advance(struct gossip *gossip) {
   if (op) {
     coord_status status = advance_mix(gossip, op, &finished);
     if (finished) {
-      op->result.word[0] = gossip->merge_untold;
+      op->result.word[RESULT] = gossip->merge_untold;
       gossip->merge_untold = false;
       op_complete(op, status);
     }
@@ -423,7 +424,8 @@ static coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
 static coord_status gossip_leave(coord_op *op) {
   struct gossip *gossip = NULL;
   TRY(gossip_of(op, &gossip));
-  TRY(op_request(op, &(struct message){.type = OP_GOSSIP_LEAVE, .word = {gossip->sent}}));
+  TRY(op_request(op, &(struct message){.type = OP_GOSSIP_LEAVE,
+                                       .word = {[LEAVE_ROUNDS_SENT] = gossip->sent}}));
   end_gossip(gossip, "this worker has left the gossip");
   return COORD_OK;
 }
@@ -492,27 +494,27 @@ static coord_status gossip_open(coord_op *op, struct message *request) {
   struct draft draft;
   TRY(op_make_handle(op, request->name, request->name_size));
   TRY(read_mode(request));
-  value_begin(&request->value[1], &draft);
+  value_begin(&request->value[OPEN_NEIGHBOURS], &draft);
   coord_status status = schedule_read(&schedule, &op->client->profile);
   if (status == COORD_OK)
-    status = schedule_write_neighbours(&schedule, &request->value[1]);
+    status = schedule_write_neighbours(&schedule, &request->value[OPEN_NEIGHBOURS]);
   request->word[OPEN_SIZE] = schedule.size;
   op->on_reply = opened;
   opening_begin(op);
   if (status == COORD_OK)
     status = op_request(op, request);
   schedule_free(&schedule);
-  value_drop(&request->value[1]);
+  value_drop(&request->value[OPEN_NEIGHBOURS]);
   return status;
 }
 
 static coord_status take_presence(struct gossip *gossip, struct neighbour *neighbour,
                                   const struct message *notice) {
-  neighbour->presence = (enum presence)notice->word[1];
-  neighbour->rounds_sent = notice->word[3];
+  neighbour->presence = (enum presence)notice->word[MEMBER_PRESENCE];
+  neighbour->rounds_sent = notice->word[MEMBER_ROUNDS_SENT];
   if (neighbour->presence != PRESENCE_IN)
     return COORD_OK;
-  neighbour->node = (uint64_t)notice->word[3];
+  neighbour->node = (uint64_t)notice->word[MEMBER_NODE];
   neighbour->worker = (uint32_t)notice->id;
   free(neighbour->address);
   neighbour->address = NULL;
@@ -546,7 +548,7 @@ static coord_status take_round(struct gossip *gossip, struct neighbour *neighbou
 static coord_status gossip_receive(coord_client *client, const struct message *message) {
   struct gossip *gossip = find_gossip(client, message->object);
   bool notice = message->type == MSG_MEMBER;
-  struct neighbour *neighbour = gossip && notice && message->word[1] == PRESENCE_GONE
+  struct neighbour *neighbour = gossip && notice && message->word[MEMBER_PRESENCE] == PRESENCE_GONE
                                     ? neighbour_at(gossip, (uint32_t)message->word[RANK])
                                     : NULL;
   if (neighbour && neighbour->node) {
@@ -555,7 +557,7 @@ static coord_status gossip_receive(coord_client *client, const struct message *m
   }
   if (!gossip)
     return opening_hold(client, message);
-  if (notice && message->word[1] == PRESENCE_DESTROYED) {
+  if (notice && message->word[MEMBER_PRESENCE] == PRESENCE_DESTROYED) {
     free_gossip(gossip, DESTROYED);
     return COORD_OK;
   }

@@ -12,12 +12,13 @@
  *   push_sum  The same, but a message carries a share of its sender's weight, and the merge waits
  *             only for rounds that are `staleness` old.
  *
- * MSG_MEMBER, from the hub: neighbour word[0], in its word[2]th joining, has presence word[1].
- * If it is in, word[3] is its node, `id` its worker and value[0] its address; if it has left,
- * word[3] is the rounds it sent.
- * MSG_GOSSIP: from rank word[0] in joining word[2], round word[1], with weight word[3]. With no
- * value it says only that the sender's next round is that one.
- * MSG_READ: rank word[0] in joining word[2] has merged one message. */
+ * Each message has the RANK of the member that it is from or about, and that member's JOINING,
+ * which counts the incarnations that have opened the gossip.
+ *
+ *   MSG_MEMBER  from the hub: a neighbour's presence. If it is in, `id` is its worker and
+ *               value[0] its address.
+ *   MSG_GOSSIP  a round's tensors. With no value it says only which round its sender is at.
+ *   MSG_READ    the sender has merged one message. */
 #ifndef CORE_PRIMITIVES_GOSSIP_GOSSIP_H
 #define CORE_PRIMITIVES_GOSSIP_GOSSIP_H
 
@@ -33,7 +34,16 @@ enum presence {
   PRESENCE_DESTROYED /* the gossip itself */
 };
 
-/* Words of the request to open, and of its reply. value[1] lists the neighbours' ranks. */
+/* Words of those messages. A member that is in has a node, and one that has left a count of rounds.
+ */
+enum { RANK, ROUND, JOINING, WEIGHT };
+enum { MEMBER_PRESENCE = ROUND, MEMBER_NODE = WEIGHT, MEMBER_ROUNDS_SENT = WEIGHT };
+enum { LEAVE_ROUNDS_SENT };
+
+/* The value of an open that lists the neighbours' ranks. */
+enum { OPEN_NEIGHBOURS = 1 };
+
+/* Words of an open, and of its reply. */
 enum { OPEN_STALENESS, OPEN_MODE, OPEN_SIZE, OPEN_JOINING = OPEN_SIZE };
 
 const char *gossip_mode_name(int64_t mode);

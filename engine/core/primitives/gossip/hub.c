@@ -34,9 +34,12 @@ static void tell(struct hub *hub, const struct member *listener, const struct me
                            .worker = listener->monitor.worker->id,
                            .id = worker->id,
                            .object = about->gossip->object.id,
-                           .word = {worker->rank, presence, about->joining, about->rounds_sent}};
+                           .word = {[RANK] = worker->rank,
+                                    [MEMBER_PRESENCE] = presence,
+                                    [JOINING] = about->joining,
+                                    [MEMBER_ROUNDS_SENT] = about->rounds_sent}};
   if (presence == PRESENCE_IN) {
-    notice.word[3] = (int64_t)worker->node;
+    notice.word[MEMBER_NODE] = (int64_t)worker->node;
     notice.value[0] = worker->address;
   }
   node_tell(hub->node, &notice);
@@ -120,7 +123,7 @@ static coord_status check_options(const struct request *request,
 
 static coord_status meet_neighbours(struct request *request, struct member *member) {
   struct gossip_object *gossip = member->gossip;
-  coord_reader reader = {&request->message.value[1], 0};
+  coord_reader reader = {&request->message.value[OPEN_NEIGHBOURS], 0};
   coord_item item;
   TRY(reader_expect(&reader, COORD_TYPE_LIST, &item));
   for (size_t left = item.size; left; left--) {
@@ -161,7 +164,7 @@ static coord_status leave(struct request *request) {
   const struct worker *worker = request->worker;
   if (worker->group == gossip->group && worker->rank < gossip->size &&
       gossip->members[worker->rank].presence == PRESENCE_IN) {
-    gossip->members[worker->rank].rounds_sent = request->message.word[0];
+    gossip->members[worker->rank].rounds_sent = request->message.word[LEAVE_ROUNDS_SENT];
     set_presence(request->hub, &gossip->members[worker->rank], PRESENCE_LEFT);
   }
   return COORD_OK;

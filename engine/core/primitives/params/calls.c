@@ -322,8 +322,9 @@ static coord_status step(struct handle *handle, struct call *call) {
       handle->slowest < handle->clock - handle->staleness) {
     count_push(call);
     move_to(&handle->aside, call);
-    return ask_hub(call, &(struct message){.type = OP_PARAMS_PULL,
-                                           .word = {handle->clock - handle->staleness}});
+    return ask_hub(call,
+                   &(struct message){.type = OP_PARAMS_PULL,
+                                     .word = {[PULL_CLOCK] = handle->clock - handle->staleness}});
   }
   if (!servers_ready(call))
     return COORD_OK;
@@ -356,7 +357,7 @@ static coord_status give_values(struct call *call) {
     call->slices[0] = (struct rowset){0};
   }
   call->op->result.value[0] = joined.part[PART_VALUES];
-  call->op->result.value[1] = joined.part[PART_LENGTHS];
+  call->op->result.value[PULLED_LENGTHS] = joined.part[PART_LENGTHS];
   if (status != COORD_OK || !call->into)
     return status;
   /* The values are flat, and `into` may have any shape. */

@@ -310,8 +310,9 @@ static coord_status handle(struct request *request) {
   enum opcode code = request->message.type;
   if (!party || (code != OP_PARAMS_PULL && code != OP_PARAMS_CLOCK && code != OP_PARAMS_LEAVE))
     return FAIL(COORD_INVALID, "that request is not for the coordinator");
-  if (code == OP_PARAMS_PULL && party->counted && table->slowest < request->message.word[0])
-    return request_wait_for_level(request, &table->levels, request->message.word[0]);
+  if (code == OP_PARAMS_PULL && party->counted &&
+      table->slowest < request->message.word[PULL_CLOCK])
+    return request_wait_for_level(request, &table->levels, request->message.word[PULL_CLOCK]);
   if (code == OP_PARAMS_LEAVE) {
     party->left = true;
     discount(party);
@@ -328,14 +329,15 @@ static coord_status missing(struct request *request, struct workers *workers) {
   if (!table)
     return COORD_OK;
   TABLE_EACH (struct party, party, &table->parties, entry)
-    if (party->counted && party->clock < request->message.word[0])
+    if (party->counted && party->clock < request->message.word[PULL_CLOCK])
       TRY(workers_add(workers, party->monitor.worker));
   return COORD_OK;
 }
 
 static void describe(struct request *request, char *text, size_t size) {
   (void)snprintf(text, size, "the clocks of params '%s' to reach %" PRId64,
-                 request->object ? OBJECT_NAME(request->object) : "", request->message.word[0]);
+                 request->object ? OBJECT_NAME(request->object) : "",
+                 request->message.word[PULL_CLOCK]);
 }
 
 static void free_table(struct hub *hub, struct object *object) {

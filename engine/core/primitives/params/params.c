@@ -102,9 +102,9 @@ static void opened(coord_op *op, const struct message *reply) {
 static coord_status read_dtype(struct message *request) {
   static const char choices[] =
       "`dtype` of a table is the name of a type of number, such as \"f32\"";
-  const coord_value given = request->value[2];
+  const coord_value given = request->value[OPTION_DTYPE_NAME];
   coord_item name;
-  request->value[2] = (coord_value){0};
+  request->value[OPTION_DTYPE_NAME] = (coord_value){0};
   if (!value_present(&given))
     return COORD_OK;
   TRY(coord_reader_next(&(coord_reader){&given, 0}, &name));
@@ -140,7 +140,7 @@ static coord_status begin(struct handle *handle, coord_op *op, const coord_arg *
   if (op->flags & FLAG_STOPPED)
     return FAIL(COORD_STOPPED, "%s is being stopped", op->client->name);
   if (op->code == OP_PARAMS_SAVE || op->code == OP_PARAMS_LOAD)
-    return transfer_begin(handle, op, &args[0]);
+    return transfer_begin(handle, op, args);
   return call_begin(handle, op, args);
 }
 

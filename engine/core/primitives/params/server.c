@@ -3,6 +3,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* The arguments of OP_PARAMS_FINISH_BATCH. */
+enum { FINISH_VALUES, FINISH_FAILURE, FINISH_TRACEBACK };
+
 /* After about this many keys a server looks for requests of a higher priority, and other work. */
 enum { KEYS_A_TURN = 1 << 16, KEYS_A_REQUEST = 32 };
 
@@ -272,16 +275,16 @@ static coord_status finish_batch(struct server *server, coord_op *op, const coor
   char *failure = NULL;
   if (!request)
     return FAIL(COORD_NOT_FOUND, "it has no batch that is unfinished");
-  if (args[1].given && args[1].value) {
+  if (args[FINISH_FAILURE].given && args[FINISH_FAILURE].value) {
     struct message answer = {.status = COORD_REMOTE};
-    TRY(value_to_text(args[1].value, &failure));
-    if (args[2].given && args[2].value)
-      answer.value[0] = *args[2].value;
+    TRY(value_to_text(args[FINISH_FAILURE].value, &failure));
+    if (args[FINISH_TRACEBACK].given && args[FINISH_TRACEBACK].value)
+      answer.value[0] = *args[FINISH_TRACEBACK].value;
     error_format("%s", failure);
     free(failure);
     send_answer(server, request, &answer, (struct head){0});
   } else {
-    conclude(server, request, store_batch(server, &args[0]));
+    conclude(server, request, store_batch(server, &args[FINISH_VALUES]));
   }
   server->lent = NULL;
   rowset_drop(&server->stored);

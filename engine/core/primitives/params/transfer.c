@@ -142,7 +142,7 @@ static coord_status send_slice(struct transfer *transfer, uint32_t server, enum 
 static coord_status begin_rows(struct transfer *transfer) {
   struct head stage = {.kind = KIND_STAGE};
   memcpy(stage.count, transfer->snapshot.count, sizeof stage.count);
-  transfer->call->op->result.word[0] = (int64_t)stage.count[SECTION_VALUES];
+  transfer->call->op->result.word[RESULT] = (int64_t)stage.count[SECTION_VALUES];
   if (!transfer->saves)
     return ask_all(transfer, PHASE_ROWS, 0, stage, NULL);
   TRY(snapshot_write_header(&transfer->snapshot));
@@ -199,7 +199,7 @@ static coord_status load_own_part(struct transfer *transfer, struct server *serv
   coord_status status = stage_begin(server, transfer->snapshot.count);
   for (bool done = false; !done && status == COORD_OK;)
     status = share_chunk(transfer, NULL, &done, keep_slice);
-  transfer->call->op->result.word[0] = (int64_t)server->staged[SECTION_VALUES].count;
+  transfer->call->op->result.word[RESULT] = (int64_t)server->staged[SECTION_VALUES].count;
   stage_end(server, status == COORD_OK);
   return status;
 }

@@ -71,7 +71,10 @@ static inline void head_write(struct message *message, struct head head) {
 
 /* The words and values of an open. */
 enum { OPTION_WIDTH, OPTION_STALENESS, OPTION_RAGGED, OPTION_DTYPE };
-enum { OPTION_SERVERS, OPTION_CLIENTS };
+enum { OPTION_SERVERS, OPTION_CLIENTS, OPTION_DTYPE_NAME };
+
+/* The value of a pull's result that has the lengths of ragged rows. */
+enum { PULLED_LENGTHS = 1 };
 
 /* The reply to an open is a list of these integers. An index or a clock that it lacks is -1. */
 enum {
@@ -86,8 +89,9 @@ enum {
   TERMS
 };
 
-/* The hub holds a request OP_PARAMS_PULL until the slowest clock is at least its word[0]. Its
+/* The hub holds a request OP_PARAMS_PULL until the slowest clock is at least its PULL_CLOCK. Its
  * reply, and that to OP_PARAMS_CLOCK, has these words. */
+enum { PULL_CLOCK };
 enum { CLOCK_OWN, CLOCK_SLOWEST };
 
 /* Marks travel as rows (see freeze.c), under the numbers of their sessions. */

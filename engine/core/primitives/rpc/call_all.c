@@ -11,6 +11,8 @@ struct target {
   coord_op *call_all, *call;
 };
 
+enum { KEPT_ARGS, KEPT_EACH };
+
 struct gather {
   struct message asked; /* the method, and the values for `args` and `each` */
   coord_op *selecting;
@@ -108,7 +110,7 @@ static void answered(coord_op *call) {
 }
 
 static coord_status match_each(struct gather *gather, struct table *by_name) {
-  coord_reader reader = {&gather->asked.value[1], 0};
+  coord_reader reader = {&gather->asked.value[KEPT_EACH], 0};
   coord_item item;
   TRY(coord_reader_next(&reader, &item));
   if (item.type == COORD_TYPE_NIL)
@@ -161,7 +163,7 @@ static coord_status start_calls(coord_op *op, coord_value *own) {
     coord_arg args[COORD_MAX_PARAMS] = {
         target->name,
         {true, .text = gather->asked.name, gather->asked.name_size},
-        {true, .value = target->own_args.value ? own : &gather->asked.value[0]}};
+        {true, .value = target->own_args.value ? own : &gather->asked.value[KEPT_ARGS]}};
     coord_value_clear(own);
     if (target->own_args.value)
       TRY(value_add_read(own, &target->own_args));
@@ -214,12 +216,13 @@ coord_status gather_begin(coord_op *op, const coord_arg *args) {
     return FAIL_MEMORY();
   op->release = release;
   op->withdraw = withdraw;
-  gather->asked.name_size = (uint32_t)args[1].size;
-  if (!(gather->asked.name = text_copy(args[1].text, args[1].size)))
+  gather->asked.name_size = (uint32_t)args[CALL_METHOD].size;
+  if (!(gather->asked.name = text_copy(args[CALL_METHOD].text, args[CALL_METHOD].size)))
     return FAIL_MEMORY();
-  for (int i = 0; i < 2; i++)
-    if (args[2 + i].given && args[2 + i].value)
-      TRY(node_keep(op->client->endpoint->node, &gather->asked.value[i], args[2 + i].value));
+  for (int i = KEPT_ARGS; i <= KEPT_EACH; i++)
+    if (args[CALL_ARGS + i].given && args[CALL_ARGS + i].value)
+      TRY(node_keep(op->client->endpoint->node, &gather->asked.value[i],
+                    args[CALL_ARGS + i].value));
   return op_start_child(op->client, OP_WORKER_SELECT, args, op, selected, &gather->selecting);
 }
 

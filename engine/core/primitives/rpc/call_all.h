@@ -3,7 +3,7 @@
 #ifndef CORE_PRIMITIVES_RPC_CALL_ALL_H
 #define CORE_PRIMITIVES_RPC_CALL_ALL_H
 
-#include "core/client/endpoint.h"
+#include "core/primitives/rpc/state.h"
 
 coord_status gather_begin(coord_op *op, const coord_arg *args);
 

@@ -5,6 +5,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* The arguments of its operations. */
+enum { HANDLE_METHOD, HANDLE_INBOX };
+enum { ACCEPT_INBOX };
+enum { ANSWER_TICKET, ANSWER_VALUE };
+enum { FAIL_MESSAGE = ANSWER_VALUE, FAIL_TRACEBACK, FAIL_CODE };
+
 /* Enough for a deep pipeline of calls. */
 enum { MOST_SPARES = 256 };
 
@@ -120,7 +126,7 @@ static coord_status hand_out(coord_op *accept, coord_request *call) {
     accept->result = *message;
     *message = (struct message){.flags = message->flags, .from = message->from, .id = message->id};
   }
-  accept->result.word[0] = (int64_t)ticket;
+  accept->result.word[RESULT] = (int64_t)ticket;
   rpc_of(client)->accepted++;
   accept->on_free = count_read;
   client_wakes(client);
@@ -233,23 +239,24 @@ static coord_status accept_call(coord_op *op, int inbox) {
 static coord_status fail_call(coord_request *call, const coord_arg *args) {
   coord_status status = COORD_REMOTE;
   char *text = NULL;
-  for (int code = COORD_TIMEOUT; args[3].given && code <= COORD_CANCELLED; code++) {
+  for (int code = COORD_TIMEOUT; args[FAIL_CODE].given && code <= COORD_CANCELLED; code++) {
     const char *name = coord_status_name((coord_status)code);
-    if (strlen(name) == args[3].size && !memcmp(name, args[3].text, args[3].size))
+    if (strlen(name) == args[FAIL_CODE].size &&
+        !memcmp(name, args[FAIL_CODE].text, args[FAIL_CODE].size))
       status = (coord_status)code;
   }
-  TRY(value_to_text(args[1].value, &text));
+  TRY(value_to_text(args[FAIL_MESSAGE].value, &text));
   error_format("%s: %s", call->client->name, text);
   free(text);
-  return refuse(call, status, args[2].given ? args[2].value : NULL);
+  return refuse(call, status, args[FAIL_TRACEBACK].given ? args[FAIL_TRACEBACK].value : NULL);
 }
 
 static coord_status answer_ticket(coord_op *op, const coord_arg *args) {
-  uint64_t ticket = (uint64_t)args[0].integer;
+  uint64_t ticket = (uint64_t)args[ANSWER_TICKET].integer;
   coord_request *call = tickets_find(&rpc_of(op->client)->call_tickets, ticket);
   if (!call)
     return FAIL(COORD_NOT_FOUND, "that call has been answered already");
-  TRY(op->code == OP_RPC_REPLY ? rpc_reply(call, args[1].value) : fail_call(call, args));
+  TRY(op->code == OP_RPC_REPLY ? rpc_reply(call, args[ANSWER_VALUE].value) : fail_call(call, args));
   tickets_withdraw(&rpc_of(op->client)->call_tickets, ticket);
   return COORD_OK;
 }
@@ -273,12 +280,12 @@ coord_status rpc_begin(coord_op *op, const coord_arg *args) {
   if (op->code == OP_RPC_REPLY || op->code == OP_RPC_FAIL) {
     TRY(answer_ticket(op, args));
   } else {
-    int64_t inbox = args[op->code == OP_RPC_HANDLE].integer;
+    int64_t inbox = args[op->code == OP_RPC_HANDLE ? HANDLE_INBOX : ACCEPT_INBOX].integer;
     if (inbox < 0 || inbox >= INBOXES)
       return FAIL(COORD_INVALID, "a client has inboxes 0 to %d", INBOXES - 1);
     if (op->code == OP_RPC_ACCEPT)
       return accept_call(op, (int)inbox);
-    TRY(add_method(op->client, &args[0], (int)inbox, NULL, NULL));
+    TRY(add_method(op->client, &args[HANDLE_METHOD], (int)inbox, NULL, NULL));
   }
   op_complete(op, COORD_OK);
   return COORD_OK;

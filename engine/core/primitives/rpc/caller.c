@@ -97,7 +97,7 @@ static coord_status send_call(struct contact *contact, coord_op *op, const coord
                          .id = op->ticket,
                          .name = op->result.name,
                          .name_size = op->result.name_size,
-                         .value = {*args, op->client->name_value}};
+                         .value = {*args, [CALL_CALLER] = op->client->name_value}};
   list_append(&contact->sent, &op->in_line);
   if (op->client->borrowing == op && value_is_on_gpu(args))
     return gpu_send(endpoint->node, &call, op);
@@ -106,8 +106,8 @@ static coord_status send_call(struct contact *contact, coord_op *op, const coord
 
 static coord_status settle_at(struct contact *contact, const struct message *reply) {
   char *address = NULL;
-  uint64_t node = (uint64_t)reply->word[0];
-  contact->worker = (uint32_t)reply->word[1];
+  uint64_t node = (uint64_t)reply->word[LOCATED_NODE];
+  contact->worker = (uint32_t)reply->word[LOCATED_WORKER];
   contact->flags = 0;
   TRY(value_to_text(&reply->value[0], &address));
   coord_status status = node_reach(contact->client->endpoint->node, node, address, &contact->flags);
@@ -252,18 +252,19 @@ static coord_status add_to_backlog(struct contact *contact, coord_op *op, const 
 coord_status rpc_call(coord_op *op, const coord_arg *args, bool blocking) {
   struct endpoint *endpoint = op->client->endpoint;
   struct contact *contact = NULL;
-  const coord_value *value = args[2].given && args[2].value ? args[2].value : &(coord_value){0};
+  const coord_value *value =
+      args[CALL_ARGS].given && args[CALL_ARGS].value ? args[CALL_ARGS].value : &(coord_value){0};
   if (op->flags & FLAG_STOPPED)
     return FAIL(COORD_STOPPED, "%s is being stopped, and can make no call", op->client->name);
-  TRY(find_contact(op->client, &args[0], &contact));
+  TRY(find_contact(op->client, &args[CALL_TARGET], &contact));
   op->state = contact;
   op->withdraw = withdraw;
   TRY(add_to_backlog(contact, op, value));
-  TRY(message_name_in(&op->result, args[1].text, args[1].size, op->room));
+  TRY(message_name_in(&op->result, args[CALL_METHOD].text, args[CALL_METHOD].size, op->room));
   if ((op->borrows = value_is_on_gpu(value) && blocking && is_idle(op->client)))
     op->client->borrowing = op;
   if (contact->place && list_empty(&contact->waiting) && has_room(contact))
-    return send_call(contact, op, value, args[3].given && args[3].integer);
+    return send_call(contact, op, value, args[CALL_MORE].given && args[CALL_MORE].integer);
   TRY(op->borrows ? gpu_keep(endpoint->node, &op->result.value[0], value, op)
                   : node_keep(endpoint->node, &op->result.value[0], value));
   list_append(&contact->waiting, &op->in_line);
@@ -299,14 +300,14 @@ void contacts_unlinked(struct endpoint *endpoint, const struct link_end *end) {
 }
 
 void contacts_gone(struct endpoint *endpoint, const struct message *notice) {
-  uint64_t node = (uint64_t)notice->word[0];
+  uint64_t node = (uint64_t)notice->word[GONE_NODE];
   if (notice->from != HUB_ID)
     return;
   bool is_worker = host_of(node) && node != agent_of(host_of(node));
-  if (notice->word[2] && is_worker && !endpoint->node->hub && !endpoint->node->agent)
+  if (notice->word[GONE_WITH_NODE] && is_worker && !endpoint->node->hub && !endpoint->node->agent)
     node_unlink(endpoint->node, node, "it has ended");
   else
     node_drain(endpoint->node, node);
-  for (struct contact *contact; (contact = contact_at(endpoint, node, notice->word[1]));)
+  for (struct contact *contact; (contact = contact_at(endpoint, node, notice->word[GONE_WORKER]));)
     lose(contact, WAS_LOST, "it has ended");
 }

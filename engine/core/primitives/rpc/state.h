@@ -6,6 +6,13 @@
 
 enum { INBOXES = 3 };
 
+/* The arguments of a call. `call_all` has `each` as its last. */
+enum { CALL_TARGET, CALL_METHOD, CALL_ARGS, CALL_MORE };
+
+/* MSG_CALL has the method as its name, the arguments in value[0], and the caller's name in this
+ * value. */
+enum { CALL_CALLER = 1 };
+
 struct rpc {
   /* callee.c */
   struct table methods;

@@ -35,6 +35,9 @@ struct saving {
 /* Words of a put's request. */
 enum { REPLACE, EPHEMERAL, TTL, DURABLE };
 
+/* Values of a compare-and-swap. */
+enum { CAS_EXPECTED, CAS_NEW };
+
 static coord_status store_new(struct hub *hub) {
   struct store *store = hub->state[FAMILY_STORE] = calloc(1, sizeof *store);
   return store ? keys_init(&store->keys) : FAIL_MEMORY();
@@ -244,11 +247,11 @@ static coord_status add(struct request *request, struct record *record) {
 static coord_status swap(struct request *request, struct record *record, bool *done) {
   const struct message *message = &request->message;
   coord_item new;
-  TRY(values_equal(record ? &record->value : NULL, &message->value[0], done));
-  TRY(coord_reader_next(&(coord_reader){&message->value[1], 0}, &new));
+  TRY(values_equal(record ? &record->value : NULL, &message->value[CAS_EXPECTED], done));
+  TRY(coord_reader_next(&(coord_reader){&message->value[CAS_NEW], 0}, &new));
   if (!*done)
     return COORD_OK;
-  return write_key(request, record, new.type == COORD_TYPE_NIL ? NULL : &message->value[1],
+  return write_key(request, record, new.type == COORD_TYPE_NIL ? NULL : &message->value[CAS_NEW],
                    (struct change){.durable = record && record->durable});
 }
 
@@ -269,7 +272,7 @@ static coord_status modify(struct request *request, struct record *record) {
   } else if ((done = record != NULL)) {
     TRY(write_key(request, record, NULL, (struct change){0}));
   }
-  request->hub->reply.word[0] = done;
+  request->hub->reply.word[RESULT] = done;
   record = message->type == OP_STORE_ADD
                ? find_record(request->hub, message->name, message->name_size)
                : NULL;

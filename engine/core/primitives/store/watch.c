@@ -6,6 +6,8 @@
 
 #include <stdio.h>
 
+enum { NEXT_BATCH }; /* the word of its request */
+
 enum { MAX_UNREAD = 1 << 20, MAX_UNREAD_MIB = 256, BATCH_BYTES = 4096 };
 
 struct watch {
@@ -76,7 +78,7 @@ static size_t count_taken(struct watch *watch, bool batch) {
 
 static coord_status handle(struct request *request) {
   struct watch *watch = (struct watch *)request->object;
-  size_t count = count_taken(watch, request->message.word[0]);
+  size_t count = count_taken(watch, request->message.word[NEXT_BATCH]);
   if (watch->overrun)
     return FAIL(COORD_LIMIT, "the watch on '%s' fell more than %d changes or %d MiB behind",
                 OBJECT_NAME(&watch->object), MAX_UNREAD, MAX_UNREAD_MIB);

@@ -30,7 +30,7 @@ void team_note(struct team *team, enum team_note kind, int64_t number, const str
   if (more) {
     note.name = more->name;
     note.name_size = more->name_size;
-    note.value[1] = more->value[1];
+    note.value[NOTE_COUNTS] = more->value[NOTE_COUNTS];
   }
   value_begin(&note.value[0], &draft);
   if (coord_value_add_int(&note.value[0], team->rank) == COORD_OK)

@@ -12,6 +12,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* The arguments of a collective. */
+enum { ARG_TENSORS, ARG_REDUCTION = 1, ARG_ROOT = 1 };
+
 /* The most that rides along: from each member, on one host and on several; and from all together.
  */
 enum { CARRIED_NEAR = INLINE_MAX, CARRIED_FAR = 1 << 16, CARRIED_BY_ALL = 1 << 24 };
@@ -487,20 +490,21 @@ coord_status collective_begin(struct team *team, coord_op *op, const coord_arg *
     op_answer(op, &team->failure);
     return COORD_OK;
   }
-  TRY(call_new(team, op, args[0].given ? args[0].value : NULL, !gathers, &call));
+  TRY(call_new(team, op, args[ARG_TENSORS].given ? args[ARG_TENSORS].value : NULL, !gathers,
+               &call));
   if (op->code == OP_TEAM_ALLREDUCE) {
-    TRY(read_reduction(&args[1], &call->reduction));
+    TRY(read_reduction(&args[ARG_REDUCTION], &call->reduction));
     payload_arrange(&call->payload);
-  } else if (!gathers && args[1].given) {
-    TRY(team_check_rank(team, op, args[1].integer));
-    call->root = (uint32_t)args[1].integer;
+  } else if (!gathers && args[ARG_ROOT].given) {
+    TRY(team_check_rank(team, op, args[ARG_ROOT].integer));
+    call->root = (uint32_t)args[ARG_ROOT].integer;
   }
   if (op->code == OP_TEAM_BROADCAST && call->root != team->rank)
     TRY(payload_set_repeats_aside(&call->payload));
   call->signature =
       collective_signature(call->payload.signature, op->code, call->reduction, call->root);
   if (gathers)
-    TRY(make_list(call, args[0].value));
+    TRY(make_list(call, args[ARG_TENSORS].value));
   call->number = ++team->called;
   list_append(&team->collectives, &call->in_turn);
   if (team->collectives.next == &call->in_turn)

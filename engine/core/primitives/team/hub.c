@@ -430,7 +430,7 @@ static coord_status take_note(struct member_slot *slot, const struct message *no
     epoch->stale = slot->excused = true;
     record(&epoch->abandoned, slot, number);
   } else if (kind == NOTE_LEFT) {
-    status = losses_take_counts(slot, &note->value[1]);
+    status = losses_take_counts(slot, &note->value[NOTE_COUNTS]);
     slot->left = true;
     vacate(slot, number < INT64_MAX ? number : -1);
     free_unused(epoch->team);

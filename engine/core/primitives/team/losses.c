@@ -37,7 +37,8 @@ static struct member_slot *present_slot(struct member_slot *slot) {
 /* The event has the launches of the two, and the list of their names, the code and the text. */
 static void report_unseen(const struct member_slot *sender, const struct message *loss) {
   struct hub *hub = sender->epoch->hub;
-  struct message event = {.word = {0, sender->launch, loss->word[LOSS_RECEIVER_LAUNCH]}};
+  struct message event = {
+      .word = {[EVENT_A] = sender->launch, [EVENT_B] = loss->word[LOSS_RECEIVER_LAUNCH]}};
   struct draft draft;
   message_name(&event, "lost_send");
   value_begin(&event.value[0], &draft);

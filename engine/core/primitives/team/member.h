@@ -209,7 +209,7 @@ void call_end(struct call *call, coord_status status);
 /* Delivers the hub's verdict on the calls to a peer, if nothing more can come from it. */
 void calls_reconsider(struct team_peer *peer);
 
-/* Sends the hub a note. `more`, which may be NULL, has its name and its value[1]. */
+/* Sends the hub a note. `more`, which may be NULL, has its name and its NOTE_COUNTS. */
 void team_note(struct team *team, enum team_note kind, int64_t number, const struct message *more);
 
 /* collective.c */

@@ -14,6 +14,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* The arguments of a send and a recv. */
+enum { ARG_RANK, ARG_TENSORS };
+
 enum { PART_BYTES = 1 << 18, PARTS_AHEAD = 16 };
 
 /* Small sends are marked once in so many bytes, and few enough go ahead for a link to take them. */
@@ -77,10 +80,10 @@ static coord_status send_part(struct call *call, uint64_t size) {
                [WIRE_TAG] = (int64_t)call->payload.size,
                [WIRE_SIGNATURE] = (int64_t)call->signature}};
   if (p2p->signature != call->signature)
-    TRY(payload_outline(&call->payload, &message.value[2]));
+    TRY(payload_outline(&call->payload, &message.value[FIRST_OUTLINE]));
   coord_status status = send_bytes(call, &message, size);
-  if (message.value[2].blob)
-    value_drop(&message.value[2]);
+  if (message.value[FIRST_OUTLINE].blob)
+    value_drop(&message.value[FIRST_OUTLINE]);
   TRY(status);
   p2p->signature = call->signature;
   p2p_count_part(p2p, size + OVERHEAD, marked);
@@ -101,7 +104,8 @@ static coord_status send_whole(struct call *call) {
   coord_status status = payload_list(&call->payload, 0, call->payload.size, &message.value[0]);
   if (status == COORD_OK)
     status = payload_outline(&call->payload, &outline);
-  message.value[1] = (coord_value){.bytes = outline.bytes, .size = outline.size}; /* no window */
+  message.value[WHOLE_OUTLINE] =
+      (coord_value){.bytes = outline.bytes, .size = outline.size}; /* no window */
   if (status == COORD_OK)
     status = peer_send_tensors(call, call->peer, &message);
   message_drop(&message);
@@ -301,9 +305,9 @@ static coord_status open_incoming(struct p2p *p2p, const struct message *message
   struct p2p_message *incoming = &p2p->incoming;
   if (incoming->open || message->word[WIRE_TAG] < 0)
     return FAIL(COORD_INVALID, "it began a send that cannot be");
-  if (value_present(&message->value[2])) {
+  if (value_present(&message->value[FIRST_OUTLINE])) {
     value_drop(&incoming->outline);
-    TRY(value_keep(&incoming->outline, &message->value[2]));
+    TRY(value_keep(&incoming->outline, &message->value[FIRST_OUTLINE]));
   }
   incoming->signature = (uint64_t)message->word[WIRE_SIGNATURE];
   incoming->size = (uint64_t)message->word[WIRE_TAG];
@@ -371,7 +375,7 @@ static coord_status take_whole(struct team *team, struct team_peer *peer,
   unexpected->size = (uint64_t)message->word[WIRE_TAG];
   p2p->unexpected_bytes += unexpected->size + OVERHEAD;
   list_append(&p2p->unexpected, &unexpected->node);
-  TRY(value_keep(&unexpected->outline, &message->value[1]));
+  TRY(value_keep(&unexpected->outline, &message->value[WHOLE_OUTLINE]));
   return value_keep(&unexpected->listed, &message->value[0]);
 }
 
@@ -406,9 +410,9 @@ coord_status p2p_begin(struct team *team, coord_op *op, const coord_arg *args) {
   struct call *call = NULL;
   struct team_peer *peer = NULL;
   bool sends = op->code == OP_TEAM_SEND;
-  TRY(team_check_rank(team, op, args[0].integer));
-  TRY(peer_find(team, (uint32_t)args[0].integer, &peer));
-  TRY(call_new(team, op, args[1].given ? args[1].value : NULL, !sends, &call));
+  TRY(team_check_rank(team, op, args[ARG_RANK].integer));
+  TRY(peer_find(team, (uint32_t)args[ARG_RANK].integer, &peer));
+  TRY(call_new(team, op, args[ARG_TENSORS].given ? args[ARG_TENSORS].value : NULL, !sends, &call));
   if (!sends)
     TRY(payload_set_repeats_aside(&call->payload));
   call->peer = peer;

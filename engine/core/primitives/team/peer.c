@@ -107,12 +107,12 @@ coord_status peer_send(struct team *team, struct team_peer *peer, struct message
   if (window && peer->near && size) {
     message->word[WIRE_EXTENT] = (int64_t)((uint64_t)(data - window->data) << 32 | size);
     if (!*offered)
-      message->value[1] = value_in(window);
+      message->value[WIRE_WINDOW] = value_in(window);
   } else if (size) {
     message->value[0] = (coord_value){.bytes = data, .size = size};
   }
   TRY(node_send(team->client->endpoint->node, message));
-  *offered |= message->value[1].blob != NULL;
+  *offered |= message->value[WIRE_WINDOW].blob != NULL;
   return COORD_OK;
 }
 
@@ -149,7 +149,7 @@ coord_status peer_unwrap(struct team_peer *peer, const struct message *message,
   const coord_value *value = &message->value[0];
   uint64_t extent = (uint64_t)message->word[WIRE_EXTENT];
   if (!*window)
-    *window = blob_hold(message->value[1].blob);
+    *window = blob_hold(message->value[WIRE_WINDOW].blob);
   *piece = (struct piece){.tag = (uint64_t)message->word[WIRE_TAG],
                           .signature = (uint64_t)message->word[WIRE_SIGNATURE],
                           .data = value->size ? value->bytes : "",

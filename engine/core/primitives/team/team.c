@@ -156,7 +156,7 @@ static void leave(struct team *team, const char *why) {
   TABLE_EACH (struct team_peer, peer, &team->peers, entry)
     if (peer->p2p.used && !peer->near)
       peer_tell(team, peer, WIRE_FAREWELL, 0);
-  if (keep_counts(team, &counts.value[1]) == COORD_OK)
+  if (keep_counts(team, &counts.value[NOTE_COUNTS]) == COORD_OK)
     team_note(team, NOTE_LEFT, team->finished, &counts);
   else
     endpoint_break(team->client->endpoint);
@@ -338,8 +338,8 @@ static coord_status team_begin(coord_op *op, const coord_start *start) {
     return team_open(op, start);
   struct team *team = team_of(op->object);
   if (op->code == OP_TEAM_RANK || op->code == OP_TEAM_SIZE) {
-    op->result.word[0] = op->code == OP_TEAM_RANK ? (team ? team->rank : opened_as(op)->rank)
-                                                  : (team ? team->size : opened_as(op)->size);
+    op->result.word[RESULT] = op->code == OP_TEAM_RANK ? (team ? team->rank : opened_as(op)->rank)
+                                                       : (team ? team->size : opened_as(op)->size);
     op_complete(op, COORD_OK);
     return COORD_OK;
   }

@@ -2,7 +2,8 @@
  *
  * `object` is the epoch, and `id` the sender's worker above its rank. Bytes travel in value[0], as
  * they are; or, between members that share memory, they stay in a *window*, a block that the sender
- * writes again and again, and the message says where. value[1] brings the window the first time. */
+ * writes again and again, and the message says where. WIRE_WINDOW brings the window the first time.
+ */
 #ifndef CORE_PRIMITIVES_TEAM_WIRE_H
 #define CORE_PRIMITIVES_TEAM_WIRE_H
 
@@ -15,13 +16,16 @@ enum {
   WIRE_EXTENT     /* in the window: the offset above the size, or 0 */
 };
 
+/* The further values. */
+enum { WIRE_WINDOW = 1, WHOLE_OUTLINE = 1, FIRST_OUTLINE = 2 };
+
 enum wire_kind {
-  WIRE_PIECE,       /* of a collective */
-  WIRE_PIECE_HEARD, /* one that was marked has arrived */
-  WIRE_FIRST,       /* part of a send; value[2] is its outline, if that has changed */
-  WIRE_NEXT,        /* a further part */
-  WIRE_WHOLE,    /* all of a send from a GPU, as `payload_list` has it; value[1] is its outline */
-  WIRE_RECALLED, /* the send was withdrawn, and no more of it will come */
+  WIRE_PIECE,         /* of a collective */
+  WIRE_PIECE_HEARD,   /* one that was marked has arrived */
+  WIRE_FIRST,         /* part of a send; with FIRST_OUTLINE, if that has changed */
+  WIRE_NEXT,          /* a further part */
+  WIRE_WHOLE,         /* all of a send from a GPU, as `payload_list` has it; with WHOLE_OUTLINE */
+  WIRE_RECALLED,      /* the send was withdrawn, and no more of it will come */
   WIRE_PARTS_HEARD,   /* WIRE_TAG marked parts have been taken */
   WIRE_FAREWELL,      /* the sender has left, and nothing of its is still on the way */
   WIRE_FORMED,        /* from the hub, as are the next two: the receiver is in this new epoch */
@@ -59,8 +63,9 @@ enum { REFUSED_BY_TAKER };
 
 /* Words of OP_TEAM_LEAVE, which tells the hub one of these things. */
 enum { NOTE_EPOCH, NOTE_NUMBER, NOTE_KIND };
+enum { NOTE_COUNTS = 1 }; /* a value */
 enum team_note {
-  NOTE_LEFT,    /* having finished that many collectives; value[1] has its counts of sends */
+  NOTE_LEFT,    /* having finished that many collectives; NOTE_COUNTS has its counts of sends */
   NOTE_GAVE_UP, /* on that collective */
   NOTE_REACHED, /* that collective has been called */
   NOTE_REFUSED, /* a send from that rank did not fit its recv, as `name` says */
