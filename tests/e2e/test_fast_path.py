@@ -46,8 +46,30 @@ def test_it_is_not_taken_over_tls_or_in_a_traced_run(coord, flags):
     assert operations > calls
 
 
-def test_it_gives_the_bits_that_an_operation_gives(coord):
-    coord.run(experiment(group("w", 3, "bits", 1)))
+def transcript(coord, count, manner, seed):
+    """The verb, hash, status and message of each call; and the verbs that took the fast path."""
+    run = coord.run(experiment(group("w", count, manner, seed)))
+    lines = re.findall(r"call (\S+) (\w+) (fast|general) (\w+) (\w+): ?(.*)", run.stdout)
+    calls = {number: (verb, *outcome) for number, verb, _, *outcome in lines}
+    return calls, {verb for _, verb, path, *_ in lines if path == "fast"}
+
+
+@pytest.mark.parametrize(
+    ("count", "seed"),
+    [(2, 1), (3, 2), *(pytest.param(2 + n % 7, n, marks=pytest.mark.full) for n in range(3, 24))],
+)
+def test_it_gives_the_same_results_and_errors_as_the_general_path(coord, count, seed):
+    plain, fast_verbs = transcript(coord, count, "plain", seed)
+    general, none = transcript(coord, count, "timed", seed)
+    assert fast_verbs == {"send", "recv", "allreduce"}
+    assert not none
+    assert {status for _, _, status, _ in general.values()} == {
+        "ok",
+        "mismatch",
+        "invalid",
+        "closed",
+    }
+    assert plain == general
 
 
 @pytest.mark.parametrize("per_process", [1, 2])

@@ -159,22 +159,117 @@ static void mixed(void) {
   (void)printf("%" PRId64 " calls, %" PRId64 " operations\n", calls, operations_started);
 }
 
-/* Sums whose bits depend on the order, and on how wide the partial sums are. */
-static void same_bits(void) {
-  static const coord_dtype dtypes[] = {COORD_F32, COORD_F64, COORD_BF16, COORD_I32, COORD_BOOL};
-  static const char *const reductions[] = {"sum", "mean", "min", "max"};
-  enum { BYTES = 1000 };
-  coord_options timed = COORD_OPTIONS_INIT;
-  timed.timeout = 600;
-  for (int step = 0; step < STEPS / 4; step++) {
-    coord_dtype dtype = dtypes[step % 5];
-    uint64_t count = BYTES / coord_dtype_size(dtype);
-    for (size_t i = 0; i < BYTES / sizeof *given; i++)
-      given[i] = taken[i] = (float)draw(&own_seed, 1 << 24) / 7;
-    OK(coord_team_allreduce(team, lend(out, dtype, count, given), reductions[step % 4], &timed));
-    OK(coord_team_allreduce(team, lend(in, dtype, count, taken), reductions[step % 4], NULL));
-    require(!memcmp((char *)given, (char *)taken, BYTES), "the two paths give the same bits");
+/* A transcript has a line for each call: its outcome, and a hash of its tensor afterwards. The
+ * calls depend on the seed alone, so a run whose calls are plain and one whose calls have a
+ * timeout, which rules the fast path out, must print the same. */
+static const coord_options *transcript_options;
+
+struct form {
+  coord_dtype dtype;
+  size_t dims;
+  uint64_t shape[2];
+  const char *reduction;
+};
+
+static struct form draw_form(void) {
+  static const coord_dtype dtypes[] = {COORD_F32, COORD_F64, COORD_F16, COORD_BF16,
+                                       COORD_I32, COORD_I64, COORD_U8,  COORD_BOOL};
+  static const uint64_t lengths[] = {0, 1, 3, 16, 16, 255, SMALL_MOST, SMALL_MOST + 1};
+  static const char *const reductions[] = {NULL, "sum", "mean", "min", "max"};
+  struct form form = {.dtype = dtypes[draw(&common_seed, sizeof dtypes / sizeof *dtypes)]};
+  form.dims = 1 + draw(&common_seed, 2);
+  form.shape[0] = lengths[draw(&common_seed, sizeof lengths / sizeof *lengths)];
+  form.shape[1] = 1 + draw(&common_seed, 2);
+  form.reduction = reductions[draw(&common_seed, sizeof reductions / sizeof *reductions)];
+  return form;
+}
+
+/* A form with as many bytes, so that only the signature tells the two apart. */
+static struct form unlike(struct form form) {
+  if (form.dtype == COORD_F32 || form.dtype == COORD_I32)
+    form.dtype = form.dtype == COORD_F32 ? COORD_I32 : COORD_F32;
+  else if (form.dims == 2)
+    form = (struct form){form.dtype, 1, {form.shape[0] * form.shape[1]}, form.reduction};
+  else
+    form = (struct form){form.dtype, 2, {form.shape[0], 1}, form.reduction};
+  return form;
+}
+
+enum verb { SEND, RECV, ALLREDUCE };
+
+/* The tensor has random bits, so its floats include infinities and NaNs. */
+static void transcribe(enum verb verb, int64_t peer, struct form form) {
+  unsigned char *bytes = (unsigned char *)taken;
+  uint64_t length =
+      form.shape[0] * (form.dims == 2 ? form.shape[1] : 1) * coord_dtype_size(form.dtype);
+  uint64_t hash = 0;
+  coord_tensor *tensor = NULL;
+  for (uint64_t i = 0; i < length; i++)
+    bytes[i] = (unsigned char)draw(&own_seed, form.dtype == COORD_BOOL ? 2 : 256);
+  coord_value_clear(in);
+  OK(coord_tensor_wrap(form.dtype, form.dims, form.shape, bytes, &tensor));
+  OK(coord_value_add_tensor(in, tensor));
+  coord_tensor_free(tensor);
+  int64_t before = operations_started;
+  coord_status status = verb == SEND ? coord_team_send(team, peer, in, transcript_options)
+                        : verb == RECV
+                            ? coord_team_recv(team, peer, in, transcript_options)
+                            : coord_team_allreduce(team, in, form.reduction, transcript_options);
+  for (uint64_t i = 0; i < length; i++)
+    hash = hash * 1000003 + bytes[i];
+  (void)printf("call %" PRId64 ".%" PRId64 " %s %s %016" PRIx64 " %s: %s\n", rank, calls++,
+               (const char *[]){"send", "recv", "allreduce"}[verb],
+               operations_started == before ? "fast" : "general", hash, coord_status_name(status),
+               status == COORD_OK ? "" : coord_error_message());
+}
+
+/* The sender waits in a recv for the news of the refusal, so that the same call always raises it.
+ */
+static void transcribe_refusal(int64_t sender, struct form form) {
+  if (rank == sender) {
+    transcribe(SEND, next, form);
+    transcribe(RECV, next, form);
+    transcribe(SEND, next, form);
+  } else if (previous == sender) {
+    transcribe(RECV, previous, unlike(form));
+    transcribe(RECV, previous, form);
   }
+}
+
+static void transcript(bool timed) {
+  static coord_options options = COORD_OPTIONS_INIT;
+  options.timeout = 600;
+  transcript_options = timed ? &options : NULL;
+  struct form form = draw_form();
+  for (int step = 0; step < STEPS / 5; step++) {
+    uint64_t choice = draw(&common_seed, 32);
+    int64_t odd_one = (int64_t)draw(&common_seed, (uint64_t)size);
+    struct form other = form;
+    if (choice < 3) {
+      form = draw_form();
+    } else if (choice == 3) {
+      transcribe(ALLREDUCE, 0, rank == odd_one ? unlike(form) : form);
+    } else if (choice == 4) {
+      other.reduction = rank == odd_one ? "min" : "max";
+      transcribe(ALLREDUCE, 0, other);
+    } else if (choice == 5) {
+      transcribe_refusal(odd_one, form);
+    } else if (choice == 6) {
+      other.reduction = "product";
+      transcribe(ALLREDUCE, 0, other);
+      transcribe(SEND, size, form);
+      transcribe(RECV, -1, form);
+    } else if (choice < 20) {
+      transcribe(SEND, next, form);
+      transcribe(RECV, previous, form);
+    } else {
+      transcribe(ALLREDUCE, 0, form);
+    }
+  }
+  transcribe(ALLREDUCE, 0, form);
+  OK(coord_team_leave(team, NULL));
+  for (enum verb verb = SEND; verb <= ALLREDUCE; verb++)
+    transcribe(verb, next, form);
 }
 
 static void sums(void) {
@@ -286,8 +381,8 @@ int main(int argc, char **argv) {
     mixed();
   else if (!strcmp(argv[1], "sums"))
     sums();
-  else if (!strcmp(argv[1], "bits"))
-    same_bits();
+  else if (!strcmp(argv[1], "plain") || !strcmp(argv[1], "timed"))
+    transcript(!strcmp(argv[1], "timed"));
   else if (!strcmp(argv[1], "killed") && argc > 3)
     killed(argv[3]);
   else if (!strcmp(argv[1], "refusals"))
