@@ -1,8 +1,8 @@
 """`@coord.remote`, and the handles on its actors. `_actor_server` is the actor's side.
 
-A call is the method's name and its arguments. If those are all scalars they go as they are, and so
-does a scalar that is returned; anything else goes as the list that `_packing` makes of it. An
-exception fails the call, and is `described` in the details of that error.
+A call's message is the method's name and its arguments. Scalar arguments and results are sent as
+they are, and anything else is pickled by `_packing`. An exception fails the call, and travels in
+the `described` detail of that error.
 """
 
 from __future__ import annotations
@@ -117,7 +117,7 @@ class Actor:
         try:
             _drop(self)
         except Exception:
-            pass  # Python is ending, and the run learns of that
+            pass  # the interpreter is exiting, and the pool drops a lost client's handles
 
 
 _set = object.__setattr__
@@ -185,7 +185,7 @@ def _adopt_from(origin: Origin, name: str, loan: str, class_name: str, methods: 
 
 
 def _session_of(handle: Actor) -> Session:
-    """A forked child connects anew. Its copy of the handle keeps nothing alive."""
+    """A forked child reconnects, and its copy of the handle does not keep the actor alive."""
     if handle._coord_session.forked:
         _set(handle, "_coord_held", False)
         _set(handle, "_coord_connected", False)
@@ -270,8 +270,9 @@ def _explain(problem: Error, session: Session, target: str, name: str) -> Error:
         return _packing.remote_error(session, described)
     if isinstance(problem, PeerLost | NotFound) and (fate := _fate(session, target, False)):
         return PeerLost(f"the actor {target} {fate}", worker=target)
-    if isinstance(problem, PeerLost) and f"'{METHOD}'" in str(problem):
-        return PeerLost(str(problem).replace(f"'{METHOD}'", f"'{name}'"), worker=target)
+    if isinstance(problem, PeerLost):
+        message = problem.message.replace(f"'{METHOD}'", f"'{name}'")
+        return PeerLost(message, worker=problem.worker or target)
     if not isinstance(problem, Timeout):
         return problem
     why = name == NEW and _fate(session, target, True)
@@ -362,7 +363,7 @@ class CallFuture(Future["Any"]):
 
 
 class RemoteClass:
-    """What `@coord.remote` makes of a class: calling it starts an actor."""
+    """A class decorated with `@coord.remote`. Calling it starts an actor."""
 
     _coord_class: type
     _coord_needs: dict[str, Any]

@@ -158,12 +158,12 @@ class Client(SessionRef):
     ) -> list[Record]:
         """Calls many workers, and returns for each its `worker`, `ok`, `value` and `error`.
 
-        `each` maps names to arguments of their own.
+        `each` maps a worker's name to the arguments that it gets in place of `args`.
         """
 
     @operation("worker.sleep")
     def sleep(self, seconds: float, *, timeout: Seconds = None) -> None:
-        """Unlike `time.sleep`, it answers calls meanwhile, and a stop ends it."""
+        """Sleeps. Unlike `time.sleep`, it answers calls meanwhile, and a stop ends it."""
 
     def handle(self, method: str, handler: Callable[[Any, str], Any]) -> None:
         """Has `handler(args, caller)` answer the calls to `method`, while this worker waits.
@@ -209,7 +209,7 @@ class Client(SessionRef):
         return process.spawn(self._session, "stage", lambda: _run_stage(from_, function, to), True)
 
     def future(self) -> Future[Any]:
-        """A future to settle by hand, with `resolve` or `fail`."""
+        """Returns a future that the caller settles with `resolve` or `fail`."""
         return Future(self._session)
 
     if TYPE_CHECKING:
@@ -236,7 +236,7 @@ class Client(SessionRef):
         timeout: Seconds = None,
         wait: bool = True,
     ) -> DoneAndPending[T] | Future[DoneAndPending[T]]:
-        """Waits until `count` of the futures are ready, or one. Returns the done and the rest."""
+        """Waits until `count` of the futures are ready, or one. Returns (done, pending)."""
         given = [futures] if isinstance(futures, Future) else list(futures)
         for each in given:
             if not isinstance(each, Future):
@@ -287,7 +287,7 @@ class Client(SessionRef):
             return True
 
     def self(self) -> Worker:
-        """This worker: its name, group, rank and the rest."""
+        """Returns this worker's name, group, rank and so on."""
         session = self._session
         if not session.worker:
             session.worker = Worker(session.name, session.profile)
@@ -346,9 +346,9 @@ def connect(
 ) -> Client:
     """Attaches to the run at `address` or in `run_dir`: as the `external` worker, or as a guest.
 
-    With no arguments it gives a launched worker's own client; in a process of several, that of
-    the calling thread. Unless this process is a launched one, the module's functions use the new
-    client on this thread; and on others too, if it is the only one.
+    With no arguments it returns a launched worker's own client, which in a process of several
+    workers is the calling thread's. In a process that coord did not launch, the module's functions
+    use the new client on this thread, and on other threads too if it is the only client.
 
     A pool's guest has a `namespace` of its own for objects and keys, unless it names one to share.
     `files` are globs for what its actors need beside the source files.

@@ -1,4 +1,4 @@
-"""PyTorch's GPU memory. If PyTorch is loaded, a tensor that arrives on a GPU is its own."""
+"""If PyTorch is loaded, a tensor that arrives on a GPU gets its memory from PyTorch."""
 
 from __future__ import annotations
 

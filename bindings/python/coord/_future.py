@@ -52,7 +52,7 @@ count at that time."""
 
 
 class Future(Generic[T]):
-    """What a call with `wait=False`, `coord.spawn` or `coord.future` returns."""
+    """The pending result of a call with `wait=False`, of `coord.spawn` or of `coord.future`."""
 
     __module__ = "coord"
     _cancel_on_close = False
@@ -72,7 +72,7 @@ class Future(Generic[T]):
         return f"<coord.Future, {'ready' if self._settled() else 'pending'}>"
 
     def ready(self) -> bool:
-        """Whether it has its outcome."""
+        """Whether it has a result or an error. It does not wait."""
         if (op := self._op) and not op.done():
             self._session.link.block((op,), False, 0)
         return self._is_ready()

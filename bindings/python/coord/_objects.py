@@ -73,7 +73,7 @@ class Barrier(Object, kind="barrier"):
 
     @operation("barrier.leave")
     def leave(self, *, timeout: Seconds = None) -> None:
-        """The caller is no longer waited for."""
+        """Leaves the barrier, so that the others no longer wait for the caller."""
 
 
 class Flags(Object, kind="flags"):
@@ -102,7 +102,7 @@ class Flags(Object, kind="flags"):
         from_: Selector | None = None,
         timeout: Seconds = None,
     ) -> tuple[int, int] | None:
-        """Waits until all have the `value`; with `any`, until one has, and returns its place."""
+        """Waits until all have the `value`; with `any`, until one has, and returns (row, col)."""
 
     @operation("flags.take")
     def take(
@@ -118,7 +118,7 @@ class Flags(Object, kind="flags"):
 
 
 class Counters(Object, kind="counters"):
-    """64-bit integers, 0 at first."""
+    """A set of 64-bit integers that start at 0."""
 
     @operation("counters.add")
     def add(self, index: int, delta: int = 1, *, timeout: Seconds = None) -> int:
@@ -169,7 +169,7 @@ class Buffer(Object, kind="buffer"):
 
 
 class Queue(Object, kind="queue"):
-    """Bounded, and first in, first out."""
+    """A bounded first-in, first-out queue."""
 
     @operation("queue.put")
     def put(self, value: Any, *, from_: Selector | None = None, timeout: Seconds = None) -> None:
@@ -217,7 +217,7 @@ class Team(Object, kind="team"):
 
     @property
     def rank(self) -> int:
-        """The caller's place in the team, from 0."""
+        """The caller's rank in the team, from 0."""
         return self._ask_count("team.rank")
 
     @property
@@ -230,7 +230,7 @@ class Team(Object, kind="team"):
 
     @operation("team.allreduce")
     def allreduce(self, tensors: Any, op: str = "sum", *, timeout: Seconds = None) -> None:
-        """In place, with the same bits on every member. `op` is "sum", "mean", "min" or "max"."""
+        """Reduces in place by "sum", "mean", "min" or "max". Every member gets the same bits."""
 
     @operation("team.broadcast")
     def broadcast(self, tensors: Any, root: int = 0, *, timeout: Seconds = None) -> None:
@@ -238,7 +238,7 @@ class Team(Object, kind="team"):
 
     @operation("team.allgather")
     def allgather(self, tensors: Any, *, timeout: Seconds = None) -> list[Any]:
-        """Every member's tensors, by rank."""
+        """Returns every member's tensors, by rank."""
 
     @operation("team.send")
     def send(self, rank: int, tensors: Any, *, timeout: Seconds = None) -> None:
@@ -254,7 +254,7 @@ class Team(Object, kind="team"):
 
 
 class Watch:
-    """What `store.watch` and `run.on` return."""
+    """A subscription from `store.watch` or `run.on`."""
 
     __module__ = "coord"
 
@@ -262,7 +262,7 @@ class Watch:
         self._end, self._cancelled = end, False
 
     def cancel(self) -> None:
-        """No further call of the function begins."""
+        """Stops the watch. A callback that is already running finishes."""
         end, self._end, self._cancelled = self._end, None, True
         if end:
             end()
@@ -323,11 +323,11 @@ class Store:
 
     @operation("store.get")
     def get(self, key: str, *, timeout: Seconds = None) -> Any:
-        """The key's value, or None."""
+        """Returns the key's value, or None."""
 
     @operation("store.wait")
     def wait(self, key: str, *, from_: Selector | None = None, timeout: Seconds = None) -> Any:
-        """The key's value, once it has one."""
+        """Waits until the key exists, and returns its value."""
 
     @operation("store.add")
     def add(self, key: str, delta: float = 1, *, timeout: Seconds = None) -> Any:
@@ -335,7 +335,7 @@ class Store:
 
     @operation("store.cas")
     def cas(self, key: str, expected: Any, new: Any, *, timeout: Seconds = None) -> bool:
-        """Sets the key if its value equals `expected`, and says whether it did. None is no key."""
+        """Sets the key if its value equals `expected`, and says whether it did. None is absent."""
 
     @operation("store.delete")
     def delete(self, key: str, *, timeout: Seconds = None) -> bool:
@@ -343,7 +343,7 @@ class Store:
 
     @operation("store.list")
     def list(self, prefix: str = "", *, timeout: Seconds = None) -> dict[str, Any]:
-        """That key and those below it, with their values."""
+        """Returns the key `prefix` and all keys below it, with their values."""
 
     def watch(self, prefix: str, callback: Callable[[str, Any], object]) -> Watch:
         """Calls `callback(key, value)` for each later change at or below `prefix`, in order, on a

@@ -38,7 +38,7 @@ class Params(Object, kind="params"):
     def pull(
         self, keys: Any, *, priority: int = 0, into: Any = None, timeout: Seconds = None
     ) -> Any:
-        """The keys' values, once the slowest clock is within the table's staleness."""
+        """Returns the keys' values, once the slowest clock is within the table's staleness."""
 
     @operation("params.pushpull")
     def pushpull(
@@ -67,7 +67,7 @@ class Params(Object, kind="params"):
 
     @operation("params.load")
     def load(self, path: str, *, timeout: Seconds = None) -> int:
-        """Replaces the table by a snapshot; on a server that has yet to serve, its own part."""
+        """Loads a snapshot into the table. A server that is not serving yet loads only its part."""
 
     def serve(
         self,

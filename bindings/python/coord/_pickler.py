@@ -65,7 +65,7 @@ class Pickler(cloudpickle.CloudPickler):  # type: ignore[misc]
         all."""
         array = self.placeholders.pop(id(buffer), None)
         if array is None and (memory := buffer.raw()):
-            array = _core.borrow_buffer(memory, _dtypes.NUMBERS["u8"])
+            array = _core.import_buffer(memory, _dtypes.NUMBERS["u8"])
         if array is not None:
             self.parts.append(array)
         return array is None

@@ -85,7 +85,7 @@ class Project:
         return path
 
     def listed(self) -> set[str]:
-        """What the globs match now. All that they matched when they were given must be there."""
+        """The files that the globs match now. Those that they matched at first must still exist."""
         named = {self.check_listed(path) for path in sorted(self.named)}
         return named | {path for each in self.globs for path in self.match(each)}
 

@@ -24,7 +24,7 @@ UNSET: dict[str, Any] = dict.fromkeys(["result", "exit_code", "signal", "host", 
 
 
 def _or_future(declared: Callable[Concatenate[Run, P], R]) -> Call[P, R]:
-    """Has a method of the run take `wait=False`."""
+    """Adds the option `wait=False` to a method of the run."""
 
     def made(run: Run, /, *args: Any, wait: bool = True, **options: Any) -> Any:
         return declared(run if wait is True else Run(run._client, wait), *args, **options)

@@ -38,7 +38,7 @@ TABLE = {f"{row[0]}.{row[1]}": Entry(index, row) for index, row in enumerate(_co
 
 
 def _method(entry: Entry, finish: Finish | None = None) -> Callable[..., Any]:
-    """`finish(session, entry, results)` makes what the caller gets."""
+    """`finish(session, entry, results)` converts the results for the caller."""
     index = entry.index
 
     def on_object(self: Any, /, *args: Any, **options: Any) -> Any:

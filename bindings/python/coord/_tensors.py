@@ -131,7 +131,7 @@ def _from_torch(torch: Any, thing: Any, copies: Copies | None) -> Borrowed:
     via_cpu = plain.is_cuda and not _core.device_count()  # coord has no plug-in or no driver
     if not via_cpu and not plain.is_neg():
         stream = torch.cuda.current_stream(plain.device).cuda_stream if plain.is_cuda else 0
-        borrowed = _core.borrow_dlpack(torch.utils.dlpack.to_dlpack(plain), False, stream)
+        borrowed = _core.import_dlpack(torch.utils.dlpack.to_dlpack(plain), False, stream)
         if borrowed is not None:
             return borrowed, None
 
@@ -163,7 +163,7 @@ def _from_buffer(thing: Any, memory: memoryview, copies: Copies | None) -> Borro
         raise _refuse_dtype(thing, getattr(thing, "dtype", f"format '{memory.format}'"))
     if copies is not None and memory.readonly:
         raise Invalid(f"a read-only {type_name(thing)} cannot be written to")
-    borrowed = _core.borrow_buffer(memory, NUMBERS[dtype])
+    borrowed = _core.import_buffer(memory, NUMBERS[dtype])
     if borrowed is not None:
         return borrowed, None
     numpy = sys.modules.get("numpy")
@@ -186,7 +186,7 @@ def _capsule_of(thing: Any) -> Any:
     options = {"stream": DLPACK_DEFAULT_STREAM} if on_gpu else {}
     try:
         return thing.__dlpack__(max_version=DLPACK_VERSION, **options)
-    except TypeError:  # as DLPack says to ask a library from before version 1
+    except TypeError:  # DLPack's fallback for a library from before version 1
         return thing.__dlpack__(**options)
 
 
@@ -197,7 +197,7 @@ def _from_dlpack(thing: Any, writable: bool) -> Borrowed:
         capsule = _capsule_of(thing)
     except (BufferError, TypeError) as problem:
         raise _refuse_dtype(thing, getattr(thing, "dtype", "this kind")) from problem
-    borrowed = _core.borrow_dlpack(capsule, writable)
+    borrowed = _core.import_dlpack(capsule, writable)
     if borrowed is None:
         raise _refuse_layout(thing)
     return borrowed, None
@@ -220,7 +220,9 @@ def borrow(thing: Any, copies: Copies | None) -> Borrowed | None:
     except (TypeError, ValueError, BufferError):
         has_dlpack = hasattr(type(thing), "__dlpack__")
         return _from_dlpack(thing, copies is not None) if has_dlpack else None
-    if getattr(thing, "ndim", memory.ndim) != memory.ndim:  # a date, say, that shows its bytes
+    if (
+        getattr(thing, "ndim", memory.ndim) != memory.ndim
+    ):  # such as a date, which exports its bytes
         return None
     return _from_buffer(thing, memory, copies)
 

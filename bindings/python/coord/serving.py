@@ -43,7 +43,7 @@ class _Worker:
         self.dtype = torch.from_dlpack(coord.tensor(model["dtype"], [1])).dtype
         self.segments = [each.to(device).eval() for each in _build(model, seed)]
         self.begun: dict[Any, tuple[int, Any]] = {}
-        """For each query, the segment that is next and what goes into it."""
+        """For each query, its next segment and that segment's input."""
 
     def shape(self, batch: int, length: int | None) -> list[int]:
         return [batch, *([length] if length else []), *self.model["shape"]]
@@ -66,7 +66,7 @@ class _Worker:
         return x.to(self.device, self.dtype)
 
     def run(self, part: dict[str, Any], caller: str) -> Any:
-        """Returns the output after the last segment. A failure leaves nothing of the query."""
+        """Returns the output after the last segment. A failure discards the activation."""
         query, first, last = part.get("query"), part["first"], part["last"]
         name, count = self.model["name"], len(self.segments)
         reached, x = self.begun.pop(query, (0, None))

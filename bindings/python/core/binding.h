@@ -87,9 +87,9 @@ void instance_free(PyObject *self);
 
 /* threads.c */
 
-PyObject *exit_mark_thread(PyObject *module, PyObject *unused);
-bool exit_thread_is_ours(void);
-PyObject *exit_guard_threads(PyObject *module, PyObject *unused);
+PyObject *threads_mark(PyObject *module, PyObject *unused);
+bool threads_is_ours(void);
+PyObject *threads_guard(PyObject *module, PyObject *unused);
 
 /* link.c */
 
@@ -178,11 +178,11 @@ PyObject *tensor_zeros(PyObject *module, PyObject *args);
 PyObject *tensor_extent(PyObject *module, PyObject *args);
 int tensor_make_writable(struct tensor *self);
 
-PyObject *borrow_buffer(PyObject *module, PyObject *args);
-PyObject *borrow_dlpack(PyObject *module, PyObject *args);
-int lend_buffer(PyObject *object, Py_buffer *view, int flags);
-PyObject *lend_dlpack(PyObject *object, PyObject *args, PyObject *options);
-PyObject *lend_dlpack_device(PyObject *object, PyObject *unused);
+PyObject *import_buffer(PyObject *module, PyObject *args);
+PyObject *import_dlpack(PyObject *module, PyObject *args);
+int export_buffer(PyObject *object, Py_buffer *view, int flags);
+PyObject *export_dlpack(PyObject *object, PyObject *args, PyObject *options);
+PyObject *export_dlpack_device(PyObject *object, PyObject *unused);
 
 /* gpu.c */
 
@@ -207,9 +207,9 @@ PyObject *managed_new(PyObject *module, PyObject *args);
 
 /* sigterm.c */
 
-PyObject *stop_defer(PyObject *module, PyObject *unused);
+PyObject *sigterm_defer(PyObject *module, PyObject *unused);
 
 /* Restores the default action of SIGTERM in a forked child. */
-void stop_forget(void);
+void sigterm_restore(void);
 
 #endif

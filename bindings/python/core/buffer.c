@@ -6,8 +6,8 @@ static const char *const FORMATS[] = {
     [COORD_I64] = "l",  [COORD_U64] = "L", [COORD_F16] = "e", [COORD_BF16] = NULL,
     [COORD_F32] = "f",  [COORD_F64] = "d"};
 
-/* borrow_buffer(memoryview, dtype): None unless it is contiguous and aligned. */
-PyObject *borrow_buffer(PyObject *module, PyObject *args) {
+/* import_buffer(memoryview, dtype): None unless it is contiguous and aligned. */
+PyObject *import_buffer(PyObject *module, PyObject *args) {
   PyObject *memory = NULL;
   int dtype = 0;
   Py_buffer view;
@@ -40,7 +40,7 @@ static int describe_dims(struct tensor *self) {
   return 0;
 }
 
-int lend_buffer(PyObject *object, Py_buffer *view, int flags) {
+int export_buffer(PyObject *object, Py_buffer *view, int flags) {
   struct tensor *self = (struct tensor *)object;
   coord_dtype dtype = coord_tensor_dtype(self->tensor);
   int dims = (int)coord_tensor_dims(self->tensor);

@@ -186,7 +186,7 @@ static PyObject *wait_briefly(struct op *op) {
   op_tag(op, (int64_t)PyThread_get_thread_ident()); /* how `coord why` finds the line */
   bool serves = op->operation->waits && link->inboxes[INBOX_USER];
   /* The wait of a spawned function can be cancelled only once Python has the operation. */
-  bool brief = !serves && !(op->operation->waits && exit_thread_is_ours());
+  bool brief = !serves && !(op->operation->waits && threads_is_ours());
   if (!op->done && brief && link_block(link, &op, 1, false, BRIEF_WAIT) == WOKEN_FAILED)
     return NULL;
   op->prompt = op->done && !(serves && link_called(link));

@@ -60,10 +60,10 @@ static const DLTensor *open_capsule(PyObject *capsule, bool writable) {
   return &versioned->dl_tensor;
 }
 
-/* borrow_dlpack(capsule, writable, stream): None unless it is contiguous and aligned. Only a tensor
+/* import_dlpack(capsule, writable, stream): None unless it is contiguous and aligned. Only a tensor
  * of PyTorch's has a `stream`. The capsule stays unused, so that its maker frees the tensor along
  * with it. */
-PyObject *borrow_dlpack(PyObject *module, PyObject *args) {
+PyObject *import_dlpack(PyObject *module, PyObject *args) {
   PyObject *capsule = NULL;
   PyObject *stream = NULL;
   int writable = 0;
@@ -99,7 +99,7 @@ static DLDevice place_of(PyObject *object) {
   return device ? (DLDevice){kDLCUDA, coord_device_index(device)} : (DLDevice){kDLCPU, 0};
 }
 
-PyObject *lend_dlpack_device(PyObject *object, PyObject *unused) {
+PyObject *export_dlpack_device(PyObject *object, PyObject *unused) {
   return Py_BuildValue("ii", place_of(object).device_type, place_of(object).device_id);
 }
 
@@ -196,7 +196,7 @@ static int wanted_device(PyObject *object, PyObject *wanted, coord_device **devi
   return -1;
 }
 
-PyObject *lend_dlpack(PyObject *object, PyObject *args, PyObject *options) {
+PyObject *export_dlpack(PyObject *object, PyObject *args, PyObject *options) {
   static char *names[] = {"stream", "max_version", "dl_device", "copy", NULL};
   PyObject *stream = Py_None;
   PyObject *version = Py_None;

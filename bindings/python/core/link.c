@@ -89,7 +89,7 @@ static void on_fork_in_child(void) {
       if (links->inodes[i] && links->inodes[i] == socket_inode(links->lifelines[i]))
         close(links->lifelines[i]);
   }
-  stop_forget();
+  sigterm_restore();
 }
 
 int links_watch_process(void) {

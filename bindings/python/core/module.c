@@ -77,11 +77,11 @@ static PyMethodDef functions[] = {{"operations", describe_operations, METH_NOARG
                                   {"managed", managed_new, METH_VARARGS, NULL},
                                   {"zeros", tensor_zeros, METH_VARARGS, NULL},
                                   {"extent", tensor_extent, METH_VARARGS, NULL},
-                                  {"borrow_buffer", borrow_buffer, METH_VARARGS, NULL},
-                                  {"borrow_dlpack", borrow_dlpack, METH_VARARGS, NULL},
-                                  {"defer_stop", stop_defer, METH_NOARGS, NULL},
-                                  {"mark_thread", exit_mark_thread, METH_NOARGS, NULL},
-                                  {"guard_threads", exit_guard_threads, METH_NOARGS, NULL},
+                                  {"import_buffer", import_buffer, METH_VARARGS, NULL},
+                                  {"import_dlpack", import_dlpack, METH_VARARGS, NULL},
+                                  {"defer_stop", sigterm_defer, METH_NOARGS, NULL},
+                                  {"mark_thread", threads_mark, METH_NOARGS, NULL},
+                                  {"guard_threads", threads_guard, METH_NOARGS, NULL},
                                   {NULL, NULL, 0, NULL}};
 
 static bool add_type(PyObject *module, PyType_Spec *spec, PyTypeObject **type) {

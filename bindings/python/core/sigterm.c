@@ -9,7 +9,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-static pid_t owner; /* a child may be signalled before its `stop_forget` */
+static pid_t owner; /* a child may be signalled before its `sigterm_restore` */
 
 static void on_sigterm(int number, siginfo_t *info, void *context) {
   int error = errno;
@@ -20,7 +20,7 @@ static void on_sigterm(int number, siginfo_t *info, void *context) {
   errno = error;
 }
 
-PyObject *stop_defer(PyObject *module, PyObject *unused) {
+PyObject *sigterm_defer(PyObject *module, PyObject *unused) {
   struct sigaction action;
   if (sigaction(SIGTERM, NULL, &action) == 0 && action.sa_handler == SIG_DFL) {
     owner = getpid();
@@ -30,7 +30,7 @@ PyObject *stop_defer(PyObject *module, PyObject *unused) {
   Py_RETURN_NONE;
 }
 
-void stop_forget(void) {
+void sigterm_restore(void) {
   struct sigaction action;
   if (sigaction(SIGTERM, NULL, &action) == 0 && action.sa_sigaction == on_sigterm)
     sigaction(SIGTERM, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);

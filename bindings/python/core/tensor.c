@@ -273,8 +273,8 @@ static PyMethodDef methods[] = {
     {"clone", clone_tensor, METH_NOARGS, "clone($self, /)\n--\n\nA copy on the same device."},
     {"to", to, METH_O,
      "to($self, device, /)\n--\n\nA copy on that device, or the tensor itself if it is there."},
-    {"__dlpack__", (PyCFunction)(void (*)(void))lend_dlpack, METH_VARARGS | METH_KEYWORDS, NULL},
-    {"__dlpack_device__", lend_dlpack_device, METH_NOARGS, NULL},
+    {"__dlpack__", (PyCFunction)(void (*)(void))export_dlpack, METH_VARARGS | METH_KEYWORDS, NULL},
+    {"__dlpack_device__", export_dlpack_device, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL}};
 
 static PyGetSetDef fields[] = {{"shape", get_shape, NULL, NULL, NULL},
@@ -291,7 +291,7 @@ static PyType_Slot slots[] = {
     {Py_sq_length, length},
     {Py_sq_item, get_element},
     {Py_sq_ass_item, set_element},
-    {Py_bf_getbuffer, lend_buffer},
+    {Py_bf_getbuffer, export_buffer},
     {Py_tp_dealloc, tensor_free},
     {0, NULL}};
 

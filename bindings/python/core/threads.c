@@ -19,16 +19,16 @@ static void on_terminate(void) {
   earlier();
 }
 
-PyObject *exit_mark_thread(PyObject *module, PyObject *unused) {
+PyObject *threads_mark(PyObject *module, PyObject *unused) {
   is_ours = true;
   Py_RETURN_NONE;
 }
 
-bool exit_thread_is_ours(void) {
+bool threads_is_ours(void) {
   return is_ours;
 }
 
-PyObject *exit_guard_threads(PyObject *module, PyObject *unused) {
+PyObject *threads_guard(PyObject *module, PyObject *unused) {
   void *runtime = earlier ? NULL : dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
   terminate_handler (*set_terminate)(terminate_handler) = NULL;
   if (runtime)
