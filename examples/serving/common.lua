@@ -18,7 +18,7 @@ local DEFAULTS = {
   patience = 10.0, -- seconds that a group may take
 
   predictor = "", -- a file from train.lua; without one, it is fitted to the profile
-  profile = "", -- what simulated workers follow; with neither file, a made-up device's
+  profile = "", -- the times of simulated workers; with neither file, they are made up
   workers = "", -- "torch", which is the default with a predictor and no profile, or "simulated"
   python = "python3",
   device = "cpu", -- or "cuda": a GPU for each node
@@ -30,7 +30,7 @@ local DEFAULTS = {
 }
 local TOY_MODELS, TOY_STEPS = { "resnet50", "bert" }, 2000
 
----Declares the shared arguments, and these.
+---Declares the shared arguments, and the script's `own`.
 ---@param own table<string, any>
 ---@return table<string, any>
 function common.args(own)
@@ -49,7 +49,7 @@ end
 ---@param real boolean
 ---@return serving.Predictor
 ---@return serving.Profile?
-local function knowledge(args, names, real)
+local function predictor_and_profile(args, names, real)
   local measured = args.profile ~= "" and profile.read(args.profile) or nil
   if not measured and args.predictor ~= "" and not real then
     error("simulated workers take their times from a profile: give profile=FILE", 0)
@@ -86,7 +86,7 @@ function common.start(run, args, options)
   end
   local real = args.workers == "torch"
     or args.workers == "" and args.predictor ~= "" and args.profile == ""
-  local fitted, measured = knowledge(args, names[1] and names or nil, real)
+  local fitted, measured = predictor_and_profile(args, names[1] and names or nil, real)
   names = names[1] and names or fitted.models
 
   options.models, options.predictor, options.targets, options.rows = names, fitted, {}, "served.csv"

@@ -45,7 +45,7 @@ local IN_ROUNDS = [[
 ]]
 local ORDERS = { FCFS = "query.arrived", SJF = "predictor:time { query }", EDF = "query.deadline" }
 
----The authors' figures at a rate.
+---Returns a function that looks up the authors' figures at a rate.
 ---@param rate integer
 ---@return fun(pair: table, policy: string): table<string, number>
 local function theirs_at(rate)
@@ -71,7 +71,8 @@ local function theirs_at(rate)
   end
 end
 
----The means over the seeds: the share violated, those completed of 1,000, and p99 over the target.
+---Returns the means over the seeds of the share of queries that missed their deadline, the number
+---completed per 1,000, and the 99th percentile divided by the target.
 ---@param service serving.Service
 ---@param rate integer
 ---@param target number

@@ -1,5 +1,5 @@
 -- The profile of a made-up device, for trying the examples without measuring one. A segment takes
--- longer for a larger input, and parts that run together hide some of each other's time.
+-- longer for a larger input, and parts that run together partly overlap.
 local models = require "serving.models"
 local nn = require "coord.nn"
 

@@ -1,5 +1,5 @@
 -- Fits the predictor of a group's time to a profile, beside a linear baseline, and saves it. The
--- result has the mean relative error of each on the fifth of the rows that neither has seen.
+-- result has the mean relative error of each on the 20% of the rows that are held out.
 --
 --   coord run examples/serving/train.lua profile=profile.csv out=predictor.json
 local coord = require "coord"

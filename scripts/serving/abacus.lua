@@ -1,4 +1,5 @@
--- Abacus: the most urgent query runs to its end, and the time that it can spare goes to the others.
+-- Abacus: the most urgent query runs to its end, and other queries overlap with it as far as its
+-- headroom allows.
 local groups = require "serving.groups"
 
 ---@param query serving.Query
@@ -48,7 +49,7 @@ return function(search)
       local time = predictor:time(group)
       if time > budget then
         group[i] = nil
-        for left_out = i + 1, #heads do -- a prefix must not be what makes one of these late
+        for left_out = i + 1, #heads do -- the prefix must not make a query that is left out late
           local spare = heads[left_out].deadline - now - alone[left_out]
           budget = spare >= taken and math.min(budget, spare) or budget
         end

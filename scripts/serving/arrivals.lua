@@ -1,7 +1,8 @@
--- When queries are due: a Poisson process whose rate is constant within each period of a table.
-local files = require "serving.files"
-local problem = require "serving.problem"
-local sheet = require "serving.sheet"
+-- The arrival times of queries: a Poisson process whose rate is constant within each period.
+local arguments = require "serving.arguments"
+local csv = require "serving.csv"
+local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
 
 local arrivals = {}
 
@@ -16,33 +17,33 @@ local function is_header(cells)
   return false
 end
 
----The column `rate` of a CSV file, which has a row for each period.
+---Reads the column `rate` of a CSV file, which has a row for each period.
 ---@param path string
 ---@return number[]
 function arrivals.read(path)
-  local rows = sheet.rows(files.read(path), is_header)
-  problem.check(
+  local rows = csv.rows(files.read_text(path), is_header)
+  arguments.check(
     rows[2],
     "%s needs a header with the column 'rate', and a row for each period",
     path
   )
-  local number, rates, header, column = sheet.numbers(rows), {}, rows[1], nil
+  local number, rates, header, column = csv.numbers(rows), {}, rows[1], nil
   for at, cell in ipairs(header) do
     if cell:lower() == "rate" then
-      problem.check(not column, "%s: row %d has the column 'rate' twice", path, header.line)
+      arguments.check(not column, "%s: row %d has the column 'rate' twice", path, header.line)
       column = at
     end
   end
   local function check(holds, row, at, wanted)
     if not holds then
       local cell, name = row[at] or "", at == column and " (rate)" or ""
-      local found = sheet.show(cell) .. (select(2, number(cell)) or "")
+      local found = csv.show(cell) .. (select(2, number(cell)) or "")
       local text = "%s: row %d, column %d%s: expected %s, found %s"
-      problem.raise("invalid", text, path, row.line, at, name, wanted, found)
+      errors.raise("invalid", text, path, row.line, at, name, wanted, found)
     end
   end
   for i = 2, #rows do
-    local rate, extra = number(rows[i][column] or ""), sheet.extra_cell(header, rows[i])
+    local rate, extra = number(rows[i][column] or ""), csv.extra_cell(header, rows[i])
     check(not extra, rows[i], extra, "no more cells than the header has")
     check(rate and rate >= 0, rows[i], column, "queries a second, 0 or more")
     rates[i - 1] = rate
@@ -63,7 +64,7 @@ function arrivals.poisson(rates, period, random)
       if time < at * period then
         return time
       end
-      time, at = at * period, at + 1 -- the process has no memory, so it can start afresh
+      time, at = at * period, at + 1 -- a Poisson process is memoryless, so it can restart
     end
   end
 end

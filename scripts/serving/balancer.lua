@@ -1,38 +1,38 @@
--- The load balancer: it sends each query to the node that the routing policy chooses, and again to
--- another if that one fails it. A call to each node is always under way, so a node's death is seen
--- at once, its silence soon, and its return as soon as it answers.
+-- The load balancer: it sends each query to the node that the routing policy chooses, and to
+-- another if that one fails. A health check is always under way on each node, so the balancer sees
+-- at once when a node dies or comes back, and soon when it hangs.
 local coord = require "coord"
 local engine = require "coord.engine"
-local ledger = require "serving.ledger"
+local live_policy = require "serving.live_policy"
 local queries = require "serving.queries"
+local query_log = require "serving.query_log"
 local routing = require "serving.routing"
-local rules = require "serving.rules"
 
 local balancer = {}
 
 local TRIES = 3 -- so that a query which kills its worker cannot kill them all
 
----@class serving.Link: serving.NodeView
+---@class serving.NodeState: serving.NodeView
 ---@field up boolean
 ---@field calls table<coord.Future, true> the queries under way
 
 ---@class serving.Routed: serving.Query
----@field avoid? table<serving.Link, true> the nodes that have no worker for it
----@field granted? coord.Future while it is held: gives its node
+---@field avoid? table<serving.NodeState, true> the nodes that have no worker for it
+---@field granted? coord.Future while it is held; resolved with its node
 
 ---@class serving.Balancer
 ---@field config serving.Config
 ---@field models table<string, serving.Served>
----@field nodes serving.Link[]
+---@field nodes serving.NodeState[]
 ---@field held serving.Routed[] oldest first
 ---@field held_of table<string, integer> by model
----@field policy serving.Follower
----@field routing serving.Follower
+---@field policy serving.LivePolicy
+---@field routing serving.LivePolicy
 local Balancer = {}
 Balancer.__index = Balancer
 
 ---@param query serving.Routed
----@return serving.Link[]
+---@return serving.NodeState[]
 function Balancer:candidates(query)
   local nodes, avoid = {}, query.avoid
   for _, node in ipairs(self.nodes) do
@@ -42,17 +42,17 @@ function Balancer:candidates(query)
 end
 
 ---@param query serving.Routed
----@param nodes serving.Link[]
+---@param nodes serving.NodeState[]
 local function copy(query, nodes)
   return query, table.move(nodes, 1, #nodes, 1, {})
 end
 
 ---Chooses a query's node, and counts the query in its load.
 ---@param query serving.Routed
----@return serving.Link?
+---@return serving.NodeState?
 function Balancer:assign(query)
   local nodes, node = self:candidates(query), nil
-  if nodes[1] and self.policy.rule.name == "clock" then
+  if nodes[1] and self.policy.current.name == "clock" then
     node = routing.idle(query, nodes)
   elseif nodes[1] then
     node = self.routing:ask(copy, function(chosen)
@@ -65,11 +65,11 @@ function Balancer:assign(query)
   if node then
     node.load = node.load + 1
   end
-  return node --[[@as serving.Link?]]
+  return node --[[@as serving.NodeState?]]
 end
 
 ---@param query serving.Routed
-function Balancer:let_go(query)
+function Balancer:unhold(query)
   for at, each in ipairs(self.held) do
     if each == query then
       table.remove(self.held, at)
@@ -86,9 +86,9 @@ function Balancer:release()
     local query = self.held[at]
     local granted, node = query.granted, self:assign(query)
     if node and granted then
-      self:let_go(query)
+      self:unhold(query)
       granted:resolve(node)
-    elseif not query.avoid and self.policy.rule.name == "clock" then
+    elseif not query.avoid and self.policy.current.name == "clock" then
       return -- no node is idle
     else
       at = at + 1
@@ -98,19 +98,19 @@ end
 
 ---Holds a query until it has a node, or no time left.
 ---@param query serving.Routed
----@return serving.Link?
+---@return serving.NodeState?
 function Balancer:hold(query)
   local granted = coord.future()
   query.granted, self.held_of[query.model] = granted, self.held_of[query.model] + 1
   table.insert(self.held, query)
   pcall(granted.wait, granted, { timeout = math.max(query.deadline - coord.now(), 0) })
   if query.granted then
-    return self:let_go(query)
+    return self:unhold(query)
   end
   return granted:wait()
 end
 
----@param node serving.Link
+---@param node serving.NodeState
 ---@param why string
 function Balancer:lose(node, why)
   if node.up and not engine.stopping() then
@@ -122,8 +122,8 @@ function Balancer:lose(node, why)
   end
 end
 
----@param node serving.Link
-function Balancer:follow(node)
+---@param node serving.NodeState
+function Balancer:monitor(node)
   local silence, known = self.config.silence, false
   while not engine.stopping() do
     local request = { hold = node.up and silence / 4 or 0 }
@@ -145,7 +145,7 @@ function Balancer:follow(node)
   end
 end
 
----@param node serving.Link
+---@param node serving.NodeState
 ---@param request table
 ---@param timeout number
 ---@return serving.Answer
@@ -161,7 +161,7 @@ local function ask(node, request, timeout)
 end
 
 ---@param query serving.Routed
----@param node serving.Link
+---@param node serving.NodeState
 ---@return serving.Answer
 function Balancer:send(query, node)
   local left = query.deadline - coord.now()
@@ -180,12 +180,12 @@ function Balancer:send(query, node)
   return answer
 end
 
----Why a query that was held has got no node.
+---Returns the answer for a held query that got no node before its deadline.
 ---@param query serving.Routed
 ---@return serving.Answer
-function Balancer:unplaced(query)
+function Balancer:expired(query)
   if self:candidates(query)[1] then
-    return { outcome = "dropped", reason = "deadline", policy = self.policy.rule.name }
+    return { outcome = "dropped", reason = "deadline", policy = self.policy.current.name }
   end
   return queries.failed("no_node", "no node was answering before the deadline")
 end
@@ -201,7 +201,7 @@ function Balancer:route(query)
     end
     node = node or self:hold(query)
     if not node then
-      return answer or self:unplaced(query)
+      return answer or self:expired(query)
     end
     answer = self:send(query, node)
     answer.tries = try
@@ -234,7 +234,8 @@ local function new(config)
   local function changed()
     self:release()
   end
-  self.policy, self.routing = rules.follow("policy", changed), rules.follow("routing", changed)
+  self.policy, self.routing =
+    live_policy.watch("policy", changed), live_policy.watch("routing", changed)
   return self
 end
 
@@ -244,16 +245,16 @@ end
 function balancer.run(w)
   local config = w.config
   local self, unanswered = new(config), 0
-  local book <close> = ledger.open(config.models, {
+  local log <close> = query_log.open(config.models, {
     path = config.rows and ("%s/%s"):format(w.run_dir, config.rows),
     append = w.attempt > 0,
     metrics = config.metrics,
   })
   local function report()
-    return book:report()
+    return log:report()
   end
   for _, node in ipairs(self.nodes) do
-    coord.spawn(self.follow, self, node)
+    coord.spawn(self.monitor, self, node)
   end
   coord.handle("query", function(request)
     local arrived = coord.now()
@@ -265,9 +266,9 @@ function balancer.run(w)
       if answer.reason and engine.stopping() then
         answer = queries.failed("stopped", "the service is being stopped")
       end
-      queries.judge(answer, query.deadline, coord.now())
+      queries.mark_if_late(answer, query.deadline, coord.now())
     end
-    book:record(query or { arrived = arrived }, answer --[[@as serving.Answer]])
+    log:record(query or { arrived = arrived }, answer --[[@as serving.Answer]])
     return answer
   end)
   coord.handle("report", report)
@@ -280,7 +281,7 @@ function balancer.run(w)
   end)
   coord.ready()
   coord.serve()
-  while unanswered > 0 do -- their waits have all raised `stopped`, and they need only a turn
+  while unanswered > 0 do -- their waits have raised `stopped`, so they only have to run once
     coord.future():ready()
   end
   return report()

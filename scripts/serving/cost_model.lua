@@ -1,40 +1,40 @@
--- How long a simulated device takes for a group. It is fitted to a profile, and shares neither form
--- nor features with the predictor that policies use.
+-- The cost model that says how long a simulated device takes for a group. It is fitted to a
+-- profile, and shares neither form nor features with the predictor that policies use.
 --
 -- A segment has two costs: launching it, which is the same for any input, and computing it, which
 -- grows as a power of the batch and of the length. The parts' launch costs are joined by one norm,
 -- their computing costs by another, and those two by a third; a constant is added. A norm's
 -- exponent is 1 where costs add up and large where the greatest hides the rest, and is fitted too.
+local arguments = require "serving.arguments"
 local coord = require "coord"
 local nn = require "coord.nn"
-local problem = require "serving.problem"
 
 local dense = require("coord.tensor").dense
 
-local timing = {}
+local cost_model = {}
 
 local STEPS, ROWS_A_STEP, RATE = 1500, 48, 0.05
-local SMALL_ERROR = 0.02 -- errors past this pull no harder, so the fit follows medians
+local SMALL_ERROR = 0.02 -- the gradient is clipped here (Huber loss), so the fit follows medians
 local SPREADS, NEIGHBOURS = 256, 8
 local USUAL_BATCH, USUAL_LENGTH = 16, 32
 
 local exp, log = math.exp, math.log
 
--- The weights are logarithms, but for each model's two powers. These four come first.
+-- All weights are logarithms, except each model's two exponents. These four come first.
 local CONSTANT, LAUNCHING, COMPUTING, JOINING = 1, 2, 3, 4
 
----A plain value, which can be sent.
----@class serving.DeviceLaw
+---A fitted cost model. It is a plain value, so it can be sent to a worker.
+---@class serving.CostModel
 ---@field weights number[]
 ---@field models table<string, { at: integer, segments: integer }> from `at`: the powers of batch
 ---and length, then each segment's launch cost, then each one's computing cost
 ---@field spreads number[][] a sample of the rows' medians, rising, with their relative deviations
 ---@field error number the mean relative error on the profile's rows
 
----The weights of the costs, summed along each model: a range's cost is a difference of two.
----@param fitted serving.DeviceLaw
+---Returns the prefix sums of each model's segment costs, so that a range's cost is one subtraction.
+---@param fitted serving.CostModel
 ---@return number[]
-local function running_sums(fitted)
+local function prefix_sums(fitted)
   local sums, weights = {}, fitted.weights
   for _, model in pairs(fitted.models) do
     local sum = 0
@@ -72,12 +72,12 @@ local function sizes_of(part)
   return log(part.batch / USUAL_BATCH), part.length > 0 and log(part.length / USUAL_LENGTH) or 0
 end
 
----@param fitted serving.DeviceLaw
+---@param fitted serving.CostModel
 ---@param sums number[]
 ---@param group serving.Group
 ---@return number seconds
----@return fun(gradient: number[], edges: number[], pull: number) backward adds `pull` times the
----slopes; those of a range of costs go to its two `edges`
+---@return fun(gradient: number[], edges: number[], factor: number) backward adds `factor` times the
+---gradient; that of a range of costs goes to the range's two ends in `edges`
 local function forward(fitted, sums, group)
   local weights, launches, computings, scales = fitted.weights, {}, {}, {}
   for i, part in ipairs(group) do
@@ -92,9 +92,9 @@ local function forward(fitted, sums, group)
   local both, by_kind, by_joining = norm_of({ launching, computing }, weights[JOINING])
   local constant = exp(weights[CONSTANT])
 
-  local function backward(gradient, edges, pull)
+  local function backward(gradient, edges, factor)
     local function add(list, at, slope)
-      list[at] = list[at] + pull * slope
+      list[at] = list[at] + factor * slope
     end
     add(gradient, CONSTANT, constant)
     add(gradient, LAUNCHING, by_kind[1] * by_launching)
@@ -114,13 +114,13 @@ local function forward(fitted, sums, group)
   return constant + both, backward
 end
 
----The slope of the error of some rows, by each weight.
----@param fitted serving.DeviceLaw
+---Returns the gradient of the loss on a random batch of rows.
+---@param fitted serving.CostModel
 ---@param rows serving.Timing[]
 ---@param random fun(): number
 ---@return number[]
 local function gradient_of(fitted, rows, random)
-  local sums, gradient, edges = running_sums(fitted), {}, { [#fitted.weights + 1] = 0 }
+  local sums, gradient, edges = prefix_sums(fitted), {}, { [#fitted.weights + 1] = 0 }
   for i = 1, #fitted.weights do
     gradient[i], edges[i] = 0, 0
   end
@@ -142,8 +142,8 @@ end
 
 ---@param profile serving.Profile
 ---@param rows serving.Timing[] by rising median
----@return serving.DeviceLaw
-local function first_guess(profile, rows)
+---@return serving.CostModel
+local function initial_model(profile, rows)
   local usual = rows[(#rows + 1) // 2].median
   local weights = { log(usual / 50), log(4), log(1.2), log(4) }
   local fitted = { weights = weights, models = {}, spreads = {}, error = 0 }
@@ -162,17 +162,17 @@ local function first_guess(profile, rows)
 end
 
 ---@param profile serving.Profile
----@return serving.DeviceLaw
-function timing.fit(profile)
+---@return serving.CostModel
+function cost_model.fit(profile)
   local rows = {}
   for _, row in ipairs(profile.rows) do
     rows[#rows + 1] = row.group[1] and row or nil
   end
-  problem.check(rows[1], "the profile has no row in which a segment ran")
+  arguments.check(rows[1], "the profile has no row in which a segment ran")
   table.sort(rows, function(a, b)
     return a.median < b.median
   end)
-  local fitted, random = first_guess(profile, rows), nn.random(1)
+  local fitted, random = initial_model(profile, rows), nn.random(1)
   local options = { beta1 = 0.9, beta2 = 0.999, eps = 1e-8 }
   local weights = coord.tensor("f32", { #fitted.weights }):copy(fitted.weights)
   local gradient = coord.tensor("f32", weights.shape)
@@ -186,28 +186,29 @@ function timing.fit(profile)
       coord.sleep(0)
     end
   end
-  local median = timing.median(fitted)
+  local median = cost_model.median(fitted)
   for _, row in ipairs(rows) do
     fitted.error = fitted.error + math.abs(median(row.group) / row.median - 1) / #rows
   end
   return fitted
 end
 
----@param fitted serving.DeviceLaw
+---@param fitted serving.CostModel
 ---@return fun(group: serving.Group): number
-function timing.median(fitted)
-  local sums = running_sums(fitted)
+function cost_model.median(fitted)
+  local sums = prefix_sums(fitted)
   return function(group)
     return (forward(fitted, sums, group))
   end
 end
 
----Times with noise: log-normal about the median, as wide as a measured row of about that median.
----@param fitted serving.DeviceLaw
+---Returns a function that samples a group's time. The noise is log-normal about the median, with
+---the spread of a measured row that has a similar median.
+---@param fitted serving.CostModel
 ---@param random fun(): number
 ---@return fun(group: serving.Group): number
-function timing.sampler(fitted, random)
-  local median_of, spreads = timing.median(fitted), fitted.spreads
+function cost_model.sampler(fitted, random)
+  local median_of, spreads = cost_model.median(fitted), fitted.spreads
   return function(group)
     local median, at = median_of(group), 1
     while at < #spreads and spreads[at][1] < median do
@@ -220,4 +221,4 @@ function timing.sampler(fitted, random)
   end
 end
 
-return timing
+return cost_model

@@ -1,23 +1,20 @@
--- Reading a table of text as people and spreadsheets save it: with commas, semicolons or tabs, any
--- line ending, quotes, a byte-order mark, blank rows, "# comments", a title above the header, and a
--- total below the rows.
-local sheet = {}
+-- Reads CSV files as people and spreadsheets save them: with commas, semicolons or tabs, quotes,
+-- blank rows, "# comments", a title above the header, and a total below the rows.
+local csv = {}
 
 local TOTALS = { total = true, totals = true, ["grand total"] = true }
 
----@class serving.SheetRow
+---@class serving.CsvRow
 ---@field line integer in the file, from 1
 ---@field [integer] string its cells
 
----@param text string
+---@param text string from `files.decode`
 ---@return string[]
 local function lines_of(text)
-  if text:find("^\xff\xfe") or text:find("^\xfe\xff") then
-    text = text:sub(3):gsub("%z", "") -- UTF-16; every cell that is read is ASCII
-  end
-  text = text:gsub("\u{feff}", ""):gsub("\x1a$", ""):gsub("\u{a0}", " "):gsub("\u{202f}", " ")
+  -- Files that were joined have byte-order marks inside, and no-break spaces may group thousands.
+  text = text:gsub("\u{feff}", ""):gsub("\u{a0}", " "):gsub("\u{202f}", " ")
   local lines = {}
-  for line in (text:gsub("\r*\n", "\n") .. "\n"):gmatch("([^\r\n]*)[\r\n]") do
+  for line in (text .. "\n"):gmatch("([^\n]*)\n") do
     lines[#lines + 1] = line
   end
   return lines
@@ -41,11 +38,11 @@ local function split(line, separator)
   return cells, open ~= nil
 end
 
----The row that begins on a line, and the line on which it ends: a quoted cell may have several.
+---Returns the row that begins on a line, and its last line: a quoted cell may span several.
 ---@param lines string[]
 ---@param first integer
 ---@param separator string
----@return serving.SheetRow
+---@return serving.CsvRow
 ---@return integer last
 local function row_at(lines, first, separator)
   local cells, open = split(lines[first], separator)
@@ -61,12 +58,12 @@ local function row_at(lines, first, separator)
   return cells, first
 end
 
----The header and the rows below it that are not blank. A header that comes again, as in files that
+---Returns the header and the rows below it that are not blank. A repeated header, as in files that
 ---were joined, is one of the rows.
----@param text string
+---@param text string from `files.decode`
 ---@param is_header fun(cells: string[]): boolean
----@return serving.SheetRow[] rows none if there is no header
-function sheet.rows(text, is_header)
+---@return serving.CsvRow[] rows none if there is no header
+function csv.rows(text, is_header)
   local rows, lines, separator, taken = {}, lines_of(text), nil, 0
   for number, line in ipairs(lines) do
     for _, candidate in ipairs(separator and {} or { ",", ";", "\t", "|" }) do
@@ -83,11 +80,11 @@ function sheet.rows(text, is_header)
   return rows
 end
 
----The first cell of a row that lies beyond the last heading, as after a comma inside a number.
+---Finds the first cell beyond the last heading. An unquoted comma inside a number causes one.
 ---@param header string[]
 ---@param row string[]
 ---@return integer? column
-function sheet.extra_cell(header, row)
+function csv.extra_cell(header, row)
   local width = #header
   while header[width] == "" do
     width = width - 1
@@ -99,14 +96,14 @@ function sheet.extra_cell(header, row)
   end
 end
 
----A cell as a message shows it.
+---Formats a cell for a message.
 ---@param cell string
 ---@return string
-function sheet.show(cell)
+function csv.show(cell)
   return cell == "" and "nothing" or ("'%s'"):format(cell:sub(1, 60):gsub("%c", "?"))
 end
 
----A cell as a number with this decimal mark. The other mark, a space or ' may group its thousands.
+---Reads a number with this decimal mark. The other mark, a space or ' may group its thousands.
 ---@param cell string
 ---@param mark "."|","
 ---@return number?
@@ -120,30 +117,41 @@ local function read(cell, mark)
   return number and math.abs(number) < math.huge and number or nil
 end
 
----A function that reads the rows' numbers, by the decimal mark that most of them show. "1,200" and
----"1.200" show none, and are read only if all the others agree. For a cell that is not read it
----returns nil, and for one of those also advice.
----@param rows serving.SheetRow[]
+---Returns the decimal mark of a cell that is a number with only one of the two marks.
+---@param cell string
+---@return ("."|",")?
+local function mark_of(cell)
+  local with_point, with_comma = read(cell, "."), read(cell, ",")
+  return with_point and not with_comma and "." or with_comma and not with_point and "," or nil
+end
+
+---Returns a function that reads a cell as a number. The numbers that it reads must share one
+---decimal mark. "1,200" and "1.200" fit either mark, so they are read only if the file has cells
+---with one mark and none with the other. For a cell that it refuses for its mark, the function
+---returns nil and a clause that says why.
+---@param rows serving.CsvRow[]
 ---@return fun(cell: string): number?, string?
-function sheet.numbers(rows)
-  local points, commas = 0, 0
+function csv.numbers(rows)
+  local in_file, first_read = {}, {}
   for _, row in ipairs(rows) do
     for _, cell in ipairs(row) do
-      if cell:find("[.,]") then
-        local with_point, with_comma = read(cell, "."), read(cell, ",")
-        points = points + (with_point and not with_comma and 1 or 0)
-        commas = commas + (with_comma and not with_point and 1 or 0)
-      end
+      in_file[cell:find("[.,]") and mark_of(cell) or "none"] = true
     end
   end
-  local mark, agreed = commas > points and "," or ".", (points > 0) ~= (commas > 0)
   return function(cell)
-    local whole, digits = cell:match("^([1-9]%d?%d?)[.,](%d%d%d)$")
-    if whole and not agreed then
-      return nil, (", which could be two numbers: write %s%s or %s0"):format(whole, digits, cell)
+    local mark = mark_of(cell)
+    if mark then
+      local other = first_read[mark == "." and "," or "."]
+      if other then
+        return nil, (", whose decimal mark differs from that of '%s' before it"):format(other)
+      end
+      first_read[mark] = first_read[mark] or cell
+    elseif in_file["."] == in_file[","] and read(cell, ".") ~= read(cell, ",") then
+      return nil,
+        (", which could be two numbers: write %s or %s0"):format(cell:gsub("[.,]", ""), cell)
     end
-    return read(cell, mark)
+    return read(cell, mark or in_file[","] and "," or ".")
   end
 end
 
-return sheet
+return csv

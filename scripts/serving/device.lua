@@ -1,8 +1,8 @@
 -- A device: one worker for each model. The parts of an operator group start together on them, and
 -- the group ends when all have.
 local coord = require "coord"
+local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
-local problem = require "serving.problem"
 
 local device = {}
 
@@ -13,15 +13,15 @@ local device = {}
 ---@field last integer excluded
 ---@field batch integer
 ---@field length integer of a sequence, or 0
----@field query? integer what its worker knows the activation by
+---@field query? integer the id under which its worker keeps the activation
 ---@field input? coord.Tensor sent when `first` is 0
 
 ---@alias serving.Group serving.Part[] at most one part of each model
 
 ---@class serving.Device
 ---@field workers table<string, string> by model
----@field private options table of its calls
----@field simulated? boolean the first part's worker is told the whole group, and takes its time
+---@field private options table for its calls
+---@field simulated? boolean the first part's worker gets the whole group, and sleeps for its time
 local Device = {}
 Device.__index = Device
 
@@ -53,7 +53,7 @@ end
 
 ---Starts a group, none of whose parts is empty.
 ---@param group serving.Group
----@return coord.Future[] calls for each part; gives the model's output after its last segment
+---@return coord.Future[] calls one for each part; a model's last segment returns its output
 function Device:start(group)
   local calls = {}
   for i = 1, #group do
@@ -80,13 +80,13 @@ function Device:run(group)
   for i, call in ipairs(calls) do
     outputs[i] = call:wait()
     if group[i].first > 0 and device.has_forgotten(outputs[i]) then
-      problem.raise("peer_lost", "%s was replaced within a query", self.workers[group[i].model])
+      errors.raise("peer_lost", "%s was replaced within a query", self.workers[group[i].model])
     end
   end
   return outputs
 end
 
----Has a worker let go of a query's activation, or of all that it keeps.
+---Has a worker discard a query's activation, or all activations.
 ---@param model string
 ---@param query? integer
 ---@return coord.Future done

@@ -1,18 +1,18 @@
 -- The load generator. It is open loop: a query is sent when it is due, whatever has become of the
 -- others, and its latency and its deadline count from then even if it is sent late.
+local arguments = require "serving.arguments"
 local arrivals = require "serving.arrivals"
 local coord = require "coord"
 local engine = require "coord.engine"
-local ledger = require "serving.ledger"
 local models = require "serving.models"
 local nn = require "coord.nn"
-local problem = require "serving.problem"
 local queries = require "serving.queries"
+local query_log = require "serving.query_log"
 
 local generator = {}
 
-local MOST_UNANSWERED = 100000
-local SENT_IN_A_ROW = 64 -- by a generator that is behind, before it looks at the answers
+local MAX_UNANSWERED = 100000
+local SENT_IN_A_ROW = 64 -- a generator that is behind reads the answers after this many
 
 local DEFAULTS = {
   rate = false,
@@ -30,35 +30,35 @@ local DEFAULTS = {
 ---@param list any
 ---@param what string
 local function check_sizes(list, what)
-  problem.check(not list or type(list) == "table" and list[1], "%s must be a list", what)
+  arguments.check(not list or type(list) == "table" and list[1], "%s must be a list", what)
   for _, size in ipairs(list or {}) do
-    problem.check_positive(size, "each of " .. what, true)
+    arguments.check_positive(size, "each of " .. what, true)
   end
 end
 
----A load's options, checked, with one rate as a table of one endless period.
+---Checks a load's options. A single rate becomes a table with one endless period.
 ---@param given any
 ---@return table<string, any>
 function generator.options(given)
-  local options = problem.options(given, DEFAULTS, "a load")
-  problem.check(not options.rate ~= not options.rates, "a load has either `rate` or `rates`")
-  problem.check(math.type(options.seed) == "integer", "`seed` must be an integer")
-  problem.check_positive(options.period, "`period`")
+  local options = arguments.options(given, DEFAULTS, "a load")
+  arguments.check(not options.rate ~= not options.rates, "a load has either `rate` or `rates`")
+  arguments.check(math.type(options.seed) == "integer", "`seed` must be an integer")
+  arguments.check_positive(options.period, "`period`")
   check_sizes(options.batches, "`batches`")
   check_sizes(options.lengths, "`lengths`")
   if options.rate or options.queries then
-    problem.check_positive(options.queries or nil, "`queries`", true)
+    arguments.check_positive(options.queries or nil, "`queries`", true)
   end
   if options.rate then
-    problem.check_positive(options.rate, "`rate`")
+    arguments.check_positive(options.rate, "`rate`")
     options.rates, options.period = { options.rate }, math.huge
   elseif type(options.rates) == "string" then
     options.rates = arrivals.read(options.rates)
   end
-  problem.check(type(options.rates) == "table" and options.rates[1], "`rates` must be a list")
+  arguments.check(type(options.rates) == "table" and options.rates[1], "`rates` must be a list")
   for _, rate in ipairs(options.rates) do
     local fits = type(rate) == "number" and rate >= 0 and rate < math.huge
-    problem.check(fits, "each of `rates` must be a number, 0 or more, not %s", rate)
+    arguments.check(fits, "each of `rates` must be a number, 0 or more, not %s", rate)
   end
   return options
 end
@@ -67,7 +67,7 @@ end
 ---@param config serving.Config
 ---@param options table<string, any>
 ---@return fun(): serving.Served, integer, integer
-local function drawing(config, options)
+local function sampler(config, options)
   local random = nn.random(-1 - options.seed)
   local function one_of(list)
     return list[1 + math.floor(random() * #list)]
@@ -79,8 +79,8 @@ local function drawing(config, options)
   end
 end
 
----Returns a function that gives an input, made once for each shape. A simulated worker reads
----nothing but the sizes, and is sent no more.
+---Returns a function that gives an input, made once for each shape. A simulated worker reads only
+---the batch size and the length, so its input has no other dimensions.
 ---@param config serving.Config
 ---@return fun(model: string, batch: integer, length: integer): coord.Tensor
 local function inputs(config)
@@ -104,7 +104,7 @@ local function send(to, query, timeout)
   if not answered then
     return queries.failed("no_answer", "%s", answer)
   end
-  queries.judge(answer, query.deadline, coord.now())
+  queries.mark_if_late(answer, query.deadline, coord.now())
   return answer
 end
 
@@ -114,23 +114,24 @@ end
 ---@return serving.Report
 function generator.run(config, given)
   local options, w = generator.options(given), coord.self()
-  local to, draw, input_of = options.to or config.front, drawing(config, options), inputs(config)
+  local to, draw, input_of = options.to or config.balancer, sampler(config, options), inputs(config)
   local next_due = arrivals.poisson(options.rates, options.period, nn.random(options.seed))
   local path = given.rows ~= false and ("%s/%s"):format(w.run_dir, options.rows or "queries.csv")
-  local book <close> = ledger.open(config.models, { path = path or nil, metrics = options.metrics })
+  local log <close> =
+    query_log.open(config.models, { path = path or nil, metrics = options.metrics })
   local began, unanswered, done = coord.now(), 1, coord.future()
-  local function settle()
+  local function count_answer()
     unanswered = unanswered - 1
     if unanswered == 0 then
       done:resolve()
     end
   end
-  local function see_through(query, timeout)
-    book:record(query, send(to, query, timeout))
-    settle()
+  local function send_and_record(query, timeout)
+    log:record(query, send(to, query, timeout))
+    count_answer()
   end
 
-  book:begin(began)
+  log:begin(began)
   for sent = 1, options.queries or math.maxinteger do
     local offset = next_due()
     local due = began + (offset or 0)
@@ -141,20 +142,20 @@ function generator.run(config, given)
     local model, batch, length = draw()
     local query = { model = model.name, batch = batch, length = length, arrived = due }
     query.input, query.deadline = input_of(model.name, batch, length), due + model.target
-    if unanswered > MOST_UNANSWERED then
-      book:record(query, queries.failed("no_answer", "too many queries are unanswered"))
+    if unanswered > MAX_UNANSWERED then
+      log:record(query, queries.failed("no_answer", "too many queries are unanswered"))
     else
       unanswered = unanswered + 1
-      coord.spawn(see_through, query, 2 * model.target + 3 * config.patience)
+      coord.spawn(send_and_record, query, 2 * model.target + 3 * config.patience)
     end
   end
-  settle()
+  count_answer()
   local ended = pcall(done.wait, done)
-  while not ended do -- after a stop, each query's task needs only a turn to record its end
+  while not ended do -- after a stop, each query's task only has to run once to record its end
     ended = done:ready()
   end
   local lasted = not options.queries and not engine.stopping() and options.period * #options.rates
-  return book:report(lasted or nil)
+  return log:report(lasted or nil)
 end
 
 return generator

@@ -1,21 +1,21 @@
--- What a scheduling policy builds its answer from. A waiting query is itself a part of a group,
--- which stands for all its remaining segments.
+-- Helpers with which a scheduling policy builds its answer. A waiting query can itself be a part of
+-- a group, and then stands for all its remaining segments.
 local groups = {}
 
 ---@class serving.Query: serving.Part
 ---@field arrived number on this process's clock
----@field deadline number on the same
+---@field deadline number on this process's clock
 
 ---Chooses the group that starts at `now`. If it returns only queries to drop, it is asked again.
 ---@alias serving.Policy fun(queues: serving.Query[][], predictor: serving.Predictor, now: number):
 ---serving.Group?, serving.Query[]?
 
----The oldest query of each queue, in rising order of `key`; equals stay in the queues' order.
+---Returns the oldest query of each queue, in rising order of `key`. The sort is stable.
 ---@param queues serving.Query[][]
 ---@param key fun(query: serving.Query): number
 ---@return serving.Query[]
 function groups.heads(queues, key)
-  local heads, keys = { nil, nil, nil, nil }, { nil, nil, nil, nil } -- with room, so as not to grow
+  local heads, keys = { nil, nil, nil, nil }, { nil, nil, nil, nil } -- preallocated
   local count = 0
   for i = 1, #queues do
     local head = queues[i][1]
@@ -31,7 +31,7 @@ function groups.heads(queues, key)
   return heads
 end
 
----The part that takes a query as far as the segment `last`, excluded.
+---Returns the part that runs a query up to, but not including, the segment `last`.
 ---@param query serving.Query
 ---@param last integer
 ---@return serving.Part

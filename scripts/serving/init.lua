@@ -1,11 +1,11 @@
--- `require "serving"`: several models on one device, scheduled by a Lua policy. It uses only
--- coord's public interface. docs/serving.md is its reference.
+-- `require "serving"`: several models on one device, scheduled by a Lua policy. Its reference is
+-- docs/serving.md.
 local groups = require "serving.groups"
-local rules = require "serving.rules"
+local live_policy = require "serving.live_policy"
 
 local serving = {
   start = require("serving.service").start,
-  show = require("serving.ledger").show,
+  show = require("serving.query_log").show,
 
   policies = require "serving.policies",
   routing = require "serving.routing",
@@ -16,13 +16,13 @@ local serving = {
 ---Replaces the scheduling policy of every node of the run.
 ---@param policy string | { source: string, name: string? } a built-in's name, or a .lua file
 function serving.set_policy(policy)
-  rules.publish("policy", policy)
+  live_policy.publish("policy", policy)
 end
 
 ---Replaces the routing policy of every balancer of the run.
 ---@param routing string | { source: string, name: string? } a built-in's name, or a .lua file
 function serving.set_routing(routing)
-  rules.publish("routing", routing)
+  live_policy.publish("routing", routing)
 end
 
 return serving

@@ -1,73 +1,61 @@
--- Policies that change while queries flow. The one in force is a key of the store, holding a
--- built-in's name or a file's source, which the nodes and the balancer follow. A user's policy runs
--- within a budget, and one that fails gives way to the one before it.
+-- Replacing a policy under load. The policy in force is a key of the store, which the nodes and the
+-- balancer watch. It holds a built-in policy's name or a file's source. A user's policy runs within
+-- coord's budgets, and if it fails the previous one takes over.
+local arguments = require "serving.arguments"
+local budgets = require "coord.runtime.budget"
 local coord = require "coord"
-local files = require "serving.files"
-local problem = require "serving.problem"
+local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
 
-local rules = {}
+local live_policy = {}
 
-local INSTRUCTIONS, REMEMBERED = 50000000, 16
+local MAX_EARLIER = 16
 
----@alias serving.RuleKind "policy" | "routing"
+---@alias serving.PolicyKind "policy" | "routing"
 
 local BUILT_IN = { policy = require "serving.policies", routing = require "serving.routing" }
-local LAST_RESORT = { policy = "fcfs", routing = "least_loaded" }
+local FALLBACK = { policy = "fcfs", routing = "least_loaded" }
 local TITLES = { policy = "scheduling policy", routing = "routing policy" }
 
----@class serving.Rule
+---@class serving.NamedPolicy
 ---@field name string
 ---@field source? string unless it is built in
 ---@field decide? function
 
----Raises, and again at every instruction from then on, so that no pcall can carry on.
-local function overrun()
-  debug.sethook(overrun, "", 1)
-  local place = debug.getinfo(2, "Sl")
-  local text = "%s:%d: it was stopped after %d million instructions"
-  error(text:format(place.short_src, place.currentline, INSTRUCTIONS // 1000000), 0)
-end
-
----As pcall, within the budget.
----@param code function
-local function budgeted(code, ...)
-  local thread = coroutine.create(code)
-  debug.sethook(thread, overrun, "", INSTRUCTIONS)
-  return coroutine.resume(thread, ...)
-end
-
----@param kind serving.RuleKind
----@param rule serving.Rule
----@return serving.Rule
-local function compile(kind, rule)
-  if not rule.source then
-    local decide = BUILT_IN[kind][rule.name]
-    problem.check(
+---@param kind serving.PolicyKind
+---@param policy serving.NamedPolicy
+---@return serving.NamedPolicy
+local function compile(kind, policy)
+  if not policy.source then
+    local decide = BUILT_IN[kind][policy.name]
+    arguments.check(
       decide,
       "there is no %s '%s'; give a .lua file, or one of: %s",
       TITLES[kind],
-      rule.name,
-      problem.choices(BUILT_IN[kind])
+      policy.name,
+      arguments.choices(BUILT_IN[kind])
     )
-    return { name = rule.name, decide = decide }
+    return { name = policy.name, decide = decide }
   end
   local globals = setmetatable({}, { __index = _G })
-  local chunk, why = load(rule.source, "@" .. rule.name, "t", globals)
-  problem.check(chunk, "%s", why)
-  local ran, decide = budgeted(chunk --[[@as function]])
-  problem.check(ran, "%s", decide)
-  problem.check(type(decide) == "function", "%s must return a function", rule.name)
-  return { name = rule.name, source = rule.source, decide = decide }
+  local chunk, why = load(policy.source, "@" .. policy.name, "t", globals)
+  arguments.check(chunk, "%s", why)
+  local ran, decide = budgets.run(chunk --[[@as function]])
+  if not ran then
+    errors.raise("invalid", "%s", decide.message)
+  end
+  arguments.check(type(decide) == "function", "%s must return a function", policy.name)
+  return { name = policy.name, source = policy.source, decide = decide }
 end
 
----@param kind serving.RuleKind
+---@param kind serving.PolicyKind
 ---@param choice any
----@return serving.Rule
-local function rule_of(kind, choice)
+---@return serving.NamedPolicy
+local function resolve(kind, choice)
   if type(choice) == "table" and type(choice.source) == "string" then
     return { name = tostring(choice.name or "custom"), source = choice.source }
   end
-  problem.check(
+  arguments.check(
     type(choice) == "string",
     "a %s runs in other processes, so give a name, a .lua file or { source = text }, not a %s",
     TITLES[kind],
@@ -76,88 +64,88 @@ local function rule_of(kind, choice)
   if not choice:find("%.lua$") then
     return { name = choice }
   end
-  local source = files.read(choice)
-  return { name = choice:match("[^/]*$"), source = source:gsub("^\xef\xbb\xbf", "") }
+  return { name = choice:match("[^/]*$"), source = files.read_text(choice) }
 end
 
----Checks a policy, and has all who follow its kind take it.
----@param kind serving.RuleKind
+---Checks a policy, and puts it in force in every process that watches its kind.
+---@param kind serving.PolicyKind
 ---@param choice string | { source: string, name: string? }
-function rules.publish(kind, choice)
-  local rule = compile(kind, rule_of(kind, choice))
-  coord.store:put("serving/" .. kind, { name = rule.name, source = rule.source })
+function live_policy.publish(kind, choice)
+  local policy = compile(kind, resolve(kind, choice))
+  coord.store:put("serving/" .. kind, { name = policy.name, source = policy.source })
 end
 
----What `publish` was last given, in a form that it takes.
----@param kind serving.RuleKind
----@return string | serving.Rule | nil
-function rules.published(kind)
-  local rule = coord.store:get("serving/" .. kind)
-  return rule and (rule.source and rule or rule.name)
+---Returns the policy that was published last, in a form that `publish` takes.
+---@param kind serving.PolicyKind
+---@return string | serving.NamedPolicy | nil
+function live_policy.published(kind)
+  local policy = coord.store:get("serving/" .. kind)
+  return policy and (policy.source and policy or policy.name)
 end
 
----@class serving.Follower
----@field kind serving.RuleKind
----@field rule serving.Rule the one in force
----@field earlier serving.Rule[]
-local Follower = {}
-Follower.__index = Follower
+---@class serving.LivePolicy
+---@field kind serving.PolicyKind
+---@field current serving.NamedPolicy
+---@field earlier serving.NamedPolicy[]
+local LivePolicy = {}
+LivePolicy.__index = LivePolicy
 
 ---@param format string
 local function warn(format, ...)
   io.stderr:write(format:format(...), "\n")
 end
 
----@param published? serving.Rule
-function Follower:take(published)
+---@param published? serving.NamedPolicy
+function LivePolicy:adopt(published)
   if not published then
     return
   end
-  local compiled, rule = pcall(compile, self.kind, published)
+  local compiled, policy = pcall(compile, self.kind, published)
   if not compiled then
-    return warn("the new %s is not taken: %s", TITLES[self.kind], rule)
+    return warn("the new %s is not taken: %s", TITLES[self.kind], policy)
   end
-  table.insert(self.earlier, self.rule)
-  if #self.earlier > REMEMBERED then
+  table.insert(self.earlier, self.current)
+  if #self.earlier > MAX_EARLIER then
     table.remove(self.earlier, 2) -- the first is the last resort
   end
-  self.rule = rule
+  self.current = policy
 end
 
----Asks the policy in force.
+---Asks the policy in force, and falls back to earlier ones while they fail.
 ---@param copy fun(...): ... makes the arguments safe for a user's policy to change
 ---@param check fun(a: any, b: any): string? says what is wrong with a user's policy's answer
 ---@return any, any
-function Follower:ask(copy, check, ...)
-  while self.rule.source do
-    local rule = self.rule
-    local ran, answer, more = budgeted(rule.decide, copy(...))
-    local fault = not ran and tostring(answer) or check(answer, more)
+function LivePolicy:ask(copy, check, ...)
+  while self.current.source do
+    local policy = self.current
+    local ran, answer, more = budgets.run(policy.decide, copy(...))
+    local fault = not ran and answer.message or check(answer, more)
     if not fault then
       return answer, more
-    elseif rule == self.rule then
-      self.rule = table.remove(self.earlier)
+    elseif policy == self.current then
+      self.current = table.remove(self.earlier)
       local text = "the %s %s failed: %s; going back to %s"
-      warn(text, TITLES[self.kind], rule.name, fault, self.rule.name)
+      warn(text, TITLES[self.kind], policy.name, fault, self.current.name)
     end
   end
-  return self.rule.decide(...)
+  return self.current.decide(...)
 end
 
----@param kind serving.RuleKind
+---@param kind serving.PolicyKind
 ---@param changed fun()
----@return serving.Follower
-function rules.follow(kind, changed)
-  local rule, key = compile(kind, { name = LAST_RESORT[kind] }), "serving/" .. kind
-  local self, heard = setmetatable({ kind = kind, rule = rule, earlier = {} }, Follower), false
+---@return serving.LivePolicy
+function live_policy.watch(kind, changed)
+  local policy, key = compile(kind, { name = FALLBACK[kind] }), "serving/" .. kind
+  local self, notified =
+    setmetatable({ kind = kind, current = policy, earlier = {} }, LivePolicy), false
   coord.store:watch(key, function(_, published)
-    heard = true
-    self:take(published)
+    notified = true
+    self:adopt(published)
     changed()
   end)
   local published = coord.store:get(key)
-  self:take(not heard and published or nil)
+  self:adopt(not notified and published or nil)
   return self
 end
 
-return rules
+return live_policy

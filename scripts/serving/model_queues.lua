@@ -1,29 +1,29 @@
 -- A node's queues, one for each model and oldest first. A query is in one from its arrival until
--- its last segment starts or it is given up.
-local waiting = {}
+-- its last segment starts or it is dropped.
+local model_queues = {}
 
----@class serving.Waiting
+---@class serving.ModelQueues
 ---@field queues serving.Query[][] in the order of the models
----@field of table<string, serving.Query[]> the same, by model
+---@field of table<string, serving.Query[]> the queues by model
 ---@field count integer
 ---@field private members table<serving.Query, true>
 ---@field private models table<string, serving.Served>
-local Waiting = {}
-Waiting.__index = Waiting
+local ModelQueues = {}
+ModelQueues.__index = ModelQueues
 
 ---@param models serving.Served[]
----@return serving.Waiting
-function waiting.new(models)
+---@return serving.ModelQueues
+function model_queues.new(models)
   local self = { queues = {}, of = {}, count = 0, members = {}, models = {} }
   for i, model in ipairs(models) do
     self.queues[i] = {}
     self.of[model.name], self.models[model.name] = self.queues[i], model
   end
-  return setmetatable(self, Waiting)
+  return setmetatable(self, ModelQueues)
 end
 
 ---@param query serving.Query
-function Waiting:add(query)
+function ModelQueues:add(query)
   local queue = self.of[query.model]
   local at = #queue + 1
   while at > 1 and queue[at - 1].query > query.query do -- it was set aside, and is put back
@@ -35,7 +35,7 @@ end
 
 ---@param query serving.Query
 ---@return boolean was_waiting
-function Waiting:remove(query)
+function ModelQueues:remove(query)
   if not self.members[query] then
     return false
   end
@@ -48,10 +48,10 @@ function Waiting:remove(query)
   return true
 end
 
----The arguments of a policy, with queues that it may change.
+---Returns a policy's arguments with copies of the queues, which the policy may then change.
 ---@param queues serving.Query[][]
 ---@return serving.Query[][], any ...
-function waiting.copy(queues, ...)
+function model_queues.copy(queues, ...)
   local copies = {}
   for i, queue in ipairs(queues) do
     copies[i] = table.move(queue, 1, #queue, 1, {})
@@ -65,11 +65,11 @@ local function is_list(list)
   return type(list) == "table" and (#list > 0 or next(list) == nil)
 end
 
----What is wrong with a policy's answer, if anything.
+---Says what is wrong with a policy's answer, if anything.
 ---@param group any
 ---@param dropped any
 ---@return string?
-function Waiting:fault(group, dropped)
+function ModelQueues:check_answer(group, dropped)
   group, dropped = group or {}, dropped or {}
   if not is_list(group) or not is_list(dropped) then
     return "it must return a list of parts, and may add a list of queries to drop"
@@ -98,4 +98,4 @@ function Waiting:fault(group, dropped)
   end
 end
 
-return waiting
+return model_queues

@@ -1,6 +1,7 @@
--- The models that can be served: how each is cut, what it takes, and how its worker is started.
+-- The models that can be served: their segments, their inputs, and how their workers are started.
+local arguments = require "serving.arguments"
 local coord = require "coord"
-local problem = require "serving.problem"
+local errors = require "coord.runtime.errors"
 
 local models = {}
 
@@ -11,7 +12,7 @@ local models = {}
 ---@field shape integer[] of one example; a sequence's length comes before it
 ---@field dtype string of its input
 ---@field batches integer[] the batch sizes to profile and to draw queries from
----@field lengths integer[] likewise; `{ 0 }` unless it takes sequences
+---@field lengths integer[] the sequence lengths to use; `{ 0 }` unless it takes sequences
 
 ---How many models can share a device.
 models.MOST_TOGETHER = 4
@@ -23,22 +24,18 @@ local DEFAULTS = { shape = {}, dtype = "f32", batches = { 4, 8, 16, 32 }, length
 
 ---Adds a model. Call it at the top level of a script, so that every worker knows it.
 ---@param name string
----@param fields table those of a serving.Model but its name; only `segments` is required
+---@param fields table those of a serving.Model except its name; only `segments` is required
 function models.define(name, fields)
   if type(name) ~= "string" or not name:find("^%a[%w_]*$") then
-    problem.raise(
-      "invalid",
-      "a model's name is a letter, then letters, digits or _, not '%s'",
-      name
-    )
+    errors.raise("invalid", "a model's name is a letter, then letters, digits or _, not '%s'", name)
   elseif known[name] then
-    problem.raise("exists", "there is a model '%s' already", name)
+    errors.raise("exists", "there is a model '%s' already", name)
   elseif
     type(fields) ~= "table"
     or math.type(fields.segments) ~= "integer"
     or fields.segments < 1
   then
-    problem.raise("invalid", "the model '%s' needs `segments`, a whole number from 1", name)
+    errors.raise("invalid", "the model '%s' needs `segments`, a whole number from 1", name)
   end
   ---@type table<string, any>
   local model = { name = name, segments = fields.segments, build = fields.build }
@@ -46,12 +43,12 @@ function models.define(name, fields)
     model[field] = fields[field] or default
     local kind = field == "dtype" and "a string" or "a list of sizes"
     local fits = type(model[field]) == type(default) and (#model[field] > 0 or field == "shape")
-    problem.check(fits, "`%s` of the model '%s' must be %s", field, name, kind)
+    arguments.check(fits, "`%s` of the model '%s' must be %s", field, name, kind)
   end
   for field in pairs(fields) do
     if model[field] == nil then
       local choices = "segments, build, shape, dtype, batches, lengths"
-      problem.raise("invalid", "a model has no field '%s'; choose from: %s", field, choices)
+      errors.raise("invalid", "a model has no field '%s'; choose from: %s", field, choices)
     end
   end
   known[name] = model
@@ -63,20 +60,20 @@ function models.find(name)
   return known[name]
 end
 
----As `find`, but an unknown name is `not_found`.
+---Like `find`, but raises `not_found` for an unknown name.
 ---@param name any
 ---@return serving.Model
 function models.get(name)
   return known[name]
-    or problem.raise(
+    or errors.raise(
       "not_found",
       "there is no model '%s'; choose from: %s",
       name,
-      problem.choices(known)
+      arguments.choices(known)
     )
 end
 
----A query's input, all zeros. The time that a model takes does not depend on the values.
+---Returns an input of zeros. A model's time does not depend on the values.
 ---@param name string
 ---@param batch integer
 ---@param length? integer
@@ -93,7 +90,7 @@ end
 ---@field threads? integer of PyTorch on the CPU; 1
 ---@field seed? integer of the random weights; 0
 
----The fields of a group that runs the model in PyTorch. On CUDA it takes a share of one GPU.
+---Returns the fields of a group that runs the model in PyTorch. On CUDA it shares a GPU.
 ---@param name string
 ---@param options? serving.WorkerOptions
 ---@return table
@@ -102,9 +99,9 @@ function models.worker(name, options)
   options = options or {}
   local device = options.device or "cpu"
   if device ~= "cpu" and device ~= "cuda" then
-    problem.raise("invalid", "the device is cpu or cuda, not '%s'", device)
+    errors.raise("invalid", "the device is cpu or cuda, not '%s'", device)
   elseif not model.build then
-    problem.raise("invalid", "the model '%s' has no `build`, so it can only be simulated", name)
+    errors.raise("invalid", "the model '%s' has no `build`, so it can only be simulated", name)
   end
   return {
     cmd = { options.python or "python3", "-m", "coord.serving" },

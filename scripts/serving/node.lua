@@ -1,21 +1,21 @@
 -- A node: it queues the queries for one device, asks the policy for each group, and has the workers
 -- run it. While one group runs the next is planned, for the time at which this one should end.
 --
--- Only `Node:conclude` answers a query, and only once. Groups are planned and run by the one task
--- of `Node:work`; whoever else changes the queues rings its bell.
+-- Only `Node:answer` answers a query, and only once. Groups are planned and run by the one task
+-- of `Node:work`; any other task that changes the queues calls `Node:wake`.
 local coord = require "coord"
 local device = require "serving.device"
+local live_policy = require "serving.live_policy"
+local model_queues = require "serving.model_queues"
 local predictor = require "serving.predictor"
 local queries = require "serving.queries"
-local rules = require "serving.rules"
-local waiting = require "serving.waiting"
 
 local node = {}
 
-local ASK_AGAIN = 0.001 -- after a policy chose to run nothing
-local LOOK_AGAIN = 0.02 -- while a group takes longer than was predicted
-local CALL_AGAIN = 1 -- after a worker could not be reached
-local BRIEFLY = { timeout = 0.0005 } -- a group that ends so soon is not worth planning during
+local POLICY_RETRY = 0.001 -- after a policy chose to run nothing
+local REPLAN_INTERVAL = 0.02 -- while a group takes longer than was predicted
+local WORKER_RETRY = 1 -- after a worker could not be reached
+local SHORT_WAIT = { timeout = 0.0005 } -- a group that ends so soon is not worth planning during
 local NONE = {}
 
 ---@class serving.Admitted: serving.Query
@@ -25,7 +25,7 @@ local NONE = {}
 
 ---@class serving.Plan
 ---@field group { of: serving.Admitted, [string]: any }[]
----@field condemned serving.Admitted[] to be dropped when it starts
+---@field to_drop serving.Admitted[] to be dropped when it starts
 ---@field policy string
 
 ---@class serving.Node
@@ -34,32 +34,32 @@ local NONE = {}
 ---@field models table<string, serving.Served>
 ---@field predictor serving.Predictor
 ---@field device serving.Device
----@field waiting serving.Waiting
----@field policy serving.Follower
+---@field waiting serving.ModelQueues
+---@field policy serving.LivePolicy
 ---@field check fun(group: any, dropped: any): string?
 ---@field absent table<string, true> the models whose worker is not answering
 ---@field calls table<string, coord.Future> those of the running group, by model
 ---@field last_id integer
 ---@field changed? boolean since the last plan was begun
----@field bell? coord.Future resolved at the next change
+---@field wakeup? coord.Future resolved at the next change
 local Node = {}
 Node.__index = Node
 
-function Node:ring()
-  local bell = self.bell
-  self.changed, self.bell = true, nil
-  if bell then
-    bell:resolve()
+function Node:wake()
+  local wakeup = self.wakeup
+  self.changed, self.wakeup = true, nil
+  if wakeup then
+    wakeup:resolve()
   end
 end
 
 ---@param query serving.Admitted
 ---@param answer serving.Answer
-function Node:conclude(query, answer)
+function Node:answer(query, answer)
   local future = query.answer
   if future then
     self.waiting:remove(query)
-    query.answer, answer.policy = nil, answer.policy or self.policy.rule.name
+    query.answer, answer.policy = nil, answer.policy or self.policy.current.name
     future:resolve(answer)
   end
 end
@@ -69,10 +69,10 @@ function Node:drop(query)
   if query.answer and query.first > 0 and not query.running then
     self.device:forget(query.model, query.query)
   end
-  self:conclude(query, { outcome = "dropped", reason = "deadline" })
+  self:answer(query, { outcome = "dropped", reason = "deadline" })
 end
 
----Returns once a model's worker answers, and keeps no activation.
+---Waits until a model's worker answers, and has it discard all its activations.
 ---@param model string
 function Node:await_worker(model)
   while true do
@@ -81,7 +81,7 @@ function Node:await_worker(model)
       self.absent[model] = nil
       return
     end
-    coord.sleep(CALL_AGAIN)
+    coord.sleep(WORKER_RETRY)
   end
 end
 
@@ -96,7 +96,7 @@ end
 function Node:lose_worker(model)
   local queue = self.waiting.of[model]
   while queue[1] do
-    self:conclude(queue[#queue] --[[@as serving.Admitted]], self:without_worker(model))
+    self:answer(queue[#queue] --[[@as serving.Admitted]], self:without_worker(model))
   end
   if self.calls[model] then
     self.calls[model]:cancel() -- or it would wait for the worker's replacement
@@ -105,12 +105,12 @@ function Node:lose_worker(model)
     self.absent[model] = true
     coord.spawn(pcall, self.await_worker, self, model)
   end
-  self:ring()
+  self:wake()
 end
 
----Drops what a policy has left waiting for a whole target past its deadline.
+---Drops the queries that a policy has left waiting for a whole target past their deadline.
 ---@param now number
-function Node:sweep(now)
+function Node:drop_expired(now)
   local queues, models = self.waiting.queues, self.config.models
   for i = 1, #queues do
     local queue = queues[i]
@@ -120,7 +120,7 @@ function Node:sweep(now)
   end
 end
 
----A policy's answer as the device takes it.
+---Converts a policy's answer to the form that the device takes.
 ---@param parts serving.Group
 ---@return serving.Group
 local function group_of(parts)
@@ -143,34 +143,35 @@ local function group_of(parts)
   return group
 end
 
----Asks the policy until it has done dropping. The running group may end sooner than predicted, so a
----query that only `start` condemns is set aside, and dropped if the plan is carried out.
+---Asks the policy until it returns a group or drops nothing. The running group may end sooner than
+---predicted, so a query that can still meet its deadline now is dropped only if the plan starts.
 ---@param now number
 ---@param start number when the device should be free
 ---@return serving.Plan?
 function Node:plan(now, start)
-  local queued, condemned, parts = self.waiting, {}, nil
+  local queued, to_drop, parts = self.waiting, {}, nil
   self.changed = false
-  self:sweep(now)
+  self:drop_expired(now)
   while queued.count > 0 do
     local dropped
-    parts, dropped = self.policy:ask(waiting.copy, self.check, queued.queues, self.predictor, start)
+    parts, dropped =
+      self.policy:ask(model_queues.copy, self.check, queued.queues, self.predictor, start)
     for i = 1, #(dropped or NONE) do
       if start == now or dropped[i].deadline <= now then
         self:drop(dropped[i])
       elseif queued:remove(dropped[i]) then
-        condemned[#condemned + 1] = dropped[i]
+        to_drop[#to_drop + 1] = dropped[i]
       end
     end
     if parts and parts[1] or not (dropped and dropped[1]) then
       break
     end
   end
-  for i = #condemned, 1, -1 do
-    queued:add(condemned[i])
+  for i = #to_drop, 1, -1 do
+    queued:add(to_drop[i])
   end
   if parts and parts[1] then
-    return { group = group_of(parts), condemned = condemned, policy = self.policy.rule.name }
+    return { group = group_of(parts), to_drop = to_drop, policy = self.policy.current.name }
   end
 end
 
@@ -178,8 +179,8 @@ end
 ---@return coord.Future[] calls
 function Node:begin(plan)
   local calls = self.device:start(plan.group)
-  for i = 1, #plan.condemned do
-    self:drop(plan.condemned[i])
+  for i = 1, #plan.to_drop do
+    self:drop(plan.to_drop[i])
   end
   for i = 1, #calls do
     local part = plan.group[i]
@@ -202,28 +203,28 @@ function Node:finish(plan, calls)
     query.running, self.calls[part.model] = nil, nil
     if ran and part.first > 0 and device.has_forgotten(result) then
       local worker = self.device.workers[part.model]
-      self:conclude(query, queries.failed("worker_lost", "%s was replaced meanwhile", worker))
-      self:ring()
+      self:answer(query, queries.failed("worker_lost", "%s was replaced meanwhile", worker))
+      self:wake()
     elseif ran and part.last == query.last then
-      self:conclude(query, { outcome = "on_time", output = result, policy = plan.policy })
+      self:answer(query, { outcome = "on_time", output = result, policy = plan.policy })
     elseif ran and not query.answer then
       self.device:forget(query.model, query.query)
     elseif not ran and result.code == "remote" then
-      self:conclude(query, queries.failed("model_error", "%s", result.message))
-      self:ring()
+      self:answer(query, queries.failed("model_error", "%s", result.message))
+      self:wake()
     elseif not ran then
-      self:conclude(query, self:without_worker(query.model))
+      self:answer(query, self:without_worker(query.model))
       self:lose_worker(query.model)
     end
   end
 end
 
----Whether a future is ready within the timeout, and before `other`, if there is one.
+---Waits for a future, and returns whether it was ready within the timeout and before `other`.
 ---@param future coord.Future
 ---@param timeout number
 ---@param other? coord.Future
 ---@return boolean
-local function comes(future, timeout, other)
+local function await_ready(future, timeout, other)
   local ready, done = pcall(coord.wait, { future, other }, { timeout = timeout })
   if
     not ready and done --[[@as table]].code ~= "timeout"
@@ -235,12 +236,12 @@ end
 
 ---@return coord.Future change ready once the last plan may no longer be the best
 function Node:next_change()
-  local bell = self.bell or coord.future()
-  self.bell = bell
+  local wakeup = self.wakeup or coord.future()
+  self.wakeup = wakeup
   if self.changed then
-    self:ring()
+    self:wake()
   end
-  return bell
+  return wakeup
 end
 
 ---@param plan serving.Plan
@@ -249,16 +250,16 @@ function Node:predict(plan)
   return math.min(self.config.patience, self.predictor:time(plan.group))
 end
 
----Plans the next group until the running one has ended: from halfway through, since sooner arrivals
----would only undo the plan, and again at each change. The plan stands unless the device is then
----free so soon that it drops a query for nothing, or so late that it misses a deadline by that.
+---Plans the next group while one runs. It starts halfway through, since new arrivals would undo an
+---earlier plan, and plans again at each change. It returns no plan if the running group ends so
+---early that the plan would drop a query needlessly, or so late that it would miss a deadline.
 ---@param running serving.Plan
 ---@param calls coord.Future[]
 ---@param began number
 ---@return serving.Plan?
 function Node:plan_ahead(running, calls, began)
   local ended, time = coord.wait(calls, { count = #calls, async = true }), self:predict(running)
-  if comes(ended, math.max(began + time / 2 - coord.now(), 0)) then
+  if await_ready(ended, math.max(began + time / 2 - coord.now(), 0)) then
     return nil
   end
   local plan, start, latest
@@ -270,17 +271,17 @@ function Node:plan_ahead(running, calls, began)
       latest = math.min(latest, part.of.deadline)
     end
     latest = plan and math.max(start, latest - self:predict(plan))
-  until comes(ended, start - now + LOOK_AGAIN, self:next_change())
+  until await_ready(ended, start - now + REPLAN_INTERVAL, self:next_change())
   local now = coord.now()
-  return plan and now <= latest and (now >= start or not plan.condemned[1]) and plan or nil
+  return plan and now <= latest and (now >= start or not plan.to_drop[1]) and plan or nil
 end
 
 ---@param plan serving.Plan
 ---@return serving.Plan? next
 function Node:run(plan)
   local calls, began, following = self:begin(plan), coord.now(), nil
-  for i = #calls, 1, -1 do -- once the last has ended, most others have
-    if not pcall(calls[i].wait, calls[i], BRIEFLY) then
+  for i = #calls, 1, -1 do -- the last call usually ends last
+    if not pcall(calls[i].wait, calls[i], SHORT_WAIT) then
       following = self:plan_ahead(plan, calls, began)
       break
     end
@@ -297,7 +298,7 @@ function Node:work()
     if plan then
       plan = self:run(plan)
     else
-      comes(self:next_change(), self.waiting.count > 0 and ASK_AGAIN or math.huge)
+      await_ready(self:next_change(), self.waiting.count > 0 and POLICY_RETRY or math.huge)
     end
   end
 end
@@ -318,9 +319,9 @@ function Node:query(request)
   self.last_id = self.last_id + 1
   query.query, query.answer = self.last_id, future
   self.waiting:add(query)
-  self:ring()
+  self:wake()
   local answer = future:wait()
-  queries.judge(answer, query.deadline, coord.now())
+  queries.mark_if_late(answer, query.deadline, coord.now())
   return answer
 end
 
@@ -341,16 +342,16 @@ local function new(w)
       timeout = config.patience,
       simulated = config.simulated,
     },
-    waiting = waiting.new(config.models),
+    waiting = model_queues.new(config.models),
     absent = {},
     calls = {},
-    last_id = w.attempt << 40, -- a worker may still hear from the node's last attempt
+    last_id = w.attempt << 40, -- a worker may still get the ids of an earlier attempt
   }, Node)
   function self.check(group, dropped)
-    return self.waiting:fault(group, dropped)
+    return self.waiting:check_answer(group, dropped)
   end
-  self.policy = rules.follow("policy", function()
-    self:ring()
+  self.policy = live_policy.watch("policy", function()
+    self:wake()
   end)
   return self
 end

@@ -1,6 +1,6 @@
--- How a set of queries ended. Latencies are counted in buckets half a percent wide, so memory does
--- not grow with the number of queries.
-local tally = {}
+-- Counts how queries ended. Latencies go into a histogram with buckets half a percent wide, so
+-- memory does not grow with the number of queries.
+local outcomes = {}
 
 local STEP, SHORTEST = math.log(1.005), 1e-7
 
@@ -11,26 +11,26 @@ local STEP, SHORTEST = math.log(1.005), 1e-7
 ---@field dropped integer
 ---@field failed integer
 ---@field violated number the share that was not on time
----@field goodput number those on time, a second
+---@field goodput number on-time queries per second
 ---@field p50? number of the latencies of those that completed
 ---@field p99? number
 ---@field target? number
 
----@class serving.Tally
+---@class serving.Outcomes
 ---@field private counts table<string, integer> by outcome
 ---@field private buckets table<integer, integer>
-local Tally = {}
-Tally.__index = Tally
+local Outcomes = {}
+Outcomes.__index = Outcomes
 
----@return serving.Tally
-function tally.new()
+---@return serving.Outcomes
+function outcomes.new()
   local counts = { on_time = 0, late = 0, dropped = 0, failed = 0 }
-  return setmetatable({ counts = counts, buckets = {} }, Tally)
+  return setmetatable({ counts = counts, buckets = {} }, Outcomes)
 end
 
 ---@param outcome string
 ---@param latency number
-function Tally:add(outcome, latency)
+function Outcomes:add(outcome, latency)
   self.counts[outcome] = self.counts[outcome] + 1
   if outcome == "on_time" or outcome == "late" then
     local bucket = math.floor(math.log(math.max(latency, SHORTEST)) / STEP)
@@ -38,9 +38,9 @@ function Tally:add(outcome, latency)
   end
 end
 
----@param other serving.Tally
----@return serving.Tally self
-function Tally:merge(other)
+---@param other serving.Outcomes
+---@return serving.Outcomes self
+function Outcomes:merge(other)
   for outcome, count in pairs(other.counts) do
     self.counts[outcome] = self.counts[outcome] + count
   end
@@ -50,10 +50,10 @@ function Tally:merge(other)
   return self
 end
 
----The least latency that `percent` of the completed queries did not exceed.
+---Returns the least latency that `percent` of the completed queries did not exceed.
 ---@param percent integer
 ---@return number?
-function Tally:percentile(percent)
+function Outcomes:percentile(percent)
   local order = {}
   for bucket in pairs(self.buckets) do
     order[#order + 1] = bucket
@@ -70,7 +70,7 @@ end
 
 ---@param seconds number over which the queries came
 ---@return serving.Summary
-function Tally:summary(seconds)
+function Outcomes:summary(seconds)
   local counts = self.counts
   local queries = counts.on_time + counts.late + counts.dropped + counts.failed
   return {
@@ -86,4 +86,4 @@ function Tally:summary(seconds)
   }
 end
 
-return tally
+return outcomes

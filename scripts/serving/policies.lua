@@ -6,7 +6,7 @@ local search = require "serving.search"
 ---@type table<string, serving.Policy>
 local policies = {}
 
----Runs the first of the heads whole and alone, once those with no headroom left are dropped.
+---Drops a head that has no headroom left, or else runs the first head whole and alone.
 ---@param heads serving.Query[]
 ---@param now number
 ---@return serving.Group?, serving.Query[]?

@@ -1,11 +1,11 @@
 -- Predicting how long an operator group takes. docs/formats.md describes a predictor's file.
 local coord = require "coord"
+local errors = require "coord.runtime.errors"
 local features = require "serving.features"
-local files = require "serving.files"
+local files = require "coord.runtime.files"
 local json = require "coord.json"
 local models = require "serving.models"
 local nn = require "coord.nn"
-local problem = require "serving.problem"
 local regression = require "serving.regression"
 
 local dense = require("coord.tensor").dense
@@ -16,9 +16,9 @@ local predictor = {}
 
 local FORMAT, KIND = 1, "predictor"
 local FEWEST_ROWS, HELD_OUT, STEPS = 10, 0.2, 20000
-local REMEMBERED = 61 -- times of whole queries, for each model
+local CACHE_SIZE = 61 -- slots of each model's cache of whole queries' times
 
----A predictor as a plain value: what its file holds, and what to send to another worker.
+---A predictor as a plain value, which is saved in its file and can be sent to another worker.
 ---@class serving.PredictorState
 ---@field format integer
 ---@field kind string
@@ -29,9 +29,9 @@ local REMEMBERED = 61 -- times of whole queries, for each model
 ---@class serving.Predictor
 ---@field models string[]
 ---@field state serving.PredictorState
----@field package encode fun(group: serving.Group, into: number[], twin?: coord.Tensor): number[]
----@field package features number[] what is in `input`
----@field package memories table<string, { segments: integer, [integer]: table }> by model
+---@field package encode fun(group: serving.Group, into: number[], tensor?: coord.Tensor): number[]
+---@field package features number[] a copy of `input`
+---@field package caches table<string, { segments: integer, [integer]: table }> by model
 ---@field package input coord.Tensor
 ---@field package layers { weights: coord.Tensor, bias: coord.Tensor, output: coord.Tensor }[]
 local Predictor = {}
@@ -51,35 +51,37 @@ local function evaluate(self, group)
   return exp(add_bias(matmul(last.output, x, last.weights), last.bias)[1])
 end
 
----The seconds from a group's dispatch until its last range has ended. It allocates nothing.
----Policies ask about each waiting query alone at every decision, so such times are remembered.
+---Predicts the seconds from a group's dispatch until all of it has ended. It allocates nothing.
+---Policies ask about each waiting query alone at every decision, so those times are cached.
 ---@param group serving.Group
 ---@return number
 function Predictor:time(group)
   local query = #group == 1 and group[1]
-  local memory = query and query.first == 0 and self.memories[query.model]
-  if not (query and memory and query.last == memory.segments) then
+  local cache = query and query.first == 0 and self.caches[query.model]
+  if not (query and cache and query.last == cache.segments) then
     return evaluate(self, group)
   end
   local batch, length = query.batch, query.length or 0
   local numbers = type(batch) == "number" and type(length) == "number"
-  local known = numbers and memory[(batch + 7 * length) % REMEMBERED + 1]
-  if not known then
+  local entry = numbers and cache[(batch + 7 * length) % CACHE_SIZE + 1]
+  if not entry then
     return evaluate(self, group)
-  elseif known.batch ~= batch or known.length ~= length then
-    known.time, known.batch, known.length = evaluate(self, group), batch, length
+  elseif entry.batch ~= batch or entry.length ~= length then
+    entry.time, entry.batch, entry.length = evaluate(self, group), batch, length
   end
-  return known.time
+  return entry.time
 end
 
 ---Writes the file whole or not at all.
 ---@param path string
 ---@param options? { keep: boolean? } with `keep`, a file that is there gets a number in its name
 function Predictor:save(path, options)
-  if options and options.keep then
-    files.set_aside(path)
+  local keep = options and options.keep and files.head(path, 1) ~= ""
+  local why = keep and select(2, files.set_aside(path))
+    or select(2, files.replace(path, json.encode(self.state) .. "\n"))
+  if why then
+    errors.raise("io", "the predictor cannot be written: %s", why)
   end
-  files.replace(path, json.encode(self.state) .. "\n")
 end
 
 ---@param list any
@@ -95,8 +97,8 @@ local function is_list_of(list, holds)
 end
 
 ---@param state table
----@return string? field the first that is not as it must be
-local function damage(state)
+---@return string? field the first that is damaged
+local function damaged_field(state)
   local function is_model(model)
     return type(model) == "table" and type(model.name) == "string" and math.type(model.segments)
   end
@@ -131,13 +133,13 @@ local function check_format(state, what)
   local versioned = type(state) == "table" and math.type(state.format) == "integer"
   if versioned and state.format > FORMAT then
     local format = "%s has format %d, and this coord reads up to %d; upgrade, or train it again"
-    problem.raise("mismatch", format, what, state.format, FORMAT)
+    errors.raise("mismatch", format, what, state.format, FORMAT)
   elseif not versioned or state.kind ~= KIND then
-    problem.raise("invalid", "%s is not a predictor; train.lua makes one from a profile", what)
+    errors.raise("invalid", "%s is not a predictor; train.lua makes one from a profile", what)
   end
-  local field = state.format < 1 and "format" or damage(state)
+  local field = state.format < 1 and "format" or damaged_field(state)
   if field then
-    problem.raise("invalid", "%s is damaged in its field '%s'; train it again", what, field)
+    errors.raise("invalid", "%s is damaged in its field '%s'; train it again", what, field)
   end
 end
 
@@ -158,7 +160,7 @@ local function check_models(state, names, what)
   end
   if not covered then
     local format = "%s is for %s, not for %s; profile those together, and train on that"
-    problem.raise(
+    errors.raise(
       "mismatch",
       format,
       what,
@@ -170,7 +172,7 @@ local function check_models(state, names, what)
     local defined = wanted[model.name] and models.find(model.name)
     if defined and defined.segments ~= model.segments then
       local format = "%s is for %s in %s segments, and it has %d now; profile and train again"
-      problem.raise("mismatch", format, what, model.name, model.segments, defined.segments)
+      errors.raise("mismatch", format, what, model.name, model.segments, defined.segments)
     end
   end
 end
@@ -184,12 +186,12 @@ local function build(state, names, what)
   if names then
     check_models(state, names, what)
   end
-  local made = { state = state, models = {}, features = {}, layers = {}, memories = {} }
+  local made = { state = state, models = {}, features = {}, layers = {}, caches = {} }
   for i, model in ipairs(state.models) do
     made.models[i] = model.name
-    made.memories[model.name] = { segments = model.segments }
-    for at = 1, REMEMBERED do
-      made.memories[model.name][at] = { batch = false, length = false, time = 0 }
+    made.caches[model.name] = { segments = model.segments }
+    for at = 1, CACHE_SIZE do
+      made.caches[model.name][at] = { batch = false, length = false, time = 0 }
     end
   end
   local encode, width = features(made.models)
@@ -205,21 +207,21 @@ local function build(state, names, what)
   return setmetatable(made, Predictor)
 end
 
----A predictor from the `state` of another.
+---Makes a predictor from the `state` of another.
 ---@param state serving.PredictorState
----@param names? string[] the models to be served: one that is for others is refused
+---@param names? string[] the models to be served: a predictor for other models is refused
 ---@return serving.Predictor
 function predictor.new(state, names)
   return build(state, names, "the predictor")
 end
 
 ---@param path string
----@param names? string[] the models to be served: one that is for others is refused
+---@param names? string[] the models to be served: a predictor for other models is refused
 ---@return serving.Predictor
 function predictor.load(path, names)
-  local parsed, state = pcall(json.decode, files.read(path))
+  local parsed, state = pcall(json.decode, files.read_text(path))
   if not parsed then
-    problem.raise("invalid", "%s is not a predictor, or is cut short: %s", path, state.message)
+    errors.raise("invalid", "%s is not a predictor, or is cut short: %s", path, state.message)
   end
   return build(state, names, path)
 end
@@ -260,14 +262,14 @@ function predictor.fit(profile, options)
   options = options or {}
   local seed, steps, count = options.seed or 1, options.steps or STEPS, #profile.rows
   if count < FEWEST_ROWS then
-    problem.raise(
+    errors.raise(
       "invalid",
       "training needs %d rows or more, and the profile has %d",
       FEWEST_ROWS,
       count
     )
   elseif math.type(steps) ~= "integer" or steps < 1 then
-    problem.raise("invalid", "steps must be a whole number from 1, not %s", steps)
+    errors.raise("invalid", "steps must be a whole number from 1, not %s", steps)
   end
   ---@type serving.Timing[]
   local rows = regression.shuffle(table.move(profile.rows, 1, count, 1, {}), nn.random(seed))
@@ -278,14 +280,13 @@ function predictor.fit(profile, options)
   local network =
     regression.network(examples, { steps = steps, seed = seed, progress = options.progress })
   local fitted, linear = predictor.new(state_of(profile, network)), regression.linear(examples)
-  local errors = { mape_mlp = 0, mape_linear = 0 }
+  local mape = { mape_mlp = 0, mape_linear = 0 }
   for i = 1, held do
     local group, median = rows[i].group, rows[i].median
-    errors.mape_mlp = errors.mape_mlp + math.abs(fitted:time(group) / median - 1) / held
-    errors.mape_linear = errors.mape_linear
-      + math.abs(linear(encode(group, {})) / median - 1) / held
+    mape.mape_mlp = mape.mape_mlp + math.abs(fitted:time(group) / median - 1) / held
+    mape.mape_linear = mape.mape_linear + math.abs(linear(encode(group, {})) / median - 1) / held
   end
-  return fitted, errors
+  return fitted, mape
 end
 
 return predictor

@@ -1,9 +1,9 @@
 -- Profiles: how long operator groups took, in the CSV layout of the authors of Abacus. A row has
 -- five columns for each model, and then three times in microseconds.
-local files = require "serving.files"
+local csv = require "serving.csv"
+local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
 local models = require "serving.models"
-local problem = require "serving.problem"
-local sheet = require "serving.sheet"
 
 local profile = {}
 
@@ -30,7 +30,7 @@ function profile.header(width)
   return (table.concat(RANGE_COLUMNS, ",") .. ","):rep(width) .. table.concat(TIME_COLUMNS, ",")
 end
 
----A row's line. Its group must have a range for each model of the header, if only an empty one.
+---Formats a row. Its group must have a range, possibly empty, for each model of the header.
 ---@param row serving.Timing
 ---@return string
 function profile.line(row)
@@ -46,7 +46,7 @@ function profile.line(row)
   )
 end
 
----Where each name stands in a header, in order. pandas renames a second "model" to "model.1".
+---Maps each name in a header to its columns. pandas renames a second "model" to "model.1".
 ---@param cells string[]
 ---@return table<string, integer[]>
 local function columns_of(cells)
@@ -66,17 +66,17 @@ local function is_header(cells)
   return columns.model ~= nil and (columns.start or columns.median) ~= nil
 end
 
----A place in a file that is being read.
+---The state of a file that is being read.
 ---@class serving.ProfileReader
 ---@field path string
 ---@field number fun(cell: string): number?, string?
----@field header serving.SheetRow
+---@field header serving.CsvRow
 ---@field columns table<string, integer[]>
----@field row serving.SheetRow
+---@field row serving.CsvRow
 local Reader = {}
 Reader.__index = Reader
 
----@param row serving.SheetRow
+---@param row serving.CsvRow
 function Reader:take_header(row)
   self.header, self.columns = row, columns_of(row)
   local width = 0
@@ -91,7 +91,7 @@ function Reader:take_header(row)
         local format = "%s: row %d: the header needs the column '%s' %s, and has it %s"
         local times = { [0] = "nowhere", "once", "twice" }
         local needed, had = times[wanted] or wanted .. " times", times[found] or found .. " times"
-        problem.raise("invalid", format, self.path, row.line, name, needed, had)
+        errors.raise("invalid", format, self.path, row.line, name, needed, had)
       end
     end
   end
@@ -101,7 +101,7 @@ end
 ---@param wanted string
 function Reader:refuse(at, wanted)
   local cell, name = self.row[at] or "", self.header[at] or ""
-  problem.raise(
+  errors.raise(
     "invalid",
     "%s: row %d, column %d%s: expected %s, found %s",
     self.path,
@@ -109,7 +109,7 @@ function Reader:refuse(at, wanted)
     at,
     name ~= "" and (" (%s)"):format(name) or "",
     wanted,
-    sheet.show(cell) .. (select(2, self.number(cell)) or "")
+    csv.show(cell) .. (select(2, self.number(cell)) or "")
   )
 end
 
@@ -161,8 +161,8 @@ function Reader:range(slot, named)
   }
 end
 
----@param row serving.SheetRow
----@param segments table<string, integer> is raised to the ends in this row
+---@param row serving.CsvRow
+---@param segments table<string, integer> is updated with the highest ends in this row
 ---@return serving.Timing
 ---@return string[] combination
 function Reader:timing(row, segments)
@@ -175,7 +175,7 @@ function Reader:timing(row, segments)
     segments[name] = math.max(segments[name] or (models.find(name) or {}).segments or 0, range.last)
     group[#group + 1] = range.first < range.last and range or nil
   end
-  local extra = sheet.extra_cell(self.header, row)
+  local extra = csv.extra_cell(self.header, row)
   if extra then
     self:refuse(extra, "no more cells than the header has")
   end
@@ -184,20 +184,20 @@ function Reader:timing(row, segments)
   return { group = group, median = median, mean = mean, deviation = deviation }, combination
 end
 
----@param text string
----@param path string what messages call it
+---@param text string from `files.decode`
+---@param path string the file's name in messages
 ---@return serving.Profile
 function profile.parse(text, path)
-  local rows = sheet.rows(text, is_header)
+  local rows = csv.rows(text, is_header)
   if #rows == 0 then
-    problem.raise(
+    errors.raise(
       "invalid",
       "%s is not a profile: it has no header such as %s",
       path,
       profile.header(1)
     )
   end
-  local reader = setmetatable({ path = path, number = sheet.numbers(rows) }, Reader)
+  local reader = setmetatable({ path = path, number = csv.numbers(rows) }, Reader)
   local read, seen = { models = {}, segments = {}, combinations = {}, rows = {} }, {}
   for _, row in ipairs(rows) do
     if is_header(row) then
@@ -219,9 +219,9 @@ end
 ---@param path string
 ---@return serving.Profile
 function profile.read(path)
-  local read = profile.parse(files.read(path), path)
+  local read = profile.parse(files.read_text(path), path)
   if #read.rows == 0 then
-    problem.raise("invalid", "%s has a header and no rows", path)
+    errors.raise("invalid", "%s has a header and no rows", path)
   end
   return read
 end

@@ -1,11 +1,11 @@
--- The call `query`, which a node and the balancer answer alike. A deadline travels as the time that
--- is left, and each process turns that into a time on its own clock.
+-- The method `query`, which both a node and the balancer answer. A deadline travels as the time
+-- that is left, and each process turns that into a time on its own clock.
+local arguments = require "serving.arguments"
 local coord = require "coord"
-local problem = require "serving.problem"
 
 local queries = {}
 
-local LONGEST = 3600 -- seconds that a query may be given
+local MAX_TIME_LEFT = 3600 -- seconds until a query's deadline
 
 ---@class serving.Served what is known of a model that is served
 ---@field name string
@@ -18,7 +18,7 @@ local LONGEST = 3600 -- seconds that a query may be given
 ---@class serving.Answer
 ---@field outcome "on_time" | "late" | "dropped" | "failed"
 ---@field output? any
----@field reason? string for the last two outcomes, a word
+---@field reason? string one word, for `dropped` and `failed`
 ---@field message? string
 ---@field node? string
 ---@field policy? string
@@ -39,11 +39,11 @@ function queries.full(model, capacity)
   return { outcome = "dropped", reason = "full", message = message }
 end
 
----Makes an answer that was on time where it was given late, if it is here.
+---Marks an on-time answer as late if the deadline has passed in this process.
 ---@param answer serving.Answer
 ---@param deadline number
 ---@param now number
-function queries.judge(answer, deadline, now)
+function queries.mark_if_late(answer, deadline, now)
   if answer.outcome == "on_time" and now > deadline then
     answer.outcome = "late"
   end
@@ -65,8 +65,8 @@ local function query_of(request, model)
   local input, left = request.input, request.left or model.target
   if type(input) ~= "userdata" then
     return nil, "`input` must be a tensor"
-  elseif type(left) ~= "number" or left ~= left or left > LONGEST then
-    return nil, ("`left` must be a number of seconds, at most %d"):format(LONGEST)
+  elseif type(left) ~= "number" or left ~= left or left > MAX_TIME_LEFT then
+    return nil, ("`left` must be a number of seconds, at most %d"):format(MAX_TIME_LEFT)
   end
   local shape = input.shape
   local batch = count(shape[1], 1)
@@ -85,7 +85,7 @@ local function query_of(request, model)
     input = input,
     arrived = now,
     deadline = now + left,
-    query = nil, -- makes room for what a node adds
+    query = nil, -- reserves a slot in the table for the id that a node adds
   }
 end
 
@@ -101,7 +101,7 @@ function queries.admit(request, models)
   if not model then
     local text = "no model '%s' is served here; there are: %s"
     return nil,
-      queries.failed("unknown_model", text, request.model:sub(1, 60), problem.choices(models))
+      queries.failed("unknown_model", text, request.model:sub(1, 60), arguments.choices(models))
   end
   local query, fault = query_of(request, model)
   return query, fault and queries.failed("invalid", "%s", fault)

@@ -1,10 +1,10 @@
--- The record of a load: a row for each query, metrics for each second, and a report for each model.
+-- The query log: a row for each query, metrics for each second, and a report for each model.
 local coord = require "coord"
-local files = require "serving.files"
-local problem = require "serving.problem"
-local tally = require "serving.tally"
+local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
+local outcomes = require "serving.outcomes"
 
-local ledger = {}
+local query_log = {}
 
 local FORMAT = 1
 local HEADER = "format,query,model,batch,length,due,latency,outcome,reason,node,policy,tries\n"
@@ -13,28 +13,28 @@ local UNKNOWN = "" -- the model of a query that was not understood
 
 ---@class serving.Report
 ---@field seconds number from the start of the load to the end of its last query
----@field policy? string the last that a query met
+---@field policy? string the one that handled the last query
 ---@field all serving.Summary
 ---@field models table<string, serving.Summary>
 
----@class serving.Ledger
+---@class serving.QueryLog
 ---@field private models serving.Served[]
 ---@field private path? string
 ---@field private file? file*
 ---@field private failure? string why some rows are not in the file
 ---@field private metrics? boolean
----@field private recent table<string, serving.Tally> by model, since `ticked`
----@field private earlier table<string, serving.Tally>
+---@field private recent table<string, serving.Outcomes> by model, since `ticked`
+---@field private earlier table<string, serving.Outcomes>
 ---@field private began? number
 ---@field private ended? number
 ---@field private ticked? number
 ---@field private ticker? coord.Future
 ---@field private count integer
 ---@field private policy? string
-local Ledger = {}
-Ledger.__index = Ledger
+local QueryLog = {}
+QueryLog.__index = QueryLog
 
----A name as a cell that neither splits the row nor reads as a formula.
+---Escapes a name, so that it neither splits the row nor reads as a formula in a spreadsheet.
 ---@type table<string, string>
 local CELLS = setmetatable({}, {
   __mode = "kv",
@@ -46,34 +46,37 @@ local CELLS = setmetatable({}, {
 })
 
 ---@param models serving.Served[]
----@return table<string, serving.Tally>
-local function tallies(models)
-  local made = { [UNKNOWN] = tally.new() }
+---@return table<string, serving.Outcomes>
+local function by_model(models)
+  local made = { [UNKNOWN] = outcomes.new() }
   for _, model in ipairs(models) do
-    made[model.name] = tally.new()
+    made[model.name] = outcomes.new()
   end
   return made
 end
 
 ---Keeps the rows of an earlier load under another name, and refuses any other file.
 ---@param path string
-local function make_room(path)
+local function set_aside_earlier_rows(path)
   local head = files.head(path, #HEADER)
   if head ~= HEADER and head ~= "" then
-    problem.raise("exists", "%s holds something other than rows; name another file in `rows`", path)
+    errors.raise("exists", "%s holds something other than rows; name another file in `rows`", path)
   end
-  files.set_aside(path)
+  local why = head ~= "" and select(2, files.set_aside(path))
+  if why then
+    errors.raise("io", "the rows cannot be written: %s", why)
+  end
 end
 
 ---@param models serving.Served[]
 ---@param options { path: string?, append: boolean?, metrics: boolean? }
----@return serving.Ledger
-function ledger.open(models, options)
+---@return serving.QueryLog
+function query_log.open(models, options)
   local self = { models = models, path = options.path, metrics = options.metrics, count = 0 }
-  self.recent, self.earlier = tallies(models), tallies(models)
+  self.recent, self.earlier = by_model(models), by_model(models)
   if self.path then
     if not options.append then
-      make_room(self.path)
+      set_aside_earlier_rows(self.path)
     end
     local file, why = io.open(self.path, "a")
     if file then
@@ -81,12 +84,12 @@ function ledger.open(models, options)
       why = select(2, file:flush())
     end
     if why then
-      problem.raise("io", "the rows cannot be written: %s", why)
+      errors.raise("io", "the rows cannot be written: %s", why)
     end ---@cast file -nil
     self.file = file
-    file:setvbuf("line") -- so that a kill leaves no part of a row, and loses none
+    file:setvbuf("line") -- so that a kill neither loses a row nor leaves half of one
   end
-  return setmetatable(self, Ledger)
+  return setmetatable(self, QueryLog)
 end
 
 ---@param name string
@@ -104,10 +107,10 @@ local function publish(name, summary, seconds, step)
 end
 
 ---@private
-function Ledger:tick()
-  local now, recent, all = coord.now(), self.recent, tally.new()
+function QueryLog:tick()
+  local now, recent, all = coord.now(), self.recent, outcomes.new()
   local seconds, step = now - self.ticked, math.ceil(now - self.began - 0.5)
-  self.recent, self.ticked = tallies(self.models), now
+  self.recent, self.ticked = by_model(self.models), now
   for name, each in pairs(recent) do
     self.earlier[name]:merge(each)
     all:merge(each)
@@ -120,7 +123,7 @@ end
 
 ---Starts the clock, which otherwise starts with the first query.
 ---@param began number
-function Ledger:begin(began)
+function QueryLog:begin(began)
   self.began, self.ticked = began, began
   self.ticker = self.metrics
       and coord.spawn(pcall, function()
@@ -135,10 +138,10 @@ function Ledger:begin(began)
     or nil
 end
 
----Records the end of a query, which is now.
+---Records a query that has just ended.
 ---@param query { arrived: number, model: string?, batch: integer?, length: integer? }
 ---@param answer serving.Answer
-function Ledger:record(query, answer)
+function QueryLog:record(query, answer)
   if not self.began then
     self:begin(query.arrived)
   end
@@ -172,11 +175,11 @@ end
 
 ---@param least? number the seconds that the load lasted, if its last query ended before
 ---@return serving.Report
-function Ledger:report(least)
+function QueryLog:report(least)
   local seconds = math.max(self.ended and self.ended - self.began or 0.0, least or 0.0)
-  local all, models = tally.new():merge(self.earlier[UNKNOWN]):merge(self.recent[UNKNOWN]), {}
+  local all, models = outcomes.new():merge(self.earlier[UNKNOWN]):merge(self.recent[UNKNOWN]), {}
   for _, model in ipairs(self.models) do
-    local own = tally.new():merge(self.earlier[model.name]):merge(self.recent[model.name])
+    local own = outcomes.new():merge(self.earlier[model.name]):merge(self.recent[model.name])
     models[model.name] = own:summary(seconds)
     models[model.name].target = model.target
     all:merge(own)
@@ -185,7 +188,7 @@ function Ledger:report(least)
 end
 
 ---Raises `io` if rows were lost.
-function Ledger:__close()
+function QueryLog:__close()
   if self.ticker then
     self.ticker:cancel()
     if self.ended and self.ended > self.ticked then
@@ -197,14 +200,14 @@ function Ledger:__close()
     self.file = nil
   end
   if self.failure then
-    problem.raise("io", "%s", self.failure)
+    errors.raise("io", "%s", self.failure)
   end
 end
 
----A report as a table for people.
+---Formats a report as a table.
 ---@param report serving.Report
 ---@return string
-function ledger.show(report)
+function query_log.show(report)
   local names, form = {}, "%-14s %8s %8s %6s %8s %7s %9s %9s %9s %10s"
   for name in pairs(report.models) do
     names[#names + 1] = name
@@ -238,4 +241,4 @@ function ledger.show(report)
   return table.concat(lines, "\n")
 end
 
-return ledger
+return query_log

@@ -22,7 +22,7 @@ function regression.shuffle(list, random)
   return list
 end
 
----Copies with features of mean 0 and deviation 1: each is `(feature - mean) * scale`.
+---Returns copies whose features have mean 0 and deviation 1. Each is `(feature - mean) * scale`.
 ---@param examples serving.Example[]
 ---@return serving.Example[]
 ---@return number[] means
@@ -81,7 +81,7 @@ function regression.linear(examples)
   for i = 1, width do
     normal[i] = {}
     for j = 1, width + 1 do
-      local sum = i == j and 1e-6 or 0 -- keeps it solvable when features are constant or alike
+      local sum = i == j and 1e-6 or 0 -- keeps it solvable when features are constant or collinear
       for _, example in ipairs(standard) do
         sum = sum + example[i] * example[j]
       end
@@ -98,7 +98,7 @@ function regression.linear(examples)
   end
 end
 
----Has the first layer standardise the features itself.
+---Folds the standardisation into the first layer, so that the network takes raw features.
 ---@param network coord.nn.Network
 ---@param means number[]
 ---@param scales number[]
@@ -113,8 +113,8 @@ local function fold(network, means, scales)
   end
 end
 
----A network of three hidden layers whose output is the logarithm of the time. Adam lowers the mean
----absolute error of that, which is close to the time's relative error.
+---Trains a network of three hidden layers to predict the logarithm of the time. Adam minimises the
+---mean absolute error of that logarithm, which is close to the time's relative error.
 ---@param examples serving.Example[]
 ---@param options { steps: integer, seed: integer, progress: fun(step: integer, loss: number)? }
 ---@return coord.nn.Network

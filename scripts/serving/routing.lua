@@ -1,5 +1,5 @@
--- The built-in routing policies. One is given a query and the nodes that could take it, never none,
--- and returns one of them, or nil to have the query wait at the balancer.
+-- The built-in routing policies. Each is given a query and the nodes that could take it, of which
+-- there is at least one. It returns a node, or nil to have the query wait at the balancer.
 
 ---@class serving.NodeView
 ---@field name string
@@ -26,7 +26,7 @@ function routing.weighted(_, nodes)
 end
 
 function routing.least_loaded(_, nodes)
-  local start = math.random(#nodes) -- so that equals share the work
+  local start = math.random(#nodes) -- so that ties are broken at random
   local best = nodes[start]
   for i = 1, #nodes - 1 do
     local node = nodes[(start + i - 1) % #nodes + 1]

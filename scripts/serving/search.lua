@@ -1,6 +1,6 @@
 -- Four ways to find the longest prefix that fits. Each is given a point that fits, `low`, and one
--- that does not, `high`, and narrows them until they are neighbours. A predictor need not rise with
--- every segment, so each returns only `low` or a point that it has seen to fit.
+-- that does not, `high`, and narrows them until they are neighbours. Predicted times need not be
+-- monotonic, so each returns only `low` or a point that it has seen to fit.
 local search = {}
 
 ---@alias serving.Fits fun(last: integer): boolean

@@ -1,14 +1,14 @@
--- Starting a service: its nodes, each node's workers beside it, and the balancer in front.
+-- Starts a service: its nodes, each node's workers on that node's host, and the balancer.
+local arguments = require "serving.arguments"
 local balancer = require "serving.balancer"
 local coord = require "coord"
+local cost_model = require "serving.cost_model"
 local generator = require "serving.generator"
+local live_policy = require "serving.live_policy"
 local models = require "serving.models"
 local node = require "serving.node"
 local predictor = require "serving.predictor"
-local problem = require "serving.problem"
-local rules = require "serving.rules"
 local simulated = require "serving.simulated"
-local timing = require "serving.timing"
 
 local service = {}
 
@@ -33,13 +33,13 @@ local DEFAULTS = {
 local TARGET = 0.15
 local MAX_RESTARTS = { 100, per = 600 }
 
----What a service's processes are told. It is a plain value.
+---The configuration that is sent to a service's processes.
 ---@class serving.Config
 ---@field models serving.Served[]
 ---@field predictor serving.PredictorState
----@field front string the balancer
+---@field balancer string its name
 ---@field nodes string their group
----@field workers string their group: a node's are neighbours, in the order of the models
+---@field workers string their group; a node's workers have adjacent ranks, in the models' order
 ---@field weights number[] one for each node
 ---@field simulated boolean
 ---@field capacity integer
@@ -54,9 +54,9 @@ local function served_of(options)
   local names, targets = options.models or options.predictor.models, options.targets or TARGET
   local text = "a device serves a list of 1 to %d models; say which with `models`"
   local most, served, seen = models.MOST_TOGETHER, {}, {}
-  problem.check(type(names) == "table" and names[1] and #names <= most, text, most)
+  arguments.check(type(names) == "table" and names[1] and #names <= most, text, most)
   for _, name in ipairs(names) do
-    problem.check(not seen[name], "the model '%s' is named twice", name)
+    arguments.check(not seen[name], "the model '%s' is named twice", name)
     seen[name] = true
   end
   predictor.new(options.predictor.state, names)
@@ -67,7 +67,7 @@ local function served_of(options)
   for i, name in ipairs(names) do
     local known = models.find(name) or { batches = { 4, 8, 16, 32 }, lengths = { 0 } }
     local target = type(targets) ~= "table" and targets or targets[name]
-    problem.check_positive(target, "the target of " .. name)
+    arguments.check_positive(target, "the target of " .. name)
     served[i] = {
       name = name,
       segments = segments[name],
@@ -84,26 +84,29 @@ end
 ---@return serving.Config
 local function config_of(options)
   local fitted = type(options.predictor) == "table" and options.predictor.state
-  problem.check(fitted, "a service needs a `predictor`, from serving.predictor's load or fit")
-  problem.check(not options.workers ~= not options.profile, "give either `workers` or a `profile`")
+  arguments.check(fitted, "a service needs a `predictor`, from serving.predictor's load or fit")
+  arguments.check(
+    not options.workers ~= not options.profile,
+    "give either `workers` or a `profile`"
+  )
   for name, whole in pairs { nodes = true, capacity = true, patience = false, silence = false } do
-    problem.check_positive(options[name], ("`%s`"):format(name), whole)
+    arguments.check_positive(options[name], ("`%s`"):format(name), whole)
   end
   local given, weights = options.weights, {}
   local text = "`weights` must be a list with a number for each of the %d nodes"
-  problem.check(
+  arguments.check(
     not given or type(given) == "table" and #given == options.nodes,
     text,
     options.nodes
   )
   for i = 1, options.nodes do
     weights[i] = not given and 1 or given[i]
-    problem.check_positive(weights[i], "a weight")
+    arguments.check_positive(weights[i], "a weight")
   end
   return {
     models = served_of(options),
     predictor = fitted,
-    front = options.prefix .. "balancer/0",
+    balancer = options.prefix .. "balancer/0",
     nodes = options.prefix .. "node",
     workers = options.prefix .. "worker",
     weights = weights,
@@ -121,16 +124,21 @@ end
 ---@param config serving.Config
 ---@return fun(name: string): table
 ---@return number error of its times, on the profile's rows
-local function simulating(profile, config)
+local function simulated_workers(profile, config)
   for _, model in ipairs(config.models) do
     local text = "the profile does not have %s in %d segments, as the predictor does"
-    problem.check(profile.segments[model.name] == model.segments, text, model.name, model.segments)
+    arguments.check(
+      profile.segments[model.name] == model.segments,
+      text,
+      model.name,
+      model.segments
+    )
   end
-  local law = timing.fit(profile)
+  local costs = cost_model.fit(profile)
   return function(name)
-    return { run = simulated, config = { timing = law, segments = profile.segments[name] } }
+    return { run = simulated, config = { cost_model = costs, segments = profile.segments[name] } }
   end,
-    law.error
+    costs.error
 end
 
 ---@param hosts coord.HostView[]
@@ -144,25 +152,25 @@ local function named(hosts, name)
   end
 end
 
----Places each node where it was, if it can, and else on the host with the fewest nodes.
----@param homes string[] by rank; kept up to date
+---Places each node on its previous host if that is available, or else on the one with fewest nodes.
+---@param node_hosts string[] each node's host, by rank; the policy updates it
 ---@return coord.PlacementPolicy
-local function placing_nodes(homes)
+local function node_placement(node_hosts)
   return function(w, hosts) ---@cast w -nil
     local counts, best = {}, hosts[1]
-    for _, name in pairs(homes) do
+    for _, name in pairs(node_hosts) do
       counts[name] = (counts[name] or 0) + 1
     end
     for _, host in ipairs(hosts) do
       best = (counts[host.name] or 0) < (counts[best.name] or 0) and host or best
     end
-    best = named(hosts, homes[w.rank]) or best
-    homes[w.rank] = best.name
+    best = named(hosts, node_hosts[w.rank]) or best
+    node_hosts[w.rank] = best.name
     return best
   end
 end
 
----The group of all the nodes' workers. Each goes where its node is, and sees that node's GPU.
+---The group of all the nodes' workers. Each runs on its node's host, and sees that node's GPU.
 ---@param run table
 ---@param config serving.Config
 ---@param fields_of fun(name: string): table
@@ -198,7 +206,7 @@ local function worker_group(run, config, fields_of)
   }
 end
 
----Tells a node when one of its workers has died, which it would otherwise learn by waiting.
+---Tells a node when one of its workers has died, which it would otherwise learn by a timeout.
 ---@param run table
 ---@param config serving.Config
 local function report_deaths(run, config)
@@ -220,17 +228,17 @@ end
 local Service = {}
 Service.__index = Service
 
----Sends it a load, and returns the report.
+---Sends the service a load, and returns the report.
 ---@param options table
 ---@return serving.Report
 function Service:load(options)
   return generator.run(self.config, options)
 end
 
----The report of all the queries that the balancer has answered since it started.
+---Returns the report of all the queries that the balancer has answered since it started.
 ---@return serving.Report
 function Service:report()
-  return coord.call(self.config.front, "report")
+  return coord.call(self.config.balancer, "report")
 end
 
 function Service:stop()
@@ -244,14 +252,17 @@ end
 ---@param given table
 ---@return serving.Service
 function service.start(run, given)
-  local options = problem.options(given, DEFAULTS, "serving.start")
+  local options = arguments.options(given, DEFAULTS, "serving.start")
   local config, prefix = config_of(options), options.prefix
-  problem.check(type(options.workers or print) == "function", "`workers` must be a function")
-  rules.publish("policy", options.policy or rules.published "policy" or "abacus")
-  rules.publish("routing", options.routing or rules.published "routing" or "least_loaded")
+  arguments.check(type(options.workers or print) == "function", "`workers` must be a function")
+  live_policy.publish("policy", options.policy or live_policy.published "policy" or "abacus")
+  live_policy.publish(
+    "routing",
+    options.routing or live_policy.published "routing" or "least_loaded"
+  )
   local fields_of, device_error = options.workers, nil
   if not fields_of then
-    fields_of, device_error = simulating(options.profile, config)
+    fields_of, device_error = simulated_workers(options.profile, config)
   end
   local workers = worker_group(run, config, fields_of)
   local function start(name, fields)
@@ -266,7 +277,7 @@ function service.start(run, given)
     config = config,
     gpus = options.gpus,
     ready = "call",
-    placement = placing_nodes {},
+    placement = node_placement {},
   })
   start(config.workers, workers)
   start(prefix .. "balancer", {

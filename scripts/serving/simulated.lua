@@ -1,11 +1,11 @@
--- A model's worker that computes nothing: it waits as long as the group would take. It is as strict
--- as a real one about which segment of a query comes next.
+-- A simulated worker, which sleeps for as long as the group would take. Like a real worker, it
+-- checks that a query's segments come in order.
 local coord = require "coord"
-local timing = require "serving.timing"
+local cost_model = require "serving.cost_model"
 
 ---@param w coord.Worker
 return function(w)
-  local segments, time_of = w.config.segments, timing.sampler(w.config.timing, math.random)
+  local segments, time_of = w.config.segments, cost_model.sampler(w.config.cost_model, math.random)
   ---@type table<integer, { next: integer, input: coord.Tensor }>
   local kept = {}
 

@@ -1,13 +1,13 @@
--- Timing an operator group on a device, by the same calls that serve it.
+-- Times an operator group on a device, with the same calls that serving uses.
 local coord = require "coord"
 local models = require "serving.models"
 
 local stopwatch = {}
 
 ---Runs a group once to warm it up, and then `repeats` times. A part that starts past segment 0 is
----first taken that far, outside the time.
+---first run up to there, which is not timed.
 ---@param device serving.Device
----@param group serving.Group its empty parts are passed over
+---@param group serving.Group its empty parts are skipped
 ---@param repeats integer
 ---@return number[] seconds from dispatch until the last part had ended
 function stopwatch.time(device, group, repeats)

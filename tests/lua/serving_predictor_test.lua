@@ -1,10 +1,10 @@
 local check = require "check"
 local coord = require "coord"
-local draws = require "serving.draws"
-local files = require "serving.files"
+local files = require "coord.runtime.files"
 local json = require "coord.json"
 local predictor = require "serving.predictor"
 local profile = require "serving.profile"
+local sampling = require "serving.sampling"
 
 local PAIR = { "resnet50", "bert" }
 
@@ -14,7 +14,7 @@ end
 
 -- A profile of the pair, in which a group takes `law` of the work of its two parts.
 local function profile_of(law, rounds)
-  local next_group, count = draws { models = PAIR, rounds = rounds }
+  local next_group, count = sampling { models = PAIR, rounds = rounds }
   local lines = { profile.header(2) }
   for _ = 1, count do
     local group = next_group()
@@ -120,7 +120,9 @@ function tests.one_that_is_saved_or_sent_predicts_the_same()
   for _, copy in ipairs { predictor.load(path, PAIR), sent } do
     check.equal(copy:time { CNN, BERT }, fitted:time { CNN, BERT })
   end
-  check.raises("io: no/p.json cannot be written: No such file", fitted.save, fitted, "no/p.json")
+  local unwritten =
+    check.raises("io: cannot be written: no/p.json", fitted.save, fitted, "no/p.json")
+  assert(unwritten.message:find("No such file"))
 end
 
 function tests.one_for_other_models_is_refused()

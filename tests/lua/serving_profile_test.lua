@@ -1,8 +1,9 @@
 local check = require "check"
-local draws = require "serving.draws"
+local files = require "coord.runtime.files"
 local models = require "serving.models"
 local profile = require "serving.profile"
 local profiler = require "serving.profiler"
+local sampling = require "serving.sampling"
 local stopwatch = require "serving.stopwatch"
 
 local HEADER = "model,start,end,bs,seq_len,model,start,end,bs,seq_len,median,mean,var\n"
@@ -13,7 +14,7 @@ resnet50,7,7,16,0,bert,0,12,4,16,1500.0,1750.0,0.0
 local CLEAN = HEADER .. ROWS
 
 local function parse(text)
-  return profile.parse(text, "p.csv")
+  return profile.parse(files.decode(text), "p.csv")
 end
 
 local function with_cell(column, text)
@@ -26,7 +27,7 @@ local function with_cell(column, text)
 end
 
 local function all_drawn(options)
-  local next_group, count = draws(options)
+  local next_group, count = sampling(options)
   local groups = {}
   for i = 1, count do
     groups[i] = next_group()
@@ -112,6 +113,13 @@ end
 function tests.a_comma_that_could_be_either_mark_is_not_guessed_at()
   local text = "model;start;end;bs;seq_len;median;mean;var\nvgg16;0;19;4;0;1,250;1300;5\n"
   check.raises("invalid: row 2, column 6 (median)", parse, text)
+end
+
+function tests.mixed_decimal_marks_are_named_however_few_have_one_of_them()
+  local stray_first = HEADER .. ROWS:gsub("12500%.5", '"12500,5"')
+  local cause = "found '12625.25', whose decimal mark differs from that of '12500,5' before it"
+  check.raises("invalid: " .. cause, parse, stray_first)
+  check.raises("invalid: found '1,5', whose decimal mark differs", parse, with_cell(11, '"1,5"'))
 end
 
 function tests.what_is_no_profile_is_refused()

@@ -1,10 +1,10 @@
 local arrivals = require "serving.arrivals"
 local check = require "check"
+local cost_model = require "serving.cost_model"
 local nn = require "coord.nn"
+local outcomes = require "serving.outcomes"
 local search = require "serving.search"
 local serving = require "serving"
-local tally = require "serving.tally"
-local timing = require "serving.timing"
 
 local ABACUS = { "abacus", "abacus_bisect", "abacus_linear", "abacus_doubling" }
 
@@ -185,7 +185,7 @@ function tests.arrivals_are_poisson_at_each_rate_of_a_table()
 end
 
 function tests.a_tally_gives_percentiles_of_the_completed_and_counts_the_rest_as_violated()
-  local counted = tally.new()
+  local counted = outcomes.new()
   check.equal(counted:summary(0).p50, nil)
   for i = 1, 1000 do
     counted:add(i > 900 and "late" or "on_time", i / 1000)
@@ -216,8 +216,8 @@ function tests.a_simulated_device_follows_its_profile_on_groups_it_has_not_seen_
   for i = 1, 400 do
     rows[i] = draw()
   end
-  local law = timing.fit { models = { "a", "b" }, segments = { a = 8, b = 8 }, rows = rows }
-  local median, sample, off, squares = timing.median(law), timing.sampler(law, random), 0, 0
+  local law = cost_model.fit { models = { "a", "b" }, segments = { a = 8, b = 8 }, rows = rows }
+  local median, sample, off, squares = cost_model.median(law), cost_model.sampler(law, random), 0, 0
   for _ = 1, 1000 do
     local row = draw()
     off = off + math.abs(median(row.group) / row.median - 1) / 1000
@@ -240,6 +240,10 @@ function tests.a_rate_is_read_by_the_mark_that_its_table_shows()
   check.equal(rates_in "time;rate\n0;1.200\n1;800.5\n", { 1.2, 800.5 })
   check.equal(rates_in 'time,rate\n0.5,"1,200"\n', { 1200 })
   check.equal(rates_in "rate\n1.200\n1.200.000\n", { 1200, 1200000 })
+end
+
+function tests.other_columns_cannot_outnumber_the_mark_of_the_rates()
+  check.equal(rates_in "rate;version;load\n7,5;1.2;0.25\n8;1.3;0.5\n", { 7.5, 8 })
 end
 
 function tests.a_total_and_the_second_line_of_a_note_are_no_periods()

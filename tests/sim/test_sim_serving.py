@@ -167,6 +167,10 @@ def test_a_model_that_raises_fails_that_query_alone(coord):
         ("error('oops')", "mine:1: oops"),
         ("while true do end", "mine:1: it was stopped after 50 million instructions"),
         ("while true do pcall(function() while true do end end) end", "mine:1: it was stopped"),
+        ("coroutine.wrap(function() while true do end end)()", "after 50 million instructions"),
+        ("local text = ('x'):rep(300 << 20)", "mine:1: it was stopped at 256 MiB of memory"),
+        ("coroutine.yield()", "mine:1: it yielded"),
+        ("error { reason = 'oops' }", 'mine:1: { reason = "oops" }'),
         ("return queues[1][1]", "it must return a list of parts"),
         ("return { { model = 'a' } }", "part 1 is neither a waiting query nor a prefix of one"),
         ("return { queues[1][1], queues[1][1] }", "the group has two parts for a"),
@@ -188,6 +192,26 @@ def test_a_policy_that_fails_gives_way_to_the_one_before_and_loses_no_query(coor
     assert (run.result["outcome"], run.result["policy"]) == ("on_time", "edf")
     assert "the scheduling policy mine failed: " in run.stderr
     assert words in run.stderr
+
+
+def test_a_loaded_script_keeps_its_budget_after_it_has_compiled_a_policy(coord):
+    run = scenario(
+        coord,
+        """
+        local function script()
+          pcall(serving.set_policy, { source = "return 1" })
+          while true do end
+        end
+        return select(2, require("coord.runtime.budget").run(script)).message""",
+    )
+    assert "it was stopped after 50 million instructions" in run.result
+
+
+def test_a_policy_file_is_read_however_it_was_saved(coord):
+    source = "-- mine\rreturn require('serving').policies.edf\r"
+    (coord.folder / "mine.lua").write_bytes(source.encode("utf-16"))
+    body = 'rig.start(run, { policy = "mine.lua" }) return rig.ask("balancer", "a", 1):wait()'
+    assert scenario(coord, body).result["policy"] == "mine.lua"
 
 
 def test_a_query_ends_even_if_the_policies_never_choose(coord):

@@ -1,4 +1,4 @@
--- A scheduling policy of one's own: whole queries share the device, most urgent first, for as long
+-- A custom scheduling policy. Whole queries share the device, most urgent first, for as long
 -- as the group is predicted to end with a tenth of the time to spare.
 --
 --   coord sim examples/serving/serve.lua policy=examples/serving/policies/cautious.lua rate=150

@@ -1,4 +1,5 @@
--- Runs the user's code on the coordinator, so that a mistake in it cannot hang or crash the run.
+-- Runs the user's code on the coordinator, and serving's policies, so that a mistake in it cannot
+-- hang or crash the run.
 --
 -- `main` and the user's tasks may compute for any length of time, because an instruction hook runs
 -- the system tasks in between. coord waits for a policy's answer, so a policy has a budget of
@@ -17,6 +18,8 @@ local OUT_OF_MEMORY = ("it was stopped at %d MiB of memory"):format(MEMORY >> 20
 local HOOK_EVERY, BUDGET_EVERY = 10000, 256
 -- The hook runs the system tasks every PUMP_EVERY seconds; in a policy, only after PUMP_AFTER.
 local PUMP_EVERY, PUMP_AFTER = 0.002, 0.05
+-- Computing takes no virtual time, but polling the virtual clock from the hook would advance it.
+local SIMULATED = package.preload["coord.sim.world"] ~= nil
 
 ---@class coord.Budget
 ---@field room integer the bytes that it may still allocate
@@ -61,7 +64,7 @@ end
 ---@param instructions integer
 ---@return string? why it must stop
 local function charge(budget, instructions)
-  local seconds = engine.now() - budget.resumed
+  local seconds = SIMULATED and 0 or engine.now() - budget.resumed
   budget.instructions = budget.instructions - instructions
   if budget.instructions < 0 then
     return ("it was stopped after %d million instructions"):format(INSTRUCTIONS // 1e6)
@@ -92,8 +95,10 @@ local function on_hook(place, instructions)
     or nil
 end
 
+sys.on_hook(on_hook)
+
+---Has every task of the user's give way to coord's own while it computes. It is for a coordinator.
 function budgets.install()
-  sys.on_hook(on_hook)
   function tasks.on_new(thread, system)
     sys.hook(thread, system and 0 or HOOK_EVERY)
   end
@@ -131,8 +136,9 @@ end
 ---@return any ... its results, or a coord.Fault and what was raised
 local function run_within(budget, thread, code, ...)
   local task = tasks.current()
+  local enclosing = of_task[task] -- a loaded script may call something that has its own budget
   local function account(room, out_of_memory, ...)
-    budget.room, of_task[task] = math.min(room, MEMORY), nil
+    budget.room, of_task[task] = math.min(room, MEMORY), enclosing
     budget.out_of_memory = budget.out_of_memory or out_of_memory
     return ...
   end

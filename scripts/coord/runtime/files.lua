@@ -1,15 +1,19 @@
 -- Reading and writing whole files, and finding programs.
+local errors = require "coord.runtime.errors"
 local sys = require "coord.sys"
 
 local files = {}
 
+local ENOENT = 2
+
 ---@param path string
 ---@return string? content
 ---@return string? problem
+---@return integer? errno if the file could not be opened
 function files.read(path)
-  local file <close>, problem = io.open(path, "rb")
+  local file <close>, problem, errno = io.open(path, "rb")
   if not file then
-    return nil, problem
+    return nil, problem, errno
   end
   local content, failure = file:read("a")
   return content, failure and ("%s: %s"):format(path, failure)
@@ -23,6 +27,27 @@ function files.decode(bytes)
   local mark = bytes:sub(1, 2)
   local text = (mark == "\xff\xfe" or mark == "\xfe\xff") and sys.to_utf8(bytes, "UTF-16") or bytes
   return (text:gsub("^\u{feff}", ""):gsub("\x1a$", ""):gsub("\r+\n", "\n"):gsub("\r", "\n"))
+end
+
+---Reads and decodes a text file. Raises `not_found` or `io`.
+---@param path string
+---@return string
+function files.read_text(path)
+  local bytes, problem, errno = files.read(path)
+  return files.decode(bytes or errors.raise(errno == ENOENT and "not_found" or "io", "%s", problem))
+end
+
+---@param path string
+---@param content string
+---@return boolean? written
+---@return string? problem
+function files.append(path, content)
+  local file <close>, problem = io.open(path, "ab")
+  if not file then
+    return nil, problem
+  end
+  problem = select(2, file:write(content)) or select(2, file:flush())
+  return not problem or nil, problem and ("%s: %s"):format(path, problem)
 end
 
 ---The first bytes of a regular file, or "" if there is no such file.

@@ -1,14 +1,14 @@
 -- Trains on a made-up profile of 2,000 rows, and then predicts each of its groups.
 local coord = require "coord"
-local draws = require "serving.draws"
 local predictor = require "serving.predictor"
 local profile = require "serving.profile"
+local sampling = require "serving.sampling"
 
 local args = coord.args { figure = "train" }
 local PASSES = 50
 
 local function made_up()
-  local next_group, count = draws { models = { "resnet50", "bert" }, rounds = 125 }
+  local next_group, count = sampling { models = { "resnet50", "bert" }, rounds = 125 }
   local lines = { profile.header(2) }
   for i = 1, count do
     local group, time = next_group(), 0.002
