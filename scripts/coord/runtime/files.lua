@@ -34,7 +34,10 @@ end
 ---@return string
 function files.read_text(path)
   local bytes, problem, errno = files.read(path)
-  return files.decode(bytes or errors.raise(errno == ENOENT and "not_found" or "io", "%s", problem))
+  if not bytes then
+    errors.raise(errno == ENOENT and "not_found" or "io", "%s", problem)
+  end
+  return files.decode(bytes --[[@as string]])
 end
 
 ---@param path string

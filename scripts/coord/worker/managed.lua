@@ -32,26 +32,26 @@ local COMMANDS = { "configure", "reconfigure", "start", "pause", "exit", "interr
 ---@field failure? coord.Fault
 ---@field final_state? string
 
----@param self coord.ManagedLoop
+---@param loop coord.ManagedLoop
 ---@param name string
 ---@param args any
 ---@return coord.Future answer
-local function submit(self, name, args)
+local function submit(loop, name, args)
   local answer = future.new()
-  table.insert(self.commands, { name = name, args = args, answer = answer })
-  if name == "interrupt" and self.polling then
-    tasks.cancel(self.polling)
-  elseif self.wakeup then
-    future.settle(self.wakeup, true)
+  table.insert(loop.commands, { name = name, args = args, answer = answer })
+  if name == "interrupt" and loop.polling then
+    tasks.cancel(loop.polling)
+  elseif loop.wakeup then
+    future.settle(loop.wakeup, true)
   end
   return answer
 end
 
----@param self coord.ManagedLoop
+---@param loop coord.ManagedLoop
 ---@param ok boolean
 ---@param value any
-local function answer(self, ok, value)
-  future.settle(self.command.answer, ok, value)
+local function answer(loop, ok, value)
+  future.settle(loop.command.answer, ok, value)
   tasks.yield() -- so that it is sent before the next hook, which may compute for a long time
 end
 
@@ -62,7 +62,7 @@ local function count(value)
 end
 
 ---The state machine's effects. Each may return the next event.
----@type table<string, fun(self: coord.ManagedLoop, argument: any): string?, number?, number?>
+---@type table<string, fun(loop: coord.ManagedLoop, argument: any): string?, number?, number?>
 local effects = {}
 
 function effects.state(_, state)
@@ -73,50 +73,50 @@ function effects.stats(_, stats)
   ops.worker.report("stats", stats)
 end
 
-function effects.reply(self)
-  answer(self, true, self.value)
+function effects.reply(loop)
+  answer(loop, true, loop.value)
 end
 
-function effects.reply_error(self)
-  local details = { traceback = self.error.traceback }
-  answer(self, false, errors.new("remote", self.error.message, details))
+function effects.reply_error(loop)
+  local details = { traceback = loop.error.traceback }
+  answer(loop, false, errors.new("remote", loop.error.message, details))
 end
 
-function effects.refuse(self, refusal)
-  answer(self, false, errors.new(refusal[1], refusal[2]))
+function effects.refuse(loop, refusal)
+  answer(loop, false, errors.new(refusal[1], refusal[2]))
 end
 
-function effects.fail(self)
-  self.failure = self.error
+function effects.fail(loop)
+  loop.failure = loop.error
 end
 
-function effects.result(self)
-  if self.value ~= nil then
-    ops.worker.report("result", self.value)
+function effects.result(loop)
+  if loop.value ~= nil then
+    ops.worker.report("result", loop.value)
   end
 end
 
-function effects.take(self)
-  self.command, self.value = table.remove(self.commands, 1), nil
-  return self.command and self.command.name
+function effects.take(loop)
+  loop.command, loop.value = table.remove(loop.commands, 1), nil
+  return loop.command and loop.command.name
 end
 
-function effects.wait(self, seconds)
+function effects.wait(loop, seconds)
   if seconds == 0 then
     tasks.yield()
   end
   -- A stop raises only in a wait, so a busy worker that is being stopped waits too.
-  if not self.commands[1] and (seconds > 0 or engine.stopping()) then
-    self.wakeup = future.new()
-    future.gather({ self.wakeup }, 1, seconds)
+  if not loop.commands[1] and (seconds > 0 or engine.stopping()) then
+    loop.wakeup = future.new()
+    future.gather({ loop.wakeup }, 1, seconds)
   end
-  return effects.take(self)
+  return effects.take(loop)
 end
 
-function effects.configure(self)
-  local w, before, succeeded = self.w, self.w.config, false
-  if self.command and self.command.args ~= nil then
-    w.config = self.command.args
+function effects.configure(loop)
+  local w, before, succeeded = loop.w, loop.w.config, false
+  if loop.command and loop.command.args ~= nil then
+    w.config = loop.command.args
   end
   local _ <close> = setmetatable({}, {
     __close = function()
@@ -125,55 +125,55 @@ function effects.configure(self)
       end
     end,
   })
-  self.value, succeeded = self.hooks.configure and self.hooks.configure(w, w.config), true
+  loop.value, succeeded = loop.hooks.configure and loop.hooks.configure(w, w.config), true
 end
 
-function effects.reconfigure(self)
-  self.value = self.hooks.reconfigure and self.hooks.reconfigure(self.w, self.command.args)
+function effects.reconfigure(loop)
+  loop.value = loop.hooks.reconfigure and loop.hooks.reconfigure(loop.w, loop.command.args)
 end
 
-function effects.poll(self)
-  self.polling = tasks.current()
-  local samples, batches = self.hooks.poll(self.w)
+function effects.poll(loop)
+  loop.polling = tasks.current()
+  local samples, batches = loop.hooks.poll(loop.w)
   if type(samples) == "table" then
     samples, batches = samples.samples, samples.batches
   end
   return (samples or batches) and "counted" or nil, count(samples), count(batches)
 end
 
-function effects.exit(self, state)
-  self.value = self.hooks.exit and self.hooks.exit(self.w, state)
+function effects.exit(loop, state)
+  loop.value = loop.hooks.exit and loop.hooks.exit(loop.w, state)
 end
 
-function effects.serve(self)
-  for _, method in ipairs(errors.names(self.hooks.handlers or {})) do
-    rpc.handle(method, self.hooks.handlers[method])
+function effects.serve(loop)
+  for _, method in ipairs(errors.names(loop.hooks.handlers or {})) do
+    rpc.handle(method, loop.hooks.handlers[method])
   end
   ops.rpc.serve { async = true }
-  self.serving:resolve("pong")
+  loop.serving:resolve("pong")
 end
 
 function effects.invalid(_, message)
   errors.raise("invalid", "%s", message)
 end
 
-function effects.finish(self, state)
-  self.final_state = state
+function effects.finish(loop, state)
+  loop.final_state = state
 end
 
----@param self coord.ManagedLoop
+---@param loop coord.ManagedLoop
 ---@param list [string, any][]
-local function carry_out(self, list)
+local function carry_out(loop, list)
   for i = 1, #list - 1 do
-    effects[list[i][1]](self, list[i][2])
+    effects[list[i][1]](loop, list[i][2])
   end
-  return effects[list[#list][1]](self, list[#list][2])
+  return effects[list[#list][1]](loop, list[#list][2])
 end
 
 ---Finishes the worker once each key has appeared and none of them, nor any below them, is left.
----@param self coord.ManagedLoop
+---@param loop coord.ManagedLoop
 ---@param keys string[]
-local function finish_when_gone(self, keys)
+local function finish_when_gone(loop, keys)
   local store, seen = require("coord").store, {}
   local function review()
     local gone = true
@@ -183,7 +183,7 @@ local function finish_when_gone(self, keys)
       gone = gone and seen[key] and not present
     end
     if gone then
-      submit(self, "exit")
+      submit(loop, "exit")
     end
   end
   for _, key in ipairs(keys) do
@@ -201,23 +201,23 @@ end
 ---@param hooks coord.Hooks
 ---@return coord.ManagedLoop
 local function new(w, hooks)
-  local self, methods = { w = w, hooks = hooks, commands = {}, serving = future.new() }, {}
+  local loop, methods = { w = w, hooks = hooks, commands = {}, serving = future.new() }, {}
   function w.finish()
-    submit(self, "exit")
+    submit(loop, "exit")
   end
   function w.finish_when_gone(_, keys)
-    finish_when_gone(self, type(keys) == "table" and keys or { keys })
+    finish_when_gone(loop, type(keys) == "table" and keys or { keys })
   end
   for _, name in ipairs(COMMANDS) do
     methods[name] = function(args)
-      return submit(self, name, args):wait()
+      return submit(loop, name, args):wait()
     end
   end
   function methods.managed_ping()
-    return self.serving:wait()
+    return loop.serving:wait()
   end
   rpc.provide(methods)
-  return self
+  return loop
 end
 
 ---Runs the worker to its end.
@@ -226,22 +226,22 @@ end
 ---@param manual? boolean
 ---@return string state
 return function(w, hooks, manual)
-  local self, step = new(w, hooks), engine.managed(manual, hooks.poll ~= nil)
+  local loop, step = new(w, hooks), engine.managed(manual, hooks.poll ~= nil)
   local ok, event, samples, batches
   repeat
     ok, event, samples, batches =
-      xpcall(carry_out, errors.caught, self, step(event or "done", samples, batches))
-    if self.polling then -- an interrupt cancels no wait outside `poll`
-      self.polling.cancelled, self.polling = nil, nil
+      xpcall(carry_out, errors.caught, loop, step(event or "done", samples, batches))
+    if loop.polling then -- an interrupt cancels no wait outside `poll`
+      loop.polling.cancelled, loop.polling = nil, nil
     end
     if not ok then
-      self.error = errors.fault(errors.unpack(event))
-      local code = self.error.code
+      loop.error = errors.fault(errors.unpack(event))
+      local code = loop.error.code
       event = (code == "stopped" or code == "cancelled") and "stopped" or "raised"
     end
-  until self.final_state
-  if self.failure then
-    process.on_fault(self.failure)
+  until loop.final_state
+  if loop.failure then
+    process.on_fault(loop.failure)
   end
-  return self.final_state
+  return loop.final_state
 end
