@@ -5,7 +5,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
 from harness import BUILD, ROOT
 from manual import assert_prints, each_block
 

@@ -61,9 +61,8 @@ def test_the_source_names_only_pages_that_exist(directory: str) -> None:
 
 def test_missing_pages_and_headings_are_noticed(tmp_path: Path) -> None:
     page = tmp_path / "page.md"
-    page.write_text(
-        "# A `title`\n```sh\n# comment\n```\n[a](#a-title) [b](#comment) [c](page.md#no) [d](no.md)\n"
-    )
+    links = "[a](#a-title) [b](#comment) [c](page.md#no) [d](no.md)"
+    page.write_text(f"# A `title`\n```sh\n# comment\n```\n{links}\n")
     assert list(broken_links(page)) == ["#comment", "page.md#no", "no.md"]
     text = "See docs/lua.md#tasks, docs/lua.md#no and docs/no.md."
     assert list(broken_mentions(text)) == ["docs/lua.md#no", "docs/no.md"]
