@@ -253,10 +253,10 @@ static void report_end(struct sim_link *link) {
   node_link_ended(link->owner->node, &link->link, link->ending, reason);
 }
 
-static void take_packet(struct sim_link *link, struct packet *packet) {
+static void take_packet(struct sim_link *link) {
+  struct packet *packet = LIST_POP(&link->packets, struct packet, node);
   struct sim_node *self = link->owner;
   struct message message = packet->message; /* the core may change it */
-  list_remove(&packet->node);
   if (message.type == HANDSHAKE_ASKED)
     (void)sim_send(&self->driver, &link->link, &(struct message){.type = HANDSHAKE_DONE});
   else if (message.type == HANDSHAKE_DONE)
@@ -284,7 +284,7 @@ static void deliver(struct sim_link *link, int64_t until) {
       report_end(link);
       break;
     }
-    take_packet(link, packet);
+    take_packet(link);
   }
   link->reading = false;
   if (link->stalls_at <= now) {

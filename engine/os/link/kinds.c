@@ -6,10 +6,10 @@
 #include <stdlib.h>
 
 /* A node's address lists its listening sockets in this order. */
-static const struct link_kind *const kinds[] = {&shm_kind, &tls_kind};
+static const struct link_kind *const kinds[] = {&shm_kind, &tls_kind, NULL};
 
 coord_status links_open(struct os *os) {
-  for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+  for (size_t i = 0; kinds[i]; i++) {
     struct transport *transport = calloc(1, kinds[i]->transport_size);
     if (!transport)
       return FAIL_MEMORY();
