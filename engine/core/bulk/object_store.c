@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "core/node/channel/channel.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -116,6 +117,7 @@ static bool answer(struct node *node, const struct bulk_object *object,
 
 static void hand_over(struct node *node, const struct bulk_object *object,
                       const struct message *reply) {
+  assert(object->filled == object->size);
   struct message whole = *reply;
   whole.flags &= (uint8_t)~FLAG_REF;
   whole.value[0] = value_in(object->blob);
@@ -339,6 +341,7 @@ static void take_bucket(struct node *node, struct bulk_object *object,
     return;
   }
   object->filled += bytes->size;
+  assert(object->filled <= object->size);
   object->asked = object->asked > object->filled ? object->asked : object->filled;
   ask_ahead(node, object);
   serve(node, object);

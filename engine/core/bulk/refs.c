@@ -5,6 +5,7 @@
 #include "core/node/batch.h"
 #include "core/node/channel/channel.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct holder {
@@ -156,6 +157,7 @@ static void renew_offer(struct object_ref *ref, struct holder *holder) {
 }
 
 static void leave_source(struct object_ref *ref, struct holder *holder) {
+  assert(holder->source->takers > 0);
   holder->source->takers--;
   renew_offer(ref, holder->source);
 }
@@ -283,6 +285,7 @@ static void end_fetch(struct object_ref *ref, struct holder *holder) {
   holder->source = NULL;
   holder->depth = 0;
   renew_offer(ref, holder);
+  assert(ref->fetches > 0 && list_linked(&ref->in_moving));
   ref->fetches--;
 }
 

@@ -1,5 +1,6 @@
 #include "core/client/client.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 coord_status client_check(const coord_client *client) {
@@ -37,6 +38,7 @@ void endpoint_send_held(struct endpoint *endpoint, uint64_t peer) {
 }
 
 void object_release(coord_object *object) {
+  assert(!object || object->references > 0);
   if (!object || --object->references)
     return;
   const struct client_handlers *handlers = primitives[object->family].client;

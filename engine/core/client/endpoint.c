@@ -4,6 +4,7 @@
 #include "core/client/trace.h"
 #include "core/client/waits.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -75,6 +76,7 @@ void client_free(coord_client *client) {
     object->references = 1;
     object_release(object);
   }
+  assert(list_empty(&client->running) && list_empty(&client->notified) && !client->drain);
   trace_free(client);
   PRIMITIVES_EACH (each)
     if (each->client->free)
@@ -134,6 +136,7 @@ static void take_reply(struct endpoint *endpoint, const struct message *reply) {
   coord_op *op = tickets_find(&endpoint->tickets, reply->id);
   if (!op || op->answerer != reply->from)
     return;
+  assert(!op->done);
   if (TRACED(op->client->trace))
     trace_heard(op->client, op, reply);
   if (op->on_reply && reply->status == COORD_OK)

@@ -5,6 +5,7 @@
 #include "core/client/outcomes.h"
 #include "core/client/trace.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Enough for a deep pipeline of calls. */
@@ -96,6 +97,7 @@ coord_status op_start(coord_client *client, const coord_start *start, coord_op *
   *made = op;
   op->congests =
       op->async && node_is_congested(endpoint->node) && effect_of(op) == COORD_EFFECT_WRITES;
+  assert(op->done || op->withdraw);
   endpoint->unreviewed |= !op->done && !op->steady;
   if (op->done || !op->flags)
     return COORD_OK;
@@ -112,6 +114,7 @@ coord_status op_start_child(coord_client *client, enum opcode code,
                             void (*on_done)(coord_op *op), coord_op **op) {
   coord_start start = {&operations[code].public, NULL, args, INFINITY, true, COORD_CALLER_WAITS};
   TRY(op_start(client, &start, op));
+  assert(!(*op)->done);
   (*op)->parent = parent;
   (*op)->on_done = on_done;
   return COORD_OK;
@@ -120,6 +123,7 @@ coord_status op_start_child(coord_client *client, enum opcode code,
 void op_withdraw(coord_op *op, coord_status status) {
   if (op->done || op->withdrawing)
     return;
+  assert(op->withdraw);
   op->withdrawing = true;
   op->withdraw(op, status);
 }
@@ -134,6 +138,7 @@ void op_free(coord_op *op) {
       op_withdraw(op, COORD_CANCELLED);
     return;
   }
+  assert(!op->release && !timer_running(&op->timer));
   if (op->must_be_seen)
     outcome_drop(op);
   list_remove(&op->in_client);
@@ -158,6 +163,7 @@ void client_wakes(coord_client *client) {
 }
 
 static void finish(coord_op *op, coord_status status) {
+  assert(!op->done);
   coord_effect effect = effect_of(op);
   op->status = status;
   /* A stop has been seen by the run. */
@@ -222,6 +228,7 @@ void op_answer(coord_op *op, const struct message *reply) {
 }
 
 coord_status op_request(coord_op *op, struct message *request) {
+  assert(!op->done && !operations[request->type].local);
   struct endpoint *endpoint = op->client->endpoint;
   op->withdraw = op_withdraw_request;
   op->answerer = HUB_ID;
@@ -244,6 +251,7 @@ void op_tell_hub(const coord_op *op, struct message *request) {
 }
 
 coord_status op_make_handle(coord_op *op, const char *name, size_t size) {
+  assert(!op->object);
   size_t state_size = handlers_of(op)->handle_size;
   coord_object *object = op->object = calloc(1, sizeof *object + state_size + size + 1);
   if (!object)

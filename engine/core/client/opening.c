@@ -1,6 +1,9 @@
 #include "core/client/opening.h"
 
+#include <assert.h>
+
 static void release(coord_op *open) {
+  assert(open->client->opens > 0);
   if (!--open->client->opens)
     owned_messages_free(&open->client->overtaking);
 }

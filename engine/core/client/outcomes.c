@@ -2,6 +2,7 @@
 
 #include "core/node/channel/channel.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -73,6 +74,7 @@ static void note_failure(const coord_op *op) {
 }
 
 void outcome_drop(coord_op *op) {
+  assert(op->done);
   if (!claim_unread(op))
     return;
   if (failure_of(op) == COORD_OK)
@@ -110,6 +112,7 @@ static void stop_awaiting(coord_op *op) {
   coord_client *client = op->client;
   if (!op->drained)
     return;
+  assert(client->drain && client->draining > 0);
   op->drained = false;
   client->idle_looks = 0;
   if (!--client->draining)

@@ -1,5 +1,7 @@
 #include "core/hub/events.h"
 
+#include <assert.h>
+
 enum { MOST_UNREAD = 4096 };
 
 static const char paced = 'p';
@@ -32,6 +34,7 @@ coord_status events_pace(struct request *request) {
 coord_status events_next(struct request *request) {
   struct hub *hub = request->hub;
   struct owned_message *event = LIST_HEAD_OF(&hub->events, struct owned_message, node);
+  assert(!event == !hub->event_count);
   if (!event)
     return request_wait(request, SCOPE_EVENT, NULL, 0);
   if (--hub->event_count == MOST_UNREAD / 2)

@@ -10,6 +10,7 @@
 #include "core/hub/selector.h"
 #include "core/node/batch.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -28,6 +29,7 @@ static void clear_reply(struct hub *hub) {
 }
 
 static void answer(struct hub *hub, const struct message *asked, coord_status status) {
+  assert(status != WAITING);
   struct message *reply = &hub->reply;
   if (status == COORD_OK)
     status = value_check(&reply->value[0]);
@@ -151,6 +153,7 @@ static coord_status park(struct request *request, bool kept) {
     return give_up(request, request->message.flags & FLAG_STOPPED ? COORD_STOPPED : COORD_TIMEOUT);
   if (!kept)
     TRY(keep_request(&request));
+  assert(request->wait_queue && !list_linked(&request->in_wait_queue));
   list_append(&request->wait_queue->requests, &request->in_wait_queue);
   if (awaited)
     list_append(&awaited->awaited_by, &request->in_awaited);
@@ -184,6 +187,7 @@ static void run(struct request *request, bool kept) {
 void hub_settle(struct hub *hub) {
   if (list_empty(&hub->woken))
     return;
+  assert(!hub->node->batches_replies);
   hub->node->batches_replies = true;
   for (struct request *request; (request = LIST_POP(&hub->woken, struct request, in_wait_queue));)
     run(request, true);
@@ -233,6 +237,7 @@ static coord_status take_request(struct hub *hub, const struct message *message)
   hub->actor = request.worker ? request.worker->id + 1 : 0;
   if (status == COORD_OK && request.worker)
     status = namespace_apply(&request, full_name);
+
   if (status == COORD_OK)
     run(&request, false);
   else
@@ -311,6 +316,7 @@ void hub_free(struct hub *hub) {
   LIST_EACH (struct request, request, &hub->unindexed, in_hub)
     request_free(request);
   objects_destroy_all(hub);
+  assert(!hub->object_count && !hub->wait_queues.head && list_empty(&hub->woken));
   tickets_free(&hub->objects);
   PRIMITIVES_EACH (each)
     if (each->hub->stop)

@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -51,6 +52,7 @@ void object_destroy(struct hub *hub, struct object *object) {
     table_remove(&hub->objects_by_name, &object->entry);
   tickets_withdraw(&hub->objects, object->id);
   list_remove(&object->in_hub);
+  assert(hub->object_count > 0);
   hub->object_count--;
   primitives[object->family].hub->free(hub, object);
   message_drop(&object->options);

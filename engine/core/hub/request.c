@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Enough for the members of a large barrier. */
@@ -10,6 +11,7 @@ enum { MOST_SPARES = 1 << 14 };
 static struct wait_queue *find_wait_queue(struct hub *hub, uint64_t scope, const void *key,
                                           size_t size) {
   char whole[sizeof scope + MAX_NAME];
+  assert(size <= MAX_NAME);
   if (!hub->wait_queues.head)
     return NULL;
   memcpy(whole, &scope, sizeof scope);
@@ -19,6 +21,7 @@ static struct wait_queue *find_wait_queue(struct hub *hub, uint64_t scope, const
 }
 
 static void free_wait_queue(struct hub *hub, struct wait_queue *wait_queue) {
+  assert(list_empty(&wait_queue->requests));
   timer_stop(wait_queue->levels, &wait_queue->level);
   table_remove(&hub->wait_queues, &wait_queue->entry);
   free(wait_queue);
@@ -35,6 +38,7 @@ static void leave_wait_queue(struct request *request) {
 
 coord_status request_wait(struct request *request, uint64_t scope, const void *key, size_t size) {
   struct hub *hub = request->hub;
+  assert(!request->wait_queue);
   struct wait_queue *wait_queue = find_wait_queue(hub, scope, key, size);
   if (!wait_queue) {
     wait_queue = calloc(1, sizeof *wait_queue + sizeof scope + size);
@@ -75,6 +79,7 @@ void hub_wake(struct hub *hub, uint64_t scope, const void *key, size_t size) {
 
 static void level_reached(struct timer *level) {
   struct wait_queue *wait_queue = CONTAINER(level, struct wait_queue, level);
+  assert(!list_empty(&wait_queue->requests));
   wake_wait_queue(CONTAINER(wait_queue->requests.next, struct request, in_wait_queue)->hub,
                   wait_queue);
 }
@@ -106,6 +111,7 @@ coord_value *reply_value(struct hub *hub) {
 }
 
 void reply_with_owned(struct hub *hub, struct owned_message *owned) {
+  assert(!hub->spent);
   list_remove(&owned->node);
   hub->spent = owned;
   hub->reply = owned->message;
@@ -120,6 +126,7 @@ void request_describe(struct request *request, char *text, size_t size) {
 }
 
 void request_free(struct request *request) {
+  assert(request->hub->spares <= MOST_SPARES);
   leave_wait_queue(request);
   list_remove(&request->in_worker);
   list_remove(&request->in_object);

@@ -3,6 +3,7 @@
 #include "base/limits.h"
 #include "core/hub/events.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -162,6 +163,7 @@ coord_status roster_resize(struct hub *hub, const char *name, size_t name_size, 
     TRY(add_group(roster, name, name_size, &group));
   while (group->workers.count < size)
     TRY(add_member(roster, group));
+  assert(roster->members >= before);
   group->size = (uint32_t)size;
   roster->members += group->size - before;
   for (uint32_t rank = group->size; rank < before; rank++)
@@ -312,6 +314,7 @@ coord_status roster_attach(struct request *request) {
     drop_empty_site(hub, site);
     return status;
   }
+  assert(worker->state != WORKER_ATTACHED && list_empty(&worker->requests));
   worker->state = WORKER_ATTACHED;
   worker->node = message->from;
   worker->address = address;
@@ -342,6 +345,7 @@ static void abandon_requests(struct worker *worker) {
 }
 
 static void detach(struct hub *hub, struct worker *worker) {
+  assert(worker->state == WORKER_ATTACHED && !list_linked(&worker->in_site));
   abandon_requests(worker);
   observers_forget(worker);
   value_drop(&worker->address);
@@ -352,6 +356,7 @@ static void detach(struct hub *hub, struct worker *worker) {
   if (is_visitor(worker)) {
     table_remove(&hub->roster->by_name, &worker->entry);
     worker->stop = STOP_NONE;
+    assert(hub->roster->spare.count < hub->roster->spare.capacity);
     hub->roster->spare.at[hub->roster->spare.count++] = worker;
   }
 }

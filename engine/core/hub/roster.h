@@ -9,6 +9,8 @@
 
 #include "core/hub/request.h"
 
+#include <assert.h>
+
 enum worker_state { WORKER_EXPECTED, WORKER_ATTACHED, WORKER_RETIRED };
 
 struct group {
@@ -58,6 +60,7 @@ struct monitor {
 static inline void monitor_start(struct monitor *monitor, struct worker *worker,
                                  void (*changed)(struct hub *, struct monitor *,
                                                  enum monitor_event)) {
+  assert(!list_linked(&monitor->in_worker));
   monitor->worker = worker;
   monitor->changed = changed;
   list_append(&worker->monitors, &monitor->in_worker);

@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "core/node/channel/channel.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum { MOST_ITEMS = MAX_NAME / sizeof(struct batch_item) };
@@ -46,6 +47,7 @@ bool batch_join(struct node *node, const struct link *link, const struct message
     batch->first = *message;
     batch->to = link->peer;
   }
+  assert(batch->count < MOST_ITEMS);
   batch->items[batch->count++] =
       (struct batch_item){node->hub ? message->to : message->from, message->id, message->worker};
   return true;

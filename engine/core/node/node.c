@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct peer *node_peer(struct node *node, uint64_t id) {
@@ -19,12 +20,14 @@ bool node_links(struct node *node, uint64_t id, struct link *links[2]) {
   struct peer *peer = node_peer(node, id);
   if (!peer)
     return false;
+  assert(!list_empty(&peer->links));
   links[0] = CONTAINER(peer->links.next, struct link, in_peer);
   links[1] = CONTAINER(peer->links.prev, struct link, in_peer);
   return true;
 }
 
 coord_status node_add_link(struct node *node, struct link *link, uint64_t id) {
+  assert(id && !list_linked(&link->in_peer));
   struct peer *peer = node_peer(node, id);
   if (!peer) {
     peer = calloc(1, sizeof *peer);

@@ -2,6 +2,7 @@
 #include "base/limits.h"
 #include "core/hub/objects.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +31,7 @@ static void free_counters(struct hub *hub, struct object *object) {
 }
 
 static void set(struct counters *counters, int64_t index, int64_t value) {
+  assert(0 <= index && index < counters->size);
   int64_t *tree = counters->tree;
   int64_t node = counters->size + index;
   for (tree[node] = value; node > 1; node /= 2)

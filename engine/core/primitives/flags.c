@@ -7,6 +7,7 @@
 #include "core/client/client.h"
 #include "core/hub/objects.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -245,6 +246,7 @@ static void free_wait(struct flags *flags, struct wait *wait) {
     }
   }
   list_remove(&wait->in_flags);
+  assert(flags->rechecked >= wait->rechecked);
   flags->rechecked -= wait->rechecked;
   free_choice(&wait->choice);
   free(wait->interests);
@@ -363,6 +365,7 @@ static void free_flags(struct hub *hub, struct object *object) {
   struct flags *flags = (struct flags *)object;
   LIST_EACH (struct wait, wait, &flags->waits, in_flags)
     free_wait(flags, wait);
+  assert(!flags->index.head && !flags->rechecked);
   free(flags->changed);
 }
 

@@ -9,6 +9,7 @@
 #include "core/hub/objects.h"
 #include "core/hub/roster.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,6 +69,8 @@ static void free_queue(struct hub *hub, struct object *object) {
 
 /* Wakes the first in each line who can go on; when that one has been served, it wakes the next. */
 static void wake_next(struct hub *hub, struct queue *queue) {
+  assert(!queue->queued == list_empty(&queue->items) &&
+         !queue->leased == list_empty(&queue->leases));
   if (list_empty(&queue->object.requests))
     return;
   if (queue->queued || (queue->closed && !queue->leased))
@@ -93,6 +96,7 @@ static void put_back(struct queue *queue, struct item *item) {
 }
 
 static void end_lease(struct item *item, bool again) {
+  assert(item->holder.worker && (item->in_transit || item->queue->leased > 0));
   struct queue *queue = item->queue;
   tickets_withdraw(&queue->tickets, item->ticket);
   monitor_stop(&item->holder);

@@ -5,6 +5,7 @@
  * stopped is never taken for that. */
 #include "core/node/channel/state.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define FIRST_PAUSE MILLISECOND
@@ -56,6 +57,7 @@ static void drop_attempts(struct channel *channel) {
 }
 
 static void go_down(struct channel *channel) {
+  assert(!channel->closed);
   int64_t now = node_now(channel->node);
   if (!channel->down) {
     channel->down = true;
@@ -261,6 +263,7 @@ static coord_status send_resume(struct channel *channel, struct link *connection
 }
 
 void connection_begin(struct channel *channel, struct link *connection) {
+  assert(!channel->closed);
   if (channel->writer != channel->reader)
     drop(channel, channel->writer);
   connection->channel = channel;

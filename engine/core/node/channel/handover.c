@@ -2,6 +2,7 @@
 
 #include "core/node/channel/state.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* How long a peer may take nothing before its messages are handed over. The hub should not relay
@@ -197,6 +198,7 @@ static coord_status begin(struct node *node, const struct message *heading) {
 }
 
 static void take(struct node *node, struct handover *handover, struct message *message) {
+  assert(handover->left > 0);
   struct channel *channel = handover->channel ? channel_find(node, handover->channel) : NULL;
   struct link *links[2];
   bool shared = !handover->channel && node_links(node, message->from, links);

@@ -5,6 +5,7 @@
 #include "core/node/agent.h"
 #include "core/wire/frame.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* No more than this of attached values is with the driver, so that acknowledgements for the other
@@ -89,6 +90,7 @@ void channel_weigh(struct channel *channel) {
   bool congests = channel->full && (channel->down || &channel->link == node->uplink);
   node->full_channels += channel->full - was_full;
   node->congested_channels += congests - channel->congests;
+  assert(0 <= node->congested_channels && node->congested_channels <= node->full_channels);
   if (node->agent && congests != channel->congests && channel->link.peer == HUB_ID)
     agent_pause_workers(node->agent, congests);
   channel->congests = congests;
@@ -157,6 +159,7 @@ coord_status channel_send(struct node *node, struct link *link, const struct mes
   if (channel->writer && !outbox->unsent.attached &&
       outbox->unsent.number + 1 == outbox->end.number) {
     const char *frame = outbox->frames.data + outbox->unsent.offset;
+    assert(outbox->unsent.offset + frame_bytes_size(frame) == outbox->end.offset);
     outbox->unsent.number++;
     outbox->unsent.offset = outbox->end.offset;
     if (channel->owed_count >= ACK_ALONG || channel->owed_bytes)
@@ -385,6 +388,7 @@ bool link_is_full(const struct link *link) {
 /* Ending. */
 
 static void free_channel(struct channel *channel) {
+  assert(channel->closed && !channel->full && !channel->writer && !channel->reader);
   timer_stop(&channel->node->timers, &channel->tending);
   table_remove(&channel->node->channels, &channel->entry);
   list_remove(&channel->in_node);

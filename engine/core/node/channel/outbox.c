@@ -5,6 +5,7 @@
 #include "tensor/bundle.h"
 #include "tensor/d2h_stream.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* An empty outbox keeps no more room than this. */
@@ -58,6 +59,7 @@ static void free_attached(struct outbox *outbox, struct attached *attached) {
 
 static coord_status add_frame(struct outbox *outbox, const struct frame *frame, uint32_t size,
                               const struct message *message) {
+  assert(outbox->end.offset == outbox->frames.size);
   TRY(bytes_reserve(&outbox->frames, size));
   char *to = outbox->frames.data + outbox->frames.size;
   memcpy(to, &size, sizeof size);
@@ -221,6 +223,7 @@ static coord_status copy_from_gpu(struct attached *part, uint64_t offset) {
 
 /* Returns what is attached to the frame that it has passed. */
 static struct attached *advance(struct outbox *outbox, struct outbox_cursor *cursor) {
+  assert(cursor->number < outbox->end.number && cursor->offset < outbox->end.offset);
   const char *bytes = outbox->frames.data + cursor->offset;
   struct attached *attached = frame_bytes_have_attached(bytes) ? cursor->attached : NULL;
   cursor->number++;
@@ -263,6 +266,9 @@ static void compact(struct outbox *outbox) {
 }
 
 void outbox_acknowledge(struct outbox *outbox, uint64_t count) {
+  assert(count <= outbox->end.number);
+  assert(outbox->first.number <= outbox->unsent.number &&
+         outbox->unsent.number <= outbox->end.number);
   while (outbox->first.number < count) {
     struct attached *attached = advance(outbox, &outbox->first);
     if (attached)
@@ -275,5 +281,6 @@ void outbox_acknowledge(struct outbox *outbox, uint64_t count) {
 
 void outbox_free(struct outbox *outbox) {
   outbox_acknowledge(outbox, outbox->end.number);
+  assert(list_empty(&outbox->attached) && !outbox_bytes(outbox) && !outbox->uncopied_count);
   bytes_free(&outbox->frames);
 }

@@ -2,6 +2,8 @@
 
 #include "core/client/client.h"
 
+#include <assert.h>
+
 #define ARRIVALS ((UINT64_C(1) << FAST_PATH_SLOTS) - 1)
 #define PHASES UINT64_C(0x7f)
 #define CLOSED (UINT64_C(1) << 63)
@@ -28,6 +30,7 @@ uint64_t word_close(struct barrier_word *word, uint64_t *arrived) {
 
 enum arrival word_arrive(struct barrier_word *word, unsigned slot, unsigned slots,
                          uint64_t *generation) {
+  assert(slot < slots && slots <= FAST_PATH_SLOTS);
   uint64_t mine = UINT64_C(1) << slot;
   uint64_t all = (UINT64_C(1) << slots) - 1;
   /* A load would fetch the line to share it, and the swap would then fetch it again to own it. */

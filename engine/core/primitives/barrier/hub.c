@@ -11,6 +11,7 @@
 #include "core/hub/selector.h"
 #include "core/primitives/barrier/fast_path.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -125,12 +126,14 @@ static void open_word(struct hub *hub, struct barrier *barrier) {
 }
 
 static void set_standing(struct member_slot *slot, enum standing standing) {
+  assert(slot->barrier->standings[slot->standing] > 0);
   slot->barrier->standings[slot->standing]--;
   slot->barrier->standings[standing]++;
   slot->standing = standing;
 }
 
 static void release_if_complete(struct hub *hub, struct barrier *barrier) {
+  assert(!barrier->word_in_use);
   int64_t needed = barrier->parties
                        ? barrier->parties - barrier->standings[STANDING_OUT]
                        : barrier->standings[STANDING_COUNTED] + barrier->standings[STANDING_LOST];

@@ -5,6 +5,7 @@
 #include "core/primitives/gossip/average.h"
 #include "core/primitives/gossip/schedule.h"
 
+#include <assert.h>
 #include <float.h>
 #include <inttypes.h>
 #include <stdio.h>
@@ -395,6 +396,7 @@ static void withdraw(coord_op *op, coord_status status) {
 }
 
 static void release(coord_op *op) {
+  assert(((struct gossip *)op->parent)->mixing == op);
   ((struct gossip *)op->parent)->mixing = NULL;
   coord_value_free(op->state);
 }

@@ -3,6 +3,7 @@
 #include "base/compare.h"
 #include "base/limits.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -128,12 +129,14 @@ static void free_call(struct call *call) {
     if (call->legs[i].ticket)
       tickets_withdraw(&handle->legs, call->legs[i].ticket);
   list_remove(&call->in_handle);
+  assert(handle->backlog >= call->bytes);
   handle->backlog -= call->bytes;
   free(call);
 }
 
 /* A server has answered, or never will. */
 static void end_leg(struct call *call, uint32_t server) {
+  assert(call->awaited > 0 && call->legs[server].ticket);
   tickets_withdraw(&call->handle->legs, call->legs[server].ticket);
   call->legs[server].ticket = 0;
   if (!--call->awaited && !call->op)
@@ -155,6 +158,7 @@ static void release(coord_op *op) {
   struct call *call = op->state;
   struct handle *handle = call->handle;
   list_remove(&call->in_handle);
+  assert(handle->unapplied >= call->unapplied);
   handle->unapplied -= call->unapplied;
   if (call->transfer)
     transfer_free(call->transfer);

@@ -2,6 +2,7 @@
 
 #include "tensor/bundle.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct target {
@@ -88,6 +89,7 @@ static coord_status keep_first_failure(const struct gather *gather, coord_op *op
 /* `left` counts one more than the calls while they are being started or withdrawn. */
 static void count_down(coord_op *op) {
   struct gather *gather = op->state;
+  assert(gather->left > 0);
   if (--gather->left)
     return;
   coord_value replies;

@@ -2,6 +2,7 @@
 
 #include "core/client/waits.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -109,6 +110,7 @@ coord_request *rpc_take(coord_client *client) {
 }
 
 static void count_read(coord_op *accept) {
+  assert(rpc_of(accept->client)->accepted > 0);
   rpc_of(accept->client)->accepted--;
 }
 

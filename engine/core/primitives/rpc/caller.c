@@ -3,6 +3,7 @@
 #include "core/gpu/path.h"
 #include "core/node/channel/channel.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -74,6 +75,7 @@ static coord_status enter_place(struct contact *contact, uint64_t node) {
 }
 
 static void free_contact(struct contact *contact) {
+  assert(list_empty(&contact->sent) && list_empty(&contact->waiting));
   leave_place(contact);
   table_remove(&rpc_of(contact->client)->contacts, &contact->entry);
   free(contact);
@@ -88,6 +90,7 @@ void contacts_free(coord_client *client) {
 static coord_status send_call(struct contact *contact, coord_op *op, const coord_value *args,
                               bool more) {
   struct endpoint *endpoint = contact->client->endpoint;
+  assert(contact->place && !op->ticket);
   TRY(tickets_issue(&endpoint->tickets, op, &op->ticket));
   op->answerer = contact->place->node;
   struct message call = {.type = MSG_CALL,
@@ -234,6 +237,7 @@ static bool is_idle(const coord_client *client) {
 }
 
 static void leave_backlog(coord_op *op) {
+  assert(((struct contact *)op->state)->backlog >= op->backlog);
   ((struct contact *)op->state)->backlog -= op->backlog;
 }
 

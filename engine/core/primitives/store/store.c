@@ -4,6 +4,7 @@
 #include "base/limits.h"
 #include "core/hub/roster.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -76,6 +77,7 @@ static void free_record(struct record *record) {
   monitor_stop(&record->owner);
   value_drop(&record->value);
   list_remove(&record->in_store);
+  assert(store_in(hub)->key_count > 0);
   store_in(hub)->key_count--;
   record->key->record = NULL;
   keys_prune(&store_in(hub)->keys, record->key);
@@ -138,6 +140,7 @@ static coord_status save(struct request *request, struct record *record,
     free(saving);
     return status;
   }
+  assert(!record->saving);
   record->saving = saving;
   request->committed = true;
   return COORD_OK;

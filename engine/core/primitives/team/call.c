@@ -3,6 +3,7 @@
 #include "core/node/channel/channel.h"
 #include "core/primitives/team/member.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -336,6 +337,7 @@ static void release(coord_op *op) {
 
 coord_status call_new(struct team *team, coord_op *op, const coord_value *tensors, bool written,
                       struct call **made) {
+  assert(!team->ended && team->object);
   struct call *call = *made = team->spare ? team->spare : malloc(sizeof *call);
   if (!call)
     return FAIL_MEMORY();

@@ -8,6 +8,7 @@
 #include "core/primitives/team/member.h"
 #include "core/wire/frame.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -405,6 +406,7 @@ static coord_status advance(struct call *call, bool *finished) {
   struct team *team = call->team;
   struct agreement *agreement = &team->agreement;
   bool moved = false;
+  assert(!team->ended && team->finished < call->number && call->number <= team->called);
   if (agreement->stage == STAGE_NONE) {
     memset(agreement, 0, offsetof(struct agreement, buffers));
     agreement->stage = STAGE_AGREEING;

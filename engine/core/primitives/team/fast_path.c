@@ -2,6 +2,8 @@
 
 #include "core/primitives/team/member.h"
 
+#include <assert.h>
+
 /* The team, if nothing of it is under way. With its spares, an operation that has to take a call
  * over cannot fail for want of memory. */
 static struct team *idle_team(const coord_object *handle) {
@@ -74,6 +76,7 @@ bool team_fast_send(coord_object *handle, int64_t rank, const coord_value *tenso
 /* The peer writes on either of two links, if both dialled at once. */
 static bool expect(struct team_fast_call *call, struct team_peer *peer, int64_t kind,
                    uint64_t tag) {
+  assert(call->count < SUBGROUP_MOST);
   const struct team *team = call->team;
   struct source *source = &call->sources[call->count++];
   source->peer = peer;
@@ -193,6 +196,7 @@ static void reduce(const struct team_fast_call *call) {
 
 bool team_fast_finish(struct team_fast_call *call) {
   const struct source *first = call->sources;
+  assert(list_empty(&call->team->calls));
   if (call->come < call->count)
     return false;
   if (call->reduction == REDUCE_OPS)

@@ -12,6 +12,7 @@
 #include "core/hub/selector.h"
 #include "core/primitives/team/epoch.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -101,6 +102,7 @@ static void vacate(struct member_slot *slot, int64_t finished) {
   if (slot->gone)
     return;
   slot->gone = true;
+  assert(epoch->users >= slot->opened);
   epoch->users -= slot->opened;
   losses_settle(slot);
   wake_pairs(slot);
@@ -129,6 +131,7 @@ static void slot_changed(struct hub *hub, struct monitor *monitor, enum monitor_
     slot->attached = true;
     slot->launch = worker->launch;
     slot_tell(slot, (struct message){0}, WIRE_FORMED);
+    assert(epoch->attached < epoch->size);
     if (++epoch->attached == epoch->size)
       wake(epoch);
   } else if (slot->attached || worker->state == WORKER_RETIRED) {
@@ -178,6 +181,7 @@ static coord_status add_epoch(struct request *request, const struct workers *mem
   epoch->hub = request->hub;
   epoch->team = team;
   epoch->serial = (int64_t)++request->hub->roster->marks;
+  assert(!last || last->serial < epoch->serial);
   epoch->size = members->count;
   list_insert_after(&team->epochs, &epoch->in_team);
   const struct worker *culprit = last ? culprit_of(last) : NULL;
@@ -228,6 +232,7 @@ static coord_status take_slot(struct request *request, const struct workers *mem
   if (!will_do(LIST_HEAD_OF(epochs, struct team_epoch, in_team), members, rank))
     TRY(add_epoch(request, members));
   struct team_epoch *epoch = CONTAINER(epochs->next, struct team_epoch, in_team);
+  assert(rank < epoch->size && !epoch->slots[rank].gone);
   epoch->users += !epoch->slots[rank].opened;
   epoch->slots[rank].opened = true;
   request->hub->reply.word[OPENED_EPOCH] = epoch->serial;

@@ -10,6 +10,7 @@
 #include "core/wire/frame.h"
 #include "tensor/d2h_stream.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -74,6 +75,7 @@ void p2p_count_part(struct p2p *p2p, uint64_t load, bool marked) {
 
 static coord_status send_part(struct call *call, uint64_t size) {
   struct p2p *p2p = &call->peer->p2p;
+  assert(size <= call->payload.size - call->sent);
   bool marked = size > INLINE_MAX || p2p_marks(call->peer, size + OVERHEAD);
   struct message message = {
       .word = {[WIRE_KIND] = (call->begun ? WIRE_NEXT : WIRE_FIRST) | (marked ? WIRE_MARKED : 0),

@@ -21,6 +21,7 @@
 
 #include "core/client/trace.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -98,6 +99,7 @@ static void end_team(struct team *team, const char *why) {
     op_complete(op, FAIL(COORD_CLOSED, "team '%s' %s", op->object->name, why));
   }
   timer_stop(&team->client->endpoint->node->timers, &team->review);
+  assert(list_empty(&team->collectives));
   collectives_free(team);
   peers_free(team);
   message_drop(&team->failure);
@@ -460,6 +462,7 @@ static void teams_unlinked(coord_client *client, uint64_t node) {
       if (peer->node != node)
         continue;
       peer->cut = peer->reached = true;
+      assert(team->unheard >= peer->unheard);
       team->unheard -= peer->unheard;
       peer->unheard = 0;
       calls_reconsider(peer);
