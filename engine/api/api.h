@@ -1,4 +1,4 @@
-/* What the public functions share: an engine ties a node to a driver, under one lock.
+/* What the public functions share: an engine joins a node to a driver, under one lock.
  *
  * Of the threads that wait, one runs the loop for all and holds the lock even while it sleeps; a
  * thread that wants the lock wakes it. The others sleep on semaphores of their own, and one of them
@@ -48,7 +48,7 @@ struct coord_engine {
     struct event *event;
     coord_engine_callback on_end;
     void *data;
-  } in_host;
+  } in_loop;
 };
 
 static inline coord_engine *engine_of(const coord_client *client) {
@@ -91,8 +91,8 @@ static inline int64_t callers_now(void) {
 
 void engine_enter(coord_engine *engine);
 
-/* A host that watches the engine's descriptor is asked for a step, as the call may have left work;
- * `engine_unlock` is for one that has not. */
+/* An application that watches the engine's descriptor is asked for a step, as the call may have
+ * left work; `engine_unlock` is for one that has not. */
 void engine_leave(coord_engine *engine);
 void engine_unlock(coord_engine *engine);
 
@@ -228,7 +228,7 @@ bool callbacks_pending(const coord_engine *engine, const coord_client *client);
 /* Without the lock: fails every operation, and runs the callbacks. */
 void callbacks_finish(coord_engine *engine);
 
-/* Whether there is code of the host's or of a script's that is due to run. */
+/* Whether any code of the application or of a script is due to run. */
 static inline bool engine_has_due(coord_engine *engine, const coord_client *client) {
   return (!list_empty(&engine->callbacks) && callbacks_pending(engine, client)) ||
          script_pending(engine) || !list_empty(&engine->node.memory_requests) ||

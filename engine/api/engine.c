@@ -19,7 +19,7 @@
 #define JOIN_SECONDS 30.0
 
 void engine_free(coord_engine *engine) {
-  char message[ERROR_TEXT_MAX]; /* that of a failed start outlives the cleaning up */
+  char message[ERROR_TEXT_MAX]; /* keeps the error of a failed start */
   memcpy(message, coord_error_message(), sizeof message);
   standby_stop(engine);
   scheduler_free(engine->scheduler);
@@ -232,7 +232,7 @@ coord_status coord_engine_free(coord_engine *engine) {
   if (!engine_simulated(engine) && in_use(engine))
     return FAIL(COORD_INVALID, "an engine or client cannot be freed inside one of its callbacks, "
                                "or while another thread waits in it");
-  char message[ERROR_TEXT_MAX]; /* a host frees the engine, and then says what went wrong */
+  char message[ERROR_TEXT_MAX]; /* a caller may free the engine before it reads this */
   memcpy(message, coord_error_message(), sizeof message);
   coord_engine_detach(engine);
   bool is_client = engine->client && !engine->node.hub && !engine->node.agent;
@@ -264,8 +264,8 @@ static coord_status be_client(coord_engine *engine, const coord_connect_options 
   return engine_attach_client(engine, options->worker, launch, timeout);
 }
 
-/* What a worker's agent has told it; returns its launch, or 0. It can wait for as long as it takes:
- * if its run ends, so does its link. */
+/* Reads what a worker's agent has told it, and returns its launch, or 0. It needs no timeout, since
+ * its link ends if its run does. */
 static int64_t read_launch(coord_connect_options *options) {
   const struct sim_process *process = sim_current();
   *options = (coord_connect_options){.size = sizeof *options, .timeout = INFINITY};

@@ -1,12 +1,12 @@
-/* Blocking calls that make no operation if the others come at once. Between one's end and the next
- * one's start, every nanosecond is one that another core waits. */
+/* Blocking calls that make no operation if the others come at once. The time between the end of one
+ * call and the start of the next is time that another member waits, so this path is kept short. */
 #include "core/primitives/barrier/fast_path.h"
 #include "api/api.h"
 #include "core/client/trace.h"
 #include "core/primitives/team/fast_path.h"
 
-/* Takes the lock, and says whether the caller has nothing to attend to but its call. A trace is
- * made of operations, so one that is traced has. */
+/* Takes the lock, and says whether the caller may take a fast path: no other work is due, and it is
+ * not traced, since a trace records operations. */
 static bool enter_freely(coord_client *client) {
   coord_engine *engine = engine_of(client);
   engine_enter(engine);

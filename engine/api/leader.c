@@ -1,4 +1,4 @@
-/* Threads taking turns at an engine. */
+/* Leader and followers: of the threads that wait, one runs the engine's loop for all. */
 #include "api/api.h"
 
 #include <sched.h>

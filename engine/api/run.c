@@ -5,7 +5,7 @@
 struct order {
   coord_value value;
   struct draft draft;
-  bool keeps_time; /* the script minds the timeout, so that it can name those who are missing */
+  bool keeps_time; /* the script enforces the timeout, so that it can name those who are missing */
   bool has_each;   /* that option goes to the script */
 };
 

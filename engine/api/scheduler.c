@@ -1,10 +1,11 @@
-/* A process's workers on one thread. Each has a fiber, and gives way wherever it would block; it is
- * resumed when an operation of its own completes, so those that wait cost nothing. */
+/* The fiber scheduler: a process's workers on one thread. Each has a fiber, and yields wherever it
+ * would block; it is resumed when an operation of its own completes, so those that wait cost
+ * nothing. */
 #include "api/api.h"
 
 #include <stdlib.h>
 
-/* One whose calls never have to wait gives way after this many. */
+/* A worker whose calls never have to wait yields after this many. */
 enum { CALLS_A_TURN = 256 };
 
 struct task {

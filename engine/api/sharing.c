@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* A launch belongs to a whole process, and so does this. The engine lasts while it has a client. */
+/* The shared engine is global, since a launch belongs to a whole process. The engine lasts while it
+ * has a client. */
 static struct {
   pthread_mutex_t lock;
   _Atomic pid_t pid;

@@ -25,8 +25,8 @@ struct standby {
   sem_t ending;
 };
 
-/* It would take the events that are to wake a host's own loop, so with one it stands in only for a
- * thread that is about to come back. */
+/* This would take the events that are to wake an application's own loop. So if there is such a
+ * loop, it stands in only for a thread that is about to come back. */
 static void run_loop(coord_engine *engine) {
   if (engine->os.watched && !engine->script.busy && !engine->handlers_running)
     return;
@@ -81,7 +81,7 @@ coord_status standby_start(coord_engine *engine) {
     return FAIL_MEMORY();
   standby->process = getpid();
   sem_init(&standby->ending, 0, 0);
-  sigfillset(&all); /* the host's signals stay with the host's threads */
+  sigfillset(&all); /* signals go to the application's threads */
   pthread_sigmask(SIG_SETMASK, &all, &before);
   int error = pthread_create(&standby->thread, NULL, stand_by, engine);
   pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -1,5 +1,5 @@
-/* An engine inside its host's loop. The engine keeps a loop of its own, so that a call can still
- * block; the host watches one descriptor that stands for all of that loop's. */
+/* An engine inside an application's loop. The engine keeps a loop of its own, so that a call can
+ * still block; the application watches one descriptor that stands for all of that loop's. */
 #include "api/api.h"
 #include "core/node/channel/handover.h"
 #include "os/driver.h"
@@ -63,20 +63,20 @@ coord_status coord_engine_descriptor(coord_engine *engine, int *descriptor) {
 }
 
 void coord_engine_detach(coord_engine *engine) {
-  if (!engine || !engine->in_host.event)
+  if (!engine || !engine->in_loop.event)
     return;
-  event_free(engine->in_host.event);
-  engine->in_host.event = NULL;
+  event_free(engine->in_loop.event);
+  engine->in_loop.event = NULL;
 }
 
 static void on_readable(evutil_socket_t descriptor, short what, void *argument) {
   coord_engine *engine = argument;
   (void)coord_engine_step(engine, 0);
-  if (!engine->in_host.event || !coord_engine_ended(engine))
+  if (!engine->in_loop.event || !coord_engine_ended(engine))
     return;
   coord_engine_detach(engine);
-  if (engine->in_host.on_end)
-    engine->in_host.on_end(engine, engine->in_host.data);
+  if (engine->in_loop.on_end)
+    engine->in_loop.on_end(engine, engine->in_loop.data);
 }
 
 coord_status coord_engine_attach(coord_engine *engine, struct event_base *base,
@@ -84,7 +84,7 @@ coord_status coord_engine_attach(coord_engine *engine, struct event_base *base,
   int descriptor = -1;
   if (!engine || !base)
     return FAIL(COORD_INVALID, "coord_engine_attach needs an engine and an event_base");
-  if (engine->in_host.event)
+  if (engine->in_loop.event)
     return FAIL(COORD_EXISTS, "this engine is on an event_base already");
   TRY(coord_engine_descriptor(engine, &descriptor));
   struct event *event = event_new(base, descriptor, EV_READ | EV_PERSIST, on_readable, engine);
@@ -93,9 +93,9 @@ coord_status coord_engine_attach(coord_engine *engine, struct event_base *base,
       event_free(event);
     return FAIL(COORD_IO, "the event_base would not take the engine's descriptor");
   }
-  engine->in_host.event = event;
-  engine->in_host.on_end = on_end;
-  engine->in_host.data = data;
+  engine->in_loop.event = event;
+  engine->in_loop.on_end = on_end;
+  engine->in_loop.data = data;
   return COORD_OK;
 }
 

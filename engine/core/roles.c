@@ -98,7 +98,7 @@ coord_status node_open(struct node *node) {
                                      .rest = rest};
   node->roles = &roles;
   node->gpu = &gpu_path;
-  node->patience = USUAL_PATIENCE;
+  node->lost_after = DEFAULT_LOST_AFTER;
   return endpoint_new(node);
 }
 

@@ -275,7 +275,7 @@ void order_stop(int64_t rank) {
   order(OP_CONTROL_STOP, ARGS(named(rank), INT(STOP_NOW)));
 }
 
-void set_patience(double seconds) {
+void set_lost_after(double seconds) {
   order(OP_CONTROL_PATIENCE, ARGS({true, .number = seconds}));
 }
 

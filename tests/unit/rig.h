@@ -64,7 +64,7 @@ void finish(void);
 void kill_worker(int64_t rank);
 void retire(int64_t rank, const char *how);
 void order_stop(int64_t rank);
-void set_patience(double seconds);
+void set_lost_after(double seconds);
 void open_storage(const char *path);
 
 /* Takes events until one is of this kind, and returns its value as text. */

@@ -14,7 +14,7 @@
 #include <time.h>
 
 /* Seconds. Only a test that is going to fail waits this long. */
-enum { PATIENCE = 60 };
+enum { TIMEOUT_SECONDS = 60 };
 
 /* A check for any thread or process; cmocka's are for the first alone. */
 #define MUST(condition)                                                                            \

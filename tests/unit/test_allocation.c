@@ -315,7 +315,7 @@ static void *be_guest(void *engine) {
   coord_connect_options options = {.size = sizeof options,
                                    .address = coord_engine_address(engine),
                                    .token_file = coord_engine_token_file(engine),
-                                   .timeout = PATIENCE};
+                                   .timeout = TIMEOUT_SECONDS};
   user->done = noted(coord_connect(&options, &user->client)) == COORD_OK &&
                noted(make_values(user, run.hosts > 1 ? LARGE : 1)) == COORD_OK &&
                noted(use_objects(user)) == COORD_OK;
@@ -336,7 +336,7 @@ static void run_for_real(unsigned hosts) {
     return;
   assert_int_equal(pthread_create(&guest, NULL, be_guest, engine), 0);
   while (pthread_tryjoin_np(guest, NULL) != 0) {
-    MUST(time(NULL) - began < PATIENCE / 2 && "the guest ends");
+    MUST(time(NULL) - began < TIMEOUT_SECONDS / 2 && "the guest ends");
     OK(coord_engine_step(engine, 0.0005));
   }
   coord_engine_free(engine);

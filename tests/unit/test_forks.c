@@ -58,7 +58,7 @@ static void expect_of_child(bool (*holds)(void)) {
   pid_t child = fork();
   MUST(child >= 0);
   if (!child) {
-    alarm(PATIENCE);
+    alarm(TIMEOUT_SECONDS);
     _exit(!holds());
   }
   MUST(waitpid(child, &status, 0) == child && status == 0);

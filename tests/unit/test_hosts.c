@@ -19,7 +19,7 @@ static void pause_for(double seconds) {
 }
 
 STAGED(a_silent_host_is_lost_after_lost_after, .hosts = 2) {
-  set_patience(8);
+  set_lost_after(8);
   pause_for(100.5);
   double crashed = coord_sim_now(world);
   assert_true(coord_sim_crash(world, 1));
@@ -28,7 +28,7 @@ STAGED(a_silent_host_is_lost_after_lost_after, .hosts = 2) {
 }
 
 STAGED(a_short_partition_loses_nothing, .hosts = 2) {
-  set_patience(8);
+  set_lost_after(8);
   declare(2);
   launch(1, stay);
   await_key(coordinator, "up");
@@ -41,7 +41,7 @@ STAGED(a_short_partition_loses_nothing, .hosts = 2) {
 }
 
 STAGED(an_agent_that_loses_the_coordinator_kills_its_workers, .hosts = 2) {
-  set_patience(8);
+  set_lost_after(8);
   declare(2);
   launch(1, stay);
   await_key(coordinator, "up");
@@ -53,7 +53,7 @@ STAGED(an_agent_that_loses_the_coordinator_kills_its_workers, .hosts = 2) {
 }
 
 STAGED(a_coordinator_that_was_held_up_blames_no_host, .hosts = 1) {
-  set_patience(8);
+  set_lost_after(8);
   pause_for(1);
   coord_sim_work(world, 1000);
   pause_for(20);
@@ -67,7 +67,7 @@ static void compute(coord_client *client, int64_t rank) {
 }
 
 STAGED(a_worker_that_computes_for_an_hour_is_not_taken_for_dead, .hosts = 2) {
-  set_patience(8);
+  set_lost_after(8);
   launch_all(2, compute);
   finish();
 }
@@ -89,7 +89,7 @@ static void read_published(coord_client *client, int64_t rank) {
 
 STAGED(a_large_value_outlives_its_writer_but_not_its_host, .hosts = 3) {
   coord_buffer *buffer = NULL;
-  set_patience(8);
+  set_lost_after(8);
   declare(3);
   launch(1, publish);
   finish();
@@ -104,7 +104,7 @@ STAGED(a_large_value_outlives_its_writer_but_not_its_host, .hosts = 3) {
 
 STAGED(a_get_that_is_on_its_way_to_a_crashed_host_fails, .hosts = 2) {
   coord_buffer *buffer = NULL;
-  set_patience(8);
+  set_lost_after(8);
   declare(2);
   launch(1, publish);
   finish();
@@ -115,7 +115,7 @@ STAGED(a_get_that_is_on_its_way_to_a_crashed_host_fails, .hosts = 2) {
 
 STAGED(a_slow_transfer_is_not_taken_for_silence, .hosts = 2, .bandwidth = 1e5) {
   coord_buffer *buffer = NULL;
-  set_patience(8);
+  set_lost_after(8);
   declare(2);
   launch(1, publish);
   finish();
@@ -134,7 +134,7 @@ static void meet(coord_client *client, int64_t rank) {
 }
 
 STAGED(a_new_host_takes_a_lost_ones_workers, .hosts = 2) {
-  set_patience(8);
+  set_lost_after(8);
   declare(2);
   launch(0, meet);
   launch(1, stay);
@@ -159,7 +159,7 @@ static void call_in_vain(coord_client *client, int64_t rank) {
 }
 
 STAGED(a_call_to_a_worker_on_a_crashed_host_fails, .hosts = 3) {
-  set_patience(8);
+  set_lost_after(8);
   declare(3);
   launch(1, never_answer);
   launch(2, call_in_vain);

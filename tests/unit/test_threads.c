@@ -24,7 +24,7 @@ struct end {
 static void sleep_on(sem_t *woken) {
   struct timespec deadline;
   clock_gettime(CLOCK_REALTIME, &deadline);
-  deadline.tv_sec += PATIENCE;
+  deadline.tv_sec += TIMEOUT_SECONDS;
   MUST(sem_timedwait(woken, &deadline) == 0 && "a wake-up comes");
 }
 
@@ -141,7 +141,7 @@ static void *call_in_step(void *client) {
     coord_options patient = COORD_OPTIONS_INIT;
     int64_t sum = 0;
     int64_t generation = 0;
-    patient.timeout = PATIENCE;
+    patient.timeout = TIMEOUT_SECONDS;
     MUST(coord_counters_add(counters, 0, 1, NULL, &sum) == COORD_OK);
     MUST(sum > (round - 1) * CALLERS && sum <= round * CALLERS);
     MUST(coord_barrier_wait(barrier, &patient, &generation) == COORD_OK && generation == round);
@@ -198,7 +198,7 @@ static void an_operation_is_done_only_when_it_has_let_go_of_its_state(void **sta
   bool done_early = true;
   options.async = &op;
   OK(coord_engine_new(NULL, &engine));
-  OK(coord_sleep(coord_engine_client(engine), PATIENCE, &options));
+  OK(coord_sleep(coord_engine_client(engine), TIMEOUT_SECONDS, &options));
   op->state = &done_early;
   op->release = note_if_done;
   coord_op_cancel(op);
@@ -226,7 +226,7 @@ static void answer_at_once(coord_request *request, const coord_value *args, void
 static void *answer_the_first_and_end(void *argument) {
   struct batch *batch = argument;
   while (batch->count < 2)
-    MUST(coord_engine_step(batch->engine, PATIENCE) == COORD_OK);
+    MUST(coord_engine_step(batch->engine, TIMEOUT_SECONDS) == COORD_OK);
   MUST(coord_request_reply(batch->requests[0], NULL) == COORD_OK);
   MUST(coord_engine_free(batch->engine) == COORD_OK);
   return NULL;
@@ -269,7 +269,7 @@ static void a_reply_that_is_held_back_is_sent_before_its_server_ends(void **stat
 static void a_step_does_not_sleep_while_another_thread_wants_the_lock(void **state) {
   coord_engine *engine = NULL;
   OK(coord_engine_new(NULL, &engine));
-  int64_t deadline = os_now() + PATIENCE * SECOND;
+  int64_t deadline = os_now() + TIMEOUT_SECONDS * SECOND;
   engine_enter(engine);
   atomic_store(&engine->os.wanted, 1);
   for (int step = 0; step < 4; step++)

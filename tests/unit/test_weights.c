@@ -47,7 +47,7 @@ static void read_weights(coord_client *client, int64_t rank) {
 /* Rank 0 publishes on `origin` and ends. Then `each` readers start on every later host. */
 static double start_readers(unsigned origin, unsigned hosts, unsigned each, worker_body *reader) {
   int64_t rank = 0;
-  set_patience(30);
+  set_lost_after(30);
   declare(1 + (int64_t)(hosts - origin - 1) * each);
   launch_on(origin, rank++, publish);
   finish();
@@ -168,7 +168,7 @@ static void lease_in_vain(coord_client *client, int64_t rank) {
 
 STAGED(a_lease_whose_value_is_lost_on_the_way_gives_its_place_back, .hosts = 3,
        .bandwidth = BANDWIDTH) {
-  set_patience(8);
+  set_lost_after(8);
   declare(2);
   launch_on(1, 0, put_job);
   finish();

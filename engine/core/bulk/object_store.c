@@ -94,7 +94,8 @@ static uint64_t bucket_size(const struct bulk_object *object, uint64_t offset) {
   return object->size - offset < BUCKET_BYTES ? object->size - offset : BUCKET_BYTES;
 }
 
-/* Returns whether it has been answered. A shared link would take a blob for the whole of it. */
+/* Returns whether it has been answered. On a shared link the bucket is copied, since a blob would
+ * stand for the whole object. */
 static bool answer(struct node *node, const struct bulk_object *object,
                    const struct message *want) {
   int64_t offset = want->word[BULK_OFFSET];
@@ -220,12 +221,12 @@ static void look_later(struct object_store *store) {
     timer_start(&store->node->timers, &store->look, node_now(store->node) + LOOK_EVERY, look);
 }
 
-/* The link to a relay, which nothing else watches. */
+/* The link to the source if that is a relay. No heartbeat watches such a link. */
 static struct link *relay_link(struct node *node, const struct bulk_object *object) {
   return object->relayed ? node_link(node, object->source) : NULL;
 }
 
-/* A recalled reply has the status that it is to fail with. */
+/* Fails the recalled replies, each with the status that its recall gave it. */
 static void refuse_recalled(struct node *node, struct bulk_object *object) {
   char text[128];
   LIST_EACH (struct owned_message, reply, &object->recalled, node) {

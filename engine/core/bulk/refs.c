@@ -179,8 +179,9 @@ static void order_fetch(struct object_ref *ref, struct holder *holder, struct ho
   order(ref->hub, holder->store, &fetch);
 }
 
-/* Whoever would be done with it first. That makes a chain for as long as the bulk object has more
- * buckets than the chain has hosts, and a tree of it after that. */
+/* Chooses the holder from which the taker would have the object soonest. That makes a chain for as
+ * long as the bulk object has more buckets than the chain has hosts, and a tree of it after that.
+ */
 static struct holder *best_source(struct object_ref *ref, const struct holder *taker) {
   struct holder *origin = origin_of(ref);
   for (struct timer *offer; taker->store != HUB_ID && (offer = ref->offers.first);) {

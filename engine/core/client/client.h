@@ -36,7 +36,8 @@ struct raised {
   _Atomic int64_t started;
 };
 
-/* A call to a worker or to a table is refused while this much of its like is unanswered. */
+/* A call to a worker or to a table is refused while this many bytes of earlier calls to it are
+ * unanswered. */
 #define MAX_BACKLOG_BYTES (UINT64_C(4) << 30)
 
 struct coord_client {
@@ -191,7 +192,7 @@ static inline void endpoint_break(struct endpoint *endpoint) {
   node_give_up(endpoint->node);
 }
 
-/* Has the primitives send what they hold back for a full channel to `peer`; with 0, to any. */
+/* Lets the primitives send what they hold back for a full channel to `peer`; with 0, to any. */
 void endpoint_send_held(struct endpoint *endpoint, uint64_t peer);
 
 /* The client is about to go, and its primitives tell their peers so. */
@@ -200,7 +201,7 @@ void client_leave(coord_client *client);
 /* Fails if the run is out of reach, or the client is closed. */
 coord_status client_check(const coord_client *client);
 
-/* Tells the run's script something of the client, and wants no answer. `text` may be NULL. */
+/* Tells the supervisor something of the client, and wants no answer. `text` may be NULL. */
 void client_report(coord_client *client, const char *kind, const char *text);
 
 static inline bool client_is_guest(const coord_client *client) {
@@ -240,7 +241,7 @@ void op_answer(coord_op *op, const struct message *reply);
 coord_status op_request(coord_op *op, struct message *request);
 void op_withdraw_request(coord_op *op, coord_status status);
 
-/* A `withdraw` for an operation that nobody else knows of. */
+/* A `withdraw` for an operation that no other node knows of. */
 void op_withdraw_here(coord_op *op, coord_status status);
 
 /* Keeps a reference to tensors that the operation will write, as its `state`. */

@@ -166,7 +166,7 @@ static void finish(coord_op *op, coord_status status) {
   assert(!op->done);
   coord_effect effect = effect_of(op);
   op->status = status;
-  /* A stop has been seen by the run. */
+  /* A write that a stop has ended need not be seen, since the run knows of the stop. */
   op->must_be_seen = failure_of(op) == COORD_OK
                          ? effect == COORD_EFFECT_TAKES
                          : effect == COORD_EFFECT_WRITES && op->async &&

@@ -6,7 +6,7 @@
 
 #include "core/client/client.h"
 
-/* Has such messages held for as long as the open lasts. */
+/* From now until the open completes, such messages are held. */
 void opening_begin(coord_op *open);
 
 coord_status opening_hold(coord_client *client, const struct message *message);

@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A handler may be meant never to return. So a drain lets go of the calls that have been sent once
- * it has looked this often, and found nothing answered. */
+/* A handler may be meant never to return. So after this many checks in a row with no answer, a
+ * drain stops waiting for the calls that have been sent. */
 enum { IDLE_LOOKS = 20 };
 #define LOOK_EVERY (250 * MILLISECOND)
 
@@ -68,7 +68,8 @@ static void note_failure(const coord_op *op) {
   client->told_of_calls |= !kept;
   if (!kept || !client->drain)
     client_report(client, "unseen", text);
-  /* What a stop of its peers explains does not count against a worker that is stopped too. */
+  /* PEER_LOST and CLOSED may only mean that its peers were stopped, which must not fail a worker
+   * that is stopped too. */
   if (!is_call(op) && op->status != COORD_PEER_LOST && op->status != COORD_CLOSED)
     client_report(client, "unwritten", text);
 }
@@ -154,7 +155,8 @@ void outcomes_return(coord_client *client) {
   }
 }
 
-/* Nobody looks after a guest's waits, so it also lets go of calls that it could not send. */
+/* Nothing detects a guest's hang, so a guest also stops waiting for calls that it could not send.
+ */
 static void let_go_of_calls(coord_client *client) {
   char text[ERROR_TEXT_MAX];
   bool told = false;

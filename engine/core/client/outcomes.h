@@ -30,8 +30,9 @@ static inline bool outcome_read(const coord_op *op) {
          open == OUTCOME_SEEN;
 }
 
-/* The caller has read this failure. That stands for the like failures of the writes that it had
- * started by then on the same object, since a caller who is raised one of a batch looks no further.
+/* Records that the caller has read this failure. Writes that it had started on the same object by
+ * then, and that fail with the same status, count as seen too, since a caller stops at the first
+ * error of a batch.
  */
 void outcome_raise(const coord_op *op);
 
@@ -39,7 +40,7 @@ void outcome_raise(const coord_op *op);
 void outcome_arrive(coord_op *op);
 void outcome_drop(coord_op *op);
 
-/* Withdraws it for its caller, who gives its failure up. An item that it has taken, or is yet to,
+/* Cancels it. Its failure then need not be seen. An item that it has taken, or is yet to,
  * can still be read until the client next calls or sleeps; then it goes back. */
 void outcome_cancel(coord_op *op);
 

@@ -5,8 +5,8 @@
 enum { MOST_IN_FLIGHT = 256, WORD_MAX = 120, MOST_WORDS = 4 };
 
 /* How long a record may wait, with an agent to salvage it and without. */
-#define PATIENCE SECOND
-#define PATIENCE_ALONE (SECOND / 4)
+#define FLUSH_AFTER SECOND
+#define FLUSH_AFTER_ALONE (SECOND / 4)
 
 struct draft_record {
   struct trace_record head;
@@ -17,7 +17,7 @@ struct trace {
   coord_client *client;
   struct blob *batch;
   struct timer timer;
-  int64_t patience, prompted;
+  int64_t flush_after, prompted;
   uint32_t calls, in_flight;
   const coord_op *starting;
 
@@ -88,7 +88,7 @@ static void append(struct trace *trace, const struct draft_record *record) {
   if (node_of(trace)->driver->record)
     trace_flush(trace->client);
   else if (!timer_running(&trace->timer))
-    timer_start(&node_of(trace)->timers, &trace->timer, record->head.time + trace->patience,
+    timer_start(&node_of(trace)->timers, &trace->timer, record->head.time + trace->flush_after,
                 waited_enough);
 }
 
@@ -126,7 +126,7 @@ static coord_status make_batch(struct trace *trace) {
              : blob_new(size, false, &trace->batch));
   *head_of(trace->batch) = (struct trace_batch){
       .size = sizeof(struct trace_batch), .worker = trace->client->worker, .node = node->id};
-  trace->patience = shared ? PATIENCE : PATIENCE_ALONE;
+  trace->flush_after = shared ? FLUSH_AFTER : FLUSH_AFTER_ALONE;
   struct message share = {
       .type = MSG_TRACE, .to = agent_of(host_of(node->id)), .value = {value_in(trace->batch)}};
   return shared ? node_send(node, &share) : COORD_OK;
@@ -154,7 +154,7 @@ static coord_status trace_new(coord_client *client) {
 void trace_attached(coord_client *client) {
   const struct node *node = client->endpoint->node;
   if (node->driver->record ? !node->agent : item_under(&client->profile, "trace").boolean)
-    (void)trace_new(client); /* the worker is of more use than its trace */
+    (void)trace_new(client); /* if this fails, the worker runs untraced */
 }
 
 coord_status trace_order(coord_op *op) {
@@ -278,8 +278,9 @@ void trace_end(coord_op *op, coord_status status) {
     add_peer(&record, op, status);
   append(trace, &record);
 
-  /* One who calls seldom may now compute for long, and is likely the one that others waited for. */
-  if (record.head.time - trace->prompted > trace->patience) {
+  /* A worker that calls seldom may now compute for a long time, and others are probably waiting for
+   * it, so its records are sent at once. */
+  if (record.head.time - trace->prompted > trace->flush_after) {
     trace->prompted = record.head.time;
     trace_flush(op->client);
   }

@@ -1,4 +1,4 @@
-/* The record of a client's calls, from which scripts/coord/trace/ makes a timeline.
+/* The record of a client's calls, from which scripts/coord/diagnose/trace/ makes a timeline.
  *
  * Records gather in a *batch*, which goes to the coordinator as the report "trace" when it is full
  * or has waited a while. Where memory is shared the agent holds the batch too, and sends what is

@@ -91,7 +91,8 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
   return among_workers ? write_missing(op, what, list) : COORD_OK;
 }
 
-/* The links are those of all the process's workers, so what one of them finds, each is told. */
+/* Whether any peer was heard since the client last asked. The process's workers share the links, so
+ * this is counted in the endpoint. */
 static bool take_heard(coord_client *client) {
   struct node *node = client->endpoint->node;
   bool heard = node->gpu->is_importing(node) || (!node->hub && !list_empty(&node->loopback));

@@ -1,9 +1,9 @@
 /* How a worker's waits become known, so that a run can say who waits for whom.
  *
  * The hub knows the waits that it holds. For the rest the coordinator asks: any worker that is
- * inside a call into coord answers WAITS_METHOD, and one that does not is computing. So that nobody
- * has to ask in vain, a worker reports "waiting" once for each wait that has lasted a while; or
- * "at_barrier", and then the hub can tell whether it still does. */
+ * inside a call into coord answers WAITS_METHOD, and one that does not is computing. So that the
+ * coordinator asks only those that wait, a worker reports "waiting" once for each wait that has
+ * lasted a while; or "at_barrier", and then the hub can tell whether it still does. */
 #ifndef CORE_CLIENT_WAITS_H
 #define CORE_CLIENT_WAITS_H
 

@@ -220,8 +220,8 @@ static coord_status take_event(struct receiver *receiver, coord_device *device,
   return status;
 }
 
-/* Gives the offer an event if work on its tensors is under way. With none, this process gives the
- * GPU nothing to do, which spares that a switch between the two processes. */
+/* Gives the offer an event if work on its tensors is under way. Without an event this process
+ * queues no GPU work, so the GPU need not switch between the two processes. */
 static coord_status write_event(struct receiver *receiver, struct transfer *transfer,
                                 struct offer *offer) {
   const struct bundle *bundle = bundle_of(&transfer->value);
@@ -363,7 +363,8 @@ static struct transfer *find_transfer(const struct receiver *receiver, uint64_t 
   return NULL;
 }
 
-/* A refusal may cross the offer's replacement, and CLOSED a new offer of the allocation. */
+/* Messages may cross: a refusal with the offer's replacement, and CLOSED with a new offer of the
+ * allocation. */
 coord_status export_receive(struct node *node, const struct message *message) {
   struct receiver *receiver = find_receiver(node, message->from);
   uint64_t subject = (uint64_t)message->word[IPC_SUBJECT];

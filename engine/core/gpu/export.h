@@ -7,11 +7,11 @@
 
 #include "core/gpu/offer.h"
 
-/* Keeps a far value as a bundle that can be offered. With an `op`, it may be borrowed. */
+/* Keeps a value on a GPU as a bundle that can be offered. With an `op`, it may be borrowed. */
 coord_status export_bundle(struct node *node, coord_value *to, const coord_value *from,
                            coord_op *op);
 
-/* Offers a message whose value[0] is far. After a failure nothing has been sent. */
+/* Offers a message whose value[0] is on a GPU. After a failure nothing has been sent. */
 coord_status export_send(struct node *node, const struct message *message, coord_op *op);
 
 /* Revokes the operation's borrowed offers, and sends snapshots in their place. */

@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-/* Between looks it waits a small part of the time that it has waited already. */
+/* The pause between two polls is this fraction of the time that has passed already. */
 enum { PAUSE_SHARE = 64 };
 #define SHORTEST_PAUSE (MILLISECOND / 1000)
 #define LONGEST_PAUSE (2 * MILLISECOND)
@@ -223,7 +223,7 @@ static coord_status place(struct sender *sender) {
   return COORD_OK;
 }
 
-/* Goes as far as the start of the copy, or says whether the copy is `done`. */
+/* Advances the import until its copy has started. After that, says whether the copy is `done`. */
 static coord_status advance(struct sender *sender, bool *done) {
   struct import *import = &sender->import;
   coord_device *device = sender->mappings.device;

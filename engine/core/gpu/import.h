@@ -20,7 +20,7 @@ bool import_busy_with(const struct node *node, uint64_t peer);
 /* Ends any copy into the operation's tensors. Its offer is then copied elsewhere. */
 void import_detach(struct node *node, const coord_op *op);
 
-/* An offer's wish for memory from the node's allocator, which is called without the lock. */
+/* An offer's request for memory from the node's allocator, which is called without the lock. */
 struct memory_request {
   const coord_allocator *allocator;
   uint64_t peer, offer;

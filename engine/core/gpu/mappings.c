@@ -28,7 +28,8 @@ static void close_mapping(struct mappings *mappings, struct mapping *mapping) {
   free(mapping);
 }
 
-/* The exporter has freed those, and the driver would refuse to map the same addresses twice. */
+/* Closes the mappings that overlap a new one. The exporter has freed them, and CUDA would refuse to
+ * map the same addresses twice. */
 static void close_overlapping(struct mappings *mappings, const struct source *source) {
   TABLE_EACH (struct mapping, mapping, &mappings->memory, entry)
     if (mapping->address < source->address + source->size &&

@@ -73,7 +73,8 @@ static inline bool offer_settle(struct offer *offer, enum offer_state outcome) {
   return atomic_compare_exchange_strong(&offer->state, &(uint64_t){OFFER_OPEN}, outcome);
 }
 
-/* Waking from a sleep takes a tenth as long as a GPU's copy of 256 MiB. */
+/* Keeps the driver awake for the answer, since waking from a sleep is slow compared with a GPU's
+ * copy. */
 static inline void ipc_stay_awake(struct node *node) {
   node->awake_until = node_now(node) + MILLISECOND / 2;
 }
@@ -91,7 +92,7 @@ static inline void ipc_tell(struct node *node, uint64_t peer, enum ipc_kind kind
 /* Packs a value in host memory that a link can pass on. */
 coord_status gpu_stage(struct node *node, coord_value *to, const coord_value *from);
 
-/* Has idle memory closed and freed in a while. */
+/* Starts the timer that closes and frees idle GPU memory. */
 void gpu_sweep_soon(struct node *node);
 
 #endif

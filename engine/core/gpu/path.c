@@ -25,12 +25,12 @@ static bool can_export(struct node *node, const struct message *message) {
 }
 
 /* The link to a peer over the network, if that should read the message from the GPU as it sends. */
-static struct link *flowing_link(struct node *node, const struct message *message) {
+static struct link *streaming_link(struct node *node, const struct message *message) {
   struct link *link = node_link(node, message->to);
-  bool flows = link && !link->shared && node->driver->shares_devices && for_endpoint(message) &&
-               value_gpu_bytes(&message->value[0]) >= WORTH_STREAMING &&
-               !value_is_on_gpu(&message->value[1]) && !value_is_on_gpu(&message->value[2]);
-  return flows ? link : NULL;
+  bool streams = link && !link->shared && node->driver->shares_devices && for_endpoint(message) &&
+                 value_gpu_bytes(&message->value[0]) >= WORTH_STREAMING &&
+                 !value_is_on_gpu(&message->value[1]) && !value_is_on_gpu(&message->value[2]);
+  return streams ? link : NULL;
 }
 
 coord_status gpu_keep(struct node *node, coord_value *to, const coord_value *from, coord_op *op) {
@@ -83,7 +83,7 @@ coord_status gpu_send(struct node *node, const struct message *message, coord_op
   sent.value[0] = value_unsealed(&sent.value[0]);
   if (sent.to == node->id && for_endpoint(&sent))
     return send_locally(node, &sent);
-  struct link *link = flowing_link(node, &sent);
+  struct link *link = streaming_link(node, &sent);
   return link ? link_send(node, link, &sent) : send_staged(node, sent);
 }
 

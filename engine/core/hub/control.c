@@ -85,7 +85,7 @@ static coord_status confine(struct request *request) {
   const struct message *message = &request->message;
   struct worker *worker = NULL;
   if (!message->name_size) {
-    request->hub->roster->apart = true;
+    request->hub->roster->isolates_guests = true;
     return COORD_OK;
   }
   TRY(selector_one(request->hub, message->name, message->name_size, &worker));
@@ -168,7 +168,7 @@ static coord_status handle(struct request *request) {
   case OP_CONTROL_EVENT:
     return events_next(request);
   case OP_CONTROL_PATIENCE:
-    return hosts_set_patience(hub, word_to_float(message->word[LOST_AFTER_SECONDS]));
+    return hosts_set_lost_after(hub, word_to_float(message->word[LOST_AFTER_SECONDS]));
   case OP_CONTROL_GROUP:
     TRY(roster_resize(hub, message->name, message->name_size, message->word[GROUP_SIZE]));
     return message->word[GROUP_FORGET] ? roster_forget(hub, message->name, message->name_size)

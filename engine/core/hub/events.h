@@ -23,7 +23,7 @@ coord_status events_post(struct hub *hub, const struct message *event);
 void events_tell(struct hub *hub, const char *kind, int64_t subject, int64_t a, int64_t b,
                  const char *text);
 
-/* Holds a request back for as long as the script is far behind with its events. */
+/* Holds a request back for as long as the supervisor has too many unread events. */
 coord_status events_pace(struct request *request);
 
 #endif

@@ -26,14 +26,14 @@ struct host {
 struct hosts {
   struct table table;
   uint32_t numbers_given;
-  double patience;
+  double lost_after;
 };
 
 coord_status hosts_new(struct hub *hub) {
   hub->hosts = calloc(1, sizeof *hub->hosts);
   if (!hub->hosts)
     return FAIL_MEMORY();
-  hub->hosts->patience = INFINITY;
+  hub->hosts->lost_after = INFINITY;
   return COORD_OK;
 }
 
@@ -120,34 +120,34 @@ static void beat(struct timer *timer) {
   struct host *host = CONTAINER(timer, struct host, beat);
   struct node *node = host->hub->node;
   struct link *link = node_link(node, agent_of(host->number));
-  double patience = host->hub->hosts->patience;
+  double lost_after = host->hub->hosts->lost_after;
   host->silent_beats = link_heard(link) ? 0 : host->silent_beats + 1;
   host->heard_at = link->heard ? node_now(node) : host->heard_at;
   host->beats_back =
       host->silent_beats > 1 ? BEATS_BACK : host->beats_back - (host->beats_back > 0);
   link->heard = false;
-  if (host->silent_beats > BEATS_OF_PATIENCE) {
+  if (host->silent_beats > BEATS_UNTIL_LOST) {
     char reason[ERROR_TEXT_MAX];
     const char *error = link_error(link);
-    (void)snprintf(reason, sizeof reason, "it was silent for %g s%s%s", patience,
+    (void)snprintf(reason, sizeof reason, "it was silent for %g s%s%s", lost_after,
                    error[0] ? ": " : "", error);
     node_unlink(node, link->peer, reason);
     return;
   }
-  int64_t interval = deadline_after(0, patience / BEATS_OF_PATIENCE);
+  int64_t interval = deadline_after(0, lost_after / BEATS_UNTIL_LOST);
   node_tell(node, &(struct message){
                       .type = MSG_PING,
                       .to = link->peer,
-                      .word = {[PING_INTERVAL] = interval, [PING_LOST_AFTER] = node->patience}});
-  interval = host->silent_beats == BEATS_OF_PATIENCE ? last_beat(node->patience) : interval;
+                      .word = {[PING_INTERVAL] = interval, [PING_LOST_AFTER] = node->lost_after}});
+  interval = host->silent_beats == BEATS_UNTIL_LOST ? last_beat(node->lost_after) : interval;
   timer_start(&node->timers, timer, deadline_after(node_now(node), (double)interval / 1e9), beat);
 }
 
-coord_status hosts_set_patience(struct hub *hub, double seconds) {
+coord_status hosts_set_lost_after(struct hub *hub, double seconds) {
   if (!(seconds > 0))
     return FAIL(COORD_INVALID, "lost_after is a number of seconds above 0");
-  hub->hosts->patience = seconds;
-  hub->node->patience = deadline_after(0, seconds > 1e-9 ? seconds : 1e-9);
+  hub->hosts->lost_after = seconds;
+  hub->node->lost_after = deadline_after(0, seconds > 1e-9 ? seconds : 1e-9);
   TABLE_EACH (struct host, host, &hub->hosts->table, entry)
     timer_start(&hub->node->timers, &host->beat, 0, beat);
   return COORD_OK;
@@ -184,7 +184,7 @@ coord_status hosts_order(struct hub *hub, enum message_type type, const struct m
   order.to = agent_of((uint32_t)request->word[ORDER_HOST]);
   if (type == MSG_SPAWN)
     return node_send(hub->node, &order);
-  node_tell(hub->node, &order); /* its sender would wait for an exit that never comes */
+  node_tell(hub->node, &order); /* if it were lost, the supervisor would wait for ever */
   return COORD_OK;
 }
 

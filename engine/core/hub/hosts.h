@@ -18,20 +18,21 @@ const char *hosts_address(struct hub *hub, uint32_t host);
 
 bool hosts_has(struct hub *hub, uint32_t host);
 
-/* What the script calls a host; "" for 0, which has the guests. */
+/* What the supervisor calls a host; "" for 0, which has the guests. */
 const char *hosts_name(struct hub *hub, uint32_t host);
 coord_status hosts_set_name(struct hub *hub, uint32_t host, const char *name, size_t size);
 
 /* For how many nanoseconds the hub has missed a host; 0 if it has not. */
 int64_t hosts_silence(struct hub *hub, uint32_t host);
 
-/* Whether it has, or has until a moment ago: then its other channels are only now coming back. */
+/* Whether the hub misses the host, or did until a moment ago. In that case its other channels are
+ * still reconnecting. */
 bool hosts_is_missed(struct hub *hub, uint32_t host);
 
 /* Counts the hosts that it misses, and with a `list` writes an outage for each: see outages.h. */
 size_t hosts_write_silent(struct hub *hub, coord_value *list);
 
-coord_status hosts_set_patience(struct hub *hub, double seconds);
+coord_status hosts_set_lost_after(struct hub *hub, double seconds);
 
 /* Passes a request on to the agent of its ORDER_HOST, as a message of `type`. */
 coord_status hosts_order(struct hub *hub, enum message_type type, const struct message *request);

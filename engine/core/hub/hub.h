@@ -21,8 +21,8 @@ void hub_unlinked(struct hub *hub, uint64_t id, const char *reason);
 /* Starts to load the workers of a MSG_BATCHED into the cache. */
 void hub_prefetch(const struct hub *hub, const struct message *batch);
 
-/* Most waiting requests are never looked for, so they enter `hub->requests` only through these. The
- * first fails with LIMIT. */
+/* Most waiting requests are never looked up, so only these two functions add them to the table
+ * `hub->requests`. The first fails with LIMIT. */
 coord_status hub_index_requests(struct hub *hub);
 struct request *hub_find_request(struct hub *hub, const uint64_t key[2]);
 

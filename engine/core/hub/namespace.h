@@ -1,6 +1,7 @@
-/* Namespaces, which keep a pool's guests apart. A worker that has one names objects and keys below
- * it: the hub puts the namespace in front of each name that comes, and takes it off each key that
- * goes back. Nothing else knows of them, and a worker that has none sees every name in full. */
+/* Namespaces, which keep the guests of `coord pool` apart. A worker that has one names objects and
+ * keys below it: the hub puts the namespace in front of each name that comes, and takes it off each
+ * key that goes back. Nothing else knows of them, and a worker that has none sees every name in
+ * full. */
 #ifndef CORE_HUB_NAMESPACE_H
 #define CORE_HUB_NAMESPACE_H
 

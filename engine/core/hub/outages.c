@@ -31,7 +31,7 @@ static struct outage *find_outage(struct hub *hub, const uint32_t hosts[2]) {
 
 static bool is_going_on(struct hub *hub, const struct outage *outage) {
   return node_now(hub->node) - outage->reported_at <
-         QUIET_PAUSES * retry_interval(hub->node->patience);
+         QUIET_PAUSES * retry_interval(hub->node->lost_after);
 }
 
 static coord_status note(struct hub *hub, const struct message *report, struct outage **found) {
@@ -69,7 +69,7 @@ static void order_unlink(struct hub *hub, uint64_t to, uint64_t peer, const stru
   node_tell(hub->node, &order);
 }
 
-/* Numbers are given as hosts join, so users see them in the order of their names. */
+/* Orders the two hosts by name, since their numbers depend on which joined first. */
 static const char *name_of(struct hub *hub, const struct outage *outage, bool second) {
   const char *names[] = {hosts_name(hub, outage->hosts[0]), hosts_name(hub, outage->hosts[1])};
   return names[second != (strcmp(names[0], names[1]) > 0)];
@@ -84,7 +84,7 @@ static void write_verdict(struct hub *hub, struct outage *outage) {
                  first[0]    ? ""
                  : second[0] ? "host "
                              : "another",
-                 second, (double)hub->node->patience / 1e9, outage->error);
+                 second, (double)hub->node->lost_after / 1e9, outage->error);
 }
 
 static bool is_missed(struct hub *hub, uint64_t node) {
@@ -92,7 +92,8 @@ static bool is_missed(struct hub *hub, uint64_t node) {
                        : link_is_down(node_link(hub->node, node));
 }
 
-/* While the hub does not hear one of the hosts either, that is about to be lost, or to return. */
+/* There is no verdict while the hub misses one of the two hosts itself, since that host is about to
+ * be lost or to return. */
 coord_status outages_receive(struct hub *hub, const struct message *report) {
   struct outage *outage = NULL;
   uint64_t peer = (uint64_t)report->word[OUTAGE_PEER];
@@ -111,7 +112,7 @@ coord_status outages_receive(struct hub *hub, const struct message *report) {
   if (!report->word[OUTAGE_TOO_LONG] || is_missed(hub, peer) || is_missed(hub, report->from))
     return COORD_OK;
   write_verdict(hub, outage);
-  if (!outage->told_at || outage->reported_at - outage->told_at > hub->node->patience) {
+  if (!outage->told_at || outage->reported_at - outage->told_at > hub->node->lost_after) {
     outage->told_at = outage->reported_at;
     events_tell(hub, "outage", outage->hosts[0], outage->hosts[1], 0, outage->verdict);
   }

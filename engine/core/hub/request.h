@@ -23,7 +23,7 @@ struct request {
   void *state;           /* its family's, to keep between runs and to free */
   struct wait_queue *wait_queue;
   struct list in_wait_queue, in_worker, in_object, in_awaited;
-  struct list in_hub; /* until it has an entry */
+  struct list in_hub; /* in `unindexed`, or in `spare_requests` */
   struct entry entry;
   uint64_t key[2]; /* the node that asked, and its id for the request */
 };
@@ -93,7 +93,8 @@ struct hub {
   unsigned spares;
   struct list moving; /* object refs that some host is fetching */
   struct list woken;
-  uint32_t actor; /* 1 + the worker whose request is being taken: told to those whom it frees */
+  uint32_t
+      actor; /* 1 + the worker whose request is being taken, for the traces of those it wakes */
 
   /* The reply being made. Its values are owned, but for `scratch`; its name is borrowed. */
   struct message reply;
@@ -110,7 +111,7 @@ struct hub {
   struct hosts *hosts;
   struct table outages; /* see outages.h */
 
-  struct list events; /* owned messages for the lifecycle script */
+  struct list events; /* owned messages for the supervisor */
   size_t event_count;
 };
 
@@ -144,7 +145,7 @@ void reply_with_owned(struct hub *hub, struct owned_message *owned);
 /* The first value of the reply, to be written. */
 coord_value *reply_value(struct hub *hub);
 
-/* Takes a request out of its wait queue, and has its primitive undo what it has done so far. */
+/* Takes a request out of its wait queue, and lets its primitive undo what it has done so far. */
 void request_withdraw(struct request *request);
 
 /* Frees a request that has waited. */

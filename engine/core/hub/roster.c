@@ -224,12 +224,12 @@ coord_status roster_identify(struct hub *hub, const struct message *message,
   return COORD_OK;
 }
 
-static bool is_visitor(const struct worker *worker) {
+static bool is_undeclared(const struct worker *worker) {
   return !worker->group && worker->id != 0;
 }
 
 /* Guests and agents are not declared: they are named as they come. */
-static coord_status add_visitor(struct hub *hub, uint64_t node, struct worker **worker) {
+static coord_status add_undeclared(struct hub *hub, uint64_t node, struct worker **worker) {
   struct roster *roster = hub->roster;
   char name[32];
   bool agent = host_of(node) && node == agent_of(host_of(node));
@@ -250,7 +250,7 @@ static coord_status add_visitor(struct hub *hub, uint64_t node, struct worker **
 static coord_status find_expected(struct request *request, struct worker **found) {
   const struct message *message = &request->message;
   struct worker *worker = roster_worker(request->hub, message->name, message->name_size);
-  if (!worker || is_visitor(worker) || (!worker->group && message->from != HUB_ID))
+  if (!worker || is_undeclared(worker) || (!worker->group && message->from != HUB_ID))
     return FAIL(COORD_NOT_FOUND, "this run has no worker '%.*s'", NAME_OF(message));
   if (worker->state == WORKER_ATTACHED)
     return FAIL(COORD_EXISTS, "%s is attached already", worker->name);
@@ -283,8 +283,8 @@ static void drop_empty_site(struct hub *hub, struct site *site) {
   }
 }
 
-/* A visitor's profile tells it that it has a namespace. */
-static coord_status set_apart(struct worker *guest) {
+/* A guest learns of its namespace from its profile. */
+static coord_status give_own_namespace(struct worker *guest) {
   coord_value profile;
   struct draft draft;
   value_begin(&profile, &draft);
@@ -308,7 +308,7 @@ coord_status roster_attach(struct request *request) {
     status = add_site(hub, message->from, &site);
   if (status == COORD_OK)
     status = message->name_size ? find_expected(request, &worker)
-                                : add_visitor(hub, message->from, &worker);
+                                : add_undeclared(hub, message->from, &worker);
   if (status != COORD_OK) {
     value_drop(&address);
     drop_empty_site(hub, site);
@@ -321,15 +321,15 @@ coord_status roster_attach(struct request *request) {
   list_append(&site->workers, &worker->in_site);
   roster_notify(hub, worker, MONITOR_STATE);
   tell_of_worker(hub, "attached", worker);
-  if (hub->roster->apart && is_visitor(worker))
-    TRY(set_apart(worker));
+  if (hub->roster->isolates_guests && is_undeclared(worker))
+    TRY(give_own_namespace(worker));
   hub->reply.worker = worker->id;
   hub->reply.word[ATTACHED_STOP_PHASE] = worker->stop;
   message_name(&hub->reply, worker->name);
   return value_keep(&hub->reply.value[0], &worker->profile);
 }
 
-/* The script is told of the first write that is lost with its worker. */
+/* The supervisor is told of the first write that is lost with its worker. */
 static void abandon_requests(struct worker *worker) {
   char what[ERROR_TEXT_MAX / 2];
   bool told = false;
@@ -349,11 +349,11 @@ static void detach(struct hub *hub, struct worker *worker) {
   abandon_requests(worker);
   observers_forget(worker);
   value_drop(&worker->address);
-  worker->state = is_visitor(worker) ? WORKER_RETIRED : WORKER_EXPECTED;
+  worker->state = is_undeclared(worker) ? WORKER_RETIRED : WORKER_EXPECTED;
   roster_notify(hub, worker, MONITOR_STATE);
   tell_of_worker(hub, "detached", worker);
   worker->node = 0;
-  if (is_visitor(worker)) {
+  if (is_undeclared(worker)) {
     table_remove(&hub->roster->by_name, &worker->entry);
     worker->stop = STOP_NONE;
     assert(hub->roster->spare.count < hub->roster->spare.capacity);

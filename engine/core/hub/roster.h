@@ -1,9 +1,9 @@
 /* Who is in the run: groups, their workers, and which node each worker is attached at.
  *
- * A worker is *expected* until it attaches and again after it goes, since only the lifecycle
- * script knows whether a replacement is coming; that script *retires* it if none is. A request is
- * taken only from the node that the worker is attached at, and a node attaches only with the
- * launch that is expected, so nothing from an earlier incarnation is ever accepted. */
+ * A worker is *expected* until it attaches and again after it goes, since only the supervisor knows
+ * whether a replacement is coming; the supervisor *retires* it if none is. A request is taken only
+ * from the node that the worker is attached at, and a node attaches only with the launch that is
+ * expected, so nothing from an earlier incarnation is ever accepted. */
 #ifndef CORE_HUB_ROSTER_H
 #define CORE_HUB_ROSTER_H
 
@@ -99,7 +99,7 @@ struct roster {
   struct list group_monitors; /* of every group */
   uint32_t members, guests;
   uint64_t marks;
-  bool apart; /* each guest comes with a namespace, which is its name */
+  bool isolates_guests; /* each guest comes with a namespace, which is its name */
 };
 
 coord_status roster_new(struct hub *hub);

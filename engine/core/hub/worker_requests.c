@@ -1,5 +1,5 @@
 /* What any worker may ask the hub about workers: to attach, to find another, and to report to the
- * lifecycle script. A node that has been told where a worker is will also be told when it goes. */
+ * supervisor. A node that has been told where a worker is will also be told when it goes. */
 #include "core/hub/selector.h"
 
 #include "core/hub/events.h"

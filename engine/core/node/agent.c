@@ -232,8 +232,8 @@ static void beat(struct timer *timer) {
     node_tell(node, &(struct message){.type = MSG_PONG, .to = HUB_ID});
   node->uplink->heard = agent->pinged = false;
   int64_t interval =
-      agent->silent_beats > BEATS_OF_PATIENCE ? last_beat(node->patience) : agent->beat_interval;
-  if (agent->silent_beats > BEATS_OF_PATIENCE + 1)
+      agent->silent_beats > BEATS_UNTIL_LOST ? last_beat(node->lost_after) : agent->beat_interval;
+  if (agent->silent_beats > BEATS_UNTIL_LOST + 1)
     node_unlink(node, HUB_ID, "the coordinator has fallen silent");
   else
     timer_start(&node->timers, timer, deadline_after(node_now(node), (double)interval / 1e9), beat);
@@ -257,8 +257,8 @@ coord_status agent_receive(struct agent *agent, const struct message *message) {
     if (agent->beat_interval != message->word[PING_INTERVAL])
       timer_start(&node->timers, &agent->beat, 0, beat);
     agent->beat_interval = message->word[PING_INTERVAL];
-    node->patience =
-        message->word[PING_LOST_AFTER] > 0 ? message->word[PING_LOST_AFTER] : node->patience;
+    node->lost_after =
+        message->word[PING_LOST_AFTER] > 0 ? message->word[PING_LOST_AFTER] : node->lost_after;
     agent->pinged = true;
     return node_send(node, &(struct message){.type = MSG_PONG, .to = HUB_ID});
   }

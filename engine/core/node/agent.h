@@ -10,10 +10,10 @@
 
 /* A host is lost after this many beats in a row with nothing heard from it, and a last short one in
  * which its channel can come back. */
-enum { BEATS_OF_PATIENCE = 8 };
+enum { BEATS_UNTIL_LOST = 8 };
 
-static inline int64_t last_beat(int64_t patience) {
-  return 2 * retry_interval(patience);
+static inline int64_t last_beat(int64_t lost_after) {
+  return 2 * retry_interval(lost_after);
 }
 
 enum stream { STREAM_OUT, STREAM_ERR, STREAM_COUNT };
@@ -40,7 +40,7 @@ void agent_output(struct agent *agent, int64_t launch, enum stream stream, const
 /* The process has been reaped and its output delivered. `status` is -1 if it died by `signal`. */
 void agent_exited(struct agent *agent, int64_t launch, int status, int signal);
 
-/* Sends the lifecycle script an event about the host itself. */
+/* Sends the supervisor an event about the host itself. */
 void agent_event(struct agent *agent, const char *kind, int64_t a);
 
 #endif

@@ -80,10 +80,10 @@ struct node {
   struct link *uplink;  /* a worker's to its agent, an agent's to the hub */
   unsigned greetings;   /* links made on joining whose hello has not come back */
   struct list loopback; /* owned messages to this node */
-  bool broken;          /* something that could not be lost has been */
+  bool broken;          /* a message that must not be lost could not be kept */
   bool links_broken;    /* some link or channel is to be ended */
   bool has_broken_peer; /* see `node_break` */
-  int64_t patience;     /* `lost_after`, in nanoseconds */
+  int64_t lost_after;   /* in nanoseconds */
 
   /* See channel/. */
   struct table channels;
@@ -115,8 +115,8 @@ static inline int64_t node_now(struct node *node) {
   return node->driver->now(node->driver);
 }
 
-/* A node's `patience` until the run has told it. */
-#define USUAL_PATIENCE (30 * SECOND)
+/* A node's `lost_after` until the run has told it. */
+#define DEFAULT_LOST_AFTER (30 * SECOND)
 
 /* Whether a channel is full that is down, or that leads to the hub. That cannot last longer than
  * `lost_after`, and whoever starts writes without waiting for them is held up meanwhile. */
@@ -156,7 +156,7 @@ coord_status node_send(struct node *node, struct message *message);
 /* Sends a message that must not be lost: if it cannot be, the link is ended in its place. */
 void node_tell(struct node *node, struct message *message);
 
-/* Has the link ended by the next `node_work`, if it has not ended by then. `reason` is static. */
+/* Marks the link to be ended by the next `node_work`. `reason` is static. */
 void node_break(struct node *node, struct link *link, const char *reason);
 
 /* Gives up the run, since something that it had to be told could not be sent. */

@@ -26,7 +26,7 @@ static coord_status say_hello(struct node *node, struct link *link, const char *
   struct message hello = {.type = MSG_HELLO, .to = link->peer, .from = node->id};
   hello.word[HELLO_ROLE] = node->agent ? ROLE_AGENT : ROLE_ENDPOINT;
   hello.word[HELLO_LAUNCH] = link->launch;
-  hello.word[HELLO_LOST_AFTER] = node->patience;
+  hello.word[HELLO_LOST_AFTER] = node->lost_after;
   hello.word[HELLO_REPLACES] = link->outgoing ? (int64_t)channel_last_broken(node, link->peer) : 0;
   message_name(&hello, next);
   return link_send(node, link, &hello);
@@ -129,7 +129,8 @@ void node_drain(struct node *node, uint64_t id) {
   }
 }
 
-/* A peer that `lives` may have been trying to reach this node, with no link to show for it. */
+/* If the peer `lives`, it may have been trying to reach this node, so the roles are told even if
+ * there is no link. */
 static void unlink_peer(struct node *node, uint64_t id, coord_status status, const char *reason,
                         bool lives) {
   node_drain(node, id);
@@ -157,9 +158,9 @@ void node_unlink(struct node *node, uint64_t id, const char *reason) {
   unlink_peer(node, id, COORD_PEER_LOST, reason, false);
 }
 
-/* With a link that has ended: whether the rest of what its peer has sent is on its way through the
- * hub, or has been dealt with. Two that dial each other each send on their own link, and the peer's
- * may not have been taken yet. */
+/* Takes a link that has ended. Returns true if the rest of its peer's messages are being handed
+ * over through the hub, or if the link has been closed meanwhile. Two nodes that dial each other
+ * each send on their own link, and this node may not have accepted the peer's yet. */
 static bool await_handover(struct node *node, struct link *link) {
   struct link *links[2], *stand_in = NULL;
   if (!link->shared || link == node->uplink || link->peer == HUB_ID)
@@ -205,13 +206,13 @@ void node_link_ended(struct node *node, struct link *link, coord_status status,
   }
 }
 
-/* The answer to this node's own hello. */
+/* Takes the answer to this node's own hello. */
 static coord_status greeted_back(struct node *node, struct link *link,
                                  const struct message *hello) {
   if (link == node->uplink) {
     node->id = hello->to;
-    node->patience =
-        hello->word[HELLO_LOST_AFTER] > 0 ? hello->word[HELLO_LOST_AFTER] : USUAL_PATIENCE;
+    node->lost_after =
+        hello->word[HELLO_LOST_AFTER] > 0 ? hello->word[HELLO_LOST_AFTER] : DEFAULT_LOST_AFTER;
     node->greetings--;
     TRY(node_add_link(node, link, hello->from));
     if (node->agent)
@@ -229,7 +230,7 @@ static coord_status greeted_back(struct node *node, struct link *link,
   return status;
 }
 
-/* Tells the other end the thread's message, in place of a hello. */
+/* Refuses a caller: sends it the thread's error message in place of a hello. */
 static coord_status turn_away(struct node *node, struct link *link, coord_status status) {
   struct message refusal = {.type = MSG_HELLO, .status = (uint8_t)status};
   message_name(&refusal, coord_error_message());

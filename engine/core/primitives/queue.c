@@ -67,7 +67,8 @@ static void free_queue(struct hub *hub, struct object *object) {
   tickets_free(&queue->tickets);
 }
 
-/* Wakes the first in each line who can go on; when that one has been served, it wakes the next. */
+/* Wakes the first reader and the first writer, if they can go on. Each wakes the next when it has
+ * been served. */
 static void wake_next(struct hub *hub, struct queue *queue) {
   assert(!queue->queued == list_empty(&queue->items) &&
          !queue->leased == list_empty(&queue->leases));
@@ -84,7 +85,7 @@ static uint64_t masked(const struct queue *queue, uint64_t ticket) {
   return ticket ^ (queue->object.id * UINT64_C(0x9e3779b97f4a7c15)) >> 12;
 }
 
-/* Items that come back keep their order among themselves, and go before all others. */
+/* Items that are given back keep their order among themselves, and go before all others. */
 static void put_back(struct queue *queue, struct item *item) {
   struct list *before = &queue->items;
   LIST_EACH (struct item, each, &queue->items, node) {
@@ -119,11 +120,13 @@ static void holder_changed(struct hub *hub, struct monitor *monitor, enum monito
   if (monitor->worker->state == WORKER_ATTACHED)
     return;
   struct queue *queue = item->queue;
-  end_lease(item, !item->in_transit || item->unconfirmed); /* else its reader may have had it */
+  end_lease(item,
+            !item->in_transit || item->unconfirmed); /* otherwise its reader may have got it */
   object_wake_all(&queue->object);
 }
 
-/* An item that its reader gives back has had its place, so the queue takes it, full or closed. */
+/* An item that its reader gives back was in the queue before, so it is accepted even if the queue
+ * is full or closed. */
 static coord_status put(struct request *request, struct queue *queue) {
   bool back = message_has(&request->message, ITEM_NUMBER);
   if (queue->closed && !back)

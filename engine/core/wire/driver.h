@@ -45,7 +45,7 @@ struct driver {
   const char *address;
 
   /* Whether the peers of shared links are other processes, which may open this one's GPU memory,
-   * and other links take a message whose first value is far. */
+   * and other links take a message whose first value is on a GPU. */
   bool shares_devices;
 
   /* If it is not 0: a part of a blob this large arrives over any link still lying in that blob. */

@@ -20,7 +20,7 @@ _Static_assert(sizeof(struct short_head) == 64 &&
                    SHORT_FIELDS == (3 << 2 | 7 << FIELD_WORDS | 1 << FIELD_SIZES),
                "a short frame is a frame");
 
-/* The loops over this are unrolled, which leaves one load of it. */
+/* The loops that call this are unrolled, so each call compiles to one load. */
 static inline uint64_t field_at(const struct frame *frame, const struct message *message, int i) {
   if (i < FIELD_ID)
     return message->flags & FLAG_DIRECT ? 0 : (uint64_t[]){message->to, message->from}[i];

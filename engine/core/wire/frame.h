@@ -95,8 +95,8 @@ static inline void short_head_begin(struct short_head *head, uint8_t type, uint3
   head->value_size = value_size;
 }
 
-/* Writes the value of a frame at `to`, and returns its head. That is best written last, since a
- * reader that looks at its line takes it away. */
+/* Writes the value of a frame at `to`, and returns its head. The head is best written last, since a
+ * reader that polls it pulls its cache line away from the writer. */
 static inline struct short_head *short_frame_fill(char *to, const char *value, uint64_t size) {
   memset(to + short_frame_size(size) - 8, 0, 8);
   memcpy(to + sizeof(struct short_head), value, size);

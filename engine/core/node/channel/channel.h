@@ -6,8 +6,8 @@
  *
  * The end of a connection is not the end of its channel. Between workers, or between agents, only
  * the hub ends one: see core/hub/outages.h. One to the hub or to a node's own agent ends when its
- * peer says so, or has been out of reach for the node's `patience`; or sooner, if the peer's system
- * has closed the connection in order, as it does for a process that has ended. */
+ * peer says so, or has been out of reach for the node's `lost_after`; or sooner, if the peer's
+ * system has closed the connection in order, as it does for a process that has ended. */
 #ifndef CORE_NODE_CHANNEL_CHANNEL_H
 #define CORE_NODE_CHANNEL_CHANNEL_H
 
@@ -40,7 +40,7 @@ coord_status link_send_uncopied(struct node *node, struct link *link,
                                 const struct message *message);
 void link_copy_pending(struct link *link);
 
-/* `link->heard`, brought up to date. */
+/* Brings `link->heard` up to date, and returns it. */
 bool link_heard(struct link *link);
 
 /* Whether it keeps messages that its peer may not have; and whether it is full of them. */
@@ -51,15 +51,16 @@ bool link_is_full(const struct link *link);
 bool link_is_down(const struct link *link);
 int64_t link_down_for(const struct link *link);
 
-/* The system's word on why it has no connection; "" if it has one, or there was only silence. */
+/* The system's error that says why it has no connection; "" if it has one, or there was only
+ * silence. */
 const char *link_error(const struct link *link);
 
 /* Sends something, so that it is noticed if the peer has gone or is out of reach. */
 void link_probe(struct node *node, struct link *link);
 
 /* The longest pause between two attempts to connect. */
-static inline int64_t retry_interval(int64_t patience) {
-  return patience / 32 < 250 * MILLISECOND ? patience / 32 + 1 : 250 * MILLISECOND;
+static inline int64_t retry_interval(int64_t lost_after) {
+  return lost_after / 32 < 250 * MILLISECOND ? lost_after / 32 + 1 : 250 * MILLISECOND;
 }
 
 bool channels_any_down(struct node *node);
@@ -68,7 +69,7 @@ bool channel_is_open(struct node *node, uint64_t id);
 /* Its peer has ended, so it need not be remembered once it is closed. */
 void channel_forget(struct node *node, uint64_t id);
 
-/* The last to that node that this one has closed with a reason, if that was of late; or 0. */
+/* The id of the last channel to `peer` that this node has recently closed with a reason; or 0. */
 uint64_t channel_last_broken(struct node *node, uint64_t peer);
 
 /* For node/node.c, with what the driver says of connections. */

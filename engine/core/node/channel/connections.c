@@ -16,7 +16,7 @@
 
 /* After a peer's system has closed a connection in order, the peer has this long to be reached. The
  * end of another connection counts as one with it if it comes within SHUT_WITH. */
-#define SHUT_PATIENCE (100 * MILLISECOND)
+#define SHUT_TIMEOUT (100 * MILLISECOND)
 #define SHUT_WITH SECOND
 
 static void tend(struct timer *timer);
@@ -26,7 +26,7 @@ static int64_t least(int64_t a, int64_t b) {
 }
 
 static int64_t longest_pause(const struct channel *channel) {
-  return retry_interval(channel->node->patience) + 2 * channel->round_trip;
+  return retry_interval(channel->node->lost_after) + 2 * channel->round_trip;
 }
 
 static void tend_in(struct channel *channel, int64_t delay) {
@@ -139,8 +139,8 @@ static bool answers(struct channel *channel, struct link *connection) {
   return connection && driver->answers(driver, connection, &channel->round_trip);
 }
 
-/* The system tries again ever more seldom, and would overshoot the outage's end. So the latest
- * attempt is replaced; the first is left, in case that is too soon for a slow network. */
+/* The system's own retries back off, and would go on sleeping after the outage has ended. So the
+ * latest attempt is replaced; the first is left, in case that is too soon for a slow network. */
 static void dial_again(struct channel *channel, int64_t now) {
   bool pending = channel->attempts[0] || channel->attempts[1];
   if (!channel->address || (pending && now - channel->dialled_at < longest_pause(channel)))
@@ -161,8 +161,9 @@ static bool has_heartbeats(const struct channel *channel) {
   return node->hub ? peer && peer == agent_of(host_of(peer)) : node->agent && peer == HUB_ID;
 }
 
-/* Nothing else would show either end that the other has gone while one of them only waits. */
-static bool is_guests(const struct channel *channel) {
+/* A guest's link has no heartbeats, so it needs traffic for either end to notice that the other has
+ * gone. */
+static bool is_guest_link(const struct channel *channel) {
   const struct node *node = channel->node;
   return node->hub ? !has_heartbeats(channel)
                    : !node->agent && &channel->link == node->uplink && !channel->link.launch;
@@ -171,30 +172,30 @@ static bool is_guests(const struct channel *channel) {
 static void keep_up(struct channel *channel) {
   if (wants_idle(channel))
     dial(channel, &channel->idle);
-  if (!is_guests(channel))
+  if (!is_guest_link(channel))
     return;
   channel_touch(channel);
-  tend_in(channel, least(channel->node->patience / 8 + 1, LONGEST_PAUSE));
+  tend_in(channel, least(channel->node->lost_after / 8 + 1, LONGEST_PAUSE));
 }
 
 /* Returns whether the peer has been out of reach for too long. */
 static bool judge(struct channel *channel) {
   struct node *node = channel->node;
   const char *error = channel->error ? channel->error : "no answer came";
-  bool too_long = channel->down_for - 2 * longest_pause(channel) > node->patience;
+  bool too_long = channel->down_for - 2 * longest_pause(channel) > node->lost_after;
   if (channel_is_between_peers(channel))
     outage_report(node, channel->id, channel->link.peer, channel->down_for, too_long, error);
   else if (channel->shut_at &&
-           channel->down_for >= least(SHUT_PATIENCE, node->patience / 8) + 4 * channel->round_trip)
+           channel->down_for >= least(SHUT_TIMEOUT, node->lost_after / 8) + 4 * channel->round_trip)
     channel_fail(channel, FAIL(COORD_PEER_LOST, LINK_CLOSED));
   else if (too_long && !has_heartbeats(channel))
     channel_fail(channel, FAIL(COORD_PEER_LOST, "it could not be reached for %g s: %s",
-                               (double)node->patience / 1e9, error));
+                               (double)node->lost_after / 1e9, error));
   return too_long;
 }
 
-/* Time counts only while this end is trying. One that is away takes no connections, so it cannot
- * tell that a peer which it never could dial is trying too. */
+/* Time counts only while this end is trying. A node that is `away` accepts no connections, so it
+ * counts only on channels that it dialled itself. */
 static void count_down_time(struct channel *channel, int64_t now) {
   if (channel->link.outgoing || !channel->node->away)
     channel->down_for += least(now - channel->tended_at, 2 * longest_pause(channel));
@@ -278,7 +279,8 @@ void connection_begin(struct channel *channel, struct link *connection) {
   channel_weigh(channel);
 }
 
-/* A name may have several addresses, and its server may be out of reach too. */
+/* Keeps the numeric address, since a name may have several and the name server may be out of reach
+ * too. */
 static void take_address(struct channel *channel, const struct link *connection) {
   const char *found = connection->address;
   char *copy = found && channel->address ? text_copy(found, strlen(found)) : NULL;
@@ -308,7 +310,8 @@ void channel_connected(struct node *node, struct link *connection) {
   }
 }
 
-/* What the last connection still holds is taken first, in case its sender is killed. */
+/* Makes a connection the reader. The caller has drained the last one, in case its sender is killed.
+ */
 static coord_status read_from(struct channel *channel, struct link *connection,
                               const struct message *resume) {
   if (resume->word[RESUME_NEXT] < 0 || (uint64_t)resume->word[RESUME_NEXT] > channel->received)
@@ -330,12 +333,13 @@ static coord_status read_from(struct channel *channel, struct link *connection,
   }
   channel_flush(channel);
   channel_weigh(channel);
-  if (wants_idle(channel) || is_guests(channel))
+  if (wants_idle(channel) || is_guest_link(channel))
     tend_in(channel, wants_idle(channel) ? 0 : longest_pause(channel));
   return COORD_OK;
 }
 
-/* Without a reason, a peer asks the hub: this may be another process, which has its peer's port.
+/* If it is given no reason, the caller asks the hub. It may have meant another process, which had
+ * this port before.
  */
 static void refuse(struct node *node, struct link *connection, const char *reason) {
   struct message bye = {.type = MSG_BYE, .status = reason ? COORD_PEER_LOST : COORD_OK};

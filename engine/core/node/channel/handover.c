@@ -7,8 +7,8 @@
 
 /* How long a peer may take nothing before its messages are handed over. The hub should not relay
  * large values only because the network is slow. */
-#define SMALL_PATIENCE (20 * MILLISECOND)
-#define LARGE_PATIENCE (500 * MILLISECOND)
+#define SMALL_TIMEOUT (20 * MILLISECOND)
+#define LARGE_TIMEOUT (500 * MILLISECOND)
 
 enum { HANDOVER_FIRST, HANDOVER_COUNT, HANDOVER_KIND };
 
@@ -73,8 +73,8 @@ static bool settle_channel(struct channel *channel, int64_t now) {
     channel->acknowledged_at_leave = outbox->first.number;
     link_probe(channel->node, &channel->link);
   }
-  int64_t patience = outbox_attached_bytes(outbox) ? LARGE_PATIENCE : SMALL_PATIENCE;
-  bool waits = channel->address && now - channel->progressed_at < patience;
+  int64_t timeout = outbox_attached_bytes(outbox) ? LARGE_TIMEOUT : SMALL_TIMEOUT;
+  bool waits = channel->address && now - channel->progressed_at < timeout;
   if (waits || !channel_is_between_peers(channel))
     return !waits && link_is_flushed(channel->node, &channel->link);
   hand_over_channel(channel);
@@ -106,7 +106,7 @@ static bool settle_shared(struct node *node, struct link *link, bool with_node, 
   return true;
 }
 
-static bool is_lifeline(const struct node *node, const struct link *link) {
+static bool leads_to_hub(const struct node *node, const struct link *link) {
   return link == node->uplink || link->peer == HUB_ID;
 }
 
@@ -114,13 +114,13 @@ static bool has_run(const struct node *node) {
   return node->uplink && !node->roles->has_failed(node);
 }
 
-static bool settle_links(struct node *node, bool lifelines, bool with_node) {
+static bool settle_links(struct node *node, bool to_hub, bool with_node) {
   int64_t now = node_now(node);
-  bool overdue = now - node->leaving_since >= SMALL_PATIENCE;
+  bool overdue = now - node->leaving_since >= SMALL_TIMEOUT;
   bool settled = true;
   TABLE_EACH (struct peer, peer, &node->peers, entry) {
     LIST_EACH (struct link, link, &peer->links, in_peer) {
-      if (is_lifeline(node, link) != lifelines)
+      if (leads_to_hub(node, link) != to_hub)
         continue;
       settled &= link->channel ? settle_channel(link->channel, now)
                                : settle_shared(node, link, with_node, overdue);
@@ -147,7 +147,7 @@ bool node_is_flushed(struct node *node) {
   bool stopped = node->roles->is_stopped(node);
   TABLE_EACH (struct peer, peer, &node->peers, entry)
     LIST_EACH (struct link, link, &peer->links, in_peer)
-      if ((!stopped || is_lifeline(node, link)) && !link_is_flushed(node, link))
+      if ((!stopped || leads_to_hub(node, link)) && !link_is_flushed(node, link))
         return false;
   return true;
 }

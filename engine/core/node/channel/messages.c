@@ -10,10 +10,10 @@
 
 /* No more than this of attached values is with the driver, so that acknowledgements for the other
  * direction do not wait behind all of a large value. */
-enum { WINDOW_BYTES = 16 << 20 };
+enum { MOST_BYTES_IN_FLIGHT = 16 << 20 };
 
-/* An acknowledgement goes with the next message once the first many have come, and by itself after
- * the second many, or so many bytes. */
+/* After ACK_ALONG messages an acknowledgement goes with the next message. After ACK_MESSAGES or
+ * ACK_BYTES it goes by itself. */
 enum { ACK_ALONG = 64, ACK_MESSAGES = 512, ACK_BYTES = 512 << 10 };
 #define ACK_DELAY (50 * MILLISECOND)
 
@@ -120,7 +120,7 @@ void channel_flush(struct channel *channel) {
   struct outbox *outbox = &channel->outbox;
   while (channel->writer && channel->failure == COORD_OK &&
          outbox->unsent.number < outbox->end.number &&
-         outbox->unsent.attached_bytes - outbox->first.attached_bytes < WINDOW_BYTES) {
+         outbox->unsent.attached_bytes - outbox->first.attached_bytes < MOST_BYTES_IN_FLIGHT) {
     struct message message;
     coord_status status = outbox_read(outbox, &outbox->unsent, &message);
     if (status == COORD_OK)
@@ -228,7 +228,7 @@ static void owe_acknowledgement(struct channel *channel, const struct message *m
                 acknowledge_late);
 }
 
-/* One that this node only passes on is not direct: see handover.h. */
+/* A part that this node only forwards is not direct: see handover.h. */
 static bool is_own_part(const struct message *message) {
   return message->type == MSG_PART && message->flags & FLAG_DIRECT;
 }
@@ -403,7 +403,7 @@ static void forget(struct timer *timer);
 
 static void forget_later(struct channel *channel) {
   struct node *node = channel->node;
-  int64_t delay = node->patience < LONGEST_MEMORY / 2 ? 2 * node->patience : LONGEST_MEMORY;
+  int64_t delay = node->lost_after < LONGEST_MEMORY / 2 ? 2 * node->lost_after : LONGEST_MEMORY;
   timer_start(&node->timers, &channel->tending, node_now(node) + delay, forget);
 }
 
@@ -454,7 +454,7 @@ void link_close(struct node *node, struct link *link, const char *reason) {
   node->links_broken = true;
 }
 
-/* One that is broken is remembered for a while, so that its peer can be told why. */
+/* A broken channel is remembered for a while, so that its peer can be told why. */
 void channels_work(struct node *node) {
   for (struct channel *channel;
        (channel = LIST_POP(&node->ending_channels, struct channel, in_node));) {

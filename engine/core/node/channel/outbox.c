@@ -18,8 +18,9 @@ struct attached {
   coord_value value[MESSAGE_VALUES];
   uint64_t bytes;
 
-  /* A part of a far value is copied from the GPU when it is first read. The last closes `flow`. */
-  struct d2h_stream *flow;
+  /* A part of a value on a GPU is copied from the GPU when it is first read. The last closes
+   * `stream`. */
+  struct d2h_stream *stream;
   bool is_last;
 
   bool is_copy, is_uncopied; /* value[0] was lent; it still is */
@@ -53,7 +54,7 @@ static void free_attached(struct outbox *outbox, struct attached *attached) {
   for (int i = 0; i < MESSAGE_VALUES; i++)
     value_drop(&attached->value[i]);
   if (attached->is_last)
-    d2h_stream_close(attached->flow);
+    d2h_stream_close(attached->stream);
   free(attached);
 }
 
@@ -82,9 +83,9 @@ static coord_status add_attached(struct outbox *outbox, const struct frame *fram
   return COORD_OK;
 }
 
-/* The bytes are those of `whole` if it is present, and else they come from `flow`. */
+/* The bytes are those of `whole` if it is present, and else they come from `stream`. */
 static coord_status add_parts(struct outbox *outbox, int slot, uint64_t size,
-                              const coord_value *whole, struct d2h_stream *flow) {
+                              const coord_value *whole, struct d2h_stream *stream) {
   struct attached *attached = NULL;
   for (uint64_t offset = 0; offset < size; offset += PART_BYTES_MOST) {
     struct frame frame;
@@ -97,8 +98,8 @@ static coord_status add_parts(struct outbox *outbox, int slot, uint64_t size,
     frame_size -= frame_locate(&frame, 0, 1);
     TRY(add_frame(outbox, &frame, frame_size, &part));
     TRY(add_attached(outbox, &frame, &attached));
-    attached->flow = flow;
-    if (!flow)
+    attached->stream = stream;
+    if (!stream)
       attached->value[0] = (coord_value){
           .bytes = whole->bytes + offset, .size = frame.size[0], .blob = blob_hold(whole->blob)};
   }
@@ -107,25 +108,25 @@ static coord_status add_parts(struct outbox *outbox, int slot, uint64_t size,
   return COORD_OK;
 }
 
-static coord_status stage(coord_value *to, const coord_value *far) {
+static coord_status stage(coord_value *to, const coord_value *on_gpu) {
   struct blob *blob = NULL;
-  TRY(blob_new(value_size(far), false, &blob));
+  TRY(blob_new(value_size(on_gpu), false, &blob));
   *to = value_in(blob);
-  return value_stage(far, blob);
+  return value_stage(on_gpu, blob);
 }
 
-/* A far value that cannot flow is staged whole. */
+/* A value on a GPU that cannot be streamed is staged whole. */
 static coord_status add_in_parts(struct outbox *outbox, int slot, const coord_value *value) {
-  struct d2h_stream *flow = NULL;
+  struct d2h_stream *stream = NULL;
   coord_value whole = {0};
   coord_status status =
-      value_is_on_gpu(value) ? d2h_stream_open(value, &flow) : value_keep(&whole, value);
+      value_is_on_gpu(value) ? d2h_stream_open(value, &stream) : value_keep(&whole, value);
   if (status == COORD_LIMIT && value_is_on_gpu(value))
     status = stage(&whole, value);
   if (status == COORD_OK)
-    status = add_parts(outbox, slot, value_size(value), &whole, flow);
+    status = add_parts(outbox, slot, value_size(value), &whole, stream);
   if (status != COORD_OK)
-    d2h_stream_close(flow);
+    d2h_stream_close(stream);
   value_drop(&whole);
   return status;
 }
@@ -211,13 +212,13 @@ static coord_status copy_from_gpu(struct attached *part, uint64_t offset) {
   size_t size = 0;
   for (uint64_t filled = 0; filled < blob->size; filled += size) {
     const char *data = NULL;
-    TRY(d2h_stream_peek(part->flow, offset + filled, &data, &size));
+    TRY(d2h_stream_peek(part->stream, offset + filled, &data, &size));
     size = size < blob->size - filled ? size : blob->size - filled;
     memcpy(blob->data + filled, data, size);
   }
   if (part->is_last)
-    d2h_stream_close(part->flow);
-  part->flow = NULL;
+    d2h_stream_close(part->stream);
+  part->stream = NULL;
   return COORD_OK;
 }
 
@@ -243,7 +244,7 @@ coord_status outbox_read(struct outbox *outbox, struct outbox_cursor *cursor,
   struct attached *attached = advance(outbox, cursor);
   if (!attached)
     return COORD_OK;
-  if (attached->flow)
+  if (attached->stream)
     TRY(copy_from_gpu(attached, (uint64_t)message->word[PART_OFFSET]));
   for (int i = 0; i < MESSAGE_VALUES; i++)
     if (frame.locator[i])

@@ -39,7 +39,7 @@ struct outbox {
   unsigned uncopied_count;
 };
 
-/* Adds a snapshot of the message, or fails and adds nothing. Its first value may be far. */
+/* Adds a snapshot of the message, or fails and adds nothing. Its first value may be on a GPU. */
 coord_status outbox_add(struct outbox *outbox, const struct message *message);
 
 /* The same, but a first value that is lent is not copied until `outbox_copy_pending`. */

@@ -90,10 +90,10 @@ void channel_flush(struct channel *channel);
 /* Sends something that needs no answer, so that the driver notices a stall. */
 void channel_touch(struct channel *channel);
 
-/* Has it ended by the next `node_work`, with the thread's message. */
+/* Marks it to be ended by the next `node_work`, with the thread's error message. */
 void channel_fail(struct channel *channel, coord_status status);
 
-/* Brings `full` and `congests` up to date. */
+/* Brings `full` and `congests` up to date, and tells those who depend on them. */
 void channel_weigh(struct channel *channel);
 
 /* Sends the hub MSG_OUTAGE: see hub/outages.h. */

@@ -4,7 +4,7 @@
  * released, and whether it is closed. Every change is one atomic step, so a member killed at any
  * instruction has either arrived or not. Nobody sleeps on the word: a waiter that is about to
  * sleep, or to give up, hands its arrival over to the hub, which closes the word and carries on by
- * messages. So the fast path changes speed, and nothing else. */
+ * messages. So the fast path gives the same results and errors as the general one. */
 #ifndef CORE_PRIMITIVES_BARRIER_FAST_PATH_H
 #define CORE_PRIMITIVES_BARRIER_FAST_PATH_H
 

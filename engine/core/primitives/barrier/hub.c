@@ -58,7 +58,8 @@ static const char next_generation = 'n';
 
 static void slot_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event);
 
-/* Most often it is the worker's latest monitor, which is nearer than its entry in a large table. */
+/* The slot is most often the worker's latest monitor, which costs fewer cache misses than a lookup
+ * in a large table. */
 static struct member_slot *find_slot(const struct barrier *barrier, const struct worker *worker) {
   struct member_slot *latest =
       list_empty(&worker->monitors)
@@ -88,7 +89,8 @@ static void close_word(struct barrier *barrier) {
   }
 }
 
-/* A word serves one set of incarnations: whoever still has an old one finds it closed for good. */
+/* A shared word serves one set of incarnations. A member that still has an old one finds it closed
+ * for good. */
 static void discard_word(struct barrier *barrier) {
   close_word(barrier);
   blob_drop(barrier->word);
@@ -106,7 +108,8 @@ static bool can_share(struct hub *hub, const struct barrier *barrier) {
   return true;
 }
 
-/* A barrier that is passed once is not worth a word. */
+/* Offers the fast path, from the second generation on. A barrier that is passed once is not worth
+ * the shared memory. */
 static void open_word(struct hub *hub, struct barrier *barrier) {
   struct driver *driver = hub->node->driver;
   if (barrier->released < 2 || barrier->stays_open || barrier->once)
@@ -435,7 +438,8 @@ static bool waits_here(const struct member_slot *slot) {
   return has_arrived(slot);
 }
 
-/* One that gave up while this request waited was here too, and is named only if nobody else is. */
+/* A member that arrived and gave up while this request waited is named as missing only if no other
+ * is. */
 static coord_status missing(struct request *request, struct workers *workers) {
   const struct barrier *barrier = (struct barrier *)request->object;
   for (int lenient = 1; lenient >= 0 && !workers->count; lenient--) {

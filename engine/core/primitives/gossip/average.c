@@ -74,7 +74,7 @@ static coord_status mix_on_device(const struct leaf *leaf, double keep, size_t c
   return spans_combine(COMBINE_WEIGH, leaf->dtype, leaf->count, leaf->own, count + 1, in, factors);
 }
 
-/* Finds the span's memory on the host, or copies it to a blob there. */
+/* Gives the span's address in host memory, after copying it to a blob if it is on a GPU. */
 static coord_status to_host(struct span span, uint64_t size, struct blob **copy,
                             const void **data) {
   *data = span.data;
@@ -105,7 +105,7 @@ static coord_status mix_on_host(const struct leaf *leaf, double keep, size_t cou
   return status;
 }
 
-/* More inputs than one kernel takes are mixed on the host, so that the sum is still rounded once.
+/* More inputs than one kernel takes are mixed on the CPU, so that the sum is still rounded once.
  */
 static coord_status mix_leaf(const struct leaf *leaf, double keep, size_t count,
                              const double *weights) {

@@ -432,7 +432,7 @@ static coord_status gossip_leave(coord_op *op) {
   return COORD_OK;
 }
 
-/* A replacement knows nothing of the round the others are at, nor they of its: each says. */
+/* A replacement and its neighbours do not know each other's rounds, so each tells the other. */
 static coord_status say_round(struct gossip *gossip, const struct neighbour *neighbour) {
   bool replaced = gossip->joining > 1 || neighbour->joining > 1;
   if (!replaced || neighbour->presence != PRESENCE_IN)
@@ -554,7 +554,7 @@ static coord_status gossip_receive(coord_client *client, const struct message *m
                                     ? neighbour_at(gossip, (uint32_t)message->word[RANK])
                                     : NULL;
   if (neighbour && neighbour->node) {
-    node_drain(client->endpoint->node, neighbour->node); /* what it sent before it went counts */
+    node_drain(client->endpoint->node, neighbour->node); /* take what it sent before it ended */
     gossip = find_gossip(client, message->object);
   }
   if (!gossip)

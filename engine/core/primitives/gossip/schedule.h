@@ -1,5 +1,5 @@
 /* A worker's part of its group's topology: for each round of a period, the ranks it sends to and
- * those it hears from. The lifecycle script works it out, and puts it in the worker's profile as
+ * those it hears from. The supervisor works it out, and puts it in the worker's profile as
  * `rounds`, a list of pairs of lists. */
 #ifndef CORE_PRIMITIVES_GOSSIP_SCHEDULE_H
 #define CORE_PRIMITIVES_GOSSIP_SCHEDULE_H

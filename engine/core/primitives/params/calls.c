@@ -237,7 +237,8 @@ coord_status call_send(struct call *call, uint32_t server, struct head head,
   return status;
 }
 
-/* A push for several servers goes to all, so that each can tell when it has had it: see freeze.h.
+/* A push for several servers goes to all of them, so that each can tell whether it has arrived: see
+ * freeze.c.
  */
 static coord_status send_slices(struct call *call) {
   struct handle *handle = call->handle;

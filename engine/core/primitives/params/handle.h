@@ -44,7 +44,8 @@ static inline struct node *node_of(const struct handle *handle) {
   return handle->client->endpoint->node;
 }
 
-/* Has the handle's calls and its server go on, once what has arrived so far is taken in. */
+/* Schedules the handle's calls and its server to go on, after the messages that have already
+ * arrived. */
 void handle_nudge(struct handle *handle);
 
 #endif

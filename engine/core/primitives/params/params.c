@@ -194,7 +194,8 @@ static coord_status params_receive(coord_client *client, const struct message *m
   if (kind > KIND_NUDGE || (kind <= KIND_DESTROYED && message->from != HUB_ID))
     return FAIL(COORD_INVALID, "it sent a message about a table that it may not send");
   if (handle && ended_node(handle, message)) {
-    node_drain(node_of(handle), ended_node(handle, message)); /* what it sent first counts */
+    node_drain(node_of(handle),
+               ended_node(handle, message)); /* take what it sent before it ended */
     handle = find_handle(client, message->object);
   }
   if (!handle)

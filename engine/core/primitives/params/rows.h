@@ -58,7 +58,7 @@ static inline uint32_t key_server(uint64_t key, uint32_t servers) {
 coord_status rows_read(struct layout layout, const coord_value part[PARTS], int with,
                        struct rows *rows);
 
-/* Borrows an argument as a part; one on a GPU by way of a `copy` on the host, to be freed. */
+/* Borrows an argument as a part; one on a GPU by way of a `copy` in host memory, to be freed. */
 coord_status part_from(const coord_arg *arg, coord_value *part, coord_value **copy);
 
 /* A value that is one flat tensor, yet to be filled. With a `node`, it is made to be sent. */

@@ -219,7 +219,7 @@ static void end_serving(coord_op *op, coord_status status) {
     op_withdraw_here(op, status);
 }
 
-/* The wait for a batch ends in its turn, since one completion may not cause another. */
+/* The wait for a batch is ended later, since completing one operation must not complete another. */
 static void release_serving(coord_op *op) {
   struct server *server = op->state;
   server->serving = NULL;

@@ -157,7 +157,7 @@ SPECIALISED coord_status claim(struct shard *shard, uint64_t key, uint64_t lengt
   return COORD_OK;
 }
 
-coord_status shard_claim(struct shard *shard, uint64_t key, uint64_t length, char **row) {
+coord_status shard_upsert(struct shard *shard, uint64_t key, uint64_t length, char **row) {
   return claim(shard, key, length, row);
 }
 
@@ -175,7 +175,7 @@ void shard_prepare(struct shard *shard, const struct rows *rows) {
       continue;
     if (shard->slots)
       probe(shard, key, &taken);
-    if (!taken && shard_claim(&fresh, key, 1, &row) != COORD_OK)
+    if (!taken && shard_upsert(&fresh, key, 1, &row) != COORD_OK)
       break;
   }
   uint64_t added = fresh.count << SAMPLE_BITS;
@@ -286,7 +286,7 @@ static void gather_words(struct shard shard, const struct rows keys, char *to) {
 
 coord_status shard_gather(const struct shard *shard, const struct rows *keys, struct node *node,
                           struct rowset *found) {
-  /* Copies, which the compiler can tell that writing the rows does not change. */
+  /* With local copies, the compiler knows that writing the rows does not change them. */
   const struct shard own = *shard;
   const struct rows wanted = *keys;
   uint64_t elements = wanted.count * own.layout.width;

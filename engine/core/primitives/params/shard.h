@@ -32,7 +32,7 @@ void shard_prepare(struct shard *shard, const struct rows *rows);
 
 /* A key's row, made or lengthened with zeros to have `length` elements at least. It stays where it
  * is until the next call that adds a key. */
-coord_status shard_claim(struct shard *shard, uint64_t key, uint64_t length, char **row);
+coord_status shard_upsert(struct shard *shard, uint64_t key, uint64_t length, char **row);
 
 /* Starts to fetch the slot of the key that comes some way after the `i`th. */
 void shard_look_ahead(const struct shard *shard, const struct rows *rows, uint64_t i);

@@ -73,7 +73,7 @@ static coord_status merge_marks(struct transfer *transfer, const struct message 
     struct mark known;
     struct mark told;
     char *row = NULL;
-    TRY(shard_claim(&transfer->marks, rows.keys[i], MARK_LAYOUT.width, &row));
+    TRY(shard_upsert(&transfer->marks, rows.keys[i], MARK_LAYOUT.width, &row));
     memcpy(&known, row, sizeof known);
     memcpy(&told, rows.values + i * sizeof told, sizeof told);
     if (told.number > known.number)

@@ -57,7 +57,7 @@ static coord_status find_distinct(const struct rows *rows, struct rows *distinct
     char *row = NULL;
     shard_look_ahead(&seen, rows, i);
     distinct->keys[seen.count] = rows->keys[i];
-    status = shard_claim(&seen, rows->keys[i], 1, &row);
+    status = shard_upsert(&seen, rows->keys[i], 1, &row);
   }
   distinct->count = seen.count;
   shard_clear(&seen);
@@ -154,8 +154,8 @@ SPECIALISED coord_status adam(coord_dtype dtype, coord_dtype state, const struct
     char *moments = NULL;
     shard_look_ahead(&shards[SECTION_VALUES], &rows, i);
     shard_look_ahead(&shards[SECTION_MOMENTS], &rows, i);
-    TRY(shard_claim(&shards[SECTION_VALUES], rows.keys[i], length, &row));
-    TRY(shard_claim(&shards[SECTION_MOMENTS], rows.keys[i], 2 * length + 1, &moments));
+    TRY(shard_upsert(&shards[SECTION_VALUES], rows.keys[i], length, &row));
+    TRY(shard_upsert(&shards[SECTION_MOMENTS], rows.keys[i], 2 * length + 1, &moments));
     if (element_double(state, moments, 0) + 1 != steps) {
       steps = element_double(state, moments, 0) + 1;
       first_bias = 1 - pow(rule->beta1, steps);

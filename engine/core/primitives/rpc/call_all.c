@@ -14,7 +14,7 @@ struct target {
 
 enum { KEPT_ARGS, KEPT_EACH };
 
-struct gather {
+struct call_all {
   struct message asked; /* the method, and the values for `args` and `each` */
   coord_op *selecting;
   bool late; /* the time ran out before the workers were known */
@@ -24,20 +24,20 @@ struct gather {
 };
 
 static void release(coord_op *op) {
-  struct gather *gather = op->state;
-  for (size_t i = 0; i < gather->count; i++) {
-    coord_op *call = gather->targets[i].call;
+  struct call_all *all = op->state;
+  for (size_t i = 0; i < all->count; i++) {
+    coord_op *call = all->targets[i].call;
     if (call) {
       call->on_done = NULL;
       op_withdraw(call, COORD_CANCELLED);
       op_free(call);
     }
   }
-  if (gather->selecting)
-    op_free(gather->selecting);
-  message_drop(&gather->asked);
-  free(gather->targets);
-  free(gather);
+  if (all->selecting)
+    op_free(all->selecting);
+  message_drop(&all->asked);
+  free(all->targets);
+  free(all);
 }
 
 static coord_status write_error(coord_value *replies, const coord_op *call) {
@@ -55,10 +55,10 @@ static coord_status write_error(coord_value *replies, const coord_op *call) {
   return COORD_OK;
 }
 
-static coord_status write_replies(const struct gather *gather, coord_value *replies) {
-  TRY(coord_value_add_list(replies, gather->count));
-  for (size_t i = 0; i < gather->count; i++) {
-    const struct target *target = &gather->targets[i];
+static coord_status write_replies(const struct call_all *all, coord_value *replies) {
+  TRY(coord_value_add_list(replies, all->count));
+  for (size_t i = 0; i < all->count; i++) {
+    const struct target *target = &all->targets[i];
     bool ok = target->call->status == COORD_OK;
     TRY(coord_value_add_map(replies, 3));
     TRY(value_add_text(replies, "worker"));
@@ -73,9 +73,9 @@ static coord_status write_replies(const struct gather *gather, coord_value *repl
 }
 
 /* See `failure_of`. */
-static coord_status keep_first_failure(const struct gather *gather, coord_op *op) {
-  for (size_t i = 0; op->async && i < gather->count; i++) {
-    const coord_op *call = gather->targets[i].call;
+static coord_status keep_first_failure(const struct call_all *all, coord_op *op) {
+  for (size_t i = 0; op->async && i < all->count; i++) {
+    const coord_op *call = all->targets[i].call;
     if (call->status == COORD_OK)
       continue;
     op->partial = call->status;
@@ -88,31 +88,31 @@ static coord_status keep_first_failure(const struct gather *gather, coord_op *op
 
 /* `left` counts one more than the calls while they are being started or withdrawn. */
 static void count_down(coord_op *op) {
-  struct gather *gather = op->state;
-  assert(gather->left > 0);
-  if (--gather->left)
+  struct call_all *all = op->state;
+  assert(all->left > 0);
+  if (--all->left)
     return;
   coord_value replies;
   struct draft draft;
   value_begin(&replies, &draft);
   draft.envelope = true;
-  coord_status status = write_replies(gather, &replies);
+  coord_status status = write_replies(all, &replies);
   if (status == COORD_OK)
     status = value_keep_received(&op->result.value[0], &replies);
   value_drop(&replies);
-  op_complete(op, status == COORD_OK ? keep_first_failure(gather, op) : status);
+  op_complete(op, status == COORD_OK ? keep_first_failure(all, op) : status);
 }
 
 static void answered(coord_op *call) {
   const struct target *target = call->parent;
-  struct gather *gather = target->call_all->state;
+  struct call_all *all = target->call_all->state;
   if (call->status != COORD_TIMEOUT && call->status != COORD_PEER_LOST)
-    gather->last_to_reply = target;
+    all->last_to_reply = target;
   count_down(target->call_all);
 }
 
-static coord_status match_each(struct gather *gather, struct table *by_name) {
-  coord_reader reader = {&gather->asked.value[KEPT_EACH], 0};
+static coord_status match_each(struct call_all *all, struct table *by_name) {
+  coord_reader reader = {&all->asked.value[KEPT_EACH], 0};
   coord_item item;
   TRY(coord_reader_next(&reader, &item));
   if (item.type == COORD_TYPE_NIL)
@@ -120,9 +120,9 @@ static coord_status match_each(struct gather *gather, struct table *by_name) {
   if (item.type != COORD_TYPE_MAP)
     return FAIL(COORD_INVALID, "`each` is a map of arguments by worker name, not %s",
                 type_phrase(item.type));
-  for (size_t i = 0; i < gather->count; i++)
-    TRY(table_add(by_name, &gather->targets[i].entry, gather->targets[i].name.text,
-                  gather->targets[i].name.size));
+  for (size_t i = 0; i < all->count; i++)
+    TRY(table_add(by_name, &all->targets[i].entry, all->targets[i].name.text,
+                  all->targets[i].name.size));
   for (size_t left = item.size; left; left--) {
     TRY(coord_reader_next(&reader, &item));
     if (item.type != COORD_TYPE_STRING)
@@ -139,60 +139,60 @@ static coord_status match_each(struct gather *gather, struct table *by_name) {
   return COORD_OK;
 }
 
-static coord_status read_targets(struct gather *gather) {
-  coord_reader reader = {&gather->selecting->result.value[0], 0};
+static coord_status read_targets(struct call_all *all) {
+  coord_reader reader = {&all->selecting->result.value[0], 0};
   coord_item item;
   TRY(reader_expect(&reader, COORD_TYPE_LIST, &item));
-  if (!(gather->targets = calloc(item.size + 1, sizeof *gather->targets)))
+  if (!(all->targets = calloc(item.size + 1, sizeof *all->targets)))
     return FAIL_MEMORY();
-  gather->count = item.size;
-  for (size_t i = 0; i < gather->count; i++) {
+  all->count = item.size;
+  for (size_t i = 0; i < all->count; i++) {
     TRY(reader_expect(&reader, COORD_TYPE_STRING, &item));
-    gather->targets[i].name = (coord_arg){true, .text = item.data, item.size};
+    all->targets[i].name = (coord_arg){true, .text = item.data, item.size};
   }
   struct table by_name = {0};
-  coord_status status = match_each(gather, &by_name);
+  coord_status status = match_each(all, &by_name);
   TABLE_EACH (struct target, target, &by_name, entry)
     table_remove(&by_name, &target->entry);
   return status;
 }
 
 static coord_status start_calls(coord_op *op, coord_value *own) {
-  struct gather *gather = op->state;
-  TRY(read_targets(gather));
-  for (size_t i = 0; i < gather->count; i++) {
-    struct target *target = &gather->targets[i];
+  struct call_all *all = op->state;
+  TRY(read_targets(all));
+  for (size_t i = 0; i < all->count; i++) {
+    struct target *target = &all->targets[i];
     coord_arg args[COORD_MAX_PARAMS] = {
         target->name,
-        {true, .text = gather->asked.name, gather->asked.name_size},
-        {true, .value = target->own_args.value ? own : &gather->asked.value[KEPT_ARGS]}};
+        {true, .text = all->asked.name, all->asked.name_size},
+        {true, .value = target->own_args.value ? own : &all->asked.value[KEPT_ARGS]}};
     coord_value_clear(own);
     if (target->own_args.value)
       TRY(value_add_read(own, &target->own_args));
     target->call_all = op;
     TRY(op_start_child(op->client, OP_RPC_CALL, args, target, answered, &target->call));
-    gather->left++;
+    all->left++;
   }
   return COORD_OK;
 }
 
 static void withdraw(coord_op *op, coord_status status) {
-  struct gather *gather = op->state;
+  struct call_all *all = op->state;
   if (status != COORD_TIMEOUT) {
     op_withdraw_here(op, status);
-  } else if (!gather->targets) {
-    gather->late = true;
+  } else if (!all->targets) {
+    all->late = true;
   } else {
-    gather->left++;
-    for (size_t i = 0; i < gather->count; i++)
-      op_withdraw(gather->targets[i].call, status);
+    all->left++;
+    for (size_t i = 0; i < all->count; i++)
+      op_withdraw(all->targets[i].call, status);
     count_down(op);
   }
 }
 
 static void selected(coord_op *selecting) {
   coord_op *op = selecting->parent;
-  struct gather *gather = op->state;
+  struct call_all *all = op->state;
   if (selecting->status != COORD_OK) {
     op_complete(op, FAIL(selecting->status, "%.*s", NAME_OF(&selecting->result)));
     return;
@@ -200,48 +200,47 @@ static void selected(coord_op *selecting) {
   coord_value own;
   struct draft draft;
   value_begin(&own, &draft);
-  gather->left = 1;
+  all->left = 1;
   coord_status status = start_calls(op, &own);
   value_drop(&own);
   if (status != COORD_OK) {
     op_complete(op, status);
     return;
   }
-  if (gather->late)
+  if (all->late)
     withdraw(op, COORD_TIMEOUT);
   count_down(op);
 }
 
-coord_status gather_begin(coord_op *op, const coord_arg *args) {
-  struct gather *gather = op->state = calloc(1, sizeof *gather);
-  if (!gather)
+coord_status call_all_begin(coord_op *op, const coord_arg *args) {
+  struct call_all *all = op->state = calloc(1, sizeof *all);
+  if (!all)
     return FAIL_MEMORY();
   op->release = release;
   op->withdraw = withdraw;
-  gather->asked.name_size = (uint32_t)args[CALL_METHOD].size;
-  if (!(gather->asked.name = text_copy(args[CALL_METHOD].text, args[CALL_METHOD].size)))
+  all->asked.name_size = (uint32_t)args[CALL_METHOD].size;
+  if (!(all->asked.name = text_copy(args[CALL_METHOD].text, args[CALL_METHOD].size)))
     return FAIL_MEMORY();
   for (int i = KEPT_ARGS; i <= KEPT_EACH; i++)
     if (args[CALL_ARGS + i].given && args[CALL_ARGS + i].value)
-      TRY(node_keep(op->client->endpoint->node, &gather->asked.value[i],
-                    args[CALL_ARGS + i].value));
-  return op_start_child(op->client, OP_WORKER_SELECT, args, op, selected, &gather->selecting);
+      TRY(node_keep(op->client->endpoint->node, &all->asked.value[i], args[CALL_ARGS + i].value));
+  return op_start_child(op->client, OP_WORKER_SELECT, args, op, selected, &all->selecting);
 }
 
-coord_status gather_missing(const coord_op *op, coord_value *list) {
-  const struct gather *gather = op->state;
-  TRY(coord_value_add_list(list, gather->left));
-  for (size_t i = 0; i < gather->count; i++)
-    if (!gather->targets[i].call->done)
-      TRY(coord_value_add_string(list, gather->targets[i].name.text, gather->targets[i].name.size));
+coord_status call_all_missing(const coord_op *op, coord_value *list) {
+  const struct call_all *all = op->state;
+  TRY(coord_value_add_list(list, all->left));
+  for (size_t i = 0; i < all->count; i++)
+    if (!all->targets[i].call->done)
+      TRY(coord_value_add_string(list, all->targets[i].name.text, all->targets[i].name.size));
   return COORD_OK;
 }
 
-const char *gather_method(const coord_op *op) {
-  return ((const struct gather *)op->state)->asked.name;
+const char *call_all_method(const coord_op *op) {
+  return ((const struct call_all *)op->state)->asked.name;
 }
 
-const coord_arg *gather_last_to_reply(const coord_op *op) {
-  const struct target *last = ((const struct gather *)op->state)->last_to_reply;
+const coord_arg *call_all_last_to_reply(const coord_op *op) {
+  const struct target *last = ((const struct call_all *)op->state)->last_to_reply;
   return last ? &last->name : NULL;
 }

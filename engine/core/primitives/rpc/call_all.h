@@ -5,13 +5,13 @@
 
 #include "core/primitives/rpc/state.h"
 
-coord_status gather_begin(coord_op *op, const coord_arg *args);
+coord_status call_all_begin(coord_op *op, const coord_arg *args);
 
 /* Writes the list of those who have yet to answer. */
-coord_status gather_missing(const coord_op *op, coord_value *list);
-const char *gather_method(const coord_op *op);
+coord_status call_all_missing(const coord_op *op, coord_value *list);
+const char *call_all_method(const coord_op *op);
 
 /* The name of the worker whose reply came last; NULL if none has come. */
-const coord_arg *gather_last_to_reply(const coord_op *op);
+const coord_arg *call_all_last_to_reply(const coord_op *op);
 
 #endif

@@ -52,7 +52,8 @@ static void free_call(coord_request *call) {
   rpc_of(client)->spares++;
 }
 
-/* A batch's replies travel together, while a later call of its sender's is still to be answered. */
+/* Replies to pipelined calls are sent together: one may be held while a later call from the same
+ * sender is unanswered. */
 static coord_status answer(coord_request *call, struct message *reply) {
   const struct message *asked = &call->owned.message;
   const coord_request *newest = rpc_of(call->client)->newest_call;

@@ -118,7 +118,8 @@ static coord_status settle_at(struct contact *contact, const struct message *rep
   return status == COORD_OK ? enter_place(contact, node) : status;
 }
 
-/* A client that is ending must have sent its calls before it can let go of them. */
+/* A draining client ignores the bound, since it must send its calls before it can stop waiting for
+ * them. */
 static bool has_room(const struct contact *contact) {
   struct node *node = contact->client->endpoint->node;
   if (!node->full_channels || contact->client->drain)

@@ -8,7 +8,7 @@
 static coord_status begin(coord_op *op, const coord_start *start) {
   if (op->code == OP_RPC_CALL)
     return rpc_call(op, start->args, start->caller == COORD_CALLER_BLOCKS);
-  return op->code == OP_RPC_CALL_ALL ? gather_begin(op, start->args) : rpc_begin(op, start->args);
+  return op->code == OP_RPC_CALL_ALL ? call_all_begin(op, start->args) : rpc_begin(op, start->args);
 }
 
 static void free_client(coord_client *client) {
@@ -20,7 +20,7 @@ static bool name_call(const coord_op *op, char *text, size_t size) {
   if (op->code == OP_RPC_CALL)
     (void)snprintf(text, size, "'%s' of %s", op->result.name, call_target(op));
   else
-    (void)snprintf(text, size, "'%s'", gather_method(op));
+    (void)snprintf(text, size, "'%s'", call_all_method(op));
   return op->code != OP_RPC_CALL || op->ticket;
 }
 
@@ -28,19 +28,19 @@ static bool describe(const coord_op *op, char *text, size_t size) {
   if (!operations[op->code].call)
     return false;
   (void)snprintf(text, size, "the answer to '%s'",
-                 op->code == OP_RPC_CALL ? op->result.name : gather_method(op));
+                 op->code == OP_RPC_CALL ? op->result.name : call_all_method(op));
   return true;
 }
 
 static coord_status missing(const coord_op *op, coord_value *list) {
   if (op->code == OP_RPC_CALL_ALL)
-    return gather_missing(op, list);
+    return call_all_missing(op, list);
   (void)coord_value_add_list(list, 1);
   return value_add_text(list, call_target(op));
 }
 
 static uint64_t waited_for(const coord_op *op, uint64_t last_sender, char *name, size_t size) {
-  const coord_arg *last = op->code == OP_RPC_CALL_ALL ? gather_last_to_reply(op) : NULL;
+  const coord_arg *last = op->code == OP_RPC_CALL_ALL ? call_all_last_to_reply(op) : NULL;
   if (last)
     (void)snprintf(name, size, "%.*s", (int)last->size, last->text);
   return 0;

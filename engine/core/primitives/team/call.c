@@ -13,7 +13,7 @@
 
 /* The hub may know of a member's end before what it last sent is here. That has this long to come,
  * unless it is known that there is something. */
-#define PATIENCE (2 * SECOND)
+#define DOUBT_TIMEOUT (2 * SECOND)
 
 static struct node *node_of(const struct team *team) {
   return team->client->endpoint->node;
@@ -137,16 +137,17 @@ static bool more_may_come(const struct call *call) {
          (call->op->code == OP_TEAM_SEND ? p2p_sent(call) : peer->p2p.heard);
 }
 
-/* Has the channel find out whether its other end is there, and can be reached. */
+/* Probes the channel, to find out whether the peer lives and can be reached. */
 static void begin_doubt(struct call *call) {
   struct node *node = node_of(call->team);
   struct link *link = node_link(node, call->peer->node);
   if (link)
     link_probe(node, link);
-  call->doubted_until = node_now(node) + PATIENCE;
+  call->doubted_until = node_now(node) + DOUBT_TIMEOUT;
 }
 
-/* A peer that has sent or taken something says farewell, if it lives. */
+/* A peer that has sent or received anything sends WIRE_FAREWELL when it leaves, so that is awaited
+ * while its link lasts. */
 static bool is_still_doubted(const struct call *call) {
   return call->peer->p2p.heard && node_link(node_of(call->team), call->peer->node);
 }
@@ -222,7 +223,7 @@ static bool awaits_import(struct call *call) {
   return true;
 }
 
-/* It is withdrawn before it is known whether its peer's leaving has failed it. */
+/* Ends a call that is withdrawn before it is known whether its peer's leaving has failed it. */
 static void end_in_doubt(struct call *call) {
   message_drop(&call->op->result);
   if (p2p_sent(call))

@@ -1,9 +1,10 @@
 /* The agreement that begins each collective.
  *
  * Signatures rise through the tree of hierarchy.h; the members of its top subgroup exchange what
- * they have and each works out the same answer, which falls back down. Small tensors ride along and
- * are combined on the way, so for them that is all. If two signatures differed, everyone learns so,
- * and a second pass carries two members' *testimony* of what they called. */
+ * they have and each works out the same answer, which falls back down. Small tensors travel with
+ * the signatures and are combined on the way, so they need no further step. If two signatures
+ * differed, everyone learns so, and a second pass carries two members' *descriptions* of what they
+ * called. */
 #include "base/limits.h"
 #include "core/primitives/team/member.h"
 #include "core/wire/frame.h"
@@ -16,13 +17,14 @@
 /* The arguments of a collective. */
 enum { ARG_TENSORS, ARG_REDUCTION = 1, ARG_ROOT = 1 };
 
-/* The most that rides along: from each member, on one host and on several; and from all together.
+/* The most bytes that travel with the agreement: from each member on one host, from each member on
+ * several hosts, and from all members together.
  */
-enum { CARRIED_NEAR = INLINE_MAX, CARRIED_FAR = 1 << 16, CARRIED_BY_ALL = 1 << 24 };
+enum { CARRIED_NEAR = INLINE_MAX, CARRIED_REMOTE = 1 << 16, CARRIED_BY_ALL = 1 << 24 };
 enum { BUFFER_KEPT = 1 << 18 };
 
 /* It is followed by its terminated text, and then the outline. */
-struct testimony {
+struct description {
   uint64_t signature, text_size, outline_size;
 };
 
@@ -129,7 +131,7 @@ static void reduce_shares(const struct call *call, const struct share *shares, u
   }
 }
 
-/* Has the member's own tensors ride along, as they are. */
+/* Sends the member's own tensors unchanged with the agreement. */
 static coord_status carry_payload(struct call *call) {
   struct agreement *agreement = &call->team->agreement;
   char *room = NULL;
@@ -141,7 +143,7 @@ static coord_status carry_payload(struct call *call) {
   return COORD_OK;
 }
 
-/* Brings tensors on a GPU to the host: the elements of those that this member contributes. */
+/* Copies to host memory the elements on a GPU that this member contributes. */
 static coord_status stage(struct call *call) {
   const struct team *team = call->team;
   if (!call->payload.on_device)
@@ -159,11 +161,11 @@ static coord_status stage(struct call *call) {
 static coord_status load(struct call *call) {
   const struct team *team = call->team;
   struct agreement *agreement = &call->team->agreement;
-  uint64_t most = team->one_host ? CARRIED_NEAR : CARRIED_FAR;
+  uint64_t most = team->one_host ? CARRIED_NEAR : CARRIED_REMOTE;
   uint64_t rank = team->rank;
   char *room = NULL;
   if (call->payload.on_device &&
-      gpu_collective_suits(call)) { /* too large to ride along, so one byte can say so */
+      gpu_collective_suits(call)) { /* a share of one byte is a vote for the GPUs */
     agreement->data = "";
     agreement->size = 1;
     return COORD_OK;
@@ -240,7 +242,7 @@ static coord_status unload(struct call *call) {
   return COORD_OK;
 }
 
-static coord_status testify(struct call *call) {
+static coord_status describe_call(struct call *call) {
   char text[MAX_NAME + 64];
   const char *verb = operations[call->op->code].public.verb;
   const char *name = call->team->client->name;
@@ -254,7 +256,7 @@ static coord_status testify(struct call *call) {
   else
     (void)snprintf(text, sizeof text, "%s called %s on", name, verb);
   TRY(payload_outline(call->op->code == OP_TEAM_ALLGATHER ? call->own : &call->payload, &outline));
-  struct testimony head = {call->signature, strlen(text) + 1, outline.size};
+  struct description head = {call->signature, strlen(text) + 1, outline.size};
   struct share parts[] = {
       {(const char *)&head, sizeof head}, {text, head.text_size}, {outline.bytes, outline.size}};
   coord_status status = join_shares(&call->team->agreement, parts, COUNT_OF(parts));
@@ -262,9 +264,9 @@ static coord_status testify(struct call *call) {
   return status;
 }
 
-/* Takes the first testimony off `rest`. */
-static coord_status next_testimony(struct share *rest, struct testimony *head,
-                                   struct share *whole) {
+/* Takes the first description off `rest`. */
+static coord_status next_description(struct share *rest, struct description *head,
+                                     struct share *whole) {
   if (rest->size < sizeof *head)
     return malformed();
   memcpy(head, rest->data, sizeof *head);
@@ -277,15 +279,15 @@ static coord_status next_testimony(struct share *rest, struct testimony *head,
   return COORD_OK;
 }
 
-/* Keeps the first testimony, and the first that differs from it. */
-static coord_status combine_testimonies(struct agreement *agreement, const struct share *shares,
-                                        uint32_t count) {
+/* Keeps the first description, and the first that differs from it. */
+static coord_status combine_descriptions(struct agreement *agreement, const struct share *shares,
+                                         uint32_t count) {
   struct share kept[2];
-  struct testimony heads[2];
+  struct description heads[2];
   uint32_t found = 0;
   for (uint32_t i = 0; i < count; i++) {
     for (struct share rest = shares[i]; rest.size && found < 2;) {
-      TRY(next_testimony(&rest, &heads[found], &kept[found]));
+      TRY(next_description(&rest, &heads[found], &kept[found]));
       found += !found || heads[1].signature != heads[0].signature;
     }
   }
@@ -297,9 +299,9 @@ static coord_status mismatch(const struct call *call) {
   const char *texts[2];
   coord_value outlines[2];
   for (int i = 0; i < 2; i++) {
-    struct testimony head;
+    struct description head;
     struct share whole;
-    TRY(next_testimony(&rest, &head, &whole));
+    TRY(next_description(&rest, &head, &whole));
     texts[i] = whole.data + sizeof head;
     outlines[i] = (coord_value){.bytes = texts[i] + head.text_size, .size = head.outline_size};
   }
@@ -320,8 +322,8 @@ static coord_status combine(struct call *call, const struct level *level,
     if (pieces[i] && pieces[i]->signature != agreement->signature)
       agreement->signature = 0;
   }
-  if (agreement->testifying)
-    return combine_testimonies(agreement, shares, level->size);
+  if (agreement->describing)
+    return combine_descriptions(agreement, shares, level->size);
   if (!agreement->signature || !agreement->carries) {
     agreement->gpu_collective.chosen = true;
     for (uint32_t i = 0; i < level->size; i++)
@@ -336,7 +338,7 @@ static coord_status combine(struct call *call, const struct level *level,
 }
 
 static uint64_t step_tag(const struct call *call, unsigned step) {
-  return tag_of(call, (call->team->agreement.testifying ? STEPS_OF_A_PASS : 0) + step);
+  return tag_of(call, (call->team->agreement.describing ? STEPS_OF_A_PASS : 0) + step);
 }
 
 /* To the first `count` of the subgroup. */
@@ -389,9 +391,9 @@ static coord_status agree(struct call *call) {
   TRY(pass(call, &finished));
   if (!finished)
     return COORD_OK;
-  if (!agreement->signature && !agreement->testifying) {
-    agreement->testifying = true;
-    TRY(testify(call));
+  if (!agreement->signature && !agreement->describing) {
+    agreement->describing = true;
+    TRY(describe_call(call));
     return agree(call);
   }
   bool bulk = agreement->signature && !agreement->carries;

@@ -4,8 +4,8 @@
 
 #include <assert.h>
 
-/* The team, if nothing of it is under way. With its spares, an operation that has to take a call
- * over cannot fail for want of memory. */
+/* The team, if nothing of it is under way. It must have a spare operation and a spare call, so that
+ * falling back to the general path cannot fail for want of memory. */
 static struct team *idle_team(const coord_object *handle) {
   const struct endpoint *endpoint = handle->client->endpoint;
   struct team *team = team_of(handle);
@@ -20,7 +20,7 @@ static struct node *node_of(const struct team *team) {
   return team->client->endpoint->node;
 }
 
-static bool is_next_door(const struct team_peer *peer) {
+static bool is_on_shared_link(const struct team_peer *peer) {
   return peer && peer->near && peer->flags & FLAG_DIRECT && !peer->cut;
 }
 
@@ -52,7 +52,7 @@ bool team_fast_send(coord_object *handle, int64_t rank, const coord_value *tenso
   struct team *team = idle_team(handle);
   struct team_peer *peer = team ? peer_known(team, rank) : NULL;
   struct leaf tensor;
-  if (!is_next_door(peer) || !payload_peek(tensors, false, &team->given, &tensor))
+  if (!is_on_shared_link(peer) || !payload_peek(tensors, false, &team->given, &tensor))
     return false;
   uint64_t signature = team->given.signature | 1;
   if (!p2p_takes_at_once(peer, signature))
@@ -83,7 +83,7 @@ static bool expect(struct team_fast_call *call, struct team_peer *peer, int64_t 
   source->head.size = short_frame_size(call->tensor.size);
   write_head(&source->head, team, peer, false,
              (struct label){kind, tag, call->signature, call->tensor.size});
-  return is_next_door(peer) && node_links(node_of(team), peer->node, source->links);
+  return is_on_shared_link(peer) && node_links(node_of(team), peer->node, source->links);
 }
 
 static bool begin(struct team_fast_call *call, coord_object *handle, const coord_value *tensors) {
@@ -110,7 +110,7 @@ static bool shares_link(const struct team_fast_call *call, uint32_t i) {
   return false;
 }
 
-/* To all the others, or to none. */
+/* Sends this member's piece to all the others, or to none. */
 static bool send_pieces(const struct team_fast_call *call, uint64_t tag) {
   const struct in_place *frames = node_of(call->team)->driver->in_place;
   const struct source *sources = call->sources;

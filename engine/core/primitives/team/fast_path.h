@@ -3,7 +3,8 @@
  * It sends the messages that the operation would, on the same links, as short frames. It takes a
  * message only if that is next on its link and is exactly the one that it expects; for anything
  * else, and before it would sleep, the caller starts the operation, which finds all as it was. So
- * order, mismatches, timeouts and losses are the operation's, and this changes speed alone. */
+ * order, mismatches, timeouts and losses are the operation's, and the fast path gives the same
+ * results and errors as the general one. */
 #ifndef CORE_PRIMITIVES_TEAM_FAST_PATH_H
 #define CORE_PRIMITIVES_TEAM_FAST_PATH_H
 

@@ -17,7 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* A member that ends without a word may have done its part of the collective that the others are
+/* A member that ends without leaving may have done its part of the collective that the others are
  * finishing. They are given this long, unless one of them finds that it needs that member. */
 #define BENEFIT_OF_DOUBT (250 * MILLISECOND)
 
@@ -192,7 +192,7 @@ static coord_status add_epoch(struct request *request, const struct workers *mem
     epoch->slots[rank].epoch = epoch;
     monitor_start(&epoch->slots[rank].monitor, members->at[rank], slot_changed);
   }
-  for (uint32_t rank = 0; rank < epoch->size; rank++) /* one's loss may be laid on a later one */
+  for (uint32_t rank = 0; rank < epoch->size; rank++) /* a loss may be blamed on a later slot */
     slot_changed(request->hub, &epoch->slots[rank].monitor, MONITOR_STATE);
   for (uint32_t rank = 0; last && rank < last->size; rank++) {
     struct member_slot *slot = &last->slots[rank];
@@ -206,8 +206,8 @@ static coord_status add_epoch(struct request *request, const struct workers *mem
   return COORD_OK;
 }
 
-/* While a member has ended for good, another epoch would be no better, and what was sent in this
- * one can still be received. */
+/* Whether an open can join this epoch. If a member has ended for good, it can: a new epoch would be
+ * broken too, and what was sent in this one can still be received. */
 static bool will_do(const struct team_epoch *epoch, const struct workers *members,
                     uint32_t opener) {
   bool retired = false;
@@ -318,7 +318,7 @@ static struct member_slot *slot_of(const struct request *request) {
   return slot->monitor.worker == request->worker && slot->opened && !slot->gone ? slot : NULL;
 }
 
-/* Neither of the two is at fault, so each is given the other. */
+/* The link has failed and neither member has, so each one's error names the other. */
 static coord_status blame_link(struct request *request, const struct member_slot *slot) {
   char what[ERROR_TEXT_MAX / 4];
   const char *names[] = {slot->unlinked_from->monitor.worker->name, slot->monitor.worker->name};
@@ -361,8 +361,8 @@ static void reach(struct member_slot *slot, int64_t number) {
     wake(epoch);
 }
 
-/* One with a timeout of its own goes on waiting for the missing after another has given up on them,
- * so that it too can say who they were. */
+/* A call with its own timeout goes on waiting after another member has given up, so that its error
+ * too can name the missing. */
 static bool is_abandoned(const struct request *request, const struct team_epoch *epoch) {
   int64_t number = request->message.word[ATTEND_NUMBER];
   return applies(&epoch->abandoned, number) &&

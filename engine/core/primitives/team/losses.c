@@ -2,7 +2,7 @@
  *
  * A receiver notes a send that it refuses at once. Each member that leaves notes its counts of
  * sends, so the rest are known when both ends have left. The sender is told, and raises the loss
- * from its next send, recv or leave. If it has gone, or goes first, the lifecycle script gets the
+ * from its next send, recv or leave. If it has gone, or goes first, the supervisor gets the
  * event "lost_send". What a member that died had received is not known, and its death is reported.
  */
 #include "core/hub/events.h"

@@ -8,7 +8,7 @@
 #include "core/primitives/team/wire.h"
 #include "tensor/reduce.h"
 
-enum window_use { FOR_COLLECTIVES, FOR_P2P, WINDOW_USES };
+enum region_use { FOR_COLLECTIVES, FOR_P2P, REGION_USES };
 
 /* Bytes that have come for a step of a collective. */
 struct piece {
@@ -34,7 +34,7 @@ struct p2p_message {
 /* Sends to a peer, and from it. */
 struct p2p {
   struct list sends, recvs, unexpected;
-  struct blob *window;
+  struct blob *region;
   unsigned next_slot, unheard; /* marked parts that have not been heard of */
   uint64_t unmarked_bytes, signature;
 
@@ -59,8 +59,8 @@ struct team_peer {
   bool confirmed; /* it is known to have had a message, so the link is made */
   bool cut;
   int64_t sent, received; /* messages */
-  bool offered[WINDOW_USES];
-  struct blob *windows[WINDOW_USES]; /* its own */
+  bool offered[REGION_USES];
+  struct blob *regions[REGION_USES]; /* its own */
   struct list pieces;
   unsigned unheard; /* marked pieces */
   struct p2p p2p;
@@ -94,7 +94,7 @@ struct gpu_collective {
 struct agreement {
   enum { STAGE_NONE, STAGE_AGREEING, STAGE_BULK, STAGE_SETTLING } stage;
   unsigned level;
-  bool sent, carries, testifying;
+  bool sent, carries, describing;
   uint64_t signature; /* 0 once two have differed */
   const char *data;
   uint64_t size;
@@ -146,9 +146,9 @@ coord_status peer_at(struct team *team, const struct member_address *row,
 /* Makes sure of a link, after which `near` is known. */
 coord_status peer_reach(struct team *team, struct team_peer *peer);
 
-/* Sends the words of `message` with `size` bytes, which lie in `window` if that is not NULL. */
+/* Sends the words of `message` with `size` bytes, which lie in `region` if that is not NULL. */
 coord_status peer_send(struct team *team, struct team_peer *peer, struct message *message,
-                       const char *data, uint64_t size, struct blob *window);
+                       const char *data, uint64_t size, struct blob *region);
 
 /* The same for bytes that stay as they are until `peer_copy_pending`, to a peer that is not near.
  */
@@ -168,7 +168,7 @@ coord_status peer_unwrap(struct team_peer *peer, const struct message *message,
                          struct piece *piece);
 
 coord_status piece_send(struct team *team, struct team_peer *peer, uint64_t tag, const char *data,
-                        uint64_t size, struct blob *window);
+                        uint64_t size, struct blob *region);
 coord_status piece_keep(const struct piece *lent, struct list *list);
 void piece_free(struct piece *piece);
 
@@ -256,12 +256,12 @@ enum readiness p2p_destination(const struct team_peer *peer, const struct messag
 /* Whether a small send would go with no outline, and be complete at once. */
 bool p2p_takes_at_once(const struct team_peer *peer, uint64_t signature);
 
-/* Whether a small part that puts `load` bytes on the link is to be marked; and the books for a part
- * that has been sent. */
+/* Whether a small part that puts `load` bytes on the link is to be marked; and the accounting for a
+ * part that has been sent. */
 bool p2p_marks(const struct team_peer *peer, uint64_t load);
 void p2p_count_part(struct p2p *p2p, uint64_t load, bool marked);
 
-/* The books for a whole send that has been taken straight off its link. */
+/* The accounting for a whole send that has been taken straight off its link. */
 void p2p_count_taken(struct team *team, struct team_peer *peer, bool marked);
 
 /* The call is ending, whether or not it has done its work. */

@@ -25,12 +25,12 @@ enum { MARK_EVERY = 12 << 10, SMALL_MARKS_AHEAD = 2, OVERHEAD = 256 };
 
 #define STASH_MOST (UINT64_C(256) << 20)
 
-static coord_status make_window(struct team *team, struct team_peer *peer) {
+static coord_status make_region(struct team *team, struct team_peer *peer) {
   struct node *node = team->client->endpoint->node;
   uint64_t size = (uint64_t)PART_BYTES * (peer->near ? PARTS_AHEAD : 1);
   if (peer->near && peer->node != node->id)
-    return node->driver->allocate(node->driver, size, true, &peer->p2p.window);
-  return blob_new(size, false, &peer->p2p.window);
+    return node->driver->allocate(node->driver, size, true, &peer->p2p.region);
+  return blob_new(size, false, &peer->p2p.region);
 }
 
 static coord_status send_bytes(struct call *call, struct message *message, uint64_t size) {
@@ -46,13 +46,13 @@ static coord_status send_bytes(struct call *call, struct message *message, uint6
     payload_read(&call->payload, call->sent, size, gathered);
     return peer_send(call->team, peer, message, gathered, size, NULL);
   }
-  if (!p2p->window)
-    TRY(make_window(call->team, peer));
+  if (!p2p->region)
+    TRY(make_region(call->team, peer));
   if (!p2p->unheard || !peer->near)
     p2p->next_slot = 0;
-  char *slot = p2p->window->data + (size_t)(p2p->next_slot % PARTS_AHEAD) * PART_BYTES;
+  char *slot = p2p->region->data + (size_t)(p2p->next_slot % PARTS_AHEAD) * PART_BYTES;
   payload_read(&call->payload, call->sent, size, slot);
-  TRY(peer_send(call->team, peer, message, slot, size, p2p->window));
+  TRY(peer_send(call->team, peer, message, slot, size, p2p->region));
   p2p->next_slot++;
   return COORD_OK;
 }
@@ -107,7 +107,7 @@ static coord_status send_whole(struct call *call) {
   if (status == COORD_OK)
     status = payload_outline(&call->payload, &outline);
   message.value[WHOLE_OUTLINE] =
-      (coord_value){.bytes = outline.bytes, .size = outline.size}; /* no window */
+      (coord_value){.bytes = outline.bytes, .size = outline.size}; /* no region */
   if (status == COORD_OK)
     status = peer_send_tensors(call, call->peer, &message);
   message_drop(&message);
@@ -120,7 +120,8 @@ static coord_status send_whole(struct call *call) {
   return COORD_OK;
 }
 
-/* A link moves only while its process is in a call, so a send lasts until the rest needs none. */
+/* A link makes progress only while its process is in a call, so a send completes only when what is
+ * left can arrive without that. */
 static coord_status advance_send(struct call *call, bool *finished) {
   struct team_peer *peer = call->peer;
   TRY(peer_reach(call->team, peer));
@@ -182,7 +183,7 @@ void p2p_free(struct p2p *p2p) {
     free_stashed(p2p, p2p_message);
   value_drop(&p2p->incoming.outline);
   free(p2p->incoming.stash);
-  blob_drop(p2p->window);
+  blob_drop(p2p->region);
 }
 
 static coord_status mismatch(const struct call *call, const struct p2p_message *p2p_message) {
@@ -350,7 +351,7 @@ static coord_status take_part(struct team *team, struct team_peer *peer,
   if ((incoming->filled += part.size) < incoming->size)
     return COORD_OK;
   p2p->arrived++;
-  answer_parts(team, peer); /* the send that fills the stash is not the one to wait */
+  answer_parts(team, peer); /* before stashing, so that this send completes */
   if (!taker && !incoming->unwanted)
     TRY(stash_incoming(p2p));
   close_incoming(p2p);
@@ -359,7 +360,8 @@ static coord_status take_part(struct team *team, struct team_peer *peer,
   return COORD_OK;
 }
 
-/* It is answered unless the stash was too large before it came, as the parts of any send are. */
+/* As with the parts of any send, the answer is held back only if the stash was too large before it
+ * came. */
 static coord_status take_whole(struct team *team, struct team_peer *peer,
                                const struct message *message) {
   struct p2p *p2p = &peer->p2p;

@@ -13,7 +13,7 @@ struct leaf {
   char *data;
   uint64_t start, size; /* in the run of bytes */
   coord_dtype dtype;
-  coord_device *device; /* if it is set, the host cannot touch `data` */
+  coord_device *device; /* if it is set, the CPU cannot touch `data` */
   void *stream;
 };
 
@@ -47,8 +47,8 @@ coord_status payload_open(struct payload *payload, const coord_value *tensors, b
 
 void payload_close(struct payload *payload);
 
-/* How the last tensor that was peeked at was written. A loop gives the same one again and again,
- * and comparing costs a tenth of reading. It is empty when zeroed. */
+/* How the last tensor that was peeked at was written. A loop passes the same tensor again and
+ * again, and comparing its bytes is much cheaper than parsing them. It is empty when zeroed. */
 struct last_seen {
   uint64_t signature;
   coord_dtype dtype;
@@ -56,7 +56,7 @@ struct last_seen {
   char tree[8 * (3 + COORD_MAX_DIMS)];
 };
 
-/* Whether it is a lone tensor on the host that fits a frame, and is not empty. If so, this gives
+/* Whether it is a lone tensor in host memory that fits a frame, and is not empty. If so, this gives
  * the leaf that its payload would have, and in `last` the signature. It holds nothing. */
 bool payload_peek(const coord_value *tensors, bool written, struct last_seen *last,
                   struct leaf *leaf);
@@ -64,8 +64,8 @@ bool payload_peek(const coord_value *tensors, bool written, struct last_seen *la
 /* For a reduction: puts the tensors of each dtype together, and takes one that comes twice once. */
 void payload_arrange(struct payload *payload);
 
-/* For tensors that are overwritten: one that comes twice on the host is written in its first place
- * only, and `payload_deliver` checks that the same came for the other. */
+/* For tensors that are overwritten: one that comes twice in host memory is written in its first
+ * place only, and `payload_deliver` checks that the same came for the other. */
 coord_status payload_set_repeats_aside(struct payload *payload);
 
 /* Adds a number to what a signature covers. */
@@ -78,7 +78,7 @@ static inline uint64_t signature_with(uint64_t signature, uint64_t number) {
 /* The leaf that has the byte at `offset`. */
 const struct leaf *payload_leaf(const struct payload *payload, uint64_t offset);
 
-/* These three are for a payload that is not far. */
+/* These three are for a payload that is not on a GPU. */
 void payload_read(const struct payload *payload, uint64_t offset, uint64_t size, char *to);
 void payload_write(const struct payload *payload, uint64_t offset, uint64_t size, const char *from);
 
@@ -104,7 +104,7 @@ static inline struct span leaf_span(const struct leaf *leaf) {
 /* Whether all of it is on GPUs, and each of so many parts is worth keeping there. */
 bool payload_suits_gpu_collective(const struct payload *payload, uint32_t parts);
 
-/* Has host memory stand in for the leaves that are on a GPU, with a copy of those in the range. */
+/* Replaces the leaves that are on a GPU with host memory, and copies those in the range into it. */
 coord_status payload_stage(struct payload *payload, struct driver *driver, uint64_t start,
                            uint64_t end, bool written);
 

@@ -36,8 +36,8 @@ void peers_free(struct team *team) {
     table_remove(&team->peers, &peer->entry);
     LIST_EACH (struct piece, piece, &peer->pieces, node)
       piece_free(piece);
-    for (int use = 0; use < WINDOW_USES; use++)
-      blob_drop(peer->windows[use]);
+    for (int use = 0; use < REGION_USES; use++)
+      blob_drop(peer->regions[use]);
     p2p_free(&peer->p2p);
     free(peer->address);
     free(peer);
@@ -96,23 +96,23 @@ static void address_to(const struct team *team, struct team_peer *peer, struct m
   message->id = wire_sender(team->client->worker, team->rank);
 }
 
-static enum window_use use_of(const struct message *message) {
+static enum region_use use_of(const struct message *message) {
   return (message->word[WIRE_KIND] & WIRE_KINDS) == WIRE_PIECE ? FOR_COLLECTIVES : FOR_P2P;
 }
 
 coord_status peer_send(struct team *team, struct team_peer *peer, struct message *message,
-                       const char *data, uint64_t size, struct blob *window) {
+                       const char *data, uint64_t size, struct blob *region) {
   bool *offered = &peer->offered[use_of(message)];
   address_to(team, peer, message);
-  if (window && peer->near && size) {
-    message->word[WIRE_EXTENT] = (int64_t)((uint64_t)(data - window->data) << 32 | size);
+  if (region && peer->near && size) {
+    message->word[WIRE_EXTENT] = (int64_t)((uint64_t)(data - region->data) << 32 | size);
     if (!*offered)
-      message->value[WIRE_WINDOW] = value_in(window);
+      message->value[WIRE_REGION] = value_in(region);
   } else if (size) {
     message->value[0] = (coord_value){.bytes = data, .size = size};
   }
   TRY(node_send(team->client->endpoint->node, message));
-  *offered |= message->value[WIRE_WINDOW].blob != NULL;
+  *offered |= message->value[WIRE_REGION].blob != NULL;
   return COORD_OK;
 }
 
@@ -145,11 +145,11 @@ void peer_tell(struct team *team, struct team_peer *peer, enum wire_kind kind, i
 
 coord_status peer_unwrap(struct team_peer *peer, const struct message *message,
                          struct piece *piece) {
-  struct blob **window = &peer->windows[use_of(message)];
+  struct blob **region = &peer->regions[use_of(message)];
   const coord_value *value = &message->value[0];
   uint64_t extent = (uint64_t)message->word[WIRE_EXTENT];
-  if (!*window)
-    *window = blob_hold(message->value[WIRE_WINDOW].blob);
+  if (!*region)
+    *region = blob_hold(message->value[WIRE_REGION].blob);
   *piece = (struct piece){.tag = (uint64_t)message->word[WIRE_TAG],
                           .signature = (uint64_t)message->word[WIRE_SIGNATURE],
                           .data = value->size ? value->bytes : "",
@@ -158,25 +158,25 @@ coord_status peer_unwrap(struct team_peer *peer, const struct message *message,
                           .lent = true};
   if (!extent)
     return COORD_OK;
-  if (!*window || (extent >> 32) + (uint32_t)extent > (*window)->size)
+  if (!*region || (extent >> 32) + (uint32_t)extent > (*region)->size)
     return FAIL(COORD_INVALID, "it named bytes that are not in its window");
-  piece->data = (*window)->data + (extent >> 32);
+  piece->data = (*region)->data + (extent >> 32);
   piece->size = (uint32_t)extent;
-  piece->blob = *window;
+  piece->blob = *region;
   return COORD_OK;
 }
 
-/* A link moves only while its process is in a call. So the first piece, for which the link has to
- * be made, and one that the system may not take at once, are marked; and a collective is not over
- * until those have arrived. */
+/* A link makes progress only while its process is in a call. So the first piece, for which the link
+ * has to be made, and one that the system may not take at once, are marked; and a collective is not
+ * over until those have arrived. */
 coord_status piece_send(struct team *team, struct team_peer *peer, uint64_t tag, const char *data,
-                        uint64_t size, struct blob *window) {
+                        uint64_t size, struct blob *region) {
   TRY(peer_reach(team, peer));
   bool marked = !peer->cut && (!peer->confirmed || (!peer->near && size > INLINE_MAX));
   struct message message = {.word = {[WIRE_KIND] = WIRE_PIECE | (marked ? WIRE_MARKED : 0),
                                      [WIRE_TAG] = (int64_t)tag,
                                      [WIRE_SIGNATURE] = (int64_t)team->agreement.signature}};
-  TRY(peer_send(team, peer, &message, data, size, window));
+  TRY(peer_send(team, peer, &message, data, size, region));
   peer->unheard += marked;
   team->unheard += marked;
   return COORD_OK;

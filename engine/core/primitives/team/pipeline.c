@@ -6,12 +6,13 @@
  * finished by one member alone, so all have the same bits. A broadcast is the same, with slices
  * that are empty but for the root's; an allgather is a broadcast from each member in turn.
  *
- * Ranges lie in the member's window, where those who share memory with it read them. A chunk's part
- * of the window needs no release: what the member writes there next always follows a message that
+ * Ranges lie in the member's region, where those who share memory with it read them. A chunk's part
+ * of the region needs no release: what the member writes there next always follows a message that
  * each reader sends only when it has finished reading.
  *
  * A lone subgroup that shares memory reduces *in place*: each leaves its finished slice where it
- * read the others', and gathers with an empty piece. Half as many cache lines then change hands. */
+ * read the others', and gathers with an empty piece. Half as many cache lines then move between
+ * cores. */
 #include "core/primitives/team/member.h"
 
 #include <stdlib.h>
@@ -30,7 +31,7 @@ enum { STEPS_OF_A_CHUNK = 2 * LEVELS_MOST };
 struct flight {
   bool active, sent;
   bool holds;    /* this member's range has the bytes */
-  bool in_place; /* its finished slice is in the others' windows */
+  bool in_place; /* its finished slice is in the others' regions */
   unsigned step;
   uint64_t chunk, offset;
   coord_dtype dtype;
@@ -40,8 +41,8 @@ struct flight {
 };
 
 struct pipeline {
-  struct blob *window;
-  uint64_t area_at[LEVELS_MOST + 2]; /* in a flight's part of the window; then that part's size */
+  struct blob *region;
+  uint64_t area_at[LEVELS_MOST + 2]; /* in a flight's part of the region; then that part's size */
   uint64_t chunks, offset;           /* of the next chunk */
   struct flight flights[FLIGHTS];
 };
@@ -58,7 +59,7 @@ static struct slice slice_of(uint64_t count, uint32_t lanes, uint32_t lane) {
 
 void pipeline_free(struct pipeline *pipeline) {
   if (pipeline)
-    blob_drop(pipeline->window);
+    blob_drop(pipeline->region);
   free(pipeline);
 }
 
@@ -79,10 +80,10 @@ static coord_status make_pipeline(struct team *team) {
   }
   uint64_t size =
       FLIGHTS * (made.area_at[hierarchy->count + 1] = made.area_at[hierarchy->count] + area);
-  TRY(shared ? driver->allocate(driver, size, true, &made.window)
-             : blob_new(size, false, &made.window));
+  TRY(shared ? driver->allocate(driver, size, true, &made.region)
+             : blob_new(size, false, &made.region));
   if (!(team->pipeline = malloc(sizeof made))) {
-    blob_drop(made.window);
+    blob_drop(made.region);
     return FAIL_MEMORY();
   }
   *team->pipeline = made;
@@ -97,13 +98,13 @@ coord_status pipeline_begin(struct call *call) {
 }
 
 /* A chunk is of one dtype, and in an allgather of one member's. */
-static void take_off(struct call *call, struct flight *flight) {
+static void start_chunk(struct call *call, struct flight *flight) {
   const struct team *team = call->team;
   const struct payload *payload = &call->payload;
   struct pipeline *pipeline = team->pipeline;
   uint64_t offset = pipeline->offset;
   uint64_t end = payload->size;
-  char *areas = pipeline->window->data +
+  char *areas = pipeline->region->data +
                 pipeline->chunks % FLIGHTS * pipeline->area_at[team->lanes->count + 1];
   *flight = (struct flight){.active = true,
                             .holds = call->root == team->rank,
@@ -158,7 +159,7 @@ static coord_status send_slices(struct call *call, const struct flight *flight, 
     if (at == 0)
       payload_read(&call->payload, flight->offset + slice.start * width, size, data);
     TRY(piece_send(call->team, level->peers[lane], flight_tag(call, flight, at), data, size,
-                   call->team->pipeline->window));
+                   call->team->pipeline->region));
   }
   return COORD_OK;
 }
@@ -174,7 +175,7 @@ static bool can_reduce_in_place(const struct call *call, struct piece *const *pi
   bool can = writes_as_it_reduces(call) && level->size > 1;
   for (uint32_t i = 0; can && i < level->size; i++)
     can = !pieces[i] ||
-          (pieces[i]->blob && pieces[i]->blob == level->peers[i]->windows[FOR_COLLECTIVES]);
+          (pieces[i]->blob && pieces[i]->blob == level->peers[i]->regions[FOR_COLLECTIVES]);
   return can;
 }
 
@@ -241,7 +242,7 @@ static coord_status send_result(struct call *call, const struct flight *flight, 
   for (uint32_t i = 0; i < level->size; i++)
     if (i != level->own)
       TRY(piece_send(call->team, level->peers[i], flight_tag(call, flight, at),
-                     area_of(call, flight, at + 1), size, call->team->pipeline->window));
+                     area_of(call, flight, at + 1), size, call->team->pipeline->region));
   return COORD_OK;
 }
 
@@ -270,7 +271,7 @@ static coord_status assemble(struct call *call, const struct flight *flight, uin
 }
 
 /* Takes the chunk through as many steps as it can. */
-static coord_status fly(struct call *call, struct flight *flight) {
+static coord_status advance_chunk(struct call *call, struct flight *flight) {
   const struct hierarchy *hierarchy = call->team->lanes;
   struct piece *pieces[SUBGROUP_MOST];
   for (; flight->step < 2 * hierarchy->count; flight->step++, flight->sent = false) {
@@ -301,15 +302,15 @@ coord_status pipeline_advance(struct call *call, bool *finished) {
   for (uint64_t i = 0; i < FLIGHTS; i++) {
     struct flight *flight = &pipeline->flights[(pipeline->chunks + i) % FLIGHTS];
     if (flight->active)
-      TRY(fly(call, flight));
+      TRY(advance_chunk(call, flight));
     *finished &= !flight->active;
   }
   while (pipeline->offset < call->payload.size) {
     struct flight *flight = &pipeline->flights[pipeline->chunks % FLIGHTS];
     if (flight->active)
       break;
-    take_off(call, flight);
-    TRY(fly(call, flight));
+    start_chunk(call, flight);
+    TRY(advance_chunk(call, flight));
     *finished &= !flight->active;
   }
   return COORD_OK;

@@ -352,7 +352,8 @@ static coord_status team_begin(coord_op *op, const coord_start *start) {
   if (!team || team->ended)
     return FAIL(COORD_CLOSED, "team '%s' %s", op->object->name,
                 team ? team->ended : DESTROYED ", or this member has left it");
-  if (team->loss.status != COORD_OK && !is_collective(op->code)) { /* those keep in step */
+  if (team->loss.status != COORD_OK &&
+      !is_collective(op->code)) { /* collectives must stay in step */
     raise_loss(op, take_loss(team));
     return COORD_OK;
   }

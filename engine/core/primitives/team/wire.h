@@ -1,8 +1,8 @@
 /* MSG_TEAM: what the members of an epoch send each other.
  *
  * `object` is the epoch, and `id` the sender's worker above its rank. Bytes travel in value[0], as
- * they are; or, between members that share memory, they stay in a *window*, a block that the sender
- * writes again and again, and the message says where. WIRE_WINDOW brings the window the first time.
+ * they are; or, between members that share memory, they stay in a *region*, a block that the sender
+ * writes again and again, and the message says where. WIRE_REGION brings the region the first time.
  */
 #ifndef CORE_PRIMITIVES_TEAM_WIRE_H
 #define CORE_PRIMITIVES_TEAM_WIRE_H
@@ -13,11 +13,11 @@ enum {
   WIRE_KIND,      /* with the mark below, and above those the receiver's rank */
   WIRE_TAG,       /* which step of which collective; or the bytes of all that a send sends */
   WIRE_SIGNATURE, /* of the call: see payload.h */
-  WIRE_EXTENT     /* in the window: the offset above the size, or 0 */
+  WIRE_EXTENT     /* in the region: the offset above the size, or 0 */
 };
 
 /* The further values. */
-enum { WIRE_WINDOW = 1, WHOLE_OUTLINE = 1, FIRST_OUTLINE = 2 };
+enum { WIRE_REGION = 1, WHOLE_OUTLINE = 1, FIRST_OUTLINE = 2 };
 
 enum wire_kind {
   WIRE_PIECE,         /* of a collective */

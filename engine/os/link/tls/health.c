@@ -12,7 +12,7 @@ static void on_check(struct timer *timer) {
 static void check_later(struct tls *tls) {
   struct node *node = tls->base.os->node;
   if (!timer_running(&tls->check))
-    timer_start(&node->timers, &tls->check, os_now() + retry_interval(node->patience) / 2,
+    timer_start(&node->timers, &tls->check, os_now() + retry_interval(node->lost_after) / 2,
                 on_check);
 }
 
