@@ -16,8 +16,9 @@ COUNTING = """
       end
     end
     local function begin_counting()
-      count(getmetatable(require("coord.agent.host").new { cpus = 0, gpus = {} }), "has_room")
-      count(require "coord.supervisor.launcher", "gate")
+      local host = require("coord.supervisor.resources").new { cpus = 0, gpus = {} }
+      count(getmetatable(host), "has_room")
+      count(require "coord.supervisor.model", "gate")
     end
 """
 

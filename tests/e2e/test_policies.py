@@ -218,8 +218,9 @@ def test_a_placement_policy_is_asked_again_though_nothing_has_happened(coord):
 
 def test_the_launcher_places_as_the_built_in_policies_do_when_shown_every_host(coord):
     run = coord.run("""
-        local host, placement = require "coord.agent.host", require "coord.placement"
-        local tournament = require "coord.supervisor.tournament"
+        local host, placement = require "coord.supervisor.resources", require "coord.placement"
+        local step = require "coord.supervisor.step"
+        local tournament = require "coord.policy.tournament"
 
         local function trial(choose)
           local hosts, held, placed = {}, {}, 0
@@ -228,18 +229,23 @@ def test_the_launcher_places_as_the_built_in_policies_do_when_shown_every_host(c
               .. i, cpus = math.random(4), gpus = { "0" }, labels = {} }
           end
           local needs = { cpus = math.random(0, 1), gpus = math.random(0, 1) / 4 }
-          local fast = tournament.new(hosts, needs, choose)
+          local model = { hosts = hosts, room_changes = { count = 0 } }
           for _ = 1, 60 do
             local views = {}
             for _, each in ipairs(hosts) do
               views[#views + 1] = each:has_room(needs) and each:view() or nil end
-            local expected, winner = choose(nil, views), fast:winner()
+            local expected, winner = choose(nil, views), tournament.winner(model, choose, needs, 1)
             assert((expected and expected.name) == (winner and winner.name))
             if winner and math.random(4) > 1 then
               held[#held + 1], placed = { winner, winner:reserve(needs) }, placed + 1
+              step.note_room(model, winner)
             elseif held[1] then
               local freed = table.remove(held, math.random(#held))
               freed[1]:account(freed[2], -1)
+              step.note_room(model, freed[1])
+              for _ = 1, math.random(0, 1) * 300 do -- more changes than the model remembers
+                step.note_room(model, hosts[1])
+              end
             end
           end
           return placed

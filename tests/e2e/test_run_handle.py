@@ -280,9 +280,9 @@ def test_callbacks_see_states_metrics_hosts_and_stalls(coord):
 
 def test_main_begins_before_its_host_joins_however_slow_the_coordinator(coord):
     run = coord.run("""
-        local home = require "coord.cluster.local_host"
-        local start = home.start
-        function home.start(...) -- the coordinator loses its processor while the agent starts
+        local own = require "coord.cluster.local_host"
+        local start = own.start
+        function own.start(...) -- the coordinator loses its processor while the agent starts
           local started = start(...)
           os.execute("sleep 0.5")
           return started

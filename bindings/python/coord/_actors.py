@@ -149,10 +149,10 @@ def _new_handle(kind: type[Actor], session: Session, name: str) -> Actor:
     return handle
 
 
-def _notify_pool(session: Session, verb: str, name: str, loan: str | None = None) -> None:
+def _notify_pool(session: Session, verb: str, name: str, transfer: str | None = None) -> None:
     """Tells the coordinator what has become of a handle, without waiting."""
     try:
-        order = {"verb": verb, "actor": name, "loan": loan}
+        order = {"verb": verb, "actor": name, "transfer": transfer}
         session.begin("rpc.call", "main", "coord.pool", order, steady=True)
     except Error:
         pass  # this client has gone, and its handles with it
@@ -165,22 +165,24 @@ def _drop(handle: Actor) -> None:
 
 
 def _lend(handle: Actor) -> tuple[str, str, str, Methods]:
-    """Returns what another process needs to make a handle. The pool counts the `loan` as a
+    """Returns what another process needs to make a handle. The pool counts the `transfer` as a
     reference until that process has claimed it."""
-    loan = os.urandom(8).hex()
-    _notify_pool(handle._coord_session, "lend", handle._coord_name, loan)
-    return handle._coord_name, loan, type(handle).__name__, handle._coord_methods
+    transfer = os.urandom(8).hex()
+    _notify_pool(handle._coord_session, "send_handle", handle._coord_name, transfer)
+    return handle._coord_name, transfer, type(handle).__name__, handle._coord_methods
 
 
-def _adopt(name: str, loan: str, class_name: str, methods: Methods) -> Actor:
+def _adopt(name: str, transfer: str, class_name: str, methods: Methods) -> Actor:
     session = process.current()
-    _notify_pool(session, "claim", name, loan)
+    _notify_pool(session, "receive_handle", name, transfer)
     return _new_handle(_handle_class(class_name, methods), session, name)
 
 
-def _adopt_from(origin: Origin, name: str, loan: str, class_name: str, methods: Methods) -> Actor:
+def _adopt_from(
+    origin: Origin, name: str, transfer: str, class_name: str, methods: Methods
+) -> Actor:
     session = process.guest_of(origin)
-    session.ask_pool("claim", actor=name, loan=loan)
+    session.ask_pool("receive_handle", actor=name, transfer=transfer)
     return _new_handle(_handle_class(class_name, methods), session, name)
 
 

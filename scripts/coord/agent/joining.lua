@@ -136,9 +136,9 @@ end
 ---@param about table
 ---@param scratch string
 ---@param options coord.JoinOptions
----@return coord.Farewell
+---@return coord.Dismissal
 local function take_part(about, scratch, options)
-  local written, farewell, told_to_leave = {}, nil, future.new()
+  local written, dismissal, told_to_leave = {}, nil, future.new()
   services.provide(about.address)
   rpc.provide {
     script = cached("script"),
@@ -157,7 +157,7 @@ local function take_part(about, scratch, options)
       files.remove_tree(("%s/projects/%d"):format(scratch, project))
     end,
     leave = function(told)
-      farewell = told
+      dismissal = told
       told_to_leave:resolve()
     end,
   }
@@ -178,7 +178,7 @@ local function take_part(about, scratch, options)
   end
   local _, ended = pcall(told_to_leave.wait, told_to_leave)
   pcall(ops.worker.sleep, DISMISSED_WITHIN) -- this raises when the link ends
-  if not farewell then
+  if not dismissal then
     local why = (errors.is(ended) and ended or errors.fault(ended)).message:gsub("^.-: ", "")
     errors.raise(
       "peer_lost",
@@ -187,7 +187,7 @@ local function take_part(about, scratch, options)
       why
     )
   end
-  return farewell --[[@as coord.Farewell]]
+  return dismissal --[[@as coord.Dismissal]]
 end
 
 ---@param description coord.HostDescription
@@ -239,20 +239,20 @@ function joining.run(description, options)
   end
   sys.survive_writes()
   local about = connect(description, options)
-  local ran, farewell = pcall(process.run, function()
+  local ran, dismissal = pcall(process.run, function()
     return take_part(about, scratch, options)
   end)
   engine.close()
-  if ran and farewell.fetched then
+  if ran and dismissal.fetched then
     files.remove_tree(scratch)
   end
   clean_up(scratch) -- the guard process does this too, but it may have been killed
   if not ran then
-    error(farewell, 0)
+    error(dismissal, 0)
   elseif not options.quiet then
-    say("%s", farewell.words)
+    say("%s", dismissal.words)
   end
-  return options.as_torchrun and farewell.status or 0
+  return options.as_torchrun and dismissal.status or 0
 end
 
 return joining

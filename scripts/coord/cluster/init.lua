@@ -3,12 +3,11 @@
 local console = require "coord.rundir.console"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
-local events = require "coord.supervisor.events"
 local files = require "coord.runtime.files"
 local fit = require "coord.supervisor.fit"
 local future = require "coord.runtime.future"
 local hosts = require "coord.agent.host"
-local launched = require "coord.cluster.launched"
+local jobs = require "coord.cluster.jobs"
 local names = require "coord.runtime.names"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
@@ -41,17 +40,17 @@ local RESERVED = { ["result.json"] = true, ["keys.sqlite"] = true }
 ---@field inode string?
 ---@field has_files boolean
 
----@class coord.Farewell
+---@class coord.Dismissal
 ---@field words string
 ---@field status integer
 ---@field fetched boolean what its workers wrote has come back
 
 ---@class coord.Cluster
----@field run coord.State
+---@field run coord.Run
 ---@field options coord.ClusterOptions
 ---@field address string where it listens
 ---@field manifests table<string, coord.Shipped[]> by the agent that is fetching one
----@field launched? coord.Launched
+---@field jobs? coord.LaunchJobs
 ---@field formed? boolean
 local Cluster = {}
 Cluster.__index = Cluster
@@ -59,8 +58,7 @@ Cluster.__index = Cluster
 ---Ends a run that has not begun.
 ---@param phrase string
 function Cluster:give_up(phrase)
-  local first = { worker = "main", failed = true, phrase = phrase, order = self.run:tick() }
-  self.run:conclude { status = "failed", first = first }
+  self.run:dispatch { type = "fail", phrase = phrase }
 end
 
 ---@param about table
@@ -69,10 +67,10 @@ function Cluster:objection(about)
   if about.version ~= engine.version then
     local text = "%s has coord %s, and the coordinator has %s: use the same release on every host"
     return text:format(about.name, about.version, engine.version)
-  elseif self.run.outcome then
+  elseif self.run.model.outcome then
     return "the run is ending"
   end
-  for _, host in ipairs(self.run.hosts) do
+  for _, host in ipairs(self.run.model.hosts) do
     if about.place and about.place == host.place then
       return ("%s has --node-rank %d already: give each host its own"):format(host.name, host.place)
     elseif host.name == about.name and not about.as_torchrun then
@@ -93,10 +91,10 @@ end
 ---@param about table
 function Cluster:vet(about)
   self.run:await_host()
-  events.catch_up(self.run) -- the host that had its name may have just gone
+  self.run:catch_up() -- the host that had its name may have just gone
   local why = self:objection(about)
   if why then
-    if not (self.launched and self.launched:awaits(about.name)) then
+    if not (self.jobs and self.jobs:awaits(about.name)) then
       console.say("an agent at %s was turned away: %s", about.address, why)
     end
     errors.raise("denied", "%s", why)
@@ -143,13 +141,15 @@ end
 ---A coordinator that listens on every interface is known by the one that leads to the others.
 ---@param other coord.Host
 function Cluster:learn_own_address(other)
-  local own = self.run.hosts[1]
-  for _, host in ipairs(self.run.hosts) do
+  local own = self.run.model.hosts[1]
+  for _, host in ipairs(self.run.model.hosts) do
     own = host.own and host or own
   end
   if self.address:find("^%*") and hosts.is_loopback(own.address) then
-    own.address = sys.route(other.address) or own.address
-    own.interface, process.self.address = sys.interface(own.address), own.address
+    local address = sys.route(other.address) or own.address
+    local event = { type = "host_address", host = own.number, address = address }
+    event.interface, process.self.address = sys.interface(address), address
+    self.run:dispatch(event)
   end
 end
 
@@ -160,24 +160,22 @@ function Cluster:enter(about, caller)
   local run, taken = self.run, {}
   self.manifests[caller] = nil
   self:vet(about)
-  local host = hosts.new(about)
-  for _, other in ipairs(run.hosts) do
+  local name = about.name
+  for _, other in ipairs(run.model.hosts) do
     taken[other.name] = true
   end
-  for count = 2, #run.hosts + 1 do -- torchrun's nodes may share a machine
-    host.name = taken[host.name] and ("%s.%d"):format(about.name, count) or host.name
+  for count = 2, #run.model.hosts + 1 do -- torchrun's nodes may share a machine
+    name = taken[name] and ("%s.%d"):format(about.name, count) or name
   end
-  for _, field in ipairs { "executable", "address", "interface", "folder", "run_dir", "place" } do
-    host[field] = about[field]
-  end
-  host.has_script = true
-  host.place = host.place or self.launched and self.launched:arrived(host.name)
-  if run:admit(host, caller, about.pid) then
+  about.name, about.own, about.has_script = name, nil, true
+  about.place = about.place or self.jobs and self.jobs:arrived(name)
+  local host = run:admit(about, caller)
+  if host then
     self:learn_own_address(host)
-    local tell = self.launched and not self.formed and console.detail or console.say
-    tell("%s has joined from %s (%s)", host.name, host.address, hosts.summary(host))
+    local tell = self.jobs and not self.formed and console.detail or console.say
+    tell("%s has joined from %s (%s)", name, host.address, hosts.summary(host))
   end
-  return host.name
+  return name
 end
 
 ---Fetches what a host's workers have written into a run directory of their own. A file whose name
@@ -211,8 +209,7 @@ end
 ---@param status integer
 function Cluster:let_go(host, words, status)
   local fetched, problem = true, nil
-  host.leaving = true
-  host:changed()
+  self.run:dispatch { type = "host_leaving", host = host.number }
   if host.run_dir then
     fetched, problem = pcall(self.fetch_written, self, host)
   end
@@ -220,12 +217,24 @@ function Cluster:let_go(host, words, status)
     local why = (errors.is(problem) and problem or errors.fault(problem)).message
     console.say("what was written into %s on %s stays there: %s", host.run_dir, host.name, why)
   end
-  local farewell = { words = words, status = status, fetched = fetched }
-  pcall(ops.rpc.call, host.agent, "coord.leave", farewell) -- a host that is silent is lost
-  self.run:order_engine("dismiss", host.number)
+  local dismissal = { words = words, status = status, fetched = fetched }
+  pcall(ops.rpc.call, host.agent, "coord.leave", dismissal) -- a host that is silent is lost
+  self.run:order("dismiss", host.number)
 end
 
----@param run coord.State
+---Whether a signal to a host's agent means only that the host is to leave. If so, it is let go.
+---@param host coord.Host
+---@param signal string
+---@return boolean
+function Cluster:may_leave(host, signal)
+  local leaves = not host.own and (self.options.stay or signal == "SIGINT")
+  if leaves and not host.leaving then
+    process.background(true, self.let_go, self, host, "this host has left the run", 0)
+  end
+  return leaves
+end
+
+---@param run coord.Run
 ---@param options coord.ClusterOptions
 ---@param contact coord.Contact
 ---@return coord.Cluster
@@ -252,13 +261,6 @@ function cluster.start(run, options, contact)
       return self:enter(about, caller)
     end,
   }
-  function events.on_leaving(host, signal)
-    local leaves = not host.own and (options.stay or sys.signal_name(signal) == "SIGINT")
-    if leaves and not host.leaving then
-      process.background(true, self.let_go, self, host, "this host has left the run", 0)
-    end
-    return leaves
-  end
   local name = self.address:match("^(%a[^:]*):%d+$")
   local meant = name
     and name ~= "localhost"
@@ -269,7 +271,7 @@ function cluster.start(run, options, contact)
     console.say(text, name, meant, self.address:match("%d+$"))
   end
   if options.launch then
-    self.launched = launched.start(options.launch, self.address, contact.token_file)
+    self.jobs = jobs.start(options.launch, self.address, contact.token_file)
   else
     console.say(
       "listening on %s%s; on another host: coord agent --join %s --token-file %s",
@@ -300,20 +302,25 @@ end
 function Cluster:await()
   local run, wanted = self.run, self.options.hosts
   local remind_at = engine.now() + run.plan.stall_after
-  while wanted and #run.hosts < wanted and not run.outcome do
-    future.gather({ run:next_notice("placement"), run:next_notice("run") }, 1, LOOK_EVERY)
-    local failure = self.launched and self.launched:failure()
+  while wanted and #run.model.hosts < wanted and not run.model.outcome do
+    future.gather({ run:next_change("placement"), run:next_change("run") }, 1, LOOK_EVERY)
+    local failure = self.jobs and self.jobs:failure()
     if failure then
       self:give_up(failure)
     elseif engine.now() > remind_at then
       remind_at = engine.now() + 2 * (engine.now() - run.began)
-      console.say("%d of %d hosts have joined at %s so far", #run.hosts, wanted, self.address)
+      console.say("%d of %d hosts have joined at %s so far", #run.model.hosts, wanted, self.address)
     end
   end
   self.formed = true
-  if wanted and not run.outcome then
-    table.sort(run.hosts, comes_before)
-    local fits, problem = pcall(fit.check, run.plan, table.unpack(run.hosts))
+  if wanted and not run.model.outcome then
+    local ordered = table.move(run.model.hosts, 1, #run.model.hosts, 1, {})
+    table.sort(ordered, comes_before)
+    for i, host in ipairs(ordered) do
+      ordered[i] = host.number
+    end
+    run:dispatch { type = "keep_hosts", hosts = ordered }
+    local fits, problem = pcall(fit.check, run.plan, table.unpack(run.model.hosts))
     if not fits then
       self.options.unfit = true
       self:give_up(
@@ -326,23 +333,23 @@ end
 ---Returns once the other hosts' agents have been told to end, and those that it started have.
 function Cluster:stop()
   local run, partings, staying = self.run, {}, {}
-  local outcome = assert(run.outcome)
+  local outcome = assert(run.model.outcome)
   local words = ("the run has ended: %s"):format(outcome.status)
   local status = outcome.signal and 128 + outcome.signal or outcome.status == "failed" and 1 or 0
-  for _, host in ipairs(run.hosts) do
-    staying[#staying + 1] = host.own and host or nil
+  for _, host in ipairs(run.model.hosts) do
+    staying[#staying + 1] = host.own and host.number or nil
     if not host.own and not host.leaving then
       table.insert(partings, future.spawn(true, self.let_go, self, host, words, status))
     end
   end
-  run.hosts = staying
+  run:dispatch { type = "keep_hosts", hosts = staying }
   for _, parting in ipairs(partings) do
-    while not (parting:ready() or run.killed) do
-      future.gather({ parting, run:next_notice("run") }, 1, math.huge)
+    while not (parting:ready() or run.model.killed) do
+      future.gather({ parting, run:next_change("run") }, 1, math.huge)
     end
   end
-  if self.launched then
-    self.launched:stop()
+  if self.jobs then
+    self.jobs:stop()
   end
 end
 

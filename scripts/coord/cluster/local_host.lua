@@ -3,14 +3,13 @@
 local console = require "coord.rundir.console"
 local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
-local host = require "coord.agent.host"
 local ops = require "coord.runtime.ops"
 local rpc = require "coord.runtime.rpc"
-local state = require "coord.supervisor.state"
+local queries = require "coord.supervisor.model"
 local sys = require "coord.sys"
 local tasks = require "coord.runtime.tasks"
 
-local home = {}
+local local_host = {}
 
 -- A dismissed agent that has not ended by then is killed, and its guard cleans up.
 local LEAVE_WITHIN, CLEAN_WITHIN = 2, 15
@@ -22,11 +21,10 @@ local LEAVE_WITHIN, CLEAN_WITHIN = 2, 15
 ---@field executable? string
 ---@field options table the run's
 
----@class coord.Home
+---@class coord.LocalHost
 ---@field guard integer the process id of the agent's parent
 ---@field agent? integer the agent's own
 ---@field host? coord.Host
----@field cluster? coord.Cluster
 ---@field unwanted? boolean the run ended before the agent had joined
 ---@field ended coord.Future ready, with their last words, once both have ended
 
@@ -46,11 +44,11 @@ local function read_to_end(output)
 end
 
 ---Starts the agent. The host is part of the run once it has joined.
----@param run coord.State
+---@param run coord.Run
 ---@param description coord.HostDescription
 ---@param contact coord.Contact
----@return coord.Home
-function home.start(run, description, contact)
+---@return coord.LocalHost
+function local_host.start(run, description, contact)
   local executable = contact.executable or sys.realpath("/proc/self/exe") or "/proc/self/exe"
   local guard, output =
     sys.spawn(nil, executable, "--as-agent", contact.address, contact.token_file, contact.transport)
@@ -64,15 +62,17 @@ function home.start(run, description, contact)
       if self.unwanted then
         return
       end
-      local joined = host.new(description)
+      local joined = { pid = about.pid }
+      for field, value in pairs(description) do
+        joined[field] = value
+      end
       local listens = contact.options.listen and contact.address:match("%S+$")
       local address = listens and listens:match("^%[?([^*%]]+)%]?:%d+$")
       joined.own, joined.executable, joined.address = true, about.executable, address or "127.0.0.1"
       joined.interface = address and sys.interface(address)
         or address and sys.interface(sys.route(address) or "")
-      self.agent, self.host = about.pid, joined
       run.directory:publish(about.address, about.token_file, listens)
-      run:admit(joined, caller, about.pid)
+      self.agent, self.host = about.pid, run:admit(joined, caller)
     end,
   }
   future.listen(self.ended, function()
@@ -84,35 +84,35 @@ function home.start(run, description, contact)
     end
   end)
   if contact.options.listen then
-    self.cluster = require("coord.cluster").start(run, contact.options, contact)
+    run.cluster = require("coord.cluster").start(run, contact.options, contact)
   end
   return self
 end
 
 ---Returns once the run has the hosts that it is to begin with, or has ended for want of them.
----@param self coord.Home?
-function home.await(_, self)
-  if self and self.cluster then
-    self.cluster:await()
+---@param run coord.Run
+function local_host.await(run)
+  if run.cluster then
+    run.cluster:await()
   end
 end
 
 ---Returns once every process below the agent is gone.
----@param run coord.State
----@param self coord.Home
-function home.stop(run, self)
-  if self.cluster then
-    self.cluster:stop()
+---@param run coord.Run
+---@param self coord.LocalHost
+function local_host.stop(run, self)
+  if run.cluster then
+    run.cluster:stop()
   end
   if self.host then
-    run.hosts = {}
-    run:order_engine("dismiss", self.host.number)
+    run:dispatch { type = "keep_hosts", hosts = {} }
+    run:order("dismiss", self.host.number)
   else
     self.unwanted = true
-    sys.kill(self.guard, state.SIGKILL)
+    sys.kill(self.guard, queries.SIGKILL)
   end
   if not future.gather({ self.ended }, 1, LEAVE_WITHIN) and self.agent then
-    sys.kill(self.agent, state.SIGKILL)
+    sys.kill(self.agent, queries.SIGKILL)
   end
   if not future.gather({ self.ended }, 1, CLEAN_WITHIN) then
     return console.say(
@@ -127,4 +127,4 @@ function home.stop(run, self)
   end
 end
 
-return home
+return local_host

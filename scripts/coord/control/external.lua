@@ -1,9 +1,8 @@
 -- Workers that coord does not start. One is `pending` until a guest asks to be it, and from then on
 -- its attachment stands for its process: it has ended when that has.
+local command = require "coord.policy.command"
 local errors = require "coord.runtime.errors"
-local events = require "coord.supervisor.events"
-local launcher = require "coord.supervisor.launcher"
-local lifecycle = require "coord.supervisor.lifecycle"
+local queries = require "coord.supervisor.model"
 
 local external = {}
 
@@ -17,11 +16,11 @@ local guests = {}
 ---@type table<coord.Member, coord.Applicant> those who have been admitted, and have yet to attach
 local arriving = {}
 
----@param run coord.State
+---@param run coord.Run
 ---@param name string
 ---@return coord.Member
 local function find_member(run, name)
-  local member = run.members[name]
+  local member = run.model.members[name]
   if not member then
     local known = {}
     for _, each in ipairs(run:everyone()) do
@@ -36,92 +35,81 @@ local function find_member(run, name)
 end
 
 ---Whether the worker can be taken now. Raises if waiting would not help.
----@param run coord.State
+---@param run coord.Run
 ---@param member coord.Member
 ---@return boolean
 local function is_vacant(run, member)
-  local held, hopeless = launcher.gate(run, member.group)
-  if run.outcome then
+  local held, hopeless = queries.gate(run.model, member.group)
+  if run.model.outcome then
     errors.raise("stopped", "the run is being stopped")
   elseif member.launch and not member.stop_order then
     errors.raise("exists", "%s is attached already", member.name)
-  elseif member.settled and not run.restarting then
+  elseif member.settled and not run.model.restart then
     errors.raise(
       "closed",
       "%s has ended (%s), and is not to be replaced",
       member.name,
       member.state
     )
-  elseif hopeless and not run.restarting then
+  elseif hopeless and not run.model.restart then
     errors.raise("peer_lost", "%s ended before it was ready", hopeless.name)
   end
-  return member.state == "pending" and not member.held and not held and run.hosts[1] ~= nil
+  return member.state == "pending" and not member.restart and not held and run.model.hosts[1] ~= nil
 end
 
 ---Lets a guest be an external worker, once that may start.
----@param run coord.State
+---@param run coord.Run
 ---@param asked { worker: string, pid: integer }
 ---@param caller string
 ---@return integer launch what it is to attach with
 function external.admit(run, asked, caller)
-  events.catch_up(run)
+  run:catch_up()
   local member, guest = find_member(run, asked.worker), guests[caller]
   local function may_enter()
     return not guests[caller] or is_vacant(run, member)
   end
-  local profile
+  local profile, host
   repeat -- a `config` that is a function may wait
     run:await("placement", may_enter)
     if not guests[caller] then
       errors.raise("closed", "%s has gone", caller)
     end
-    member.host, member.local_rank = run.hosts[1], member.rank
-    for _, host in ipairs(run.hosts) do
-      member.host = host.number == guest.host and host or member.host
-    end
     local attempt = member.attempt
-    profile = launcher.profile(run, member)
-  until guests[caller] and is_vacant(run, member) and member.attempt == attempt
+    host = run.model.numbered[guest.host] or run.model.hosts[1]
+    local placed = command.as_placed(member, { host = host, local_rank = member.rank }, attempt)
+    profile = command.full_profile(run, placed)
+  until guests[caller] and is_vacant(run, member) and member.attempt == attempt and not host.lost
   guest.member, arriving[member] = member, guest
-  guest.pid = guest.host == member.host.number and asked.pid or nil
-  local launch = run:add_process({ member }).launch
-  run:order_engine("expect", member.name, launch, profile)
-  run:enter(member, "starting")
-  events.catch_up(run) -- the engine must expect it before it comes
+  guest.pid = guest.host == host.number and asked.pid or nil
+  run:dispatch { type = "admit", worker = member.name, host = host.number }
+  local launch = assert(member.launch)
+  run:order("expect", member.name, launch, profile)
+  run:catch_up() -- the engine must expect it before it comes
   return launch
 end
 
----@param run coord.State
----@param member coord.Member
-local function went(run, member)
-  if not member.finished and not member.fault and not member.stop_order then
-    member.verdict = { reason = "exit", phrase = "went without closing its client" }
-  end
-  lifecycle.exited(run, member.process, {})
-end
-
 ---Follows who attaches and who goes.
----@param run coord.State
+---@param run coord.Run
 ---@param name string
 ---@param attached boolean
 ---@param launch integer
 ---@param host integer
 function external.note(run, name, attached, launch, host)
-  local member, guest = run.members[name], guests[name]
+  local member, guest = run.model.members[name], guests[name]
   if member and member.group.spec.external and member.launch == launch then
     local applicant = arriving[member]
     arriving[member] = nil
     if attached then
-      return lifecycle.started(run, member.process, applicant.pid)
+      return run:dispatch { type = "started", launch = launch, pid = applicant.pid }
     end
-    return went(run, member)
+    return run:dispatch { type = "disconnected", worker = name, launch = launch }
   elseif name:find("^guest/") then
     guests[name] = attached and { host = host } or nil
   end
   local admitted = guest and guest.member
   if admitted and arriving[admitted] == guest then
     arriving[admitted] = nil
-    return admitted.launch and went(run, admitted)
+    run:dispatch { type = "disconnected", worker = admitted.name, launch = admitted.launch }
   end
 end
 

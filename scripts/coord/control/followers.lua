@@ -1,9 +1,7 @@
 -- The guests that wait to hear how the run ends, since they cannot read its directory.
 local directory = require "coord.rundir.directory"
-local events = require "coord.supervisor.events"
 local future = require "coord.runtime.future"
 local json = require "coord.json"
-local remote = require "coord.control.remote"
 local tasks = require "coord.runtime.tasks"
 
 local followers = {}
@@ -11,12 +9,12 @@ local followers = {}
 local LONGEST_RESULT = 64 << 10
 
 ---Answers a guest once the run has ended.
----@param run coord.State
+---@param run coord.Run
 ---@param guest string
 ---@return string? text as of `result.json`, without the workers' results or a long one of the run's
 function followers.await(run, guest)
-  events.catch_up(run)
-  if not remote.is_attached(guest) then
+  run:catch_up()
+  if not run.attached[guest] then
     return nil
   end
   run.followers = run.followers or {}
@@ -24,7 +22,7 @@ function followers.await(run, guest)
   return run.followers[guest]:wait()
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param guest string one that has gone
 function followers.forget(run, guest)
   if run.followers[guest] then
@@ -33,7 +31,7 @@ function followers.forget(run, guest)
   end
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param record table that of `result.json`
 function followers.tell(run, record)
   local brief = { format = directory.FORMAT, workers = {} }

@@ -2,27 +2,26 @@
 local awaiting = require "coord.control.awaiting"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
-local events = require "coord.supervisor.events"
 local fields = require "coord.script.fields"
 local future = require "coord.runtime.future"
 local history = require "coord.pool.history"
-local hosts = require "coord.agent.host"
-local lifecycle = require "coord.supervisor.lifecycle"
+local resources = require "coord.supervisor.resources"
+local signals = require "coord.control.signals"
 local names = require "coord.runtime.names"
-local notices = require "coord.supervisor.notice"
+local notices = require "coord.control.notice"
 local ops = require "coord.runtime.ops"
 local panel = require "coord.control.panel"
 local plan = require "coord.script.plan"
-local state = require "coord.supervisor.state"
+local queries = require "coord.supervisor.model"
 local sys = require "coord.sys"
 local topology = require "coord.topology"
-local torch = require "coord.supervisor.torch"
+local torch = require "coord.policy.torch"
 
 local handle = {}
 
 ---What a method acts for.
 ---@class coord.Caller
----@field run coord.State
+---@field run coord.Run
 ---@field guard? fun(code: function, give_up: function): function for a loaded script
 ---@field undo? function[] while that script's function runs
 ---@field namespace? string a client's, which its groups share and its globs stay in
@@ -42,6 +41,20 @@ local function names_outright(selector, name)
   return false
 end
 
+---@param run coord.Run
+---@param selector any a string, or a list of them
+---@return coord.Error? hint for the first name in it that is no group's, if one is close to that
+local function misspelling(run, selector)
+  for _, part in ipairs(type(selector) == "table" and selector or { selector }) do
+    local name = part:match("^[^/]*")
+    if not part:find("[*?]") and not run.model.groups[name] and name ~= "main" then
+      local nearest = engine.nearest(name, errors.names(run.model.groups))
+      local text = "there is no group '%s'; did you mean '%s'?"
+      return nearest and errors.new("not_found", text:format(name, nearest))
+    end
+  end
+end
+
 ---@param caller coord.Caller
 ---@param selector any
 ---@return coord.Member[]
@@ -49,19 +62,10 @@ local function select_members(caller, selector)
   local run, members, own = caller.run, {}, caller.namespace
   local chosen, found = pcall(ops.worker.select, selector)
   if not chosen then
-    local unknown = errors.is(found, "not_found")
-      and found.message:match("^there is no group or worker '([^/']*)")
-    local nearest = unknown and engine.nearest(unknown, errors.names(run.groups))
-    found = nearest
-        and errors.new(
-          "not_found",
-          ("there is no group '%s'; did you mean '%s'?"):format(unknown, nearest)
-        )
-      or found
-    error(found, 0)
+    error(errors.is(found, "not_found") and misspelling(run, selector) or found, 0)
   end
   for _, name in ipairs(found) do
-    local member = run.members[name]
+    local member = run.model.members[name]
     if member and (not own or member.group.namespace == own or names_outright(selector, name)) then
       members[#members + 1] = member
     end
@@ -74,22 +78,22 @@ end
 local function views(members)
   local list = setmetatable({}, engine.list_meta)
   for i, member in ipairs(members) do
-    list[i] = state.view(member)
+    list[i] = queries.view(member)
   end
   return list
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param name any
 ---@return coord.Group
 local function find_group(run, name)
-  local group = run.groups[name or false]
+  local group = run.model.groups[name or false]
   if not group or group.retired then
     errors.raise(
       "not_found",
       "there is no group '%s'; %s",
       name,
-      errors.hint(name, errors.names(run.groups))
+      errors.hint(name, errors.names(run.model.groups))
     )
   end
   return group
@@ -101,9 +105,9 @@ local function deadline_of(options)
   return engine.now() + (options.timeout or math.huge)
 end
 
----@param run coord.State
+---@param run coord.Run
 local function check_going(run)
-  if run.outcome or run.restarting then
+  if run.model.outcome or run.model.restart then
     future.raise(errors.new("stopped", "the run is being stopped"))
   end
 end
@@ -119,7 +123,7 @@ function METHODS.wait(caller, selector, options)
       awaiting.all(run, members, goal, deadline)
       members = select_members(caller, selector)
     until not awaiting.short_of(members, goal)[1]
-    if run.restarting or (run.outcome and run.outcome.status == "failed") then
+    if run.model.restart or (run.model.outcome and run.model.outcome.status == "failed") then
       check_going(run)
     end
     return views(members)
@@ -128,37 +132,38 @@ end
 
 function METHODS.workers(caller, selector)
   local members = select_members(caller, selector or "*")
-  events.catch_up(caller.run)
+  caller.run:catch_up()
   return views(members)
 end
 
 function METHODS.hosts(caller)
   local run, list = caller.run, setmetatable({}, engine.list_meta)
   run:await_host()
-  events.catch_up(run)
-  for i, host in ipairs(run.hosts) do
+  run:catch_up()
+  for i, host in ipairs(run.model.hosts) do
     list[i] = host:view()
   end
   return list
 end
 
----@param run coord.State
----@param group { spec: coord.GroupSpec, count: integer, name: string }
+---@param run coord.Run
+---@param group { spec: { torch: boolean | string }, count: integer, name: string }
+---@param spec coord.GroupSpec
 ---@param count integer
 ---@return table<integer, integer[][][]> schedules
-local function check_size(run, group, count)
-  local spec, fits = group.spec, false
-  if run.size + count - group.count > fields.MOST_WORKERS then
+local function check_size(run, group, spec, count)
+  local fits = false
+  if run.model.size + count - group.count > fields.MOST_WORKERS then
     errors.raise("limit", "a run has at most %d workers", fields.MOST_WORKERS)
   end
   if count > group.count then
     torch.check_open(run, group)
   end
   local together = math.max(math.min(spec.per_process, count - group.count), 1)
-  for _, host in ipairs(run.hosts) do
-    fits = fits or hosts.new(host):has_room(spec, together)
+  for _, host in ipairs(run.model.hosts) do
+    fits = fits or resources.new(host):has_room(spec, together)
   end
-  if count > 0 and run.hosts[1] and not fits and not run.open then
+  if count > 0 and run.model.hosts[1] and not fits and not run.open then
     errors.raise(
       "limit",
       "a worker of '%s' needs %g CPUs and %g GPUs%s, and no host has that much%s",
@@ -172,7 +177,7 @@ local function check_size(run, group, count)
   return topology.schedules(spec.topology.rounds, count, spec.topology.peers)
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param name string
 ---@param given table
 ---@return coord.GroupSpec
@@ -206,8 +211,8 @@ local function spec_for(run, name, given)
   end
   if type(spec.torch) == "string" and spec.after[1] then
     local specs = {}
-    for other, group in pairs(run.groups) do
-      specs[other] = group.spec
+    for other, group in pairs(run.model.groups) do
+      specs[other] = run.definitions[group].spec
     end
     specs[name] = spec
     plan.check_world(specs, name, { name, "after" })
@@ -221,7 +226,7 @@ function METHODS.start(caller, name, given)
   errors.expect(given, "table", "a group's fields")
   run:await_host()
   check_going(run)
-  if run.groups[name] and not run.groups[name].retired then
+  if run.model.groups[name] and not run.model.groups[name].retired then
     errors.raise("exists", "there is a group '%s' already; run:scale changes its size", name)
   end
   local spec = spec_for(run, name, given)
@@ -235,28 +240,27 @@ function METHODS.start(caller, name, given)
       name
     )
   end
-  local schedules = check_size(run, { spec = spec, count = 0, name = name }, spec.count)
-  local group = lifecycle.add_group(run, name, spec, route, caller.namespace)
-  lifecycle.resize(run, group, spec.count, schedules)
+  local schedules = check_size(run, { spec = spec, count = 0, name = name }, spec, spec.count)
+  local group = run:add_group(name, spec, { route = route, namespace = caller.namespace })
+  local rules = group.spec
+  run:resize(group, spec.count, schedules)
   table.insert(caller.undo or {}, function()
-    lifecycle.resize(run, group, 0, {})
+    run:resize(group, 0)
     awaiting.stopped(run, group.members, math.huge)
-    return group.spec == spec and history.retire(run, group)
+    return group.spec == rules and history.retire(run, group)
   end)
 end
 
 ---Ranks that are to be removed stay in their barriers until they have finished their last step.
----@param run coord.State
+---@param run coord.Run
 ---@param group coord.Group
 ---@param count integer
 local function let_steps_end(run, group, count)
   local heeding = {}
   for _, member in ipairs(table.move(group.members, count + 1, group.count, 1, {})) do
-    if member.launch and member.heeding == member.launch then
-      lifecycle.stop(run, member, run.plan.notice)
-      table.insert(heeding, member)
-    end
+    heeding[#heeding + 1] = queries.heeds(member) and member or nil
   end
+  run:stop(heeding, run.plan.notice)
   notices.await_told(run, heeding)
 end
 
@@ -278,11 +282,11 @@ function METHODS.scale(caller, name, count)
     leaving = table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
   until not awaiting.short_of(leaving, awaiting.ENDED)[1]
   check_going(run)
-  local schedules = check_size(run, group, count)
+  local schedules = check_size(run, group, run.definitions[group].spec, count)
   let_steps_end(run, group, count)
   check_going(run)
   local before = group.count
-  lifecycle.resize(run, group, count, schedules)
+  run:resize(group, count, schedules)
   table.insert(caller.undo or {}, function()
     METHODS.scale({ run = run }, name, before)
   end)
@@ -293,9 +297,7 @@ function METHODS.stop(caller, selector, options)
   options = errors.options(options, "run:stop")
   local run, deadline = caller.run, deadline_of(options)
   local members = select_members(caller, selector)
-  for _, member in ipairs(members) do
-    lifecycle.stop(run, member, run.plan.notice)
-  end
+  run:stop(members, run.plan.notice)
   return future.maybe_async(options, awaiting.stopped, run, members, deadline)
 end
 
@@ -325,29 +327,29 @@ function METHODS.signal(caller, selector, name)
   local number, signalled = signal_number(name), {}
   for _, member in ipairs(select_members(caller, selector)) do
     if member.launch and not member.group.spec.external and not signalled[member.launch] then
-      member.sent, signalled[member.launch] = number, true
-      caller.run:order_engine("signal", member.host.number, member.launch, number, false)
+      signalled[member.launch] = true
+      caller.run:dispatch { type = "signal", worker = member.name, signal = number }
     end
   end
 end
 
 function METHODS.finish(caller, result)
   local run = caller.run
-  if run.is_pool and caller.namespace then
+  if run.model.is_pool and caller.namespace then
     errors.raise(
       "denied",
       'one client cannot finish a pool, which others share: run.stop("*") ends its own workers, '
         .. "and `coord stop` ends the pool"
     )
-  elseif result ~= nil and not run.outcome then
+  elseif result ~= nil and not run.model.outcome then
     ops.worker.report("result", result)
   end
-  run.finished = run.finished or not run.outcome
-  run:conclude { status = "completed" }
+  run.finished = run.finished or not run.model.outcome
+  run:dispatch { type = "conclude", status = "completed" }
 end
 
 function METHODS.interrupt(caller)
-  events.on_signal(caller.run, state.SIGTERM)
+  signals.take(caller.run, queries.SIGTERM)
 end
 
 function METHODS.control(caller, selector, command, args, options)
@@ -377,7 +379,7 @@ function METHODS.on(caller, event, callback)
       "invalid",
       "there is no event %s; %s",
       errors.show(event),
-      errors.hint(event, state.EVENTS)
+      errors.hint(event, errors.names(run.listeners))
     )
   end
   errors.expect(callback, "function", "a callback")
@@ -392,22 +394,22 @@ end
 
 function METHODS.policy(caller, name, policies)
   local run, checked = caller.run, {}
-  local group = name == "pool" and not run.groups.pool and require("coord.pool").of(run)
-    or find_group(run, name)
+  local owner = name == "pool" and not run.model.groups.pool and require("coord.pool").of(run)
+    or run.definitions[find_group(run, name)]
   errors.expect(policies, "table", "the second argument of run:policy")
   for kind, code in pairs(policies) do
-    if not group.policies[kind] then
+    if not owner.policies[kind] then
       errors.raise(
         "invalid",
         "there is no '%s' policy; %s",
         kind,
-        errors.hint(kind, errors.names(group.policies))
+        errors.hint(kind, errors.names(owner.policies))
       )
     end
     checked[kind] = fields[kind](code, { kind })
   end
   for kind, code in pairs(checked) do
-    local stack = group.policies[kind]
+    local stack = owner.policies[kind]
     table.insert(stack, code)
     table.insert(caller.undo or {}, function()
       for depth = #stack, 2, -1 do
@@ -418,7 +420,7 @@ function METHODS.policy(caller, name, policies)
     end)
     run:record("policy", { group = name, kind = kind })
   end
-  run:notify("placement")
+  run:dispatch { type = "policy_changed" }
 end
 
 ---@param caller coord.Caller

@@ -1,6 +1,6 @@
--- A script that `coord load` has sent to the live coordinator. No mistake of its own ends the run:
--- it and all that it leaves behind run within the policies' budgets, and if it raises, what can be
--- undone is.
+-- A script that `coord load` has sent to the live coordinator. Its mistakes never end the run. It
+-- runs within the policies' budgets, as do its tasks and callbacks, and if it raises, its changes
+-- are undone as far as they can be.
 local budgets = require "coord.runtime.budget"
 local console = require "coord.rundir.console"
 local coord = require "coord"
@@ -10,7 +10,7 @@ local future = require "coord.runtime.future"
 local handle = require "coord.control.handle"
 local script = require "coord.script"
 
----Makes a callback that says its fault and gives up, where one of `main`'s would fail the run.
+---Wraps a callback so that an error is shown and removes it. In `main` that would fail the run.
 ---@param code function
 ---@param give_up function
 ---@return function
@@ -130,7 +130,7 @@ local function function_of(file, own)
 end
 
 ---Runs the function that a file returns.
----@param run coord.State
+---@param run coord.Run
 ---@param file coord.Source
 ---@return any result nil if it is not a value that can be sent
 return function(run, file)

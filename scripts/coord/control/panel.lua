@@ -1,7 +1,6 @@
 -- The control panel: one command to many workers, under one deadline, with a reply for each.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
-local events = require "coord.supervisor.events"
 local ops = require "coord.runtime.ops"
 
 local panel = {}
@@ -12,26 +11,26 @@ for _, command in ipairs { "configure", "reconfigure", "start", "pause", "exit",
   COMMANDS[command] = "coord." .. command
 end
 
----@param member coord.Member
+---@param spec coord.GroupSpec
 ---@param command string
----@return string? method nil if it cannot take the command
-local function method_for(member, command)
-  local spec = member.group.spec
+---@return string? method nil if the group's workers cannot take the command
+local function method_for(spec, command)
   if spec.managed or not COMMANDS[command] then
     return COMMANDS[command] or command
   end
   return command == "ping" and spec.run and "coord.ping" or nil
 end
 
+---@param run coord.Run
 ---@param members coord.Member[]
 ---@param command string
 ---@param args any
 ---@param options table
 ---@return table<string, table> replies by worker
-local function send(members, command, args, options)
+local function send(run, members, command, args, options)
   local calls, answers, each = {}, {}, options.each or {}
   for _, member in ipairs(members) do
-    local method, name = method_for(member, command), member.name
+    local method, name = method_for(run.definitions[member.group].spec, command), member.name
     if method then
       calls[method] = calls[method] or { targets = {}, each = {} }
       table.insert(calls[method].targets, name)
@@ -62,7 +61,7 @@ local function send(members, command, args, options)
 end
 
 ---Returns once the run's state shows what the workers have done.
----@param run coord.State
+---@param run coord.Run
 ---@param members coord.Member[]
 ---@param command string
 ---@param args any
@@ -71,7 +70,7 @@ end
 function panel.control(run, members, command, args, options)
   local deadline = engine.now() + (options.timeout or math.huge)
   local replies = setmetatable({}, engine.list_meta)
-  local answers = send(members, command, args, options)
+  local answers = send(run, members, command, args, options)
   for i, member in ipairs(members) do
     replies[i] = answers[member.name]
     if replies[i].ok and (command == "exit" or command == "interrupt") then
@@ -81,7 +80,7 @@ function panel.control(run, members, command, args, options)
       end, math.max(deadline - engine.now(), 0))
     end
   end
-  events.catch_up(run)
+  run:catch_up()
   return replies
 end
 

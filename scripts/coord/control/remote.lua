@@ -2,7 +2,6 @@
 -- or subscribed to ends with it.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
-local events = require "coord.supervisor.events"
 local future = require "coord.runtime.future"
 local handle = require "coord.control.handle"
 local ops = require "coord.runtime.ops"
@@ -25,7 +24,7 @@ local METHODS = {
 local MOST_ARGUMENTS = 4
 
 ---@type table<string, function[]> for each attached client, what is to be undone when it goes
-local legacies = { main = {} }
+local undos = {}
 
 ---@param undo function[]
 local function undo_all(undo)
@@ -45,18 +44,18 @@ local function forwarder(caller, method)
   end
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param name string of a group that has just been started
 ---@param stop function
 ---@return function that stops it, unless its name has gone to another group since
 local function while_it_lasts(run, name, stop)
-  local spec = run.groups[name].spec
+  local spec = run.model.groups[name].spec
   return function()
-    return not run.outcome and run.groups[name].spec == spec and stop()
+    return not run.model.outcome and run.model.groups[name].spec == spec and stop()
   end
 end
 
----Bytes are strings here. Those that are passed on outside their table need to be marked.
+---Lua holds bytes as strings. A value that is taken out of its table must be marked as bytes again.
 ---@param received any
 ---@param key any
 local function keep_bytes(received, key)
@@ -77,18 +76,18 @@ local function keep_users_bytes(method, args)
   end
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param views table[]
 local function keep_results_bytes(run, views)
   for _, view in ipairs(views) do
-    local member, result = run.members[view.name], view.result
+    local member, result = run.model.members[view.name], view.result
     if member and member.gave_bytes and type(result) == "string" then
       view.result = engine.as_bytes(result)
     end
   end
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param order { method: string, args: any[] }
 ---@param caller string
 ---@return any
@@ -110,49 +109,26 @@ function remote.perform(run, order, caller)
   if method == "wait" or method == "workers" then
     keep_results_bytes(run, result)
   elseif method == "start" or method == "scale" then
-    events.catch_up(run) -- the answer must not overtake the engine's news of the workers
+    run:catch_up() -- the answer must not overtake the engine's news of the workers
   end
   if method ~= "on" and not (method == "start" and caller:find("^guest/")) then
     return result
   end
   local step = method == "on" and undo[1] or while_it_lasts(run, args[1], undo[1])
-  events.catch_up(run)
-  if legacies[caller] then
-    table.insert(legacies[caller], step)
+  run:catch_up()
+  if run.attached[caller] then
+    undos[caller] = undos[caller] or {}
+    table.insert(undos[caller], step)
   else
     undo_all { step }
   end
 end
 
+---Undoes what a client that has gone had started or subscribed to.
 ---@param name string
----@return boolean
-function remote.is_attached(name)
-  return legacies[name] ~= nil
-end
-
----@param run coord.State
----@return boolean whether any is attached, other than the hosts' agents
-function remote.has_guests(run)
-  local agents = {}
-  for _, host in ipairs(run.hosts) do
-    agents[host.agent] = true
-  end
-  for name in pairs(legacies) do
-    if name:find("^guest/") and not agents[name] then
-      return true
-    end
-  end
-  return false
-end
-
----Follows who attaches and who goes.
----@param name string
----@param attached boolean
-function remote.note(name, attached)
-  if not attached then
-    undo_all(legacies[name] or {})
-  end
-  legacies[name] = attached and (legacies[name] or {}) or nil
+function remote.forget(name)
+  undo_all(undos[name] or {})
+  undos[name] = nil
 end
 
 return remote

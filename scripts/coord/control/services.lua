@@ -1,28 +1,27 @@
 -- What the coordinator answers: its Lua workers' requests for source, and the commands of guests.
 local directory = require "coord.rundir.directory"
 local engine = require "coord.engine"
-local events = require "coord.supervisor.events"
 local explanation = require "coord.diagnose.explanation"
 local handle = require "coord.control.handle"
 local load_file = require "coord.control.load"
-local state = require "coord.supervisor.state"
+local queries = require "coord.supervisor.model"
 local survey = require "coord.diagnose.survey"
 local sys = require "coord.sys"
 
----@param run coord.State
+---@param run coord.Run
 ---@return table
 local function status_of(run)
   local workers, hosts = setmetatable({}, engine.list_meta), setmetatable({}, engine.list_meta)
   for i, member in ipairs(run:everyone()) do
-    workers[i] = state.view(member)
+    workers[i] = queries.view(member)
     workers[i].result = nil
   end
-  for i, host in ipairs(run.hosts) do
+  for i, host in ipairs(run.model.hosts) do
     hosts[i] = host:view()
   end
   return {
     name = run.plan.name,
-    status = run.outcome and "stopping" or "running",
+    status = run.model.outcome and "stopping" or "running",
     pid = sys.identity(),
     run_dir = run.directory.path,
     seconds = engine.now() - run.began,
@@ -32,12 +31,12 @@ local function status_of(run)
   }
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@return table<string, function> by name, for rpc.provide
 return function(run)
   local guests_handle, watch = handle.new { run = run }, nil
   local function status()
-    events.catch_up(run)
+    run:catch_up()
     return status_of(run)
   end
   return {

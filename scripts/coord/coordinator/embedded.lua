@@ -1,11 +1,11 @@
--- coord inside a host program's Lua state: a whole run, or the module alone.
+-- coord inside an application's Lua state: a whole run, or the module alone.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local json = require "coord.json"
 local process = require "coord.runtime.process"
 local tasks = require "coord.runtime.tasks"
 
-local hosted = {}
+local embedded = {}
 
 ---What `coord_lua_load` was given.
 ---@class coord.Loading: coord.Embedding
@@ -64,8 +64,8 @@ end
 ---@return string? message
 ---@return table? record
 ---@return boolean? refused before the engine was used
-function hosted.run(loading)
-  tasks.hosted = coroutine.running()
+function embedded.run(loading)
+  tasks.embedded = coroutine.running()
   local ran, report = pcall(run, loading)
   if not ran then
     local problem = report --[[@as any]]
@@ -80,11 +80,11 @@ function hosted.run(loading)
 end
 
 ---Makes the state speak as the client that it has been lent.
-function hosted.adopt()
+function embedded.adopt()
   local name, profile = engine.self()
   process.self = process.worker(profile or { name = name })
   process.self.pid = require("coord.sys").identity()
   tasks.adapt_coroutines()
 end
 
-return hosted
+return embedded

@@ -6,214 +6,64 @@ local console = require "coord.rundir.console"
 local directory = require "coord.rundir.directory"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
-local events = require "coord.supervisor.events"
+local events = require "coord.coordinator.events"
 local external = require "coord.control.external"
 local future = require "coord.runtime.future"
-local handle = require "coord.control.handle"
-local home = require "coord.cluster.local_host"
-local launcher = require "coord.supervisor.launcher"
-local lifecycle = require "coord.supervisor.lifecycle"
-local notices = require "coord.supervisor.notice"
+local launcher = require "coord.coordinator.launcher"
+local local_host = require "coord.cluster.local_host"
+local losses = require "coord.diagnose.losses"
+local main = require "coord.coordinator.main"
+local new_run = require "coord.coordinator.run"
+local notices = require "coord.control.notice"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
-local recovery = require "coord.supervisor.recovery"
+local queries = require "coord.supervisor.model"
 local remote = require "coord.control.remote"
 local report = require "coord.coordinator.report"
 local rpc = require "coord.runtime.rpc"
 local services = require "coord.control.services"
+local signals = require "coord.control.signals"
 local stalls = require "coord.diagnose.stalls"
-local state = require "coord.supervisor.state"
-local survey = require "coord.diagnose.survey"
 local sys = require "coord.sys"
 
 local coordinator = {}
 
-local SIGINT = 2
-local STOP_SIGNALS = { SIGINT = true, SIGTERM = true, SIGHUP = true }
 -- How long a callback that only waits holds up the end of a run.
 local BRIEFLY = 1
 -- How long the end of a run waits for a guest that can be reached, and does not read.
 local UNREAD_FOR = 1
-local NONE, NOTICE, NOW = 0, 1, 2
 
----@param run coord.State
----@param ended coord.Future
-local function main_ended(run, ended)
-  local fault = future.fault(ended) or process.ignored_fault()
-  if run.main ~= ended then
-    return
-  elseif run.restarting then
-    run.main = nil
-    return run:notify("run")
-  elseif fault and fault.missing and not run.outcome then
-    local waits = survey.take(run).waits
-    run:fail(fault)
-    run.outcome.waits = waits
-  elseif fault and not (fault.code == "stopped" and run.outcome) then
-    if run.outcome and fault.code ~= "peer_lost" then
-      console.say("main raised an error as the run ended: %s", fault.message)
-    end
-    run:fail(fault)
-  end
-  run.main = nil
-  run:notify("run")
-end
+---Where a run's hosts come from: this machine and those that join it, or the simulator.
+---@class coord.HostProvider
+---@field start fun(run: coord.Run, description: coord.HostDescription, contact: coord.Contact): any
+---@field await fun(run: coord.Run) returns once the run has the hosts that it is to begin with
+---@field stop fun(run: coord.Run, started: any) is given what `start` returned
 
----Declares the script's groups, and starts `main`.
----@param run coord.State
-local function begin(run)
-  local plan = run.plan
-  for _, name in ipairs(errors.names(plan.groups)) do
-    local spec = plan.groups[name]
-    local field = spec.run and (spec.sim and "sim" or "run") or spec.worker and "worker"
-    lifecycle.add_group(run, name, spec, field and { "groups", name, field })
-  end
-  for _, name in ipairs(errors.names(plan.groups)) do
-    lifecycle.resize(run, run.groups[name], plan.groups[name].count, plan.schedules[name])
-  end
-  local main = future.spawn(false, function()
-    local result = plan.main and plan.main(handle.new { run = run })
-    if result ~= nil and not run.finished then
-      ops.worker.report("result", result)
-    end
-  end)
-  run.main = main
-  future.listen(main, function()
-    process.background(true, main_ended, run, main)
-  end)
-end
-
----@param run coord.State
----@return boolean whether `main` or a callback has yet to end
-local function is_busy(run)
-  return run.main ~= nil or run.callbacks > 0
-end
-
----@param run coord.State
-local function tell_if_main_is_slow(run)
-  local main = run.main
-  notices.tell_if_slow(run, "main", function()
-    return run.main == main and is_busy(run)
-  end)
-end
-
----Gives `main` and the callbacks their time to end, once their waits raise `stopped`.
----@param run coord.State
----@param since number when they were told
-local function await_main(run, since)
-  run:await("run", function()
-    return run.killed or not is_busy(run)
-  end, math.max(since + run.plan.grace - engine.now(), 0))
-end
-
----@param run coord.State
----@param reap fun()
-function recovery.restart_run(run, reap)
-  local since = engine.now()
-  run.restarting = true
-  run:forget_listeners()
-  run:order_engine("stop", "main", NOW)
-  tell_if_main_is_slow(run)
-  reap()
-  await_main(run, since)
-  run.main = nil
-  process.cancel_tasks()
-  budgets.condemn_busy_task()
-  rpc.forget()
-  events.catch_up(run)
-  if not run.outcome then
-    for _, group in ipairs(run.order) do
-      lifecycle.resize(run, group, 0, {})
-      group.retired = true
-    end
-    run.result, run.main_heeds, process.self.attempt = nil, nil, process.self.attempt + 1
-    run:order_engine("reset")
-    ops.control.stop("main", NONE)
-  end
-  run.restarting = nil
-  run:notify("run")
-  if not run.outcome then
-    begin(run)
-  end
-end
-
----A host that is out of reach cannot say that its workers are killed. Its agent kills them itself.
----@param run coord.State
-local function abandon_unreached(run)
-  while run.unsettled.all > 0 do
-    local unreached = require("coord.diagnose.inquiry").unreached()
-    for _, host in ipairs(table.move(run.hosts, 1, #run.hosts, 1, {})) do
-      if unreached[host.name] then
-        host.abandoned = true
-        run:order_engine("dismiss", host.number)
-      end
-    end
-    ops.worker.sleep(0.1)
-  end
-end
-
----@param run coord.State
----@param number integer
-function events.on_signal(run, number)
-  local name = sys.signal_name(number)
-  run:record("signal", { signal = name })
-  run:announce("signal", name)
-  if not STOP_SIGNALS[name] then
-    return
-  elseif number == SIGINT and run.outcome and run.signalled then
-    console.say("killing everything")
-    run.killed = true
-    run:notify("run")
-    for _, member in ipairs(run:everyone()) do
-      member.stop_order = member.stop_order or run:tick()
-      lifecycle.kill(run, member, state.SIGKILL)
-    end
-    process.background(true, abandon_unreached, run)
-  elseif not run.outcome or number == SIGINT then
-    console.say("stopping on %s%s", name, number == SIGINT and "; Ctrl-C again kills at once" or "")
-    run.signalled = true
-    run:conclude { status = "interrupted", signal = number }
-  end
-end
-
----@param run coord.State
----@param signals integer a descriptor
-local function take_signals(run, signals)
-  while true do
-    ops.worker.poll(signals)
-    for number in (sys.read(signals) or ""):gmatch(".") do
-      events.on_signal(run, number:byte())
-    end
-  end
-end
-
----@param run coord.State
+---@param run coord.Run
 ---@param daemons boolean whether they count
 ---@return boolean
 local function all_settled(run, daemons)
-  return run.unsettled[daemons and "all" or "vital"] == 0 and not run.restarting
+  return run.model.unsettled[daemons and "all" or "vital"] == 0 and not run.model.restart
 end
 
 ---Waits for the asynchronous writes of `main`, unless the run comes to an end first.
----@param run coord.State
+---@param run coord.Run
 local function drain(run)
-  local draining, ended = ops.worker.drain(nil, nil, { async = true }), run.outcome
+  local draining, ended = ops.worker.drain(nil, nil, { async = true }), run.model.outcome
   future.listen(draining, function()
     run:notify("run")
   end)
   run:await("run", function()
-    return future.settled(draining) or run.killed or run.outcome ~= ended
+    return future.settled(draining) or run.model.killed or run.model.outcome ~= ended
   end, ended and run.plan.grace)
   local fault = future.fault(draining)
-  if fault and run.outcome and run.outcome.status == "completed" then
-    run.outcome = nil -- it has not been told to anyone
-  elseif fault and run.outcome then
+  if fault and run.model.outcome and run.model.outcome.status ~= "completed" then
     console.say("main: %s", fault.message)
   end
-  return fault and run:fail(fault)
+  return fault and run:fail(fault, { overrule = true })
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param stay? boolean the run does not end by itself
 local function await_outcome(run, stay)
   local function done()
@@ -221,66 +71,62 @@ local function await_outcome(run, stay)
   end
   repeat -- a callback may start more work; one that only waits does not hold the run up for long
     run:await("run", function()
-      return run.outcome or done()
+      return run.model.outcome or done()
     end)
     run:await("run", function()
-      return run.outcome or run.callbacks == 0
+      return run.model.outcome or run.callbacks == 0
     end, BRIEFLY)
-    if not run.outcome then
+    if not run.model.outcome then
       drain(run)
     end
-  until run.outcome or done()
-  local fault = not run.outcome and process.ignored_fault()
+  until run.model.outcome or done()
+  local fault = not run.model.outcome and process.ignored_fault()
   if fault then
     run:fail(fault)
   end
-  run:conclude { status = "completed" }
+  run:dispatch { type = "conclude", status = "completed" }
 end
 
----@param run coord.State
+---@param run coord.Run
 local function stop_everything(run)
   local notice = run.plan.notice
-  if not run.outcome.signal and (notice or run.outcome.status ~= "completed") then
+  if not run.model.outcome.signal and (notice or run.model.outcome.status ~= "completed") then
     notice = 0
   end
-  for _, member in ipairs(run:everyone()) do
-    lifecycle.stop(run, member, notice)
-  end
-  tell_if_main_is_slow(run)
+  run:stop(run:everyone(), notice)
+  main.tell_if_slow(run)
   if notice ~= 0 then
-    run:order_engine("stop", "main", NOTICE)
+    run:order("stop", "main", queries.NOTICE)
     notices.give(run)
   end
   if not notice then
     notices.await(run)
   elseif notice > 0 then
     run:await("run", function()
-      return run.killed or (all_settled(run, true) and not run.main)
+      return run.model.killed or (all_settled(run, true) and not run.main)
     end, notice)
   end
   local since = engine.now()
-  run:order_engine("stop", "main", NOW)
+  run:order("stop", "main", queries.NOW)
   run:await("run", function()
     return all_settled(run, true)
   end)
-  await_main(run, since)
+  main.await(run, since)
   drain(run)
   ops.worker.leave_teams()
-  events.catch_up(run)
-  require("coord.diagnose.sends").judge(run)
-  require("coord.supervisor.leaving").judge(run)
+  run:catch_up()
+  losses.judge(run)
 end
 
----How a run ended.
 ---Has `os.exit` on the coordinator end the run in order, with its result written.
----@param run coord.State
+---@param run coord.Run
 local function adapt_exit(run)
   rawset(os, "exit", function(code)
     if code == nil or code == true or code == 0 then
-      if not run.outcome then
+      if not run.model.outcome then
         ops.worker.drain()
       end
-      run:conclude { status = "completed" }
+      run:dispatch { type = "conclude", status = "completed" }
     else
       local traceback = errors.users_frames(debug.traceback())
       run:fail { message = ("os.exit(%s) was called"):format(code), traceback = traceback }
@@ -289,7 +135,7 @@ local function adapt_exit(run)
   end)
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param options coord.RunOptions
 local function open_records(run, options)
   local keys, plan = run.directory.path .. "/" .. directory.KEYS, run.plan
@@ -312,10 +158,10 @@ local function open_records(run, options)
 end
 
 ---Waits until the guests have their last answers. An outage ends within `lost_after`.
----@param run coord.State
+---@param run coord.Run
 local function await_guests(run)
   local deadline, pause = engine.now() + UNREAD_FOR, 0.001
-  while not run.killed do
+  while not run.model.killed do
     local flushed, outage = ops.control.flushed()
     deadline = outage and engine.now() + UNREAD_FOR or deadline
     if flushed or engine.now() > deadline then
@@ -327,18 +173,8 @@ local function await_guests(run)
 end
 
 ---Answers those who attach by themselves.
----@param run coord.State
+---@param run coord.Run
 local function receive_clients(run)
-  function events.on_attachment(_, name, attached, launch, host)
-    external.note(run, name, attached, launch, host)
-    remote.note(name, attached)
-    if run.followers and not attached then
-      require("coord.control.followers").forget(run, name)
-    end
-    if run.pool then
-      require("coord.pool").note(run.pool, name, attached)
-    end
-  end
   rpc.provide {
     admit = function(asked, caller)
       return external.admit(run, asked, caller)
@@ -358,14 +194,14 @@ local function receive_clients(run)
   }
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param description coord.HostDescription
----@param contact { address: string, token_file: string, transport: string, executable: string? }
----@param options coord.RunOptions
----@param signals? integer
+---@param contact coord.Contact
+---@param hosts coord.HostProvider
+---@param caught? integer the descriptor from which the process's signals are read
 ---@return coord.Report
-local function supervise(run, description, contact, options, signals)
-  run.hosts_code = options.embedded ~= nil
+local function supervise(run, description, contact, hosts, caught)
+  local options = contact.options
   if run.directory.resumed then -- before anything is changed, since it may be refused
     ops.control.storage(run.directory.path .. "/" .. directory.KEYS)
   end
@@ -379,8 +215,8 @@ local function supervise(run, description, contact, options, signals)
   if options.pool then
     require("coord.pool").open(run, options.pool.policy)
   end
-  run:order_engine("patience", run.plan.lost_after)
-  local own = home.start(run, description, contact)
+  run:order("patience", run.plan.lost_after)
+  local own = hosts.start(run, description, contact)
   if not options.embedded then
     sys.raise_file_limit() -- after the agent has started, so that workers get the user's own limit
   end
@@ -389,30 +225,28 @@ local function supervise(run, description, contact, options, signals)
   local release_streams, plain_exit = capture(run.directory), os.exit
   local plain_execute = os.execute
   adapt_exit(run)
-  if signals and not options.seed then
+  if caught and not options.seed then
     rawset(os, "execute", sys.execute) -- Lua's own ignores Ctrl-C meanwhile
   end
   process.background(true, events.serve, run)
-  if signals then
-    process.background(true, take_signals, run, signals)
+  if caught then
+    process.background(true, signals.serve, run, caught)
   end
-  if home.await then
-    home.await(run, own)
-  end
-  if postponed and not run.outcome then
+  hosts.await(run)
+  if postponed and not run.model.outcome then
     local opened, problem = pcall(open_records, run, options)
     if not opened then
       run:fail(errors.fault(problem))
     end
   end
-  if options.embedded then -- the host program's threads come in by the agent
-    while not (own.host or run.outcome) do
-      future.gather({ run:next_notice("placement"), run:next_notice("run") }, 1, math.huge)
+  if options.embedded then -- the application's threads come in by the agent
+    while not (own.host or run.model.outcome) do
+      future.gather({ run:next_change("placement"), run:next_change("run") }, 1, math.huge)
     end
     options.embedded.on_begun((directory.read(run.directory.path .. "/live.json") or {}).address)
   end
-  if not run.outcome then
-    begin(run)
+  if not run.model.outcome then
+    main.begin(run)
   end
   process.background(true, launcher.serve, run)
   process.background(true, stalls.watch, run)
@@ -422,7 +256,7 @@ local function supervise(run, description, contact, options, signals)
   if run.tracing then
     run.tracing:stop()
   end
-  home.stop(run, own)
+  hosts.stop(run, own)
   if run.pool then
     require("coord.pool.projects").sweep(run.pool)
   end
@@ -440,7 +274,7 @@ local function supervise(run, description, contact, options, signals)
   return ending
 end
 
----What differs for a run inside a host program, whose process it is.
+---What differs for a run inside an application, whose process it is.
 ---@class coord.Embedding
 ---@field console boolean
 ---@field signals boolean
@@ -462,11 +296,10 @@ end
 ---@field pool? { policy: coord.QueuePolicy? } it is one
 ---@field embedded? coord.Embedding
 
----@param run coord.State
+---@param run coord.Run
 ---@param description coord.HostDescription
 local function become_main(run, description)
   budgets.install()
-  lifecycle.on_failure = recovery.on_failure
   process.self = process.worker {
     name = "main",
     rank = 0,
@@ -489,12 +322,13 @@ end
 ---@param plan coord.Plan
 ---@param description coord.HostDescription
 ---@param options coord.RunOptions
+---@param hosts? coord.HostProvider by default this machine, and those that join it
 ---@return integer status to exit with
 ---@return coord.Report?
-function coordinator.run(plan, description, options)
-  local embedded, signals = options.embedded, nil
+function coordinator.run(plan, description, options, hosts)
+  local embedded, caught = options.embedded, nil
   if not embedded or embedded.signals then
-    signals = assert(sys.catch_signals())
+    caught = assert(sys.catch_signals())
     sys.survive_writes()
   end
   local contact = { transport = options.transport, options = options }
@@ -505,7 +339,8 @@ function coordinator.run(plan, description, options)
     listen = options.listen,
     advertise = options.advertise,
   }
-  local run = state.new(plan, directory.take(options.run_dir, plan.name, options.resume or false))
+  local where = directory.take(options.run_dir, plan.name, options.resume or false)
+  local run = new_run(plan, where, options)
   local _ <close> = embedded
     and setmetatable({}, {
       __close = function()
@@ -517,7 +352,7 @@ function coordinator.run(plan, description, options)
   console.verbose = options.verbose or false
   become_main(run, description)
   local ending = process.run(function()
-    return supervise(run, description, contact, options, signals)
+    return supervise(run, description, contact, hosts or local_host, caught)
   end)
   engine.close()
   return ending and ending.exit_status or 1, ending

@@ -5,7 +5,7 @@ local console = require "coord.rundir.console"
 local engine = require "coord.engine"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
-local state = require "coord.supervisor.state"
+local queries = require "coord.supervisor.model"
 
 ---@class coord.Report
 ---@field exit_status integer
@@ -13,14 +13,14 @@ local state = require "coord.supervisor.state"
 ---@field failure? string
 
 ---Writes `result.json`, and says how the run ended.
----@param run coord.State
+---@param run coord.Run
 ---@return coord.Report
 return function(run)
-  local outcome, where = assert(run.outcome), run.directory
+  local outcome, where = assert(run.model.outcome), run.directory
   local workers = setmetatable({}, engine.list_meta)
   local verdict = outcome.status == "failed" and blame.judge(run) or nil
   for i, member in ipairs(run:everyone()) do
-    local view = state.view(member)
+    local view = queries.view(member)
     workers[i] = {
       name = view.name,
       state = view.state,

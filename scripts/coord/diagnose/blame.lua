@@ -3,10 +3,15 @@
 local engine = require "coord.engine"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
+local output = require "coord.rundir.output"
+local queries = require "coord.supervisor.model"
+local survey = require "coord.diagnose.survey"
 
 local blame = {}
 
 local OTHERS_SHOWN = 3
+
+local indented = queries.indented
 
 ---@class coord.Verdict
 ---@field cause coord.Ending
@@ -21,33 +26,9 @@ function blame.message(ending)
   if ending.fault and ending.reason ~= "start" then
     return ending.fault.message
   end
-  local last = ending.reason == "exit" and ending.tail and ending.tail[#ending.tail]
+  local lines = output.last_lines(ending)
+  local last = ending.reason == "exit" and lines[#lines]
   return last and ("%s: %s"):format(ending.phrase, last) or ending.phrase
-end
-
----@param text string
----@return string
-local function indented(text)
-  return "\n  " .. text:gsub("\n", "\n  ")
-end
-
----Who, where, how, and with what error.
----@param ending coord.Ending
----@return string
-function blame.account(ending)
-  local pid = ending.pid and (", pid %d"):format(ending.pid) or ""
-  local text = ("%s%s %s"):format(
-    ending.worker,
-    ending.host and (" (host %s%s)"):format(ending.host, pid) or "",
-    ending.phrase
-  )
-  local fault = ending.reason ~= "start" and ending.fault
-  if fault then
-    text = text .. ":" .. indented(fault.message)
-    text = text .. (fault.traceback and fault.traceback ~= "" and indented(fault.traceback) or "")
-  end
-  return text
-    .. (ending.with and indented("its process also held " .. names.brief(ending.with)) or "")
 end
 
 ---@param member coord.Member?
@@ -73,7 +54,7 @@ local function bystander(member, phrase)
     failed = false,
     phrase = phrase,
     exit_code = own.exit_code,
-    tail = ending.tail,
+    output = ending.output,
     order = 0,
   }
 end
@@ -86,7 +67,7 @@ end
 local function end_of_chain(name, waits, seen)
   seen[name] = true
   for _, wait in ipairs(waits) do
-    for _, other in ipairs(wait.worker == name and not wait.patient and wait.missing or {}) do
+    for _, other in ipairs(wait.worker == name and not wait.open_ended and wait.missing or {}) do
       if not seen[other] then
         return end_of_chain(other, waits, seen)
       end
@@ -96,22 +77,22 @@ local function end_of_chain(name, waits, seen)
 end
 
 ---What a failure follows from, if anything.
----@param run coord.State
+---@param run coord.Run
 ---@param ending coord.Ending
 ---@return coord.Ending?
 local function source_of(run, ending)
   if ending.culprit then
-    return failure_of(run.members[ending.culprit])
+    return failure_of(run.model.members[ending.culprit])
   end
   local fault = ending.fault or {}
   local name = fault.code == "peer_lost" and fault.worker
     or fault.code == "timeout" and (fault.missing or {})[1]
   if fault.code == "timeout" and name then
-    name = end_of_chain(name, run.outcome.waits or {}, { [ending.worker] = true })
+    name = end_of_chain(name, run.model.outcome.waits or {}, { [ending.worker] = true })
   end
-  local member = run.members[name or false]
+  local member = run.model.members[name or false]
   if name == "main" and fault.code == "timeout" then
-    member = { name = name, ending = { host = run.hosts[1] and run.hosts[1].name } }
+    member = { name = name, ending = { host = run.model.hosts[1] and run.model.hosts[1].name } }
   elseif not member then
     return nil
   end
@@ -119,14 +100,14 @@ local function source_of(run, ending)
   local pair = tostring(ending.host) .. "\0" .. tostring((member.ending or {}).host)
   if
     fault.code == "peer_lost"
-    and run.severed[pair]
+    and run.model.severed[pair]
     and not (failure and failure.failed and failure.order < ending.order)
   then
     return nil -- it was the network
   elseif failure and (failure.failed or failure.order < ending.order) then
     return failure
   elseif fault.code == "timeout" then
-    local doing = run.outcome.waits and member.doing
+    local doing = run.model.outcome.waits and survey.last_doing[member]
     return bystander(
       member,
       ("kept others waiting%s: %s %s"):format(
@@ -146,7 +127,7 @@ local function source_of(run, ending)
     )
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param ending coord.Ending
 ---@return coord.Ending
 local function root_of(run, ending)
@@ -175,17 +156,18 @@ end
 ---@param cause coord.Ending
 ---@return boolean
 local function echoes(ending, cause)
-  if not ending or cause.reason ~= "exit" or ending.reason ~= "exit" or not ending.tail[1] then
+  local both_exited = ending and cause.reason == "exit" and ending.reason == "exit"
+  if not (ending and both_exited and output.last_lines(ending)[1]) then
     return false
   end
   local unstopped = setmetatable({ phrase = cause.phrase }, { __index = ending })
   return ending.exit_code == cause.exit_code and likeness(unstopped) == likeness(cause)
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@return coord.Verdict
 function blame.judge(run)
-  local first = run.outcome.first --[[@as coord.Ending]]
+  local first = run.model.outcome.first --[[@as coord.Ending]]
   local cause = root_of(run, first)
   local failures = { first.worker == "main" and first or nil }
   for _, member in ipairs(run:everyone()) do
@@ -210,7 +192,7 @@ function blame.judge(run)
         table.insert(verdict.victims, failure.worker)
       elseif likeness(failure) == likeness(cause) then
         table.insert(verdict.alike, failure.worker)
-      elseif not (run.members[failure.worker] or {}).excused then
+      elseif not (run.model.members[failure.worker] or {}).excused then
         table.insert(verdict.others, failure)
       end
     end
@@ -251,7 +233,7 @@ local function other_lines(others)
 end
 
 ---One line for the victims, and for those who were only stopped.
----@param run coord.State
+---@param run coord.Run
 ---@param verdict coord.Verdict
 ---@return string?
 local function rest_line(run, verdict)
@@ -272,19 +254,20 @@ local function rest_line(run, verdict)
 end
 
 ---The last screen of a failed run: the cause first, then a line for everyone else.
----@param run coord.State
+---@param run coord.Run
 ---@param verdict coord.Verdict
 ---@return string[] messages
 function blame.summary(run, verdict)
   local cause = verdict.cause
-  local text = "the run failed: " .. blame.account(cause)
+  local text = "the run failed: " .. queries.account(cause)
   if #verdict.alike > 1 then
     text = text
       .. indented(("the same on %d workers: %s"):format(#verdict.alike, names.brief(verdict.alike)))
   end
-  text = text .. (run.outcome.note and indented(run.outcome.note) or "")
-  if cause.tail and cause.tail[1] then
-    text = text .. indented("its last lines:" .. indented(table.concat(cause.tail, "\n")))
+  text = text .. (run.model.outcome.note and indented(run.model.outcome.note) or "")
+  local last_lines = output.last_lines(cause)
+  if last_lines[1] then
+    text = text .. indented("its last lines:" .. indented(table.concat(last_lines, "\n")))
   end
   local lines = other_lines(verdict.others)
   table.insert(lines, 1, text)
@@ -292,7 +275,7 @@ function blame.summary(run, verdict)
   return lines
 end
 
----The same, for `result.json`.
+---The cause, as `result.json` has it.
 ---@param verdict coord.Verdict
 ---@return table cause
 function blame.record(verdict)
@@ -304,7 +287,7 @@ function blame.record(verdict)
     signal = cause.signal or json.null,
     message = blame.message(cause),
     traceback = cause.fault and cause.fault.traceback or json.null,
-    last_lines = setmetatable(cause.tail or {}, engine.list_meta),
+    last_lines = setmetatable(output.last_lines(cause), engine.list_meta),
     alike = verdict.alike,
   }
 end

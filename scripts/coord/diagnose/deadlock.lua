@@ -94,7 +94,7 @@ end
 ---@param answer table
 ---@param counts table<string, integer> the traffic of all who answered
 ---@return boolean
-local function expects_mail(answer, counts)
+local function expects_message(answer, counts)
   for key, received in pairs(answer.traffic) do
     local way = key:match "^received (.*)"
     if way and (counts["sent " .. way] or received) ~= received then
@@ -105,7 +105,7 @@ local function expects_mail(answer, counts)
 end
 
 ---The workers that are certainly deadlocked, with their waits. If any seem so, it looks again.
----@param run coord.State
+---@param run coord.Run
 ---@param first coord.Survey
 ---@return coord.Stuck
 function deadlock.certain(run, first)
@@ -122,7 +122,7 @@ function deadlock.certain(run, first)
   end
   for name, answer in pairs(second.answers) do
     answer.certain = answer.certain
-      and not expects_mail(answer, counts)
+      and not expects_message(answer, counts)
       and answer.heard == first.answers[name].heard
       and answer.completed == first.answers[name].completed
   end

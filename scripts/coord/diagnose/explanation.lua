@@ -1,4 +1,5 @@
--- A survey as `coord why` shows it: like waits made one, whom they miss, and what the rest do.
+-- A survey as `coord why` shows it: similar waits together, whom they wait for, and what the
+-- other workers are doing.
 local columns = require "coord.runtime.columns"
 local deadlock = require "coord.diagnose.deadlock"
 local engine = require "coord.engine"
@@ -7,7 +8,7 @@ local survey = require "coord.diagnose.survey"
 
 local explanation = {}
 
--- Up to this many like workers, or like waits, are shown one by one.
+-- Up to this many similar workers, or similar waits, are shown one by one.
 local FEW = 3
 local LONGEST_CHAIN, MOST_OUTAGES = 8, 8
 
@@ -66,7 +67,7 @@ local function in_order(set)
   return ordered
 end
 
----@param waits coord.Wait[] like ones
+---@param waits coord.Wait[] similar ones
 ---@param variants integer
 ---@param sight fun(name: string): coord.Sighting
 ---@return coord.WaitGroup
@@ -231,15 +232,15 @@ end
 ---@param b coord.Wait
 ---@return boolean
 local function before(a, b)
-  if a.patient ~= b.patient then
-    return not a.patient
+  if a.open_ended ~= b.open_ended then
+    return not a.open_ended
   elseif a.worker ~= b.worker then
     return names.before(a.worker, b.worker)
   end
   return a.seconds > b.seconds
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param taken coord.Survey
 ---@return coord.Explanation
 ---@return fun(name: string): coord.Sighting
@@ -252,7 +253,7 @@ function explanation.make(run, taken)
     waiting[wait.worker] = waiting[wait.worker] or present and wait or nil
   end
   local function sight(name)
-    local member = run.members[name] or {}
+    local member = run.model.members[name] or {}
     return {
       name = name,
       host = member.host and member.host.name,

@@ -6,14 +6,14 @@ local ops = require "coord.runtime.ops"
 
 local inquiry = {}
 
--- The silent are given up after this many rounds with no answer, and nobody waiting for a CPU.
+-- Silent workers are given up after this many rounds in which none answers or waits for a CPU.
 local QUIET_ROUNDS, ROUND = 4, 0.1
 local LONGEST, AGENT_WITHIN = 5, 2
 -- A process that has had this many hundredths of a second, and has not answered, is computing.
 local ENOUGH_TICKS = 5
 
----An answer says only whether its worker has heard from a peer since the last one, whoever asked
----for that. Counted here, it cannot be hidden from one who asks by another.
+---An answer says only whether its worker has heard from a peer since its last answer. Several
+---surveys may be asking, so those answers are counted here, where all of them see the count.
 ---@type table<coord.Member, integer>
 local times_heard = setmetatable({}, { __mode = "k" })
 

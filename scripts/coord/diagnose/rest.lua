@@ -30,7 +30,7 @@ local function waits_of(answer, horizon)
 end
 
 ---Asks every worker and `main`.
----@param run coord.State
+---@param run coord.Run
 ---@param before table<string, coord.Rest> what the last call returned first
 ---@param horizon number
 ---@param now number

@@ -1,4 +1,4 @@
--- Watching over waits. Nothing is looked at until a worker says that it has waited a while; then
+-- The stall detector. Nothing is looked at until a worker says that it has waited a while; then
 -- certain deadlocks are raised, and waits that pass `stall_after` are reported, once.
 local console = require "coord.rundir.console"
 local deadlock = require "coord.diagnose.deadlock"
@@ -14,10 +14,11 @@ local stalls = {}
 
 local LEAST_PAUSE, LONGEST_RECHECK = 0.1, 30
 -- The pause after a survey is this many times the CPU time it took.
-local THRIFT = 20
--- Thousands who wait are mostly a large start. Asking them would slow it, so for each of them there
--- is this much more patience first; it lasts until none has attached or gone for a share of it.
-local PATIENCE_EACH, CALM_SHARE = 0.0005, 0.1
+local PAUSE_FACTOR = 20
+-- When thousands of workers wait, the run is usually still starting, and a survey would slow it. So
+-- a survey is put off by DELAY_EACH for each of them, and further until no worker has attached or
+-- gone for CALM_SHARE of that time.
+local DELAY_EACH, CALM_SHARE = 0.0005, 0.1
 -- A start is shown once a worker has taken this long.
 local SLOW = 0.5
 -- The error for a long cycle spells out this many of its waits.
@@ -57,7 +58,7 @@ local function explain(stuck, cycle)
   return table.concat(parts, "; ")
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param first coord.Survey
 local function raise_deadlocks(run, first)
   local stuck, orders = deadlock.certain(run, first), {}
@@ -82,17 +83,17 @@ local function raise_deadlocks(run, first)
   end
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param wait coord.Wait
 ---@return number seconds until it is a stall
 local function time_left(run, wait)
-  return wait.patient and math.huge
+  return wait.open_ended and math.huge
     or math.max(run.plan.stall_after, wait.usual or 0) - wait.seconds
 end
 
----Reports if a wait has passed `stall_after`. One who joins a wait that has been reported, as a
----late arrival at a barrier does, is no news.
----@param run coord.State
+---Reports if a wait has passed `stall_after`. A worker that joins a wait which has been
+---reported, such as a late arrival at a barrier, is not reported again.
+---@param run coord.Run
 ---@param taken coord.Survey
 ---@param reported table<string, true> by the waits' keys
 ---@return table<string, true> reported
@@ -117,8 +118,8 @@ local function report_stalls(run, taken, reported)
   for _, wait in ipairs(whole.waits) do
     overdue = overdue or (time_left(run, wait) <= 0 and not still[wait.key])
   end
-  if not overdue or run.outcome then
-    return still, run.outcome and math.huge or LEAST_PAUSE
+  if not overdue or run.model.outcome then
+    return still, run.model.outcome and math.huge or LEAST_PAUSE
   end
   for _, wait in ipairs(whole.waits) do
     still[wait.key] = true
@@ -136,7 +137,7 @@ local function report_stalls(run, taken, reported)
 end
 
 ---On a terminal, says how far the start of workers, or a call of main's, has come.
----@param run coord.State
+---@param run coord.Run
 ---@param taken coord.Survey
 ---@return boolean going_on
 local function show_progress(run, taken)
@@ -151,25 +152,25 @@ local function show_progress(run, taken)
     end
   end
   for _, wait in ipairs(taken.waits) do
-    if wait.worker == "main" and wait.what:find("^the answer") then
+    if wait.worker == "main" and (wait.verb == "call" or wait.verb == "call_all") then
       text = ("waiting for %s from %s"):format(wait.what, names.brief(wait.missing))
     end
   end
   text = slow and ("starting: %d of %d workers are ready"):format(total - unready, total) or text
-  console.progress(not run.outcome and text or nil)
+  console.progress(not run.model.outcome and text or nil)
   return text ~= nil or unready > 0
 end
 
----Those to ask again: who waits, and who was too silent to say that it no longer does. One that was
----not asked will itself tell of any long wait that the hub does not hold.
----@param run coord.State
+---The workers to ask again: those that wait, and those that did not answer. A worker that was not
+---asked reports by itself any long wait that the hub does not hold.
+---@param run coord.Run
 ---@param taken coord.Survey
 ---@param asked table<string, true>
 ---@return table<string, coord.Urge>
 local function still_waiting(run, taken, asked)
   local waiting = {}
   for name in pairs(asked) do
-    waiting[name] = not taken.answers[name] and (run.members[name] or {}).attached or nil
+    waiting[name] = not taken.answers[name] and (run.model.members[name] or {}).attached or nil
   end
   for _, wait in ipairs(taken.waits) do
     waiting[wait.worker] = asked[wait.worker] or "if_held"
@@ -178,7 +179,7 @@ local function still_waiting(run, taken, asked)
 end
 
 ---Waits before a survey, for longer the more workers have newly said that they wait.
----@param run coord.State
+---@param run coord.Run
 local function let_settle(run)
   local waited, wanted = 0, LEAST_PAUSE
   while waited < wanted do
@@ -187,12 +188,12 @@ local function let_settle(run)
     for _ in pairs(run.held_up) do
       count = count + 1
     end
-    local patience = count * PATIENCE_EACH
-    local unrest = run.stirred + CALM_SHARE * patience - engine.now()
-    if patience > LEAST_PAUSE and unrest > 0 then
-      patience = math.max(patience, wanted + math.max(unrest, LEAST_PAUSE))
+    local delay = count * DELAY_EACH
+    local unrest = run.stirred + CALM_SHARE * delay - engine.now()
+    if delay > LEAST_PAUSE and unrest > 0 then
+      delay = math.max(delay, wanted + math.max(unrest, LEAST_PAUSE))
     end
-    waited, wanted = wanted, math.min(patience, run.plan.stall_after / 2)
+    waited, wanted = wanted, math.min(delay, run.plan.stall_after / 2)
   end
 end
 
@@ -211,12 +212,12 @@ local function worth_asking(waiting)
 end
 
 ---Runs for as long as the run does.
----@param run coord.State
+---@param run coord.Run
 function stalls.watch(run)
   local reported, waiting, due, recheck = {}, {}, math.huge, 1
   while true do
     if not next(run.held_up) then
-      future.gather({ run:next_notice("held_up") }, 1, due)
+      future.gather({ run:next_change("held_up") }, 1, due)
     end
     let_settle(run)
     for name, urge in pairs(run.held_up) do
@@ -232,7 +233,7 @@ function stalls.watch(run)
       due, recheck = math.min(due, recheck), math.min(2 * recheck, LONGEST_RECHECK)
     end
     due = show_progress(run, taken) and math.min(due, 0.4) or due
-    ops.worker.sleep(math.min(THRIFT * (os.clock() - began), due, 2))
+    ops.worker.sleep(math.min(PAUSE_FACTOR * (os.clock() - began), due, 2))
   end
 end
 

@@ -3,9 +3,9 @@
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local inquiry = require "coord.diagnose.inquiry"
-local launcher = require "coord.supervisor.launcher"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
+local queries = require "coord.supervisor.model"
 local tasks = require "coord.runtime.tasks"
 
 local survey = {}
@@ -16,17 +16,22 @@ local USUAL_LAUNCH = 5
 ---What `run:wait` waits for.
 survey.ENDINGS = "workers to end"
 
+---What each worker was doing when it was last surveyed before the run began to stop.
+---@type table<coord.Member, string>
+survey.last_doing = setmetatable({}, { __mode = "k" })
+
 ---@class coord.Wait
 ---@field worker string
 ---@field what string
 ---@field missing string[] shared by the waits at one barrier
 ---@field seconds number
 ---@field place? string
+---@field verb? string the operation, if the worker itself has told of the wait
 ---@field key string the same for as long as the wait lasts
 ---@field tag? integer
 ---@field timed? boolean
 ---@field needs? "all" | "any" of the missing; nil if others could end it too
----@field patient? boolean it is meant to last, and is no stall
+---@field open_ended? boolean it is meant to last, and is no stall
 ---@field usual? number seconds that it may last without being one
 
 ---@class coord.Outage
@@ -72,7 +77,7 @@ local function add_awaiting(waits)
       seconds = engine.now() - note.since,
       place = errors.place(errors.users_frames(debug.traceback(note.thread, "", 0))),
       key = tostring(note),
-      patient = true,
+      open_ended = true,
     }
   end
 end
@@ -116,16 +121,16 @@ local function merge(answers, outage)
 end
 
 ---Workers that have yet to start or to become ready wait too.
----@param run coord.State
+---@param run coord.Run
 ---@param group coord.Group
 ---@param waits coord.Wait[]
 local function add_unstarted(run, group, waits)
-  local awaited, spec = {}, group.spec
-  for i, member in ipairs(group.pending > 0 and launcher.dependencies(run, group) or {}) do
+  local awaited, spec, awaits = {}, group.spec, run.definitions[group].awaits
+  for i, member in ipairs(group.pending > 0 and queries.dependencies(run.model, group) or {}) do
     awaited[i] = member.name
   end
   local what = awaited[1] and ("'%s' to be ready"):format(table.concat(spec.after, "' and '"))
-    or group.pending > 0 and group.awaits and group.awaits()
+    or group.pending > 0 and awaits and awaits()
     or spec.external and "a thread or process to attach as it"
     or ("a host (each needs %g CPUs and %g GPUs, and the placement policy's consent)"):format(
       spec.cpus,
@@ -133,7 +138,7 @@ local function add_unstarted(run, group, waits)
     )
   for _, member in ipairs(group.members) do
     local starting = member.state == "starting" and spec.ready ~= "started"
-    if starting or (member.state == "pending" and not member.held) then
+    if starting or (member.state == "pending" and not member.restart) then
       local sign = spec.ready == "call" and "its own call of coord.ready()"
         or ("its port '%s' to answer"):format(spec.ready.port)
       waits[#waits + 1] = {
@@ -193,13 +198,13 @@ local function describe(members, answers, silent, unreached)
   return doing
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param asked? string[] the workers to ask; all of them if it is left out
 ---@return coord.Survey
 function survey.take(run, asked)
   local members, attached = asked and {} or run:everyone(), {}
   for _, name in ipairs(asked or {}) do
-    members[#members + 1] = run.members[name]
+    members[#members + 1] = run.model.members[name]
   end
   local attempts, silent = {}, {}
   for _, member in ipairs(members) do
@@ -214,18 +219,18 @@ function survey.take(run, asked)
   answers.main.certain = false
   local outages = ops.control.outages()
   local waits = merge(answers, outages[1] ~= nil)
-  for _, group in ipairs(run.order) do
+  for _, group in ipairs(run.model.order) do
     if group.unsettled > 0 then
       add_unstarted(run, group, waits)
     end
   end
   for _, wait in ipairs(waits) do -- a replacement numbers its operations as the one before did
-    wait.key = ("%s %d"):format(wait.key, (run.members[wait.worker] or process.self).attempt)
+    wait.key = ("%s %d"):format(wait.key, (run.model.members[wait.worker] or process.self).attempt)
   end
   add_awaiting(waits)
   local doing = describe(members, answers, silent, inquiry.unreached(outages))
-  for _, member in ipairs(run.outcome and {} or members) do -- blame wants it from before the stop
-    member.doing = doing[member.name]
+  for _, member in ipairs(run.model.outcome and {} or members) do
+    survey.last_doing[member] = doing[member.name]
   end
   return { waits = waits, answers = answers, silent = silent, doing = doing, outages = outages }
 end

@@ -9,7 +9,7 @@ local survey = require "coord.diagnose.survey"
 local watching = {}
 
 -- The pause after a measurement is this many times the CPU time that it took, on any one host.
-local THRIFT, LEAST_PAUSE = 100, 0.5
+local PAUSE_FACTOR, LEAST_PAUSE = 100, 0.5
 -- What answering a survey is taken to cost a worker.
 local ANSWER_COST = 100e-6
 -- A rate is taken over at least the first, and over the second if nobody has been watching.
@@ -18,12 +18,12 @@ local AGENT_WITHIN, FRESH_WITHIN = 2, 10
 
 ---One thing that is measured.
 ---@class coord.Gauge
----@field measure fun(run: coord.State, before: any): any, number the value, and its cost elsewhere
+---@field measure fun(run: coord.Run, before: any): any, number the value, and its cost elsewhere
 ---@field value any
 ---@field due number
 ---@field at_work? coord.Future
 
----@param run coord.State
+---@param run coord.Run
 ---@return table<coord.Host, table> each as from `usage.measure`
 ---@return number cost
 local function sample(run)
@@ -45,7 +45,7 @@ local function sample(run)
   return samples, cost
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param before? { at: number, hosts: table<coord.Host, table> }
 ---@return table
 ---@return number cost
@@ -65,7 +65,7 @@ local function measure_usage(run, before)
   return { at = engine.now(), hosts = hosts }, cost
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@return table
 ---@return number cost
 local function measure_waits(run)
@@ -75,28 +75,28 @@ local function measure_waits(run)
   for _, member in ipairs(run:everyone()) do
     doing[member.name], count = member.launch and sight(member.name).doing, count + 1
   end
-  return { report = report, doing = doing }, ANSWER_COST * count / math.max(#run.hosts, 1)
+  return { report = report, doing = doing }, ANSWER_COST * count / math.max(#run.model.hosts, 1)
 end
 
 ---Has the gauge measured again, if that is due.
----@param run coord.State
+---@param run coord.Run
 ---@param gauge coord.Gauge
 ---@return coord.Future? at_work
 local function refresh(run, gauge)
-  if not gauge.at_work and engine.now() >= gauge.due and not run.outcome then
+  if not gauge.at_work and engine.now() >= gauge.due and not run.model.outcome then
     gauge.at_work = future.spawn(true, function()
       local began, clock = engine.now(), os.clock()
       local measured, value, cost = pcall(gauge.measure, run, gauge.value)
       -- The coordinator does other work meanwhile, which must not put the next one off for long.
       local own = math.min(os.clock() - clock, 2 * ANSWER_COST * #run:everyone())
       gauge.value, gauge.at_work = measured and value or nil, nil
-      gauge.due = began + math.max(LEAST_PAUSE, THRIFT * (own + (measured and cost or 0)))
+      gauge.due = began + math.max(LEAST_PAUSE, PAUSE_FACTOR * (own + (measured and cost or 0)))
     end)
   end
   return gauge.at_work
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@return fun(status: function, question: { waits: boolean, fresh: boolean }): table
 function watching.new(run)
   local usage = { measure = measure_usage, due = 0 }
@@ -111,7 +111,7 @@ function watching.new(run)
     local hosts = usage.value and usage.value.hosts or {}
     local waiting = question.waits and waits.value or { report = {}, doing = {} }
     for _, worker in ipairs(answer.workers) do
-      local member, stats = run.members[worker.name], worker.stats or {}
+      local member, stats = run.model.members[worker.name], worker.stats or {}
       local used = member.launch and hosts[member.host] and hosts[member.host].of[member.pid] or {}
       worker.cpu, worker.memory, worker.gpu_memory = used.cpu, used.memory, used.gpu_memory
       if member.launch then
@@ -121,14 +121,14 @@ function watching.new(run)
       end
       worker.stats, worker.ports, worker.address, worker.gpus = nil, nil, nil, nil
     end
-    for i, host in ipairs(run.hosts) do
+    for i, host in ipairs(run.model.hosts) do
       answer.hosts[i].gpus = #host.gpus
     end
     answer.groups = {}
-    for _, group in ipairs(run.order) do
+    for _, group in ipairs(run.model.order) do
       local shown = { name = group.name, count = group.count, restarts = group.restarts }
-      shown.topology = group.shape
-      answer.groups[#answer.groups + 1] = run.groups[group.name] == group and shown or nil
+      shown.topology = run.definitions[group].shape
+      answer.groups[#answer.groups + 1] = run.model.groups[group.name] == group and shown or nil
     end
     answer.waits, answer.others = waiting.report.waits, waiting.report.others
     answer.cycles, answer.queues = waiting.report.cycles, ops.control.queues()

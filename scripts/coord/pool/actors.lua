@@ -4,27 +4,25 @@ local blame = require "coord.diagnose.blame"
 local clients = require "coord.pool.clients"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
-local events = require "coord.supervisor.events"
 local fields = require "coord.script.fields"
 local files = require "coord.runtime.files"
 local future = require "coord.runtime.future"
 local history = require "coord.pool.history"
-local lifecycle = require "coord.supervisor.lifecycle"
 local ops = require "coord.runtime.ops"
 local placement = require "coord.placement"
 local process = require "coord.runtime.process"
 local queue = require "coord.pool.queue"
-local remote = require "coord.control.remote"
-local room = require "coord.supervisor.room"
+local queries = require "coord.supervisor.model"
+local resources = require "coord.supervisor.resources"
 local topology = require "coord.topology"
 
 local actors = {}
 
 local MOST_WAITING = 10000
 -- An actor that is no longer wanted has this long before its method is interrupted.
-local PARTING, SIGINT = 0.5, 2
+local INTERRUPT_AFTER, SIGINT = 0.5, 2
 
--- An idle actor has said by then that it is waiting for its writes.
+-- Within this many seconds, an idle actor reports that it is waiting for its writes.
 local DRAINS_WITHIN = 1
 
 -- The client's interpreter, if the host has it. It finds the package where it is installed, or else
@@ -51,7 +49,8 @@ local PROGRAM = "import sys; own = sys.path[:]; sys.path += sys.argv[1:]; "
 ---@field running? boolean it holds a slot
 ---@field holders table<string, integer> how many handles each has
 ---@field held_in table<table, true> those of the pool's `holdings` that have it
----@field loans table<string, string | false> the sender of each; false if it has arrived already
+---@field transfers table<string, string | false> the sender of each handle on its way, or false if
+---its arrival was reported first
 ---@field dismissal? string why it was ended
 
 ---Keeps the hosts with free GPUs for those who need them, and otherwise spreads the actors.
@@ -67,13 +66,13 @@ local function placement_for(gpus)
   end
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param python coord.Python
 ---@return function
 local function command_for(run, python)
   return function(w)
     local words = { "/bin/sh", "-c", SHELL, python.executable, PROGRAM, python.library }
-    for _, host in ipairs(run.hosts) do
+    for _, host in ipairs(run.model.hosts) do
       if host.name == w.host then -- a wheel has the binary in its package, and a build beside it
         local above = files.folder_of(files.folder_of(host.executable))
         table.insert(words, above:find("/coord$") and files.folder_of(above) or above .. "/python")
@@ -88,9 +87,9 @@ end
 ---@param patient? boolean it may wait for a host that has yet to join
 local function check_room(pool, actor, patient)
   local run = pool.run
-  if run.outcome or run.restarting then
+  if run.model.outcome or run.model.restart then
     errors.raise("stopped", "the run is being stopped")
-  elseif run.size >= fields.MOST_WORKERS then
+  elseif run.model.size >= fields.MOST_WORKERS then
     errors.raise("limit", "a run has at most %d workers and actors", fields.MOST_WORKERS)
   elseif pool.waiting.size >= MOST_WAITING then
     errors.raise("limit", "at most %d actors wait for a slot", MOST_WAITING)
@@ -116,7 +115,7 @@ local function next_name(pool, class)
   repeat
     pool.made.actors = pool.made.actors + 1
     name = ("%s-%d"):format(stem, pool.made.actors)
-  until not pool.run.groups[name]
+  until not pool.run.model.groups[name]
   return name
 end
 
@@ -144,13 +143,13 @@ local function dismiss(pool, actor, why)
     return
   end
   actor.dismissal = not member.ending and why or nil
-  lifecycle.stop(run, member, 0)
+  run:stop({ member }, 0)
   process.background(true, function()
     run:await(member.name, function()
       return member.settled
-    end, PARTING)
-    if member.launch and member.heeding ~= member.launch then
-      run:order_engine("signal", member.host.number, member.launch, SIGINT, false)
+    end, INTERRUPT_AFTER)
+    if member.launch and not queries.heeds(member) then
+      run:order("signal", member.host.number, member.launch, SIGINT, false)
     end
   end)
 end
@@ -167,7 +166,7 @@ end
 ---@param actor coord.Actor
 ---@return boolean
 local function is_dropped(actor)
-  for _, sender in pairs(actor.loans) do
+  for _, sender in pairs(actor.transfers) do
     if sender then
       return false
     end
@@ -175,8 +174,8 @@ local function is_dropped(actor)
   return not next(actor.holders)
 end
 
----An actor that is in a method does not begin this, and is not waited for.
----@param run coord.State
+---Waits for an idle actor's asynchronous writes. An actor that is in a method is not waited for.
+---@param run coord.Run
 ---@param member coord.Member
 local function await_writes(run, member)
   local call = future.spawn(true, pcall, ops.rpc.call, member.name, "coord.act", { ":drain" })
@@ -227,60 +226,56 @@ function actors.create(pool, order, caller)
     placement = placement_for(needs.gpus or 0),
   }, { class })
   local actor = { spec = spec, needs = queue.amounts(spec), class = class, client = client }
-  actor.python, actor.holders, actor.loans, actor.held_in = python, {}, {}, {}
-  actor.key = room.key(spec)
+  actor.python, actor.holders, actor.transfers, actor.held_in = python, {}, {}, {}
+  actor.key = resources.key(spec)
   check_room(pool, actor, order.patient)
 
   local namespace = clients.namespace_of(pool, caller)
-  local group = lifecycle.add_group(run, next_name(pool, class), spec, nil, namespace)
-  group.tended = true
-  function group.awaits()
+  local group = run:add_group(next_name(pool, class), spec, { namespace = namespace, actor = true })
+  run.definitions[group].awaits = function()
     local why = queue.reason(actor, queue.prospects(run)(actor))
     return ("a slot in the pool's queue, for %s (%s)"):format(client.name, why)
   end
-  lifecycle.resize(run, group, 1, topology.schedules(spec.topology.rounds, 1, 1))
+  run:resize(group, 1, topology.schedules(spec.topology.rounds, 1, 1))
   actor.member = group.members[1]
   pool.actors[actor.member.name], client.actors[actor] = actor, true
-  function group.on_state()
-    queue.track(pool, actor)
-  end
   queue.track(pool, actor)
   hold(pool, actor, caller)
   process.background(true, follow, pool, actor)
   run:look_into("main")
-  events.catch_up(run) -- the engine must know the name before it is called
+  run:catch_up() -- the engine must know the name before it is called
   return actor.member.name
 end
 
----A handle is being sent. This may come after the claim of its receiver, but never after the drop
----of its sender.
+---A handle is being sent. Its receiver may have reported its arrival already, but its sender has
+---not dropped it yet.
 ---@param pool coord.Pool
----@param order { actor: string, loan: string }
+---@param order { actor: string, transfer: string }
 ---@param caller string
-function actors.lend(pool, order, caller)
+function actors.send_handle(pool, order, caller)
   local actor = pool.actors[order.actor or false]
-  if actor and actor.loans[order.loan] == false then
-    actor.loans[order.loan] = nil
+  if actor and actor.transfers[order.transfer] == false then
+    actor.transfers[order.transfer] = nil
   elseif actor and actor.holders[caller] then
-    actor.loans[order.loan] = caller
+    actor.transfers[order.transfer] = caller
   end
 end
 
 ---A handle has arrived.
 ---@param pool coord.Pool
----@param order { actor: string, loan: string }
+---@param order { actor: string, transfer: string }
 ---@param caller string
-function actors.claim(pool, order, caller)
+function actors.receive_handle(pool, order, caller)
   local actor = pool.actors[order.actor or false]
   if actor and not actor.member.settled then
-    if actor.loans[order.loan] then
-      actor.loans[order.loan] = nil
+    if actor.transfers[order.transfer] then
+      actor.transfers[order.transfer] = nil
     else
-      actor.loans[order.loan] = false
+      actor.transfers[order.transfer] = false
     end
     hold(pool, actor, caller)
-    events.catch_up(pool.run)
-    return not remote.is_attached(caller) and actors.forsake(pool, caller) or nil
+    pool.run:catch_up()
+    return not pool.run.attached[caller] and actors.drop_all(pool, caller) or nil
   end
 end
 
@@ -296,10 +291,10 @@ function actors.drop(pool, order, caller)
   end
 end
 
----Somebody has gone, and with it its handles; and its actors, if it was a client.
+---Drops the handles of a process that has gone, and ends its actors if it was a client.
 ---@param pool coord.Pool
 ---@param name string
-function actors.forsake(pool, name)
+function actors.drop_all(pool, name)
   local held = pool.holdings[name] or {}
   pool.holdings[name] = nil
   for actor in pairs(pool.clients[name] and pool.clients[name].actors or {}) do
@@ -307,9 +302,9 @@ function actors.forsake(pool, name)
   end
   for actor in pairs(held) do
     actor.holders[name], actor.held_in[held] = nil, nil
-    for loan, sender in pairs(actor.loans) do
+    for transfer, sender in pairs(actor.transfers) do
       if sender == name then
-        actor.loans[loan] = nil
+        actor.transfers[transfer] = nil
       end
     end
     dismiss_if_dropped(pool, actor)
@@ -327,7 +322,7 @@ function actors.fate(pool, order)
   elseif order.waiting then
     return actor.queued and queue.reason(actor, queue.prospects(pool.run)(actor)) or nil
   end
-  events.catch_up(pool.run)
+  pool.run:catch_up()
   local severed_at = actor.member.attached and actor.member.host.severed_at
   if severed_at and engine.now() - severed_at < pool.run.plan.lost_after then
     return nil -- it lives, and its caller has been told of the outage

@@ -2,13 +2,10 @@
 -- the processes that it starts, and is emptied once they have all gone.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
-local events = require "coord.supervisor.events"
 local future = require "coord.runtime.future"
 local history = require "coord.pool.history"
-local lifecycle = require "coord.supervisor.lifecycle"
-local linked = require "coord.runtime.linked"
 local ops = require "coord.runtime.ops"
-local remote = require "coord.control.remote"
+local queries = require "coord.supervisor.model"
 
 local clients = {}
 
@@ -28,10 +25,10 @@ local LONGEST_NAMESPACE = 200
 ---@param name string
 ---@return string? namespace nil for the run's own
 function clients.namespace_of(pool, name)
-  if name:find("^guest/") and not remote.is_attached(name) then
-    events.catch_up(pool.run) -- its call may be ahead of the news of its arrival
+  if name:find("^guest/") and not pool.run.attached[name] then
+    pool.run:catch_up() -- its call may be ahead of the news of its arrival
   end
-  local member = pool.run.members[name]
+  local member = pool.run.model.members[name]
   return pool.namespaces[name] or member and member.group.namespace
 end
 
@@ -40,9 +37,9 @@ end
 ---@param caller string
 ---@return coord.Client
 function clients.of(pool, caller)
-  events.catch_up(pool.run)
+  pool.run:catch_up()
   local name = pool.actors[caller] and pool.actors[caller].client.name or caller
-  if not (remote.is_attached(caller) and remote.is_attached(name)) then
+  if not (pool.run.attached[caller] and pool.run.attached[name]) then
     errors.raise("closed", "%s has gone", name)
   end
   pool.clients[name] = pool.clients[name]
@@ -64,11 +61,8 @@ end
 ---@param pool coord.Pool
 ---@param namespace string
 local function vacate(pool, namespace)
-  local run, groups = pool.run, {}
-  local within = run.namespaces[namespace] or linked.new()
-  for group in within.next, within do
-    table.insert(groups, group)
-  end
+  local run = pool.run
+  local groups = queries.groups_in(run.model, run.model.namespaces[namespace])
   for _, group in ipairs(groups) do
     for _, member in ipairs(group.members) do
       run:await(member.name, function()
@@ -78,9 +72,9 @@ local function vacate(pool, namespace)
   end
   if not pool.tenants[namespace] then
     for _, group in ipairs(groups) do -- those that its actors and workers started
-      local own = group.namespace == namespace and not (group.retired or group.on_state)
+      local own = group.namespace == namespace and not (group.retired or group.spec.actor)
       if own and group.unsettled == 0 then
-        lifecycle.resize(run, group, 0, {})
+        run:resize(group, 0)
         history.retire(run, group)
       end
     end
@@ -108,14 +102,14 @@ end
 
 ---@param pool coord.Pool
 function clients.set_apart(pool)
-  pool.run:order_engine("confine")
+  pool.run:order("confine")
   delete_keys("guest") -- the durable ones of a pool that was killed, whose names will come again
 end
 
 ---@param pool coord.Pool
 ---@param name string
 function clients.arrive(pool, name)
-  if pool.run.is_pool and name:find("^guest/") then
+  if pool.run.model.is_pool and name:find("^guest/") then
     move(pool, name, name)
   end
 end

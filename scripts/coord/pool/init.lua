@@ -4,7 +4,6 @@ local actors = require "coord.pool.actors"
 local clients = require "coord.pool.clients"
 local directory = require "coord.rundir.directory"
 local errors = require "coord.runtime.errors"
-local events = require "coord.supervisor.events"
 local fifo = require "coord.runtime.fifo"
 local linked = require "coord.runtime.linked"
 local process = require "coord.runtime.process"
@@ -17,7 +16,7 @@ local pool = {}
 
 ---@class coord.Pool
 ---@field name string
----@field run coord.State
+---@field run coord.Run
 ---@field policies { queue: function[] } the one in force is last
 ---@field clients table<string, coord.Client>
 ---@field namespaces table<string, string> of the guests that are attached
@@ -32,7 +31,7 @@ local pool = {}
 ---@field version integer grows with each change
 
 ---The run's pool, which is made when it is first needed.
----@param run coord.State
+---@param run coord.Run
 ---@return coord.Pool
 function pool.of(run)
   if not run.pool then
@@ -59,12 +58,11 @@ function pool.of(run)
 end
 
 ---Makes a run that has just begun a pool.
----@param run coord.State
+---@param run coord.Run
 ---@param policy? coord.QueuePolicy
 function pool.open(run, policy)
   local self = pool.of(run)
   table.insert(self.policies.queue, policy)
-  run.is_pool = true
   clients.set_apart(self)
 end
 
@@ -76,13 +74,13 @@ function pool.note(self, name, attached)
   if attached then
     return clients.arrive(self, name)
   end
-  actors.forsake(self, name)
+  actors.drop_all(self, name)
   clients.depart(self, name, projects.remove_all)
 end
 
----Where a guest on the pool's own machine comes in to share its memory.
+---The address at which a guest on the pool's own machine attaches through shared memory.
 ---@param self coord.Pool
-local function entrance(self)
+local function local_address(self)
   self.run:await_host()
   return (directory.read(self.run.directory.path .. "/live.json") or {}).address
 end
@@ -95,13 +93,13 @@ local function status(self, order)
   self.run:await("pool", function()
     return self.version > (order.after or -1)
   end)
-  events.catch_up(self.run)
+  self.run:catch_up()
   return { version = self.version, pool = report.make(self) }
 end
 
 ---@type table<string, fun(self: coord.Pool, order: table, caller: string): any>
 local VERBS = {
-  entrance = entrance,
+  local_address = local_address,
   status = status,
   join = clients.join,
   offer = projects.offer,
@@ -109,14 +107,14 @@ local VERBS = {
   fetch = projects.stretch,
   settle = projects.settle,
   create = actors.create,
-  lend = actors.lend,
-  claim = actors.claim,
+  send_handle = actors.send_handle,
+  receive_handle = actors.receive_handle,
   drop = actors.drop,
   release = actors.release,
   fate = actors.fate,
 }
 
----@param run coord.State
+---@param run coord.Run
 ---@param order { verb: string }
 ---@param caller string
 ---@return any

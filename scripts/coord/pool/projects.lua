@@ -14,7 +14,7 @@ local projects = {}
 ---@field root string
 ---@field manifest coord.Shipped[]
 ---@field received coord.Future
----@field hungry coord.Future ready, with a cursor, when the next stretch is wanted
+---@field wanted coord.Future ready, with a cursor, when the next stretch is wanted
 ---@field fed? coord.Future
 ---@field copies table<coord.Host, coord.Future> the folder on each host that has asked for them
 
@@ -40,12 +40,12 @@ end
 ---@param project coord.Project
 ---@return { project: integer, cursor: coord.Cursor?, stretch: integer } with no cursor at the end
 local function next_want(project)
-  future.gather({ project.hungry, project.received }, 1, math.huge)
+  future.gather({ project.wanted, project.received }, 1, math.huge)
   local want = { project = project.id, stretch = shipping.STRETCH }
   if future.settled(project.received) then
     project.received:wait()
   else
-    want.cursor, project.hungry = project.hungry:wait(), future.new()
+    want.cursor, project.wanted = project.wanted:wait(), future.new()
   end
   return want
 end
@@ -58,11 +58,11 @@ function projects.offer(pool, order, caller)
   local client = clients.of(pool, caller)
   pool.made.projects = pool.made.projects + 1
   local id = pool.made.projects
-  local project = { id = id, manifest = order.manifest, hungry = future.new(), copies = {} }
+  local project = { id = id, manifest = order.manifest, wanted = future.new(), copies = {} }
   project.root = ("%s/%d"):format(folder_of(pool), id)
   project.received = future.spawn(true, shipping.fetch_into, order.manifest, function(cursor)
     project.fed = future.new()
-    project.hungry:resolve(cursor)
+    project.wanted:resolve(cursor)
     return project.fed:wait()
   end, project.root)
   future.listen(project.received, function() end) -- its failure is the client's

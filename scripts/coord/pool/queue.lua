@@ -2,12 +2,11 @@
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
-local hosts = require "coord.agent.host"
-local launcher = require "coord.supervisor.launcher"
 local linked = require "coord.runtime.linked"
 local names = require "coord.runtime.names"
-local policy = require "coord.supervisor.policy"
+local policy = require "coord.policy"
 local queueing = require "coord.queueing"
+local resources = require "coord.supervisor.resources"
 
 local queue = {}
 
@@ -37,22 +36,22 @@ function queue.track(pool, actor)
   own[actor.key] = demand.running + demand.waiting.size > 0 and demand or nil
 end
 
----How the hosts stand toward what an actor needs.
+---Whether the hosts can meet what an actor needs.
 ---@class coord.Prospect
 ---@field fits boolean one has room now
 ---@field possible boolean one would, if it were empty
 ---@field lacks string[]
 
----@param run coord.State
+---@param run coord.Run
 ---@param needs coord.GroupSpec
 ---@return coord.Prospect
 local function find_prospect(run, needs)
   local able, lacks, all = {}, {}, {}
-  for _, host in ipairs(run.hosts) do
+  for _, host in ipairs(run.model.hosts) do
     if host:has_room(needs) then
       return { fits = true, possible = true, lacks = lacks }
     end
-    able[#able + 1] = not host.leaving and hosts.new(host):has_room(needs) and host or nil
+    able[#able + 1] = not host.leaving and resources.new(host):has_room(needs) and host or nil
   end
   for _, resource in ipairs(RESOURCES) do
     local alone, free = { cpus = 0, gpus = 0 }, false
@@ -67,7 +66,7 @@ local function find_prospect(run, needs)
 end
 
 ---Looks at the hosts once for all actors with the same needs. It holds until the caller waits.
----@param run coord.State
+---@param run coord.Run
 ---@return fun(actor: coord.Actor): coord.Prospect
 function queue.prospects(run)
   local known = {}
@@ -101,11 +100,11 @@ function queue.reason(actor, prospect)
 end
 
 ---What the hosts offer, all together.
----@param run coord.State
+---@param run coord.Run
 ---@return { cpus: number, gpus: number, memory: number }
 function queue.capacity(run)
   local total = { cpus = 0, gpus = 0, memory = 0 }
-  for _, host in ipairs(run.hosts) do
+  for _, host in ipairs(run.model.hosts) do
     if host.cpus > 0 then
       total.cpus, total.gpus = total.cpus + host.cpus, total.gpus + #host.gpus
       total.memory = total.memory + (host.memory or 0)
@@ -133,8 +132,8 @@ function queue.standing(client, capacity)
   return view
 end
 
----The actors that the policy in force chooses among, oldest first. A built-in one never passes over
----an actor for a later one of the same client and needs, so it is spared those.
+---The actors that the policy in force chooses among, oldest first. A built-in policy never
+---prefers a later actor of the same client and needs, so it is shown only the first of those.
 ---@param pool coord.Pool
 ---@return coord.Actor[]
 local function candidates(pool)
@@ -187,7 +186,7 @@ end
 ---@return coord.Actor?
 local function choose(pool)
   local offered = {}
-  return policy.ask(pool.run, pool --[[@as coord.Group]], "queue", function(choice)
+  return policy.ask(pool.run, pool, "queue", function(choice)
     if choice ~= nil and not offered[choice] then
       local shown = type(choice) == "table" and choice.name or errors.show(choice)
       errors.raise("invalid", "it returned %s, and not one of the requests that fit, or nil", shown)
@@ -210,16 +209,30 @@ local function any_fits(pool)
   return false
 end
 
+---@param run coord.Run
+---@param member coord.Member
+---@return boolean started
+local function launch(run, member)
+  if member.state ~= "pending" then
+    return false -- it was stopped while the policy was choosing
+  end
+  run:dispatch { type = "launch_actor", worker = member.name }
+  run:await(member.name, function()
+    return not member.group.launch
+  end)
+  return member.process ~= nil
+end
+
 ---Runs for as long as the run does.
 ---@param pool coord.Pool
 function queue.serve(pool)
   local run = pool.run
   while true do
-    local changed, hopeful = run:next_notice("placement"), any_fits(pool) and not run.outcome
+    local changed, hopeful = run:next_change("placement"), any_fits(pool) and not run.model.outcome
     pool.version = pool.version + 1
     run:notify("pool")
     local chosen = hopeful and choose(pool)
-    if not chosen or launcher.try_launch(run, { chosen.member }) then
+    if not chosen or not launch(run, chosen.member) then
       future.gather({ changed }, 1, hopeful and ASK_AGAIN or math.huge)
     end
   end

@@ -13,7 +13,7 @@ local function list()
   return setmetatable({}, engine.list_meta)
 end
 
----Without the dust that adding and taking away fractions leaves.
+---Rounds away the error that adding and subtracting fractions leaves.
 ---@param amount number
 ---@return number
 local function neat(amount)
@@ -49,7 +49,7 @@ local function actor_view(actor)
   }
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param actors table[]
 ---@return table[] hosts
 ---@return table slots
@@ -59,7 +59,7 @@ local function hosts_of(run, actors)
   for _, actor in ipairs(actors) do
     counts[actor.host] = (counts[actor.host] or 0) + 1
   end
-  for i, host in ipairs(run.hosts) do
+  for i, host in ipairs(run.model.hosts) do
     hosts[i] = {
       name = host.name,
       cpus = neat(host.cpus),

@@ -11,7 +11,7 @@ local console = {}
 
 local MOST_QUEUED = 16 << 20
 -- At the end of a run, a reader that takes nothing for this long is given up.
-local PATIENCE = 2
+local GIVE_UP_AFTER = 2
 local CLEAR_LINE, PROGRESS_WIDTH = "\r\27[K", 79
 
 ---@class coord.Sink
@@ -203,8 +203,8 @@ end
 function console.close()
   for _, sink in ipairs(sinks) do
     sink.moved_at = engine.now()
-    while sink.draining and engine.now() - sink.moved_at < PATIENCE do
-      future.gather({ sink.draining }, 1, PATIENCE / 4)
+    while sink.draining and engine.now() - sink.moved_at < GIVE_UP_AFTER do
+      future.gather({ sink.draining }, 1, GIVE_UP_AFTER / 4)
     end
     sink:discard()
     console.own_up()

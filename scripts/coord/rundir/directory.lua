@@ -1,5 +1,5 @@
--- The run directory: held by one live run at a time, and never a reason to stop one. What cannot be
--- written is kept for later. Nothing of an earlier run is changed until this one begins.
+-- The run directory: one live run holds it at a time. A failure to write never stops the run: the
+-- lines are kept for later. Nothing of an earlier run is changed until this one begins.
 -- docs/formats.md describes its files.
 local backlog = require "coord.rundir.backlog"
 local console = require "coord.rundir.console"
@@ -19,7 +19,7 @@ directory.TRACE = { "trace.json", "trace-summary.json" }
 directory.BEACON = "coord-run:%d:%d:%d"
 
 local TENSORS = "result-tensors"
--- It is there while a run that has not begun holds the records of an earlier one.
+-- This file exists while a run that has not begun holds the directory of an earlier one.
 local WAITING = "/.coord-waiting"
 
 -- What a fresh start moves aside, to `earlier/N`. Logs stay, and grow. `run.json` goes last, as it

@@ -7,7 +7,29 @@ local output = {}
 
 local TAIL_LINES, TAIL_WIDTH = 20, 500
 
----@param tail string[] changed in place, since an ending may have it already
+---The last lines of each process: by rank, and under "shared" those that were no worker's own.
+---@type table<coord.Process, table<integer | "shared", string[]>>
+local tails = setmetatable({}, { __mode = "k" })
+
+---@param process coord.Process
+---@param writer integer | "shared"
+---@return string[]
+local function tail_of(process, writer)
+  tails[process] = tails[process] or {}
+  tails[process][writer] = tails[process][writer] or {}
+  return tails[process][writer]
+end
+
+---The last lines of a worker that has ended.
+---@param ending coord.Ending
+---@return string[]
+function output.last_lines(ending)
+  local source = ending.output
+  local shared = source and source.shared and tail_of(source.process, "shared")
+  return shared and shared[1] and shared or source and tail_of(source.process, source.rank) or {}
+end
+
+---@param tail string[]
 ---@param text string
 local function keep_last(tail, text)
   for line in text:sub(-TAIL_LINES * TAIL_WIDTH):gmatch("([^\n]*)\n") do
@@ -19,13 +41,13 @@ local function keep_last(tail, text)
   end
 end
 
----@param run coord.State
+---@param where coord.Directory
 ---@param member coord.Member
 ---@param stream 0 | 1
 ---@param text string
-local function show(run, member, stream, text)
+local function show(where, member, stream, text)
   local tag = "[" .. member.name .. "] "
-  run.directory:append(directory.log_name(member.name), text)
+  where:append(directory.log_name(member.name), text)
   console.write(stream, tag .. text:sub(1, -2):gsub("\n", "\n" .. tag) .. "\n")
 end
 
@@ -42,25 +64,25 @@ local function unmark(process, line)
   return writer, line:sub(1, from - 1) .. line:sub(to + 1)
 end
 
----@param run coord.State
+---@param where coord.Directory
 ---@param process coord.Process
 ---@param stream 0 | 1
 ---@param partial 0 | 1 whether it is a line that is being redrawn
 ---@param text string
-function output.take(run, process, stream, partial, text)
+function output.take(where, process, stream, partial, text)
   local first = process.members[1]
   if partial == 1 then
     local writer, line = unmark(process, text)
     local name = (writer or first).name
     console.redraw(stream, name, ("[%s] %s"):format(name, line))
   elseif not process.members[2] then
-    show(run, first, stream, text)
-    keep_last(first.tail, text)
+    show(where, first, stream, text)
+    keep_last(tail_of(process, first.rank), text)
   else
     for marked in text:gmatch("[^\n]*\n") do
       local writer, line = unmark(process, marked)
-      show(run, writer or first, stream, line)
-      keep_last((writer or process).tail, line)
+      show(where, writer or first, stream, line)
+      keep_last(tail_of(process, writer and writer.rank or "shared"), line)
     end
   end
 end

@@ -1,4 +1,4 @@
--- Whose a run directory is. One live run holds it at a time, and coord writes only in one that is
+-- Who owns a run directory. One live run holds it at a time, and coord writes only in one that is
 -- its own already, or in which none of its names is taken.
 local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"

@@ -105,7 +105,7 @@ function budgets.install()
 end
 
 ---Ends the user's task that the hook has interrupted to run the system tasks, if there is one.
-function budgets.condemn_busy_task()
+function budgets.stop_busy_task()
   if tasks.interrupted then
     must_stop[tasks.interrupted] = true
   end

@@ -2,27 +2,28 @@
 -- time.
 local linked = {}
 
+-- Stands for both ends of the ring, so it cannot be an item.
+local ENDS = ""
+
 ---@class coord.Linked
 ---@field size integer
----@field package later table<any, any> a circular list, with the set itself as its sentinel
+---@field package later table<any, any> a ring
 ---@field package earlier table<any, any>
 local Linked = {}
 Linked.__index = Linked
 
 ---@return coord.Linked
 function linked.new()
-  local self = setmetatable({ size = 0, later = {}, earlier = {} }, Linked)
-  self.later[self], self.earlier[self] = self, self
-  return self
+  return setmetatable({ size = 0, later = { [ENDS] = ENDS }, earlier = { [ENDS] = ENDS } }, Linked)
 end
 
 ---Adds an item at the end. An item that is already in the set keeps its place.
 ---@param item any
 function Linked:add(item)
   if not self.later[item] then
-    local last = self.earlier[self]
-    self.later[last], self.later[item] = item, self
-    self.earlier[self], self.earlier[item] = item, last
+    local last = self.earlier[ENDS]
+    self.later[last], self.later[item] = item, ENDS
+    self.earlier[ENDS], self.earlier[item] = item, last
     self.size = self.size + 1
   end
 end
@@ -41,8 +42,8 @@ end
 ---@param item? any
 ---@return any
 function Linked:next(item)
-  local after = self.later[item or self]
-  return after ~= self and after or nil
+  local after = self.later[item or ENDS]
+  return after ~= ENDS and after or nil
 end
 
 return linked

@@ -57,7 +57,7 @@ tasks.interrupted = nil
 ---The coroutine in which an application runs the scheduler. It yields in place of blocking, with
 ---true if it has more to do, and the application polls for events.
 ---@type thread?
-tasks.hosted = nil
+tasks.embedded = nil
 
 ---@return coord.Task
 function tasks.current()
@@ -130,7 +130,7 @@ end
 ---@param timeout number
 local function poll(timeout)
   timeout = #deferred > 0 and 0 or timeout
-  if tasks.hosted and running() == tasks.hosted then
+  if tasks.embedded and running() == tasks.embedded then
     yield(timeout == 0)
     timeout = -1
   end
@@ -321,7 +321,7 @@ end
 ---@return boolean
 function tasks.enter_fast_path()
   local others = user[user.first] or system[system.first] or deferred[1]
-  if alone or others or tasks.hosted or not current.thread then
+  if alone or others or tasks.embedded or not current.thread then
     return false
   end
   alone = true

@@ -11,16 +11,13 @@ fields.MOST_WORKERS = 65536
 local MOST_PER_PROCESS = 4096
 
 ---A group's fields, checked and with their defaults.
----@class coord.GroupSpec
+---@class coord.GroupSpec: coord.Needs
 ---@field count integer
 ---@field per_process integer
 ---@field run? function
 ---@field cmd? string[] | function
 ---@field worker? coord.Hooks
 ---@field sim? function
----@field cpus number
----@field gpus number
----@field memory? integer bytes
 ---@field env? table | function
 ---@field cwd? string
 ---@field config any

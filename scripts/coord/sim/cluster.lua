@@ -1,6 +1,5 @@
 -- The simulated hosts of a run: they join as real ones do, and a new one takes a lost one's place.
 local future = require "coord.runtime.future"
-local host = require "coord.agent.host"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
 local rpc = require "coord.runtime.rpc"
@@ -10,10 +9,6 @@ local cluster = {}
 
 -- An agent gives up joining after 30 s.
 local JOIN_WITHIN = 35
-
----The simulator's number for each host that has joined. The coordinator is on 0.
----@type table<coord.Host, integer>
-cluster.machines = setmetatable({}, { __mode = "k" })
 
 ---@class coord.Joining
 ---@field machine integer
@@ -30,14 +25,15 @@ function cluster.last_name()
 end
 
 ---@param name string
----@return boolean
-function cluster.has_had(name)
-  return (tonumber(name:match("^host(%d+)$")) or math.huge) < machines_started
+---@return integer? machine the simulator's number for a host; the coordinator is on 0
+function cluster.machine_of(name)
+  local machine = math.tointeger(name:match("^host(%d+)$"))
+  return machine and machine < machines_started and machine or nil
 end
 
 ---@param description coord.HostDescription
 ---@param contact table
----@return coord.Future joined with the host
+---@return coord.Future joined with its whole description
 local function start_host(description, contact)
   local machine, joined = machines_started, future.new()
   machines_started = machine + 1
@@ -50,30 +46,19 @@ end
 ---@param caller string
 local function take_join(about, caller)
   local expected = joining[about.pid]
-  local joined, machine = host.new(expected.description), expected.machine
-  joining[about.pid], cluster.machines[joined] = nil, machine
-  joined.name, joined.executable = "host" .. machine, "coord"
-  joined.agent, joined.number = caller, assert(math.tointeger(caller:match("%d+")))
+  local joined, machine = {}, expected.machine
+  for field, value in pairs(expected.description) do
+    joined[field] = value
+  end
+  joined.name, joined.executable, joined.agent = "host" .. machine, "coord", caller
   joined.address = ("10.%d.%d.%d"):format(machine >> 16, machine >> 8 & 255, machine & 255)
+  joining[about.pid] = nil
   expected.joined:resolve(joined)
 end
 
----@param run coord.State
----@param joined coord.Host
-local function admit(run, joined)
-  table.insert(run.hosts, joined)
-  run:record(
-    "host",
-    { host = joined.name, state = "joined", cpus = joined.cpus, gpus = #joined.gpus }
-  )
-  run:announce("host", { name = joined.name, state = "joined" })
-  run:notify("placement")
-  run:order_engine("name_host", joined.number, joined.name)
-end
-
 ---Keeps one place in the cluster filled.
----@param run coord.State
----@param present coord.Host
+---@param run coord.Run
+---@param present table the description of the host that is there
 ---@param contact table
 ---@param delay number
 local function keep_filled(run, present, contact, delay)
@@ -85,13 +70,13 @@ local function keep_filled(run, present, contact, delay)
       ops.worker.sleep(delay)
       joined = start_host(description, contact)
     until future.gather({ joined }, 1, JOIN_WITHIN)
-    present = joined:wait() --[[@as coord.Host]]
-    admit(run, present)
+    present = joined:wait()
+    run:admit(present, present.agent)
   end
 end
 
 ---Starts the hosts, and returns once all have joined.
----@param run coord.State
+---@param run coord.Run
 ---@param settings coord.SimSettings
 ---@param contact table
 function cluster.start(run, settings, contact)
@@ -104,7 +89,7 @@ function cluster.start(run, settings, contact)
     if not future.gather({ joined }, 1, JOIN_WITHIN) then
       return run:fail { message = "a host could not join the run in 30 s: the links are too slow" }
     end
-    admit(run, joined:wait())
+    run:admit(joined:wait(), joined:wait().agent)
     process.background(true, keep_filled, run, joined:wait(), contact, settings.replace_after)
   end
 end

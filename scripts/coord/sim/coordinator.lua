@@ -7,7 +7,8 @@ local faults = require "coord.sim.faults"
 local fields = require "coord.script.fields"
 local fit = require "coord.supervisor.fit"
 local plan = require "coord.script.plan"
-local vigil = require "coord.sim.vigil"
+local hangs = require "coord.sim.hangs"
+local coordinator = require "coord.coordinator"
 local world = require "coord.sim.world"
 
 ---What a simulation says of itself at its end.
@@ -53,23 +54,23 @@ local function kind_of(cause)
   return ("%s raised %s%s"):format(group, fault.code or "an error", place and " at " .. place or "")
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@return coord.SimSummary
 local function sum_up(run)
   local _, waiting, events = world.count()
   local summary = {
-    status = vigil.hung_at and "hung" or run.outcome.status,
-    seconds = vigil.hung_at or engine.now(),
+    status = hangs.hung_at and "hung" or run.model.outcome.status,
+    seconds = hangs.hung_at or engine.now(),
     restarts = 0,
     faults = faults.count,
     events = events,
     waiting = waiting,
     run_dir = run.directory.shown,
   }
-  for _, group in ipairs(run.order) do
+  for _, group in ipairs(run.model.order) do
     summary.restarts = summary.restarts + group.restarts
   end
-  if run.outcome.status == "failed" then
+  if run.model.outcome.status == "failed" then
     local cause = blame.judge(run).cause
     summary.kind, summary.message = kind_of(cause), blame.message(cause):match("[^\n]*")
   end
@@ -84,18 +85,17 @@ local function simulate(settings)
   fit.check(made, table.unpack(settings.hosts))
   collectgarbage("incremental", 400) -- its memory is little beside that of the workers
   local began
-  local home = {}
-  package.loaded["coord.cluster.local_host"] = home
-  function home.start(run, _, contact)
+  local hosts = { await = function() end }
+  function hosts.start(run, _, contact)
     began = run
     cluster.start(run, settings, { address = contact.address, transport = contact.transport })
     faults.start(run, settings)
-    vigil.start(run, settings)
+    hangs.start(run, settings)
   end
-  function home.stop(run)
-    run.hosts = {}
+  function hosts.stop(run)
+    run:dispatch { type = "keep_hosts", hosts = {} }
   end
-  local status = require("coord.coordinator").run(made, settings.hosts[1], settings)
+  local status = coordinator.run(made, settings.hosts[1], settings, hosts)
   world.sum_up(sum_up(began))
   return status
 end

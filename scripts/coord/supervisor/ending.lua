@@ -1,6 +1,7 @@
 -- How a worker has ended, judged from its process's end and from what it said before that.
 local names = require "coord.runtime.names"
-local state = require "coord.supervisor.state"
+local queries = require "coord.supervisor.model"
+local step = require "coord.supervisor.step"
 local sys = require "coord.sys"
 
 local ending = {}
@@ -13,6 +14,7 @@ local CONSEQUENCES = { stopped = true, cancelled = true, peer_lost = true, close
 ---@field signal? integer
 ---@field unstarted? string why the process could not start
 ---@field lost? string why its host is lost
+---@field shared? boolean a shared process has failed, and not because of this worker
 
 ---@param member coord.Member
 ---@param exit coord.Exit
@@ -29,14 +31,14 @@ local function judge(member, exit)
     return "error", "raised an error"
   elseif exit.signal then
     local origin = exit.signal == member.sent and " from run:signal"
-      or exit.signal == state.SIGKILL
+      or exit.signal == queries.SIGKILL
         and " from outside coord (a kill -9, or the system out of memory)"
     return "signal", ("was killed by %s%s"):format(sys.signal_name(exit.signal), origin or "")
   elseif exit.code and exit.code ~= 0 then
     return "exit", ("exited with status %d"):format(exit.code)
-  elseif member.abandoned and member.abandoned.launch == member.launch then
+  elseif member.abandoned then
     local text = "exited without closing its client, while an asynchronous write waited for %s"
-    return "exit", text:format(member.abandoned.what)
+    return "exit", text:format(member.abandoned)
   end
   return nil, "completed"
 end
@@ -57,19 +59,20 @@ local function was_stopped(member, exit)
   return by_us and not member.finished and not member.fault or false
 end
 
----@param run coord.State
+---@param model coord.Model
 ---@param member coord.Member
 ---@param exit coord.Exit
 ---@return coord.Ending
 ---@return string state
-function ending.of(run, member, exit)
-  local first = run.outcome and run.outcome.first
+function ending.of(model, member, exit)
+  local first = model.outcome and model.outcome.first
   local lost = first and first.fault and first.fault.code == "peer_lost" and first.fault.worker
   if first and lost == member.name and (member.fault or {}).code ~= "stopped" then
     -- A peer saw it go before the coordinator did.
     member.went = math.min(member.went or math.huge, first.order - 1)
   end
   local stopped = was_stopped(member, exit)
+  local output = { process = member.process, rank = member.rank, shared = exit.shared }
   if member.finished and member.signals[exit.signal] then
     exit = { code = 0 } -- its work was done before the signal came
   elseif member.fault and member.signals[exit.signal] and not stopped then
@@ -86,47 +89,46 @@ function ending.of(run, member, exit)
     exit_code = exit.code,
     signal = exit.signal,
     fault = member.fault,
-    tail = member.tail,
-    order = member.went or run:tick(),
+    output = output,
+    order = member.went or step.tick(model),
   }
   return made,
     stopped and "interrupted" or exit.lost and "lost" or reason and "error" or "completed"
 end
 
----What stands for the exit of a worker that has left a shared process: that which it would have
----had in one of its own.
+---The exit that a worker which has left a shared process would have had in a process of its own.
 ---@param member coord.Member
 ---@return coord.Exit
 function ending.on_leaving(member)
-  local fault, said = member.fault, member.finished or member.group.spec.cmd
+  local fault, said = member.fault, member.finished or member.group.spec.command
   return { code = (fault and fault.code == "stopped" or not fault and said) and 0 or 1 }
 end
 
----The one of its workers for whose sake a shared process has ended, if that is known.
+---The worker that has brought a shared process down, if that is known.
 ---@param process coord.Process
 ---@param exit coord.Exit
 ---@return coord.Member?
 function ending.culprit(process, exit)
-  for _, member in ipairs(state.living(process)) do
+  for _, member in ipairs(queries.living(process)) do
     if
       member == process.condemned
       or (exit.signal and exit.signal == member.sent)
-      or (exit.code and member.exiting and not member.group.spec.cmd)
+      or (exit.code and member.exiting and not member.group.spec.command)
     then
       return member
     end
   end
 end
 
----What the end of a shared process is to one of the workers that were still in it. Status 0 does
----not complete one that has been cut short, or passed over.
+---What the end of a shared process means for a worker that was still in it. Status 0 does not
+---complete a worker that was cut short, or that no thread took.
 ---@param member coord.Member
 ---@param exit coord.Exit
 ---@param culprit? coord.Member
 ---@return coord.Exit
 function ending.share_of(member, exit, culprit)
   local process = member.process --[[@as coord.Process]]
-  local is_lua, phrase = not member.group.spec.cmd, nil
+  local is_lua, phrase = not member.group.spec.command, nil
   if exit.code == 0 and member.left then
     return ending.on_leaving(member)
   elseif member.stop_order or member.verdict or member == culprit then
@@ -140,27 +142,25 @@ function ending.share_of(member, exit, culprit)
     phrase = text:format(names.count(#process.members, "worker"))
   end
   member.verdict = phrase and { reason = exit.signal and "signal" or "exit", phrase = phrase }
-  if exit.code ~= 0 and process.tail[1] then
-    member.tail = process.tail
+  local share = { shared = exit.code ~= 0 }
+  for field, value in pairs(exit) do
+    share[field] = value
   end
-  return exit
+  return share
 end
 
 ---What a worker that has been stopped may have lost by that.
 ---@param member coord.Member
----@param launch integer
 ---@return string? phrase
 ---@return boolean? unsaved it was to save, and has raised an error of its own
-function ending.loss_of(member, launch)
-  local fault, signal, heeding = member.fault, member.ending.signal, member.heeding == launch
+function ending.loss_of(member)
+  local fault, signal, heeding = member.fault, member.ending.signal, member.heeded_at ~= nil
   if fault and not CONSEQUENCES[fault.code or false] then
     return "raised an error as it was stopped: " .. fault.message, heeding
-  elseif member.unsaved and member.unsaved.launch == launch then
+  elseif member.unsaved then
     return "has lost a write as it was stopped: " .. member.unsaved.fault.message
-  elseif member.withdrawn and member.withdrawn.launch == launch then
-    return ("was stopped with asynchronous writes to '%s' under way"):format(
-      member.withdrawn.object
-    )
+  elseif member.withdrawn then
+    return ("was stopped with asynchronous writes to '%s' under way"):format(member.withdrawn)
   elseif heeding and fault then
     return "was stopped before it could finish: " .. fault.message
   elseif heeding and signal and not member.signals[signal] then

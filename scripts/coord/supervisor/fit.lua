@@ -1,18 +1,18 @@
 -- Whether some hosts can hold all of a plan's groups at once, and if not, what they lack.
 local errors = require "coord.runtime.errors"
-local host = require "coord.agent.host"
 local names = require "coord.runtime.names"
+local resources = require "coord.supervisor.resources"
 
 local fit = {}
 
----Whether every worker finds room, if they are placed as the launcher would.
+---Whether every worker finds room, if they are placed as the scheduler would.
 ---@param groups table<string, coord.GroupSpec>
 ---@param descriptions coord.HostDescription[]
 ---@return boolean
 local function fits(groups, descriptions)
   local trials, order = {}, errors.names(groups)
   for i, description in ipairs(descriptions) do
-    trials[i] = host.new(description)
+    trials[i] = resources.new(description)
   end
   table.sort(order, function(a, b)
     return groups[a].gpus > groups[b].gpus or (groups[a].gpus == groups[b].gpus and a < b)

@@ -8,6 +8,10 @@ if sim.seed and sim.seed % 4 ~= 0 then
   collectgarbage("stop") -- it is a tenth of so short a run
 end
 
+if package.loaded["coord.supervisor"] then -- this is the coordinator
+  require "replay"
+end
+
 local args = coord.args { workload = "queue", network = false }
 local workload = require("primitives." .. args.workload)
 

@@ -18,7 +18,7 @@ local launchers = {}
 ---@field user? string
 ---@field slots? integer
 ---@field cpus? integer that each of its hosts has in a Slurm allocation
----@field home? string the address at which its agents reach the coordinator
+---@field coordinator? string the address at which its agents reach the coordinator
 
 ---@class coord.Launch
 ---@field command coord.Launcher
@@ -102,10 +102,10 @@ local function choose_addresses(launch, options)
   end
   local common = not given and outward ~= name
   for i, target in ipairs(launch.targets) do
-    target.home = bracketed(hosts.is_loopback(addresses[i]) and outward or addresses[i])
-    common = common and target.home == launch.targets[1].home and addresses[i] ~= name
+    target.coordinator = bracketed(hosts.is_loopback(addresses[i]) and outward or addresses[i])
+    common = common and target.coordinator == launch.targets[1].coordinator and addresses[i] ~= name
   end
-  options.listen = options.listen or (common and launch.targets[1].home or "") .. ":0"
+  options.listen = options.listen or (common and launch.targets[1].coordinator or "") .. ":0"
 end
 
 ---Completes the options of a run, and this host's description.

@@ -3,7 +3,6 @@
 local console = require "coord.rundir.console"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
-local events = require "coord.supervisor.events"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
 local summary = require "coord.diagnose.trace.summary"
@@ -12,14 +11,14 @@ local timeline = require "coord.diagnose.trace.timeline"
 local tracing = {}
 
 -- The pause after a batch is this many times the CPU time it took.
-local THRIFT = 20
+local PAUSE_FACTOR = 20
 -- A clock is read this many times, and the quickest answer counts.
 local READINGS, READ_WITHIN, READ_EVERY = 16, 5, 10
 -- Whoever sends SIGTERM may soon send SIGKILL, and the result has yet to be written.
 local SIGINT, WRITE_WITHIN = 2, 5
 
 ---@class coord.Tracing
----@field run coord.State
+---@field run coord.Run
 ---@field timeline coord.Timeline
 ---@field spool file*
 ---@field read integer
@@ -69,9 +68,9 @@ function Tracing:convert()
   while not self.ended do
     local began = os.clock()
     if next(self.measuring) or not self:convert_one() then
-      self.run:next_notice("trace"):wait()
+      self.run:next_change("trace"):wait()
     else
-      ops.worker.sleep(THRIFT * (os.clock() - began))
+      ops.worker.sleep(PAUSE_FACTOR * (os.clock() - began))
     end
   end
 end
@@ -123,7 +122,7 @@ function Tracing:note_end(member)
 end
 
 ---Raises if the trace cannot be written.
----@param run coord.State
+---@param run coord.Run
 ---@return coord.Tracing
 function tracing.start(run)
   local path, made = run.directory.path .. "/.coord-trace", nil
@@ -138,7 +137,7 @@ function tracing.start(run)
   local self = { run = run, timeline = made, spool = spool, read = 0, written = 0, measuring = {} }
   ops.worker.trace()
   process.background(true, Tracing.convert, setmetatable(self, Tracing))
-  for _, host in ipairs(run.hosts) do
+  for _, host in ipairs(run.model.hosts) do
     self:admit(host)
   end
   return self
@@ -147,18 +146,18 @@ end
 ---Ends the timeline, once every worker has gone.
 function Tracing:stop()
   ops.worker.trace()
-  events.catch_up(self.run)
+  self.run:catch_up()
   self.ended = true
   local now = clock()
   if self.written - self.read > 16 << 20 then
     console.say("writing the trace; Ctrl-C cuts it short")
   end
-  local terminated = (self.run.outcome.signal or SIGINT) ~= SIGINT
+  local terminated = (self.run.model.outcome.signal or SIGINT) ~= SIGINT
   local deadline = terminated and engine.now() + WRITE_WITHIN or math.huge
   self.run.signalled = true
   while self:convert_one() do
     ops.worker.sleep(0)
-    if self.run.killed or engine.now() > deadline then
+    if self.run.model.killed or engine.now() > deadline then
       self.timeline.full = true
       break
     end

@@ -165,7 +165,7 @@ function Tally:charge(case, culprit, from, till)
   self:book(culprit, case.title, own)
 end
 
----Those who have had to do with a barrier or a team, and were not there when others gave up.
+---The workers that have used a barrier or a team, and had not arrived when others gave up.
 ---@param object string
 ---@param present table<string, true>
 ---@return string[]

@@ -1,5 +1,5 @@
--- The engine's records (engine/core/client/trace.h) made into `trace.json`: a process for each host, a
--- thread for each worker, and a slice for each call. It is written as it goes, one event a line.
+-- The engine's records (engine/core/client/trace.h) made into `trace.json`: a process for each
+-- host, a thread for each worker, and a slice for each call. It is written one event a line.
 local directory = require "coord.rundir.directory"
 local fields = require "coord.script.fields"
 local json = require "coord.json"
@@ -20,7 +20,7 @@ local HELLO, BEGIN, END_AT_ONCE = 0, 1, 3
 local MOST_LABELS = 10000
 local SLICE = ',\n{"ph":"X",%s,%s,"ts":%.3f,"dur":%.3f,"args":{"bytes":%d%s}}'
 
----What a call is, as many calls are.
+---A description that many calls share.
 ---@class coord.Label
 ---@field title string such as "barrier.wait step"
 ---@field object string the same for every call on one object
@@ -61,7 +61,7 @@ local SLICE = ',\n{"ph":"X",%s,%s,"ts":%.3f,"dur":%.3f,"args":{"bytes":%d%s}}'
 ---@field origin integer the coordinator's clock as the run began
 ---@field offsets table<string, integer> by host: how far its clock is ahead of the coordinator's
 ---@field endings table<string, integer> by worker and attempt, on the coordinator's clock
----@field home string the coordinator's host
+---@field own_host string the coordinator's host
 ---@field calls integer
 ---@field dropped integer batches
 ---@field latest integer
@@ -79,17 +79,17 @@ local Timeline = {}
 Timeline.__index = Timeline
 
 ---@param folder string the run directory
----@param home string
+---@param own_host string
 ---@param origin number in seconds
 ---@return coord.Timeline?
 ---@return string? problem
-function timeline.new(folder, home, origin)
+function timeline.new(folder, own_host, origin)
   local file, problem = io.open(folder .. "/" .. timeline.FILE, "wb")
   if not file then
     return nil, problem
   end
   local self =
-    setmetatable({ file = file, home = home, origin = math.floor(origin * 1e9) }, Timeline)
+    setmetatable({ file = file, own_host = own_host, origin = math.floor(origin * 1e9) }, Timeline)
   for field in ("offsets endings streams current peers tracks groups pids labels"):gmatch("%S+") do
     self[field] = {}
   end
@@ -223,7 +223,7 @@ end
 ---@return coord.TraceStream
 function Timeline:greet(batch, attempt, time, words)
   local worker, host = ("zz"):unpack(words)
-  host = host ~= "" and host or self.home
+  host = host ~= "" and host or self.own_host
   local at, before = time - self.origin - (self.offsets[host] or 0), self.current[worker]
   if self.streams[before] then
     self:abandon(self.streams[before], at)

@@ -132,7 +132,7 @@ end
 ---@return table experiment
 local function declare(options, description)
   local restarts = planning.whole(options.max_restarts or "0", "--max-restarts", 0)
-  local own = host.new(description):view()
+  local own = require("coord.supervisor.resources").new(description):view()
   if options.listen then -- ranks are counted once the hosts join; this only checks the options
     own.cpus, own.free_gpus = 1, 1
   end

@@ -6,7 +6,8 @@ local future = require "coord.runtime.future"
 local names = require "coord.runtime.names"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
-local steps = require "coord.supervisor.steps"
+local queries = require "coord.supervisor.model"
+local steps = require "coord.control.steps"
 
 local notice = {}
 
@@ -23,16 +24,16 @@ local SAY_AFTER = 1
 ---@field waits table<string, table> those of the parties, when they were last looked at
 ---@field moved table<integer, number> when a wait of each kind last ended
 
----@param run coord.State
+---@param run coord.Run
 ---@param party coord.Party
 ---@return boolean
 local function is_over(run, party)
   local member = party.member
   local ended = member and member.launch ~= party.launch or not member and not run.main
-  return ended or run.killed or engine.now() - party.began >= party.seconds
+  return ended or run.model.killed or engine.now() - party.began >= party.seconds
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param given coord.Notice
 ---@param all? boolean
 local function dismiss(run, given, all)
@@ -46,7 +47,7 @@ local function dismiss(run, given, all)
   end
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param own coord.Rest a party's
 ---@param resting table<string, coord.Rest>
 ---@return boolean
@@ -54,7 +55,7 @@ local function is_stuck(run, own, resting)
   local hopeful = engine.now() - own.since < STUCK_AFTER
   for _, wait in ipairs(own.waits) do
     for _, name in ipairs(wait.missing or {}) do
-      if not resting[name] and (run.members[name] or {}).attached then
+      if not resting[name] and (run.model.members[name] or {}).attached then
         return false
       end
     end
@@ -67,9 +68,9 @@ local function is_stuck(run, own, resting)
   return not (hopeful and own.waits[1]) or resting.main ~= nil
 end
 
----Finds the parties that others are at rest for. Ends a notice that has no length of its own once
----no party can finish its step in it.
----@param run coord.State
+---Finds the parties that blocked workers are waiting for. Ends a notice that has no set length once
+---no party can finish its step.
+---@param run coord.Run
 ---@param given coord.Notice
 local function watch_for_stuck(run, given)
   local seen, asked, pause = {}, {}, LOOK_EVERY
@@ -96,7 +97,7 @@ local function watch_for_stuck(run, given)
   end
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param given coord.Notice
 local function watch(run, given)
   local looking = process.background(true, watch_for_stuck, run, given)
@@ -112,7 +113,7 @@ local function watch(run, given)
   looking:cancel()
 end
 
----@param run coord.State
+---@param run coord.Run
 ---@param member? coord.Member nil for `main`
 ---@return coord.Party
 local function add_party(run, member)
@@ -135,17 +136,17 @@ local function add_party(run, member)
 end
 
 ---Counts a worker that has been given its notice among the parties, if it is one.
----@param run coord.State
+---@param run coord.Run
 ---@param member? coord.Member nil for `main`
 function notice.give(run, member)
-  if member and member.heeding == member.launch or not member and run.main and run.main_heeds then
+  if member and queries.heeds(member) or not member and run.main and run.main_heeds then
     add_party(run, member)
   end
 end
 
 ---Waits for the end of a notice that the experiment has given no length: until the parties have
 ---ended or are stuck, and for at most the grace.
----@param run coord.State
+---@param run coord.Run
 function notice.await(run)
   run:await("notice", function()
     return not run.notice
@@ -153,7 +154,7 @@ function notice.await(run)
 end
 
 ---Waits until one of these workers, which have their notice, is at the end of its last step.
----@param run coord.State
+---@param run coord.Run
 ---@param members coord.Member[]
 function notice.await_told(run, members)
   run:await("told", function()
@@ -168,12 +169,12 @@ function notice.await_told(run, members)
 end
 
 ---Answers a worker that asks, during its notice, whether to stop.
----@param run coord.State
+---@param run coord.Run
 ---@param taken integer steps
 ---@param caller string
 ---@return boolean
 function notice.ask(run, taken, caller)
-  local member, party = run.members[caller], run.notice and run.notice.parties[caller]
+  local member, party = run.model.members[caller], run.notice and run.notice.parties[caller]
   if not party and not (member and member.launch and run.notice) then
     return true
   end
@@ -182,12 +183,12 @@ function notice.ask(run, taken, caller)
   party.steps, party.asking = taken, party.asking or future.new()
   party.pace = (engine.now() - (member and member.heeded_at or party.began)) / math.max(taken, 1)
   cohort.finished = math.max(cohort.finished, taken)
-  cohort.meets = cohort.meets or member and member.meeting == member.launch
+  cohort.meets = cohort.meets or member and member.meets
   return party.asking:wait()
 end
 
 ---Says whom a stop is waiting for, if that takes a while.
----@param run coord.State
+---@param run coord.Run
 ---@param name string of one of them
 ---@param lasts fun(): boolean whether that one is still there
 function notice.tell_if_slow(run, name, lasts)
@@ -203,7 +204,7 @@ function notice.tell_if_slow(run, name, lasts)
       for _, each in ipairs(batch) do
         left[#left + 1] = each.lasts() and each.name or nil
       end
-      if left[1] and not run.killed and run.plan.grace > SAY_AFTER then
+      if left[1] and not run.model.killed and run.plan.grace > SAY_AFTER then
         local text = "waiting for %s to end, with a grace of %g s; a second Ctrl-C kills at once"
         console.say(text, names.brief(left), run.plan.grace)
       end

@@ -1,7 +1,7 @@
--- Worlds of `torch.distributed`: the groups that start and restart as one, and the environment that
--- torchrun would give their workers. docs/moving.md lists the variables.
+-- Worlds of `torch.distributed`, and the environment that torchrun would give their workers.
+-- docs/moving.md lists the variables.
 local errors = require "coord.runtime.errors"
-local linked = require "coord.runtime.linked"
+local queries = require "coord.supervisor.model"
 local restart = require "coord.restart"
 
 local torch = {}
@@ -11,31 +11,13 @@ torch.PORT = "MASTER_PORT"
 
 local MOST_RESTARTS = (1 << 31) - 1
 
----The groups of a group's world, in the order of their ranks. One with no `torch` is alone.
----@param run coord.State
----@param group { spec: coord.GroupSpec }
----@return coord.Group[]
-function torch.groups(run, group)
-  if type(group.spec.torch) ~= "string" then
-    return { group }
-  end
-  local groups, world = {}, run.worlds[group.spec.torch] or linked.new()
-  for other in world.next, world do
-    groups[#groups + 1] = not other.retired and other or nil
-  end
-  table.sort(groups, function(a, b)
-    return a.number < b.number
-  end)
-  return groups
-end
-
 ---Raises if the group's world has begun, since PyTorch fixes a world's size at its start.
----@param run coord.State
----@param group { spec: coord.GroupSpec, name: string }
+---@param run coord.Run
+---@param group { spec: { torch: boolean | string }, name: string }
 function torch.check_open(run, group)
-  for _, each in ipairs(group.spec.torch and torch.groups(run, group) or {}) do
+  for _, each in ipairs(group.spec.torch and queries.world(run.model, group) or {}) do
     for _, member in ipairs(each.members or {}) do
-      if member.launch or each.launching then
+      if member.launch or each.launch then
         errors.raise(
           "invalid",
           "'%s' cannot gain workers while %s is running: a torch world keeps the size that it "
@@ -104,18 +86,18 @@ local function defaults_on(host, node, alone)
   return defaults
 end
 
----@param group coord.Group
+---@param definition coord.Definition
 ---@return integer
-local function restarts_allowed(group)
-  local policy = group.policies.restart[#group.policies.restart]
+local function restarts_allowed(definition)
+  local policy = definition.policies.restart[#definition.policies.restart]
   if policy == restart.never or policy == restart.ignore then
     return 0
   end
-  return math.floor(math.min(group.spec.max_restarts.count, MOST_RESTARTS))
+  return math.floor(math.min(definition.spec.max_restarts.count, MOST_RESTARTS))
 end
 
 ---The variables of each worker of a world that has been placed and has its ports.
----@param run coord.State
+---@param run coord.Run
 ---@param members coord.Member[] in the order of their ranks
 ---@return table<coord.Member, table<string, string | integer>>
 function torch.environments(run, members)
@@ -145,7 +127,7 @@ function torch.environments(run, members)
     env.TORCHELASTIC_USE_AGENT_STORE = "False"
     env.TORCHELASTIC_RUN_ID = run.directory.path:match("[^/]*$")
     env.TORCHELASTIC_RESTART_COUNT = member.attempt
-    env.TORCHELASTIC_MAX_RESTARTS = restarts_allowed(group)
+    env.TORCHELASTIC_MAX_RESTARTS = restarts_allowed(run.definitions[group])
   end
   for member, env in pairs(environments) do
     env.ROLE_WORLD_SIZE = in_role[member.group]

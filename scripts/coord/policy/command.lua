@@ -8,11 +8,39 @@ local process = require "coord.runtime.process"
 
 local command = {}
 
----@param run coord.State
+---A worker as it will be if its launch succeeds.
 ---@param member coord.Member
+---@param placed { host: coord.Host?, local_rank: integer?, gpus: string[]? }
+---@param attempt integer
+---@param ports? table<string, integer>
+---@return coord.Member
+function command.as_placed(member, placed, attempt, ports)
+  local gpus = placed.gpus or {}
+  return setmetatable({
+    attempt = attempt,
+    host = placed.host or false,
+    local_rank = placed.local_rank,
+    gpus = table.move(gpus, 1, #gpus, 1, setmetatable({}, engine.list_meta)),
+    ports = ports or {},
+  }, { __index = member })
+end
+
+---Whether a group's commands can be made without waiting for ports or the user's functions.
+---@param spec coord.GroupSpec
+---@return boolean
+function command.is_fixed(spec)
+  local computed = type(spec.cmd) == "function"
+    or type(spec.env) == "function"
+    or type(spec.config) == "function"
+  return not computed and not spec.ports[1]
+end
+
+---@param run coord.Run
+---@param member coord.Member from `as_placed`
 ---@return table
 function command.profile(run, member)
-  local group, host = member.group, member.host or nil
+  local group, host, definition = member.group, member.host or nil, run.definitions[member.group]
+  local spec = definition.spec
   return {
     name = member.name,
     group = group.name,
@@ -23,26 +51,26 @@ function command.profile(run, member)
     ports = member.ports,
     local_rank = member.local_rank,
     attempt = member.attempt,
-    config = type(group.spec.config) ~= "function" and group.spec.config or nil,
-    gpus = setmetatable(member.gpus, engine.list_meta),
+    config = type(spec.config) ~= "function" and spec.config or nil,
+    gpus = member.gpus,
     run_dir = host and host.run_dir or run.directory.path,
     source = host and host.has_script and host.agent or nil,
-    rounds = group.schedules[member.rank],
-    route = group.route,
+    rounds = definition.schedules[member.rank],
+    route = definition.route,
     namespace = group.namespace,
-    managed = group.spec.worker ~= nil,
-    manual = group.spec.manual,
+    managed = spec.worker ~= nil,
+    manual = spec.manual,
     trace = run.tracing and true,
   }
 end
 
 ---A field that may be a function of the worker. Raises a fault of the user's function.
----@param member coord.Member
+---@param spec coord.GroupSpec
 ---@param field "cmd" | "env" | "config"
 ---@param profile table
 ---@return any
-local function evaluate(member, field, profile)
-  local value = member.group.spec[field]
+local function evaluate(spec, field, profile)
+  local value = spec[field]
   if type(value) ~= "function" then
     return value
   end
@@ -56,7 +84,7 @@ local function evaluate(member, field, profile)
     error(
       errors.new(
         "invalid",
-        ("`%s` failed for %s: %s"):format(field, member.name, result.message),
+        ("`%s` failed for %s: %s"):format(field, profile.name, result.message),
         { traceback = result.traceback }
       ),
       0
@@ -66,14 +94,14 @@ local function evaluate(member, field, profile)
 end
 
 ---The profile of a worker that has its host, with its `config`.
----@param run coord.State
+---@param run coord.Run
 ---@param member coord.Member
 ---@param local_rank? integer in place of its own
 ---@return table
 function command.full_profile(run, member, local_rank)
   local profile = command.profile(run, member)
   profile.local_rank = local_rank or profile.local_rank
-  profile.config = evaluate(member, "config", profile)
+  profile.config = evaluate(run.definitions[member.group].spec, "config", profile)
   return profile
 end
 
@@ -91,14 +119,14 @@ local function gpus_of(members)
 end
 
 ---What belongs to a whole process is made for the first of its workers.
----@param run coord.State
+---@param run coord.Run
 ---@param members coord.Member[] the workers of one process
 ---@param of_world? table<string, any> the variables of its torch world
 ---@return table[] profiles
 ---@return table command
 function command.make(run, members, of_world)
   local member, profiles, ranks = members[1], {}, {}
-  local spec, host = member.group.spec, member.host --[[@as coord.Host]]
+  local spec, host = run.definitions[member.group].spec, member.host --[[@as coord.Host]]
   for i, each in ipairs(members) do
     profiles[i] = command.full_profile(run, each, of_world and of_world.LOCAL_RANK)
     ranks[i] = each.rank
@@ -119,14 +147,14 @@ function command.make(run, members, of_world)
   if spec.sees_all_gpus then
     env.CUDA_VISIBLE_DEVICES = host.gpus[1] and table.concat(host.gpus, ",")
   end
-  for name, setting in pairs(evaluate(member, "env", profile) or {}) do
+  for name, setting in pairs(evaluate(spec, "env", profile) or {}) do
     env[name] = setting
   end
   for _, field in ipairs { "name", "group", "rank", "size", "attempt", "run_dir" } do
     env["COORD_" .. field:upper()] = tostring(profile[field])
   end
   env.COORD_RANKS, env.COORD_WORKERS = table.concat(ranks, ","), tostring(#ranks)
-  local argv = evaluate(member, "cmd", profile) or { host.executable, "--as-worker", member.name }
+  local argv = evaluate(spec, "cmd", profile) or { host.executable, "--as-worker", member.name }
   return profiles, { argv = argv, env = env, cwd = cwd }
 end
 

@@ -1,9 +1,9 @@
 -- Which workers take another step during a notice, and which are told to stop.
 --
--- One that asks is kept waiting while another is in the middle of a step, since that step may need
--- it. It is sent on if the other is seen to wait for what it could give. Not every wait can be
--- seen: PyTorch's own collectives cannot. So it is also sent on to a step that another of its group
--- has begun, or may have begun.
+-- A worker that asks `coord.stopping()` gets no answer while another is in the middle of a step,
+-- since that step may need it. It is told to go on if the other is seen to wait for something that
+-- it could give. coord cannot see every wait, such as those in PyTorch's own collectives. So it is
+-- also told to go on to a step that another worker of its group has begun, or may have begun.
 local engine = require "coord.engine"
 local future = require "coord.runtime.future"
 local ops = require "coord.runtime.ops"
@@ -16,7 +16,7 @@ local HOLD = 1
 ---@class coord.Cohort
 ---@field since? number when it was first kept waiting
 ---@field finished integer the highest step that one of them is known to have finished
----@field meets? boolean but may be many steps apart, and wait for each other unseen
+---@field meets? boolean they may be many steps apart, and wait for each other unseen
 ---@field uneven? boolean they have been found to count their steps differently
 ---@field guessed? boolean they have taken a step for one whose count is unknown
 ---@field over? boolean one has been told to stop
@@ -85,10 +85,11 @@ local function lasting_waits(given)
   return lasting
 end
 
----A wait is worth another step of others for HOLD from when it began, or one of its kind ended.
+---Finds whom the lasting waits need. A wait counts for HOLD seconds from when it began, or from
+---when another wait of its kind ended.
 ---@param given coord.Notice
----@return table<string, coord.Party> named by those whom they miss, one party that misses each
----@return table<integer, true> open the kinds of those that anyone could end
+---@return table<string, coord.Party> named for each missing worker, a party that waits for it
+---@return table<integer, true> open the kinds of the waits that any worker could end
 local function find_needs(given)
   local named, open = {}, {}
   for _, wait in ipairs(lasting_waits(given)) do
@@ -102,8 +103,8 @@ local function find_needs(given)
   return named, open
 end
 
----One that has waited in the same way itself is a rival, and one that has taken the waiter's step
----has done its part.
+---Whether another step of this party could end a wait. It could not if the party waits for the same
+---kind of thing itself, or has already taken the step that the waiter is in.
 ---@param party coord.Party
 ---@param waiter? coord.Party that misses it by name
 ---@param open table<integer, true>
@@ -189,7 +190,7 @@ end
 ---Takes a survey's waits, which include those that the hub does not see, such as gossip's.
 ---@param given coord.Notice
 ---@param resting table<string, coord.Rest>
----@return boolean whether one that is at rest misses one that is kept waiting
+---@return boolean whether a blocked party waits for one that has had no answer yet
 function steps.note_missed(given, resting)
   local any = false
   for name, own in pairs(resting) do

@@ -1,0 +1,335 @@
+-- A live run, as the rest of the coordinator has it: the supervisor's model to read, `dispatch` to
+-- change it, and ways to wait until it has changed.
+local console = require "coord.rundir.console"
+local effects = require "coord.coordinator.effects"
+local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local fifo = require "coord.runtime.fifo"
+local future = require "coord.runtime.future"
+local ops = require "coord.runtime.ops"
+local process = require "coord.runtime.process"
+local queries = require "coord.supervisor.model"
+local supervisor = require "coord.supervisor"
+local tasks = require "coord.runtime.tasks"
+local topology = require "coord.topology"
+
+local EVENTS = { "host", "metric", "signal", "stall", "worker" }
+local MOST_EDGES = 4096
+-- The fields that coord.GroupRules takes from coord.GroupSpec.
+local RULES = [[cpus gpus memory per_process external daemon managed manual torch ready after
+  max_restarts]]
+
+---What the user has said of a group. It has functions in it, so it stays outside the model.
+---@class coord.Definition
+---@field spec coord.GroupSpec
+---@field route? coord.Route
+---@field policies { restart: function[], placement: function[] } the one in force is last
+---@field schedules table<integer, integer[][][]>
+---@field shape? coord.Shape
+---@field awaits? fun(): string what its pending worker waits for, if that is an actor
+
+---A topology as the run's records have it: by its name, or else by its edges.
+---@alias coord.Shape { name: string?, peers: integer, edges: integer[][]?, partial: boolean? }
+
+---Whether a worker is to be asked about its waits in any case, or only if the hub holds one.
+---@alias coord.Urge true | "if_held"
+
+---@class coord.Run
+---@field model coord.Model
+---@field plan coord.Plan
+---@field directory coord.Directory
+---@field definitions table<coord.Group, coord.Definition>
+---@field began number
+---@field stirred number when a worker last attached or went
+---@field attached table<string, true> the workers and guests that are, and `main`
+---@field held_up table<string, coord.Urge> those whose waits are to be looked at
+---@field open? boolean more hosts are expected, so what does not fit now may fit later
+---@field embedded? boolean it is inside an application, whose own code may act at any time
+---@field main? coord.Future
+---@field main_heeds? boolean `main` has asked `coord.stopping()`
+---@field result any
+---@field finished? boolean by `run:finish`, whose result stands
+---@field signalled? boolean it has been asked to stop, so that a Ctrl-C now kills
+---@field listeners table<string, { callback: function }[]>
+---@field callbacks integer those that have been started and have not ended
+---@field cluster? coord.Cluster
+---@field pool? coord.Pool
+---@field tracing? coord.Tracing
+---@field notice? coord.Notice while workers finish their steps
+---@field being_stopped? { name: string, lasts: fun(): boolean }[] by the stop that has just begun
+---@field draining? table<string, integer> the launches that wait for their asynchronous writes
+---@field followers? table<string, coord.Future> by guest
+---@field marks { made: integer, seen: integer } see `catch_up`
+---@field private conditions table<string, coord.Future>
+---@field private outbox coord.Fifo effects not yet carried out, the present one first
+local Run = {}
+Run.__index = Run
+
+---Gives the supervisor an event, and carries out what follows. It does not wait. If an effect
+---dispatches another event, the model changes at once and the new effects take their turn.
+---@param event coord.Event
+function Run:dispatch(event)
+  local outbox = self.outbox
+  local nested = outbox:size() > 0
+  event.now = engine.now()
+  for _, effect in ipairs(supervisor.step(self.model, event)) do
+    outbox:push(effect)
+  end
+  while not nested and outbox:size() > 0 do
+    local effect = outbox:peek()
+    local done, problem = pcall(effects[effect[1]], self, table.unpack(effect, 2, effect.n))
+    if not done then
+      self:fail(errors.fault(problem))
+    end
+    outbox:drop()
+  end
+end
+
+---Fails the run for a fault of the coordinator's own, or of `main`.
+---@param fault coord.Fault
+---@param details? { waits: coord.Wait[]?, overrule: boolean? }
+function Run:fail(fault, details)
+  local event = details or {} ---@type table
+  event.type, event.fault, event.host = "fail", fault, process.self.host
+  self:dispatch(event)
+end
+
+---@return coord.Member[] members all that the run has had, by group and rank
+function Run:everyone()
+  return queries.everyone(self.model)
+end
+
+---Stops workers for good.
+---@param members coord.Member[]
+---@param notice? number seconds; nil for as long as they need to finish their steps
+function Run:stop(members, notice)
+  local names = {}
+  for i, member in ipairs(members) do
+    names[i] = member.name
+  end
+  self:dispatch { type = "stop", workers = names, notice = notice }
+end
+
+---@param name string
+---@param spec coord.GroupSpec
+---@param more { route: coord.Route?, namespace: string?, actor: boolean? }
+---@return coord.Group group with no workers yet
+function Run:add_group(name, spec, more)
+  local rules = { command = spec.cmd ~= nil, actor = more.actor }
+  for field in RULES:gmatch("%S+") do
+    rules[field] = spec[field]
+  end
+  self:dispatch { type = "add_group", group = name, spec = rules, namespace = more.namespace }
+  local group, policies =
+    self.model.groups[name], { restart = { spec.restart }, placement = { spec.placement } }
+  self.definitions[group] = { spec = spec, route = more.route, policies = policies, schedules = {} }
+  return group
+end
+
+---@param definition coord.Definition
+---@param count integer
+---@return coord.Shape
+local function shape_of(definition, count)
+  local shape = { name = definition.spec.topology.name, peers = definition.spec.topology.peers }
+  if not shape.name then
+    local edges, complete = topology.edges(count, MOST_EDGES, function(rank)
+      local rounds = {}
+      for i, pair in ipairs(definition.schedules[rank]) do
+        rounds[i] = pair[1]
+      end
+      return rounds
+    end)
+    shape.edges, shape.partial = setmetatable(edges, engine.list_meta), not complete or nil
+  end
+  return shape
+end
+
+---Changes a group's size, unless it has been forgotten. New ranks must have no process.
+---@param group coord.Group
+---@param count integer
+---@param schedules? table<integer, integer[][][]> by rank; none for a count of 0
+function Run:resize(group, count, schedules)
+  if self.model.groups[group.name] == group then
+    local definition = self.definitions[group]
+    definition.schedules = schedules or {}
+    definition.shape = shape_of(definition, count)
+    self:record("group", { group = group.name, count = count, topology = definition.shape })
+    self:dispatch { type = "resize", group = group.name, count = count }
+  end
+end
+
+---Makes a host part of the run, unless its agent has gone meanwhile.
+---@param about table a coord.HostDescription, with the fields of its agent
+---@param agent string the name of the agent's client
+---@return coord.Host?
+function Run:admit(about, agent)
+  local number = assert(math.tointeger(agent:match("%d+")))
+  about.agent = agent
+  self:dispatch { type = "host_joined", host = number, about = about }
+  return self.model.numbered[number]
+end
+
+---Wakes those who wait on a condition, so that they look again.
+---@param condition string a worker's name, or a word such as "run" or "placement"
+function Run:notify(condition)
+  local waited = self.conditions[condition]
+  if waited then
+    self.conditions[condition] = nil
+    future.settle(waited, true)
+  end
+end
+
+---@param condition string
+---@return coord.Future ready when the condition is next notified
+function Run:next_change(condition)
+  self.conditions[condition] = self.conditions[condition] or future.new()
+  return self.conditions[condition]
+end
+
+---Waits until `holds` returns true, looking each time that the condition is notified.
+---@param condition string
+---@param holds fun(): any
+---@param timeout? number
+---@return boolean held
+function Run:await(condition, holds, timeout)
+  local deadline = engine.now() + (timeout or math.huge)
+  while not holds() do
+    local left = math.max(deadline - engine.now(), 0)
+    if not future.gather({ self:next_change(condition) }, 1, left) then
+      return holds() and true or false
+    end
+  end
+  return true
+end
+
+---Waits for the first host. `main` can be ahead of it, and until then nothing can be said to fit.
+function Run:await_host()
+  self:await("placement", function()
+    return self.model.hosts[1] or self.model.outcome
+  end)
+end
+
+---Waits until every event that the engine has had so far has been taken.
+function Run:catch_up()
+  local marks = self.marks
+  local mark = marks.made + 1
+  marks.made = mark
+  ops.worker.report("mark", mark)
+  self:await("mark", function()
+    return marks.seen >= mark
+  end)
+end
+
+---Has the waits of a worker looked at soon.
+---@param name string
+---@param at_barrier? boolean unless it has passed the barrier by then
+function Run:look_into(name, at_barrier)
+  self.held_up[name] = at_barrier and (self.held_up[name] or "if_held") or true
+  self:notify("held_up")
+end
+
+---Gives the engine an order, without waiting. Orders are carried out in turn.
+---@param refused fun(problem: any) is told if it fails
+---@param verb string
+function Run.try_order(_, refused, verb, ...)
+  local started, op = pcall(engine.start, engine.operations.control[verb], true, ...)
+  local function review()
+    local done, problem = engine.results(op)
+    if not done then
+      refused(problem)
+    end
+  end
+  if not started then
+    refused(op)
+  elseif not tasks.watch(op, { complete = review }) then
+    review()
+  end
+end
+
+---Gives the engine an order whose failure fails the run. An order for a host that has just been
+---lost may fail, since that loss is an event of its own.
+---@param verb string
+function Run:order(verb, ...)
+  self:try_order(function(problem)
+    if not errors.is(problem, "peer_lost") then
+      self:fail(errors.fault(problem))
+    end
+  end, verb, ...)
+end
+
+---Adds a line to `events.jsonl`.
+---@param event string
+---@param record table
+function Run:record(event, record)
+  record.event = event
+  self.directory:record("events.jsonl", record)
+end
+
+function Run:forget_listeners()
+  for _, event in ipairs(EVENTS) do
+    self.listeners[event] = {}
+  end
+end
+
+---@param event string
+---@param listener { callback: function }
+function Run:unlisten(event, listener)
+  local kept = {}
+  for _, each in ipairs(self.listeners[event]) do
+    kept[#kept + 1] = each ~= listener and each or nil
+  end
+  self.listeners[event] = kept
+end
+
+---Starts each of the user's callbacks for the event as a task. An error in one fails the run,
+---unless the run is a pool, whose callbacks are all its clients'.
+---@param event string
+---@param payload any
+function Run:announce(event, payload)
+  for _, listener in ipairs(self.listeners[event]) do
+    self.callbacks = self.callbacks + 1
+    local called = future.spawn(false, listener.callback, payload)
+    future.listen(called, function()
+      local fault = future.fault(called)
+      self.callbacks = self.callbacks - 1
+      self:notify("run")
+      if not fault or fault.code == "stopped" or fault.code == "cancelled" then
+        return
+      elseif self.model.is_pool then
+        self:unlisten(event, listener)
+        console.say("a client's callback failed, and is removed: %s", fault.message)
+      else
+        self:fail(fault)
+      end
+    end)
+  end
+end
+
+---@param plan coord.Plan
+---@param directory coord.Directory
+---@param options coord.RunOptions
+---@return coord.Run
+return function(plan, directory, options)
+  local run = setmetatable({
+    model = supervisor.new {
+      grace = plan.grace,
+      notice = plan.notice,
+      is_pool = options.pool and true,
+    },
+    plan = plan,
+    directory = directory,
+    definitions = setmetatable({}, { __mode = "k" }),
+    began = engine.now(),
+    stirred = 0,
+    attached = { main = true },
+    held_up = {},
+    embedded = options.embedded ~= nil,
+    listeners = {},
+    callbacks = 0,
+    marks = { made = 0, seen = 0 },
+    conditions = {},
+    outbox = fifo.new(),
+  }, Run)
+  run:forget_listeners()
+  return run
+end

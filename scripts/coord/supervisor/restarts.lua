@@ -1,0 +1,261 @@
+-- What follows a failure. The group's restart policy decides, within the group's budget:
+--
+--   deciding -> stopping -> delay          a worker, its shared process, or its group
+--   deciding -> stopping -> delay -> main  the whole run
+--   deciding -> (surveying)                no restart
+--
+-- A stop, or a wider restart, takes workers away from a restart, which goes on with the rest.
+local agenda = require "coord.supervisor.agenda"
+local groups = require "coord.supervisor.groups"
+local queries = require "coord.supervisor.model"
+local step = require "coord.supervisor.step"
+local stops = require "coord.supervisor.stops"
+local workers = require "coord.supervisor.workers"
+
+local restarts = {}
+
+---@param restart coord.Restart
+---@return coord.Member[] members those that it still holds
+local function held_by(restart)
+  local members = {}
+  for _, member in ipairs(restart.members) do
+    members[#members + 1] = member.restart == restart and member or nil
+  end
+  return members
+end
+
+---@param model coord.Model
+---@param restart coord.Restart
+---@param excused? boolean
+local function settle_all(model, restart, excused)
+  model.restarts[restart.id] = nil
+  for _, member in ipairs(held_by(restart)) do
+    member.excused = excused
+    workers.settle(model, member)
+  end
+end
+
+---Fails the run, now that it is known who was waiting for whom.
+---@param model coord.Model
+---@param restart coord.Restart
+---@param waits? coord.Wait[]
+function restarts.surveyed(model, restart, waits)
+  local outcome = { status = "failed", first = restart.ending, waits = waits, note = restart.note }
+  step.conclude(model, outcome)
+  settle_all(model, restart)
+end
+
+---@param model coord.Model
+---@param restart coord.Restart
+---@param note? string
+local function give_up(model, restart, note)
+  local member, ending = assert(restart.cause), assert(restart.ending)
+  restart.note = note
+  if model.is_pool then
+    settle_all(model, restart, true)
+    local account = queries.account(ending) .. (note and "\n  " .. note or "")
+    groups.fail_in_pool(model, member.group, account, member.name)
+  elseif ending.fault and ending.fault.missing then
+    restart.phase = "surveying" -- the missing can be asked what they wait for only before the stop
+    step.emit(model, "survey", restart)
+  else
+    restarts.surveyed(model, restart)
+  end
+end
+
+---Takes one restart from the group's budget, if there is one.
+---@param model coord.Model
+---@param group coord.Group
+---@return integer? used with this one
+local function spend(model, group)
+  local budget, spent = group.spec.max_restarts, group.spent
+  while spent:peek() and model.now - spent:peek() > budget.per do
+    spent:drop()
+  end
+  if spent:size() + 1 > budget.count then
+    return nil
+  end
+  spent:push(model.now)
+  group.restarts = group.restarts + 1
+  return spent:size()
+end
+
+---What differs between the scopes of a restart.
+---@class coord.Scope
+---@field words string
+---@field begin fun(model: coord.Model, restart: coord.Restart): coord.Member[] those to restart
+---@field is_stopped fun(model: coord.Model, restart: coord.Restart): boolean
+---@field stopped? fun(model: coord.Model, restart: coord.Restart)
+
+---@type table<string, coord.Scope>
+local SCOPES = {}
+
+SCOPES.worker = {
+  words = "it",
+  begin = function(_, restart)
+    return { restart.cause }
+  end,
+  is_stopped = function()
+    return true
+  end,
+}
+
+SCOPES.process = {
+  words = "its process",
+  begin = function(_, restart)
+    local process, members = assert(restart.cause.process), {}
+    restart.process, process.restart = process, restart
+    for _, each in ipairs(process.members) do
+      local stays = each.process == process and not each.dismissed and each.rank < each.group.count
+      members[#members + 1] = stays and each or nil
+    end
+    return members
+  end,
+  is_stopped = function(_, restart)
+    return restart.process.living == 0
+  end,
+}
+
+SCOPES.group = {
+  words = "its group",
+  begin = function(model, restart)
+    local members = {}
+    restart.groups, restart.attempt = queries.world(model, restart.cause.group), 0
+    for _, group in ipairs(restart.groups) do
+      if group.restart then -- this one takes over all that the earlier one holds
+        model.restarts[group.restart.id] = nil
+      end
+      group.restart = restart
+      for rank = 1, group.count do
+        local each = group.members[rank]
+        members[#members + 1] = not each.dismissed and each or nil
+        restart.attempt = math.max(restart.attempt, each.attempt)
+      end
+    end
+    return members
+  end,
+  is_stopped = function(_, restart)
+    for _, group in ipairs(restart.groups) do
+      if group.running > 0 then
+        return false
+      end
+    end
+    return true
+  end,
+  stopped = function(model, restart)
+    for _, group in ipairs(restart.groups) do
+      group.restart = group.restart ~= restart and group.restart or nil
+      step.emit(model, "order", "reset", group.name)
+    end
+    agenda.changed(model)
+    for _, member in ipairs(held_by(restart)) do
+      member.attempt = restart.attempt -- they all start again with the same number
+    end
+  end,
+}
+
+SCOPES.run = {
+  words = "the run",
+  begin = function(model, restart)
+    model.restart = restart
+    step.emit(model, "stop_main")
+    return queries.everyone(model)
+  end,
+  is_stopped = function(model)
+    return next(model.processes) == nil
+  end,
+  stopped = function(model, restart)
+    for _, member in ipairs(restart.members) do
+      stops.stop(model, member, 0)
+    end
+  end,
+}
+
+---@param model coord.Model
+---@param restart coord.Restart
+function restarts.delay_over(model, restart)
+  if restart.scope == "run" then
+    restart.phase = "main"
+    return step.emit(model, "restart_main")
+  end
+  model.restarts[restart.id] = nil
+  for _, member in ipairs(held_by(restart)) do
+    member.restart = nil
+    workers.offer(model, member)
+  end
+end
+
+---The old `main` has gone, and the engine has been reset.
+---@param model coord.Model
+function restarts.main_restarted(model)
+  model.restarts[model.restart.id], model.restart = nil, nil
+  step.emit(model, "changed", "run")
+end
+
+---Moves a restart on, if what it waits for has come about.
+---@param model coord.Model
+---@param restart coord.Restart
+function restarts.advance(model, restart)
+  local scope = SCOPES[restart.scope]
+  if restart.phase == "stopping" and scope.is_stopped(model, restart) then
+    if scope.stopped then
+      scope.stopped(model, restart)
+    end
+    for _, member in ipairs(held_by(restart)) do
+      workers.expect(model, member)
+    end
+    restart.phase, restart.deadline = "delay", model.now + restart.delay
+    if restart.delay == 0 or (restart == model.restart and model.outcome) then
+      return restarts.delay_over(model, restart)
+    end
+    step.emit(model, "timer", restart, restart.delay, { type = "delay_over", restart = restart.id })
+  elseif restart.phase == "delay" and restart == model.restart and model.outcome then
+    restarts.delay_over(model, restart)
+  end
+end
+
+---@param model coord.Model
+---@param restart coord.Restart
+---@param answer { action: string?, delay: number, message: string }
+function restarts.decided(model, restart, answer)
+  local member, ending, action = assert(restart.cause), assert(restart.ending), answer.action
+  local group, account = member.group, queries.account(ending)
+  if member.restart ~= restart then -- a stop, or a wider restart, has overtaken this
+    return workers.ask_policy(model, restart)
+  elseif not action or action == "never" or model.outcome or #model.hosts == 0 then
+    return give_up(model, restart)
+  elseif action == "ignore" then
+    local text = "%s\n  the run goes on without %s"
+    step.emit(model, "say", text:format(account, ending.with and "them" or "it"))
+    return settle_all(model, restart, true)
+  end
+  action = action == "worker" and group.spec.torch and "group" or action -- no rank joins late
+  action = action == "run" and model.is_pool and "group" or action -- the rest is other clients'
+  local used, allowed = spend(model, group), group.spec.max_restarts.count
+  if not used then
+    local note = "group '%s' has used up its max_restarts of %g"
+    return give_up(model, restart, note:format(group.name, allowed))
+  end
+  local shares = action == "worker" and member.process and member.process.members[2]
+  restart.scope, restart.phase, restart.delay =
+    shares and "process" or action, "stopping", answer.delay
+  local text = ("%s\n  restarting %s%s (%s)"):format(
+    account,
+    SCOPES[restart.scope].words,
+    answer.delay > 0 and (" in %g s"):format(answer.delay) or "",
+    allowed < math.huge and ("%d of %g"):format(used, allowed) or "restart " .. group.restarts
+  )
+  step.emit(model, "say", text)
+  local record = { worker = member.name, action = action, delay = answer.delay }
+  record.message = answer.message
+  step.emit(model, "record", "restart", record)
+  restart.members = SCOPES[restart.scope].begin(model, restart)
+  for _, each in ipairs(restart.members) do
+    each.restart = restart
+    workers.unsettle(model, each)
+    stops.stop_process(model, each, 0)
+  end
+  restarts.advance(model, restart)
+end
+
+return restarts

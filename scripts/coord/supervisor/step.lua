@@ -1,0 +1,65 @@
+-- What every part of the supervisor does within a step, such as adding an effect.
+local queries = require "coord.supervisor.model"
+
+local step = {}
+
+---The name of an effect, and its arguments. coordinator/effects.lua has a function for each.
+---@alias coord.Effect { n: integer, [1]: string, [integer]: any }
+
+---@param model coord.Model
+---@param name string
+function step.emit(model, name, ...)
+  local effects = model.effects --[[@as coord.Effect[] ]]
+  effects[#effects + 1] = table.pack(name, ...)
+end
+
+---@param model coord.Model
+---@return integer number higher than any before it
+function step.tick(model)
+  model.clock = model.clock + 1
+  return model.clock
+end
+
+---Has a restart looked at when this step has done the rest.
+---@param model coord.Model
+---@param restart? coord.Restart
+function step.advance(model, restart)
+  model.advancing[#model.advancing + 1] = restart
+end
+
+---Notes that a host has more room or less, for placement that does not look at every host.
+---@param model coord.Model
+---@param host coord.Host
+function step.note_room(model, host)
+  local changes = model.room_changes
+  changes.count = changes.count + 1
+  changes[changes.count % queries.ROOM_CHANGES_KEPT] = host
+end
+
+---Decides how the run ends, unless that has been decided.
+---@param model coord.Model
+---@param outcome coord.Outcome
+function step.conclude(model, outcome)
+  model.outcome = model.outcome or outcome
+  step.advance(model, model.restart)
+  step.emit(model, "changed", "run")
+end
+
+---Fails the run in the name of `main`, or of another worker that has no ending to show for it.
+---@param model coord.Model
+---@param how table with any of `worker`, `host`, `phrase`, `reason` and `fault`
+---@param waits? coord.Wait[]
+function step.fail(model, how, waits)
+  local first = {
+    worker = how.worker or "main",
+    host = how.host,
+    failed = true,
+    reason = how.reason,
+    phrase = how.phrase or "raised an error",
+    fault = how.fault,
+    order = step.tick(model),
+  }
+  step.conclude(model, { status = "failed", first = first, waits = waits })
+end
+
+return step
