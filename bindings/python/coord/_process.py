@@ -148,12 +148,12 @@ class Process:
         address, token_file, *_ = session.origin
         if not address or address.startswith("@") or "namespace" not in session.profile:
             return session
-        address = session.ask_pool("local_address") or ""
-        if not address.startswith("@"):
+        socket = session.ask_pool("local_address") or ""
+        if not socket.startswith("@"):
             return session
         try:
             local = Session(
-                _core.connect(address, token_file, None, LOCAL_CONNECT_TIMEOUT), session.origin
+                _core.connect(socket, token_file, None, LOCAL_CONNECT_TIMEOUT), session.origin
             )
         except Error:
             return session  # the pool is on another machine, or is another user's
