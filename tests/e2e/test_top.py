@@ -176,7 +176,7 @@ def test_commands_reach_a_run_by_its_address(coord):
     following = coord.spawn("logs", "-f", "feeder", *join)
     following.expect(r"^\[feeder/0\] feeding$")
     assert coord.command("stop", *join).stdout == "job: interrupted\n"
-    run.wait(128 + signal.SIGTERM)
+    assert "without the answer" not in run.wait(128 + signal.SIGTERM).stderr
     following.wait(0)
 
 

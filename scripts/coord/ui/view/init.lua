@@ -63,8 +63,12 @@ local MOST_EDGES = 20000
 local Source = {}
 Source.__index = Source
 
+---A client waits for the answers to its calls before it closes, so those are withdrawn first.
 function Source:__close()
-  self.linked = false
+  self.open.ending, self.linked = self.ending, false
+  for _, call in pairs(self.open) do
+    call:cancel()
+  end
   engine.close()
 end
 
