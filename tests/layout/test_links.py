@@ -71,3 +71,10 @@ def test_missing_pages_and_headings_are_noticed(tmp_path: Path) -> None:
 def test_the_readme_lists_every_page() -> None:
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_the_map_of_the_source_names_only_paths_that_exist(page: str) -> None:
+    paths = re.findall(r"`((?:bindings|engine|scripts|tests)/[\w./]*)`", (ROOT / page).read_text())
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []

@@ -2,7 +2,7 @@
  *
  * A worker that asks whether it is to stop *heeds* stops, and each "no" begins a *step* of its.
  * During the notice the coordinator gives the answer, so that no worker leaves another in the
- * middle of a step that needs them both: see scripts/coord/supervisor/steps.lua. A "yes" stands. */
+ * middle of a step that needs them both: see scripts/coord/control/steps.lua. A "yes" stands. */
 #ifndef CORE_CLIENT_STOPPING_H
 #define CORE_CLIENT_STOPPING_H
 

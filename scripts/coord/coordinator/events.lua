@@ -1,4 +1,4 @@
--- The engine's events, taken one at a time and in order; engine/core/hub/control.h lists them. Most
+-- The engine's events, taken one at a time and in order; engine/core/hub/events.h lists them. Most
 -- become events of the supervisor. Output, metrics and traces go straight to the run directory.
 local console = require "coord.rundir.console"
 local drains = require "coord.coordinator.drains"
