@@ -289,6 +289,8 @@ static coord_status fetch(struct object_store *store, const struct message *orde
   struct bulk_object *object = find_object(store, order->word[BULK_ID]);
   if (!object && value_present(&order->value[0]))
     return keep_whole(node, order->word[BULK_ID], &order->value[0]);
+  if (order->word[BULK_SIZE] <= 0)
+    return FAIL(COORD_INVALID, "it named a bulk object that has no bytes");
   if (!object)
     TRY(add_object(store, order->word[BULK_ID], &object));
   else if (object->filled == object->size)

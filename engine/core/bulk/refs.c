@@ -116,6 +116,8 @@ coord_status object_ref_take(struct hub *hub, struct message *message) {
   message->value[0] = (coord_value){0};
   if (!is_put(message))
     return FAIL(COORD_INVALID, "this request takes no bulk object");
+  if (object && message->word[PUT_SIZE] <= 0)
+    return FAIL(COORD_INVALID, "it named a bulk object that has no bytes");
   struct object_ref *ref = calloc(1, sizeof *ref);
   if (ref) {
     ref->blob = (struct blob){1, NULL, 1, destroy_ref};
