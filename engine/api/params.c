@@ -96,9 +96,10 @@ static coord_status exchange(coord_params *params, enum opcode code, coord_param
   coord_arg *args =
       ARGS(tensor_arg(&written, 0, request.keys), tensor_arg(&written, 1, request.values),
            tensor_arg(&written, 2, request.lengths), INT(request.priority));
+  enum { PULL_PRIORITY = 1, PULL_INTO };
   if (code == OP_PARAMS_PULL) {
-    args[1] = args[3];
-    args[2] = (coord_arg){0};
+    args[PULL_PRIORITY] = (coord_arg)INT(request.priority);
+    args[PULL_INTO] = (coord_arg){0};
   }
   TRY(end(&written, start(params, code, args, options, &op)));
   if (options && options->async) {

@@ -12,9 +12,10 @@ struct primitive {
 
 extern const struct primitive primitives[FAMILY_COUNT];
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `each`
+// NOLINTBEGIN(bugprone-macro-parentheses): it declares `each`
 #define PRIMITIVES_EACH(each)                                                                      \
   for (const struct primitive *each = primitives; each < primitives + FAMILY_COUNT; each++)
+// NOLINTEND(bugprone-macro-parentheses)
 
 /* For a type of message that a client receives: the primitive that it is for. */
 extern const enum family message_families[MSG_COUNT];
