@@ -355,7 +355,7 @@ static void refusals(void) {
   }
   OK(coord_barrier_open(client, "b", NULL, 0, NULL, &barrier));
   require(coord_team_send(barrier, next, out, NULL) == COORD_INVALID, "a barrier is no team");
-  require(!coord_barrier_pass(team, NULL), "a team is no barrier");
+  require(!coord_barrier_fast_path(team, NULL), "a team is no barrier");
   require(coord_team_send(team, next + (INT64_C(1) << 32), out, NULL) == COORD_INVALID, "a rank");
   require(coord_team_recv(team, -1, in, NULL) == COORD_INVALID, "a negative rank");
   require(coord_team_allreduce(team, in, "product", NULL) == COORD_INVALID, "a reduction");
