@@ -2,6 +2,7 @@
 -- the rounds of one period. Each round is a list of the ranks to send to; the ranks to receive from
 -- are derived from everyone's rounds.
 local errors = require "coord.runtime.errors"
+local tables = require "coord.runtime.tables"
 
 local topology = {}
 
@@ -129,11 +130,7 @@ topology.named = {
 ---@param value any
 ---@return boolean
 local function is_list(value)
-  local count = 0
-  for _ in pairs(type(value) == "table" and value or {}) do
-    count = count + 1
-  end
-  return type(value) == "table" and count == #value
+  return type(value) == "table" and tables.count(value) == #value
 end
 
 ---Validates one round that a topology has returned, and removes duplicates and the rank itself.

@@ -1,5 +1,6 @@
 -- Checks of the arguments that a user gives to the library.
 local errors = require "coord.runtime.errors"
+local tables = require "coord.runtime.tables"
 
 local arguments = {}
 
@@ -27,10 +28,7 @@ end
 ---@return table<string, any>
 function arguments.options(given, defaults, what)
   arguments.check(type(given) == "table", "%s takes a table of options, not %s", what, given)
-  local options = {}
-  for name, default in pairs(defaults) do
-    options[name] = default
-  end
+  local options = tables.copy(defaults)
   for name, value in pairs(given) do
     local default, kind = defaults[name], type(defaults[name])
     if default == nil then

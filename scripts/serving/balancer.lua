@@ -7,6 +7,7 @@ local live_policy = require "serving.live_policy"
 local queries = require "serving.queries"
 local query_log = require "serving.query_log"
 local routing = require "serving.routing"
+local tables = require "coord.runtime.tables"
 
 local balancer = {}
 
@@ -56,10 +57,9 @@ function Balancer:assign(query)
     node = routing.idle(query, nodes)
   elseif nodes[1] then
     node = self.routing:ask(copy, function(chosen)
-      for _, each in ipairs(nodes) do
-        chosen = chosen ~= each and chosen or nil
+      if chosen and not tables.find(nodes, chosen) then
+        return "it must return one of the nodes that it is given, or nil"
       end
-      return chosen and "it must return one of the nodes that it is given, or nil" or nil
     end, query, nodes)
   end
   if node then

@@ -1,5 +1,7 @@
 -- Counts how queries ended. Latencies go into a histogram with buckets half a percent wide, so
 -- memory does not grow with the number of queries.
+local tables = require "coord.runtime.tables"
+
 local outcomes = {}
 
 local STEP, SHORTEST = math.log(1.005), 1e-7
@@ -54,13 +56,8 @@ end
 ---@param percent integer
 ---@return number?
 function Outcomes:percentile(percent)
-  local order = {}
-  for bucket in pairs(self.buckets) do
-    order[#order + 1] = bucket
-  end
-  table.sort(order)
   local wanted = ((self.counts.on_time + self.counts.late) * percent + 99) // 100
-  for _, bucket in ipairs(order) do
+  for _, bucket in ipairs(tables.sorted_keys(self.buckets)) do
     wanted = wanted - self.buckets[bucket]
     if wanted <= 0 then
       return math.exp((bucket + 0.5) * STEP)

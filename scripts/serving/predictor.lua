@@ -7,6 +7,7 @@ local json = require "coord.json"
 local models = require "serving.models"
 local nn = require "coord.nn"
 local regression = require "serving.regression"
+local tables = require "coord.runtime.tables"
 
 local dense = require("coord.tensor").dense
 local matmul, add_bias, activate = dense.matmul, dense.add_bias, dense.activate
@@ -147,10 +148,7 @@ end
 ---@param names string[] the models to be served
 ---@param what string
 local function check_models(state, names, what)
-  local wanted, covered, shown = {}, false, {}
-  for _, name in ipairs(names) do
-    wanted[name] = true
-  end
+  local wanted, covered, shown = tables.set(names), false, {}
   for i, combination in ipairs(state.combinations) do
     local found = 0
     for _, name in ipairs(combination) do

@@ -4,6 +4,7 @@ local csv = require "serving.csv"
 local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
 local models = require "serving.models"
+local tables = require "coord.runtime.tables"
 
 local profile = {}
 
@@ -209,10 +210,7 @@ function profile.parse(text, path)
       read.rows[#read.rows + 1], seen[key] = timing, true
     end
   end
-  for name in pairs(read.segments) do
-    read.models[#read.models + 1] = name
-  end
-  table.sort(read.models)
+  read.models = tables.sorted_keys(read.segments)
   return read
 end
 

@@ -3,6 +3,7 @@ local coord = require "coord"
 local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
 local outcomes = require "serving.outcomes"
+local tables = require "coord.runtime.tables"
 
 local query_log = {}
 
@@ -208,11 +209,7 @@ end
 ---@param report serving.Report
 ---@return string
 function query_log.show(report)
-  local names, form = {}, "%-14s %8s %8s %6s %8s %7s %9s %9s %9s %10s"
-  for name in pairs(report.models) do
-    names[#names + 1] = name
-  end
-  table.sort(names)
+  local form = "%-14s %8s %8s %6s %8s %7s %9s %9s %9s %10s"
   local function milliseconds(seconds)
     return seconds and ("%.1f ms"):format(1000 * seconds) or "-"
   end
@@ -234,7 +231,7 @@ function query_log.show(report)
   end
   local counts = "model           queries  on time   late  dropped  failed"
   local lines = { counts .. "    median       p99  violated    goodput" }
-  for _, name in ipairs(names) do
+  for _, name in ipairs(tables.sorted_keys(report.models)) do
     lines[#lines + 1] = line(name, report.models[name])
   end
   lines[#lines + 1] = line("all", report.all)

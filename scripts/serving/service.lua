@@ -9,6 +9,7 @@ local models = require "serving.models"
 local node = require "serving.node"
 local predictor = require "serving.predictor"
 local simulated = require "serving.simulated"
+local tables = require "coord.runtime.tables"
 
 local service = {}
 
@@ -195,10 +196,7 @@ local function worker_group(run, config, fields_of)
     config = field "config",
     env = function(w)
       local env = { CUDA_VISIBLE_DEVICES = table.concat(node_of(w).gpus or {}, ",") }
-      for name, value in pairs(field "env"(w) or {}) do
-        env[name] = value
-      end
-      return env
+      return tables.copy(field "env"(w) or {}, env)
     end,
     placement = function(w, hosts)
       return named(hosts, node_of(w).host)

@@ -2,6 +2,7 @@
 -- checks that a query's segments come in order.
 local coord = require "coord"
 local cost_model = require "serving.cost_model"
+local tables = require "coord.runtime.tables"
 
 ---@param w coord.Worker
 return function(w)
@@ -35,11 +36,7 @@ return function(w)
   end)
 
   coord.handle("kept", function()
-    local count = 0
-    for _ in pairs(kept) do
-      count = count + 1
-    end
-    return count
+    return tables.count(kept)
   end)
   coord.serve()
 end

@@ -11,6 +11,7 @@ local rpc = require "coord.runtime.rpc"
 local services = require "coord.agent.services"
 local shipping = require "coord.runtime.shipping"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 
 local joining = {}
 
@@ -218,10 +219,7 @@ local function connect(description, options)
     place = options.place,
   }
   about.interface = sys.interface(about.address) or sys.interface(sys.route(about.address) or "")
-  for field, value in pairs(description) do
-    about[field] = value
-  end
-  return about
+  return tables.copy(description, about)
 end
 
 ---@param description coord.HostDescription

@@ -14,6 +14,7 @@ local process = require "coord.runtime.process"
 local rpc = require "coord.runtime.rpc"
 local shipping = require "coord.runtime.shipping"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 
 local cluster = {}
 
@@ -123,7 +124,7 @@ function Cluster:manifest()
     if not found[1] then
       errors.raise("not_found", "files: '%s' no longer matches anything in %s", glob, made.folder)
     end
-    table.move(found, 1, #found, #paths + 1, paths)
+    tables.append(paths, found)
     listed[found[1]] = listed[found[1]] or not glob:find("[*?[]") -- by its own name
   end
   local manifest = shipping.manifest(made.folder, paths, function(path, real)
@@ -157,13 +158,10 @@ end
 ---@param caller string
 ---@return string name
 function Cluster:enter(about, caller)
-  local run, taken = self.run, {}
+  local run = self.run
   self.manifests[caller] = nil
   self:vet(about)
-  local name = about.name
-  for _, other in ipairs(run.model.hosts) do
-    taken[other.name] = true
-  end
+  local name, taken = about.name, tables.set(tables.pluck(run.model.hosts, "name"))
   for count = 2, #run.model.hosts + 1 do -- torchrun's nodes may share a machine
     name = taken[name] and ("%s.%d"):format(about.name, count) or name
   end
@@ -316,10 +314,7 @@ function Cluster:await()
   if wanted and not run.model.outcome then
     local ordered = table.move(run.model.hosts, 1, #run.model.hosts, 1, {})
     table.sort(ordered, comes_before)
-    for i, host in ipairs(ordered) do
-      ordered[i] = host.number
-    end
-    run:dispatch { type = "keep_hosts", hosts = ordered }
+    run:dispatch { type = "keep_hosts", hosts = tables.pluck(ordered, "number") }
     local fits, problem = pcall(fit.check, run.plan, table.unpack(run.model.hosts))
     if not fits then
       self.options.unfit = true

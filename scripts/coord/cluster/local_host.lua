@@ -7,6 +7,7 @@ local ops = require "coord.runtime.ops"
 local rpc = require "coord.runtime.rpc"
 local queries = require "coord.supervisor.model"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
 
 local local_host = {}
@@ -62,10 +63,7 @@ function local_host.start(run, description, contact)
       if self.unwanted then
         return
       end
-      local joined = { pid = about.pid }
-      for field, value in pairs(description) do
-        joined[field] = value
-      end
+      local joined = tables.copy(description, { pid = about.pid })
       local listens = contact.options.listen and contact.address:match("%S+$")
       local address = listens and listens:match("^%[?([^*%]]+)%]?:%d+$")
       joined.own, joined.executable, joined.address = true, about.executable, address or "127.0.0.1"

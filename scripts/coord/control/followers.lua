@@ -2,6 +2,7 @@
 local directory = require "coord.rundir.directory"
 local future = require "coord.runtime.future"
 local json = require "coord.json"
+local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
 
 local followers = {}
@@ -35,14 +36,9 @@ end
 ---@param record table that of `result.json`
 function followers.tell(run, record)
   local brief = { format = directory.FORMAT, workers = {} }
-  for field in ("name status cause victims seconds"):gmatch("%S+") do
-    brief[field] = record[field]
-  end
+  tables.pick(record, "name status cause victims seconds", brief)
   for i, worker in ipairs(record.workers) do
-    brief.workers[i] = {}
-    for field in ("name state attempt host exit_code signal"):gmatch("%S+") do
-      brief.workers[i][field] = worker[field]
-    end
+    brief.workers[i] = tables.pick(worker, "name state attempt host exit_code signal")
   end
   local encoded, result = pcall(json.encode, record.result, false, error) -- on a large tensor
   brief.result = encoded and #result <= LONGEST_RESULT and record.result or nil

@@ -14,6 +14,7 @@ local panel = require "coord.control.panel"
 local plan = require "coord.script.plan"
 local queries = require "coord.supervisor.model"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 local topology = require "coord.topology"
 local torch = require "coord.policy.torch"
 
@@ -76,11 +77,7 @@ end
 ---@param members coord.Member[]
 ---@return table[]
 local function views(members)
-  local list = setmetatable({}, engine.list_meta)
-  for i, member in ipairs(members) do
-    list[i] = queries.view(member)
-  end
-  return list
+  return tables.list(tables.map(members, queries.view))
 end
 
 ---@param run coord.Run
@@ -137,7 +134,7 @@ function METHODS.workers(caller, selector)
 end
 
 function METHODS.hosts(caller)
-  local run, list = caller.run, setmetatable({}, engine.list_meta)
+  local run, list = caller.run, tables.list()
   run:await_host()
   run:catch_up()
   for i, host in ipairs(run.model.hosts) do
@@ -198,9 +195,7 @@ local function spec_for(run, name, given)
       merged[field] = nil
     end
   end
-  for field, value in pairs(given) do
-    merged[field] = value
-  end
+  tables.copy(given, merged)
   merged.like = nil
   -- A group that is declared only to be copied has a count of 0, which is not meant for the copy.
   merged.count = given.count or (merged.count ~= 0 and merged.count or nil)
@@ -356,10 +351,8 @@ function METHODS.control(caller, selector, command, args, options)
   options = errors.options(options, "run:control", "each")
   errors.expect(command, "string", "a command")
   errors.expect(options.each or {}, "table", "`each`")
-  local members, chosen = select_members(caller, selector), {}
-  for _, member in ipairs(options.each and members or {}) do
-    chosen[member.name] = true
-  end
+  local members = select_members(caller, selector)
+  local chosen = options.each and tables.set(tables.pluck(members, "name"))
   for name in pairs(options.each or {}) do
     if not chosen[name] then
       errors.raise(

@@ -2,6 +2,7 @@
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local ops = require "coord.runtime.ops"
+local tables = require "coord.runtime.tables"
 
 local panel = {}
 
@@ -69,7 +70,7 @@ end
 ---@return table[]
 function panel.control(run, members, command, args, options)
   local deadline = engine.now() + (options.timeout or math.huge)
-  local replies = setmetatable({}, engine.list_meta)
+  local replies = tables.list()
   local answers = send(run, members, command, args, options)
   for i, member in ipairs(members) do
     replies[i] = answers[member.name]

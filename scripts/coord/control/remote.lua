@@ -5,6 +5,7 @@ local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
 local handle = require "coord.control.handle"
 local ops = require "coord.runtime.ops"
+local tables = require "coord.runtime.tables"
 
 local remote = {}
 
@@ -95,11 +96,8 @@ function remote.perform(run, order, caller)
   errors.expect(order, "table", "an order for the run")
   local method, args, undo = order.method, order.args or {}, {}
   local namespace = run.pool and require("coord.pool.clients").namespace_of(run.pool, caller)
-  local own, known = handle.new { run = run, undo = undo, namespace = namespace }, false
-  for _, name in ipairs(METHODS) do
-    known = known or name == method
-  end
-  if not known then
+  local own = handle.new { run = run, undo = undo, namespace = namespace }
+  if not tables.find(METHODS, method) then
     errors.raise("invalid", "run has no %s; %s", errors.show(method), errors.hint(method, METHODS))
   end
   errors.expect(args, "table", "the arguments of an order")

@@ -7,11 +7,12 @@ local load_file = require "coord.control.load"
 local queries = require "coord.supervisor.model"
 local survey = require "coord.diagnose.survey"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 
 ---@param run coord.Run
 ---@return table
 local function status_of(run)
-  local workers, hosts = setmetatable({}, engine.list_meta), setmetatable({}, engine.list_meta)
+  local workers, hosts = tables.list(), tables.list()
   for i, member in ipairs(run:everyone()) do
     workers[i] = queries.view(member)
     workers[i].result = nil

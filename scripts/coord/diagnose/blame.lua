@@ -1,11 +1,11 @@
 -- Why a run failed. The failure that ended it may only follow from another, so `peer_lost` and
 -- `missing` are followed to their source; those who failed because of that are its victims.
-local engine = require "coord.engine"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
 local output = require "coord.rundir.output"
 local queries = require "coord.supervisor.model"
 local survey = require "coord.diagnose.survey"
+local tables = require "coord.runtime.tables"
 
 local blame = {}
 
@@ -210,20 +210,11 @@ end
 ---@param others coord.Ending[]
 ---@return string[]
 local function other_lines(others)
-  local kinds, workers, lines, unshown = {}, {}, {}, 0
-  for _, other in ipairs(others) do
-    local kind = likeness(other)
-    kinds[#kinds + 1] = not workers[kind] and other or nil
-    workers[kind] = workers[kind] or {}
-    table.insert(workers[kind], other.worker)
-  end
-  for i, first in ipairs(kinds) do
-    local alike = workers[likeness(first)]
+  local lines, unshown = {}, 0
+  for i, alike in ipairs(tables.group(others, likeness)) do
     if i <= OTHERS_SHOWN then
-      lines[i] = ("%s failed too: %s"):format(
-        names.brief(alike),
-        blame.message(first):match("[^\n]*")
-      )
+      local workers = names.brief(tables.pluck(alike, "worker"))
+      lines[i] = ("%s failed too: %s"):format(workers, blame.message(alike[1]):match("[^\n]*"))
     else
       unshown = unshown + #alike
     end
@@ -287,7 +278,7 @@ function blame.record(verdict)
     signal = cause.signal or json.null,
     message = blame.message(cause),
     traceback = cause.fault and cause.fault.traceback or json.null,
-    last_lines = setmetatable(output.last_lines(cause), engine.list_meta),
+    last_lines = tables.list(output.last_lines(cause)),
     alike = verdict.alike,
   }
 end

@@ -2,9 +2,9 @@
 -- other workers are doing.
 local columns = require "coord.runtime.columns"
 local deadlock = require "coord.diagnose.deadlock"
-local engine = require "coord.engine"
 local names = require "coord.runtime.names"
 local survey = require "coord.diagnose.survey"
+local tables = require "coord.runtime.tables"
 
 local explanation = {}
 
@@ -33,38 +33,10 @@ local LONGEST_CHAIN, MOST_OUTAGES = 8, 8
 ---@field outages coord.Outage[]
 ---@field text string
 
----@return table
-local function list()
-  return setmetatable({}, engine.list_meta)
-end
-
----Splits items by a key, in the order in which the keys first appear.
----@generic T
----@param items T[]
----@param key_of fun(item: T): string
----@return T[][]
-local function split(items, key_of)
-  local parts, by_key = {}, {}
-  for _, item in ipairs(items) do
-    local key = key_of(item)
-    if not by_key[key] then
-      by_key[key] = {}
-      parts[#parts + 1] = by_key[key]
-    end
-    table.insert(by_key[key], item)
-  end
-  return parts
-end
-
 ---@param set table<string, true>
 ---@return string[]
 local function in_order(set)
-  local ordered = list()
-  for name in pairs(set) do
-    ordered[#ordered + 1] = name
-  end
-  table.sort(ordered, names.before)
-  return ordered
+  return tables.list(tables.sorted_keys(set, names.before))
 end
 
 ---@param waits coord.Wait[] similar ones
@@ -72,7 +44,7 @@ end
 ---@param sight fun(name: string): coord.Sighting
 ---@return coord.WaitGroup
 local function join(waits, variants, sight)
-  local workers, missed, seen, seconds, missing = {}, {}, {}, 0, list()
+  local workers, missed, seen, seconds = {}, {}, {}, 0
   for _, wait in ipairs(waits) do
     workers[wait.worker], seconds = true, math.max(seconds, wait.seconds)
     for _, name in ipairs(seen[wait.missing] and {} or wait.missing) do
@@ -80,16 +52,13 @@ local function join(waits, variants, sight)
     end
     seen[wait.missing] = true
   end
-  for i, name in ipairs(in_order(missed)) do
-    missing[i] = sight(name)
-  end
   return {
     workers = in_order(workers),
     what = waits[1].what,
     variants = variants,
     place = waits[1].place,
     seconds = math.floor(seconds * 1000) / 1000,
-    missing = missing,
+    missing = tables.list(tables.map(in_order(missed), sight)),
   }
 end
 
@@ -97,15 +66,15 @@ end
 ---@param sight fun(name: string): coord.Sighting
 ---@return coord.WaitGroup[]
 local function group(waits, sight)
-  local groups = list()
+  local groups = tables.list()
   local function shape(wait)
     return ("%s\0%s"):format(wait.place, (wait.what:gsub("%d+", "0")))
   end
   local function what(wait)
     return wait.what
   end
-  for _, similar in ipairs(split(waits, shape)) do
-    local variants = split(similar, what)
+  for _, similar in ipairs(tables.group(waits, shape)) do
+    local variants = tables.group(similar, what)
     for _, same in ipairs(#variants > FEW and { similar } or variants) do
       groups[#groups + 1] = join(same, #variants > FEW and #variants or 1, sight)
     end
@@ -125,17 +94,15 @@ local function sighting_lines(sightings)
       end)
     )
   end
-  for _, alike in ipairs(split(sightings, doing)) do
-    local workers = {}
-    for i, one in ipairs(alike) do
-      workers[i] = one.name
-      if #alike <= FEW then
+  for _, alike in ipairs(tables.group(sightings, doing)) do
+    if #alike > FEW then
+      local workers = names.brief(tables.pluck(alike, "name"))
+      lines[#lines + 1] = ("%s are %s"):format(workers, alike[1].doing)
+    else
+      for _, one in ipairs(alike) do
         local where = one.pid and (" (host %s, pid %d)"):format(one.host, one.pid) or ""
         lines[#lines + 1] = ("%s%s is %s"):format(one.name, where, one.doing)
       end
-    end
-    if #alike > FEW then
-      lines[#lines + 1] = ("%s are %s"):format(names.brief(workers), alike[1].doing)
     end
   end
   return lines
@@ -145,16 +112,12 @@ end
 ---@return string
 local function headline(waits)
   local count, ending = #waits.workers, waits.what == survey.ENDINGS
-  local missing = {}
-  for i, sighting in ipairs(ending and waits.missing or {}) do
-    missing[i] = sighting.name
-  end
   return ("%s%s %s waited %s for %s%s%s"):format(
     names.brief(waits.workers),
     count > FEW + 1 and (" (%d workers)"):format(count) or "",
     count > 1 and "have" or "has",
     names.duration(waits.seconds),
-    ending and names.brief(missing) .. " to end" or waits.what,
+    ending and names.brief(tables.pluck(waits.missing, "name")) .. " to end" or waits.what,
     waits.variants > 1 and (" and %d more like it"):format(waits.variants - 1) or "",
     waits.place and ", at " .. waits.place or ""
   )
@@ -164,10 +127,7 @@ end
 ---@param waits coord.WaitGroup
 ---@return coord.Sighting[]
 local function holdouts(waits)
-  local within, outside = {}, {}
-  for _, name in ipairs(waits.workers) do
-    within[name] = true
-  end
+  local within, outside = tables.set(waits.workers), {}
   for _, sighting in ipairs(waits.missing) do
     outside[#outside + 1] = not within[sighting.name] and sighting or nil
   end
@@ -204,8 +164,7 @@ local function text_of(report)
       lines[#lines + 1] = "  missing: " .. line
     end
   end
-  local others = sighting_lines(report.others)
-  table.move(others, 1, #others, #lines + 1, lines)
+  tables.append(lines, sighting_lines(report.others))
   for i = 1, math.min(#report.outages, MOST_OUTAGES) do
     lines[#lines + 1] = outage_line(report.outages[i])
   end
@@ -221,10 +180,7 @@ local function text_of(report)
   if #report.cycles > FEW then
     lines[#lines + 1] = "and " .. names.count(#report.cycles - FEW, "more cycle")
   end
-  for i, line in ipairs(lines) do
-    lines[i] = columns.clean(line)
-  end
-  return table.concat(lines, "\n")
+  return table.concat(tables.map(lines, columns.clean), "\n")
 end
 
 ---Workers in order, and last of all main's waits for their end.
@@ -263,8 +219,8 @@ function explanation.make(run, taken)
         or "not waiting",
     }
   end
-  local report = { waits = group(waits, sight), others = list(), cycles = list() }
-  report.outages = table.move(taken.outages, 1, #taken.outages, 1, list())
+  local report = { waits = group(waits, sight), others = tables.list(), cycles = tables.list() }
+  report.outages = tables.append(tables.list(), taken.outages)
   for _, each in ipairs(report.waits) do
     for _, sighting in ipairs(holdouts(each)) do
       shown[sighting.name] = true

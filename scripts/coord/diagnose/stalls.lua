@@ -9,6 +9,7 @@ local future = require "coord.runtime.future"
 local names = require "coord.runtime.names"
 local ops = require "coord.runtime.ops"
 local survey = require "coord.diagnose.survey"
+local tables = require "coord.runtime.tables"
 
 local stalls = {}
 
@@ -29,10 +30,8 @@ local WAITS_NAMED = 4
 ---@return coord.Wait
 local function wait_for(waits, awaited)
   for _, wait in ipairs(waits) do
-    for _, name in ipairs(wait.missing) do
-      if name == awaited then
-        return wait
-      end
+    if tables.find(wait.missing, awaited) then
+      return wait
     end
   end
   return waits[1]
@@ -66,10 +65,7 @@ local function raise_deadlocks(run, first)
   for name, waits in pairs(stuck) do
     local cycle = cycle_of[name]
     messages[cycle] = messages[cycle] or explain(stuck, cycle)
-    orders[name] = { tags = {}, cycle = cycle, message = messages[cycle] }
-    for i, wait in ipairs(waits) do
-      orders[name].tags[i] = wait.tag
-    end
+    orders[name] = { tags = tables.pluck(waits, "tag"), cycle = cycle, message = messages[cycle] }
   end
   if not next(orders) then
     return
@@ -184,11 +180,7 @@ local function let_settle(run)
   local waited, wanted = 0, LEAST_PAUSE
   while waited < wanted do
     ops.worker.sleep(wanted - waited)
-    local count = 0
-    for _ in pairs(run.held_up) do
-      count = count + 1
-    end
-    local delay = count * DELAY_EACH
+    local delay = tables.count(run.held_up) * DELAY_EACH
     local unrest = run.stirred + CALM_SHARE * delay - engine.now()
     if delay > LEAST_PAUSE and unrest > 0 then
       delay = math.max(delay, wanted + math.max(unrest, LEAST_PAUSE))

@@ -6,6 +6,7 @@ local inquiry = require "coord.diagnose.inquiry"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
 local queries = require "coord.supervisor.model"
+local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
 
 local survey = {}
@@ -125,10 +126,9 @@ end
 ---@param group coord.Group
 ---@param waits coord.Wait[]
 local function add_unstarted(run, group, waits)
-  local awaited, spec, awaits = {}, group.spec, run.definitions[group].awaits
-  for i, member in ipairs(group.pending > 0 and queries.dependencies(run.model, group) or {}) do
-    awaited[i] = member.name
-  end
+  local spec, awaits = group.spec, run.definitions[group].awaits
+  local dependencies = group.pending > 0 and queries.dependencies(run.model, group) or {}
+  local awaited = tables.pluck(dependencies, "name")
   local what = awaited[1] and ("'%s' to be ready"):format(table.concat(spec.after, "' and '"))
     or group.pending > 0 and awaits and awaits()
     or spec.external and "a thread or process to attach as it"

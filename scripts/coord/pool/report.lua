@@ -1,17 +1,14 @@
 -- The pool as `coord status` shows it: hosts, slots, clients, actors and the queue.
 local engine = require "coord.engine"
-local errors = require "coord.runtime.errors"
 local names = require "coord.runtime.names"
+local queue = require "coord.pool.queue"
+local queueing = require "coord.queueing"
+local tables = require "coord.runtime.tables"
 
 local report = {}
 
 -- The text shows this many of the requests that wait.
 local WAITING_SHOWN = 20
-
----@return table
-local function list()
-  return setmetatable({}, engine.list_meta)
-end
 
 ---Rounds away the error that adding and subtracting fractions leaves.
 ---@param amount number
@@ -24,12 +21,7 @@ end
 ---@param code function
 ---@return string
 local function policy_name(code)
-  for name, built_in in pairs(require "coord.queueing") do
-    if built_in == code then
-      return name
-    end
-  end
-  return require("coord.runtime.budget").place_of(code)
+  return tables.find(queueing, code) or require("coord.runtime.budget").place_of(code)
 end
 
 ---@param actor coord.Actor
@@ -54,7 +46,7 @@ end
 ---@return table[] hosts
 ---@return table slots
 local function hosts_of(run, actors)
-  local hosts, counts = list(), {}
+  local hosts, counts = tables.list(), {}
   local slots = { cpus = 0, free_cpus = 0, gpus = 0, free_gpus = 0 }
   for _, actor in ipairs(actors) do
     counts[actor.host] = (counts[actor.host] or 0) + 1
@@ -80,8 +72,8 @@ end
 ---@param pool coord.Pool
 ---@return table
 function report.make(pool)
-  local queue, run = require "coord.pool.queue", pool.run
-  local made = { clients = list(), actors = list(), queue = list() }
+  local run = pool.run
+  local made = { clients = tables.list(), actors = tables.list(), queue = tables.list() }
   local capacity, prospect_of = queue.capacity(run), queue.prospects(run)
   made.policy = policy_name(pool.policies.queue[#pool.policies.queue])
   for _, member in ipairs(run:everyone()) do
@@ -93,9 +85,7 @@ function report.make(pool)
       made.queue[#made.queue].why = queue.reason(actor, prospect_of(actor))
     end
   end
-  local clients = errors.names(pool.clients)
-  table.sort(clients, names.before)
-  for i, name in ipairs(clients) do
+  for i, name in ipairs(tables.sorted_keys(pool.clients, names.before)) do
     local client = pool.clients[name]
     local view = queue.standing(client, capacity) --[[@as table]]
     view.machine, view.pid = client.machine, client.pid
@@ -139,9 +129,9 @@ function report.tables(made)
     local request = made.queue[i]
     waiting[i + 1] = { request.name, request.client, names.duration(request.seconds), request.why }
   end
-  local slots, tables = made.slots, {}
+  local slots, filled = made.slots, {}
   for _, rows in ipairs { hosts, clients, waiting } do
-    tables[#tables + 1] = rows[2] and rows or nil
+    filled[#filled + 1] = rows[2] and rows or nil
   end
   return ("%g of %g CPUs%s free; %s, %d waiting; the queue policy is %s"):format(
     slots.free_cpus,
@@ -151,7 +141,7 @@ function report.tables(made)
     #made.queue,
     made.policy
   ),
-    tables
+    filled
 end
 
 return report

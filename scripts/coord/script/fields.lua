@@ -3,6 +3,7 @@ local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local placement = require "coord.placement"
 local restart = require "coord.restart"
+local tables = require "coord.runtime.tables"
 local topology = require "coord.topology"
 
 local fields = {}
@@ -52,9 +53,7 @@ local MOST_PER_PROCESS = 4096
 ---@param key any
 ---@return string[]
 local function inside(path, key)
-  local longer = table.move(path, 1, #path, 1, {})
-  longer[#longer + 1] = tostring(key)
-  return longer
+  return tables.append({ table.unpack(path) }, { tostring(key) })
 end
 
 ---Raises `invalid`. The error's `path` names the field, so that its line can be found.
@@ -111,11 +110,8 @@ end)
 ---@return coord.Check
 local function list_of(check, what)
   return function(value, path)
-    local list, count = {}, 0
-    for _ in pairs(of_type("table", what)(value, path)) do
-      count = count + 1
-    end
-    for i = 1, count do
+    local list = {}
+    for i = 1, tables.count(of_type("table", what)(value, path)) do
       if value[i] == nil then
         refuse(path, "%s must be %s, with no gaps or names", table.concat(path, "."), what)
       end

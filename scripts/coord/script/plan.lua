@@ -7,6 +7,7 @@ local files = require "coord.runtime.files"
 local routes = require "coord.script.routes"
 local script = require "coord.script"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 local topology = require "coord.topology"
 
 local plan = {}
@@ -82,8 +83,7 @@ local function check_program(spec, cwd, path)
     unusable = unusable or found
   end
   for _, folder in ipairs(folders) do
-    local entries = sys.list(folder) or {}
-    table.move(entries, 1, #entries, #others + 1, others)
+    tables.append(others, sys.list(folder) or {})
   end
   local nearest = engine.nearest(name, others)
   local hint = name:find(" ") and '; give each word apart, as in { "python3", "train.py" }'
@@ -125,15 +125,14 @@ local function check_order(groups)
   local known, done = errors.names(groups), {}
   local function visit(name, trail)
     local path = { "groups", name, "after" }
-    for i, earlier in ipairs(trail) do
-      if earlier == name then
-        fields.refuse(
-          path,
-          "`after` goes in a circle, so none of these could start: %s -> %s",
-          table.concat(trail, " -> ", i),
-          name
-        )
-      end
+    local earlier = tables.find(trail, name)
+    if earlier then
+      fields.refuse(
+        path,
+        "`after` goes in a circle, so none of these could start: %s -> %s",
+        table.concat(trail, " -> ", earlier),
+        name
+      )
     end
     trail[#trail + 1] = name
     for _, other in ipairs(done[name] and {} or groups[name].after) do

@@ -3,6 +3,7 @@ local future = require "coord.runtime.future"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
 local rpc = require "coord.runtime.rpc"
+local tables = require "coord.runtime.tables"
 local world = require "coord.sim.world"
 
 local cluster = {}
@@ -46,10 +47,7 @@ end
 ---@param caller string
 local function take_join(about, caller)
   local expected = joining[about.pid]
-  local joined, machine = {}, expected.machine
-  for field, value in pairs(expected.description) do
-    joined[field] = value
-  end
+  local joined, machine = tables.copy(expected.description), expected.machine
   joined.name, joined.executable, joined.agent = "host" .. machine, "coord", caller
   joined.address = ("10.%d.%d.%d"):format(machine >> 16, machine >> 8 & 255, machine & 255)
   joining[about.pid] = nil

@@ -2,6 +2,7 @@
 -- what is accepted.
 local errors = require "coord.runtime.errors"
 local gpus = require "coord.agent.gpus"
+local tables = require "coord.runtime.tables"
 
 local settings = {}
 
@@ -113,7 +114,7 @@ end
 ---@param item string such as "kill", "kill=2/h" or "kill@10"
 local function add_fault(made, item)
   local kind, sign, text = item:match("^([^=:@]*)([=:@]?)(.*)$")
-  if not (" " .. table.concat(KINDS, " ") .. " "):find(" " .. kind .. " ", 1, true) then
+  if not tables.find(KINDS, kind) then
     local what = "--faults: there is no fault '%s'; the faults are %s"
     errors.raise("invalid", what, kind, table.concat(KINDS, ", "))
   end

@@ -13,6 +13,7 @@ local output = require "coord.runtime.output"
 local ownership = require "coord.rundir.ownership"
 local process = require "coord.runtime.process"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 
 local guest = {}
 
@@ -158,7 +159,7 @@ function guest.outcome(path)
   local result = directory.read(path .. "/result.json") or { status = unfinished }
   result.format = directory.FORMAT
   result.name = result.name or (directory.read(path .. "/run.json") or {}).name or path
-  result.workers = result.workers or setmetatable({}, engine.list_meta)
+  result.workers = result.workers or tables.list()
   return result
 end
 

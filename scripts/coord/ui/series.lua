@@ -1,10 +1,10 @@
 -- A run's metrics, read from `metrics.jsonl` as it grows. Memory is bounded: past a number of
 -- points, neighbours are merged, which keeps their mean and their extremes.
 local directory = require "coord.rundir.directory"
-local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
+local tables = require "coord.runtime.tables"
 local tracks = require "coord.tracks"
 
 local series = {}
@@ -97,7 +97,7 @@ end
 
 ---@return string[]
 function Series:names()
-  return setmetatable(errors.names(self.tracks), engine.list_meta)
+  return tables.list(errors.names(self.tracks))
 end
 
 ---The workers that have reported a metric, in natural order.
@@ -129,7 +129,7 @@ end
 ---@param name string
 ---@return coord.Reading[]
 function Series:latest(name)
-  local readings = setmetatable({}, engine.list_meta)
+  local readings = tables.list()
   for i, worker in ipairs(self:workers(name)) do
     local value, step, time = self.tracks[name][worker]:last()
     readings[i] = { worker = worker, value = plain(value), step = plain(step), time = time }

@@ -3,6 +3,7 @@ local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
 local host = require "coord.agent.host"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 
 local slurm = {}
 
@@ -115,9 +116,9 @@ end
 function slurm.command(nodes, agent)
   local command = { "sh", "-c", DETACH, "sh", "env" }
   for _, name in ipairs(PER_TASK) do
-    table.move({ "-u", name }, 1, 2, #command + 1, command)
+    tables.append(command, { "-u", name })
   end
-  for _, word in ipairs {
+  tables.append(command, {
     "srun",
     "--job-name=coord",
     "--nodelist=" .. table.concat(nodes.names, ","),
@@ -132,10 +133,8 @@ function slurm.command(nodes, agent)
     "--wait=0",
     "--no-kill",
     nodes.cpus and "--cpus-per-task=" .. nodes.cpus,
-  } do
-    table.insert(command, word)
-  end
-  return table.move(agent, 1, #agent, #command + 1, command)
+  })
+  return tables.append(command, agent)
 end
 
 ---One `srun` serves all the nodes that have the same number of CPUs.

@@ -1,4 +1,5 @@
 -- The ssh launcher. COORD_SSH replaces the word `ssh`, as in COORD_SSH="ssh -p 2222".
+local tables = require "coord.runtime.tables"
 
 ---ssh hands the remote shell one line, so each word is quoted for it.
 ---@param word string
@@ -14,12 +15,7 @@ return function(host, agent)
     table.insert(command, word)
   end
   command[1] = command[1] or "ssh"
-  for word in ("-T -o BatchMode=yes -o ConnectTimeout=30 --"):gmatch("%S+") do
-    table.insert(command, word)
-  end
+  tables.append(command, { "-T", "-o", "BatchMode=yes", "-o", "ConnectTimeout=30", "--" })
   table.insert(command, host.user and host.user .. "@" .. host.name or host.name)
-  for _, word in ipairs(agent) do
-    table.insert(command, quoted(word))
-  end
-  return command
+  return tables.append(command, tables.map(agent, quoted))
 end

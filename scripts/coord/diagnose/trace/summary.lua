@@ -1,9 +1,9 @@
 -- The end of a trace: `trace-summary.json`, and the same in a few lines for the console.
 local directory = require "coord.rundir.directory"
-local engine = require "coord.engine"
 local files = require "coord.runtime.files"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
+local tables = require "coord.runtime.tables"
 local timeline = require "coord.diagnose.trace.timeline"
 
 local FILE = directory.TRACE[2]
@@ -50,7 +50,7 @@ return function(made, folder, now)
     calls = made.calls,
     complete = not (made.full or made.problem or made.dropped > 0),
     waiting = total,
-    workers = setmetatable(culprits, engine.list_meta),
+    workers = tables.list(culprits),
     clock_offsets = offsets,
   }, true) .. "\n")
   local lines = total > 0 and culprit_lines(culprits, total) or {}

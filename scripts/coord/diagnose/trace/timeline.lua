@@ -4,6 +4,7 @@ local directory = require "coord.rundir.directory"
 local fields = require "coord.script.fields"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
+local tables = require "coord.runtime.tables"
 local tally = require "coord.diagnose.trace.tally"
 
 local timeline = {}
@@ -203,12 +204,8 @@ end
 ---@param stream coord.TraceStream
 ---@param otherwise integer when, if that is not known
 function Timeline:abandon(stream, otherwise)
-  local key, calls = stream.track.worker .. " " .. stream.attempt, {}
-  for call in pairs(stream.open) do
-    calls[#calls + 1] = call
-  end
-  table.sort(calls)
-  for _, call in ipairs(calls) do
+  local key = stream.track.worker .. " " .. stream.attempt
+  for _, call in ipairs(tables.sorted_keys(stream.open)) do
     local span = stream.open[call]
     span.failure, span.culprit = "unfinished", span.label.callee
     self:finish(span, self.endings[key] and self.endings[key] - self.origin or otherwise)
@@ -312,12 +309,7 @@ end
 ---Ends the file.
 ---@param now? integer the coordinator's clock
 function Timeline:close(now)
-  local workers = {}
-  for worker in pairs(self.full and {} or self.current) do
-    workers[#workers + 1] = worker
-  end
-  table.sort(workers, names.before)
-  for _, worker in ipairs(workers) do
+  for _, worker in ipairs(tables.sorted_keys(self.full and {} or self.current, names.before)) do
     self:abandon(self.streams[self.current[worker]], now and now - self.origin or self.latest)
   end
   self:write('\n],"displayTimeUnit":"ms"}\n')

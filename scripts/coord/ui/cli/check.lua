@@ -8,6 +8,7 @@ local planning = require "coord.ui.cli.planning"
 local plans = require "coord.script.plan"
 local restart = require "coord.restart"
 local script = require "coord.script"
+local tables = require "coord.runtime.tables"
 
 local check = { summary = "Validate a script, and print its plan." }
 
@@ -21,12 +22,8 @@ end
 ---@param named? table<string, function>
 ---@return string
 local function name_of(code, named)
-  for name, known in pairs(named or {}) do
-    if known == code then
-      return name
-    end
-  end
-  return ("the function at line %d"):format(debug.getinfo(code, "S").linedefined)
+  return tables.find(named or {}, code)
+    or ("the function at line %d"):format(debug.getinfo(code, "S").linedefined)
 end
 
 ---@param spec coord.GroupSpec

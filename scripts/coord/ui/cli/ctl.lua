@@ -4,6 +4,7 @@ local guest = require "coord.ui.guest"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
 local output = require "coord.runtime.output"
+local tables = require "coord.runtime.tables"
 
 local ctl = { summary = "Send a command to managed workers." }
 
@@ -45,15 +46,12 @@ end
 ---@param replies table[]
 ---@param command string
 local function print_replies(replies, command)
-  local texts, workers = {}, {}
-  for _, reply in ipairs(replies) do
-    local text = reply_text(reply, command)
-    texts[#texts + 1] = not workers[text] and text or nil
-    workers[text] = workers[text] or {}
-    table.insert(workers[text], reply.worker)
+  local function text_of(reply)
+    return reply_text(reply, command)
   end
-  for _, text in ipairs(texts) do
-    output.write(columns.clean_message(("%s: %s"):format(names.brief(workers[text]), text)) .. "\n")
+  for _, alike in ipairs(tables.group(replies, text_of)) do
+    local workers = names.brief(tables.pluck(alike, "worker"))
+    output.write(columns.clean_message(("%s: %s"):format(workers, text_of(alike[1]))) .. "\n")
   end
   if not replies[1] then
     output.say("the selector chooses no worker")

@@ -2,6 +2,7 @@
 local argparse = require "coord.argparse"
 local engine = require "coord.engine"
 local output = require "coord.runtime.output"
+local tables = require "coord.runtime.tables"
 
 local parsers = {}
 
@@ -57,12 +58,7 @@ end
 ---@param word? string
 ---@return boolean
 function parsers.is_command(word)
-  for _, name in ipairs(COMMANDS) do
-    if name == word then
-      return true
-    end
-  end
-  return false
+  return tables.find(COMMANDS, word) ~= nil
 end
 
 ---A parser that knows the command which `argv` names, or else all of them.

@@ -1,5 +1,6 @@
 local errors = require "coord.runtime.errors"
 local output = require "coord.runtime.output"
+local tables = require "coord.runtime.tables"
 
 local sim = { summary = "Run an experiment on simulated hosts, with faults, from a seed." }
 
@@ -69,13 +70,10 @@ local function replay(options, seed)
   for _, row in ipairs { { "--transport", "", "auto" }, table.unpack(OPTIONS) } do
     local given = options[row[1]:sub(3):gsub("%-", "_")]
     for _, value in ipairs(row[3] == "*" and given or { given ~= row[3] and given or nil }) do
-      table.move({ row[1], value }, 1, 2, #words + 1, words)
+      tables.append(words, { row[1], value })
     end
   end
-  for i, word in ipairs(words) do
-    words[i] = quoted(word)
-  end
-  return ("%s --seed %d"):format(table.concat(words, " "), seed)
+  return ("%s --seed %d"):format(table.concat(tables.map(words, quoted), " "), seed)
 end
 
 ---@param options table

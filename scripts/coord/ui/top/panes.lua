@@ -5,6 +5,7 @@ local guest = require "coord.ui.guest"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
 local survey = require "coord.diagnose.survey"
+local tables = require "coord.runtime.tables"
 
 local panes = {}
 
@@ -150,10 +151,7 @@ end
 local function waits(snapshot)
   local items = {}
   for place, wait in ipairs(snapshot.waits) do
-    local missing = {}
-    for i, sighting in ipairs(wait.missing) do
-      missing[i] = sighting.name
-    end
+    local missing = tables.pluck(wait.missing, "name")
     items[#items + 1] = wait.what ~= survey.ENDINGS
         and {
           worker = missing[1],
@@ -294,10 +292,7 @@ end
 ---@param snapshot coord.Snapshot
 ---@return string[]
 function panes.heading(snapshot)
-  local lines, longest = {}, 0
-  for _, line in ipairs(guest.heading(snapshot)) do
-    lines[#lines + 1] = columns.clean(line)
-  end
+  local lines, longest = tables.map(guest.heading(snapshot), columns.clean), 0
   lines[1] = lines[1]
     .. (snapshot.simulated and " (simulated)" or "")
     .. (snapshot.status == "killed" and "; this is the last that it recorded" or "")

@@ -11,6 +11,7 @@ local metrics = require "coord.ui.view.metrics"
 local names = require "coord.runtime.names"
 local ops = require "coord.runtime.ops"
 local recorded = require "coord.ui.view.recorded"
+local tables = require "coord.runtime.tables"
 local topology = require "coord.topology"
 
 local view = {}
@@ -260,7 +261,7 @@ local LISTS = "victims groups hosts workers queues metrics waits others cycles e
 ---@return coord.Snapshot
 local function complete(snapshot, latest)
   for field in LISTS:gmatch("%S+") do
-    snapshot[field] = setmetatable(snapshot[field] or {}, engine.list_meta)
+    snapshot[field] = tables.list(snapshot[field] or {})
   end
   local groups, hosts, counted = {}, {}, {}
   for _, group in ipairs(snapshot.groups) do
@@ -325,9 +326,7 @@ function Source:snapshot(options)
     snapshot = self.history:ending(told)
     snapshot.run_dir = (self.answer or {}).run_dir
   elseif self.linked or (self.answer and (not self.path or self:is_live())) then
-    for field, value in pairs(self.answer) do
-      snapshot[field] = value
-    end
+    tables.copy(self.answer, snapshot)
     snapshot.live, snapshot.simulated = self:is_live(), false
     snapshot.status = self.linked and snapshot.status or snapshot.live and "stopping" or "ended"
     snapshot.stale = stale and engine.now() - self.answered_at or nil

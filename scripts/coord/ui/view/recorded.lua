@@ -3,6 +3,7 @@
 local directory = require "coord.rundir.directory"
 local ownership = require "coord.rundir.ownership"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 
 local recorded = {}
 
@@ -53,15 +54,6 @@ local function entry(register, name)
   return register.named[name]
 end
 
----@param to table
----@param from table
----@param fields string
-local function copy(to, from, fields)
-  for field in fields:gmatch("%S+") do
-    to[field] = from[field]
-  end
-end
-
 ---@param worker any
 ---@return table group
 function History:group_of(worker)
@@ -83,17 +75,17 @@ function APPLY.run(history, event)
 end
 
 function APPLY.group(history, event)
-  copy(history:group_of(event.group), event, "count topology")
+  tables.pick(event, "count topology", history:group_of(event.group))
 end
 
 function APPLY.host(history, event)
   local fields = event.state == "joined" and "state address cpus gpus" or "state"
-  copy(entry(history.hosts, event.host), event, fields)
+  tables.pick(event, fields, entry(history.hosts, event.host))
 end
 
 function APPLY.worker(history, event)
   local worker, group = entry(history.workers, event.worker), history:group_of(event.worker)
-  copy(worker, event, "attempt host pid exit_code signal")
+  tables.pick(event, "attempt host pid exit_code signal", worker)
   worker.state, worker.group = tostring(event.state), group.name
   worker.rank = math.tointeger(worker.name:match("%d+$")) or 0
   group.count = group.topology and group.count or math.max(group.count, worker.rank + 1)

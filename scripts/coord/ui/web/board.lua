@@ -7,6 +7,7 @@ local names = require "coord.runtime.names"
 local plots = require "coord.ui.web.plots"
 local series = require "coord.ui.series"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 local tell_events = require "coord.ui.web.events"
 local view = require "coord.ui.view"
 local waits = require "coord.ui.web.waits"
@@ -141,10 +142,7 @@ local PASSED_ON = "name status live simulated stale run_dir began seconds cause 
 ---@return table
 function Board:state(seconds)
   local snapshot, share = self:look(seconds)
-  local state = { format = directory.FORMAT, loading = share }
-  for field in PASSED_ON:gmatch("%S+") do
-    state[field] = snapshot[field]
-  end
+  local state = tables.pick(snapshot, PASSED_ON, { format = directory.FORMAT, loading = share })
   local cause = snapshot.cause or {}
   local result = (not snapshot.live and self.source:outcome() or {}).result
   local all, models = plots.list(self.series, snapshot.metrics)

@@ -1,6 +1,7 @@
 -- A run's events in words.
 local json = require "coord.json"
 local names = require "coord.runtime.names"
+local tables = require "coord.runtime.tables"
 
 ---@type table<string, fun(event: table): string>
 local WORDS = {}
@@ -38,10 +39,7 @@ end
 ---@param event table
 ---@return string
 local function fields_of(event)
-  local rest = {}
-  for field, value in pairs(event) do
-    rest[field] = value
-  end
+  local rest = tables.copy(event)
   rest.format, rest.time, rest.event = nil, nil, nil
   return json.encode(rest)
 end

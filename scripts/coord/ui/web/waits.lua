@@ -2,6 +2,7 @@
 -- node, as in `coord why`. An arrow points to the workers that are waited for.
 local names = require "coord.runtime.names"
 local survey = require "coord.diagnose.survey"
+local tables = require "coord.runtime.tables"
 
 local waits = {}
 
@@ -28,19 +29,11 @@ local FEW = 3
 ---@field culprits? string[] whom they have waited for
 
 ---@param sightings coord.Sighting[]
----@return { doing: string, workers: string[], [integer]: coord.Sighting }[]
+---@return coord.Sighting[][]
 local function by_doing(sightings)
-  local parts, known = {}, {}
-  for _, sighting in ipairs(sightings) do
-    local shape = sighting.doing:gsub("%d+", "0")
-    if not known[shape] then
-      parts[#parts + 1] = { doing = sighting.doing, workers = {} }
-      known[shape] = parts[#parts]
-    end
-    table.insert(known[shape], sighting)
-    table.insert(known[shape].workers, sighting.name)
-  end
-  return parts
+  return tables.group(sightings, function(sighting)
+    return (sighting.doing:gsub("%d+", "0"))
+  end)
 end
 
 ---Adds a node, and records it in `nodes_of` for each of its workers.
@@ -83,7 +76,8 @@ local function add_awaited(graph, nodes_of, shown)
       add_node(graph, nodes_of, { one.name }, node)
     end
     if #alike > FEW then
-      add_node(graph, nodes_of, alike.workers, { role = "awaited", text = "are " .. alike.doing })
+      local node = { role = "awaited", text = "are " .. alike[1].doing }
+      add_node(graph, nodes_of, tables.pluck(alike, "name"), node)
     end
   end
 end
@@ -177,8 +171,8 @@ local function add_notes(graph, snapshot, nodes_of)
     end
   end
   for _, alike in ipairs(by_doing(snapshot.others)) do
-    local verb = alike[2] and "are" or "is"
-    local note = ("%s %s %s."):format(names.brief(alike.workers), verb, alike.doing)
+    local workers, verb = tables.pluck(alike, "name"), alike[2] and "are" or "is"
+    local note = ("%s %s %s."):format(names.brief(workers), verb, alike[1].doing)
     graph.notes[#graph.notes + 1] = #graph.notes < MOST_NOTES and note or nil
   end
 end
