@@ -76,6 +76,10 @@ int binding_open_simulator(lua_State *L);
 
 /* modules.c */
 
+/* These set a field of the table on top of the stack. A NULL text is nil. */
+void binding_set_text(lua_State *L, const char *field, const char *text);
+void binding_set_integer(lua_State *L, const char *field, lua_Integer integer);
+
 /* Makes the C modules and the compiled-in scripts available to `require`. */
 void binding_preload(lua_State *L);
 

@@ -214,8 +214,7 @@ int binding_open_engine(lua_State *L) {
                                        {"simulator", binding_open_simulator},
                                        {NULL, NULL}};
   lua_newtable(L);
-  lua_pushstring(L, coord_version());
-  lua_setfield(L, -2, "version");
+  binding_set_text(L, "version", coord_version());
   binding_push_error_meta(L);
   lua_setfield(L, -2, "error_meta");
   binding_push_list_meta(L);

@@ -28,10 +28,8 @@ void binding_push_error_meta(lua_State *L) {
 
 void binding_make_error(lua_State *L, coord_status status, const char *message) {
   assert(status != COORD_OK && lua_istable(L, -1));
-  lua_pushstring(L, message);
-  lua_setfield(L, -2, "message");
-  lua_pushstring(L, coord_status_name(status));
-  lua_setfield(L, -2, "code");
+  binding_set_text(L, "message", message);
+  binding_set_text(L, "code", coord_status_name(status));
   binding_push_error_meta(L);
   lua_setmetatable(L, -2);
 }

@@ -93,6 +93,16 @@ void binding_define_class(lua_State *L, const char *name, const luaL_Reg *method
   lua_pop(L, 1);
 }
 
+void binding_set_text(lua_State *L, const char *field, const char *text) {
+  lua_pushstring(L, text);
+  lua_setfield(L, -2, field);
+}
+
+void binding_set_integer(lua_State *L, const char *field, lua_Integer integer) {
+  lua_pushinteger(L, integer);
+  lua_setfield(L, -2, field);
+}
+
 void binding_set_metamethod(lua_State *L, const char *name, lua_CFunction method) {
   lua_createtable(L, 0, 1);
   lua_pushcfunction(L, method);

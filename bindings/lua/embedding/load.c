@@ -72,11 +72,6 @@ static int on_begun(lua_State *L) {
   return 0;
 }
 
-static void set_text(lua_State *L, const char *field, const char *text) {
-  lua_pushstring(L, text);
-  lua_setfield(L, -2, field);
-}
-
 static void set_flag(lua_State *L, const char *field, bool flag) {
   lua_pushboolean(L, flag);
   lua_setfield(L, -2, field);
@@ -88,17 +83,17 @@ static void push_loading(lua_State *L, const struct loading *loading) {
   bool empty = !loading->path && !options->source;
   bool tls = coord_engine_transport(loading->engine) == COORD_TRANSPORT_TLS;
   lua_newtable(L);
-  set_text(L, "path", loading->path ? loading->path : "script.lua");
-  set_text(L, "source", empty ? empty_script : options->source);
-  set_text(L, "run_dir", options->run_dir);
-  set_text(L, "cpus", options->cpus);
-  set_text(L, "gpus", options->gpus);
-  set_text(L, "transport", tls ? "tls" : "auto");
-  set_text(L, "listen",
-           coord_engine_listens(loading->engine) ? coord_engine_address(loading->engine) : NULL);
-  set_text(L, "token_file", coord_engine_token_file(loading->engine));
-  lua_pushinteger(L, options->hosts);
-  lua_setfield(L, -2, "hosts");
+  binding_set_text(L, "path", loading->path ? loading->path : "script.lua");
+  binding_set_text(L, "source", empty ? empty_script : options->source);
+  binding_set_text(L, "run_dir", options->run_dir);
+  binding_set_text(L, "cpus", options->cpus);
+  binding_set_text(L, "gpus", options->gpus);
+  binding_set_text(L, "transport", tls ? "tls" : "auto");
+  binding_set_text(L, "listen",
+                   coord_engine_listens(loading->engine) ? coord_engine_address(loading->engine)
+                                                         : NULL);
+  binding_set_text(L, "token_file", coord_engine_token_file(loading->engine));
+  binding_set_integer(L, "hosts", options->hosts);
   set_flag(L, "resume", options->resume);
   set_flag(L, "stay", options->stay || empty);
   set_flag(L, "console", options->console);

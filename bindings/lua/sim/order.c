@@ -248,8 +248,7 @@ void sim_replace_order(lua_State *L) {
   lua_register(L, "tostring", to_text);
   lua_createtable(L, 0, 1);
   lua_createtable(L, 0, 1);
-  lua_pushliteral(L, "k");
-  lua_setfield(L, -2, "__mode");
+  binding_set_text(L, "__mode", "k");
   lua_setmetatable(L, -2);
   lua_pushcclosure(L, ordered_next, 1);
   lua_setglobal(L, "next");

@@ -71,8 +71,5 @@ static int temporary_folder(lua_State *L) {
   return 1;
 }
 
-void sim_add_seed_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"start", start}, {"await", await}, {"temporary_folder", temporary_folder}, {NULL, NULL}};
-  luaL_setfuncs(L, functions, 0);
-}
+const luaL_Reg sim_seed_functions[] = {
+    {"start", start}, {"await", await}, {"temporary_folder", temporary_folder}, {NULL, NULL}};

@@ -238,6 +238,6 @@ int binding_open_simulator(lua_State *L) {
   lua_newtable(L);
   lua_pushcfunction(L, run);
   lua_setfield(L, -2, "run");
-  sim_add_seed_functions(L);
+  luaL_setfuncs(L, sim_seed_functions, 0);
   return 1;
 }

@@ -103,7 +103,7 @@ void watchdog_start(struct simulation *simulation, double most_busy_seconds);
 void watchdog_stop(void);
 void watchdog_follow_coroutines(lua_State *L);
 
-/* seeds.c: adds the functions that run seeds in parallel to the table on top of the stack. */
-void sim_add_seed_functions(lua_State *L);
+/* seeds.c: the functions that run seeds in parallel. */
+extern const luaL_Reg sim_seed_functions[];
 
 #endif

@@ -10,11 +10,9 @@ static uint32_t host_at(lua_State *L, int index) {
 /* Writes the value at `index` into the simulation's scratch value, so that an error leaks
  * nothing. */
 static coord_value *write_value(lua_State *L, int index) {
-  coord_value **scratch = &sim_process_of(L)->simulation->scratch;
-  if (!*scratch)
-    binding_check(L, coord_value_new(scratch));
-  binding_write_value(L, index, *scratch, false);
-  return *scratch;
+  coord_value *scratch = sim_process_of(L)->simulation->scratch;
+  binding_write_value(L, index, scratch, false);
+  return scratch;
 }
 
 static int start_agent(lua_State *L) {
@@ -119,9 +117,7 @@ int sim_open_world(lua_State *L) {
                                        {"sum_up", sum_up},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);
-  lua_pushinteger(L, sim_process_of(L)->simulation->seed);
-  lua_setfield(L, -2, "seed");
-  lua_pushinteger(L, BOUND_DESCRIPTOR);
-  lua_setfield(L, -2, "bound_descriptor");
+  binding_set_integer(L, "seed", sim_process_of(L)->simulation->seed);
+  binding_set_integer(L, "bound_descriptor", BOUND_DESCRIPTOR);
   return 1;
 }

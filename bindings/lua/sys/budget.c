@@ -122,10 +122,5 @@ static int resume_within(lua_State *L) {
   return count + 3;
 }
 
-void sys_add_budget_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {{"on_hook", set_hook_function},
-                                       {"hook", hook},
-                                       {"resume_within", resume_within},
-                                       {NULL, NULL}};
-  luaL_setfuncs(L, functions, 0);
-}
+const luaL_Reg sys_budget_functions[] = {
+    {"on_hook", set_hook_function}, {"hook", hook}, {"resume_within", resume_within}, {NULL, NULL}};

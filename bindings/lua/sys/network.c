@@ -108,13 +108,10 @@ static int find_interface(lua_State *L) {
   return 1;
 }
 
-void sys_add_network_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {{"claim", claim_name},
-                                       {"bind", bind_port},
-                                       {"connect", connect_port},
-                                       {"connected", is_connected},
-                                       {"route", find_route},
-                                       {"interface", find_interface},
-                                       {NULL, NULL}};
-  luaL_setfuncs(L, functions, 0);
-}
+const luaL_Reg sys_network_functions[] = {{"claim", claim_name},
+                                          {"bind", bind_port},
+                                          {"connect", connect_port},
+                                          {"connected", is_connected},
+                                          {"route", find_route},
+                                          {"interface", find_interface},
+                                          {NULL, NULL}};

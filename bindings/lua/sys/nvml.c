@@ -68,7 +68,4 @@ static int gpu_memory(lua_State *L) {
   return 1;
 }
 
-void sys_add_gpu_functions(lua_State *L) {
-  lua_pushcfunction(L, gpu_memory);
-  lua_setfield(L, -2, "gpu_memory");
-}
+const luaL_Reg sys_gpu_functions[] = {{"gpu_memory", gpu_memory}, {NULL, NULL}};

@@ -55,8 +55,7 @@ static int raise_file_limit(lua_State *L) {
   struct rlimit files;
   if (getrlimit(RLIMIT_NOFILE, &files) == 0)
     (void)setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
-  lua_pushinteger(L, files.rlim_max < INT_MAX ? (lua_Integer)files.rlim_max : INT_MAX);
-  return 1;
+  return 0;
 }
 
 static int signal_name(lua_State *L) {
@@ -222,21 +221,18 @@ static int send_signal(lua_State *L) {
   return luaL_fileresult(L, kill((pid_t)pid, (int)luaL_checkinteger(L, 2)) == 0, NULL);
 }
 
-void sys_add_process_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {{"identity", identity},
-                                       {"cpus", count_cpus},
-                                       {"time", wall_time},
-                                       {"pause", pause_for},
-                                       {"page_size", page_size},
-                                       {"raise_file_limit", raise_file_limit},
-                                       {"signal_name", signal_name},
-                                       {"survive_writes", survive_writes},
-                                       {"catch_signals", catch_signals},
-                                       {"defer_stop", defer_stop},
-                                       {"spawn", spawn},
-                                       {"execute", execute},
-                                       {"reap", reap},
-                                       {"kill", send_signal},
-                                       {NULL, NULL}};
-  luaL_setfuncs(L, functions, 0);
-}
+const luaL_Reg sys_process_functions[] = {{"identity", identity},
+                                          {"cpus", count_cpus},
+                                          {"time", wall_time},
+                                          {"pause", pause_for},
+                                          {"page_size", page_size},
+                                          {"raise_file_limit", raise_file_limit},
+                                          {"signal_name", signal_name},
+                                          {"survive_writes", survive_writes},
+                                          {"catch_signals", catch_signals},
+                                          {"defer_stop", defer_stop},
+                                          {"spawn", spawn},
+                                          {"execute", execute},
+                                          {"reap", reap},
+                                          {"kill", send_signal},
+                                          {NULL, NULL}};

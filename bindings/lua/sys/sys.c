@@ -63,13 +63,9 @@ static int inspect(lua_State *L) {
   const char *path = open ? NULL : luaL_checkstring(L, 1);
   if ((open ? fstat(descriptor_at(L, 1), &file) : stat(path, &file)) != 0)
     return luaL_fileresult(L, 0, path);
-  lua_createtable(L, 0, 6);
-  lua_pushinteger(L, file.st_mode & 0777);
-  lua_setfield(L, -2, "mode");
-  lua_pushstring(L, kind_of(file.st_mode));
-  lua_setfield(L, -2, "kind");
-  lua_pushinteger(L, file.st_size);
-  lua_setfield(L, -2, "size");
+  lua_createtable(L, 0, 4);
+  binding_set_integer(L, "mode", file.st_mode & 0777);
+  binding_set_text(L, "kind", kind_of(file.st_mode));
   lua_pushfstring(L, "%I:%I", (lua_Integer)file.st_dev, (lua_Integer)file.st_ino);
   lua_setfield(L, -2, "identity");
   lua_pushboolean(L, open ? isatty(descriptor_at(L, 1)) : access(path, X_OK) == 0);
@@ -93,11 +89,7 @@ static int list_folder(lua_State *L) {
   const char *path = luaL_checkstring(L, 1);
   DIR **folder = lua_newuserdatauv(L, sizeof(void *), 0);
   *folder = NULL;
-  if (luaL_newmetatable(L, "coord.folder")) {
-    lua_pushcfunction(L, close_folder);
-    lua_setfield(L, -2, "__close");
-  }
-  lua_setmetatable(L, -2);
+  binding_set_metamethod(L, "__close", close_folder);
   lua_toclose(L, -1);
   if (!(*folder = opendir(path)))
     return luaL_fileresult(L, 0, path);
@@ -206,11 +198,11 @@ int binding_open_sys(lua_State *L) {
                                        {"chmod", change_mode},
                                        {NULL, NULL}};
   luaL_newlib(L, functions);
-  sys_add_process_functions(L);
-  sys_add_network_functions(L);
-  sys_add_budget_functions(L);
-  sys_add_terminal_functions(L);
-  sys_add_text_functions(L);
-  sys_add_gpu_functions(L);
+  luaL_setfuncs(L, sys_process_functions, 0);
+  luaL_setfuncs(L, sys_network_functions, 0);
+  luaL_setfuncs(L, sys_budget_functions, 0);
+  luaL_setfuncs(L, sys_terminal_functions, 0);
+  luaL_setfuncs(L, sys_text_functions, 0);
+  luaL_setfuncs(L, sys_gpu_functions, 0);
   return 1;
 }

@@ -69,9 +69,7 @@ static int suspend(lua_State *L) {
   return 0;
 }
 
-void sys_add_terminal_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {{"poll", await_readable}, {"terminal_size", terminal_size},
-                                       {"take_keys", take_keys}, {"release_keys", release_keys},
-                                       {"suspend", suspend},     {NULL, NULL}};
-  luaL_setfuncs(L, functions, 0);
-}
+const luaL_Reg sys_terminal_functions[] = {
+    {"poll", await_readable}, {"terminal_size", terminal_size},
+    {"take_keys", take_keys}, {"release_keys", release_keys},
+    {"suspend", suspend},     {NULL, NULL}};

@@ -62,8 +62,5 @@ static int to_utf8(lua_State *L) {
   return 1;
 }
 
-void sys_add_text_functions(lua_State *L) {
-  static const luaL_Reg functions[] = {
-      {"fnmatch", match_glob}, {"wcwidth", character_width}, {"to_utf8", to_utf8}, {NULL, NULL}};
-  luaL_setfuncs(L, functions, 0);
-}
+const luaL_Reg sys_text_functions[] = {
+    {"fnmatch", match_glob}, {"wcwidth", character_width}, {"to_utf8", to_utf8}, {NULL, NULL}};

@@ -3,12 +3,6 @@
 
 #include <coord/dense.h>
 
-static int return_first(lua_State *L, coord_status status) {
-  binding_check(L, status);
-  lua_settop(L, 1);
-  return 1;
-}
-
 static coord_activation check_activation(lua_State *L, int index) {
   static const char *const names[] = {[COORD_TANH] = "tanh", [COORD_RELU] = "relu", NULL};
   return (coord_activation)tensor_check_name(L, index, "an activation", names);
@@ -24,18 +18,18 @@ static int dense_matmul(lua_State *L) {
   coord_tensor *a = tensor_check(L, 2, "the first factor of matmul");
   coord_tensor *b = tensor_check(L, 3, "the second factor of matmul");
   int transpose = lua_isnoneornil(L, 4) ? 0 : tensor_check_name(L, 4, "a transposition", names);
-  return return_first(L, coord_dense_matmul(out, a, b, (coord_transpose)transpose));
+  return tensor_return_first(L, coord_dense_matmul(out, a, b, (coord_transpose)transpose));
 }
 
 static int dense_add_bias(lua_State *L) {
   coord_tensor *matrix = tensor_check(L, 1, "the matrix of add_bias");
-  return return_first(L, coord_dense_add_bias(matrix, tensor_check(L, 2, "a bias")));
+  return tensor_return_first(L, coord_dense_add_bias(matrix, tensor_check(L, 2, "a bias")));
 }
 
 static int dense_column_sums(lua_State *L) {
   coord_tensor *out = tensor_check(L, 1, "the output of column_sums");
   coord_tensor *matrix = tensor_check(L, 2, "the matrix of column_sums");
-  return return_first(L, coord_dense_column_sums(out, matrix));
+  return tensor_return_first(L, coord_dense_column_sums(out, matrix));
 }
 
 static int dense_dot(lua_State *L) {
@@ -48,13 +42,14 @@ static int dense_dot(lua_State *L) {
 
 static int dense_activate(lua_State *L) {
   coord_tensor *tensor = tensor_check(L, 1, "what is activated");
-  return return_first(L, coord_dense_activate(tensor, check_activation(L, 2)));
+  return tensor_return_first(L, coord_dense_activate(tensor, check_activation(L, 2)));
 }
 
 static int dense_activate_backward(lua_State *L) {
   coord_tensor *gradient = tensor_check(L, 1, "a gradient");
   coord_tensor *output = tensor_check(L, 2, "the output of an activation");
-  return return_first(L, coord_dense_activate_backward(gradient, output, check_activation(L, 3)));
+  return tensor_return_first(
+      L, coord_dense_activate_backward(gradient, output, check_activation(L, 3)));
 }
 
 /* Replaces the defaults in `options` with what the table at `index` gives, if there is one. */
@@ -79,7 +74,7 @@ static int dense_rmsprop(lua_State *L) {
   coord_tensor *gradient = tensor_check(L, 2, "a gradient");
   coord_tensor *square = tensor_check(L, 3, "the mean square");
   read_optimizer(L, 4, false, &options);
-  return return_first(L, coord_dense_rmsprop(weights, gradient, square, &options));
+  return tensor_return_first(L, coord_dense_rmsprop(weights, gradient, square, &options));
 }
 
 static int dense_adam(lua_State *L) {
@@ -93,7 +88,7 @@ static int dense_adam(lua_State *L) {
     tensor_refuse(L, 5, "the step of adam", "an integer");
   read_optimizer(L, 6, true, &options);
   lua_Integer step = lua_tointeger(L, 5);
-  return return_first(L, coord_dense_adam(weights, gradient, mean, square, step, &options));
+  return tensor_return_first(L, coord_dense_adam(weights, gradient, mean, square, step, &options));
 }
 
 void tensor_push_dense(lua_State *L) {
@@ -106,6 +101,5 @@ void tensor_push_dense(lua_State *L) {
                                        {"rmsprop", dense_rmsprop},
                                        {"adam", dense_adam},
                                        {NULL, NULL}};
-  lua_newtable(L);
-  luaL_setfuncs(L, functions, 0);
+  luaL_newlib(L, functions);
 }

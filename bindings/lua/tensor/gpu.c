@@ -18,15 +18,10 @@ static int gpu_receive_on(lua_State *L) {
   return 0;
 }
 
-static void set_count(lua_State *L, const char *name, uint64_t count) {
-  lua_pushinteger(L, (lua_Integer)count);
-  lua_setfield(L, -2, name);
-}
-
 static void set_paths(lua_State *L, const char *name, const uint64_t *bytes) {
   lua_createtable(L, 0, COORD_PATH_COUNT);
   for (int path = 0; path < COORD_PATH_COUNT; path++)
-    set_count(L, coord_path_name((coord_path)path), bytes[path]);
+    binding_set_integer(L, coord_path_name((coord_path)path), (lua_Integer)bytes[path]);
   lua_setfield(L, -2, name);
 }
 
@@ -36,11 +31,11 @@ static int gpu_stats(lua_State *L) {
   lua_newtable(L);
   set_paths(L, "sent", stats.sent);
   set_paths(L, "received", stats.received);
-  set_count(L, "fallbacks", stats.fallbacks);
-  set_count(L, "opened", stats.opened);
-  set_count(L, "held", stats.held);
-  set_count(L, "copied", stats.copied);
-  set_count(L, "buffered", stats.buffered);
+  binding_set_integer(L, "fallbacks", (lua_Integer)stats.fallbacks);
+  binding_set_integer(L, "opened", (lua_Integer)stats.opened);
+  binding_set_integer(L, "held", (lua_Integer)stats.held);
+  binding_set_integer(L, "copied", (lua_Integer)stats.copied);
+  binding_set_integer(L, "buffered", (lua_Integer)stats.buffered);
   return 1;
 }
 
@@ -50,6 +45,5 @@ void tensor_push_gpu(lua_State *L) {
                                        {"receive_on", gpu_receive_on},
                                        {"stats", gpu_stats},
                                        {NULL, NULL}};
-  lua_newtable(L);
-  luaL_setfuncs(L, functions, 0);
+  luaL_newlib(L, functions);
 }

@@ -52,7 +52,7 @@ static coord_tensor *check_self(lua_State *L) {
   return tensor_check(L, 1, "the object of a tensor method (call it with a colon)");
 }
 
-static int return_self(lua_State *L, coord_status status) {
+int tensor_return_first(lua_State *L, coord_status status) {
   binding_check(L, status);
   lua_settop(L, 1);
   return 1;
@@ -202,18 +202,19 @@ static coord_tensor *push_from_list(lua_State *L, int index, const coord_tensor 
 
 static int method_fill(lua_State *L) {
   coord_tensor *self = check_self(L);
-  return return_self(L, coord_tensor_fill(self, check_element(L, 2, self)));
+  return tensor_return_first(L, coord_tensor_fill(self, check_element(L, 2, self)));
 }
 
 static int method_scale(lua_State *L) {
   coord_tensor *self = check_self(L);
-  return return_self(L, coord_tensor_scale(self, check_number(L, 2, "the factor of scale")));
+  return tensor_return_first(L,
+                             coord_tensor_scale(self, check_number(L, 2, "the factor of scale")));
 }
 
 static int method_axpy(lua_State *L) {
   coord_tensor *self = check_self(L);
   coord_scalar a = check_number(L, 2, "the factor of axpy");
-  return return_self(L, coord_tensor_axpy(self, a, tensor_check(L, 3, "what axpy adds")));
+  return tensor_return_first(L, coord_tensor_axpy(self, a, tensor_check(L, 3, "what axpy adds")));
 }
 
 static int method_copy(lua_State *L) {
@@ -221,7 +222,7 @@ static int method_copy(lua_State *L) {
   coord_tensor *from = lua_istable(L, 2) ? push_from_list(L, 2, self) : binding_to_tensor(L, 2);
   if (!from)
     tensor_refuse(L, 2, "the source of copy", "a tensor or a list of its elements");
-  return return_self(L, coord_tensor_copy(self, from));
+  return tensor_return_first(L, coord_tensor_copy(self, from));
 }
 
 static int method_sum(lua_State *L) {
@@ -235,7 +236,7 @@ static int method_to(lua_State *L) {
   coord_tensor *self = check_self(L);
   coord_device *device = tensor_check_device(L, 2);
   if (device == coord_tensor_device(self))
-    return return_self(L, COORD_OK);
+    return tensor_return_first(L, COORD_OK);
   tensor_push_copy(L, self, device);
   return 1;
 }
@@ -335,8 +336,7 @@ void tensor_add_methods(lua_State *L) {
                                          {"__tostring", meta_tostring},
                                          {NULL, NULL}};
   luaL_setfuncs(L, metamethods, 0);
-  lua_pushliteral(L, "coord.tensor");
-  lua_setfield(L, -2, "__name");
+  binding_set_text(L, "__name", "coord.tensor");
 }
 
 int binding_open_tensor(lua_State *L) {

@@ -27,6 +27,9 @@ coord_tensor *tensor_check(lua_State *L, int index, const char *what);
 /* The index in `names` of the string at `index`; raises `invalid` with the nearest name. */
 int tensor_check_name(lua_State *L, int index, const char *what, const char *const *names);
 
+/* Raises unless `status` is COORD_OK, and otherwise returns the first argument to Lua. */
+int tensor_return_first(lua_State *L, coord_status status);
+
 /* The device that the string at `index` names; NULL for the CPU. */
 coord_device *tensor_check_device(lua_State *L, int index);
 

@@ -3,7 +3,6 @@
 
 ---@class coord.FileFacts
 ---@field kind "file"|"folder"|"other"
----@field size integer
 ---@field mode integer its permissions
 ---@field identity string the same for every name of one file
 ---@field executable? boolean of a path
@@ -34,7 +33,7 @@
 ---@field time fun(): number the wall clock
 ---@field pause fun(seconds: number) blocks the whole process, for less than a second
 ---@field page_size fun(): integer
----@field raise_file_limit fun(): integer
+---@field raise_file_limit fun()
 ---@field signal_name fun(number: integer): string
 ---@field survive_writes fun() a closed pipe or a full file is an error from now on, not a signal
 ---@field catch_signals fun(of_terminal: boolean?): integer?, string? a pipe with a byte per signal

@@ -109,17 +109,14 @@ static int take(lua_State *L) {
     return 0;
   enum evhttp_cmd_type method = evhttp_request_get_command(pending->request);
   lua_newtable(L);
-  lua_pushstring(L, method == EVHTTP_REQ_GET    ? "GET"
-                    : method == EVHTTP_REQ_HEAD ? "HEAD"
-                                                : "other");
-  lua_setfield(L, -2, "method");
-  lua_pushstring(L, evhttp_request_get_uri(pending->request));
-  lua_setfield(L, -2, "target");
+  binding_set_text(L, "method",
+                   method == EVHTTP_REQ_GET    ? "GET"
+                   : method == EVHTTP_REQ_HEAD ? "HEAD"
+                                               : "other");
+  binding_set_text(L, "target", evhttp_request_get_uri(pending->request));
   const struct evkeyvalq *headers = evhttp_request_get_input_headers(pending->request);
-  lua_pushstring(L, evhttp_find_header(headers, "Host"));
-  lua_setfield(L, -2, "host");
-  lua_pushstring(L, evhttp_find_header(headers, "Authorization"));
-  lua_setfield(L, -2, "authorization");
+  binding_set_text(L, "host", evhttp_find_header(headers, "Host"));
+  binding_set_text(L, "authorization", evhttp_find_header(headers, "Authorization"));
   return 1;
 }
 

@@ -5,6 +5,7 @@ Nothing is downloaded. A library is imported only for the models that need it.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -53,24 +54,11 @@ def _vgg(name: str) -> list[Any]:
     return [*segments, nn.Sequential(net.avgpool, nn.Flatten(), net.classifier)]
 
 
-def resnet50() -> list[Any]:
-    return _resnet("resnet50")
-
-
-def resnet101() -> list[Any]:
-    return _resnet("resnet101")
-
-
-def resnet152() -> list[Any]:
-    return _resnet("resnet152")
-
-
-def vgg16() -> list[Any]:
-    return _vgg("vgg16")
-
-
-def vgg19() -> list[Any]:
-    return _vgg("vgg19")
+resnet50 = partial(_resnet, "resnet50")
+resnet101 = partial(_resnet, "resnet101")
+resnet152 = partial(_resnet, "resnet152")
+vgg16 = partial(_vgg, "vgg16")
+vgg19 = partial(_vgg, "vgg19")
 
 
 def inception_v3() -> list[Any]:

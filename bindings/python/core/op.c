@@ -1,6 +1,8 @@
 /* Operations and handles as Python objects, and the results of an operation. */
 #include "binding.h"
 
+#include <structmember.h>
+
 /* An operation whose Python object is gone, while the engine may still use the memory that it
  * holds. */
 struct orphan {
@@ -234,22 +236,6 @@ static PyObject *notify_method(PyObject *self, PyObject *tag) {
   Py_RETURN_NONE;
 }
 
-static PyObject *get_detached(PyObject *self, void *unused) {
-  return PyBool_FromLong(((struct op *)self)->detached);
-}
-
-static PyObject *get_prompt(PyObject *self, void *unused) {
-  return PyBool_FromLong(((struct op *)self)->prompt);
-}
-
-static PyObject *get_writes_back(PyObject *self, void *unused) {
-  return PyBool_FromLong(((struct op *)self)->writes_back);
-}
-
-static PyObject *get_ticket(PyObject *self, void *unused) {
-  return PyLong_FromLongLong(((struct op *)self)->ticket);
-}
-
 static PyObject *get_takes(PyObject *self, void *unused) {
   return PyBool_FromLong(((struct op *)self)->operation->effect == COORD_EFFECT_TAKES);
 }
@@ -266,16 +252,22 @@ static PyMethodDef op_methods[] = {{"results", results_method, METH_NOARGS, NULL
                                    {"notify", notify_method, METH_O, NULL},
                                    {NULL, NULL, 0, NULL}};
 
-static PyGetSetDef op_fields[] = {{"detached", get_detached, NULL, NULL, NULL},
-                                  {"prompt", get_prompt, NULL, NULL, NULL},
-                                  {"writes_back", get_writes_back, NULL, NULL, NULL},
-                                  {"ticket", get_ticket, NULL, NULL, NULL},
-                                  {"takes", get_takes, NULL, NULL, NULL},
+static PyMemberDef op_members[] = {
+    {"detached", T_BOOL, offsetof(struct op, detached), READONLY, NULL},
+    {"prompt", T_BOOL, offsetof(struct op, prompt), READONLY, NULL},
+    {"writes_back", T_BOOL, offsetof(struct op, writes_back), READONLY, NULL},
+    {"ticket", T_LONGLONG, offsetof(struct op, ticket), READONLY, NULL},
+    {NULL, 0, 0, 0, NULL}};
+
+static PyGetSetDef op_fields[] = {{"takes", get_takes, NULL, NULL, NULL},
                                   {"waits", get_waits, NULL, NULL, NULL},
                                   {NULL, NULL, NULL, NULL, NULL}};
 
-static PyType_Slot op_slots[] = {
-    {Py_tp_methods, op_methods}, {Py_tp_getset, op_fields}, {Py_tp_dealloc, op_free}, {0, NULL}};
+static PyType_Slot op_slots[] = {{Py_tp_methods, op_methods},
+                                 {Py_tp_members, op_members},
+                                 {Py_tp_getset, op_fields},
+                                 {Py_tp_dealloc, op_free},
+                                 {0, NULL}};
 
 PyType_Spec op_spec = {"coord._core.Op", sizeof(struct op), 0,
                        Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, op_slots};

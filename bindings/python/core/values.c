@@ -198,12 +198,9 @@ static PyObject *read_item(coord_reader *reader, int depth);
 
 static PyObject *read_list(coord_reader *reader, size_t count, int depth) {
   PyObject *list = PyList_New(0);
-  for (; list && count; count--) {
-    PyObject *item = read_item(reader, depth);
-    if (!item || PyList_Append(list, item) < 0)
+  for (; list && count; count--)
+    if (append_new(list, read_item(reader, depth)) < 0)
       Py_CLEAR(list);
-    Py_XDECREF(item);
-  }
   return list;
 }
 
