@@ -213,6 +213,20 @@ function errors.fault(problem, traceback)
   return fault
 end
 
+---The message of anything that was raised, without the code of one of coord's errors.
+---@param problem any
+---@return string
+function errors.message(problem)
+  return errors.is(problem) and problem.message or message_of(problem)
+end
+
+---A value for a `<close>` variable, which calls `action` however its scope ends.
+---@param action fun(_: table, problem: any) is given the error, if one ends the scope
+---@return table
+function errors.finally(action)
+  return setmetatable({}, { __close = action })
+end
+
 ---A message handler for xpcall, which adds the user's stack frames to the error.
 ---@param problem any
 ---@return { problem: any, traceback: string }

@@ -52,7 +52,7 @@ local MOST_PER_PROCESS = 4096
 ---@param path string[]
 ---@param key any
 ---@return string[]
-local function inside(path, key)
+function fields.inside(path, key)
   return tables.append({ table.unpack(path) }, { tostring(key) })
 end
 
@@ -62,7 +62,15 @@ end
 function fields.refuse(path, format, ...)
   error(errors.new("invalid", format:format(...), { path = path }), 0)
 end
-local refuse = fields.refuse
+
+---Like `refuse`, with the field's full name in front of the message.
+---@param path string[]
+---@param format string
+function fields.reject(path, format, ...)
+  fields.refuse(path, "%s" .. format, table.concat(path, "."), ...)
+end
+
+local inside, refuse, reject = fields.inside, fields.refuse, fields.reject
 
 ---@param what string
 ---@param holds fun(value: any): any
@@ -70,7 +78,7 @@ local refuse = fields.refuse
 local function must_be(what, holds)
   return function(value, path)
     if not holds(value) then
-      refuse(path, "%s must be %s, not %s", table.concat(path, "."), what, errors.show(value))
+      reject(path, " must be %s, not %s", what, errors.show(value))
     end
     return value
   end
@@ -113,7 +121,7 @@ local function list_of(check, what)
     local list = {}
     for i = 1, tables.count(of_type("table", what)(value, path)) do
       if value[i] == nil then
-        refuse(path, "%s must be %s, with no gaps or names", table.concat(path, "."), what)
+        reject(path, " must be %s, with no gaps or names", what)
       end
       list[i] = check(value[i], inside(path, i))
     end
@@ -163,13 +171,7 @@ end
 local function named_or_function(choices)
   return function(value, path)
     if type(value) == "string" and not choices[value] then
-      refuse(
-        path,
-        "%s cannot be '%s'; %s",
-        table.concat(path, "."),
-        value,
-        errors.hint(value, errors.names(choices))
-      )
+      reject(path, " cannot be '%s'; %s", value, errors.hint(value, errors.names(choices)))
     end
     return choices[value] or of_type("function", "a name or a function")(value, path)
   end
@@ -195,7 +197,7 @@ end
 function fields.cmd(value, path)
   local words = list_of(word, 'a list of words, such as { "python3", "train.py" }')(value, path)
   if (words[1] or "") == "" then
-    refuse(path, "%s must begin with a program", table.concat(path, "."))
+    reject(path, " must begin with a program")
   end
   return words
 end
@@ -205,12 +207,7 @@ function fields.env(value, path)
   local env = {}
   for name, setting in pairs(of_type("table", "a table of variables")(value, path)) do
     if type(name) ~= "string" or not name:find("^[^=%z]+$") then
-      refuse(
-        path,
-        "%s has %s, which cannot be the name of a variable",
-        table.concat(path, "."),
-        errors.show(name)
-      )
+      reject(path, " has %s, which cannot be the name of a variable", errors.show(name))
     end
     env[name] = setting and word(setting, inside(path, name))
   end
@@ -221,12 +218,7 @@ end
 function fields.config(value, path)
   local sendable, problem = pcall(engine.check_value, value)
   if not sendable then
-    refuse(
-      path,
-      "%s: %s",
-      table.concat(path, "."),
-      type(problem) == "table" and problem.message or problem
-    )
+    reject(path, ": %s", errors.message(problem))
   end
   return value
 end
@@ -239,12 +231,7 @@ local function memory(value, path)
   local bytes = type(value) == "number" and value
     or tonumber(amount) and tonumber(amount) * 2 ^ UNITS[unit]
   if not bytes or bytes ~= bytes or bytes < 1 then
-    refuse(
-      path,
-      '%s must be a size such as "512M" or "2G", not %s',
-      table.concat(path, "."),
-      errors.show(value)
-    )
+    reject(path, ' must be a size such as "512M" or "2G", not %s', errors.show(value))
   end
   return math.floor(math.min(bytes, 2 ^ 62))
 end
@@ -256,21 +243,11 @@ local function ready(value, path)
   if value == "started" or value == "call" then
     return value
   elseif type(value) == "string" then
-    refuse(
-      path,
-      "%s cannot be '%s'; %s",
-      table.concat(path, "."),
-      value,
-      errors.hint(value, { "started", "call" })
-    )
+    reject(path, " cannot be '%s'; %s", value, errors.hint(value, { "started", "call" }))
   end
   local kept = probe(of_type("table", '"started", "call" or { port = NAME }')(value, path), path)
   if kept.http and not kept.http:find("^/[^%s%c]*$") then
-    refuse(
-      inside(path, "http"),
-      '%s.http must be a path such as "/health"',
-      table.concat(path, ".")
-    )
+    reject(inside(path, "http"), ' must be a path such as "/health"')
   end
   return kept
 end
@@ -388,55 +365,36 @@ function fields.group(name, value, path)
   local spec, owner = group(value, path), table.concat(path, ".")
   for _, field in ipairs(spec.external and OF_A_PROCESS or {}) do
     if value[field] then
-      refuse(inside(path, field), "%s.%s is for workers that coord starts", owner, field)
+      reject(inside(path, field), " is for workers that coord starts")
     end
   end
   local kinds = (spec.run and 1 or 0) + (spec.cmd and 1 or 0) + (spec.worker and 1 or 0)
   if kinds + (spec.external and 1 or 0) ~= 1 then
-    refuse(path, "%s needs exactly one of `run`, `cmd`, `worker` and `external`", owner)
+    reject(path, " needs exactly one of `run`, `cmd`, `worker` and `external`")
   elseif spec.run and (spec.manual or spec.managed) then
     local field = spec.manual and "manual" or "managed"
-    refuse(inside(path, field), "%s.%s is for a group with `worker` or `cmd`", owner, field)
+    reject(inside(path, field), " is for a group with `worker` or `cmd`")
   elseif spec.sim and not spec.cmd then
-    refuse(inside(path, "sim"), "%s.sim stands in for `cmd`, and this group has none", owner)
-  elseif spec.torch and spec.external then
-    refuse(
-      inside(path, "torch"),
-      "%s.torch sets an environment, and coord starts no `external` worker",
-      owner
-    )
+    reject(inside(path, "sim"), " stands in for `cmd`, and this group has none")
   elseif spec.torch and spec.gpus % 1 > 0 then
     refuse(inside(path, "gpus"), "%s is a torch group, which takes whole GPUs only", owner)
   elseif spec.torch and spec.per_process > 1 then
     refuse(inside(path, "per_process"), "%s is a torch group, whose ranks are processes", owner)
   elseif spec.count > fields.MOST_WORKERS then
-    error(
-      errors.new(
-        "limit",
-        ("%s has %d workers, and a run has at most %d"):format(
-          owner,
-          spec.count,
-          fields.MOST_WORKERS
-        ),
-        { path = path }
-      ),
-      0
-    )
+    local message = "%s has %d workers, and a run has at most %d"
+    message = message:format(owner, spec.count, fields.MOST_WORKERS)
+    error(errors.new("limit", message, { path = path }), 0)
   end
   local ports = {}
   for _, port in ipairs(spec.ports) do
     if ports[port] then
-      refuse(inside(path, "ports"), "%s.ports has '%s' twice", owner, port)
+      reject(inside(path, "ports"), " has '%s' twice", port)
     end
     ports[port] = true
   end
   if type(spec.ready) == "table" and not ports[spec.ready.port] then
-    refuse(
-      inside(path, "ready"),
-      "%s.ready.port must be one of the group's `ports`; %s",
-      owner,
-      errors.hint(spec.ready.port or "", spec.ports)
-    )
+    local hint = errors.hint(spec.ready.port or "", spec.ports)
+    reject(inside(path, "ready"), ".port must be one of the group's `ports`; %s", hint)
   end
   spec.worker = value.worker
   spec.managed = spec.managed or spec.manual or spec.worker ~= nil

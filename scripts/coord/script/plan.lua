@@ -90,14 +90,8 @@ local function check_program(spec, cwd, path)
     or (sys.stat(cwd .. "/" .. name) and not unusable) and ("; did you mean './%s'?"):format(name)
     or (nearest and not unusable) and ("; did you mean '%s'?"):format(nearest)
     or ""
-  fields.refuse(
-    path,
-    "%s: the command '%s' %s%s",
-    table.concat(path, "."),
-    spec.cmd[1],
-    unusable and "is not an executable file" or "was not found",
-    hint
-  )
+  local why = unusable and "is not an executable file" or "was not found"
+  fields.reject(path, ": the command '%s' %s%s", spec.cmd[1], why, hint)
 end
 
 ---Checks what a group needs of the file system, and makes its `cwd` absolute.
@@ -108,15 +102,12 @@ function plan.check_group(spec, folder, path)
   if plan.adapt_group then
     plan.adapt_group(spec, path)
   end
-  local function field(name)
-    return table.move(path, 1, #path, 1, { [#path + 1] = name })
-  end
   spec.cwd = spec.cwd and files.within(folder, spec.cwd) or folder
   if not files.is_folder(spec.cwd) then
-    fields.refuse(field("cwd"), "%s.cwd: there is no folder %s", table.concat(path, "."), spec.cwd)
+    fields.reject(fields.inside(path, "cwd"), ": there is no folder %s", spec.cwd)
   end
   if type(spec.cmd) == "table" and type(spec.env) ~= "function" then
-    check_program(spec, spec.cwd, field("cmd"))
+    check_program(spec, spec.cwd, fields.inside(path, "cmd"))
   end
 end
 
@@ -137,13 +128,7 @@ local function check_order(groups)
     trail[#trail + 1] = name
     for _, other in ipairs(done[name] and {} or groups[name].after) do
       if not groups[other] then
-        fields.refuse(
-          path,
-          "groups.%s.after: there is no group '%s'; %s",
-          name,
-          other,
-          errors.hint(other, known)
-        )
+        fields.reject(path, ": there is no group '%s'; %s", other, errors.hint(other, known))
       end
       visit(other, trail)
     end
@@ -203,7 +188,7 @@ local function check_groups(made)
     if not ok then
       local problem = schedules --[[@as any]]
       local why = errors.is(problem) and problem.message or tostring(problem)
-      fields.refuse({ "groups", name, "topology" }, "groups.%s.topology: %s", name, why)
+      fields.reject({ "groups", name, "topology" }, ": %s", why)
     end
     made.schedules[name] = schedules
   end
@@ -247,13 +232,7 @@ function plan.of(declared)
   local bundle = { path = declared.name, source = "", args = {}, modules = {} }
   local ok, made = pcall(complete, declared, bundle, sys.realpath(".") or ".")
   if not ok and errors.is(made) then -- there is no script, so the field's path is left out
-    errors.raise(
-      "invalid",
-      "%s",
-      (
-        (made --[[@as any]]).message:gsub("^groups%.%S+: ", "")
-      )
-    )
+    errors.raise("invalid", "%s", (errors.message(made):gsub("^groups%.%S+: ", "")))
   end
   return ok and made or error(made, 0)
 end
@@ -290,7 +269,7 @@ end
 ---@return string
 local function explain(bundle, caught)
   local problem, short = caught.problem, script.short_path(bundle.path)
-  local message = errors.is(problem) and problem.message or errors.fault(problem).message
+  local message = errors.message(problem)
   local line = errors.is(problem) and problem.path and line_of(bundle.source, problem.path)
   if type(problem) == "string" and problem:find("^[^\n]-:%d+: ") then
     message = problem:sub(1, #short) == short and bundle.path .. problem:sub(#short + 1) or problem
