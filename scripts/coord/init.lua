@@ -141,13 +141,11 @@ local function run_stage(from, transform, to)
     elseif not leased then
       error(item, 0)
     end
-    local _ <close> = setmetatable({}, {
-      __close = function(_, problem)
-        if problem then
-          future.shielded(ops.queue.release, from, ticket)
-        end
-      end,
-    })
+    local _ <close> = errors.finally(function(_, problem)
+      if problem then
+        future.shielded(ops.queue.release, from, ticket)
+      end
+    end)
     local result = transform(item)
     if to then
       ops.queue.put(to, result)

@@ -15,9 +15,6 @@ return function(argv)
   if ran then
     return status
   end
-  require("coord.runtime.output").say(
-    "%s",
-    errors.is(status) and status.message or tostring(status)
-  )
+  require("coord.runtime.output").say("%s", errors.message(status))
   return 1
 end

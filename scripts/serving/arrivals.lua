@@ -1,7 +1,6 @@
 -- The arrival times of queries: a Poisson process whose rate is constant within each period.
 local arguments = require "serving.arguments"
 local csv = require "serving.csv"
-local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
 
 local arrivals = {}
@@ -36,10 +35,7 @@ function arrivals.read(path)
   end
   local function check(holds, row, at, wanted)
     if not holds then
-      local cell, name = row[at] or "", at == column and " (rate)" or ""
-      local found = csv.show(cell) .. (select(2, number(cell)) or "")
-      local text = "%s: row %d, column %d%s: expected %s, found %s"
-      errors.raise("invalid", text, path, row.line, at, name, wanted, found)
+      csv.refuse({ path = path, number = number }, row, at, at == column and "rate" or "", wanted)
     end
   end
   for i = 2, #rows do

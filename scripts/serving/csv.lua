@@ -1,5 +1,7 @@
 -- Reads CSV files as people and spreadsheets save them: with commas, semicolons or tabs, quotes,
 -- blank rows, "# comments", a title above the header, and a total below the rows.
+local errors = require "coord.runtime.errors"
+
 local csv = {}
 
 local TOTALS = { total = true, totals = true, ["grand total"] = true }
@@ -96,11 +98,19 @@ function csv.extra_cell(header, row)
   end
 end
 
----Formats a cell for a message.
----@param cell string
----@return string
-function csv.show(cell)
-  return cell == "" and "nothing" or ("'%s'"):format(cell:sub(1, 60):gsub("%c", "?"))
+---Raises `invalid` for a cell.
+---@param file { path: string, number: function } `number` is from `csv.numbers`
+---@param row serving.CsvRow
+---@param at integer the column
+---@param name string the column's heading, or ""
+---@param wanted string
+function csv.refuse(file, row, at, name, wanted)
+  local cell = row[at] or ""
+  local column = name ~= "" and ("%d (%s)"):format(at, name) or at
+  local found = cell == "" and "nothing" or ("'%s'"):format(cell:sub(1, 60):gsub("%c", "?"))
+  local why = select(2, file.number(cell)) or ""
+  local text = "%s: row %d, column %s: expected %s, found %s%s"
+  errors.raise("invalid", text, file.path, row.line, column, wanted, found, why)
 end
 
 ---Reads a number with this decimal mark. The other mark, a space or ' may group its thousands.

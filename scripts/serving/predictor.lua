@@ -1,4 +1,5 @@
 -- Predicting how long an operator group takes. docs/formats.md describes a predictor's file.
+local arguments = require "serving.arguments"
 local coord = require "coord"
 local errors = require "coord.runtime.errors"
 local features = require "serving.features"
@@ -259,16 +260,10 @@ end
 function predictor.fit(profile, options)
   options = options or {}
   local seed, steps, count = options.seed or 1, options.steps or STEPS, #profile.rows
-  if count < FEWEST_ROWS then
-    errors.raise(
-      "invalid",
-      "training needs %d rows or more, and the profile has %d",
-      FEWEST_ROWS,
-      count
-    )
-  elseif math.type(steps) ~= "integer" or steps < 1 then
-    errors.raise("invalid", "steps must be a whole number from 1, not %s", steps)
-  end
+  local text = "training needs %d rows or more, and the profile has %d"
+  arguments.check(count >= FEWEST_ROWS, text, FEWEST_ROWS, count)
+  local whole = math.type(steps) == "integer"
+  arguments.check(whole and steps >= 1, "steps must be a whole number from 1, not %s", steps)
   ---@type serving.Timing[]
   local rows = regression.shuffle(table.move(profile.rows, 1, count, 1, {}), nn.random(seed))
   local held, encode, examples = math.floor(count * HELD_OUT + 0.5), features(profile.models), {}

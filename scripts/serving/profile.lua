@@ -101,17 +101,7 @@ end
 ---@param at integer a column
 ---@param wanted string
 function Reader:refuse(at, wanted)
-  local cell, name = self.row[at] or "", self.header[at] or ""
-  errors.raise(
-    "invalid",
-    "%s: row %d, column %d%s: expected %s, found %s",
-    self.path,
-    self.row.line,
-    at,
-    name ~= "" and (" (%s)"):format(name) or "",
-    wanted,
-    csv.show(cell) .. (select(2, self.number(cell)) or "")
-  )
+  csv.refuse(self, self.row, at, self.header[at] or "", wanted)
 end
 
 ---@param at integer

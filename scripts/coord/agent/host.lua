@@ -25,6 +25,19 @@ local function find_memory()
   return math.min(kib and tonumber(kib) * 1024 or math.huge, allowed or math.huge)
 end
 
+---Splits the KEY=VALUE that was given to an option.
+---@param option string
+---@param pair string
+---@return string key
+---@return string value
+function host.split_pair(option, pair)
+  local key, value = pair:match("^([^=]+)=(.*)$")
+  if not key then
+    errors.raise("invalid", "%s takes KEY=VALUE, not '%s'", option, pair)
+  end
+  return key, value
+end
+
 ---This host, as the system and the command line describe it.
 ---@param options { name: string?, cpus: string?, gpus: string?, label: string[]? }
 ---@return coord.HostDescription
@@ -41,10 +54,7 @@ function host.describe(options)
     )
   end
   for _, label in ipairs(options.label or {}) do
-    local key, value = label:match("^([^=]+)=(.*)$")
-    if not key then
-      errors.raise("invalid", "--label takes KEY=VALUE, not '%s'", label)
-    end
+    local key, value = host.split_pair("--label", label)
     labels[key] = value
   end
   local preset = {}

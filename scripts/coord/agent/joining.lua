@@ -165,11 +165,7 @@ local function take_part(about, scratch, options)
   local terms = ask("apply", about)
   local prepared, places = pcall(prepare_folders, terms, scratch, options)
   if not prepared then
-    pcall(
-      ask,
-      "withdraw",
-      { name = about.name, why = (errors.is(places) and places or errors.fault(places)).message }
-    )
+    pcall(ask, "withdraw", { name = about.name, why = errors.message(places) })
     error(places, 0)
   end
   about.folder, about.run_dir = places.folder, places.run_dir
@@ -180,7 +176,7 @@ local function take_part(about, scratch, options)
   local _, ended = pcall(told_to_leave.wait, told_to_leave)
   pcall(ops.worker.sleep, DISMISSED_WITHIN) -- this raises when the link ends
   if not dismissal then
-    local why = (errors.is(ended) and ended or errors.fault(ended)).message:gsub("^.-: ", "")
+    local why = errors.message(ended):gsub("^.-: ", "")
     errors.raise(
       "peer_lost",
       "lost the run at %s (%s); its workers here are killed",

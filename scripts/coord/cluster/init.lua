@@ -212,7 +212,7 @@ function Cluster:let_go(host, words, status)
     fetched, problem = pcall(self.fetch_written, self, host)
   end
   if not fetched then
-    local why = (errors.is(problem) and problem or errors.fault(problem)).message
+    local why = errors.message(problem)
     console.say("what was written into %s on %s stays there: %s", host.run_dir, host.name, why)
   end
   local dismissal = { words = words, status = status, fetched = fetched }
@@ -318,9 +318,7 @@ function Cluster:await()
     local fits, problem = pcall(fit.check, run.plan, table.unpack(run.model.hosts))
     if not fits then
       self.options.unfit = true
-      self:give_up(
-        "cannot start: " .. (errors.is(problem) and problem or errors.fault(problem)).message
-      )
+      self:give_up("cannot start: " .. errors.message(problem))
     end
   end
 end

@@ -102,7 +102,7 @@ function Jobs:begin_next()
   self.begun, job.began = self.begun + 1, engine.now()
   local made, words = pcall(self.command_for, self, job)
   if not made then
-    job.problem = (errors.is(words) and words or errors.fault(words)).message
+    job.problem = errors.message(words)
     return
   end
   local pid, output = sys.spawn(self.token_file, table.unpack(words))

@@ -3,6 +3,7 @@ local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local names = require "coord.runtime.names"
 local survey = require "coord.diagnose.survey"
+local tables = require "coord.runtime.tables"
 
 local awaiting = {}
 
@@ -81,11 +82,9 @@ end
 ---@param goal coord.Goal
 ---@return string[]
 function awaiting.short_of(members, goal)
-  local missing = {}
-  for _, member in ipairs(members) do
-    missing[#missing + 1] = not goal.reached(member) and member.name or nil
-  end
-  return missing
+  return tables.map(members, function(member)
+    return not goal.reached(member) and member.name
+  end)
 end
 
 ---Waits until each has reached the goal. Raises `timeout`, naming those that have not.

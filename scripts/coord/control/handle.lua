@@ -187,13 +187,9 @@ local function spec_for(run, name, given)
       errors.hint(given.like, errors.names(declared))
     )
   end
-  for field, value in pairs(declared[given.like or false] or {}) do
-    local replaced = (field == "run" or field == "cmd" or field == "worker" or field == "external")
-      and (given.run or given.cmd or given.worker or given.external)
-    merged[field] = value
-    if replaced then
-      merged[field] = nil
-    end
+  tables.copy(declared[given.like or false] or {}, merged)
+  if given.run or given.cmd or given.worker or given.external then
+    merged.run, merged.cmd, merged.worker, merged.external = nil, nil, nil, nil
   end
   tables.copy(given, merged)
   merged.like = nil
@@ -306,16 +302,8 @@ local function signal_number(name)
       return number
     end
   end
-  error(
-    errors.new(
-      "invalid",
-      ("there is no signal %s; %s"):format(
-        errors.show(name),
-        errors.hint("SIG" .. tostring(name):gsub("^SIG", ""), known)
-      )
-    ),
-    0
-  )
+  local hint = errors.hint("SIG" .. tostring(name):gsub("^SIG", ""), known)
+  error(errors.new("invalid", ("there is no signal %s; %s"):format(errors.show(name), hint)), 0)
 end
 
 function METHODS.signal(caller, selector, name)

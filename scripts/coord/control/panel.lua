@@ -46,13 +46,11 @@ local function send(run, members, command, args, options)
     local own = { timeout = options.timeout, each = calls[method].each, async = true }
     pending[i] = ops.rpc.call_all(calls[method].targets, method, args, own)
   end
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      for _, call in ipairs(pending) do
-        call:cancel()
-      end
-    end,
-  })
+  local _ <close> = errors.finally(function()
+    for _, call in ipairs(pending) do
+      call:cancel()
+    end
+  end)
   for _, call in ipairs(pending) do
     for _, reply in ipairs(call:wait()) do
       answers[reply.worker] = reply

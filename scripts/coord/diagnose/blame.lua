@@ -228,12 +228,8 @@ end
 ---@param verdict coord.Verdict
 ---@return string?
 local function rest_line(run, verdict)
-  local accounted, stopped, parts = {}, {}, {}
-  for _, list in ipairs { verdict.alike, verdict.victims, verdict.others } do
-    for _, each in ipairs(list) do
-      accounted[type(each) == "table" and each.worker or each] = true
-    end
-  end
+  local failed = tables.append(tables.pluck(verdict.others, "worker"), verdict.victims)
+  local accounted, stopped, parts = tables.set(tables.append(failed, verdict.alike)), {}, {}
   for _, member in ipairs(run:everyone()) do
     if member.state == "interrupted" and not accounted[member.name] then
       stopped[#stopped + 1] = member.name

@@ -1,4 +1,5 @@
 -- Lines that a file could not take yet, as on a full disk. They are kept, and written in order.
+local columns = require "coord.runtime.columns"
 local fifo = require "coord.runtime.fifo"
 
 local backlog = {}
@@ -18,12 +19,6 @@ Backlog.__index = Backlog
 ---@return coord.Backlog
 function backlog.new()
   return setmetatable({ files = {}, bytes = 0, dropped = 0 }, Backlog)
-end
-
----@param text string
----@return integer
-local function count_lines(text)
-  return (select(2, text:gsub("\n", "")))
 end
 
 ---@param name string
@@ -51,7 +46,7 @@ end
 function Backlog:write(name, lines, append)
   local written = self:flush(name, append) and append(name, lines) or 0
   if written == 0 and self.bytes + #lines > MOST_KEPT then
-    self.dropped = self.dropped + count_lines(lines)
+    self.dropped = self.dropped + columns.count_lines(lines)
   elseif written < #lines then
     self.files[name] = self.files[name] or { chunks = fifo.new(), written = written }
     self.files[name].chunks:push(lines)
@@ -67,7 +62,7 @@ function Backlog:finish(append)
   for name, file in pairs(self.files) do
     self:flush(name, append)
     while file.chunks:size() > 0 do
-      lost, file.written = lost + count_lines(file.chunks:peek():sub(file.written + 1)), 0
+      lost, file.written = lost + columns.count_lines(file.chunks:peek(), file.written), 0
       file.chunks:drop()
     end
   end

@@ -2,6 +2,7 @@
 -- taken is queued, and past a bound whole lines are dropped and counted.
 local columns = require "coord.runtime.columns"
 local engine = require "coord.engine"
+local fifo = require "coord.runtime.fifo"
 local future = require "coord.runtime.future"
 local names = require "coord.runtime.names"
 local ops = require "coord.runtime.ops"
@@ -18,14 +19,11 @@ local CLEAR_LINE, PROGRESS_WIDTH = "\r\27[K", 79
 ---@field descriptor integer
 ---@field shared boolean it may block, as others use it too
 ---@field terminal boolean
----@field queue table<integer, string>
----@field first integer
----@field last integer
+---@field queue coord.Fifo of texts
 ---@field offset integer into the first
 ---@field queued integer
 ---@field dropped integer
 ---@field moved_at number
----@field broken? boolean
 ---@field silent? boolean
 ---@field draining? coord.Future
 ---@field transient? boolean its last line is to be drawn over
@@ -42,9 +40,7 @@ local function new_sink(descriptor)
     descriptor = own or descriptor,
     shared = about.kind == "other" and not own,
     terminal = about.terminal and os.getenv("TERM") ~= "dumb",
-    queue = {},
-    first = 1,
-    last = 0,
+    queue = fifo.new(),
     offset = 0,
     queued = 0,
     dropped = 0,
@@ -52,25 +48,19 @@ local function new_sink(descriptor)
   }, Sink)
 end
 
----@param text string
----@param from? integer
----@return integer
-local function count_lines(text, from)
-  return select(2, text:sub(from or 1):gsub("\n", ""))
-end
-
 function Sink:discard()
-  for i = self.first, self.last do
-    self.dropped = self.dropped
-      + count_lines(self.queue[i], i == self.first and self.offset + 1 or 1)
+  while self.queue:size() > 0 do
+    self.dropped = self.dropped + columns.count_lines(self.queue:peek(), self.offset)
+    self.offset = 0
+    self.queue:drop()
   end
-  self.queue, self.first, self.last, self.offset, self.queued = {}, 1, 0, 0, 0
+  self.queued = 0
 end
 
 ---@return boolean empty
 function Sink:push()
-  while self.first <= self.last do
-    local text = self.queue[self.first]
+  while self.queue:size() > 0 do
+    local text = self.queue:peek()
     local offset = sys.write(self.descriptor, text, self.offset, self.shared)
     if not offset then
       self:discard()
@@ -78,7 +68,7 @@ function Sink:push()
       self.moved_at, self.offset = offset > self.offset and engine.now() or self.moved_at, offset
       return false
     else
-      self.queue[self.first], self.first = nil, self.first + 1
+      self.queue:drop()
       self.offset, self.queued, self.moved_at = 0, self.queued - #text, engine.now()
     end
   end
@@ -91,12 +81,12 @@ function Sink:write(text, vital)
   if self.silent then
     return
   elseif self.queued > MOST_QUEUED and not vital then
-    self.dropped = self.dropped + count_lines(text)
+    self.dropped = self.dropped + columns.count_lines(text)
     return
   end
   text, self.transient = self.transient and CLEAR_LINE .. text or text, false
-  self.last, self.queued = self.last + 1, self.queued + #text
-  self.queue[self.last] = text
+  self.queue:push(text)
+  self.queued = self.queued + #text
   if self.draining or self:push() then
     return
   end
@@ -120,7 +110,7 @@ console.verbose = false
 ---@param silent? boolean nothing is to be written
 function console.open(silent)
   if silent then
-    sinks[1] = setmetatable({ silent = true, first = 1, last = 0, dropped = 0 }, Sink)
+    sinks[1] = setmetatable({ silent = true, queue = fifo.new(), dropped = 0 }, Sink)
     sinks[2] = sinks[1]
     return
   end

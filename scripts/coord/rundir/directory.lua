@@ -8,6 +8,7 @@ local files = require "coord.runtime.files"
 local json = require "coord.json"
 local ownership = require "coord.rundir.ownership"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 
 local directory = {}
 
@@ -119,12 +120,10 @@ end
 ---@param path string the directory
 ---@return string[]
 function directory.logs(path)
-  local workers = {}
-  for _, file in ipairs(sys.list(path .. "/logs") or {}) do
+  return tables.map(sys.list(path .. "/logs") or {}, function(file)
     local stem = file:match("^(.*)%.log$")
-    workers[#workers + 1] = stem and stem:gsub("%.(%d+)$", "/%1")
-  end
-  return workers
+    return stem and (stem:gsub("%.(%d+)$", "/%1"))
+  end)
 end
 
 ---Makes a new directory, named after the experiment and the time.
@@ -144,13 +143,8 @@ function directory.make(parent, name)
       break
     end
   end
-  error(
-    errors.new(
-      "invalid",
-      ("the run directory cannot be made: %s; choose another with --run-dir"):format(problem)
-    ),
-    0
-  )
+  local text = "the run directory cannot be made: %s; choose another with --run-dir"
+  error(errors.new("invalid", text:format(problem)), 0)
 end
 
 ---@param names string[]

@@ -194,7 +194,7 @@ function budgets.call(code, check, ...)
   end
   outcome = table.pack(pcall(check, table.unpack(outcome, 2, outcome.n)))
   if not outcome[1] then
-    local why = errors.is(outcome[2]) and outcome[2].message or tostring(outcome[2])
+    local why = errors.message(outcome[2])
     return false, { message = ("%s: %s"):format(budgets.place_of(code), why) }
   end
   return table.unpack(outcome, 1, outcome.n)

@@ -43,6 +43,13 @@ function columns.width(text)
   return width
 end
 
+---@param text string
+---@param skipped? integer how many bytes at its start are passed over
+---@return integer
+function columns.count_lines(text, skipped)
+  return (select(2, text:sub((skipped or 0) + 1):gsub("\n", "")))
+end
+
 ---The part of a text that lies in `width` cells, after the first `skipped`.
 ---@param text string clean
 ---@param width integer

@@ -171,11 +171,9 @@ function shipping.fetch(manifest, receiver)
     end
   end
   local cursor, draft = { index = 1, offset = 0 }, receiver.draft
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      os.remove(draft)
-    end,
-  })
+  local _ <close> = errors.finally(function()
+    os.remove(draft)
+  end)
   os.remove(draft)
   while manifest[cursor.index] do
     for _, piece in ipairs(receiver.read(cursor)) do

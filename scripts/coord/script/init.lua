@@ -47,6 +47,19 @@ function script.compile(file)
     or error(require("coord.script.lookalikes").explain(problem --[[@as string]], text), 0)
 end
 
+---Runs a file that the command line names, and returns its result. Any failure is `invalid`.
+---@param file coord.Source
+---@return any
+function script.run(file)
+  local ran, result = pcall(function()
+    return script.compile(file)()
+  end)
+  if not ran then
+    errors.raise("invalid", "%s", errors.fault(result).message)
+  end
+  return result
+end
+
 local BOOLEANS = {
   ["true"] = true,
   yes = true,
@@ -163,11 +176,9 @@ end
 function script.evaluate(bundle)
   given = bundle.args
   ops.hooks.declaring = true
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      ops.hooks.declaring = false
-    end,
-  })
+  local _ <close> = errors.finally(function()
+    ops.hooks.declaring = false
+  end)
   return (script.compile(bundle)())
 end
 

@@ -7,7 +7,7 @@ local routes = {}
 ---@alias coord.Route (string | integer | integer[])[]
 
 ---@param value any
----@return fun(): any, any
+---@return any[][] steps each with the item that it leads to
 local function steps_from(value)
   local steps = {}
   if type(value) == "table" then
@@ -20,12 +20,7 @@ local function steps_from(value)
       steps[#steps + 1] = { { i }, (select(2, debug.getupvalue(value, i))) }
     end
   end
-  local at = 0
-  return function()
-    at = at + 1
-    local step = steps[at] or {}
-    return step[1], step[2]
-  end
+  return steps
 end
 
 ---Finds the routes to all the functions and tables that are reachable from the experiment.
@@ -41,7 +36,8 @@ function routes.map(experiment)
     end
   end
   for _, value in ipairs(queue) do
-    for step, item in steps_from(value) do
+    for _, way in ipairs(steps_from(value)) do
+      local step, item = way[1], way[2]
       if (type(item) == "table" or type(item) == "function") and came_from[item] == nil then
         came_from[item], queue[#queue + 1] = { value, step }, item
       end

@@ -30,16 +30,6 @@ function batch.simulate(settings)
     }
 end
 
----@param path string
-local function remove_tree(path)
-  if not os.remove(path) then -- a link is removed here, and never followed
-    for _, name in ipairs(sys.list(path) or {}) do
-      remove_tree(path .. "/" .. name)
-    end
-    os.remove(path)
-  end
-end
-
 ---Runs in a process of its own.
 ---@param settings coord.SimSettings
 ---@param seed integer
@@ -50,7 +40,7 @@ local function run_seed(settings, seed, scratch)
   local _, summary = batch.simulate(settings)
   files.replace(("%s/%d.json"):format(scratch, seed), json.encode(summary))
   if not kept then
-    remove_tree(settings.run_dir)
+    files.remove_tree(settings.run_dir)
   end
 end
 
@@ -203,11 +193,10 @@ function batch.run(settings, replay)
   if not scratch then
     error(errors.new("io", "no folder could be made for the seeds: " .. problem), 0)
   end
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      remove_tree(scratch)
-    end,
-  })
+  scratch = assert(sys.realpath(scratch)) -- `remove_tree` refuses a path through a symbolic link
+  local _ <close> = errors.finally(function()
+    files.remove_tree(scratch)
+  end)
   local tally = { done = 0, counts = {}, kinds = {}, figures = {} }
   for _, row in ipairs(FIGURES) do
     tally.figures[row[1]] = { sum = 0, count = 0, least = math.huge, most = 0 }

@@ -4,6 +4,7 @@ local declared = require "coord.sim.declared"
 local errors = require "coord.runtime.errors"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
+local tables = require "coord.runtime.tables"
 
 local world = package.preload["coord.sim.world"] and require "coord.sim.world"
 
@@ -69,11 +70,9 @@ function sim.fault(fault)
   if not ops.hooks.declaring then
     return world and ops.rpc.call("main", "coord.fault", fault)
   end
-  local copy = {}
-  for name, value in pairs(process.self and {} or fault) do
-    copy[name] = value
+  if not process.self then
+    table.insert(declared, tables.copy(fault))
   end
-  declared[#declared + 1] = copy.kind and copy
 end
 
 ---The messages that the run has sent so far, but for heartbeats; nil under `coord run`.

@@ -2,6 +2,7 @@
 -- what is accepted.
 local errors = require "coord.runtime.errors"
 local gpus = require "coord.agent.gpus"
+local host = require "coord.agent.host"
 local tables = require "coord.runtime.tables"
 
 local settings = {}
@@ -25,7 +26,7 @@ local settings = {}
 ---@field max_busy number
 
 local KINDS = { "delay", "kill", "stall", "crash", "partition", "reset", "cut" }
-local MOST_HOSTS, MOST_SEEDS = 4096, 100000000
+local MOST_SEEDS = 100000000
 local DELAY_CHANCE = 0.1
 
 local TIMES = { ns = 1e-9, us = 1e-6, ms = 1e-3, s = 1, min = 60, h = 3600, d = 86400, day = 86400 }
@@ -148,28 +149,16 @@ local function describe(description, option, key, text)
   end
 end
 
----@param option string
----@param pair string
----@return string key
----@return string value
-local function split_pair(option, pair)
-  local key, value = pair:match("^([^=]+)=(.*)$")
-  if not key then
-    errors.raise("invalid", "%s takes KEY=VALUE, not '%s'", option, pair)
-  end
-  return key, value
-end
-
 ---@param options table
 ---@return coord.HostDescription[]
 local function hosts_of(options)
   local hosts = {}
-  for i = 1, whole("--hosts", options.hosts, 1, MOST_HOSTS) do
+  for i = 1, whole("--hosts", options.hosts, 1, host.MOST) do
     hosts[i] = { name = "host" .. i - 1, labels = {} }
     describe(hosts[i], "--cpus", "cpus", options.cpus)
     describe(hosts[i], "--gpus", "gpus", options.gpus)
     for _, label in ipairs(options.label) do
-      local key, value = split_pair("--label", label)
+      local key, value = host.split_pair("--label", label)
       hosts[i].labels[key] = value
     end
   end
@@ -182,7 +171,7 @@ local function hosts_of(options)
     first = whole("--host", first, 0, #hosts - 1)
     for i = first, last == "" and first or whole("--host", last, first, #hosts - 1) do
       for pair in list:gmatch("[^,]+") do
-        local key, value = split_pair("--host", pair)
+        local key, value = host.split_pair("--host", pair)
         describe(hosts[i + 1], "--host: " .. key, key, value)
       end
     end

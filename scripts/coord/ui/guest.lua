@@ -67,9 +67,9 @@ end
 ---@return string
 local function only_run()
   local folder, found = setting("COORD_RUNS"), {}
-  local prefix = folder and ((sys.realpath(folder) or folder) .. "/"):gsub("//$", "/") or "/"
+  local root = folder and (sys.realpath(folder) or folder) or "/"
   for _, path in ipairs(errors.names((live_runs()))) do
-    found[#found + 1] = (path .. "/"):sub(1, #prefix) == prefix and path or nil
+    found[#found + 1] = files.below(root, path) and path
   end
   if #found == 0 then
     errors.raise(

@@ -118,13 +118,11 @@ function effects.configure(loop)
   if loop.command and loop.command.args ~= nil then
     w.config = loop.command.args
   end
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      if not succeeded then
-        w.config = before
-      end
-    end,
-  })
+  local _ <close> = errors.finally(function()
+    if not succeeded then
+      w.config = before
+    end
+  end)
   loop.value, succeeded = loop.hooks.configure and loop.hooks.configure(w, w.config), true
 end
 

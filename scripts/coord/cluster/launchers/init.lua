@@ -37,12 +37,8 @@ local function load_launcher(path)
   if not source then
     errors.raise("invalid", "--launcher takes local, ssh, slurm or a Lua file: %s", problem)
   end
-  local loaded, launcher = pcall(function()
-    return script.compile { path = path, source = source or "" }()
-  end)
-  if not loaded then
-    errors.raise("invalid", "%s", errors.fault(launcher).message)
-  elseif type(launcher) ~= "function" then
+  local launcher = script.run { path = path, source = source or "" }
+  if type(launcher) ~= "function" then
     errors.raise("invalid", "%s must return a function(host, agent)", path)
   end
   return launcher

@@ -14,7 +14,8 @@ local check = { summary = "Validate a script, and print its plan." }
 
 ---@param command table
 function check.define(command)
-  planning.define(command)
+  planning.define_script(command)
+  planning.define_host(command)
   command:option("--hosts", "How many hosts like this one it is to fit.", "1"):argname("N")
 end
 

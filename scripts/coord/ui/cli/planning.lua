@@ -22,13 +22,12 @@ function planning.define_host(command)
 end
 
 ---@param command table
-function planning.define(command)
+function planning.define_script(command)
   command:argument("file", "The experiment's script.")
   command
     :argument("settings", "Arguments for the script's coord.args.")
     :args("*")
     :argname("key=value")
-  planning.define_host(command)
 end
 
 ---@param command table

@@ -28,13 +28,8 @@ local function queue_policy(name)
     local hint = name:find("[./]") and problem or errors.hint(name, errors.names(queueing))
     errors.raise("invalid", "--policy takes a built-in policy or a Lua file; %s", hint)
   end
-  local file = { path = name, source = source }
-  local loaded, made = pcall(function()
-    return script.compile(file)()
-  end)
-  if not loaded then
-    errors.raise("invalid", "%s", errors.fault(made).message)
-  elseif type(made) ~= "function" then
+  local made = script.run { path = name, source = source or "" }
+  if type(made) ~= "function" then
     local text = "%s returns %s, and must return a function(requests)"
     errors.raise("invalid", text, name, errors.show(made))
   end

@@ -49,7 +49,8 @@ end
 
 ---@param command table
 function run.define(command)
-  planning.define(command)
+  planning.define_script(command)
+  planning.define_host(command)
   run.define_run(command)
 end
 

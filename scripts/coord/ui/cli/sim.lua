@@ -1,5 +1,6 @@
 local errors = require "coord.runtime.errors"
 local output = require "coord.runtime.output"
+local planning = require "coord.ui.cli.planning"
 local tables = require "coord.runtime.tables"
 
 local sim = { summary = "Run an experiment on simulated hosts, with faults, from a seed." }
@@ -35,11 +36,7 @@ local OPTIONS = {
 
 ---@param command table
 function sim.define(command)
-  command:argument("file", "The experiment's script.")
-  command
-    :argument("settings", "Arguments for the script's coord.args.")
-    :args("*")
-    :argname("key=value")
+  planning.define_script(command)
   command:option("--seed", "The seed; with --seeds, the first.", "1"):argname("N")
   command:option("--seeds", "Run this many seeds, on all cores, and sum them up."):argname("N")
   command

@@ -3,6 +3,7 @@ local directory = require "coord.rundir.directory"
 local guest = require "coord.ui.guest"
 local names = require "coord.runtime.names"
 local output = require "coord.runtime.output"
+local tables = require "coord.runtime.tables"
 
 local status = { summary = "Show the state of a run's workers.", define = guest.define }
 
@@ -13,30 +14,24 @@ local MOST_ROWS = 40
 ---@param each boolean
 ---@return string[][]
 local function rows_of(workers, each)
-  local rows, shared = { { "WORKER", "STATE", "ATTEMPT", "HOST", "PID", "SAMPLES/S" } }, {}
-  for _, w in ipairs(workers) do
-    local likeness = each and w.name
+  local rows = { { "WORKER", "STATE", "ATTEMPT", "HOST", "PID", "SAMPLES/S" } }
+  local function likeness(w)
+    return each and w.name
       or ("%s %s %s %s"):format(w.name:match("^[^/]*"), w.state, w.attempt, w.host)
-    local rate = w.stats and w.stats.samples_per_second
-    if not shared[likeness] then
-      shared[likeness] = {
-        "",
-        w.state,
-        tostring(w.attempt),
-        w.host or "-",
-        each and w.pid and tostring(w.pid) or "-",
-        "-",
-        names = {},
-      }
-      rows[#rows + 1] = shared[likeness]
-    end
-    local row = shared[likeness]
-    table.insert(row.names, w.name)
-    row.rate = rate and (row.rate or 0) + rate or row.rate
   end
-  for i = 2, #rows do
-    rows[i][1], rows[i][6] =
-      names.brief(rows[i].names), rows[i].rate and ("%.1f"):format(rows[i].rate) or "-"
+  for _, alike in ipairs(tables.group(workers, likeness)) do
+    local first, total = alike[1], nil
+    for _, rate in ipairs(tables.pluck(tables.pluck(alike, "stats"), "samples_per_second")) do
+      total = (total or 0) + rate
+    end
+    rows[#rows + 1] = {
+      names.brief(tables.pluck(alike, "name")),
+      first.state,
+      tostring(first.attempt),
+      first.host or "-",
+      each and first.pid and tostring(first.pid) or "-",
+      total and ("%.1f"):format(total) or "-",
+    }
   end
   return rows
 end
@@ -53,9 +48,9 @@ local function show(report, verbose)
     output.lines(columns.set(rows_of(workers, verbose or #workers <= MOST_ROWS)))
   end
   if report.pool then
-    local summary, tables = require("coord.pool.report").tables(report.pool)
+    local summary, parts = require("coord.pool.report").tables(report.pool)
     output.lines { "", summary }
-    for i, rows in ipairs(tables) do
+    for i, rows in ipairs(parts) do
       output.write(i > 1 and "\n" or "")
       output.lines(columns.set(rows))
     end

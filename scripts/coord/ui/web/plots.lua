@@ -1,6 +1,7 @@
 -- A run's plots and their data. A plot has a few hundred rows, however many points there are.
 local json = require "coord.json"
 local names = require "coord.runtime.names"
+local tables = require "coord.runtime.tables"
 local tracks = require "coord.tracks"
 
 local plots = {}
@@ -121,20 +122,14 @@ local function lines_of(series, plot, selectors)
     end
   end
   for _, by in ipairs(plot.metrics[2] and { "figure" } or { "worker", "group", "all" }) do
-    local lines, labelled = {}, {}
-    for _, member in ipairs(members) do
-      if not labelled[member[by]] then
-        lines[#lines + 1] = { label = member[by], tracks = {} }
-        labelled[member[by]] = lines[#lines]
-      end
-      table.insert(labelled[member[by]].tracks, member.track)
-    end
-    for _, line in ipairs(#lines <= MOST_LINES and lines or {}) do
-      local several = (": mean and range of %d"):format(#line.tracks)
-      line.label = line.label .. (line.tracks[2] and several or "")
-    end
+    local lines = tables.group(members, function(member)
+      return member[by]
+    end)
     if #lines <= MOST_LINES then
-      return lines
+      return tables.map(lines, function(alike)
+        local several = alike[2] and (": mean and range of %d"):format(#alike) or ""
+        return { label = alike[1][by] .. several, tracks = tables.pluck(alike, "track") }
+      end)
     end
   end
   return {}
@@ -185,7 +180,7 @@ function plots.data(series, plot, query)
   local lines, labels, all, binned = lines_of(series, plot, query.workers or ""), {}, {}, {}
   for i, line in ipairs(lines) do
     labels[i] = line.label
-    table.move(line.tracks, 1, #line.tracks, #all + 1, all)
+    tables.append(all, line.tracks)
   end
   local axis, from, to = query.axis, tracks.extent(all, query.axis)
   if not from then
