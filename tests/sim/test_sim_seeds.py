@@ -73,7 +73,8 @@ def test_seeds_are_summed_up_and_each_kind_of_failure_can_be_replayed(coord):
     simulate(coord, MIXED)
     (coord.folder / "it's here.lua").write_text((coord.folder / "experiment.lua").read_text())
     (coord.folder / "tmp").mkdir()
-    env = {"TMPDIR": str(coord.folder / "tmp")}
+    (coord.folder / "link").symlink_to("tmp")
+    env = {"TMPDIR": str(coord.folder / "link")}
     run = coord.command("sim", "it's here.lua", "--seeds", 10, "--hosts", 2, status=1, env=env)
     assert "10 seeds: 6 completed, 2 failed, 2 hung" in run.stdout and "of 10 seeds" in run.stderr
     assert re.search(r"virtual time +mean 10.0 s", run.stdout)
