@@ -1,4 +1,4 @@
--- The names that a script can use, by the class of bindings/lua/types/editor/ that should list them.
+-- The names that a script can use, by the class in bindings/lua/types/editor/ that must list them.
 local coord = require "coord"
 
 local function keys(of)
