@@ -27,6 +27,7 @@ void engine_enter(coord_engine *engine) {
 }
 
 static void wake(struct sleeper *sleeper) {
+  assert(list_linked(&sleeper->node));
   list_remove(&sleeper->node);
   sem_post(&sleeper->woken);
 }
@@ -57,6 +58,7 @@ static void sleep_aside(coord_engine *engine, struct sleeper sleeper, int64_t de
 }
 
 static void poll_for_all(coord_engine *engine, int64_t deadline) {
+  assert(!engine->polling); /* there is one leader at a time */
   engine->polling = true;
   engine_step(engine, deadline);
   if (atomic_load_explicit(&engine->os.wanted, memory_order_relaxed)) {

@@ -276,7 +276,7 @@ void order_stop(int64_t rank) {
 }
 
 void set_lost_after(double seconds) {
-  order(OP_CONTROL_PATIENCE, ARGS({true, .number = seconds}));
+  order(OP_CONTROL_LOST_AFTER, ARGS({true, .number = seconds}));
 }
 
 void open_storage(const char *path) {

@@ -167,7 +167,7 @@ static coord_status handle(struct request *request) {
   switch (message->type) {
   case OP_CONTROL_EVENT:
     return events_next(request);
-  case OP_CONTROL_PATIENCE:
+  case OP_CONTROL_LOST_AFTER:
     return hosts_set_lost_after(hub, word_to_float(message->word[LOST_AFTER_SECONDS]));
   case OP_CONTROL_GROUP:
     TRY(roster_resize(hub, message->name, message->name_size, message->word[GROUP_SIZE]));

@@ -13,6 +13,7 @@
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 static void clear_reply(struct hub *hub) {
   struct message reply = hub->reply;
@@ -283,7 +284,8 @@ void hub_unlinked(struct hub *hub, uint64_t id, const char *reason) {
     hosts_remove(hub, host);
     node_cut_off(hub->node, host);
     outages_forget(hub, host);
-    events_tell(hub, "host_lost", host, 0, 0, reason);
+    events_tell(hub, "host_lost", host, 0, 0,
+                strcmp(reason, LINK_CLOSED) ? reason : "its agent has ended");
     roster_host_gone(hub, host);
     hub->refs->host_lost(hub, host);
   } else {

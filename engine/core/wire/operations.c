@@ -195,7 +195,7 @@ const struct operation operations[OP_COUNT] = {
   [OP_CONTROL_EVENT] = PLAIN(CONTROL, "control", "event", WAITS, IS(idle),
     GIVES(ARG("kind", NAME, 0), ARG("subject", INT, 0), ARG("a", INT, 1), ARG("b", INT, 2),
           ARG("value", VALUE, 0))),
-  [OP_CONTROL_PATIENCE] = PLAIN(CONTROL, "control", "patience", TAKES(ARG("seconds", FLOAT, 0))),
+  [OP_CONTROL_LOST_AFTER] = PLAIN(CONTROL, "control", "lost_after", TAKES(ARG("seconds", FLOAT, 0))),
   [OP_CONTROL_GROUP] = PLAIN(CONTROL, "control", "group",
     TAKES(ARG("name", NAME, 0), ARG("size", INT, 0), MAYBE("forget", BOOL, 1))),
   [OP_CONTROL_EXPECT] = PLAIN(CONTROL, "control", "expect",

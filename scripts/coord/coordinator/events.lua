@@ -47,7 +47,6 @@ function OF_RUN.exited(run, launch, code, signal, unstarted)
 end
 
 function OF_RUN.host_lost(run, host, _, _, reason)
-  reason = reason == "its link has closed" and "its agent has ended" or reason
   run:dispatch { type = "host_lost", host = host, reason = reason }
 end
 

@@ -215,7 +215,7 @@ local function supervise(run, description, contact, hosts, caught)
   if options.pool then
     require("coord.pool").open(run, options.pool.policy)
   end
-  run:order("patience", run.plan.lost_after)
+  run:order("lost_after", run.plan.lost_after)
   local own = hosts.start(run, description, contact)
   if not options.embedded then
     sys.raise_file_limit() -- after the agent has started, so that workers get the user's own limit
