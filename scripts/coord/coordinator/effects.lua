@@ -12,6 +12,9 @@ local ops = require "coord.runtime.ops"
 local policy = require "coord.policy"
 local process = require "coord.runtime.process"
 local survey = require "coord.diagnose.survey"
+local tables = require "coord.runtime.tables"
+
+local STATE_RECORD = "state attempt host pid exit_code signal"
 
 ---@type table<string, fun(run: coord.Run, ...: any)>
 local effects = {
@@ -106,15 +109,7 @@ function effects.state(run, view, before, has_process)
   if before == "new" then
     run.directory:touch(directory.log_name(view.name))
   end
-  run:record("worker", {
-    worker = view.name,
-    state = view.state,
-    attempt = view.attempt,
-    host = view.host,
-    pid = view.pid,
-    exit_code = view.exit_code,
-    signal = view.signal,
-  })
+  run:record("worker", tables.pick(view, STATE_RECORD, { worker = view.name }))
   local pid = has_process and view.pid and (" (pid %d)"):format(view.pid) or ""
   console.detail("%s is %s%s", view.name, view.state, pid)
   if run.pool and run.pool.actors[view.name] then

@@ -342,12 +342,10 @@ function coordinator.run(plan, description, options, hosts)
   local where = directory.take(options.run_dir, plan.name, options.resume or false)
   local run = new_run(plan, where, options)
   local _ <close> = embedded
-    and setmetatable({}, {
-      __close = function()
-        console.release()
-        run.directory:release()
-      end,
-    })
+    and errors.finally(function()
+      console.release()
+      run.directory:release()
+    end)
   console.open(embedded and not embedded.console)
   console.verbose = options.verbose or false
   become_main(run, description)

@@ -69,8 +69,8 @@ local function prepare(run, launch)
   if errors.is(problem, "peer_lost") or errors.is(problem, "not_found") then
     run:catch_up() -- an agent has gone, and the next try must not be offered its host
   elseif not made then
-    local raised = errors.is(problem) and problem or { message = tostring(problem) } ---@type table
-    local fault = { message = raised.message, traceback = raised.traceback }
+    local traceback = errors.is(problem) and (problem --[[@as coord.Error]]).traceback or nil
+    local fault = { message = errors.message(problem), traceback = traceback }
     policy.fail_group(run, launch.members[1].group, fault)
   end
   run:dispatch { type = "prepared", launch = launch.id, ports = ports, failed = not made }
@@ -104,7 +104,7 @@ function launcher.start(run, started, launch, index)
   run:try_order(function(problem)
     process.background(true, function()
       run:catch_up() -- its host may be lost, which is an event of its own
-      local exit = { unstarted = errors.is(problem) and problem.message or problem }
+      local exit = { unstarted = errors.message(problem) }
       run:dispatch { type = "exited", launch = started.launch, exit = exit }
     end)
   end, "launch", started.host.number, started.launch, words)

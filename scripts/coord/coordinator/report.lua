@@ -6,6 +6,7 @@ local engine = require "coord.engine"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
 local queries = require "coord.supervisor.model"
+local tables = require "coord.runtime.tables"
 
 ---@class coord.Report
 ---@field exit_status integer
@@ -17,17 +18,11 @@ local queries = require "coord.supervisor.model"
 ---@return coord.Report
 return function(run)
   local outcome, where = assert(run.model.outcome), run.directory
-  local workers = setmetatable({}, engine.list_meta)
+  local workers = tables.list()
   local verdict = outcome.status == "failed" and blame.judge(run) or nil
   for i, member in ipairs(run:everyone()) do
     local view = queries.view(member)
-    workers[i] = {
-      name = view.name,
-      state = view.state,
-      attempt = view.attempt,
-      host = view.host,
-      stats = view.stats,
-    }
+    workers[i] = tables.pick(view, "name state attempt host stats")
     for _, field in ipairs { "result", "exit_code", "signal" } do
       workers[i][field] = view[field] == nil and json.null or view[field]
     end
@@ -39,7 +34,7 @@ return function(run)
     status = outcome.status,
     result = run.result == nil and json.null or run.result,
     cause = verdict and blame.record(verdict) or json.null,
-    victims = setmetatable(verdict and verdict.victims or {}, engine.list_meta),
+    victims = tables.list(verdict and verdict.victims),
     workers = workers,
     seconds = math.floor(seconds * 1000) / 1000,
   }

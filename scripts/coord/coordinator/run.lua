@@ -10,6 +10,7 @@ local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
 local queries = require "coord.supervisor.model"
 local supervisor = require "coord.supervisor"
+local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
 local topology = require "coord.topology"
 
@@ -103,11 +104,7 @@ end
 ---@param members coord.Member[]
 ---@param notice? number seconds; nil for as long as they need to finish their steps
 function Run:stop(members, notice)
-  local names = {}
-  for i, member in ipairs(members) do
-    names[i] = member.name
-  end
-  self:dispatch { type = "stop", workers = names, notice = notice }
+  self:dispatch { type = "stop", workers = tables.pluck(members, "name"), notice = notice }
 end
 
 ---@param name string
@@ -115,10 +112,7 @@ end
 ---@param more { route: coord.Route?, namespace: string?, actor: boolean? }
 ---@return coord.Group group with no workers yet
 function Run:add_group(name, spec, more)
-  local rules = { command = spec.cmd ~= nil, actor = more.actor }
-  for field in RULES:gmatch("%S+") do
-    rules[field] = spec[field]
-  end
+  local rules = tables.pick(spec, RULES, { command = spec.cmd ~= nil, actor = more.actor })
   self:dispatch { type = "add_group", group = name, spec = rules, namespace = more.namespace }
   local group, policies =
     self.model.groups[name], { restart = { spec.restart }, placement = { spec.placement } }
@@ -133,13 +127,9 @@ local function shape_of(definition, count)
   local shape = { name = definition.spec.topology.name, peers = definition.spec.topology.peers }
   if not shape.name then
     local edges, complete = topology.edges(count, MOST_EDGES, function(rank)
-      local rounds = {}
-      for i, pair in ipairs(definition.schedules[rank]) do
-        rounds[i] = pair[1]
-      end
-      return rounds
+      return tables.pluck(definition.schedules[rank], 1)
     end)
-    shape.edges, shape.partial = setmetatable(edges, engine.list_meta), not complete or nil
+    shape.edges, shape.partial = tables.list(edges), not complete or nil
   end
   return shape
 end

@@ -1,10 +1,10 @@
 -- What a placed worker is started with: its profile, which it sees as `w`, and its command.
 local budgets = require "coord.runtime.budget"
-local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local fields = require "coord.script.fields"
 local files = require "coord.runtime.files"
 local process = require "coord.runtime.process"
+local tables = require "coord.runtime.tables"
 
 local command = {}
 
@@ -15,12 +15,11 @@ local command = {}
 ---@param ports? table<string, integer>
 ---@return coord.Member
 function command.as_placed(member, placed, attempt, ports)
-  local gpus = placed.gpus or {}
   return setmetatable({
     attempt = attempt,
     host = placed.host or false,
     local_rank = placed.local_rank,
-    gpus = table.move(gpus, 1, #gpus, 1, setmetatable({}, engine.list_meta)),
+    gpus = tables.append(tables.list(), placed.gpus or {}),
     ports = ports or {},
   }, { __index = member })
 end

@@ -58,7 +58,7 @@ end
 
 ---One field of each record.
 ---@param records table[]
----@param field string
+---@param field string | integer
 ---@return any[]
 function tables.pluck(records, field)
   return tables.map(records, function(record)

@@ -3,6 +3,7 @@ local names = require "coord.runtime.names"
 local queries = require "coord.supervisor.model"
 local step = require "coord.supervisor.step"
 local sys = require "coord.sys"
+local tables = require "coord.runtime.tables"
 
 local ending = {}
 
@@ -142,11 +143,7 @@ function ending.share_of(member, exit, culprit)
     phrase = text:format(names.count(#process.members, "worker"))
   end
   member.verdict = phrase and { reason = exit.signal and "signal" or "exit", phrase = phrase }
-  local share = { shared = exit.code ~= 0 }
-  for field, value in pairs(exit) do
-    share[field] = value
-  end
-  return share
+  return tables.copy(exit, { shared = exit.code ~= 0 })
 end
 
 ---What a worker that has been stopped may have lost by that.

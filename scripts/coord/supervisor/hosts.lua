@@ -4,12 +4,12 @@ local processes = require "coord.supervisor.processes"
 local queries = require "coord.supervisor.model"
 local resources = require "coord.supervisor.resources"
 local step = require "coord.supervisor.step"
+local tables = require "coord.runtime.tables"
 
 local hosts = {}
 
 -- What a host has beside its description.
-local OF_ITS_AGENT =
-  { "agent", "address", "interface", "executable", "folder", "run_dir", "own", "has_script" }
+local OF_ITS_AGENT = "agent address interface executable folder run_dir own has_script"
 
 ---Makes a host part of the run, unless its agent has gone meanwhile.
 ---@param model coord.Model
@@ -19,10 +19,7 @@ function hosts.joined(model, number, about)
   if model.departed[number] then
     return
   end
-  local host = resources.new(about)
-  for _, field in ipairs(OF_ITS_AGENT) do
-    host[field] = about[field]
-  end
+  local host = tables.pick(about, OF_ITS_AGENT, resources.new(about))
   host.number, model.numbered[number] = number, host
   table.insert(model.hosts, host)
   local record = { host = host.name, state = "joined", address = host.address, pid = about.pid }
@@ -48,12 +45,8 @@ end
 ---@param reason string
 ---@return coord.Ending? first of the workers that were on it
 local function lose_processes(model, host, reason)
-  local first, launches = nil, {}
-  for launch in pairs(host.launches) do
-    launches[#launches + 1] = launch
-  end
-  table.sort(launches)
-  for _, launch in ipairs(launches) do
+  local first
+  for _, launch in ipairs(tables.sorted_keys(host.launches)) do
     local member = queries.living(host.launches[launch])[1]
     processes.exited(model, member.process, { lost = reason })
     first = first or member.ending
@@ -73,11 +66,7 @@ function hosts.lost(model, number, reason)
   reason = host.leaving and "it has left the run"
     or host.abandoned and "it is out of reach"
     or reason
-  for i, each in ipairs(model.hosts) do
-    if each == host then
-      table.remove(model.hosts, i)
-    end
-  end
+  table.remove(model.hosts, tables.find(model.hosts, host))
   host.lost, model.numbered[number] = true, nil
   agenda.changed(model)
   local state = host.leaving and "left" or "lost"

@@ -6,6 +6,7 @@
 local agenda = require "coord.supervisor.agenda"
 local processes = require "coord.supervisor.processes"
 local step = require "coord.supervisor.step"
+local tables = require "coord.runtime.tables"
 
 local launches = {}
 
@@ -44,15 +45,12 @@ function launches.begin(model, group, members)
     phase = "placing",
     group = group,
     members = members,
-    attempts = {},
+    attempts = tables.pluck(members, "attempt"),
     size = group.spec.torch and 1 or #members,
     placed = {},
     began = model.now,
     changes = model.agenda.changes,
   }
-  for i, member in ipairs(members) do
-    launch.attempts[i] = member.attempt
-  end
   model.launches[launch.id], group.launch = launch, launch
   step.emit(model, "ask_placement", launch)
 end
@@ -146,9 +144,7 @@ function launches.prepared(model, launch, answer)
     return finish(model, launch, "overtaken")
   end
   for i, member in ipairs(launch.members) do
-    for field, value in pairs(launch.placed[i]) do
-      member[field] = value
-    end
+    tables.copy(launch.placed[i], member)
   end
   for i = 1, #launch.members // size do
     local members = table.move(launch.members, (i - 1) * size + 1, i * size, 1, {})

@@ -1,7 +1,7 @@
 -- The supervisor's model of a run, and the questions that can be asked of it. The model is plain
 -- data, with no functions, tasks or descriptors. Anyone may read it; only `supervisor.step` writes.
-local engine = require "coord.engine"
 local names = require "coord.runtime.names"
+local tables = require "coord.runtime.tables"
 
 local queries = {}
 
@@ -201,7 +201,7 @@ queries.ROOM_CHANGES_KEPT = 256
 function queries.everyone(model)
   local all = {}
   for _, group in ipairs(model.order) do
-    table.move(group.members, 1, #group.members, #all + 1, all)
+    tables.append(all, group.members)
   end
   return all
 end
@@ -311,10 +311,7 @@ end
 ---@param member coord.Member
 ---@return table
 function queries.view(member)
-  local ending, ports = member.ending or {}, {}
-  for name, port in pairs(member.ports) do
-    ports[name] = port
-  end
+  local ending = member.ending or {}
   return {
     name = member.name,
     group = member.group.name,
@@ -326,8 +323,8 @@ function queries.view(member)
     signal = ending.signal,
     host = member.host and member.host.name,
     address = member.host and member.host.address,
-    ports = ports,
-    gpus = table.move(member.gpus, 1, #member.gpus, 1, setmetatable({}, engine.list_meta)),
+    ports = tables.copy(member.ports),
+    gpus = tables.append(tables.list(), member.gpus),
     pid = member.pid,
     stats = member.stats,
   }

@@ -4,6 +4,7 @@ local ending = require "coord.supervisor.ending"
 local names = require "coord.runtime.names"
 local queries = require "coord.supervisor.model"
 local step = require "coord.supervisor.step"
+local tables = require "coord.runtime.tables"
 local workers = require "coord.supervisor.workers"
 
 local processes = {}
@@ -143,10 +144,8 @@ function processes.exited(model, process, exit)
   local members, shared, with = queries.living(process), process.members[2] ~= nil, {}
   local culprit = shared and ending.culprit(process, exit) or nil
   model.processes[process.launch], process.host.launches[process.launch] = nil, nil
-  for i, member in ipairs(members) do
-    if member == culprit then
-      table.insert(members, 1, table.remove(members, i))
-    end
+  if culprit then
+    table.insert(members, 1, table.remove(members, tables.find(members, culprit)))
   end
   for i, member in ipairs(members) do
     end_worker(model, member, shared and ending.share_of(member, exit, culprit) or exit)

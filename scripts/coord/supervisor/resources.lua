@@ -1,4 +1,6 @@
 -- A host as the supervisor sees it: what it has, and what its workers have reserved.
+local tables = require "coord.runtime.tables"
+
 local resources = {}
 
 local SLACK = 1e-9
@@ -135,12 +137,9 @@ end
 ---What a placement policy is shown.
 ---@return coord.HostView
 function Host:view()
-  local free_gpus, labels = 0, {}
+  local free_gpus = 0
   for _, free in ipairs(self.free_shares) do
     free_gpus = free_gpus + free
-  end
-  for key, value in pairs(self.labels) do
-    labels[key] = value
   end
   return {
     name = self.name,
@@ -149,7 +148,7 @@ function Host:view()
     free_cpus = self.free_cpus,
     free_gpus = free_gpus,
     free_memory = self.free_memory,
-    labels = labels,
+    labels = tables.copy(self.labels),
     workers = self.workers,
   }
 end
