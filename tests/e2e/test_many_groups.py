@@ -118,3 +118,35 @@ def test_a_policy_that_waits_holds_up_no_group_behind_it(coord):
         end }
     """
     assert coord.run(script, "--cpus", "2").result == "completed"
+
+
+def test_the_queue_of_actors_rests_while_the_run_restarts(coord):
+    run = coord.run(
+        """
+        local asked = 0
+        local function crash(w)
+          if w.attempt == 0 then coord.store:wait("queued") error("once") end
+        end
+        local linger = "trap '' TERM; touch trapped; [ $COORD_ATTEMPT != 0 ] || exec sleep 600"
+        return coord.experiment { grace = 0.3, groups = {
+          full = { cmd = { "sh", "-c", "[ $COORD_ATTEMPT != 0 ] || exec sleep 600" }, cpus = 2 },
+          slow = { cmd = { "sh", "-c", linger } },
+          crash = { run = crash, restart = "run" },
+        }, main = function(run)
+          if coord.self().attempt > 0 then return asked end
+          run:policy("pool", { queue = function(requests)
+            asked = asked + 1
+            return requests[1]
+          end })
+          run:wait("full", { ready = true })
+          while not io.open("trapped") do coord.sleep(0.01) end
+          coord.call("main", "coord.pool", { verb = "create", class = "A", needs = {}, python = {
+            executable = "true", library = "/" } })
+          coord.store:put("queued", true)
+          run:wait()
+        end }
+        """,
+        "--cpus",
+        "2",
+    )
+    assert run.result < 20

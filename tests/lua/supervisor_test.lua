@@ -72,6 +72,27 @@ function tests.a_worker_that_failed_before_its_stop_has_failed_all_the_same()
   ]]
 end
 
+function tests.a_failed_worker_that_lingers_and_is_then_stopped_is_not_put_to_its_policy()
+  local run = running {}
+  run:report("g/0", "fault", { message = "broken" })
+  run:fire("g/0")
+  run:stop("g/0")
+  run:exit("g/0", { signal = 15 })
+  run:expect [[
+    > g/0 reports fault
+    timer for g/0: failing, 1 s
+    > timer for g/0
+    say: g/0 has failed, and is stopped since it has not ended: broken
+    tell g/0 to stop now
+    SIGTERM to g/0
+    timer for g/0: grace, 20 s
+    > stop g/0
+    > g/0 dies of SIGTERM
+    g/0#0 error
+    retire g/0, which raised an error
+  ]]
+end
+
 function tests.a_stop_while_the_policy_decides_overtakes_its_answer()
   local run = running {}
   run:exit("g/0", { code = 1 })

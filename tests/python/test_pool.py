@@ -474,3 +474,11 @@ def test_a_pool_keeps_little_of_actors_that_have_ended(pool):
     assert len(pool.connect(namespace="").run.workers()) == 50
     with raises(api.PeerLost, "has ended"):
         first.run(int)
+
+
+def test_an_actor_starts_before_the_last_host_has_joined(coord):
+    coord.write("a secret that is long enough", "token").chmod(0o600)
+    words = "--listen", "127.0.0.1:0", "--token-file", "token", "--hosts", "2", "--cpus", "1"
+    waiting = coord.spawn("pool", *words, env=ENV)
+    with api.connect(listening(waiting), coord.folder / "token"):
+        assert Worker(timeout=PATIENCE).run(os.getpid) != os.getpid()

@@ -86,3 +86,23 @@ def test_room_that_an_abandoned_launch_gives_back_goes_to_a_group_that_waits(coo
         end, groups = { none = { run = work, count = 0, cpus = 1 } } }
     """
     assert simulate(coord, script, "--cpus", 1).result == "completed"
+
+
+def test_a_scale_that_waits_for_a_step_does_not_undo_a_later_one(coord):
+    script = """
+        local function work(w) -- rank 0 ends during its step, which lets the later call go first
+          while not coord.stopping() do
+            coord.sleep(w.rank == 0 and 1 or 2)
+            if w.rank == 0 then return end
+          end
+        end
+        return coord.experiment { groups = { w = { run = work, count = 4 } }, main = function(run)
+          coord.sleep(0.5)
+          local first = coord.spawn(run.scale, run, "w", 3)
+          coord.sleep(0.1)
+          run:scale("w", 0)
+          first:wait()
+          return #run:workers("w")
+        end }
+    """
+    assert simulate(coord, script).result == 0

@@ -236,8 +236,10 @@ function METHODS.start(caller, name, given)
   local rules = group.spec
   run:resize(group, spec.count, schedules)
   table.insert(caller.undo or {}, function()
-    run:resize(group, 0)
-    awaiting.stopped(run, group.members, math.huge)
+    repeat -- a call of `scale` that was waiting may bring ranks back
+      run:resize(group, 0)
+      awaiting.stopped(run, group.members, math.huge)
+    until group.count == 0 or group.spec ~= rules
     return group.spec == rules and history.retire(run, group)
   end)
 end
@@ -266,16 +268,23 @@ function METHODS.scale(caller, name, count)
       return member.settled or member.rank < group.count
     end,
   }
-  repeat -- a rank comes back only once its last process has been reaped
-    local leaving =
-      table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
-    awaiting.all(run, leaving, removed, math.huge)
-    leaving = table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
-  until not awaiting.short_of(leaving, awaiting.ENDED)[1]
+  local rules = group.spec
+  local function returning()
+    return table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
+  end
+  while awaiting.short_of(returning(), awaiting.ENDED)[1] do
+    awaiting.all(run, returning(), removed, math.huge) -- a rank comes back once it has been reaped
+  end
   check_going(run)
-  local schedules = check_size(run, group, run.definitions[group].spec, count)
+  local grows, schedules =
+    count > group.count, check_size(run, group, run.definitions[group].spec, count)
   let_steps_end(run, group, count)
   check_going(run)
+  if find_group(run, name).spec ~= rules then
+    errors.raise("not_found", "the group '%s' has ended while it was being scaled", name)
+  elseif count > group.count and not grows then
+    return -- a later call has made it smaller still
+  end
   local before = group.count
   run:resize(group, count, schedules)
   table.insert(caller.undo or {}, function()

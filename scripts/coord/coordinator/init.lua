@@ -229,6 +229,7 @@ local function supervise(run, description, contact, hosts, caught)
     rawset(os, "execute", sys.execute) -- Lua's own ignores Ctrl-C meanwhile
   end
   process.background(true, events.serve, run)
+  process.background(true, launcher.serve, run)
   if caught then
     process.background(true, signals.serve, run, caught)
   end
@@ -248,7 +249,8 @@ local function supervise(run, description, contact, hosts, caught)
   if not run.model.outcome then
     main.begin(run)
   end
-  process.background(true, launcher.serve, run)
+  run.begun = true
+  run:notify("schedule")
   process.background(true, stalls.watch, run)
 
   await_outcome(run, options.stay)

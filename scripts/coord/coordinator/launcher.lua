@@ -128,7 +128,7 @@ function launcher.serve(run)
       end
       local answer = launch.phase == "placing" and place or prepare
       answer(run, launch)
-    elseif queries.has_scheduling(run.model) then
+    elseif run.begun and queries.has_scheduling(run.model) then
       run:dispatch { type = "schedule" }
     else
       asked:wait()

@@ -44,6 +44,7 @@ local RULES = [[cpus gpus memory per_process external daemon managed manual torc
 ---@field stirred number when a worker last attached or went
 ---@field attached table<string, true> the workers and guests that are, and `main`
 ---@field held_up table<string, coord.Urge> those whose waits are to be looked at
+---@field begun? boolean it has the hosts that it is to begin with, so groups are scheduled
 ---@field open? boolean more hosts are expected, so what does not fit now may fit later
 ---@field embedded? boolean it is inside an application, whose own code may act at any time
 ---@field main? coord.Future
@@ -73,7 +74,13 @@ function Run:dispatch(event)
   local outbox = self.outbox
   local nested = outbox:size() > 0
   event.now = engine.now()
-  for _, effect in ipairs(supervisor.step(self.model, event)) do
+  local stepped, made = pcall(supervisor.step, self.model, event)
+  if not stepped then -- an invariant is broken, so the run cannot go on, whoever sent the event
+    assert(event.type ~= "fail", made)
+    self:fail(errors.fault(made))
+    error(made, 0)
+  end
+  for _, effect in ipairs(made) do
     outbox:push(effect)
   end
   while not nested and outbox:size() > 0 do

@@ -213,8 +213,8 @@ end
 ---@param member coord.Member
 ---@return boolean started
 local function launch(run, member)
-  if member.state ~= "pending" then
-    return false -- it was stopped while the policy was choosing
+  if member.state ~= "pending" or member.restart then
+    return false -- it has been stopped, or the run is restarting
   end
   run:dispatch { type = "launch_actor", worker = member.name }
   run:await(member.name, function()

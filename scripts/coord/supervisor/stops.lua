@@ -27,10 +27,13 @@ end
 ---@param notice? number seconds; nil for as long as workers need to finish their steps
 function stops.stop_process(model, member, notice)
   local first = not member.stop_order
-  if not member.launch or member.signals[SIGTERM] or (not first and notice ~= 0) then
+  if not member.launch then
     return
   end
   member.stop_order = member.stop_order or step.tick(model)
+  if member.signals[SIGTERM] or (not first and notice ~= 0) then
+    return
+  end
   step.emit(model, "order", "stop", member.name, notice == 0 and NOW or NOTICE)
   if first then
     step.emit(model, "stopping", member, notice ~= 0)
