@@ -41,8 +41,9 @@ def why(coord, run, holds):
 
 
 def waiters(report):
-    """Those who wait, but not for a host: every worker does that for a moment before it starts."""
-    started = [wait for wait in report["waits"] if not wait["what"].startswith("a host (")]
+    """Those who wait, but not to be launched: every worker does that for a moment."""
+    launching = "a host (", "its group's ports"
+    started = [wait for wait in report["waits"] if not wait["what"].startswith(launching)]
     return sorted(worker for wait in started for worker in wait["workers"])
 
 

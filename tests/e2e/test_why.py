@@ -325,3 +325,19 @@ def test_a_worker_that_attaches_during_a_survey_is_not_taken_for_a_silent_one(co
       end,
     }""")
     assert run.result == "running"
+
+
+def test_a_worker_says_which_function_or_delay_keeps_it_from_starting(coord):
+    run = coord.start(
+        experiment("""
+          deciding = { cmd = { "false" }, restart = function() coord.sleep(600) end },
+          delayed = { cmd = { "false" }, restart = function() return "worker", { delay = 99 } end },
+          prepared = { cmd = { "true" }, config = function() coord.sleep(600) end },
+        """)
+    )
+    expected = {
+        "deciding/0": "its restart policy",
+        "delayed/0": "the delay before its restart",
+        "prepared/0": "its group's ports, or its `cmd`, `env` or `config` function",
+    }
+    why(coord, run, lambda now: {w["workers"][0]: w["what"] for w in now["waits"]} == expected)

@@ -68,6 +68,7 @@ function tests.a_worker_that_failed_before_its_stop_has_failed_all_the_same()
     timer for g/0: terminate, 0 s
     > g/0 exits with 1
     g/0#0 error
+    say: it is not restarted, as it was stopped
     retire g/0, which raised an error
   ]]
 end
@@ -89,6 +90,7 @@ function tests.a_failed_worker_that_lingers_and_is_then_stopped_is_not_put_to_it
     > stop g/0
     > g/0 dies of SIGTERM
     g/0#0 error
+    say: it is not restarted, as it was stopped
     retire g/0, which raised an error
   ]]
 end
@@ -103,6 +105,7 @@ function tests.a_stop_while_the_policy_decides_overtakes_its_answer()
     g/0#0 error
     ask the restart policy about g/0
     > stop g/0
+    say: it is not restarted, as it was stopped
     retire g/0, which exited with status 1
     > the policy says worker for g/0
   ]]

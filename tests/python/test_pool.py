@@ -482,3 +482,18 @@ def test_an_actor_starts_before_the_last_host_has_joined(coord):
     waiting = coord.spawn("pool", *words, env=ENV)
     with api.connect(listening(waiting), coord.folder / "token"):
         assert Worker(timeout=PATIENCE).run(os.getpid) != os.getpid()
+
+
+def test_stopping_the_pool_interrupts_a_busy_actor(coord):
+    def nap():
+        api.store.put("busy", True)
+        time.sleep(PATIENCE * 2)
+
+    with Pool(cpus=1) as pool:
+        busy = Worker()
+        pid, call = busy.pid, busy.run(nap, wait=False)
+        api.store.wait("busy")
+        coord.spawn("stop", "--run-dir", pool.run_dir)
+        assert ended(pid, 15), "it must not have the run's grace of 20 s"
+        with pytest.raises(api.Error):
+            call.wait()

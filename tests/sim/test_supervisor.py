@@ -106,3 +106,25 @@ def test_a_scale_that_waits_for_a_step_does_not_undo_a_later_one(coord):
         end }
     """
     assert simulate(coord, script).result == 0
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "env = function() return {} end",
+        "placement = function(_, hosts) return hosts[1] end",
+        'ports = { "http" }',
+        "count = 4, per_process = 2, cpus = 1.5",
+    ],
+)
+@pytest.mark.parametrize("second", ["", "placement = function(_, hosts) return hosts[1] end"])
+def test_groups_are_placed_one_after_another_so_that_a_plan_that_fits_starts(coord, first, second):
+    """If they took turns, each host would be left with a CPU that nobody can use."""
+    script = f"""
+        local function meet() coord.barrier("all", {{ members = "*" }}):wait() end
+        return coord.experiment {{ groups = {{
+          a = {{ count = 2, cpus = 3, run = meet, {first} }},
+          b = {{ count = 3, cpus = 2, run = meet, {second} }},
+        }} }}
+    """
+    simulate(coord, script, "--hosts", 2, "--cpus", 6)

@@ -126,6 +126,10 @@ function effects.stopping(run, member, with_notice)
   if with_notice then
     notices.give(run, member)
   end
+  if member.group.spec.actor then
+    local notice = with_notice and run.plan.notice or 0
+    process.background(true, require("coord.pool.actors").interrupt, run, member, notice)
+  end
   notices.tell_if_slow(run, member.name, function()
     return member.launch == launch
   end)

@@ -1,11 +1,12 @@
 -- Driving the supervisor's scheduler, and answering what its launches ask: a host for each process,
 -- and then ports and commands.
 --
--- An answer that cannot wait is given before the next group is looked at, so that groups are placed
--- one after another. One that may wait is given by a task of its own, and holds up no other group.
+-- Groups are placed one after another, in the order in which `fit.check` has tried them. Only a
+-- function of the user's that waits, or an agent that is slow, lets the next group go ahead.
 local command = require "coord.policy.command"
 local errors = require "coord.runtime.errors"
 local fifo = require "coord.runtime.fifo"
+local future = require "coord.runtime.future"
 local hosts = require "coord.policy.hosts"
 local ops = require "coord.runtime.ops"
 local policy = require "coord.policy"
@@ -16,17 +17,15 @@ local torch = require "coord.policy.torch"
 
 local launcher = {}
 
+-- How many seconds the other groups wait for an agent to give a launch its ports.
+local PORTS_WITHIN = 0.05
+
 -- The launches that wait for an answer.
 local questions = fifo.new()
 
 ---The profiles and the command of each process of a launch.
 ---@type table<coord.PendingLaunch, { [1]: table[], [2]: table }[]>
 local prepared = setmetatable({}, { __mode = "k" })
-
----The groups that have just launched a shared process. Their next launch gives the engine a turn
----first, so that the process starts while the rest are being placed.
----@type table<coord.Group, true>
-local just_started = setmetatable({}, { __mode = "k" })
 
 ---@param run coord.Run
 ---@param launch coord.PendingLaunch
@@ -45,7 +44,8 @@ end
 ---@param run coord.Run
 ---@param launch coord.PendingLaunch
 ---@param ports table<integer, table<string, integer>> is filled with those that are taken
-local function make_commands(run, launch, ports)
+---@param has_ports coord.Future is settled once all are
+local function make_commands(run, launch, ports, has_ports)
   local in_world, members, starts = launch.group.spec.torch, {}, {}
   for i, member in ipairs(launch.members) do
     local placed, names = launch.placed[i], run.definitions[member.group].spec.ports
@@ -53,6 +53,7 @@ local function make_commands(run, launch, ports)
     ports[i] = names[1] and ops.rpc.call(placed.host.agent, "coord.take_ports", names)
     members[i] = command.as_placed(member, placed, launch.attempts[i], ports[i])
   end
+  future.settle(has_ports, true)
   local environments = in_world and torch.environments(run, members) or {}
   for i = 1, #members, launch.size do
     local sharing = table.move(members, i, i + launch.size - 1, 1, {})
@@ -63,9 +64,10 @@ end
 
 ---@param run coord.Run
 ---@param launch coord.PendingLaunch
-local function prepare(run, launch)
+---@param has_ports coord.Future
+local function prepare(run, launch, has_ports)
   local ports = {}
-  local made, problem = pcall(make_commands, run, launch, ports)
+  local made, problem = pcall(make_commands, run, launch, ports, has_ports)
   if errors.is(problem, "peer_lost") or errors.is(problem, "not_found") then
     run:catch_up() -- an agent has gone, and the next try must not be offered its host
   elseif not made then
@@ -95,7 +97,6 @@ end
 ---@param index integer the process's, within the launch
 function launcher.start(run, started, launch, index)
   local profiles, words = table.unpack(prepared[launch][index])
-  just_started[launch.group] = launch.size > 1 and launch.group.pending > 0 or nil
   for i, member in ipairs(started.members) do
     run:try_order(function(problem)
       policy.fail_group(run, member.group, errors.fault(problem))
@@ -110,23 +111,30 @@ function launcher.start(run, started, launch, index)
   end, "launch", started.host.number, started.launch, words)
 end
 
----Serves for as long as the run lasts. Before an answer that may wait, it hands over to a new task.
+---@param run coord.Run
+---@param launch coord.PendingLaunch
+local function answer(run, launch)
+  local placing, has_ports = launch.phase == "placing", future.new()
+  local work = placing and place or prepare
+  if not may_wait(run, launch) then
+    work(run, launch, has_ports)
+    -- A shared process starts while the next is being placed, if the orders can go out.
+    return not placing and launch.size > 1 and tasks.yield()
+  end
+  process.background(true, work, run, launch, has_ports)
+  if not placing then
+    future.gather({ has_ports }, 1, PORTS_WITHIN)
+  end
+  tasks.yield() -- a function that does not wait has answered after this
+end
+
+---Runs for as long as the run does.
 ---@param run coord.Run
 function launcher.serve(run)
-  local handed_over = false
-  while not handed_over do
+  while true do
     local asked, launch = run:next_change("schedule"), questions:peek()
     if launch then
-      local after_a_turn = just_started[launch.group]
       questions:drop()
-      just_started[launch.group], handed_over = nil, after_a_turn or may_wait(run, launch)
-      if handed_over then
-        process.background(true, launcher.serve, run)
-      end
-      if after_a_turn then
-        tasks.yield()
-      end
-      local answer = launch.phase == "placing" and place or prepare
       answer(run, launch)
     elseif run.begun and queries.has_scheduling(run.model) then
       run:dispatch { type = "schedule" }

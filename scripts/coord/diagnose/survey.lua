@@ -14,6 +14,10 @@ local survey = {}
 -- A worker that has room is pending too, until its agent has joined and has started it.
 local USUAL_LAUNCH = 5
 
+local PREPARING = "its group's ports, or its `cmd`, `env` or `config` function"
+-- What a worker that is being restarted waits for, in the phases in which nothing else shows it.
+local OF_RESTARTS = { deciding = "its restart policy", delay = "the delay before its restart" }
+
 ---What `run:wait` waits for.
 survey.ENDINGS = "workers to end"
 
@@ -131,6 +135,7 @@ local function add_unstarted(run, group, waits)
   local awaited = tables.pluck(dependencies, "name")
   local what = awaited[1] and ("'%s' to be ready"):format(table.concat(spec.after, "' and '"))
     or group.pending > 0 and awaits and awaits()
+    or group.launch and group.launch.phase == "preparing" and PREPARING
     or spec.external and "a thread or process to attach as it"
     or ("a host (each needs %g CPUs and %g GPUs, and the placement policy's consent)"):format(
       spec.cpus,
@@ -148,6 +153,15 @@ local function add_unstarted(run, group, waits)
         seconds = engine.now() - member.since,
         usual = not starting and not awaited[1] and USUAL_LAUNCH or nil,
         key = member.name .. " " .. member.state,
+      }
+    elseif member.restart and OF_RESTARTS[member.restart.phase] then
+      waits[#waits + 1] = {
+        worker = member.name,
+        what = OF_RESTARTS[member.restart.phase],
+        missing = {},
+        seconds = engine.now() - member.since,
+        key = member.name .. " restart",
+        open_ended = true,
       }
     end
   end

@@ -144,14 +144,19 @@ local function dismiss(pool, actor, why)
   end
   actor.dismissal = not member.ending and why or nil
   run:stop({ member }, 0)
-  process.background(true, function()
-    run:await(member.name, function()
-      return member.settled
-    end, INTERRUPT_AFTER)
-    if member.launch and not queries.heeds(member) then
-      run:order("signal", member.host.number, member.launch, SIGINT, false)
-    end
-  end)
+end
+
+---Interrupts the method of an actor that is being stopped, unless it ends soon. It waits.
+---@param run coord.Run
+---@param member coord.Member
+---@param notice number seconds
+function actors.interrupt(run, member, notice)
+  run:await(member.name, function()
+    return member.settled
+  end, notice + INTERRUPT_AFTER)
+  if member.launch and not queries.heeds(member) then
+    run:order("signal", member.host.number, member.launch, SIGINT, false)
+  end
 end
 
 ---@param pool coord.Pool

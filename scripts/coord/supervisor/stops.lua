@@ -48,6 +48,9 @@ end
 ---@param member coord.Member
 ---@param notice? number
 function stops.stop(model, member, notice)
+  if member.restart and member.restart.phase == "deciding" then
+    workers.tell_of_failure(model, member.ending)
+  end
   member.restart, member.dismissed = nil, member.dismissed or not member.settled
   if member.launch then
     return stops.stop_process(model, member, notice)

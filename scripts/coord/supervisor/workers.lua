@@ -162,6 +162,16 @@ function workers.ask_policy(model, restart)
   model.restarts[restart.id] = nil
 end
 
+---Shows a failure that a stop has kept from its restart policy, unless the run's report will.
+---@param model coord.Model
+---@param ending coord.Ending
+function workers.tell_of_failure(model, ending)
+  local reported = model.outcome and model.outcome.status == "failed"
+  if ending.failed and ending.reason ~= "lost" and not ending.culprit and not reported then
+    step.emit(model, "say", queries.account(ending) .. "\n  it is not restarted, as it was stopped")
+  end
+end
+
 ---Settles workers that have ended together, or has one decision made for all of them that failed.
 ---@param model coord.Model
 ---@param members coord.Member[]
@@ -172,6 +182,7 @@ function workers.follow_up(model, members)
     if own and not member.restart then
       table.insert(failed, member)
     elseif not member.restart then
+      workers.tell_of_failure(model, member.ending)
       workers.settle(model, member)
     end
   end
