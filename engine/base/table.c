@@ -13,6 +13,18 @@ coord_status table_insert(struct table *table, struct entry *entry, void *key, s
   return entry->hh.tbl ? COORD_OK : FAIL_MEMORY();
 }
 
+void *table_new(struct table *table, const void *key, size_t key_size, size_t size,
+                size_t entry_offset, size_t key_offset) {
+  char *made = calloc(1, size);
+  if (!made)
+    return NULL;
+  memcpy(made + key_offset, key, key_size);
+  if (table_insert(table, (void *)(made + entry_offset), made + key_offset, key_size) == COORD_OK)
+    return made;
+  free(made);
+  return NULL;
+}
+
 void table_remove(struct table *table, struct entry *entry) {
   assert(table->head && entry->hh.tbl == table->head->hh.tbl);
   HASH_DELETE(hh, table->head, entry);

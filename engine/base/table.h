@@ -30,6 +30,8 @@ static inline coord_status table_add(struct table *table, struct entry *entry, c
 void table_remove(struct table *table, struct entry *entry);
 struct entry *table_find(const struct table *table, const void *key, size_t size);
 size_t table_count(const struct table *table);
+void *table_new(struct table *table, const void *key, size_t key_size, size_t size,
+                size_t entry_offset, size_t key_offset);
 
 static inline void *entry_owner(void *entry, size_t offset) {
   return entry ? (char *)entry - offset : NULL;
@@ -37,6 +39,11 @@ static inline void *entry_owner(void *entry, size_t offset) {
 
 #define TABLE_FIND(table, key, size, type, member)                                                 \
   ((type *)entry_owner(table_find(table, key, size), offsetof(type, member)))
+/* Allocates a zeroed `type`, copies `*key` to its `field`, and adds its `entry` under that field.
+ * Returns NULL if memory has run out. */
+#define TABLE_NEW(table, key, type, field)                                                         \
+  ((type *)table_new(table, key, sizeof(((type *)NULL)->field), sizeof(type),                      \
+                     offsetof(type, entry), offsetof(type, field)))
 #define TABLE_FIRST(table, type, member)                                                           \
   ((type *)entry_owner((table)->head, offsetof(type, member)))
 

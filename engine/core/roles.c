@@ -21,8 +21,9 @@ static coord_status receive(struct node *node, struct message *message) {
   if (message->type >= MSG_FETCH && message->type < MSG_REPLY && (node->agent || node->hub))
     return object_store_receive(node, message);
   if (message->type >= MSG_REPLY && message->type < MSG_HELLO)
-    return message->type == MSG_IPC || node->importer ? gpu_receive(node, message)
-                                                      : endpoint_receive(node->endpoint, message);
+    return message->type == MSG_IPC || node->gpu_senders.head
+               ? gpu_receive(node, message)
+               : endpoint_receive(node->endpoint, message);
   return FAIL(COORD_INVALID, "it sent a message of type %d, which is not for this node",
               message->type);
 }

@@ -46,14 +46,9 @@ static struct bulk_object *find_object(const struct object_store *store, int64_t
 }
 
 static coord_status add_object(struct object_store *store, int64_t id, struct bulk_object **made) {
-  struct bulk_object *object = calloc(1, sizeof *object);
+  struct bulk_object *object = TABLE_NEW(&store->objects, &id, struct bulk_object, id);
   if (!object)
     return FAIL_MEMORY();
-  object->id = id;
-  if (table_add(&store->objects, &object->entry, &object->id, sizeof id) != COORD_OK) {
-    free(object);
-    return COORD_LIMIT;
-  }
   for (size_t age = COUNT_OF(store->early); age--;) {
     LIST_EACH (struct owned_message, want, &store->early[age], node) {
       if (want->message.word[BULK_ID] != id)

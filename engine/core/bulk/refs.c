@@ -88,14 +88,9 @@ static struct object_ref *ref_in(const coord_value *value) {
 }
 
 static struct holder *add_holder(struct object_ref *ref, uint64_t store) {
-  struct holder *holder = calloc(1, sizeof *holder);
+  struct holder *holder = TABLE_NEW(&ref->by_object_store, &store, struct holder, store);
   if (holder)
-    holder->store = store;
-  if (!holder || table_add(&ref->by_object_store, &holder->entry, &holder->store, sizeof store)) {
-    free(holder);
-    return NULL;
-  }
-  list_append(&ref->holders, &holder->node);
+    list_append(&ref->holders, &holder->node);
   return holder;
 }
 

@@ -47,42 +47,14 @@ struct receiver {
   int64_t refused_until;
 };
 
-struct exporter {
-  struct table receivers;
-  uint64_t serial;
-};
-
 static struct receiver *find_receiver(const struct node *node, uint64_t peer) {
-  return node->exporter
-             ? TABLE_FIND(&node->exporter->receivers, &peer, sizeof peer, struct receiver, entry)
-             : NULL;
-}
-
-static coord_status add_receiver(struct node *node, uint64_t peer, struct receiver **found) {
-  if ((*found = find_receiver(node, peer)))
-    return COORD_OK;
-  if (!node->exporter && !(node->exporter = calloc(1, sizeof *node->exporter)))
-    return FAIL_MEMORY();
-  struct receiver *receiver = calloc(1, sizeof *receiver);
-  if (!receiver)
-    return FAIL_MEMORY();
-  receiver->node = node;
-  receiver->peer = peer;
-  if (table_add(&node->exporter->receivers, &receiver->entry, &receiver->peer, sizeof peer) !=
-      COORD_OK) {
-    free(receiver);
-    return COORD_LIMIT;
-  }
-  *found = receiver;
-  return COORD_OK;
+  return TABLE_FIND(&node->gpu_receivers, &peer, sizeof peer, struct receiver, entry);
 }
 
 /* Asks receivers to close what no offer names: all of that, or what has been idle for a sweep. */
 static bool close_idle(struct node *node, bool all) {
   bool open = false;
-  if (!node->exporter)
-    return false;
-  TABLE_EACH (struct receiver, receiver, &node->exporter->receivers, entry) {
+  TABLE_EACH (struct receiver, receiver, &node->gpu_receivers, entry) {
     const struct transfer *oldest =
         LIST_HEAD_OF(&receiver->transfers, struct transfer, in_receiver);
     TABLE_EACH (struct exported, exported, &receiver->exports, entry) {
@@ -167,15 +139,13 @@ static coord_status add_export(struct receiver *receiver, coord_device *device,
     return COORD_OK;
   struct handle handle;
   TRY(DEVICE_CALL(device, export_memory, extent->base, &handle));
-  struct exported *exported = malloc(sizeof *exported);
+  struct exported *exported =
+      TABLE_NEW(&receiver->exports, &extent->id, struct exported, extent.id);
   if (!exported)
     return FAIL_MEMORY();
-  *exported = (struct exported){.extent = *extent, .device = device, .handle = handle};
-  if (table_add(&receiver->exports, &exported->entry, &exported->extent.id, sizeof extent->id) !=
-      COORD_OK) {
-    free(exported);
-    return COORD_LIMIT;
-  }
+  exported->extent = *extent;
+  exported->device = device;
+  exported->handle = handle;
   exported->own = allocation_share(device, extent->base, true);
   *found = exported;
   return COORD_OK;
@@ -211,7 +181,7 @@ static coord_status take_event(struct receiver *receiver, coord_device *device,
   struct ipc_event *event = malloc(sizeof *event);
   if (!event)
     return FAIL_MEMORY();
-  *event = (struct ipc_event){.id = ++receiver->node->exporter->serial, device, .busy = true};
+  *event = (struct ipc_event){.id = ++receiver->node->gpu_serial, device, .busy = true};
   coord_status status = DEVICE_CALL(device, event_new, &event->handle, &event->event);
   if (status == COORD_OK)
     list_append(&receiver->events, &(*taken = event)->in_receiver);
@@ -282,7 +252,7 @@ static coord_status send_offer(struct receiver *receiver, struct message message
   struct transfer *transfer = calloc(1, sizeof *transfer);
   if (!transfer)
     return FAIL_MEMORY();
-  transfer->id = ++node->exporter->serial;
+  transfer->id = ++node->gpu_serial;
   transfer->type = message.type;
   receiver->transfer_count++;
   list_append(&receiver->transfers, &transfer->in_receiver);
@@ -303,8 +273,11 @@ static coord_status send_offer(struct receiver *receiver, struct message message
 }
 
 coord_status export_send(struct node *node, const struct message *message, coord_op *op) {
-  struct receiver *receiver = NULL;
-  TRY(add_receiver(node, message->to, &receiver));
+  struct receiver *receiver = find_receiver(node, message->to);
+  if (!receiver &&
+      !(receiver = TABLE_NEW(&node->gpu_receivers, &message->to, struct receiver, peer)))
+    return FAIL_MEMORY();
+  receiver->node = node;
   if (receiver->transfer_count >= MOST_OFFERS)
     return FAIL(COORD_LIMIT, "%d values are on their way to that process already", MOST_OFFERS);
   return send_offer(receiver, *message, op, 0);
@@ -339,11 +312,10 @@ static void revoke_offer(struct receiver *receiver, struct transfer *transfer) {
 }
 
 void export_detach(struct node *node, const coord_op *op) {
-  if (node->exporter)
-    TABLE_EACH (struct receiver, receiver, &node->exporter->receivers, entry)
-      LIST_EACH (struct transfer, transfer, &receiver->transfers, in_receiver)
-        if (transfer->op == op)
-          revoke_offer(receiver, transfer);
+  TABLE_EACH (struct receiver, receiver, &node->gpu_receivers, entry)
+    LIST_EACH (struct transfer, transfer, &receiver->transfers, in_receiver)
+      if (transfer->op == op)
+        revoke_offer(receiver, transfer);
 }
 
 bool export_was_refused(struct node *node, uint64_t peer) {
@@ -404,7 +376,7 @@ static void free_receiver(struct receiver *receiver, bool gone) {
        (event = LIST_POP(&receiver->events, struct ipc_event, in_receiver)); free(event))
     if (gone)
       event->device->plugin->event_free(event->device->index, event->event);
-  table_remove(&receiver->node->exporter->receivers, &receiver->entry);
+  table_remove(&receiver->node->gpu_receivers, &receiver->entry);
   free(receiver);
 }
 
@@ -415,10 +387,6 @@ void export_unlinked(struct node *node, uint64_t peer) {
 }
 
 void export_free(struct node *node) {
-  if (!node->exporter)
-    return;
-  TABLE_EACH (struct receiver, receiver, &node->exporter->receivers, entry)
+  TABLE_EACH (struct receiver, receiver, &node->gpu_receivers, entry)
     free_receiver(receiver, false);
-  free(node->exporter);
-  node->exporter = NULL;
 }

@@ -48,30 +48,8 @@ struct sender {
   struct timer look;
 };
 
-struct importer {
-  struct table senders;
-};
-
 static struct sender *find_sender(const struct node *node, uint64_t peer) {
-  return node->importer
-             ? TABLE_FIND(&node->importer->senders, &peer, sizeof peer, struct sender, entry)
-             : NULL;
-}
-
-static coord_status add_sender(struct node *node, uint64_t peer, struct sender **made) {
-  if (!node->importer && !(node->importer = calloc(1, sizeof *node->importer)))
-    return FAIL_MEMORY();
-  struct sender *sender = calloc(1, sizeof *sender);
-  if (!sender)
-    return FAIL_MEMORY();
-  sender->node = node;
-  sender->peer = peer;
-  if (table_add(&node->importer->senders, &sender->entry, &sender->peer, sizeof peer) != COORD_OK) {
-    free(sender);
-    return COORD_LIMIT;
-  }
-  *made = sender;
-  return COORD_OK;
+  return TABLE_FIND(&node->gpu_senders, &peer, sizeof peer, struct sender, entry);
 }
 
 static struct message *first_of(const struct sender *sender) {
@@ -343,9 +321,7 @@ static void look(struct timer *timer) {
 }
 
 void import_detach(struct node *node, const coord_op *op) {
-  if (!node->importer)
-    return;
-  TABLE_EACH (struct sender, sender, &node->importer->senders, entry) {
+  TABLE_EACH (struct sender, sender, &node->gpu_senders, entry) {
     if (sender->import.to.op == op) {
       stop_copy(sender, PHASE_PLACING);
       proceed(sender, COORD_OK);
@@ -438,8 +414,9 @@ coord_status import_receive(struct node *node, const struct message *message) {
   const struct link *link = node_link(node, message->from);
   if (!link || !link->shared)
     return FAIL(COORD_INVALID, "it offered GPU memory from another host");
-  if (!sender)
-    TRY(add_sender(node, message->from, &sender));
+  if (!sender && !(sender = TABLE_NEW(&node->gpu_senders, &message->from, struct sender, peer)))
+    return FAIL_MEMORY();
+  sender->node = node;
   if (!value_present(&message->value[IPC_OFFER]))
     return message->word[IPC_KIND] == IPC_CLOSE
                ? close_allocation(sender, (uint64_t)message->word[IPC_SUBJECT])
@@ -452,10 +429,9 @@ coord_status import_receive(struct node *node, const struct message *message) {
 }
 
 bool import_busy(const struct node *node) {
-  if (node->importer)
-    TABLE_EACH (struct sender, sender, &node->importer->senders, entry)
-      if (first_of(sender))
-        return true;
+  TABLE_EACH (struct sender, sender, &node->gpu_senders, entry)
+    if (first_of(sender))
+      return true;
   return false;
 }
 
@@ -466,9 +442,8 @@ bool import_busy_with(const struct node *node, uint64_t peer) {
 
 bool import_sweep(struct node *node) {
   bool again = false;
-  if (node->importer)
-    TABLE_EACH (struct sender, sender, &node->importer->senders, entry)
-      again |= sender->import.offer || mappings_sweep(&sender->mappings);
+  TABLE_EACH (struct sender, sender, &node->gpu_senders, entry)
+    again |= sender->import.offer || mappings_sweep(&sender->mappings);
   return again;
 }
 
@@ -476,7 +451,7 @@ static void free_sender(struct sender *sender) {
   end_import(sender);
   mappings_free(&sender->mappings);
   owned_messages_free(&sender->messages);
-  table_remove(&sender->node->importer->senders, &sender->entry);
+  table_remove(&sender->node->gpu_senders, &sender->entry);
   free(sender);
 }
 
@@ -487,10 +462,6 @@ void import_unlinked(struct node *node, uint64_t peer) {
 }
 
 void import_free(struct node *node) {
-  if (!node->importer)
-    return;
-  TABLE_EACH (struct sender, sender, &node->importer->senders, entry)
+  TABLE_EACH (struct sender, sender, &node->gpu_senders, entry)
     free_sender(sender);
-  free(node->importer);
-  node->importer = NULL;
 }

@@ -44,18 +44,12 @@ static coord_status open_memory(struct mappings *mappings, const struct source *
     return COORD_OK;
   }
   close_overlapping(mappings, source);
-  if (!(mapping = malloc(sizeof *mapping)))
+  if (!(mapping = TABLE_NEW(&mappings->memory, &source->allocation, struct mapping, allocation)))
     return FAIL_MEMORY();
-  *mapping = (struct mapping){.allocation = source->allocation,
-                              .address = source->address,
-                              .size = source->size,
-                              .foreign = source->foreign,
-                              .used_lately = true};
-  if (table_add(&mappings->memory, &mapping->entry, &mapping->allocation,
-                sizeof mapping->allocation) != COORD_OK) {
-    free(mapping);
-    return COORD_LIMIT;
-  }
+  mapping->address = source->address;
+  mapping->size = source->size;
+  mapping->foreign = source->foreign;
+  mapping->used_lately = true;
   coord_status status = DEVICE_CALL(mappings->device, open_memory, &source->handle, &mapping->data);
   if (status == COORD_OK)
     device_stats.opened++;

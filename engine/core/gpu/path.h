@@ -21,7 +21,8 @@ coord_status gpu_keep(struct node *node, coord_value *to, const coord_value *fro
  * way. What was borrowed and not yet taken is sent as a snapshot. */
 void gpu_detach(coord_op *op);
 
-/* Takes a message for the endpoint, if it is a MSG_IPC or the node has an importer. */
+/* Takes a message for the endpoint, if it is a MSG_IPC or any process has offered this node GPU
+ * memory. */
 coord_status gpu_receive(struct node *node, const struct message *message);
 
 /* The node is about to sleep. */

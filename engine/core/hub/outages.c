@@ -39,15 +39,8 @@ static coord_status note(struct hub *hub, const struct message *report, struct o
   int64_t now = node_now(hub->node);
   order_hosts(report->from, (uint64_t)report->word[OUTAGE_PEER], hosts);
   struct outage *outage = find_outage(hub, hosts);
-  if (!outage) {
-    if (!(outage = calloc(1, sizeof *outage)))
-      return FAIL_MEMORY();
-    memcpy(outage->hosts, hosts, sizeof hosts);
-    if (table_add(&hub->outages, &outage->entry, outage->hosts, sizeof hosts) != COORD_OK) {
-      free(outage);
-      return COORD_LIMIT;
-    }
-  }
+  if (!outage && !(outage = TABLE_NEW(&hub->outages, hosts, struct outage, hosts)))
+    return FAIL_MEMORY();
   int64_t since = report->word[OUTAGE_DURATION] > 0 && report->word[OUTAGE_DURATION] < now
                       ? now - report->word[OUTAGE_DURATION]
                       : now;

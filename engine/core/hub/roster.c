@@ -261,19 +261,10 @@ static coord_status find_expected(struct request *request, struct worker **found
   return COORD_OK;
 }
 
-static coord_status add_site(struct hub *hub, uint64_t node, struct site **site) {
-  if ((*site = find_site(hub, node)))
-    return COORD_OK;
-  struct site *made = calloc(1, sizeof *made);
-  if (!made)
-    return FAIL_MEMORY();
-  made->node = node;
-  if (table_add(&hub->roster->sites, &made->entry, &made->node, sizeof node) != COORD_OK) {
-    free(made);
-    return COORD_LIMIT;
-  }
-  *site = made;
-  return COORD_OK;
+static coord_status add_site(struct hub *hub, uint64_t node, struct site **found) {
+  if (!(*found = find_site(hub, node)))
+    *found = TABLE_NEW(&hub->roster->sites, &node, struct site, node);
+  return *found ? COORD_OK : FAIL_MEMORY();
 }
 
 static void drop_empty_site(struct hub *hub, struct site *site) {

@@ -196,16 +196,11 @@ static coord_status start_process(struct agent *agent, const struct message *ord
   struct driver *driver = agent->node->driver;
   if (find_process(agent, order->word[ORDER_LAUNCH]))
     return FAIL(COORD_EXISTS, "its launch number is in use");
-  struct process *process = calloc(1, sizeof *process);
+  struct process *process =
+      TABLE_NEW(&agent->processes, &order->word[ORDER_LAUNCH], struct process, launch);
   if (!process)
     return FAIL_MEMORY();
   process->agent = agent;
-  process->launch = order->word[ORDER_LAUNCH];
-  if (table_add(&agent->processes, &process->entry, &process->launch, sizeof(int64_t)) !=
-      COORD_OK) {
-    free(process);
-    return COORD_LIMIT;
-  }
   coord_status status = driver->spawn(driver, process->launch, &order->value[0], pid);
   if (status != COORD_OK)
     free_process(process);

@@ -29,16 +29,8 @@ bool node_links(struct node *node, uint64_t id, struct link *links[2]) {
 coord_status node_add_link(struct node *node, struct link *link, uint64_t id) {
   assert(id && !list_linked(&link->in_peer));
   struct peer *peer = node_peer(node, id);
-  if (!peer) {
-    peer = calloc(1, sizeof *peer);
-    if (!peer)
-      return FAIL_MEMORY();
-    peer->id = id;
-    if (table_add(&node->peers, &peer->entry, &peer->id, sizeof id) != COORD_OK) {
-      free(peer);
-      return COORD_LIMIT;
-    }
-  }
+  if (!peer && !(peer = TABLE_NEW(&node->peers, &id, struct peer, id)))
+    return FAIL_MEMORY();
   link->peer = id;
   list_append(&peer->links, &link->in_peer);
   return COORD_OK;

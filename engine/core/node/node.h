@@ -102,9 +102,10 @@ struct node {
   struct batch *batch;               /* see batch.h; made on first use */
   struct object_store *object_store; /* see bulk/object_store.h; made on first use */
 
-  /* See gpu/. The first two are made on first use. */
-  struct exporter *exporter;
-  struct importer *importer;
+  /* See gpu/. */
+  struct table gpu_receivers,
+      gpu_senders;     /* the processes that offers have gone to, and come from */
+  uint64_t gpu_serial; /* the last number given to an offer or an event */
   const struct coord_allocator *allocator;
   struct list memory_requests; /* for it */
   struct timer gpu_sweep;

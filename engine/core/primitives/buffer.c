@@ -45,24 +45,11 @@ static struct slot *find_slot(const struct request *request) {
                     struct slot, entry);
 }
 
-static coord_status add_slot(struct buffer *buffer, int64_t index, struct slot **slot) {
-  struct slot *made = calloc(1, sizeof *made);
-  if (!made)
-    return FAIL_MEMORY();
-  made->index = index;
-  if (table_add(&buffer->slots, &made->entry, &made->index, sizeof index) != COORD_OK) {
-    free(made);
-    return COORD_LIMIT;
-  }
-  *slot = made;
-  return COORD_OK;
-}
-
 static coord_status put(struct request *request, struct slot *slot) {
   struct buffer *buffer = (struct buffer *)request->object;
   const struct message *message = &request->message;
-  if (!slot)
-    TRY(add_slot(buffer, message->word[SLOT_INDEX], &slot));
+  if (!slot && !(slot = TABLE_NEW(&buffer->slots, &message->word[SLOT_INDEX], struct slot, index)))
+    return FAIL_MEMORY();
   int64_t version =
       message_word_or(message, PUT_VERSION, slot->version + (slot->version < INT64_MAX));
   if (version <= slot->version)

@@ -178,15 +178,8 @@ static struct spot *find_spot(const struct flags *flags, const int64_t key[AXES 
 static coord_status add_interest(struct flags *flags, struct wait *wait,
                                  const int64_t key[AXES + 1]) {
   struct spot *spot = find_spot(flags, key);
-  if (!spot) {
-    if (!(spot = calloc(1, sizeof *spot)))
-      return FAIL_MEMORY();
-    memcpy(spot->key, key, sizeof spot->key);
-    if (table_add(&flags->index, &spot->entry, spot->key, sizeof spot->key) != COORD_OK) {
-      free(spot);
-      return COORD_LIMIT;
-    }
-  }
+  if (!spot && !(spot = TABLE_NEW(&flags->index, key, struct spot, key)))
+    return FAIL_MEMORY();
   struct interest *interest = &wait->interests[wait->interest_count++];
   *interest = (struct interest){.spot = spot, .wait = wait};
   list_append(&spot->interests, &interest->in_spot);

@@ -90,13 +90,8 @@ static coord_status count(struct holder *holder, struct counted_block *block, in
   uint64_t key[2] = {holder->node, block->locator};
   struct hold *hold = TABLE_FIND(&refcounts->holds, key, sizeof key, struct hold, entry);
   if (!hold) {
-    if (!(hold = calloc(1, sizeof *hold)))
+    if (!(hold = TABLE_NEW(&refcounts->holds, key, struct hold, key)))
       return FAIL_MEMORY();
-    memcpy(hold->key, key, sizeof key);
-    if (table_add(&refcounts->holds, &hold->entry, hold->key, sizeof key) != COORD_OK) {
-      free(hold);
-      return COORD_LIMIT;
-    }
     hold->block = block;
     block->holds++;
     list_append(&holder->holds, &hold->in_holder);
@@ -106,25 +101,8 @@ static coord_status count(struct holder *holder, struct counted_block *block, in
   return COORD_OK;
 }
 
-static coord_status open_block(struct refcounts *refcounts, uint64_t locator,
-                               struct counted_block **found) {
-  if ((*found = find_block(refcounts, locator)))
-    return COORD_OK;
-  struct counted_block *block = calloc(1, sizeof *block);
-  if (!block)
-    return FAIL_MEMORY();
-  block->locator = locator;
-  if (table_add(&refcounts->blocks, &block->entry, &block->locator, sizeof locator) != COORD_OK) {
-    free(block);
-    return COORD_LIMIT;
-  }
-  *found = block;
-  return COORD_OK;
-}
-
 static coord_status take(struct holder *sender, const struct refcount_update *update) {
   struct refcounts *refcounts = sender->refcounts;
-  struct counted_block *block = NULL;
   if (!locator_valid(update->locator))
     return COORD_OK;
   if (update->type == UPDATE_SLAB) {
@@ -132,7 +110,10 @@ static coord_status take(struct holder *sender, const struct refcount_update *up
     sender->slabs[sender->slab_count++] = update->locator;
     return COORD_OK;
   }
-  TRY(open_block(refcounts, update->locator, &block));
+  struct counted_block *block = find_block(refcounts, update->locator);
+  if (!block &&
+      !(block = TABLE_NEW(&refcounts->blocks, &update->locator, struct counted_block, locator)))
+    return FAIL_MEMORY();
   if (update->type == UPDATE_FIRST_GRANT) {
     TRY(count(sender, block, 1));
     block->maker = sender->node;
@@ -207,14 +188,11 @@ static void on_readable(evutil_socket_t socket, short what, void *argument) {
 }
 
 static coord_status add_holder(struct refcounts *refcounts, uint64_t node, struct holder **made) {
-  struct holder *holder = calloc(1, sizeof *holder);
+  struct holder *holder = TABLE_NEW(&refcounts->holders, &node, struct holder, node);
   if (!holder)
     return FAIL_MEMORY();
-  *holder = (struct holder){.refcounts = refcounts, .node = node, .socket = -1};
-  if (table_add(&refcounts->holders, &holder->entry, &holder->node, sizeof node) != COORD_OK) {
-    free(holder);
-    return COORD_LIMIT;
-  }
+  holder->refcounts = refcounts;
+  holder->socket = -1;
   *made = holder;
   return COORD_OK;
 }

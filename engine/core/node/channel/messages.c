@@ -20,17 +20,12 @@ enum { ACK_ALONG = 64, ACK_MESSAGES = 512, ACK_BYTES = 512 << 10 };
 #define LONGEST_MEMORY (60 * SECOND) /* of a closed channel */
 
 coord_status channel_new(struct node *node, uint64_t id, struct channel **made) {
-  struct channel *channel = calloc(1, sizeof *channel);
+  struct channel *channel = TABLE_NEW(&node->channels, &id, struct channel, id);
   if (!channel)
     return FAIL_MEMORY();
   channel->link.channel = channel;
   channel->node = node;
   channel->outbox.spares = &node->spare_blobs;
-  channel->id = id;
-  if (table_add(&node->channels, &channel->entry, &channel->id, sizeof id) != COORD_OK) {
-    free(channel);
-    return COORD_LIMIT;
-  }
   *made = channel;
   return COORD_OK;
 }

@@ -224,15 +224,10 @@ static coord_status add_slot(struct hub *hub, struct barrier *barrier, struct wo
     return COORD_OK;
   if (!barrier->parties && !worker->group && worker->id != 0)
     return FAIL(COORD_INVALID, "%s is a guest, and cannot be a member of a barrier", worker->name);
-  struct member_slot *slot = calloc(1, sizeof *slot);
+  struct member_slot *slot = TABLE_NEW(&barrier->slots, &worker->id, struct member_slot, worker);
   if (!slot)
     return FAIL_MEMORY();
   slot->barrier = barrier;
-  slot->worker = worker->id;
-  if (table_add(&barrier->slots, &slot->entry, &slot->worker, sizeof slot->worker) != COORD_OK) {
-    free(slot);
-    return COORD_LIMIT;
-  }
   barrier->standings[STANDING_OUT]++;
   monitor_start(&slot->monitor, worker, slot_changed);
   update_slot(hub, slot);

@@ -74,14 +74,11 @@ static coord_status gossip_of(const coord_op *op, struct gossip **found) {
 static coord_status add_gossip(coord_client *client, uint64_t id, struct gossip **found) {
   if ((*found = find_gossip(client, id)))
     return COORD_OK;
-  struct gossip *gossip = calloc(1, sizeof *gossip);
+  struct gossip *gossip = TABLE_NEW(gossips_of(client), &id, struct gossip, id);
   if (!gossip)
     return FAIL_MEMORY();
-  *gossip = (struct gossip){.id = id, .client = client, .weight = 1};
-  if (table_add(gossips_of(client), &gossip->entry, &gossip->id, sizeof id) != COORD_OK) {
-    free(gossip);
-    return COORD_LIMIT;
-  }
+  gossip->client = client;
+  gossip->weight = 1;
   *found = gossip;
   return COORD_OK;
 }
@@ -91,19 +88,9 @@ static struct neighbour *neighbour_at(const struct gossip *gossip, uint32_t rank
 }
 
 static coord_status add_neighbour(struct gossip *gossip, uint32_t rank, struct neighbour **found) {
-  if ((*found = neighbour_at(gossip, rank)))
-    return COORD_OK;
-  struct neighbour *neighbour = calloc(1, sizeof *neighbour);
-  if (!neighbour)
-    return FAIL_MEMORY();
-  neighbour->rank = rank;
-  if (table_add(&gossip->neighbours, &neighbour->entry, &neighbour->rank, sizeof rank) !=
-      COORD_OK) {
-    free(neighbour);
-    return COORD_LIMIT;
-  }
-  *found = neighbour;
-  return COORD_OK;
+  if (!(*found = neighbour_at(gossip, rank)))
+    *found = TABLE_NEW(&gossip->neighbours, &rank, struct neighbour, rank);
+  return *found ? COORD_OK : FAIL_MEMORY();
 }
 
 static void end_gossip(struct gossip *gossip, const char *why) {

@@ -32,18 +32,9 @@ static struct session *find_session(const struct server *server, uint32_t number
 }
 
 static coord_status add_session(struct server *server, uint32_t number, struct session **found) {
-  if ((*found = find_session(server, number)))
-    return COORD_OK;
-  struct session *session = calloc(1, sizeof *session);
-  if (!session)
-    return FAIL_MEMORY();
-  session->number = number;
-  if (table_add(&server->sessions, &session->entry, &session->number, sizeof number) != COORD_OK) {
-    free(session);
-    return COORD_LIMIT;
-  }
-  *found = session;
-  return COORD_OK;
+  if (!(*found = find_session(server, number)))
+    *found = TABLE_NEW(&server->sessions, &number, struct session, number);
+  return *found ? COORD_OK : FAIL_MEMORY();
 }
 
 coord_status stage_begin(struct server *server, const uint64_t count[SECTIONS]) {

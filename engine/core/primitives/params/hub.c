@@ -140,14 +140,11 @@ static coord_status add_party(struct params_object *table, struct worker *worker
                               struct party **found) {
   if ((*found = find_party(table, worker)))
     return COORD_OK;
-  struct party *party = calloc(1, sizeof *party);
+  struct party *party = TABLE_NEW(&table->parties, &worker->id, struct party, worker);
   if (!party)
     return FAIL_MEMORY();
-  *party = (struct party){.table = table, .worker = worker->id, .index = -1};
-  if (table_add(&table->parties, &party->entry, &party->worker, sizeof party->worker) != COORD_OK) {
-    free(party);
-    return COORD_LIMIT;
-  }
+  party->table = table;
+  party->index = -1;
   monitor_start(&party->monitor, worker, party_changed);
   *found = party;
   return COORD_OK;

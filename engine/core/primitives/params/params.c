@@ -26,21 +26,6 @@ static struct handle *find_handle(const coord_client *client, uint64_t id) {
   return TABLE_FIND(handles_of(client), &id, sizeof id, struct handle, entry);
 }
 
-static coord_status add_handle(coord_client *client, uint64_t id, struct handle **found) {
-  if ((*found = find_handle(client, id)))
-    return COORD_OK;
-  struct handle *handle = calloc(1, sizeof *handle);
-  if (!handle)
-    return FAIL_MEMORY();
-  *handle = (struct handle){.id = id, .client = client};
-  if (table_add(handles_of(client), &handle->entry, &handle->id, sizeof id) != COORD_OK) {
-    free(handle);
-    return COORD_LIMIT;
-  }
-  *found = handle;
-  return COORD_OK;
-}
-
 static void free_handle(struct handle *handle) {
   handle->destroyed = true;
   calls_fail(handle, COORD_CLOSED, DESTROYED);
@@ -68,12 +53,14 @@ static coord_status make_locations(struct handle *handle, size_t count) {
 }
 
 static coord_status take_terms(coord_op *op, const struct message *reply) {
-  struct handle *handle = NULL;
+  struct handle *handle = find_handle(op->client, reply->object);
   coord_reader reader = {&reply->value[0], 0};
   coord_item item;
   int64_t term[TERMS];
   op->object->id = reply->object;
-  TRY(add_handle(op->client, reply->object, &handle));
+  if (!handle && !(handle = TABLE_NEW(handles_of(op->client), &reply->object, struct handle, id)))
+    return FAIL_MEMORY();
+  handle->client = op->client;
   if (handle->session)
     return COORD_OK;
   TRY(reader_expect(&reader, COORD_TYPE_LIST, &item));

@@ -57,18 +57,10 @@ static void leave_place(struct contact *contact) {
 }
 
 static coord_status enter_place(struct contact *contact, uint64_t node) {
-  struct place *place = find_place(contact->client->endpoint, node);
-  if (!place) {
-    place = calloc(1, sizeof *place);
-    if (!place)
-      return FAIL_MEMORY();
-    place->node = node;
-    if (table_add(places_of(contact->client->endpoint), &place->entry, &place->node, sizeof node) !=
-        COORD_OK) {
-      free(place);
-      return COORD_LIMIT;
-    }
-  }
+  struct endpoint *endpoint = contact->client->endpoint;
+  struct place *place = find_place(endpoint, node);
+  if (!place && !(place = TABLE_NEW(places_of(endpoint), &node, struct place, node)))
+    return FAIL_MEMORY();
   contact->place = place;
   list_append(&place->contacts, &contact->in_place);
   return COORD_OK;

@@ -12,7 +12,7 @@ static struct team *idle_team(const coord_object *handle) {
   bool idle = handle->family == FAMILY_TEAM && team && !team->ended &&
               team->loss.status == COORD_OK && team->spare && list_empty(&team->calls) &&
               handle->client->stop != STOP_NOW && endpoint->failure == COORD_OK &&
-              endpoint->spare && !endpoint->node->importer;
+              endpoint->spare && !endpoint->node->gpu_senders.head;
   return idle ? team : NULL;
 }
 

@@ -101,14 +101,9 @@ static coord_status find_pair(struct team_epoch *epoch, uint32_t sender, uint32_
   const uint32_t ranks[] = {sender, receiver};
   if ((*found = TABLE_FIND(&epoch->pairs, ranks, sizeof ranks, struct pair, entry)))
     return COORD_OK;
-  struct pair *pair = malloc(sizeof *pair);
+  struct pair *pair = TABLE_NEW(&epoch->pairs, ranks, struct pair, ranks);
   if (!pair)
     return FAIL_MEMORY();
-  *pair = (struct pair){.ranks = {sender, receiver}};
-  if (table_add(&epoch->pairs, &pair->entry, pair->ranks, sizeof ranks) != COORD_OK) {
-    free(pair);
-    return COORD_LIMIT;
-  }
   list_append(&epoch->slots[receiver].inbound, &pair->in_receiver);
   list_append(&epoch->slots[sender].outbound, &pair->in_sender);
   *found = pair;

@@ -16,18 +16,9 @@ struct team_peer *peer_known(struct team *team, int64_t rank) {
 }
 
 coord_status peer_find(struct team *team, uint32_t rank, struct team_peer **found) {
-  if ((*found = peer_known(team, rank)))
-    return COORD_OK;
-  struct team_peer *peer = calloc(1, sizeof *peer);
-  if (!peer)
-    return FAIL_MEMORY();
-  peer->rank = rank;
-  if (table_add(&team->peers, &peer->entry, &peer->rank, sizeof rank) != COORD_OK) {
-    free(peer);
-    return COORD_LIMIT;
-  }
-  *found = peer;
-  return COORD_OK;
+  if (!(*found = peer_known(team, rank)))
+    *found = TABLE_NEW(&team->peers, &rank, struct team_peer, rank);
+  return *found ? COORD_OK : FAIL_MEMORY();
 }
 
 void peers_free(struct team *team) {

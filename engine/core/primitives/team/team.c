@@ -77,16 +77,10 @@ struct team *team_of(const coord_object *handle) {
 static coord_status add_team(coord_client *client, uint64_t epoch, struct team **found) {
   if ((*found = find_team(client, epoch)) || epoch <= teams_of(client)->last_epoch)
     return COORD_OK;
-  struct team *team = calloc(1, sizeof *team);
+  struct team *team = TABLE_NEW(&teams_of(client)->by_epoch, &epoch, struct team, epoch);
   if (!team)
     return FAIL_MEMORY();
-  team->epoch = epoch;
   team->client = client;
-  if (table_add(&teams_of(client)->by_epoch, &team->entry, &team->epoch, sizeof epoch) !=
-      COORD_OK) {
-    free(team);
-    return COORD_LIMIT;
-  }
   *found = team;
   return COORD_OK;
 }
