@@ -50,12 +50,9 @@ bool callbacks_pending(const coord_engine *engine, const coord_client *client) {
 
 void callbacks_run(coord_engine *engine, const coord_client *client) {
   struct list due = {0}; /* those that these start wait for the next turn */
-  LIST_EACH (struct callback, callback, &engine->callbacks, in_engine) {
-    if (!client || callback->op->client == client) {
-      list_remove(&callback->in_engine);
-      list_append(&due, &callback->in_engine);
-    }
-  }
+  LIST_EACH (struct callback, callback, &engine->callbacks, in_engine)
+    if (!client || callback->op->client == client)
+      list_move(&due, &callback->in_engine);
   for (struct callback *callback; (callback = LIST_POP(&due, struct callback, in_engine));) {
     engine->handlers_running++;
     (void)outcome_read(callback->op);

@@ -10,10 +10,8 @@ static coord_status ask_admission(coord_client *guest, const char *worker, doubl
   struct draft draft;
   value_begin(&asked, &draft);
   (void)coord_value_add_map(&asked, 2);
-  (void)value_add_text(&asked, "worker");
-  (void)value_add_text(&asked, worker);
-  (void)value_add_text(&asked, "pid");
-  (void)coord_value_add_int(&asked, getpid());
+  (void)map_add_text(&asked, "worker", worker);
+  (void)map_add_int(&asked, "pid", getpid());
   coord_arg *args = ARGS(NAME("main"), NAME("coord.admit"), {true, .value = &asked});
   coord_status status = client_finish(guest, OP_RPC_CALL, args, timeout, launch);
   value_drop(&asked);

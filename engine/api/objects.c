@@ -353,7 +353,6 @@ coord_status coord_ready(coord_client *client) {
 coord_status coord_fail(coord_client *client, const char *message) {
   struct temporary fault;
   (void)coord_value_add_map(begin(&fault), 1);
-  (void)value_add_text(&fault.value, "message");
-  (void)value_add_text(&fault.value, message ? message : "it gave no reason");
+  (void)map_add_text(&fault.value, "message", message ? message : "it gave no reason");
   return end(&fault, report(client, "fault", &fault.value));
 }

@@ -16,8 +16,7 @@ static coord_value *begin(struct order *order, const char *method, size_t argume
   if (!method)
     return value;
   (void)coord_value_add_map(value, 2);
-  (void)value_add_text(value, "method");
-  (void)value_add_text(value, method);
+  (void)map_add_text(value, "method", method);
   (void)value_add_text(value, "args");
   (void)coord_value_add_list(value, argument_count);
   return value;
@@ -31,8 +30,8 @@ static void add_text(coord_value *value, const char *text) {
 static void add_options(struct order *order, const coord_options *options, size_t count) {
   order->keeps_time = true;
   (void)coord_value_add_map(&order->value, 1 + count);
-  (void)value_add_text(&order->value, "timeout");
-  (void)coord_value_add_float(&order->value, options_usable(options) ? options->timeout : INFINITY);
+  (void)map_add_float(&order->value, "timeout",
+                      options_usable(options) ? options->timeout : INFINITY);
 }
 
 static coord_status ask(coord_client *client, const char *method, struct order *order,
@@ -66,8 +65,7 @@ coord_status coord_run_wait_ready(coord_client *client, const char *selector,
   struct order order;
   selector_write(begin(&order, "wait", 2), selector ? selector : "*");
   add_options(&order, options, 1);
-  (void)value_add_text(&order.value, "ready");
-  (void)coord_value_add_bool(&order.value, true);
+  (void)map_add_bool(&order.value, "ready", true);
   return ask(client, "coord.run", &order, options, workers);
 }
 
@@ -162,10 +160,8 @@ coord_status coord_run_load(coord_client *client, const char *name, const char *
   if (!name || !source)
     return FAIL(COORD_INVALID, "coord_run_load needs a name and Lua source");
   (void)coord_value_add_map(begin(&order, NULL, 0), 2);
-  (void)value_add_text(&order.value, "path");
-  (void)value_add_text(&order.value, name);
-  (void)value_add_text(&order.value, "source");
-  (void)value_add_text(&order.value, source);
+  (void)map_add_text(&order.value, "path", name);
+  (void)map_add_text(&order.value, "source", source);
   return ask(client, "coord.load", &order, options, value);
 }
 

@@ -2,6 +2,9 @@
 #ifndef BASE_BYTES_H
 #define BASE_BYTES_H
 
+#include <stdbool.h>
+#include <string.h>
+
 #include <coord/status.h>
 
 /* Makes room for `count` elements in the array that `array` points to. Fails with LIMIT. */
@@ -26,6 +29,11 @@ void bytes_free(struct bytes *bytes);
 
 /* Returns a NUL-terminated copy, or NULL if memory has run out. */
 char *text_copy(const char *text, size_t size);
+
+/* Whether `size` bytes, which need no terminator, are exactly `text`. */
+static inline bool text_equals(const char *data, size_t size, const char *text) {
+  return size == strlen(text) && !memcmp(data, text, size);
+}
 
 static inline uint64_t round_up(uint64_t size, uint64_t power_of_two) {
   return (size + power_of_two - 1) & ~(power_of_two - 1);

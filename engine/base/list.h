@@ -43,6 +43,12 @@ static inline void list_remove(struct list *node) {
   node->next = node->prev = NULL;
 }
 
+/* Takes the node out of any list that it is in, and appends it to this one. */
+static inline void list_move(struct list *head, struct list *node) {
+  list_remove(node);
+  list_append(head, node);
+}
+
 /* Moves all of `from` into `to`, which is overwritten. */
 static inline void list_take(struct list *to, struct list *from) {
   *to = (struct list){0};

@@ -125,6 +125,13 @@ coord_status value_keep(coord_value *to, const coord_value *from) {
   return COORD_OK;
 }
 
+coord_status value_finish(coord_value *to, coord_value *written, coord_status status) {
+  if (status == COORD_OK)
+    status = value_keep(to, written);
+  value_drop(written);
+  return status;
+}
+
 const char *type_phrase(coord_type type) {
   static const char *const phrases[] = {"nil",   "a boolean", "an integer", "a float", "a string",
                                         "bytes", "a list",    "a map",      "a tensor"};

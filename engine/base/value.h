@@ -112,6 +112,8 @@ coord_status value_keep(coord_value *to, const coord_value *from);
 
 /* Releases a kept value or a draft, and leaves it absent. */
 void value_drop(coord_value *value);
+/* Drops a draft whose writing has ended with `status`. If that is OK, it is kept in `to` first. */
+coord_status value_finish(coord_value *to, coord_value *written, coord_status status);
 
 /* Adds a tensor item whose elements `owner` holds, if it is not NULL. */
 coord_status value_add_elements(coord_value *value, const coord_item *tensor, struct blob *owner,
@@ -122,6 +124,12 @@ coord_status value_add_item(coord_value *value, const coord_item *item, struct s
 
 /* Adds a terminated string. */
 coord_status value_add_text(coord_value *value, const char *text);
+
+/* Each adds a key and its value to the map that is being written. */
+coord_status map_add_text(coord_value *map, const char *key, const char *text);
+coord_status map_add_int(coord_value *map, const char *key, int64_t integer);
+coord_status map_add_float(coord_value *map, const char *key, double number);
+coord_status map_add_bool(coord_value *map, const char *key, bool boolean);
 
 /* Reads an item, and says where its data lies. `owner` is borrowed. */
 coord_status reader_next(coord_reader *reader, coord_item *item, struct segment *where);

@@ -253,3 +253,23 @@ coord_status coord_value_add_value(coord_value *value, const coord_value *item) 
     return FAIL(COORD_INVALID, "a value cannot be added to itself");
   return value_add_read(value, &(coord_reader){item, 0});
 }
+
+coord_status map_add_text(coord_value *map, const char *key, const char *text) {
+  TRY(value_add_text(map, key));
+  return value_add_text(map, text);
+}
+
+coord_status map_add_int(coord_value *map, const char *key, int64_t integer) {
+  TRY(value_add_text(map, key));
+  return coord_value_add_int(map, integer);
+}
+
+coord_status map_add_float(coord_value *map, const char *key, double number) {
+  TRY(value_add_text(map, key));
+  return coord_value_add_float(map, number);
+}
+
+coord_status map_add_bool(coord_value *map, const char *key, bool boolean) {
+  TRY(value_add_text(map, key));
+  return coord_value_add_bool(map, boolean);
+}

@@ -424,8 +424,7 @@ void sim_close_link(struct driver *driver, struct link *link, bool abrupt) {
   own->other = NULL;
   timer_stop(&own->owner->sim->queue, &own->arrival);
   list_remove(&own->in_ready);
-  list_remove(&own->in_owner);
-  list_append(&own->owner->closed, &own->in_owner);
+  list_move(&own->owner->closed, &own->in_owner);
   if (!other)
     return;
   other->other = NULL;

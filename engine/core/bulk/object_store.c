@@ -50,12 +50,9 @@ static coord_status add_object(struct object_store *store, int64_t id, struct bu
   if (!object)
     return FAIL_MEMORY();
   for (size_t age = COUNT_OF(store->early); age--;) {
-    LIST_EACH (struct owned_message, want, &store->early[age], node) {
-      if (want->message.word[BULK_ID] != id)
-        continue;
-      list_remove(&want->node);
-      list_append(&object->wants, &want->node);
-    }
+    LIST_EACH (struct owned_message, want, &store->early[age], node)
+      if (want->message.word[BULK_ID] == id)
+        list_move(&object->wants, &want->node);
   }
   *made = object;
   return COORD_OK;
@@ -239,8 +236,7 @@ static void recall(struct object_store *store, const struct message *order) {
           reply->message.to != (uint64_t)order->word[RECALL_READER])
         continue;
       reply->message.status = order->status;
-      list_remove(&reply->node);
-      list_append(&object->recalled, &reply->node);
+      list_move(&object->recalled, &reply->node);
       look_later(store);
     }
   }
@@ -296,8 +292,7 @@ static coord_status fetch(struct object_store *store, const struct message *orde
   object->relayed = order->word[BULK_RELAYED];
   object->asked = object->filled;
   object->silent_looks = 0;
-  list_remove(&object->in_fetching);
-  list_append(&store->fetching, &object->in_fetching);
+  list_move(&store->fetching, &object->in_fetching);
   char *address = text_copy(order->name, order->name_size);
   if (!address || node_dial(node, object->source, address) != COORD_OK)
     report(node, object, FETCH_STUCK);
@@ -351,10 +346,8 @@ static void drop(struct object_store *store, struct bulk_object *object,
                  const struct message *order) {
   char text[ERROR_TEXT_MAX];
   (void)snprintf(text, sizeof text, "%.*s", NAME_OF(order));
-  LIST_EACH (struct owned_message, reply, &object->recalled, node) {
-    list_remove(&reply->node);
-    list_append(&object->replies, &reply->node);
-  }
+  LIST_EACH (struct owned_message, reply, &object->recalled, node)
+    list_move(&object->replies, &reply->node);
   LIST_EACH (struct owned_message, reply, &object->replies, node)
     object_store_refuse(store->node, &reply->message,
                         order->status ? order->status : COORD_PEER_LOST, text,

@@ -231,7 +231,9 @@ void op_free(coord_op *op);
 /* Completes it with what `result` holds, or with the thread's message if it failed. */
 void op_complete(coord_op *op, coord_status status);
 
-/* Fails it with the thread's message, and details that name one worker under `key`. */
+/* Fails it with the thread's message, and a draft of details, which is dropped. */
+void op_fail_with(coord_op *op, coord_status status, coord_value *details);
+/* The same, with details that name one worker under `key`. */
 void op_fail_naming(coord_op *op, coord_status status, const char *key, const char *worker);
 
 /* Completes it with a reply. */

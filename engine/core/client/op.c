@@ -203,19 +203,22 @@ void op_complete(coord_op *op, coord_status status) {
   finish(op, status);
 }
 
+void op_fail_with(coord_op *op, coord_status status, coord_value *details) {
+  keep_failure(op);
+  (void)value_finish(&op->result.value[0], details, COORD_OK);
+  finish(op, status);
+}
+
 void op_fail_naming(coord_op *op, coord_status status, const char *key, const char *worker) {
   coord_value details;
   struct draft draft;
-  keep_failure(op);
   value_begin(&details, &draft);
   (void)coord_value_add_map(&details, 1);
   (void)value_add_text(&details, key);
   if (status == COORD_TIMEOUT)
     (void)coord_value_add_list(&details, 1);
   (void)value_add_text(&details, worker);
-  (void)value_keep(&op->result.value[0], &details);
-  value_drop(&details);
-  finish(op, status);
+  op_fail_with(op, status, &details);
 }
 
 void op_answer(coord_op *op, const struct message *reply) {

@@ -21,12 +21,9 @@ coord_status opening_deliver(coord_client *client, uint64_t object,
                              coord_status (*receive)(coord_client *, const struct message *)) {
   struct list due = {0};
   coord_status status = COORD_OK;
-  LIST_EACH (struct owned_message, owned, &client->overtaking, node) {
-    if (owned->message.object == object) {
-      list_remove(&owned->node);
-      list_append(&due, &owned->node);
-    }
-  }
+  LIST_EACH (struct owned_message, owned, &client->overtaking, node)
+    if (owned->message.object == object)
+      list_move(&due, &owned->node);
   for (struct owned_message *owned; (owned = LIST_POP(&due, struct owned_message, node));
        owned_message_free(owned))
     if (status == COORD_OK)

@@ -124,8 +124,7 @@ void outcome_arrive(coord_op *op) {
   coord_client *client = op->client;
   stop_awaiting(op);
   if (op->must_be_seen && op->given_up && failure_of(op) == COORD_OK) {
-    list_remove(&op->in_client);
-    list_append(&client->cancelled, &op->in_client);
+    list_move(&client->cancelled, &op->in_client);
     client->endpoint->has_cancelled = true;
   }
   if (op->abandoned)

@@ -43,22 +43,19 @@ void waits_rest(struct endpoint *endpoint) {
 static void write_seconds(const coord_op *op, coord_value *list) {
   int64_t waited =
       op->since ? node_now(op->client->endpoint->node) - op->since + REVIEW_EVERY / 2 : 0;
-  (void)value_add_text(list, "seconds");
-  (void)coord_value_add_float(list, (double)waited / 1e9);
+  (void)map_add_float(list, "seconds", (double)waited / 1e9);
 }
 
 static void write_fetch(const coord_op *op, coord_value *list) {
   char what[MAX_NAME + 64];
   (void)snprintf(what, sizeof what, "a value of %s '%s' to come from its writer's host",
                  op->object->kind, op->object->name);
-  (void)value_add_text(list, "fetch");
-  (void)value_add_text(list, what);
+  (void)map_add_text(list, "fetch", what);
   write_seconds(op, list);
 }
 
 static coord_status write_missing(const coord_op *op, const char *what, coord_value *list) {
-  (void)value_add_text(list, "what");
-  (void)value_add_text(list, what);
+  (void)map_add_text(list, "what", what);
   write_seconds(op, list);
   (void)value_add_text(list, "missing");
   return handlers_of(op)->missing(op, list);
@@ -72,22 +69,17 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
   (void)coord_value_add_map(list, among_workers ? 9 : fetches ? 8 : 6);
   if (fetches)
     write_fetch(op, list);
-  (void)value_add_text(list, "verb");
-  (void)value_add_text(list, operations[op->code].public.verb);
-  (void)value_add_text(list, "tag");
-  (void)coord_value_add_int(list, op->tag);
-  (void)value_add_text(list, "id");
-  (void)coord_value_add_int(list, (int64_t)op->ticket);
+  (void)map_add_text(list, "verb", operations[op->code].public.verb);
+  (void)map_add_int(list, "tag", op->tag);
+  (void)map_add_int(list, "id", (int64_t)op->ticket);
   (void)value_add_text(list, "timed");
   if (timer_running(&op->timer) && op->timer.deadline != NEVER)
     (void)coord_value_add_float(
         list, (double)(op->timer.deadline - node_now(op->client->endpoint->node)) / 1e9);
   else
     (void)coord_value_add_bool(list, false);
-  (void)value_add_text(list, "drained");
-  (void)coord_value_add_bool(list, op->drained);
-  (void)value_add_text(list, "idle");
-  TRY(coord_value_add_bool(list, !operation_depends(op->code)));
+  (void)map_add_bool(list, "drained", op->drained);
+  TRY(map_add_bool(list, "idle", !operation_depends(op->code)));
   return among_workers ? write_missing(op, what, list) : COORD_OK;
 }
 
@@ -129,10 +121,8 @@ static coord_status write_list(coord_client *client, coord_value *list) {
   (void)value_add_text(list, "traffic");
   TRY(coord_value_add_map(list, write_traffic(client, NULL)));
   write_traffic(client, list);
-  (void)value_add_text(list, "completed");
-  (void)coord_value_add_int(list, client->completed);
-  (void)value_add_text(list, "heard");
-  (void)coord_value_add_bool(list, take_heard(client));
+  (void)map_add_int(list, "completed", client->completed);
+  (void)map_add_bool(list, "heard", take_heard(client));
   (void)value_add_text(list, "waits");
   TRY(coord_value_add_list(list, count));
   LIST_EACH (coord_op, op, &client->running, in_client)
@@ -148,11 +138,7 @@ coord_status waits_list(coord_client *client, coord_value *list) {
     if (each->client->report)
       each->client->report(client);
   value_begin(&written, &draft);
-  coord_status status = write_list(client, &written);
-  if (status == COORD_OK)
-    status = value_keep(list, &written);
-  value_drop(&written);
-  return status;
+  return value_finish(list, &written, write_list(client, &written));
 }
 
 coord_status waits_begin(coord_op *op) {

@@ -24,9 +24,7 @@ static coord_status take_identity(coord_client *client, const struct message *re
     return FAIL_MEMORY();
   value_begin(&name, &draft);
   (void)value_add_text(&name, client->name);
-  coord_status status = value_keep(&client->name_value, &name);
-  value_drop(&name);
-  TRY(status);
+  TRY(value_finish(&client->name_value, &name, COORD_OK));
   TRY(value_keep(&client->profile, &reply->value[0]));
   return table_add(&client->endpoint->clients, &client->entry, &client->worker,
                    sizeof client->worker);
@@ -83,8 +81,7 @@ static coord_status begin(coord_op *op, const coord_start *start) {
   case OP_WORKER_METRIC:
     return send_metric(op, start);
   case OP_WORKER_REPORT:
-    op->client->faulted |= args[REPORT_KIND].size == strlen("fault") &&
-                           !memcmp(args[REPORT_KIND].text, "fault", args[REPORT_KIND].size);
+    op->client->faulted |= text_equals(args[REPORT_KIND].text, args[REPORT_KIND].size, "fault");
     return op_ask(op, start);
   case OP_WORKER_DRAIN:
     return outcomes_drain(op, args[DRAIN_HURRIED].given && args[DRAIN_HURRIED].integer,

@@ -110,25 +110,20 @@ static coord_status write_wait(struct request *waiting, coord_value *waits, int6
   struct workers missing = {0};
   request_describe(waiting, what, sizeof what);
   (void)coord_value_add_map(waits, 10);
-  (void)value_add_text(waits, "kind"); /* the same for all who wait on one object in one way */
-  (void)coord_value_add_int(waits, (int64_t)(waiting->message.object << 8 | waiting->message.type));
-  (void)value_add_text(waits, "all"); /* it needs every one of the missing */
-  (void)coord_value_add_bool(waits, operation->joint);
-  (void)value_add_text(waits, "open"); /* others than the missing could end it */
-  (void)coord_value_add_bool(waits, meeting && handlers->is_open_to_others(waiting));
+  /* The same for all who wait on one object in one way. */
+  (void)map_add_int(waits, "kind", (int64_t)(waiting->message.object << 8 | waiting->message.type));
+  (void)map_add_bool(waits, "all", operation->joint); /* it needs every one of the missing */
+  /* Whether others than the missing could end it. */
+  (void)map_add_bool(waits, "open", meeting && handlers->is_open_to_others(waiting));
   (void)value_add_text(waits, "barrier");
   (void)(meeting ? coord_value_add_int(waits, (int64_t)meeting->id) : coord_value_add_nil(waits));
-  (void)value_add_text(waits, "worker");
-  (void)value_add_text(waits, waiting->worker->name);
-  (void)value_add_text(waits, "id");
-  (void)coord_value_add_int(waits, (int64_t)waiting->message.id);
-  (void)value_add_text(waits, "what");
-  (void)value_add_text(waits, what);
-  (void)value_add_text(waits, "seconds");
-  (void)coord_value_add_float(waits, (double)(now - waiting->since) / 1e9);
-  (void)value_add_text(waits, "idle");
-  (void)coord_value_add_bool(waits, !operation_depends(waiting->message.type) ||
-                                        waiting->message.type == OP_WORKER_LOCATE);
+  (void)map_add_text(waits, "worker", waiting->worker->name);
+  (void)map_add_int(waits, "id", (int64_t)waiting->message.id);
+  (void)map_add_text(waits, "what", what);
+  (void)map_add_float(waits, "seconds", (double)(now - waiting->since) / 1e9);
+  (void)map_add_bool(waits, "idle",
+                     !operation_depends(waiting->message.type) ||
+                         waiting->message.type == OP_WORKER_LOCATE);
   (void)value_add_text(waits, "missing");
   bool listed = meeting && waiting != LIST_HEAD_OF(&meeting->requests, struct request, in_object);
   coord_status status = listed ? COORD_OK : request_missing(waiting, &missing);

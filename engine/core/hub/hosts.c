@@ -83,10 +83,8 @@ coord_status outage_write(coord_value *list, const char *host, const char *other
   (void)value_add_text(list, host);
   if (other)
     (void)value_add_text(list, other);
-  (void)value_add_text(list, "seconds");
-  (void)coord_value_add_float(list, (double)duration / 1e9);
-  (void)value_add_text(list, "error");
-  return value_add_text(list, error);
+  (void)map_add_float(list, "seconds", (double)duration / 1e9);
+  return map_add_text(list, "error", error);
 }
 
 size_t hosts_write_silent(struct hub *hub, coord_value *list) {

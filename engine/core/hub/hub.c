@@ -78,8 +78,7 @@ coord_status request_lost(struct request *request, const struct worker *worker) 
   request_describe(request, what, sizeof what);
   coord_value *details = reply_value(request->hub);
   (void)coord_value_add_map(details, 1);
-  (void)value_add_text(details, "worker");
-  (void)value_add_text(details, worker->name);
+  (void)map_add_text(details, "worker", worker->name);
   return FAIL(COORD_PEER_LOST, "%s %s while %s was waiting for %s", worker->name,
               worker->ending ? worker->ending : "ended", request->worker->name, what);
 }

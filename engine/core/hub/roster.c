@@ -280,11 +280,9 @@ static coord_status give_own_namespace(struct worker *guest) {
   struct draft draft;
   value_begin(&profile, &draft);
   (void)coord_value_add_map(&profile, 1);
-  (void)value_add_text(&profile, "namespace");
-  (void)value_add_text(&profile, guest->name);
+  (void)map_add_text(&profile, "namespace", guest->name);
   value_drop(&guest->profile);
-  coord_status status = value_keep(&guest->profile, &profile);
-  value_drop(&profile);
+  coord_status status = value_finish(&guest->profile, &profile, COORD_OK);
   return status == COORD_OK ? roster_read_namespace(guest, &guest->profile) : status;
 }
 

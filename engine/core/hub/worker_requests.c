@@ -74,13 +74,7 @@ static coord_status report_metric(struct request *request) {
   TRY(coord_value_add_string(point, message->name, message->name_size));
   TRY(coord_value_add_value(point, &message->value[0]));
   TRY(coord_value_add_value(point, &message->value[METRIC_STEP]));
-  TRY(report(request, "metric", strlen("metric"), point));
-  return COORD_OK;
-}
-
-static bool is_trace(const struct message *report) {
-  return report->name_size == strlen(TRACE_REPORT) &&
-         !memcmp(report->name, TRACE_REPORT, report->name_size);
+  return report(request, "metric", strlen("metric"), point);
 }
 
 static coord_status handle(struct request *request) {
@@ -102,7 +96,9 @@ static coord_status handle(struct request *request) {
   default:
     if (!request->committed)
       TRY(report(request, message->name, message->name_size, &message->value[0]));
-    return is_trace(message) ? events_pace(request) : COORD_OK;
+    if (text_equals(message->name, message->name_size, TRACE_REPORT))
+      return events_pace(request);
+    return COORD_OK;
   }
 }
 

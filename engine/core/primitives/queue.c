@@ -235,16 +235,11 @@ static void describe(struct request *request, char *text, size_t size) {
 
 static coord_status write_queue(const struct queue *queue, coord_value *list) {
   (void)coord_value_add_map(list, 5);
-  (void)value_add_text(list, "name");
-  (void)value_add_text(list, OBJECT_NAME(&queue->object));
-  (void)value_add_text(list, "size");
-  (void)coord_value_add_int(list, queue->queued + queue->leased);
-  (void)value_add_text(list, "capacity");
-  (void)coord_value_add_int(list, queue->capacity);
-  (void)value_add_text(list, "leased");
-  (void)coord_value_add_int(list, queue->leased);
-  (void)value_add_text(list, "closed");
-  return coord_value_add_bool(list, queue->closed);
+  (void)map_add_text(list, "name", OBJECT_NAME(&queue->object));
+  (void)map_add_int(list, "size", queue->queued + queue->leased);
+  (void)map_add_int(list, "capacity", queue->capacity);
+  (void)map_add_int(list, "leased", queue->leased);
+  return map_add_bool(list, "closed", queue->closed);
 }
 
 /* Writes a list of the oldest queues: each a map of name, size, capacity, leased and closed. */

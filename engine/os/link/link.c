@@ -54,8 +54,7 @@ void link_shut(struct os_link *link) {
   timer_stop(&link->os->node->timers, &link->deadline);
   if (link->readable)
     os_set_watching(link->os, link->readable, false);
-  list_remove(&link->in_os);
-  list_append(&link->os->closed_links, &link->in_os);
+  list_move(&link->os->closed_links, &link->in_os);
 }
 
 void links_release(struct os *os) {

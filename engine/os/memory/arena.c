@@ -243,8 +243,7 @@ static void keep_spare(struct arena *arena, uint64_t locator, uint64_t resident)
     assert(spare->resident <= arena->resident_bytes);
     arena->resident_bytes -= spare->resident;
     spare->resident = 0;
-    list_remove(&spare->in_class);
-    list_append(&arena->spares[locator_class(spare->locator)], &spare->in_class);
+    list_move(&arena->spares[locator_class(spare->locator)], &spare->in_class);
   }
 }
 

@@ -444,8 +444,7 @@ void link_close(struct node *node, struct link *link, const char *reason) {
     blob_drop(channel->wholes[i]);
     channel->wholes[i] = NULL;
   }
-  list_remove(&channel->in_node);
-  list_append(&node->ending_channels, &channel->in_node);
+  list_move(&node->ending_channels, &channel->in_node);
   node->links_broken = true;
 }
 

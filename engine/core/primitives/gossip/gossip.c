@@ -364,22 +364,18 @@ static coord_status gossip_missing(const coord_op *op, coord_value *list) {
 }
 
 static void withdraw(coord_op *op, coord_status status) {
-  struct message failure = {.status = (uint8_t)status};
-  char text[ERROR_TEXT_MAX];
+  coord_value details;
   struct draft draft;
   coord_item first = {.data = ""};
-  value_begin(&failure.value[0], &draft);
-  (void)coord_value_add_map(&failure.value[0], 1);
-  (void)value_add_text(&failure.value[0], "missing");
-  coord_reader names = {&failure.value[0], draft.tree.size};
-  if (gossip_missing(op, &failure.value[0]) == COORD_OK &&
-      coord_reader_next(&names, &first) == COORD_OK)
+  value_begin(&details, &draft);
+  (void)coord_value_add_map(&details, 1);
+  (void)value_add_text(&details, "missing");
+  coord_reader names = {&details, draft.tree.size};
+  if (gossip_missing(op, &details) == COORD_OK && coord_reader_next(&names, &first) == COORD_OK)
     (void)coord_reader_next(&names, &first);
-  (void)snprintf(text, sizeof text, "%s while waiting for %.*s in gossip '%s'",
-                 withdrawal_phrase(status), (int)first.size, first.data, op->object->name);
-  message_name(&failure, text);
-  op_answer(op, &failure);
-  value_drop(&failure.value[0]);
+  error_format("%s while waiting for %.*s in gossip '%s'", withdrawal_phrase(status),
+               (int)first.size, first.data, op->object->name);
+  op_fail_with(op, status, &details);
 }
 
 static void release(coord_op *op) {
@@ -468,8 +464,7 @@ static coord_status read_mode(struct message *request) {
   if (name.type != COORD_TYPE_STRING)
     return FAIL(COORD_INVALID, "%s, not %s", choices, type_phrase(name.type));
   for (int mode = 0; mode < MODE_COUNT; mode++) {
-    const char *known = gossip_mode_name(mode);
-    if (name.size == strlen(known) && !memcmp(name.data, known, name.size)) {
+    if (text_equals(name.data, name.size, gossip_mode_name(mode))) {
       message_give(request, OPEN_MODE, mode);
       return COORD_OK;
     }

@@ -23,11 +23,6 @@ static struct call *first_in(const struct list *list) {
   return LIST_HEAD_OF(list, struct call, in_handle);
 }
 
-static void move_to(struct list *list, struct call *call) {
-  list_remove(&call->in_handle);
-  list_append(list, &call->in_handle);
-}
-
 static bool needs(const struct call *call, uint32_t server) {
   return call->transfer || (call->slices && call->slices[server].rows.count);
 }
@@ -84,16 +79,6 @@ void call_finish(struct call *call, coord_status status) {
   op_complete(call->op, status);
 }
 
-/* Fails it with the thread's message and with details, which are dropped. */
-static void fail_with(struct call *call, coord_status status, coord_value *details) {
-  char text[ERROR_TEXT_MAX];
-  struct message failure = {.status = (uint8_t)status, .value = {*details}};
-  (void)snprintf(text, sizeof text, "%s", coord_error_message());
-  message_name(&failure, text);
-  op_answer(call->op, &failure);
-  value_drop(details);
-}
-
 static void fail_waiting(struct call *call, coord_status status) {
   const struct handle *handle = call->handle;
   const char *first = NULL;
@@ -109,7 +94,7 @@ static void fail_waiting(struct call *call, coord_status status) {
   params_describe(call->op, what, sizeof what);
   error_format("%s while waiting for %s%s%s", withdrawal_phrase(status), what,
                first ? "; missing: " : "", first ? first : "");
-  fail_with(call, status, &details);
+  op_fail_with(call->op, status, &details);
 }
 
 static void withdraw(coord_op *op, coord_status status) {
@@ -251,7 +236,7 @@ static coord_status send_slices(struct call *call) {
     touched += needs(call, i);
   head.wide = pushes(call) && touched > 1;
   head.number = pushes(call) ? ++handle->pushes : 0;
-  move_to(&handle->sent, call);
+  list_move(&handle->sent, &call->in_handle);
   for (uint32_t i = 0; i < handle->servers; i++) {
     if (needs(call, i))
       TRY(call_send(call, i, head, &call->slices[i], true));
@@ -326,7 +311,7 @@ static coord_status step(struct handle *handle, struct call *call) {
   if (!call->cleared && handle->clock > handle->staleness &&
       handle->slowest < handle->clock - handle->staleness) {
     count_push(call);
-    move_to(&handle->aside, call);
+    list_move(&handle->aside, &call->in_handle);
     return ask_hub(call,
                    &(struct message){.type = OP_PARAMS_PULL,
                                      .word = {[PULL_CLOCK] = handle->clock - handle->staleness}});
@@ -399,13 +384,12 @@ static void refused(struct call *call, uint32_t server, const struct message *an
   struct draft draft;
   value_begin(&details, &draft);
   (void)coord_value_add_map(&details, 2);
-  (void)value_add_text(&details, "worker");
-  (void)value_add_text(&details, name);
+  (void)map_add_text(&details, "worker", name);
   (void)value_add_text(&details, "traceback");
   (void)coord_value_add_value(&details, &answer->value[0]);
   error_format("%s: %.*s", name, NAME_OF(answer));
   name_the_call(call);
-  fail_with(call, (coord_status)answer->status, &details);
+  op_fail_with(call->op, (coord_status)answer->status, &details);
 }
 
 void calls_take_answer(struct handle *handle, const struct message *answer) {

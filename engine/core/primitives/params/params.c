@@ -98,8 +98,7 @@ static coord_status read_dtype(struct message *request) {
   if (name.type != COORD_TYPE_STRING)
     return FAIL(COORD_INVALID, "%s, not %s", choices, type_phrase(name.type));
   for (int dtype = COORD_BOOL + 1; dtype < DTYPE_COUNT; dtype++) {
-    const char *known = coord_dtype_name((coord_dtype)dtype);
-    if (name.size == strlen(known) && !memcmp(name.data, known, name.size)) {
+    if (text_equals(name.data, name.size, coord_dtype_name((coord_dtype)dtype))) {
       message_give(request, OPTION_DTYPE, dtype);
       return COORD_OK;
     }

@@ -108,9 +108,7 @@ static coord_status write_batch(const struct rowset *stored, const struct rowset
     (void)value_add_text(&map, names[i]);
     (void)coord_value_add_value(&map, parts[i]);
   }
-  coord_status status = value_keep(kept, &map);
-  value_drop(&map);
-  return status;
+  return value_finish(kept, &map, COORD_OK);
 }
 
 /* Hands a push to the user's function. Nothing else is done until that has finished with it. */

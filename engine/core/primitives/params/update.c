@@ -9,8 +9,7 @@ static const char *const update_names[UPDATES] = {"add", "assign", "sgd", "adam"
 
 static coord_status read_update(const coord_arg *name, enum update *update) {
   for (*update = UPDATE_ADD; name->given && *update < UPDATES; (*update)++)
-    if (name->size == strlen(update_names[*update]) &&
-        !memcmp(name->text, update_names[*update], name->size))
+    if (text_equals(name->text, name->size, update_names[*update]))
       return COORD_OK;
   if (!name->given)
     return COORD_OK;

@@ -46,8 +46,7 @@ static coord_status write_error(coord_value *replies, const coord_op *call) {
   TRY(coord_reader_next(&details, &item));
   size_t count = item.type == COORD_TYPE_MAP ? item.size : 0;
   TRY(coord_value_add_map(replies, 2 + count));
-  TRY(value_add_text(replies, "code"));
-  TRY(value_add_text(replies, coord_status_name(call->status)));
+  TRY(map_add_text(replies, "code", coord_status_name(call->status)));
   TRY(value_add_text(replies, "message"));
   TRY(coord_value_add_string(replies, call->result.name, call->result.name_size));
   for (size_t i = 0; i < 2 * count; i++)
@@ -63,8 +62,7 @@ static coord_status write_replies(const struct call_all *all, coord_value *repli
     TRY(coord_value_add_map(replies, 3));
     TRY(value_add_text(replies, "worker"));
     TRY(coord_value_add_string(replies, target->name.text, target->name.size));
-    TRY(value_add_text(replies, "ok"));
-    TRY(coord_value_add_bool(replies, ok));
+    TRY(map_add_bool(replies, "ok", ok));
     TRY(value_add_text(replies, ok ? "value" : "error"));
     TRY(ok ? coord_value_add_value(replies, &target->call->result.value[0])
            : write_error(replies, target->call));

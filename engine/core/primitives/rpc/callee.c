@@ -87,8 +87,7 @@ static coord_status refuse(coord_request *call, coord_status status, const coord
   (void)coord_reader_next(&(coord_reader){traceback, 0}, &first);
   if (first.type != COORD_TYPE_MAP) { /* a map is all the details */
     (void)coord_value_add_map(details, 2);
-    (void)value_add_text(details, "worker");
-    (void)value_add_text(details, call->client->name);
+    (void)map_add_text(details, "worker", call->client->name);
     (void)value_add_text(details, "traceback");
   }
   status = coord_value_add_value(details, traceback);
@@ -121,8 +120,7 @@ static coord_status hand_out(coord_op *accept, coord_request *call) {
   struct message *message = &call->owned.message;
   uint64_t ticket = 0;
   TRY(tickets_issue(&rpc_of(client)->call_tickets, call, &ticket));
-  list_remove(&call->owned.node);
-  list_append(&rpc_of(client)->taken, &call->owned.node);
+  list_move(&rpc_of(client)->taken, &call->owned.node);
   if (message->in_room) {
     (void)message_keep_in(&accept->result, message, accept->room);
   } else {
@@ -242,12 +240,10 @@ static coord_status accept_call(coord_op *op, int inbox) {
 static coord_status fail_call(coord_request *call, const coord_arg *args) {
   coord_status status = COORD_REMOTE;
   char *text = NULL;
-  for (int code = COORD_TIMEOUT; args[FAIL_CODE].given && code <= COORD_CANCELLED; code++) {
-    const char *name = coord_status_name((coord_status)code);
-    if (strlen(name) == args[FAIL_CODE].size &&
-        !memcmp(name, args[FAIL_CODE].text, args[FAIL_CODE].size))
+  for (int code = COORD_TIMEOUT; args[FAIL_CODE].given && code <= COORD_CANCELLED; code++)
+    if (text_equals(args[FAIL_CODE].text, args[FAIL_CODE].size,
+                    coord_status_name((coord_status)code)))
       status = (coord_status)code;
-  }
   TRY(value_to_text(args[FAIL_MESSAGE].value, &text));
   error_format("%s: %s", call->client->name, text);
   free(text);

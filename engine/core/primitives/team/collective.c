@@ -450,11 +450,9 @@ void collectives_advance(struct team *team) {
 }
 
 bool reduction_named(const coord_arg *name, enum reduce_op *reduction) {
-  for (*reduction = REDUCE_SUM; name->given && *reduction < REDUCE_OPS; ++*reduction) {
-    const char *known = reduce_op_name(*reduction);
-    if (name->size == strlen(known) && !memcmp(name->text, known, name->size))
+  for (*reduction = REDUCE_SUM; name->given && *reduction < REDUCE_OPS; ++*reduction)
+    if (text_equals(name->text, name->size, reduce_op_name(*reduction)))
       break;
-  }
   return *reduction < REDUCE_OPS;
 }
 
@@ -480,10 +478,7 @@ static coord_status make_list(struct call *call, const coord_value *tensors) {
   coord_status status = coord_value_add_list(&list, call->team->size);
   for (uint32_t rank = 0; rank < call->team->size && status == COORD_OK; rank++)
     status = coord_value_add_value(&list, call->own->held ? call->own->held : tensors);
-  if (status == COORD_OK)
-    status = value_keep(&call->op->result.value[0], &list);
-  value_drop(&list);
-  TRY(status);
+  TRY(value_finish(&call->op->result.value[0], &list, status));
   return payload_open(&call->payload, &call->op->result.value[0], false);
 }
 

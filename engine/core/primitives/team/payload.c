@@ -257,11 +257,7 @@ coord_status payload_outline(const struct payload *payload, coord_value *outline
   coord_value written;
   struct draft draft;
   value_begin(&written, &draft);
-  coord_status status = write_outline(payload, &written);
-  if (status == COORD_OK)
-    status = value_keep(outline, &written);
-  value_drop(&written);
-  return status;
+  return value_finish(outline, &written, write_outline(payload, &written));
 }
 
 static coord_status contrast_leaves(void *context, const coord_item *a, const struct segment *where,

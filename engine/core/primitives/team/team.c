@@ -138,9 +138,7 @@ static coord_status keep_counts(const struct team *team, coord_value *kept) {
   }
   value_begin(&value, &draft);
   (void)coord_value_add_bytes(&value, counts.size ? counts.data : "", counts.size);
-  if (status == COORD_OK)
-    status = value_keep(kept, &value);
-  value_drop(&value);
+  status = value_finish(kept, &value, status);
   bytes_free(&counts);
   return status;
 }
@@ -185,8 +183,7 @@ static void write_count(coord_value *map, const struct team *team, const char *w
   char key[64];
   (void)snprintf(key, sizeof key, "%s %" PRIu64 ":%" PRIu32 ":%" PRIu32, way, team->epoch, from,
                  to);
-  (void)value_add_text(map, key);
-  (void)coord_value_add_int(map, count);
+  (void)map_add_int(map, key, count);
 }
 
 static size_t traffic(const coord_client *client, coord_value *map) {
