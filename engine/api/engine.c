@@ -1,7 +1,9 @@
 /* Making and freeing engines and clients. */
 #include "api/api.h"
+#include "core/bulk/refs.h"
 #include "core/client/trace.h"
 #include "core/gpu/import.h"
+#include "core/hub/hub.h"
 #include "core/node/agent.h"
 #include "core/node/channel/handover.h"
 #include "core/roles.h"
@@ -48,6 +50,15 @@ static void discard(struct sim_node *node) {
   engine_free(CONTAINER(node, coord_engine, sim));
 }
 
+/* Gives the caller an engine that has been set up with `status`, or frees it after a failure. */
+static coord_status keep_engine(coord_engine *engine, coord_status status, coord_engine **made) {
+  if (status == COORD_OK)
+    *made = engine;
+  else
+    engine_free(engine);
+  return status;
+}
+
 static coord_status new_engine(coord_engine **made) {
   coord_engine *engine = calloc(1, sizeof *engine);
   if (!engine)
@@ -61,11 +72,7 @@ static coord_status new_engine(coord_engine **made) {
     engine->node.driver->files = &os_files; /* the user's files are real in a simulation too */
     status = node_open(&engine->node);
   }
-  if (status == COORD_OK)
-    *made = engine;
-  else
-    engine_free(engine);
-  return status;
+  return keep_engine(engine, status, made);
 }
 
 static bool has_joined(void *context) {
@@ -89,23 +96,14 @@ coord_status client_attach(coord_client *client, const char *name, int64_t launc
   const coord_engine *engine = engine_of(client);
   coord_value address;
   struct draft draft;
-  coord_op *op = NULL;
   bool routed = engine->node.hub || engine->node.agent;
   value_begin(&address, &draft);
   (void)value_add_text(&address, routed ? "" : engine->node.driver->address);
-  coord_start start = {&operations[OP_WORKER_ATTACH].public,
-                       NULL,
-                       ARGS(NAME(name), INT(launch), {true, .value = &address}),
-                       INFINITY,
-                       true,
-                       COORD_CALLER_WAITS};
-  coord_status status = op_start(client, &start, &op);
+  coord_arg *args = ARGS(NAME(name), INT(launch), {true, .value = &address});
+  coord_status status = client_finish(client, OP_WORKER_ATTACH, args, timeout, NULL);
   value_drop(&address);
-  TRY(status);
-  status = engine_await(op, timeout)
-               ? op_outcome(op)
-               : FAIL(COORD_TIMEOUT, "the coordinator did not answer in %g s", timeout);
-  op_free(op);
+  if (status == COORD_TIMEOUT)
+    return FAIL(status, "the coordinator did not answer in %g s", timeout);
   return status;
 }
 
@@ -124,7 +122,7 @@ static bool is_near(const coord_engine *engine, const char *address) {
 }
 
 static coord_status be_coordinator(coord_engine *engine, const coord_engine_options *options) {
-  TRY(node_become_hub(&engine->node));
+  TRY(hub_new(&engine->node, &object_refs));
   engine->sim.shares = options->transport != COORD_TRANSPORT_TLS;
   if (!engine_simulated(engine))
     TRY(bootstrap_coordinator(&engine->os, options));
@@ -157,11 +155,7 @@ coord_status coord_engine_new(const coord_engine_options *options, coord_engine 
   engine_enter(engine);
   coord_status status = options->join ? be_agent(engine, options) : be_coordinator(engine, options);
   engine_leave(engine);
-  if (status == COORD_OK)
-    *made = engine;
-  else
-    engine_free(engine);
-  return status;
+  return keep_engine(engine, status, made);
 }
 
 static bool in_use(coord_engine *engine) {
@@ -300,11 +294,7 @@ coord_status engine_share(const struct launch *launch, coord_engine **made) {
   engine_enter(engine);
   coord_status status = be_client(engine, &launch->options, launch->number);
   engine_leave(engine);
-  if (status == COORD_OK)
-    *made = engine;
-  else
-    engine_free(engine);
-  return status;
+  return keep_engine(engine, status, made);
 }
 
 static coord_status connect_to(const coord_connect_options *options, int64_t launch,

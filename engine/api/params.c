@@ -199,16 +199,16 @@ coord_status coord_params_serve(coord_params *params, const coord_params_rule *r
   const coord_params_rule plain = COORD_PARAMS_RULE_INIT;
   coord_op *serving = NULL;
   rule = rule ? rule : &plain;
-  if (rule->size != sizeof *rule && rule->size != offsetof(coord_params_rule, fresh))
+  if (rule->size != sizeof *rule)
     return FAIL(COORD_INVALID, "a rule must begin as COORD_PARAMS_RULE_INIT");
   if (rule->function ? rule->update != NULL : rule->update && !strcmp(rule->update, "function"))
     return FAIL(COORD_INVALID, "a rule has the name of a built-in `update`, or else a `function`");
   const char *update = rule->function ? "function" : rule->update;
   coord_arg *args = ARGS(NAME(update), NUMBER(rule->lr), NUMBER(rule->beta1), NUMBER(rule->beta2),
-                         NUMBER(rule->eps), INT_IF(rule->size == sizeof *rule && rule->fresh, 1));
+                         NUMBER(rule->eps), INT_IF(rule->fresh, 1));
   if (!rule->function)
     return perform(NULL, OP_PARAMS_SERVE, params, args, options, OUTPUTS(0));
-  if (options && options->size == sizeof *options && options->async)
+  if (options_usable(options) && options->async)
     return FAIL(COORD_INVALID, "a table cannot be served asynchronously with a C function");
   TRY(start(params, OP_PARAMS_SERVE, args, options, &serving));
   return serve_with_function(params, rule, serving);

@@ -11,11 +11,6 @@
 #include <stdlib.h>
 
 static coord_status receive(struct node *node, struct message *message) {
-  if (message->type == MSG_BATCHED) {
-    if (node->hub)
-      hub_prefetch(node->hub, message);
-    return batch_receive(node, message);
-  }
   if (message->type < MSG_SPAWN && node->hub)
     return hub_receive(node->hub, message);
   if (message->type >= MSG_FETCH && message->type < MSG_REPLY && (node->agent || node->hub))
@@ -39,10 +34,6 @@ static coord_status intercept(struct node *node, const struct link *link, struct
   return COORD_OK;
 }
 
-static coord_status admit_host(struct node *node, const struct message *hello, uint64_t *id) {
-  return hosts_admit(node->hub, hello, id);
-}
-
 static void unlinked(struct node *node, const struct link_end *end) {
   if (node->hub && end->was_linked)
     hub_unlinked(node->hub, end->peer, end->reason);
@@ -55,10 +46,6 @@ static void unlinked(struct node *node, const struct link_end *end) {
 
 static void has_room(struct node *node, uint64_t peer) {
   endpoint_send_held(node->endpoint, peer);
-}
-
-static void refused(struct node *node, const char *reason) {
-  endpoint_refuse(node->endpoint, reason);
 }
 
 static void fail(struct node *node, coord_status status, const char *reason) {
@@ -76,10 +63,6 @@ static bool is_stopped(const struct node *node) {
   return true;
 }
 
-static bool poll_memory(struct node *node) {
-  return !list_empty(&node->endpoint->spinning) && endpoint_poll(node->endpoint);
-}
-
 static void rest(struct node *node) {
   endpoint_rest(node->endpoint);
   gpu_rest(node);
@@ -88,23 +71,19 @@ static void rest(struct node *node) {
 coord_status node_open(struct node *node) {
   static const struct roles roles = {.receive = receive,
                                      .intercept = intercept,
-                                     .admit_host = admit_host,
+                                     .admit_host = hosts_admit,
                                      .unlinked = unlinked,
                                      .has_room = has_room,
-                                     .refused = refused,
+                                     .refused = endpoint_refuse,
                                      .fail = fail,
                                      .has_failed = has_failed,
                                      .is_stopped = is_stopped,
-                                     .poll = poll_memory,
+                                     .poll = endpoint_poll,
                                      .rest = rest};
   node->roles = &roles;
   node->gpu = &gpu_path;
   node->lost_after = DEFAULT_LOST_AFTER;
   return endpoint_new(node);
-}
-
-coord_status node_become_hub(struct node *node) {
-  return hub_new(node, &object_refs);
 }
 
 void node_free(struct node *node) {

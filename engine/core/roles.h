@@ -8,7 +8,6 @@
 /* Gives a zeroed node, which has its driver, an endpoint. Even after a failure it is to be freed.
  */
 coord_status node_open(struct node *node);
-coord_status node_become_hub(struct node *node);
 
 /* Frees the roles and closes the links. */
 void node_free(struct node *node);

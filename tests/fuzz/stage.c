@@ -1,6 +1,8 @@
 #include "stage.h"
 
+#include "core/bulk/refs.h"
 #include "core/client/endpoint.h"
+#include "core/hub/hub.h"
 #include "core/node/channel/state.h"
 #include "core/roles.h"
 
@@ -99,7 +101,7 @@ void stage_open(struct stage *stage) {
                                      .save = save},
                           .node.driver = &stage->driver,
                           .now = 1};
-  CHECK(node_open(&stage->node) == COORD_OK && node_become_hub(&stage->node) == COORD_OK);
+  CHECK(node_open(&stage->node) == COORD_OK && hub_new(&stage->node, &object_refs) == COORD_OK);
   ask(stage, STAGE_LINKS, OP_WORKER_ATTACH, "main", 0);
   ask(stage, STAGE_LINKS, OP_CONTROL_GROUP, "a", 3);
   ask(stage, STAGE_LINKS, OP_CONTROL_GROUP, "ab", 12);

@@ -102,7 +102,7 @@ static struct holder *holder_at(const struct object_ref *ref, uint64_t store) {
   return TABLE_FIND(&ref->by_object_store, &store, sizeof store, struct holder, entry);
 }
 
-coord_status object_ref_take(struct hub *hub, struct message *message) {
+static coord_status object_ref_take(struct hub *hub, struct message *message) {
   bool object = message->flags & FLAG_REF;
   uint32_t host = host_of(message->from);
   if (!object && !is_for_object_store(message))
@@ -235,7 +235,8 @@ bool object_ref_is_away(struct hub *hub, const coord_value *value, uint64_t read
   return !holder || holder->source;
 }
 
-void object_refs_recall(struct hub *hub, const struct message *request, coord_status status) {
+static void object_refs_recall(struct hub *hub, const struct message *request,
+                               coord_status status) {
   uint64_t store = store_of(host_of(request->from));
   if (!list_empty(&hub->moving) && is_there(hub, store))
     order(hub, store,
@@ -245,7 +246,7 @@ void object_refs_recall(struct hub *hub, const struct message *request, coord_st
                             .word = {[RECALL_READER] = (int64_t)request->from}});
 }
 
-void object_ref_send(struct hub *hub, struct message *reply) {
+static void object_ref_send(struct hub *hub, struct message *reply) {
   struct node *node = hub->node;
   struct object_ref *ref = ref_in(&reply->value[0]);
   if (!ref) {
@@ -338,7 +339,7 @@ static void take_report(struct object_ref *ref, struct holder *holder,
   }
 }
 
-void object_ref_fetched(struct hub *hub, const struct message *report) {
+static void object_ref_fetched(struct hub *hub, const struct message *report) {
   LIST_EACH (struct object_ref, ref, &hub->moving, in_moving) {
     struct holder *holder =
         ref->object == report->word[BULK_ID] ? holder_at(ref, report->from) : NULL;
@@ -358,7 +359,7 @@ static void fail_fetches(struct object_ref *ref) {
   }
 }
 
-void object_refs_cut(struct hub *hub, uint32_t host) {
+static void object_refs_cut(struct hub *hub, uint32_t host) {
   LIST_EACH (struct object_ref, ref, &hub->moving, in_moving) {
     struct holder *gone = holder_at(ref, agent_of(host));
     if (gone == origin_of(ref))
@@ -369,7 +370,7 @@ void object_refs_cut(struct hub *hub, uint32_t host) {
   }
 }
 
-void object_refs_free(struct hub *hub) {
+static void object_refs_free(struct hub *hub) {
   for (struct object_ref *ref; (ref = LIST_POP(&hub->moving, struct object_ref, in_moving));)
     blob_drop(&ref->blob);
 }

@@ -105,7 +105,8 @@ void endpoint_fail(struct endpoint *endpoint, coord_status status, const char *r
   }
 }
 
-void endpoint_refuse(struct endpoint *endpoint, const char *reason) {
+void endpoint_refuse(struct node *node, const char *reason) {
+  struct endpoint *endpoint = node->endpoint;
   coord_client *client = endpoint ? TABLE_FIRST(&endpoint->clients, coord_client, entry) : NULL;
   if (!client || endpoint->has_refused)
     return;
@@ -119,9 +120,9 @@ void endpoint_unlinked(struct endpoint *endpoint, const struct link_end *end) {
       each->client->unlinked(endpoint, end);
 }
 
-bool endpoint_poll(struct endpoint *endpoint) {
+bool endpoint_poll(struct node *node) {
   bool changed = false;
-  LIST_EACH (coord_op, op, &endpoint->spinning, in_line)
+  LIST_EACH (coord_op, op, &node->endpoint->spinning, in_line)
     changed |= handlers_of(op)->poll(op);
   return changed;
 }

@@ -21,7 +21,7 @@ void endpoint_fail(struct endpoint *endpoint, coord_status status, const char *r
 
 /* A caller is being turned away at a limit, and will see only that its link has closed. The first
  * time, this tells the coordinator why. */
-void endpoint_refuse(struct endpoint *endpoint, const char *reason);
+void endpoint_refuse(struct node *node, const char *reason);
 
 /* A client that is yet to attach, with OP_WORKER_ATTACH. */
 coord_status client_new(struct endpoint *endpoint, coord_client **client);
@@ -34,7 +34,7 @@ void client_close(coord_client *client);
 void client_free(coord_client *client);
 
 /* Looks at the operations that are `spinning`. Returns whether any has changed. */
-bool endpoint_poll(struct endpoint *endpoint);
+bool endpoint_poll(struct node *node);
 
 /* The node is about to sleep. */
 void endpoint_rest(struct endpoint *endpoint);

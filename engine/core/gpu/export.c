@@ -51,8 +51,7 @@ static struct receiver *find_receiver(const struct node *node, uint64_t peer) {
   return TABLE_FIND(&node->gpu_receivers, &peer, sizeof peer, struct receiver, entry);
 }
 
-/* Asks receivers to close what no offer names: all of that, or what has been idle for a sweep. */
-static bool close_idle(struct node *node, bool all) {
+bool export_close_idle(struct node *node, bool all) {
   bool open = false;
   TABLE_EACH (struct receiver, receiver, &node->gpu_receivers, entry) {
     const struct transfer *oldest =
@@ -68,10 +67,6 @@ static bool close_idle(struct node *node, bool all) {
     }
   }
   return open;
-}
-
-bool export_sweep(struct node *node) {
-  return close_idle(node, false);
 }
 
 /* Finds the allocation that a tensor lies in. `extent` has the one before, which is often the same.
@@ -116,7 +111,7 @@ coord_status export_bundle(struct node *node, coord_value *to, const coord_value
   coord_status status =
       bundle && can_offer(bundle, op) ? value_keep(to, from) : bundle_make(to, from, &how);
   if (status == COORD_LIMIT)
-    (void)close_idle(node, true);
+    (void)export_close_idle(node, true);
   if (status == COORD_OK && op && bundle_of(to)->borrowed)
     op->borrows = true;
   return status;

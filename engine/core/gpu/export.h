@@ -25,8 +25,9 @@ bool export_awaits(struct node *node, uint64_t peer);
 
 coord_status export_receive(struct node *node, const struct message *message);
 
-/* Returns whether any allocation is still open. */
-bool export_sweep(struct node *node);
+/* Asks receivers to close what no offer names: all of that, or what has been idle for a sweep.
+ * Returns whether any allocation is still open. */
+bool export_close_idle(struct node *node, bool all);
 
 void export_unlinked(struct node *node, uint64_t peer);
 void export_free(struct node *node);

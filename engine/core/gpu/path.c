@@ -116,7 +116,7 @@ coord_status gpu_receive(struct node *node, const struct message *message) {
 
 static void sweep(struct timer *timer) {
   struct node *node = CONTAINER(timer, struct node, gpu_sweep);
-  bool again = export_sweep(node);
+  bool again = export_close_idle(node, false);
   again |= import_sweep(node);
   caches_sweep();
   if (again || caches_overfull())

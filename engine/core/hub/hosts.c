@@ -23,22 +23,8 @@ struct host {
   char address[];
 };
 
-struct hosts {
-  struct table table;
-  uint32_t numbers_given;
-  double lost_after;
-};
-
-coord_status hosts_new(struct hub *hub) {
-  hub->hosts = calloc(1, sizeof *hub->hosts);
-  if (!hub->hosts)
-    return FAIL_MEMORY();
-  hub->hosts->lost_after = INFINITY;
-  return COORD_OK;
-}
-
 static struct host *find_host(struct hub *hub, uint32_t number) {
-  return TABLE_FIND(&hub->hosts->table, &number, sizeof number, struct host, entry);
+  return TABLE_FIND(&hub->hosts, &number, sizeof number, struct host, entry);
 }
 
 bool hosts_has(struct hub *hub, uint32_t host) {
@@ -63,7 +49,8 @@ coord_status hosts_set_name(struct hub *hub, uint32_t number, const char *name, 
   return (host->name = text_copy(name, size)) ? COORD_OK : FAIL_MEMORY();
 }
 
-int64_t hosts_silence(struct hub *hub, uint32_t number) {
+/* For how many nanoseconds the hub has missed a host; 0 if it has not. */
+static int64_t silence_of(struct hub *hub, uint32_t number) {
   const struct host *host = find_host(hub, number);
   struct link *link = host ? node_link(hub->node, agent_of(number)) : NULL;
   bool missed = link && (link_is_down(link) || (host->silent_beats && !link_heard(link)));
@@ -72,7 +59,7 @@ int64_t hosts_silence(struct hub *hub, uint32_t number) {
 
 bool hosts_is_missed(struct hub *hub, uint32_t number) {
   const struct host *host = find_host(hub, number);
-  return host && (host->beats_back || hosts_silence(hub, number));
+  return host && (host->beats_back || silence_of(hub, number));
 }
 
 coord_status outage_write(coord_value *list, const char *host, const char *other, int64_t duration,
@@ -89,8 +76,8 @@ coord_status outage_write(coord_value *list, const char *host, const char *other
 
 size_t hosts_write_silent(struct hub *hub, coord_value *list) {
   size_t count = 0;
-  TABLE_EACH (struct host, host, &hub->hosts->table, entry) {
-    int64_t silence = hosts_silence(hub, host->number);
+  TABLE_EACH (struct host, host, &hub->hosts, entry) {
+    int64_t silence = silence_of(hub, host->number);
     count += silence > 0;
     if (silence && list)
       (void)outage_write(list, hosts_name(hub, host->number), NULL, silence,
@@ -99,26 +86,24 @@ size_t hosts_write_silent(struct hub *hub, coord_value *list) {
   return count;
 }
 
-static void free_host(struct hub *hub, struct host *host) {
+void hosts_remove(struct hub *hub, uint32_t number) {
+  struct host *host = find_host(hub, number);
   timer_stop(&hub->node->timers, &host->beat);
-  table_remove(&hub->hosts->table, &host->entry);
+  table_remove(&hub->hosts, &host->entry);
   free(host->name);
   free(host);
 }
 
 void hosts_free(struct hub *hub) {
-  if (!hub->hosts)
-    return;
-  TABLE_EACH (struct host, host, &hub->hosts->table, entry)
-    free_host(hub, host);
-  free(hub->hosts);
+  TABLE_EACH (struct host, host, &hub->hosts, entry)
+    hosts_remove(hub, host->number);
 }
 
 static void beat(struct timer *timer) {
   struct host *host = CONTAINER(timer, struct host, beat);
   struct node *node = host->hub->node;
   struct link *link = node_link(node, agent_of(host->number));
-  double lost_after = host->hub->hosts->lost_after;
+  double lost_after = host->hub->lost_after;
   host->silent_beats = link_heard(link) ? 0 : host->silent_beats + 1;
   host->heard_at = link->heard ? node_now(node) : host->heard_at;
   host->beats_back =
@@ -144,16 +129,16 @@ static void beat(struct timer *timer) {
 coord_status hosts_set_lost_after(struct hub *hub, double seconds) {
   if (!(seconds > 0))
     return FAIL(COORD_INVALID, "lost_after is a number of seconds above 0");
-  hub->hosts->lost_after = seconds;
+  hub->lost_after = seconds;
   hub->node->lost_after = deadline_after(0, seconds > 1e-9 ? seconds : 1e-9);
-  TABLE_EACH (struct host, host, &hub->hosts->table, entry)
+  TABLE_EACH (struct host, host, &hub->hosts, entry)
     timer_start(&hub->node->timers, &host->beat, 0, beat);
   return COORD_OK;
 }
 
-coord_status hosts_admit(struct hub *hub, const struct message *hello, uint64_t *id) {
-  struct hosts *hosts = hub->hosts;
-  if (table_count(&hosts->table) == MAX_HOSTS)
+coord_status hosts_admit(struct node *node, const struct message *hello, uint64_t *id) {
+  struct hub *hub = node->hub;
+  if (table_count(&hub->hosts) == MAX_HOSTS)
     return FAIL(COORD_LIMIT, "a run has at most %d hosts", MAX_HOSTS);
   struct host *host = calloc(1, sizeof *host + hello->name_size + 1);
   if (!host)
@@ -162,8 +147,8 @@ coord_status hosts_admit(struct hub *hub, const struct message *hello, uint64_t 
   host->heard_at = node_now(hub->node);
   if (hello->name_size)
     memcpy(host->address, hello->name, hello->name_size);
-  host->number = ++hosts->numbers_given;
-  if (table_add(&hosts->table, &host->entry, &host->number, sizeof host->number) != COORD_OK) {
+  host->number = ++hub->hosts_admitted;
+  if (table_add(&hub->hosts, &host->entry, &host->number, sizeof host->number) != COORD_OK) {
     free(host);
     return COORD_LIMIT;
   }
@@ -198,8 +183,4 @@ coord_status hosts_receive(struct hub *hub, const struct message *message) {
     roster_node_gone(hub, node);
   }
   return COORD_OK;
-}
-
-void hosts_remove(struct hub *hub, uint32_t number) {
-  free_host(hub, find_host(hub, number));
 }

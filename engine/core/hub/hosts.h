@@ -7,11 +7,10 @@
 #include "core/hub/request.h"
 #include "core/node/channel/channel.h"
 
-coord_status hosts_new(struct hub *hub);
 void hosts_free(struct hub *hub);
 
 /* Gives the agent that has sent `hello` its node id. Fails with LIMIT. */
-coord_status hosts_admit(struct hub *hub, const struct message *hello, uint64_t *id);
+coord_status hosts_admit(struct node *node, const struct message *hello, uint64_t *id);
 
 /* Where other agents reach a host's; "" if there is no such host. */
 const char *hosts_address(struct hub *hub, uint32_t host);
@@ -21,9 +20,6 @@ bool hosts_has(struct hub *hub, uint32_t host);
 /* What the supervisor calls a host; "" for 0, which has the guests. */
 const char *hosts_name(struct hub *hub, uint32_t host);
 coord_status hosts_set_name(struct hub *hub, uint32_t host, const char *name, size_t size);
-
-/* For how many nanoseconds the hub has missed a host; 0 if it has not. */
-int64_t hosts_silence(struct hub *hub, uint32_t host);
 
 /* Whether the hub misses the host, or did until a moment ago. In that case its other channels are
  * still reconnecting. */

@@ -11,6 +11,7 @@
 #include "core/node/batch.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -264,19 +265,6 @@ coord_status hub_receive(struct hub *hub, struct message *message) {
   return status;
 }
 
-/* Independent prefetches overlap, so they are much cheaper than cache misses. */
-void hub_prefetch(const struct hub *hub, const struct message *batch) {
-  const struct workers *all = &hub->roster->by_id;
-  size_t step = sizeof(struct batch_item);
-  for (uint32_t at = 0; at + step <= batch->name_size; at += step) {
-    uint64_t id = batch_item_at(batch, at).worker;
-    const struct worker *worker = all->at[id < all->count ? id : 0];
-    __builtin_prefetch(&worker->state);
-    __builtin_prefetch(&worker->node);
-    __builtin_prefetch(worker->monitors.prev);
-  }
-}
-
 void hub_unlinked(struct hub *hub, uint64_t id, const char *reason) {
   uint32_t host = host_of(id);
   if (id == agent_of(host) && hosts_has(hub, host)) {
@@ -299,10 +287,10 @@ coord_status hub_new(struct node *node, const struct object_refs *refs) {
     return FAIL_MEMORY();
   hub->node = node;
   hub->refs = refs;
+  hub->lost_after = INFINITY;
   node->hub = hub;
   node->id = HUB_ID;
   value_begin(&hub->scratch, &hub->draft);
-  TRY(hosts_new(hub));
   PRIMITIVES_EACH (each)
     if (each->hub->start)
       TRY(each->hub->start(hub));

@@ -18,9 +18,6 @@ coord_status hub_receive(struct hub *hub, struct message *message);
 /* The links to a node, an agent or any other, have ended. */
 void hub_unlinked(struct hub *hub, uint64_t id, const char *reason);
 
-/* Starts to load the workers of a MSG_BATCHED into the cache. */
-void hub_prefetch(const struct hub *hub, const struct message *batch);
-
 /* Most waiting requests are never looked up, so only these two functions add them to the table
  * `hub->requests`. The first fails with LIMIT. */
 coord_status hub_index_requests(struct hub *hub);

@@ -73,14 +73,22 @@ struct handlers {
   void (*free)(struct hub *hub, struct object *object);
 };
 
-/* How the hub handles values that are kept on other hosts. See bulk/refs.h for each. */
+/* How the hub handles values that are kept on other hosts: see bulk/refs.h. */
 struct object_refs {
+  /* Makes value[0] an object ref if it is a bulk object or is to be one. If the message then has
+   * FLAG_REF, the caller drops that value. */
   coord_status (*take)(struct hub *hub, struct message *message);
-  coord_status (*check)(struct hub *hub, const coord_value *value);
+  coord_status (*check)(struct hub *hub, const coord_value *value); /* `object_ref_check` */
+  /* Sends a reply, whether or not it carries an object ref. */
   void (*send)(struct hub *hub, struct message *reply);
+  /* A request is withdrawn whose reply may be waiting for a fetch. That fails with `status` if the
+   * fetch makes no progress. */
   void (*recall)(struct hub *hub, const struct message *request, coord_status status);
+  /* Takes MSG_FETCHED. */
   void (*fetched)(struct hub *hub, const struct message *report);
+  /* Those that fetch from the host go elsewhere, or fail. */
   void (*host_lost)(struct hub *hub, uint32_t host);
+  /* Ends every fetch, so that no object ref outlasts the hub. */
   void (*free)(struct hub *hub);
 };
 
@@ -108,7 +116,9 @@ struct hub {
   size_t object_count;
 
   struct roster *roster;
-  struct hosts *hosts;
+  struct table hosts; /* see hosts.h */
+  uint32_t hosts_admitted;
+  double lost_after;    /* in seconds */
   struct table outages; /* see outages.h */
 
   struct list events; /* owned messages for the supervisor */

@@ -6,6 +6,11 @@
 
 #include <assert.h>
 #include <stdlib.h>
+#include <string.h>
+
+struct batch_item {
+  uint64_t node, id, worker;
+};
 
 enum { MOST_ITEMS = MAX_NAME / sizeof(struct batch_item) };
 
@@ -79,7 +84,8 @@ coord_status batch_receive(struct node *node, const struct message *batch) {
     return FAIL(COORD_INVALID, "it sent a batch that is malformed, or is not for this node");
 
   for (uint32_t at = 0; at < batch->name_size; at += sizeof(struct batch_item)) {
-    struct batch_item item = batch_item_at(batch, at);
+    struct batch_item item;
+    memcpy(&item, batch->name + at, sizeof item);
     struct message message = {node->hub ? OP_BATCHED : MSG_REPLY,
                               batch->status,
                               batch->flags,

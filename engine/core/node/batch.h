@@ -9,17 +9,6 @@
 
 #include "core/node/node.h"
 
-struct batch_item {
-  uint64_t node, id, worker;
-};
-
-/* `at` is an offset into the name of a MSG_BATCHED. */
-static inline struct batch_item batch_item_at(const struct message *batch, uint32_t at) {
-  struct batch_item item;
-  memcpy(&item, batch->name + at, sizeof item);
-  return item;
-}
-
 /* For a hub or an agent, with a message that is about to go over `link`: keeps it for a batch, or
  * says that it has to be sent. */
 bool batch_join(struct node *node, const struct link *link, const struct message *message);

@@ -300,6 +300,8 @@ static coord_status dispatch(struct node *node, struct message *message) {
     return agent_receive(node->agent, message);
   if (message->type >= MSG_CUT_OFF && message->type <= MSG_PAUSE)
     return take_notice(node, message);
+  if (message->type == MSG_BATCHED)
+    return batch_receive(node, message);
   return node->roles->receive(node, message);
 }
 

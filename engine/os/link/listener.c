@@ -19,7 +19,7 @@ struct listener {
  * false if an unauthenticated link was evicted, which frees a descriptor after this step. */
 static bool refuse_caller(struct os *os, int socket) {
   (void)os_fail(errno, "its link could not be taken");
-  endpoint_refuse(os->node->endpoint, coord_error_message());
+  endpoint_refuse(os->node, coord_error_message());
   if (links_evict(os))
     return false;
   descriptor_close(os->listener->reserve);

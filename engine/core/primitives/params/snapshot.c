@@ -52,10 +52,6 @@ static coord_status put_checksum(struct snapshot *snapshot) {
   return snapshot->files->write(snapshot->file, &snapshot->checksum, sizeof snapshot->checksum);
 }
 
-coord_status snapshot_create(struct snapshot *snapshot) {
-  return snapshot->files->create(snapshot->path, &snapshot->file);
-}
-
 coord_status snapshot_write_header(struct snapshot *snapshot) {
   struct header header = {.version = SNAPSHOT_VERSION,
                           .dtype = snapshot->layout.dtype,

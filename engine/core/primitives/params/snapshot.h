@@ -21,8 +21,7 @@ struct snapshot {
   uint32_t checksum;
 };
 
-/* These two take a snapshot that has its `files`, `path` and `layout`. */
-coord_status snapshot_create(struct snapshot *snapshot);
+/* Takes a snapshot that has its `files`, `path` and `layout`. */
 coord_status snapshot_open(struct snapshot *snapshot);
 
 /* The header comes first, from `count`. */

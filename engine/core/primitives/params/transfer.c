@@ -3,6 +3,7 @@
 #include "core/primitives/params/server.h"
 #include "core/primitives/params/snapshot.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum phase {
@@ -207,8 +208,7 @@ static coord_status load_own_part(struct transfer *transfer, struct server *serv
 coord_status transfer_begin(struct handle *handle, coord_op *op, const coord_arg *path) {
   const struct files *files = node_of(handle)->driver->files;
   struct call *call = NULL;
-  if (!files)
-    return FAIL(COORD_INVALID, "this process has no files");
+  assert(files);
   TRY(call_hold(handle, op, &call));
   struct transfer *transfer = call->transfer = calloc(1, sizeof *transfer + path->size + 1);
   if (!transfer)
@@ -219,7 +219,8 @@ coord_status transfer_begin(struct handle *handle, coord_op *op, const coord_arg
   transfer->marks = shard_empty(MARK_LAYOUT);
   transfer->snapshot =
       (struct snapshot){.files = files, .path = transfer->path, .layout = handle->layout};
-  TRY((transfer->saves ? snapshot_create : snapshot_open)(&transfer->snapshot));
+  TRY(transfer->saves ? files->create(transfer->path, &transfer->snapshot.file)
+                      : snapshot_open(&transfer->snapshot));
   if (!transfer->saves && handle->server && !handle->server->has_served &&
       !handle->server->frozen_for)
     call_finish(call, load_own_part(transfer, handle->server));

@@ -15,10 +15,6 @@
  * unless it is known that there is something. */
 #define DOUBT_TIMEOUT (2 * SECOND)
 
-static struct node *node_of(const struct team *team) {
-  return team->client->endpoint->node;
-}
-
 void team_note(struct team *team, enum team_note kind, int64_t number, const struct message *more) {
   struct draft draft;
   struct message note = {
@@ -35,7 +31,7 @@ void team_note(struct team *team, enum team_note kind, int64_t number, const str
   }
   value_begin(&note.value[0], &draft);
   if (coord_value_add_int(&note.value[0], team->rank) == COORD_OK)
-    node_tell(node_of(team), &note);
+    node_tell(team_node(team), &note);
   else
     endpoint_break(team->client->endpoint);
   value_drop(&note.value[0]);
@@ -139,7 +135,7 @@ static bool more_may_come(const struct call *call) {
 
 /* Probes the channel, to find out whether the peer lives and can be reached. */
 static void begin_doubt(struct call *call) {
-  struct node *node = node_of(call->team);
+  struct node *node = team_node(call->team);
   struct link *link = node_link(node, call->peer->node);
   if (link)
     link_probe(node, link);
@@ -149,7 +145,7 @@ static void begin_doubt(struct call *call) {
 /* A peer that has sent or received anything sends WIRE_FAREWELL when it leaves, so that is awaited
  * while its link lasts. */
 static bool is_still_doubted(const struct call *call) {
-  return call->peer->p2p.heard && node_link(node_of(call->team), call->peer->node);
+  return call->peer->p2p.heard && node_link(team_node(call->team), call->peer->node);
 }
 
 static void reconsider(struct list *calls) {
@@ -165,7 +161,7 @@ void calls_reconsider(struct team_peer *peer) {
 
 static void review(struct timer *timer) {
   struct team *team = CONTAINER(timer, struct team, review);
-  int64_t now = node_now(node_of(team));
+  int64_t now = node_now(team_node(team));
   int64_t next = NEVER;
   LIST_EACH (struct call, call, &team->calls, in_team) {
     if (call->doubted_until && call->doubted_until <= now && is_still_doubted(call))
@@ -182,7 +178,7 @@ static void review(struct timer *timer) {
     }
   }
   if (next != NEVER)
-    timer_start(&node_of(team)->timers, timer, next, review);
+    timer_start(&team_node(team)->timers, timer, next, review);
   team->review_due = next <= now + REVIEW_EVERY;
 }
 
@@ -190,7 +186,7 @@ static void review_soon(struct team *team) {
   if (team->review_due)
     return;
   team->review_due = true;
-  timer_start(&node_of(team)->timers, &team->review, node_now(node_of(team)) + REVIEW_EVERY,
+  timer_start(&team_node(team)->timers, &team->review, node_now(team_node(team)) + REVIEW_EVERY,
               review);
 }
 
@@ -210,7 +206,8 @@ static bool outlasts_arrivals(struct call *call) {
 static bool awaits_import(struct call *call) {
   struct team *team = call->team;
   struct team_peer *peer = call->peer;
-  bool busy = peer->node ? import_busy_with(node_of(team), peer->node) : import_busy(node_of(team));
+  bool busy =
+      peer->node ? import_busy_with(team_node(team), peer->node) : import_busy(team_node(team));
   if (call->op->code != OP_TEAM_RECV || !busy)
     return false;
   call->cut_told = false;
@@ -301,7 +298,7 @@ static void withdraw(coord_op *op, coord_status status) {
 }
 
 coord_status call_stage(struct call *call, uint64_t start, uint64_t end, bool written) {
-  return payload_stage(&call->payload, node_of(call->team)->driver, start, end, written);
+  return payload_stage(&call->payload, team_node(call->team)->driver, start, end, written);
 }
 
 void call_blocked(struct call *call, const struct team_peer *peer) {

@@ -16,10 +16,6 @@ static struct team *idle_team(const coord_object *handle) {
   return idle ? team : NULL;
 }
 
-static struct node *node_of(const struct team *team) {
-  return team->client->endpoint->node;
-}
-
 static bool is_on_shared_link(const struct team_peer *peer) {
   return peer && peer->near && peer->flags & FLAG_DIRECT && !peer->cut;
 }
@@ -44,7 +40,7 @@ static inline void write_head(struct short_head *head, const struct team *team,
 static inline void dispatch(const struct team *team, struct team_peer *peer, struct link *link,
                             char *room, struct label label, const char *data) {
   write_head(short_frame_fill(room, data, label.size), team, peer, true, label);
-  node_of(team)->driver->in_place->publish(link, short_frame_size(label.size));
+  team_node(team)->driver->in_place->publish(link, short_frame_size(label.size));
   peer->sent++;
 }
 
@@ -57,9 +53,9 @@ bool team_fast_send(coord_object *handle, int64_t rank, const coord_value *tenso
   uint64_t signature = team->given.signature | 1;
   if (!p2p_takes_at_once(peer, signature))
     return false;
-  struct link *link = node_link(node_of(team), peer->node);
+  struct link *link = node_link(team_node(team), peer->node);
   uint32_t size = short_frame_size(tensor.size);
-  char *room = link ? node_of(team)->driver->in_place->reserve(link, size) : NULL;
+  char *room = link ? team_node(team)->driver->in_place->reserve(link, size) : NULL;
   if (!room)
     return false;
   uint64_t load = round_up(size, sizeof(struct short_head));
@@ -83,7 +79,7 @@ static bool expect(struct team_fast_call *call, struct team_peer *peer, int64_t 
   source->head.size = short_frame_size(call->tensor.size);
   write_head(&source->head, team, peer, false,
              (struct label){kind, tag, call->signature, call->tensor.size});
-  return is_on_shared_link(peer) && node_links(node_of(team), peer->node, source->links);
+  return is_on_shared_link(peer) && node_links(team_node(team), peer->node, source->links);
 }
 
 static bool begin(struct team_fast_call *call, coord_object *handle, const coord_value *tensors) {
@@ -112,7 +108,7 @@ static bool shares_link(const struct team_fast_call *call, uint32_t i) {
 
 /* Sends this member's piece to all the others, or to none. */
 static bool send_pieces(const struct team_fast_call *call, uint64_t tag) {
-  const struct in_place *frames = node_of(call->team)->driver->in_place;
+  const struct in_place *frames = team_node(call->team)->driver->in_place;
   const struct source *sources = call->sources;
   char *rooms[SUBGROUP_MOST] = {0};
   for (uint32_t i = 0; i < call->count; i++)
@@ -161,7 +157,7 @@ static bool is_marked(const char *frame) {
 }
 
 bool team_fast_settled(struct team_fast_call *call) {
-  const struct in_place *frames = node_of(call->team)->driver->in_place;
+  const struct in_place *frames = team_node(call->team)->driver->in_place;
   for (; call->come < call->count; call->come++) {
     struct source *source = &call->sources[call->come];
     const char *frame = NULL;
@@ -206,7 +202,7 @@ bool team_fast_finish(struct team_fast_call *call) {
   for (const struct source *source = first; source < first + call->count; source++) {
     if (!source->peer)
       continue;
-    node_of(call->team)->driver->in_place->consume(source->link, source->head.size);
+    team_node(call->team)->driver->in_place->consume(source->link, source->head.size);
     source->peer->received++;
   }
   if (call->reduction == REDUCE_OPS)

@@ -55,7 +55,7 @@ static struct range share_of(const struct call *call, uint32_t i) {
 }
 
 static coord_status keep_range(const struct call *call, struct range range, coord_value *kept) {
-  struct node *node = call->team->client->endpoint->node;
+  struct node *node = team_node(call->team);
   coord_value list;
   struct draft draft;
   value_begin(&list, &draft);

@@ -130,6 +130,10 @@ struct team {
   struct message loss; /* of a send, if it has a status: the next send, recv or leave raises it */
 };
 
+static inline struct node *team_node(const struct team *team) {
+  return team->client->endpoint->node;
+}
+
 /* peer.c */
 
 /* The first gives NULL for a peer that the second would make. */
@@ -150,11 +154,10 @@ coord_status peer_reach(struct team *team, struct team_peer *peer);
 coord_status peer_send(struct team *team, struct team_peer *peer, struct message *message,
                        const char *data, uint64_t size, struct blob *region);
 
-/* The same for bytes that stay as they are until `peer_copy_pending`, to a peer that is not near.
+/* The same for bytes that stay as they are until `link_copy_pending`, to a peer that is not near.
  */
 coord_status peer_send_uncopied(struct team *team, struct team_peer *peer, struct message *message,
                                 const char *data, uint64_t size);
-void peer_copy_pending(struct team *team, const struct team_peer *peer);
 
 /* Sends a message whose value[0] has tensors of the call, which may be read in place until the call
  * ends. */
@@ -170,7 +173,6 @@ coord_status peer_unwrap(struct team_peer *peer, const struct message *message,
 coord_status piece_send(struct team *team, struct team_peer *peer, uint64_t tag, const char *data,
                         uint64_t size, struct blob *region);
 coord_status piece_keep(const struct piece *lent, struct list *list);
-void piece_free(struct piece *piece);
 
 /* Finds the pieces with `tag` from the first `count` of a subgroup, but for this member. Returns
  * false if some have yet to come. */

@@ -6,6 +6,7 @@
  *
  * A large send from a GPU goes *whole*, as one value that core/gpu/path.h finds a path for,
  * straight into the tensors if their recv has begun, and otherwise to be stashed as that value. */
+#include "core/node/channel/channel.h"
 #include "core/primitives/team/member.h"
 #include "core/wire/frame.h"
 #include "tensor/d2h_stream.h"
@@ -26,7 +27,7 @@ enum { MARK_EVERY = 12 << 10, SMALL_MARKS_AHEAD = 2, OVERHEAD = 256 };
 #define STASH_MOST (UINT64_C(256) << 20)
 
 static coord_status make_region(struct team *team, struct team_peer *peer) {
-  struct node *node = team->client->endpoint->node;
+  struct node *node = team_node(team);
   uint64_t size = (uint64_t)PART_BYTES * (peer->near ? PARTS_AHEAD : 1);
   if (peer->near && peer->node != node->id)
     return node->driver->allocate(node->driver, size, true, &peer->p2p.region);
@@ -281,7 +282,7 @@ static coord_status make_stash(struct p2p_message *p2p_message) {
 /* What a recv that ends early has taken goes back to the stash, for the next. */
 void p2p_release(struct call *call) {
   if (call->op->code == OP_TEAM_SEND && call->sent > INLINE_MAX && !call->peer->near)
-    peer_copy_pending(call->team, call->peer);
+    link_copy_pending(node_link(team_node(call->team), call->peer->node));
   struct p2p *p2p = &call->peer->p2p;
   struct p2p_message *incoming = &p2p->incoming;
   if (call->begun && !p2p_sent(call))

@@ -21,6 +21,14 @@ coord_status peer_find(struct team *team, uint32_t rank, struct team_peer **foun
   return *found ? COORD_OK : FAIL_MEMORY();
 }
 
+static void piece_free(struct piece *piece) {
+  list_remove(&piece->node);
+  if (piece->lent)
+    return;
+  blob_drop(piece->blob);
+  free(piece);
+}
+
 void peers_free(struct team *team) {
   team->recent = NULL;
   TABLE_EACH (struct team_peer, peer, &team->peers, entry) {
@@ -62,7 +70,7 @@ coord_status peer_at(struct team *team, const struct member_address *row,
 }
 
 coord_status peer_reach(struct team *team, struct team_peer *peer) {
-  struct node *node = team->client->endpoint->node;
+  struct node *node = team_node(team);
   if (peer->reached)
     return COORD_OK;
   if (peer->address)
@@ -102,14 +110,14 @@ coord_status peer_send(struct team *team, struct team_peer *peer, struct message
   } else if (size) {
     message->value[0] = (coord_value){.bytes = data, .size = size};
   }
-  TRY(node_send(team->client->endpoint->node, message));
+  TRY(node_send(team_node(team), message));
   *offered |= message->value[WIRE_REGION].blob != NULL;
   return COORD_OK;
 }
 
 coord_status peer_send_uncopied(struct team *team, struct team_peer *peer, struct message *message,
                                 const char *data, uint64_t size) {
-  struct node *node = team->client->endpoint->node;
+  struct node *node = team_node(team);
   struct link *link = peer->flags & FLAG_DIRECT ? node_link(node, peer->node) : NULL;
   if (!link)
     return peer_send(team, peer, message, data, size, NULL);
@@ -118,12 +126,8 @@ coord_status peer_send_uncopied(struct team *team, struct team_peer *peer, struc
   return link_send_uncopied(node, link, message);
 }
 
-void peer_copy_pending(struct team *team, const struct team_peer *peer) {
-  link_copy_pending(node_link(team->client->endpoint->node, peer->node));
-}
-
 coord_status peer_send_tensors(struct call *call, struct team_peer *peer, struct message *message) {
-  struct node *node = call->team->client->endpoint->node;
+  struct node *node = team_node(call->team);
   address_to(call->team, peer, message);
   return message_on_device(message) ? gpu_send(node, message, call->op) : node_send(node, message);
 }
@@ -131,7 +135,7 @@ coord_status peer_send_tensors(struct call *call, struct team_peer *peer, struct
 void peer_tell(struct team *team, struct team_peer *peer, enum wire_kind kind, int64_t tag) {
   struct message message = {.word = {[WIRE_KIND] = kind, [WIRE_TAG] = tag}};
   address_to(team, peer, &message);
-  node_tell(team->client->endpoint->node, &message);
+  node_tell(team_node(team), &message);
 }
 
 coord_status peer_unwrap(struct team_peer *peer, const struct message *message,
@@ -183,14 +187,6 @@ coord_status piece_keep(const struct piece *lent, struct list *list) {
     piece->data = memcpy(piece + 1, lent->data, lent->size);
   list_append(list, &piece->node);
   return COORD_OK;
-}
-
-void piece_free(struct piece *piece) {
-  list_remove(&piece->node);
-  if (piece->lent)
-    return;
-  blob_drop(piece->blob);
-  free(piece);
 }
 
 static struct piece *piece_from(const struct team_peer *peer, uint64_t tag) {

@@ -65,7 +65,7 @@ void pipeline_free(struct pipeline *pipeline) {
 
 static coord_status make_pipeline(struct team *team) {
   const struct hierarchy *hierarchy = team->lanes;
-  struct driver *driver = team->client->endpoint->node->driver;
+  struct driver *driver = team_node(team)->driver;
   struct pipeline made = {0};
   uint64_t area = CHUNK_BYTES;
   bool shared = false;
@@ -75,7 +75,7 @@ static coord_status make_pipeline(struct team *team) {
     area = round_up(area / level->lanes, SLICE_STEP) + (uint64_t)SLICE_STEP * WIDEST_PARTIAL;
     for (uint32_t i = 0; i < level->size; i++) {
       TRY(peer_reach(team, level->peers[i]));
-      shared |= level->peers[i]->near && level->peers[i]->node != team->client->endpoint->node->id;
+      shared |= level->peers[i]->near && level->peers[i]->node != team_node(team)->id;
     }
   }
   uint64_t size =

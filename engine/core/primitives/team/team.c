@@ -92,7 +92,7 @@ static void end_team(struct team *team, const char *why) {
     op->given_up |= team->known_broken;
     op_complete(op, FAIL(COORD_CLOSED, "team '%s' %s", op->object->name, why));
   }
-  timer_stop(&team->client->endpoint->node->timers, &team->review);
+  timer_stop(&team_node(team)->timers, &team->review);
   assert(list_empty(&team->collectives));
   collectives_free(team);
   peers_free(team);
