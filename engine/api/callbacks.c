@@ -4,6 +4,7 @@
 
 #include "core/client/outcomes.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct callback {
@@ -15,6 +16,7 @@ struct callback {
 
 static void make_due(coord_op *op) {
   struct callback *callback = op->parent;
+  assert(op->done && !list_linked(&callback->in_engine));
   list_append(&engine_of(op->client)->callbacks, &callback->in_engine);
 }
 

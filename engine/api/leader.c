@@ -47,6 +47,7 @@ void engine_leave(coord_engine *engine) {
 }
 
 static void sleep_aside(coord_engine *engine, struct sleeper sleeper, int64_t deadline) {
+  assert(engine->polling); /* the leader will wake it */
   sem_init(&sleeper.woken, 0, 0);
   list_append(&engine->sleepers, &sleeper.node);
   pthread_mutex_unlock(&engine->lock);

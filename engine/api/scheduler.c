@@ -3,6 +3,7 @@
  * nothing. */
 #include "api/api.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* A worker whose calls never have to wait yields after this many. */
@@ -86,6 +87,7 @@ static void live(void *argument) {
 }
 
 static void take_turn(struct scheduler *scheduler, struct task *task) {
+  assert(!scheduler->running && !task->ended);
   if (scheduler->workers->turn)
     scheduler->workers->turn((size_t)(task - scheduler->tasks), scheduler->workers->data);
   scheduler->running = task;

@@ -4,6 +4,7 @@
 #include "core/client/trace.h"
 #include "core/node/channel/handover.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -71,6 +72,7 @@ static void let_go(coord_client *client) {
   if (client)
     sharing_leave(client);
   pthread_mutex_lock(&process.lock);
+  assert(process.open > 0 && process.engine);
   if (!--process.open) {
     engine_free(process.engine);
     process.engine = NULL;

@@ -8,6 +8,7 @@
 #include "core/node/channel/channel.h"
 #include "os/link/link.h"
 
+#include <assert.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -36,6 +37,7 @@ static void run_loop(coord_engine *engine) {
 
 /* Returns how long it is until the next look. */
 static int64_t keep_channels(coord_engine *engine) {
+  assert(!engine->polling && !engine->node.hub);
   engine->node.away = true;
   bool connecting = links_tend(&engine->os);
   connecting |= channels_tend(&engine->node);

@@ -2,6 +2,7 @@
 
 #include "core/client/endpoint.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #define REFUSAL_TIME (30 * SECOND)
@@ -230,6 +231,7 @@ static coord_status write_offer(struct receiver *receiver, struct transfer *tran
 }
 
 static void free_transfer(struct receiver *receiver, struct transfer *transfer) {
+  assert(receiver->transfer_count > 0 && (!transfer->event || transfer->event->busy));
   if (transfer->op)
     (void)offer_settle(offer_of(transfer), OFFER_REVOKED);
   if (transfer->event)
@@ -296,6 +298,7 @@ static void revoke_offer(struct receiver *receiver, struct transfer *transfer) {
                           .flags = FLAG_DIRECT,
                           .to = receiver->peer,
                           .value = {transfer->value}};
+  assert(offer_of(transfer)->borrowed);
   transfer->op = NULL;
   if (!offer_settle(offer_of(transfer), OFFER_REVOKED))
     return;
@@ -371,6 +374,7 @@ static void free_receiver(struct receiver *receiver, bool gone) {
        (event = LIST_POP(&receiver->events, struct ipc_event, in_receiver)); free(event))
     if (gone)
       event->device->plugin->event_free(event->device->index, event->event);
+  assert(!receiver->transfer_count);
   table_remove(&receiver->node->gpu_receivers, &receiver->entry);
   free(receiver);
 }

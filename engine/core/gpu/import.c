@@ -4,6 +4,7 @@
 #include "core/gpu/destination.h"
 #include "core/gpu/mappings.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* The pause between two polls is this fraction of the time that has passed already. */
@@ -122,6 +123,7 @@ static void refuse(struct sender *sender) {
 static coord_status start_copy(struct sender *sender) {
   const struct import *import = &sender->import;
   coord_device *device = sender->mappings.device;
+  assert(import->to.count == import->count);
   struct move *moves = calloc(import->count, sizeof *moves);
   if (!moves)
     return FAIL_MEMORY();
@@ -206,6 +208,7 @@ static coord_status advance(struct sender *sender, bool *done) {
   struct import *import = &sender->import;
   coord_device *device = sender->mappings.device;
   bool passed = true;
+  assert(import->offer && import->phase != PHASE_ALLOCATING && import->phase != PHASE_REPLACING);
   if (import->phase == PHASE_COPYING)
     return DEVICE_CALL(device, event_query, sender->mappings.mark, done);
   if (import->phase == PHASE_CLEARING) {
@@ -241,6 +244,7 @@ static void proceed(struct sender *sender, coord_status status) {
 static coord_status begin(struct sender *sender) {
   struct import *import = &sender->import;
   bool done = false;
+  assert(import->phase == PHASE_NONE && !timer_running(&sender->look));
   TRY(read_offer(import, first_of(sender)));
   enter(sender, import->offer->state == OFFER_OPEN ? PHASE_AWAITING : PHASE_REPLACING);
   if (import->phase == PHASE_REPLACING)
@@ -338,6 +342,7 @@ bool import_next_request(struct node *node, struct memory_request *request) {
   for (struct sender *sender;
        (sender = LIST_POP(&node->memory_requests, struct sender, in_requests));) {
     const struct import *import = &sender->import;
+    assert(import->phase == PHASE_ALLOCATING && node->allocator);
     size_t size = import->count * sizeof *import->tensors;
     *request = (struct memory_request){node->allocator,         sender->peer, import->offer->id,
                                        sender->mappings.device, malloc(size), import->count};

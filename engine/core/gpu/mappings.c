@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 struct mapping {
@@ -97,8 +98,9 @@ coord_status mappings_open(struct mappings *mappings, coord_device *device, stru
 }
 
 struct span mappings_span(const struct mappings *mappings, const struct source *source) {
-  return span_at(span_on(mappings->device, find(mappings, source->allocation)->data),
-                 source->offset);
+  const struct mapping *mapping = find(mappings, source->allocation);
+  assert(mapping && mapping->size == source->size);
+  return span_at(span_on(mappings->device, mapping->data), source->offset);
 }
 
 void mappings_close(struct mappings *mappings, uint64_t allocation) {

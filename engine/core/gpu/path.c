@@ -1,3 +1,5 @@
+#include <assert.h>
+
 #include "core/gpu/path.h"
 
 #include "core/client/endpoint.h"
@@ -100,6 +102,7 @@ static coord_status gpu_own(struct node *node, coord_value *kept) {
 
 void gpu_detach(coord_op *op) {
   struct node *node = op->client->endpoint->node;
+  assert(op->borrows);
   if (op->client->borrowing == op)
     op->client->borrowing = NULL;
   op->borrows = false;
