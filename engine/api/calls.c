@@ -1,8 +1,6 @@
 /* A blocking call: an operation, started and waited for. */
 #include "api/api.h"
 
-#include <stdlib.h>
-
 void selector_write(coord_value *value, const char *selector) {
   size_t count = 1;
   for (const char *at = selector; (at = strchr(at, ',')); at++)

@@ -6,7 +6,6 @@
 
 #include <assert.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 /* The shared engine is global, since a launch belongs to a whole process. The engine lasts while it

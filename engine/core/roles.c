@@ -1,12 +1,11 @@
 #include "core/roles.h"
 
 #include "core/bulk/object_store.h"
-#include "core/bulk/refs.h"
 #include "core/client/endpoint.h"
 #include "core/gpu/path.h"
 #include "core/hub/hosts.h"
+#include "core/hub/hub.h"
 #include "core/node/agent.h"
-#include "core/node/batch.h"
 
 #include <stdlib.h>
 

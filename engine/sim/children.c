@@ -2,7 +2,6 @@
 #include "sim/sim.h"
 
 #include <signal.h>
-#include <stdlib.h>
 
 /* A writer blocks while more than this is unread, as it would on a pipe. */
 enum { PIPE_BYTES = 1 << 16 };

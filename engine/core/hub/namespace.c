@@ -2,8 +2,6 @@
 
 #include "core/hub/objects.h"
 
-#include <stdlib.h>
-
 /* An empty name is a mistake, unless the name is optional, as a prefix is. */
 static bool has_own_name(const struct message *message) {
   const struct operation *operation = &operations[message->type];

@@ -3,7 +3,6 @@
 #include "base/error.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
 struct peer *node_peer(struct node *node, uint64_t id) {
   if (!node->recent || node->recent->id != id)
