@@ -113,7 +113,7 @@ void coord_client_lifelines(coord_client *client, int sockets[2]) {
 }
 
 void coord_client_disown(coord_client *client) {
-  if (client)
+  if (client && !engine_simulated(engine_of(client)))
     os_disown(&engine_of(client)->os);
 }
 

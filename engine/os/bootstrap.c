@@ -23,7 +23,7 @@ coord_status bootstrap_coordinator(struct os *os, const coord_engine_options *op
   if (options->listen && options->advertise)
     TRY(host_format(options->advertise, listening.host));
   TRY(load_token(os, options->token_file, true));
-  return listener_new(os, &listening);
+  return listener_open(os, &listening);
 }
 
 /* A node that joins one on its own host is reached by the same host name as that one. */
@@ -48,7 +48,7 @@ coord_status bootstrap_agent(struct os *os, const coord_engine_options *options,
           : links_reach(os, options->join, seconds, true, listening.host));
   if (advertised[0])
     memcpy(listening.host, advertised, sizeof advertised);
-  return listener_new(os, &listening);
+  return listener_open(os, &listening);
 }
 
 coord_status bootstrap_client(struct os *os, const coord_connect_options *options, bool launched,
@@ -64,5 +64,5 @@ coord_status bootstrap_client(struct os *os, const coord_connect_options *option
     TRY(inherit_host(options->address, &listening));
   if (hub_host)
     (void)snprintf(os->hub_host, sizeof os->hub_host, "%s", hub_host);
-  return listener_new(os, &listening);
+  return listener_open(os, &listening);
 }

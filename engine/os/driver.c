@@ -92,7 +92,7 @@ static coord_status driver_poll(struct driver *driver, coord_op *op, int descrip
 }
 
 coord_status os_open(struct os *os, struct node *node) {
-  os->driver = (struct driver){.address = "",
+  os->driver = (struct driver){.address = os->address,
                                .shares_devices = true,
                                .now = driver_now,
                                .connect = driver_connect,
@@ -111,6 +111,7 @@ coord_status os_open(struct os *os, struct node *node) {
                                .signal = children_signal,
                                .throttle = children_throttle};
   os->node = node;
+  os->reserve = -1;
   node->driver = &os->driver;
   if (getrandom(&os->driver.nonce, sizeof os->driver.nonce, 0) < 0)
     return os_fail(errno, "the system gave no random number");
@@ -120,7 +121,7 @@ coord_status os_open(struct os *os, struct node *node) {
 
 void os_close(struct os *os) {
   children_free(os->children);
-  listener_free(os);
+  listener_close(os);
   storage_free(os->storage);
   links_close(os);
   if (os->token)

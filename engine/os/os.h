@@ -10,7 +10,7 @@
 
 #include <event2/event.h>
 
-enum { HOST_MAX = 260 };
+enum { HOST_MAX = 260, ADDRESS_MAX = HOST_MAX + 60 };
 
 struct os {
   struct driver driver;
@@ -26,6 +26,10 @@ struct os {
   unsigned unshared_links;
   coord_status (*on_unshared_link)(struct os *os); /* called before each is made; may be NULL */
   char hub_host[HOST_MAX]; /* what EVERY_HOST stands for here; "" on the coordinator's host */
+
+  /* link/listener.h */
+  char address[ADDRESS_MAX];
+  int reserve; /* a descriptor to close when none is left, so that a caller can be refused */
 
   /* loop.h */
   int timer_descriptor, kick_descriptor;
@@ -43,7 +47,6 @@ struct os {
 
   /* Each is NULL until the node needs it. */
   struct token *token;
-  struct listener *listener;
   struct arena *arena;
   struct refcounts *refcounts;
   struct children *children;

@@ -13,7 +13,7 @@
 
 #include "os/os.h"
 
-enum { ADDRESS_MAX = HOST_MAX + 60, LISTEN_BACKLOG = 1 << 16 };
+enum { LISTEN_BACKLOG = 1 << 16 };
 #define EVERY_HOST "*"
 
 static inline bool address_is_local(const char *address) {

@@ -10,11 +10,6 @@
 
 enum { ACCEPTS_AT_ONCE = 64, SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
 
-struct listener {
-  int reserve; /* a descriptor to close when none is left, so that a caller can be refused */
-  char address[ADDRESS_MAX];
-};
-
 /* Handles a caller for which there is no descriptor. Returns true if the caller was refused, and
  * false if an unauthenticated link was evicted, which frees a descriptor after this step. */
 static bool refuse_caller(struct os *os, int socket) {
@@ -22,9 +17,9 @@ static bool refuse_caller(struct os *os, int socket) {
   endpoint_refuse(os->node, coord_error_message());
   if (links_evict(os))
     return false;
-  descriptor_close(os->listener->reserve);
+  descriptor_close(os->reserve);
   descriptor_close(accept4(socket, NULL, NULL, SOCKET_FLAGS));
-  os->listener->reserve = fcntl(socket, F_DUPFD_CLOEXEC, 0);
+  os->reserve = fcntl(socket, F_DUPFD_CLOEXEC, 0);
   return true;
 }
 
@@ -62,39 +57,29 @@ void listener_take_callers(struct driver *driver) {
 }
 
 void listener_disown(const struct os *os) {
-  if (!os->listener)
-    return;
   LIST_EACH (struct transport, transport, &os->transports, in_os)
     descriptor_close(transport->socket);
-  descriptor_close(os->listener->reserve);
+  descriptor_close(os->reserve);
 }
 
-coord_status listener_new(struct os *os, const struct listening *listening) {
-  struct listener *listener = os->listener = calloc(1, sizeof *listener);
-  if (!listener)
-    return FAIL_MEMORY();
-  listener->reserve = -1;
+coord_status listener_open(struct os *os, const struct listening *listening) {
   LIST_EACH (struct transport, transport, &os->transports, in_os) {
     char address[ADDRESS_MAX];
     TRY(transport->kind->listen(transport, listening, address));
     if (transport->socket < 0)
       continue;
-    size_t used = strlen(listener->address);
-    (void)snprintf(listener->address + used, ADDRESS_MAX - used, used ? " %s" : "%s", address);
-    if (listener->reserve < 0)
-      listener->reserve = fcntl(transport->socket, F_DUPFD_CLOEXEC, 0);
+    size_t used = strlen(os->address);
+    (void)snprintf(os->address + used, ADDRESS_MAX - used, used ? " %s" : "%s", address);
+    if (os->reserve < 0)
+      os->reserve = fcntl(transport->socket, F_DUPFD_CLOEXEC, 0);
     if (!(transport->readable = os_watch(os, transport->socket, EV_READ, on_readable, transport)))
       return FAIL_MEMORY();
   }
-  os->driver.address = listener->address;
   return COORD_OK;
 }
 
-void listener_free(struct os *os) {
-  if (!os->listener)
-    return;
+void listener_close(struct os *os) {
   LIST_EACH (struct transport, transport, &os->transports, in_os)
     os_unwatch(os, transport->readable, transport->socket);
-  descriptor_close(os->listener->reserve);
-  free(os->listener);
+  descriptor_close(os->reserve);
 }

@@ -5,8 +5,8 @@
 #include "os/link/link.h"
 
 /* Starts listening, and sets the driver's address. */
-coord_status listener_new(struct os *os, const struct listening *listening);
-void listener_free(struct os *os);
+coord_status listener_open(struct os *os, const struct listening *listening);
+void listener_close(struct os *os);
 
 /* The driver's `take_callers`: see core/wire/driver.h. */
 void listener_take_callers(struct driver *driver);
