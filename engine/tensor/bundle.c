@@ -28,7 +28,7 @@ uint64_t value_block_size(const coord_value *value) {
   return gpu_size(value, TENSOR_ALIGN);
 }
 
-coord_status value_stage(const coord_value *value, struct blob *to) {
+static coord_status stage_into(const coord_value *value, struct blob *to) {
   struct moves moves = {0};
   coord_status status = COORD_OK;
   value_pack(value, to->data);
@@ -45,6 +45,17 @@ coord_status value_stage(const coord_value *value, struct blob *to) {
   TRY(moves_run(&moves, status));
   device_stats.sent[COORD_PATH_STAGED] += value_gpu_bytes(value);
   return COORD_OK;
+}
+
+coord_status value_stage(coord_value *to, const coord_value *from, struct blob *blob) {
+  if (!blob)
+    TRY(blob_new(value_size(from), false, &blob));
+  coord_status status = stage_into(from, blob);
+  if (status == COORD_OK)
+    *to = value_in(blob);
+  else
+    blob_drop(blob);
+  return status;
 }
 
 static void destroy_bundle(struct blob *blob) {
@@ -221,16 +232,8 @@ coord_status bundle_make(coord_value *to, const coord_value *from, const struct 
 }
 
 coord_status bundle_keep(coord_value *to, const coord_value *from) {
-  struct blob *blob = NULL;
   coord_status status = bundle_make(to, from, &(struct bundling){0});
-  if (status != COORD_LIMIT)
-    return status;
-  TRY(blob_new(value_size(from), false, &blob));
-  if ((status = value_stage(from, blob)) == COORD_OK)
-    *to = value_in(blob);
-  else
-    blob_drop(blob);
-  return status;
+  return status == COORD_LIMIT ? value_stage(to, from, NULL) : status;
 }
 
 static bool always(void *context, const struct segment *tensor) {

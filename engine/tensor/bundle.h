@@ -73,8 +73,9 @@ static inline coord_device *value_device(const coord_value *value) {
   return (coord_device *)value->draft->gpu_ops;
 }
 
-/* As `value_pack`, for any value. `to` has the value's size. */
-coord_status value_stage(const coord_value *value, struct blob *to);
+/* Packs any value in host memory: in `blob`, which has its size and is taken over even after a
+ * failure, or with NULL on the heap. */
+coord_status value_stage(coord_value *to, const coord_value *from, struct blob *blob);
 
 /* For `struct gpu_value_ops`. The first stages a value that the GPU has no room for. */
 coord_status bundle_keep(coord_value *to, const coord_value *from);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "tensor/bundle.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static int by_source(const void *left, const void *right) {
@@ -32,53 +33,44 @@ static size_t list_moves(const struct draft *draft, char *memory, struct move *m
   return distinct;
 }
 
-static char *mirror_of(const coord_item *item, const struct move *moves, size_t count) {
-  struct move wanted = {.from = span_of(item), .size = item->size};
-  size_t low = 0;
-  while (count - low > 1) {
-    size_t middle = low + (count - low) / 2;
-    *(by_source(&moves[middle], &wanted) <= 0 ? &low : &count) = middle;
-  }
-  return moves[low].to.data;
-}
-
 static coord_status write_mirror(const coord_value *tensors, coord_value *mirror,
                                  struct blob *memory, const struct move *moves, size_t count) {
   for (coord_reader reader = {tensors, 0}; !mirror->draft->complete;) {
     coord_item item;
     struct segment where;
     TRY(reader_next(&reader, &item, &where));
-    if (item.type == COORD_TYPE_TENSOR && item.device)
-      where = (struct segment){.data = mirror_of(&item, moves, count),
-                               .size = item.size,
-                               .owner = memory,
-                               .writable = true};
+    if (item.type == COORD_TYPE_TENSOR && item.device) {
+      struct move wanted = {.from = span_of(&item), .size = item.size};
+      const struct move *move = bsearch(&wanted, moves, count, sizeof *moves, by_source);
+      assert(move);
+      where = (struct segment){
+          .data = move->to.data, .size = item.size, .owner = memory, .writable = true};
+    }
     TRY(value_add_item(mirror, &item, where));
   }
   return COORD_OK;
 }
 
-static coord_status make_mirror(const coord_value *tensors, bool filled, coord_value *mirror) {
+static coord_status make_mirror(const coord_value *tensors, coord_value *mirror) {
   struct blob *memory = NULL;
-  if (!value_is_on_gpu(tensors))
-    return coord_value_add_value(mirror, tensors);
+  assert(value_is_on_gpu(tensors));
   TRY(blob_new(value_block_size(tensors), false, &memory));
   struct move *moves = calloc(tensors->draft->segment_count, sizeof *moves);
   size_t count = moves ? list_moves(tensors->draft, memory->data, moves) : 0;
   coord_status status = moves ? write_mirror(tensors, mirror, memory, moves, count) : FAIL_MEMORY();
-  if (status == COORD_OK && filled)
+  if (status == COORD_OK)
     status = spans_copy(moves, count);
-  for (size_t i = 0; i < count && status == COORD_OK && filled; i++)
+  for (size_t i = 0; i < count && status == COORD_OK; i++)
     device_stats.sent[COORD_PATH_STAGED] += moves[i].size;
   free(moves);
   blob_drop(memory);
   return status;
 }
 
-coord_status value_host_mirror(const coord_value *tensors, bool filled, coord_value **mirror) {
+coord_status value_host_mirror(const coord_value *tensors, coord_value **mirror) {
   coord_value *made = NULL;
   TRY(coord_value_new(&made));
-  coord_status status = make_mirror(tensors, filled, made);
+  coord_status status = make_mirror(tensors, made);
   if (status == COORD_OK)
     *mirror = made;
   else

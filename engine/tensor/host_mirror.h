@@ -4,9 +4,8 @@
 
 #include "base/value.h"
 
-/* Makes a value like `tensors`, in which each GPU tensor is replaced by new, writable host memory.
- * With `filled` that holds a copy. `values_copy_tensors` copies it back. A tensor that occurs twice
- * has one mirror. */
-coord_status value_host_mirror(const coord_value *tensors, bool filled, coord_value **mirror);
+/* Makes a value like the GPU value `tensors`, in which each GPU tensor is replaced by a writable
+ * copy in host memory. A tensor that occurs twice has one mirror. */
+coord_status value_host_mirror(const coord_value *tensors, coord_value **mirror);
 
 #endif

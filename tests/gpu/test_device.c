@@ -266,12 +266,10 @@ static void staging_keeps_every_byte_around_the_ends_of_its_buffers(void **state
   }
   coord_value *from = value_of(near, COUNT);
   coord_value *to = value_of(far, COUNT);
-  struct blob *blob = NULL;
+  coord_value staged;
   bool equal = false;
   OK(values_copy_tensors(to, from));
-  OK(blob_new(value_size(to), false, &blob));
-  OK(value_stage(to, blob));
-  coord_value staged = value_in(blob);
+  OK(value_stage(&staged, to, NULL));
   OK(values_equal(&staged, from, &equal));
   assert_true(equal);
   value_drop(&staged);
@@ -450,11 +448,10 @@ static void freed_memory_is_used_again_however_much_is_alive(void **state) {
   assert_true(gpu->cache.bytes <= CACHE_BYTES);
 }
 
-static void a_program_built_before_the_last_counters_still_gets_the_rest(void **state) {
+static void stats_of_the_wrong_size_are_refused(void **state) {
   coord_device_stats stats = {.size = offsetof(coord_device_stats, copied), .copied = 77};
-  OK(coord_device_stats_get(&stats));
+  assert_int_equal(coord_device_stats_get(&stats), COORD_INVALID);
   assert_int_equal(stats.copied, 77);
-  assert_int_not_equal(stats.sent[COORD_PATH_STAGED], 0);
 }
 
 static void tied_tensors_share_one_shadow(void **state) {
@@ -466,7 +463,7 @@ static void tied_tensors_share_one_shadow(void **state) {
   OK(coord_tensor_to(near, gpu, &tensors[1]));
   tensors[2] = tensors[0];
   coord_value *value = value_of(tensors, 3);
-  OK(value_host_mirror(value, true, &shadow));
+  OK(value_host_mirror(value, &shadow));
   coord_reader reader = {shadow, 1};
   for (int i = 0; i < 3; i++) {
     OK(coord_reader_next(&reader, &items[i]));
@@ -556,7 +553,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(small_copies_share_kernels_and_keep_every_byte),
       cmocka_unit_test(inputs_on_the_host_are_combined_across_the_ends_of_buffers),
       cmocka_unit_test(freed_memory_is_used_again_however_much_is_alive),
-      cmocka_unit_test(a_program_built_before_the_last_counters_still_gets_the_rest),
+      cmocka_unit_test(stats_of_the_wrong_size_are_refused),
       cmocka_unit_test(tied_tensors_share_one_shadow),
       cmocka_unit_test(tensors_move_between_two_gpus),
       cmocka_unit_test(host_memory_cannot_be_wrapped_as_a_gpus),

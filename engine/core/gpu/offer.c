@@ -8,14 +8,9 @@
 coord_status gpu_stage(struct node *node, coord_value *to, const coord_value *from) {
   struct blob *blob = NULL;
   uint64_t size = value_size(from);
-  TRY(size > INLINE_MAX ? node->driver->allocate(node->driver, size, false, &blob)
-                        : blob_new(size, false, &blob));
-  coord_status status = value_stage(from, blob);
-  if (status == COORD_OK)
-    *to = value_in(blob);
-  else
-    blob_drop(blob);
-  return status;
+  if (size > INLINE_MAX)
+    TRY(node->driver->allocate(node->driver, size, false, &blob));
+  return value_stage(to, from, blob);
 }
 
 void gpu_sweep_soon(struct node *node) {

@@ -108,13 +108,6 @@ static coord_status add_parts(struct outbox *outbox, int slot, uint64_t size,
   return COORD_OK;
 }
 
-static coord_status stage(coord_value *to, const coord_value *on_gpu) {
-  struct blob *blob = NULL;
-  TRY(blob_new(value_size(on_gpu), false, &blob));
-  *to = value_in(blob);
-  return value_stage(on_gpu, blob);
-}
-
 /* A value on a GPU that cannot be streamed is staged whole. */
 static coord_status add_in_parts(struct outbox *outbox, int slot, const coord_value *value) {
   struct d2h_stream *stream = NULL;
@@ -122,7 +115,7 @@ static coord_status add_in_parts(struct outbox *outbox, int slot, const coord_va
   coord_status status =
       value_is_on_gpu(value) ? d2h_stream_open(value, &stream) : value_keep(&whole, value);
   if (status == COORD_LIMIT && value_is_on_gpu(value))
-    status = stage(&whole, value);
+    status = value_stage(&whole, value, NULL);
   if (status == COORD_OK)
     status = add_parts(outbox, slot, value_size(value), &whole, stream);
   if (status != COORD_OK)

@@ -29,7 +29,7 @@ coord_status part_from(const coord_arg *arg, coord_value *part, coord_value **co
   if (!arg->given || !arg->value)
     return COORD_OK;
   if (value_is_on_gpu(arg->value))
-    TRY(value_host_mirror(arg->value, true, copy));
+    TRY(value_host_mirror(arg->value, copy));
   *part = *(*copy ? *copy : arg->value);
   return COORD_OK;
 }
