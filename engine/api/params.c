@@ -199,13 +199,13 @@ coord_status coord_params_serve(coord_params *params, const coord_params_rule *r
   const coord_params_rule plain = COORD_PARAMS_RULE_INIT;
   coord_op *serving = NULL;
   rule = rule ? rule : &plain;
-  if (rule->size != sizeof *rule)
+  if (rule->size != sizeof *rule && rule->size != offsetof(coord_params_rule, fresh))
     return FAIL(COORD_INVALID, "a rule must begin as COORD_PARAMS_RULE_INIT");
   if (rule->function ? rule->update != NULL : rule->update && !strcmp(rule->update, "function"))
     return FAIL(COORD_INVALID, "a rule has the name of a built-in `update`, or else a `function`");
   const char *update = rule->function ? "function" : rule->update;
   coord_arg *args = ARGS(NAME(update), NUMBER(rule->lr), NUMBER(rule->beta1), NUMBER(rule->beta2),
-                         NUMBER(rule->eps), INT_IF(rule->fresh, 1));
+                         NUMBER(rule->eps), INT_IF(rule->size == sizeof *rule && rule->fresh, 1));
   if (!rule->function)
     return perform(NULL, OP_PARAMS_SERVE, params, args, options, OUTPUTS(0));
   if (options_usable(options) && options->async)

@@ -112,17 +112,18 @@ const char *coord_path_name(coord_path path) {
 }
 
 coord_status coord_device_stats_get(coord_device_stats *stats) {
-  if (!stats || stats->size != sizeof *stats)
+  if (!stats || stats->size < offsetof(coord_device_stats, copied) || stats->size > sizeof *stats)
     return FAIL(COORD_INVALID, "coord_device_stats_get needs a struct with its own `size`");
-  *stats = (coord_device_stats){.size = sizeof *stats,
-                                .fallbacks = device_stats.fallbacks,
-                                .opened = device_stats.opened,
-                                .held = device_stats.held,
-                                .copied = device_stats.copied,
-                                .buffered = device_stats.buffered};
+  coord_device_stats now = {.size = stats->size,
+                            .fallbacks = device_stats.fallbacks,
+                            .opened = device_stats.opened,
+                            .held = device_stats.held,
+                            .copied = device_stats.copied,
+                            .buffered = device_stats.buffered};
   for (int path = 0; path < COORD_PATH_COUNT; path++) {
-    stats->sent[path] = device_stats.sent[path];
-    stats->received[path] = device_stats.received[path];
+    now.sent[path] = device_stats.sent[path];
+    now.received[path] = device_stats.received[path];
   }
+  memcpy(stats, &now, now.size);
   return COORD_OK;
 }

@@ -448,10 +448,11 @@ static void freed_memory_is_used_again_however_much_is_alive(void **state) {
   assert_true(gpu->cache.bytes <= CACHE_BYTES);
 }
 
-static void stats_of_the_wrong_size_are_refused(void **state) {
+static void a_program_built_before_the_last_counters_still_gets_the_rest(void **state) {
   coord_device_stats stats = {.size = offsetof(coord_device_stats, copied), .copied = 77};
-  assert_int_equal(coord_device_stats_get(&stats), COORD_INVALID);
+  OK(coord_device_stats_get(&stats));
   assert_int_equal(stats.copied, 77);
+  assert_int_not_equal(stats.sent[COORD_PATH_STAGED], 0);
 }
 
 static void tied_tensors_share_one_shadow(void **state) {
@@ -553,7 +554,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(small_copies_share_kernels_and_keep_every_byte),
       cmocka_unit_test(inputs_on_the_host_are_combined_across_the_ends_of_buffers),
       cmocka_unit_test(freed_memory_is_used_again_however_much_is_alive),
-      cmocka_unit_test(stats_of_the_wrong_size_are_refused),
+      cmocka_unit_test(a_program_built_before_the_last_counters_still_gets_the_rest),
       cmocka_unit_test(tied_tensors_share_one_shadow),
       cmocka_unit_test(tensors_move_between_two_gpus),
       cmocka_unit_test(host_memory_cannot_be_wrapped_as_a_gpus),
