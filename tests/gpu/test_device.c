@@ -455,27 +455,27 @@ static void a_program_built_before_the_last_counters_still_gets_the_rest(void **
   assert_int_not_equal(stats.sent[COORD_PATH_STAGED], 0);
 }
 
-static void tied_tensors_share_one_shadow(void **state) {
+static void tied_tensors_share_one_mirror(void **state) {
   coord_tensor *near = random_tensor(COORD_I32, 9, false);
   coord_tensor *tensors[3];
-  coord_value *shadow = NULL;
+  coord_value *mirror = NULL;
   coord_item items[3];
   OK(coord_tensor_to(near, gpu, &tensors[0]));
   OK(coord_tensor_to(near, gpu, &tensors[1]));
   tensors[2] = tensors[0];
   coord_value *value = value_of(tensors, 3);
-  OK(value_host_mirror(value, &shadow));
-  coord_reader reader = {shadow, 1};
+  OK(value_host_mirror(value, &mirror));
+  coord_reader reader = {mirror, 1};
   for (int i = 0; i < 3; i++) {
     OK(coord_reader_next(&reader, &items[i]));
     assert_memory_equal(items[i].data, near->data, items[i].size);
   }
   assert_ptr_equal(items[0].data, items[2].data);
   memset((char *)items[1].data, 0, items[1].size);
-  OK(values_copy_tensors(value, shadow));
+  OK(values_copy_tensors(value, mirror));
   assert_int_equal(sum_of(tensors[1]), 0);
   check_same(tensors[0], near);
-  coord_value_free(shadow);
+  coord_value_free(mirror);
   coord_value_free(value);
   coord_tensor_free(tensors[0]);
   coord_tensor_free(tensors[1]);
@@ -555,7 +555,7 @@ int main(int argc, char **argv) {
       cmocka_unit_test(inputs_on_the_host_are_combined_across_the_ends_of_buffers),
       cmocka_unit_test(freed_memory_is_used_again_however_much_is_alive),
       cmocka_unit_test(a_program_built_before_the_last_counters_still_gets_the_rest),
-      cmocka_unit_test(tied_tensors_share_one_shadow),
+      cmocka_unit_test(tied_tensors_share_one_mirror),
       cmocka_unit_test(tensors_move_between_two_gpus),
       cmocka_unit_test(host_memory_cannot_be_wrapped_as_a_gpus),
       cmocka_unit_test(a_forked_child_leaves_the_gpu_alone_and_is_told_why),

@@ -51,7 +51,7 @@ coord_status address_table_read(const coord_value *address_table, coord_item *ro
   TRY(reader_expect(&reader, COORD_TYPE_BYTES, addresses));
   if (rows->size < sizeof(struct member_address) || !addresses->size ||
       addresses->data[addresses->size - 1])
-    return FAIL(COORD_INVALID, "the coordinator sent a malformed chart of the team");
+    return FAIL(COORD_INVALID, "the coordinator sent a malformed address table of the team");
   return COORD_OK;
 }
 
