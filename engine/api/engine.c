@@ -96,14 +96,23 @@ coord_status client_attach(coord_client *client, const char *name, int64_t launc
   const coord_engine *engine = engine_of(client);
   coord_value address;
   struct draft draft;
+  coord_op *op = NULL;
   bool routed = engine->node.hub || engine->node.agent;
   value_begin(&address, &draft);
   (void)value_add_text(&address, routed ? "" : engine->node.driver->address);
-  coord_arg *args = ARGS(NAME(name), INT(launch), {true, .value = &address});
-  coord_status status = client_finish(client, OP_WORKER_ATTACH, args, timeout, NULL);
-  value_drop(&address);
-  if (status == COORD_TIMEOUT)
-    return FAIL(status, "the coordinator did not answer in %g s", timeout);
+  coord_start start = {&operations[OP_WORKER_ATTACH].public,
+                       NULL,
+                       ARGS(NAME(name), INT(launch), {true, .value = &address}),
+                       INFINITY,
+                       true,
+                       COORD_CALLER_WAITS};
+  coord_status status = op_start(client, &start, &op);
+  value_drop(&address); /* before the wait, in which a simulated process may be killed */
+  TRY(status);
+  status = engine_await(op, timeout)
+               ? op_outcome(op)
+               : FAIL(COORD_TIMEOUT, "the coordinator did not answer in %g s", timeout);
+  op_free(op);
   return status;
 }
 
