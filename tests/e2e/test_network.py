@@ -406,3 +406,25 @@ def test_a_fetch_of_the_script_that_failed_is_tried_again(network):
           end,
         }"""
     assert results(network.form(script)[0]) == [[1, 7]]
+
+
+def test_a_large_value_that_is_handed_over_arrives_with_each_part_in_its_place(network):
+    """It passes through shared memory to the sender's agent, in parts of 1 MiB."""
+    _, b, c = network.add(3)
+    c.cut_off(b)
+    body = """
+        local gossip = coord.gossip("g", { mode = "push_sum", staleness = 1 })
+        local x = coord.tensor("f32", { 700000 })
+        coord.barrier("opened"):wait()
+        if w.rank == 0 then
+          for i = 1, #x do x[i] = 2 * i end
+          gossip:mix(x)
+          return 0
+        end
+        coord.store:wait("ended")
+        assert(gossip:mix(x))
+        local wrong = 0
+        for i = 1, #x do wrong = wrong + (math.abs(x[i] / x[1] - i) < 0.5 and 0 or 1) end
+        return wrong"""
+    run = start(network, body, main='run:wait("w/0") coord.store:put("ended", true)')
+    assert results(run) == [0, 0]

@@ -75,6 +75,12 @@ static coord_status map_rings(struct shm_link *link, int memory, bool connected)
   return COORD_OK;
 }
 
+/* Returns 0 unless the value can be sent by reference. A locator names the start of a block, so a
+ * later part of one has to be copied. */
+static uint64_t locator_of(struct arena *arena, const coord_value *value) {
+  return value->blob && value->bytes == value->blob->data ? arena_locator(arena, value->blob) : 0;
+}
+
 /* Writes a message whose large values are blocks; `*written` is false if there is no room. */
 static coord_status write_frame(struct shm_link *link, const struct message *message,
                                 bool *written) {
@@ -83,7 +89,7 @@ static coord_status write_frame(struct shm_link *link, const struct message *mes
   uint32_t size = frame_measure(&frame, message);
 #pragma GCC unroll 4
   for (int i = 0; i < MESSAGE_VALUES; i++) {
-    uint64_t locator = message->value[i].blob ? arena_locator(arena, message->value[i].blob) : 0;
+    uint64_t locator = locator_of(arena, &message->value[i]);
     if (locator)
       size -= frame_locate(&frame, i, locator);
   }
@@ -111,7 +117,7 @@ static coord_status write_or_queue(struct shm_link *link, const struct message *
 }
 
 static bool needs_block(struct arena *arena, const coord_value *value) {
-  return value_size(value) > INLINE_MAX && !arena_locator(arena, value->blob);
+  return value_size(value) > INLINE_MAX && !locator_of(arena, value);
 }
 
 static coord_status send_in_blocks(struct shm_link *link, const struct message *message) {
