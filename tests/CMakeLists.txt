@@ -29,6 +29,7 @@ endif()
 
 target_link_options(test_waking PRIVATE
                     LINKER:--wrap=request_wait,--wrap=request_wait_for_level,--wrap=object_check_index)
+target_link_options(test_reaching PRIVATE LINKER:--wrap=getpeername)
 target_link_options(test_tls PRIVATE LINKER:--wrap=SSL_CTX_ctrl,--wrap=SSL_key_update)
 target_link_options(test_forks PRIVATE LINKER:--wrap=pthread_rwlock_rdlock,--wrap=pthread_rwlock_unlock)
 

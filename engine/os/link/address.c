@@ -179,8 +179,14 @@ static int await_connection(int socket, int64_t deadline, bool retries) {
   return !error && talks_to_itself(socket) ? ECONNREFUSED : error;
 }
 
+static void numeric_host(const struct sockaddr *at, socklen_t size, char host[HOST_MAX]) {
+  char number[HOST_MAX - 3] = "127.0.0.1";
+  (void)getnameinfo(at, size, number, sizeof number, NULL, 0, NI_NUMERICHOST);
+  (void)host_format(number, host);
+}
+
 static coord_status reach_once(const char *address, int64_t deadline, bool retries, int *socket,
-                               bool *timed_out) {
+                               char reached[HOST_MAX], bool *timed_out) {
   struct targets targets;
   int reported = 0; /* a refusal tells the user more than a missing route does */
   TRY(resolve(address, false, &targets));
@@ -190,8 +196,10 @@ static coord_status reach_once(const char *address, int64_t deadline, bool retri
     if (!error)
       error = await_connection(*socket, deadline < soon ? deadline : soon, retries);
     *timed_out |= error == ETIMEDOUT;
-    if (!error)
+    if (!error) {
+      numeric_host(&targets.each[i].at.any, targets.each[i].size, reached);
       return COORD_OK;
+    }
     reported = !reported || error == ECONNREFUSED ? error : reported;
     descriptor_close(*socket);
     *socket = -1;
@@ -199,11 +207,12 @@ static coord_status reach_once(const char *address, int64_t deadline, bool retri
   return fail_to_reach(address, reported, socket);
 }
 
-coord_status socket_reach(const char *address, double seconds, bool retries, int *socket) {
+coord_status socket_reach(const char *address, double seconds, bool retries, int *socket,
+                          char reached[HOST_MAX]) {
   int64_t deadline = deadline_after(os_now(), seconds);
   for (int64_t pause = FIRST_PAUSE;; pause += pause < LONGEST_PAUSE ? pause / 2 : 0) {
     bool timed_out = false;
-    coord_status status = reach_once(address, deadline, retries, socket, &timed_out);
+    coord_status status = reach_once(address, deadline, retries, socket, reached, &timed_out);
     bool goes_on = retries || (timed_out && status == COORD_IO && os_now() < deadline);
     if (status == COORD_OK || status == COORD_INVALID || !goes_on)
       return status;
@@ -256,13 +265,11 @@ coord_status socket_listen(const char *address, int *socket, int *port) {
   return os_fail(error, "coord could not listen on %s", address);
 }
 
-void socket_host(int socket, bool remote, char host[HOST_MAX]) {
+void socket_own_host(int socket, char host[HOST_MAX]) {
   union socket_address at = {0};
   socklen_t size = sizeof at;
-  char number[HOST_MAX - 3] = "127.0.0.1";
-  if ((remote ? getpeername(socket, &at.any, &size) : getsockname(socket, &at.any, &size)) == 0)
-    (void)getnameinfo(&at.any, size, number, sizeof number, NULL, 0, NI_NUMERICHOST);
-  (void)host_format(number, host);
+  (void)getsockname(socket, &at.any, &size);
+  numeric_host(&at.any, size, host);
 }
 
 bool socket_peer(int socket, char address[ADDRESS_MAX]) {
@@ -273,7 +280,7 @@ bool socket_peer(int socket, char address[ADDRESS_MAX]) {
   if (getpeername(socket, (struct sockaddr *)&at, &size) != 0 ||
       getnameinfo((struct sockaddr *)&at, size, NULL, 0, port, sizeof port, NI_NUMERICSERV) != 0)
     return false;
-  socket_host(socket, true, host);
+  numeric_host((struct sockaddr *)&at, size, host);
   (void)snprintf(address, ADDRESS_MAX, "%s:%s", host, port);
   return true;
 }

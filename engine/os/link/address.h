@@ -36,14 +36,16 @@ coord_status host_format(const char *given, char host[HOST_MAX]);
 coord_status socket_dial(const char *address, int *socket);
 
 /* Waits until one of the host's addresses accepts a TCP connection. With `retries`, which is for an
- * agent, it tries again after any failure, until its time is up or it is told to stop. */
-coord_status socket_reach(const char *address, double seconds, bool retries, int *socket);
+ * agent, it tries again after any failure, until its time is up or it is told to stop. It writes
+ * the numeric host that it has `reached`, since a socket that has been reset no longer says. */
+coord_status socket_reach(const char *address, double seconds, bool retries, int *socket,
+                          char reached[HOST_MAX]);
 
 /* Listens at the address. For TCP it sets `port` to the port that was bound. */
 coord_status socket_listen(const char *address, int *socket, int *port);
 
-/* Writes the numeric host at this end of a TCP socket, or with `remote` at the other end. */
-void socket_host(int socket, bool remote, char host[HOST_MAX]);
+/* Writes the numeric host at this end of a TCP socket. */
+void socket_own_host(int socket, char host[HOST_MAX]);
 
 /* Writes the numeric HOST:PORT of the other end. Returns false if the socket is not connected. */
 bool socket_peer(int socket, char address[ADDRESS_MAX]);

@@ -398,9 +398,8 @@ static coord_status reach(struct transport *transport, const char *address, doub
   struct tls *tls = (struct tls *)transport;
   assert(tls->next_socket < 0);
   TRY(tls_ready(transport));
-  TRY(socket_reach(address, seconds, retries, &tls->next_socket));
-  socket_host(tls->next_socket, false, own_host);
-  socket_host(tls->next_socket, true, transport->os->hub_host);
+  TRY(socket_reach(address, seconds, retries, &tls->next_socket, transport->os->hub_host));
+  socket_own_host(tls->next_socket, own_host);
   return COORD_OK;
 }
 
