@@ -12,10 +12,11 @@ local notices = require "coord.control.notice"
 local ops = require "coord.runtime.ops"
 local panel = require "coord.control.panel"
 local plan = require "coord.script.plan"
+local policies = require "coord.control.policies"
 local queries = require "coord.supervisor.model"
 local sys = require "coord.sys"
 local tables = require "coord.runtime.tables"
-local topology = require "coord.topology"
+local topologies = require "coord.policy.topologies"
 local torch = require "coord.policy.torch"
 
 local handle = {}
@@ -25,6 +26,7 @@ local handle = {}
 ---@field run coord.Run
 ---@field guard? fun(code: function, give_up: function): function for a loaded script
 ---@field undo? function[] while that script's function runs
+---@field keep? fun(kind: string, cancel: function): function? is told what that script leaves running
 ---@field namespace? string a client's, which its groups share and its globs stay in
 
 ---@type table<string, fun(caller: coord.Caller, ...): ...>
@@ -171,7 +173,7 @@ local function check_size(run, group, spec, count)
       together > 1 and (" for the %d of a process"):format(together) or ""
     )
   end
-  return topology.schedules(spec.topology.rounds, count, spec.topology.peers)
+  return topologies.schedules(spec, count)
 end
 
 ---@param run coord.Run
@@ -374,43 +376,21 @@ function METHODS.on(caller, event, callback)
   end
   errors.expect(callback, "function", "a callback")
   table.insert(run.listeners[event], listener)
+  local forget
   local function cancel()
     run:unlisten(event, listener)
+    return forget and forget()
   end
+  forget = caller.keep and caller.keep("callback", cancel)
   listener.callback = caller.guard and caller.guard(callback, cancel) or callback
   table.insert(caller.undo or {}, cancel)
   return { cancel = cancel }
 end
 
-function METHODS.policy(caller, name, policies)
-  local run, checked = caller.run, {}
-  local owner = name == "pool" and not run.model.groups.pool and require("coord.pool").of(run)
-    or run.definitions[find_group(run, name)]
-  errors.expect(policies, "table", "the second argument of run:policy")
-  for kind, code in pairs(policies) do
-    if not owner.policies[kind] then
-      errors.raise(
-        "invalid",
-        "there is no '%s' policy; %s",
-        kind,
-        errors.hint(kind, errors.names(owner.policies))
-      )
-    end
-    checked[kind] = fields[kind](code, { kind })
-  end
-  for kind, code in pairs(checked) do
-    local stack = owner.policies[kind]
-    table.insert(stack, code)
-    table.insert(caller.undo or {}, function()
-      for depth = #stack, 2, -1 do
-        if stack[depth] == code then
-          return table.remove(stack, depth)
-        end
-      end
-    end)
-    run:record("policy", { group = name, kind = kind })
-  end
-  run:dispatch { type = "policy_changed" }
+function METHODS.policy(caller, name, given)
+  local run = caller.run
+  local is_queue = name == "pool" and not run.model.groups.pool
+  policies.replace(caller, is_queue and require("coord.pool").of(run) or find_group(run, name), given)
 end
 
 ---@param caller coord.Caller

@@ -12,10 +12,9 @@ local queries = require "coord.supervisor.model"
 local supervisor = require "coord.supervisor"
 local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
-local topology = require "coord.topology"
+local topologies = require "coord.policy.topologies"
 
 local EVENTS = { "host", "metric", "signal", "stall", "worker" }
-local MOST_EDGES = 4096
 -- The fields that coord.GroupRules takes from coord.GroupSpec.
 local RULES = [[cpus gpus memory per_process external daemon managed manual torch ready after
   max_restarts]]
@@ -28,9 +27,6 @@ local RULES = [[cpus gpus memory per_process external daemon managed manual torc
 ---@field schedules table<integer, integer[][][]>
 ---@field shape? coord.Shape
 ---@field awaits? fun(): string what its pending worker waits for, if that is an actor
-
----A topology as the run's records have it: by its name, or else by its edges.
----@alias coord.Shape { name: string?, peers: integer, edges: integer[][]?, partial: boolean? }
 
 ---Whether a worker is to be asked about its waits in any case, or only if the hub holds one.
 ---@alias coord.Urge true | "if_held"
@@ -127,31 +123,13 @@ function Run:add_group(name, spec, more)
   return group
 end
 
----@param definition coord.Definition
----@param count integer
----@return coord.Shape
-local function shape_of(definition, count)
-  local shape = { name = definition.spec.topology.name, peers = definition.spec.topology.peers }
-  if not shape.name then
-    local edges, complete = topology.edges(count, MOST_EDGES, function(rank)
-      return tables.pluck(definition.schedules[rank], 1)
-    end)
-    shape.edges, shape.partial = tables.list(edges), not complete or nil
-  end
-  return shape
-end
-
 ---Changes a group's size, unless it has been forgotten. New ranks must have no process.
 ---@param group coord.Group
 ---@param count integer
 ---@param schedules? table<integer, integer[][][]> by rank; none for a count of 0
 function Run:resize(group, count, schedules)
   if self.model.groups[group.name] == group then
-    local definition = self.definitions[group]
-    definition.schedules = schedules or {}
-    definition.shape = shape_of(definition, count)
-    self:record("group", { group = group.name, count = count, topology = definition.shape })
-    self:dispatch { type = "resize", group = group.name, count = count }
+    topologies.resize(self, group, count, schedules)
   end
 end
 
