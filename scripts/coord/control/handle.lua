@@ -27,6 +27,7 @@ local handle = {}
 ---@field guard? fun(code: function, give_up: function): function for a loaded script
 ---@field undo? function[] while that script's function runs
 ---@field keep? fun(kind: string, cancel: function): function? is told what that script leaves running
+---@field in_policy? boolean it must not wait for workers to end
 ---@field namespace? string a client's, which its groups share and its globs stay in
 
 ---@type table<string, fun(caller: coord.Caller, ...): ...>

@@ -9,6 +9,7 @@ local errors = require "coord.runtime.errors"
 local events = require "coord.coordinator.events"
 local external = require "coord.control.external"
 local future = require "coord.runtime.future"
+local handle = require "coord.control.handle"
 local launcher = require "coord.coordinator.launcher"
 local local_host = require "coord.cluster.local_host"
 local losses = require "coord.diagnose.losses"
@@ -343,6 +344,7 @@ function coordinator.run(plan, description, options, hosts)
   }
   local where = directory.take(options.run_dir, plan.name, options.resume or false)
   local run = new_run(plan, where, options)
+  run.handle = handle.new { run = run, in_policy = true }
   local _ <close> = embedded
     and errors.finally(function()
       console.release()

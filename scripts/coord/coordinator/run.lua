@@ -36,6 +36,7 @@ local RULES = [[cpus gpus memory per_process external daemon managed manual torc
 ---@field plan coord.Plan
 ---@field directory coord.Directory
 ---@field definitions table<coord.Group, coord.Definition>
+---@field handle table the `run` that policies are given
 ---@field began number
 ---@field stirred number when a worker last attached or went
 ---@field attached table<string, true> the workers and guests that are, and `main`
