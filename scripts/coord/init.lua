@@ -70,6 +70,13 @@ end
 function store:watch(prefix, callback)
   check_store(self, "watch")
   errors.expect(callback, "function", "a watch's callback")
+  local load = tasks.current().load
+  if load then
+    return load:subscribe("watch", prefix, callback, function(deliver)
+      local _ <close> = tasks.acting_for(nil)
+      return store:watch(prefix, deliver)
+    end)
+  end
   local watch, cancelled = ops.watch.open(prefix), false
   process.background(false, function()
     while true do

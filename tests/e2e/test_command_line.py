@@ -6,7 +6,8 @@ import subprocess
 import pytest
 from harness import BUILD, ROOT, Process
 
-COMMANDS = "run agent pool check status why logs top web report stop ctl call load".split()
+COMMANDS = """run agent pool check status why logs top web report stop ctl call load unload loads
+    scale lua""".split()
 TRIVIAL = """
     return coord.experiment { groups = { g = { run = function() return 7 end } } }
 """

@@ -18,13 +18,13 @@ class Live:
         self.run = coord.start(EXPERIMENT, *words)
         self.run.expect("up\t0")
 
-    def load(self, source, status=0):
-        self.coord.write(source, "patch.lua")
-        return self.coord.command("load", "patch.lua", "--run-dir", self.run.run_dir, status=status)
+    def load(self, source, status=0, file="patch.lua"):
+        self.coord.write(source, file)
+        return self.coord.command("load", file, "--run-dir", self.run.run_dir, status=status)
 
     def value(self, expression):
         source = f'local coord = require "coord" return function(run) return {expression} end'
-        return json.loads(self.load(source).stdout or "null")
+        return json.loads(self.load(source, file="value.lua").stdout or "null")
 
     def finish(self):
         """The run must still be able to complete."""

@@ -16,6 +16,7 @@ local policies = require "coord.control.policies"
 local queries = require "coord.supervisor.model"
 local sys = require "coord.sys"
 local tables = require "coord.runtime.tables"
+local tasks = require "coord.runtime.tasks"
 local topologies = require "coord.policy.topologies"
 local torch = require "coord.policy.torch"
 
@@ -24,9 +25,9 @@ local handle = {}
 ---What a method acts for.
 ---@class coord.Caller
 ---@field run coord.Run
----@field guard? fun(code: function, give_up: function): function for a loaded script
+---@field load? coord.Load for a loaded script
 ---@field undo? function[] while that script's function runs
----@field keep? fun(kind: string, cancel: function): function? is told what that script leaves running
+---@field keep? fun(kind: string, cancel: function): function? is told what it leaves running
 ---@field in_policy? boolean it must not wait for workers to end
 ---@field namespace? string a client's, which its groups share and its globs stay in
 
@@ -376,14 +377,15 @@ function METHODS.on(caller, event, callback)
     )
   end
   errors.expect(callback, "function", "a callback")
+  if caller.load then
+    return caller.load:subscribe("callback", event, callback, function(deliver)
+      return METHODS.on({ run = run }, event, deliver)
+    end)
+  end
   table.insert(run.listeners[event], listener)
-  local forget
   local function cancel()
     run:unlisten(event, listener)
-    return forget and forget()
   end
-  forget = caller.keep and caller.keep("callback", cancel)
-  listener.callback = caller.guard and caller.guard(callback, cancel) or callback
   table.insert(caller.undo or {}, cancel)
   return { cancel = cancel }
 end
@@ -391,7 +393,11 @@ end
 function METHODS.policy(caller, name, given)
   local run = caller.run
   local is_queue = name == "pool" and not run.model.groups.pool
-  policies.replace(caller, is_queue and require("coord.pool").of(run) or find_group(run, name), given)
+  policies.replace(
+    caller,
+    is_queue and require("coord.pool").of(run) or find_group(run, name),
+    given
+  )
 end
 
 ---@param caller coord.Caller
@@ -404,7 +410,8 @@ function handle.new(caller)
       if self ~= made then
         errors.raise("invalid", "%s is a method: write run:%s(...)", name, name)
       end
-      return method(caller, ...)
+      local load = not caller.load and tasks.current().load -- as when its policy is given `run`
+      return method(load and tables.copy(caller, load:caller()) or caller, ...)
     end
   end
   return errors.spell_checked(made, "run")

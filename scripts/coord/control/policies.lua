@@ -1,4 +1,5 @@
 -- `run:policy`: replacing the policies of a group, or the queue policy of the pool.
+local budgets = require "coord.runtime.budget"
 local errors = require "coord.runtime.errors"
 local fields = require "coord.script.fields"
 
@@ -29,7 +30,7 @@ function policies.replace(caller, owner, given)
       end
     end
     table.insert(stack, code)
-    table.insert(caller.undo or {}, withdraw)
+    budgets.loaded[code] = caller.load
     if caller.keep then
       caller.keep("policy", withdraw)
     end

@@ -113,10 +113,18 @@ function remote.perform(run, order, caller)
     return result
   end
   local step = method == "on" and undo[1] or while_it_lasts(run, args[1], undo[1])
+  remote.when_gone(run, caller, step)
+end
+
+---Has `step` called in a task of its own once a client has gone, which it may have already.
+---@param run coord.Run
+---@param client string
+---@param step function
+function remote.when_gone(run, client, step)
   run:catch_up()
-  if run.attached[caller] then
-    undos[caller] = undos[caller] or {}
-    table.insert(undos[caller], step)
+  if run.attached[client] then
+    undos[client] = undos[client] or {}
+    table.insert(undos[client], step)
   else
     undo_all { step }
   end

@@ -3,7 +3,7 @@ local directory = require "coord.rundir.directory"
 local engine = require "coord.engine"
 local explanation = require "coord.diagnose.explanation"
 local handle = require "coord.control.handle"
-local load_file = require "coord.control.load"
+local loads = require "coord.control.loads"
 local queries = require "coord.supervisor.model"
 local survey = require "coord.diagnose.survey"
 local sys = require "coord.sys"
@@ -72,8 +72,17 @@ return function(run)
         { timeout = order.timeout }
       )
     end,
-    load = function(file)
-      return load_file(run, file)
+    load = function(order, sender)
+      return loads.load(run, order, sender)
+    end,
+    unload = function(order)
+      return loads.unload(order.name, order.path)
+    end,
+    loads = loads.list,
+    scale = function(order)
+      local before = (run.model.groups[order.group] or {}).count
+      guests_handle:scale(order.group, order.count)
+      return { group = order.group, count = order.count, before = before }
     end,
   }
 end

@@ -6,6 +6,7 @@ local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
 local handle = require "coord.control.handle"
+local loads = require "coord.control.loads"
 local notices = require "coord.control.notice"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
@@ -98,6 +99,7 @@ function main.restart(run)
   local model = run.model
   main.await(run, stopped_at)
   run.main = nil
+  loads.end_for_restart()
   process.cancel_tasks()
   budgets.stop_busy_task()
   rpc.forget()

@@ -29,11 +29,15 @@ local SIMULATED = package.preload["coord.sim.world"] ~= nil
 ---@field measured_at? number when they were last measured
 ---@field spent? string why it is being stopped
 ---@field out_of_memory? boolean
+---@field frames? string where it raised, if its stack has been unwound since
 
 ---@type table<coord.Task, coord.Budget>
 local of_task = setmetatable({}, { __mode = "k" })
 ---@type table<coord.Task, true> the tasks that the hook must end, because the run is stopping
 local must_stop = setmetatable({}, { __mode = "k" })
+---The policies that loads have set. Each acts for its load while it is being asked.
+---@type table<function, coord.Load>
+budgets.loaded = setmetatable({}, { __mode = "k" })
 local pumped_at, pumps = 0, 0
 
 ---Runs the system tasks. One of them may call a policy, whose hook may call this again.
@@ -84,7 +88,9 @@ end
 local function on_hook(place, instructions)
   local task = tasks.current()
   local budget = of_task[task]
-  if budget then
+  if task.halted then
+    return task.halted
+  elseif budget then
     local why = not budget.spent and charge(budget, instructions)
     budget.spent = why and ("%s: %s"):format(place, why) or budget.spent
     return budget.spent
@@ -111,6 +117,17 @@ function budgets.stop_busy_task()
   end
 end
 
+---Ends a task that is running code within a budget, whatever that code catches.
+---@param task coord.Task
+---@param why coord.Error
+function budgets.halt(task, why)
+  task.halted = why
+  tasks.cancel(task)
+  if task.inner and task.inner ~= task.thread then
+    sys.hook(task.inner, 1)
+  end
+end
+
 ---"file:line" of a function.
 ---@param code function
 ---@return string
@@ -120,12 +137,13 @@ function budgets.place_of(code)
 end
 
 ---Where a coroutine is, or was when it raised.
+---@param budget coord.Budget
 ---@param thread thread
 ---@param code function its body
 ---@return string place
 ---@return string frames
-local function location(thread, code)
-  local frames = errors.users_frames(debug.traceback(thread, "", 0))
+local function location(budget, thread, code)
+  local frames = errors.users_frames(budget.frames or debug.traceback(thread, "", 0))
   return errors.place(frames) or budgets.place_of(code), frames
 end
 
@@ -152,7 +170,7 @@ local function run_within(budget, thread, code, ...)
   if outcome[1] and coroutine.status(thread) == "dead" then
     return table.unpack(outcome, 1, outcome.n)
   end
-  local place, frames = location(thread, code)
+  local place, frames = location(budget, thread, code)
   local fault = errors.fault(outcome[1] and "it yielded" or outcome[2], frames)
   if budget.out_of_memory then
     fault.message = budget.spent or OUT_OF_MEMORY
@@ -173,6 +191,31 @@ function budgets.run(code, ...)
   return run_within({ room = MEMORY }, coroutine.create(code), code, ...)
 end
 
+---@param ok boolean
+---@return any ...
+local function return_or_raise(ok, ...)
+  if ok then
+    return ...
+  end
+  error((...), 0)
+end
+
+---Like `run`, but the code's `<close>` variables are also closed if it raises.
+---@param code function
+---@return boolean ok
+---@return any ... its results, or a coord.Fault and what was raised
+function budgets.run_closing(code, ...)
+  local budget = { room = MEMORY }
+  local function note_frames(problem)
+    budget.frames = debug.traceback("", 2)
+    return problem
+  end
+  local thread = coroutine.create(function(...)
+    return return_or_raise(xpcall(code, note_frames, ...))
+  end)
+  return run_within(budget, thread, code, ...)
+end
+
 ---Calls `code` within the budget, including the time that it waits, and validates its results with
 ---`check`.
 ---@param code function
@@ -181,9 +224,12 @@ end
 ---@return any ... what `check` returned, or a coord.Fault
 function budgets.call(code, check, ...)
   local budget, thread = { room = MEMORY }, coroutine.create(code)
-  local called = future.spawn(true, run_within, budget, thread, code, ...)
+  local called = future.spawn(true, function(...)
+    tasks.current().load = budgets.loaded[code]
+    return run_within(budget, thread, code, ...)
+  end, ...)
   if not future.gather({ called }, 1, SECONDS) then
-    local place, frames = location(thread, code)
+    local place, frames = location(budget, thread, code)
     budget.spent = ("%s: it was stopped after %d s"):format(place, SECONDS)
     called:cancel()
     return false, { message = budget.spent, traceback = frames }

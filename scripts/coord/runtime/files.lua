@@ -141,6 +141,14 @@ function files.within(folder, path)
   return (path:find("^/") or folder == ".") and path or folder .. "/" .. path
 end
 
+---The one absolute path of a file, however it is spelled. The file itself need not exist.
+---@param path string
+---@return string
+function files.full_path(path)
+  local folder = sys.realpath(files.folder_of(path))
+  return sys.realpath(path) or folder and folder:gsub("/?$", "/", 1) .. path:match("[^/]*$") or path
+end
+
 ---@param path string
 ---@return boolean
 function files.is_folder(path)

@@ -152,7 +152,8 @@ end
 ---@param problem any
 function future.raise(problem)
   if errors.is(problem, "cancelled") then
-    tasks.current().cancelled = nil
+    local task = current()
+    task.cancelled, problem = task.halted and true, task.halted or problem
   end
   error(problem, 0)
 end

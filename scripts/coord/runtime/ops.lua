@@ -14,7 +14,8 @@ local enter_fast_path, must_be_seen = tasks.enter_fast_path, engine.must_be_seen
 
 ---State that other modules share with the operations.
 local hooks = {
-  ---While the top level of a script runs, a call is an error.
+  ---Why a call is an error for now, as it is while the top level of a script runs.
+  ---@type string | false
   declaring = false,
   ---@type table<userdata, coord.Error> by operation: raised in place of its own error
   deadlock_errors = setmetatable({}, { __mode = "k" }),
@@ -26,12 +27,7 @@ ops.hooks = hooks
 ---@param what string
 function hooks.check_running(what)
   if hooks.declaring and not current().system then
-    errors.raise(
-      "invalid",
-      "%s cannot be called at the top level of a script, which only declares: "
-        .. "call it in `main` or in a worker's function",
-      what
-    )
+    errors.raise("invalid", "%s %s", what, hooks.declaring)
   end
 end
 

@@ -43,11 +43,16 @@ function process.background(system, body, ...)
 end
 
 ---Starts a task for the user. If it fails and nobody waits for it, a "vital" task fails the process
----at once. A "spawned" one prints a warning, and fails the process when that ends.
+---at once. A "spawned" one prints a warning, and fails the process when that ends. A loaded
+---script's task does neither.
 ---@param kind "spawned" | "vital"
 ---@param body function
 ---@return coord.Future
 function process.spawn(kind, body, ...)
+  local load = tasks.current().load
+  if load then
+    return load:spawn(body, ...)
+  end
   local started = future.spawn(false, body, ...)
   watched[started] = kind
   return started

@@ -95,7 +95,24 @@ function rpc.handle(method, handler)
   if method:find("^coord%.") then
     errors.raise("invalid", "names that begin with 'coord.' are for coord's own methods")
   end
+  local load = tasks.current().load
+  if load then
+    return load:handle(method, handler)
+  end
   register(method, handler, false)
+end
+
+---@param method string
+---@return boolean
+function rpc.is_handled(method)
+  return handlers[method] and true or false
+end
+
+---Replaces the handler of a method that has one, or removes it.
+---@param method string
+---@param handler function | false
+function rpc.replace(method, handler)
+  handlers[method] = handler
 end
 
 ---Registers coord's own methods. If one raises a coord.Error, the caller gets the same code.

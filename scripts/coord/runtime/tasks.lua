@@ -4,6 +4,7 @@
 -- coord's own tasks are *system* tasks: a stop does not end their waits, they do not count towards
 -- a deadlock, and on the coordinator they also run while a user's task computes.
 local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
 
 local tasks = {}
 
@@ -12,6 +13,8 @@ local tasks = {}
 ---@field system? boolean
 ---@field op? userdata what it waits for
 ---@field cancelled? boolean its next wait raises `cancelled`
+---@field halted? coord.Error it is being ended by force, so it stays cancelled
+---@field load? coord.Load the loaded script that owns the tasks, watches and handlers it makes
 ---@field blocking? boolean it waits where Lua cannot yield, so it runs the scheduler itself
 ---@field awake? boolean
 ---@field stepping? boolean its last call of `coord.stopping` returned false
@@ -62,6 +65,17 @@ tasks.embedded = nil
 ---@return coord.Task
 function tasks.current()
   return current
+end
+
+---Makes the running task act for a load, or for none, until the result is closed.
+---@param load? coord.Load
+---@return table
+function tasks.acting_for(load)
+  local task, before = current, current.load
+  task.load = load
+  return errors.finally(function()
+    task.load = before
+  end)
 end
 
 local alone = false

@@ -1,7 +1,9 @@
 -- Evaluating a script from its source, the same way on the coordinator and in every Lua worker.
+local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
 local ops = require "coord.runtime.ops"
+local sys = require "coord.sys"
 
 local script = {}
 
@@ -34,12 +36,26 @@ function script.short_path(path)
   return #path < 60 and path or "..." .. (path:sub(-55):match("/.*") or path:sub(-55))
 end
 
+---Reads a script that the user has named. Raises `invalid` if it cannot be read.
+---@param path string
+---@return coord.Source
+function script.read(path)
+  local source, problem = files.read(path)
+  if not source then
+    local nearest = engine.nearest(path:match("[^/]*$"), sys.list(files.folder_of(path)) or {})
+    local hint = nearest and not sys.stat(path) and ("; did you mean '%s'?"):format(nearest) or ""
+    errors.raise("invalid", "%s%s", problem, hint)
+  end
+  return { path = path, source = source }
+end
+
 ---Compiles source text, never bytecode. Raises Lua's own message, with the file and line.
 ---@param file coord.Source | coord.Bundle
+---@param globals? table
 ---@return function
-function script.compile(file)
+function script.compile(file, globals)
   local text = files.decode(file.source):gsub("^#[^\n]*", "") -- a `#!` line
-  local chunk, problem = load(text, "@" .. script.short_path(file.path), "t")
+  local chunk, problem = load(text, "@" .. script.short_path(file.path), "t", globals or _ENV)
   if not chunk and file.source:find("^\27Lua") then
     problem = file.path .. ": this is compiled Lua, and coord takes source"
   end
@@ -119,6 +135,12 @@ local function convert(text, default)
   return list, "a list"
 end
 
+---Sets the arguments that `coord.args` reads.
+---@param args table<string, string>
+function script.give(args)
+  given = args
+end
+
 ---Declares the script's arguments by their defaults, and returns their values.
 ---@generic T: table
 ---@param defaults T
@@ -174,8 +196,9 @@ end
 ---@param bundle coord.Bundle
 ---@return any
 function script.evaluate(bundle)
-  given = bundle.args
-  ops.hooks.declaring = true
+  script.give(bundle.args)
+  ops.hooks.declaring = "cannot be called at the top level of a script, which only declares: "
+    .. "call it in `main` or in a worker's function"
   local _ <close> = errors.finally(function()
     ops.hooks.declaring = false
   end)

@@ -4,6 +4,7 @@ local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local fields = require "coord.script.fields"
 local files = require "coord.runtime.files"
+local modules = require "coord.script.modules"
 local routes = require "coord.script.routes"
 local script = require "coord.script"
 local sys = require "coord.sys"
@@ -32,16 +33,9 @@ plan.adapt_group = nil
 ---@param shown string that folder as the user wrote it
 ---@return coord.Source | false
 local function read_module(name, folder, shown)
-  for _, ending in ipairs { ".lua", "/init.lua" } do
-    local relative = name:gsub("%.", "/"):gsub("^/+", "") .. ending
-    local source = files.read(folder .. "/" .. relative)
-    if source then
-      return { path = files.within(shown, relative), source = source }
-    end
-  end
-  local path = package.searchpath(name, package.path)
-  local source = path and not path:find("^/") and files.read(path)
-  return source and { path = path, source = source } or false
+  local own = modules.read(name, folder, shown)
+  local other = not own and modules.read_from_path(name)
+  return own or other and not other.path:find("^/") and other
 end
 
 ---@param bundle coord.Bundle
@@ -307,15 +301,7 @@ end
 ---@param text? string the script, in place of the file's
 ---@return coord.Plan
 function plan.load(path, words, text)
-  local source, problem = text, nil
-  if not source then
-    source, problem = files.read(path)
-  end
-  if not source then
-    local nearest = engine.nearest(path:match("[^/]*$"), sys.list(files.folder_of(path)) or {})
-    local hint = nearest and not sys.stat(path) and ("; did you mean '%s'?"):format(nearest) or ""
-    errors.raise("invalid", "%s%s", problem, hint)
-  end
+  local source = text or script.read(path).source
   local bundle = { path = path, source = source, args = parse_args(words), modules = {} }
   local folder = sys.realpath(files.folder_of(path)) or files.folder_of(path)
   local ok, made = xpcall(make, errors.caught, bundle, folder)

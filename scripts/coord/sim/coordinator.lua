@@ -1,14 +1,17 @@
 -- The first process of a simulation: `coord run`'s own coordinator, on simulated hosts.
 local blame = require "coord.diagnose.blame"
 local cluster = require "coord.sim.cluster"
+local declared = require "coord.sim.declared"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local faults = require "coord.sim.faults"
 local fields = require "coord.script.fields"
 local fit = require "coord.supervisor.fit"
+local loads = require "coord.sim.loads"
 local plan = require "coord.script.plan"
 local hangs = require "coord.sim.hangs"
 local coordinator = require "coord.coordinator"
+local tables = require "coord.runtime.tables"
 local world = require "coord.sim.world"
 
 ---What a simulation says of itself at its end.
@@ -83,6 +86,7 @@ local function simulate(settings)
   plan.adapt_group = stand_in
   local made = plan.load(settings.file, settings.args)
   fit.check(made, table.unpack(settings.hosts))
+  loads.check(made, tables.append(declared.loads, settings.loads))
   collectgarbage("incremental", 400) -- its memory is little beside that of the workers
   local began
   local hosts = { await = function() end }
@@ -90,6 +94,7 @@ local function simulate(settings)
     began = run
     cluster.start(run, settings, { address = contact.address, transport = contact.transport })
     faults.start(run, settings)
+    loads.start(run, declared.loads)
     hangs.start(run, settings)
   end
   function hosts.stop(run)

@@ -1,3 +1,3 @@
--- The faults that a script's top level has scheduled, for the coordinator.
----@type coord.ScheduledFault[]
-return {}
+-- What a script's top level has scheduled, for the coordinator.
+---@type { faults: coord.ScheduledFault[], loads: coord.ScheduledLoad[] }
+return { faults = {}, loads = {} }

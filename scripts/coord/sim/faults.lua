@@ -210,7 +210,7 @@ function faults.start(run, settings)
       schedule(run, fault, longest)
     end,
   }
-  for _, fault in ipairs(require "coord.sim.declared") do
+  for _, fault in ipairs(require("coord.sim.declared").faults) do
     schedule(run, fault, longest)
   end
   for _, fault in ipairs(settings.faults) do

@@ -3,6 +3,7 @@
 local errors = require "coord.runtime.errors"
 local gpus = require "coord.agent.gpus"
 local host = require "coord.agent.host"
+local sys = require "coord.sys"
 local tables = require "coord.runtime.tables"
 
 local settings = {}
@@ -15,6 +16,7 @@ local settings = {}
 ---@field trace? boolean
 ---@field hosts coord.HostDescription[]
 ---@field faults { kind: string, rate: number?, at: number? }[] but for random delays
+---@field loads coord.ScheduledLoad[]
 ---@field latency number
 ---@field bandwidth number bytes a second
 ---@field delay_chance number
@@ -128,6 +130,31 @@ local function add_fault(made, item)
   end
 end
 
+---@param options table
+---@return coord.ScheduledLoad[]
+local function loads_of(options)
+  local loads = {}
+  for _, option in ipairs { "load", "unload" } do
+    for _, item in ipairs(options[option]) do
+      local what, time = item:match("^(.+)@([^@]*)$")
+      if not what then
+        local text = "--%s takes a %s and a time, as in controller.lua@90, not '%s'"
+        errors.raise("invalid", text, option, option == "load" and "file" or "name", item)
+      end
+      local made = { at = duration(("--%s: %s@"):format(option, what), time, 0, 1e9), from = "." }
+      if option == "unload" then
+        made.name = what
+      elseif what:find("^[^=/]+=.") and not sys.stat(what) then
+        made.name, made.file = what:match("^(.-)=(.*)$")
+      else
+        made.file = what
+      end
+      loads[#loads + 1] = made
+    end
+  end
+  return loads
+end
+
 ---@param description coord.HostDescription
 ---@param option string
 ---@param key string
@@ -194,6 +221,7 @@ function settings.read(options)
     seeds = options.seeds and whole("--seeds", options.seeds, 1, MOST_SEEDS),
     hosts = hosts_of(options),
     faults = {},
+    loads = loads_of(options),
     latency = duration("--latency", options.latency, 0, 1),
     bandwidth = bandwidth(options.bandwidth),
     delay_chance = 0,

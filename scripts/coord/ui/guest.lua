@@ -25,6 +25,7 @@ local ENDING_WITHIN = 1
 ---@field run_dir? string
 ---@field join? string
 ---@field token_file? string
+---@field json? boolean
 
 ---@param command table
 function guest.define(command)
@@ -265,6 +266,25 @@ function guest.call(worker, method, args, timeout)
     error(errors.is(value, "not_found") and errors.new("invalid", value.message) or value, 0)
   end
   return value
+end
+
+---Joins the run, gives the coordinator one order, and prints the answer.
+---@param options coord.GuestOptions
+---@param method string without "coord."
+---@param order any
+---@param lines_of fun(answer: table): string[] what is printed without --json
+---@return integer status
+function guest.order(options, method, order, lines_of)
+  return guest.attach(options, guest.directory(options), function()
+    local answer = guest.call("main", "coord." .. method, order)
+    if options.json then
+      answer.format = directory.FORMAT
+      output.json(answer)
+    else
+      output.lines(lines_of(answer))
+    end
+    return 0
+  end)
 end
 
 ---@param text? string

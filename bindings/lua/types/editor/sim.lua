@@ -19,6 +19,8 @@
 ---@field active boolean false under `coord run`
 ---@field seed? integer
 ---@field fault fun(fault: coord.ScheduledFault) Schedules it. Under `coord run` it is only checked.
+---@field load fun(load: { file: string, name: string?, at: number? }) Schedules a `coord load`.
+---@field unload fun(unload: { name: string, at: number? }) Schedules a `coord unload`.
 ---@field traffic fun(): coord.Traffic? What the run has sent so far; nil under `coord run`.
 local sim = {}
 

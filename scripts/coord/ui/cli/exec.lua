@@ -9,7 +9,8 @@ local script = require "coord.script"
 local sys = require "coord.sys"
 local torchrun = require "coord.ui.cli.torchrun"
 
-local exec = { summary = "Run a command as the ranks of one torch.distributed world." }
+local exec =
+  { summary = "Run a command as the ranks of one torch.distributed world.", takes_rest = true }
 
 local GROUP = "rank"
 local PASSED_ON = { SIGUSR1 = true, SIGUSR2 = true }
@@ -26,19 +27,6 @@ function exec.define(command)
   planning.define_host(command)
   running.define_run(command)
   planning.define_lost_after(command)
-end
-
----Inserts `--` before the command's first word, so that the words after it are not read as options.
----@param argv string[]
----@param takes_value table<string, boolean> for each spelling of an option
-function exec.separate(argv, takes_value)
-  local at = 2
-  while argv[at] and argv[at] ~= "--" and argv[at]:find("^%-") do
-    at = at + (takes_value[argv[at]] and 2 or 1)
-  end
-  if argv[at] and argv[at] ~= "--" then
-    table.insert(argv, at, "--")
-  end
 end
 
 ---@param asked string the value of --nproc-per-node

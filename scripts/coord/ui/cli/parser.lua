@@ -10,7 +10,7 @@ local parsers = {}
 ---@field summary string
 ---@field define fun(command: table)
 ---@field run fun(options: table): integer
----@field separate? fun(argv: string[], takes_value: table<string, boolean>) ends its options
+---@field takes_rest? boolean its options end at its first argument
 
 local COMMANDS = {
   "run",
@@ -29,18 +29,28 @@ local COMMANDS = {
   "ctl",
   "call",
   "load",
+  "unload",
+  "loads",
+  "scale",
+  "lua",
 }
 
+---Inserts `--` before a command's first argument, so that later words are not read as options.
 ---@param command table
----@return table<string, boolean>
-local function options_with_values(command)
-  local takes_value = {}
+---@param argv string[]
+local function end_options(command, argv)
+  local takes_value, at = {}, 2
   for _, option in ipairs(command._options) do
     for _, spelling in ipairs(option._aliases) do
       takes_value[spelling] = option._maxargs > 0
     end
   end
-  return takes_value
+  while argv[at] and argv[at] ~= "--" and argv[at]:find("^%-") do
+    at = at + (takes_value[argv[at]] and 2 or 1)
+  end
+  if argv[at] and argv[at] ~= "--" then
+    table.insert(argv, at, "--")
+  end
 end
 
 ---Sets the width of a parser's help, and prints the help through `output`.
@@ -82,8 +92,8 @@ function parsers.new(argv)
       local command = with_help(parser:command(name, module.summary))
       module.define(command)
       command:flag("--verbose", "Say more about what coord does.")
-      if module.separate and name == argv[1] then
-        module.separate(argv, options_with_values(command))
+      if module.takes_rest and name == argv[1] then
+        end_options(command, argv)
       end
     end
   end

@@ -29,6 +29,8 @@ local OPTIONS = {
   { "--fault-time", "TIME", "60", "The longest that a stall, a partition or a cut lasts." },
   { "--delay-time", "TIME", "100ms", "The longest that a message is delayed." },
   { "--replace-after", "TIME", "60", "From a host's loss until a new one starts; or never." },
+  { "--load", "[NAME=]FILE@TIME", "*", "Load a script at that time, as `coord load` does." },
+  { "--unload", "NAME@TIME", "*", "Unload it at that time." },
   { "--max-time", "TIME", "7d", "The virtual time after which a run is ended." },
   { "--max-events", "N", "50000000", "The events after which a run is ended." },
   { "--max-busy", "TIME", "10", "The real CPU time that a process may use without waiting." },
