@@ -152,13 +152,16 @@ def test_what_its_tasks_callbacks_policies_and_modules_start_later_is_its_own(li
         local linger = require "own"
         require("shared").linger = dofile "own.lua" -- as if the experiment's module had it
         coord.spawn(function() coord.store:wait("go") linger "task" end)
-        run:on("metric", function() linger "callback" end)
+        run:on("worker", function(w) return w.state == "starting" and linger "callback" end)
         coord.handle("make", function() require("shared").linger "shared module" end)
-        run:policy("g", { restart = function() linger "policy" return "worker" end })
+        run:policy("g", { restart = function(_, given)
+          linger "policy"
+          given:on("metric", function() print "left behind" end)
+          return "worker"
+        end })
         run:signal("g", "KILL")
     """)
     live.call("put", "go")
-    live.call("metric", 1)
     live.call("make")
     live.run.expect("^began", 4)
     until(lambda: live.loads()[0]["watches"] == 4)
@@ -167,6 +170,7 @@ def test_what_its_tasks_callbacks_policies_and_modules_start_later_is_its_own(li
     assert len(live.run.expect("^ended.*cancelled$", 4)) == 4
     live.command("call", "main", "shared module", status=2)
     live.call("put", "key/1")
+    live.call("metric", 1)
     live.command("stop")
     assert "left behind" not in live.run.wait().stdout
 

@@ -52,7 +52,9 @@ def test_a_seed_replays_with_its_loads(coord):
     assert "grow.lua returned 7" in first.stderr and len(first.workers) == 3
     (replay,) = first.expect("to replay it: coord (.*)")
     coord.command(*replay.split(), "--run-dir", "again", status=1)
-    recorded = [(path / "events.jsonl").read_bytes() for path in (first.run_dir, coord.folder / "again")]
+    recorded = [
+        (path / "events.jsonl").read_bytes() for path in (first.run_dir, coord.folder / "again")
+    ]
     assert recorded[0] == recorded[1] and b'"name":"big"' in recorded[0]
 
 
@@ -65,8 +67,10 @@ def test_a_load_that_fails_is_reported_and_the_old_one_goes_on(coord):
 
 
 def test_a_run_waits_for_the_load_that_ends_its_wait(coord):
-    coord.write('return function() require("coord").store:put("go", 1) end', "go.lua")
-    simulate(coord, group('coord.store:wait("go")'), "--load", "go.lua@1h")
+    body = 'for _ = 1, 20 do coord.sleep(20) end coord.store:put("go", 1) coord.sleep(math.huge)'
+    coord.write(f'local coord = require "coord" return function() {body} end', "go.lua")
+    run = simulate(coord, group('coord.store:wait("go")'), "--load", "go.lua@1h")
+    assert "failed" not in run.stderr
 
 
 @pytest.mark.parametrize(

@@ -225,7 +225,8 @@ end
 function budgets.call(code, check, ...)
   local budget, thread = { room = MEMORY }, coroutine.create(code)
   local called = future.spawn(true, function(...)
-    tasks.current().load = budgets.loaded[code]
+    local load = budgets.loaded[code]
+    tasks.current().load = load and not load.why and load or nil
     return run_within(budget, thread, code, ...)
   end, ...)
   if not future.gather({ called }, 1, SECONDS) then

@@ -54,7 +54,8 @@ local function schedule(run, asked)
       return
     end
     local done, problem = pcall(perform, run, asked)
-    if not done and not errors.is(problem, "cancelled") then
+    local cut_short = errors.is(problem, "cancelled") or run.model.outcome or run.model.restart
+    if not done and not cut_short then
       local verb = asked.file and "loading" or "unloading"
       console.say("%s %s failed: %s", verb, asked.file or asked.name, errors.message(problem))
     end

@@ -17,6 +17,10 @@ local tasks = require "coord.runtime.tasks"
 
 local loads = {}
 
+-- A load's function runs in a system task, so that it runs even while `main` computes. But the
+-- simulator does not count the sleeps of those, and would take the run for hung.
+local SIMULATED = package.preload["coord.sim.world"] ~= nil
+
 ---@class coord.LoadOrder: coord.Source
 ---@field name? string by default its path
 ---@field modules? table<string, coord.Source> those beside the file that it is seen to require
@@ -35,7 +39,9 @@ local function call_for_sender(load, code, ...)
   local forget = load:keep("function", function()
     tasks.cancel(task)
   end)
+  task.system = not SIMULATED
   local ok, value = load:enter(budgets.run, code, ...)
+  task.system = true
   forget()
   if load.why then
     task.cancelled = nil

@@ -215,13 +215,14 @@ end
 ---@param subject any
 ---@return coord.Subscription?
 function Load:inherit(kind, subject)
-  local kept = self.previous and self.previous.kept or {}
-  for _, serial in ipairs(tables.sorted_keys(kept)) do
-    local shared = kept[serial].kind == kind and kept[serial].subscription
+  local first, found = math.huge, nil
+  for serial, kept in pairs(self.previous and self.previous.kept or {}) do
+    local shared = serial < first and kept.kind == kind and kept.subscription
     if shared and shared.subject == subject and not shared.subscribers[2] then
-      return shared
+      first, found = serial, shared
     end
   end
+  return found
 end
 
 ---`run:on` and `store:watch`. An error in the callback is shown, and removes it.
