@@ -17,7 +17,7 @@ local function coord_of(load)
       return call(...)
     end
   end
-  local own = { store = {} }
+  local own = { store = {} } ---@type table<string, any>
   for _, name in ipairs { "spawn", "stage", "handle" } do
     own[name] = for_load(coord[name])
   end

@@ -23,7 +23,7 @@ local SIMULATED = package.preload["coord.sim.world"] ~= nil
 
 ---@class coord.LoadOrder: coord.Source
 ---@field name? string by default its path
----@field modules? table<string, coord.Source> those beside the file that it is seen to require
+---@field modules? table<string, coord.Source | false> those that were sent from beside the file
 ---@field folder? string the file's, if that is on the coordinator's host
 ---@field attended? boolean it is given up if its sender goes before its function has returned
 

@@ -94,7 +94,9 @@ function Load:enter(within, code, ...)
     if task.halted then -- a watch's task goes on, for the next load
       task.halted, task.cancelled = nil, nil
     end
-    return self.why and self.run:notify("loads")
+    if self.why then
+      self.run:notify("loads")
+    end
   end)
   return within(code, ...)
 end
@@ -141,7 +143,9 @@ function Load:spawn(body, ...)
     if fault and is_failure(fault) then
       console.say("a loaded task failed: %s", fault.message)
     end
-    return forget and forget()
+    if forget then
+      forget()
+    end
   end)
   return started
 end
