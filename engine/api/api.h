@@ -248,7 +248,7 @@ struct outputs {
   int64_t *integer;
   bool *boolean;
   int64_t *pair;
-  coord_value **value;
+  coord_value **value, **second_value;
   coord_object **object;
 };
 

@@ -18,6 +18,11 @@ static coord_status take_outputs(coord_op *op, const struct outputs *outputs) {
   TRY(op_outcome(op));
   if (outputs->value)
     TRY(coord_value_copy(&op->result.value[0], outputs->value));
+  if (outputs->second_value &&
+      coord_value_copy(&op->result.value[1], outputs->second_value) != COORD_OK) {
+    coord_value_free(outputs->value ? *outputs->value : NULL);
+    return FAIL_MEMORY();
+  }
   if (outputs->object)
     *outputs->object = op_take_object(op);
   if (outputs->integer)

@@ -297,6 +297,10 @@ coord_status coord_gossip_mix(coord_gossip *gossip, const coord_value *tensors,
                  OUTPUTS(.boolean = merged));
 }
 
+coord_status coord_gossip_round(coord_gossip *gossip, int64_t *round) {
+  return perform(NULL, OP_GOSSIP_ROUND, gossip, ARGS(0), NULL, OUTPUTS(.integer = round));
+}
+
 coord_status coord_gossip_leave(coord_gossip *gossip, const coord_options *options) {
   return perform(NULL, OP_GOSSIP_LEAVE, gossip, ARGS(0), options, OUTPUTS(0));
 }

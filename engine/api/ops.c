@@ -12,41 +12,12 @@ const coord_value *coord_client_self(const coord_client *client) {
   return client ? &client->profile : NULL;
 }
 
-/* A script's empty list comes as an empty map. */
-static coord_status copy_ranks(coord_reader *reader, coord_value **list) {
-  coord_item ranks;
-  coord_item rank;
-  TRY(coord_reader_next(reader, &ranks));
-  TRY(coord_value_new(list));
-  TRY(coord_value_add_list(*list, ranks.size));
-  for (size_t i = 0; i < ranks.size; i++) {
-    TRY(reader_expect(reader, COORD_TYPE_INT, &rank));
-    TRY(coord_value_add_int(*list, rank.integer));
-  }
-  return COORD_OK;
-}
-
 coord_status coord_client_peers(const coord_client *client, int64_t round, coord_value **to,
                                 coord_value **from) {
-  coord_reader reader = {coord_client_self(client), 0};
-  coord_value **wanted[] = {to, from};
-  coord_value *lists[] = {NULL, NULL};
-  coord_item item;
-  if (round < 0 || coord_reader_find(&reader, "rounds") != COORD_OK ||
-      reader_expect(&reader, COORD_TYPE_LIST, &item) != COORD_OK || !item.size)
-    return FAIL(COORD_INVALID, "peers is for a worker of a group, and takes a round from 0");
-  for (uint64_t before = (uint64_t)round % item.size; before; before--)
-    TRY(coord_reader_skip(&reader));
-  coord_status status = reader_expect(&reader, COORD_TYPE_LIST, &item);
-  for (size_t i = 0; i < 2 && status == COORD_OK; i++)
-    status = copy_ranks(&reader, &lists[i]);
-  for (size_t i = 0; i < 2; i++) {
-    if (status == COORD_OK && wanted[i])
-      *wanted[i] = lists[i];
-    else
-      coord_value_free(lists[i]);
-  }
-  return status;
+  if (!client)
+    return FAIL(COORD_INVALID, "peers is for a worker of a group, and was given a null handle");
+  return perform_steadily((coord_client *)client, OP_GOSSIP_PEERS, ARGS(INT(round)), NULL,
+                          OUTPUTS(.value = to, .second_value = from));
 }
 
 static bool has_notice(coord_client *client) {

@@ -1,6 +1,6 @@
--- Topologies say who sends to whom. A topology is a function of (rank, size, peers) that returns
--- the rounds of one period. Each round is a list of the ranks to send to; the ranks to receive from
--- are derived from everyone's rounds.
+-- Topologies say who sends to whom. A topology is a function of (rank, size, peers, run) that
+-- returns the rounds of one period. Each round is a list of the ranks to send to; the ranks to
+-- receive from are derived from everyone's rounds.
 local errors = require "coord.runtime.errors"
 local tables = require "coord.runtime.tables"
 
@@ -8,7 +8,12 @@ local topology = {}
 
 local LONGEST_PERIOD = 1 << 16
 
----@alias coord.Topology fun(rank: integer, size: integer, peers: integer): integer[][]
+---@alias coord.Topology fun(rank: integer, size: integer, peers: integer, run: table?): integer[][]
+---@alias coord.TopologySpec { rounds: coord.Topology, peers: integer, name: string? }
+
+---For each rank from 0, the rounds of the whole group's period. Each round is a pair of lists: the
+---ranks that it sends to, and the ranks that it receives from.
+---@alias coord.Schedules table<integer, integer[][][]>
 
 ---@param a integer
 ---@param b integer
@@ -166,25 +171,35 @@ local function clean_round(targets, rank, size)
   return ranks
 end
 
----For each rank from 0, the rounds of the whole group's period. Each round is a pair of lists: the
----ranks that it sends to, and the ranks that it receives from.
+---Validates what a topology has returned for one rank.
+---@param rounds any
+---@param rank integer
+---@param size integer
+---@return integer[][] a copy, with at least one round
+function topology.clean(rounds, rank, size)
+  if not is_list(rounds) then
+    errors.raise(
+      "invalid",
+      "a topology returns a list of rounds, from index 1, and for rank %d it returned %s",
+      rank,
+      errors.show(rounds)
+    )
+  end
+  local cleaned = { {} }
+  for i, targets in ipairs(rounds) do
+    cleaned[i] = clean_round(targets, rank, size)
+  end
+  return cleaned
+end
+
 ---@param rounds_of coord.Topology
 ---@param size integer
 ---@param peers integer
----@return table<integer, integer[][][]>
+---@return coord.Schedules
 function topology.schedules(rounds_of, size, peers)
   local own, period = {}, 1
   for rank = 0, size - 1 do
-    own[rank] = rounds_of(rank, size, peers)
-    if not is_list(own[rank]) then
-      errors.raise(
-        "invalid",
-        "a topology returns a list of rounds, from index 1, and for rank %d it returned %s",
-        rank,
-        errors.show(own[rank])
-      )
-    end
-    own[rank] = own[rank][1] ~= nil and own[rank] or { {} }
+    own[rank] = topology.clean(rounds_of(rank, size, peers), rank, size)
     period = period // gcd(period, #own[rank]) * #own[rank]
     if period > LONGEST_PERIOD then
       errors.raise("limit", "a topology repeats after at most %d rounds", LONGEST_PERIOD)
@@ -194,8 +209,8 @@ function topology.schedules(rounds_of, size, peers)
   for rank = 0, size - 1 do
     schedules[rank] = {}
     for round = 1, period do
-      schedules[rank][round] =
-        { clean_round(own[rank][(round - 1) % #own[rank] + 1], rank, size), {} }
+      local targets = own[rank][(round - 1) % #own[rank] + 1]
+      schedules[rank][round] = { table.move(targets, 1, #targets, 1, {}), {} }
     end
   end
   for rank = 0, size - 1 do

@@ -185,30 +185,37 @@ static const char *name_of(int64_t rank) {
   return name;
 }
 
+static coord_value *ring_of(int64_t size) {
+  coord_value *ring = new_value();
+  (void)coord_value_add_list(ring, (size_t)size);
+  for (int64_t rank = 0; rank < size; rank++) {
+    (void)coord_value_add_list(ring, 1);
+    (void)coord_value_add_list(ring, 2);
+    for (int64_t step = 1; step >= -1; step -= 2) {
+      (void)coord_value_add_list(ring, 1);
+      OK(coord_value_add_int(ring, (rank + size + step) % size));
+    }
+  }
+  return ring;
+}
+
 void declare(int64_t size) {
   rig.size = size;
   order(OP_CONTROL_GROUP, ARGS({true, .text = "w", 1}, INT(size)));
+  order(OP_CONTROL_TOPOLOGY, ARGS({true, .text = "w", 1}, {true, .value = ring_of(size)}));
 }
 
 static coord_arg named(int64_t rank) {
   return (coord_arg){true, .text = name_of(rank), strlen(name_of(rank))};
 }
 
-/* Its place on a ring. */
 static coord_value *profile_of(int64_t rank) {
   coord_value *profile = new_value();
-  (void)coord_value_add_map(profile, 3);
+  (void)coord_value_add_map(profile, 2);
   (void)value_add_text(profile, "rank");
   (void)coord_value_add_int(profile, rank);
   (void)value_add_text(profile, "size");
   (void)coord_value_add_int(profile, rig.size);
-  (void)value_add_text(profile, "rounds");
-  (void)coord_value_add_list(profile, 1);
-  (void)coord_value_add_list(profile, 2);
-  for (int64_t step = 1; step >= -1; step -= 2) {
-    (void)coord_value_add_list(profile, 1);
-    OK(coord_value_add_int(profile, (rank + rig.size + step) % rig.size));
-  }
   return profile;
 }
 

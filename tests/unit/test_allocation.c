@@ -214,20 +214,31 @@ static coord_status order(coord_client *main, enum opcode code, coord_arg *args)
   return perform(main, code, NULL, args, NULL, OUTPUTS(0));
 }
 
-/* A worker's place on a ring of two; and its command, which has only its name. */
+static coord_status make_ring(coord_client *main, const char *group) {
+  coord_value ring;
+  struct draft draft;
+  value_begin(&ring, &draft);
+  (void)coord_value_add_list(&ring, WORKERS);
+  for (int64_t rank = 0; rank < WORKERS; rank++) {
+    (void)coord_value_add_list(&ring, 1);
+    (void)coord_value_add_list(&ring, 2);
+    for (int direction = 0; direction < 2; direction++) {
+      (void)coord_value_add_list(&ring, 1);
+      (void)coord_value_add_int(&ring, !rank);
+    }
+  }
+  coord_status status = order(main, OP_CONTROL_TOPOLOGY, ARGS(NAME(group), {true, .value = &ring}));
+  value_drop(&ring);
+  return status;
+}
+
+/* A worker's profile; and its command, which has only its name. */
 static void describe(int64_t rank, const char *name, coord_value *profile, coord_value *command) {
-  (void)coord_value_add_map(profile, 3);
+  (void)coord_value_add_map(profile, 2);
   (void)value_add_text(profile, "rank");
   (void)coord_value_add_int(profile, rank);
   (void)value_add_text(profile, "size");
   (void)coord_value_add_int(profile, WORKERS);
-  (void)value_add_text(profile, "rounds");
-  (void)coord_value_add_list(profile, 1);
-  (void)coord_value_add_list(profile, 2);
-  for (int direction = 0; direction < 2; direction++) {
-    (void)coord_value_add_list(profile, 1);
-    (void)coord_value_add_int(profile, !rank);
-  }
   (void)coord_value_add_map(command, 1);
   (void)value_add_text(command, "env");
   (void)coord_value_add_map(command, 1);
@@ -280,6 +291,7 @@ static coord_status coordinate(coord_client *main) {
     TRY(await_events(main, "attached", 1));
   }
   TRY(order(main, OP_CONTROL_GROUP, ARGS(NAME(group), INT(WORKERS))));
+  TRY(make_ring(main, group));
   for (int64_t rank = 0; rank < WORKERS; rank++)
     TRY(launch(main, rank));
   return await_events(main, "exited", WORKERS);

@@ -290,7 +290,7 @@ class Client(SessionRef):
         """Returns this worker's name, group, rank and so on."""
         session = self._session
         if not session.worker:
-            session.worker = Worker(session.name, session.profile)
+            session.worker = Worker(session)
         return session.worker
 
 

@@ -207,6 +207,10 @@ class Gossip(Object, kind="gossip"):
     def mix(self, tensors: Any, *, timeout: Seconds = None) -> bool:
         """Mixes a tensor, or a list or dict of them, in place. Returns whether it merged."""
 
+    @operation("gossip.round")
+    def round(self, *, timeout: Seconds = None) -> int:
+        """The round that the caller's next merge is for."""
+
     @operation("gossip.leave")
     def leave(self, *, timeout: Seconds = None) -> None:
         """Takes the caller out; its neighbours go on without it."""

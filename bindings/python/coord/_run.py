@@ -117,7 +117,7 @@ class Run:
 
     @_or_future
     def policy(self, /, group: str, **policies: str) -> None:
-        """Replaces the group's `restart` or `placement` by the built-in one of that name."""
+        """Replaces the group's `restart`, `placement` or `topology` by the built-in of that name."""
         return self._call_method(_nothing, "policy", group, policies)
 
     @_or_future

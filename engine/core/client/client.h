@@ -47,6 +47,7 @@ struct coord_client {
   uint32_t worker;
   char *name;
   coord_value name_value, profile;
+  coord_value rounds; /* its part of its group's latest topology */
   struct list running, finished, notified, objects;
   unsigned metrics;
   struct trace *trace; /* NULL unless the run is traced */

@@ -86,6 +86,7 @@ void client_free(coord_client *client) {
   list_remove(&client->in_endpoint);
   value_drop(&client->name_value);
   value_drop(&client->profile);
+  value_drop(&client->rounds);
   free(client->unseen_text);
   free(client->name);
   free(client);

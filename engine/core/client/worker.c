@@ -25,7 +25,8 @@ static coord_status take_identity(coord_client *client, const struct message *re
   value_begin(&name, &draft);
   (void)value_add_text(&name, client->name);
   TRY(value_finish(&client->name_value, &name, COORD_OK));
-  TRY(value_keep(&client->profile, &reply->value[0]));
+  TRY(value_keep(&client->profile, &reply->value[ATTACHED_PROFILE]));
+  TRY(value_keep(&client->rounds, &reply->value[ATTACHED_ROUNDS]));
   return table_add(&client->endpoint->clients, &client->entry, &client->worker,
                    sizeof client->worker);
 }

@@ -168,6 +168,8 @@ static coord_status handle(struct request *request) {
     TRY(roster_resize(hub, message->name, message->name_size, message->word[GROUP_SIZE]));
     return message->word[GROUP_FORGET] ? roster_forget(hub, message->name, message->name_size)
                                        : COORD_OK;
+  case OP_CONTROL_TOPOLOGY:
+    return roster_set_topology(hub, message->name, message->name_size, &message->value[0]);
   case OP_CONTROL_LAUNCH:
     return hosts_order(hub, MSG_SPAWN, message);
   case OP_CONTROL_SIGNAL:

@@ -176,7 +176,39 @@ coord_status roster_resize(struct hub *hub, const char *name, size_t name_size, 
   return group->size > before ? notify_growth(hub, group) : COORD_OK;
 }
 
+static coord_status set_rounds(struct hub *hub, struct worker *worker, coord_reader *reader) {
+  struct message notice = {.type = MSG_TOPOLOGY, .to = worker->node, .worker = worker->id};
+  coord_value rounds;
+  struct draft draft;
+  value_begin(&rounds, &draft);
+  TRY(value_finish(&notice.value[0], &rounds, value_add_read(&rounds, reader)));
+  value_drop(&worker->rounds);
+  worker->rounds = notice.value[0];
+  if (worker->state == WORKER_ATTACHED)
+    node_tell(hub->node, &notice);
+  return COORD_OK;
+}
+
+coord_status roster_set_topology(struct hub *hub, const char *name, size_t name_size,
+                                 const coord_value *rounds) {
+  struct group *group = roster_group(hub, name, name_size);
+  coord_reader reader = {rounds, 0};
+  coord_item ranks;
+  TRY(reader_expect(&reader, COORD_TYPE_LIST, &ranks));
+  if (!group || group->size < ranks.size)
+    TRY(roster_resize(hub, name, name_size, (int64_t)ranks.size));
+  group = roster_group(hub, name, name_size);
+  for (uint32_t rank = 0; rank < ranks.size; rank++)
+    TRY(set_rounds(hub, group->workers.at[rank], &reader));
+  group->topology_size = (uint32_t)ranks.size;
+  LIST_EACH (struct group_monitor, monitor, &group->monitors, in_group)
+    if (monitor->topology_changed)
+      monitor->topology_changed(monitor);
+  return COORD_OK;
+}
+
 static void clear_worker(struct worker *worker) {
+  value_drop(&worker->rounds);
   value_drop(&worker->profile);
   value_drop(&worker->address);
   free(worker->ending);
@@ -315,7 +347,8 @@ coord_status roster_attach(struct request *request) {
   hub->reply.worker = worker->id;
   hub->reply.word[ATTACHED_STOP_PHASE] = worker->stop;
   message_name(&hub->reply, worker->name);
-  return value_keep(&hub->reply.value[0], &worker->profile);
+  TRY(value_keep(&hub->reply.value[ATTACHED_ROUNDS], &worker->rounds));
+  return value_keep(&hub->reply.value[ATTACHED_PROFILE], &worker->profile);
 }
 
 /* The supervisor is told of the first write that is lost with its worker. */

@@ -17,6 +17,7 @@ struct group {
   struct entry entry;
   char *name;
   uint32_t size;
+  uint32_t topology_size; /* the number of ranks in its latest topology */
   struct workers workers; /* by rank; those past `size` were removed by shrinking */
   struct list monitors;
 };
@@ -30,6 +31,7 @@ struct worker {
   enum stop_phase stop;
   int64_t launch;
   coord_value profile; /* what it is told about itself */
+  coord_value rounds;  /* its part of its group's latest topology */
   char *ending;        /* once retired: "completed", "was killed by SIGKILL" */
   bool failed;
   uint64_t retired_at; /* orders the ends of workers */
@@ -84,6 +86,7 @@ void observer_free(struct observer *observer);
 struct group_monitor {
   struct list in_group;
   coord_status (*grown)(struct hub *hub, struct group_monitor *monitor);
+  void (*topology_changed)(struct group_monitor *monitor); /* may be NULL */
 };
 
 static inline bool worker_removed(const struct worker *worker) {
@@ -117,6 +120,11 @@ coord_status roster_read_namespace(struct worker *worker, const coord_value *pro
 
 /* Declares a group, or changes its size. */
 coord_status roster_resize(struct hub *hub, const char *name, size_t name_size, int64_t size);
+
+/* Gives a group a topology, as a list of each rank's rounds, and tells its workers. The group grows
+ * if it has fewer ranks. */
+coord_status roster_set_topology(struct hub *hub, const char *name, size_t name_size,
+                                 const coord_value *rounds);
 
 /* Frees a group that has no workers left, unless something still depends on one that it had. */
 coord_status roster_forget(struct hub *hub, const char *name, size_t size);

@@ -48,11 +48,13 @@ enum message_type {
   MSG_GONE,   /* a worker that the receiver has located has left its node */
   MSG_STOP,   /* `worker` is in another phase of stopping */
   MSG_PARAMS, /* see primitives/params/wire.h */
-  MSG_MEMBER, /* see primitives/gossip/gossip.h for these three */
+  MSG_MEMBER, /* see primitives/gossip/gossip.h for these five */
   MSG_GOSSIP,
   MSG_READ,
-  MSG_IPC,  /* see gpu/offer.h */
-  MSG_TEAM, /* see primitives/team/wire.h */
+  MSG_RETURN,
+  MSG_TOPOLOGY, /* with no `object`, value[0] is the rounds of `worker`: see hub/roster.h */
+  MSG_IPC,      /* see gpu/offer.h */
+  MSG_TEAM,     /* see primitives/team/wire.h */
 
   MSG_BATCHED, /* see node/batch.h */
 
@@ -90,6 +92,7 @@ enum { PAUSE_IS_ON };
 enum { FOREIGN_VERSION };
 enum { ATTACH_LAUNCH };
 enum { ATTACHED_STOP_PHASE };
+enum { ATTACHED_PROFILE, ATTACHED_ROUNDS }; /* values */
 enum { LOCATE_NOT_AT };
 enum { LOCATED_NODE, LOCATED_WORKER };
 

@@ -103,9 +103,13 @@ const struct operation operations[OP_COUNT] = {
     TAKES(MAYBE("batch", BOOL, 0)), GIVES(ARG("change", VALUE, 0))),
 
   [OP_GOSSIP_OPEN] = OPEN(GOSSIP, "gossip", OPTION("mode", VALUE, 0), OPTION("staleness", BOUND, 0)),
-  [OP_GOSSIP_MIX] = METHOD(GOSSIP, "gossip", "mix", WAITS, IS(local),
+  [OP_GOSSIP_MIX] = METHOD(GOSSIP, "gossip", "mix", WAITS,
     TAKES(ARG("tensors", TENSORS, SLOT_LOCAL)), GIVES(ARG("merged", BOOL, 0))),
   [OP_GOSSIP_LEAVE] = METHOD(GOSSIP, "gossip", "leave", ),
+  [OP_GOSSIP_ROUND] = METHOD(GOSSIP, "gossip", "round", IS(local), IS(untraced),
+    GIVES(ARG("round", INT, 0))),
+  [OP_GOSSIP_PEERS] = PLAIN(GOSSIP, "worker", "peers", IS(local), IS(untraced),
+    TAKES(ARG("round", INT, 0)), GIVES(ARG("to", VALUE, 0), ARG("from", VALUE, 1))),
 
   [OP_TEAM_OPEN] = PLAIN(TEAM, "team", "open", IS(joint),
     TAKES(MAYBE("selector", VALUE, 0)), GIVES(ARG("team", OBJECT, 0))),
@@ -198,6 +202,8 @@ const struct operation operations[OP_COUNT] = {
   [OP_CONTROL_LOST_AFTER] = PLAIN(CONTROL, "control", "lost_after", TAKES(ARG("seconds", FLOAT, 0))),
   [OP_CONTROL_GROUP] = PLAIN(CONTROL, "control", "group",
     TAKES(ARG("name", NAME, 0), ARG("size", INT, 0), MAYBE("forget", BOOL, 1))),
+  [OP_CONTROL_TOPOLOGY] = PLAIN(CONTROL, "control", "topology",
+    TAKES(ARG("group", NAME, 0), ARG("rounds", VALUE, 0))),
   [OP_CONTROL_EXPECT] = PLAIN(CONTROL, "control", "expect",
     TAKES(ARG("worker", NAME, 0), MAYBE("launch", INT, 0), MAYBE("profile", VALUE, 0)),
     GIVES(ARG("id", INT, 0))),

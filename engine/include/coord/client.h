@@ -56,8 +56,9 @@ COORD_API const char *coord_client_name(const coord_client *client);
 COORD_API const coord_value *coord_client_self(const coord_client *client);
 
 /* Gives the lists of the ranks that this worker sends to, and receives from, in that round of its
- * topology. Either output may be NULL. Fails with INVALID for a negative round, or unless the
- * client is a worker of a group. */
+ * topology. The rounds are those of the gossip that it last opened or mixed; with none, the group's
+ * latest topology holds in every round. Either output may be NULL. Fails with INVALID for a
+ * negative round, or unless the client is a worker of a group. */
 COORD_API coord_status coord_client_peers(const coord_client *client, int64_t round,
                                           coord_value **to, coord_value **from);
 

@@ -248,6 +248,9 @@ COORD_API coord_status coord_gossip_open(coord_client *client, const char *name,
 COORD_API coord_status coord_gossip_mix(coord_gossip *gossip, const coord_value *tensors,
                                         const coord_options *options, bool *merged);
 
+/* Gives the round that the caller's next merge is for. */
+COORD_API coord_status coord_gossip_round(coord_gossip *gossip, int64_t *round);
+
 /* Takes the caller out of the gossip, and its neighbours skip it from then on. The caller must
  * still close the handle. */
 COORD_API coord_status coord_gossip_leave(coord_gossip *gossip, const coord_options *options);

@@ -83,6 +83,7 @@ function external.admit(run, asked, caller)
   guest.pid = guest.host == host.number and asked.pid or nil
   run:dispatch { type = "admit", worker = member.name, host = host.number }
   local launch = assert(member.launch)
+  profile.rounds = nil -- the engine has them
   run:order("expect", member.name, launch, profile)
   run:catch_up() -- the engine must expect it before it comes
   return launch

@@ -151,7 +151,6 @@ end
 ---@param group { spec: { torch: boolean | string }, count: integer, name: string }
 ---@param spec coord.GroupSpec
 ---@param count integer
----@return table<integer, integer[][][]> schedules
 local function check_size(run, group, spec, count)
   local fits = false
   if run.model.size + count - group.count > fields.MOST_WORKERS then
@@ -175,7 +174,6 @@ local function check_size(run, group, spec, count)
       together > 1 and (" for the %d of a process"):format(together) or ""
     )
   end
-  return topologies.schedules(spec, count)
 end
 
 ---@param run coord.Run
@@ -215,15 +213,21 @@ local function spec_for(run, name, given)
   return spec
 end
 
+---@param run coord.Run
+---@param name string for a new group
+local function check_free(run, name)
+  check_going(run)
+  if run.model.groups[name] and not run.model.groups[name].retired then
+    errors.raise("exists", "there is a group '%s' already; run:scale changes its size", name)
+  end
+end
+
 function METHODS.start(caller, name, given)
   local run = caller.run
   errors.expect(name, "string", "a group's name")
   errors.expect(given, "table", "a group's fields")
   run:await_host()
-  check_going(run)
-  if run.model.groups[name] and not run.model.groups[name].retired then
-    errors.raise("exists", "there is a group '%s' already; run:scale changes its size", name)
-  end
+  check_free(run, name)
   local spec = spec_for(run, name, given)
   local code = spec.run or spec.worker
   local route = code and run.plan.route_to(code)
@@ -235,7 +239,9 @@ function METHODS.start(caller, name, given)
       name
     )
   end
-  local schedules = check_size(run, { spec = spec, count = 0, name = name }, spec, spec.count)
+  check_size(run, { spec = spec, count = 0, name = name }, spec, spec.count)
+  local schedules = topologies.schedules(run, spec.topology, spec.count)
+  check_free(run, name) -- a user's topology may have waited
   local group = run:add_group(name, spec, { route = route, namespace = caller.namespace })
   local rules = group.spec
   run:resize(group, spec.count, schedules)
@@ -272,7 +278,9 @@ function METHODS.scale(caller, name, count)
       return member.settled or member.rank < group.count
     end,
   }
-  local rules = group.spec
+  local rules, spec = group.spec, run.definitions[group].spec
+  check_size(run, group, spec, count)
+  local schedules = topologies.schedules_for(run, group, count)
   local function returning()
     return table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
   end
@@ -280,8 +288,8 @@ function METHODS.scale(caller, name, count)
     awaiting.all(run, returning(), removed, math.huge) -- a rank comes back once it has been reaped
   end
   check_going(run)
-  local grows, schedules =
-    count > group.count, check_size(run, group, run.definitions[group].spec, count)
+  local grows = count > group.count
+  check_size(run, group, spec, count) -- again, since this may have waited
   let_steps_end(run, group, count)
   check_going(run)
   if find_group(run, name).spec ~= rules then

@@ -2,9 +2,11 @@
 local budgets = require "coord.runtime.budget"
 local errors = require "coord.runtime.errors"
 local fields = require "coord.script.fields"
+local topologies = require "coord.policy.topologies"
 
 local policies = {}
 
+---Replaces all that are given, or raises and replaces none.
 ---@param caller coord.Caller
 ---@param owner coord.Group | coord.Pool
 ---@param given any the new policies, by kind
@@ -19,13 +21,20 @@ function policies.replace(caller, owner, given)
     end
     checked[kind] = fields[kind](code, { kind })
   end
+  local put_in_force = checked.topology and topologies.prepare(run, owner, checked.topology)
+  if put_in_force and (owner.retired or run.definitions[owner].policies ~= stacks) then
+    errors.raise("not_found", "the group '%s' has ended while its topology was asked", owner.name)
+  elseif put_in_force then
+    put_in_force()
+  end
   for kind, code in pairs(checked) do
     local stack = stacks[kind]
     local function withdraw()
       for depth = #stack, 2, -1 do
         if stack[depth] == code then
           table.remove(stack, depth)
-          return run:dispatch { type = "policy_changed" }
+          run:dispatch { type = "policy_changed" }
+          return kind == "topology" and topologies.review(run, owner)
         end
       end
     end

@@ -23,8 +23,9 @@ local RULES = [[cpus gpus memory per_process external daemon managed manual torc
 ---@class coord.Definition
 ---@field spec coord.GroupSpec
 ---@field route? coord.Route
----@field policies { restart: function[], placement: function[] } the one in force is last
----@field schedules table<integer, integer[][][]>
+---@field policies table<string, any[]> by kind; the one in force is last
+---@field schedules coord.Schedules
+---@field grown_from? integer its size before the last ranks that it gained
 ---@field shape? coord.Shape
 ---@field awaits? fun(): string what its pending worker waits for, if that is an actor
 
@@ -120,6 +121,7 @@ function Run:add_group(name, spec, more)
   self:dispatch { type = "add_group", group = name, spec = rules, namespace = more.namespace }
   local group, policies =
     self.model.groups[name], { restart = { spec.restart }, placement = { spec.placement } }
+  policies.topology = { spec.topology }
   self.definitions[group] = { spec = spec, route = more.route, policies = policies, schedules = {} }
   return group
 end

@@ -154,6 +154,9 @@ function command.make(run, members, of_world)
   end
   env.COORD_RANKS, env.COORD_WORKERS = table.concat(ranks, ","), tostring(#ranks)
   local argv = evaluate(spec, "cmd", profile) or { host.executable, "--as-worker", member.name }
+  for _, each in ipairs(profiles) do
+    each.rounds = nil -- the engine tells a worker its own, and keeps them up to date
+  end
   return profiles, { argv = argv, env = env, cwd = cwd }
 end
 

@@ -135,6 +135,7 @@ end
 ---@field finish_when_gone? fun(self: coord.Worker, keys: string | string[])
 local Worker = {}
 
+---The rounds of those that the coordinator shows to a user's function.
 ---@type table<coord.Worker, integer[][][]>
 local schedules = setmetatable({}, { __mode = "k" })
 
@@ -145,8 +146,10 @@ local schedules = setmetatable({}, { __mode = "k" })
 function Worker:peers(round)
   local rounds = schedules[self]
   local number = type(round or 0) == "number" and math.tointeger(round or 0)
-  if not rounds or not number or number < 0 then
+  if not (rounds or self == process.self and self.group) or not number or number < 0 then
     errors.raise("invalid", "write w:peers(round), for a worker of a group and a round from 0")
+  elseif not rounds then
+    return ops.worker.peers(number)
   end
   local to, from = table.unpack(rounds[number % #rounds + 1])
   return table.move(to, 1, #to, 1, {}), table.move(from, 1, #from, 1, {})

@@ -34,7 +34,7 @@ local MOST_PER_PROCESS = 4096
 ---@field restart coord.RestartPolicy
 ---@field max_restarts { count: number, per: number }
 ---@field placement coord.PlacementPolicy
----@field topology { rounds: coord.Topology, peers: integer, name: string? }
+---@field topology coord.TopologySpec
 
 ---@class coord.Experiment
 ---@field name? string
@@ -259,6 +259,17 @@ local shape = record(
   { "ring", peers = 1 }
 )
 
+---@type coord.Check
+function fields.topology(value, path)
+  if type(value) ~= "table" then
+    named_or_function(topology.named)(value, path)
+    value = { value }
+  end
+  local kept = shape(value, path)
+  local name = type(value[1]) == "string" and value[1] or nil
+  return { rounds = kept[1], peers = kept.peers, name = name }
+end
+
 fields.restart, fields.placement = named_or_function(restart), named_or_function(placement)
 fields.queue = named_or_function(require "coord.queueing")
 fields.count = number("a whole number, 0 or more", 0, true)
@@ -310,18 +321,7 @@ local group = record({
     return { count = kept[1], per = kept.per }
   end,
   placement = fields.placement,
-  topology = function(value, path)
-    if type(value) ~= "table" then
-      named_or_function(topology.named)(value, path)
-      value = { value }
-    end
-    local kept = shape(value, path)
-    return {
-      rounds = kept[1],
-      peers = kept.peers,
-      name = type(value[1]) == "string" and value[1] or nil,
-    }
-  end,
+  topology = fields.topology,
 }, {
   count = 1,
   per_process = 1,

@@ -337,6 +337,28 @@ for how, ending in pairs {
   }
 end
 
+cases["a loop that opens the team again ends once a member has gone for good"] = {
+  count = 3,
+  alone = true,
+  ends = { [2] = "error" },
+  run = function(w)
+    local x = check.filled(0)
+    open():allreduce(x, "sum")
+    meet()
+    if w.rank == 2 then
+      check.die()
+    end
+    raises("peer_lost", coord.store.wait, coord.store, own "never", { from = own "w/2" })
+    local lost = raises("peer_lost: will not be replaced", function()
+      for _ = 1, 3 do
+        local team = open()
+        raises("peer_lost", team.allreduce, team, x, "sum")
+      end
+    end)
+    equal(lost.worker, own "w/2")
+  end,
+}
+
 cases["one who ends because of a loss is not blamed by those who open the team again"] = {
   count = 3,
   run = function(w)

@@ -94,6 +94,7 @@
 
 ---@class coord.Gossip: coord.Object
 ---@field mix fun(self: coord.Gossip, tensors: coord.Tensors, options?: coord.Options): boolean In place; whether it merged.
+---@field round fun(self: coord.Gossip, options?: coord.Options): integer The round that its next merge is for.
 ---@field leave fun(self: coord.Gossip, options?: coord.Options)
 
 ---@class coord.Team: coord.Object

@@ -35,20 +35,31 @@ struct gossip {
   struct entry entry;
   uint64_t id;
   coord_client *client;
-  struct schedule schedule;
+  struct schedules schedules; /* none until it is admitted */
   enum gossip_mode mode;
-  int64_t staleness, joining;
+  int64_t rank, staleness, joining;
   struct table neighbours;
   struct list inbox; /* by round, then rank, so that sums have one order */
   int64_t sent, merged, skipped;
+  int64_t reach;         /* the round after the last in which it sent to anyone */
+  size_t unheard;        /* the rounds in a row that it has sent to nobody */
   uint64_t message_size; /* of the last that it sent */
   double weight;
   uint32_t last_heard; /* the rank that the latest message was from, or about */
   coord_value owed;
   coord_op *mixing;
-  bool has_merged, has_had_outage;
+  bool may_catch_up, has_had_outage;
   bool merge_untold; /* a mix that timed out may have merged, which the next one then tells */
   const char *ended; /* why it can no longer be used */
+
+  /* See change.c. */
+  int64_t horizon; /* the first round whose topology it does not know */
+  int64_t change, claimed, awaited;
+};
+
+struct gossips {
+  struct table by_id;
+  struct gossip *latest; /* to be opened or mixed */
 };
 
 const char *gossip_mode_name(int64_t mode) {
@@ -58,8 +69,12 @@ const char *gossip_mode_name(int64_t mode) {
 
 static coord_status gossip_receive(coord_client *client, const struct message *message);
 
-static struct table *gossips_of(const coord_client *client) {
+static struct gossips *state_of(const coord_client *client) {
   return client->state[FAMILY_GOSSIP];
+}
+
+static struct table *gossips_of(const coord_client *client) {
+  return &state_of(client)->by_id;
 }
 
 static struct gossip *find_gossip(const coord_client *client, uint64_t id) {
@@ -79,6 +94,7 @@ static coord_status add_gossip(coord_client *client, uint64_t id, struct gossip 
     return FAIL_MEMORY();
   gossip->client = client;
   gossip->weight = 1;
+  gossip->awaited = -1;
   *found = gossip;
   return COORD_OK;
 }
@@ -99,7 +115,6 @@ static void end_gossip(struct gossip *gossip, const char *why) {
     op_complete(gossip->mixing, FAIL(COORD_CLOSED, "%s", why));
   owned_messages_free(&gossip->inbox);
   value_drop(&gossip->owed);
-  schedule_free(&gossip->schedule);
   TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry) {
     table_remove(&gossip->neighbours, &neighbour->entry);
     free(neighbour->address);
@@ -110,6 +125,9 @@ static void end_gossip(struct gossip *gossip, const char *why) {
 
 static void free_gossip(struct gossip *gossip, const char *why) {
   end_gossip(gossip, why);
+  schedules_free(&gossip->schedules);
+  if (state_of(gossip->client)->latest == gossip)
+    state_of(gossip->client)->latest = NULL;
   table_remove(gossips_of(gossip->client), &gossip->entry);
   free(gossip);
 }
@@ -127,7 +145,7 @@ static coord_status send_to(struct gossip *gossip, const struct neighbour *neigh
                             .to = neighbour->node,
                             .id = gossip->client->worker,
                             .object = gossip->id,
-                            .word = {[RANK] = gossip->schedule.rank,
+                            .word = {[RANK] = gossip->rank,
                                      [ROUND] = gossip->sent,
                                      [JOINING] = gossip->joining,
                                      [WEIGHT] = float_to_word(gossip->weight)}};
@@ -158,13 +176,19 @@ static void name_rank(const struct gossip *gossip, uint32_t rank, char *name, si
   (void)snprintf(name, size, "%.*s/%" PRIu32, (int)strcspn(own, "/"), own, rank);
 }
 
-/* Counts the peers of a round who hold it up, and writes their names if there is a `list`. */
+static const uint32_t *peers_in(const struct gossip *gossip, int64_t round,
+                                enum direction direction, uint32_t *count) {
+  return schedule_peers(schedule_at(&gossip->schedules, round), round, direction, count);
+}
+
+/* Counts the peers of a round who hold it up, and writes their names if there is a `list`. The
+ * round is before the horizon. */
 static uint32_t holdouts(const struct gossip *gossip, enum direction direction, int64_t round,
                          coord_value *list) {
   uint32_t count = 0;
   uint32_t found = 0;
   const uint32_t *ranks =
-      round < 0 ? NULL : schedule_peers(&gossip->schedule, round, direction, &count);
+      round < gossip->schedules.at->first ? NULL : peers_in(gossip, round, direction, &count);
   for (uint32_t i = 0; i < count; i++) {
     char name[MAX_NAME];
     if (!holds_up(gossip, neighbour_at(gossip, ranks[i]), direction, round))
@@ -178,10 +202,14 @@ static uint32_t holdouts(const struct gossip *gossip, enum direction direction, 
   return found;
 }
 
+static bool is_held_up(const struct gossip *gossip, enum direction direction, int64_t round) {
+  return round >= gossip->horizon || holdouts(gossip, direction, round, NULL);
+}
+
 static coord_status send_round(struct gossip *gossip, const coord_value *tensors) {
   uint32_t count = 0;
   uint32_t present = 0;
-  const uint32_t *ranks = schedule_peers(&gossip->schedule, gossip->sent, SENDS_TO, &count);
+  const uint32_t *ranks = peers_in(gossip, gossip->sent, SENDS_TO, &count);
   for (uint32_t i = 0; i < count; i++)
     present += neighbour_at(gossip, ranks[i])->presence == PRESENCE_IN;
   coord_value snapshot = {0};
@@ -199,12 +227,14 @@ static coord_status send_round(struct gossip *gossip, const coord_value *tensors
     }
   }
   gossip->sent++;
+  gossip->reach = present ? gossip->sent : gossip->reach;
+  gossip->unheard = present ? 0 : gossip->unheard + 1;
   value_drop(&snapshot);
   return status;
 }
 
 static coord_status send_up_to(struct gossip *gossip, int64_t rounds, const coord_value *tensors) {
-  while (gossip->sent < rounds && !holdouts(gossip, SENDS_TO, gossip->sent, NULL))
+  while (gossip->sent < rounds && !is_held_up(gossip, SENDS_TO, gossip->sent))
     TRY(send_round(gossip, tensors));
   return COORD_OK;
 }
@@ -238,19 +268,39 @@ static coord_status mix_in(struct gossip *gossip, const coord_value *tensors, si
   return status;
 }
 
-/* Frees the first message of the inbox, and its place on the edge that it came by. */
-static void finish_with_first(struct gossip *gossip) {
-  struct owned_message *owned = LIST_POP(&gossip->inbox, struct owned_message, node);
-  const struct neighbour *sender = neighbour_at(gossip, (uint32_t)owned->message.word[RANK]);
-  struct message read = {.type = MSG_READ,
-                         .flags = owned->message.flags,
-                         .worker = (uint32_t)owned->message.id,
-                         .to = owned->message.from,
-                         .object = gossip->id,
-                         .word = {[RANK] = gossip->schedule.rank, [JOINING] = gossip->joining}};
+static struct message answer_to(const struct gossip *gossip, const struct message *message,
+                                enum message_type type) {
+  return (struct message){.type = (uint8_t)type,
+                          .flags = message->flags,
+                          .worker = (uint32_t)message->id,
+                          .to = message->from,
+                          .object = gossip->id,
+                          .word = {[RANK] = gossip->rank, [JOINING] = gossip->joining}};
+}
+
+/* Whether a message of the inbox came by an edge whose sender is still there. */
+static bool can_answer(const struct gossip *gossip, const struct message *message) {
+  return message->type == MSG_GOSSIP &&
+         neighbour_at(gossip, (uint32_t)message->word[RANK])->presence <= PRESENCE_IN;
+}
+
+/* Frees a message of the inbox, and its place on the edge that it came by. */
+static void finish_with(struct gossip *gossip, struct owned_message *owned) {
+  struct message read = answer_to(gossip, &owned->message, MSG_READ);
+  bool answers = can_answer(gossip, &owned->message);
   owned_message_free(owned);
-  if (sender->presence <= PRESENCE_IN)
+  if (answers)
     node_tell(gossip->client->endpoint->node, &read);
+}
+
+/* Sends back a share that will not be merged. If that fails it is lost, as in a crash. */
+static void return_share(struct gossip *gossip, const struct message *share) {
+  struct message returned = answer_to(gossip, share, MSG_RETURN);
+  if (gossip->mode != MODE_PUSH_SUM || !value_present(&share->value[0]))
+    return;
+  returned.word[WEIGHT] = share->word[WEIGHT];
+  returned.value[0] = share->value[0];
+  (void)node_send(gossip->client->endpoint->node, &returned);
 }
 
 /* The latest round that the next merge waits for. */
@@ -259,12 +309,14 @@ static int64_t awaited_round(const struct gossip *gossip) {
 }
 
 /* A replacement and its neighbours are at different rounds at first. Messages of rounds that the
- * receiver has passed would fill their edge, and keep back the one that it waits for. */
+ * receiver has passed would fill their edge, and keep back the one that it waits for. In push_sum
+ * they hold weight, and so a mix takes them in instead. */
 static void drop_outdated(struct gossip *gossip) {
-  for (const struct owned_message *first;
+  for (struct owned_message *first;
+       gossip->mode != MODE_PUSH_SUM &&
        (first = LIST_HEAD_OF(&gossip->inbox, struct owned_message, node)) &&
        first->message.word[ROUND] < awaited_round(gossip);)
-    finish_with_first(gossip);
+    finish_with(gossip, first);
 }
 
 /* Merges what has come for that round or an earlier one. */
@@ -273,13 +325,18 @@ static coord_status merge_up_to(struct gossip *gossip, coord_op *op, int64_t rou
   LIST_EACH (struct owned_message, owned, &gossip->inbox, node) {
     if (owned->message.word[ROUND] > round)
       break;
-    count++;
+    /* A rank that is removed may have sent a round or two before it heard of that. */
+    if (gossip->mode != MODE_PUSH_SUM &&
+        owned->message.word[RANK] >= schedule_at(&gossip->schedules, round)->size)
+      finish_with(gossip, owned);
+    else
+      count++;
   }
   coord_status status = count ? mix_in(gossip, op->state, count) : COORD_OK;
   gossip->merge_untold |= count > 0;
-  gossip->has_merged |= count > 0;
+  gossip->may_catch_up &= !count || round < gossip->merged;
   for (; count; count--)
-    finish_with_first(gossip);
+    finish_with(gossip, CONTAINER(gossip->inbox.next, struct owned_message, node));
   return status;
 }
 
@@ -298,17 +355,41 @@ static int64_t needed_round(const struct gossip *gossip, enum direction *directi
   return *direction == SENDS_TO ? gossip->sent : awaited_round(gossip);
 }
 
+static void tell_hub(const struct gossip *gossip, struct message *request) {
+  request->flags = FLAG_QUIET;
+  request->to = HUB_ID;
+  request->worker = gossip->client->worker;
+  request->object = gossip->id;
+  if (client_check(gossip->client) == COORD_OK)
+    node_tell(gossip->client->endpoint->node, request);
+}
+
+/* It has sent and merged every round before this one. */
+static int64_t reached_round(const struct gossip *gossip) {
+  return gossip->sent < gossip->merged ? gossip->sent : gossip->merged;
+}
+
+static void claim(struct gossip *gossip, int64_t rounds) {
+  gossip->claimed = rounds;
+  tell_hub(gossip, &(struct message){.type = OP_GOSSIP_MIX,
+                                     .word = {[CLAIM_ROUNDS] = rounds,
+                                              [CLAIM_CHANGE] = gossip->change,
+                                              [CLAIM_REACHED] = reached_round(gossip)}});
+}
+
 static coord_status advance_mix(struct gossip *gossip, coord_op *op, bool *finished) {
   enum direction direction = SENDS_TO;
+  if (gossip->merged >= gossip->horizon && gossip->merged >= gossip->claimed && gossip->change)
+    claim(gossip, gossip->merged + 1);
   TRY(send_up_to(gossip, gossip->merged + 1, op->state));
   int64_t round = needed_round(gossip, &direction);
-  if (!holdouts(gossip, direction, round, NULL)) {
+  if (!is_held_up(gossip, direction, round)) {
     value_drop(&gossip->owed);
     return merge(gossip, op);
   }
-  /* It takes in late shares while it waits for room, or a ring of full edges would be stuck. */
-  if (gossip->mode == MODE_PUSH_SUM && direction == SENDS_TO)
-    TRY(merge_up_to(gossip, op, gossip->merged - 1));
+  /* It takes in late shares while it waits, or a ring of full edges would be stuck. */
+  if (gossip->mode == MODE_PUSH_SUM)
+    TRY(merge_up_to(gossip, op, round - 1));
   *finished = gossip->mode == MODE_GALA && gossip->skipped < gossip->staleness;
   gossip->skipped += *finished;
   return COORD_OK;
@@ -358,6 +439,12 @@ static coord_status gossip_missing(const coord_op *op, coord_value *list) {
   const struct gossip *gossip = op->parent;
   enum direction direction = SENDS_TO;
   int64_t round = needed_round(gossip, &direction);
+  if (round >= gossip->horizon) {
+    char name[MAX_NAME];
+    name_rank(gossip, (uint32_t)gossip->awaited, name, sizeof name);
+    TRY(coord_value_add_list(list, gossip->awaited >= 0));
+    return gossip->awaited >= 0 ? value_add_text(list, name) : COORD_OK;
+  }
   TRY(coord_value_add_list(list, holdouts(gossip, direction, round, NULL)));
   holdouts(gossip, direction, round, list);
   return COORD_OK;
@@ -366,12 +453,15 @@ static coord_status gossip_missing(const coord_op *op, coord_value *list) {
 static void withdraw(coord_op *op, coord_status status) {
   coord_value details;
   struct draft draft;
-  coord_item first = {.data = ""};
+  static const char nobody[] = "a change of topology";
+  coord_item first = {.data = nobody, .size = sizeof nobody - 1};
+  coord_item list = {0};
   value_begin(&details, &draft);
   (void)coord_value_add_map(&details, 1);
   (void)value_add_text(&details, "missing");
   coord_reader names = {&details, draft.tree.size};
-  if (gossip_missing(op, &details) == COORD_OK && coord_reader_next(&names, &first) == COORD_OK)
+  if (gossip_missing(op, &details) == COORD_OK && coord_reader_next(&names, &list) == COORD_OK &&
+      list.size)
     (void)coord_reader_next(&names, &first);
   error_format("%s while waiting for %.*s in gossip '%s'", withdrawal_phrase(status),
                (int)first.size, first.data, op->object->name);
@@ -395,8 +485,11 @@ static coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
     return FAIL(COORD_STOPPED, "%s is being stopped, and can mix no more", op->client->name);
   TRY(op_hold_tensors(op, tensors));
   TRY(weighted_average_check(tensors));
-  if (gossip->mode == MODE_GALA)
+  /* One that nobody hears must not count ahead, or a change of topology would be that far off. */
+  if (gossip->mode == MODE_GALA && gossip->sent < gossip->horizon &&
+      gossip->unheard < schedule_at(&gossip->schedules, gossip->sent)->period)
     TRY(send_up_to(gossip, gossip->sent + 1, tensors));
+  state_of(op->client)->latest = gossip;
   gossip->mixing = op;
   op->client->meets = true;
   op->parent = gossip;
@@ -406,13 +499,36 @@ static coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
   return COORD_OK;
 }
 
+static struct message farewell(const struct gossip *gossip) {
+  return (struct message){
+      .type = OP_GOSSIP_LEAVE,
+      .word = {[CLAIM_ROUNDS] = gossip->reach, [LEAVE_WEIGHT] = float_to_word(gossip->weight)}};
+}
+
+static void depart(struct gossip *gossip) {
+  LIST_EACH (struct owned_message, owned, &gossip->inbox, node)
+    if (can_answer(gossip, &owned->message))
+      return_share(gossip, &owned->message);
+  end_gossip(gossip, "this worker has left the gossip");
+}
+
 static coord_status gossip_leave(coord_op *op) {
   struct gossip *gossip = NULL;
   TRY(gossip_of(op, &gossip));
-  TRY(op_request(op, &(struct message){.type = OP_GOSSIP_LEAVE,
-                                       .word = {[LEAVE_ROUNDS_SENT] = gossip->sent}}));
-  end_gossip(gossip, "this worker has left the gossip");
+  struct message request = farewell(gossip);
+  TRY(op_request(op, &request));
+  depart(gossip);
   return COORD_OK;
+}
+
+static void gossips_leave(coord_client *client) {
+  TABLE_EACH (struct gossip, gossip, gossips_of(client), entry) {
+    struct message request = farewell(gossip);
+    if (gossip->ended || client_check(client) != COORD_OK)
+      continue;
+    tell_hub(gossip, &request);
+    depart(gossip);
+  }
 }
 
 /* A replacement and its neighbours do not know each other's rounds, so each tells the other. */
@@ -426,7 +542,7 @@ static coord_status say_round(struct gossip *gossip, const struct neighbour *nei
 /* A replacement that has yet to merge goes on from the latest round that it has heard of. */
 static coord_status catch_up(struct gossip *gossip) {
   int64_t before = gossip->sent;
-  if (gossip->joining < 2 || gossip->has_merged)
+  if (!gossip->may_catch_up)
     return COORD_OK;
   TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
     if (neighbour->first_round > gossip->sent)
@@ -441,10 +557,10 @@ static coord_status take_options(coord_op *op, const struct message *reply) {
   struct gossip *gossip = NULL;
   op->object->id = reply->object;
   TRY(add_gossip(op->client, reply->object, &gossip));
+  state_of(op->client)->latest = gossip;
   if (gossip->joining || gossip->ended)
     return COORD_OK;
-  schedule_free(&gossip->schedule);
-  TRY(schedule_read(&gossip->schedule, &op->client->profile));
+  gossip->rank = reply->word[OPEN_RANK];
   gossip->mode = (enum gossip_mode)reply->word[OPEN_MODE];
   gossip->staleness = reply->word[OPEN_STALENESS];
   gossip->joining = reply->word[OPEN_JOINING];
@@ -474,22 +590,13 @@ static coord_status read_mode(struct message *request) {
 }
 
 static coord_status gossip_open(coord_op *op, struct message *request) {
-  struct schedule schedule;
-  struct draft draft;
   TRY(op_make_handle(op, request->name, request->name_size));
   TRY(read_mode(request));
-  value_begin(&request->value[OPEN_NEIGHBOURS], &draft);
-  coord_status status = schedule_read(&schedule, &op->client->profile);
-  if (status == COORD_OK)
-    status = schedule_write_neighbours(&schedule, &request->value[OPEN_NEIGHBOURS]);
-  request->word[OPEN_SIZE] = schedule.size;
+  if (!value_present(&op->client->rounds))
+    return FAIL(COORD_INVALID, NOT_OF_A_GROUP);
   op->on_reply = opened;
   opening_begin(op);
-  if (status == COORD_OK)
-    status = op_request(op, request);
-  schedule_free(&schedule);
-  value_drop(&request->value[OPEN_NEIGHBOURS]);
-  return status;
+  return op_request(op, request);
 }
 
 static coord_status take_presence(struct gossip *gossip, struct neighbour *neighbour,
@@ -498,6 +605,7 @@ static coord_status take_presence(struct gossip *gossip, struct neighbour *neigh
   neighbour->rounds_sent = notice->word[MEMBER_ROUNDS_SENT];
   if (neighbour->presence != PRESENCE_IN)
     return COORD_OK;
+  gossip->unheard = 0;
   neighbour->node = (uint64_t)notice->word[MEMBER_NODE];
   neighbour->worker = (uint32_t)notice->id;
   free(neighbour->address);
@@ -529,7 +637,78 @@ static coord_status take_round(struct gossip *gossip, struct neighbour *neighbou
   return COORD_OK;
 }
 
+/* It goes first in the inbox, so the next mix takes it in. */
+static coord_status take_returned(struct gossip *gossip, const struct message *message) {
+  struct owned_message *owned = NULL;
+  if (gossip->mode != MODE_PUSH_SUM || !value_present(&message->value[0]))
+    return FAIL(COORD_INVALID, "it returned a share that cannot be");
+  TRY(owned_message_new(message, &owned));
+  owned->message.word[ROUND] = 0;
+  list_insert_after(&gossip->inbox, &owned->node);
+  return COORD_OK;
+}
+
+static coord_status take_schedule(struct gossip *gossip, const struct message *notice) {
+  int64_t first = notice->word[ROUND];
+  int64_t lag = gossip->mode == MODE_PUSH_SUM ? gossip->staleness : 0;
+  TRY(schedules_add(&gossip->schedules, &notice->value[0], notice->word[NOTICE_SIZE], first,
+                    reached_round(gossip) - (lag < UNREAD_MAX ? lag : UNREAD_MAX)));
+  gossip->horizon = INT64_MAX;
+  gossip->awaited = -1;
+  gossip->unheard = 0;
+  if (notice->word[NOTICE_KIND] == TOPOLOGY_FROM)
+    return COORD_OK;
+  gossip->sent = gossip->merged = first;
+  gossip->weight = word_to_float(notice->word[NOTICE_WEIGHT]);
+  gossip->may_catch_up = notice->word[NOTICE_KIND] == TOPOLOGY_START && gossip->joining > 1;
+  return catch_up(gossip);
+}
+
+static coord_status take_topology(struct gossip *gossip, const struct message *notice) {
+  int64_t used = gossip->sent > gossip->merged ? gossip->sent : gossip->merged;
+  if (notice->word[NOTICE_KIND] == TOPOLOGY_AWAITS) {
+    gossip->awaited = notice->word[NOTICE_AWAITED];
+  } else if (notice->word[NOTICE_KIND] == TOPOLOGY_GRANT) {
+    gossip->horizon = notice->word[ROUND];
+  } else if (notice->word[NOTICE_KIND] == TOPOLOGY_ASK) {
+    int64_t known = schedule_at(&gossip->schedules, INT64_MAX)->first;
+    gossip->change = notice->word[NOTICE_CHANGE];
+    gossip->horizon = used > known ? used : known;
+    claim(gossip, gossip->horizon);
+  } else {
+    return take_schedule(gossip, notice);
+  }
+  return COORD_OK;
+}
+
+static coord_status take_from_neighbour(struct gossip *gossip, const struct message *message) {
+  struct neighbour *neighbour = NULL;
+  TRY(add_neighbour(gossip, (uint32_t)message->word[RANK], &neighbour));
+  gossip->last_heard = neighbour->rank;
+  if (message->word[JOINING] < neighbour->joining)
+    return COORD_OK;
+  if (message->word[JOINING] > neighbour->joining) {
+    neighbour->joining = message->word[JOINING];
+    neighbour->presence = PRESENCE_AWAITED;
+    neighbour->next_round = neighbour->unread = 0;
+    free(neighbour->outage);
+    neighbour->outage = NULL;
+  }
+  if (message->type == MSG_MEMBER)
+    return take_presence(gossip, neighbour, message);
+  if (message->type == MSG_GOSSIP)
+    return take_round(gossip, neighbour, message);
+  neighbour->unread -= neighbour->unread > 0;
+  return COORD_OK;
+}
+
 static coord_status gossip_receive(coord_client *client, const struct message *message) {
+  if (message->type == MSG_TOPOLOGY && message->from != HUB_ID)
+    return FAIL(COORD_INVALID, "it sent a notice that is not its to give");
+  if (message->type == MSG_TOPOLOGY && !message->object) {
+    value_drop(&client->rounds);
+    return value_keep(&client->rounds, &message->value[0]);
+  }
   struct gossip *gossip = find_gossip(client, message->object);
   bool notice = message->type == MSG_MEMBER;
   struct neighbour *neighbour = gossip && notice && message->word[MEMBER_PRESENCE] == PRESENCE_GONE
@@ -545,25 +724,17 @@ static coord_status gossip_receive(coord_client *client, const struct message *m
     free_gossip(gossip, DESTROYED);
     return COORD_OK;
   }
-  if (gossip->ended)
+  if (gossip->ended) {
+    if (message->type == MSG_GOSSIP)
+      return_share(gossip, message);
     return COORD_OK;
-  TRY(add_neighbour(gossip, (uint32_t)message->word[RANK], &neighbour));
-  gossip->last_heard = neighbour->rank;
-  if (message->word[JOINING] < neighbour->joining)
-    return COORD_OK;
-  if (message->word[JOINING] > neighbour->joining) {
-    neighbour->joining = message->word[JOINING];
-    neighbour->presence = PRESENCE_AWAITED;
-    neighbour->next_round = neighbour->unread = 0;
-    free(neighbour->outage);
-    neighbour->outage = NULL;
   }
-  if (notice)
-    TRY(take_presence(gossip, neighbour, message));
-  else if (message->type == MSG_GOSSIP)
-    TRY(take_round(gossip, neighbour, message));
-  else if (neighbour->unread)
-    neighbour->unread--;
+  if (message->type == MSG_TOPOLOGY)
+    TRY(take_topology(gossip, message));
+  else if (message->type == MSG_RETURN)
+    TRY(take_returned(gossip, message));
+  else
+    TRY(take_from_neighbour(gossip, message));
   advance(gossip);
   return COORD_OK;
 }
@@ -590,11 +761,42 @@ static void unlinked(struct endpoint *endpoint, const struct link_end *end) {
   }
 }
 
+/* Without a gossip there are no rounds to agree on, so the group's latest topology holds. */
+static coord_status give_peers(coord_op *op, int64_t round) {
+  const struct gossip *gossip = state_of(op->client)->latest;
+  struct schedule own = {0};
+  const struct schedule *schedule = &own;
+  coord_status status = COORD_OK;
+  if (round < 0 || !value_present(&op->client->rounds))
+    return FAIL(COORD_INVALID, "peers is for a worker of a group, and takes a round from 0");
+  if (gossip && gossip->schedules.count)
+    schedule = schedule_at(&gossip->schedules, round);
+  else
+    status = schedule_read(&own, &op->client->rounds, MAX_WORKERS);
+  for (enum direction each = SENDS_TO; each <= HEARS_FROM && status == COORD_OK; each++)
+    status = schedule_write_peers(schedule, round, each, &op->result.value[each]);
+  schedule_free(&own);
+  op_complete(op, status);
+  return COORD_OK;
+}
+
+static coord_status give_round(coord_op *op) {
+  struct gossip *gossip = NULL;
+  TRY(gossip_of(op, &gossip));
+  op->result.word[RESULT] = gossip->merged;
+  op_complete(op, COORD_OK);
+  return COORD_OK;
+}
+
 static coord_status begin(coord_op *op, const coord_start *start) {
   if (op->code == OP_GOSSIP_MIX)
     return gossip_mix(op, start->args->value);
   if (op->code == OP_GOSSIP_LEAVE)
     return gossip_leave(op);
+  if (op->code == OP_GOSSIP_ROUND)
+    return give_round(op);
+  if (op->code == OP_GOSSIP_PEERS)
+    return give_peers(op, start->args->integer);
   struct message request = {0};
   operation_marshal(start->operation, start->args, &request);
   return gossip_open(op, &request);
@@ -612,10 +814,11 @@ static uint64_t waited_for(const coord_op *op, uint64_t last_sender, char *name,
   return 0;
 }
 
-const struct client_handlers gossip_client = {.client_size = sizeof(struct table),
+const struct client_handlers gossip_client = {.client_size = sizeof(struct gossips),
                                               .begin = begin,
                                               .receive = gossip_receive,
                                               .unlinked = unlinked,
+                                              .leave = gossips_leave,
                                               .free = gossips_free,
                                               .describe = describe,
                                               .missing = gossip_missing,

@@ -18,7 +18,11 @@
  *   MSG_MEMBER  from the hub: a neighbour's presence. If it is in, `id` is its worker and
  *               value[0] its address.
  *   MSG_GOSSIP  a round's tensors. With no value it says only which round its sender is at.
- *   MSG_READ    the sender has merged one message. */
+ *   MSG_READ    the sender has merged one message.
+ *   MSG_RETURN  in push_sum, a share that comes back since its receiver has left.
+ *
+ * The hub gives a member its schedule in MSG_TOPOLOGY, and change.c says how all of them change to
+ * another. A member's claim is a request of the type OP_GOSSIP_MIX. */
 #ifndef CORE_PRIMITIVES_GOSSIP_GOSSIP_H
 #define CORE_PRIMITIVES_GOSSIP_GOSSIP_H
 
@@ -38,13 +42,26 @@ enum presence {
  */
 enum { RANK, ROUND, JOINING, WEIGHT };
 enum { MEMBER_PRESENCE = ROUND, MEMBER_NODE = WEIGHT, MEMBER_ROUNDS_SENT = WEIGHT };
-enum { LEAVE_ROUNDS_SENT };
 
-/* The value of an open that lists the neighbours' ranks. */
-enum { OPEN_NEIGHBOURS = 1 };
+/* What MSG_TOPOLOGY says. The first three have a schedule in value[0], in force from ROUND. */
+enum topology_notice {
+  TOPOLOGY_START, /* the member begins at ROUND, or catches up from there if it is a replacement */
+  TOPOLOGY_ADMIT, /* it is new to the gossip, and begins at ROUND exactly */
+  TOPOLOGY_FROM,
+  TOPOLOGY_ASK,   /* it is to claim its rounds */
+  TOPOLOGY_GRANT, /* it may use the rounds before ROUND */
+  TOPOLOGY_AWAITS /* its admission waits for that rank, or for none */
+};
+enum { NOTICE_KIND, NOTICE_SIZE = 2, NOTICE_WEIGHT };
+enum { NOTICE_CHANGE = NOTICE_SIZE, NOTICE_AWAITED = NOTICE_SIZE };
+
+/* Words of a claim, and of a leave. */
+enum { CLAIM_ROUNDS, CLAIM_CHANGE, CLAIM_REACHED, LEAVE_WEIGHT };
 
 /* Words of an open, and of its reply. */
-enum { OPEN_STALENESS, OPEN_MODE, OPEN_SIZE, OPEN_JOINING = OPEN_SIZE };
+enum { OPEN_STALENESS, OPEN_MODE, OPEN_JOINING, OPEN_RANK };
+
+#define NOT_OF_A_GROUP "only the workers of a group can gossip"
 
 const char *gossip_mode_name(int64_t mode);
 

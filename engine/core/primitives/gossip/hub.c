@@ -1,106 +1,138 @@
-/* The hub's part in gossip: it tells each member which of its neighbours take part, and where
- * they are. The weights themselves never come here: see gossip.h. */
-#include "core/hub/objects.h"
-#include "core/hub/roster.h"
-#include "core/primitives/gossip/gossip.h"
+/* The hub's part in gossip: it tells each member who its neighbours are, which of them take part,
+ * and where they are. The weights themselves never come here: see gossip.h. */
+#include "core/primitives/gossip/members.h"
 
-#include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
-struct member {
-  struct monitor monitor;
-  struct gossip_object *gossip;
-  enum presence presence;
-  int64_t joining, rounds_sent;
-  uint32_t *neighbours; /* the ranks that have said they are */
-  uint32_t neighbour_count, neighbour_capacity;
-};
-
-struct gossip_object {
-  struct object object;
-  const struct group *group;
-  uint32_t size;
-  struct member *members;
-};
-
-static void tell(struct hub *hub, const struct member *listener, const struct member *about,
-                 enum presence presence) {
-  const struct worker *worker = about->monitor.worker;
-  if (listener->presence != PRESENCE_IN &&
-      (listener->presence != PRESENCE_LEFT || presence != PRESENCE_DESTROYED))
-    return;
-  struct message notice = {.type = MSG_MEMBER,
-                           .to = listener->monitor.worker->node,
-                           .worker = listener->monitor.worker->id,
-                           .id = worker->id,
-                           .object = about->gossip->object.id,
-                           .word = {[RANK] = worker->rank,
-                                    [MEMBER_PRESENCE] = presence,
-                                    [JOINING] = about->joining,
-                                    [MEMBER_ROUNDS_SENT] = about->rounds_sent}};
-  if (presence == PRESENCE_IN) {
-    notice.word[MEMBER_NODE] = (int64_t)worker->node;
-    notice.value[0] = worker->address;
-  }
-  node_tell(hub->node, &notice);
-}
-
-static void set_presence(struct hub *hub, struct member *member, enum presence presence) {
+static void set_presence(struct member *member, enum presence presence) {
   if (member->presence == presence)
     return;
   member->presence = presence;
-  for (uint32_t i = 0; i < member->neighbour_count; i++)
-    tell(hub, &member->gossip->members[member->neighbours[i]], member, presence);
+  if (!member->joining) /* it has been skipped, so it can come only as a replacement does */
+    member->joining = 1;
+  for (uint32_t i = 0; i < member->neighbour_count; i++) {
+    const struct member *other = member->gossip->members[member->neighbours[i]];
+    if (other->presence == PRESENCE_IN)
+      member_tell_presence(other, member, presence);
+  }
+}
+
+static void review_member(struct member *member) {
+  const struct worker *worker = member->monitor.worker;
+  member->has_opened &= worker->state == WORKER_ATTACHED;
+  if (worker_removed(worker)) {
+    member->admitted = false;
+    member->weight = 1;
+    if (member->has_opened)
+      member_tell_layout(member, TOPOLOGY_FROM, NULL);
+  }
+  if (member->presence == PRESENCE_LEFT && member->has_opened)
+    return;
+  if (!member->admitted || worker->state == WORKER_RETIRED ||
+      (member->joining && !member->has_opened))
+    set_presence(member, PRESENCE_GONE);
+}
+
+static void forget_rounds(struct gossip_object *gossip) {
+  change_drop(gossip);
+  for (struct layout *layout; (layout = LIST_POP(&gossip->layouts, struct layout, in_gossip));)
+    layout_free(layout);
 }
 
 static void member_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
   struct member *member = CONTAINER(monitor, struct member, monitor);
-  const struct worker *worker = monitor->worker;
   if (event == MONITOR_RESTART) {
-    member->presence = PRESENCE_AWAITED;
-    member->joining = member->neighbour_count = 0;
+    member->has_opened = false;
+    forget_rounds(member->gossip);
   }
-  if (worker->state == WORKER_RETIRED || worker_removed(worker) ||
-      (worker->state != WORKER_ATTACHED && member->joining))
-    set_presence(hub, member, PRESENCE_GONE);
-  else if (!member->joining)
-    member->presence = PRESENCE_AWAITED; /* it had ended, and is expected again */
+  if (list_empty(&member->gossip->layouts))
+    return;
+  review_member(member);
+  change_review(member->gossip);
+}
+
+static coord_status add_members(struct gossip_object *gossip) {
+  const struct workers *workers = &gossip->group->workers;
+  TRY(ARRAY_RESERVE(gossip->members, gossip->capacity, workers->count));
+  while (gossip->count < workers->count) {
+    struct member *member = malloc(sizeof *member);
+    if (!member)
+      return FAIL_MEMORY();
+    *member =
+        (struct member){.gossip = gossip, .presence = PRESENCE_GONE, .joining = 1, .weight = 1};
+    monitor_start(&member->monitor, workers->at[gossip->count], member_changed);
+    gossip->members[gossip->count++] = member;
+  }
+  return COORD_OK;
+}
+
+static coord_status group_grown(struct hub *hub, struct group_monitor *monitor) {
+  return add_members(CONTAINER(monitor, struct gossip_object, group_monitor));
+}
+
+static void topology_changed(struct group_monitor *monitor) {
+  struct gossip_object *gossip = CONTAINER(monitor, struct gossip_object, group_monitor);
+  gossip->is_outdated = true;
+  change_review(gossip);
+}
+
+/* The first open begins at round 0, with the group as it is then. */
+static coord_status begin_rounds(struct gossip_object *gossip) {
+  struct layout *layout = NULL;
+  coord_status status = COORD_OK;
+  TRY(layout_new(gossip->group, &layout));
+  list_append(&gossip->layouts, &layout->in_gossip);
+  gossip->is_outdated = false;
+  gossip->claimed = 0;
+  gossip->awaited = -1;
+  for (uint32_t rank = 0; rank < gossip->count; rank++) {
+    struct member *member = gossip->members[rank];
+    member->presence = PRESENCE_AWAITED;
+    member->admitted = rank < layout->size;
+    member->joining = member->first = member->reached = member->neighbour_count = 0;
+    member->weight = 1;
+    review_member(member);
+  }
+  for (uint32_t rank = 0; rank < layout->size && status == COORD_OK; rank++)
+    status = member_add_neighbours(gossip->members[rank], layout);
+  if (status != COORD_OK)
+    forget_rounds(gossip);
+  return status;
 }
 
 static coord_status create(struct request *request) {
   struct gossip_object *gossip = (struct gossip_object *)request->object;
   struct message *options = &gossip->object.options;
+  gossip->hub = request->hub;
   gossip->group = request->worker->group;
-  if (!gossip->group || options->word[OPEN_SIZE] < 1 ||
-      options->word[OPEN_SIZE] > gossip->group->workers.count)
-    return FAIL(COORD_INVALID, "only the workers of a group can gossip, and %s is not one",
-                request->worker->name);
   if (options->word[OPEN_STALENESS] < 0)
     return FAIL(COORD_INVALID, "staleness is 0 or more");
   if (options->word[OPEN_STALENESS] && options->word[OPEN_MODE] == MODE_SYNC)
     return FAIL(COORD_INVALID, "mode \"sync\" is in lock step, so its staleness is 0");
+  if (!gossip->group || !gossip->group->topology_size)
+    return FAIL(COORD_INVALID, NOT_OF_A_GROUP);
   message_give(options, OPEN_STALENESS, options->word[OPEN_STALENESS]);
-  if (!(gossip->members = calloc((size_t)options->word[OPEN_SIZE], sizeof *gossip->members)))
-    return FAIL_MEMORY();
-  gossip->size = (uint32_t)options->word[OPEN_SIZE];
-  for (uint32_t rank = 0; rank < gossip->size; rank++) {
-    struct member *member = &gossip->members[rank];
-    member->gossip = gossip;
-    monitor_start(&member->monitor, gossip->group->workers.at[rank], member_changed);
-    member_changed(request->hub, &member->monitor, MONITOR_STATE);
-  }
-  return COORD_OK;
+  gossip->group_monitor.grown = group_grown;
+  gossip->group_monitor.topology_changed = topology_changed;
+  list_append(&gossip->group->monitors, &gossip->group_monitor.in_group);
+  return add_members(gossip);
 }
 
 static void free_gossip(struct hub *hub, struct object *object) {
   struct gossip_object *gossip = (struct gossip_object *)object;
-  for (uint32_t rank = 0; rank < gossip->size; rank++) {
-    struct member *member = &gossip->members[rank];
-    tell(hub, member, member, PRESENCE_DESTROYED);
+  gossip->hub = hub; /* `create` may not have run */
+  forget_rounds(gossip);
+  list_remove(&gossip->group_monitor.in_group);
+  for (uint32_t rank = 0; rank < gossip->count; rank++) {
+    struct member *member = gossip->members[rank];
+    if (member->has_opened)
+      member_tell_presence(member, member, PRESENCE_DESTROYED);
     monitor_stop(&member->monitor);
     free(member->neighbours);
+    free(member);
   }
-  free(gossip->members);
+  free((void *)gossip->members);
 }
 
 static coord_status check_options(const struct request *request,
@@ -110,10 +142,6 @@ static coord_status check_options(const struct request *request,
   const char *name = OBJECT_NAME(&gossip->object);
   if (request->worker->group != gossip->group)
     return FAIL(COORD_MISMATCH, "gossip '%s' belongs to group '%s'", name, gossip->group->name);
-  if (asked->word[OPEN_SIZE] != gossip->size || request->worker->rank >= gossip->size)
-    return FAIL(COORD_MISMATCH,
-                "gossip '%s' is among %" PRIu32 " workers, and %s was started as one of %" PRId64,
-                name, gossip->size, request->worker->name, asked->word[OPEN_SIZE]);
   if (message_has(asked, OPEN_MODE) && asked->word[OPEN_MODE] != options->word[OPEN_MODE])
     return FAIL(COORD_MISMATCH, "gossip '%s' has mode = %s, not %s", name,
                 gossip_mode_name(options->word[OPEN_MODE]),
@@ -121,56 +149,78 @@ static coord_status check_options(const struct request *request,
   return COORD_OK;
 }
 
-static coord_status meet_neighbours(struct request *request, struct member *member) {
+/* Takes in one of the first members, or a replacement. */
+static void take_in(struct member *member) {
   struct gossip_object *gossip = member->gossip;
-  coord_reader reader = {&request->message.value[OPEN_NEIGHBOURS], 0};
-  coord_item item;
-  TRY(reader_expect(&reader, COORD_TYPE_LIST, &item));
-  for (size_t left = item.size; left; left--) {
-    TRY(reader_expect(&reader, COORD_TYPE_INT, &item));
-    TRY(object_check_index(&gossip->object, "rank", item.integer, gossip->size));
-    struct member *other = &gossip->members[item.integer];
-    if (member->joining == 1) {
-      TRY(ARRAY_RESERVE(other->neighbours, other->neighbour_capacity, other->neighbour_count + 1));
-      other->neighbours[other->neighbour_count++] = request->worker->rank;
-    }
+  LIST_EACH (struct layout, layout, &gossip->layouts, in_gossip)
+    member_tell_layout(member,
+                       &layout->in_gossip == gossip->layouts.next ? TOPOLOGY_START : TOPOLOGY_FROM,
+                       layout);
+  member->weight = 1;
+  set_presence(member, PRESENCE_IN);
+  for (uint32_t i = 0; i < member->neighbour_count; i++) {
+    const struct member *other = gossip->members[member->neighbours[i]];
     if (other->presence != PRESENCE_AWAITED)
-      tell(request->hub, member, other, other->presence);
+      member_tell_presence(member, other, other->presence);
   }
-  return COORD_OK;
 }
 
 static coord_status join(struct request *request) {
   struct gossip_object *gossip = (struct gossip_object *)request->object;
   struct message *reply = &request->hub->reply;
   TRY(check_options(request, gossip));
-  struct member *member = &gossip->members[request->worker->rank];
+  TRY(add_members(gossip));
+  if (list_empty(&gossip->layouts))
+    TRY(begin_rounds(gossip));
+  struct member *member = gossip->members[request->worker->rank];
   if (member->presence == PRESENCE_LEFT)
     return FAIL(COORD_CLOSED, "%s has left gossip '%s'", request->worker->name,
                 OBJECT_NAME(&gossip->object));
-  if (member->presence != PRESENCE_IN) {
+  if (!member->has_opened) {
+    member->has_opened = true;
     member->joining++;
-    set_presence(request->hub, member, PRESENCE_IN);
-    TRY(meet_neighbours(request, member));
+    review_member(member);
+    if (member->admitted)
+      take_in(member);
+    change_include(member);
   }
   reply->word[OPEN_STALENESS] = gossip->object.options.word[OPEN_STALENESS];
   reply->word[OPEN_MODE] = gossip->object.options.word[OPEN_MODE];
   reply->word[OPEN_JOINING] = member->joining;
+  reply->word[OPEN_RANK] = request->worker->rank;
   return COORD_OK;
 }
 
-static coord_status leave(struct request *request) {
+/* Its rounds count as claimed, so that those who are behind it mix them as it did. */
+static void leave(struct member *member, const struct message *message) {
+  struct gossip_object *gossip = member->gossip;
+  double weight = word_to_float(message->word[LEAVE_WEIGHT]);
+  member->weight = member->admitted && isfinite(weight) && weight > 0 ? weight : 1;
+  member->rounds_sent = message->word[CLAIM_ROUNDS];
+  if (member->admitted && member->rounds_sent > gossip->claimed)
+    gossip->claimed = member->rounds_sent;
+  set_presence(member, PRESENCE_LEFT);
+  change_review(gossip);
+}
+
+static coord_status handle(struct request *request) {
   struct gossip_object *gossip = (struct gossip_object *)request->object;
+  const struct message *message = &request->message;
   const struct worker *worker = request->worker;
-  if (worker->group == gossip->group && worker->rank < gossip->size &&
-      gossip->members[worker->rank].presence == PRESENCE_IN) {
-    gossip->members[worker->rank].rounds_sent = request->message.word[LEAVE_ROUNDS_SENT];
-    set_presence(request->hub, &gossip->members[worker->rank], PRESENCE_LEFT);
-  }
+  if (message->word[CLAIM_ROUNDS] < 0 || message->word[CLAIM_ROUNDS] > INT64_MAX / 2)
+    return FAIL(COORD_INVALID, "there is no such round");
+  if (worker->group != gossip->group || worker->rank >= gossip->count ||
+      !gossip->members[worker->rank]->has_opened)
+    return COORD_OK;
+  struct member *member = gossip->members[worker->rank];
+  if (message->type == OP_GOSSIP_MIX)
+    return member->presence == PRESENCE_IN ? change_take_claim(member, message) : COORD_OK;
+  if (member->presence != PRESENCE_LEFT)
+    leave(member, message);
   return COORD_OK;
 }
 
-const struct handlers gossip_handlers = {.handle = leave,
+const struct handlers gossip_handlers = {.handle = handle,
                                          .size = sizeof(struct gossip_object),
                                          .create = create,
                                          .join = join,

@@ -1,6 +1,5 @@
-/* A worker's part of its group's topology: for each round of a period, the ranks it sends to and
- * those it hears from. The supervisor works it out, and puts it in the worker's profile as
- * `rounds`, a list of pairs of lists. */
+/* A worker's part of a topology: for each round of a period, the ranks it sends to and those it
+ * hears from. The coordinator works it out as the worker's `rounds`, a list of pairs of lists. */
 #ifndef CORE_PRIMITIVES_GOSSIP_SCHEDULE_H
 #define CORE_PRIMITIVES_GOSSIP_SCHEDULE_H
 
@@ -9,15 +8,16 @@
 enum direction { SENDS_TO, HEARS_FROM };
 
 struct schedule {
-  int64_t rank, size;
+  int64_t first; /* the round from which it is in force */
+  int64_t size;  /* of the group */
   size_t period;
   uint32_t *starts; /* list j is ranks[starts[j]] up to ranks[starts[j + 1]] */
   uint32_t *ranks;
   uint32_t capacity;
 };
 
-/* INVALID for a profile with no topology. The schedule is to be freed even so. */
-coord_status schedule_read(struct schedule *schedule, const coord_value *profile);
+/* With no value, the worker has no peers. The schedule is to be freed even after a failure. */
+coord_status schedule_read(struct schedule *schedule, const coord_value *rounds, int64_t size);
 void schedule_free(struct schedule *schedule);
 
 static inline const uint32_t *schedule_peers(const struct schedule *schedule, int64_t round,
@@ -27,7 +27,28 @@ static inline const uint32_t *schedule_peers(const struct schedule *schedule, in
   return schedule->ranks + start[0];
 }
 
-/* Writes the list of every rank that is a peer in any round, each once. */
-coord_status schedule_write_neighbours(const struct schedule *schedule, coord_value *list);
+/* Sets `list` to the same ranks. */
+coord_status schedule_write_peers(const struct schedule *schedule, int64_t round,
+                                  enum direction direction, coord_value *list);
+
+/* The schedules that a member has been given, in the order of their first rounds. */
+struct schedules {
+  struct schedule *at;
+  uint32_t count, capacity;
+};
+
+/* Puts a schedule in force from round `first`, in place of any that begin then or later. Old ones
+ * that end by round `needed` may be forgotten. */
+coord_status schedules_add(struct schedules *schedules, const coord_value *rounds, int64_t size,
+                           int64_t first, int64_t needed);
+void schedules_free(struct schedules *schedules);
+
+/* The one in force in that round, or else the oldest. There must be one. */
+static inline const struct schedule *schedule_at(const struct schedules *schedules, int64_t round) {
+  const struct schedule *schedule = &schedules->at[schedules->count - 1];
+  while (schedule->first > round && schedule > schedules->at)
+    schedule--;
+  return schedule;
+}
 
 #endif

@@ -20,7 +20,8 @@ struct party {
   int64_t index;    /* among the servers, or -1 */
   enum standing standing;
   bool client, counted, left;
-  bool replaced; /* an earlier incarnation had opened the table */
+  bool was_removed; /* when it opened the table, so no selector could choose it as a client */
+  bool replaced;    /* an earlier incarnation had opened the table */
   int64_t clock;
 };
 
@@ -95,7 +96,7 @@ static void pass_slowest(struct params_object *table) {
 
 /* A client that comes late, or again, starts at the slowest clock. */
 static void count(struct party *party) {
-  if (party->counted || !party->client || party->left)
+  if (party->counted || !party->client || party->left || worker_removed(party->monitor.worker))
     return;
   party->counted = true;
   party->clock = party->table->slowest;
@@ -165,18 +166,14 @@ static coord_status resolve_clients(struct hub *hub, const struct params_object 
   return COORD_OK;
 }
 
-/* Also finds those that a group has gained since the table was made. */
+/* Finds the clients, those that a group has gained since the table was made among them. */
 static coord_status enrol_clients(struct hub *hub, struct params_object *table) {
   struct workers clients = {0};
   struct party *party = NULL;
   coord_status status = resolve_clients(hub, table, &clients);
-  for (uint32_t i = 0; i < clients.count && status == COORD_OK; i++) {
-    if ((status = add_party(table, clients.at[i], &party)) != COORD_OK || party->client)
-      continue;
-    party->client = true;
-    if (clients.at[i]->state != WORKER_RETIRED)
-      count(party);
-  }
+  for (uint32_t i = 0; i < clients.count && status == COORD_OK; i++)
+    if ((status = add_party(table, clients.at[i], &party)) == COORD_OK)
+      party->client = true;
   free(clients.at);
   return status;
 }
@@ -217,7 +214,11 @@ static coord_status create(struct request *request) {
     server->index = i;
     review_server(request->hub, server);
   }
-  return enrol_clients(request->hub, table);
+  TRY(enrol_clients(request->hub, table));
+  TABLE_EACH (struct party, party, &table->parties, entry)
+    if (party->monitor.worker->state != WORKER_RETIRED)
+      count(party);
+  return COORD_OK;
 }
 
 static coord_status check_same(struct hub *hub, const struct params_object *table, const char *role,
@@ -273,12 +274,15 @@ static coord_status join(struct request *request) {
   struct hub *hub = request->hub;
   struct params_object *table = (struct params_object *)request->object;
   const int64_t *option = table->object.options.word;
-  struct party *party = NULL;
+  struct party *party = find_party(table, request->worker);
   TRY(check_options(request, table));
-  if (request->worker->group && !find_party(table, request->worker))
+  if (request->worker->group && (!party || party->was_removed))
     TRY(enrol_clients(hub, table));
   TRY(add_party(table, request->worker, &party));
+  party->was_removed = worker_removed(request->worker);
   if (!party->session) {
+    if (party->was_removed) /* it has a clock for its last step, and holds nobody back */
+      party->clock = table->slowest;
     party->session = ++table->sessions;
     count(party);
     review_server(hub, party);
@@ -292,7 +296,8 @@ static coord_status join(struct request *request) {
                                 [TERM_SERVERS] = table->servers.count,
                                 [TERM_SESSION] = party->session,
                                 [TERM_INDEX] = party->index,
-                                [TERM_CLOCK] = party->counted ? party->clock : -1,
+                                [TERM_CLOCK] =
+                                    party->counted || party->was_removed ? party->clock : -1,
                                 [TERM_REPLACES] = party->replaced};
   coord_value *list = reply_value(hub);
   TRY(coord_value_add_list(list, TERMS));

@@ -18,6 +18,7 @@ struct member_slot {
   bool is_unreached;  /* that was not for its own end */
   bool left;          /* it said so */
   bool excused;       /* a collective has failed for it, so its going is no cause */
+  bool has_retried;   /* it has opened the team again, though a member had ended for good */
   bool told;          /* a send or a recv has failed for it */
 
   /* losses.c */

@@ -221,6 +221,30 @@ static bool will_do(const struct team_epoch *epoch, const struct workers *member
   return retired || !(epoch->stale || epoch->slots[opener].told);
 }
 
+/* No collective can succeed once a member has ended for good. One whose collective has failed may
+ * still open the team once more, and learn that from its next call. After that its open fails, so
+ * that a loop of retries ends. */
+static coord_status check_retry(struct request *request, struct team_epoch *epoch,
+                                const struct workers *members, uint32_t rank) {
+  struct member_slot *slot = epoch && rank < epoch->size ? &epoch->slots[rank] : NULL;
+  const struct worker *ended = NULL;
+  if (!slot || slot->monitor.worker != request->worker || slot->detached || !slot->excused)
+    return COORD_OK;
+  for (uint32_t i = 0; i < members->count; i++) {
+    const struct worker *each = members->at[i];
+    if (each->state == WORKER_RETIRED && (!ended || each->retired_at < ended->retired_at))
+      ended = each;
+  }
+  if (!ended || (!slot->has_retried && !slot->left)) {
+    slot->has_retried |= ended != NULL;
+    return COORD_OK;
+  }
+  coord_status status = request_lost(request, ended);
+  return FAIL(status, "%s %s and will not be replaced, so %s cannot open team '%s' again",
+              ended->name, ended->ending ? ended->ending : "ended", request->worker->name,
+              team_name(request->object));
+}
+
 static coord_status take_slot(struct request *request, const struct workers *members) {
   struct list *epochs = &((struct team_object *)request->object)->epochs;
   uint32_t rank = 0;
@@ -229,6 +253,7 @@ static coord_status take_slot(struct request *request, const struct workers *mem
   if (rank == members->count)
     return FAIL(COORD_INVALID, "%s is not a member of team '%s', and only members can open it",
                 request->worker->name, team_name(request->object));
+  TRY(check_retry(request, LIST_HEAD_OF(epochs, struct team_epoch, in_team), members, rank));
   if (!will_do(LIST_HEAD_OF(epochs, struct team_epoch, in_team), members, rank))
     TRY(add_epoch(request, members));
   struct team_epoch *epoch = CONTAINER(epochs->next, struct team_epoch, in_team);
