@@ -12,6 +12,11 @@ FOLDER = Path(__file__).parent / "workloads"
 NAMES = sorted(path.stem for path in FOLDER.glob("primitives/*.lua"))
 WORLD = "--hosts 3 --faults delay --delay-time 2ms --replace-after 5ms --max-time 200".split()
 
+# The workloads that are experiments of their own, each with its hosts.
+CLUSTERS = {
+    "pool": "--hosts 3 --cpus 4 --gpus 2 --replace-after 0.7s --max-time 100",
+}
+
 SEEDS = int(os.environ.get("COORD_SEEDS", 10000 if os.environ.get("COORD_FULL") else 400))
 FIRST = int(os.environ.get("COORD_FIRST_SEED", 1))
 
@@ -45,6 +50,17 @@ def test_random_histories_agree_with_the_model(coord, name, transport, faults):
     first = FIRST if transport == "auto" else FIRST + share - unshared
     network = f"network={str(faults == 'network').lower()}"
     play(coord, name, transport, network, "--seed", first, "--seeds", count)
+
+
+def play_cluster(coord, name, *words):
+    run = coord.spawn("sim", FOLDER / f"{name}.lua", *CLUSTERS[name].split(), *words)
+    run.wait(timeout=600 + SEEDS)
+    assert run.status == 0, run.stdout + run.stderr[-3000:]
+
+
+@pytest.mark.parametrize("name", CLUSTERS)
+def test_random_histories_of_a_cluster_keep_its_guarantees(coord, name):
+    play_cluster(coord, name, "--seed", FIRST, "--seeds", -(-SEEDS // 4))
 
 
 @pytest.mark.parametrize("behaviour", KEPT)

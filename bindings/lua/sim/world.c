@@ -15,18 +15,26 @@ static coord_value *write_value(lua_State *L, int index) {
   return scratch;
 }
 
-static int start_agent(lua_State *L) {
+static int start(lua_State *L, const char *module) {
   coord_sim_program program;
   int64_t pid = 0;
   uint32_t host = host_at(L, 1);
-  binding_check(L, sim_process_new(sim_process_of(L)->simulation, "coord.sim.agent",
-                                   write_value(L, 2), &program));
+  binding_check(
+      L, sim_process_new(sim_process_of(L)->simulation, module, write_value(L, 2), &program));
   coord_status status = coord_sim_start(sim_of(L), host, &program, &pid);
   if (status != COORD_OK)
     program.end(program.data, 0, 0);
   binding_check(L, status);
   lua_pushinteger(L, pid);
   return 1;
+}
+
+static int start_agent(lua_State *L) {
+  return start(L, "coord.sim.agent");
+}
+
+static int start_program(lua_State *L) {
+  return start(L, "coord.sim.program");
 }
 
 static int stall(lua_State *L) {
@@ -103,6 +111,7 @@ static int sum_up(lua_State *L) {
 
 int sim_open_world(lua_State *L) {
   static const luaL_Reg functions[] = {{"start_agent", start_agent},
+                                       {"start_program", start_program},
                                        {"stall", stall},
                                        {"crash", crash},
                                        {"partition", partition},

@@ -13,6 +13,12 @@ local world = {}
 ---@return integer pid
 function world.start_agent(host, contact) end
 
+---Starts a process that no agent supervises, such as a guest.
+---@param host integer
+---@param order { path: string, module: string } all of which the module's function is given
+---@return integer pid
+function world.start_program(host, order) end
+
 ---@param pid integer
 ---@param seconds number
 ---@return boolean

@@ -119,6 +119,15 @@ function History:tally()
   return counts
 end
 
+-- How many notes there are of each kind.
+function History:count_notes()
+  local counts = {}
+  for kind, notes in pairs(self.notes) do
+    counts[kind] = #notes
+  end
+  return counts
+end
+
 local READ = {}
 
 function READ.start(_, at, life, host)

@@ -38,13 +38,14 @@ end
 
 local function check_group(model, group, reserved)
   local unsettled, pending, running = 0, 0, 0
+  local placed_by_others = group.spec.external or group.spec.actor
   for _, member in ipairs(group.members) do
     local is_pending, restart = member.state == "pending", member.restart
     unsettled = unsettled + (member.settled and 0 or 1)
     pending, running = pending + (is_pending and 1 or 0), running + (member.launch and 1 or 0)
     assert(not restart or model.restarts[restart.id] == restart, "a dropped restart holds a worker")
     assert(member.settled == not (is_pending or member.launch or restart), "a worker is forgotten")
-    if is_pending and not restart and not model.outcome and not group.spec.external then
+    if is_pending and not restart and not model.outcome and not placed_by_others then
       assert(member.queued and group.scheduling, "a pending worker is not being scheduled")
     end
     if member.reservation then
