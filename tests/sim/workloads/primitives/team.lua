@@ -60,6 +60,9 @@ end
 
 function workload.run(w, plan)
   local team, number = coord.team("w"), 1
+  local function open_again()
+    team = coord.team("w")
+  end
   for count = 1, MOST_CALLS do
     local step, mark = plan.steps[number], (w.attempt * 16 + count) << BITS * w.rank
     local timeout = not plan.patient and step.op ~= "pass" and math.random(5) == 1
@@ -72,7 +75,10 @@ function workload.run(w, plan)
         options
       )
     end)
-    team, number = ok and team or coord.team("w"), ok and number + 1 or 1
+    number = ok and number + 1 or 1
+    if not ok and not journal.call("open", {}, {}, open_again) then
+      return
+    end
     journal.pause()
     if count >= CALLS and not (ok and step.op == "pass") then
       return -- only a collective or an error tells a sender what became of its send
@@ -131,10 +137,13 @@ end
 function workload.check(history, plan)
   local by_mark = {}
   for _, call in ipairs(history.calls) do
-    by_mark[call.args[1]] = call
+    by_mark[call.args[1] or "open"] = call
   end
   for _, call in ipairs(history.calls) do
-    if call.results then
+    if call.op == "open" then
+      local lost = call.code == "peer_lost" and history:gone_for_good(call.details.worker, call)
+      history:expect(lost or not call.code, call.to or call.from, "it could have been opened")
+    elseif call.results then
       check_result(history, plan, call, by_mark)
     elseif call.code == "peer_lost" then
       history:expect(may_be_lost(history, call), call.to, "%s is not lost", call.details.worker)
