@@ -484,4 +484,59 @@ cases.a_dead_server_gives_peer_lost_to_calls_in_flight_and_later = {
   end,
 }
 
+cases.a_rank_that_opens_the_table_as_it_is_removed_has_a_clock_then_and_when_it_returns = served {
+  open = { staleness = 0 },
+  run = function(w)
+    if w.rank == 0 then
+      local p = open()
+      check.tell "open"
+      check.await "returned"
+      equal(p:clock(), 1)
+      local late = raises("timeout", p.pull, p, keys { 1 }, { timeout = check.BRIEF })
+      equal(late.missing, check.ranks(1))
+      return check.tell "held back"
+    elseif w.attempt == 0 then
+      coord.stopping()
+      check.tell "started"
+      coord.gossip(own "g") -- in which a rank that has been removed has no peers
+      while w:peers(0)[1] do
+        coord.stopping()
+        coord.sleep(1e-3)
+      end
+      equal(open():clock(), 1)
+      return check.tell "ticked"
+    end
+    open()
+    check.tell "returned"
+    check.await "held back"
+  end,
+  main = function(run)
+    check.await "open"
+    run:scale(own "w", 2)
+    check.await "started"
+    run:scale(own "w", 1)
+    check.await "ticked"
+    run:scale(own "w", 2)
+  end,
+}
+
+cases.an_added_rank_holds_nobody_back_until_it_opens_the_table = served {
+  open = { staleness = 0 },
+  run = function(w)
+    if w.rank == 2 then
+      check.await "pulled"
+      return equal(open():clock(), 2)
+    end
+    local p = open()
+    check.tell("open/" .. w.rank)
+    check.await "open/1"
+    equal({ p:clock(), pulled(p, { 1 }) }, { 1, { 0.0 } })
+    check.tell "pulled"
+  end,
+  main = function(run)
+    check.await "open/0"
+    run:scale(own "w", 3)
+  end,
+}
+
 return cases

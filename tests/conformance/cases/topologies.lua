@@ -143,7 +143,9 @@ for name, options in pairs(OPTIONS) do
         pause("waiting", 3)
       end
       mixing:wait()
-      equal(w:peers(0), { (w.rank + 1) % 4 })
+      if name ~= "stale gala" then -- there, all may have skipped the sending of round 0
+        equal(w:peers(0), { (w.rank + 1) % 4 })
+      end
       mix_until(gossip, x, 200)
       equal(#w:peers(199), 2)
       return x[1]

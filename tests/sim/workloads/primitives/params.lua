@@ -1,6 +1,6 @@
 -- A parameter table. Each rank pushes 1 to its own keys and pulls everyone's. No pull may return
 -- before the slowest clock is within the bound, or lack a push from before that clock; and a
--- snapshot has each push whole or not at all.
+-- snapshot has each push whole or not at all. In some seeds the group is scaled meanwhile.
 local coord = require "coord"
 local journal = require "journal"
 
@@ -13,6 +13,8 @@ function workload.plan(plan)
   plan.servers = journal.one_of { { "main" }, { "main", "w/0" } }
   plan.fresh = math.random(2) == 1
   plan.saves = #plan.servers > 1 and math.random(2) == 1
+  plan.least = plan.restart ~= "group" and math.random(2) == 1 and plan.count - 1 or nil
+  plan.most = plan.least and plan.count + 1 or plan.count
 end
 
 local function open(plan)
@@ -21,8 +23,15 @@ local function open(plan)
   return coord.params("table", options)
 end
 
-function workload.main(_, plan)
+function workload.main(run, plan)
   open(plan):serve { async = true }
+  for _ = 1, plan.least and 4 or 0 do
+    local count = math.random(plan.least, plan.most)
+    coord.sleep(math.random() ^ 2 * plan.span / 2)
+    journal.call("scale", { count }, {}, function()
+      run:scale("w", count)
+    end)
+  end
 end
 
 local function keys_from(first, count)
@@ -48,10 +57,13 @@ local function saved(path, count)
 end
 
 function workload.run(w, plan)
+  if w.rank >= (plan.least or math.huge) then
+    coord.sleep(math.random() * plan.span / 4) -- it may be removed before it opens the table
+  end
   local p = open(plan)
   local serves = plan.servers[2] == w.name and p:serve { async = true, fresh = plan.fresh }
   local own, ones = keys_from(w.rank * EACH, EACH), coord.tensor("i64", { EACH }):fill(1)
-  local all, path = keys_from(0, plan.count * EACH), ("%s/%d.params"):format(w.run_dir, w.rank)
+  local all, path = keys_from(0, plan.most * EACH), ("%s/%d.params"):format(w.run_dir, w.rank)
   local _, clock = journal.method(p, "clock", {}, {})
   local function push()
     journal.call("push", {}, journal.at_once(), function(options)
@@ -101,6 +113,17 @@ local function lives_beside(history, call, rank)
   return lives
 end
 
+-- Whether the life may have been removed from its group before the call was answered.
+local function is_removed(history, life, call)
+  for _, scale in ipairs(history.calls) do
+    local shrinks = scale.op == "scale" and scale.args[1] <= life.rank and scale.from < call.to
+    if shrinks and (life.born or 0) < (scale.to or math.huge) and scale.from < life.seen then
+      return true
+    end
+  end
+  return false
+end
+
 -- Whether the life's clock has counted from the start of the pull to its end.
 local function counts(history, life, pull)
   local first, last = life.calls[1], life.calls[#life.calls]
@@ -109,6 +132,7 @@ local function counts(history, life, pull)
     and first.from < pull.from
     and history.ending(life) > pull.to
     and not (last.op == "leave" and last.from < pull.to)
+    and not (is_removed(history, life, pull) or is_removed(history, pull.life, pull))
 end
 
 -- The position of the tick that took the life's clock to `wanted`, or may have; 0 if none had to.
@@ -153,7 +177,7 @@ end
 
 local function check_values(history, plan, call)
   local values, intact = call.results[1], #lives_beside(history, call, 0) == 1
-  for rank = 0, plan.count - 1 do
+  for rank = 0, plan.most - 1 do
     local least, most = bounds(history, call, rank)
     local whole = call.op == "save" and intact and never_struck(lives_beside(history, call, rank))
     for key = rank * EACH + 1, rank * EACH + EACH do
