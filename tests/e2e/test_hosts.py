@@ -392,6 +392,12 @@ def test_the_gala_example_learns(network):
     assert float(re.search(r"mean return (\S+)", run.stdout)[1]) >= 475
 
 
+def test_the_gossip_example_keeps_the_mean_through_its_changes(network):
+    run = network.form(ROOT / "examples" / "policies" / "gossip.lua", count=3)[0].wait(0)
+    assert {worker["host"] for worker in run.workers.values()} == set("abc")
+    assert run.result == pytest.approx([2.5, 3.5, 3.5], abs=1e-4)
+
+
 def torchrun(network, host, *words, **options):
     words = "exec", "--token-file", network.token, "--run-dir", "run", *words
     return network.coord.spawn(*words, prefix=host.prefix, **options)

@@ -334,6 +334,9 @@ static void average(coord_client *client, int64_t rank) {
     OK(coord_gossip_mix(gossip, weights, NULL, &merged));
     assert_true(merged);
   }
+  int64_t next = 0;
+  OK(coord_gossip_round(gossip, &next));
+  assert_int_equal(next, 40);
   OK(coord_gossip_leave(gossip, NULL));
   OK(coord_value_copy(weights, &copy));
   assert_float_equal(take_last_float(copy), 1.5, 1e-3);

@@ -290,7 +290,7 @@ class Client(SessionRef):
         """Returns this worker's name, group, rank and so on."""
         session = self._session
         if not session.worker:
-            session.worker = Worker(session)
+            session.worker = Worker(session.name, session.profile, session.ask)
         return session.worker
 
 

@@ -9,9 +9,8 @@ from ._values import Record
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
-
-    from ._session import Session
 
 FIELDS = "group rank size host address local_rank attempt config run_dir".split()
 
@@ -34,23 +33,22 @@ class Worker:
     ports: Record
     gpus: list[str]
 
-    def __init__(self, session: Session) -> None:
-        profile = session.profile
+    def __init__(self, name: str, profile: dict[str, Any], ask: Callable[..., Any]) -> None:
         vars(self).update({field: profile.get(field) for field in FIELDS})
-        self.name, self.pid = session.name, os.getpid()
+        self.name, self.pid = name, os.getpid()
         self.ports = Record(profile.get("ports") or {})
         self.gpus = list(profile.get("gpus") or [])
-        self._session: Session | None = session
+        self._ask: Callable[..., Any] | None = ask
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_session": None}
+        return vars(self) | {"_ask": None}
 
     def __repr__(self) -> str:
         return f"<coord.Worker {self.name}>"
 
     def peers(self, round: int = 0) -> tuple[list[int], list[int]]:
         """The ranks that it sends to in that round of its topology, and those it hears from."""
-        if not self._session or not isinstance(round, int):
+        if not self._ask or not isinstance(round, int):
             raise Invalid("peers is for a worker of a group, and takes a round from 0")
-        to, sources = self._session.ask("worker.peers", round)
+        to, sources = self._ask("worker.peers", round)
         return list(to), list(sources)

@@ -54,8 +54,8 @@ COORD_API coord_status coord_run_control(coord_client *client, const char *selec
                                          const char *command, const coord_value *args,
                                          const coord_options *options, coord_value **replies);
 
-/* Replaces a group's policies. `policies` maps "restart" or "placement" to the name of a built-in
- * policy. */
+/* Replaces a group's policies. `policies` maps "restart", "placement" or "topology" to the name of
+ * a built-in one. */
 COORD_API coord_status coord_run_policy(coord_client *client, const char *group,
                                         const coord_value *policies, const coord_options *options);
 

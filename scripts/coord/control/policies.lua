@@ -40,7 +40,9 @@ function policies.replace(caller, owner, given)
     end
     table.insert(stack, code)
     budgets.loaded[code] = caller.load
-    if caller.keep then
+    if kind == "topology" then -- like a size, it outlasts a load that has succeeded
+      table.insert(caller.undo or {}, withdraw)
+    elseif caller.keep then
       caller.keep("policy", withdraw)
     end
     run:record("policy", { group = owner.name, kind = kind })

@@ -12,6 +12,8 @@
 ---@field grace? number seconds from SIGTERM until SIGKILL
 
 ---@alias coord.Restart "never" | "worker" | "group" | "run" | "ignore"
+---@alias coord.TopologyPolicy fun(rank: integer, size: integer, peers: integer, run: coord.Run?): integer[][]
+---@alias coord.GroupTopology string | coord.TopologyPolicy | { [1]: string | coord.TopologyPolicy, peers: integer? }
 ---@alias coord.RestartPolicy fun(failure: coord.Failure): coord.Restart, { delay: number? }?
 ---@alias coord.PlacementPolicy fun(w: coord.Worker, hosts: coord.Host[]): coord.Host?
 
@@ -38,7 +40,7 @@
 ---@field restart? coord.Restart | coord.RestartPolicy
 ---@field max_restarts? number | { [1]: number, per: number }
 ---@field placement? "pack" | "spread" | coord.PlacementPolicy
----@field topology? string | { [1]: string, peers: integer? } | fun(rank: integer, size: integer): integer[][]
+---@field topology? coord.GroupTopology
 ---@field sim? fun(w: coord.Worker): any stands in for `cmd` under `coord sim`
 ---@field torch? boolean | string one torch.distributed world, shared by groups with one string
 
@@ -126,4 +128,4 @@
 ---@field interrupt fun(self: coord.Run) Stops the run as SIGTERM does.
 ---@field control fun(self: coord.Run, selector: coord.Selector, command: string, args?: any, options?: coord.CallAllOptions): coord.Reply[]
 ---@field on fun(self: coord.Run, event: "worker"|"host"|"metric"|"stall"|"signal", callback: fun(what: any)): coord.Cancellable
----@field policy fun(self: coord.Run, group: string, policies: { restart: coord.Restart|coord.RestartPolicy?, placement: string|coord.PlacementPolicy?, queue: string|function? })
+---@field policy fun(self: coord.Run, group: string, policies: { restart: coord.Restart|coord.RestartPolicy?, placement: string|coord.PlacementPolicy?, topology: coord.GroupTopology?, queue: string|function? })
