@@ -85,6 +85,18 @@ static int connect_to(lua_State *L) {
   return 0;
 }
 
+static int connect_spare(lua_State *L) {
+  struct attachment *attachment = attachment_of(L);
+  attachment_prepare(L, attachment);
+  binding_check(L, coord_spare_connect(&attachment->client));
+  return 0;
+}
+
+static int take_over(lua_State *L) {
+  binding_check(L, coord_spare_take_over(&attachment_of(L)->client));
+  return 0;
+}
+
 void attachment_close(struct attachment *attachment) {
   if (!attachment->borrowed)
     coord_engine_free(coord_client_engine(attachment->client));
@@ -200,6 +212,8 @@ int binding_open_engine(lua_State *L) {
                                        {"connect", connect_to},
                                        {"share", binding_share},
                                        {"close", detach},
+                                       {"connect_spare", connect_spare},
+                                       {"take_over", take_over},
                                        {"linger", linger},
                                        {"guard", guard},
                                        {"self", self},

@@ -332,6 +332,24 @@ static coord_status connect_by_directory(const coord_connect_options *options,
                             : FAIL(status, "%s: %s", options->run_dir, coord_error_message());
 }
 
+coord_status coord_spare_connect(coord_client **client) {
+  struct launch launch;
+  TRY(launch_read(&launch));
+  launch.options.worker = NULL;
+  return connect_to(&launch.options, launch.number, client);
+}
+
+static coord_status connect_as_spare(coord_client **client) {
+  coord_client *own = NULL;
+  TRY(coord_spare_connect(&own));
+  coord_status status = coord_spare_take_over(&own);
+  if (status == COORD_OK)
+    *client = own;
+  else
+    engine_free(engine_of(own));
+  return status;
+}
+
 coord_status coord_connect(const coord_connect_options *options, coord_client **client) {
   coord_connect_options own;
   if (!client)
@@ -339,6 +357,8 @@ coord_status coord_connect(const coord_connect_options *options, coord_client **
   if (!options) {
     struct launch launch;
     TRY(launch_read(&launch));
+    if (strstr(launch.options.worker, "/spare"))
+      return connect_as_spare(client);
     return launch.ranks && sharing_count(launch.ranks) > 1
                ? sharing_connect(&launch, client)
                : connect_to(&launch.options, launch.number, client);

@@ -11,42 +11,38 @@ local placement = {}
 ---@field free_memory number bytes
 ---@field labels table<string, string>
 ---@field workers integer how many it runs
+---@field running string[] their names
+---@field drained boolean
+---@field room? integer for how many workers like the one that is being placed
 
----@alias coord.PlacementPolicy fun(w: coord.Worker?, hosts: coord.HostView[]): coord.HostView?
-
----@param hosts coord.HostView[]
----@param load fun(host: coord.HostView): number
----@return coord.HostView?
-local function least(hosts, load)
-  local best = hosts[1]
-  for _, host in ipairs(hosts) do
-    if load(host) < load(best) then
-      best = host
-    end
-  end
-  return best
-end
+---@alias coord.PlacementPolicy fun(w: coord.Worker?, hosts: coord.HostView[], run: table?): coord.HostView?
 
 ---Fills the hosts in order, with one worker for each CPU. Once all are full, spreads the workers in
 ---proportion to the hosts' CPUs.
 ---@type coord.PlacementPolicy
 function placement.pack(_, hosts)
-  for _, host in ipairs(hosts) do
-    if host.workers < host.cpus then
-      return host
+  local best, least = nil, math.huge
+  for i = 1, #hosts do
+    local workers, cpus = hosts[i].workers, hosts[i].cpus
+    if workers < cpus then
+      return hosts[i]
+    elseif (workers + 1) / cpus < least then
+      best, least = hosts[i], (workers + 1) / cpus
     end
   end
-  return least(hosts, function(host)
-    return (host.workers + 1) / host.cpus
-  end)
+  return best
 end
 
 ---Chooses the host with the fewest workers.
 ---@type coord.PlacementPolicy
 function placement.spread(_, hosts)
-  return least(hosts, function(host)
-    return host.workers
-  end)
+  local best, least = nil, math.huge
+  for i = 1, #hosts do
+    if hosts[i].workers < least then
+      best, least = hosts[i], hosts[i].workers
+    end
+  end
+  return best
 end
 
 return placement

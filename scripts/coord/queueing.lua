@@ -21,7 +21,7 @@ local queueing = {}
 ---@field fits boolean a host has room for it now
 ---@field lacks ("cpus" | "gpus" | "memory")[] what it is waiting for
 
----@alias coord.QueuePolicy fun(requests: coord.Request[]): coord.Request?
+---@alias coord.QueuePolicy fun(requests: coord.Request[], run: table?): coord.Request?
 
 ---First come, first served. A request overtakes earlier ones only if it uses no resource that they
 ---are waiting for. So a large request cannot starve, and a wait for GPUs delays no request for

@@ -7,13 +7,14 @@ local restart = {}
 ---@field group string
 ---@field rank integer
 ---@field attempt integer
+---@field host? string nil if it never had one
 ---@field exit_code? integer
 ---@field signal? integer
 ---@field reason "error" | "exit" | "signal" | "memory" | "start" | "unready" | "lost"
 ---@field message string
 ---@field restarts integer how many the group has had
 
----@alias coord.RestartPolicy fun(failure: coord.Failure): string, { delay: number }?
+---@alias coord.RestartPolicy fun(failure: coord.Failure, run: table?): string, { delay: number }?
 
 ---The failure ends the run.
 ---@type coord.RestartPolicy

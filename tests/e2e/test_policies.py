@@ -216,35 +216,60 @@ def test_a_placement_policy_is_asked_again_though_nothing_has_happened(coord):
     assert run.workers["g/0"]["state"] == "completed"
 
 
-def test_the_launcher_places_as_the_built_in_policies_do_when_shown_every_host(coord):
+def test_the_views_that_are_kept_between_calls_are_those_that_would_be_made_afresh(coord):
     run = coord.run("""
-        local host, placement = require "coord.supervisor.resources", require "coord.placement"
-        local step = require "coord.supervisor.step"
-        local tournament = require "coord.policy.tournament"
+        local json, resources = require "coord.json", require "coord.supervisor.resources"
+        local trials = require "coord.policy.trial"
 
-        local function trial(choose)
-          local hosts, held, placed = {}, {}, 0
+        local SCRIBBLES = {
+          function(view) view.workers = -1 end,
+          function(view) view.labels.rack = "none" end,
+          function(view) table.insert(view.running, "nobody") end,
+          function(view) for key in pairs(view) do view[key] = nil end end,
+        }
+
+        local function compare(trial, needs)
+          local views, expected = trial:offer(needs, 1).views, {}
+          for _, host in ipairs(trial.model.hosts) do
+            local state = trial:state(host)
+            expected[#expected + 1] = state:has_room(needs) and state:view(needs) or nil
+          end
+          assert(#views == #expected)
+          for i, view in ipairs(views) do
+            assert(view.name == expected[i].name and view.workers == expected[i].workers)
+            assert(view.free_gpus == expected[i].free_gpus and view.labels.rack == "a")
+            if math.random(4) == 1 then
+              assert(json.encode(view) == json.encode(expected[i]))
+            elseif math.random(4) == 1 then
+              SCRIBBLES[math.random(#SCRIBBLES)](view)
+            end
+          end
+          return views[1] and trial.model.hosts[views[math.random(#views)].name]
+        end
+
+        local function play()
+          local model, held, placed = { hosts = {}, room_changes = { count = 0 } }, {}, 0
           for i = 1, math.random(0, 11) do
-            hosts[i] = host.new { name = "h"
-              .. i, cpus = math.random(4), gpus = { "0" }, labels = {} }
+            model.hosts[i] = resources.new { name = i, cpus = math.random(4), gpus = { "0" },
+              labels = { rack = "a" } }
           end
           local needs = { cpus = math.random(0, 1), gpus = math.random(0, 1) / 4 }
-          local model = { hosts = hosts, room_changes = { count = 0 } }
           for _ = 1, 60 do
-            local views = {}
-            for _, each in ipairs(hosts) do
-              views[#views + 1] = each:has_room(needs) and each:view() or nil end
-            local expected, winner = choose(nil, views), tournament.winner(model, choose, needs, 1)
-            assert((expected and expected.name) == (winner and winner.name))
-            if winner and math.random(4) > 1 then
-              held[#held + 1], placed = { winner, winner:reserve(needs) }, placed + 1
-              step.note_room(model, winner)
+            local fork = trials.actual(model):fork()
+            for _ = 1, 3 do
+              local host = compare(fork, needs)
+              if host then fork:change(host):reserve(needs, "tried") end
+            end
+            local host = compare(trials.actual(model), needs)
+            if host and math.random(4) > 1 then
+              held[#held + 1], placed = { host, host:reserve(needs, "w" .. placed) }, placed + 1
+              resources.note(model.room_changes, host)
             elseif held[1] then
               local freed = table.remove(held, math.random(#held))
               freed[1]:account(freed[2], -1)
-              step.note_room(model, freed[1])
+              resources.note(model.room_changes, freed[1])
               for _ = 1, math.random(0, 1) * 300 do -- more changes than the model remembers
-                step.note_room(model, hosts[1])
+                resources.note(model.room_changes, model.hosts[1])
               end
             end
           end
@@ -254,19 +279,29 @@ def test_the_launcher_places_as_the_built_in_policies_do_when_shown_every_host(c
         return coord.experiment { main = function()
           math.randomseed(1)
           local placed = 0
-          for _ = 1, 50 do placed = placed + trial(placement.pack) + trial(placement.spread) end
-          local function views(...)
-            local list = {}
-            for i, workers in ipairs { ... } do
-              list[i] = { name = i, cpus = 2 * i, workers = workers } end
-            return list
-          end
-          return { placed > 1000, placement.pack(nil, views(1, 0)).name, placement.pack(nil,
-            views(2, 0)).name,
-            placement.pack(nil, views(2, 4)).name, placement.spread(nil, views(1, 0)).name }
+          for _ = 1, 50 do placed = placed + play() end
+          return placed
         end }
     """)
-    assert run.result == [True, 1, 2, 2, 2]
+    assert run.result > 1000
+
+
+def test_what_the_built_in_placements_choose(coord):
+    run = coord.run("""
+        local placement = require "coord.placement"
+        local function choice(policy, ...)
+          local hosts = {}
+          for i, workers in ipairs { ... } do
+            hosts[i] = { name = i, cpus = 2 * i, workers = workers }
+          end
+          return placement[policy](nil, hosts).name
+        end
+        return coord.experiment { main = function()
+          return { choice("pack", 1, 0), choice("pack", 2, 0), choice("pack", 2, 4),
+            choice("spread", 1, 0) }
+        end }
+    """)
+    assert run.result == [1, 2, 2, 2]
 
 
 def test_the_back_off_example_doubles_its_delays_up_to_the_longest(coord):

@@ -61,7 +61,7 @@ end
 
 function SHOWN.ask_placement(self, launch)
   self.launch = launch
-  return "ask for a host for " .. launch.members[#launch.placed + 1].name
+  return "ask for a host for " .. who(launch.members)
 end
 
 function SHOWN.prepare(_, launch)
@@ -100,9 +100,11 @@ function Bench:schedule()
   return self.launch
 end
 
-function Bench:place(host)
-  local event = { type = "placed", launch = self.launch.id, host = host, full = true }
-  self:step(host and "placed on h" .. host or "no host has room", event)
+-- Answers with a host for each process, or with none.
+function Bench:place(...)
+  local event = { type = "placed", launch = self.launch.id, seen = self.model.answers }
+  event.hosts, event.result = ... and { ... }, "full"
+  self:step(... and "placed on h" .. table.concat(event.hosts, " h") or "no host has room", event)
 end
 
 function Bench:prepared(ports)
@@ -114,8 +116,11 @@ function Bench:launch_all()
   local turn, hosts = 0, self.model.hosts
   while self.launch and self.model.launches[self.launch.id] or self:schedule() do
     if self.launch.phase == "placing" then
-      self:place(hosts[turn % #hosts + 1].number)
-      turn = turn + 1
+      local numbers = {}
+      for i in ipairs(self.launch.blocks) do
+        numbers[i], turn = hosts[turn % #hosts + 1].number, turn + 1
+      end
+      self:place(table.unpack(numbers))
     else
       self:prepared()
     end
@@ -167,6 +172,7 @@ end
 function Bench:add(name, fields)
   local spec =
     { cpus = 1, gpus = 0, per_process = 1, ready = "started", after = {}, command = true }
+  spec.priority, spec.spares, spec.gang = 0, 0, false
   spec.max_restarts = { count = 3, per = math.huge }
   for field, value in pairs(fields) do
     spec[field] = value

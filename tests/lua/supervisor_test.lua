@@ -291,27 +291,21 @@ end
 function tests.a_torch_world_starts_whole_or_not_at_all_when_a_host_is_lost_during_its_launch()
   local run = supervised { count = 2, torch = true }
   run:schedule()
-  run:place(1)
-  run:place(2)
+  run:place(1, 2)
   run:lose(2)
   run:prepared { MASTER_PORT = 1 }
   check.equal(run.model.hosts[1].free_cpus, 2)
-  run:place(1)
-  run:place(1)
+  run:place(1, 1)
   run:prepared()
   run:expect [[
-    ask for a host for g/0
-    > placed on h1
-    ask for a host for g/1
-    > placed on h2
+    ask for a host for g/0 g/1
+    > placed on h1 h2
     prepare g/0 g/1
     > h2 is lost
     > prepared
     free ports on h1
-    ask for a host for g/0
-    > placed on h1
-    ask for a host for g/1
-    > placed on h1
+    ask for a host for g/0 g/1
+    > placed on h1 h1
     prepare g/0 g/1
     > prepared
     g/0#0 starting on h1
@@ -344,7 +338,7 @@ function tests.a_worker_that_is_stopped_and_brought_back_during_its_launch_is_la
     > prepared
     g/0#1 starting on h2
   ]]
-  check.equal(run.model.hosts[1].workers, 0)
+  check.equal(run.model.hosts[1].running, {})
 end
 
 function tests.the_loss_of_the_coordinators_host_fails_the_run_whatever_the_policy_says()

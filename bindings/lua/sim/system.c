@@ -34,8 +34,22 @@ static bool push_from_command(lua_State *L, const char *field, const char *key) 
   return found;
 }
 
+static const char set_variables[] = "coord.environment";
+
+static int set_environment(lua_State *L) {
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, set_variables);
+  lua_pushvalue(L, 2);
+  lua_setfield(L, -2, luaL_checkstring(L, 1));
+  return 0;
+}
+
 static int get_environment(lua_State *L) {
-  return push_from_command(L, "env", luaL_checkstring(L, 1)) ? 1 : sim_call_wrapped(L);
+  const char *name = luaL_checkstring(L, 1);
+  luaL_getsubtable(L, LUA_REGISTRYINDEX, set_variables);
+  if (lua_getfield(L, -1, name) != LUA_TNIL)
+    return 1;
+  lua_settop(L, 1);
+  return push_from_command(L, "env", name) ? 1 : sim_call_wrapped(L);
 }
 
 static void resolve_path(lua_State *L, int index) {
@@ -180,6 +194,7 @@ static int open_sys(lua_State *L) {
                                        {"time", virtual_time},
                                        {"pause", pause_for},
                                        {"defer_stop", defer_stop},
+                                       {"setenv", set_environment},
                                        {"kill", send_signal},
                                        {"spawn", refuse_command},
                                        {"catch_signals", catch_signals},

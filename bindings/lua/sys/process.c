@@ -8,6 +8,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -145,6 +146,10 @@ static int defer_stop(lua_State *L) {
   return 0;
 }
 
+static int set_environment(lua_State *L) {
+  return luaL_fileresult(L, setenv(luaL_checkstring(L, 1), luaL_checkstring(L, 2), 1) == 0, NULL);
+}
+
 static int start_process(char **argv, const char *input, int output, pid_t *pid) {
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
@@ -231,6 +236,7 @@ const luaL_Reg sys_process_functions[] = {{"identity", identity},
                                           {"survive_writes", survive_writes},
                                           {"catch_signals", catch_signals},
                                           {"defer_stop", defer_stop},
+                                          {"setenv", set_environment},
                                           {"spawn", spawn},
                                           {"execute", execute},
                                           {"reap", reap},

@@ -29,6 +29,12 @@ function engine.close() end
 ---Waits until what this process has sent is delivered, for a process that exits without `close`.
 function engine.linger() end
 
+---Attaches a spare's process as a guest.
+function engine.connect_spare() end
+
+---Blocks until that process is to be a worker, and attaches it as that one.
+function engine.take_over() end
+
 ---Forks. The child becomes the agent, and the parent is a guard that cleans up after it.
 ---@return integer? status nil in the child; in the parent, once the child has ended
 function engine.guard() end

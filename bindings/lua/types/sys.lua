@@ -37,6 +37,7 @@
 ---@field signal_name fun(number: integer): string
 ---@field survive_writes fun() a closed pipe or a full file is an error from now on, not a signal
 ---@field catch_signals fun(of_terminal: boolean?): integer?, string? a pipe with a byte per signal
+---@field setenv fun(name: string, value: string)
 ---@field defer_stop fun() the parent's SIGTERM no longer ends the process
 ---@field spawn fun(input: string?, ...: string): integer?, integer|string its pid and output
 ---@field reap fun(pid: integer, if_ended: boolean?): integer?, string? its exit status

@@ -31,6 +31,11 @@ UNOBSERVED_AFTER = 1.0
 LOCAL_CONNECT_TIMEOUT = 5.0
 
 
+def _is_spare() -> bool:
+    """Whether this process has yet to become a worker. Attaching waits until it does."""
+    return "/spare" in os.environ.get("COORD_NAME", "")
+
+
 class Process:
     def __init__(self) -> None:
         self.lock = _thread.RLock()
@@ -104,6 +109,10 @@ class Process:
             _core.defer_stop()
             launched = Session(_core.connect(), self.launched_by)
             self.sessions.append(launched)
+            if _is_spare():
+                for field in ("name", "rank", "size", "attempt"):
+                    os.environ[f"COORD_{field.upper()}"] = str(launched.profile[field])
+                os.environ["COORD_RANKS"] = os.environ["COORD_RANK"]
             return launched
         if origin := self.inherited or self.launched_by:
             return self.guest_of(origin)
@@ -172,7 +181,7 @@ class Process:
     def report(self, problem: BaseException) -> bool:
         """Tells the run why this process's workers fail. Returns whether that report was sent."""
         try:
-            if self.is_worker and not self.shared:
+            if self.is_worker and not self.shared and not _is_spare():
                 self.current()
         except Error:
             return False

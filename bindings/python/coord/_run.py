@@ -87,6 +87,36 @@ class Run:
         return self._call_method(_nothing, "stop", selector, {"timeout": timeout})
 
     @_or_future
+    def restart(
+        self, selector: Selector, *, reason: str | None = None, timeout: Seconds = None
+    ) -> list[str]:
+        """Stops workers with notice, and starts them again. Returns their names once the old
+        attempts have ended."""
+        return self._call_method(list, "restart", selector, {"reason": reason, "timeout": timeout})
+
+    @_or_future
+    def drain(self, host: str, *, timeout: Seconds = None) -> list[str]:
+        """Closes a host to workers, and restarts those that it has, as `restart` does."""
+        return self._call_method(list, "drain", host, {"timeout": timeout})
+
+    @_or_future
+    def undrain(self, host: str) -> None:
+        """Opens a drained host again."""
+        return self._call_method(_nothing, "undrain", host)
+
+    @_or_future
+    def remove(self, group: str) -> None:
+        """Stops a group, and frees its name."""
+        return self._call_method(_nothing, "remove", group)
+
+    @_or_future
+    def spares(self, group: str) -> list[Record]:
+        """The group's spares, each with its `name`, `host`, `pid` and whether it is `ready`."""
+        return self._call_method(
+            lambda spares: [Record({"pid": None} | each) for each in spares], "spares", group
+        )
+
+    @_or_future
     def signal(self, selector: Selector, name: str | int) -> None:
         """Sends their processes a signal, such as "USR1"."""
         return self._call_method(_nothing, "signal", selector, name)

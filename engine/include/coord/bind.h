@@ -209,6 +209,13 @@ typedef struct coord_workers {
  * not attach. */
 COORD_API coord_status coord_workers_run(const coord_workers *workers);
 
+/* The two halves of coord_connect in a spare's process, for a binding that has work to do between
+ * them. The first attaches as a guest, and fails as coord_connect does. The second waits until the
+ * process is to be a worker, and replaces `*client` by that worker's client. If it fails, the
+ * caller closes `*client`. */
+COORD_API coord_status coord_spare_connect(coord_client **client);
+COORD_API coord_status coord_spare_take_over(coord_client **client);
+
 /* Lets a value nest a few levels past the limit until it is cleared, so that it can wrap other
  * values that nest to the limit. */
 COORD_API void coord_value_make_envelope(coord_value *value);

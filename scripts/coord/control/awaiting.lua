@@ -27,7 +27,7 @@ awaiting.READY = {
   verb = "be ready",
   raises = true,
   reached = function(member)
-    return member.settled or (member.was_ready and member.launch ~= nil)
+    return member.settled or (member.was_ready and member.launch ~= nil and not member.restart)
   end,
 }
 
@@ -76,6 +76,12 @@ function awaiting.group_failed(run, group, failure)
     end
     watch.seen = watch.seen or failure
   end
+end
+
+---@param options { timeout: number? }
+---@return number
+function awaiting.deadline(options)
+  return engine.now() + (options.timeout or math.huge)
 end
 
 ---@param members coord.Member[]

@@ -11,14 +11,19 @@ local remote = {}
 
 local METHODS = {
   "control",
+  "drain",
   "finish",
   "hosts",
   "on",
   "policy",
+  "remove",
+  "restart",
   "scale",
   "signal",
+  "spares",
   "start",
   "stop",
+  "undrain",
   "wait",
   "workers",
 }
@@ -52,7 +57,7 @@ end
 local function while_it_lasts(run, name, stop)
   local spec = run.model.groups[name].spec
   return function()
-    return not run.model.outcome and run.model.groups[name].spec == spec and stop()
+    return not run.model.outcome and (run.model.groups[name] or {}).spec == spec and stop()
   end
 end
 
@@ -106,7 +111,7 @@ function remote.perform(run, order, caller)
   local result = own[method](own, table.unpack(args, 1, MOST_ARGUMENTS))
   if method == "wait" or method == "workers" then
     keep_results_bytes(run, result)
-  elseif method == "start" or method == "scale" then
+  elseif method == "start" or method == "scale" or method == "remove" then
     run:catch_up() -- the answer must not overtake the engine's news of the workers
   end
   if method ~= "on" and not (method == "start" and caller:find("^guest/")) then

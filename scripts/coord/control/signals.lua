@@ -20,7 +20,7 @@ local came_at = {}
 ---@param run coord.Run
 local function abandon_unreached(run)
   local model = run.model
-  while model.unsettled.all > 0 do
+  while model.unsettled.all > 0 or next(model.processes) do
     local unreached = inquiry.unreached()
     for _, host in ipairs(model.hosts) do
       if unreached[host.name] then

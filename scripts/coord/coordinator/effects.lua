@@ -7,6 +7,7 @@ local directory = require "coord.rundir.directory"
 local future = require "coord.runtime.future"
 local launcher = require "coord.coordinator.launcher"
 local main = require "coord.coordinator.main"
+local names = require "coord.runtime.names"
 local notices = require "coord.control.notice"
 local ops = require "coord.runtime.ops"
 local policy = require "coord.policy"
@@ -133,6 +134,13 @@ function effects.stopping(run, member, with_notice)
   notices.tell_if_slow(run, member.name, function()
     return member.launch == launch
   end)
+end
+
+---@param members coord.Member[] that are being stopped, and will start again
+---@param reason? string
+function effects.evicted(run, members, reason)
+  run.evicted = members
+  console.say("restarting %s%s", names.brief(tables.pluck(members, "name")), reason and ": " .. reason or "")
 end
 
 ---A worker that had a process has ended.

@@ -17,6 +17,7 @@ local main = require "coord.coordinator.main"
 local new_run = require "coord.coordinator.run"
 local notices = require "coord.control.notice"
 local ops = require "coord.runtime.ops"
+local preemption = require "coord.policy.preemption"
 local process = require "coord.runtime.process"
 local queries = require "coord.supervisor.model"
 local remote = require "coord.control.remote"
@@ -24,6 +25,7 @@ local report = require "coord.coordinator.report"
 local rpc = require "coord.runtime.rpc"
 local services = require "coord.control.services"
 local signals = require "coord.control.signals"
+local spares = require "coord.control.spares"
 local stalls = require "coord.diagnose.stalls"
 local sys = require "coord.sys"
 
@@ -110,7 +112,7 @@ local function stop_everything(run)
   local since = engine.now()
   run:order("stop", "main", queries.NOW)
   run:await("run", function()
-    return all_settled(run, true)
+    return all_settled(run, true) and not next(run.model.processes) -- spares are not workers
   end)
   main.await(run, since)
   drain(run)
@@ -183,6 +185,9 @@ local function receive_clients(run)
     run = function(order, caller)
       return remote.perform(run, order, caller)
     end,
+    spare = function(launch)
+      return spares.await_rank(run, launch)
+    end,
     outcome = function(_, caller)
       return require("coord.control.followers").await(run, caller)
     end,
@@ -252,6 +257,7 @@ local function supervise(run, description, contact, hosts, caught)
   end
   run.begun = true
   run:notify("schedule")
+  process.background(true, preemption.serve, run)
   process.background(true, stalls.watch, run)
 
   await_outcome(run, options.stay)

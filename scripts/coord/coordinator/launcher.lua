@@ -1,9 +1,11 @@
 -- Driving the supervisor's scheduler, and answering what its launches ask: a host for each process,
 -- and then ports and commands.
 --
--- Groups are placed one after another, in the order in which `fit.check` has tried them. Only a
--- function of the user's that waits, or an agent that is slow, lets the next group go ahead.
+-- Groups are placed one after another, in the order of the supervisor's agenda. Only a function of
+-- the user's that waits, or an agent that is slow, lets the next group go ahead.
+local budgets = require "coord.runtime.budget"
 local command = require "coord.policy.command"
+local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local fifo = require "coord.runtime.fifo"
 local future = require "coord.runtime.future"
@@ -12,13 +14,21 @@ local ops = require "coord.runtime.ops"
 local policy = require "coord.policy"
 local process = require "coord.runtime.process"
 local queries = require "coord.supervisor.model"
+local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
 local torch = require "coord.policy.torch"
+local trials = require "coord.policy.trial"
 
 local launcher = {}
 
 -- How many seconds the other groups wait for an agent to give a launch its ports.
 local PORTS_WITHIN = 0.05
+-- How many seconds they wait for a policy's answers, in one pass through its group's queue.
+local PATIENCE = 0.25
+
+---How long the other groups will still wait for a group's policy.
+---@type table<coord.Pass | coord.Group, number>
+local patience = setmetatable({}, { __mode = "k" })
 
 -- The launches that wait for an answer.
 local questions = fifo.new()
@@ -37,8 +47,30 @@ end
 ---@param run coord.Run
 ---@param launch coord.PendingLaunch
 local function place(run, launch)
-  local host, full = hosts.choose(run, launch.members[#launch.placed + 1], launch.size)
-  run:dispatch { type = "placed", launch = launch.id, host = host and host.number, full = full }
+  local event, began = { type = "placed", launch = launch.id, seen = run.model.answers }, engine.now()
+  local chosen, why_not = hosts.choose(run, launch.blocks)
+  event.hosts, event.result = chosen and tables.pluck(chosen, "number"), why_not
+  if chosen and event.seen ~= run.model.answers then -- it is asked again, and is then waited for
+    patience[launch.group.pass or launch.group] = PATIENCE + 2 * (engine.now() - began)
+  end
+  run:dispatch(event)
+end
+
+---@param run coord.Run
+---@param launch coord.PendingLaunch
+local function await_placement(run, launch)
+  local owner, waits = launch.group.pass or launch.group, budgets.waits
+  local left, placing = patience[owner] or PATIENCE, process.background(true, place, run, launch)
+  repeat
+    tasks.yield()
+  until future.settled(placing) or budgets.waits ~= waits
+  if not future.settled(placing) then
+    local began = engine.now()
+    if not future.gather({ placing }, 1, left) then
+      trials.forget()
+    end
+    patience[owner] = math.max(left - (engine.now() - began), 0)
+  end
 end
 
 ---@param run coord.Run
@@ -46,18 +78,18 @@ end
 ---@param ports table<integer, table<string, integer>> is filled with those that are taken
 ---@param has_ports coord.Future is settled once all are
 local function make_commands(run, launch, ports, has_ports)
-  local in_world, members, starts = launch.group.spec.torch, {}, {}
+  local in_world, members, starts, first = launch.group.spec.torch, {}, {}, 1
   for i, member in ipairs(launch.members) do
     local placed, names = launch.placed[i], run.definitions[member.group].spec.ports
     names = in_world and i == 1 and { torch.PORT, table.unpack(names) } or names
-    ports[i] = names[1] and ops.rpc.call(placed.host.agent, "coord.take_ports", names)
+    ports[i] = names[1] and not member.spare and ops.rpc.call(placed.host.agent, "coord.take_ports", names) or nil
     members[i] = command.as_placed(member, placed, launch.attempts[i], ports[i])
   end
   future.settle(has_ports, true)
   local environments = in_world and torch.environments(run, members) or {}
-  for i = 1, #members, launch.size do
-    local sharing = table.move(members, i, i + launch.size - 1, 1, {})
-    starts[#starts + 1] = { command.make(run, sharing, environments[members[i]]) }
+  for i, block in ipairs(launch.blocks) do
+    local sharing = table.move(members, first, first + #block - 1, 1, {})
+    starts[i], first = { command.make(run, sharing, environments[sharing[1]]) }, first + #block
   end
   prepared[launch] = starts
 end
@@ -78,29 +110,21 @@ local function prepare(run, launch, has_ports)
   run:dispatch { type = "prepared", launch = launch.id, ports = ports, failed = not made }
 end
 
----@param run coord.Run
----@param launch coord.PendingLaunch
----@return boolean
-local function may_wait(run, launch)
-  local definition =
-    run.definitions[launch.members[math.min(#launch.placed + 1, #launch.members)].group]
-  if launch.phase == "placing" then
-    return not policy.is_built_in(definition.policies.placement[#definition.policies.placement])
-  end
-  return launch.group.spec.torch and true or not command.is_fixed(definition.spec)
-end
-
 ---Has an agent start a process. If that order cannot be sent, the process could not be started.
 ---@param run coord.Run
 ---@param started coord.Process
 ---@param launch coord.PendingLaunch
 ---@param index integer the process's, within the launch
-function launcher.start(run, started, launch, index)
+---@param promoted boolean it is a spare's, and runs already
+function launcher.start(run, started, launch, index, promoted)
   local profiles, words = table.unpack(prepared[launch][index])
-  for i, member in ipairs(started.members) do
+  for i, member in ipairs(started.spare and {} or started.members) do
     run:try_order(function(problem)
       policy.fail_group(run, member.group, errors.fault(problem))
     end, "expect", member.name, started.launch, profiles[i])
+  end
+  if promoted then
+    return
   end
   run:try_order(function(problem)
     process.background(true, function()
@@ -113,18 +137,15 @@ end
 
 ---@param run coord.Run
 ---@param launch coord.PendingLaunch
-local function answer(run, launch)
-  local placing, has_ports = launch.phase == "placing", future.new()
-  local work = placing and place or prepare
-  if not may_wait(run, launch) then
-    work(run, launch, has_ports)
+local function await_commands(run, launch)
+  local has_ports = future.new()
+  if not launch.group.spec.torch and command.is_fixed(run.definitions[launch.group].spec) then
+    prepare(run, launch, has_ports)
     -- A shared process starts while the next is being placed, if the orders can go out.
-    return not placing and launch.size > 1 and tasks.yield()
+    return launch.members[2] and tasks.yield()
   end
-  process.background(true, work, run, launch, has_ports)
-  if not placing then
-    future.gather({ has_ports }, 1, PORTS_WITHIN)
-  end
+  process.background(true, prepare, run, launch, has_ports)
+  future.gather({ has_ports }, 1, PORTS_WITHIN)
   tasks.yield() -- a function that does not wait has answered after this
 end
 
@@ -135,6 +156,7 @@ function launcher.serve(run)
     local asked, launch = run:next_change("schedule"), questions:peek()
     if launch then
       questions:drop()
+      local answer = launch.phase == "placing" and await_placement or await_commands
       answer(run, launch)
     elseif run.begun and queries.has_scheduling(run.model) then
       run:dispatch { type = "schedule" }

@@ -9,6 +9,7 @@ local handle = require "coord.control.handle"
 local loads = require "coord.control.loads"
 local notices = require "coord.control.notice"
 local ops = require "coord.runtime.ops"
+local preempt = require "coord.preempt"
 local process = require "coord.runtime.process"
 local queries = require "coord.supervisor.model"
 local rpc = require "coord.runtime.rpc"
@@ -42,6 +43,7 @@ end
 ---@param run coord.Run
 function main.begin(run)
   local plan = run.plan
+  run.own = { name = "run", policies = { preempt = { preempt.never, plan.preempt } }, declared = 2 }
   for _, name in ipairs(errors.names(plan.groups)) do
     local spec = plan.groups[name]
     local field = spec.run and (spec.sim and "sim" or "run") or spec.worker and "worker"

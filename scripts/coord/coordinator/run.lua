@@ -17,13 +17,14 @@ local topologies = require "coord.policy.topologies"
 local EVENTS = { "host", "metric", "signal", "stall", "worker" }
 -- The fields that coord.GroupRules takes from coord.GroupSpec.
 local RULES = [[cpus gpus memory per_process external daemon managed manual torch ready after
-  max_restarts]]
+  max_restarts priority spares]]
 
 ---What the user has said of a group. It has functions in it, so it stays outside the model.
 ---@class coord.Definition
 ---@field spec coord.GroupSpec
 ---@field route? coord.Route
 ---@field policies table<string, any[]> by kind; the one in force is last
+---@field refusal? string why the last answer of one of them was refused
 ---@field schedules coord.Schedules
 ---@field grown_from? integer its size before the last ranks that it gained
 ---@field shape? coord.Shape
@@ -38,6 +39,7 @@ local RULES = [[cpus gpus memory per_process external daemon managed manual torc
 ---@field directory coord.Directory
 ---@field definitions table<coord.Group, coord.Definition>
 ---@field handle table the `run` that policies are given
+---@field own coord.PolicyOwner the policies that belong to no group
 ---@field began number
 ---@field stirred number when a worker last attached or went
 ---@field attached table<string, true> the workers and guests that are, and `main`
@@ -57,6 +59,7 @@ local RULES = [[cpus gpus memory per_process external daemon managed manual torc
 ---@field tracing? coord.Tracing
 ---@field notice? coord.Notice while workers finish their steps
 ---@field being_stopped? { name: string, lasts: fun(): boolean }[] by the stop that has just begun
+---@field evicted? coord.Member[] by the last eviction
 ---@field draining? table<string, integer> the launches that wait for their asynchronous writes
 ---@field followers? table<string, coord.Future> by guest
 ---@field marks { made: integer, seen: integer } see `catch_up`
@@ -100,6 +103,13 @@ function Run:fail(fault, details)
   self:dispatch(event)
 end
 
+---Raises `stopped` if the run is ending, or is being restarted.
+function Run:check_going()
+  if self.model.outcome or self.model.restart then
+    future.raise(errors.new("stopped", "the run is being stopped"))
+  end
+end
+
 ---@return coord.Member[] members all that the run has had, by group and rank
 function Run:everyone()
   return queries.everyone(self.model)
@@ -118,10 +128,12 @@ end
 ---@return coord.Group group with no workers yet
 function Run:add_group(name, spec, more)
   local rules = tables.pick(spec, RULES, { command = spec.cmd ~= nil, actor = more.actor })
+  rules.gang = spec.gang ~= false
   self:dispatch { type = "add_group", group = name, spec = rules, namespace = more.namespace }
-  local group, policies =
-    self.model.groups[name], { restart = { spec.restart }, placement = { spec.placement } }
-  policies.topology = { spec.topology }
+  local group, policies = self.model.groups[name], {}
+  for _, kind in ipairs { "restart", "placement", "gang", "priority", "topology" } do
+    policies[kind] = { spec[kind] }
+  end
   self.definitions[group] = { spec = spec, route = more.route, policies = policies, schedules = {} }
   return group
 end

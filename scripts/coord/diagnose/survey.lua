@@ -4,6 +4,7 @@ local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local inquiry = require "coord.diagnose.inquiry"
 local ops = require "coord.runtime.ops"
+local pending = require "coord.diagnose.pending"
 local process = require "coord.runtime.process"
 local queries = require "coord.supervisor.model"
 local tables = require "coord.runtime.tables"
@@ -137,10 +138,7 @@ local function add_unstarted(run, group, waits)
     or group.pending > 0 and awaits and awaits()
     or group.launch and group.launch.phase == "preparing" and PREPARING
     or spec.external and "a thread or process to attach as it"
-    or ("a host (each needs %g CPUs and %g GPUs, and the placement policy's consent)"):format(
-      spec.cpus,
-      spec.gpus
-    )
+    or group.pending > 0 and pending.describe(run, group)
   for _, member in ipairs(group.members) do
     local starting = member.state == "starting" and spec.ready ~= "started"
     if starting or (member.state == "pending" and not member.restart) then

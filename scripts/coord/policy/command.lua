@@ -5,6 +5,7 @@ local fields = require "coord.script.fields"
 local files = require "coord.runtime.files"
 local process = require "coord.runtime.process"
 local tables = require "coord.runtime.tables"
+local tensor = require "coord.tensor"
 
 local command = {}
 
@@ -63,6 +64,52 @@ function command.profile(run, member)
   }
 end
 
+---@param value any
+---@return any copy that shares no table or tensor with it
+local function private_copy(value)
+  local meta = getmetatable(value)
+  if meta and meta.__name == "coord.tensor" then
+    return tensor.new(value.dtype, value.shape):copy(value)
+  elseif type(value) ~= "table" then
+    return value
+  end
+  local copy = {}
+  for key, item in pairs(value) do
+    copy[key] = private_copy(item)
+  end
+  return setmetatable(copy, meta)
+end
+
+---The `w` of one call of a user's function. What that changes in it, nobody else sees.
+---@param profile table
+---@return coord.Worker
+local function shown(profile)
+  local w = process.worker(profile)
+  w.config, w.ports, w.gpus = private_copy(w.config), private_copy(w.ports), private_copy(w.gpus)
+  return w
+end
+
+---The `w` of a worker that is being placed. Few policies read its `config`, which may be large, so
+---that is copied when it is first read.
+---@param run coord.Run
+---@param member coord.Member
+---@return coord.Worker
+function command.unplaced(run, member)
+  local unplaced = command.as_placed(member, { local_rank = member.local_rank }, member.attempt)
+  local w, spec = process.worker(command.profile(run, unplaced)), member.group.spec
+  local config, methods = w.config, getmetatable(w).__index
+  w.needs = { cpus = spec.cpus, gpus = spec.gpus, memory = spec.memory or 0 }
+  w.priority, w.spare, w.config = spec.priority, member.spare or false, nil
+  return setmetatable(w, {
+    __index = function(_, key)
+      if key == "config" then
+        w.config = private_copy(config)
+      end
+      return methods[key] or rawget(w, key)
+    end,
+  })
+end
+
 ---A field that may be a function of the worker. Raises a fault of the user's function.
 ---@param spec coord.GroupSpec
 ---@param field "cmd" | "env" | "config"
@@ -78,7 +125,7 @@ local function evaluate(spec, field, profile)
       return nil
     end
     return fields[field](answer, { "its result" })
-  end, process.worker(profile))
+  end, shown(profile))
   if not ok then
     error(
       errors.new(
@@ -127,7 +174,8 @@ function command.make(run, members, of_world)
   local member, profiles, ranks = members[1], {}, {}
   local spec, host = run.definitions[member.group].spec, member.host --[[@as coord.Host]]
   for i, each in ipairs(members) do
-    profiles[i] = command.full_profile(run, each, of_world and of_world.LOCAL_RANK)
+    profiles[i] = each.spare and command.profile(run, each)
+      or command.full_profile(run, each, of_world and of_world.LOCAL_RANK)
     ranks[i] = each.rank
   end
   local profile = profiles[1]
@@ -153,6 +201,10 @@ function command.make(run, members, of_world)
     env["COORD_" .. field:upper()] = tostring(profile[field])
   end
   env.COORD_RANKS, env.COORD_WORKERS = table.concat(ranks, ","), tostring(#ranks)
+  if member.spare then -- it has none of these yet
+    env.COORD_RANK, env.COORD_RANKS, env.COORD_SIZE, env.COORD_ATTEMPT = false, false, false, false
+    env.COORD_SOURCE = profile.source or false
+  end
   local argv = evaluate(spec, "cmd", profile) or { host.executable, "--as-worker", member.name }
   for _, each in ipairs(profiles) do
     each.rounds = nil -- the engine tells a worker its own, and keeps them up to date

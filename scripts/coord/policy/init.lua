@@ -8,11 +8,53 @@ local restart = require "coord.restart"
 
 local policy = {}
 
----A built-in policy never waits or fails, so it is called with no budget.
----@param code function
----@return boolean
-function policy.is_built_in(code)
-  return debug.getinfo(code, "S").source:find("^=%[coord%.") ~= nil
+---Whose policies they are: a group's, the pool's, or the run's own.
+---@class coord.PolicyOwner
+---@field name string
+---@field policies table<string, any[]> by kind; the one in force is last
+---@field declared? integer how many of each kind it began with, if not one
+---@field refusal? string why its policy's last answer was refused
+
+---Raises, in the check of an answer, that it names something which cannot be used. Unlike any other
+---mistake in a declared policy, that fails nothing.
+---@param format string
+function policy.refuse(format, ...)
+  error(errors.new("invalid", format:format(...), { refused = true }), 0)
+end
+
+---@param run coord.Run
+---@param group coord.Group
+---@param kind string
+---@return any
+function policy.in_force(run, group, kind)
+  local stack = run.definitions[group].policies[kind]
+  return stack[#stack]
+end
+
+---@param run coord.Run
+---@param blocks coord.Member[][]
+---@return coord.Group? group the first whose gang function places these processes
+function policy.gang_function_of(run, blocks)
+  for _, block in ipairs(blocks) do
+    local first = block[1]
+    if not first.spare and type(policy.in_force(run, first.group, "gang")) == "function" then
+      return first.group
+    end
+  end
+end
+
+---Tells the supervisor that an owner's policies have changed.
+---@param run coord.Run
+---@param owner coord.Group | coord.PolicyOwner
+function policy.changed(run, owner)
+  if run.model.groups[owner.name] ~= owner then
+    return run:dispatch { type = "policy_changed" }
+  end
+  local group = owner --[[@as coord.Group]]
+  local event = { type = "set_rules", group = group.name }
+  event.gang = policy.in_force(run, group, "gang") ~= false
+  event.priority = policy.in_force(run, group, "priority")
+  run:dispatch(event)
 end
 
 ---Fails the run, or in a pool only the group, for a fault in one of the group's functions.
@@ -24,33 +66,42 @@ function policy.fail_group(run, group, fault)
   run:dispatch { type = "group_failed", group = group.name, fault = fault, host = host }
 end
 
----Asks the policy in force. One that fails gives way to the one that it replaced; if there is none
----the group fails, and nothing is returned.
+---Asks the policy in force, with the run as its last argument. One that fails gives way to the one
+---that it replaced. If there is none the group fails, unless only its answer was refused, and
+---nothing is returned.
 ---@param run coord.Run
----@param owner coord.Group | coord.Pool
----@param kind "restart" | "placement" | "queue"
+---@param owner coord.Group | coord.PolicyOwner
+---@param kind "restart" | "placement" | "gang" | "preempt" | "queue"
 ---@param check fun(...): ... returns what is used of its answer, or raises
 ---@param arguments fun(): ... makes them afresh for each policy that is asked
 ---@return any ...
 function policy.ask(run, owner, kind, check, arguments)
-  local stack = (run.definitions[owner] or owner).policies[kind]
-  while true do
-    local depth, code = #stack, stack[#stack]
-    if policy.is_built_in(code) then
-      return check(code(arguments()))
-    end
-    local outcome = table.pack(budgets.call(code, check, arguments()))
+  local holder = run.definitions[owner] or owner --[[@as coord.PolicyOwner]]
+  local stack = holder.policies[kind]
+  while type(stack[#stack]) == "function" do
+    local depth, code, given = #stack, stack[#stack], table.pack(arguments())
+    given[given.n + 1] = run.handle
+    local outcome = table.pack(budgets.call(code, check, table.unpack(given, 1, given.n + 1)))
     if outcome[1] then
+      holder.refusal = not outcome[2] and holder.refusal or nil
       return table.unpack(outcome, 2, outcome.n)
     end
-    local fault = outcome[2]
-    local message = ("the %s policy of '%s' failed: %s"):format(kind, owner.name, fault.message)
-    if depth == 1 then ---@cast owner coord.Group
+    local fault, whose = outcome[2], holder == run.own and "" or (" of '%s'"):format(owner.name)
+    local message = ("the %s policy%s failed: %s"):format(kind, whose, fault.message)
+    if fault.refused and depth <= (holder.declared or 1) then
+      if not holder.refusal then
+        console.say("the %s policy%s gave an answer that is refused: %s", kind, whose, fault.message)
+        run:record("policy_failed", { group = owner.name, kind = kind, message = fault.message })
+      end
+      holder.refusal = fault.message
+      return
+    elseif depth == 1 then ---@cast owner coord.Group
       return policy.fail_group(run, owner, { message = message, traceback = fault.traceback })
     elseif code == stack[depth] then
       table.remove(stack, depth)
       console.say("%s; going back to the one before it", message)
       run:record("policy_failed", { group = owner.name, kind = kind, message = fault.message })
+      policy.changed(run, owner)
     end
   end
 end
@@ -91,6 +142,7 @@ function policy.ask_restart(run, asked)
         group = member.group.name,
         rank = member.rank,
         attempt = member.attempt,
+        host = ending.host,
         exit_code = ending.exit_code,
         signal = ending.signal,
         reason = ending.reason,

@@ -3,7 +3,6 @@
 local budgets = require "coord.runtime.budget"
 local console = require "coord.rundir.console"
 local errors = require "coord.runtime.errors"
-local policy = require "coord.policy"
 local process = require "coord.runtime.process"
 local tables = require "coord.runtime.tables"
 local topology = require "coord.topology"
@@ -68,7 +67,7 @@ end
 ---@return coord.Schedules
 function topologies.schedules(run, spec, count)
   local code = spec.rounds
-  local rounds_of = policy.is_built_in(code) and code or within_budget(run, code)
+  local rounds_of = spec.name and code or within_budget(run, code)
   local schedules = topology.schedules(rounds_of, count, spec.peers)
   origins[schedules] = spec
   return schedules

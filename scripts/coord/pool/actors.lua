@@ -230,7 +230,7 @@ function actors.create(pool, order, caller)
     restart = "ignore",
     placement = placement_for(needs.gpus or 0),
   }, { class })
-  local actor = { spec = spec, needs = queue.amounts(spec), class = class, client = client }
+  local actor = { spec = spec, needs = resources.describe(spec), class = class, client = client }
   actor.python, actor.holders, actor.transfers, actor.held_in = python, {}, {}, {}
   actor.key = resources.key(spec)
   check_room(pool, actor, order.patient)

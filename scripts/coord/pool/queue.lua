@@ -3,9 +3,7 @@ local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
 local linked = require "coord.runtime.linked"
-local names = require "coord.runtime.names"
 local policy = require "coord.policy"
-local queueing = require "coord.queueing"
 local resources = require "coord.supervisor.resources"
 
 local queue = {}
@@ -51,7 +49,7 @@ local function find_prospect(run, needs)
     if host:has_room(needs) then
       return { fits = true, possible = true, lacks = lacks }
     end
-    able[#able + 1] = not host.leaving and resources.new(host):has_room(needs) and host or nil
+    able[#able + 1] = not (host.leaving or host.drained) and resources.new(host):has_room(needs) and host or nil
   end
   for _, resource in ipairs(RESOURCES) do
     local alone, free = { cpus = 0, gpus = 0 }, false
@@ -74,18 +72,6 @@ function queue.prospects(run)
     known[actor.key] = known[actor.key] or find_prospect(run, actor.spec)
     return known[actor.key]
   end
-end
-
----"2 CPUs, 1 GPU and 1.0 GiB of memory"
----@param needs { cpus: number, gpus: number, memory: number? }
----@return string
-function queue.amounts(needs)
-  local parts = { ("%g CPU%s"):format(needs.cpus, needs.cpus == 1 and "" or "s") }
-  if needs.gpus > 0 then
-    table.insert(parts, ("%g GPU%s"):format(needs.gpus, needs.gpus == 1 and "" or "s"))
-  end
-  parts[#parts + 1] = needs.memory and names.size(needs.memory) .. " of memory" or nil
-  return (table.concat(parts, ", "):gsub(", ([^,]*)$", " and %1"))
 end
 
 ---@param actor coord.Actor
@@ -132,27 +118,6 @@ function queue.standing(client, capacity)
   return view
 end
 
----The actors that the policy in force chooses among, oldest first. A built-in policy never
----prefers a later actor of the same client and needs, so it is shown only the first of those.
----@param pool coord.Pool
----@return coord.Actor[]
-local function candidates(pool)
-  local actors, asked = {}, pool.policies.queue[#pool.policies.queue]
-  if asked ~= queueing.first_come and asked ~= queueing.fair_share then
-    for actor in pool.waiting.next, pool.waiting do
-      actors[#actors + 1] = actor
-    end
-    return actors
-  end
-  for demand in pairs(pool.demands) do
-    actors[#actors + 1] = demand.waiting:next()
-  end
-  table.sort(actors, function(a, b)
-    return a.member.group.number < b.member.group.number
-  end)
-  return actors
-end
-
 ---What the policy is shown: not those that no host could hold.
 ---@param pool coord.Pool
 ---@param offered table<coord.Request, coord.Actor> is filled
@@ -160,7 +125,7 @@ end
 local function requests_of(pool, offered)
   local prospect_of, capacity = queue.prospects(pool.run), queue.capacity(pool.run)
   local requests, standings, now = {}, {}, engine.now()
-  for _, actor in ipairs(candidates(pool)) do
+  for actor in pool.waiting.next, pool.waiting do
     local prospect, client, spec = prospect_of(actor), actor.client, actor.spec
     if prospect.possible then
       standings[client] = standings[client] or queue.standing(client, capacity)

@@ -122,7 +122,7 @@ end
 function directory.logs(path)
   return tables.map(sys.list(path .. "/logs") or {}, function(file)
     local stem = file:match("^(.*)%.log$")
-    return stem and (stem:gsub("%.(%d+)$", "/%1"))
+    return stem and (stem:gsub("%.(%d+)$", "/%1"):gsub("%.(spare%d+)$", "/%1"))
   end)
 end
 

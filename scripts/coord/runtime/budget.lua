@@ -38,6 +38,8 @@ local must_stop = setmetatable({}, { __mode = "k" })
 ---The policies that loads have set. Each acts for its load while it is being asked.
 ---@type table<function, coord.Load>
 budgets.loaded = setmetatable({}, { __mode = "k" })
+---Counts the times that code within a budget has begun to wait.
+budgets.waits = 0
 local pumped_at, pumps = 0, 0
 
 ---Runs the system tasks. One of them may call a policy, whose hook may call this again.
@@ -158,6 +160,7 @@ local function run_within(budget, thread, code, ...)
   local function account(room, out_of_memory, ...)
     budget.room, of_task[task] = math.min(room, MEMORY), enclosing
     budget.out_of_memory = budget.out_of_memory or out_of_memory
+    budgets.waits = budgets.waits + (coroutine.status(thread) == "suspended" and 1 or 0)
     return ...
   end
   local resume = tasks.forwarding(function(_, ...)
@@ -242,7 +245,8 @@ function budgets.call(code, check, ...)
   outcome = table.pack(pcall(check, table.unpack(outcome, 2, outcome.n)))
   if not outcome[1] then
     local why = errors.message(outcome[2])
-    return false, { message = ("%s: %s"):format(budgets.place_of(code), why) }
+    local refused = errors.is(outcome[2]) and outcome[2].refused or nil
+    return false, { message = ("%s: %s"):format(budgets.place_of(code), why), refused = refused }
   end
   return table.unpack(outcome, 1, outcome.n)
 end

@@ -35,12 +35,16 @@ local MOST_PER_PROCESS = 4096
 ---@field max_restarts { count: number, per: number }
 ---@field placement coord.PlacementPolicy
 ---@field topology coord.TopologySpec
+---@field gang boolean | function
+---@field priority number
+---@field spares integer
 
 ---@class coord.Experiment
 ---@field name? string
 ---@field groups table<string, coord.GroupSpec>
 ---@field main? function
 ---@field files string[]
+---@field preempt coord.PreemptPolicy
 ---@field stall_after number
 ---@field lost_after number
 ---@field notice number
@@ -272,6 +276,11 @@ end
 
 fields.restart, fields.placement = named_or_function(restart), named_or_function(placement)
 fields.queue = named_or_function(require "coord.queueing")
+fields.preempt = named_or_function(require "coord.preempt")
+fields.gang = or_function(of_type("boolean", "true, false or a function"))
+fields.priority = must_be("a number", function(value)
+  return type(value) == "number" and math.abs(value) < math.huge
+end)
 fields.count = number("a whole number, 0 or more", 0, true)
 
 local group = record({
@@ -321,6 +330,9 @@ local group = record({
     return { count = kept[1], per = kept.per }
   end,
   placement = fields.placement,
+  gang = fields.gang,
+  priority = fields.priority,
+  spares = fields.count,
   topology = fields.topology,
 }, {
   count = 1,
@@ -337,12 +349,29 @@ local group = record({
   restart = "never",
   max_restarts = 3,
   placement = "pack",
+  gang = false,
+  priority = 0,
+  spares = 0,
   topology = "ring",
 })
 
 local OF_A_PROCESS =
-  { "cpus", "gpus", "memory", "env", "cwd", "ports", "placement", "per_process", "torch" }
+  { "cpus", "gpus", "memory", "env", "cwd", "ports", "placement", "per_process", "torch", "gang", "priority", "spares" }
 local RESERVED = { main = true, guest = true, agent = true }
+
+---A spare's process starts before it is known which worker it will be.
+---@param spec coord.GroupSpec
+---@param path string[]
+local function check_spares(spec, path)
+  local early = type(spec.cmd) == "function" and "cmd" or type(spec.env) == "function" and "env"
+  if spec.cmd and not spec.managed then
+    reject(path, " is for a group with `run`, `worker` or `managed`, whose workers can wait for a name")
+  elseif spec.torch or spec.per_process > 1 then
+    reject(path, " cannot go with `%s`, whose workers start together", spec.torch and "torch" or "per_process")
+  elseif early then
+    reject(path, " cannot go with a function as `%s`, since a spare starts before it has a rank; make `config` the function", early)
+  end
+end
 
 ---@param name any
 ---@param value any
@@ -380,9 +409,9 @@ function fields.group(name, value, path)
     refuse(inside(path, "gpus"), "%s is a torch group, which takes whole GPUs only", owner)
   elseif spec.torch and spec.per_process > 1 then
     refuse(inside(path, "per_process"), "%s is a torch group, whose ranks are processes", owner)
-  elseif spec.count > fields.MOST_WORKERS then
+  elseif spec.count + spec.spares > fields.MOST_WORKERS then
     local message = "%s has %d workers, and a run has at most %d"
-    message = message:format(owner, spec.count, fields.MOST_WORKERS)
+    message = message:format(owner, spec.count + spec.spares, fields.MOST_WORKERS)
     error(errors.new("limit", message, { path = path }), 0)
   end
   local ports = {}
@@ -398,6 +427,9 @@ function fields.group(name, value, path)
   end
   spec.worker = value.worker
   spec.managed = spec.managed or spec.manual or spec.worker ~= nil
+  if spec.spares > 0 then
+    check_spares(spec, inside(path, "spares"))
+  end
   return spec
 end
 
@@ -405,6 +437,7 @@ local experiment = record({
   name = text,
   main = callable,
   files = names,
+  preempt = fields.preempt,
   stall_after = positive_seconds,
   lost_after = positive_seconds,
   notice = seconds,
@@ -421,7 +454,7 @@ local experiment = record({
     end
     return groups
   end,
-}, { groups = {}, files = {}, stall_after = 60, lost_after = 30, grace = 20 })
+}, { groups = {}, files = {}, preempt = "never", stall_after = 60, lost_after = 30, grace = 20 })
 
 ---@param value table
 ---@return coord.Experiment

@@ -22,6 +22,7 @@ plan.adapt_group = nil
 ---@field bundle coord.Bundle
 ---@field folder string the script's, as an absolute path
 ---@field declared table the experiment as the script returned it
+---@field place_of fun(path: string[]): string the file and line of a field
 ---@field route_to fun(code: any): coord.Route?
 ---@field find_module fun(name: string): coord.Source | false
 ---@field schedules table<string, table<integer, integer[][][]>> by group
@@ -213,6 +214,10 @@ local function complete(declared, bundle, folder)
   made.name = made.name or bundle.path:match("([^/]-)%.lua$") or bundle.path:match("[^/]*$")
   made.bundle, made.folder, made.declared = bundle, folder, declared
   made.find_module = module_finder(bundle, folder)
+  function made.place_of(path)
+    local line = line_of(bundle.source, path)
+    return line and ("%s:%d"):format(bundle.path, line) or bundle.path
+  end
   made.route_to, made.schedules = routes.map(declared), {}
   check_groups(made)
   check_files(made)

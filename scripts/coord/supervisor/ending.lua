@@ -17,7 +17,7 @@ local CONSEQUENCES = { stopped = true, cancelled = true, peer_lost = true, close
 ---@field lost? string why its host is lost
 ---@field shared? boolean a shared process has failed, and not because of this worker
 
----@param member coord.Member
+---@param member coord.Attempt
 ---@param exit coord.Exit
 ---@return string? reason nil if it did not fail
 ---@return string phrase
@@ -42,6 +42,13 @@ local function judge(member, exit)
     return "exit", text:format(member.abandoned)
   end
   return nil, "completed"
+end
+
+---@param exit coord.Exit
+---@return string phrase
+function ending.of_spare(exit)
+  local reason, phrase = judge({}, exit)
+  return reason and phrase or "exited with status 0, and did not wait to become a worker"
 end
 
 ---Whether it ended because it was told to, and had not begun to go before that.

@@ -3,6 +3,7 @@ local agenda = require "coord.supervisor.agenda"
 local fifo = require "coord.runtime.fifo"
 local linked = require "coord.runtime.linked"
 local queries = require "coord.supervisor.model"
+local spares = require "coord.supervisor.spares"
 local step = require "coord.supervisor.step"
 local stops = require "coord.supervisor.stops"
 local workers = require "coord.supervisor.workers"
@@ -48,12 +49,23 @@ function groups.add(model, name, spec, namespace)
       queue = fifo.new(),
       declined = {},
       dependents = linked.new(),
+      spares = { list = {}, failures = 0 },
     }
     model.groups[name] = group
     table.insert(model.order, group)
   end
   group.spec, group.retired, group.namespace = spec, nil, namespace
+  group.spares.failures, model.least_priority = 0, math.min(model.least_priority, spec.priority)
   index(model, group, "add")
+end
+
+---@param model coord.Model
+---@param group coord.Group
+---@param rules { gang: boolean, priority: number }
+function groups.set_rules(model, group, rules)
+  group.spec.gang, group.spec.priority = rules.gang, rules.priority
+  model.least_priority = math.min(model.least_priority, rules.priority)
+  agenda.review(model, group)
 end
 
 ---@param model coord.Model
@@ -94,6 +106,7 @@ function groups.resize(model, group, count)
   for rank = before, count - 1 do
     workers.expect(model, group.members[rank + 1] or add_member(model, group, rank))
   end
+  spares.review(model, group)
 end
 
 ---Drops all that the model has of a group whose count is 0, and whose workers have all ended.
@@ -103,8 +116,7 @@ function groups.forget(model, group)
   assert(group.count == 0 and group.unsettled == 0, "only an empty group is forgotten")
   step.emit(model, "order", "group", group.name, 0, true)
   index(model, group, "remove")
-  agenda.wake(model, group)
-  agenda.leave_line(model, group)
+  agenda.forget(model, group)
   agenda.wake_all(model, group.dependents)
   for _, member in ipairs(group.members) do
     model.members[member.name] = nil

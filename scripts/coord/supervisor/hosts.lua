@@ -20,7 +20,8 @@ function hosts.joined(model, number, about)
     return
   end
   local host = tables.pick(about, OF_ITS_AGENT, resources.new(about))
-  host.number, model.numbered[number] = number, host
+  host.number, model.numbered[number], model.named[host.name] = number, host, host
+  host.drained, model.freed = model.drained[host.name], model.freed + 1
   table.insert(model.hosts, host)
   local record = { host = host.name, state = "joined", address = host.address, pid = about.pid }
   record.cpus, record.gpus = host.cpus, #host.gpus
@@ -34,9 +35,10 @@ end
 ---@param numbers integer[]
 function hosts.keep(model, numbers)
   local before = model.numbered
-  model.hosts, model.numbered = {}, {}
+  model.hosts, model.numbered, model.named = {}, {}, {}
   for i, number in ipairs(numbers) do
     model.hosts[i], model.numbered[number] = before[number], before[number]
+    model.named[before[number].name] = before[number]
   end
 end
 
@@ -67,7 +69,9 @@ function hosts.lost(model, number, reason)
     or host.abandoned and "it is out of reach"
     or reason
   table.remove(model.hosts, tables.find(model.hosts, host))
-  host.lost, model.numbered[number] = true, nil
+  host.lost, model.numbered[number], model.gone[host.name] = true, nil, true
+  step.note_room(model, host)
+  model.named[host.name] = model.named[host.name] ~= host and model.named[host.name] or nil
   agenda.changed(model)
   local state = host.leaving and "left" or "lost"
   step.emit(model, "host", host, { host = host.name, state = state, reason = reason })

@@ -5,6 +5,8 @@
 -- An event is plain data, with a `type` and the time as `now`. It names things by their names and
 -- numbers. One that comes too late, such as a timer of a worker that has ended, changes nothing.
 local agenda = require "coord.supervisor.agenda"
+local claims = require "coord.supervisor.claims"
+local evictions = require "coord.supervisor.evictions"
 local groups = require "coord.supervisor.groups"
 local hosts = require "coord.supervisor.hosts"
 local launches = require "coord.supervisor.launches"
@@ -13,6 +15,7 @@ local queries = require "coord.supervisor.model"
 local reports = require "coord.supervisor.reports"
 local restarts = require "coord.supervisor.restarts"
 local scheduler = require "coord.supervisor.scheduler"
+local spares = require "coord.supervisor.spares"
 local step = require "coord.supervisor.step"
 local stops = require "coord.supervisor.stops"
 local workers = require "coord.supervisor.workers"
@@ -42,6 +45,10 @@ function EVENTS.resize(model, event)
   groups.resize(model, model.groups[event.group], event.count)
 end
 
+function EVENTS.set_rules(model, event)
+  groups.set_rules(model, model.groups[event.group], event)
+end
+
 function EVENTS.retire(model, event)
   model.groups[event.group].retired = true
 end
@@ -68,7 +75,7 @@ end
 
 function EVENTS.launch_actor(model, event)
   local member = model.members[event.worker]
-  launches.begin(model, member.group, { member })
+  launches.begin(model, member.group, { { member } })
 end
 
 function EVENTS.placed(model, event)
@@ -79,6 +86,19 @@ end
 function EVENTS.prepared(model, event)
   local launch = model.launches[event.launch]
   scheduler.launched(model, launch, launches.prepared(model, launch, event))
+end
+
+function EVENTS.spare_ready(model, event)
+  local spare = (model.processes[event.launch] or {}).spare
+  return spare and not spare.ended and spares.ready(model, spare)
+end
+
+function EVENTS.spare_timer(model, event)
+  local group = model.groups[event.group]
+  if group then
+    group.spares.paused = nil
+    spares.review(model, group)
+  end
 end
 
 ---A guest is let in as an external worker.
@@ -157,6 +177,24 @@ function EVENTS.signal(model, event)
 end
 
 EVENTS.kill_all = stops.kill_all
+
+-- Evictions.
+
+function EVENTS.evict(model, event)
+  local members = {}
+  for i, name in ipairs(event.workers) do
+    members[i] = model.members[name]
+  end
+  evictions.evict(model, members, { reason = event.reason, frees = event.frees })
+end
+
+function EVENTS.drain(model, event)
+  evictions.drain(model, event.host, event.drained)
+end
+
+function EVENTS.preempt(model, event)
+  claims.make(model, model.groups[event.group], event)
+end
 
 -- Restarts, by their ids.
 
@@ -249,9 +287,16 @@ function supervisor.new(settings)
     agenda = agenda.new(),
     hosts = {},
     numbered = {},
+    named = {},
+    gone = {},
+    drained = {},
     departed = {},
     severed = {},
     room_changes = { count = 0 },
+    freed = 0,
+    answers = 0,
+    least_priority = math.huge,
+    claims = {},
   }
 end
 
@@ -265,6 +310,7 @@ function supervisor.step(model, event)
   for _, restart in ipairs(advancing) do
     restarts.advance(model, restart)
   end
+  claims.advance(model)
   if model.agenda.changes ~= changes then
     step.emit(model, "changed", "placement")
   end

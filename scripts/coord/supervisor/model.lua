@@ -33,18 +33,20 @@ local queries = {}
 ---@field members coord.Member[]
 ---@field by_rank table<integer, coord.Member>
 ---@field living integer how many have not ended; at least one until it has been reaped
----@field spared integer how many of those a stop has not yet reached with SIGTERM
+---@field untold integer how many of those a stop has not yet reached with SIGTERM
 ---@field terminated? boolean it has been sent SIGTERM, or is not to be
 ---@field condemned? coord.Member the worker because of which it has been sent SIGKILL
 ---@field attached? boolean one of its workers has attached
 ---@field restart? coord.Restart one that waits for it to be reaped
+---@field spare? coord.Spare its one member, while that is no worker
 
 ---A stop under way. A worker that has reported an error is `failing` until it ends or is stopped.
 ---@class coord.Stop
 ---@field phase "failing" | "notice" | "terminate" | "grace"
 ---@field deadline? number nil for a notice that lasts while workers finish their steps
 
----A failure that is being dealt with. Its workers stay unsettled and are not launched meanwhile.
+---A failure that is being dealt with, or an eviction. Its workers stay unsettled and are not
+---launched meanwhile.
 ---@class coord.Restart
 ---@field id integer
 ---@field scope "worker" | "process" | "group" | "run"
@@ -52,6 +54,7 @@ local queries = {}
 ---@field members coord.Member[] it holds those whose `restart` it still is
 ---@field cause? coord.Member the worker that the policy is asked about
 ---@field ending? coord.Ending that worker's
+---@field eviction? coord.Eviction
 ---@field note? string why it is not restarted
 ---@field process? coord.Process
 ---@field groups? coord.Group[]
@@ -66,6 +69,7 @@ local queries = {}
 ---@field rank integer
 ---@field state string
 ---@field since number when it entered its state
+---@field started? number when it was last launched
 ---@field attempt integer
 ---@field settled boolean it has ended, and no replacement is coming
 ---@field vital? boolean the run waits for it, as it does not for a daemon
@@ -78,6 +82,9 @@ local queries = {}
 ---@field signals table<integer, true> those that a stop has sent it
 ---@field launch? integer its process's number, until it ends
 ---@field reservation? coord.Reservation
+---@field kept? { host: coord.Host, reservation: coord.Reservation } the room of its last attempt
+---@field standby? coord.Spare the one whose process it is about to have
+---@field spare? boolean it is no worker, but a coord.Spare
 ---@field attached? boolean
 ---@field last_failure? coord.Ending
 
@@ -86,6 +93,7 @@ local queries = {}
 ---@field process? coord.Process
 ---@field host? coord.Host
 ---@field pid? integer
+---@field replacing? boolean a restart has brought it back
 ---@field was_ready? boolean
 ---@field heeded_at? number when it first asked `coord.stopping()`
 ---@field meets? boolean it has used gossip, or PyTorch's collectives
@@ -118,6 +126,9 @@ local queries = {}
 ---@field managed boolean
 ---@field manual boolean
 ---@field torch boolean | string
+---@field gang boolean
+---@field priority number
+---@field spares integer
 ---@field ready "started" | "call" | { port: string, http: string?, timeout: number? }
 ---@field after string[]
 ---@field max_restarts { count: number, per: number }
@@ -142,6 +153,9 @@ local queries = {}
 ---@field queue coord.Fifo the pending members that are to be placed
 ---@field declined coord.Member[] those that the placement policy has kept pending
 ---@field scheduling? coord.Scheduling nil while it has neither
+---@field turn? coord.Turn while it is due
+---@field blocked? "full" | "declined" why its last pass left workers without a host
+---@field spares coord.Spares
 ---@field pass? coord.Pass the scheduler's present or last go through its queue
 ---@field launch? coord.PendingLaunch
 ---@field place? coord.Place while it waits for room
@@ -184,7 +198,14 @@ local queries = {}
 ---@field numbered table<integer, coord.Host> the same hosts, by the engine's numbers
 ---@field departed table<integer, true> agents that went before they were admitted
 ---@field severed table<string, true> pairs of hosts, by both names, whose links an outage has ended
----@field room_changes { count: integer, [integer]: coord.Host } a ring of the hosts last changed
+---@field named table<string, coord.Host> and by their names
+---@field gone table<string, true> the names of those that have left or been lost
+---@field drained table<string, true> by name, so that a host which joins again is still closed
+---@field room_changes coord.HostChanges
+---@field freed integer counts the times that room may have come free
+---@field answers integer counts the launches that have been placed
+---@field least_priority number of all the groups that it has had
+---@field claims table<integer, coord.Claim> by id
 ---@field outcome? coord.Outcome
 ---@field killed? boolean
 ---@field effects? coord.Effect[] during a step
@@ -193,7 +214,6 @@ local queries = {}
 queries.SIGKILL, queries.SIGTERM = 9, 15
 -- How far a worker's stop has come, as the engine's order `stop` takes it.
 queries.NOT_STOPPED, queries.NOTICE, queries.NOW = 0, 1, 2
-queries.ROOM_CHANGES_KEPT = 256
 
 ---Every worker that the run has had, by group and rank.
 ---@param model coord.Model
@@ -215,6 +235,17 @@ function queries.living(process)
     living[#living + 1] = member.launch == process.launch and member or nil
   end
   return living
+end
+
+---The workers and spares that have a process on a host, in the order in which they were launched.
+---@param host coord.Host
+---@return coord.Member[]
+function queries.residents(host)
+  local members = {}
+  for _, launch in ipairs(tables.sorted_keys(host.launches)) do
+    tables.append(members, queries.living(host.launches[launch]))
+  end
+  return members
 end
 
 ---Whether a worker is running, and has asked `coord.stopping()`.
@@ -299,12 +330,94 @@ function queries.gate(model, group)
   return held
 end
 
+---Whether a group's pending workers are placed together, and its running ones evicted together.
+---@param group { spec: { gang: any, torch: boolean | string } }
+---@return boolean
+function queries.is_gang(group)
+  return (group.spec.gang or group.spec.torch) and true or false
+end
+
+---@param member coord.Member
+---@return boolean whether it waits only to be placed
+function queries.is_free(member)
+  return member.state == "pending" and not member.restart
+end
+
+---The workers that are to share a process with this one: those of its block of `per_process` ranks
+---that are waiting to start.
+---@param member coord.Member
+---@return coord.Member[]
+function queries.block_of(member)
+  local group, size, members = member.group, member.group.spec.per_process, {}
+  local first = member.rank - member.rank % size
+  for rank = first, math.min(first + size, #group.members) - 1 do
+    local each = group.members[rank + 1]
+    members[#members + 1] = queries.is_free(each) and each or nil
+  end
+  return members
+end
+
+---The processes that must start together with a pending worker's: its own, or those of its gang.
+---@param model coord.Model
+---@param member coord.Member
+---@return coord.Member[][]? blocks nil while anything holds a part of the gang back
+function queries.launched_with(model, member)
+  if not queries.is_gang(member.group) then
+    return { queries.block_of(member) }
+  end
+  local blocks = {}
+  for _, group in ipairs(queries.world(model, member.group)) do
+    local held, hopeless = queries.gate(model, group)
+    local next_rank = 0
+    for _, each in ipairs(group.members) do
+      local pending, begun = each.state == "pending", group.spec.torch and each.launch
+      if group.launch or begun or each.restart or (pending and (held or hopeless)) then
+        return nil
+      elseif pending and each.rank >= next_rank then
+        local block = queries.block_of(each)
+        blocks[#blocks + 1], next_rank = block, block[#block].rank + 1
+      end
+    end
+  end
+  return blocks
+end
+
+---Whether an eviction would start a worker again: it runs, or the run has gone on without it.
+---@param model coord.Model
+---@param member coord.Member
+---@return boolean
+function queries.can_restart(model, member)
+  local group = member.group
+  local foreign = group.spec.actor or group.spec.external
+  local ending = model.outcome or model.restart or group.failure or group.restart
+  local taken = member.restart or member.dismissed or member.rank >= group.count
+  return not (foreign or ending or taken) and (member.launch ~= nil or member.excused == true)
+end
+
+---@param member coord.Member one that has a process
+---@return boolean whether it is being stopped, and its room will then be free
+function queries.is_going(member)
+  local eviction = member.restart and (member.restart.eviction or {})
+  return member.stop_order ~= nil and (not eviction or eviction.frees == true)
+end
+
+---The highest priority among the groups that are being placed.
+---@param model coord.Model
+---@return number
+function queries.active_priority(model)
+  local highest = -math.huge
+  for _, priority in pairs(model.agenda.active) do
+    highest = math.max(highest, priority)
+  end
+  return highest
+end
+
 ---Whether the event `schedule` is due: a group may be able to launch more of its workers.
 ---@param model coord.Model
 ---@return boolean
 function queries.has_scheduling(model)
-  local due = model.agenda
-  return (due.woken:peek() or due.turn or due.turns[1] or due.new[1] or due.stale) and true or false
+  local own, turn = model.agenda, model.agenda.turns[1]
+  return (own.last or own.stale or turn and turn.priority >= queries.active_priority(model)) and true or false
 end
 
 ---A worker as `run:workers` shows it.

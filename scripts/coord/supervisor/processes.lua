@@ -3,6 +3,7 @@ local agenda = require "coord.supervisor.agenda"
 local ending = require "coord.supervisor.ending"
 local names = require "coord.runtime.names"
 local queries = require "coord.supervisor.model"
+local spares = require "coord.supervisor.spares"
 local step = require "coord.supervisor.step"
 local tables = require "coord.runtime.tables"
 local workers = require "coord.supervisor.workers"
@@ -14,21 +15,17 @@ local SIGKILL, SIGTERM = queries.SIGKILL, queries.SIGTERM
 ---Gives pending workers that have their host a process, which has yet to be started.
 ---@param model coord.Model
 ---@param members coord.Member[]
+---@param process? coord.Process a spare's, in place of a new one
 ---@return coord.Process
-function processes.add(model, members)
-  local launch, count, group = step.tick(model), #members, members[1].group
-  local process = {
-    launch = launch,
-    host = members[1].host,
-    members = members,
-    by_rank = {},
-    living = count,
-    spared = count,
-  }
+function processes.add(model, members, process)
+  process = process or { launch = step.tick(model), host = members[1].host, by_rank = {} }
+  local launch, count, group = process.launch, #members, members[1].group
+  process.members, process.living, process.untold = members, count, count
   model.processes[launch], group.running = process, group.running + count
   for _, member in ipairs(members) do
     assert(member.state == "pending" and not member.restart, "only a free worker is launched")
     member.launch, member.process, process.by_rank[member.rank] = launch, process, member
+    member.started = model.now
     workers.enter(model, member, "starting")
   end
   return process
@@ -39,7 +36,10 @@ end
 ---@param pid? integer nil for an external worker on a machine that is not one of the run's
 function processes.started(model, process, pid)
   local spec = process.members[1].group.spec
-  if spec.memory then
+  if process.spare then
+    process.spare.pid = pid
+    return
+  elseif spec.memory then
     step.emit(model, "watch_memory", process, pid, processes.memory_limit(process))
   end
   for _, member in ipairs(queries.living(process)) do
@@ -59,31 +59,30 @@ function processes.memory_limit(process)
   return math.floor(math.min(1.0 * process.members[1].group.spec.memory * #process.members, 2 ^ 62))
 end
 
----Gives back what was reserved for a worker.
+---Gives back a worker's local rank and ports.
 ---@param model coord.Model
 ---@param group coord.Group
 ---@param placed coord.Member | coord.Placed
-function processes.release(model, group, placed)
-  local host = placed.host
-  if not host or not placed.reservation then
-    return
+---@return coord.Reservation? reservation for the caller to release
+function processes.vacate(model, group, placed)
+  local host, reservation = assert(placed.host), placed.reservation
+  local taken = placed.local_rank and not group.spec.external and host.local_ranks[group.name]
+  if taken then
+    taken[placed.local_rank] = nil
+    host.local_ranks[group.name] = next(taken) and taken or nil
   end
-  host:account(placed.reservation, -1)
-  step.note_room(model, host)
-  local taken = host.local_ranks[group.name]
-  taken[placed.local_rank] = nil
-  host.local_ranks[group.name] = next(taken) and taken or nil
-  placed.reservation = nil
   if next(placed.ports) then
     step.emit(model, "free_ports", host, placed.ports)
   end
+  placed.reservation = nil
+  return reservation
 end
 
 ---SIGTERM goes to a whole process, so it waits until it is due to every worker that is still there.
 ---@param model coord.Model
 ---@param process coord.Process
 local function terminate_if_due(model, process)
-  if process.spared == 0 and not process.terminated then
+  if process.untold == 0 and not process.terminated then
     process.terminated = true
     step.emit(model, "order", "signal", process.host.number, process.launch, SIGTERM, true)
   end
@@ -95,7 +94,7 @@ end
 ---@param member coord.Member
 local function tell_of_loss(model, member)
   local phrase, unsaved = ending.loss_of(member)
-  local after_failure = member.restart or model.outcome and model.outcome.status == "failed"
+  local after_failure = member.restart and not member.restart.eviction or model.outcome and model.outcome.status == "failed"
   local kind = phrase and phrase:gsub("%d+", "")
   if kind and not after_failure and member.group.told_loss ~= kind then
     member.group.told_loss = kind
@@ -113,9 +112,10 @@ local function end_worker(model, member, exit)
   local process, group = assert(member.process), member.group
   local how, state = ending.of(model, member, exit)
   member.ending, member.launch, member.attached, member.stop = how, nil, nil, nil
-  processes.release(model, group, member)
+  local reservation = processes.vacate(model, group, member)
+  member.kept = reservation and { host = member.host, reservation = reservation }
   process.living, group.running = process.living - 1, group.running - 1
-  process.spared = process.spared - (member.signals[SIGTERM] and 0 or 1)
+  process.untold = process.untold - (member.signals[SIGTERM] and 0 or 1)
   step.emit(model, "ended", member, how)
   if state == "interrupted" then
     tell_of_loss(model, member)
@@ -144,6 +144,10 @@ function processes.exited(model, process, exit)
   local members, shared, with = queries.living(process), process.members[2] ~= nil, {}
   local culprit = shared and ending.culprit(process, exit) or nil
   model.processes[process.launch], process.host.launches[process.launch] = nil, nil
+  if process.spare then
+    step.advance(model, model.restart)
+    return spares.exited(model, process.spare, not exit.lost and ending.of_spare(exit) or nil)
+  end
   if culprit then
     table.insert(members, 1, table.remove(members, tables.find(members, culprit)))
   end
@@ -172,7 +176,7 @@ function processes.kill(model, member, signal)
   if member.group.spec.external then -- coord cannot end its process, so it is cut off instead
     return signal == SIGKILL and processes.exited(model, process, {})
   elseif signal == SIGTERM then
-    process.spared = process.spared - 1
+    process.untold = process.untold - 1
     return terminate_if_due(model, process)
   elseif not process.condemned then
     process.condemned = member

@@ -1,15 +1,17 @@
 -- A host as the supervisor sees it: what it has, and what its workers have reserved.
+local names = require "coord.runtime.names"
 local tables = require "coord.runtime.tables"
 
 local resources = {}
 
-local SLACK = 1e-9
+local SLACK, MOST_WORKERS = 1e-9, 65536
 
 ---What one worker reserves.
 ---@class coord.Needs
 ---@field cpus number
 ---@field gpus number
 ---@field memory? integer bytes
+---@field claim? integer that of a preemption which is making room for it
 
 ---@class coord.Host: coord.HostDescription
 ---@field number integer the engine's
@@ -22,6 +24,8 @@ local SLACK = 1e-9
 ---@field own? boolean it is the coordinator's
 ---@field has_script? boolean its agent passes the script on to its workers
 ---@field leaving? boolean
+---@field drained? boolean
+---@field claim? integer that of a preemption which is making room on it
 ---@field abandoned? boolean the run was killed while it was out of reach
 ---@field severed_at? number when an outage last ended links of its workers
 ---@field lost? boolean
@@ -29,12 +33,13 @@ local SLACK = 1e-9
 ---@field free_memory number
 ---@field launches table<integer, coord.Process>
 ---@field free_shares number[] of each GPU
----@field workers integer
+---@field running string[] the names for which it holds a reservation, oldest first
 ---@field local_ranks table<string, table<integer, true>> those in use, by group
 local Host = {}
 Host.__index = Host
 
 ---@class coord.Reservation
+---@field name string
 ---@field cpus number
 ---@field memory number
 ---@field share number of each of its GPUs
@@ -43,7 +48,31 @@ Host.__index = Host
 ---@param needs coord.Needs
 ---@return string key the same for equal needs
 function resources.key(needs)
-  return ("%a %a %a"):format(needs.cpus, needs.gpus, needs.memory or 0)
+  return ("%a %a %a %d"):format(needs.cpus, needs.gpus, needs.memory or 0, needs.claim or 0)
+end
+
+---"2 CPUs, 1 GPU and 1.0 GiB of memory"
+---@param needs { cpus: number, gpus: number, memory: number? }
+---@return string
+function resources.describe(needs)
+  local parts = { ("%g CPU%s"):format(needs.cpus, needs.cpus == 1 and "" or "s") }
+  if needs.gpus > 0 then
+    table.insert(parts, ("%g GPU%s"):format(needs.gpus, needs.gpus == 1 and "" or "s"))
+  end
+  parts[#parts + 1] = needs.memory and names.size(needs.memory) .. " of memory" or nil
+  return (table.concat(parts, ", "):gsub(", ([^,]*)$", " and %1"))
+end
+
+---A ring of the hosts that have changed last.
+---@alias coord.HostChanges { count: integer, [integer]: coord.Host }
+
+resources.CHANGES_KEPT = 256
+
+---@param changes coord.HostChanges
+---@param host coord.Host
+function resources.note(changes, host)
+  changes.count = changes.count + 1
+  changes[changes.count % resources.CHANGES_KEPT] = host
 end
 
 ---A host with nothing reserved.
@@ -61,7 +90,7 @@ function resources.new(description)
     free_cpus = description.cpus,
     free_memory = description.memory or math.huge,
     free_shares = {},
-    workers = 0,
+    running = {},
     local_ranks = {},
     launches = {},
   }
@@ -97,23 +126,36 @@ function Host:gpu_room(gpus)
   return shares // math.ceil(gpus)
 end
 
----A host that offers no CPU takes no worker at all.
+---How many workers it has room for, up to the most that a run can have. A host that offers no CPU
+---takes no worker at all. A claim keeps out only those that need something.
+---@param needs coord.Needs
+---@return integer
+function Host:room(needs)
+  local cpus, gpus, memory, room = needs.cpus, needs.gpus, needs.memory or 0, MOST_WORKERS
+  local claimed = self.claim and self.claim ~= needs.claim and cpus + gpus + memory > 0
+  if self.cpus <= 0 or self.leaving or self.drained or claimed then
+    return 0
+  end
+  room = cpus > 0 and math.min(room, (self.free_cpus + SLACK) / cpus) or room
+  room = memory > 0 and math.min(room, self.free_memory / memory) or room
+  return math.floor(gpus > 0 and math.min(room, self:gpu_room(gpus)) or room)
+end
+
 ---@param needs coord.Needs
 ---@param workers? integer how many at once, if not one
 ---@return boolean
 function Host:has_room(needs, workers)
-  workers = workers or 1
-  return self.cpus > 0
-    and not self.leaving
-    and self.free_cpus + SLACK >= needs.cpus * workers
-    and self.free_memory >= (needs.memory or 0) * (workers + 0.0)
-    and (needs.gpus == 0 or self:gpu_room(needs.gpus) >= workers)
+  return self:room(needs) >= (workers or 1)
 end
 
 ---@param reservation coord.Reservation
 ---@param sign 1 | -1
 function Host:account(reservation, sign)
-  self.workers = self.workers + sign
+  if sign > 0 then
+    table.insert(self.running, reservation.name)
+  else
+    table.remove(self.running, tables.find(self.running, reservation.name))
+  end
   self.free_cpus = self.free_cpus - sign * reservation.cpus
   self.free_memory = self.free_memory - sign * reservation.memory
   for _, slot in ipairs(reservation.slots) do
@@ -122,9 +164,11 @@ function Host:account(reservation, sign)
 end
 
 ---@param needs coord.Needs
+---@param name string the worker's
 ---@return coord.Reservation
-function Host:reserve(needs)
+function Host:reserve(needs, name)
   local reservation = {
+    name = name,
     cpus = needs.cpus,
     memory = needs.memory or 0,
     share = math.min(needs.gpus, 1),
@@ -134,9 +178,24 @@ function Host:reserve(needs)
   return reservation
 end
 
----What a placement policy is shown.
+---@param reservation coord.Reservation
+---@param name string the worker whose it is from now on
+function Host:rename(reservation, name)
+  self.running[tables.find(self.running, reservation.name)], reservation.name = name, name
+end
+
+---A copy on which reservations can be tried.
+---@return coord.Host
+function Host:copy()
+  local copy = setmetatable(tables.copy(self), Host)
+  copy.free_shares, copy.running = tables.append({}, self.free_shares), tables.append({}, self.running)
+  return copy
+end
+
+---What a policy is shown.
+---@param needs? coord.Needs those of the worker that it is asked about
 ---@return coord.HostView
-function Host:view()
+function Host:view(needs)
   local free_gpus = 0
   for _, free in ipairs(self.free_shares) do
     free_gpus = free_gpus + free
@@ -149,7 +208,10 @@ function Host:view()
     free_gpus = free_gpus,
     free_memory = self.free_memory,
     labels = tables.copy(self.labels),
-    workers = self.workers,
+    workers = #self.running,
+    running = tables.append(tables.list(), self.running),
+    drained = self.drained or false,
+    room = needs and self:room(needs),
   }
 end
 

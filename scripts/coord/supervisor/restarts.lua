@@ -3,11 +3,13 @@
 --   deciding -> stopping -> delay          a worker, its shared process, or its group
 --   deciding -> stopping -> delay -> main  the whole run
 --   deciding -> (surveying)                no restart
+--               stopping                   an eviction
 --
 -- A stop, or a wider restart, takes workers away from a restart, which goes on with the rest.
 local agenda = require "coord.supervisor.agenda"
 local groups = require "coord.supervisor.groups"
 local queries = require "coord.supervisor.model"
+local spares = require "coord.supervisor.spares"
 local step = require "coord.supervisor.step"
 local stops = require "coord.supervisor.stops"
 local workers = require "coord.supervisor.workers"
@@ -104,6 +106,9 @@ SCOPES.process = {
   words = "its process",
   begin = function(_, restart)
     local process, members = assert(restart.cause.process), {}
+    if process.restart then -- this one takes over all that an eviction holds
+      model.restarts[process.restart.id] = nil
+    end
     restart.process, process.restart = process, restart
     for _, each in ipairs(process.members) do
       local stays = each.process == process and not each.dismissed and each.rank < each.group.count
@@ -159,6 +164,9 @@ SCOPES.run = {
   begin = function(model, restart)
     model.restart = restart
     step.emit(model, "stop_main")
+    for _, group in ipairs(model.order) do
+      spares.review(model, group)
+    end
     return queries.everyone(model)
   end,
   is_stopped = function(model)
@@ -192,17 +200,40 @@ function restarts.main_restarted(model)
   step.emit(model, "changed", "run")
 end
 
+---A worker that completed before its eviction reached it stays so, unless its gang needs it.
+---@param model coord.Model
+---@param restart coord.Restart
+local function settle_completed(model, restart)
+  local members, completed = held_by(restart), {}
+  for _, member in ipairs(members) do
+    completed[#completed + 1] = member.state == "completed" and member or nil
+  end
+  if #completed == #members or not queries.is_gang(restart.cause.group) then
+    for _, member in ipairs(completed) do
+      workers.settle(model, member)
+    end
+  end
+end
+
 ---Moves a restart on, if what it waits for has come about.
 ---@param model coord.Model
 ---@param restart coord.Restart
 function restarts.advance(model, restart)
   local scope = SCOPES[restart.scope]
   if restart.phase == "stopping" and scope.is_stopped(model, restart) then
+    if restart.eviction then
+      settle_completed(model, restart)
+    end
     if scope.stopped then
       scope.stopped(model, restart)
     end
     for _, member in ipairs(held_by(restart)) do
       workers.expect(model, member)
+      member.replacing = true
+      step.emit(model, "changed", member.name)
+      if restart.delay > 0 and not queries.is_gang(member.group) then
+        workers.free_room(model, member)
+      end
     end
     restart.phase, restart.deadline = "delay", model.now + restart.delay
     if restart.delay == 0 or (restart == model.restart and model.outcome) then
@@ -212,6 +243,25 @@ function restarts.advance(model, restart)
   elseif restart.phase == "delay" and restart == model.restart and model.outcome then
     restarts.delay_over(model, restart)
   end
+end
+
+---Takes hold of the workers of a scope, and stops those that run.
+---@param model coord.Model
+---@param restart coord.Restart with its cause and delay
+---@param scope string
+---@param notice? number
+---@param takes? fun(member: coord.Member): boolean? by default it takes all
+function restarts.begin(model, restart, scope, notice, takes)
+  restart.scope, restart.phase, restart.members = scope, "stopping", {}
+  for _, each in ipairs(SCOPES[scope].begin(model, restart)) do
+    if not takes or takes(each) then
+      table.insert(restart.members, each)
+      each.restart = restart
+      workers.unsettle(model, each)
+      stops.stop_process(model, each, notice)
+    end
+  end
+  step.advance(model, restart)
 end
 
 ---@param model coord.Model
@@ -237,11 +287,10 @@ function restarts.decided(model, restart, answer)
     return give_up(model, restart, note:format(group.name, allowed))
   end
   local shares = action == "worker" and member.process and member.process.members[2]
-  restart.scope, restart.phase, restart.delay =
-    shares and "process" or action, "stopping", answer.delay
+  local scope = shares and "process" or action
   local text = ("%s\n  restarting %s%s (%s)"):format(
     account,
-    SCOPES[restart.scope].words,
+    SCOPES[scope].words,
     answer.delay > 0 and (" in %g s"):format(answer.delay) or "",
     allowed < math.huge and ("%d of %g"):format(used, allowed) or "restart " .. group.restarts
   )
@@ -249,13 +298,8 @@ function restarts.decided(model, restart, answer)
   local record = { worker = member.name, action = action, delay = answer.delay }
   record.message = answer.message
   step.emit(model, "record", "restart", record)
-  restart.members = SCOPES[restart.scope].begin(model, restart)
-  for _, each in ipairs(restart.members) do
-    each.restart = restart
-    workers.unsettle(model, each)
-    stops.stop_process(model, each, 0)
-  end
-  restarts.advance(model, restart)
+  restart.delay = answer.delay
+  restarts.begin(model, restart, scope, 0)
 end
 
 return restarts

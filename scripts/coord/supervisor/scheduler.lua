@@ -1,65 +1,31 @@
 -- Going through a group's queue of pending workers: once the groups that it comes after are ready,
--- they are launched in turn for as long as there is room. Each group has its own pass, so a
--- function of the user's that waits holds up no other group.
+-- they are launched in turn for as long as there is room, and then its spares. Each group has its
+-- own pass, so a function of the user's that waits holds up no group of the same priority.
 local agenda = require "coord.supervisor.agenda"
+local claims = require "coord.supervisor.claims"
 local launches = require "coord.supervisor.launches"
 local queries = require "coord.supervisor.model"
+local spares = require "coord.supervisor.spares"
 local step = require "coord.supervisor.step"
 local workers = require "coord.supervisor.workers"
 
 local scheduler = {}
 
 -- A policy that has kept workers pending is asked again after any change, and otherwise after
--- ASK_AGAIN seconds; but never sooner than PAUSE_FACTOR times what it last took to decline them.
+-- ASK_AGAIN seconds; but never sooner than PAUSE_FACTOR times what it last took to decline them,
+-- unless room has come free that a group of lower priority could take.
 local ASK_AGAIN, PAUSE_FACTOR = 1, 20
--- Two torch worlds that keep each other from fitting try again this many seconds apart.
-local BACK_OFF = 0.01
 
 ---@class coord.Pass
 ---@field id integer
 ---@field changes integer the agenda's count when it began
+---@field freed integer the model's count when the declined were last put to the policy
 ---@field wasted number seconds spent on workers that the policy declined
 ---@field ask_at number when the declined may be put to the policy again
 ---@field early number by how many seconds it began before that
----@field backing_off? coord.LaunchResult
 
----@param member coord.Member
----@return boolean
-local function is_free(member)
-  return member.state == "pending" and not member.restart
-end
-
----The workers that are to share a process with this one: those of its block of `per_process` ranks
----that are waiting to start.
----@param member coord.Member
----@return coord.Member[]
-local function with_its_neighbours(member)
-  local group, size, members = member.group, member.group.spec.per_process, {}
-  local first = member.rank - member.rank % size
-  for rank = first, math.min(first + size, #group.members) - 1 do
-    local each = group.members[rank + 1]
-    members[#members + 1] = is_free(each) and each or nil
-  end
-  return members
-end
-
----@param model coord.Model
----@param group coord.Group
----@return coord.Member[]? members its torch world's; nil while anything holds a part of that back
-local function whole_world(model, group)
-  local members = {}
-  for _, each in ipairs(queries.world(model, group)) do
-    local held, hopeless = queries.gate(model, each)
-    for _, member in ipairs(each.members) do
-      local pending = member.state == "pending"
-      if each.launch or member.launch or member.restart or (pending and (held or hopeless)) then
-        return nil
-      end
-      members[#members + 1] = pending and member or nil
-    end
-  end
-  return members
-end
+---Why a pass ends before its group's queue is empty.
+---@alias coord.PassEnd "full" | "declined" | "outranked"
 
 ---A worker fails when one that it comes after has ended without being ready.
 ---@param model coord.Model
@@ -75,75 +41,94 @@ local function give_up(model, member, other)
   workers.follow_up(model, { member })
 end
 
----@param model coord.Model
+---Groups for which this is the same, and whose needs are, all fit or all do not.
 ---@param group coord.Group
----@param seconds number
-local function set_timer(model, group, seconds)
-  local event = { type = "schedule_timer", group = group.name, pass = group.pass.id }
-  step.emit(model, "timer", group, seconds, event)
+---@return string
+local function together(group)
+  local first = group.queue:peek()
+  if not first then
+    return "1"
+  elseif type(group.spec.torch) == "string" or group.spares.list[1] then
+    return group.name
+  elseif queries.is_gang(group) then
+    return ("a gang of %d by %d"):format(group.pending, group.spec.per_process)
+  end
+  return tostring(#queries.block_of(first))
 end
 
 ---Ends a pass, and has the group sleep until another could get further.
 ---@param model coord.Model
 ---@param group coord.Group
----@param full? boolean its next worker has found no room
-local function end_pass(model, group, full)
-  local pass, world, first = assert(group.pass), group.spec.torch, group.queue:peek()
+---@param why? coord.PassEnd
+local function end_pass(model, group, why)
+  local pass, own, first = assert(group.pass), model.agenda, group.queue:peek()
   local pause = math.min(PAUSE_FACTOR * pass.wasted, ASK_AGAIN + pass.wasted)
+  local declined = group.declined[1] or why == "declined"
+  local gone = model.groups[group.name] ~= group
+  local over = model.outcome or gone or not (first or declined or why)
   pass.ask_at = math.max(pass.ask_at, model.now + pause)
-  local over = model.outcome
-    or model.groups[group.name] ~= group
-    or not (first or group.declined[1])
-  if over or group.declined[1] or not full then
+  if not gone then
+    local blocked = first and why == "full" and "full" or group.declined[1] and "declined" or nil
+    agenda.end_turn(model, group, not over and blocked or nil)
+  end
+  if over or declined or group.spec.claim or (why ~= "full" and why ~= "outranked") then
     agenda.leave_line(model, group)
   end
   if over then
     group.scheduling, group.pass = nil, nil
     return
-  elseif group.declined[1] then
-    agenda.await_change(model, group)
+  elseif declined then
     local again = math.max(ASK_AGAIN, PAUSE_FACTOR * pass.wasted)
-    set_timer(model, group, pass.early > 0 and pass.early or again)
-  elseif full then
-    local together = world == true and "a world of " .. group.pending
-      or world and "the world of " .. group.name
-      or tostring(#with_its_neighbours(first))
-    agenda.await_room(model, group, together)
-  elseif queries.gate(model, group) and not group.restart then
+    local event = { type = "schedule_timer", group = group.name, pass = pass.id }
+    agenda.await_change(model, group)
+    step.emit(model, "timer", group, pass.early > 0 and pass.early or again, event)
+  elseif why == "full" and not group.spec.claim then
+    agenda.await_room(model, group, together(group))
+  elseif not why and queries.gate(model, group) and not group.restart then
     agenda.await_earlier(model, group)
   else
     agenda.await_change(model, group)
   end
-  if pass.changes ~= model.agenda.changes then
+  if why == "outranked" or pass.changes ~= own.changes then
     agenda.wake(model, group)
+  else
+    claims.tried(model, group, pass.id)
   end
 end
 
----Goes on through the queue, until a launch has begun or the pass is over.
+---The processes that the group is to launch next, if nothing holds them back.
 ---@param model coord.Model
 ---@param group coord.Group
-local function go_on(model, group)
-  while group.queue:peek() and not model.outcome do
+---@return coord.Member[][]?
+local function next_blocks(model, group)
+  while group.queue:peek() do
     local member = group.queue:peek()
-    if is_free(member) then
+    if queries.is_free(member) then
       local held, hopeless = queries.gate(model, group)
-      if held then
-        break
-      elseif not hopeless and not group.spec.torch then
-        return launches.begin(model, group, with_its_neighbours(member))
-      elseif not hopeless then
-        local world = whole_world(model, group)
-        if not world then
-          break
-        end
-        return launches.begin(model, group, world)
+      if not hopeless then
+        return not held and queries.launched_with(model, member) or nil
       end
       give_up(model, member, hopeless)
     end
     group.queue:drop()
     member.queued = nil
   end
-  end_pass(model, group)
+  local spare = not group.declined[1] and spares.next(model, group)
+  return spare and { { spare } } or nil
+end
+
+---Goes on through the queue, until a launch has begun or the pass is over.
+---@param model coord.Model
+---@param group coord.Group
+local function go_on(model, group)
+  local blocks = not model.outcome and next_blocks(model, group)
+  if not blocks then
+    end_pass(model, group)
+  elseif agenda.top_priority(model) > group.spec.priority then
+    end_pass(model, group, "outranked")
+  else
+    launches.begin(model, group, blocks)
+  end
 end
 
 ---Begins a pass for the next group on the agenda.
@@ -153,11 +138,13 @@ function scheduler.schedule(model)
   if not group then
     return
   end
-  local ask_at = group.pass and group.pass.ask_at or 0
-  group.scheduling = "active"
+  local last = group.pass or { ask_at = 0, freed = model.freed }
+  local contested = last.freed ~= model.freed and group.spec.priority > model.least_priority
+  local ask_at = (contested or group.spec.claim) and 0 or last.ask_at
   group.pass = {
     id = step.tick(model),
     changes = model.agenda.changes,
+    freed = last.freed,
     wasted = 0,
     ask_at = ask_at,
     early = ask_at - model.now,
@@ -166,33 +153,21 @@ function scheduler.schedule(model)
     for _, member in ipairs(group.declined) do
       group.queue:push(member)
     end
-    group.declined = {}
+    group.declined, group.pass.freed = {}, model.freed
   end
   step.emit(model, "watch_start")
   go_on(model, group)
 end
 
----Sets aside the first in the queue. A torch world is declined as a whole, and so is a process.
+---Sets aside the first in the queue. A gang is declined as a whole, and so is a process.
 ---@param group coord.Group
 local function decline(group)
-  local queue, size = group.queue, group.spec.per_process
+  local queue, size, whole = group.queue, group.spec.per_process, queries.is_gang(group)
   local first = queue:peek().rank // size
   repeat
     table.insert(group.declined, queue:peek())
     queue:drop()
-  until not (queue:peek() and (group.spec.torch or queue:peek().rank // size == first))
-end
-
----@param model coord.Model
----@param group coord.Group
----@param result coord.LaunchResult
-local function take_result(model, group, result)
-  if result == "full" then
-    return end_pass(model, group, true)
-  elseif result == "declined" then
-    decline(group)
-  end
-  go_on(model, group)
+  until not (queue:peek() and (whole or queue:peek().rank // size == first))
 end
 
 ---Goes on with a group's pass, if its launch has come to a result.
@@ -200,37 +175,29 @@ end
 ---@param launch coord.PendingLaunch
 ---@param result? coord.LaunchResult
 function scheduler.launched(model, launch, result)
-  local group, pass = launch.group, launch.group.pass
+  local group, pass, first = launch.group, launch.group.pass, launch.members[1]
   if not result then
     return
   elseif not pass then -- the pool's queue has asked for it
-    return step.emit(model, "changed", launch.members[1].name)
+    return step.emit(model, "changed", first.name)
+  elseif type(group.spec.torch) == "string" and result == "started" then
+    agenda.changed(model) -- the other groups of its world were held by this launch
   elseif result == "declined" then
     pass.wasted = pass.wasted + (model.now - launch.began)
   end
-  local blocked = result == "full" or result == "declined"
-  if group.spec.torch and blocked and launch.changes ~= model.agenda.changes then
-    pass.backing_off = result
-    return set_timer(model, group, BACK_OFF)
-  elseif group.spec.torch and result == "started" then
-    agenda.changed(model) -- the other groups of its world were held by this launch
+  if result == "full" or (result == "declined" and first.spare) then
+    return end_pass(model, group, result --[[@as coord.PassEnd]])
+  elseif result == "declined" then
+    decline(group)
   end
-  take_result(model, group, result)
+  go_on(model, group)
 end
 
 ---@param model coord.Model
 ---@param group coord.Group
 ---@param id integer of the pass that set the timer
 function scheduler.timer(model, group, id)
-  local pass = group.pass and group.pass.id == id and group.pass
-  local result = pass and pass.backing_off
-  if pass and result then
-    pass.backing_off = nil
-    agenda.changed(model) -- its try may have left others no room
-    take_result(model, group, result)
-  elseif pass then
-    agenda.wake(model, group)
-  end
+  return group.pass and group.pass.id == id and agenda.wake(model, group)
 end
 
 return scheduler

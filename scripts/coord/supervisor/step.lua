@@ -1,5 +1,5 @@
 -- What every part of the supervisor does within a step, such as adding an effect.
-local queries = require "coord.supervisor.model"
+local resources = require "coord.supervisor.resources"
 
 local step = {}
 
@@ -31,9 +31,19 @@ end
 ---@param model coord.Model
 ---@param host coord.Host
 function step.note_room(model, host)
-  local changes = model.room_changes
-  changes.count = changes.count + 1
-  changes[changes.count % queries.ROOM_CHANGES_KEPT] = host
+  resources.note(model.room_changes, host)
+end
+
+---Gives room back to a host.
+---@param model coord.Model
+---@param host coord.Host
+---@param reservation? coord.Reservation
+function step.release(model, host, reservation)
+  if reservation then
+    host:account(reservation, -1)
+    model.freed = model.freed + 1
+    step.note_room(model, host)
+  end
 end
 
 ---Decides how the run ends, unless that has been decided.

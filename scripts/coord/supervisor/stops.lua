@@ -103,7 +103,7 @@ end
 
 function AFTER.grace(model, member)
   local fate = member.group.spec.external and "cut off"
-    or member.process.spared > 0 and "killed, with the others in its process"
+    or member.process.untold > 0 and "killed, with the others in its process"
     or "killed"
   local text = "%s did not end within its grace of %g s, and is %s"
   step.emit(model, "say", text:format(member.name, model.grace, fate))

@@ -6,14 +6,15 @@
 -- does the engine retire it, so that barriers go on waiting for one that will be replaced.
 local agenda = require "coord.supervisor.agenda"
 local queries = require "coord.supervisor.model"
+local spares = require "coord.supervisor.spares"
 local step = require "coord.supervisor.step"
 
 local workers = {}
 
 -- The fields of coord.Attempt.
-local OF_AN_ATTEMPT = [[process host pid was_ready heeded_at meets abandoned withdrawn unsaved
-  result gave_bytes stats fault finished left exiting went stop_order stop dismissed sent verdict
-  excused ending]]
+local OF_AN_ATTEMPT = [[process host pid replacing was_ready heeded_at meets abandoned withdrawn
+  unsaved result gave_bytes stats fault finished left exiting went stop_order stop dismissed sent
+  verdict excused ending]]
 
 ---Keeps the counts by which `after` is judged. A worker that has completed no longer holds others
 ---up, unless it was to be a service.
@@ -59,6 +60,17 @@ local function set_settled(model, member, settled)
   workers.update_standing(model, member)
 end
 
+---Gives up the room that was kept for a worker's next attempt.
+---@param model coord.Model
+---@param member coord.Member
+function workers.free_room(model, member)
+  if member.kept then
+    step.release(model, member.kept.host, member.kept.reservation)
+    member.kept = nil
+    agenda.changed(model)
+  end
+end
+
 ---@param model coord.Model
 ---@param member coord.Member
 function workers.settle(model, member)
@@ -71,8 +83,10 @@ function workers.settle(model, member)
   set_settled(model, member, true)
   step.emit(model, "order", "retire", member.name, last.phrase, last.failed)
   step.emit(model, "changed", member.name)
+  workers.free_room(model, member)
   agenda.changed(model)
   if member.group.unsettled == 0 then
+    spares.review(model, member.group)
     step.emit(model, "changed", "run")
   end
 end
@@ -99,8 +113,9 @@ function workers.offer(model, member)
       member.queued = true
       group.queue:push(member)
     end
-    agenda.add(model, group)
+    agenda.add(model, group, member.kept ~= nil)
   end
+  workers.free_room(model, member)
   agenda.changed(model)
 end
 
@@ -172,6 +187,17 @@ function workers.tell_of_failure(model, ending)
   end
 end
 
+---@param model coord.Model
+---@param member coord.Member
+local function end_evicted(model, member)
+  if member.ending.failed and member.ending.reason ~= "lost" and not member.ending.culprit then
+    step.emit(model, "say", queries.account(member.ending) .. "\n  it was being restarted already")
+  end
+  if member.restart.eviction.frees then
+    workers.free_room(model, member)
+  end
+end
+
 ---Settles workers that have ended together, or has one decision made for all of them that failed.
 ---@param model coord.Model
 ---@param members coord.Member[]
@@ -184,6 +210,8 @@ function workers.follow_up(model, members)
     elseif not member.restart then
       workers.tell_of_failure(model, member.ending)
       workers.settle(model, member)
+    elseif member.restart.eviction then
+      end_evicted(model, member)
     end
   end
   if failed[1] then

@@ -22,11 +22,38 @@ local function search_the_coordinator(bundle, source)
   package.path = (";" .. package.path):gsub(";[^/;][^;]*", ""):sub(2)
 end
 
----@param bundle coord.Bundle
+---Fetches the script, and returns a function that evaluates it.
+---@param source string
+---@return fun(): any
+local function fetch_script(source)
+  local bundle = ops.rpc.call(source, "coord.script")
+  search_the_coordinator(bundle, source)
+  return function()
+    return script.evaluate(bundle)
+  end
+end
+
+---A spare evaluates the script as a guest, and then waits until it is a worker.
+---@return fun(): any that returns the experiment
+local function be_spare()
+  engine.connect_spare()
+  local experiment = fetch_script(os.getenv("COORD_SOURCE") or "main")()
+  engine.take_over()
+  local _, profile = engine.self()
+  for _, field in ipairs { "name", "rank", "size", "attempt" } do
+    sys.setenv("COORD_" .. field:upper(), tostring(profile[field]))
+  end
+  sys.setenv("COORD_RANKS", tostring(profile.rank))
+  return function()
+    return experiment
+  end
+end
+
+---@param evaluate fun(): any
 ---@param profile table
 ---@return string? state
-local function work(bundle, profile)
-  local code = script.follow(script.evaluate(bundle), profile.route)
+local function work(evaluate, profile)
+  local code = script.follow(evaluate(), profile.route)
   if type(code) ~= (profile.managed and "table" or "function") then
     errors.raise("invalid", "the script does not declare here what it did on the coordinator")
   end
@@ -53,8 +80,9 @@ local function adapt_exit()
   end)
 end
 
+---@param evaluate? fun(): any if the script has been fetched
 ---@return integer status
-local function run_worker()
+local function run_worker(evaluate)
   local _, profile = engine.self()
   local ended = future.new()
   adapt_exit()
@@ -71,10 +99,8 @@ local function run_worker()
     end,
   }
 
-  local source = profile.source or "main" -- on a host that has joined, its agent
-  local bundle = ops.rpc.call(source, "coord.script")
-  search_the_coordinator(bundle, source)
-  local working = future.spawn(false, work, bundle, profile)
+  evaluate = evaluate or fetch_script(profile.source or "main") -- on a host that has joined, its agent
+  local working = future.spawn(false, work, evaluate, profile)
   future.listen(working, function()
     future.settle(ended, true, future.fault(working) or process.ignored_fault())
   end)
@@ -95,10 +121,11 @@ local function run_worker()
   return fault.code == "stopped" and 0 or 1
 end
 
----@param _ string? the worker's name, which is there only for `ps` to show
+---@param name string? the worker's, or the spare's
 ---@param sharing? boolean this state is attached, as one of its process's workers
 ---@return integer status
-return function(_, sharing)
+return function(name, sharing)
+  local evaluate
   if not sharing then
     local ranks = os.getenv("COORD_RANKS") or ""
     sys.defer_stop()
@@ -106,10 +133,15 @@ return function(_, sharing)
     if ranks:find(",") then
       engine.share(ranks)
       return 0
+    elseif name and name:find("/spare") then
+      evaluate = be_spare()
+    else
+      engine.connect()
     end
-    engine.connect()
   end
-  local status = process.run(run_worker)
+  local status = process.run(function()
+    return run_worker(evaluate)
+  end)
   engine.close()
   return status or 1
 end

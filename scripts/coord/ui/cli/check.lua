@@ -6,6 +6,7 @@ local output = require "coord.runtime.output"
 local placement = require "coord.placement"
 local planning = require "coord.ui.cli.planning"
 local plans = require "coord.script.plan"
+local preempt = require "coord.preempt"
 local restart = require "coord.restart"
 local script = require "coord.script"
 local tables = require "coord.runtime.tables"
@@ -51,6 +52,9 @@ local function facts_of(spec)
   )
   add(spec.after[1], "after: %s", table.concat(spec.after, ", "))
   add(spec.torch, "torch: %s", spec.torch == true and "a world of its own" or spec.torch)
+  add(spec.gang, "gang%s", type(spec.gang) == "function" and ": " .. name_of(spec.gang) or "")
+  add(spec.priority ~= 0, "priority: %g", spec.priority)
+  add(spec.spares > 0, "spares: %d", spec.spares)
   add(spec.daemon, "daemon")
   add(spec.manual, "manual")
   add(true, "restart: %s", name_of(spec.restart, restart))
@@ -81,6 +85,9 @@ function check.run(options)
       name,
       type(value) == "table" and require("coord.json").encode(value) or value
     )
+  end
+  if plan.preempt ~= preempt.never then
+    output.line("preempt: %s", name_of(plan.preempt, preempt))
   end
   for _, name in ipairs(errors.names(plan.groups)) do
     total = total + plan.groups[name].count
