@@ -28,6 +28,8 @@ void binding_push_list_meta(lua_State *L) {
 
 bool binding_is_list(lua_State *L, int index, size_t *count) {
   assert(index > 0 && lua_istable(L, index));
+  if (luaL_callmeta(L, index, "__open")) /* a table that is filled only when it is used */
+    lua_pop(L, 1);
   lua_Integer length = (lua_Integer)lua_rawlen(L, index);
   bool list = true;
   if (record_push(L, index)) {
@@ -41,12 +43,6 @@ bool binding_is_list(lua_State *L, int index, size_t *count) {
         list && lua_isinteger(L, -2) && lua_tointeger(L, -2) >= 1 && lua_tointeger(L, -2) <= length;
   if (*count)
     return list && *count == (size_t)length;
-  if (luaL_callmeta(L, index, "__open")) { /* a map that is empty until this fills it */
-    lua_pop(L, 1);
-    for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1))
-      ++*count;
-    return false;
-  }
   if (!lua_getmetatable(L, index))
     return false;
   binding_push_list_meta(L);

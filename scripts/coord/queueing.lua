@@ -21,7 +21,11 @@ local queueing = {}
 ---@field fits boolean a host has room for it now
 ---@field lacks ("cpus" | "gpus" | "memory")[] what it is waiting for
 
----@alias coord.QueuePolicy fun(requests: coord.Request[], run: table?): coord.Request?
+---@class coord.Requests
+---@field [integer] coord.Request
+---@field oldest? coord.Request[] the first of each client's that have the same needs
+
+---@alias coord.QueuePolicy fun(requests: coord.Requests, run: table?): coord.Request?
 
 ---First come, first served. A request overtakes earlier ones only if it uses no resource that they
 ---are waiting for. So a large request cannot starve, and a wait for GPUs delays no request for
@@ -29,7 +33,7 @@ local queueing = {}
 ---@type coord.QueuePolicy
 function queueing.first_come(requests)
   local awaited = {}
-  for _, request in ipairs(requests) do
+  for _, request in ipairs(requests.oldest or requests) do
     local may_go = request.fits
     for resource in pairs(awaited) do
       may_go = may_go and request[resource] == 0
@@ -47,7 +51,7 @@ end
 ---@type coord.QueuePolicy
 function queueing.fair_share(requests)
   local shares, by_share, ordered = {}, {}, {}
-  for _, request in ipairs(requests) do
+  for _, request in ipairs(requests.oldest or requests) do
     local share = request.client.share
     if not by_share[share] then
       shares[#shares + 1], by_share[share] = share, {}

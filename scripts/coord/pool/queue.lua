@@ -5,6 +5,7 @@ local future = require "coord.runtime.future"
 local linked = require "coord.runtime.linked"
 local policy = require "coord.policy"
 local resources = require "coord.supervisor.resources"
+local tables = require "coord.runtime.tables"
 
 local queue = {}
 
@@ -118,18 +119,17 @@ function queue.standing(client, capacity)
   return view
 end
 
----What the policy is shown: not those that no host could hold.
 ---@param pool coord.Pool
 ---@param offered table<coord.Request, coord.Actor> is filled
----@return coord.Request[]
-local function requests_of(pool, offered)
+---@return fun(actor: coord.Actor): coord.Request | false request false if no host could hold it
+local function request_maker(pool, offered)
   local prospect_of, capacity = queue.prospects(pool.run), queue.capacity(pool.run)
-  local requests, standings, now = {}, {}, engine.now()
-  for actor in pool.waiting.next, pool.waiting do
+  local made, standings, now = {}, {}, engine.now()
+  return function(actor)
     local prospect, client, spec = prospect_of(actor), actor.client, actor.spec
-    if prospect.possible then
+    if prospect.possible and not made[actor] then
       standings[client] = standings[client] or queue.standing(client, capacity)
-      local request = {
+      made[actor] = {
         name = actor.member.name,
         class = actor.class,
         client = standings[client],
@@ -140,11 +140,50 @@ local function requests_of(pool, offered)
         fits = prospect.fits,
         lacks = prospect.lacks,
       }
-      requests[#requests + 1] = request
-      offered[request] = prospect.fits and actor or nil
+      offered[made[actor]] = prospect.fits and actor or nil
     end
+    return made[actor] or false
   end
-  return requests
+end
+
+---What the policy is shown. The queue may be long, so the list is filled only when more than its
+---first request, or its field `oldest`, is used.
+---@param pool coord.Pool
+---@param offered table<coord.Request, coord.Actor> is filled
+---@return coord.Requests
+local function requests_of(pool, offered)
+  local request_of, firsts = request_maker(pool, offered), {}
+  for demand in pairs(pool.demands) do
+    firsts[#firsts + 1] = demand.waiting:next()
+  end
+  table.sort(firsts, function(a, b)
+    return a.member.group.number < b.member.group.number
+  end)
+  local oldest = tables.map(firsts, request_of)
+  local requests, first = { oldest[1] }, oldest[1]
+  local function open()
+    setmetatable(requests, nil)
+    for actor in pool.waiting.next, pool.waiting do
+      local request = request_of(actor)
+      requests[#requests + 1] = request ~= first and request or nil
+    end
+    return requests
+  end
+  return setmetatable(requests, {
+    __open = open, -- before it is sent or written
+    __index = function(_, key)
+      return key == "oldest" and oldest or open()[key]
+    end,
+    __newindex = function(_, key, value)
+      open()[key] = value
+    end,
+    __len = function()
+      return #open()
+    end,
+    __pairs = function()
+      return next, open()
+    end,
+  })
 end
 
 ---@param pool coord.Pool
