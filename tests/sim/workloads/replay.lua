@@ -48,8 +48,9 @@ local function check_group(model, group, reserved)
     if is_pending and not restart and not model.outcome and not placed_by_others then
       assert(member.queued and group.scheduling, "a pending worker is not being scheduled")
     end
-    if member.reservation then
-      reserved[member.host] = (reserved[member.host] or 0) + 1
+    local holder = member.reservation and member or member.kept
+    if holder then
+      reserved[holder.host] = (reserved[holder.host] or 0) + 1
     end
   end
   assert(group.unsettled == unsettled and group.pending == pending and group.running == running)
@@ -69,7 +70,7 @@ local function check(model)
   end
   for _, host in ipairs(model.hosts) do
     assert(
-      host.workers == (reserved[host] or 0) and host.free_cpus > -1e-6,
+      #host.running == (reserved[host] or 0) and host.free_cpus > -1e-6,
       "a host's room is wrong"
     )
   end
