@@ -7,7 +7,7 @@ import pytest
 from harness import BUILD, ROOT, Process
 
 COMMANDS = """run agent pool check status why logs top web report stop ctl call load unload loads
-    scale lua""".split()
+    scale restart drain lua""".split()
 TRIVIAL = """
     return coord.experiment { groups = { g = { run = function() return 7 end } } }
 """

@@ -311,6 +311,25 @@ def test_a_restart_of_the_run_ends_the_loads(live):
     assert live.poke(1) == [live.call("copy")] * 2
 
 
+def test_a_load_withdraws_its_own_policy_and_not_a_like_one_of_anothers(live):
+    for name, policy in ("a", "ignore"), ("b", "never"), ("a", "ignore"):
+        live.load(f'run:policy("g", {{ restart = "{policy}" }})', name)
+    ended = live.load('run:signal("g", "KILL") return run:wait("g")[1].state')
+    assert json.loads(ended.stdout) == "error"
+
+
+def test_the_policies_that_place_workers_are_withdrawn_and_a_topology_stays(live):
+    live.load("""
+        run:policy("g", { placement = function() end, topology = "exponential" })
+        run:scale("g", 2)
+    """)
+    assert live.loads()[0]["policies"] == 1 and "g/1" not in live.run.stdout
+    live.command("unload", "c")
+    live.run.expect(r"g/1\] up")
+    last = [e for e in live.run.records("events.jsonl") if e["event"] == "group"][-1]
+    assert (last["count"], last["topology"]["name"]) == (2, "exponential")
+
+
 def test_a_pool_gets_its_queue_policy_back(coord):
     words = "--listen", "127.0.0.1:0", "--token-file", "token", "--run-dir", "pool"
     coord.spawn("pool", *words)

@@ -21,9 +21,11 @@ function policies.check_gang(run, group, spec, count)
   end
   local gang = {}
   for _, other in ipairs(queries.world(run.model, group)) do
-    gang[other.name] = tables.pick(other.spec, "cpus gpus memory per_process", { count = other.count, spares = 0 })
+    gang[other.name] =
+      tables.pick(other.spec, "cpus gpus memory per_process", { count = other.count, spares = 0 })
   end
-  gang[group.name] = tables.pick(spec, "cpus gpus memory per_process", { count = count, spares = 0 })
+  gang[group.name] =
+    tables.pick(spec, "cpus gpus memory per_process", { count = count, spares = 0 })
   if not fit.holds(gang, run.model.hosts) then
     local place = errors.place(errors.users_frames(debug.traceback()))
     local lack = fit.shortage(("the gang '%s'"):format(group.name), gang, run.model.hosts)
@@ -48,7 +50,12 @@ function policies.replace(caller, owner, given)
   end
   if checked.gang then
     local spec = run.definitions[owner].spec
-    policies.check_gang(run, { name = owner.name, spec = tables.copy(checked, { torch = spec.torch }) }, spec, owner.count)
+    policies.check_gang(
+      run,
+      { name = owner.name, spec = tables.copy(checked, { torch = spec.torch }) },
+      spec,
+      owner.count
+    )
   end
   local put_in_force = checked.topology and topologies.prepare(run, owner, checked.topology)
   if put_in_force and (owner.retired or run.definitions[owner].policies ~= stacks) then
@@ -57,17 +64,13 @@ function policies.replace(caller, owner, given)
     put_in_force()
   end
   for kind, code in pairs(checked) do
-    local stack = stacks[kind]
+    local remove = policy.push(stacks[kind], code)
     local function withdraw()
-      for depth = #stack, 2, -1 do
-        if stack[depth] == code then
-          table.remove(stack, depth)
-          policy.changed(run, owner)
-          return kind == "topology" and topologies.review(run, owner)
-        end
+      if remove() then
+        policy.changed(run, owner)
+        return kind == "topology" and topologies.review(run, owner)
       end
     end
-    table.insert(stack, code)
     budgets.loaded[code] = type(code) == "function" and caller.load or nil
     if kind == "topology" then -- like a size, it outlasts a load that has succeeded
       table.insert(caller.undo or {}, withdraw)

@@ -84,5 +84,17 @@ return function(run)
       guests_handle:scale(order.group, order.count)
       return { group = order.group, count = order.count, before = before }
     end,
+    restart = function(order)
+      local options = { reason = order.reason, timeout = order.timeout }
+      return { workers = guests_handle:restart(order.selector, options) }
+    end,
+    drain = function(order)
+      if order.undo then
+        guests_handle:undrain(order.host)
+        return { host = order.host, drained = false, workers = tables.list() }
+      end
+      local workers = guests_handle:drain(order.host, { timeout = order.timeout })
+      return { host = order.host, drained = true, workers = workers }
+    end,
   }
 end

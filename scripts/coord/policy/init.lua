@@ -5,8 +5,39 @@ local console = require "coord.rundir.console"
 local errors = require "coord.runtime.errors"
 local process = require "coord.runtime.process"
 local restart = require "coord.restart"
+local tables = require "coord.runtime.tables"
 
 local policy = {}
+
+---For each stack of policies, a mark for each that `run:policy` has put on it, by depth. A policy
+---can be on a stack twice, so it does not identify its own place.
+---@type table<any[], table<integer, table>>
+local marks = setmetatable({}, { __mode = "k" })
+
+---@param stack any[]
+---@param depth integer
+local function remove(stack, depth)
+  table.move(marks[stack] or {}, depth + 1, #stack + 1, depth)
+  table.remove(stack, depth)
+end
+
+---Puts a policy in force, above those that it replaces.
+---@param stack any[]
+---@param code any
+---@return fun(): boolean withdraw returns false if the policy has gone already
+function policy.push(stack, code)
+  local mark = {}
+  table.insert(stack, code)
+  marks[stack] = marks[stack] or {}
+  marks[stack][#stack] = mark
+  return function()
+    local depth = tables.find(marks[stack], mark)
+    if depth then
+      remove(stack, depth)
+    end
+    return depth ~= nil
+  end
+end
 
 ---Whose policies they are: a group's, the pool's, or the run's own.
 ---@class coord.PolicyOwner
@@ -90,7 +121,12 @@ function policy.ask(run, owner, kind, check, arguments)
     local message = ("the %s policy%s failed: %s"):format(kind, whose, fault.message)
     if fault.refused and depth <= (holder.declared or 1) then
       if not holder.refusal then
-        console.say("the %s policy%s gave an answer that is refused: %s", kind, whose, fault.message)
+        console.say(
+          "the %s policy%s gave an answer that is refused: %s",
+          kind,
+          whose,
+          fault.message
+        )
         run:record("policy_failed", { group = owner.name, kind = kind, message = fault.message })
       end
       holder.refusal = fault.message
@@ -98,7 +134,7 @@ function policy.ask(run, owner, kind, check, arguments)
     elseif depth == 1 then ---@cast owner coord.Group
       return policy.fail_group(run, owner, { message = message, traceback = fault.traceback })
     elseif code == stack[depth] then
-      table.remove(stack, depth)
+      remove(stack, depth)
       console.say("%s; going back to the one before it", message)
       run:record("policy_failed", { group = owner.name, kind = kind, message = fault.message })
       policy.changed(run, owner)

@@ -20,8 +20,8 @@ function drain.run(options)
   local order = { host = options.host, undo = options.undo, timeout = options.timeout }
   return guest.order(options, "drain", order, function(done)
     local text = not done.drained and "takes workers again"
-      or done.workers[1] and "drained of " .. names.brief(done.workers)
-      or "drained; it had no workers"
+      or done.workers[1] and "drained; restarted " .. names.brief(done.workers)
+      or "drained; no worker was restarted"
     return { ("%s: %s"):format(done.host, text) }
   end)
 end

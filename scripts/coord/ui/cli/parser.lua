@@ -32,6 +32,8 @@ local COMMANDS = {
   "unload",
   "loads",
   "scale",
+  "restart",
+  "drain",
   "lua",
 }
 

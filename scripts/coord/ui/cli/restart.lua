@@ -19,7 +19,9 @@ end
 function restart.run(options)
   local order = { selector = options.selector, reason = options.reason, timeout = options.timeout }
   return guest.order(options, "restart", order, function(done)
-    return { names.brief(done.workers) .. ": restarted" }
+    local nothing = "nothing was restarted: '%s' chooses no worker that is running"
+    return done.workers[1] and { names.brief(done.workers) .. ": restarted" }
+      or { nothing:format(options.selector) }
   end)
 end
 
