@@ -71,7 +71,9 @@ coord_status stopping_begin(coord_op *op) {
   coord_arg args[COORD_MAX_PARAMS] = {{true, .text = "main", strlen("main")},
                                       {true, .text = "coord.stopping", strlen("coord.stopping")},
                                       {true, .value = &steps}};
-  TRY(op_start_child(client, OP_RPC_CALL, args, op, answered, &call));
+  coord_status status = op_start_child(client, OP_RPC_CALL, args, op, answered, &call);
+  value_drop(&steps);
+  TRY(status);
   op->state = call;
   op->release = release_call;
   op->withdraw = withdraw;

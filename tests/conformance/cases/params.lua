@@ -539,4 +539,31 @@ cases.an_added_rank_holds_nobody_back_until_it_opens_the_table = served {
   end,
 }
 
+cases.a_client_that_is_restarted_with_notice_comes_back_at_the_slowest_clock = served {
+  count = 2,
+  alone = true,
+  open = { staleness = 0 },
+  run = function(w)
+    if w.attempt > 0 then
+      check.await "went on"
+      equal(open():clock(), 2)
+      return check.tell "back"
+    end
+    local p = open()
+    if w.rank == 1 then
+      while not coord.stopping() do
+        check.tell "stepping"
+      end
+      return
+    end
+    equal({ p:clock(), pulled(p, { 1 }) }, { 1, { 0.0 } })
+    check.tell "went on"
+    check.await "back"
+  end,
+  main = function(run)
+    check.await "stepping"
+    run:restart(own "w/1")
+  end,
+}
+
 return cases

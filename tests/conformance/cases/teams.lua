@@ -359,6 +359,33 @@ cases["a loop that opens the team again ends once a member has gone for good"] =
   end,
 }
 
+cases["the team works again when a member that was restarted with notice is back"] = {
+  count = 3,
+  alone = true,
+  run = function(w)
+    local x = check.filled(1)
+    if w.attempt == 0 then
+      open():allreduce(x, "sum")
+    end
+    if w.rank == 1 and w.attempt == 0 then
+      while not coord.stopping() do
+        check.tell "stepping"
+      end
+      return
+    end
+    repeat
+      local team = open()
+      local passed, problem = pcall(team.allreduce, team, x:fill(w.attempt), "sum")
+      assert(passed or problem.code == "peer_lost", problem)
+    until passed
+    equal(x[1], 1.0)
+  end,
+  main = function(run)
+    check.await "stepping"
+    run:restart(own "w/1")
+  end,
+}
+
 cases["one who ends because of a loss is not blamed by those who open the team again"] = {
   count = 3,
   run = function(w)

@@ -257,6 +257,72 @@ for name, options in pairs(OPTIONS) do
   }
 end
 
+for name, options in pairs(OPTIONS) do
+  cases[name .. ": a member that is restarted with notice joins in again"] = {
+    count = 3,
+    alone = true,
+    run = function(w)
+      local gossip, x = coord.gossip(own "g", options), value_of(w.rank + 10 * w.attempt)
+      if w.rank == 1 and w.attempt == 0 then
+        while not coord.stopping() do
+          gossip:mix(x)
+          check.tell "mixing"
+        end
+        return
+      end
+      while not coord.store:get(own "last round") do
+        if gossip:mix(x) and w.attempt > 0 then
+          coord.store:put(own "last round", gossip:round() + 300)
+        end
+      end
+      return mix_until(gossip, x, coord.store:get(own "last round"))
+    end,
+    main = function(run)
+      check.await "mixing"
+      run:restart(own "w/1")
+      all_near(run, nil, 1e-3)
+    end,
+  }
+end
+
+cases["push_sum keeps its mean when a member that is restarted with notice resumes"] = {
+  count = 3,
+  alone = true,
+  run = function(w)
+    local gossip = coord.gossip(own "g", { mode = "push_sum", staleness = 2 })
+    local x = value_of(w.attempt > 0 and check.await "saved" or 6 * w.rank)
+    if w.attempt == 0 then
+      coord.barrier(own "open"):wait()
+    end
+    if w.rank == 1 and w.attempt == 0 then
+      coord.stopping()
+      gossip:mix(x) -- so it leaves with less than its first weight
+      check.tell "has sent"
+      check.await "has been sent to"
+      coord.call(own "w/0", "follows the shares")
+      check.tell "holds shares"
+      while not coord.stopping() do
+        coord.sleep(1e-3)
+      end
+      return check.tell("saved", x[1])
+    elseif w.rank == 0 then
+      coord.handle("follows the shares", function() end)
+      check.await "has sent"
+      mix_until(gossip, x, 2)
+      check.tell "has been sent to"
+    elseif w.rank == 1 then
+      check.tell "back"
+    end
+    check.await "back"
+    return mix_until(gossip, x, 300)
+  end,
+  main = function(run)
+    check.await "holds shares"
+    run:restart(own "w/1")
+    all_near(run, 6)
+  end,
+}
+
 cases["those who are behind a member that has finished mix its rounds as it did"] = {
   count = 4,
   run = function(w)
