@@ -18,7 +18,7 @@ STAND_IN_GPU = {"COORD_DEVICE_PLUGIN": str(BUILD / "lib" / "libstrict_device.so"
 
 
 def kind_of(code):
-    if re.match(r"(restart|placement|topology) = ", code):
+    if re.match(r"(restart|placement|gang|topology) = ", code):
         return "field"
     if re.match(r"\w+ = {", code):
         return "group"
@@ -72,6 +72,8 @@ def run_function(coord, block, first_parameter):
 def test_lua(coord, block):
     if "return coord.experiment" in block.code:
         run_script(coord, block)
+    elif found := re.match(r"-- coord lua (\S+)", block.code):
+        coord.command("lua", coord.write(block.code, found[1]))
     elif found := re.search(r"^return function\((\w*)", block.code, re.MULTILINE):
         run_function(coord, block, found[1])
     else:

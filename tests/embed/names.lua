@@ -29,7 +29,7 @@ for kind, meta in pairs(require("coord.engine").metas) do
   end
 end
 found["coord.Team"] = keys(require("coord.engine").operations.team)
-for name in ("nn sim restart placement queueing"):gmatch "%S+" do
+for name in ("nn sim restart placement preempt queueing"):gmatch "%S+" do
   found["coord." .. name] = keys(require("coord." .. name))
 end
 table.insert(found["coord.sim"], "seed")

@@ -15,7 +15,7 @@ SCRIPTS = ROOT / "scripts"
 # the longest name that its own name begins with.
 LAYERS = [
     "coord.runtime",
-    "coord.nn coord.placement coord.queueing coord.restart coord.topology",
+    "coord.nn coord.placement coord.preempt coord.queueing coord.restart coord.topology",
     "coord.script",
     "coord",
     "coord.worker coord.agent",

@@ -424,4 +424,75 @@ function tests.in_a_pool_a_failure_ends_only_its_group()
   check.equal({ run.model.outcome, run.model.groups.g.failure.worker }, { nil, "g/0" })
 end
 
+function tests.an_answer_that_has_not_seen_the_last_one_is_asked_for_again()
+  local run = supervised {}
+  local slow, seen = run:schedule(), run.model.answers
+  run:add("quick", {})
+  run:schedule()
+  run:place(1)
+  run:expect()
+  run:step("g is placed on h1", { type = "placed", launch = slow.id, hosts = { 1 }, seen = seen })
+  run:expect [[
+    > g is placed on h1
+    ask for a host for g/0
+  ]]
+  check.equal(run.model.hosts[1].running, { "quick/0" })
+end
+
+function tests.an_eviction_asks_no_policy_and_a_failure_of_the_group_takes_it_over()
+  local run = running { count = 2 }
+  run:step("evict g/0", { type = "evict", workers = { "g/0" } })
+  run:exit("g/1", { code = 1 })
+  run:decide("g/1", "group")
+  run:exit("g/0", { signal = 15 })
+  run:expect [[
+    > evict g/0
+    tell g/0 to stop now
+    timer for g/0: terminate, 0 s
+    > g/1 exits with 1
+    g/1#0 error
+    ask the restart policy about g/1
+    > the policy says group for g/1
+    say: restarting its group (1 of 3)
+    tell g/0 to stop now
+    timer for g/0: terminate, 0 s
+    > g/0 dies of SIGTERM
+    g/0#0 interrupted
+    reset g
+    g/0#1 pending
+    g/1#1 pending
+  ]]
+  check.equal({ run.model.restarts, run.model.groups.g.restarts }, { {}, 1 })
+end
+
+function tests.a_worker_that_finished_before_its_eviction_stays_completed()
+  local run = running { count = 2 }
+  run:report("g/0", "finished")
+  run:step(nil, { type = "evict", workers = { "g/0" } })
+  run:expect()
+  run:exit("g/0", { code = 0 })
+  run:expect [[
+    > g/0 exits with 0
+    g/0#0 completed
+    retire g/0, which completed
+  ]]
+end
+
+function tests.a_spare_that_dies_while_its_worker_is_prepared_is_not_used()
+  local run = running { spares = 1 }
+  local spare = run.model.groups.g.spares.list[1]
+  run:exit("g/0", { code = 1 })
+  run:decide("g/0", "worker")
+  run:schedule()
+  run:place(2)
+  run:step(nil, { type = "exited", launch = spare.launch, exit = { signal = 9 } })
+  run:expect()
+  run:prepared()
+  run:expect [[
+    > prepared
+    ask for a host for g/0
+  ]]
+  check.equal(run.model.hosts[2].running, {})
+end
+
 return tests

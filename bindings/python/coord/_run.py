@@ -146,7 +146,7 @@ class Run:
         return self._call_method(replies, "control", selector, command, args, options)
 
     @_or_future
-    def policy(self, /, group: str, **policies: str) -> None:
+    def policy(self, /, group: str, **policies: object) -> None:
         """Replaces the group's `restart`, `placement` or `topology` by the built-in of that name."""
         return self._call_method(_nothing, "policy", group, policies)
 

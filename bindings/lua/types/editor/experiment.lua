@@ -6,6 +6,7 @@
 ---@field groups? table<string, coord.Group>
 ---@field main? fun(run: coord.Run): any runs on the coordinator; its value is the run's result
 ---@field files? string[] globs sent to every host
+---@field preempt? "never" | "priority" | coord.PreemptPolicy asked when a worker or a gang fits nowhere
 ---@field stall_after? number seconds of waiting before a report says who waits for whom
 ---@field lost_after? number seconds of silence before a host is lost
 ---@field notice? number on a stop: seconds until SIGTERM; by default, as workers need for their steps
@@ -14,8 +15,10 @@
 ---@alias coord.Restart "never" | "worker" | "group" | "run" | "ignore"
 ---@alias coord.TopologyPolicy fun(rank: integer, size: integer, peers: integer, run: coord.Run?): integer[][]
 ---@alias coord.GroupTopology string | coord.TopologyPolicy | { [1]: string | coord.TopologyPolicy, peers: integer? }
----@alias coord.RestartPolicy fun(failure: coord.Failure): coord.Restart, { delay: number? }?
----@alias coord.PlacementPolicy fun(w: coord.Worker, hosts: coord.Host[]): coord.Host?
+---@alias coord.RestartPolicy fun(failure: coord.Failure, run: coord.Run?): coord.Restart, { delay: number? }?
+---@alias coord.PlacementPolicy fun(w: coord.Unplaced, hosts: coord.Host[], run: coord.Run?): coord.Host?
+---@alias coord.GangPolicy fun(workers: coord.Unplaced[], hosts: coord.Host[], run: coord.Run?): (coord.Host|string)[]?
+---@alias coord.PreemptPolicy fun(wanted: coord.Wanted, running: coord.Running[], run: coord.Run?): string[]?
 
 ---One of `run`, `cmd`, `worker` and `external` says what its workers are.
 ---@class coord.Group
@@ -40,6 +43,9 @@
 ---@field restart? coord.Restart | coord.RestartPolicy
 ---@field max_restarts? number | { [1]: number, per: number }
 ---@field placement? "pack" | "spread" | coord.PlacementPolicy
+---@field gang? boolean | coord.GangPolicy its pending workers are placed together or not at all
+---@field priority? number higher is placed first
+---@field spares? integer processes that wait to take a failed worker's name and rank
 ---@field topology? coord.GroupTopology
 ---@field sim? fun(w: coord.Worker): any stands in for `cmd` under `coord sim`
 ---@field torch? boolean | string one torch.distributed world, shared by groups with one string
@@ -72,6 +78,36 @@
 ---@field finish fun(self: coord.Worker) Has a managed worker end as completed, after this `poll`.
 ---@field finish_when_gone fun(self: coord.Worker, keys: string|string[]) Like `finish`, once the keys have appeared and are all gone again.
 
+---@class coord.Needs
+---@field cpus number
+---@field gpus number
+---@field memory number bytes
+
+---@class coord.Unplaced: coord.Worker
+---@field needs coord.Needs
+---@field priority number
+---@field spare boolean
+
+---The workers that have to start together, and the needs of each.
+---@class coord.Wanted: coord.Needs
+---@field [integer] coord.Unplaced
+---@field group string
+---@field priority number
+---@field per_process integer
+---@field hosts coord.Host[] those on which room can be made
+---@field place fun(names: string[]): string[]? The hosts that they would get if those workers were gone.
+
+---@class coord.Running: coord.Needs
+---@field name string
+---@field group string
+---@field rank integer
+---@field attempt integer
+---@field host string
+---@field priority number
+---@field seconds number since it was started
+---@field spare boolean
+---@field together? string the same for those that stop together
+
 ---@alias coord.State "pending"|"starting"|"ready"|"running"|"paused"|"completed"|"interrupted"|"error"|"lost"
 
 ---@class coord.WorkerStatus
@@ -97,6 +133,7 @@
 ---@field attempt integer
 ---@field exit_code? integer
 ---@field signal? integer
+---@field host? string
 ---@field message string
 ---@field reason "error"|"exit"|"signal"|"memory"|"unready"|"start"|"lost"
 ---@field restarts integer how many the group has had
@@ -110,9 +147,15 @@
 ---@field free_memory number bytes
 ---@field labels table<string, string>
 ---@field workers integer
+---@field running string[] the names of those
+---@field drained boolean
+---@field room? integer for how many workers like the one that is being placed
 
 ---@class coord.RunWaitOptions: coord.Options
 ---@field ready? boolean until they are ready, and not until they have ended
+
+---@class coord.RestartOptions: coord.Options
+---@field reason? string is printed and recorded
 
 ---@class coord.Run
 ---@field name string
@@ -123,9 +166,14 @@
 ---@field start fun(self: coord.Run, name: string, fields: coord.StartedGroup)
 ---@field scale fun(self: coord.Run, group: string, count: integer)
 ---@field stop fun(self: coord.Run, selector: coord.Selector, options?: coord.Options)
+---@field remove fun(self: coord.Run, group: string) Stops a group, and frees its name.
+---@field restart fun(self: coord.Run, selector: coord.Selector, options?: coord.RestartOptions): string[] A stop with notice, and then a new attempt.
+---@field drain fun(self: coord.Run, host: string|coord.Host, options?: coord.Options): string[] Its workers start again elsewhere, and it takes no more.
+---@field undrain fun(self: coord.Run, host: string|coord.Host)
+---@field spares fun(self: coord.Run, group: string): { name: string, host: string, pid: integer?, ready: boolean }[]
 ---@field signal fun(self: coord.Run, selector: coord.Selector, name: string)
 ---@field finish fun(self: coord.Run, result?: any)
 ---@field interrupt fun(self: coord.Run) Stops the run as SIGTERM does.
 ---@field control fun(self: coord.Run, selector: coord.Selector, command: string, args?: any, options?: coord.CallAllOptions): coord.Reply[]
 ---@field on fun(self: coord.Run, event: "worker"|"host"|"metric"|"stall"|"signal", callback: fun(what: any)): coord.Cancellable
----@field policy fun(self: coord.Run, group: string, policies: { restart: coord.Restart|coord.RestartPolicy?, placement: string|coord.PlacementPolicy?, topology: coord.GroupTopology?, queue: string|function? })
+---@field policy fun(self: coord.Run, group: string, policies: { restart: coord.Restart|coord.RestartPolicy?, placement: string|coord.PlacementPolicy?, gang: boolean|coord.GangPolicy?, priority: number?, topology: coord.GroupTopology?, preempt: string|coord.PreemptPolicy?, queue: string|function? })
