@@ -15,7 +15,8 @@ local placement = {}
 ---@field drained boolean
 ---@field room? integer for how many workers like the one that is being placed
 
----@alias coord.PlacementPolicy fun(w: coord.Worker?, hosts: coord.HostView[], run: table?): coord.HostView?
+---@alias coord.PlacementPolicy
+---| fun(w: coord.Worker?, hosts: coord.HostView[], run: table?): coord.HostView?
 
 ---Fills the hosts in order, with one worker for each CPU. Once all are full, spreads the workers in
 ---proportion to the hosts' CPUs.

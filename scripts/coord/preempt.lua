@@ -25,7 +25,8 @@ local MOST_STEPS = 5000
 ---@field spare boolean
 ---@field together? string the same for those that stop together: a gang, or a shared process
 
----@alias coord.PreemptPolicy fun(wanted: coord.Wanted, running: coord.Running[], run: table): string[]?
+---@alias coord.PreemptPolicy
+---| fun(wanted: coord.Wanted, running: coord.Running[], run: table): string[]?
 
 ---Workers that stop together.
 ---@class coord.Unit
@@ -82,7 +83,8 @@ local function counter(wanted)
     lacking, host.room = lacking + host.room - room, room
   end
   for _, host in ipairs(wanted.hosts) do
-    free[host.name] = { cpus = host.free_cpus, gpus = host.free_gpus, memory = host.free_memory, room = 0 }
+    free[host.name] =
+      { cpus = host.free_cpus, gpus = host.free_gpus, memory = host.free_memory, room = 0 }
     recount(free[host.name])
   end
   local function move(unit, sign)
@@ -145,21 +147,21 @@ local function greedy(wanted, units)
     return ratio, step
   end
   while lacking > 0 do
-    local best = 0
-    for _, list in ipairs(lists) do
-      list.ratio = bargain(list)
-      best = math.max(best, list.ratio)
+    local best, ratios = 0, {}
+    for i, list in ipairs(lists) do
+      ratios[i] = bargain(list)
+      best = math.max(best, ratios[i])
     end
     if best == 0 then
       return nil
     end
-    for _, list in ipairs(lists) do
-      while lacking > 0 and list.ratio >= best do
+    for i, list in ipairs(lists) do
+      while lacking > 0 and ratios[i] >= best do
         local ratio, step = bargain(list)
         for _, unit in ipairs(ratio >= best and step or {}) do
           chosen[#chosen + 1], taken[unit], lacking, alone = unit, true, move(unit, 1), {}
         end
-        list.ratio = ratio
+        ratios[i] = ratio
       end
     end
   end

@@ -76,7 +76,8 @@ def test_a_restart_of_the_run_kills_its_spares_and_makes_new_ones(coord):
     run = coord.run(f"""{AWAIT_SPARE}
         local pids = {{}}
         return coord.experiment {{ groups = {{
-          g = {{ spares = 1, daemon = true, restart = "run", run = function() coord.serve() end }} }},
+          g = {{ spares = 1, daemon = true, restart = "run",
+            run = function() coord.serve() end }} }},
           main = function(run)
             table.insert(pids, await_spare(run).pid)
             if #pids == 1 then

@@ -34,7 +34,7 @@ LAYERS = [
 
 # All that the supervisor may use beside itself. None of these waits.
 SUPERVISOR_USES = {
-    f"coord.runtime.{name}" for name in ("errors", "fifo", "linked", "names", "tables")
+    f"coord.runtime.{name}" for name in ("errors", "fifo", "heap", "linked", "names", "tables")
 }
 # The supervisor's modules that others may require. The rest write the model.
 SUPERVISOR_OFFERS = {"coord.supervisor"} | {

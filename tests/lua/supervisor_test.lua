@@ -465,6 +465,24 @@ function tests.an_eviction_asks_no_policy_and_a_failure_of_the_group_takes_it_ov
   check.equal({ run.model.restarts, run.model.groups.g.restarts }, { {}, 1 })
 end
 
+function tests.a_failure_in_a_shared_process_takes_its_eviction_over()
+  local run = running { count = 4, per_process = 2 }
+  run:report("g/0", "fault", { message = "broken" })
+  run:report("g/0", "left")
+  run:report("g/0", "detached")
+  run:step(nil, { type = "evict", workers = { "g/1" } })
+  run:decide("g/0", "worker")
+  run:expect()
+  run:exit("g/1", { signal = 15 })
+  run:expect [[
+    > g/1 dies of SIGTERM
+    g/1#0 interrupted
+    g/0#1 pending
+    g/1#1 pending
+  ]]
+  check.equal(run.model.restarts, {})
+end
+
 function tests.a_worker_that_finished_before_its_eviction_stays_completed()
   local run = running { count = 2 }
   run:report("g/0", "finished")

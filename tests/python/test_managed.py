@@ -95,6 +95,53 @@ def test_interrupt_and_a_stop_end_a_poll_that_waits_and_run_the_exit_hook(py):
     assert [each["state"] for each in run.workers.values()] == ["interrupted"] * 2
 
 
+def test_a_spare_waits_in_its_first_call_and_then_has_the_workers_variables(py):
+    def body():
+        import os
+
+        started_as = os.environ["COORD_NAME"]
+
+        class Told(coord.Managed):
+            def configure(self, config):
+                told = [started_as, os.environ["COORD_NAME"], os.environ["COORD_RANK"], config]
+                coord.store.put(f"{coord.self().name}/{coord.self().attempt}", told)
+
+        Told().run()
+
+    controller = """
+      coord.store:wait("py/1/0")
+      while not (run:spares("py")[1] or {}).ready do coord.sleep(0.005) end
+      run:signal("py/1", "KILL")
+      return coord.store:wait("py/1/1")
+    """
+    fields = """managed = true, daemon = true, spares = 1, restart = "worker",
+      config = function(w) return w.rank end"""
+    run = py.run(body, count=2, fields=fields, rest=main(controller))
+    assert run.result == ["py/spare0", "py/1", "1", 1]
+
+
+def test_a_worker_can_restart_drain_and_remove_others(py):
+    def body():
+        run, host = coord.run, coord.self().host
+        run.start("g", cmd=["sleep", "600"], count=2, priority=1, gang=True)
+        run.wait("g", ready=True)
+        assert run.restart("g/0", reason="slow") == ["g/0", "g/1"]
+        assert [worker.attempt for worker in run.wait("g", ready=True)] == [1, 1]
+        assert run.spares("g") == []
+        run.policy("g", priority=2)
+        run.remove("g")
+        if coord.self().attempt == 0:
+            run.drain(host, wait=False)
+            while not coord.stopping():
+                coord.sleep(0.005)
+            assert run.hosts()[0].drained
+            run.undrain(host)
+        return run.hosts()[0].running
+
+    worker = py.run(body).workers["py/0"]
+    assert (worker["attempt"], worker["result"]) == (1, ["py/0"])
+
+
 def test_a_raising_poll_ends_in_error_after_the_exit_hook(py):
     def body():
         class Broken(coord.Managed):

@@ -241,7 +241,7 @@ def evicted(run):
         ({"a": "cpus = 4", "b": "cpus = 4, priority = 1"}, "count = 5, gang = true", []),
         (
             {"a": "cpus = 4", "b": "count = 2, cpus = 2"},
-            'placement = function(_, h) return h[#h].name == "host1" and h[#h] or nil end, cpus = 3',
+            'placement = function(_, h) return h[#h].name > "host0" and h[#h] or nil end, cpus = 3',
             ["b/0", "b/1"],
         ),
         ({"a": "count = 2, cpus = 4"}, "placement = function() end", []),
@@ -370,7 +370,7 @@ def test_a_drained_host_takes_no_workers_until_it_is_undrained(coord):
 
 
 def test_a_restart_policy_can_drain_a_host_whose_workers_are_slow_to_stop(coord):
-    top = "local function work() while not coord.stopping() do coord.sleep(1) end coord.sleep(15) end"
+    top = "local function work() idle() coord.sleep(15) end"
     main = """
         run:start("g", { count = 2, run = work, daemon = true, restart = function(failure, run)
           run:drain(failure.host)

@@ -147,7 +147,7 @@ class Run:
 
     @_or_future
     def policy(self, /, group: str, **policies: object) -> None:
-        """Replaces the group's `restart`, `placement` or `topology` by the built-in of that name."""
+        """Replaces policies of the group. A function is given by the name of a built-in one."""
         return self._call_method(_nothing, "policy", group, policies)
 
     @_or_future

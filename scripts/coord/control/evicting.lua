@@ -68,7 +68,11 @@ local function host_name(caller, host, method)
   errors.expect(name, "string", "a host's name")
   run:await_host()
   if run.model.is_pool and caller.namespace then
-    errors.raise("denied", "one client cannot %s a host of a pool, which others share: use `coord drain`", method)
+    errors.raise(
+      "denied",
+      "one client cannot %s a host of a pool, which others share: use `coord drain`",
+      method
+    )
   elseif not (run.model.named[name] or run.model.gone[name]) then
     local hint = errors.hint(name, errors.names(run.model.named))
     errors.raise("not_found", "there is no host '%s'; %s", name, hint)
@@ -90,9 +94,12 @@ function evicting.drain(caller, host, options)
       evicting.undrain({ run = run }, name)
     end)
   end
-  local leaving = tables.map(run.model.named[name] and queries.residents(run.model.named[name]) or {}, function(member)
-    return not member.spare and member
-  end)
+  local leaving = tables.map(
+    run.model.named[name] and queries.residents(run.model.named[name]) or {},
+    function(member)
+      return not member.spare and member
+    end
+  )
   return await_ends(caller, tables.append(leaving, evicted), options, tables.pluck(evicted, "name"))
 end
 

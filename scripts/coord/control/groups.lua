@@ -33,7 +33,7 @@ function groups.find(run, name)
 end
 
 ---@param run coord.Run
----@param group { spec: { torch: boolean | string }, count: integer, name: string }
+---@param group { spec: { gang: any, torch: boolean | string }, count: integer, name: string }
 ---@param spec coord.GroupSpec
 ---@param count integer
 local function check_size(run, group, spec, count)

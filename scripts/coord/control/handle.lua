@@ -225,7 +225,10 @@ function METHODS.policy(caller, name, given)
     or (name == "run" and (is_free or type(given) == "table" and given.preempt)) and run.own
     or groups.find(run, name)
   if owner == run.own and caller.namespace and run.model.is_pool then
-    errors.raise("denied", "one client cannot set the preemption policy of a pool, which others share")
+    errors.raise(
+      "denied",
+      "one client cannot set the preemption policy of a pool, which others share"
+    )
   end
   policies.replace(caller, owner, given)
 end

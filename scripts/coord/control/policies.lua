@@ -35,7 +35,7 @@ end
 
 ---Replaces all that are given, or raises and replaces none.
 ---@param caller coord.Caller
----@param owner coord.Group | coord.PolicyOwner
+---@param owner table a group, or a coord.PolicyOwner
 ---@param given any the new policies, by kind
 function policies.replace(caller, owner, given)
   local run, checked = caller.run, {}

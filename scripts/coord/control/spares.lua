@@ -28,7 +28,12 @@ end
 ---@return { name: string, host: string, pid: integer?, ready: boolean }[]
 function spares.views(group)
   return tables.list(tables.map(group.spares.list, function(spare)
-    return { name = spare.name, host = spare.host.name, pid = spare.pid, ready = spare.ready or false }
+    return {
+      name = spare.name,
+      host = spare.host.name,
+      pid = spare.pid,
+      ready = spare.ready or false,
+    }
   end))
 end
 

@@ -140,7 +140,11 @@ end
 ---@param reason? string
 function effects.evicted(run, members, reason)
   run.evicted = members
-  console.say("restarting %s%s", names.brief(tables.pluck(members, "name")), reason and ": " .. reason or "")
+  console.say(
+    "restarting %s%s",
+    names.brief(tables.pluck(members, "name")),
+    reason and ": " .. reason or ""
+  )
 end
 
 ---A worker that had a process has ended.

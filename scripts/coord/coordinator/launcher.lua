@@ -47,7 +47,8 @@ end
 ---@param run coord.Run
 ---@param launch coord.PendingLaunch
 local function place(run, launch)
-  local event, began = { type = "placed", launch = launch.id, seen = run.model.answers }, engine.now()
+  local event, began =
+    { type = "placed", launch = launch.id, seen = run.model.answers }, engine.now()
   local chosen, why_not = hosts.choose(run, launch.blocks)
   event.hosts, event.result = chosen and tables.pluck(chosen, "number"), why_not
   if chosen and event.seen ~= run.model.answers then -- it is asked again, and is then waited for
@@ -82,7 +83,10 @@ local function make_commands(run, launch, ports, has_ports)
   for i, member in ipairs(launch.members) do
     local placed, names = launch.placed[i], run.definitions[member.group].spec.ports
     names = in_world and i == 1 and { torch.PORT, table.unpack(names) } or names
-    ports[i] = names[1] and not member.spare and ops.rpc.call(placed.host.agent, "coord.take_ports", names) or nil
+    ports[i] = names[1]
+        and not member.spare
+        and ops.rpc.call(placed.host.agent, "coord.take_ports", names)
+      or nil
     members[i] = command.as_placed(member, placed, launch.attempts[i], ports[i])
   end
   future.settle(has_ports, true)

@@ -12,7 +12,10 @@ local pending = {}
 local function policy_of(definition)
   local gang, placement = definition.policies.gang, definition.policies.placement
   local kind = type(gang[#gang]) == "function" and "gang" or "placement"
-  return ("the %s policy at %s"):format(kind, budgets.place_of(kind == "gang" and gang[#gang] or placement[#placement]))
+  return ("the %s policy at %s"):format(
+    kind,
+    budgets.place_of(kind == "gang" and gang[#gang] or placement[#placement])
+  )
 end
 
 ---@param model coord.Model
@@ -27,9 +30,16 @@ local function shortage(model, group)
   end
   local needs, text = resources.describe(spec), nil
   if type(spec.torch) == "string" then
-    text = ("there is no room for the whole torch world '%s', in which it needs %s"):format(spec.torch, needs)
+    text = ("there is no room for the whole torch world '%s', in which it needs %s"):format(
+      spec.torch,
+      needs
+    )
   elseif queries.is_gang(group) then
-    text = ("its gang of %d needs %s each, and there is room for %d"):format(group.pending, needs, room)
+    text = ("its gang of %d needs %s each, and there is room for %d"):format(
+      group.pending,
+      needs,
+      room
+    )
   elseif spec.per_process > 1 then
     text = ("no host has %s free for each worker of its process"):format(needs)
   elseif spec.cpus + spec.gpus + (spec.memory or 0) > 0 then
@@ -61,7 +71,9 @@ local function reason(run, group)
   elseif group.launch then
     return policy_of(definition) .. " has yet to answer"
   elseif group.restart or (first and not queries.launched_with(model, first)) then
-    return "the rest of its " .. (queries.is_gang(group) and "gang" or "group") .. " cannot start yet"
+    return "the rest of its "
+      .. (queries.is_gang(group) and "gang" or "group")
+      .. " cannot start yet"
   end
   return "other groups are being placed first"
 end

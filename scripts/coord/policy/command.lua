@@ -96,7 +96,8 @@ end
 ---@return coord.Worker
 function command.unplaced(run, member)
   local unplaced = command.as_placed(member, { local_rank = member.local_rank }, member.attempt)
-  local w, spec = process.worker(command.profile(run, unplaced)), member.group.spec
+  local w = process.worker(command.profile(run, unplaced)) --[[@as table]]
+  local spec = member.group.spec
   local config, methods = w.config, getmetatable(w).__index
   w.needs = { cpus = spec.cpus, gpus = spec.gpus, memory = spec.memory or 0 }
   w.priority, w.spare, w.config = spec.priority, member.spare or false, nil

@@ -43,9 +43,19 @@ local function find_host(placing, trial, name, block, asked_at)
     return nil
   elseif not host then
     local hint = errors.hint(name, errors.names(model.named))
-    policy.refuse("it chose %s for %s, and there is no such host; %s", errors.show(name), block[1].name, hint)
+    policy.refuse(
+      "it chose %s for %s, and there is no such host; %s",
+      errors.show(name),
+      block[1].name,
+      hint
+    )
   end
-  policy.refuse("it chose %s for %s, and that host %s", name, block[1].name, host.drained and "is drained" or "has no room for it")
+  policy.refuse(
+    "it chose %s for %s, and that host %s",
+    name,
+    block[1].name,
+    host.drained and "is drained" or "has no room for it"
+  )
 end
 
 ---@param trial coord.Trial
@@ -98,8 +108,13 @@ local function ask_gang(placing, group, blocks)
     if answer == nil then
       return nil
     elseif type(answer) ~= "table" or tables.count(answer) ~= #members or #answer ~= #members then
-      local shown = type(answer) == "table" and "a table of " .. tables.count(answer) or errors.show(answer)
-      policy.refuse("it returned %s, and not a list of a host for each of %d workers, or nil", shown, #members)
+      local shown = type(answer) == "table" and "a table of " .. tables.count(answer)
+        or errors.show(answer)
+      policy.refuse(
+        "it returned %s, and not a list of a host for each of %d workers, or nil",
+        shown,
+        #members
+      )
     end
     local trial, chosen, at = placing.trial:fork(), {}, 0
     for i, block in ipairs(blocks) do
@@ -111,7 +126,11 @@ local function ask_gang(placing, group, blocks)
         if not host then
           return nil
         elseif host ~= (chosen[i] or host) then
-          policy.refuse("it chose two hosts for %s and %s, which share a process", block[1].name, member.name)
+          policy.refuse(
+            "it chose two hosts for %s and %s, which share a process",
+            block[1].name,
+            member.name
+          )
         end
         chosen[i] = host
         reserve(trial, host, { member })

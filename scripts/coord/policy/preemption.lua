@@ -78,7 +78,8 @@ end
 local function running_view(model, member)
   local view = tables.pick(member, "name rank attempt")
   tables.pick(member.group.spec, "priority cpus gpus", view)
-  view.group, view.host, view.memory = member.group.name, member.host.name, member.group.spec.memory or 0
+  view.group, view.host, view.memory =
+    member.group.name, member.host.name, member.group.spec.memory or 0
   view.seconds, view.spare = engine.now() - member.started, member.spare or false
   view.together = together(model, member)
   return view
@@ -105,7 +106,8 @@ local function resolver(model, members)
       name = type(name) == "table" and name.name or name
       local unit = units[name]
       if not unit then
-        local why = model.members[name] and "is not one of the running workers that it was shown" or "is no worker"
+        local why = model.members[name] and "is not one of the running workers that it was shown"
+          or "is no worker"
         policy.refuse("it named %s, which %s", errors.show(name), why)
       elseif not seen[unit] then
         seen[unit] = tables.append(victims, unit)
@@ -119,7 +121,8 @@ end
 ---@param blocks coord.Member[][]
 ---@return coord.Member[]? victims
 local function ask(search, blocks)
-  local run, group, resolve = search.run, blocks[1][1].group, nil
+  local run, group = search.run, blocks[1][1].group
+  local resolve ---@type fun(names: any): coord.Member[]
   return policy.ask(run, run.own, "preempt", function(names)
     return names ~= nil and resolve(names) or nil
   end, function()
@@ -133,15 +136,18 @@ local function ask(search, blocks)
     resolve, wanted.memory = resolver(run.model, members), spec.memory or 0
     wanted.hosts = tables.map(run.model.hosts, function(host)
       local state = search.trial:state(host)
-      return state:has_room({ cpus = 0, gpus = 0 }) and (host.claim or false) == false and state:view(spec)
+      return state:has_room({ cpus = 0, gpus = 0 })
+        and (host.claim or false) == false
+        and state:view(spec)
     end)
     function wanted.place(names)
       local chosen = hosts.try(run, blocks, without(search, resolve(names)))
       return chosen and tables.pluck(chosen, "name")
     end
-    return wanted, tables.map(members, function(member)
-      return running_view(run.model, member)
-    end)
+    return wanted,
+      tables.map(members, function(member)
+        return running_view(run.model, member)
+      end)
   end)
 end
 
@@ -194,7 +200,9 @@ local function help(run, group)
   local model, search, seen = run.model, begin_search(run, group), {}
   local victims, claimed, fits, answers = {}, {}, false, run.model.answers
   for _, member in ipairs(group.members) do
-    local blocks = not seen[member] and queries.is_free(member) and queries.launched_with(model, member)
+    local blocks = not seen[member]
+      and queries.is_free(member)
+      and queries.launched_with(model, member)
     for _, block in ipairs(blocks or {}) do
       tables.copy(tables.set(block), seen)
     end
@@ -214,7 +222,12 @@ local function help(run, group)
   if model.answers ~= answers or model.groups[group.name] ~= group then
     return false -- that is a change, so there will be another round
   elseif victims[1] then
-    run:dispatch { type = "preempt", group = group.name, victims = victims, hosts = errors.names(claimed) }
+    run:dispatch {
+      type = "preempt",
+      group = group.name,
+      victims = victims,
+      hosts = errors.names(claimed),
+    }
   elseif part then
     local reason = ("their gang has no host for %s"):format(part.name)
     local all = tables.pluck(group.members, "name")
@@ -229,7 +242,9 @@ end
 local function in_need(run)
   local model, stack = run.model, run.own.policies.preempt
   local preempts, groups = stack[#stack] ~= preempt.never, {}
-  for _, group in ipairs(queries.groups_in(model, preempts and model.agenda.blocked or model.agenda.broken)) do
+  for _, group in
+    ipairs(queries.groups_in(model, preempts and model.agenda.blocked or model.agenda.broken))
+  do
     groups[#groups + 1] = not group.spec.claim and group or nil
   end
   table.sort(groups, function(a, b)

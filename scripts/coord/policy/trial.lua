@@ -1,9 +1,9 @@
 -- The hosts as policies are shown them: as they are, or as they would be after some reservations.
 --
--- A placement policy is shown every host for each worker, so the views are kept from one call to the
--- next, and only those of hosts that have changed are made again. A view is an empty table that
--- reads through to its fields. It turns into a plain one, and is never shown again, as soon as it is
--- used in a way that could change it.
+-- A placement policy is shown every host for each worker, so the views are kept from one call to
+-- the next, and only those of hosts that have changed are made again. A view is an empty table that
+-- reads through to its fields. It turns into a plain one, and is never shown again, as soon as it
+-- is used in a way that could change it.
 local resources = require "coord.supervisor.resources"
 local tables = require "coord.runtime.tables"
 
@@ -181,7 +181,8 @@ function Trial:offer(needs, workers)
       offer[list] = tables.append({}, offer[list])
     end
   end
-  offer = offer or { needs = tables.pick(needs, "cpus gpus memory claim"), workers = workers, seen = {} }
+  offer = offer
+    or { needs = tables.pick(needs, "cpus gpus memory claim"), workers = workers, seen = {} }
   self.offers[key] = offer
   self:update(offer)
   return offer

@@ -14,10 +14,8 @@ local report = require "coord.pool.report"
 
 local pool = {}
 
----@class coord.Pool
----@field name string
+---@class coord.Pool: coord.PolicyOwner
 ---@field run coord.Run
----@field policies { queue: function[] } the one in force is last
 ---@field clients table<string, coord.Client>
 ---@field namespaces table<string, string> of the guests that are attached
 ---@field tenants table<string, integer> how many of those each namespace has

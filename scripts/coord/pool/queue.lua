@@ -50,7 +50,10 @@ local function find_prospect(run, needs)
     if host:has_room(needs) then
       return { fits = true, possible = true, lacks = lacks }
     end
-    able[#able + 1] = not (host.leaving or host.drained) and resources.new(host):has_room(needs) and host or nil
+    able[#able + 1] = not (host.leaving or host.drained)
+        and resources.new(host):has_room(needs)
+        and host
+      or nil
   end
   for _, resource in ipairs(RESOURCES) do
     local alone, free = { cpus = 0, gpus = 0 }, false

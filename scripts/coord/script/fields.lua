@@ -355,8 +355,20 @@ local group = record({
   topology = "ring",
 })
 
-local OF_A_PROCESS =
-  { "cpus", "gpus", "memory", "env", "cwd", "ports", "placement", "per_process", "torch", "gang", "priority", "spares" }
+local OF_A_PROCESS = {
+  "cpus",
+  "gpus",
+  "memory",
+  "env",
+  "cwd",
+  "ports",
+  "placement",
+  "per_process",
+  "torch",
+  "gang",
+  "priority",
+  "spares",
+}
 local RESERVED = { main = true, guest = true, agent = true }
 
 ---A spare's process starts before it is known which worker it will be.
@@ -365,11 +377,23 @@ local RESERVED = { main = true, guest = true, agent = true }
 local function check_spares(spec, path)
   local early = type(spec.cmd) == "function" and "cmd" or type(spec.env) == "function" and "env"
   if spec.cmd and not spec.managed then
-    reject(path, " is for a group with `run`, `worker` or `managed`, whose workers can wait for a name")
+    reject(
+      path,
+      " is for a group with `run`, `worker` or `managed`, whose workers can wait for a name"
+    )
   elseif spec.torch or spec.per_process > 1 then
-    reject(path, " cannot go with `%s`, whose workers start together", spec.torch and "torch" or "per_process")
+    reject(
+      path,
+      " cannot go with `%s`, whose workers start together",
+      spec.torch and "torch" or "per_process"
+    )
   elseif early then
-    reject(path, " cannot go with a function as `%s`, since a spare starts before it has a rank; make `config` the function", early)
+    reject(
+      path,
+      " cannot go with a function as `%s`, since a spare starts before it has a rank; "
+        .. "make `config` the function",
+      early
+    )
   end
 end
 

@@ -39,7 +39,7 @@ local REPLACING, WOKEN, IN_LINE, NEW = 1, 2, 3, 4
 ---@class coord.Agenda
 ---@field changes integer counts the changes that may let a pending worker start
 ---@field turns coord.Turn[] a heap; a group's is void once the group has another
----@field active table<string, number> the priorities of the groups whose queues are being gone through
+---@field active table<string, number> the priorities of the groups that are in a pass, by name
 ---@field blocked coord.Linked the names of the groups that have found no host
 ---@field broken coord.Linked those of them that are gangs, and run in part
 ---@field watchers coord.Linked the names of the groups that sleep until any change

@@ -52,7 +52,11 @@ function claims.make(model, group, answer)
   if #claim.hosts < #answer.hosts or not group.blocked or group.pending == 0 or model.outcome then
     return
   end
-  evictions.evict(model, victims, { reason = ("preempted for '%s'"):format(group.name), frees = true })
+  evictions.evict(
+    model,
+    victims,
+    { reason = ("preempted for '%s'"):format(group.name), frees = true }
+  )
   for _, host in ipairs(claim.hosts) do
     for _, member in ipairs(queries.residents(host)) do
       local going = queries.is_going(member) and { member = member, launch = member.launch } or nil

@@ -51,7 +51,7 @@ function fit.holds(groups, descriptions)
   return true
 end
 
----@param groups table<string, coord.GroupSpec>
+---@param groups table<string, coord.Demanded>
 ---@param resource "cpus" | "gpus" | "memory"
 ---@param show fun(amount: number): string
 ---@return number total
@@ -80,7 +80,8 @@ end
 local function only(groups, resource)
   local reduced = {}
   for name, spec in pairs(groups) do
-    reduced[name] = tables.pick(spec, "count spares per_process " .. resource, { cpus = 0, gpus = 0 })
+    reduced[name] =
+      tables.pick(spec, "count spares per_process " .. resource, { cpus = 0, gpus = 0 })
   end
   return reduced
 end
@@ -142,9 +143,11 @@ function fit.check(made, ...)
       errors.raise("invalid", "%s: %s", place, fit.shortage(subject, groups, hosts))
     end
   end
-  for _, level in ipairs(tables.group(order, function(name)
-    return made.groups[name].priority
-  end)) do
+  for _, level in
+    ipairs(tables.group(order, function(name)
+      return made.groups[name].priority
+    end))
+  do
     local plain, gangs = {}, {}
     for _, name in ipairs(level) do
       local spec = made.groups[name]

@@ -160,7 +160,7 @@ end
 local function start(model, launch, index)
   local block = launch.blocks[index]
   local first, standby = block[1], block[1].standby
-  local process = first.spare and spares.add(model, first)
+  local process = first.spare and spares.add(model, first --[[@as coord.Spare]])
     or processes.add(model, block, standby and spares.promote(model, standby, first))
   process.host.launches[process.launch] = process
   step.emit(model, "start", process, launch, index, standby ~= nil)

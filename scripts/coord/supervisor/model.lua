@@ -417,7 +417,9 @@ end
 ---@return boolean
 function queries.has_scheduling(model)
   local own, turn = model.agenda, model.agenda.turns[1]
-  return (own.last or own.stale or turn and turn.priority >= queries.active_priority(model)) and true or false
+  return (own.last or own.stale or turn and turn.priority >= queries.active_priority(model))
+      and true
+    or false
 end
 
 ---A worker as `run:workers` shows it.

@@ -94,7 +94,8 @@ end
 ---@param member coord.Member
 local function tell_of_loss(model, member)
   local phrase, unsaved = ending.loss_of(member)
-  local after_failure = member.restart and not member.restart.eviction or model.outcome and model.outcome.status == "failed"
+  local after_failure = member.restart and not member.restart.eviction
+    or model.outcome and model.outcome.status == "failed"
   local kind = phrase and phrase:gsub("%d+", "")
   if kind and not after_failure and member.group.told_loss ~= kind then
     member.group.told_loss = kind

@@ -188,7 +188,8 @@ end
 ---@return coord.Host
 function Host:copy()
   local copy = setmetatable(tables.copy(self), Host)
-  copy.free_shares, copy.running = tables.append({}, self.free_shares), tables.append({}, self.running)
+  copy.free_shares, copy.running =
+    tables.append({}, self.free_shares), tables.append({}, self.running)
   return copy
 end
 

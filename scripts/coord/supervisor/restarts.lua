@@ -104,7 +104,7 @@ SCOPES.worker = {
 
 SCOPES.process = {
   words = "its process",
-  begin = function(_, restart)
+  begin = function(model, restart)
     local process, members = assert(restart.cause.process), {}
     if process.restart then -- this one takes over all that an eviction holds
       model.restarts[process.restart.id] = nil

@@ -150,7 +150,8 @@ end
 ---@param spare coord.Spare
 ---@param phrase string how it ended
 local function note_death(model, spare, phrase)
-  local own, text = spare.group.spares, ("%s (host %s) %s"):format(spare.name, spare.host.name, phrase)
+  local own, text =
+    spare.group.spares, ("%s (host %s) %s"):format(spare.name, spare.host.name, phrase)
   own.failures, own.paused = own.failures + (spare.ready and 0 or 1), true
   if own.failures == MOST_FAILURES then
     local more = "%s\n  '%s' gets no more spares, as %d in a row have ended before they were ready"

@@ -23,7 +23,7 @@ local function search_the_coordinator(bundle, source)
 end
 
 ---Fetches the script, and returns a function that evaluates it.
----@param source string
+---@param source string `main`, or the agent of a host that has joined
 ---@return fun(): any
 local function fetch_script(source)
   local bundle = ops.rpc.call(source, "coord.script")
@@ -99,7 +99,7 @@ local function run_worker(evaluate)
     end,
   }
 
-  evaluate = evaluate or fetch_script(profile.source or "main") -- on a host that has joined, its agent
+  evaluate = evaluate or fetch_script(profile.source or "main")
   local working = future.spawn(false, work, evaluate, profile)
   future.listen(working, function()
     future.settle(ended, true, future.fault(working) or process.ignored_fault())

@@ -31,7 +31,7 @@ end
 ---@param spec coord.GroupSpec
 ---@return string[]
 local function facts_of(spec)
-  local cmd, topology = spec.cmd, spec.topology
+  local cmd, topology, gang = spec.cmd, spec.topology, spec.gang
   local facts = {
     spec.managed and "managed"
       or type(cmd) == "table" and "cmd: " .. table.concat(cmd, " ")
@@ -52,7 +52,7 @@ local function facts_of(spec)
   )
   add(spec.after[1], "after: %s", table.concat(spec.after, ", "))
   add(spec.torch, "torch: %s", spec.torch == true and "a world of its own" or spec.torch)
-  add(spec.gang, "gang%s", type(spec.gang) == "function" and ": " .. name_of(spec.gang) or "")
+  add(gang, "gang%s", type(gang) == "function" and ": " .. name_of(gang) or "")
   add(spec.priority ~= 0, "priority: %g", spec.priority)
   add(spec.spares > 0, "spares: %d", spec.spares)
   add(spec.daemon, "daemon")
