@@ -290,7 +290,7 @@ cases["push_sum keeps its mean when a member that is restarted with notice resum
   alone = true,
   run = function(w)
     local gossip = coord.gossip(own "g", { mode = "push_sum", staleness = 2 })
-    local x = value_of(w.attempt > 0 and check.await "saved" or 6 * w.rank)
+    local x = value_of(w.attempt > 0 and check.await "saved" or 3 * w.rank ^ 2)
     if w.attempt == 0 then
       coord.barrier(own "open"):wait()
     end
@@ -319,7 +319,7 @@ cases["push_sum keeps its mean when a member that is restarted with notice resum
   main = function(run)
     check.await "holds shares"
     run:restart(own "w/1")
-    all_near(run, 6)
+    all_near(run, 5)
   end,
 }
 
