@@ -92,6 +92,15 @@ ROWS = [
         bound=0.020,
     ),
     Row(
+        "replace-spare",
+        "death until a Lua spare runs",
+        {
+            "coord": reported(experiment("replace", spares=1)),
+            "no spare": reported(experiment("replace")),
+        },
+        {"no spare": 0.5},
+    ),
+    Row(
         "ping",
         "ping of 1,000 workers, for each",
         {

@@ -9,9 +9,9 @@ from contenders import BIN, HERE, Row
 from runs import Runs
 
 
-def simulate(workers):
-    script = HERE / "experiments" / "simulated.lua"
-    words = [BIN / "coord", "sim", script, f"workers={workers}", "--hosts", str(workers // 10)]
+def simulate(workers, name="simulated", *args):
+    words = [BIN / "coord", "sim", HERE / "experiments" / f"{name}.lua", f"workers={workers}"]
+    words += [*args, "--hosts", str(workers // 10)]
     with tempfile.TemporaryDirectory() as folder:
         start = time.monotonic()
         process = subprocess.Popen(words, cwd=folder, stderr=subprocess.DEVNULL)
@@ -33,4 +33,17 @@ def rows(name, unit, bound):
     ]
 
 
-ROWS = [*rows("time", "s", 25), *rows("memory", "B", 4 << 30)]
+def placing(own):
+    return lambda: {"value": simulate(2000, "placing", f"own={own}")["s"]}
+
+
+ROWS = [
+    *rows("time", "s", 25),
+    *rows("memory", "B", 4 << 30),
+    Row(
+        "placement",
+        "a user's placement policy, 2,000 workers on 200 simulated hosts",
+        {"coord": placing(True), "the built-in": placing(False)},
+        {"the built-in": 1.2},
+    ),
+]

@@ -5,7 +5,7 @@
 -- A file returns its cases by name. A case that is a function runs twice: alone in a worker, and
 -- in `main`. Any other is a table that describes the group `own "w"`:
 --
---   count, run, restart, max_restarts, topology, daemon    as in an experiment
+--   count, run, restart, max_restarts, topology, spares, daemon    as in an experiment
 --   ends     the final state of each rank that is not to complete
 --   alone    its workers die, so each needs a process of its own
 --   main     function(run), beside the workers
@@ -57,6 +57,7 @@ local function start(run, name, groups, started)
       restart = group.restart or "ignore",
       max_restarts = group.max_restarts,
       topology = group.topology,
+      spares = group.spares,
       per_process = args.per_process > 1 and not group.alone and args.per_process or nil,
     })
     started[#started + 1] = check.own(short)

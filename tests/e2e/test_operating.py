@@ -1,6 +1,7 @@
 """`coord scale`, `coord restart` and `coord drain`."""
 
 import json
+import re
 
 import pytest
 from hosts import TOKEN, listening
@@ -96,3 +97,10 @@ def test_a_wrong_call_names_the_cause_and_changes_nothing(command):
         assert said in command(*words, status=2)
     assert "at most" in command("scale", "g", 10**9, status=1)
     assert [worker["attempt"] for worker in command("status", "--json")["workers"]] == [0, 0]
+
+
+def test_status_and_top_show_a_drained_host(command):
+    command("drain", "b")
+    assert command("status").endswith("drained: b\n")
+    assert [host["drained"] for host in command("top", "--json")["hosts"]] == [False, True]
+    assert re.search(r"^b +drained", command("top", "--once"), re.MULTILINE)

@@ -5,6 +5,7 @@ local explanation = require "coord.diagnose.explanation"
 local handle = require "coord.control.handle"
 local loads = require "coord.control.loads"
 local queries = require "coord.supervisor.model"
+local spares = require "coord.control.spares"
 local survey = require "coord.diagnose.survey"
 local sys = require "coord.sys"
 local tables = require "coord.runtime.tables"
@@ -12,7 +13,10 @@ local tables = require "coord.runtime.tables"
 ---@param run coord.Run
 ---@return table
 local function status_of(run)
-  local workers, hosts = tables.list(), tables.list()
+  local workers, hosts, waiting = tables.list(), tables.list(), tables.list()
+  for _, group in ipairs(run.model.order) do
+    tables.append(waiting, spares.views(group))
+  end
   for i, member in ipairs(run:everyone()) do
     workers[i] = queries.view(member)
     workers[i].result = nil
@@ -28,6 +32,7 @@ local function status_of(run)
     seconds = engine.now() - run.began,
     hosts = hosts,
     workers = workers,
+    spares = waiting,
     pool = run.pool and require("coord.pool.report").make(run.pool),
   }
 end

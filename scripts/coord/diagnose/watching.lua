@@ -122,7 +122,7 @@ function watching.new(run)
       worker.stats, worker.ports, worker.address, worker.gpus = nil, nil, nil, nil
     end
     for i, host in ipairs(run.model.hosts) do
-      answer.hosts[i].gpus = #host.gpus
+      answer.hosts[i].gpus, answer.hosts[i].running = #host.gpus, nil
     end
     answer.groups = {}
     for _, group in ipairs(run.model.order) do

@@ -44,9 +44,19 @@ local function show(report, verbose)
   for _, w in ipairs(report.workers) do -- in a pool, every finished actor is `interrupted`
     workers[#workers + 1] = (verbose or not report.pool or w.state ~= "interrupted") and w or nil
   end
+  for _, spare in ipairs(report.spares or {}) do
+    table.insert(
+      workers,
+      tables.copy(spare, { state = spare.ready and "spare" or "starting", attempt = "-" })
+    )
+  end
   if workers[1] then
     output.lines(columns.set(rows_of(workers, verbose or #workers <= MOST_ROWS)))
   end
+  local drained = tables.map(report.hosts or {}, function(host)
+    return host.drained and host.name
+  end)
+  output.lines { drained[1] and "drained: " .. table.concat(drained, ", ") or nil }
   if report.pool then
     local summary, parts = require("coord.pool.report").tables(report.pool)
     output.lines { "", summary }

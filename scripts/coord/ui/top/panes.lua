@@ -124,6 +124,14 @@ local HOST_COLUMNS = {
   { title = "MEMORY", field = "memory", show = names.size },
 }
 
+---@param host table
+---@return table host with the state "drained", if it is in the run and is that
+local function as_drained(host)
+  local shown = tables.copy(host)
+  shown.state = host.drained and host.state == "joined" and "drained" or host.state
+  return shown
+end
+
 ---@param snapshot coord.Snapshot
 ---@return coord.Pane
 local function queues(snapshot)
@@ -322,7 +330,7 @@ function panes.make(snapshot, arrangement)
   sort(shown, arrangement)
   for _, pane in ipairs {
     groups(snapshot),
-    tabulate("hosts", HOST_COLUMNS, snapshot.hosts),
+    tabulate("hosts", HOST_COLUMNS, tables.map(snapshot.hosts, as_drained)),
     queues(snapshot),
     waits(snapshot),
     metrics(snapshot, hidden),

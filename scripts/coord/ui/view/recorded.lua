@@ -83,6 +83,10 @@ function APPLY.host(history, event)
   tables.pick(event, fields, entry(history.hosts, event.host))
 end
 
+function APPLY.drain(history, event)
+  entry(history.hosts, event.host).drained = event.drained == true
+end
+
 function APPLY.worker(history, event)
   local worker, group = entry(history.workers, event.worker), history:group_of(event.worker)
   tables.pick(event, "attempt host pid exit_code signal", worker)

@@ -57,7 +57,7 @@ function groupsCard(run, groups) {
 
 const HOST_COLUMNS = [
   textColumn("Host", "name"),
-  textColumn("State", "state", (state) => badge(state)),
+  textColumn("State", "state", (state, host) => [badge(state), host.drained && badge("drained", "warn")]),
   numberColumn("Workers", "workers"),
   numberColumn("Cores in use", "cpu", (cpu, host) => (host.cpus ? meter(+cpu.toFixed(1), host.cpus) : cpu.toFixed(1))),
   numberColumn("Memory", "memory", show.bytes),
