@@ -58,6 +58,32 @@ def test_a_failed_load_takes_its_topology_back_and_an_unloaded_one_leaves_it(coo
     assert names == ["ring", "complete", "ring", [[0, 3], [1, 2], [2, 1], [3, 0]]]
 
 
+@pytest.mark.parametrize("change", ['run:scale("w", 32)', 'run:signal("w/1", "KILL")'])
+def test_a_rank_that_has_joined_late_does_not_draw_a_stop_out(coord, change):
+    """It has taken fewer steps than the others, and yet is not behind them."""
+    script = coord.write(f"""
+        local coord = require "coord"
+        local function work()
+          local gossip, x = coord.gossip("g", {{ mode = "sync" }}), coord.tensor("f32", {{ 1 }})
+          while not coord.stopping() do
+            gossip:mix(x)
+            coord.sleep(0.01)
+          end
+        end
+        return coord.experiment {{
+          groups = {{ w = {{ count = 30, run = work, restart = "worker" }} }},
+          main = function(run)
+            coord.sleep(0.5)
+            {change}
+            coord.sleep(0.5)
+            local began = coord.now()
+            run:stop("w")
+            assert(coord.now() - began < 1, coord.now() - began)
+          end,
+        }}""")
+    coord.command("sim", script, "--seed", 1)
+
+
 def test_a_restart_of_the_run_goes_back_to_the_declared_topology(coord):
     run = coord.run("""
         local function work(w)

@@ -41,6 +41,7 @@ struct gossip {
   struct table neighbours;
   struct list inbox; /* by round, then rank, so that sums have one order */
   int64_t sent, merged, skipped;
+  int64_t missed;        /* the rounds from before it joined */
   int64_t reach;         /* the round after the last in which it sent to anyone */
   size_t unheard;        /* the rounds in a row that it has sent to nobody */
   uint64_t message_size; /* of the last that it sent */
@@ -60,6 +61,7 @@ struct gossip {
 struct gossips {
   struct table by_id;
   struct gossip *latest; /* to be opened or mixed */
+  int64_t missed;        /* the most of any */
 };
 
 const char *gossip_mode_name(int64_t mode) {
@@ -539,6 +541,18 @@ static coord_status say_round(struct gossip *gossip, const struct neighbour *nei
   return send_to(gossip, neighbour, MSG_GOSSIP, NULL);
 }
 
+/* During a notice, workers that gossip are brought to the same count of steps. One that has joined
+ * late would seem far behind, so each round that it has missed counts as a step. */
+static void skip_to(struct gossip *gossip, int64_t round) {
+  struct gossips *all = state_of(gossip->client);
+  gossip->missed += round - gossip->merged;
+  gossip->sent = gossip->merged = round;
+  if (gossip->missed > all->missed) {
+    gossip->client->steps += gossip->missed - all->missed;
+    all->missed = gossip->missed;
+  }
+}
+
 /* A replacement that has yet to merge goes on from the latest round that it has heard of. */
 static coord_status catch_up(struct gossip *gossip) {
   int64_t before = gossip->sent;
@@ -546,7 +560,7 @@ static coord_status catch_up(struct gossip *gossip) {
     return COORD_OK;
   TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
     if (neighbour->first_round > gossip->sent)
-      gossip->sent = gossip->merged = neighbour->first_round;
+      skip_to(gossip, neighbour->first_round);
   if (gossip->sent > before)
     TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
       TRY(say_round(gossip, neighbour));
@@ -618,7 +632,7 @@ static coord_status take_round(struct gossip *gossip, struct neighbour *neighbou
                                const struct message *message) {
   struct owned_message *owned = NULL;
   int64_t round = message->word[ROUND];
-  if (round < 0 || round == INT64_MAX)
+  if (round < 0 || round > INT64_MAX / 2)
     return FAIL(COORD_INVALID, "it sent a round that cannot be");
   neighbour->node = message->from;
   neighbour->next_round = round + value_present(&message->value[0]);
@@ -658,7 +672,7 @@ static coord_status take_schedule(struct gossip *gossip, const struct message *n
   gossip->unheard = 0;
   if (notice->word[NOTICE_KIND] == TOPOLOGY_FROM)
     return COORD_OK;
-  gossip->sent = gossip->merged = first;
+  skip_to(gossip, first);
   gossip->weight = word_to_float(notice->word[NOTICE_WEIGHT]);
   gossip->may_catch_up = notice->word[NOTICE_KIND] == TOPOLOGY_START && gossip->joining > 1;
   return catch_up(gossip);
