@@ -103,4 +103,4 @@ def test_status_and_top_show_a_drained_host(command):
     command("drain", "b")
     assert command("status").endswith("drained: b\n")
     assert [host["drained"] for host in command("top", "--json")["hosts"]] == [False, True]
-    assert re.search(r"^b +drained", command("top", "--once"), re.MULTILINE)
+    assert re.search(r"^b +drained", command("top"), re.MULTILINE)

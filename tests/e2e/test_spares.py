@@ -58,7 +58,7 @@ def test_a_spare_that_is_killed_is_replaced_and_fails_nothing(coord):
     """)
     (pid,) = run.expect(r"spare (\d+)")
     status = coord.command("status", "--run-dir", run.run_dir).stdout
-    assert re.search(rf"^g/spare0 +spare +- +\S+ +{pid} ", status, re.MULTILINE)
+    assert re.search(rf"^g/spare0 +spare +- +\S+ +{pid}$", status, re.MULTILINE)
     os.kill(int(pid), signal.SIGKILL)
     assert "g/spare0 (host" in run.wait(0).stderr
     assert run.workers["g/0"]["attempt"] == 0

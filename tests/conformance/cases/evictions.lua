@@ -39,7 +39,7 @@ cases["a barrier and a call wait for a worker that is restarted, and it spends n
 
 cases["the lease of a worker that is restarted goes to its next attempt"] = {
   run = function(w)
-    local jobs = coord.queue(own "jobs")
+    local jobs = coord.queue(own "jobs", { capacity = 1 })
     if w.attempt == 0 then
       jobs:put "job"
     end
@@ -86,7 +86,7 @@ cases["a spare joins its group's barrier and team as any replacement does"] = {
     coord.barrier(own "both"):wait()
     local x = check.filled(w.rank + 1, 1, "f64")
     coord.team(own "w"):allreduce(x, "sum")
-    equal(x[1], 3)
+    equal(x[1], 3.0)
     return w.pid
   end,
   main = function(run)
