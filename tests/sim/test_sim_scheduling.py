@@ -76,6 +76,25 @@ def test_what_a_function_changes_in_its_arguments_nobody_else_sees(coord, kind):
     assert play(coord, main, hosts=2, top=top).result == [[1, 0]] * 3
 
 
+def test_a_search_for_room_shares_no_view_with_a_policy_that_waits(coord):
+    main = """
+        local seen = {}
+        start(run, "scribbler", { priority = 1, placement = function(_, hosts)
+          hosts[1].free_cpus = 99
+        end })
+        for i = 1, 8 do
+          start(run, "g" .. i, { priority = 1, placement = function(_, hosts)
+            run:policy("run", { preempt = "priority" }) -- This begins a search.
+            coord.sleep(0.2)
+            table.insert(seen, hosts[1].free_cpus)
+            return hosts[1]
+          end })
+        end
+        return seen
+    """
+    assert 99 not in play(coord, main, cpus=16, fields='preempt = "priority",').result
+
+
 def test_policies_are_given_the_run_and_a_failure_its_host(coord):
     main = """
         local seen
@@ -297,6 +316,25 @@ def test_a_preemption_that_names_an_unfit_worker_stops_nobody(coord, answer):
     assert len(run.expect(r"the preempt policy gave an answer .* experiment.lua:\d+")) == 1
 
 
+def test_a_gpu_may_be_taken_while_a_search_for_room_waits_for_a_policy(coord):
+    main = """
+        local named, taken
+        start(run, "low", { gpus = 1, placement = function(_, hosts) return hosts[#hosts] end })
+        run:policy("run", { preempt = function() named = true return { "low/0" } end })
+        start(run, "gang", { count = 2, gpus = 1, gang = true, placement = function(w, hosts)
+          if named and w.rank == 1 and not taken then
+            taken = true
+            start(run, "thief", { run = job, gpus = 1 })
+          end
+          return hosts[1]
+        end })
+        run:wait("gang", { ready = true })
+        return field(run, { "thief", "gang" }, "state")
+    """
+    states = play(coord, main, hosts=2, words=("--gpus", 1)).result
+    assert sorted(states) == ["completed", "running", "running"]
+
+
 def test_a_restart_gives_notice_and_spends_nothing(coord):
     top = """local function work(w)
       while w.attempt < 5 and not coord.stopping() do coord.sleep(0.1) end
@@ -401,6 +439,19 @@ def test_a_removed_group_frees_its_name_and_starts_afresh(coord):
           select(2, pcall(run.remove, run, "g")).code }
     """
     assert play(coord, main, top=top).result == [0, "interrupted", "not_found"]
+
+
+def test_a_group_can_be_removed_while_its_torch_world_restarts(coord):
+    main = """
+        run:start("slow", { run = idle, daemon = true, torch = "world" })
+        run:start("quick", { run = job, torch = "world" })
+        coord.sleep(0.5)
+        local restarting = run:restart("slow", { async = true })
+        run:remove("quick")
+        restarting:wait()
+        return run:wait("slow", { ready = true })[1].attempt
+    """
+    assert play(coord, main).result == 1
 
 
 def test_a_spare_takes_the_name_and_rank_of_a_failed_worker_and_is_made_again(coord):

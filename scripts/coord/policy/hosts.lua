@@ -58,13 +58,16 @@ local function find_host(placing, trial, name, block, asked_at)
   )
 end
 
+---The host may have filled while a policy waited. The answer is then overtaken, and is not used.
 ---@param trial coord.Trial
 ---@param host coord.Host
 ---@param block coord.Member[]
 local function reserve(trial, host, block)
   local state = trial:change(host)
   for _, member in ipairs(block) do
-    state:reserve(member.group.spec, member.name)
+    if state:has_room(member.group.spec) then
+      state:reserve(member.group.spec, member.name)
+    end
   end
 end
 hosts.reserve = reserve

@@ -40,7 +40,7 @@ end
 ---@return coord.Search
 local function begin_search(run, group)
   local model, own = run.model, tables.set(queries.world(run.model, group))
-  local search = { run = run, trial = trials.actual(model):fork(), candidates = {}, gone = {} }
+  local search = { run = run, trial = trials.new(model):fork(), candidates = {}, gone = {} }
   for _, launch in ipairs(tables.sorted_keys(model.processes)) do
     for _, member in ipairs(queries.living(model.processes[launch])) do
       if queries.is_going(member) or member.spare and member.group == group then

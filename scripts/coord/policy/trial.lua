@@ -66,16 +66,21 @@ local function lend(host, fields)
   })
 end
 
----The hosts as they are.
+---The hosts as they are, with views that no other trial shows. Policies that can be asked at the
+---same time must not share a view.
+---@param model coord.Model
+---@return coord.Trial
+function trials.new(model)
+  local self = { model = model, copies = {}, rings = { model.room_changes, opened } }
+  self.offers = setmetatable({}, { __mode = "v" })
+  return setmetatable(self, Trial)
+end
+
+---The hosts as they are, for the launches, which are placed one at a time.
 ---@param model coord.Model
 ---@return coord.Trial
 function trials.actual(model)
-  local rings = { model.room_changes, opened }
-  actual = actual and actual.model == model and actual
-    or setmetatable(
-      { model = model, copies = {}, rings = rings, offers = setmetatable({}, { __mode = "v" }) },
-      Trial
-    )
+  actual = actual and actual.model == model and actual or trials.new(model)
   return actual
 end
 

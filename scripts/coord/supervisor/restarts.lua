@@ -150,7 +150,9 @@ SCOPES.group = {
   stopped = function(model, restart)
     for _, group in ipairs(restart.groups) do
       group.restart = group.restart ~= restart and group.restart or nil
-      step.emit(model, "order", "reset", group.name)
+      if model.groups[group.name] == group then -- one of a world may have been removed meanwhile
+        step.emit(model, "order", "reset", group.name)
+      end
     end
     agenda.changed(model)
     for _, member in ipairs(held_by(restart)) do
