@@ -15,6 +15,7 @@ WORLD = "--hosts 3 --faults delay --delay-time 2ms --replace-after 5ms --max-tim
 # The workloads that are experiments of their own, each with its hosts.
 CLUSTERS = {
     "pool": "--hosts 3 --cpus 4 --gpus 2 --replace-after 0.7s --max-time 100",
+    "scheduling": "--hosts 4 --cpus 4 --gpus 2 --host 3:cpus=6,gpus=0 --replace-after 0.7s",
 }
 
 SEEDS = int(os.environ.get("COORD_SEEDS", 10000 if os.environ.get("COORD_FULL") else 400))
@@ -77,7 +78,18 @@ def test_the_seeds_meet_every_fault_and_every_kind_of_answer(coord):
         seen.update(result["faults"])
         seen.update({key.split()[1]: count for key, count in result["calls"].items()})
     assert seen.keys() >= {"kill", "stall", "crash", "partition", "delay", "stop", "reset", "cut"}
+    assert seen["restart"]
     assert seen.keys() >= {"ok", "timeout", "cancelled", "closed", "peer_lost", "unanswered"}
+
+
+def test_the_scheduling_seeds_make_every_call_and_ask_every_policy(coord):
+    play_cluster(coord, "scheduling", "--seeds", 40, "--run-dir", coord.folder / "seeds")
+    seen = Counter()
+    for path in coord.folder.glob("seeds/*/result.json"):
+        seen.update(json.loads(path.read_text())["result"])
+    calls = "start remove scale stop restart drain undrain policy preempt kill crash partition"
+    assert seen.keys() >= {f"{call} done" for call in calls.split()}
+    assert seen.keys() >= {"asked", "answer", "failure", "searched", "scale refused"}
 
 
 def test_blame_falls_on_the_worker_that_a_fault_struck(coord):

@@ -29,6 +29,8 @@ local plan = {
 if workload.plan then
   workload.plan(plan)
 end
+-- The models know only of `run:restart` for a part of the group, as after a failure of that part.
+plan.restarts = plan.restart == "worker" and plan.per_process == 1 and sim.seed % 2 == 0
 
 local function work(w)
   math.randomseed(sim.seed, w.pid + (w.rank % plan.per_process << 32))
@@ -71,6 +73,7 @@ return coord.experiment {
     w = {
       count = plan.count,
       per_process = plan.per_process,
+      spares = plan.per_process == 1 and sim.seed % 7 > 4 and sim.seed % 7 - 4 or 0,
       run = work,
       restart = plan.restart,
       max_restarts = math.huge,

@@ -182,6 +182,7 @@ function READ.fault(self, at, _, kind, name, attempt)
   local struck = self:life(name, attempt)
   for _, life in ipairs(kind == "stop" and { struck } or self:mates_of(struck)) do
     life.faults[kind] = life.faults[kind] or at
+    life.faults.stop = life.faults.stop or life.faults.restart -- A restart begins with a stop.
   end
   self.faults[kind] = (self.faults[kind] or 0) + 1
 end

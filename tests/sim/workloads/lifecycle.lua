@@ -96,7 +96,7 @@ local function check_succession(history, plan, life, before)
   end
   if not together and life.name == before.name and life.rank < (plan.least or math.huge) then
     history:expect(
-      failed_with(history, before) and plan.restart == "worker",
+      failed_with(history, before) and plan.restart == "worker" or before.faults.restart,
       before.seen,
       "%s was replaced for no cause",
       before.who

@@ -3,6 +3,7 @@
 -- many effects. So only `step` has written the model, and `step` depends on nothing else.
 local queries = require "coord.supervisor.model"
 local supervisor = require "coord.supervisor"
+local tasks = require "coord.runtime.tasks"
 
 local replay = {}
 
@@ -53,7 +54,10 @@ local function check_group(model, group, reserved)
       reserved[holder.host] = (reserved[holder.host] or 0) + 1
     end
   end
-  assert(group.unsettled == unsettled and group.pending == pending and group.running == running)
+  local right = group.unsettled == unsettled
+    and group.pending == pending
+    and group.running == running
+  assert(right, "a group's counts are wrong")
   return unsettled
 end
 
@@ -65,17 +69,18 @@ local function check(model)
   assert(model.unsettled.all == unsettled)
   for _, launch in pairs(model.launches) do
     for _, placed in ipairs(launch.placed) do
-      reserved[placed.host] = (reserved[placed.host] or 0) + 1
+      reserved[placed.host] = (reserved[placed.host] or 0) + (placed.standby and 0 or 1)
     end
+  end
+  for _, process in pairs(model.processes) do
+    assert(process.living == #queries.living(process) and process.living > 0)
+    reserved[process.host] = (reserved[process.host] or 0) + (process.spare and 1 or 0)
   end
   for _, host in ipairs(model.hosts) do
     assert(
       #host.running == (reserved[host] or 0) and host.free_cpus > -1e-6,
       "a host's room is wrong"
     )
-  end
-  for _, process in pairs(model.processes) do
-    assert(process.living == #queries.living(process) and process.living > 0)
   end
 end
 
@@ -84,7 +89,7 @@ function supervisor.new(given)
   return new(given)
 end
 
-function supervisor.step(model, event)
+local function watched_step(model, event)
   table.insert(events, plain_copy(event, 0))
   local made = step(model, event)
   effects = effects + #made
@@ -100,6 +105,17 @@ function supervisor.step(model, event)
       print(("replayed %d events"):format(#events))
     end
   end
+  return made
+end
+
+-- coord lets its own tasks run in the middle of a script's code, which this is. They must not take
+-- a step in the middle of this one.
+function supervisor.step(model, event)
+  local task = tasks.current()
+  local system = task.system
+  task.system = true
+  local made = watched_step(model, event)
+  task.system = system
   return made
 end
 

@@ -35,6 +35,7 @@ end
 
 local function strike(run, plan)
   local kind, w = journal.one_of(KINDS), journal.one_of(run:workers("w"))
+  kind = plan.restarts and math.random(3) == 1 and "restart" or kind
   local of_host = kind == "crash" or kind == "partition"
   if kind == "reset" or kind == "cut" then
     return strike_pair(run, plan, kind)
@@ -47,8 +48,8 @@ local function strike(run, plan)
     return
   end
   journal.note("fault", kind, w.name, w.attempt, w.host, seconds)
-  if kind == "stop" then
-    run:stop(w.name, { async = true })
+  if kind == "stop" or kind == "restart" then
+    run[kind](run, w.name, { async = true })
   elseif kind == "kill" or kind == "crash" then
     sim.fault { kind = kind, worker = w.name }
   else
