@@ -153,7 +153,7 @@ function groups.new(name, small)
   end
   local fields = {
     run = work,
-    count = math.random(small and 2 or 6),
+    count = math.random(small and 2 - rules.spares or 6),
     torch = kind == "world" and "world" or kind == "torch",
     ports = kind ~= "spares" and chance(0.2) and { "http" } or nil,
     placement = groups.placement(rules),
