@@ -14,6 +14,7 @@ end
 
 -- Longer than any delay, stop or policy takes, so that nothing is under way after it.
 local QUIET = 5
+local MOST_CHANGES = 2000 -- of the workers' states; a seed has a few hundred
 
 math.randomseed((assert(sim.seed, "this experiment is for `coord sim`")))
 local preempt = preemption.choose()
@@ -23,7 +24,10 @@ for _, name in ipairs { "a", "b", "c" } do
 end
 
 local function follow(run)
+  local changes = 0
   run:on("worker", function(w)
+    changes = changes + 1
+    assert(changes < MOST_CHANGES, "workers are stopped and started without end")
     groups.changed = coord.now()
     journal.note("state", w.name, w.state, w.host or false)
   end)
