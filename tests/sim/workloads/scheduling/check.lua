@@ -139,7 +139,8 @@ end
 local function check_gang(note, w)
   local began = ledger.phase.began
   for _, other in ipairs((ledger:peers(w.name))) do
-    if other ~= w and math.max(other.since, began) == math.max(w.since, began) then
+    local together = math.max(other.since, began) == math.max(w.since, began)
+    if other ~= w and together and (other.late == w.late or w.since < began) then
       owe(other, note, "%s starts without %s, of its gang", w.name, other.name)
     end
   end
