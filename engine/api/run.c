@@ -122,6 +122,47 @@ coord_status coord_run_stop(coord_client *client, const char *selector,
   return ask(client, "coord.run", &order, options, NULL);
 }
 
+coord_status coord_run_restart(coord_client *client, const char *selector, const char *reason,
+                               const coord_options *options, coord_value **workers) {
+  struct order order;
+  TRY(need_selector(selector, "restart"));
+  selector_write(begin(&order, "restart", 2), selector);
+  add_options(&order, options, 1);
+  add_text(&order.value, "reason");
+  add_text(&order.value, reason);
+  return ask(client, "coord.run", &order, options, workers);
+}
+
+static coord_status ask_about(coord_client *client, const char *method, const char *name,
+                              const coord_options *options, coord_value **answer) {
+  struct order order;
+  add_text(begin(&order, method, 1), name);
+  return ask(client, "coord.run", &order, options, answer);
+}
+
+coord_status coord_run_drain(coord_client *client, const char *host, const coord_options *options,
+                             coord_value **workers) {
+  struct order order;
+  add_text(begin(&order, "drain", 2), host);
+  add_options(&order, options, 0);
+  return ask(client, "coord.run", &order, options, workers);
+}
+
+coord_status coord_run_undrain(coord_client *client, const char *host,
+                               const coord_options *options) {
+  return ask_about(client, "undrain", host, options, NULL);
+}
+
+coord_status coord_run_remove(coord_client *client, const char *group,
+                              const coord_options *options) {
+  return ask_about(client, "remove", group, options, NULL);
+}
+
+coord_status coord_run_spares(coord_client *client, const char *group, const coord_options *options,
+                              coord_value **spares) {
+  return ask_about(client, "spares", group, options, spares);
+}
+
 coord_status coord_run_signal(coord_client *client, const char *selector, const char *name,
                               const coord_options *options) {
   struct order order;

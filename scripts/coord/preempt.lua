@@ -1,9 +1,11 @@
--- The built-in preemption policies. A policy is given the workers that have to start together and
--- fit nowhere, and those that run. It returns the names of those to stop, or nil.
+-- The built-in preemption policies. A policy is given pending workers that fit
+-- nowhere, and those that run. It returns the names of those to stop, or nil.
 local preempt = {}
 
 -- The search for fewer victims than the greedy choice gives up after this many steps.
 local MOST_STEPS = 5000
+-- With up to this many hosts, the group's own policy is asked about each that it could do without.
+local FEW_HOSTS = 32
 
 ---A list of the workers, with the needs of each.
 ---@class coord.Wanted: coord.Needs
@@ -185,20 +187,22 @@ local function cost_of(units)
   return cost
 end
 
----The cheapest units that free enough CPUs, GPUs and memory: the greedy choice, unless a search
----through all the choices finds a cheaper one in time.
+---Searches all the choices for one that is cheaper than `best`, for as long as it has steps.
 ---@param wanted coord.Wanted
 ---@param units coord.Unit[]
----@return coord.Unit[]? chosen
-local function cheapest(wanted, units)
-  local best, move, path, steps = greedy(wanted, units), counter(wanted), {}, 0
-  local least = best and cost_of(best) or 0
+---@param best? coord.Unit[]
+---@param will_do? fun(chosen: coord.Unit[]): any is asked about those that free enough
+---@return coord.Unit[]? cheapest
+local function improve(wanted, units, best, will_do)
+  local move, path, steps, least = counter(wanted), {}, 0, best and cost_of(best) or 0
   local function search(first, cost)
     for i = first, #units do
       local unit = units[i]
       if cost + unit.cost < least and steps < MOST_STEPS then
-        path[#path + 1], steps = unit, steps + #unit
-        if move(unit, 1) == 0 then
+        path[#path + 1] = unit
+        local enough = move(unit, 1) == 0
+        steps = steps + #unit + (enough and will_do and #wanted + #wanted.hosts or 0)
+        if enough and (not will_do or will_do(path)) then
           best, least = { table.unpack(path) }, cost + unit.cost
         else
           search(i + 1, cost + unit.cost)
@@ -257,26 +261,60 @@ end
 ---@type coord.PreemptPolicy
 function preempt.never() end
 
----Stops the fewest workers of lower priority that make room, and a gang whole. If the group's own
----policy would not use that room, it stops only as many as that policy needs.
+---Few units without which the group's own policy places it, when freeing any room is not enough.
+---@param wanted coord.Wanted
+---@param units coord.Unit[]
+---@param used string[] the hosts that it gets without all the units
+---@param place fun(chosen: coord.Unit[]?): string[]?
+---@return coord.Unit[]
+local function needed_by_policy(wanted, units, used, place)
+  local function on_used_hosts()
+    local among, narrowed = {}, { hosts = {} }
+    for _, name in ipairs(used) do
+      among[name] = true
+    end
+    for _, host in ipairs(wanted.hosts) do
+      narrowed.hosts[#narrowed.hosts + 1] = among[host.name] and host or nil
+    end
+    return setmetatable(narrowed, {
+      __index = wanted,
+      __len = function()
+        return #wanted
+      end,
+    })
+  end
+  local lists, singly = by_host(wanted, units), {}
+  if #lists <= FEW_HOSTS then
+    table.sort(lists, function(a, b)
+      return cost_of(a) < cost_of(b) or (cost_of(a) == cost_of(b) and a[1].number > b[1].number)
+    end)
+    units = pare(wanted, lists)
+    used = place(units) or used
+  end
+  local fewest = greedy(on_used_hosts(), units)
+  if fewest and place(fewest) then
+    return fewest
+  end
+  for i, unit in ipairs(units) do
+    singly[i] = { unit }
+  end
+  return pare(wanted, singly)
+end
+
+---Stops the fewest workers of lower priority that make room, and a gang whole.
 ---@type coord.PreemptPolicy
 function preempt.priority(wanted, running)
   local units = units_below(wanted, running)
-  local function if_placed(chosen)
-    return chosen and chosen[1] and wanted.place(names_of(chosen)) and names_of(chosen) or nil
+  local function place(chosen)
+    return chosen and chosen[1] and wanted.place(names_of(chosen))
   end
-  local names = if_placed(cheapest(wanted, units))
-  if names or not if_placed(units) then
-    return names
+  local cheapest = units[1] and improve(wanted, units, greedy(wanted, units))
+  if not cheapest or place(cheapest) then
+    return cheapest and names_of(cheapest)
   end
-  local lists, singly = by_host(wanted, units), {}
-  table.sort(lists, function(a, b)
-    return cost_of(a) < cost_of(b) or (cost_of(a) == cost_of(b) and a[1].number > b[1].number)
-  end)
-  for i, unit in ipairs(pare(wanted, lists)) do
-    singly[i] = { unit }
-  end
-  return names_of(pare(wanted, singly))
+  local used = place(units)
+  return used
+    and names_of(improve(wanted, units, needed_by_policy(wanted, units, used, place), place) or {})
 end
 
 return preempt

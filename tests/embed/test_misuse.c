@@ -155,6 +155,11 @@ static void assert_other_calls_refuse(coord_client *client, const coord_options 
   REFUSED(coord_run_workers(client, NULL, options, NULL));
   REFUSED(coord_run_hosts(client, options, NULL));
   REFUSED(coord_run_scale(client, "group", 1, options));
+  REFUSED(coord_run_restart(client, "group", NULL, options, NULL));
+  REFUSED(coord_run_drain(client, "host", options, NULL));
+  REFUSED(coord_run_undrain(client, "host", options));
+  REFUSED(coord_run_remove(client, "group", options));
+  REFUSED(coord_run_spares(client, "group", options, NULL));
   REFUSED(coord_run_policy(client, "group", NULL, options));
   REFUSED(coord_run_finish(client, NULL, options));
   REFUSED(coord_run_interrupt(client, options));

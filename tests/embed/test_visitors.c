@@ -266,6 +266,33 @@ static void a_guest_controls_the_run(void **state) {
   end(run, COORD_OK, "");
 }
 
+static void a_guest_restarts_drains_and_removes(void **state) {
+  struct run run = begin(templates);
+  coord_client *guest = attach(NULL);
+  coord_value **names = kept();
+  coord_value **hosts = kept();
+  coord_value **spares = kept();
+  char host[256];
+  OK(coord_run_scale(guest, "idle", 2, NULL));
+  OK(coord_run_wait_ready(guest, "idle", NULL, NULL));
+  OK(coord_run_restart(guest, "idle/1", "slow", NULL, names));
+  assert_text_at(*names, "0", "idle/1");
+  OK(coord_run_hosts(guest, NULL, hosts));
+  coord_item name = item_at(*hosts, "0.name");
+  (void)snprintf(host, sizeof host, "%.*s", (int)name.size, name.data);
+  OK(coord_run_drain(guest, host, NULL, NULL));
+  assert_state(guest, "idle/0", "pending");
+  OK(coord_run_undrain(guest, host, NULL));
+  OK(coord_run_wait_ready(guest, "idle", NULL, NULL));
+  OK(coord_run_spares(guest, "idle", NULL, spares));
+  OK(coord_run_remove(guest, "idle", NULL));
+  FAILS(coord_run_spares(guest, "idle", NULL, NULL), COORD_NOT_FOUND, "no group 'idle'");
+  FAILS(coord_run_drain(guest, NULL, NULL, NULL), COORD_INVALID, "a host's name");
+  OK(coord_run_finish(guest, NULL, NULL));
+  OK(coord_client_close(guest));
+  end(run, COORD_OK, "");
+}
+
 static void groups_that_a_guest_starts_end_with_it(void **state) {
   struct run run = begin(templates);
   coord_client *host = coord_engine_client(run.engine);
@@ -406,6 +433,7 @@ int main(void) {
       HOST_TEST(an_external_worker_that_ignores_a_stop_is_cut_off),
       HOST_TEST(threads_attach_by_address_and_trade_their_own_memory),
       HOST_TEST(a_guest_controls_the_run),
+      HOST_TEST(a_guest_restarts_drains_and_removes),
       HOST_TEST(groups_that_a_guest_starts_end_with_it),
       HOST_TEST(a_client_is_told_of_events_and_can_load_a_script),
       HOST_TEST(a_wait_for_the_last_workers_is_answered_as_the_run_ends),

@@ -53,11 +53,15 @@ def test_what_a_function_changes_in_its_arguments_nobody_else_sees(coord, kind):
     top = """
         local function work(w) return { w.config.deep.n, w.config.t[1] } end
         local function scribble(w, hosts)
-          assert(w.config.deep.n == 1 and w.config.t[1] == 0)
+          local copy = {}
+          for key, value in pairs(w) do copy[key] = value end
+          assert(copy.config.deep.n == 1 and w.config.t[1] == 0)
           w.config.deep.n, w.config.t[1] = 2, 2
           for _, host in ipairs(hosts or {}) do
             assert(host.free_cpus > 0 and not host.labels.x and #host.running == host.workers)
-            host.labels.x, host.free_cpus = "x", -1
+            host.labels.x = "x"
+            assert(host.labels.x)
+            host.free_cpus = -1
             table.insert(host.running, "x")
           end
           return hosts and table.remove(hosts) or {}
@@ -264,6 +268,8 @@ def evicted(run):
             ["b/0", "b/1"],
         ),
         ({"a": "count = 2, cpus = 4"}, "placement = function() end", []),
+        ({"a": "count = 4", "b": "cpus = 4"}, "count = 3", ["b/0"]),
+        ({"a": "count = 2, cpus = 4"}, 'after = { "a" }', []),
     ],
 )
 def test_priority_stops_the_fewest_that_make_room_and_they_return(coord, low, high, victims):
@@ -282,6 +288,194 @@ def test_priority_stops_the_fewest_that_make_room_and_they_return(coord, low, hi
     assert set(run.result) == {"completed" if victims else "pending"}
     assert {name for name, worker in run.workers.items() if worker["attempt"]} == set(victims)
     assert not events(run, "restart")
+
+
+def test_groups_share_the_room_that_one_victim_leaves(coord):
+    main = """
+        start(run, "low", { count = 3, cpus = 4 })
+        for i = 1, 3 do run:start("high" .. i, { run = job, cpus = 1, priority = 1 }) end
+        run:wait("high*")
+    """
+    assert len(evicted(play(coord, main, hosts=3, fields=PREEMPTING))) == 1
+
+
+def test_shares_of_different_gpus_do_not_add_up_to_one(coord):
+    main = """
+        start(run, "halves", { count = 2, gpus = 0.5 })
+        start(run, "small", { gpus = 0.3 })
+        start(run, "high", { gpus = 1, priority = 1, run = job })
+    """
+    assert evicted(play(coord, main, fields=PREEMPTING, words=["--gpus", 2])) == ["small/0"]
+
+
+@pytest.mark.parametrize("hosts", ["hosts", "run:hosts()"])
+def test_a_policy_that_wants_a_host_alone_preempts_workers_that_reserve_nothing(coord, hosts):
+    top = "local function work() idle() coord.sleep(2) end"
+    main = f"""
+        start(run, "quick", {{ cpus = 0 }})
+        run:start("slow", {{ run = work, daemon = true }})
+        coord.sleep(1)
+        start(run, "alone", {{ priority = 1, run = job, placement = function(_, hosts, run)
+          return {hosts}[1].workers == 0 and hosts[1] or nil
+        end }})
+        run:wait("alone", {{ timeout = 10 }})
+    """
+    assert evicted(play(coord, main, fields=PREEMPTING, top=top)) == ["quick/0", "slow/0"]
+
+
+def test_a_slow_placement_policy_does_not_spend_the_preemption_policys_time(coord):
+    main = """
+        start(run, "low", { count = 8 })
+        start(run, "high", { count = 8, gang = true, priority = 1, run = job,
+          placement = function(_, hosts) coord.sleep(2) return hosts[1] end })
+        run:wait("high", { timeout = 100 })
+    """
+    assert not events(play(coord, main, cpus=8, fields=PREEMPTING), "policy_failed")
+
+
+def test_a_preemption_policy_that_waits_is_heeded_while_other_workers_come_and_go(coord):
+    main = """
+        start(run, "low", { cpus = 4 })
+        local churn = coord.spawn(function()
+          for i = 1, 100 do start(run, "job" .. i, { cpus = 0, run = job }) end
+        end)
+        start(run, "high", { priority = 1, run = job })
+        run:wait("high", { timeout = 10 })
+        churn:cancel()
+    """
+    preempt = "preempt = function(_, running) coord.sleep(2) return { running[1] } end,"
+    assert evicted(play(coord, main, fields=preempt))[0] == "low/0"
+
+
+def test_a_claim_ends_though_another_rank_of_its_group_is_in_a_delay(coord):
+    main = """
+        start(run, "high", { priority = 1,
+          restart = function() return "worker", { delay = 200 } end })
+        run:signal("high", "KILL")
+        start(run, "low", { cpus = 4 })
+        run:scale("high", 2)
+        coord.sleep(5)
+        start(run, "other", { run = job })
+        return run:wait("other", { timeout = 5 })[1].state
+    """
+    assert play(coord, main, fields=PREEMPTING).result == "completed"
+
+
+def test_a_long_queue_does_not_have_the_preemption_policy_asked_about_all_of_it_each_time(coord):
+    def asked(groups):
+        main = f"""
+            for i = 1, {groups} do run:start("g" .. i, {{ run = job, cpus = 1 }}) end
+            run:wait()
+            return asked / {groups}
+        """
+        preempt = "preempt = function() asked = asked + 1 end,"
+        return play(coord, main, fields=preempt, top="local asked = 0").result
+
+    assert asked(200) <= 2 * asked(20)
+
+
+def test_a_gang_keeps_its_room_through_failures_that_overlap(coord):
+    main = """
+        start(run, "g", { count = 4, gang = true,
+          restart = function() return "worker", { delay = 5 } end })
+        start(run, "queued", {})
+        run:signal("g/0", "KILL")
+        coord.sleep(1)
+        run:signal("g/1", "KILL")
+        coord.sleep(10)
+        return field(run, "g", "attempt")
+    """
+    assert play(coord, main).result == [1, 1, 0, 0]
+
+
+def test_a_gangs_replacement_does_not_wait_for_a_rank_that_was_added(coord):
+    main = """
+        start(run, "other", { cpus = 2 })
+        start(run, "g", { count = 2, gang = true, restart = "worker" })
+        run:scale("g", 3)
+        run:signal("g/0", "KILL")
+        coord.sleep(10)
+        return { field(run, "g", "state"), field(run, "g", "attempt") }
+    """
+    assert play(coord, main).result == [["running", "running", "pending"], [1, 0, 0]]
+
+
+def test_gangs_that_wait_hold_no_room_through_their_spares(coord):
+    main = """
+        run:drain("host2")
+        for _, name in ipairs { "a", "b" } do
+          start(run, name, { count = 3, gang = true, spares = 1 })
+        end
+        run:undrain("host2")
+        start(run, "c", { cpus = 2 })
+        local held = why("c/0")
+        run:remove("c")
+        coord.wait({ run:drain("host0", { async = true }), run:drain("host1", { async = true }) },
+          { count = 2 })
+        coord.sleep(5)
+        return { held, run:hosts()[3].free_cpus }
+    """
+    held, free = play(coord, main, hosts=3, cpus=3).result
+    assert (held, free) == ("a host (no host has 2 CPUs free; room is held by 2 spares)", 0)
+
+
+@pytest.mark.parametrize(("first", "last"), [(2, 6), (6, 2), (1, 3), (2, 4)])
+def test_of_two_calls_of_scale_that_overlap_the_last_decides(coord, first, last):
+    top = """local function work()
+      while not coord.stopping() do coord.barrier("b"):wait() coord.sleep(1) end
+    end"""
+    main = f"""
+        run:start("g", {{ run = work, count = 4, daemon = true }})
+        coord.sleep(1.2)
+        local earlier = run:scale("g", {first}, {{ async = true }})
+        coord.sleep(0.2)
+        run:scale("g", {last})
+        earlier:wait()
+        coord.sleep(5)
+        return field(run, "g", "state")
+    """
+    assert play(coord, main, top=top).result == ["running"] * last
+
+
+def test_a_torch_world_that_shrinks_starts_again_and_nobody_is_blamed(coord):
+    top = """local function work(w)
+      coord.store:put(w.name, os.getenv("WORLD_SIZE"))
+      idle()
+    end"""
+    main = """
+        run:start("g", { run = work, count = 3, torch = true, daemon = true })
+        coord.sleep(1)
+        run:scale("g", 2)
+        coord.sleep(1)
+        return coord.store:list("g")
+    """
+    assert play(coord, main, top=top).result == {"g/0": "2", "g/1": "2", "g/2": "3"}
+
+
+def test_a_wait_leaves_out_a_group_that_is_removed_meanwhile(coord):
+    main = """
+        start(run, "a", { run = job })
+        start(run, "b", {})
+        local waiting = run:wait({ "a", "b" }, { async = true })
+        coord.sleep(0.1)
+        run:remove("b")
+        return #waiting:wait()
+    """
+    assert play(coord, main).result == 1
+
+
+def test_why_says_who_holds_up_the_restart_of_a_group(coord):
+    top = "local function work(w) idle() coord.sleep(5 * w.rank) end"
+    main = """
+        run:start("g", { run = work, count = 2, daemon = true })
+        coord.sleep(1)
+        run:restart("g", { async = true })
+        coord.sleep(3)
+        return coord.call("main", "coord.why").text
+    """
+    text = play(coord, main, top=top).result
+    assert "for the rest of its group to end" in text
+    assert "g/1 (host" in text
 
 
 def test_the_room_that_a_preemption_makes_is_for_nobody_else(coord):

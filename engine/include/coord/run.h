@@ -44,6 +44,29 @@ COORD_API coord_status coord_run_scale(coord_client *client, const char *group, 
 COORD_API coord_status coord_run_stop(coord_client *client, const char *selector,
                                       const coord_options *options);
 
+/* Stops the chosen workers with notice and starts them again, a gang whole. Waits for the end of
+ * the old attempts, and gives the list of their names. `reason` may be NULL. */
+COORD_API coord_status coord_run_restart(coord_client *client, const char *selector,
+                                         const char *reason, const coord_options *options,
+                                         coord_value **workers);
+
+/* Closes a host to workers, and restarts those that it has, as coord_run_restart does. Fails with
+ * DENIED for a pool's guest that has a namespace. */
+COORD_API coord_status coord_run_drain(coord_client *client, const char *host,
+                                       const coord_options *options, coord_value **workers);
+
+/* Opens a drained host again. */
+COORD_API coord_status coord_run_undrain(coord_client *client, const char *host,
+                                         const coord_options *options);
+
+/* Stops a group, waits for its end, and frees its name. */
+COORD_API coord_status coord_run_remove(coord_client *client, const char *group,
+                                        const coord_options *options);
+
+/* Gives a list of maps with `name`, `host`, `pid` and `ready`, one for each of a group's spares. */
+COORD_API coord_status coord_run_spares(coord_client *client, const char *group,
+                                        const coord_options *options, coord_value **spares);
+
 /* Sends the signal `name`, such as "USR1", to those of the chosen workers that have a process. */
 COORD_API coord_status coord_run_signal(coord_client *client, const char *selector,
                                         const char *name, const coord_options *options);
@@ -55,7 +78,7 @@ COORD_API coord_status coord_run_control(coord_client *client, const char *selec
                                          const coord_options *options, coord_value **replies);
 
 /* Replaces a group's policies. `policies` maps "restart", "placement" or "topology" to the name of
- * a built-in one. */
+ * a built-in one, "gang" to a boolean, or "priority" to a number. The group "run" has "preempt". */
 COORD_API coord_status coord_run_policy(coord_client *client, const char *group,
                                         const coord_value *policies, const coord_options *options);
 

@@ -11,6 +11,7 @@ local policies = require "coord.control.policies"
 local queries = require "coord.supervisor.model"
 local resources = require "coord.supervisor.resources"
 local tables = require "coord.runtime.tables"
+local tasks = require "coord.runtime.tasks"
 local topologies = require "coord.policy.topologies"
 local torch = require "coord.policy.torch"
 
@@ -157,56 +158,132 @@ local function let_steps_end(run, group, count)
   notices.await_told(run, heeding)
 end
 
+---Removes ranks in a task of its own, so that no cancellation leaves them stopped but counted.
+---@param run coord.Run
+---@param group coord.Group
+---@param count integer
+---@param schedules coord.Schedules
+local function shrink(run, group, count, schedules)
+  local definition = run.definitions[group]
+  definition.shrinking = future.spawn(true, function()
+    let_steps_end(run, group, count)
+    definition.shrinking = nil
+    run:check_going()
+    if run.definitions[group] == definition then
+      run:resize(group, count, schedules)
+    end
+  end)
+  future.ignore(definition.shrinking)
+  definition.shrinking:wait()
+end
+
+---PyTorch fixes a world's size at its start, so the ranks that are to stay in one start again.
+---@param run coord.Run
+---@param group coord.Group
+---@param count integer
+local function restart_world(run, group, count)
+  local staying = {}
+  for _, each in ipairs(count < group.count and queries.world(run.model, group) or {}) do
+    for _, member in ipairs(each.members) do
+      local stays = member.launch and (each ~= group or member.rank < count)
+      staying[#staying + 1] = stays and member.name or nil
+    end
+  end
+  if staying[1] then
+    run:dispatch { type = "evict", workers = staying, reason = "their torch world has shrunk" }
+  end
+end
+
+---Of calls that overlap, the last decides the size.
 ---@param caller coord.Caller
----@param name any
----@param count any
-function groups.scale(caller, name, count)
-  local run = caller.run
-  local group = groups.find(run, name)
-  count = fields.count(count, { "the count" })
+---@param group coord.Group
+---@param count integer
+---@param deadline number
+local function scale(caller, group, count, deadline)
+  local run, definition = caller.run, caller.run.definitions[group]
+  local call = (definition.scale_calls or 0) + 1
+  definition.scale_calls = call
   run:await_host()
+  check_size(run, group, definition.spec, count)
+  local schedules = topologies.schedules_for(run, group, count)
+  definition.last_scale = math.max(definition.last_scale or 0, call)
   local removed = {
     verb = "end",
     reached = function(member)
       return member.settled or member.rank < group.count
     end,
   }
-  local rules, spec = group.spec, run.definitions[group].spec
-  check_size(run, group, spec, count)
-  local schedules = topologies.schedules_for(run, group, count)
   local function returning()
     return table.move(group.members, group.count + 1, math.min(count, #group.members), 1, {})
   end
-  while awaiting.short_of(returning(), awaiting.ENDED)[1] do
-    awaiting.all(run, returning(), removed, math.huge) -- a rank comes back once it has been reaped
+  while definition.shrinking or awaiting.short_of(returning(), awaiting.ENDED)[1] do
+    future.gather({ definition.shrinking }, definition.shrinking and 1 or 0, math.huge)
+    awaiting.all(run, returning(), removed, deadline) -- a rank comes back once it has been reaped
   end
   run:check_going()
-  local grows = count > group.count
-  check_size(run, group, spec, count) -- again, since this may have waited
-  let_steps_end(run, group, count)
-  run:check_going()
-  if groups.find(run, name).spec ~= rules then
-    errors.raise("not_found", "the group '%s' has ended while it was being scaled", name)
-  elseif count > group.count and not grows then
-    return -- a later call has made it smaller still
+  if run.definitions[groups.find(run, group.name)] ~= definition then
+    errors.raise("not_found", "the group '%s' has ended while it was being scaled", group.name)
+  elseif definition.last_scale > call then
+    return
   end
+  check_size(run, group, definition.spec, count) -- again, since this may have waited
   local before = group.count
-  run:resize(group, count, schedules)
   table.insert(caller.undo or {}, function()
-    groups.scale({ run = run }, name, before)
+    scale({ run = run }, group, before, math.huge)
   end)
-  awaiting.stopped(run, table.move(group.members, count + 1, before, 1, {}), math.huge)
+  if count < before and not group.spec.torch then
+    shrink(run, group, count, schedules)
+  else
+    restart_world(run, group, count)
+    run:resize(group, count, schedules)
+  end
+  awaiting.stopped(run, table.move(group.members, count + 1, before, 1, {}), deadline)
 end
 
 ---@param caller coord.Caller
 ---@param name any
-function groups.remove(caller, name)
+---@param count any
+---@param options any
+---@return coord.Future?
+function groups.scale(caller, name, count, options)
+  local group = groups.find(caller.run, name)
+  count, options = fields.count(count, { "the count" }), errors.options(options, "run:scale")
+  if group.spec.actor and count > 1 then
+    errors.raise("invalid", "'%s' is an actor's, and has one worker: make more actors", name)
+  end
+  return future.maybe_async(options, scale, caller, group, count, awaiting.deadline(options))
+end
+
+---@param run coord.Run
+---@param group coord.Group
+local function remove(run, group)
+  local rules = group.spec
+  local function is_there()
+    return group.spec == rules and run.model.groups[group.name] == group
+  end
+  while is_there() and group.count + group.unsettled > 0 do -- a later call may bring ranks back
+    scale({ run = run }, group, 0, math.huge)
+    awaiting.stopped(run, group.members, math.huge)
+    tasks.yield()
+  end
+  if is_there() then
+    run:order("reset", group.name)
+    run:dispatch { type = "forget", group = group.name }
+  end
+end
+
+---@param caller coord.Caller
+---@param name any
+---@param options any
+---@return coord.Future?
+function groups.remove(caller, name, options)
   local run = caller.run
   local group = groups.find(run, name)
-  local rules = group.spec
-  if rules.actor then
+  options = errors.options(options, "run:remove")
+  if group.spec.actor then
     errors.raise("invalid", "'%s' is an actor's, which ends when its handles are dropped", name)
   end
+  run:check_going()
   for _, other in ipairs(queries.groups_in(run.model, group.dependents)) do
     if group.standings.awaited > 0 then -- they would otherwise start without what they wait for
       run:stop(tables.map(other.members, function(member)
@@ -214,22 +291,9 @@ function groups.remove(caller, name)
       end))
     end
   end
-  run:check_going()
-  -- It goes on in a task of its own, so that no group is left half removed.
-  local removal = future.spawn(true, function()
-    repeat -- a call of `scale` that was waiting may bring ranks back
-      if group.count > 0 then
-        groups.scale({ run = run }, name, 0)
-      end
-      awaiting.stopped(run, group.members, math.huge)
-    until group.count + group.unsettled == 0 or group.spec ~= rules
-    if group.spec == rules and run.model.groups[name] == group then
-      run:order("reset", name)
-      run:dispatch { type = "forget", group = name }
-    end
-  end)
+  local removal = future.spawn(true, remove, run, group) -- so that none is left half removed
   future.ignore(removal)
-  return not caller.in_policy and removal:wait() or nil
+  return (options.async or not caller.in_policy) and removal:wait(options) or nil
 end
 
 return groups

@@ -79,6 +79,17 @@ local function views(members)
   return tables.list(tables.map(members, queries.view))
 end
 
+---Like `select_members`, but it leaves out the groups that have been removed since.
+---@param caller coord.Caller
+---@param selector string | string[]
+---@return coord.Member[]
+local function select_again(caller, selector)
+  local parts = tables.map(type(selector) == "table" and selector or { selector }, function(part)
+    return (part:find("[*?,]") or caller.run.model.groups[part:match("^[^/]*")]) and part
+  end)
+  return parts[1] and select_members(caller, parts) or {}
+end
+
 function METHODS.wait(caller, selector, options)
   selector = selector or "*"
   options = errors.options(options, "run:wait", "ready")
@@ -88,7 +99,7 @@ function METHODS.wait(caller, selector, options)
     local members = select_members(caller, selector)
     repeat -- a restart or a new rank may come while the others are waited for
       awaiting.all(run, members, goal, deadline)
-      members = select_members(caller, selector)
+      members = select_again(caller, selector)
     until not awaiting.short_of(members, goal)[1]
     if run.model.restart or (run.model.outcome and run.model.outcome.status == "failed") then
       run:check_going()
@@ -104,11 +115,13 @@ function METHODS.workers(caller, selector)
 end
 
 function METHODS.hosts(caller)
-  local run, list = caller.run, tables.list()
-  run:await_host()
-  run:catch_up()
+  local run, list, trial = caller.run, tables.list(), tasks.current().trial
+  if not trial then
+    run:await_host()
+    run:catch_up()
+  end
   for i, host in ipairs(run.model.hosts) do
-    list[i] = host:view()
+    list[i] = (trial and trial:state(host) or host):view()
   end
   return list
 end

@@ -11,6 +11,7 @@ local names = require "coord.runtime.names"
 local notices = require "coord.control.notice"
 local ops = require "coord.runtime.ops"
 local policy = require "coord.policy"
+local preemption = require "coord.policy.preemption"
 local process = require "coord.runtime.process"
 local survey = require "coord.diagnose.survey"
 local tables = require "coord.runtime.tables"
@@ -22,6 +23,7 @@ local effects = {
   ask_placement = launcher.ask,
   prepare = launcher.ask,
   start = launcher.start,
+  blocked = preemption.note_blocked,
   stop_main = main.stop_for_restart,
   group_failed = awaiting.group_failed,
 }

@@ -27,6 +27,9 @@ local RULES = [[cpus gpus memory per_process external daemon managed manual torc
 ---@field refusal? string why the last answer of one of them was refused
 ---@field schedules coord.Schedules
 ---@field grown_from? integer its size before the last ranks that it gained
+---@field scale_calls? integer how many calls of `run:scale` there have been for it
+---@field last_scale? integer the last of those that was not refused
+---@field shrinking? coord.Future while removed ranks finish their steps
 ---@field shape? coord.Shape
 ---@field awaits? fun(): string what its pending worker waits for, if that is an actor
 

@@ -22,17 +22,26 @@ end
 ---@param group coord.Group
 ---@return string
 local function shortage(model, group)
-  local spec, room, drained, claimed = group.spec, 0, {}, {}
+  local spec, room, drained, claimed, spares = group.spec, 0, {}, {}, {}
   for _, host in ipairs(model.hosts) do
     room = room + host:room(spec)
+    for _, name in ipairs(host.running) do
+      spares[#spares + 1] = not model.members[name] and name or nil
+    end
     drained[#drained + 1] = host.drained and host.name or nil
-    claimed[#claimed + 1] = host.claim and host.name or nil
+    claimed[#claimed + 1] = host.claims and host.name or nil
   end
   local needs, text = resources.describe(spec), nil
   if type(spec.torch) == "string" then
     text = ("there is no room for the whole torch world '%s', in which it needs %s"):format(
       spec.torch,
       needs
+    )
+  elseif queries.is_gang(group) and group.running > 0 then
+    text = ("its gang lacks %d that need %s each, and there is room for %d"):format(
+      group.pending,
+      needs,
+      room
     )
   elseif queries.is_gang(group) then
     text = ("its gang of %d needs %s each, and there is room for %d"):format(
@@ -46,6 +55,7 @@ local function shortage(model, group)
     text = ("no host has %s free"):format(needs)
   end
   return (text or "none takes workers")
+    .. (spares[1] and ("; room is held by %s"):format(names.count(#spares, "spare")) or "")
     .. (drained[1] and "; drained: " .. names.brief(drained) or "")
     .. (claimed[1] and "; kept for a preemption: " .. names.brief(claimed) or "")
 end

@@ -126,6 +126,14 @@ local function merge(answers, outage)
   return waits
 end
 
+---@param restart coord.Restart
+---@return string[]
+local function still_running(restart)
+  return tables.map(restart.members, function(member)
+    return member.launch and member.name
+  end)
+end
+
 ---Workers that have yet to start or to become ready wait too.
 ---@param run coord.Run
 ---@param group coord.Group
@@ -133,7 +141,7 @@ end
 local function add_unstarted(run, group, waits)
   local spec, awaits = group.spec, run.definitions[group].awaits
   local dependencies = group.pending > 0 and queries.dependencies(run.model, group) or {}
-  local awaited = tables.pluck(dependencies, "name")
+  local awaited, left = tables.pluck(dependencies, "name"), nil
   local what = awaited[1] and ("'%s' to be ready"):format(table.concat(spec.after, "' and '"))
     or group.pending > 0 and awaits and awaits()
     or group.launch and group.launch.phase == "preparing" and PREPARING
@@ -151,6 +159,21 @@ local function add_unstarted(run, group, waits)
         seconds = engine.now() - member.since,
         usual = not starting and not awaited[1] and USUAL_LAUNCH or nil,
         key = member.name .. " " .. member.state,
+      }
+    elseif
+      member.restart
+      and member.restart.groups
+      and member.restart.phase == "stopping"
+      and not member.launch
+    then
+      left = left or still_running(member.restart)
+      waits[#waits + 1] = {
+        worker = member.name,
+        what = "the rest of its group to end, before all of it starts again",
+        missing = left,
+        seconds = engine.now() - member.since,
+        key = member.name .. " restart",
+        open_ended = true,
       }
     elseif member.restart and OF_RESTARTS[member.restart.phase] then
       waits[#waits + 1] = {

@@ -98,15 +98,20 @@ function command.unplaced(run, member)
   local unplaced = command.as_placed(member, { local_rank = member.local_rank }, member.attempt)
   local w = process.worker(command.profile(run, unplaced)) --[[@as table]]
   local spec = member.group.spec
-  local config, methods = w.config, getmetatable(w).__index
+  local config, plain = w.config, getmetatable(w)
   w.needs = { cpus = spec.cpus, gpus = spec.gpus, memory = spec.memory or 0 }
   w.priority, w.spare, w.config = spec.priority, member.spare or false, nil
+  local function open()
+    rawset(w, "config", rawget(w, "config") or private_copy(config))
+    return setmetatable(w, plain)
+  end
   return setmetatable(w, {
+    __open = open, -- before it is sent or written
     __index = function(_, key)
-      if key == "config" then
-        w.config = private_copy(config)
-      end
-      return methods[key] or rawget(w, key)
+      return open()[key]
+    end,
+    __pairs = function()
+      return next, open()
     end,
   })
 end

@@ -3,6 +3,7 @@ local command = require "coord.policy.command"
 local errors = require "coord.runtime.errors"
 local policy = require "coord.policy"
 local tables = require "coord.runtime.tables"
+local tasks = require "coord.runtime.tasks"
 local trials = require "coord.policy.trial"
 
 local hosts = {}
@@ -191,12 +192,14 @@ end
 ---@return coord.LaunchResult? why_not
 function hosts.try(run, blocks, trial, among)
   local placing = { run = run, trial = blocks[2] and trial:fork() or trial, among = among }
-  local chosen, full = {}, nil
-  if blocks[2] and not may_fit(placing, blocks) then
-    return nil, "full"
-  end
+  local chosen, full, task = {}, nil, tasks.current()
+  local outer = task.trial
+  task.trial = placing.trial
+  local _ <close> = errors.finally(function()
+    task.trial = outer
+  end)
   local deciding = policy.gang_function_of(run, blocks)
-  if deciding and not blocks[2] and not may_fit(placing, blocks) then
+  if (deciding or blocks[2]) and not may_fit(placing, blocks) then
     return nil, "full"
   elseif deciding then
     chosen = ask_gang(placing, deciding, blocks) or {}

@@ -1,257 +1,159 @@
 -- What is done for groups that have found no host: the preemption policy is asked to make room, and
 -- failing that, a gang that cannot replace a worker gives up the room of the rest.
-local command = require "coord.policy.command"
 local engine = require "coord.engine"
-local errors = require "coord.runtime.errors"
 local future = require "coord.runtime.future"
-local hosts = require "coord.policy.hosts"
 local ops = require "coord.runtime.ops"
-local policy = require "coord.policy"
 local preempt = require "coord.preempt"
 local queries = require "coord.supervisor.model"
 local tables = require "coord.runtime.tables"
 local trials = require "coord.policy.trial"
+local victims = require "coord.policy.victims"
 
 local preemption = {}
 
--- The policy is asked again after any change, and otherwise after ASK_AGAIN seconds; but between
--- two rounds that have stopped nobody, the coordinator rests for PAUSE_FACTOR times the last.
-local ASK_AGAIN, PAUSE_FACTOR = 1, 4
+-- There is a round after any change, and otherwise after ASK_AGAIN seconds; but after one that has
+-- stopped nobody, the coordinator rests for PAUSE_FACTOR times as long as it took. Until another
+-- group finds no host, it also rests for the size of the run, as a simulated round takes no time.
+local ASK_AGAIN, PAUSE_FACTOR, REST_PER_WORKER = 1, 4, 1e-4
+-- Of the groups that wait behind others with the same needs and priority, a round takes this many.
+local BEHIND_OTHERS = 4
 
----The search for room for one group.
----@class coord.Search
----@field run coord.Run
----@field trial coord.Trial without the victims so far, and with the workers that they make room for
----@field candidates coord.Member[] those that could be stopped
----@field gone table<coord.Member, true> the victims so far
-
----@param model coord.Model
----@param member coord.Member
----@return string? key the same for those that stop together
-local function together(model, member)
-  if not member.spare and queries.is_gang(member.group) then
-    return queries.world(model, member.group)[1].name
-  end
-  return member.process and member.process.members[2] and member.process.members[1].name or nil
-end
+---The groups that have found no host since the last round.
+---@type table<coord.Group, true>
+local newly_blocked = {}
+---@type string? the last that was taken of those behind others
+local cursor
 
 ---@param run coord.Run
 ---@param group coord.Group
----@return coord.Search
-local function begin_search(run, group)
-  local model, own = run.model, tables.set(queries.world(run.model, group))
-  local search = { run = run, trial = trials.new(model):fork(), candidates = {}, gone = {} }
-  for _, launch in ipairs(tables.sorted_keys(model.processes)) do
-    for _, member in ipairs(queries.living(model.processes[launch])) do
-      if queries.is_going(member) or member.spare and member.group == group then
-        search.trial:release(member)
-      elseif not own[member.group] and (member.spare or queries.can_restart(model, member)) then
-        table.insert(search.candidates, member)
-      end
-    end
-  end
-  return search
-end
-
----@param search coord.Search
----@param victims coord.Member[]
----@return coord.Trial
-local function without(search, victims)
-  local trial = search.trial:fork()
-  for _, member in ipairs(victims) do
-    trial:release(member)
-  end
-  return trial
-end
-
----@param search coord.Search
----@return coord.Member[] candidates those that are not victims yet, and still run
-local function remaining(search)
-  return tables.map(search.candidates, function(member)
-    return not search.gone[member] and member.launch and member
-  end)
-end
-
----@param model coord.Model
----@param member coord.Member
----@return coord.Running
-local function running_view(model, member)
-  local view = tables.pick(member, "name rank attempt")
-  tables.pick(member.group.spec, "priority cpus gpus", view)
-  view.group, view.host, view.memory =
-    member.group.name, member.host.name, member.group.spec.memory or 0
-  view.seconds, view.spare = engine.now() - member.started, member.spare or false
-  view.together = together(model, member)
-  return view
-end
-
----A function that finds the workers that a list of names would stop, or refuses the list.
----@param model coord.Model
----@param members coord.Member[] those that the policy is shown
----@return fun(names: any): coord.Member[]
-local function resolver(model, members)
-  local units, by_key = {}, {}
-  for _, member in ipairs(members) do
-    local key = together(model, member) or member
-    by_key[key] = by_key[key] or {}
-    table.insert(by_key[key], member)
-    units[member.name] = by_key[key]
-  end
-  return function(names)
-    local victims, seen = {}, {}
-    if type(names) ~= "table" or tables.count(names) ~= #names then
-      policy.refuse("it gave %s, and not a list of workers' names", errors.show(names))
-    end
-    for _, name in ipairs(names) do
-      name = type(name) == "table" and name.name or name
-      local unit = units[name]
-      if not unit then
-        local why = model.members[name] and "is not one of the running workers that it was shown"
-          or "is no worker"
-        policy.refuse("it named %s, which %s", errors.show(name), why)
-      elseif not seen[unit] then
-        seen[unit] = tables.append(victims, unit)
-      end
-    end
-    return victims
-  end
-end
-
----@param search coord.Search
----@param blocks coord.Member[][]
----@return coord.Member[]? victims
-local function ask(search, blocks)
-  local run, group = search.run, blocks[1][1].group
-  local resolve ---@type fun(names: any): coord.Member[]
-  return policy.ask(run, run.own, "preempt", function(names)
-    return names ~= nil and resolve(names) or nil
-  end, function()
-    local members, spec = remaining(search), group.spec
-    local wanted = tables.pick(spec, "priority cpus gpus per_process", { group = group.name })
-    for _, block in ipairs(blocks) do
-      for _, member in ipairs(block) do
-        table.insert(wanted, command.unplaced(run, member))
-      end
-    end
-    resolve, wanted.memory = resolver(run.model, members), spec.memory or 0
-    wanted.hosts = tables.map(run.model.hosts, function(host)
-      local state = search.trial:state(host)
-      return state:has_room({ cpus = 0, gpus = 0 })
-        and (host.claim or false) == false
-        and state:view(spec)
-    end)
-    function wanted.place(names)
-      local chosen = hosts.try(run, blocks, without(search, resolve(names)))
-      return chosen and tables.pluck(chosen, "name")
-    end
-    return wanted,
-      tables.map(members, function(member)
-        return running_view(run.model, member)
-      end)
-  end)
-end
-
----Asks the policy until these processes fit, or it names nobody.
----@param search coord.Search
----@param blocks coord.Member[][]
----@return coord.Host[]? chosen
----@return coord.Member[] victims
-local function make_room(search, blocks)
-  local run, victims = search.run, {}
-  local chosen = hosts.try(run, blocks, search.trial)
-  local asks = not chosen
-    and run.own.policies.preempt[#run.own.policies.preempt] ~= preempt.never
-    and hosts.try(run, blocks, without(search, remaining(search)))
-  local before = search.trial
-  while asks and not chosen do
-    local named = ask(search, blocks) or {}
-    asks, search.trial = named[1], without(search, named)
-    tables.copy(tables.set(named), search.gone)
-    tables.append(victims, named)
-    chosen = asks and hosts.try(run, blocks, search.trial)
-  end
-  if not chosen then
-    search.trial = before
-    for _, member in ipairs(victims) do
-      search.gone[member] = nil
-    end
-    return nil, {}
-  end
-  for i, block in ipairs(blocks) do
-    hosts.reserve(search.trial, chosen[i], block)
-  end
-  return chosen, victims
-end
-
----@param group coord.Group
----@return coord.Member? replacement one that is pending while others of its gang run
-local function missing_part(group)
-  for _, member in ipairs(queries.is_gang(group) and group.running > 0 and group.members or {}) do
-    if member.replacing and queries.is_free(member) then
-      return member
-    end
-  end
+function preemption.note_blocked(run, group)
+  newly_blocked[group] = true
+  run:notify("blocked")
 end
 
 ---@param run coord.Run
----@param group coord.Group
----@return boolean acted
-local function help(run, group)
-  local model, search, seen = run.model, begin_search(run, group), {}
-  local victims, claimed, fits, answers = {}, {}, false, run.model.answers
-  for _, member in ipairs(group.members) do
-    local blocks = not seen[member]
-      and queries.is_free(member)
-      and queries.launched_with(model, member)
-    for _, block in ipairs(blocks or {}) do
-      tables.copy(tables.set(block), seen)
-    end
-    if blocks then
-      local chosen, stopped = make_room(search, blocks)
-      fits = fits or chosen ~= nil
-      tables.copy(tables.set(tables.pluck(chosen or {}, "name")), claimed)
-      for _, victim in ipairs(stopped) do
-        table.insert(victims, { name = victim.name, launch = victim.launch })
-      end
-      if not chosen and group.blocked == "full" then
-        break -- nor will the next fit
-      end
-    end
-  end
-  local part = not fits and not next(model.claims) and group.blocked and missing_part(group)
-  if model.answers ~= answers or model.groups[group.name] ~= group then
-    return false -- that is a change, so there will be another round
-  elseif victims[1] then
-    run:dispatch {
-      type = "preempt",
-      group = group.name,
-      victims = victims,
-      hosts = errors.names(claimed),
-    }
-  elseif part then
-    local reason = ("their gang has no host for %s"):format(part.name)
-    local all = tables.pluck(group.members, "name")
-    run:dispatch { type = "evict", workers = all, reason = reason, frees = true }
-  end
-  return (victims[1] or part) and true or false
+---@return boolean
+local function preempts(run)
+  local stack = run.own.policies.preempt
+  return stack[#stack] ~= preempt.never
 end
 
----The groups that have found no host and might be helped, highest priority first.
+---The groups that the next round is for, highest priority first.
 ---@param run coord.Run
 ---@return coord.Group[]
 local function in_need(run)
-  local model, stack = run.model, run.own.policies.preempt
-  local preempts, groups = stack[#stack] ~= preempt.never, {}
-  for _, group in
-    ipairs(queries.groups_in(model, preempts and model.agenda.blocked or model.agenda.broken))
-  do
-    groups[#groups + 1] = not group.spec.claim and group or nil
+  local model, agenda = run.model, run.model.agenda
+  local chosen = tables.set(queries.groups_in(model, agenda.broken))
+  if preempts(run) then
+    tables.copy(newly_blocked, chosen)
+    tables.copy(tables.set(queries.groups_in(model, agenda.watchers)), chosen)
+    for _, line in pairs(agenda.lines) do
+      chosen[model.groups[line:next()]] = true
+    end
+    for _ = 1, math.min(BEHIND_OTHERS, agenda.blocked.size) do
+      cursor = agenda.blocked:next(cursor) or agenda.blocked:next()
+      chosen[model.groups[cursor]] = true
+    end
   end
-  table.sort(groups, function(a, b)
-    local first, second = a.spec.priority, b.spec.priority
-    return first > second or (first == second and a.number < b.number)
+  newly_blocked = {}
+  return tables.map(
+    tables.sorted_keys(chosen, function(a, b)
+      local first, second = a.spec.priority, b.spec.priority
+      return first > second or (first == second and a.number < b.number)
+    end),
+    function(group)
+      return group.blocked and group
+    end
+  )
+end
+
+---@param model coord.Model
+---@param group coord.Group
+---@return coord.Member[][] blocks the processes that it could launch if it had hosts
+local function pending_blocks(model, group)
+  local blocks, next_rank = {}, 0
+  for _, member in ipairs(queries.gate(model, group) and {} or group.members) do
+    if queries.is_free(member) and queries.is_gang(group) then
+      return queries.launched_with(model, member) or {}
+    elseif queries.is_free(member) and member.rank >= next_rank then
+      local block = queries.block_of(member)
+      blocks[#blocks + 1], next_rank = block, block[#block].rank + 1
+    end
+  end
+  return blocks
+end
+
+---Other workers have been placed while the policy was asked. Finds hosts again, with these victims.
+---@param search coord.Search
+---@return boolean whether they still make room for all that they did
+local function still_holds(search)
+  local blocks, run = search.blocks, search.run
+  search.trial = victims.begin(run, search.group, victims.outlook(trials.new(run.model))).trial
+  search.blocks, search.chosen = {}, {}
+  for _, member in ipairs(search.victims) do
+    search.trial:release(member)
+  end
+  return not victims.fill(search, blocks)[1]
+end
+
+---@param search coord.Search
+---@param launches table<coord.Member, integer> those that the round began with
+---@return coord.Event
+local function event_of(search, launches)
+  local event = { type = "preempt", group = search.group.name, plan = {} }
+  event.victims = tables.map(search.victims, function(member)
+    return { name = member.name, launch = launches[member] }
   end)
-  return groups
+  for i, block in ipairs(search.blocks) do
+    for _, member in ipairs(block) do
+      table.insert(event.plan, { worker = member.name, host = search.chosen[i].number })
+    end
+  end
+  return event
+end
+
+---What the groups of a round are judged by, until one of them has had workers stopped.
+---@class coord.Round
+---@field outlook coord.Trial
+---@field staying coord.Member[]
+---@field launches table<coord.Member, integer>
+---@field answers integer the model's count
+
+---@param model coord.Model
+---@return coord.Round
+local function begin_round(model)
+  local round = { launches = {}, answers = model.answers }
+  round.outlook, round.staying = victims.outlook(trials.new(model))
+  for _, member in ipairs(round.staying) do
+    round.launches[member] = member.launch
+  end
+  return round
+end
+
+---@param run coord.Run
+---@param group coord.Group
+---@param round coord.Round
+---@return coord.Event?
+local function help(run, group, round)
+  local model, search = run.model, victims.begin(run, group, round.outlook, round.staying)
+  local rest, freed = victims.fill(search, pending_blocks(model, group)), model.freed
+  if rest[1] and preempts(run) then
+    victims.find(search, rest)
+  end
+  local first, current = rest[1] and rest[1][1], model.answers == round.answers
+  if search.victims[1] and (current or still_holds(search)) then
+    return model.groups[group.name] == group and event_of(search, round.launches) or nil
+  end
+  local broken = first and queries.is_gang(group) and group.running > 0 and first.replacing
+  if broken and current and model.freed == freed and group.blocked and queries.is_free(first) then
+    local reason = ("their gang has no host for %s"):format(first.name)
+    return {
+      type = "evict",
+      workers = tables.pluck(group.members, "name"),
+      reason = reason,
+      frees = true,
+    }
+  end
 end
 
 ---Runs for as long as the run does.
@@ -261,11 +163,20 @@ function preemption.serve(run)
   while true do
     local changes = { run:next_change("placement"), run:next_change("blocked") }
     local groups, began, acted = not model.outcome and in_need(run) or {}, engine.now(), false
+    local round
     for _, group in ipairs(groups) do
-      acted = group.blocked and not group.spec.claim and help(run, group) or acted
+      if group.blocked and not group.spec.claim then
+        round = round and round.answers == model.answers and round or begin_round(model)
+        local event = help(run, group, round)
+        if event then
+          run:dispatch(event)
+          acted, round = true, nil
+        end
+      end
     end
     if groups[1] and not acted then
       ops.worker.sleep(PAUSE_FACTOR * (engine.now() - began))
+      future.gather({ changes[2] }, 1, REST_PER_WORKER * model.size)
     end
     future.gather(changes, 1, groups[1] and ASK_AGAIN or math.huge)
   end

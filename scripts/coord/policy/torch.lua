@@ -21,7 +21,7 @@ function torch.check_open(run, group)
         errors.raise(
           "invalid",
           "'%s' cannot gain workers while %s is running: a torch world keeps the size that it "
-            .. "began with, so scale all of it to 0 first",
+            .. "began with, so scale all of it to 0 first, while `main` keeps the run from ending",
           group.name,
           member.name
         )

@@ -35,6 +35,9 @@ Trial.__index = Trial
 ---The hosts whose views have turned into plain tables.
 ---@type coord.HostChanges
 local opened = { count = 0 }
+---The fields of the views that have a copy of their labels, for the length of one call.
+---@type table[]
+local labelled = {}
 ---@type coord.Trial?
 local actual
 
@@ -45,13 +48,18 @@ local function lend(host, fields)
   local view, labels, running = {}, fields.labels, fields.running
   local function open()
     resources.note(opened, host)
-    fields.labels, fields.running = labels, running
+    fields.labels, fields.running = rawget(fields, "labels") or labels, running
+    setmetatable(fields, nil)
     return tables.copy(fields, setmetatable(view, nil))
   end
   fields.labels, fields.running = nil, nil
   setmetatable(fields, {
     __index = function(_, key)
-      return key == "labels" and tables.copy(labels) or key == "running" and open().running or nil
+      if key == "labels" then
+        labelled[#labelled + 1], fields.labels = fields, tables.copy(labels)
+        return fields.labels
+      end
+      return key == "running" and open().running or nil
     end,
   })
   return setmetatable(view, {
@@ -180,6 +188,9 @@ end
 function Trial:offer(needs, workers)
   local key = ("%s %d"):format(resources.key(needs), workers)
   local offer = self.offers[key]
+  while labelled[1] do
+    table.remove(labelled).labels = nil
+  end
   if not offer and self.parent then
     offer = tables.copy(self.parent:offer(needs, workers))
     for _, list in ipairs { "views", "shown", "seen" } do

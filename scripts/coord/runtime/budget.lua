@@ -29,6 +29,7 @@ local SIMULATED = package.preload["coord.sim.world"] ~= nil
 ---@field measured_at? number when they were last measured
 ---@field spent? string why it is being stopped
 ---@field out_of_memory? boolean
+---@field excused? number the seconds that do not count; infinite while more of them pass
 ---@field frames? string where it raised, if its stack has been unwound since
 
 ---@type table<coord.Task, coord.Budget>
@@ -130,6 +131,17 @@ function budgets.halt(task, why)
   end
 end
 
+---Until the result is closed, the time that the running policy waits is not counted against it.
+---@return table
+function budgets.excuse()
+  local budget, began = of_task[tasks.current()] or {}, engine.now()
+  local before = budget.excused or 0
+  budget.excused = math.huge
+  return errors.finally(function()
+    budget.excused = before + engine.now() - began
+  end)
+end
+
 ---"file:line" of a function.
 ---@param code function
 ---@return string
@@ -227,12 +239,17 @@ end
 ---@return any ... what `check` returned, or a coord.Fault
 function budgets.call(code, check, ...)
   local budget, thread = { room = MEMORY }, coroutine.create(code)
+  local trial = tasks.current().trial
   local called = future.spawn(true, function(...)
-    local load = budgets.loaded[code]
-    tasks.current().load = load and not load.why and load or nil
+    local task, load = tasks.current(), budgets.loaded[code]
+    task.load, task.trial = load and not load.why and load or nil, trial
     return run_within(budget, thread, code, ...)
   end, ...)
-  if not future.gather({ called }, 1, SECONDS) then
+  local deadline, left = engine.now() + SECONDS, SECONDS
+  while left > 0 and not future.gather({ called }, 1, math.min(left, SECONDS)) do
+    left = budget.excused and deadline + budget.excused - engine.now() or 0
+  end
+  if left <= 0 then
     local place, frames = location(budget, thread, code)
     budget.spent = ("%s: it was stopped after %d s"):format(place, SECONDS)
     called:cancel()

@@ -19,6 +19,7 @@ local tasks = {}
 ---@field awake? boolean
 ---@field stepping? boolean its last call of `coord.stopping` returned false
 ---@field inner? thread the innermost of its own coroutines, while it waits in one
+---@field trial? coord.Trial the hosts as the policy that it is asking sees them
 ---@field [integer] any a detached task's function and arguments
 
 ---A task, which is woken, or a table whose method `complete` is called.

@@ -154,7 +154,7 @@ end
 function agenda.end_turn(model, group, blocked)
   local own, broken = model.agenda, blocked and queries.is_gang(group) and group.running > 0
   if blocked and not group.blocked then
-    step.emit(model, "changed", "blocked")
+    step.emit(model, "blocked", group)
   end
   group.blocked, own.active[group.name] = blocked, nil
   own.blocked[blocked and "add" or "remove"](own.blocked, group.name)

@@ -12,6 +12,8 @@ local claims = {}
 ---@field id integer
 ---@field groups coord.Group[] a group, or those of a torch world
 ---@field hosts coord.Host[]
+---@field plan { member: coord.Member, host: coord.Host }[] where its workers are expected to go
+---@field whole? boolean a victim reserves nothing, so the hosts are closed to such workers too
 ---@field awaited { member: coord.Member, launch: integer }[] those that may not have ended yet
 ---@field due? integer the model's clock when the last of them had
 
@@ -21,7 +23,9 @@ local claims = {}
 local function mark(model, claim, id)
   model.claims[claim.id], model.freed = id and claim, model.freed + 1
   for _, host in ipairs(claim.hosts) do
-    host.claim = id
+    local held = tables.copy(host.claims or {})
+    held[claim.id] = id and (claim.whole and "whole" or "room")
+    host.claims = next(held) and held or nil
     step.note_room(model, host)
   end
   for _, group in ipairs(claim.groups) do
@@ -33,13 +37,19 @@ end
 ---Takes a preemption policy's answer, unless a part of it has been overtaken.
 ---@param model coord.Model
 ---@param group coord.Group
----@param answer { victims: { name: string, launch: integer }[], hosts: string[] }
+---@param answer coord.Event with the `victims`, and the `plan` of each `worker`'s `host`
 function claims.make(model, group, answer)
   local claim = { id = step.tick(model), groups = queries.world(model, group), awaited = {} }
-  claim.hosts = tables.map(answer.hosts, function(name)
-    local host = model.named[name]
-    return host and not host.claim and not host.drained and host
-  end)
+  local seen = {}
+  claim.hosts, claim.plan = {}, {}
+  for i, planned in ipairs(answer.plan) do
+    local host, member = model.numbered[planned.host], model.members[planned.worker]
+    if not (host and not host.drained and member and queries.is_free(member)) then
+      return
+    end
+    claim.plan[i] = { member = member, host = host }
+    claim.hosts[#claim.hosts + 1], seen[host] = not seen[host] and host or nil, true
+  end
   local victims = {}
   for _, victim in ipairs(answer.victims) do
     local process = model.processes[victim.launch]
@@ -47,9 +57,11 @@ function claims.make(model, group, answer)
     if not (member and member.name == victim.name and member.launch == victim.launch) then
       return
     end
+    local spec = member.group.spec
     victims[#victims + 1] = member
+    claim.whole = claim.whole or spec.cpus + spec.gpus + (spec.memory or 0) == 0
   end
-  if #claim.hosts < #answer.hosts or not group.blocked or group.pending == 0 or model.outcome then
+  if not group.blocked or group.spec.claim or model.outcome then
     return
   end
   evictions.evict(
@@ -87,7 +99,8 @@ function claims.advance(model)
       table.remove(awaited)
     end
     for _, group in ipairs(claim.groups) do
-      pending, held = pending + group.pending, held or queries.gate(model, group)
+      pending, held =
+        pending + (group.scheduling and group.pending or 0), held or queries.gate(model, group)
     end
     if pending == 0 or held then
       mark(model, claim, nil)

@@ -6,6 +6,7 @@ local restarts = require "coord.supervisor.restarts"
 local spares = require "coord.supervisor.spares"
 local step = require "coord.supervisor.step"
 local tables = require "coord.runtime.tables"
+local workers = require "coord.supervisor.workers"
 
 local evictions = {}
 
@@ -32,6 +33,9 @@ local function begin(model, scope, cause, eviction, takes, taken)
   local record = { worker = cause.name, action = scope == "group" and scope or "worker" }
   record.reason, model.restarts[restart.id] = eviction.reason, restart
   restarts.begin(model, restart, scope, model.notice, takes)
+  for _, member in ipairs(eviction.frees and restart.members or {}) do
+    workers.free_room(model, member)
+  end
   record.workers = tables.pluck(restart.members, "name")
   tables.append(taken, restart.members)
   step.emit(model, "record", "eviction", record)

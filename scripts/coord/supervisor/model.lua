@@ -358,6 +358,7 @@ function queries.block_of(member)
 end
 
 ---The processes that must start together with a pending worker's: its own, or those of its gang.
+---While a part of the gang runs, replacements do not wait for ranks that have been added.
 ---@param model coord.Model
 ---@param member coord.Member
 ---@return coord.Member[][]? blocks nil while anything holds a part of the gang back
@@ -365,7 +366,7 @@ function queries.launched_with(model, member)
   if not queries.is_gang(member.group) then
     return { queries.block_of(member) }
   end
-  local blocks = {}
+  local blocks, replacements = {}, {}
   for _, group in ipairs(queries.world(model, member.group)) do
     local held, hopeless = queries.gate(model, group)
     local next_rank = 0
@@ -376,10 +377,11 @@ function queries.launched_with(model, member)
       elseif pending and each.rank >= next_rank then
         local block = queries.block_of(each)
         blocks[#blocks + 1], next_rank = block, block[#block].rank + 1
+        replacements[#replacements + 1] = each.replacing and block or nil
       end
     end
   end
-  return blocks
+  return member.group.running > 0 and replacements[1] and replacements or blocks
 end
 
 ---Whether an eviction would start a worker again: it runs, or the run has gone on without it.

@@ -25,7 +25,7 @@ local SLACK, MOST_WORKERS = 1e-9, 65536
 ---@field has_script? boolean its agent passes the script on to its workers
 ---@field leaving? boolean
 ---@field drained? boolean
----@field claim? integer that of a preemption which is making room on it
+---@field claims? table<integer, "room" | "whole"> those of the preemptions that make room on it
 ---@field abandoned? boolean the run was killed while it was out of reach
 ---@field severed_at? number when an outage last ended links of its workers
 ---@field lost? boolean
@@ -127,12 +127,13 @@ function Host:gpu_room(gpus)
 end
 
 ---How many workers it has room for, up to the most that a run can have. A host that offers no CPU
----takes no worker at all. A claim keeps out only those that need something.
+---takes no worker at all.
 ---@param needs coord.Needs
 ---@return integer
 function Host:room(needs)
   local cpus, gpus, memory, room = needs.cpus, needs.gpus, needs.memory or 0, MOST_WORKERS
-  local claimed = self.claim and self.claim ~= needs.claim and cpus + gpus + memory > 0
+  local claims = self.claims and not self.claims[needs.claim or false] and self.claims
+  local claimed = claims and (cpus + gpus + memory > 0 or tables.find(claims, "whole"))
   if self.cpus <= 0 or self.leaving or self.drained or claimed then
     return 0
   end

@@ -233,7 +233,7 @@ function restarts.advance(model, restart)
       workers.expect(model, member)
       member.replacing = true
       step.emit(model, "changed", member.name)
-      if restart.delay > 0 and not queries.is_gang(member.group) then
+      if restart.delay > 0 and not (queries.is_gang(member.group) and member.group.running > 0) then
         workers.free_room(model, member)
       end
     end

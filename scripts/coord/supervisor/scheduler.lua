@@ -50,6 +50,8 @@ local function together(group)
     return "1"
   elseif type(group.spec.torch) == "string" or group.spares.list[1] then
     return group.name
+  elseif queries.is_gang(group) and group.running > 0 then
+    return group.name
   elseif queries.is_gang(group) then
     return ("a gang of %d by %d"):format(group.pending, group.spec.per_process)
   end
@@ -70,6 +72,9 @@ local function end_pass(model, group, why)
   if not gone then
     local blocked = first and why == "full" and "full" or group.declined[1] and "declined" or nil
     agenda.end_turn(model, group, not over and blocked or nil)
+  end
+  while group.blocked and queries.is_gang(group) and group.running == 0 and group.spares.list[1] do
+    spares.kill(model, group.spares.list[1]) -- a gang that waits reserves nothing
   end
   if over or declined or group.spec.claim or (why ~= "full" and why ~= "outranked") then
     agenda.leave_line(model, group)
@@ -104,6 +109,9 @@ local function next_blocks(model, group)
   while group.queue:peek() do
     local member = group.queue:peek()
     if queries.is_free(member) then
+      if member.kept or queries.is_gang(group) then
+        workers.free_gangs_room(model, group)
+      end
       local held, hopeless = queries.gate(model, group)
       if not hopeless then
         return not held and queries.launched_with(model, member) or nil

@@ -8,6 +8,7 @@ local agenda = require "coord.supervisor.agenda"
 local queries = require "coord.supervisor.model"
 local spares = require "coord.supervisor.spares"
 local step = require "coord.supervisor.step"
+local tables = require "coord.runtime.tables"
 
 local workers = {}
 
@@ -115,8 +116,23 @@ function workers.offer(model, member)
     end
     agenda.add(model, group, member.kept ~= nil)
   end
-  workers.free_room(model, member)
+  if not queries.is_gang(group) then
+    workers.free_room(model, member)
+  end
   agenda.changed(model)
+end
+
+---Gives up the room that is kept for a gang's workers, once no restart holds any of them back.
+---@param model coord.Model
+---@param group coord.Group
+function workers.free_gangs_room(model, group)
+  local members = {}
+  for _, each in ipairs(queries.world(model, group)) do
+    tables.append(members, each.members)
+  end
+  for _, member in ipairs(tables.pluck(members, "restart")[1] and {} or members) do
+    workers.free_room(model, member)
+  end
 end
 
 ---Makes a worker pending: a new one, or the next attempt of one that has ended.

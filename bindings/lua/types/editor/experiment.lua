@@ -88,7 +88,7 @@
 ---@field priority number
 ---@field spare boolean
 
----The workers that have to start together, and the needs of each.
+---The pending workers that room is sought for, and the needs of each.
 ---@class coord.Wanted: coord.Needs
 ---@field [integer] coord.Unplaced
 ---@field group string
@@ -164,9 +164,9 @@
 ---@field workers fun(self: coord.Run, selector?: coord.Selector): coord.WorkerStatus[]
 ---@field hosts fun(self: coord.Run): coord.Host[]
 ---@field start fun(self: coord.Run, name: string, fields: coord.StartedGroup)
----@field scale fun(self: coord.Run, group: string, count: integer)
+---@field scale fun(self: coord.Run, group: string, count: integer, options?: coord.Options)
 ---@field stop fun(self: coord.Run, selector: coord.Selector, options?: coord.Options)
----@field remove fun(self: coord.Run, group: string) Stops a group, and frees its name.
+---@field remove fun(self: coord.Run, group: string, options?: coord.Options) Stops a group, and frees its name.
 ---@field restart fun(self: coord.Run, selector: coord.Selector, options?: coord.RestartOptions): string[] A stop with notice, and then a new attempt.
 ---@field drain fun(self: coord.Run, host: string|coord.Host, options?: coord.Options): string[] Its workers start again elsewhere, and it takes no more.
 ---@field undrain fun(self: coord.Run, host: string|coord.Host)
