@@ -15,6 +15,8 @@ local scheduler = {}
 -- ASK_AGAIN seconds; but never sooner than PAUSE_FACTOR times what it last took to decline them,
 -- unless room has come free that a group of lower priority could take.
 local ASK_AGAIN, PAUSE_FACTOR = 1, 20
+-- A timer may be early by this many seconds, through rounding.
+local TOLERANCE = 1e-6
 
 ---@class coord.Pass
 ---@field id integer
@@ -132,6 +134,8 @@ local function go_on(model, group)
   local blocks = not model.outcome and next_blocks(model, group)
   if not blocks then
     end_pass(model, group)
+  elseif blocks[1][1].spare and group.pass.early > 0 then
+    end_pass(model, group, "declined")
   elseif agenda.top_priority(model) > group.spec.priority then
     end_pass(model, group, "outranked")
   else
@@ -155,9 +159,9 @@ function scheduler.schedule(model)
     freed = last.freed,
     wasted = 0,
     ask_at = ask_at,
-    early = ask_at - model.now,
+    early = ask_at - model.now > TOLERANCE and ask_at - model.now or 0,
   }
-  if group.pass.early <= 0 then
+  if group.pass.early == 0 then
     for _, member in ipairs(group.declined) do
       group.queue:push(member)
     end
