@@ -174,9 +174,11 @@ struct client_handlers {
   coord_status (*missing)(const coord_op *op, coord_value *list);
 
   /* The client's waits are being listed. `report` brings the hub up to date. `traffic` counts its
-   * entries of the map of that name, and writes them if there is a `map`. */
+   * entries of the map of that name, and writes them if there is a `map`. `held_sends` does the
+   * same for the waits of messages that go out in the background: see `waits_write_held_send`. */
   void (*report)(coord_client *client);
   size_t (*traffic)(const coord_client *client, coord_value *map);
+  size_t (*held_sends)(const coord_client *client, coord_value *list);
 
   /* For the fields of a trace record. `meeting` is for an operation that is about to begin.
    * `waited_for` is for one that has just ended, and gives a `peer` or writes a name; the client's

@@ -83,6 +83,16 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
   return among_workers ? write_missing(op, what, list) : COORD_OK;
 }
 
+void waits_write_held_send(const char *verb, const char *what, coord_value *list) {
+  (void)coord_value_add_map(list, 6);
+  (void)map_add_text(list, "verb", verb);
+  (void)map_add_int(list, "tag", 0);
+  (void)map_add_int(list, "id", 0);
+  (void)map_add_text(list, "what", what);
+  (void)map_add_float(list, "seconds", 0);
+  (void)value_add_text(list, "missing");
+}
+
 /* Whether any peer was heard since the client last asked. The process's workers share the links, so
  * this is counted in the endpoint. */
 static bool take_heard(coord_client *client) {
@@ -113,8 +123,15 @@ static size_t write_traffic(const coord_client *client, coord_value *map) {
   return count;
 }
 
-static coord_status write_list(coord_client *client, coord_value *list) {
+static size_t write_held_sends(const coord_client *client, coord_value *list) {
   size_t count = 0;
+  PRIMITIVES_EACH (each)
+    count += each->client->held_sends ? each->client->held_sends(client, list) : 0;
+  return count;
+}
+
+static coord_status write_list(coord_client *client, coord_value *list) {
+  size_t count = write_held_sends(client, NULL);
   LIST_EACH (coord_op, op, &client->running, in_client)
     count += listed(op);
   (void)coord_value_add_map(list, 4);
@@ -128,6 +145,7 @@ static coord_status write_list(coord_client *client, coord_value *list) {
   LIST_EACH (coord_op, op, &client->running, in_client)
     if (listed(op))
       TRY(write_wait(op, list));
+  write_held_sends(client, list);
   return COORD_OK;
 }
 

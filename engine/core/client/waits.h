@@ -32,4 +32,8 @@ coord_status waits_list(coord_client *client, coord_value *list);
 /* Starts OP_WORKER_WAITS, whose result is that list. */
 coord_status waits_begin(coord_op *op);
 
+/* Writes the wait of a message that belongs to no operation, and is sent once other workers have
+ * acted. The caller adds the list of those. While they may act, its sender is in no deadlock. */
+void waits_write_held_send(const char *verb, const char *what, coord_value *list);
+
 #endif

@@ -187,22 +187,30 @@ local function answer_cohort(cohort, standing, stepping)
   end
 end
 
----Takes a survey's waits, which include those that the hub does not see, such as gossip's.
+---Takes a survey's waits, which include those that the hub does not see, such as gossip's. A party
+---may wait for another through workers that are not being stopped.
 ---@param given coord.Notice
 ---@param resting table<string, coord.Rest>
 ---@return boolean whether a blocked party waits for one that has had no answer yet
 function steps.note_missed(given, resting)
-  local any = false
-  for name, own in pairs(resting) do
-    local waiter = given.parties[name]
-    local stepping = waiter and not waiter.asking and not waiter.told and time_left(waiter) > 0
-    for _, wait in ipairs(stepping and own.waits or {}) do
+  local any, blocked, waiters = false, {}, {}
+  for name in pairs(resting) do
+    local party = given.parties[name]
+    if party and not party.asking and not party.told and time_left(party) > 0 then
+      blocked[#blocked + 1], waiters[name] = name, party
+    end
+  end
+  for _, name in ipairs(blocked) do
+    local waiter = waiters[name]
+    for _, wait in ipairs(resting[name].waits) do
       for _, missing in ipairs(wait.missing or {}) do
         local party = given.parties[missing]
         if party and party.asking then
           local same = party.cohort == waiter.cohort and waiter.steps
           party.missed, any = true, true
           party.cohort.uneven = party.cohort.uneven or same and waiter.steps <= party.steps or nil
+        elseif not party and resting[missing] and not waiters[missing] then
+          blocked[#blocked + 1], waiters[missing] = missing, waiter
         end
       end
     end

@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 #include "core/client/opening.h"
+#include "core/client/waits.h"
 #include "core/primitives/gossip/average.h"
 #include "core/primitives/gossip/schedule.h"
 
@@ -452,6 +453,23 @@ static coord_status gossip_missing(const coord_op *op, coord_value *list) {
   return COORD_OK;
 }
 
+/* In gala, one neighbour that has not read holds back the message that is owed to all. */
+static size_t held_sends(const coord_client *client, coord_value *list) {
+  size_t count = 0;
+  TABLE_EACH (struct gossip, gossip, gossips_of(client), entry) {
+    bool owes = gossip->mode == MODE_GALA && !gossip->ended && gossip->sent < gossip->horizon &&
+                gossip->sent < gossip->merged + (gossip->mixing != NULL);
+    uint32_t unread = owes ? holdouts(gossip, SENDS_TO, gossip->sent, NULL) : 0;
+    count += unread > 0;
+    if (!unread || !list)
+      continue;
+    waits_write_held_send("mix", "its last gossip message to be read", list);
+    (void)coord_value_add_list(list, unread);
+    holdouts(gossip, SENDS_TO, gossip->sent, list);
+  }
+  return count;
+}
+
 static void withdraw(coord_op *op, coord_status status) {
   coord_value details;
   struct draft draft;
@@ -836,4 +854,5 @@ const struct client_handlers gossip_client = {.client_size = sizeof(struct gossi
                                               .free = gossips_free,
                                               .describe = describe,
                                               .missing = gossip_missing,
+                                              .held_sends = held_sends,
                                               .waited_for = waited_for};
