@@ -509,6 +509,8 @@ static coord_status gossip_mix(coord_op *op, const coord_value *tensors) {
   if (gossip->mode == MODE_GALA && gossip->sent < gossip->horizon &&
       gossip->unheard < schedule_at(&gossip->schedules, gossip->sent)->period)
     TRY(send_up_to(gossip, gossip->sent + 1, tensors));
+  if (!gossip->schedules.count)
+    claim(gossip, 0);
   state_of(op->client)->latest = gossip;
   gossip->mixing = op;
   op->client->meets = true;
@@ -700,6 +702,9 @@ static coord_status take_topology(struct gossip *gossip, const struct message *n
   int64_t used = gossip->sent > gossip->merged ? gossip->sent : gossip->merged;
   if (notice->word[NOTICE_KIND] == TOPOLOGY_AWAITS) {
     gossip->awaited = notice->word[NOTICE_AWAITED];
+  } else if (notice->word[NOTICE_KIND] == TOPOLOGY_PASS) {
+    if (gossip->mixing)
+      op_complete(gossip->mixing, COORD_OK);
   } else if (notice->word[NOTICE_KIND] == TOPOLOGY_GRANT) {
     gossip->horizon = notice->word[ROUND];
   } else if (notice->word[NOTICE_KIND] == TOPOLOGY_ASK) {

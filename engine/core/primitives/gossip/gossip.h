@@ -22,7 +22,7 @@
  *   MSG_RETURN  in push_sum, a share that comes back since its receiver has left.
  *
  * The hub gives a member its schedule in MSG_TOPOLOGY, and change.c says how all of them change to
- * another. A member's claim is a request of the type OP_GOSSIP_MIX. */
+ * another. A member's claim is a request of the type OP_GOSSIP_MIX, and so is a newcomer's news that it is in a mix. */
 #ifndef CORE_PRIMITIVES_GOSSIP_GOSSIP_H
 #define CORE_PRIMITIVES_GOSSIP_GOSSIP_H
 
@@ -48,9 +48,10 @@ enum topology_notice {
   TOPOLOGY_START, /* the member begins at ROUND, or catches up from there if it is a replacement */
   TOPOLOGY_ADMIT, /* it is new to the gossip, and begins at ROUND exactly */
   TOPOLOGY_FROM,
-  TOPOLOGY_ASK,   /* it is to claim its rounds */
-  TOPOLOGY_GRANT, /* it may use the rounds before ROUND */
-  TOPOLOGY_AWAITS /* its admission waits for that rank, or for none */
+  TOPOLOGY_ASK,    /* it is to claim its rounds */
+  TOPOLOGY_GRANT,  /* it may use the rounds before ROUND */
+  TOPOLOGY_AWAITS, /* the change waits for that rank, or for none */
+  TOPOLOGY_PASS    /* it is not yet admitted, and its mix is to end without a round */
 };
 enum { NOTICE_KIND, NOTICE_SIZE = 2, NOTICE_WEIGHT };
 enum { NOTICE_CHANGE = NOTICE_SIZE, NOTICE_AWAITED = NOTICE_SIZE };

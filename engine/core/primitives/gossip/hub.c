@@ -85,7 +85,6 @@ static coord_status begin_rounds(struct gossip_object *gossip) {
   list_append(&gossip->layouts, &layout->in_gossip);
   gossip->is_outdated = false;
   gossip->claimed = 0;
-  gossip->awaited = -1;
   for (uint32_t rank = 0; rank < gossip->count; rank++) {
     struct member *member = gossip->members[rank];
     member->presence = PRESENCE_AWAITED;
@@ -213,10 +212,14 @@ static coord_status handle(struct request *request) {
       !gossip->members[worker->rank]->has_opened)
     return COORD_OK;
   struct member *member = gossip->members[worker->rank];
-  if (message->type == OP_GOSSIP_MIX)
-    return member->presence == PRESENCE_IN ? change_take_claim(member, message) : COORD_OK;
-  if (member->presence != PRESENCE_LEFT)
+  if (member->presence == PRESENCE_LEFT)
+    return COORD_OK;
+  if (message->type != OP_GOSSIP_MIX)
     leave(member, message);
+  else if (member->presence == PRESENCE_IN)
+    change_take_claim(member, message);
+  else
+    change_take_mix(member);
   return COORD_OK;
 }
 

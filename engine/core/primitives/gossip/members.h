@@ -25,7 +25,10 @@ struct member {
 
   /* See change.c. */
   bool has_answered, is_newcomer;
-  int64_t wanted; /* the rounds that it has claimed and not been granted, or 0 */
+  bool is_mixing;    /* while it waits to be admitted */
+  int64_t wanted;    /* the rounds that it has claimed and not been granted, or 0 */
+  int64_t awaited;   /* the rank that it has been told the change waits for, or -1 */
+  int64_t passed_at; /* when its mix was last ended without a round */
 };
 
 /* One topology at one size: the rounds of each rank. */
@@ -51,8 +54,7 @@ struct gossip_object {
   struct layout *proposed;
   int64_t change;  /* counts the changes that members have been asked about */
   int64_t claimed; /* no member has used that round, or a later one */
-  int64_t awaited; /* the rank that those who wait to be admitted have been told of, or -1 */
-  struct timer patience;
+  struct timer patience, watch;
 };
 
 /* Makes a layout of the group's present topology. */
@@ -80,7 +82,10 @@ void change_review(struct gossip_object *gossip);
 /* Brings a member that has just opened the gossip into the change that is under way, if any. */
 void change_include(struct member *member);
 
-coord_status change_take_claim(struct member *member, const struct message *claim);
+void change_take_claim(struct member *member, const struct message *claim);
+
+/* A member that waits to be admitted has begun a mix. */
+void change_take_mix(struct member *member);
 
 /* Gives up the change that is under way, if any. */
 void change_drop(struct gossip_object *gossip);
