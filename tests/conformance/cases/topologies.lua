@@ -172,7 +172,7 @@ for name, options in pairs(OPTIONS) do
         check.await "one has come"
         mix_until(gossip, x, 10)
         pause("going on", 3)
-        check.await "admitted"
+        check.await "all have come"
       elseif w.rank == 3 then
         local mixing = gossip:mix(x, { async = true, timeout = check.BRIEF })
         if name ~= "stale gala" then
@@ -180,11 +180,9 @@ for name, options in pairs(OPTIONS) do
         end
         check.tell "one has come"
       else
-        while gossip:round() == 0 do
-          coord.sleep(1e-3)
-        end
+        check.tell "all have come"
+        mix_until(gossip, x, 1)
         equal(gossip:round() >= 10, true)
-        check.tell "admitted"
       end
       mix_until(gossip, x, 300)
       equal({ w:peers(299) }, { { (w.rank + 1) % 5 }, { (w.rank - 1) % 5 } })

@@ -5,7 +5,7 @@
  *   2. It asks each member that is in. That one answers with a *claim* to the rounds that it has
  *      used. From then on it claims each further round, and uses it only once that is granted.
  *   3. When all have answered, the new topology is in force from the first round that nobody has
- *      claimed. If there are *newcomers*, who wait to be admitted, they begin at that round.
+ *      claimed. The *newcomers*, which are new ranks and replacements, begin at that round.
  *
  * A loop may also meet at a barrier, before its mix or after it. A newcomer whose first round was
  * in another step than the members' would then be in a deadlock with them. So newcomers are admitted
@@ -39,7 +39,15 @@ static bool has_ended(const struct member *member) {
 }
 
 static bool waits_for_admission(const struct member *member) {
-  return member->has_opened && !member->admitted && !worker_removed(member->monitor.worker);
+  return member->has_opened && (!member->admitted || member->rejoins) &&
+         !worker_removed(member->monitor.worker);
+}
+
+static bool has_replacement(const struct gossip_object *gossip) {
+  for (uint32_t rank = 0; rank < gossip->count; rank++)
+    if (gossip->members[rank]->rejoins && waits_for_admission(gossip->members[rank]))
+      return true;
+  return false;
 }
 
 /* The last of the group's new ranks that has yet to come, or -1. */
@@ -81,22 +89,32 @@ static bool is_meant_for(const struct gossip_object *gossip) {
          (group->topology_size < group->size && group->topology_size == next->size);
 }
 
-static coord_status propose(struct gossip_object *gossip) {
+static void propose(struct gossip_object *gossip, struct layout *layout) {
   struct node *node = gossip->hub->node;
   struct layout *earlier = gossip->proposed;
-  struct layout *layout = NULL;
-  TRY(layout_new(gossip->group, &layout));
   gossip->proposed = layout;
-  gossip->is_outdated = false;
   if (earlier) {
     layout_free(earlier);
-    return COORD_OK;
+    return;
   }
   gossip->change++;
   timer_start(&node->timers, &gossip->patience, node_now(node) + PATIENCE, end_patience);
   for (uint32_t rank = 0; rank < gossip->count; rank++)
     if (gossip->members[rank]->presence == PRESENCE_IN)
       ask(gossip->members[rank]);
+}
+
+/* A replacement does not wait for a new size, so it may be admitted to the topology as it is. */
+static coord_status propose_if_due(struct gossip_object *gossip) {
+  struct layout *layout = NULL;
+  if (gossip->is_outdated && absent_rank(gossip) < 0 && is_meant_for(gossip)) {
+    TRY(layout_new(gossip->group, &layout));
+    gossip->is_outdated = false;
+  } else if (!gossip->proposed && has_replacement(gossip)) {
+    TRY(layout_copy(latest_layout(gossip), &layout));
+  }
+  if (layout)
+    propose(gossip, layout);
   return COORD_OK;
 }
 
@@ -128,6 +146,7 @@ static void admit(struct member *member, const struct layout *layout) {
   if (member->is_newcomer || (has_place && !member->admitted && has_ended(member) &&
                               !worker_removed(member->monitor.worker))) {
     member->admitted = true;
+    member->rejoins = false;
     member->first = member->reached = layout->first;
   }
 }
@@ -139,8 +158,10 @@ static coord_status announce(struct member *member, const struct layout *layout)
   TRY(member_add_neighbours(member, layout));
   if (member->presence != PRESENCE_IN)
     return COORD_OK;
-  if (member->is_newcomer)
-    member_tell_layout(member, TOPOLOGY_ADMIT, layout);
+  if (member->is_newcomer) {
+    member_tell_layout(member, TOPOLOGY_START, layout);
+    member->weight = 1;
+  }
   for (uint32_t i = 0; i < member->neighbour_count; i++) {
     const struct member *other = member->gossip->members[member->neighbours[i]];
     if ((i >= known || member->is_newcomer || other->is_newcomer) &&
@@ -278,8 +299,7 @@ static void look_again(struct timer *timer) {
 
 static coord_status review(struct gossip_object *gossip) {
   struct node *node = gossip->hub->node;
-  if (gossip->is_outdated && absent_rank(gossip) < 0 && is_meant_for(gossip))
-    TRY(propose(gossip));
+  TRY(propose_if_due(gossip));
   struct standing standing = take_standing(gossip);
   if (gossip->proposed && can_decide(&standing)) {
     TRY(decide(gossip));
@@ -313,9 +333,8 @@ void change_include(struct member *member) {
   member->is_mixing = false;
   member->awaited = member->passed_at = -1;
   member->wanted = 0;
-  if (waits_for_admission(member))
-    gossip->is_outdated = true;
-  else if (gossip->proposed && member->presence == PRESENCE_IN)
+  gossip->is_outdated |= waits_for_admission(member) && !member->rejoins;
+  if (gossip->proposed && member->presence == PRESENCE_IN)
     ask(member);
   change_review(gossip);
 }

@@ -26,7 +26,6 @@ struct neighbour {
   uint64_t node;
   char *address;
   int64_t next_round;  /* it will send no earlier one */
-  int64_t first_round; /* the one it said it was at, if either is a replacement */
   int64_t rounds_sent; /* once it has left */
   int64_t unread;      /* of the messages sent to it */
   char *outage;        /* why messages between the two have been lost, if they have */
@@ -50,7 +49,7 @@ struct gossip {
   uint32_t last_heard; /* the rank that the latest message was from, or about */
   coord_value owed;
   coord_op *mixing;
-  bool may_catch_up, has_had_outage;
+  bool has_had_outage;
   bool merge_untold; /* a mix that timed out may have merged, which the next one then tells */
   const char *ended; /* why it can no longer be used */
 
@@ -337,7 +336,6 @@ static coord_status merge_up_to(struct gossip *gossip, coord_op *op, int64_t rou
   }
   coord_status status = count ? mix_in(gossip, op->state, count) : COORD_OK;
   gossip->merge_untold |= count > 0;
-  gossip->may_catch_up &= !count || round < gossip->merged;
   for (; count; count--)
     finish_with(gossip, CONTAINER(gossip->inbox.next, struct owned_message, node));
   return status;
@@ -573,20 +571,6 @@ static void skip_to(struct gossip *gossip, int64_t round) {
   }
 }
 
-/* A replacement that has yet to merge goes on from the latest round that it has heard of. */
-static coord_status catch_up(struct gossip *gossip) {
-  int64_t before = gossip->sent;
-  if (!gossip->may_catch_up)
-    return COORD_OK;
-  TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
-    if (neighbour->first_round > gossip->sent)
-      skip_to(gossip, neighbour->first_round);
-  if (gossip->sent > before)
-    TABLE_EACH (struct neighbour, neighbour, &gossip->neighbours, entry)
-      TRY(say_round(gossip, neighbour));
-  return COORD_OK;
-}
-
 static coord_status take_options(coord_op *op, const struct message *reply) {
   struct gossip *gossip = NULL;
   op->object->id = reply->object;
@@ -656,10 +640,8 @@ static coord_status take_round(struct gossip *gossip, struct neighbour *neighbou
     return FAIL(COORD_INVALID, "it sent a round that cannot be");
   neighbour->node = message->from;
   neighbour->next_round = round + value_present(&message->value[0]);
-  if (!value_present(&message->value[0])) {
-    neighbour->first_round = round;
-    return catch_up(gossip);
-  }
+  if (!value_present(&message->value[0]))
+    return COORD_OK;
   TRY(owned_message_new(message, &owned));
   struct list *after = gossip->inbox.prev ? gossip->inbox.prev : &gossip->inbox;
   for (; after != &gossip->inbox; after = after->prev) {
@@ -694,8 +676,7 @@ static coord_status take_schedule(struct gossip *gossip, const struct message *n
     return COORD_OK;
   skip_to(gossip, first);
   gossip->weight = word_to_float(notice->word[NOTICE_WEIGHT]);
-  gossip->may_catch_up = notice->word[NOTICE_KIND] == TOPOLOGY_START && gossip->joining > 1;
-  return catch_up(gossip);
+  return COORD_OK;
 }
 
 static coord_status take_topology(struct gossip *gossip, const struct message *notice) {

@@ -43,10 +43,9 @@ enum presence {
 enum { RANK, ROUND, JOINING, WEIGHT };
 enum { MEMBER_PRESENCE = ROUND, MEMBER_NODE = WEIGHT, MEMBER_ROUNDS_SENT = WEIGHT };
 
-/* What MSG_TOPOLOGY says. The first three have a schedule in value[0], in force from ROUND. */
+/* What MSG_TOPOLOGY says. The first two have a schedule in value[0], in force from ROUND. */
 enum topology_notice {
-  TOPOLOGY_START, /* the member begins at ROUND, or catches up from there if it is a replacement */
-  TOPOLOGY_ADMIT, /* it is new to the gossip, and begins at ROUND exactly */
+  TOPOLOGY_START, /* the member begins at ROUND */
   TOPOLOGY_FROM,
   TOPOLOGY_ASK,    /* it is to claim its rounds */
   TOPOLOGY_GRANT,  /* it may use the rounds before ROUND */

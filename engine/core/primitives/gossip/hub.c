@@ -148,14 +148,13 @@ static coord_status check_options(const struct request *request,
   return COORD_OK;
 }
 
-/* Takes in one of the first members, or a replacement. */
+/* Takes in one of the first members. Those who come later are admitted by change.c. */
 static void take_in(struct member *member) {
   struct gossip_object *gossip = member->gossip;
   LIST_EACH (struct layout, layout, &gossip->layouts, in_gossip)
     member_tell_layout(member,
                        &layout->in_gossip == gossip->layouts.next ? TOPOLOGY_START : TOPOLOGY_FROM,
                        layout);
-  member->weight = 1;
   set_presence(member, PRESENCE_IN);
   for (uint32_t i = 0; i < member->neighbour_count; i++) {
     const struct member *other = gossip->members[member->neighbours[i]];
@@ -179,7 +178,8 @@ static coord_status join(struct request *request) {
     member->has_opened = true;
     member->joining++;
     review_member(member);
-    if (member->admitted)
+    member->rejoins = member->admitted && member->joining > 1;
+    if (member->admitted && !member->rejoins)
       take_in(member);
     change_include(member);
   }
@@ -194,9 +194,11 @@ static coord_status join(struct request *request) {
 static void leave(struct member *member, const struct message *message) {
   struct gossip_object *gossip = member->gossip;
   double weight = word_to_float(message->word[LEAVE_WEIGHT]);
-  member->weight = member->admitted && isfinite(weight) && weight > 0 ? weight : 1;
+  bool was_in = member->presence == PRESENCE_IN;
+  if (was_in && isfinite(weight) && weight > 0)
+    member->weight = weight;
   member->rounds_sent = message->word[CLAIM_ROUNDS];
-  if (member->admitted && member->rounds_sent > gossip->claimed)
+  if (was_in && member->rounds_sent > gossip->claimed)
     gossip->claimed = member->rounds_sent;
   set_presence(member, PRESENCE_LEFT);
   change_review(gossip);

@@ -4,13 +4,25 @@
 
 #include <stdlib.h>
 
-coord_status layout_new(const struct group *group, struct layout **layout) {
-  if (!(*layout = calloc(1, sizeof **layout + group->topology_size * sizeof(coord_value))))
+static coord_status allocate_layout(uint32_t size, struct layout **layout) {
+  if (!(*layout = calloc(1, sizeof **layout + size * sizeof(coord_value))))
     return FAIL_MEMORY();
-  (*layout)->size = group->topology_size;
-  for (uint32_t rank = 0; rank < group->topology_size;
-       rank++) /* this only shares each one's blob */
+  (*layout)->size = size;
+  return COORD_OK;
+}
+
+/* Keeping a rank's rounds only shares their blob, and so cannot fail. */
+coord_status layout_new(const struct group *group, struct layout **layout) {
+  TRY(allocate_layout(group->topology_size, layout));
+  for (uint32_t rank = 0; rank < group->topology_size; rank++)
     (void)value_keep(&(*layout)->rounds[rank], &group->workers.at[rank]->rounds);
+  return COORD_OK;
+}
+
+coord_status layout_copy(const struct layout *original, struct layout **layout) {
+  TRY(allocate_layout(original->size, layout));
+  for (uint32_t rank = 0; rank < original->size; rank++)
+    (void)value_keep(&(*layout)->rounds[rank], &original->rounds[rank]);
   return COORD_OK;
 }
 

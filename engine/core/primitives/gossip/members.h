@@ -16,6 +16,7 @@ struct member {
   enum presence presence;
   bool admitted;
   bool has_opened; /* its present incarnation */
+  bool rejoins;    /* that is a replacement, and has yet to be given its first round */
   int64_t joining, rounds_sent;
   int64_t first;   /* the round at which it was admitted */
   int64_t reached; /* it needs no topology for an earlier round */
@@ -59,6 +60,7 @@ struct gossip_object {
 
 /* Makes a layout of the group's present topology. */
 coord_status layout_new(const struct group *group, struct layout **layout);
+coord_status layout_copy(const struct layout *original, struct layout **layout);
 void layout_free(struct layout *layout);
 
 /* Sends a member MSG_TOPOLOGY. */
