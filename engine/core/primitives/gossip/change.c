@@ -8,10 +8,10 @@
  *      claimed. The *newcomers*, which are new ranks and replacements, begin at that round.
  *
  * A loop may also meet at a barrier, before its mix or after it. A newcomer whose first round was
- * in another step than the members' would then be in a deadlock with them. So newcomers are admitted
- * only when all of them are in a mix, and a member is about to begin a new round. Until then, those
- * who are in a mix give way to those who wait for them at a barrier: the members are granted
- * their round, or a newcomer's mix *passes*, which ends it without a round.
+ * in another step than the members' would then be in a deadlock with them. So newcomers are
+ * admitted only when all of them are in a mix, and a member is about to begin a new round. Until
+ * then, those who are in a mix give way to those who wait for them at a barrier: the members are
+ * granted their round, or a newcomer's mix *passes*, which ends it without a round.
  *
  * A member that is computing does not answer, and it may be waiting outside coord for one that has.
  * So a claim is held back for no longer than PATIENCE, and nobody waits for another's answer.

@@ -22,7 +22,8 @@
  *   MSG_RETURN  in push_sum, a share that comes back since its receiver has left.
  *
  * The hub gives a member its schedule in MSG_TOPOLOGY, and change.c says how all of them change to
- * another. A member's claim is a request of the type OP_GOSSIP_MIX, and so is a newcomer's news that it is in a mix. */
+ * another. A member's claim is a request of the type OP_GOSSIP_MIX, and so is a newcomer's news
+ * that it is in a mix. */
 #ifndef CORE_PRIMITIVES_GOSSIP_GOSSIP_H
 #define CORE_PRIMITIVES_GOSSIP_GOSSIP_H
 

@@ -3,13 +3,16 @@
 --
 -- In half of the seeds `main` changes the topology and the size meanwhile. All must change at one
 -- round, and where nobody dies or is removed, the mean is kept.
+--
+-- In some seeds a member rests for longer than coord takes to find a deadlock, and there is none.
+-- In others the members ask `coord.stopping()` in each step, so a shrink waits for their steps.
 local coord = require "coord"
 local journal = require "journal"
 local sim = require "coord.sim"
 
 local workload = {}
 
-local ROUNDS, LEAST, MOST = 10, 3, 5
+local ROUNDS, LEAST, MOST, LONG_REST = 10, 3, 5, 2
 local TOPOLOGIES = { "ring", "biring", "complete", "exponential" }
 
 -- The last topology of a seed. Its members know it by the round in which nobody sends.
@@ -36,6 +39,9 @@ function workload.plan(plan)
     plan.least = (count < size or plan.least) and LEAST or nil
     size = count
   end
+  plan.rests = math.random(4) == 1 and math.random(ROUNDS // 2)
+  plan.heeds = plan.least and math.random(2) == 1
+  plan.notice = plan.heeds and 4 * LONG_REST or plan.notice
 end
 
 function workload.main(run, plan)
@@ -66,19 +72,32 @@ local function mix(w, gossip, x)
   end, function(merged)
     assert(x[1] == x[#x], "the elements were mixed differently")
     local round = gossip:round() - 1
-    if round < before or round > before and not merged then -- it skipped, or only caught up
+    if round < before or round > before and not merged then -- it skipped, or has only joined
       return merged, x[1]
     end
     return merged, x[1], round, w:peers(round)
   end)
 end
 
+local steps = 0
+
+local function pause(w, plan)
+  steps = steps + (w.rank == 0 and 1 or 0)
+  if w.rank == 0 and steps == plan.rests then
+    coord.sleep(LONG_REST)
+  end
+  journal.pause()
+end
+
 local function mix_through_changes(w, plan, gossip, x)
   local periods = plan.mode == "push_sum" and plan.staleness > 0 and 10 or 1
   while periods > 0 do
+    if plan.heeds and coord.stopping() then
+      return
+    end
     local _, _, _, round, to = mix(w, gossip, x)
     periods = periods - (round and not to[1] and 1 or 0)
-    journal.pause()
+    pause(w, plan)
   end
   if w:peers(gossip:round())[1] then -- otherwise it has been removed
     journal.note("saw every change")
@@ -91,7 +110,7 @@ function workload.run(w, plan)
   local left = plan.uneven and math.random(ROUNDS // 2, ROUNDS) or ROUNDS
   while left > 0 and not plan.changes do
     left = left - (mix(w, gossip, x) and 1 or 0)
-    journal.pause()
+    pause(w, plan)
   end
   if plan.changes then
     mix_through_changes(w, plan, gossip, x)
