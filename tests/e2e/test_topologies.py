@@ -127,3 +127,28 @@ def test_a_topology_that_is_replaced_while_scale_waits_holds_at_the_new_size(coo
           end,
         }""")
     assert shapes(run)[-1] == (4, {"name": "complete", "peers": 1})
+
+
+def test_peers_answers_on_the_coordinator_for_a_worker_that_has_yet_to_start(coord):
+    run = coord.run("""
+        local function next_of(w) return tostring(w:peers(0)[1]) end
+        local placed = {}
+        return coord.experiment {
+          groups = {
+            w = {
+              count = 3,
+              env = function(w) return { NEXT = next_of(w) } end,
+              config = function(w) return { next = next_of(w) } end,
+              placement = function(w, hosts)
+                placed[w.rank + 1] = next_of(w)
+                return hosts[1]
+              end,
+              run = function(w) return os.getenv("NEXT") .. w.config.next end,
+            },
+            c = { count = 2, cmd = function(w) return { "echo", "next is " .. next_of(w) } end },
+          },
+          main = function(run) run:wait("w") return placed end,
+        }""")
+    assert run.result == ["1", "2", "0"]
+    assert [run.workers[f"w/{rank}"]["result"] for rank in range(3)] == ["11", "22", "00"]
+    assert "next is 0" in run.stdout and "next is 1" in run.stdout

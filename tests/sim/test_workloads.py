@@ -24,6 +24,7 @@ FIRST = int(os.environ.get("COORD_FIRST_SEED", 1))
 # Each of these once failed.
 KEPT = {
     "gossip_after_a_group_restart_skips_a_member_that_was_stopped": ("gossip", 71, "auto"),
+    "gossip_that_a_slow_member_holds_up_is_in_no_deadlock": ("gossip", 33, "auto"),
     "a_lease_of_a_lost_value_does_not_stay_leased": ("queue", 109, "auto"),
     "a_team_is_opened_again_after_a_loss_that_followed_from_another": ("team", 100021, "auto"),
     "a_crashed_host_is_heard_when_its_partition_ends": ("deadlock", 100444, "auto"),

@@ -399,6 +399,44 @@ cases["without a gossip, peers follows the group's latest topology"] = {
   end,
 }
 
+cases["peers lets no other task run, and answers in a task that is cancelled"] = {
+  count = 2,
+  run = function(w)
+    local answer, task
+    task = coord.spawn(function()
+      local other_ran = false
+      coord.spawn(function()
+        other_ran = true
+      end)
+      for round = 0, 2000 do
+        w:peers(round)
+      end
+      task:cancel()
+      answer = { other_ran, w:peers(0) }
+      coord.sleep(math.huge)
+    end)
+    check.fails("cancelled", task)
+    equal(answer, { false, { 1 - w.rank }, { 1 - w.rank } })
+  end,
+}
+
+cases["peers answers in a worker that is being stopped"] = {
+  count = 2,
+  run = function(w)
+    pause("begun", 2)
+    if w.rank == 1 then
+      raises("stopped", coord.sleep, math.huge)
+      check.tell("answer", { w:peers(0) })
+    end
+  end,
+  main = function(run)
+    between("begun", tostring, 0)
+    run:wait(own "w/0")
+    run:stop(own "w/1")
+    equal(check.await "answer", { { 0 }, { 0 } })
+  end,
+}
+
 cases["a group's restart keeps the topology that replaced its own"] = {
   count = 3,
   alone = true,

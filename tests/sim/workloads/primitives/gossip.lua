@@ -39,7 +39,7 @@ function workload.plan(plan)
     plan.least = (count < size or plan.least) and LEAST or nil
     size = count
   end
-  plan.rests = math.random(4) == 1 and math.random(ROUNDS // 2)
+  plan.rests = math.random(plan.mode == "gala" and 2 or 8) == 1
   plan.heeds = plan.least and math.random(2) == 1
   plan.notice = plan.heeds and 4 * LONG_REST or plan.notice
 end
@@ -79,11 +79,10 @@ local function mix(w, gossip, x)
   end)
 end
 
-local steps = 0
-
-local function pause(w, plan)
-  steps = steps + (w.rank == 0 and 1 or 0)
-  if w.rank == 0 and steps == plan.rests then
+-- The rest follows a mix that has left its messages unread, which holds up the most.
+local function pause(w, plan, gossip, merged)
+  if w.rank == 0 and plan.rests and not merged and gossip:round() > 0 then
+    plan.rests = false
     coord.sleep(LONG_REST)
   end
   journal.pause()
@@ -97,7 +96,7 @@ local function mix_through_changes(w, plan, gossip, x)
     end
     local _, _, _, round, to = mix(w, gossip, x)
     periods = periods - (round and not to[1] and 1 or 0)
-    pause(w, plan)
+    pause(w, plan, gossip, round)
   end
   if w:peers(gossip:round())[1] then -- otherwise it has been removed
     journal.note("saw every change")
@@ -109,8 +108,9 @@ function workload.run(w, plan)
   local x = coord.tensor("f64", { plan.elements }):fill(w.rank + 1)
   local left = plan.uneven and math.random(ROUNDS // 2, ROUNDS) or ROUNDS
   while left > 0 and not plan.changes do
-    left = left - (mix(w, gossip, x) and 1 or 0)
-    pause(w, plan)
+    local ok, _, _, round = mix(w, gossip, x)
+    left = left - (ok and 1 or 0)
+    pause(w, plan, gossip, round)
   end
   if plan.changes then
     mix_through_changes(w, plan, gossip, x)
@@ -196,6 +196,8 @@ function workload.check(history, plan)
     elseif call.code then
       local withdrawn = call.code == "timeout" or call.code == "cancelled" or call.code == "stopped"
       history:expect(withdrawn, call.to, "gossip does not raise %s", call.code)
+      local stuck = call.code == "stopped" and plan.heeds and not next(history.faults)
+      history:expect(not stuck, call.to, "it could not finish its step during the notice")
     end
   end
   check_one_round(history)
