@@ -152,3 +152,22 @@ def test_peers_answers_on_the_coordinator_for_a_worker_that_has_yet_to_start(coo
     assert run.result == ["1", "2", "0"]
     assert [run.workers[f"w/{rank}"]["result"] for rank in range(3)] == ["11", "22", "00"]
     assert "next is 0" in run.stdout and "next is 1" in run.stdout
+
+
+def test_peers_answers_in_a_worker_that_is_being_stopped(coord):
+    run = coord.run("""
+        local function work(w)
+          coord.store:put(w.name, true)
+          local _, problem = pcall(coord.sleep, math.huge)
+          coord.store:put("answer/" .. w.rank, { problem.code, w:peers(0) })
+        end
+        return coord.experiment {
+          groups = { w = { count = 2, run = work } },
+          main = function(run)
+            coord.store:wait "w/0"
+            coord.store:wait "w/1"
+            run:stop("w")
+            return coord.store:get "answer/0"
+          end,
+        }""")
+    assert run.result == ["stopped", [1], [1]]

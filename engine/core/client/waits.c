@@ -84,7 +84,8 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
 }
 
 void waits_write_held_send(const char *verb, const char *what, coord_value *list) {
-  (void)coord_value_add_map(list, 6);
+  (void)coord_value_add_map(list, 7);
+  (void)map_add_bool(list, "background", true);
   (void)map_add_text(list, "verb", verb);
   (void)map_add_int(list, "tag", 0);
   (void)map_add_int(list, "id", 0);

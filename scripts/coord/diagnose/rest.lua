@@ -18,15 +18,16 @@ local STANDING =
 ---@param horizon number seconds: a timer that is further off is none
 ---@return table[]? waits those for other workers; nil if it is busy
 local function waits_of(answer, horizon)
-  local waits = {}
+  local waits, blocked = {}, false
   for _, wait in ipairs(answer.waits) do
     local under_way = wait.idle and not STANDING[wait.verb] or not wait.idle and not wait.what
     if under_way or (wait.timed and wait.timed < horizon) then
       return nil
     end
     waits[#waits + 1] = not wait.idle and wait or nil
+    blocked = blocked or not wait.idle and not wait.background
   end
-  return (waits[1] or answer.at_rest ~= false) and waits or nil
+  return (blocked or answer.at_rest ~= false) and waits or nil
 end
 
 ---Asks every worker and `main`.

@@ -149,7 +149,8 @@ function Worker:peers(round)
   if not (rounds or self == process.self and self.group) or not number or number < 0 then
     errors.raise("invalid", "write w:peers(round), for a worker of a group and a round from 0")
   elseif not rounds then -- it is answered at once, and so is no place to cancel or switch a task
-    return select(2, assert(engine.results((engine.start(ops.worker.peers, true, number)))))
+    local _, to, from = assert(engine.results((engine.start(ops.worker.peers, true, number))))
+    return to, from
   end
   local to, from = table.unpack(rounds[number % #rounds + 1])
   return table.move(to, 1, #to, 1, {}), table.move(from, 1, #from, 1, {})

@@ -420,23 +420,6 @@ cases["peers lets no other task run, and answers in a task that is cancelled"] =
   end,
 }
 
-cases["peers answers in a worker that is being stopped"] = {
-  count = 2,
-  run = function(w)
-    pause("begun", 2)
-    if w.rank == 1 then
-      raises("stopped", coord.sleep, math.huge)
-      check.tell("answer", { w:peers(0) })
-    end
-  end,
-  main = function(run)
-    between("begun", tostring, 0)
-    run:wait(own "w/0")
-    run:stop(own "w/1")
-    equal(check.await "answer", { { 0 }, { 0 } })
-  end,
-}
-
 cases["a group's restart keeps the topology that replaced its own"] = {
   count = 3,
   alone = true,
