@@ -207,6 +207,14 @@ def test_the_higher_priority_gets_the_room_that_comes_free(coord, high):
     assert play(coord, main, hosts=2, cpus=1).result == ["running"] * 2 + ["pending"] * 2
 
 
+def test_a_smaller_shared_process_does_not_wait_behind_one_that_has_no_room(coord):
+    main = """
+        start(run, "g", { count = 5, per_process = 2 })
+        return field(run, "g", "state")
+    """
+    assert play(coord, main, cpus=3).result == ["running"] * 2 + ["pending"] * 2 + ["running"]
+
+
 def test_a_priority_can_be_changed(coord):
     main = """
         for _, name in ipairs { "first", "a", "b" } do start(run, name, { cpus = 4 }) end

@@ -182,6 +182,26 @@ local function decline(group)
   until not (queue:peek() and (whole or queue:peek().rank // size == first))
 end
 
+---A shared process with fewer workers may fit where a launch did not. Turns the queue until such a
+---process is first, or once around.
+---@param group coord.Group
+---@param size integer the workers of that launch
+---@return boolean found
+local function find_smaller(group, size)
+  local queue, last = group.queue, nil
+  for _ = 1, size > 1 and not queries.is_gang(group) and queue:size() or 0 do
+    local member = queue:peek()
+    local block = queries.is_free(member) and member.rank // group.spec.per_process
+    if block and block ~= last and #queries.block_of(member) < size then
+      return true
+    end
+    last = block
+    queue:drop()
+    queue:push(member)
+  end
+  return false
+end
+
 ---Goes on with a group's pass, if its launch has come to a result.
 ---@param model coord.Model
 ---@param launch coord.PendingLaunch
@@ -197,7 +217,8 @@ function scheduler.launched(model, launch, result)
   elseif result == "declined" then
     pass.wasted = pass.wasted + (model.now - launch.began)
   end
-  if result == "full" or (result == "declined" and first.spare) then
+  local full = result == "full" and not find_smaller(group, #launch.members)
+  if full or (result == "declined" and first.spare) then
     return end_pass(model, group, result --[[@as coord.PassEnd]])
   elseif result == "declined" then
     decline(group)

@@ -122,12 +122,14 @@ local function check_answer(note, w, host)
   return taken
 end
 
--- The whimsical policy may make room for a lower priority, and that room is then for nobody else.
+-- The room that a preemption makes is for nobody else, even if a higher priority comes meanwhile or
+-- the whimsical policy has passed one over.
 local function check_priority(note, w, others, asked)
   for group, pending in pairs(ledger.phase.whimsical and {} or others) do
     local waits = not ledger.phase.changed[group]
     for _, other in ipairs(pending) do
-      waits = waits and other.state == "pending" and other.since < asked
+      local since = ledger.phase.preempts and math.min(asked, w.since) or asked
+      waits = waits and other.state == "pending" and other.since < since
     end
     if waits then
       owe(pending[1], note, "%s starts, though %s is of higher priority and fits", w.name, group)
