@@ -15,7 +15,7 @@ WORLD = "--hosts 3 --faults delay --delay-time 2ms --replace-after 5ms --max-tim
 # The workloads that are experiments of their own, each with its hosts.
 CLUSTERS = {
     "pool": "--hosts 3 --cpus 4 --gpus 2 --replace-after 0.7s --max-time 100",
-    "scheduling": "--hosts 4 --cpus 4 --gpus 2 --host 3:cpus=6,gpus=0 --replace-after 0.7s",
+    "scheduling": "--hosts 4 --cpus 4 --gpus 2 --host 3:cpus=6,gpus=0 --replace-after 9s",
 }
 
 SEEDS = int(os.environ.get("COORD_SEEDS", 10000 if os.environ.get("COORD_FULL") else 400))

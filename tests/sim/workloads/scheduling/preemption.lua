@@ -24,38 +24,40 @@ local function units_below(wanted, running)
   return units
 end
 
--- How many workers these units have, and whether stopping them makes room. Spares do no work, so
--- they are not counted.
+-- The names of the chosen units' workers, how many they are, and whether stopping them makes room.
+-- Spares do no work, so they are not counted.
 local function try(wanted, units, is_chosen)
-  local gone, count = {}, 0
+  local gone, choice = {}, { names = {}, count = 0 }
   for i, unit in ipairs(units) do
     for _, w in ipairs(is_chosen(i) and unit or {}) do
-      gone[w.name], count = w, count + (w.spare and 0 or 1)
+      gone[w.name], choice.count = w, choice.count + (w.spare and 0 or 1)
+      table.insert(choice.names, w.name)
     end
   end
   local needs = { cpus = wanted.cpus, gpus = wanted.gpus }
   needs.per_process = math.min(wanted.per_process, #wanted)
-  return count, room.fits(wanted.hosts, needs, #wanted, function(name)
+  choice.fits = room.fits(wanted.hosts, needs, #wanted, function(name)
     return gone[name]
   end)
+  return choice
 end
 
 local function fewest(wanted, units)
-  local least = math.huge
+  local best
   for set = 0, (1 << #units) - 1 do
-    local count, fits = try(wanted, units, function(i)
+    local choice = try(wanted, units, function(i)
       return set >> i - 1 & 1 == 1
     end)
-    least = fits and math.min(least, count) or least
+    best = choice.fits and not (best and best.count <= choice.count) and choice or best
   end
-  return least
+  return best
 end
 
 function preemption.policies.searched(wanted, running, run)
   local units, group = units_below(wanted, running), groups.live[wanted.group]
   -- Where the group's own policy declines hosts, "priority" promises only to stop nobody in vain.
   local takes_any = group and not group.rules.slow and not group.rules.picky
-  local least = takes_any and #units <= MOST_SEARCHED and fewest(wanted, units)
+  local best = takes_any and #units <= MOST_SEARCHED and fewest(wanted, units)
   local began, named, victims = coord.now(), {}, preempt.priority(wanted, running, run)
   for _, name in ipairs(victims or {}) do
     named[name] = true
@@ -63,15 +65,16 @@ function preemption.policies.searched(wanted, running, run)
   for _, w in ipairs(running) do
     assert(not named[w.name] or w.priority < wanted.priority, "it stops no lower a priority")
   end
-  if least and victims and coord.now() == began then -- The hosts change during a wait.
-    local count = try(wanted, units, function(i)
+  -- Others may have been placed meanwhile, and have taken the room that the search counted on.
+  if best and victims and coord.now() == began and wanted.place(best.names) then
+    local choice = try(wanted, units, function(i)
       local chosen = false
       for _, w in ipairs(units[i]) do
         chosen = chosen or named[w.name]
       end
       return chosen
     end)
-    journal.note("searched", wanted.group, victims, count, least < math.huge and least or count)
+    journal.note("searched", wanted.group, victims, choice.count, best.count)
   end
   return victims
 end
