@@ -131,6 +131,7 @@ def test_a_worker_can_restart_drain_and_remove_others(py):
         run.policy("g", priority=2)
         run.remove("g")
         if coord.self().attempt == 0:
+            coord.stopping()  # only a worker that has asked gets notice
             run.drain(host, wait=False)
             while not coord.stopping():
                 coord.sleep(0.005)
