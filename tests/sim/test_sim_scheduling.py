@@ -215,6 +215,17 @@ def test_a_smaller_shared_process_does_not_wait_behind_one_that_has_no_room(coor
     assert play(coord, main, cpus=3).result == ["running"] * 2 + ["pending"] * 2 + ["running"]
 
 
+def test_a_higher_priority_that_comes_while_a_lower_ones_policy_waits_goes_first(coord):
+    main = """
+        run:start("low", { run = idle, daemon = true, cpus = 4,
+          placement = function(_, hosts) coord.sleep(0.2) return hosts[1] end })
+        coord.sleep(0.1)
+        start(run, "high", { cpus = 4, priority = 1 })
+        return field(run, { "high", "low" }, "state")
+    """
+    assert play(coord, main).result == ["running", "pending"]
+
+
 def test_a_priority_can_be_changed(coord):
     main = """
         for _, name in ipairs { "first", "a", "b" } do start(run, name, { cpus = 4 }) end

@@ -48,7 +48,7 @@ enum message_type {
   MSG_GONE,   /* a worker that the receiver has located has left its node */
   MSG_STOP,   /* `worker` is in another phase of stopping */
   MSG_PARAMS, /* see primitives/params/wire.h */
-  MSG_MEMBER, /* see primitives/gossip/gossip.h for these five */
+  MSG_MEMBER, /* see primitives/gossip/wire.h for these five */
   MSG_GOSSIP,
   MSG_READ,
   MSG_RETURN,

@@ -12,7 +12,7 @@ local victims = require "coord.policy.victims"
 local preemption = {}
 
 -- There is a round after any change, and otherwise after ASK_AGAIN seconds; but after one that has
--- stopped nobody, the coordinator rests for PAUSE_FACTOR times as long as it took. Until another
+-- stopped nobody, the coordinator rests for PAUSE_FACTOR times as long as it computed. Until another
 -- group finds no host, it also rests for the size of the run, as a simulated round takes no time.
 local ASK_AGAIN, PAUSE_FACTOR, REST_PER_WORKER = 1, 4, 1e-4
 -- Of the groups that wait behind others with the same needs and priority, a round takes this many.
@@ -162,8 +162,8 @@ function preemption.serve(run)
   local model = run.model
   while true do
     local changes = { run:next_change("placement"), run:next_change("blocked") }
-    local groups, began, acted = not model.outcome and in_need(run) or {}, engine.now(), false
-    local round
+    local groups, acted, round = not model.outcome and in_need(run) or {}, false, nil
+    local began, computed = engine.now(), os.clock()
     for _, group in ipairs(groups) do
       if group.blocked and not group.spec.claim then
         round = round and round.answers == model.answers and round or begin_round(model)
@@ -175,7 +175,7 @@ function preemption.serve(run)
       end
     end
     if groups[1] and not acted then
-      ops.worker.sleep(PAUSE_FACTOR * (engine.now() - began))
+      ops.worker.sleep(PAUSE_FACTOR * math.min(engine.now() - began, os.clock() - computed))
       future.gather({ changes[2] }, 1, REST_PER_WORKER * model.size)
     end
     future.gather(changes, 1, groups[1] and ASK_AGAIN or math.huge)

@@ -115,6 +115,7 @@ function workers.offer(model, member)
       group.queue:push(member)
     end
     agenda.add(model, group, member.kept ~= nil)
+    model.freed = model.freed + (group.spec.priority > model.least_priority and 1 or 0)
   end
   if not queries.is_gang(group) then
     workers.free_room(model, member)

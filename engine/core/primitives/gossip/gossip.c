@@ -1,6 +1,6 @@
 /* A client's membership of its gossips: opening and leaving them, and taking in what the hub and
  * the neighbours send. mixing.c acts on what is learnt here. */
-#include "core/primitives/gossip/gossip.h"
+#include "core/primitives/gossip/wire.h"
 
 #include "base/limits.h"
 #include "core/client/opening.h"

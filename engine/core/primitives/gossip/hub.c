@@ -1,5 +1,5 @@
 /* The hub's part in gossip: it tells each member who its neighbours are, which of them take part,
- * and where they are. The weights themselves never come here: see gossip.h. */
+ * and where they are. The weights themselves never come here: see wire.h. */
 #include "core/primitives/gossip/members.h"
 
 #include <math.h>

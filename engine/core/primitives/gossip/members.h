@@ -8,7 +8,7 @@
 
 #include "core/hub/objects.h"
 #include "core/hub/roster.h"
-#include "core/primitives/gossip/gossip.h"
+#include "core/primitives/gossip/wire.h"
 
 struct member {
   struct monitor monitor;

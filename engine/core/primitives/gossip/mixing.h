@@ -1,9 +1,9 @@
-/* A member's state in a gossip, and the sending and merging of its rounds: see gossip.h. */
+/* A member's state in a gossip, and the sending and merging of its rounds: see wire.h. */
 #ifndef CORE_PRIMITIVES_GOSSIP_MIXING_H
 #define CORE_PRIMITIVES_GOSSIP_MIXING_H
 
-#include "core/primitives/gossip/gossip.h"
 #include "core/primitives/gossip/schedule.h"
+#include "core/primitives/gossip/wire.h"
 
 /* The most messages that an edge holds, whatever the staleness. */
 enum { UNREAD_MAX = 1024 };

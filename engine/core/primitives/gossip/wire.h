@@ -24,8 +24,8 @@
  * The hub gives a member its schedule in MSG_TOPOLOGY, and change.c says how all of them change to
  * another. A member's claim is a request of the type OP_GOSSIP_MIX, and so is a newcomer's news
  * that it is in a mix. */
-#ifndef CORE_PRIMITIVES_GOSSIP_GOSSIP_H
-#define CORE_PRIMITIVES_GOSSIP_GOSSIP_H
+#ifndef CORE_PRIMITIVES_GOSSIP_WIRE_H
+#define CORE_PRIMITIVES_GOSSIP_WIRE_H
 
 #include "core/client/endpoint.h"
 
