@@ -212,7 +212,7 @@ local function report_deaths(run, config)
     if worker.group == config.workers and (worker.state == "error" or worker.state == "lost") then
       local width = #config.models
       local name, model = ("%s/%d"):format(config.nodes, worker.rank // width), worker.rank % width
-      local options = { timeout = config.patience, async = true }
+      local options = { timeout = config.patience } -- the node may have died with it
       pcall(coord.call, name, "worker_ended", config.models[model + 1].name, options)
     end
   end)

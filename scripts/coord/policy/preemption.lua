@@ -12,8 +12,8 @@ local victims = require "coord.policy.victims"
 local preemption = {}
 
 -- There is a round after any change, and otherwise after ASK_AGAIN seconds; but after one that has
--- stopped nobody, the coordinator rests for PAUSE_FACTOR times as long as it computed. Until another
--- group finds no host, it also rests for the size of the run, as a simulated round takes no time.
+-- stopped nobody, the coordinator rests for PAUSE_FACTOR times as long as it computed. A simulated
+-- round takes no time, so it also rests by the run's size, unless another group finds no host.
 local ASK_AGAIN, PAUSE_FACTOR, REST_PER_WORKER = 1, 4, 1e-4
 -- Of the groups that wait behind others with the same needs and priority, a round takes this many.
 local BEHIND_OTHERS = 4

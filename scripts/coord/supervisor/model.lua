@@ -202,7 +202,7 @@ local queries = {}
 ---@field gone table<string, true> the names of those that have left or been lost
 ---@field drained table<string, true> by name, so that a host which joins again is still closed
 ---@field room_changes coord.HostChanges
----@field freed integer counts the times that room may have come free, or a higher priority wanted it
+---@field freed integer counts the times that room came free, or a higher priority asked for it
 ---@field answers integer counts the launches that have been placed
 ---@field least_priority number of all the groups that it has had
 ---@field claims table<integer, coord.Claim> by id
