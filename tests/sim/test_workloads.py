@@ -65,6 +65,10 @@ def test_random_histories_of_a_cluster_keep_its_guarantees(coord, name):
     play_cluster(coord, name, "--seed", FIRST, "--seeds", -(-SEEDS // 4))
 
 
+def test_the_room_of_an_actor_that_has_died_is_free_when_the_queue_policy_is_asked(coord):
+    play_cluster(coord, "pool", "--seed", 632)
+
+
 @pytest.mark.parametrize("behaviour", KEPT)
 def test_kept_seed(coord, behaviour):
     name, seed, transport = KEPT[behaviour]

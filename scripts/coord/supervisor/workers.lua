@@ -221,6 +221,9 @@ end
 function workers.follow_up(model, members)
   local failed = {}
   for _, member in ipairs(members) do
+    if member.group.spec.actor then -- none comes back, so its room is the queue's at once
+      workers.free_room(model, member)
+    end
     local own = member.ending.failed and not model.outcome and not member.stop_order
     if own and not member.restart then
       table.insert(failed, member)

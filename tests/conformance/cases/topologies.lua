@@ -330,6 +330,7 @@ cases["those who are behind a member that has finished mix its rounds as it did"
       return mix_until(gossip, value_of(0), 3)
     end
     check.await "changed"
+    coord.barrier(own "told", { parties = 3 }):wait() -- or one that is delayed puts the change off
     mix_until(gossip, value_of(1), 4)
     equal({ #w:peers(2), #w:peers(3) }, { 1, 3 })
   end,
