@@ -20,7 +20,7 @@ local hosts = {}
 ---@param views coord.HostView[]
 ---@return coord.HostView[] list a new one
 local function offered(placing, views)
-  return not placing.among and tables.append({}, views)
+  return not placing.among and { table.unpack(views) }
     or tables.map(views, function(view)
       return placing.among[view.name] and view
     end)
