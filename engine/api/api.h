@@ -114,6 +114,9 @@ coord_status client_finish(coord_client *client, enum opcode code,
                            const coord_arg args[static COORD_MAX_PARAMS], double timeout,
                            coord_item *answer);
 
+/* The second half of that: waits for an operation that has been started, and frees it. */
+coord_status op_finish(coord_op *op, double timeout, coord_item *answer);
+
 /* engine.c */
 
 /* Without the lock, before a client is closed: waits for its asynchronous writes, and gives back

@@ -47,9 +47,13 @@ static coord_status take_over(coord_engine *engine, const struct launch *launch)
   value_begin(&asked, &draft);
   (void)coord_value_add_int(&asked, launch->number);
   coord_arg *args = ARGS(NAME("main"), NAME("coord.spare"), {true, .value = &asked});
-  coord_status status = client_finish(guest, OP_RPC_CALL, args, INFINITY, &rank);
-  value_drop(&asked);
+  coord_start start = {
+      &operations[OP_RPC_CALL].public, NULL, args, INFINITY, true, COORD_CALLER_WAITS};
+  coord_op *call = NULL;
+  coord_status status = op_start(guest, &start, &call);
+  value_drop(&asked); /* before the wait, since a simulated spare that is killed never returns */
   TRY(status);
+  TRY(op_finish(call, INFINITY, &rank));
   const char *spare = launch->options.worker;
   (void)snprintf(worker, sizeof worker, "%.*s/%" PRId64, (int)strcspn(spare, "/"), spare,
                  rank.integer);

@@ -142,6 +142,16 @@ bool op_await_room(coord_op *op, double timeout) {
                                        &(struct wait_for_room){op, op->client->completed}, timeout);
 }
 
+coord_status op_finish(coord_op *op, double timeout, coord_item *answer) {
+  coord_status status = engine_await(op, timeout)
+                            ? op_outcome(op)
+                            : FAIL(COORD_TIMEOUT, "the run did not answer in %g s", timeout);
+  if (status == COORD_OK && answer)
+    status = reader_expect(&(coord_reader){&op->result.value[0], 0}, COORD_TYPE_INT, answer);
+  op_free(op);
+  return status;
+}
+
 coord_status client_finish(coord_client *client, enum opcode code,
                            const coord_arg args[static COORD_MAX_PARAMS], double timeout,
                            coord_item *answer) {
@@ -150,11 +160,5 @@ coord_status client_finish(coord_client *client, enum opcode code,
       client,
       &(coord_start){&operations[code].public, NULL, args, INFINITY, true, COORD_CALLER_WAITS},
       &op));
-  coord_status status = engine_await(op, timeout)
-                            ? op_outcome(op)
-                            : FAIL(COORD_TIMEOUT, "the run did not answer in %g s", timeout);
-  if (status == COORD_OK && answer)
-    status = reader_expect(&(coord_reader){&op->result.value[0], 0}, COORD_TYPE_INT, answer);
-  op_free(op);
-  return status;
+  return op_finish(op, timeout, answer);
 }
