@@ -1,4 +1,4 @@
-"""Spares as real processes. tests/sim/test_sim_scheduling.py has the rules of their placement."""
+"""Spares as real processes. tests/sim/test_sim_evictions.py has the rules of their placement."""
 
 import os
 import re
