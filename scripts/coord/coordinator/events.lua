@@ -8,6 +8,7 @@ local losses = require "coord.diagnose.losses"
 local ops = require "coord.runtime.ops"
 local output = require "coord.rundir.output"
 local process = require "coord.runtime.process"
+local progress = require "coord.diagnose.progress"
 local queries = require "coord.supervisor.model"
 local remote = require "coord.control.remote"
 local signals = require "coord.control.signals"
@@ -190,6 +191,8 @@ function events.serve(run)
         take_from_main(run, kind, value)
       elseif member and member.launch == a and not UNSUPERVISED[kind] then
         take_from_worker(run, member, kind, value, b)
+      elseif member and member.launch == a and kind == "metric" then
+        progress.note(run, member)
       end
       if OF_CLIENT[kind] then
         OF_CLIENT[kind](run, name, value, a, b)
