@@ -48,6 +48,7 @@ foreach(source IN LISTS program_sources)
 endforeach()
 
 target_link_options(fast_path PRIVATE LINKER:--wrap=op_start)
+target_link_options(signs PRIVATE LINKER:--wrap=op_start)
 target_link_options(counts PRIVATE LINKER:--wrap=op_start,--wrap=clock_gettime
                                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 

@@ -145,6 +145,11 @@ static int heed(lua_State *L) {
   return 1;
 }
 
+static int progress(lua_State *L) {
+  binding_check(L, coord_progress(attachment_client(L)));
+  return 0;
+}
+
 static int check_value(lua_State *L) {
   coord_value *value = attachment_value(L, 0);
   binding_write_value(L, 1, value, false);
@@ -220,6 +225,7 @@ int binding_open_engine(lua_State *L) {
                                        {"now", now},
                                        {"stopping", stopping},
                                        {"heed", heed},
+                                       {"progress", progress},
                                        {"managed", new_managed},
                                        {"nearest", nearest},
                                        {"as_bytes", as_bytes},

@@ -2,6 +2,7 @@
  * call and the start of the next is time that another member waits, so this path is kept short. */
 #include "core/primitives/barrier/fast_path.h"
 #include "api/api.h"
+#include "core/client/progress.h"
 #include "core/client/trace.h"
 #include "core/primitives/team/fast_path.h"
 
@@ -28,6 +29,8 @@ bool coord_barrier_fast_path(coord_barrier *barrier, int64_t *generation) {
     return false;
   bool done = enter_freely(barrier->client) && barrier_fast_arrive(barrier, &at) &&
               (barrier_fast_passed(barrier) || os_await_briefly(&engine->os, passed, barrier));
+  if (done)
+    progress_after_collective(barrier->client);
   engine_leave(engine);
   if (done && generation)
     *generation = at;
@@ -65,7 +68,9 @@ coord_status team_allreduce_blocking(coord_team *team, const coord_value *tensor
   struct team_fast_call call;
   coord_arg reduction = NAME(op);
   if (enter_freely(team->client) && team_fast_allreduce(&call, team, tensors, &reduction) &&
-      completes(team, &call))
+      completes(team, &call)) {
+    progress_after_collective(team->client);
     return leave_with(team, COORD_OK);
+  }
   return leave_with(team, perform_held(OP_TEAM_ALLREDUCE, team, ARGS(VALUE(tensors), reduction)));
 }

@@ -2,6 +2,7 @@
 #include "api/api.h"
 
 #include "core/client/outcomes.h"
+#include "core/client/progress.h"
 #include "core/client/stopping.h"
 
 const char *coord_client_name(const coord_client *client) {
@@ -58,6 +59,19 @@ bool coord_client_stopping(coord_client *client) {
 
 bool coord_client_stopped(coord_client *client) {
   return poll_for_stop(client, has_stopped);
+}
+
+coord_status coord_progress(coord_client *client) {
+  if (!client)
+    return FAIL(COORD_INVALID, "progress was given a null handle");
+  if (!progress_is_due(client, callers_now()))
+    return COORD_OK;
+  coord_engine *engine = engine_of(client);
+  engine_enter(engine);
+  engine_refresh(engine);
+  progress_show(client);
+  engine_leave(engine);
+  return COORD_OK;
 }
 
 double coord_client_now(coord_client *client) {

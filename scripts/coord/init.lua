@@ -198,6 +198,12 @@ function coord.metric(name, value, step)
   ops.worker.metric(name, value, step)
 end
 
+---Gives a sign of progress, which shows that this worker is not hung. It never waits.
+function coord.progress()
+  check_running("coord.progress")
+  engine.progress()
+end
+
 ---Sets this worker's result, or in `main` the run's.
 ---@param value any
 function coord.result(value)

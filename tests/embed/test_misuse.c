@@ -183,6 +183,7 @@ static void primitives_refuse_null_and_the_wrong_kind(void **state) {
   REFUSED(coord_handle(client, NULL, ignore_call, NULL));
   REFUSED(coord_handle(client, "method", NULL, NULL));
   REFUSED(coord_metric(client, NULL, 1, 1));
+  REFUSED(coord_progress(NULL));
   REFUSED(coord_result(NULL, NULL));
   REFUSED(coord_ready(NULL));
   REFUSED(coord_fail(NULL, NULL));

@@ -60,6 +60,9 @@ function engine.stopping() end
 ---@return boolean
 function engine.heed() end
 
+---Gives a sign of progress.
+function engine.progress() end
+
 ---@param word string
 ---@param names string[]
 ---@return string? name the one that `word` is a misspelling of

@@ -70,6 +70,7 @@ sleep = _default.sleep
 
 self = _default.self
 metric = _default.metric
+progress = _default.progress
 result = _default.result
 ready = _default.ready
 stopping = _default.stopping
@@ -90,8 +91,9 @@ del TYPE_CHECKING
 # fmt: off
 __all__ = [
     "barrier", "buffer", "call", "call_all", "connect", "counters", "flags", "future",
-    "gossip", "gpu", "handle", "metric", "now", "queue", "ready", "result", "run", "self",
-    "serve", "sleep", "spawn", "stage", "stopping", "store", "team", "tensor", "version", "wait",
+    "gossip", "gpu", "handle", "metric", "now", "progress", "queue", "ready", "result", "run",
+    "self", "serve", "sleep", "spawn", "stage", "stopping", "store", "team", "tensor", "version",
+    "wait",
     "Barrier", "Buffer", "Client", "Counters", "Flags", "Future", "Gossip", "Managed", "Object",
     "Queue", "Record", "Run", "Store", "Team", "Tensor", "Watch", "Worker", "Params", "params",
     "Actor", "release", "remote",

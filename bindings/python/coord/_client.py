@@ -265,6 +265,10 @@ class Client(SessionRef):
         point = _number(value, "value"), None if step is None else _number(step, "step")
         self._session.ask("worker.metric", name, *point)
 
+    def progress(self) -> None:
+        """Gives a sign of progress, which shows that this worker is not hung. It never waits."""
+        self._session.link.progress()
+
     def result(self, value: Any) -> None:
         """Sets this worker's result."""
         self._session.ask("worker.report", "result", value)

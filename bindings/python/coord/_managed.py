@@ -156,7 +156,10 @@ class Loop:
         samples, batches = (*did, None, None)[:2] if isinstance(did, tuple) else (did, None)
         if samples is None and batches is None:
             return None
-        return "counted", _count(samples), _count(batches)
+        samples, batches = _count(samples), _count(batches)
+        if (samples > 0 or batches > 0) and "hung_after" in self.session.profile:
+            self.client.progress()
+        return "counted", samples, batches
 
     def do_exit(self, state: str) -> None:
         self.value = self.hooks.exit(state)

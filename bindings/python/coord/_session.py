@@ -225,7 +225,8 @@ class Session:
 
     def are_all_waiting(self, threads: Iterable[int], waiting: set[int]) -> bool:
         """Whether every thread is blocked in coord, so that only a message can wake the process."""
-        blocked = waiting | {self.progress.thread, self.draining}
+        of_probe = getattr(sys.modules.get("_coord_probe"), "THREADS", ())
+        blocked = {*waiting, *of_probe, self.progress.thread, self.draining}
         return all(thread in blocked for thread in threads)
 
     def drain(self, hurried: bool = False) -> None:

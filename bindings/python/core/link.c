@@ -286,6 +286,14 @@ static PyObject *heed(PyObject *self, PyObject *unused) {
   return client ? PyBool_FromLong(coord_client_heed(client)) : NULL;
 }
 
+static PyObject *progress(PyObject *self, PyObject *unused) {
+  coord_client *client = link_client((struct link *)self);
+  if (!client)
+    return NULL;
+  (void)coord_progress(client);
+  Py_RETURN_NONE;
+}
+
 static PyObject *flushed(PyObject *self, PyObject *unused) {
   coord_client *client = link_client((struct link *)self);
   return client ? PyBool_FromLong(coord_client_flushed(client)) : NULL;
@@ -300,6 +308,7 @@ static PyMethodDef methods[] = {
     {"identity", identity, METH_NOARGS, NULL},
     {"stopping", stopping, METH_NOARGS, NULL},
     {"heed", heed, METH_NOARGS, NULL},
+    {"progress", progress, METH_NOARGS, NULL},
     {"flushed", flushed, METH_NOARGS, NULL},
     {"close", link_close, METH_NOARGS, NULL},
     {NULL, NULL, 0, NULL}};

@@ -59,6 +59,10 @@ struct coord_client {
   bool meets; /* it works with peers that may be some steps ahead or behind */
   int64_t steps;
 
+  /* progress.c */
+  _Atomic int64_t progress_due; /* when a sign is next reported */
+  bool has_hung_after;
+
   /* outcomes.c */
   struct list cancelled; /* in place of `finished`: those that hold an item all the same */
   coord_op *drain;

@@ -1,5 +1,6 @@
 #include "core/client/endpoint.h"
 
+#include "core/client/progress.h"
 #include "core/client/stopping.h"
 #include "core/client/trace.h"
 #include "core/client/waits.h"
@@ -158,6 +159,7 @@ static bool any_attaching(const struct endpoint *endpoint) {
 
 void client_attached(coord_client *client) {
   trace_attached(client);
+  progress_attached(client);
   LIST_EACH (struct owned_message, owned, &client->endpoint->early, node) {
     if (owned->message.worker != client->worker)
       continue;

@@ -3,6 +3,7 @@
 
 #include "base/compare.h"
 #include "core/client/outcomes.h"
+#include "core/client/progress.h"
 #include "core/client/trace.h"
 
 #include <assert.h>
@@ -175,6 +176,8 @@ static void finish(coord_op *op, coord_status status) {
     trace_end(op, status);
   op->client->completed += !op->steady;
   tidy(op);
+  if (status == COORD_OK && operations[op->code].collective)
+    progress_after_collective(op->client);
   if (op->tag || !op->steady)
     client_wakes(op->client);
   list_append(&op->client->finished, &op->in_client);

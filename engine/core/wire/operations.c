@@ -35,7 +35,7 @@ const struct operation operations[OP_COUNT] = {
 
   [OP_BARRIER_OPEN] = OPEN(BARRIER, "barrier",
     OPTION("members", VALUE, 0), OPTION("parties", INT, 0), OPTION("once", BOOL, 1)),
-  [OP_BARRIER_WAIT] = METHOD(BARRIER, "barrier", "wait", WAITS, IS(arrival), IS(joint),
+  [OP_BARRIER_WAIT] = METHOD(BARRIER, "barrier", "wait", WAITS, IS(arrival), IS(joint), IS(collective),
     TAKES(OPTION("once", BOOL, 0)), GIVES(ARG("generation", INT, 0))),
   [OP_BARRIER_LEAVE] = METHOD(BARRIER, "barrier", "leave", ),
 
@@ -103,7 +103,7 @@ const struct operation operations[OP_COUNT] = {
     TAKES(MAYBE("batch", BOOL, 0)), GIVES(ARG("change", VALUE, 0))),
 
   [OP_GOSSIP_OPEN] = OPEN(GOSSIP, "gossip", OPTION("mode", VALUE, 0), OPTION("staleness", BOUND, 0)),
-  [OP_GOSSIP_MIX] = METHOD(GOSSIP, "gossip", "mix", WAITS,
+  [OP_GOSSIP_MIX] = METHOD(GOSSIP, "gossip", "mix", WAITS, IS(collective),
     TAKES(ARG("tensors", TENSORS, SLOT_LOCAL)), GIVES(ARG("merged", BOOL, 0))),
   [OP_GOSSIP_LEAVE] = METHOD(GOSSIP, "gossip", "leave", ),
   [OP_GOSSIP_ROUND] = METHOD(GOSSIP, "gossip", "round", IS(local), IS(untraced),
@@ -117,11 +117,11 @@ const struct operation operations[OP_COUNT] = {
     GIVES(ARG("rank", INT, 0))),
   [OP_TEAM_SIZE] = METHOD(TEAM, "team", "size", IS(local), IS(untraced),
     GIVES(ARG("size", INT, 0))),
-  [OP_TEAM_ALLREDUCE] = METHOD(TEAM, "team", "allreduce", WRITES, WAITS, IS(joint),
+  [OP_TEAM_ALLREDUCE] = METHOD(TEAM, "team", "allreduce", WRITES, WAITS, IS(joint), IS(collective),
     TAKES(ARG("tensors", TENSORS, SLOT_LOCAL), MAYBE("op", NAME, SLOT_LOCAL))),
-  [OP_TEAM_BROADCAST] = METHOD(TEAM, "team", "broadcast", WRITES, WAITS, IS(joint),
+  [OP_TEAM_BROADCAST] = METHOD(TEAM, "team", "broadcast", WRITES, WAITS, IS(joint), IS(collective),
     TAKES(ARG("tensors", TENSORS, SLOT_LOCAL), MAYBE("root", INT, SLOT_LOCAL))),
-  [OP_TEAM_ALLGATHER] = METHOD(TEAM, "team", "allgather", WAITS, IS(joint),
+  [OP_TEAM_ALLGATHER] = METHOD(TEAM, "team", "allgather", WAITS, IS(joint), IS(collective),
     TAKES(ARG("tensors", VALUE, SLOT_LOCAL)), GIVES(ARG("gathered", VALUE, 0))),
   [OP_TEAM_SEND] = METHOD(TEAM, "team", "send", WRITES, WAITS, IS(joint),
     TAKES(ARG("rank", INT, SLOT_LOCAL), ARG("tensors", VALUE, SLOT_LOCAL))),

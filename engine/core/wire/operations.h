@@ -146,6 +146,7 @@ struct operation {
   bool namespaced; /* its name lies in the worker's namespace */
   bool arrival;    /* it is an arrival at a meeting, and its result is the meeting's number */
   bool joint;      /* it needs every one of the workers that it waits for */
+  bool collective; /* its success is a sign of progress */
   bool fetch;      /* its value may have to come from its writer's host */
   bool call;       /* a user's handler answers it, and that may never return */
   bool untraced;

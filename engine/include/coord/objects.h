@@ -307,6 +307,10 @@ COORD_API coord_status coord_sleep(coord_client *client, double seconds,
 COORD_API coord_status coord_metric(coord_client *client, const char *name, double value,
                                     int64_t step);
 
+/* Gives a sign of progress, which shows that this worker is not hung. It never waits, and is cheap
+ * enough for an inner loop. */
+COORD_API coord_status coord_progress(coord_client *client);
+
 /* Sets this worker's result, which the run reports when the worker has ended. */
 COORD_API coord_status coord_result(coord_client *client, const coord_value *value);
 

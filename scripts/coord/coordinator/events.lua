@@ -173,7 +173,8 @@ local function take_from_worker(run, member, kind, value, b)
 end
 
 -- The reports that come too often, and matter too little, to go through the supervisor.
-local UNSUPERVISED = { metric = true, waiting = true, at_barrier = true, draining = true }
+local UNSUPERVISED =
+  { metric = true, progress = true, waiting = true, at_barrier = true, draining = true }
 
 ---Runs for as long as the run does.
 ---@param run coord.Run
@@ -191,7 +192,7 @@ function events.serve(run)
         take_from_main(run, kind, value)
       elseif member and member.launch == a and not UNSUPERVISED[kind] then
         take_from_worker(run, member, kind, value, b)
-      elseif member and member.launch == a and kind == "metric" then
+      elseif member and member.launch == a and (kind == "metric" or kind == "progress") then
         progress.note(run, member)
       end
       if OF_CLIENT[kind] then

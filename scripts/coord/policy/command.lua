@@ -60,6 +60,7 @@ function command.profile(run, member)
     namespace = group.namespace,
     managed = spec.worker ~= nil,
     manual = spec.manual,
+    hung_after = spec.hung_after,
     trace = run.tracing and true,
   }
 end

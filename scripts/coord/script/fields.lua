@@ -33,6 +33,7 @@ local MOST_PER_PROCESS = 4096
 ---@field sees_all_gpus? boolean as under torchrun, though it reserves none
 ---@field restart coord.RestartPolicy
 ---@field max_restarts { count: number, per: number }
+---@field hung_after? number
 ---@field placement coord.PlacementPolicy
 ---@field topology coord.TopologySpec
 ---@field gang boolean | function
@@ -329,6 +330,7 @@ local group = record({
       budget(type(value) == "table" and value or { count_of_restarts(value, path) }, path)
     return { count = kept[1], per = kept.per }
   end,
+  hung_after = positive_seconds,
   placement = fields.placement,
   gang = fields.gang,
   priority = fields.priority,

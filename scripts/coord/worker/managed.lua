@@ -20,6 +20,7 @@ local COMMANDS = { "configure", "reconfigure", "start", "pause", "exit", "interr
 ---@alias coord.ManagedCommand { name: string, args: any, answer: coord.Future }
 
 ---@class coord.ManagedLoop
+---@field hung_after? number
 ---@field w coord.Worker
 ---@field hooks coord.Hooks
 ---@field commands coord.ManagedCommand[] those not yet taken
@@ -136,6 +137,9 @@ function effects.poll(loop)
   if type(samples) == "table" then
     samples, batches = samples.samples, samples.batches
   end
+  if loop.hung_after and (count(samples) > 0 or count(batches) > 0) then
+    engine.progress()
+  end
   return (samples or batches) and "counted" or nil, count(samples), count(batches)
 end
 
@@ -200,6 +204,7 @@ end
 ---@return coord.ManagedLoop
 local function new(w, hooks)
   local loop, methods = { w = w, hooks = hooks, commands = {}, serving = future.new() }, {}
+  loop.hung_after = select(2, engine.self()).hung_after
   function w.finish()
     submit(loop, "exit")
   end

@@ -41,6 +41,18 @@ cases["every metric arrives, in order, before its worker's end"] = {
   end,
 }
 
+cases["a sign of progress returns nothing, and gives no other task a turn"] = function()
+  local ran = false
+  local other = coord.spawn(function()
+    ran = true
+  end)
+  for _ = 1, 100 do
+    equal(select("#", coord.progress()), 0)
+  end
+  equal(ran, false)
+  other:wait()
+end
+
 cases["a task's failure that nobody takes fails its worker"] = {
   count = 3,
   alone = true,

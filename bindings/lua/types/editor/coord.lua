@@ -179,6 +179,9 @@ function coord.self() end
 ---@param step? number
 function coord.metric(name, value, step) end
 
+---Gives a sign of progress, which shows that this worker is not hung. It never waits.
+function coord.progress() end
+
 ---Sets this worker's result, or in `main` the run's.
 ---@param value any
 function coord.result(value) end
