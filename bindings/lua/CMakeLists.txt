@@ -27,11 +27,18 @@ foreach(file IN LISTS page_files)
 endforeach()
 list(APPEND embedded coord.ui.web.page.licence ${DYGRAPHS_LICENCE})
 
+# The probe's files, likewise: scripts/probe/a.py is coord.probe.a.py.
+file(GLOB probe_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/scripts/probe/*.py)
+foreach(file IN LISTS probe_files)
+  get_filename_component(name ${file} NAME)
+  list(APPEND embedded coord.probe.${name} ${file})
+endforeach()
+
 add_executable(compile_scripts compile_scripts.c)
 set_target_properties(compile_scripts PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(compile_scripts PRIVATE PkgConfig::LUA)
 add_custom_command(OUTPUT scripts.c COMMAND compile_scripts scripts.c ${embedded}
-                   DEPENDS compile_scripts ${script_files} ${ARGPARSE_LUA} ${page_files}
+                   DEPENDS compile_scripts ${script_files} ${ARGPARSE_LUA} ${page_files} ${probe_files}
                    COMMENT "Compiling the Lua scripts" VERBATIM)
 
 file(GLOB_RECURSE binding_sources CONFIGURE_DEPENDS *.c ../common/*.c)

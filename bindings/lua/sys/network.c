@@ -37,6 +37,27 @@ static int claim_name(lua_State *L) {
                    false);
 }
 
+static int listen_on(lua_State *L) {
+  return luaL_fileresult(L, listen((int)luaL_checkinteger(L, 1), SOMAXCONN) == 0, NULL);
+}
+
+/* An abstract socket has no permissions, so the peer's user is checked here. */
+static int accept_own(lua_State *L) {
+  struct ucred peer;
+  int made = accept4((int)luaL_checkinteger(L, 1), NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+  if (made < 0)
+    return luaL_fileresult(L, 0, NULL);
+  if (getsockopt(made, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) != 0 ||
+      peer.uid != geteuid()) {
+    close(made);
+    errno = EACCES;
+    return luaL_fileresult(L, 0, NULL);
+  }
+  lua_pushinteger(L, made);
+  lua_pushinteger(L, peer.pid);
+  return 2;
+}
+
 static int bind_port(lua_State *L) {
   struct sockaddr_in address = {.sin_family = AF_INET,
                                 .sin_port = htons((uint16_t)luaL_checkinteger(L, 1))};
@@ -108,10 +129,7 @@ static int find_interface(lua_State *L) {
   return 1;
 }
 
-const luaL_Reg sys_network_functions[] = {{"claim", claim_name},
-                                          {"bind", bind_port},
-                                          {"connect", connect_port},
-                                          {"connected", is_connected},
-                                          {"route", find_route},
-                                          {"interface", find_interface},
-                                          {NULL, NULL}};
+const luaL_Reg sys_network_functions[] = {
+    {"claim", claim_name}, {"listen", listen_on},         {"accept", accept_own},
+    {"bind", bind_port},   {"connect", connect_port},     {"connected", is_connected},
+    {"route", find_route}, {"interface", find_interface}, {NULL, NULL}};

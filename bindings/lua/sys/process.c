@@ -223,7 +223,10 @@ static int reap(lua_State *L) {
 static int send_signal(lua_State *L) {
   lua_Integer pid = luaL_checkinteger(L, 1);
   luaL_argcheck(L, pid > 0, 1, "not a process");
-  return luaL_fileresult(L, kill((pid_t)pid, (int)luaL_checkinteger(L, 2)) == 0, NULL);
+  int number = (int)luaL_checkinteger(L, 2);
+  pid_t thread = (pid_t)luaL_optinteger(L, 3, 0);
+  return luaL_fileresult(
+      L, (thread ? tgkill((pid_t)pid, thread, number) : kill((pid_t)pid, number)) == 0, NULL);
 }
 
 const luaL_Reg sys_process_functions[] = {{"identity", identity},

@@ -23,6 +23,8 @@
 ---@field lock_file fun(descriptor: integer): boolean false if it is held, from whichever host
 ---@field is_locked fun(descriptor: integer): boolean by `lock_file`; asking takes no lock
 ---@field claim fun(name: string): integer?, string? holds a name on this host until it is closed
+---@field listen fun(descriptor: integer): boolean?, string? on a socket from `claim`
+---@field accept fun(descriptor: integer): integer?, integer|string from this user only, and its pid
 ---@field bind fun(port: integer): integer?, string?
 ---@field connect fun(port: integer, host: string?): integer?, string? does not wait
 ---@field route fun(host: string): string?, string? the addresses of both ends
@@ -41,7 +43,7 @@
 ---@field defer_stop fun() the parent's SIGTERM no longer ends the process
 ---@field spawn fun(input: string?, ...: string): integer?, integer|string its pid and output
 ---@field reap fun(pid: integer, if_ended: boolean?): integer?, string? its exit status
----@field kill fun(pid: integer, number: integer): boolean?, string?
+---@field kill fun(pid: integer, number: integer, thread: integer?): boolean?, string?
 ---@field poll fun(descriptors: integer[], seconds: number): integer? the first that can be read
 ---@field terminal_size fun(): integer?, integer? the columns and rows of standard output
 ---@field take_keys fun(): string?, string? turns echo and line input off; returns the old modes

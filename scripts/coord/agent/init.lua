@@ -1,7 +1,10 @@
 -- The agent on the coordinator's host. joining.lua is the agent on every other host.
 local services = require "coord.agent.services"
 local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
+local files = require "coord.runtime.files"
 local ops = require "coord.runtime.ops"
+local probes = require "coord.agent.probes"
 local process = require "coord.runtime.process"
 local sys = require "coord.sys"
 
@@ -10,6 +13,10 @@ local sys = require "coord.sys"
 ---@param transport string
 ---@return integer status
 return function(address, token_file, transport)
+  local probe_folder = probes.new_folder()
+  local _ <close> = errors.finally(function()
+    files.remove_tree(probe_folder)
+  end)
   local guarded = engine.guard()
   if guarded then
     return guarded
@@ -24,6 +31,7 @@ return function(address, token_file, transport)
       executable = sys.realpath("/proc/self/exe"),
       address = listening,
       token_file = own_token_file,
+      probe = probes.start(probe_folder),
     })
     pcall(ops.worker.sleep, math.huge) -- this raises when the link to the coordinator ends
     return 0

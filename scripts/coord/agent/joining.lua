@@ -6,6 +6,7 @@ local errors = require "coord.runtime.errors"
 local files = require "coord.runtime.files"
 local future = require "coord.runtime.future"
 local ops = require "coord.runtime.ops"
+local probes = require "coord.agent.probes"
 local process = require "coord.runtime.process"
 local rpc = require "coord.runtime.rpc"
 local services = require "coord.agent.services"
@@ -222,8 +223,10 @@ end
 ---@param options coord.JoinOptions
 ---@return integer status
 function joining.run(description, options)
-  local temporary = sys.realpath(os.getenv("TMPDIR") or "") or sys.realpath("/tmp") or "/tmp"
-  local scratch = ("%s/coord-%s"):format(temporary, files.random_hex(8))
+  local scratch, probe_folder = files.temporary_name("coord-"), probes.new_folder()
+  local _ <close> = errors.finally(function()
+    files.remove_tree(probe_folder)
+  end)
   local guarded = engine.guard()
   if guarded then
     if clean_up(scratch) then
@@ -234,6 +237,7 @@ function joining.run(description, options)
   sys.survive_writes()
   local about = connect(description, options)
   local ran, dismissal = pcall(process.run, function()
+    about.probe = probes.start(probe_folder)
     return take_part(about, scratch, options)
   end)
   engine.close()

@@ -1,5 +1,5 @@
 -- The RPC methods of every agent. The engine starts and reaps the workers; these methods reserve
--- ports, probe for readiness, and measure the workers' use of resources.
+-- ports, probe for readiness, look into workers, and measure their use of resources.
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local ops = require "coord.runtime.ops"
@@ -20,8 +20,17 @@ local services = {}
 ---@type string? where a service may listen, if not on loopback
 local own_address
 
-local methods =
-  { activity = require "coord.agent.activity", clock = engine.now, usage = usage.measure }
+local methods = {
+  activity = require "coord.agent.activity",
+  clock = engine.now,
+  usage = usage.measure,
+}
+
+---@param order coord.LookOrder
+---@return table
+function methods.look(order)
+  return require "coord.agent.inspection"(order)
+end
 
 ---@type table<integer, integer> by port: the descriptor that reserves it against other runs
 local claims = {}

@@ -1,5 +1,6 @@
 -- The CPU time and memory that workers use. A process is counted together with its descendants.
 local activity = require "coord.agent.activity"
+local descendants = require "coord.agent.descendants"
 local engine = require "coord.engine"
 local files = require "coord.runtime.files"
 local sys = require "coord.sys"
@@ -14,21 +15,6 @@ local READINGS = 3
 ---@field ticks integer of CPU time, in hundredths of a second
 ---@field memory integer private bytes
 ---@field gpu_memory? integer
-
----@param pid integer
----@param found? integer[]
----@return integer[]
-local function process_tree(pid, found)
-  found = found or {}
-  found[#found + 1] = pid
-  for _, thread in ipairs(sys.list(("/proc/%d/task"):format(pid)) or {}) do
-    local children = files.read(("/proc/%d/task/%s/children"):format(pid, thread))
-    for child in (children or ""):gmatch("%d+") do
-      process_tree(math.tointeger(child) --[[@as integer]], found)
-    end
-  end
-  return found
-end
 
 ---A process's anonymous resident memory, including the pages that it shares after a fork.
 ---@param pid integer
@@ -72,9 +58,9 @@ end
 ---@param limit integer
 ---@return integer bytes
 function usage.memory(pid, limit)
-  local bytes = sum(process_tree(pid), resident)
+  local bytes = sum(descendants(pid), resident)
   for _ = 1, READINGS do
-    bytes = bytes > limit and memory_of(process_tree(pid)) or bytes
+    bytes = bytes > limit and memory_of(descendants(pid)) or bytes
   end
   return bytes
 end
@@ -84,7 +70,7 @@ end
 function usage.measure(pids)
   local began, of, on_gpus = os.clock(), {}, sys.gpu_memory()
   for pid in pairs(pids) do
-    local members = process_tree(pid)
+    local members = descendants(pid)
     local used = { ticks = 0, memory = memory_of(members) }
     for _, seen in pairs(activity(members)) do
       of[pid], used.ticks = used, used.ticks + seen.ticks + seen.reaped_ticks

@@ -171,6 +171,17 @@ local function gpus_of(members)
   return gpus
 end
 
+---Puts the probe in front of the PYTHONPATH that a command would have had.
+---@param env table<string, string | false>
+---@param probe coord.ProbeSettings
+local function add_probe(env, probe)
+  local path = env.PYTHONPATH == nil and probe.python_path or env.PYTHONPATH
+  env.COORD_PROBE = probe.socket or false
+  if probe.folder then
+    env.PYTHONPATH = probe.folder .. (path and path ~= "" and ":" .. path or "")
+  end
+end
+
 ---What belongs to a whole process is made for the first of its workers.
 ---@param run coord.Run
 ---@param members coord.Member[] the workers of one process
@@ -204,6 +215,7 @@ function command.make(run, members, of_world)
   for name, setting in pairs(evaluate(spec, "env", profile) or {}) do
     env[name] = setting
   end
+  add_probe(env, spec.cmd and spec.probe and host.probe or {})
   for _, field in ipairs { "name", "group", "rank", "size", "attempt", "run_dir" } do
     env["COORD_" .. field:upper()] = tostring(profile[field])
   end

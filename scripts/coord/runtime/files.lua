@@ -184,6 +184,14 @@ function files.random_hex(bytes)
   return ("%02x"):rep(bytes):format(random:read(bytes):byte(1, bytes))
 end
 
+---A path in the folder for temporary files, which nothing has.
+---@param prefix string
+---@return string
+function files.temporary_name(prefix)
+  local folder = sys.realpath(os.getenv("TMPDIR") or "") or sys.realpath("/tmp") or "/tmp"
+  return ("%s/%s%s"):format(folder, prefix, files.random_hex(8))
+end
+
 ---Makes a folder and its missing parents.
 ---@param path string
 ---@return boolean? made

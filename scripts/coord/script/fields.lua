@@ -335,6 +335,7 @@ local group = record({
   gang = fields.gang,
   priority = fields.priority,
   spares = fields.count,
+  probe = boolean,
   topology = fields.topology,
 }, {
   count = 1,
@@ -354,6 +355,7 @@ local group = record({
   gang = false,
   priority = 0,
   spares = 0,
+  probe = true,
   topology = "ring",
 })
 
@@ -370,6 +372,7 @@ local OF_A_PROCESS = {
   "gang",
   "priority",
   "spares",
+  "probe",
 }
 local RESERVED = { main = true, guest = true, agent = true }
 
