@@ -89,17 +89,19 @@ class Rank:
     def on_default_group(self, group: Any, init_method: str | None) -> None:
         """The program has made its world, or is destroying it."""
         if group is None:
-            self.on_exception(sys.exc_info()[1])
+            self.on_exception(sys.exc_info()[1], uncaught=False)
             self.tell(left=monotonic())
             return
         self.began, self.cached = int(time() * 1e9), None
         address = address_of(init_method)
         self.tell(address=address, rank=group.rank(), size=group.size(), left=None, raised=None)
 
-    def on_exception(self, error: object) -> None:
-        raised = stacks.of_exception(error)
-        if raised and not self.state.get("raised"):
-            self.tell(raised={**raised, "at": monotonic()})
+    def on_exception(self, error: object, uncaught: bool = True) -> None:
+        """The first exception counts, and later ones only say that the rank is failing."""
+        first = self.state.get("raised") or {}
+        raised = not first.get("uncaught") and stacks.of_exception(error)
+        if raised:
+            self.tell(raised={**raised, "at": monotonic(), **first, "uncaught": uncaught})
 
     def on_exit(self) -> None:
         self.going_on.release()

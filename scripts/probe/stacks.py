@@ -15,7 +15,9 @@ MOST_FRAMES, MOST_CAUSES, LONGEST_MESSAGE = 500, 8, 2000
 
 
 def text(frames: Iterable[tuple[str, int | None, str]]) -> str:
-    return "".join([f'  File "{file}", line {line or 0} in {name}\n' for file, line, name in frames])
+    return "".join(
+        [f'  File "{file}", line {line or 0} in {name}\n' for file, line, name in frames]
+    )
 
 
 def walk(frame: FrameType | None) -> Iterator[FrameType]:

@@ -160,8 +160,8 @@ class Run:
 
     @_or_future
     def on(self, event: str, callback: Callable[[Any], object]) -> Watch:
-        """Calls `callback(what)` for each later event: "worker", "host", "metric", "stall" or
-        "signal". It runs as a handler does, while this client waits in coord."""
+        """Calls `callback(what)` for each later event: "worker", "host", "metric", "stall",
+        "straggler" or "signal". It runs as a handler does, while this client waits in coord."""
         check_callable(callback, "a callback")
         watch = Watch()
 

@@ -31,6 +31,7 @@ local INTERRUPTIBLE = { "sleep", "poll", "select", "sigtimedwait", "sigsuspend",
 ---@field frames coord.Frame[]
 ---@field causes string the messages of those that led to it
 ---@field at? number
+---@field uncaught? boolean
 
 ---@class coord.ProcessLook
 ---@field pid integer
@@ -56,7 +57,8 @@ local function read_thread(pid, id)
     "%((.*)%) (%a)" .. (" %S+"):rep(10) .. " (%d+) (%d+)"
   )
   local kernel = state ~= "R" and files.read(folder .. "wchan") or nil
-  return state and { id = id, name = name, state = state, kernel = kernel ~= "0" and kernel or nil },
+  kernel = kernel ~= "0" and kernel or nil
+  return state and { id = id, name = name, state = state, kernel = kernel },
     state and user + system or 0
 end
 
@@ -123,10 +125,11 @@ local function dump_thread(probe, thread, path)
   if not (emptied and sys.kill(probe.pid, SIGURG, thread.id)) then
     return nil
   end
-  local deadline, text, before = engine.now() + HANDLER_WITHIN, nil, nil
+  local deadline, text = engine.now() + HANDLER_WITHIN, nil
   repeat
     ops.worker.sleep(HANDLER_PAUSE)
-    before, text = text, not is_signal_held(probe.pid, thread.id) and files.read(path) or nil
+    local before = text
+    text = not is_signal_held(probe.pid, thread.id) and files.read(path) or nil
   until text and text == before or engine.now() > deadline
   return text
 end
@@ -147,7 +150,8 @@ local function ask_by_signal(probe, force, earlier)
     local safe = not probe.own_handler and (sys.stat(path) or {}).identity == probe.dump_is
     if safe and may_signal(thread, force) and not is_signal_held(probe.pid, thread.id) then
       local text = dump_thread(probe, thread, path)
-      threads[#threads + 1] = text and text:find("File") and { id = thread.id, frames = text } or nil
+      threads[#threads + 1] = text and text:find("File") and { id = thread.id, frames = text }
+        or nil
     end
   end
   return { threads = threads }

@@ -4,8 +4,11 @@ local engine = require "coord.engine"
 local explanation = require "coord.diagnose.explanation"
 local handle = require "coord.control.handle"
 local loads = require "coord.control.loads"
+local progress = require "coord.diagnose.progress"
 local queries = require "coord.supervisor.model"
 local spares = require "coord.control.spares"
+local stacks = require "coord.diagnose.stacks"
+local stragglers = require "coord.diagnose.stragglers"
 local survey = require "coord.diagnose.survey"
 local sys = require "coord.sys"
 local tables = require "coord.runtime.tables"
@@ -37,13 +40,27 @@ local function status_of(run)
   }
 end
 
+---An agent's news of the ranks of `torch.distributed` on its host.
+---@param run coord.Run
+---@param report { now: number, progressed: table<integer, number | false> } by launch
+local function note_ranks(run, report)
+  for launch, at in pairs(report.progressed) do
+    local process = run.model.processes[launch]
+    for _, member in ipairs(process and not process.spare and queries.living(process) or {}) do
+      progress.note_rank(run, member, at and at - report.now + engine.now() or nil)
+      stragglers.watch(run)
+    end
+  end
+end
+
 ---@param run coord.Run
 ---@return table<string, function> by name, for rpc.provide
 return function(run)
   local guests_handle, watch = handle.new { run = run }, nil
   local function status()
+    local slow = stragglers.current(run)
     run:catch_up()
-    return status_of(run)
+    return tables.copy({ stragglers = slow }, status_of(run))
   end
   return {
     script = function()
@@ -64,7 +81,16 @@ return function(run)
       return directory.logs(run.directory.path)
     end,
     why = function()
-      return (explanation.make(run, survey.take(run)))
+      return (explanation.make(run, survey.take(run, nil, { force = true })))
+    end,
+    stack = function(selector)
+      local members = tables.map(selector and guests_handle:workers(selector) or {}, function(view)
+        return run.model.members[view.name]
+      end)
+      return stacks.take(run, selector and members or run:everyone())
+    end,
+    ranks = function(report)
+      return note_ranks(run, report)
     end,
     stop = function()
       guests_handle:interrupt()

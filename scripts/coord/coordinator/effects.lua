@@ -5,6 +5,7 @@ local columns = require "coord.runtime.columns"
 local console = require "coord.rundir.console"
 local directory = require "coord.rundir.directory"
 local future = require "coord.runtime.future"
+local inquest = require "coord.diagnose.inquest"
 local launcher = require "coord.coordinator.launcher"
 local main = require "coord.coordinator.main"
 local names = require "coord.runtime.names"
@@ -198,10 +199,31 @@ function effects.free_ports(_, host, ports)
   future.spawn(true, ops.rpc.call, host.agent, "coord.free_ports", ports)
 end
 
+---@param run coord.Run
+---@param member coord.Member
+---@param action? string what its restart policy has answered
+---@return boolean
+local function stops_others(run, member, action)
+  local group = member.group
+  local alone = action == "worker" and group.spent:size() < group.spec.max_restarts.count
+  return not (alone or action == "ignore" or run.model.is_pool or member.ending.reason == "hung")
+end
+
+---Whatever is to be learnt from the other workers is learnt now, before the answer stops them.
 ---@param restart coord.Restart
 function effects.ask_restart(run, restart)
   process.background(true, function()
-    run:dispatch(policy.ask_restart(run, restart))
+    local member = assert(restart.cause)
+    local is_rank = member.restart == restart and inquest.is_due(member)
+    local finding = is_rank and inquest.hold(run, member)
+    if finding then
+      run:dispatch { type = "blamed", restart = restart.id, finding = finding }
+    end
+    local decided = policy.ask_restart(run, restart)
+    if not is_rank and member.restart == restart and stops_others(run, member, decided.action) then
+      inquest.keep_stacks(run, member)
+    end
+    run:dispatch(decided)
   end)
 end
 

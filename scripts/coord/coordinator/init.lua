@@ -28,6 +28,7 @@ local signals = require "coord.control.signals"
 local spares = require "coord.control.spares"
 local stalls = require "coord.diagnose.stalls"
 local sys = require "coord.sys"
+local watchdog = require "coord.diagnose.watchdog"
 
 local coordinator = {}
 
@@ -259,6 +260,7 @@ local function supervise(run, description, contact, hosts, caught)
   run:notify("schedule")
   process.background(true, preemption.serve, run)
   process.background(true, stalls.watch, run)
+  process.background(true, watchdog.watch, run)
 
   await_outcome(run, options.stay)
   stop_everything(run)

@@ -14,7 +14,7 @@ local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
 local topologies = require "coord.policy.topologies"
 
-local EVENTS = { "host", "metric", "signal", "stall", "worker" }
+local EVENTS = { "host", "metric", "signal", "stall", "straggler", "worker" }
 -- The fields that coord.GroupRules takes from coord.GroupSpec.
 local RULES = [[cpus gpus memory per_process external daemon managed manual torch ready after
   max_restarts priority spares]]
@@ -65,6 +65,8 @@ local RULES = [[cpus gpus memory per_process external daemon managed manual torc
 ---@field evicted? coord.Member[] by the last eviction
 ---@field draining? table<string, integer> the launches that wait for their asynchronous writes
 ---@field followers? table<string, coord.Future> by guest
+---@field stragglers? coord.StragglerWatch once it has a rank of `torch.distributed`
+---@field kept_stacks? boolean
 ---@field marks { made: integer, seen: integer } see `catch_up`
 ---@field private conditions table<string, coord.Future>
 ---@field private outbox coord.Fifo effects not yet carried out, the present one first

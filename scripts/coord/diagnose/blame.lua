@@ -1,10 +1,12 @@
 -- Why a run failed. The failure that ended it may only follow from another, so `peer_lost` and
 -- `missing` are followed to their source; those who failed because of that are its victims.
+local directory = require "coord.rundir.directory"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
 local output = require "coord.rundir.output"
 local queries = require "coord.supervisor.model"
 local survey = require "coord.diagnose.survey"
+local symptoms = require "coord.diagnose.symptoms"
 local tables = require "coord.runtime.tables"
 
 local blame = {}
@@ -27,7 +29,9 @@ function blame.message(ending)
     return ending.fault.message
   end
   local lines = output.last_lines(ending)
-  local last = ending.reason == "exit" and lines[#lines]
+  local last = ending.reason == "exit"
+    and (not ending.blamed or (ending.exit_code or 0) > 0)
+    and lines[#lines]
   return last and ("%s: %s"):format(ending.phrase, last) or ending.phrase
 end
 
@@ -81,7 +85,9 @@ end
 ---@param ending coord.Ending
 ---@return coord.Ending?
 local function source_of(run, ending)
-  if ending.culprit then
+  if ending.source or ending.blamed then
+    return ending.source
+  elseif ending.culprit then
     return failure_of(run.model.members[ending.culprit])
   end
   local fault = ending.fault or {}
@@ -177,6 +183,8 @@ function blame.judge(run)
     if
       failure
       and cause.reason == "exit"
+      and not cause.blamed
+      and not symptoms.of(failure)
       and failure.failed
       and failure.order < cause.order
       and not member.excused
@@ -184,11 +192,19 @@ function blame.judge(run)
       cause = root_of(run, failure)
     end
   end
+  ---@param ending coord.Ending?
+  local function is_symptom(ending)
+    return symptoms.of(ending) and (cause.blamed or not symptoms.of(cause))
+  end
   local verdict = { cause = cause, alike = { cause.worker }, victims = {}, others = {} }
   for _, failure in ipairs(failures) do
     local code = failure.fault and failure.fault.code
     if failure.worker ~= cause.worker then
-      if root_of(run, failure).worker == cause.worker or code == "peer_lost" then
+      if
+        root_of(run, failure).worker == cause.worker
+        or code == "peer_lost"
+        or is_symptom(failure)
+      then
         table.insert(verdict.victims, failure.worker)
       elseif likeness(failure) == likeness(cause) then
         table.insert(verdict.alike, failure.worker)
@@ -198,11 +214,15 @@ function blame.judge(run)
     end
   end
   for _, member in ipairs(run:everyone()) do
-    if not failure_of(member) and echoes(member.ending, cause) then
+    local stopped = not failure_of(member) and member.name ~= cause.worker and member.ending or nil
+    if stopped and is_symptom(stopped) then
+      table.insert(verdict.victims, member.name)
+    elseif echoes(stopped, cause) then
       table.insert(verdict.alike, member.name)
     end
   end
   table.sort(verdict.alike, names.before)
+  table.sort(verdict.victims, names.before)
   return verdict
 end
 
@@ -259,6 +279,8 @@ function blame.summary(run, verdict)
   local lines = other_lines(verdict.others)
   table.insert(lines, 1, text)
   lines[#lines + 1] = rest_line(run, verdict)
+  lines[#lines + 1] = run.kept_stacks
+    and ("the workers' stacks are in %s/%s"):format(run.directory.shown, directory.STACKS)
   return lines
 end
 
@@ -273,7 +295,8 @@ function blame.record(verdict)
     exit_code = cause.exit_code or json.null,
     signal = cause.signal or json.null,
     message = blame.message(cause),
-    traceback = cause.fault and cause.fault.traceback or json.null,
+    reason = cause.reason or json.null,
+    traceback = cause.stack or cause.fault and cause.fault.traceback or json.null,
     last_lines = tables.list(output.last_lines(cause)),
     alike = verdict.alike,
   }

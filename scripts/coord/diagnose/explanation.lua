@@ -17,6 +17,8 @@ local LONGEST_CHAIN, MOST_OUTAGES = 8, 8
 ---@field host? string
 ---@field pid? integer
 ---@field doing string
+---@field place? string the line of the user's code that it is at
+---@field children? string[] what its other threads and processes are doing
 
 ---@class coord.WaitGroup
 ---@field workers string[]
@@ -102,6 +104,9 @@ local function sighting_lines(sightings)
       for _, one in ipairs(alike) do
         local where = one.pid and (" (host %s, pid %d)"):format(one.host, one.pid) or ""
         lines[#lines + 1] = ("%s%s is %s"):format(one.name, where, one.doing)
+        for _, child in ipairs(one.children or {}) do
+          lines[#lines + 1] = "  " .. child
+        end
       end
     end
   end
@@ -161,7 +166,7 @@ local function text_of(report)
   for _, waits in ipairs(report.waits) do
     lines[#lines + 1] = headline(waits)
     for _, line in ipairs(sighting_lines(holdouts(waits))) do
-      lines[#lines + 1] = "  missing: " .. line
+      lines[#lines + 1] = (line:find("^ ") and "  " or "  missing: ") .. line
     end
   end
   tables.append(lines, sighting_lines(report.others))
@@ -205,11 +210,11 @@ function explanation.make(run, taken)
   table.sort(waits, before)
   for _, wait in ipairs(waits) do
     -- One that did not answer is not in its wait: it has gone on to compute, or has been stopped.
-    local present = not taken.silent[wait.worker]
+    local present = wait.in_torch or not taken.silent[wait.worker]
     waiting[wait.worker] = waiting[wait.worker] or present and wait or nil
   end
   local function sight(name)
-    local member = run.model.members[name] or {}
+    local member, position = run.model.members[name] or {}, taken.positions[name] or {}
     return {
       name = name,
       host = member.host and member.host.name,
@@ -217,6 +222,9 @@ function explanation.make(run, taken)
       doing = waiting[name] and "waiting for " .. waiting[name].what
         or taken.doing[name]
         or "not waiting",
+      place = (waiting[name] or position).place
+        or taken.answers[name] and survey.place_of(taken.answers[name]),
+      children = not waiting[name] and position.children or nil,
     }
   end
   local report = { waits = group(waits, sight), others = tables.list(), cycles = tables.list() }

@@ -3,6 +3,7 @@
 local engine = require "coord.engine"
 local future = require "coord.runtime.future"
 local ops = require "coord.runtime.ops"
+local tables = require "coord.runtime.tables"
 
 local inquiry = {}
 
@@ -27,33 +28,47 @@ function inquiry.unreached(outages)
   return hosts
 end
 
+---Asks the agents of several hosts at once. One that is out of reach is not waited for.
+---@generic T
+---@param orders table<coord.Host, T>
+---@param ask fun(host: coord.Host, order: T): any
+---@return table<coord.Host, any> answers of those that gave one
+function inquiry.ask_agents(orders, ask)
+  local calls, answers, unreached = {}, {}, {}
+  local hosts = tables.sorted_keys(orders, function(a, b)
+    return a.number < b.number
+  end)
+  for _, host in ipairs(hosts) do
+    calls[host] = future.spawn(true, ask, host, orders[host])
+  end
+  for _, host in ipairs(hosts) do
+    local call = calls[host]
+    while not unreached[host.name] and not future.gather({ call }, 1, ROUND) do
+      unreached = inquiry.unreached()
+    end
+    answers[host] = future.settled(call) and not future.fault(call) and call:wait() or nil
+    call:cancel()
+  end
+  return answers
+end
+
 ---What the agents say of the workers' processes.
 ---@param members coord.Member[]
 ---@return table<string, coord.Activity> by worker
 function inquiry.activities(members)
-  local each, agents, hosts, found = {}, {}, {}, {}
+  local pids, found = {}, {}
   for _, member in ipairs(members) do
-    local agent = member.launch and member.pid and member.host.agent
-    if agent then
-      agents[#agents + 1] = not each[agent] and agent or nil
-      each[agent], hosts[agent] = each[agent] or {}, member.host.name
-      each[agent][member.name] = member.pid
+    local host = member.launch and member.pid and member.host
+    if host then
+      pids[host] = pids[host] or {}
+      pids[host][member.name] = member.pid
     end
   end
-  for _, agent in ipairs(agents) do
-    each[agent] =
-      ops.rpc.call(agent, "coord.activity", each[agent], { async = true, timeout = AGENT_WITHIN })
-  end
-  local unreached = {}
-  for agent, call in pairs(each) do
-    while not unreached[hosts[agent]] and not future.gather({ call }, 1, ROUND) do
-      unreached = inquiry.unreached()
-    end
-    call:cancel()
-    local answered, activities = pcall(call.wait, call)
-    for name, activity in pairs(answered and activities or {}) do
-      found[name] = activity
-    end
+  local answers = inquiry.ask_agents(pids, function(host, own)
+    return ops.rpc.call(host.agent, "coord.activity", own, { timeout = AGENT_WITHIN })
+  end)
+  for _, activities in pairs(answers) do
+    tables.copy(activities, found)
   end
   return found
 end

@@ -26,4 +26,47 @@ function progress.note(run, member, at)
   end
 end
 
+---The workers that have begun to join a world of `torch.distributed`.
+---@type table<coord.Member, { launch: integer, since: number }> with the time of their last news
+local ranks = setmetatable({}, { __mode = "k" })
+
+---@param run coord.Run
+---@param member coord.Member
+---@param at? number when it last completed a collective
+function progress.note_rank(run, member, at)
+  if not progress.is_rank(member) then
+    ranks[member] = { launch = member.launch, since = engine.now() }
+    run:look_into("main") -- so that the stall detector begins to count
+  end
+  if at then
+    ranks[member].since = at
+    progress.note(run, member, at)
+  end
+end
+
+---@param member coord.Member
+---@return boolean
+function progress.is_rank(member)
+  return ranks[member] ~= nil and ranks[member].launch == (member.process or {}).launch
+end
+
+---@return coord.Member[] ranks those that are running
+function progress.ranks()
+  local running = {}
+  for member, rank in pairs(ranks) do
+    running[#running + 1] = member.launch == rank.launch and member or nil
+  end
+  return running
+end
+
+---A rank cannot say that it waits, but then it completes no collective either.
+---@return number? seconds the longest that a running rank has gone without doing so
+function progress.longest_quiet()
+  local longest
+  for _, member in ipairs(progress.ranks()) do
+    longest = math.max(longest or 0, engine.now() - ranks[member].since)
+  end
+  return longest
+end
+
 return progress

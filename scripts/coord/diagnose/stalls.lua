@@ -1,5 +1,7 @@
 -- The stall detector. Nothing is looked at until a worker says that it has waited a while; then
 -- certain deadlocks are raised, and waits that pass `stall_after` are reported, once.
+local breakpoints = require "coord.diagnose.breakpoints"
+local chains = require "coord.diagnose.chains"
 local console = require "coord.rundir.console"
 local deadlock = require "coord.diagnose.deadlock"
 local engine = require "coord.engine"
@@ -8,6 +10,7 @@ local explanation = require "coord.diagnose.explanation"
 local future = require "coord.runtime.future"
 local names = require "coord.runtime.names"
 local ops = require "coord.runtime.ops"
+local progress = require "coord.diagnose.progress"
 local survey = require "coord.diagnose.survey"
 local tables = require "coord.runtime.tables"
 
@@ -79,12 +82,26 @@ local function raise_deadlocks(run, first)
   end
 end
 
+---A wait counts only for as long as those that hold it up have shown no progress.
 ---@param run coord.Run
----@param wait coord.Wait
----@return number seconds until it is a stall
-local function time_left(run, wait)
-  return wait.open_ended and math.huge
-    or math.max(run.plan.stall_after, wait.usual or 0) - wait.seconds
+---@param taken coord.Survey
+---@return fun(wait: coord.Wait): number seconds until it is a stall
+local function stall_clock(run, taken)
+  local ends_of, quiet_of = chains.ends_of(taken.waits), {}
+  local function quiet_for(wait)
+    local ends, combine = ends_of(wait), wait.needs == "all" and math.max or math.min
+    for _, name in ipairs(quiet_of[ends] and {} or ends) do
+      local member = run.model.members[name]
+      local last = member and (breakpoints.at(member) and engine.now() or progress.last(member))
+      local quiet = last and engine.now() - last or math.huge
+      quiet_of[ends] = combine(quiet_of[ends] or quiet, quiet)
+    end
+    return quiet_of[ends] or math.huge
+  end
+  return function(wait)
+    return wait.open_ended and math.huge
+      or math.max(run.plan.stall_after, wait.usual or 0) - math.min(wait.seconds, quiet_for(wait))
+  end
 end
 
 ---Reports if a wait has passed `stall_after`. A worker that joins a wait which has been
@@ -95,13 +112,13 @@ end
 ---@return table<string, true> reported
 ---@return number due seconds until the next will have
 local function report_stalls(run, taken, reported)
-  local still, known, due = {}, {}, math.huge
+  local still, known, due, time_left = {}, {}, math.huge, stall_clock(run, taken)
   for _, wait in ipairs(taken.waits) do
     known[wait.what] = known[wait.what] or reported[wait.key]
   end
   for _, wait in ipairs(taken.waits) do
     still[wait.key] = known[wait.what]
-    due = known[wait.what] and due or math.min(due, time_left(run, wait))
+    due = known[wait.what] and due or math.min(due, time_left(wait))
   end
   for key in pairs(reported) do -- a worker that is silent for now may be in the same wait
     local name = key:match("^%S+")
@@ -110,15 +127,19 @@ local function report_stalls(run, taken, reported)
   if due > 0 then
     return still, due
   end
-  local whole, overdue = survey.take(run), false
+  local whole = survey.take(run)
+  time_left, due = stall_clock(run, whole), math.huge
   for _, wait in ipairs(whole.waits) do
-    overdue = overdue or (time_left(run, wait) <= 0 and not still[wait.key])
+    due = still[wait.key] and due or math.min(due, time_left(wait))
   end
-  if not overdue or run.model.outcome then
-    return still, run.model.outcome and math.huge or LEAST_PAUSE
+  if due > 0 or run.model.outcome then
+    return still, run.model.outcome and math.huge or math.max(due, LEAST_PAUSE)
   end
-  for _, wait in ipairs(whole.waits) do
-    still[wait.key] = true
+  for _, wait in ipairs(whole.waits) do -- one that is excused for now may yet become a stall
+    still[wait.key] = still[wait.key]
+      or wait.seconds < run.plan.stall_after
+      or time_left(wait) <= 0
+      or nil
   end
   local report = explanation.make(run, whole)
   console.say("the run may be stuck:\n  %s", report.text:gsub("\n", "\n  "))
@@ -217,10 +238,12 @@ function stalls.watch(run)
     end
     run.held_up = {}
     local began, asked = os.clock(), worth_asking(waiting)
-    local taken = survey.take(run, errors.names(asked))
+    local rank_due = run.plan.stall_after - (progress.longest_quiet() or -math.huge)
+    local taken = survey.take(run, rank_due > 0 and errors.names(asked) or nil)
     waiting = still_waiting(run, taken, asked)
     raise_deadlocks(run, taken)
     reported, due = report_stalls(run, taken, reported)
+    due = math.min(due, rank_due > 0 and rank_due or run.plan.stall_after)
     if deadlock.cycles(taken, {})[1] then -- a task that ends can make it certain, unannounced
       due, recheck = math.min(due, recheck), math.min(2 * recheck, LONGEST_RECHECK)
     end

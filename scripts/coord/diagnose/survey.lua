@@ -1,11 +1,14 @@
 -- Who waits for whom: gathered from the engine, which holds most waits, and from the workers, which
 -- know the rest and where in their code they are.
+local collectives = require "coord.diagnose.collectives"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
 local inquiry = require "coord.diagnose.inquiry"
+local looks = require "coord.diagnose.looks"
 local ops = require "coord.runtime.ops"
 local pending = require "coord.diagnose.pending"
 local process = require "coord.runtime.process"
+local progress = require "coord.diagnose.progress"
 local queries = require "coord.supervisor.model"
 local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
@@ -36,6 +39,7 @@ survey.last_doing = setmetatable({}, { __mode = "k" })
 ---@field key string the same for as long as the wait lasts
 ---@field tag? integer
 ---@field timed? boolean
+---@field in_torch? boolean it is inside `torch.distributed`
 ---@field needs? "all" | "any" of the missing; nil if others could end it too
 ---@field open_ended? boolean it is meant to last, and is no stall
 ---@field usual? number seconds that it may last without being one
@@ -51,6 +55,8 @@ survey.last_doing = setmetatable({}, { __mode = "k" })
 ---@field answers table<string, table> by worker
 ---@field silent table<string, true> those that were asked, and are there still, but did not answer
 ---@field doing table<string, string> by worker: what each is at, apart from its waits
+---@field positions table<string, coord.Position> of those that are outside coord, where known
+---@field cost number the most that it has taken from a worker, in seconds
 
 ---@type table<{ members: coord.Member[], thread: thread, since: number }, true>
 local awaiting = {}
@@ -189,15 +195,10 @@ local function add_unstarted(run, group, waits)
 end
 
 local IDLE = { sleep = "sleeping", serve = "serving calls" }
-local SILENT = {
-  R = "computing",
-  D = "blocked on a disk or a device",
-  T = "stopped by a signal",
-  t = "stopped by a debugger",
-}
 
 ---@param answer table
----@return string
+---@return string doing
+---@return string? place
 local function idle_text(answer)
   local doing, place = answer.place and "waiting for a future", answer.place
   for _, wait in ipairs(answer.waits) do
@@ -205,18 +206,26 @@ local function idle_text(answer)
       doing, place = IDLE[wait.verb], wait.place
     end
   end
-  return (doing or "running") .. (place and ", at " .. place or "")
+  return (doing or "running") .. (place and ", at " .. place or ""), place
+end
+
+---Where a worker is that has answered, and waits for nobody.
+---@param answer table
+---@return string?
+function survey.place_of(answer)
+  return (select(2, idle_text(answer)))
 end
 
 ---@param members coord.Member[]
 ---@param answers table<string, table>
 ---@param silent table<string, true>
 ---@param unreached table<string, true> hosts
+---@param positions table<string, coord.Position>
 ---@return table<string, string>
-local function describe(members, answers, silent, unreached)
+local function describe(members, answers, silent, unreached, positions)
   local unheard, doing = {}, { main = idle_text(answers.main) }
   for _, member in ipairs(members) do
-    unheard[#unheard + 1] = not answers[member.name] and member or nil
+    unheard[#unheard + 1] = not (answers[member.name] or positions[member.name]) and member or nil
   end
   local activities = inquiry.activities(unheard)
   for _, member in ipairs(members) do
@@ -224,8 +233,9 @@ local function describe(members, answers, silent, unreached)
     local at_rest = member.state == "paused" or member.state == "ready"
     doing[member.name] = answer and (at_rest and member.state or idle_text(answer))
       or member.launch and unreached[member.host.name] and "out of reach"
+      or (positions[member.name] or {}).doing
       or member.attached and not silent[member.name] and "running" -- it came too late to be asked
-      or member.launch and SILENT[activity.state]
+      or member.launch and looks.STATES[activity.state]
       or member.attached and "blocked in a call that is not coord's"
       or member.launch and "running, not attached to coord"
       or member.state
@@ -233,10 +243,38 @@ local function describe(members, answers, silent, unreached)
   return doing
 end
 
+---Adds the waits inside `torch.distributed`, and finds where commands are that did not answer.
+---@param run coord.Run
+---@param answers table<string, table>
+---@param waits coord.Wait[]
+---@param options coord.LookOptions
+---@return table<string, coord.Position>
+---@return number cost
+local function look_inside(run, answers, waits, options)
+  local members = tables.map(run:everyone(), function(member)
+    local spec = member.launch and member.group.spec or {}
+    local is_rank = spec.torch or progress.is_rank(member)
+    return spec.command and (is_rank or not answers[member.name]) and member
+  end)
+  local seen, cost = looks.take(members, tables.copy(options, { question = "collectives" }))
+  local positions = {}
+  for member, look in pairs(seen) do
+    local torch = (looks.principal(look) or {}).torch
+    positions[member.name] = not answers[member.name] and looks.position(member, look) or nil
+    if torch and torch.progressed and member.launch then
+      progress.note_rank(run, member, torch.progressed)
+    end
+  end
+  tables.append(waits, collectives.waits(run.model, seen))
+  return positions, cost
+end
+
+---Only a survey of all the workers sees what they do outside coord.
 ---@param run coord.Run
 ---@param asked? string[] the workers to ask; all of them if it is left out
+---@param options? coord.LookOptions
 ---@return coord.Survey
-function survey.take(run, asked)
+function survey.take(run, asked, options)
   local members, attached = asked and {} or run:everyone(), {}
   for _, name in ipairs(asked or {}) do
     members[#members + 1] = run.model.members[name]
@@ -253,7 +291,10 @@ function survey.take(run, asked)
   answers.main = process.waits()
   answers.main.certain = false
   local outages = ops.control.outages()
-  local waits = merge(answers, outages[1] ~= nil)
+  local waits, positions, cost = merge(answers, outages[1] ~= nil), {}, 0.0
+  if not asked then
+    positions, cost = look_inside(run, answers, waits, options or {})
+  end
   for _, group in ipairs(run.model.order) do
     if group.unsettled > 0 then
       add_unstarted(run, group, waits)
@@ -263,11 +304,19 @@ function survey.take(run, asked)
     wait.key = ("%s %d"):format(wait.key, (run.model.members[wait.worker] or process.self).attempt)
   end
   add_awaiting(waits)
-  local doing = describe(members, answers, silent, inquiry.unreached(outages))
+  local doing = describe(members, answers, silent, inquiry.unreached(outages), positions)
   for _, member in ipairs(run.model.outcome and {} or members) do
     survey.last_doing[member] = doing[member.name]
   end
-  return { waits = waits, answers = answers, silent = silent, doing = doing, outages = outages }
+  return {
+    waits = waits,
+    answers = answers,
+    silent = silent,
+    doing = doing,
+    outages = outages,
+    positions = positions,
+    cost = cost,
+  }
 end
 
 return survey

@@ -69,13 +69,14 @@ end
 ---@return table
 ---@return number cost
 local function measure_waits(run)
-  local taken = survey.take(run)
+  local taken = survey.take(run, nil, { question = "idle" })
   local report, sight = explanation.make(run, taken)
   local doing, count = {}, 0
   for _, member in ipairs(run:everyone()) do
     doing[member.name], count = member.launch and sight(member.name).doing, count + 1
   end
-  return { report = report, doing = doing }, ANSWER_COST * count / math.max(#run.model.hosts, 1)
+  return { report = report, doing = doing },
+    taken.cost + ANSWER_COST * count / math.max(#run.model.hosts, 1)
 end
 
 ---Has the gauge measured again, if that is due.

@@ -170,19 +170,21 @@ end
 ---@return coord.Event decided
 function policy.ask_restart(run, asked)
   local member, ending = assert(asked.cause), assert(asked.ending)
+  local culprit = run.model.members[ending.worker] or member
   local event = { type = "decided", restart = asked.id, message = blame.message(ending) }
   if member.restart == asked then
     event.action, event.delay = policy.ask(run, member.group, "restart", check_restart, function()
       return {
-        worker = member.name,
-        group = member.group.name,
-        rank = member.rank,
-        attempt = member.attempt,
+        worker = culprit.name,
+        group = culprit.group.name,
+        rank = culprit.rank,
+        attempt = culprit.attempt,
         host = ending.host,
         exit_code = ending.exit_code,
         signal = ending.signal,
         reason = ending.reason,
         message = event.message,
+        stack = ending.stack,
         restarts = member.group.restarts,
       }
     end)

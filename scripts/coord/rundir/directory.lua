@@ -14,6 +14,7 @@ local directory = {}
 
 directory.FORMAT = 1
 directory.KEYS = "keys.sqlite"
+directory.STACKS = "stacks.txt"
 directory.TRACE = { "trace.json", "trace-summary.json" }
 -- The name by which a live run is found: its user, its process and its descriptor of the directory.
 -- It is an abstract socket's, so the system forgets it however the run ends.
@@ -31,6 +32,7 @@ local OF_ONE_RUN = {
   "events.jsonl",
   "metrics.jsonl",
   "report.html",
+  directory.STACKS,
   directory.TRACE[1],
   directory.TRACE[2],
   directory.KEYS,
@@ -56,7 +58,7 @@ local GONE = { [2] = "ENOENT", [116] = "ESTALE" }
 ---@field beacon? integer
 ---@field reserve? integer a file with no name
 ---@field resumed boolean
----@field backlogs table<"logs" | "events.jsonl" | "metrics.jsonl", coord.Backlog>
+---@field backlogs table<string, coord.Backlog> one for the logs, and one for each other file
 ---@field appender coord.Appender
 ---@field lost table<string, integer> lines that never could be written, by backlog
 ---@field problem? string why

@@ -34,6 +34,7 @@ local MOST_PER_PROCESS = 4096
 ---@field restart coord.RestartPolicy
 ---@field max_restarts { count: number, per: number }
 ---@field hung_after? number
+---@field probe boolean
 ---@field placement coord.PlacementPolicy
 ---@field topology coord.TopologySpec
 ---@field gang boolean | function

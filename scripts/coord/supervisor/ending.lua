@@ -97,11 +97,38 @@ function ending.of(model, member, exit)
     exit_code = exit.code,
     signal = exit.signal,
     fault = member.fault,
+    stack = member.verdict and member.verdict.stack,
     output = output,
     order = member.went or step.tick(model),
   }
   return made,
     stopped and "interrupted" or exit.lost and "lost" or reason and "error" or "completed"
+end
+
+---Makes a rank the cause of others' failures. One that still runs will end as failed, however it
+---ends, if `convict` is set.
+---@param model coord.Model
+---@param finding coord.Finding
+---@param convict boolean
+---@return coord.Ending source
+function ending.blame(model, finding, convict)
+  local member = model.members[finding.worker]
+  local source = tables.copy(member.ending or {}, {
+    worker = member.name,
+    host = member.host.name,
+    pid = member.pid,
+    output = { process = member.process, rank = member.rank },
+  })
+  if finding.phrase then
+    tables.pick(finding, "reason phrase fault stack", source)
+    source.exit_code = finding.fault and 1 or member.state == "completed" and 0 or nil
+  end
+  source.failed, source.blamed, source.order = true, true, 0
+  if convict and member.launch then
+    member.verdict = member.verdict or tables.pick(finding, "reason phrase stack")
+    member.fault, member.went = member.fault or finding.fault, member.went or step.tick(model)
+  end
+  return source
 end
 
 ---The exit that a worker which has left a shared process would have had in a process of its own.

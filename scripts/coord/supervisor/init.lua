@@ -129,6 +129,11 @@ function EVENTS.out_of_memory(model, event)
   return process and processes.out_of_memory(model, process, event.bytes)
 end
 
+function EVENTS.hung(model, event)
+  local member = incarnation(model, event)
+  return member and processes.hung(model, member, event)
+end
+
 function EVENTS.report(model, event)
   local member, take = incarnation(model, event), reports[event.kind]
   return member and take and take(model, member, event.value, event.flag)
@@ -197,6 +202,10 @@ function EVENTS.preempt(model, event)
 end
 
 -- Restarts, by their ids.
+
+function EVENTS.blamed(model, event)
+  restarts.blamed(model, model.restarts[event.restart], event.finding)
+end
 
 function EVENTS.decided(model, event)
   restarts.decided(model, model.restarts[event.restart], event)

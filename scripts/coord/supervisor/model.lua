@@ -18,6 +18,9 @@ local queries = {}
 ---@field fault? coord.Fault
 ---@field output? coord.OutputSource where its last lines are found
 ---@field order integer the model's clock when it began to end
+---@field stack? string where it hung
+---@field source? coord.Ending the failure of another rank, which this one follows from
+---@field blamed? boolean it is such a source
 ---@field with? string[] the others that failed as its process ended
 ---@field culprit? string the worker that brought down the process that they shared
 
@@ -112,7 +115,7 @@ local queries = {}
 ---@field stop? coord.Stop
 ---@field dismissed? boolean it was stopped for good, and does not come back with its group
 ---@field sent? integer the last signal that `run:signal` sent it
----@field verdict? { reason: string, phrase: string } why coord counts its end as a failure
+---@field verdict? { reason: string, phrase: string, stack: string? } why coord counts it as failed
 ---@field excused? boolean it failed, and its policy let the run go on
 ---@field ending? coord.Ending
 
@@ -466,6 +469,7 @@ function queries.account(ending)
     text = text .. (fault.traceback and fault.traceback ~= "" and indented(fault.traceback) or "")
   end
   return text
+    .. (ending.stack and indented(ending.stack) or "")
     .. (ending.with and indented("its process also held " .. names.brief(ending.with)) or "")
 end
 

@@ -190,9 +190,10 @@ end
 ---@param member coord.Member
 ---@param reason string
 ---@param phrase string
-local function condemn(model, member, reason, phrase)
-  member.verdict, member.went =
-    { reason = reason, phrase = phrase }, member.went or step.tick(model)
+---@param stack? string
+local function condemn(model, member, reason, phrase, stack)
+  member.verdict = { reason = reason, phrase = phrase, stack = stack }
+  member.went = member.went or step.tick(model)
   processes.kill(model, member, SIGKILL)
 end
 
@@ -214,6 +215,14 @@ function processes.unready(model, member)
   local phrase = "did not %s its port '%s' (%d) within %g s"
   phrase = phrase:format(sign, probe.port, member.ports[probe.port], probe.timeout)
   return not member.stop_order and condemn(model, member, "unready", phrase)
+end
+
+---@param model coord.Model
+---@param member coord.Member
+---@param event { phrase: string, stack: string? }
+function processes.hung(model, member, event)
+  local is_going = member.stop_order or member.verdict
+  return not is_going and condemn(model, member, "hung", event.phrase, event.stack)
 end
 
 return processes

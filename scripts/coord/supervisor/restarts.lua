@@ -7,6 +7,7 @@
 --
 -- A stop, or a wider restart, takes workers away from a restart, which goes on with the rest.
 local agenda = require "coord.supervisor.agenda"
+local endings = require "coord.supervisor.ending"
 local groups = require "coord.supervisor.groups"
 local queries = require "coord.supervisor.model"
 local spares = require "coord.supervisor.spares"
@@ -62,6 +63,20 @@ local function give_up(model, restart, note)
     step.emit(model, "survey", restart)
   else
     restarts.surveyed(model, restart)
+  end
+end
+
+---The failure that is being decided on follows from another rank's. A torch world ends or starts
+---again as a whole, so there the decision is about that other one.
+---@param model coord.Model
+---@param restart coord.Restart
+---@param finding coord.Finding
+function restarts.blamed(model, restart, finding)
+  local member, culprit = assert(restart.cause), model.members[finding.worker]
+  if member.restart == restart and culprit.pid and (finding.phrase or culprit.ending) then
+    local is_world = member.group.spec.torch ~= false
+    member.ending.source = endings.blame(model, finding, is_world)
+    restart.ending = is_world and member.ending.source or restart.ending
   end
 end
 
@@ -297,7 +312,7 @@ function restarts.decided(model, restart, answer)
     allowed < math.huge and ("%d of %g"):format(used, allowed) or "restart " .. group.restarts
   )
   step.emit(model, "say", text)
-  local record = { worker = member.name, action = action, delay = answer.delay }
+  local record = { worker = ending.worker, action = action, delay = answer.delay }
   record.message = answer.message
   step.emit(model, "record", "restart", record)
   restart.delay = answer.delay

@@ -45,6 +45,8 @@
 ---@field placement? "pack" | "spread" | coord.PlacementPolicy
 ---@field gang? boolean | coord.GangPolicy its pending workers are placed together or not at all
 ---@field priority? number higher is placed first
+---@field hung_after? number seconds without progress after which a worker fails as "hung"
+---@field probe? boolean false leaves a Python command untouched
 ---@field spares? integer processes that wait to take a failed worker's name and rank
 ---@field topology? coord.GroupTopology
 ---@field sim? fun(w: coord.Worker): any stands in for `cmd` under `coord sim`
@@ -135,7 +137,8 @@
 ---@field signal? integer
 ---@field host? string
 ---@field message string
----@field reason "error"|"exit"|"signal"|"memory"|"unready"|"start"|"lost"
+---@field reason "error"|"exit"|"signal"|"memory"|"unready"|"start"|"lost"|"hung"
+---@field stack? string where it hung
 ---@field restarts integer how many the group has had
 
 ---@class coord.Host
@@ -175,5 +178,5 @@
 ---@field finish fun(self: coord.Run, result?: any)
 ---@field interrupt fun(self: coord.Run) Stops the run as SIGTERM does.
 ---@field control fun(self: coord.Run, selector: coord.Selector, command: string, args?: any, options?: coord.CallAllOptions): coord.Reply[]
----@field on fun(self: coord.Run, event: "worker"|"host"|"metric"|"stall"|"signal", callback: fun(what: any)): coord.Cancellable
+---@field on fun(self: coord.Run, event: "worker"|"host"|"metric"|"stall"|"straggler"|"signal", callback: fun(what: any)): coord.Cancellable
 ---@field policy fun(self: coord.Run, group: string, policies: { restart: coord.Restart|coord.RestartPolicy?, placement: string|coord.PlacementPolicy?, gang: boolean|coord.GangPolicy?, priority: number?, topology: coord.GroupTopology?, preempt: string|coord.PreemptPolicy?, queue: string|function? })

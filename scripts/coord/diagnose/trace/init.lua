@@ -1,5 +1,6 @@
 -- `coord run --trace`. Batches of records wait in a file with no name, and go into the timeline
 -- at a pace that the run does not feel. Meanwhile other hosts' clocks are read against this one's.
+local clocks = require "coord.diagnose.clocks"
 local console = require "coord.rundir.console"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
@@ -13,7 +14,7 @@ local tracing = {}
 -- The pause after a batch is this many times the CPU time it took.
 local PAUSE_FACTOR = 20
 -- A clock is read this many times, and the quickest answer counts.
-local READINGS, READ_WITHIN, READ_EVERY = 16, 5, 10
+local READINGS, READ_EVERY = 16, 10
 -- Whoever sends SIGTERM may soon send SIGKILL, and the result has yet to be written.
 local SIGINT, WRITE_WITHIN = 2, 5
 
@@ -75,32 +76,15 @@ function Tracing:convert()
   end
 end
 
----The error of an offset is at most half of the time that its answer took.
----@param host coord.Host
----@return integer offset
----@return integer took
-local function read_clock(host)
-  local offset, quickest = 0, math.maxinteger
-  for _ = 1, READINGS do
-    local before = clock()
-    local there = ops.rpc.call(host.agent, "coord.clock", nil, { timeout = READ_WITHIN })
-    local took = clock() - before
-    if took < quickest then
-      offset, quickest = math.floor(there * 1e9) - (before + took // 2), took
-    end
-  end
-  return offset, quickest
-end
-
 ---Clocks drift, so a reading is trusted less with each one that follows.
 ---@param host coord.Host
 function Tracing:follow_clock(host)
   local doubt = math.huge
   while not (host.lost or self.ended) do
-    local read, offset, took = pcall(read_clock, host)
+    local read, offset, took = pcall(clocks.read, host, READINGS)
     doubt = doubt * 2
     if read and took <= doubt and not self.ended then
-      self.timeline.offsets[host.name], doubt = offset, took
+      self.timeline.offsets[host.name], doubt = math.floor(offset * 1e9), took
     end
     self.measuring[host.name] = nil
     self.run:notify("trace")

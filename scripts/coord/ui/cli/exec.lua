@@ -25,7 +25,9 @@ function exec.define(command)
   command:flag("-m --module", "The command is a Python module.")
   command:flag("--no-probe", "Leave Python untouched, and go without its stacks and collectives.")
   command:option("--stall-after", "Report a wait that lasts this long (60)."):argname("S")
-  command:option("--hung-after", "Fail a rank that keeps the others waiting this long."):argname("S")
+  command
+    :option("--hung-after", "Fail a rank that keeps the others waiting this long.")
+    :argname("S")
   torchrun.define(command)
   planning.define_host(command)
   running.define_run(command)
@@ -131,14 +133,14 @@ local function declare(options, description)
   return script.experiment {
     name = options.words[1]:match("([^/]+)/*$"),
     lost_after = planning.seconds(options.lost_after, "--lost-after"),
-    stall_after = planning.seconds(options.stall_after, "--stall-after"),
+    stall_after = options.stall_after and planning.seconds(options.stall_after, "--stall-after"),
     groups = {
       [GROUP] = {
         count = options.listen and 0 or count,
         cmd = command_of(options),
         torch = true,
         probe = not options.no_probe,
-        hung_after = planning.seconds(options.hung_after, "--hung-after"),
+        hung_after = options.hung_after and planning.seconds(options.hung_after, "--hung-after"),
         restart = restarts > 0 and "group" or "never",
         max_restarts = restarts,
         placement = placement_of(options),

@@ -21,6 +21,7 @@ local COMMANDS = {
   "pool",
   "status",
   "why",
+  "stack",
   "logs",
   "top",
   "web",

@@ -57,6 +57,9 @@ local function show(report, verbose)
     return host.drained and host.name
   end)
   output.lines { drained[1] and "drained: " .. table.concat(drained, ", ") or nil }
+  for _, straggler in ipairs(report.stragglers or {}) do
+    output.lines { "straggler: " .. straggler.text }
+  end
   if report.pool then
     local summary, parts = require("coord.pool.report").tables(report.pool)
     output.lines { "", summary }
