@@ -1,5 +1,6 @@
 /* The `coord` command: a Lua state that runs the module `coord.main`. */
 #include "binding.h"
+#include "sys/stacks.h"
 
 #include <coord/lua.h>
 
@@ -12,6 +13,11 @@ static int run_command(lua_State *L) {
   int argc = (int)lua_tointeger(L, 1);
   char **argv = lua_touserdata(L, 2);
   luaL_openlibs(L);
+  if (argc > 1 && !strcmp(argv[1], "--as-worker")) {
+    static struct followed_worker worker;
+    stacks_listen(&worker, 1);
+    stacks_follow_coroutines(L);
+  }
   binding_check(L, coord_lua_open(L, NULL));
   binding_set_main_modules(L, lua_touserdata(L, 3));
   binding_require(L, "coord.main");

@@ -2,20 +2,16 @@
  * The process's first state only owns those states, and closes the remaining ones at its end. */
 #include "attachment.h"
 #include "sim/sim.h"
+#include "sys/stacks.h"
 
 #include <assert.h>
 #include <lualib.h>
-
-struct shared_worker {
-  lua_State *L;
-  lua_State *thread; /* for the simulator's watchdog: the coroutine that was last running */
-};
 
 struct shared_process {
   struct sim_process *simulated;   /* NULL in a real run */
   const coord_lua_module *modules; /* the application's, in a real run */
   size_t count, running;
-  struct shared_worker workers[];
+  struct followed_worker workers[];
 };
 
 static int boot(lua_State *L) {
@@ -25,6 +21,7 @@ static int boot(lua_State *L) {
     sim_state_open(L);
   } else {
     luaL_openlibs(L);
+    stacks_follow_coroutines(L);
     binding_preload_stripped(L);
     binding_add_modules(L, process->modules);
   }
@@ -64,9 +61,14 @@ static void run_worker(coord_client *client, size_t index, void *data) {
   close_state(process, index);
 }
 
-/* Tells the simulator's watchdog which coroutine runs after a switch between workers. */
+/* Tells the signal handler, or the simulator's watchdog, which coroutine runs after a switch
+ * between workers. */
 static void on_switch(size_t index, void *data) {
   struct shared_process *process = data;
+  if (!process->simulated) {
+    stacks_turn(index);
+    return;
+  }
   process->workers[process->running].thread = process->simulated->thread;
   process->simulated->thread = process->workers[index].thread;
   process->running = index;
@@ -76,6 +78,8 @@ static int close_all(lua_State *L) {
   struct shared_process *process = lua_touserdata(L, 1);
   for (size_t i = 0; i < process->count; i++)
     close_state(process, i);
+  if (!process->simulated)
+    stacks_listen(NULL, 0);
   return 0;
 }
 
@@ -89,10 +93,11 @@ int binding_share(lua_State *L) {
       lua_newuserdatauv(L, sizeof *process + count * sizeof *process->workers, 0);
   *process = (struct shared_process){simulated, binding_main_modules(L), count, 0};
   for (size_t i = 0; i < count; i++)
-    process->workers[i] = (struct shared_worker){0};
+    process->workers[i] = (struct followed_worker){0};
   binding_set_metamethod(L, "__gc", close_all);
-  coord_workers workers = {sizeof workers, ranks, run_worker, simulated ? on_switch : NULL,
-                           process};
+  coord_workers workers = {sizeof workers, ranks, run_worker, on_switch, process};
+  if (!simulated)
+    stacks_listen(process->workers, count);
   binding_check(L, coord_workers_run(&workers));
   return 0;
 }

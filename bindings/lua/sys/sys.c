@@ -201,6 +201,7 @@ int binding_open_sys(lua_State *L) {
   luaL_setfuncs(L, sys_process_functions, 0);
   luaL_setfuncs(L, sys_network_functions, 0);
   luaL_setfuncs(L, sys_budget_functions, 0);
+  luaL_setfuncs(L, sys_stack_functions, 0);
   luaL_setfuncs(L, sys_terminal_functions, 0);
   luaL_setfuncs(L, sys_text_functions, 0);
   luaL_setfuncs(L, sys_gpu_functions, 0);

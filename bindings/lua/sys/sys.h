@@ -7,6 +7,7 @@
 extern const luaL_Reg sys_process_functions[];
 extern const luaL_Reg sys_network_functions[];
 extern const luaL_Reg sys_budget_functions[];
+extern const luaL_Reg sys_stack_functions[];
 extern const luaL_Reg sys_terminal_functions[];
 extern const luaL_Reg sys_text_functions[];
 extern const luaL_Reg sys_gpu_functions[];

@@ -55,7 +55,21 @@
 ---@field to_utf8 fun(bytes: string, encoding: string): string by iconv; drops invalid sequences
 ---@field on_hook fun(hook: fun(place: string, instructions: integer): any) its result is raised
 ---@field hook fun(thread: thread, instructions: integer) 0 removes it
+---@field frames fun(thread: thread): coord.LuaFrame[] those of the user's code, innermost first
+---@field stack_pipe fun(): integer?, string? one to read, for `ask_for_stacks`
 local sys = {}
+
+---Has `write` called when this process is asked for its stacks, if it is a real Lua worker.
+---@param worker string
+---@param write fun(pipe: integer, thread: thread, running: boolean)
+function sys.answer_for_stacks(worker, write) end
+
+---Signals a Lua worker's process, unless that would make a call of it fail.
+---@param pid integer
+---@param pipe integer
+---@param runs boolean its state is R
+---@return boolean asked
+function sys.ask_for_stacks(pid, pipe, runs) end
 
 ---The descriptor never blocks.
 ---@param path string

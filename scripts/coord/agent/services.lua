@@ -53,6 +53,12 @@ local function take_port()
   error(errors.new("limit", ("no port from %d to %d is free"):format(FIRST_PORT, LAST_PORT)), 0)
 end
 
+---@param pids table<string, integer> by worker
+---@return table<string, coord.LuaTask[]>
+function methods.lua_stacks(pids)
+  return require "coord.agent.lua_stacks"(pids)
+end
+
 ---@param names string[]
 ---@return table<string, integer>
 function methods.take_ports(names)

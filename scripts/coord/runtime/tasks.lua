@@ -11,6 +11,7 @@ local tasks = {}
 ---@class coord.Task
 ---@field thread? thread
 ---@field system? boolean
+---@field name? string in its worker's stacks
 ---@field op? userdata what it waits for
 ---@field cancelled? boolean its next wait raises `cancelled`
 ---@field halted? coord.Error it is being ended by force, so it stays cancelled
@@ -119,7 +120,7 @@ local function resume(task)
   if not resumed and not tasks.abandoned then
     error(signal, 0)
   elseif signal ~= SUSPENDED and coroutine.status(task.thread) == "suspended" then
-    task.awake = false -- a plain coroutine.yield lets the other tasks run
+    task.awake, task.inner = false, nil -- a plain coroutine.yield lets the other tasks run
     deferred[#deferred + 1] = task
   end
 end
@@ -318,6 +319,31 @@ function tasks.cancel(task)
   if task.op then
     engine.cancel(task.op)
   end
+end
+
+---The user's tasks but the current one: those that wait, the longest first, then the ready ones.
+---@return coord.Task[]
+function tasks.suspended()
+  local tags, found, seen = {}, {}, { [current] = true }
+  local function add(task)
+    if task and task.thread and not task.system and not seen[task] then
+      found[#found + 1], seen[task] = task, true
+    end
+  end
+  for tag in pairs(waiters) do
+    tags[#tags + 1] = tag
+  end
+  table.sort(tags)
+  for _, tag in ipairs(tags) do
+    add(waiters[tag])
+  end
+  for i = user.first, user.last do
+    add(user[i])
+  end
+  for _, task in ipairs(deferred) do
+    add(task)
+  end
+  return found
 end
 
 ---Whether a task that is not coord's own could run now.

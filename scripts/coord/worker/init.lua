@@ -7,6 +7,7 @@ local process = require "coord.runtime.process"
 local rpc = require "coord.runtime.rpc"
 local script = require "coord.script"
 local sys = require "coord.sys"
+local tasks = require "coord.runtime.tasks"
 
 ---@param bundle coord.Bundle
 ---@param source string the node that serves the script's files
@@ -53,6 +54,7 @@ end
 ---@param profile table
 ---@return string? state
 local function work(evaluate, profile)
+  tasks.current().name = "main"
   local code = script.follow(evaluate(), profile.route)
   if type(code) ~= (profile.managed and "table" or "function") then
     errors.raise("invalid", "the script does not declare here what it did on the coordinator")
@@ -97,7 +99,13 @@ local function run_worker(evaluate)
     ping = function()
       return "pong"
     end,
+    stacks = function()
+      return require("coord.worker.stacks").list()
+    end,
   }
+  sys.answer_for_stacks(profile.name, function(...)
+    require("coord.worker.stacks").write(...)
+  end)
 
   evaluate = evaluate or fetch_script(profile.source or "main")
   local working = future.spawn(false, work, evaluate, profile)
