@@ -29,11 +29,11 @@ def ask_json(coord, run, *words, **options):
     return json.loads(ask(coord, run, *words, "--json", **options).stdout)
 
 
-def why(coord, run, holds):
+def why(coord, run, holds, **options):
     """The first report of `coord why --json` of which `holds` is true."""
 
     def look():
-        report = ask_json(coord, run, "why")
+        report = ask_json(coord, run, "why", **options)
         assert report["status"] == "running", run
         return holds(report) and report
 
