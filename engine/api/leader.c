@@ -94,11 +94,13 @@ static bool block(coord_engine *engine, const coord_client *client, bool (*ready
     if (last)
       return false;
     bool rested = engine->scheduler && scheduler_rest(engine->scheduler, deadline);
+    engine->node.resting_threads += deadline == NEVER;
     if (!rested && !engine->polling)
       poll_for_all(engine, engine_has_due(engine, client) ? 0 : deadline);
     else if (!rested && deadline && !(client && engine_has_due(engine, client)))
       sleep_aside(engine, (struct sleeper){.client = client, .ready = ready, .context = context},
                   deadline);
+    engine->node.resting_threads -= deadline == NEVER;
     last = deadline != NEVER && (!deadline || engine_now(engine) >= deadline);
   }
 }

@@ -247,6 +247,10 @@ void coord_op_free(coord_op *op) {
   with_the_lock(op, op_free);
 }
 
+int64_t coord_op_number(const coord_op *op) {
+  return op ? op->number : 0;
+}
+
 bool coord_op_notify(coord_op *op, int64_t tag) {
   if (!op)
     return false;

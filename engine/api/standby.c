@@ -87,6 +87,7 @@ coord_status standby_start(coord_engine *engine) {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   int error = pthread_create(&standby->thread, NULL, stand_by, engine);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
+  engine->node.resting_threads += !error;
   if (!error)
     return COORD_OK;
   free(standby);

@@ -20,6 +20,13 @@ static int64_t driver_now(struct driver *driver) {
   return os_now();
 }
 
+/* The directory has a link for each thread, beside the two that any directory has. */
+static unsigned count_threads(void) {
+  struct stat tasks;
+  return stat("/proc/self/task", &tasks) == 0 && tasks.st_nlink > 2 ? (unsigned)tasks.st_nlink - 2
+                                                                    : 0;
+}
+
 static coord_status driver_connect(struct driver *driver, const char *address, struct link **link) {
   struct transport *transport = links_transport(os_of(driver), address);
   return transport->kind->connect(transport, address, link);
@@ -95,6 +102,7 @@ coord_status os_open(struct os *os, struct node *node) {
   os->driver = (struct driver){.address = os->address,
                                .shares_devices = true,
                                .now = driver_now,
+                               .count_threads = count_threads,
                                .connect = driver_connect,
                                .send = driver_send,
                                .redial = driver_connect,

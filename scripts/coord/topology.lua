@@ -9,7 +9,11 @@ local topology = {}
 local LONGEST_PERIOD = 1 << 16
 
 ---@alias coord.Topology fun(rank: integer, size: integer, peers: integer, run: table?): integer[][]
----@alias coord.TopologySpec { rounds: coord.Topology, peers: integer, name: string? }
+---@class coord.TopologySpec
+---@field rounds coord.Topology
+---@field peers integer
+---@field name? string
+---@field default? boolean the script has given none
 
 ---For each rank from 0, the rounds of the whole group's period. Each round is a pair of lists: the
 ---ranks that it sends to, and the ranks that it receives from.

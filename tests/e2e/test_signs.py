@@ -10,7 +10,8 @@ LISTENING = """main = function(run)
   local note = progress.note
   function progress.note(live, member, at)
     counts[member.name] = (counts[member.name] or 0) + 1
-    coord.store:put(("heard/%%s/%%d"):format(member.name, counts[member.name]), true, { async = true })
+    local key = ("heard/%%s/%%d"):format(member.name, counts[member.name])
+    coord.store:put(key, true, { async = true })
     note(live, member, at)
   end
   local function heard(name, count) coord.store:wait(("heard/%%s/%%d"):format(name, count)) end

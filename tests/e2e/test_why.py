@@ -176,7 +176,8 @@ def test_waits_that_differ_only_in_a_number_are_one_line(coord):
         experiment("w = { count = 6, run = function(w) coord.store:wait('in/' .. w.rank) end }")
     )
     why(coord, run, lambda report: len(waiters(report)) == 6)
-    (line,) = ask(coord, run, "why").stdout.splitlines()
+    first, line = ask(coord, run, "why").stdout.splitlines()
+    assert first.startswith("every worker waits")
     assert "w/0-5 (6 workers) have waited" in line and "key 'in/0' and 5 more like it" in line
 
 

@@ -15,11 +15,13 @@ from ._core import Tensor
 from ._errors import Deadlock, Error, Invalid, NotFound, PeerLost, Remote, Stopped, Timeout
 from ._future import Future, gather
 from ._process import process
+from ._session import wait_describers
 from ._table import TABLE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
+    from types import FrameType
     from typing import Any
 
     from ._core import Op
@@ -252,6 +254,25 @@ def _call(
     return answer
 
 
+def _describe_wait(session: Session, number: int, frame: FrameType | None) -> str:
+    """What a call to an actor waits for, in the words of `coord why`. An asynchronous call is known
+    by its number, and any other by the frames of its thread, so a call pays nothing for this."""
+    while frame and frame.f_code is not _call.__code__:
+        frame = frame.f_back
+    name, args = (frame.f_locals["name"], frame.f_locals["args"]) if frame else ("", ())
+    for op, (method, _) in list(session.actor_calls.items()):
+        if number and op and op.number == number:
+            name = method
+    if name in (GET, SET, DELETE):
+        return f"the attribute '{args[0]}'"
+    if name == NEW:
+        return "an actor to start"
+    return f"the answer to '{name}'" if name else "the answer to a call that was given up"
+
+
+wait_describers[f"the answer to '{METHOD}'"] = _describe_wait
+
+
 def _unwrap(session: Session, reply: Any) -> Any:
     return _packing.unpack(session, reply) if type(reply) is list else reply
 
@@ -293,8 +314,7 @@ class CallFuture(Future["Any"]):
         self._handle: Actor | None = handle
         self._name, self._target = name, handle._coord_name
         self._cancel_on_close = name == NEW  # the actor would end with the client anyway
-        if name != NEW:
-            self._session.actor_calls[op] = name, self._target
+        self._session.actor_calls[op] = name, self._target
 
     def __del__(self) -> None:
         if self._observed or self._session.forked:

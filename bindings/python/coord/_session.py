@@ -16,6 +16,7 @@ from ._threads import context
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
+    from types import FrameType
     from typing import Any
 
     from ._project import Project
@@ -36,6 +37,9 @@ class ThisThread(_thread._local):
 
 
 this_thread = ThisThread()
+
+wait_describers: dict[str, Callable[[Session, int, FrameType | None], str]] = {}
+"""By the engine's words for a wait: what gives better ones, from its number and its frame."""
 
 
 class Session:
@@ -217,6 +221,8 @@ class Session:
             for wait in waits:
                 tag = wait["tag"]
                 wait["place"] = self.progress.place(tag) or _errors.place(frames.get(abs(tag)))
+                if describe := wait_describers.get(wait.get("what")):
+                    wait["what"] = describe(self, wait["number"], frames.get(tag))
                 if tag < 0 and not wait["timed"]:
                     reply["place"] = reply.get("place") or wait["place"]
                 else:
@@ -249,7 +255,7 @@ class Session:
             raise
         calls, self.actor_calls = self.actor_calls, {}
         for call, (method, actor) in list(calls.items()):
-            if call and not call.done() and not hurried:
+            if call and method != ":new" and not call.done() and not hurried:
                 raise _errors.Timeout(
                     f"'{method}' of {actor} is given up unanswered, and that actor ends with its "
                     "client: wait for the call, or cancel it",

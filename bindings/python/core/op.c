@@ -244,6 +244,11 @@ static PyObject *get_waits(PyObject *self, void *unused) {
   return PyBool_FromLong(((struct op *)self)->operation->waits);
 }
 
+static PyObject *get_number(PyObject *self, void *unused) {
+  const struct op *op = (struct op *)self;
+  return PyLong_FromLongLong(op->link->client ? coord_op_number(op->op) : 0);
+}
+
 static PyMethodDef op_methods[] = {{"results", results_method, METH_NOARGS, NULL},
                                    {"done", done_method, METH_NOARGS, NULL},
                                    {"cancel", cancel_method, METH_NOARGS, NULL},
@@ -261,6 +266,7 @@ static PyMemberDef op_members[] = {
 
 static PyGetSetDef op_fields[] = {{"takes", get_takes, NULL, NULL, NULL},
                                   {"waits", get_waits, NULL, NULL, NULL},
+                                  {"number", get_number, NULL, NULL, NULL},
                                   {NULL, NULL, NULL, NULL, NULL}};
 
 static PyType_Slot op_slots[] = {{Py_tp_methods, op_methods},

@@ -66,12 +66,13 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
   bool among_workers =
       handlers_of(op)->describe && handlers_of(op)->describe(op, what, sizeof what);
   bool fetches = operations[op->code].fetch;
-  (void)coord_value_add_map(list, among_workers ? 9 : fetches ? 8 : 6);
+  (void)coord_value_add_map(list, among_workers ? 10 : fetches ? 9 : 7);
   if (fetches)
     write_fetch(op, list);
   (void)map_add_text(list, "verb", operations[op->code].public.verb);
   (void)map_add_int(list, "tag", op->tag);
   (void)map_add_int(list, "id", (int64_t)op->ticket);
+  (void)map_add_int(list, "number", op->number);
   (void)value_add_text(list, "timed");
   if (timer_running(&op->timer) && op->timer.deadline != NEVER)
     (void)coord_value_add_float(
@@ -131,11 +132,19 @@ static size_t write_held_sends(const coord_client *client, coord_value *list) {
   return count;
 }
 
+static bool all_threads_rest(const struct node *node) {
+  return node->resting_threads && node->driver->count_threads &&
+         node->driver->count_threads() == node->resting_threads;
+}
+
 static coord_status write_list(coord_client *client, coord_value *list) {
   size_t count = write_held_sends(client, NULL);
   LIST_EACH (coord_op, op, &client->running, in_client)
     count += listed(op);
-  (void)coord_value_add_map(list, 4);
+  bool at_rest = all_threads_rest(client->endpoint->node);
+  (void)coord_value_add_map(list, 4 + at_rest);
+  if (at_rest)
+    (void)map_add_bool(list, "at_rest", true);
   (void)value_add_text(list, "traffic");
   TRY(coord_value_add_map(list, write_traffic(client, NULL)));
   write_traffic(client, list);

@@ -17,11 +17,13 @@ void waits_rest(struct endpoint *endpoint);
 
 /* Keeps in `list` a map: `completed`, a count of operations; `heard`, whether another worker has
  * sent anything since the last list, or has yet to acknowledge something; `traffic`, counts of
- * messages by "sent WAY" and "received WAY", which differ while something is on that way; and
+ * messages by "sent WAY" and "received WAY", which differ while something is on that way;
+ * `at_rest`, only if every thread of the process waits in coord with no timeout; and
  * `waits`, one for each operation that is not steady:
  *
  *     verb      the operation's
  *     tag, id   the binding's number for it, and the hub's
+ *     number    see coord_op_number
  *     timed     false, or the seconds after which it ends by itself
  *     drained   it is a write that the worker waits for at its end
  *     idle      it waits for no worker in particular

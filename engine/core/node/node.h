@@ -76,14 +76,15 @@ struct node {
   uint32_t ids_given;
   struct timers timers;
   struct table peers;
-  struct peer *recent;  /* the last one looked up */
-  struct link *uplink;  /* a worker's to its agent, an agent's to the hub */
-  unsigned greetings;   /* links made on joining whose hello has not come back */
-  struct list loopback; /* owned messages to this node */
-  bool broken;          /* a message that must not be lost could not be kept */
-  bool links_broken;    /* some link or channel is to be ended */
-  bool has_broken_peer; /* see `node_break` */
-  int64_t lost_after;   /* in nanoseconds */
+  struct peer *recent;      /* the last one looked up */
+  struct link *uplink;      /* a worker's to its agent, an agent's to the hub */
+  unsigned greetings;       /* links made on joining whose hello has not come back */
+  struct list loopback;     /* owned messages to this node */
+  bool broken;              /* a message that must not be lost could not be kept */
+  bool links_broken;        /* some link or channel is to be ended */
+  bool has_broken_peer;     /* see `node_break` */
+  unsigned resting_threads; /* its own, and those that wait in it with no timeout */
+  int64_t lost_after;       /* in nanoseconds */
 
   /* See channel/. */
   struct table channels;

@@ -60,6 +60,9 @@ struct driver {
   /* Nanoseconds on a clock that never goes back. */
   int64_t (*now)(struct driver *driver);
 
+  /* How many threads the process has, or 0 if that is not known. May be NULL. */
+  unsigned (*count_threads)(void);
+
   /* A link that takes messages at once. A failure may also come later, as the link's end. */
   coord_status (*connect)(struct driver *driver, const char *address, struct link **link);
 

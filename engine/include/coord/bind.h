@@ -124,6 +124,10 @@ COORD_API bool coord_op_must_be_seen(const coord_op *op);
  * has taken, even if its outcome has been read. */
 COORD_API void coord_op_abandon(coord_op *op);
 
+/* Returns the number, from 1, by which a list of the client's waits knows an asynchronous
+ * operation. That of any other is 0. */
+COORD_API int64_t coord_op_number(const coord_op *op);
+
 /* Withdraws the operation as coord_op_cancel does, but to complete with TIMEOUT. */
 COORD_API void coord_op_expire(coord_op *op);
 

@@ -7,7 +7,9 @@ local names = require "coord.runtime.names"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
 local queries = require "coord.supervisor.model"
+local rest = require "coord.diagnose.rest"
 local steps = require "coord.control.steps"
+local survey = require "coord.diagnose.survey"
 
 local notice = {}
 
@@ -81,7 +83,7 @@ local function watch_for_stuck(run, given)
       left = math.max(left, party.began + party.seconds - now)
     end
     local resting
-    seen, resting = require("coord.diagnose.rest").take(run, seen, left, now)
+    seen, resting = rest.among(survey.take(run).answers, seen, left, now)
     local missed = steps.note_missed(given, resting)
     for name, party in pairs(given.parties) do
       local held = party.asking and party.asking == asked[name]

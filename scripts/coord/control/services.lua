@@ -2,6 +2,7 @@
 local directory = require "coord.rundir.directory"
 local engine = require "coord.engine"
 local explanation = require "coord.diagnose.explanation"
+local guests = require "coord.diagnose.guests"
 local handle = require "coord.control.handle"
 local loads = require "coord.control.loads"
 local progress = require "coord.diagnose.progress"
@@ -70,20 +71,24 @@ return function(run)
       return run.plan.find_module(name)
     end,
     status = status,
-    view = function(question)
+    view = function(question, caller)
+      guests.note_passive(run, caller)
       watch = watch or require("coord.diagnose.watching").new(run)
       return watch(status, question)
     end,
-    range = function(part)
+    range = function(part, caller)
+      guests.note_passive(run, caller)
       return directory.range(run.directory.path, part.name, part.offset, part.limit)
     end,
     logs = function()
       return directory.logs(run.directory.path)
     end,
-    why = function()
+    why = function(_, caller)
+      guests.note_passive(run, caller)
       return (explanation.make(run, survey.take(run, nil, { force = true })))
     end,
-    stack = function(selector)
+    stack = function(selector, caller)
+      guests.note_passive(run, caller)
       local members = tables.map(selector and guests_handle:workers(selector) or {}, function(view)
         return run.model.members[view.name]
       end)

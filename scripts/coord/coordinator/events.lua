@@ -4,6 +4,7 @@ local console = require "coord.rundir.console"
 local drains = require "coord.coordinator.drains"
 local engine = require "coord.engine"
 local external = require "coord.control.external"
+local guests = require "coord.diagnose.guests"
 local losses = require "coord.diagnose.losses"
 local ops = require "coord.runtime.ops"
 local output = require "coord.rundir.output"
@@ -12,6 +13,7 @@ local progress = require "coord.diagnose.progress"
 local queries = require "coord.supervisor.model"
 local remote = require "coord.control.remote"
 local signals = require "coord.control.signals"
+local topologies = require "coord.policy.topologies"
 
 local events = {}
 
@@ -61,6 +63,10 @@ function OF_RUN.lost_send(run, _, sender, receiver, told)
   losses.note_send(run, sender, receiver, told)
 end
 
+function OF_RUN.gossip(run, _, _, _, group)
+  topologies.note_gossip(run, run.model.groups[group])
+end
+
 function OF_RUN.trace(run, _, _, _, batch)
   return run.tracing and run.tracing:take(batch)
 end
@@ -87,10 +93,12 @@ function OF_CLIENT.stats(run, name, stats, launch)
 end
 
 function OF_CLIENT.waiting(run, name)
+  guests.note_waiting(name)
   run:look_into(name)
 end
 
 function OF_CLIENT.at_barrier(run, name)
+  guests.note_waiting(name)
   run:look_into(name, true)
 end
 
@@ -124,6 +132,7 @@ local function note_attachment(run, name, attached, launch, host)
   external.note(run, name, attached, launch, host)
   if not attached then
     remote.forget(name)
+    guests.forget(run, name)
   end
   if run.followers and not attached then
     require("coord.control.followers").forget(run, name)

@@ -9,6 +9,7 @@ local errors = require "coord.runtime.errors"
 local events = require "coord.coordinator.events"
 local external = require "coord.control.external"
 local future = require "coord.runtime.future"
+local guests = require "coord.diagnose.guests"
 local handle = require "coord.control.handle"
 local launcher = require "coord.coordinator.launcher"
 local local_host = require "coord.cluster.local_host"
@@ -27,6 +28,7 @@ local services = require "coord.control.services"
 local signals = require "coord.control.signals"
 local spares = require "coord.control.spares"
 local stalls = require "coord.diagnose.stalls"
+local standstill = require "coord.diagnose.standstill"
 local sys = require "coord.sys"
 local watchdog = require "coord.diagnose.watchdog"
 
@@ -186,7 +188,8 @@ local function receive_clients(run)
     run = function(order, caller)
       return remote.perform(run, order, caller)
     end,
-    spare = function(launch)
+    spare = function(launch, caller)
+      guests.note_passive(run, caller)
       return spares.await_rank(run, launch)
     end,
     outcome = function(_, caller)
@@ -261,6 +264,9 @@ local function supervise(run, description, contact, hosts, caught)
   process.background(true, preemption.serve, run)
   process.background(true, stalls.watch, run)
   process.background(true, watchdog.watch, run)
+  if not options.seed then -- the simulator's hang detector also knows of the faults that are due
+    process.background(true, standstill.watch, run)
+  end
 
   await_outcome(run, options.stay)
   stop_everything(run)

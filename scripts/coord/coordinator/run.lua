@@ -31,6 +31,7 @@ local RULES = [[cpus gpus memory per_process external daemon managed manual torc
 ---@field last_scale? integer the last of those that was not refused
 ---@field shrinking? coord.Future while removed ranks finish their steps
 ---@field shape? coord.Shape
+---@field gossips? boolean one of its workers has opened a gossip
 ---@field awaits? fun(): string what its pending worker waits for, if that is an actor
 
 ---Whether a worker is to be asked about its waits in any case, or only if the hub holds one.

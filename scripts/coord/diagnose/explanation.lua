@@ -3,6 +3,7 @@
 local columns = require "coord.runtime.columns"
 local deadlock = require "coord.diagnose.deadlock"
 local names = require "coord.runtime.names"
+local standstill = require "coord.diagnose.standstill"
 local survey = require "coord.diagnose.survey"
 local tables = require "coord.runtime.tables"
 
@@ -33,6 +34,7 @@ local LONGEST_CHAIN, MOST_OUTAGES = 8, 8
 ---@field others coord.Sighting[] those who run, and neither wait nor are missed
 ---@field cycles coord.Cycle[]
 ---@field outages coord.Outage[]
+---@field standstill? true every worker waits for something that none of them will give
 ---@field text string
 
 ---@param set table<string, true>
@@ -141,7 +143,7 @@ end
 
 ---@param outage coord.Outage
 ---@return string
-local function outage_line(outage)
+function explanation.outage_line(outage)
   local first, second = table.unpack(outage.hosts)
   local function called(name)
     return name == "" and "a guest" or "host " .. name
@@ -162,7 +164,8 @@ end
 ---@param report coord.Explanation
 ---@return string
 local function text_of(report)
-  local lines = { not report.waits[1] and "nobody is waiting" or nil }
+  local lines =
+    { not report.waits[1] and "nobody is waiting" or report.standstill and standstill.TEXT or nil }
   for _, waits in ipairs(report.waits) do
     lines[#lines + 1] = headline(waits)
     for _, line in ipairs(sighting_lines(holdouts(waits))) do
@@ -171,7 +174,7 @@ local function text_of(report)
   end
   tables.append(lines, sighting_lines(report.others))
   for i = 1, math.min(#report.outages, MOST_OUTAGES) do
-    lines[#lines + 1] = outage_line(report.outages[i])
+    lines[#lines + 1] = explanation.outage_line(report.outages[i])
   end
   if #report.outages > MOST_OUTAGES then
     lines[#lines + 1] = "and " .. names.count(#report.outages - MOST_OUTAGES, "more outage")
@@ -239,9 +242,11 @@ function explanation.make(run, taken)
       table.insert(report.others, sight(member.name))
     end
   end
-  for _, cycle in ipairs(deadlock.cycles(taken, deadlock.certain(run, taken))) do
+  local certain = deadlock.certain(run, taken)
+  for _, cycle in ipairs(deadlock.cycles(taken, certain)) do
     report.cycles[#report.cycles + 1] = (cycle.certain or not taken.outages[1]) and cycle or nil
   end
+  report.standstill = not next(certain) and standstill.holds(run, taken) or nil
   report.text = text_of(report)
   return report, sight
 end

@@ -1,7 +1,5 @@
 -- Telling workers that are at rest from those that may yet do something. One is *at rest* if it is
 -- inside coord, nothing of its own can wake it, and it has done nothing since it was last asked.
-local survey = require "coord.diagnose.survey"
-
 local rest = {}
 
 ---The operations that only stand ready for whatever may come.
@@ -30,16 +28,16 @@ local function waits_of(answer, horizon)
   return (blocked or answer.at_rest ~= false) and waits or nil
 end
 
----Asks every worker and `main`.
----@param run coord.Run
+---Those that are at rest, by their answers to a survey.
+---@param answers table<string, table>
 ---@param before table<string, coord.Rest> what the last call returned first
 ---@param horizon number
 ---@param now number
 ---@return table<string, coord.Rest> seen for the next call
 ---@return table<string, coord.Rest> resting those that were the same the last time
-function rest.take(run, before, horizon, now)
+function rest.among(answers, before, horizon, now)
   local seen, resting = {}, {}
-  for name, answer in pairs(survey.take(run).answers) do
+  for name, answer in pairs(answers) do
     local waits, last = waits_of(answer, horizon), before[name]
     local mark = ("%d %s"):format(answer.completed, answer.heard)
     if waits then

@@ -11,6 +11,7 @@ local future = require "coord.runtime.future"
 local names = require "coord.runtime.names"
 local ops = require "coord.runtime.ops"
 local progress = require "coord.diagnose.progress"
+local standstill = require "coord.diagnose.standstill"
 local survey = require "coord.diagnose.survey"
 local tables = require "coord.runtime.tables"
 
@@ -100,6 +101,7 @@ local function stall_clock(run, taken)
   end
   return function(wait)
     return wait.open_ended and math.huge
+      or standstill.includes(wait) and run.plan.stall_after < math.huge and 0
       or math.max(run.plan.stall_after, wait.usual or 0) - math.min(wait.seconds, quiet_for(wait))
   end
 end
@@ -148,6 +150,7 @@ local function report_stalls(run, taken, reported)
     others = report.others,
     cycles = report.cycles,
     outages = report.outages,
+    standstill = report.standstill,
   })
   run:announce("stall", report)
   return still, math.huge
@@ -242,6 +245,7 @@ function stalls.watch(run)
     local taken = survey.take(run, rank_due > 0 and errors.names(asked) or nil)
     waiting = still_waiting(run, taken, asked)
     raise_deadlocks(run, taken)
+    standstill.note(run, taken)
     reported, due = report_stalls(run, taken, reported)
     due = math.min(due, rank_due > 0 and rank_due or run.plan.stall_after)
     if deadlock.cycles(taken, {})[1] then -- a task that ends can make it certain, unannounced

@@ -3,6 +3,7 @@
 local collectives = require "coord.diagnose.collectives"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
+local guests = require "coord.diagnose.guests"
 local inquiry = require "coord.diagnose.inquiry"
 local looks = require "coord.diagnose.looks"
 local ops = require "coord.runtime.ops"
@@ -283,7 +284,7 @@ function survey.take(run, asked, options)
   for _, member in ipairs(members) do
     attached[#attached + 1], attempts[member] = member.attached and member or nil, member.attempt
   end
-  local answers = inquiry.ask(attached)
+  local of_guests, answers = asked and {} or guests.ask(), inquiry.ask(attached)
   for _, member in ipairs(attached) do
     local same = member.attached and member.attempt == attempts[member]
     silent[member.name] = same and not answers[member.name] or nil
@@ -291,7 +292,7 @@ function survey.take(run, asked, options)
   answers.main = process.waits()
   answers.main.certain = false
   local outages = ops.control.outages()
-  local waits, positions, cost = merge(answers, outages[1] ~= nil), {}, 0.0
+  local waits, positions, cost = merge(tables.copy(answers, of_guests), outages[1] ~= nil), {}, 0.0
   if not asked then
     positions, cost = look_inside(run, answers, waits, options or {})
   end

@@ -133,6 +133,7 @@ function watching.new(run)
     end
     answer.waits, answer.others = waiting.report.waits, waiting.report.others
     answer.cycles, answer.queues = waiting.report.cycles, ops.control.queues()
+    answer.standstill, answer.outages = waiting.report.standstill, ops.control.outages()
     return answer
   end
 end

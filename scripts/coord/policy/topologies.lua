@@ -12,7 +12,12 @@ local topologies = {}
 local MOST_EDGES = 4096
 
 ---A topology as the run's records have it: by its name, or else by its edges.
----@alias coord.Shape { name: string?, peers: integer, edges: integer[][]?, partial: boolean? }
+---@class coord.Shape
+---@field name? string
+---@field peers integer
+---@field edges? integer[][]
+---@field partial? boolean
+---@field unused? boolean it is only the default, and the group has opened no gossip
 
 ---The topology that each was worked out from, unless that is its group's declared one.
 ---@type table<coord.Schedules, coord.TopologySpec>
@@ -35,6 +40,7 @@ end
 ---@return coord.Shape
 local function shape_of(definition, count)
   local shape = tables.pick(in_force(definition), "name peers", {})
+  shape.unused = in_force(definition).default and not definition.gossips or nil
   if not shape.name then
     local edges, complete = topology.edges(count, MOST_EDGES, function(rank)
       return tables.pluck(definition.schedules[rank], 1)
@@ -100,6 +106,20 @@ local function record(run, group, count, schedules)
   definition.schedules = schedules
   definition.shape = shape_of(definition, count)
   run:record("group", { group = group.name, count = count, topology = definition.shape })
+end
+
+---A worker of the group has opened a gossip.
+---@param run coord.Run
+---@param group? coord.Group nil if it has been forgotten since
+function topologies.note_gossip(run, group)
+  if not group then
+    return
+  end
+  local definition = run.definitions[group]
+  definition.gossips = true
+  if definition.shape.unused then
+    record(run, group, group.count, definition.schedules)
+  end
 end
 
 ---The size that the group's gossips still have, if it has grown by ranks that have yet to start.

@@ -265,6 +265,8 @@ local shape = record(
   { "ring", peers = 1 }
 )
 
+local DEFAULT_TOPOLOGY = { "ring" }
+
 ---@type coord.Check
 function fields.topology(value, path)
   if type(value) ~= "table" then
@@ -273,7 +275,7 @@ function fields.topology(value, path)
   end
   local kept = shape(value, path)
   local name = type(value[1]) == "string" and value[1] or nil
-  return { rounds = kept[1], peers = kept.peers, name = name }
+  return { rounds = kept[1], peers = kept.peers, name = name, default = value == DEFAULT_TOPOLOGY }
 end
 
 fields.restart, fields.placement = named_or_function(restart), named_or_function(placement)
@@ -357,7 +359,7 @@ local group = record({
   priority = 0,
   spares = 0,
   probe = true,
-  topology = "ring",
+  topology = DEFAULT_TOPOLOGY,
 })
 
 local OF_A_PROCESS = {

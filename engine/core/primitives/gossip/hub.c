@@ -2,6 +2,8 @@
  * and where they are. The weights themselves never come here: see wire.h. */
 #include "core/primitives/gossip/members.h"
 
+#include "core/hub/events.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -115,6 +117,7 @@ static coord_status create(struct request *request) {
   gossip->group_monitor.grown = group_grown;
   gossip->group_monitor.topology_changed = topology_changed;
   list_append(&gossip->group->monitors, &gossip->group_monitor.in_group);
+  events_tell(request->hub, "gossip", 0, 0, 0, gossip->group->name);
   return add_members(gossip);
 }
 

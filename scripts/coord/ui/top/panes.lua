@@ -1,9 +1,11 @@
 -- A snapshot as the tables that `coord top` shows.
 local columns = require "coord.runtime.columns"
 local errors = require "coord.runtime.errors"
+local explanation = require "coord.diagnose.explanation"
 local guest = require "coord.ui.guest"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
+local standstill = require "coord.diagnose.standstill"
 local survey = require "coord.diagnose.survey"
 local tables = require "coord.runtime.tables"
 
@@ -189,6 +191,37 @@ local function waits(snapshot)
   }, items)
 end
 
+---The other threads and the child processes of workers, first of those that are waited for.
+---@param snapshot coord.Snapshot
+---@return coord.Pane
+local function children(snapshot)
+  local items, seen = {}, {}
+  local function add(sightings)
+    for _, one in ipairs(sightings) do
+      for _, line in ipairs(not seen[one.name] and one.children or {}) do
+        items[#items + 1] = { worker = one.name, line = line }
+      end
+      seen[one.name] = true
+    end
+  end
+  for _, wait in ipairs(snapshot.waits) do
+    add(wait.what ~= survey.ENDINGS and wait.missing or {})
+  end
+  add(snapshot.others)
+  return tabulate("children", {
+    { title = "INSIDE", field = "worker" },
+    { title = "OTHER THREADS AND PROCESSES", field = "line" },
+  }, items)
+end
+
+local STRAGGLER_COLUMNS = {
+  { title = "STRAGGLER", field = "worker" },
+  { title = "HOST", field = "host" },
+  { title = "SHARE OF THE WAITING", field = "share", show = share },
+  { title = "KEPT OTHERS WAITING", field = "seconds", show = names.duration },
+  { title = "OF", field = "of", show = names.duration },
+}
+
 ---A line for each metric, over the latest value of each worker that is shown.
 ---@param snapshot coord.Snapshot
 ---@param hidden table<string, true>
@@ -313,6 +346,13 @@ function panes.heading(snapshot)
   lines[#lines + 1] = cycle
       and (cycle.certain and "deadlock: " or "suspected deadlock: ") .. names.brief(cycle.workers)
     or nil
+  if snapshot.live then
+    local outage, more = snapshot.outages[1], #snapshot.outages - 1
+    lines[#lines + 1] = snapshot.standstill and standstill.TEXT or nil
+    lines[#lines + 1] = outage
+      and columns.clean(explanation.outage_line(outage))
+        .. (more > 0 and "; and " .. names.count(more, "more outage") or "")
+  end
   return lines
 end
 
@@ -333,6 +373,8 @@ function panes.make(snapshot, arrangement)
     tabulate("hosts", HOST_COLUMNS, tables.map(snapshot.hosts, as_drained)),
     queues(snapshot),
     waits(snapshot),
+    children(snapshot),
+    tabulate("stragglers", STRAGGLER_COLUMNS, snapshot.stragglers),
     metrics(snapshot, hidden),
     pool(snapshot),
   } do

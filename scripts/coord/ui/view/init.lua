@@ -46,6 +46,9 @@ local MOST_EDGES = 20000
 ---@field waits coord.WaitGroup[]
 ---@field others coord.Sighting[]
 ---@field cycles coord.Cycle[]
+---@field outages coord.Outage[]
+---@field standstill? boolean
+---@field stragglers table[] as in `coord status --json`
 ---@field events table[] the latest that are not about one worker's state
 ---@field pool? table
 
@@ -254,6 +257,7 @@ function Source:ask(options)
 end
 
 local LISTS = "victims groups hosts workers queues metrics waits others cycles events"
+  .. " outages stragglers"
 
 ---Fills in the snapshot's derived fields.
 ---@param snapshot table
@@ -264,8 +268,12 @@ local function complete(snapshot, latest)
     snapshot[field] = tables.list(snapshot[field] or {})
   end
   local groups, hosts, counted = {}, {}, {}
+  snapshot.groups = tables.list(tables.map(snapshot.groups, function(group)
+    return tables.copy(group, { states = {} })
+  end))
   for _, group in ipairs(snapshot.groups) do
-    groups[group.name], group.states = group, {}
+    groups[group.name] = group
+    group.topology = not (group.topology or {}).unused and group.topology or nil
   end
   for _, host in ipairs(snapshot.hosts) do
     hosts[host.name], host.state = host, host.state or "joined"

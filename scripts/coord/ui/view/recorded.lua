@@ -162,6 +162,8 @@ function History:ending(result)
     waits = stall.waits,
     others = stall.others,
     cycles = stall.cycles,
+    outages = stall.outages,
+    standstill = stall.standstill,
   }
 end
 

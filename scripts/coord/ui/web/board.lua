@@ -135,7 +135,7 @@ function Board:first_log()
 end
 
 local PASSED_ON = "name status live simulated stale run_dir began seconds cause groups hosts"
-  .. " workers queues pool"
+  .. " workers queues pool stragglers"
 
 ---Everything that the page shows, except for the data of plots, logs and topologies.
 ---@param seconds? number

@@ -45,6 +45,8 @@ local FAMILIES = {
   { "queue_capacity_items", "queues", "queue", the "capacity", "The items that it can hold." },
   { "queue_leased_items", "queues", "queue", the "leased", "The items that are out on lease." },
   { "worker_wait_seconds", "waiting", "worker", the "seconds", "The longest wait that it is in." },
+  { "straggler_share", "stragglers", "worker host", the "share", "Its share of the waiting." },
+  { "outage_seconds", "cuts", "host peer", the "seconds", "How long it has been out of reach." },
   { "metric", "metrics", "name worker", the "value", "The latest value given to coord.metric." },
   { "metric_step", "metrics", "name worker", the "step", "The step of that value." },
   { "pool_cpus", "slots", "", the "cpus", "A pool's CPU slots." },
@@ -60,7 +62,10 @@ local FAMILIES = {
 local function lists_of(snapshot)
   local pool = snapshot.pool or {}
   local lists = { run = { snapshot }, states = {}, waiting = {}, slots = { pool.slots } }
-  lists.clients = pool.clients or {}
+  lists.clients, lists.cuts = pool.clients or {}, {}
+  for i, outage in ipairs(snapshot.live and snapshot.outages or {}) do
+    lists.cuts[i] = { host = outage.hosts[1], peer = outage.hosts[2], seconds = outage.seconds }
+  end
   for _, group in ipairs(snapshot.groups) do
     for state, count in pairs(group.states) do
       table.insert(lists.states, { group = group.name, state = state, count = count })

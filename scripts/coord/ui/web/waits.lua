@@ -1,6 +1,8 @@
 -- Who waits for whom, as a graph to be drawn from left to right. Workers with the same wait share a
 -- node, as in `coord why`. An arrow points to the workers that are waited for.
+local explanation = require "coord.diagnose.explanation"
 local names = require "coord.runtime.names"
+local standstill = require "coord.diagnose.standstill"
 local survey = require "coord.diagnose.survey"
 local tables = require "coord.runtime.tables"
 
@@ -16,6 +18,7 @@ local FEW = 3
 ---@field role "waiting"|"awaited"|"cycle"|"cause"
 ---@field text string
 ---@field detail? string
+---@field children? string[] what the processes of an awaited worker are doing
 ---@field workers? string[] of one that is not waiting
 ---@field missed? boolean
 ---@field column? integer from 0
@@ -26,21 +29,38 @@ local FEW = 3
 ---@field notes string[]
 ---@field caption? string
 ---@field stuck? string a sentence, while a wait that the run has reported as a stall goes on
+---@field outages? string[] a sentence for each, while it lasts
 ---@field culprits? string[] whom they have waited for
 
 ---@param sightings coord.Sighting[]
 ---@return coord.Sighting[][]
 local function by_doing(sightings)
   return tables.group(sightings, function(sighting)
-    return (sighting.doing:gsub("%d+", "0"))
+    return ("%s\0%s"):format(sighting.place, (sighting.doing:gsub("%d+", "0")))
   end)
+end
+
+---The first few lines about the processes of workers. Among several, each names its worker.
+---@param sightings coord.Sighting[]
+---@return string[]?
+local function children_of(sightings)
+  local lines, count = {}, 0
+  for _, one in ipairs(sightings) do
+    for _, line in ipairs(one.children or {}) do
+      count = count + 1
+      lines[count] = count <= MOST_NOTES and (sightings[2] and one.name .. ": " or "") .. line
+        or nil
+    end
+  end
+  lines[#lines + 1] = count > #lines and ("and %d more"):format(count - #lines) or nil
+  return lines[1] and lines
 end
 
 ---Adds a node, and records it in `nodes_of` for each of its workers.
 ---@param graph coord.WaitGraph
 ---@param nodes_of table<string, integer[]>
 ---@param workers string[]
----@param node { role: string, text: string, detail: string? }
+---@param node { role: string, text: string, detail: string?, children: string[]? }
 local function add_node(graph, nodes_of, workers, node)
   local index = #graph.nodes + 1
   graph.nodes[index] = {
@@ -49,6 +69,7 @@ local function add_node(graph, nodes_of, workers, node)
     role = node.role,
     text = node.text,
     detail = node.detail,
+    children = node.children,
     workers = node.role ~= "waiting" and workers or nil,
   }
   for _, worker in ipairs(workers) do
@@ -73,10 +94,12 @@ local function add_awaited(graph, nodes_of, shown)
     for _, one in ipairs(#alike <= FEW and alike or {}) do
       local where = one.pid and ("host %s, pid %s"):format(one.host, one.pid) or nil
       local node = { role = "awaited", text = "is " .. one.doing, detail = where }
+      node.children = children_of { one }
       add_node(graph, nodes_of, { one.name }, node)
     end
     if #alike > FEW then
-      local node = { role = "awaited", text = "are " .. alike[1].doing }
+      local node =
+        { role = "awaited", text = "are " .. alike[1].doing, children = children_of(alike) }
       add_node(graph, nodes_of, tables.pluck(alike, "name"), node)
     end
   end
@@ -172,7 +195,8 @@ local function add_notes(graph, snapshot, nodes_of)
   end
   for _, alike in ipairs(by_doing(snapshot.others)) do
     local workers, verb = tables.pluck(alike, "name"), alike[2] and "are" or "is"
-    local note = ("%s %s %s."):format(names.brief(workers), verb, alike[1].doing)
+    local doing = table.concat(tables.append({ alike[1].doing }, children_of(alike) or {}), "; ")
+    local note = ("%s %s %s."):format(names.brief(workers), verb, doing)
     graph.notes[#graph.notes + 1] = #graph.notes < MOST_NOTES and note or nil
   end
 end
@@ -217,8 +241,15 @@ function waits.graph(snapshot)
     table.insert(graph.notes, ("`coord why` lists %s."):format(rest))
   end
   graph.caption = not snapshot.live and "When the run last reported a stall" or nil
+  local outages = table.move(snapshot.outages, 1, math.min(#snapshot.outages, MOST_NOTES), 1, {})
+  outages = tables.map(outages, explanation.outage_line)
+  local at_standstill = snapshot.standstill and standstill.TEXT:gsub("^.", string.upper) .. "."
   if snapshot.live then
     note_if_stuck(graph, shown, snapshot)
+    graph.stuck, graph.outages = at_standstill or graph.stuck, outages[1] and outages
+  else
+    tables.append(graph.notes, outages)
+    graph.notes[#graph.notes + 1] = at_standstill or nil
   end
   return graph
 end

@@ -11,6 +11,7 @@ function waitNode(node, index) {
   return h(`div.node.${ROLE_TONES[node.role]}`, attrs({ "data-node": index + 1 }),
     h("h3", node.count === 1 ? logLink(node.label) : node.label, node.count > 4 && [" ", badge(show.count(node.count, "worker"))]),
     h("p", node.text),
+    list(node.children).map((line) => h("p.child", line)),
     node.detail && h("p.quiet", node.detail));
 }
 

@@ -18,7 +18,7 @@ function causeBanner(run) {
 }
 
 function banners(run) {
-  const { stuck } = run.graph;
+  const { stuck, outages } = run.graph;
   return [
     run.cause && causeBanner(run),
     run.status === "killed" && h("div.banner.bad", h("h2", "The run left no result"),
@@ -27,8 +27,13 @@ function banners(run) {
       h("p", "This is how it last was. Its directory, on its own host, says how it ended.")),
     run.stale > 5 && h("div.banner.warn", h("h2", "The run does not answer"),
       h("p", `This is how it was ${show.duration(run.stale)} ago.`)),
+    outages && h("div.banner.warn", attrs({ id: "outages" }), h("h2", "Some hosts are out of reach"),
+      outages.map((outage) => h("p", outage))),
     stuck && h("div.banner.warn", attrs({ id: "stuck" }), h("h2", "The run may be stuck"),
       h("p", stuck, " ", h("a", attrs({ href: "#waits" }), "See who waits for whom."))),
+    list(run.stragglers).length > 0 && h("div.banner.warn", attrs({ id: "stragglers" }),
+      h("h2", "Others keep waiting for", run.stragglers.map(({ worker }, i) => [i ? ", " : " ", logLink(worker)])),
+      run.stragglers.map(({ text }) => h("p", text))),
   ];
 }
 
@@ -51,7 +56,7 @@ function groupsCard(run, groups) {
         Object.entries(group.states ?? {}).map(([state, count]) =>
           count > 0 && badge(`${show.whole(count)} ${state}`, toneOf(state))),
         group.restarts > 0 && badge(show.count(group.restarts, "restart"), "warn")),
-      mosaic(members.get(group.name), new Set(list(run.graph.culprits))))),
+      mosaic(members.get(group.name), new Set([...list(run.graph.culprits), ...list(run.stragglers).map(({ worker }) => worker)])))),
     moreButton("groups", groups.length));
 }
 
