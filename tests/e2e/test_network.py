@@ -54,6 +54,19 @@ def await_outage(network, run, seconds):
     return until(known, "an outage")[0]
 
 
+def test_top_shows_an_outage(network):
+    _, b, c = network.add(3)
+    b.shell(f"ip route add unreachable {c.address}")
+    c.shell(f"ip route add unreachable {b.address}")
+    body = 'print("going") coord.team():allreduce(coord.tensor("f32", { 4 }))'
+    run = start(network, body, lost_after=600)
+    run.expect("going", 2)
+    await_outage(network, run, 0.5)
+    top = network.coord.command("top", "--run-dir", run.run_dir, prefix=network.hosts[0].prefix)
+    assert "network: hosts b and c have been out of each other's reach" in top.stdout
+    assert "every worker waits" not in top.stdout + run.stderr
+
+
 EVERYTHING = """
     local other, team = "w/" .. 1 - w.rank, coord.team()
     local gossip = coord.gossip("g", { mode = "sync" })
