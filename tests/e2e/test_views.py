@@ -30,6 +30,7 @@ FED = experiment(
       end
       function watching.new(run)
         local watch = new(run)
+        run:record("straggler", {{ worker = "w/1", seconds = 9, of = 12 }})
         return function(...)
           local answer = watch(...)
           answer.waits = {{ {{ workers = {{ "w/0" }}, what = "{COLLECTIVE}", place = "train.py:30",
@@ -84,6 +85,7 @@ def test_so_do_the_page_and_the_report(coord, fed):
             tab.expect("#waits .node.neutral", f"waits for {COLLECTIVE}")
             tab.expect("#waits .node.warn .child", CHILD)
             tab.expect("#stragglers", SLOW)
+            tab.expect("#events", "w/1 had kept the others waiting for 9.0 s of 12")
             tab.expect("#outages", OUTAGE)
             assert tab.each("#waits .aside p") == [
                 "w/2 is sleeping, at train.py:40; its process 7 is computing.",

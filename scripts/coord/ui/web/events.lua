@@ -28,6 +28,11 @@ function WORDS.stall(event)
   return ("%s had waited %s for %s"):format(names.brief(wait.workers), seconds, wait.what)
 end
 
+function WORDS.straggler(event)
+  local seconds, of = names.duration(event.seconds), names.duration(event.of)
+  return ("%s had kept the others waiting for %s of %s"):format(event.worker, seconds, of)
+end
+
 function WORDS.deadlock(event)
   return names.brief(event.workers)
 end
