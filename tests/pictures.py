@@ -1,15 +1,17 @@
-"""Makes the manual's pictures of `coord web` from a real run: `make pictures`."""
+"""Makes the manual's pictures of `coord web` from real runs: `make pictures`. It needs
+COORD_TORCH_PYTHON."""
 
+import os
 import tempfile
 from pathlib import Path
 
 from browser import Browser
-from harness import ROOT, Coord
+from harness import ROOT, TORCH_PYTHON, Coord
 from web import Web
 
 IMAGES = ROOT / "docs" / "images"
 
-# The curves are made up. learner/2 hangs after the last step, and the rest come to wait behind it.
+# The curves are made up.
 TRAIN = """local coord = require "coord"
 local function act(w)
   local batches = coord.queue("batches", { capacity = 16 })
@@ -31,8 +33,6 @@ local function learn(w)
     end
     if step == 300 then
       print("nearly there")
-    elseif step == 400 and w.rank == 2 then
-      io.popen("sleep 600"):read()
     end
     coord.barrier("step"):wait()
   end
@@ -51,6 +51,30 @@ return coord.experiment {
 }
 """
 
+# Rank 5 reads a file that never gives anything.
+DDP = """import torch, torch.distributed as dist
+
+
+class Shards(torch.utils.data.Dataset):
+    def __len__(self):
+        return 1000
+
+    def __getitem__(self, index):
+        if index == 640 and dist.get_rank() == 5:
+            print("stuck")
+            open("shard-17").read()
+        return torch.randn(256)
+
+
+dist.init_process_group("gloo")
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(256, 256))
+optimizer = torch.optim.SGD(model.parameters(), 0.01)
+for batch in torch.utils.data.DataLoader(Shards(), 32, num_workers=1):
+    optimizer.zero_grad()
+    model(batch).square().mean().backward()
+    optimizer.step()
+"""
+
 
 def main():
     IMAGES.mkdir(exist_ok=True)
@@ -62,8 +86,12 @@ def main():
             web = Web(coord, "--run-dir", run.run_dir)
             tab = browser.tab(size=(1280, 745)).open(web.url)
             (IMAGES / "dashboard.png").write_bytes(tab.screenshot())
-            tab = browser.tab(size=(1160, 760)).open(web.url)
-            tab.expect("#waits .node.warn", "is blocked")
+            os.mkfifo(coord.folder / "shard-17")
+            coord.write(DDP, "train.py")
+            words = "exec -n 8 --name node1 --run-dir ddp train.py".split()
+            coord.spawn(*words, env={"PYTHON_EXEC": TORCH_PYTHON}).expect("stuck")
+            tab = browser.tab(size=(1160, 760)).open(Web(coord, "--run-dir", "ddp").url)
+            tab.expect("#waits .node.warn", "DataLoader")
             tab.await_("page.run.graph.nodes.every((node) => !(parseFloat(node.detail) < 10))")
             tab.each("#waits", "(e.style.cssText = 'padding: 16px; margin: -16px')")
             (IMAGES / "hang.png").write_bytes(tab.screenshot("#waits"))

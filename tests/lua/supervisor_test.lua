@@ -513,4 +513,38 @@ function tests.a_spare_that_dies_while_its_worker_is_prepared_is_not_used()
   check.equal(run.model.hosts[2].running, {})
 end
 
+function tests.a_hung_worker_is_killed_once_and_not_if_it_is_being_stopped()
+  local run = running { count = 2 }
+  run:stop("g/1", 5)
+  run:expect()
+  for _, name in ipairs { "g/0", "g/0", "g/1" } do
+    local launch = run.model.members[name].launch
+    run:step(name .. " hangs", { type = "hung", worker = name, launch = launch, phrase = "hung" })
+  end
+  run:exit("g/0", { signal = 9 })
+  run:expect [[
+    > g/0 hangs
+    SIGKILL to g/0
+    > g/0 hangs
+    > g/1 hangs
+    > g/0 dies of SIGKILL
+    g/0#0 error
+    ask the restart policy about g/0
+  ]]
+  check.equal(run.model.members["g/0"].ending.reason, "hung")
+end
+
+function tests.a_rank_that_is_blamed_while_it_runs_is_the_cause_and_fails_when_it_is_stopped()
+  local run = running { count = 2, torch = true }
+  run:exit("g/0", { code = 1 })
+  local finding = { worker = "g/1", reason = "hung", phrase = "hung" }
+  run:step(nil, { type = "blamed", restart = run.asked["g/0"], finding = finding })
+  run:decide("g/0", "never")
+  run:stop("g/1")
+  run:fire("g/1")
+  run:exit("g/1", { signal = 15 })
+  check.equal(run.model.outcome.first.worker, "g/1")
+  check.equal(run.model.members["g/1"].state, "error")
+end
+
 return tests

@@ -1,32 +1,65 @@
 """`coord exec` starts two ranks that use NCCL, and coord beside it. Rehearsals use gloo."""
 
+import json
 import os
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import coord
-from rig import ON_GPU, case, command, together
+from rig import ON_GPU, case, command, raises, together
+
+NETWORK = {
+    "NCCL_SOCKET_IFNAME": "lo",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_NET": "Socket",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_DEBUG": "INFO",
+}
 
 
-@case(
-    workers=0,
-    env={
-        "NCCL_SOCKET_IFNAME": "lo",
-        "GLOO_SOCKET_IFNAME": "lo",
-        "NCCL_NET": "Socket",
-        "NCCL_IB_DISABLE": "1",
-        "NCCL_DEBUG": "INFO",
-    },
-)
-def two_ranks_train_under_exec():
+def launch(function, *options):
+    os.environ.update(NETWORK)
     worker = Path(__file__).with_name("worker.py")
-    command("exec", "-n", "2", "--", sys.executable, worker, "nccl_job", "one_rank")
+    command("exec", "-n", "2", *options, "--", sys.executable, worker, "nccl_job", function)
 
 
-def one_rank():
+@case(workers=0)
+def two_ranks_train_under_exec():
+    launch("one_rank")
+
+
+@case(workers=0)
+def a_rank_that_hangs_is_named_with_the_collective_and_its_line():
+    with raises(subprocess.CalledProcessError):
+        launch("hanging_rank", "--stall-after", "2", "--hung-after", "5")
+    cause = json.loads(Path("run/result.json").read_text())["cause"]
+    assert (cause["worker"], cause["reason"]) == ("rank/1", "hung"), cause
+    assert "rank/0 waited" in cause["message"] and "of float32[7]" in cause["message"], cause
+    assert "in hanging_rank" in cause["traceback"], cause
+    events = map(json.loads, Path("run/events.jsonl").read_text().splitlines())
+    (wait,) = [event for event in events if event["event"] == "stall"][-1]["waits"]
+    assert wait["what"].startswith("all_reduce #"), wait
+    assert [each["name"] for each in wait["missing"]] == ["rank/1"], wait
+
+
+def hanging_rank():
     import torch
     import torch.distributed as dist
-    from tensors import pattern, same
+
+    rank, device = join_world()
+    for step in range(4):
+        if rank == 1 and step == 3:
+            time.sleep(600)
+        total = torch.ones(7, device=device)
+        dist.all_reduce(total)
+        total.sum().item()
+
+
+def join_world():
+    import torch
+    import torch.distributed as dist
 
     rank, device = int(os.environ["RANK"]), "cpu"
     if ON_GPU:
@@ -36,7 +69,15 @@ def one_rank():
         if cards == 1:  # NCCL refuses two ranks on one card, unless it takes them for two hosts
             os.environ["NCCL_HOSTID"] = f"rank{rank}"
     dist.init_process_group("nccl" if ON_GPU else "gloo")
+    return rank, device
 
+
+def one_rank():
+    import torch
+    import torch.distributed as dist
+    from tensors import pattern, same
+
+    rank, device = join_world()
     by_torch, by_coord = pattern(rank, device=device), pattern(rank, device=device)
     dist.all_reduce(by_torch)
     coord.team().allreduce(by_coord)
