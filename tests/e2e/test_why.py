@@ -184,8 +184,8 @@ def test_waits_that_differ_only_in_a_number_are_one_line(coord):
 @pytest.mark.parametrize(
     ("body", "doing"),
     [
-        ("for _ = 1, 1e11 do end", "computing"),
-        ("os.execute('sleep 100')", "blocked in a call that is not coord's"),
+        ("for _ = 1, 1e11 do end", "computing, at experiment.lua:4"),
+        ("os.execute('sleep 100')", "blocked in a call that is not coord's, at experiment.lua:4"),
         ("coord.future():wait()", "waiting for a future, at experiment.lua:4"),
     ],
 )

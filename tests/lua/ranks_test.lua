@@ -69,7 +69,7 @@ function tests.the_peer_of_a_receive_is_numbered_within_its_group()
   check.equal(waits_of { receives, false, false }, "r/0: a receive from rank 2 [r/2]")
 end
 
--- Each step has a collective in each of the groups, in turn. `work` gives a rank's seconds in a step.
+-- Each step has a collective in each of the groups. `work` gives a rank's seconds in a step.
 local function stragglers_of(groups, work)
   local world, now = { size = 4, all = { 0, 1, 2, 3 }, ranks = {} }, {}
   for _, rank in ipairs(world.all) do

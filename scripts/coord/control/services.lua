@@ -92,7 +92,7 @@ return function(run)
       local members = tables.map(selector and guests_handle:workers(selector) or {}, function(view)
         return run.model.members[view.name]
       end)
-      return stacks.take(run, selector and members or run:everyone())
+      return stacks.take(selector and members or run:everyone())
     end,
     ranks = function(report)
       return note_ranks(run, report)

@@ -218,7 +218,7 @@ local function add_waits(world, waits)
     for _, group in ipairs(state.groups or {}) do
       local call, transfer = group.pending, group.transfer
       if call then
-        local key = ("%s %d %s"):format(group.key, call.number, signature_of(call))
+        local key = ("%s %d %s%s"):format(group.key, call.number, words_of(call))
         add(key, call.at, call.frames, meet_in_collective, group)
       elseif transfer then
         add(

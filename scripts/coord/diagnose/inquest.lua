@@ -141,7 +141,7 @@ local function find_hung(run, suspects)
   if hung then
     local position = looks.position(hung.member, seen[hung.member]) or { doing = "not answering" }
     local phrase = "kept the others waiting until they timed out: it was " .. position.doing
-    local stack = stacks.of_one(stacks.take(run, { hung.member }, seen), hung.member.name)
+    local stack = stacks.of_one(stacks.take({ hung.member }, seen), hung.member.name)
     return { worker = hung.member.name, reason = "hung", phrase = phrase, stack = stack }
   end
 end
@@ -205,7 +205,7 @@ local function hold(run, failed)
     return member.pid and member
   end)
   local seen = looks.take(everyone, { force = true })
-  stacks.keep(run, stacks.take(run, everyone, seen), failed.name .. " had failed")
+  stacks.keep(run, stacks.take(everyone, seen), failed.name .. " had failed")
   await_the_dying(run, members, seen)
   local suspects, first = {}, nil
   for _, member in ipairs(members) do
@@ -245,7 +245,7 @@ end
 ---@param run coord.Run
 ---@param failed coord.Member
 function inquest.keep_stacks(run, failed)
-  stacks.keep(run, stacks.take(run, probed(run)), failed.name .. " had failed")
+  stacks.keep(run, stacks.take(probed(run)), failed.name .. " had failed")
 end
 
 return inquest

@@ -171,7 +171,7 @@ local function children_of(look, principal)
 end
 
 ---@class coord.Position
----@field doing string
+---@field doing? string with the place
 ---@field place? string
 ---@field children? string[]
 

@@ -35,12 +35,17 @@ local function ask_agents(members, calls)
   return asked
 end
 
+---@param member coord.Member
+---@return boolean
+function lua_stacks.is_lua(member)
+  return not member.group.spec.command and not member.group.spec.external
+end
+
 ---Takes about half a second at most. A worker that is stopped, out of reach, or in a long C
 ---function other than a read or a wait for a child, is left out.
----@param _ coord.Run
 ---@param members coord.Member[] running Lua workers
 ---@return table<string, coord.LuaTask[]> by worker; a task that is running comes first
-function lua_stacks.take(_, members)
+function lua_stacks.take(members)
   local calls, found, deadline = {}, {}, engine.now() + WITHIN
   for i, member in ipairs(members) do
     calls[i] = ops.rpc.call(member.name, "coord.stacks", nil, { async = true })

@@ -21,7 +21,7 @@ function progress.note(run, member, at)
   local before = progress.last(member)
   at = at or engine.now()
   signs[member] = { attempt = member.attempt, at = math.max(at, before or at) }
-  if not before then
+  if not before and run.definitions[member.group].spec.hung_after then
     run:notify("progress")
   end
 end

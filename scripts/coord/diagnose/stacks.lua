@@ -3,6 +3,7 @@
 local columns = require "coord.runtime.columns"
 local directory = require "coord.rundir.directory"
 local looks = require "coord.diagnose.looks"
+local lua_stacks = require "coord.diagnose.lua_stacks"
 local names = require "coord.runtime.names"
 local tables = require "coord.runtime.tables"
 
@@ -78,6 +79,27 @@ local function add_processes(member, look, samples)
   end
 end
 
+---@param member coord.Member
+---@param tasks coord.LuaTask[]
+---@param process? coord.ProcessLook
+---@param samples coord.Sample[]
+local function add_tasks(member, tasks, process, samples)
+  local active = process and looks.activity(process.threads[1] or {}) or "blocked"
+  for i, task in ipairs(tasks) do
+    samples[#samples + 1] = {
+      worker = member.name,
+      host = member.host.name,
+      pid = member.pid,
+      role = task.name,
+      doing = task.running and active or "waiting",
+      frames = tables.map(task.frames, function(frame)
+        return tables.copy(frame, { own = true })
+      end),
+      depth = i == 1 and 0 or 2,
+    }
+  end
+end
+
 ---@param samples coord.Sample[] like ones
 ---@return coord.Stack
 local function join(samples)
@@ -142,19 +164,22 @@ local function text_of(stack)
   return table.concat(tables.map(lines, columns.clean), "\n")
 end
 
----@param run coord.Run
 ---@param members coord.Member[]
 ---@param seen? table<coord.Member, coord.Look> if they have just been looked at
 ---@return coord.Stacks
-function stacks.take(run, members, seen)
+function stacks.take(members, seen)
   local running = tables.map(members, function(member)
     return member.launch and member
   end)
   local samples, unseen = {}, tables.list()
   seen = seen or looks.take(running, { force = true })
-  -- LUA STACKS
+  local tasks = lua_stacks.take(tables.map(running, function(member)
+    return lua_stacks.is_lua(member) and member
+  end))
   for _, member in ipairs(running) do
-    if (seen[member] or {})[1] then
+    if tasks[member.name] then
+      add_tasks(member, tasks[member.name], (seen[member] or {})[1], samples)
+    elseif (seen[member] or {})[1] then
       add_processes(member, seen[member], samples)
     else
       table.insert(unseen, member.name)

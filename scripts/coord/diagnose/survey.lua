@@ -6,6 +6,7 @@ local errors = require "coord.runtime.errors"
 local guests = require "coord.diagnose.guests"
 local inquiry = require "coord.diagnose.inquiry"
 local looks = require "coord.diagnose.looks"
+local lua_stacks = require "coord.diagnose.lua_stacks"
 local ops = require "coord.runtime.ops"
 local pending = require "coord.diagnose.pending"
 local process = require "coord.runtime.process"
@@ -226,7 +227,9 @@ end
 local function describe(members, answers, silent, unreached, positions)
   local unheard, doing = {}, { main = idle_text(answers.main) }
   for _, member in ipairs(members) do
-    unheard[#unheard + 1] = not (answers[member.name] or positions[member.name]) and member or nil
+    unheard[#unheard + 1] = not (answers[member.name] or (positions[member.name] or {}).doing)
+        and member
+      or nil
   end
   local activities = inquiry.activities(unheard)
   for _, member in ipairs(members) do
@@ -240,6 +243,10 @@ local function describe(members, answers, silent, unreached, positions)
       or member.attached and "blocked in a call that is not coord's"
       or member.launch and "running, not attached to coord"
       or member.state
+    local position = positions[member.name] or {}
+    if position.place and not position.doing then
+      doing[member.name] = ("%s, at %s"):format(doing[member.name], position.place)
+    end
   end
   return doing
 end
@@ -270,6 +277,20 @@ local function look_inside(run, answers, waits, options)
   return positions, cost
 end
 
+---Adds the lines of Lua workers that did not answer.
+---@param run coord.Run
+---@param silent table<string, true>
+---@param positions table<string, coord.Position>
+local function find_lua_lines(run, silent, positions)
+  local members = tables.map(errors.names(silent), function(name)
+    local member = run.model.members[name]
+    return member and member.launch and member.host.probe and lua_stacks.is_lua(member) and member
+  end)
+  for name, own in pairs(members[1] and lua_stacks.take(members) or {}) do
+    positions[name] = own[1] and { place = looks.place(own[1].frames) }
+  end
+end
+
 ---Only a survey of all the workers sees what they do outside coord.
 ---@param run coord.Run
 ---@param asked? string[] the workers to ask; all of them if it is left out
@@ -295,6 +316,7 @@ function survey.take(run, asked, options)
   local waits, positions, cost = merge(tables.copy(answers, of_guests), outages[1] ~= nil), {}, 0.0
   if not asked then
     positions, cost = look_inside(run, answers, waits, options or {})
+    find_lua_lines(run, silent, positions)
   end
   for _, group in ipairs(run.model.order) do
     if group.unsettled > 0 then

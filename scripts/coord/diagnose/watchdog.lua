@@ -7,6 +7,7 @@ local chains = require "coord.diagnose.chains"
 local engine = require "coord.engine"
 local future = require "coord.runtime.future"
 local names = require "coord.runtime.names"
+local ops = require "coord.runtime.ops"
 local progress = require "coord.diagnose.progress"
 local stacks = require "coord.diagnose.stacks"
 local survey = require "coord.diagnose.survey"
@@ -14,36 +15,76 @@ local tables = require "coord.runtime.tables"
 
 local watchdog = {}
 
--- A worker that shows no progress, and is not hung yet, is looked at again after this share of
--- `hung_after`; a wait that begins meanwhile is seen before it has lasted that long.
-local RECHECK_SHARE, LEAST_PAUSE = 0.5, 0.1
+-- While a worker has shown no progress for this share of `hung_after`, there is a survey each time
+-- that share has passed.
+local LOOK_SHARE, LEAST_PAUSE = 0.5, 0.1
 
----When each worker was last seen to be excused: paused, or at a breakpoint.
+---The times until which workers may have been held up through no fault of their own.
 ---@type table<coord.Member, number>
-local excused_at = setmetatable({}, { __mode = "k" })
+local excused_until = setmetatable({}, { __mode = "k" })
+
+---@param run coord.Run
+---@param group coord.Group
+---@return number?
+local function limit_of(run, group)
+  return run.definitions[group].spec.hung_after
+end
 
 ---@param run coord.Run
 ---@param member coord.Member
----@return number seconds until it has gone `hung_after` without progress
-local function time_left(run, member)
-  local limit = member.launch and run.definitions[member.group].spec.hung_after
-  local last = limit and not member.stop_order and not member.verdict and progress.last(member)
-  if not last then
-    return math.huge
-  end
-  return math.max(last, excused_at[member] or last) + limit - engine.now()
+---@return number? at its last sign of progress; nil if it cannot be hung
+local function last_sign(run, member)
+  local watched = member.launch and limit_of(run, member.group)
+  return watched and not member.stop_order and not member.verdict and progress.last(member) or nil
 end
 
----A worker that is held up on purpose holds up its whole group.
 ---@param run coord.Run
-local function note_excuses(run)
-  local held = {}
+---@param member coord.Member
+---@return number seconds until it has gone `hung_after` with neither progress nor an excuse
+local function time_left(run, member)
+  local last = last_sign(run, member)
+  local since = last and math.max(last, excused_until[member] or last)
+  return since and since + limit_of(run, member.group) - engine.now() or math.huge
+end
+
+---@param run coord.Run
+---@param group coord.Group
+---@return boolean whether a worker of another group has lately shown progress
+local function others_go_on(run, group)
+  local since = engine.now() - limit_of(run, group)
+  for _, member in ipairs(run:everyone()) do
+    if member.group ~= group and (progress.last(member) or since) > since then
+      return true
+    end
+  end
+  return false
+end
+
+---Excuses the groups that are paused or at a breakpoint, the workers that wait for another that
+---runs, and those that wait for input while another group shows progress.
+---@param run coord.Run
+---@param waits coord.Wait[]
+---@param ends_of fun(wait: coord.Wait): string[]
+local function note_excuses(run, waits, ends_of)
+  local members, held, excused, fed = run.model.members, {}, {}, {}
   for _, member in ipairs(run:everyone()) do
     local at_rest = member.state == "paused" or member.state == "ready"
     held[member.group] = held[member.group] or at_rest or breakpoints.at(member)
   end
+  for _, wait in ipairs(waits) do
+    local waiter, ends = members[wait.worker], ends_of(wait)
+    if waiter and last_sign(run, waiter) and not ends[1] and wait.needs ~= "all" then
+      fed[waiter.group] = fed[waiter.group] or { others_go_on(run, waiter.group) }
+      excused[waiter] = excused[waiter] or fed[waiter.group][1]
+    end
+    for _, name in ipairs(waiter and ends or {}) do
+      excused[waiter] = excused[waiter] or name ~= wait.worker and not (members[name] or {}).settled
+    end
+  end
   for _, member in ipairs(run:everyone()) do
-    excused_at[member] = held[member.group] and engine.now() or excused_at[member]
+    if (held[member.group] or excused[member]) and last_sign(run, member) then
+      excused_until[member] = engine.now() + LOOK_SHARE * limit_of(run, member.group)
+    end
   end
 end
 
@@ -51,91 +92,60 @@ end
 ---@field member coord.Member
 ---@field phrase string
 
+---The workers that keep others waiting.
 ---@param run coord.Run
----@param taken coord.Survey
----@return coord.Hang[] hangs of workers that keep others waiting
----@return table<coord.Group, true> waiting the groups with a worker that waits for one that runs
----@return number due seconds until the next may have
-local function find_culprits(run, taken)
-  local ends_of, hangs, found, waiting, due = chains.ends_of(taken.waits), {}, {}, {}, math.huge
-  for _, wait in ipairs(taken.waits) do
-    local waiter = run.model.members[wait.worker]
+---@param waits coord.Wait[]
+---@param ends_of fun(wait: coord.Wait): string[]
+---@return coord.Hang[]
+---@return number due seconds until the next may have done so for long enough
+local function find_culprits(run, waits, ends_of)
+  local hangs, found, due = {}, {}, math.huge
+  for _, wait in ipairs(waits) do
     for _, name in ipairs(not wait.open_ended and ends_of(wait) or {}) do
       local member = run.model.members[name]
-      if waiter and not (member and member.settled) then
-        waiting[waiter.group] = true
-      end
       if member and not found[member] and time_left(run, member) <= 0 then
-        local left = run.definitions[member.group].spec.hung_after - wait.seconds
-        local phrase = ("hung: %s waited %s for %s"):format(
-          wait.worker,
-          names.duration(wait.seconds),
-          wait.what
-        )
+        local left, waited =
+          limit_of(run, member.group) - wait.seconds, names.duration(wait.seconds)
+        local phrase = ("hung: %s waited %s for %s"):format(wait.worker, waited, wait.what)
         found[member], due = left <= 0, left > 0 and math.min(due, left) or due
         hangs[#hangs + 1] = left <= 0 and { member = member, phrase = phrase } or nil
       end
     end
   end
-  return hangs, waiting, due
+  return hangs, due
 end
 
----A group that only waits for input is not hung while another shows progress.
+---A group of which no worker shows progress. The first that is not waiting stands for them all.
 ---@param run coord.Run
 ---@param group coord.Group
----@param taken coord.Survey
----@return boolean
-local function is_starved(run, group, taken)
-  local since = engine.now() - run.definitions[group].spec.hung_after
-  local waits, others_go_on = tables.set(tables.pluck(taken.waits, "worker")), false
-  for _, member in ipairs(run:everyone()) do
-    if member.group ~= group then
-      others_go_on = others_go_on or (progress.last(member) or since) > since
-    elseif member.launch and not waits[member.name] then
-      return false
-    end
-  end
-  return others_go_on
-end
-
----Where none is more to blame than the rest, the first that is not waiting stands for them all.
----@param run coord.Run
----@param group coord.Group
----@param taken coord.Survey
+---@param waiting table<string, true>
 ---@return coord.Hang?
-local function find_idle(run, group, taken)
-  local waits, first, count = tables.set(tables.pluck(taken.waits, "worker")), nil, 0
+local function find_idle(run, group, waiting)
+  local first, count = nil, 0
   for _, member in ipairs(group.members) do
     if not member.settled and time_left(run, member) > 0 then
       return nil
     elseif not member.settled then
-      first, count =
-        (not first or waits[first.name] and not waits[member.name]) and member or first, count + 1
+      local better = not first or waiting[first.name] and not waiting[member.name]
+      first, count = better and member or first, count + 1
     end
   end
-  if first and not is_starved(run, group, taken) then
-    local seconds = names.duration(run.definitions[group].spec.hung_after)
-    local phrase = count == 1 and "hung: it has shown no progress for " .. seconds
-      or ("hung with its whole group: none of %d workers has shown progress for %s"):format(
-        count,
-        seconds
-      )
-    return { member = first, phrase = phrase }
-  end
+  local phrase = count == 1 and "hung: it has shown no progress for %s"
+    or ("hung with its whole group: none of %d workers has shown progress for %%s"):format(count)
+  return first and { member = first, phrase = phrase:format(names.duration(limit_of(run, group))) }
 end
 
 ---@param run coord.Run
----@param taken coord.Survey
+---@param waits coord.Wait[]
 ---@return coord.Hang[]
 ---@return number due
-local function find_hangs(run, taken)
-  note_excuses(run)
-  local hangs, waiting, due = find_culprits(run, taken)
-  for _, hang in ipairs(hangs) do
-    waiting[hang.member.group] = true
-  end
+local function find_hangs(run, waits)
+  local ends_of, waiting = chains.ends_of(waits), tables.set(tables.pluck(waits, "worker"))
+  note_excuses(run, waits, ends_of)
+  local hangs, due = find_culprits(run, waits, ends_of)
+  local found = tables.set(tables.pluck(tables.pluck(hangs, "member"), "group"))
   for _, group in ipairs(run.model.order) do
-    hangs[#hangs + 1] = not waiting[group] and find_idle(run, group, taken) or nil
+    hangs[#hangs + 1] = not found[group] and find_idle(run, group, waiting) or nil
   end
   return hangs, due
 end
@@ -150,7 +160,7 @@ local function end_hangs(run, hangs, taken)
     events[i] = { type = "hung", worker = member.name, launch = member.launch }
     events[i].phrase = ("%s; it was %s"):format(hang.phrase, taken.doing[member.name])
   end
-  local all = stacks.take(run, run:everyone())
+  local all = stacks.take(run:everyone())
   stacks.keep(run, all, names.brief(tables.pluck(events, "worker")) .. " hung")
   for i, event in ipairs(events) do
     event.stack = stacks.of_one(all, event.worker)
@@ -161,36 +171,41 @@ local function end_hangs(run, hangs, taken)
 end
 
 ---@param run coord.Run
----@return number seconds until a worker has gone `hung_after` without progress
----@return number recheck for those that have
-local function next_due(run)
-  local soonest, recheck = math.huge, math.huge
+---@return number seconds until the next survey may be due
+---@return boolean quiet whether one is due now
+local function next_look(run)
+  local soonest, quiet = math.huge, false
   for _, group in ipairs(run.model.order) do
-    local limit = group.running > 0 and run.definitions[group].spec.hung_after
+    local limit = group.running > 0 and limit_of(run, group)
     for _, member in ipairs(limit and group.members or {}) do
-      local left = time_left(run, member)
+      local last, left = last_sign(run, member), time_left(run, member)
+      local until_quiet = last and last + LOOK_SHARE * limit - engine.now() or math.huge
+      quiet = quiet or until_quiet <= 0
+      soonest = math.min(soonest, until_quiet > 0 and until_quiet or LOOK_SHARE * limit)
       soonest = left > 0 and math.min(soonest, left) or soonest
-      recheck = left <= 0 and math.min(recheck, RECHECK_SHARE * limit) or recheck
     end
   end
-  return soonest, recheck
+  return soonest, quiet
 end
 
 ---Runs for as long as the run does.
 ---@param run coord.Run
 function watchdog.watch(run)
+  local due = math.huge
   while not run.model.outcome do
-    local started, due = run:next_change("progress"), math.huge
-    if select(2, next_due(run)) < math.huge then
+    local soonest = math.min(due, (next_look(run)))
+    if future.gather({ run:next_change("progress") }, 1, math.max(soonest, LEAST_PAUSE)) then
+      ops.worker.sleep(LEAST_PAUSE) -- many workers begin together
+    end
+    due = math.huge
+    if select(2, next_look(run)) then
       local taken = survey.take(run)
-      local hangs, soonest = find_hangs(run, taken)
-      due = soonest
+      local hangs, next_due = find_hangs(run, taken.waits)
+      due = next_due
       if hangs[1] then
         end_hangs(run, hangs, taken)
       end
     end
-    due = math.min(due, next_due(run))
-    future.gather({ started }, 1, math.max(due, LEAST_PAUSE))
   end
 end
 
