@@ -51,7 +51,6 @@ def time_of(entry: Record) -> float:
 
 
 def describe_entry(entry: Record) -> Record:
-    frames = [(at["filename"], at["line"], at["name"]) for at in entry.get("frames", ())]
     return {
         "number": entry["collective_seq_id"],
         "name": entry["profiling_name"],
@@ -59,7 +58,6 @@ def describe_entry(entry: Record) -> Record:
         "dtypes": entry["input_dtypes"][:1],
         "tensors": len(entry["input_sizes"]),
         "at": time_of(entry),
-        "frames": stacks.text(frames),
     }
 
 
@@ -114,8 +112,9 @@ class Rank:
         while not self.going_on.acquire(timeout=TICK):
             quietly(self.look)
 
-    def read(self, entries: bool, frames: bool = False) -> list[Record]:
-        return [pickle.loads(dump(entries, frames, False)) for dump in self.recorders]
+    def read(self, entries: bool) -> list[Record]:
+        """Asked for the entries' frames, PyTorch would import its compiler on this thread."""
+        return [pickle.loads(dump(entries, False, False)) for dump in self.recorders]
 
     def look(self) -> None:
         """Notes progress, and the beginning of an unrecorded call."""
@@ -172,10 +171,10 @@ class Rank:
             call["count"] = sequence_number(group)
         return {**call, "ranks": ranks}
 
-    def entries_by_group(self, frames: bool) -> list[tuple[Record, list[Record]]]:
+    def entries_by_group(self) -> list[tuple[Record, list[Record]]]:
         world = self.c10d._world
         entries: dict[tuple[str, str], list[Record]] = {}
-        for dump in self.read(True, frames):
+        for dump in self.read(entries=True):
             for entry in dump.get("entries", ()):
                 if entry["time_created_ns"] >= self.began:
                     backend = entry["profiling_name"].partition(":")[0]
@@ -202,7 +201,7 @@ class Rank:
         if self.cached and counters and self.cached[0] == counters:
             return self.cached[1]
         groups = []
-        for group, entries in self.entries_by_group(frames=True):
+        for group, entries in self.entries_by_group():
             group["last"] = max([each["collective_seq_id"] for each in entries])
             for field, is_p2p in (("pending", False), ("transfer", True)):
                 open_ = [at for at in entries if not at["retired"] and at["is_p2p"] == is_p2p]
@@ -214,7 +213,7 @@ class Rank:
     def arrivals(self, most: int) -> list[Record]:
         """When this rank came to each of its last collectives, in microseconds after `at`."""
         groups = []
-        for group, entries in self.entries_by_group(frames=False):
+        for group, entries in self.entries_by_group():
             own = [each for each in entries if not each["is_p2p"]][-most:]
             if own:
                 first = own[0]["time_created_ns"]

@@ -230,6 +230,25 @@ def test_rounds_of_coord_stack_leave_a_threaded_job_alive_and_its_result_unchang
 
 
 @needs_torch
+def test_looking_at_collectives_imports_nothing(coord):
+    source = """\
+        import os, sys, time, torch.distributed as dist
+        dist.init_process_group("gloo")
+        before = set(sys.modules)
+        while dist.get_rank() and not os.path.exists("go"):
+            time.sleep(0.01)
+        dist.barrier()
+        print("imported", set(sys.modules) - before)
+        dist.destroy_process_group()
+    """
+    run = execute(coord, TORCH_PYTHON, source, "-n", 2)
+    why(coord, run, lambda report: [w for w in report["waits"] if "barrier #1" in w["what"]])
+    ask(coord, run, "status")
+    (coord.folder / "go").touch()
+    assert run.expect("imported (.*)", 2) == ["set()"] * 2
+
+
+@needs_torch
 def test_without_pytorchs_private_calls_it_gives_stacks_alone(coord):
     source = """\
         import sys, time, torch, torch.distributed as dist

@@ -30,7 +30,6 @@ local function call(name, number, size)
     dtypes = { "BFloat16" },
     tensors = 1,
     at = 0,
-    frames = {},
   }
 end
 

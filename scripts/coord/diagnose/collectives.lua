@@ -197,7 +197,7 @@ local function add_waits(world, waits)
   for _, number in ipairs(world.all) do
     local rank, state = world.ranks[number], state_of(world, number) or {}
     ---@param key string the same for ranks whose meeting is the same
-    local function add(key, since, frames, meet, subject)
+    local function add(key, since, meet, subject)
       meetings[key] = meetings[key] or meet(world, subject)
       local meeting = meetings[key]
       if ranks_in[rank.member] > 1 or not meeting.missing then
@@ -210,7 +210,7 @@ local function add_waits(world, waits)
         needs = "all",
         in_torch = true,
         seconds = math.max(engine.now() - since, 0),
-        place = looks.place(frames[1] and frames or rank.process.threads[1].frames),
+        place = looks.place(rank.process.threads[1].frames),
         key = ("%s %s"):format(rank.member.name, key),
       }
     end
@@ -219,21 +219,15 @@ local function add_waits(world, waits)
       local call, transfer = group.pending, group.transfer
       if call then
         local key = ("%s %d %s%s"):format(group.key, call.number, words_of(call))
-        add(key, call.at, call.frames, meet_in_collective, group)
+        add(key, call.at, meet_in_collective, group)
       elseif transfer then
-        add(
-          ("%d %s"):format(number, group.key),
-          transfer.at,
-          transfer.frames,
-          meet_in_transfer,
-          group
-        )
+        add(("%d %s"):format(number, group.key), transfer.at, meet_in_transfer, group)
       end
     end
     local call = #waits == before and state.call
     if call then
       local key = ("%s %s"):format(call.name, table.concat(call.ranks or {}, ","))
-      add(key, call.at, {}, meet_in_call, call)
+      add(key, call.at, meet_in_call, call)
     end
   end
 end

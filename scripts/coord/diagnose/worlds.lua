@@ -24,7 +24,6 @@ local worlds = {}
 ---@field dtypes string[] likewise
 ---@field tensors integer
 ---@field at number
----@field frames coord.Frame[]
 
 ---@class coord.ProcessGroup
 ---@field key string
