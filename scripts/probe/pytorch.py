@@ -259,7 +259,8 @@ def watch(c10d: Any) -> None:
         previous = sys.excepthook
 
         def excepthook(kind: Any, error: Any, frames: Any) -> None:
-            quietly(lambda: package.probe in ranks and own().on_exception(error))
+            if package.probe in ranks:
+                quietly(own().on_exception, error)
             previous(kind, error, frames)
 
         sys.excepthook = excepthook

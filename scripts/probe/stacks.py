@@ -75,5 +75,6 @@ def of_exception(error: object) -> dict[str, Any] | None:
 
 def being_handled(thread: int) -> dict[str, Any] | None:
     """The exception for which a thread is in an `except` or a `finally`. Python 3.9 cannot tell."""
-    handled: Any = getattr(sys, "_current_exceptions", dict)().get(thread)
+    by_thread: Any = getattr(sys, "_current_exceptions", dict)()
+    handled = by_thread.get(thread)
     return of_exception(handled[1] if isinstance(handled, tuple) else handled)

@@ -259,12 +259,13 @@ def _describe_wait(session: Session, number: int, frame: FrameType | None) -> st
     by its number, and any other by the frames of its thread, so a call pays nothing for this."""
     while frame and frame.f_code is not _call.__code__:
         frame = frame.f_back
-    name, args = (frame.f_locals["name"], frame.f_locals["args"]) if frame else ("", ())
+    given: Any = frame.f_locals if frame else {"name": ""}
+    name = given["name"]
     for op, (method, _) in list(session.actor_calls.items()):
         if number and op and op.number == number:
             name = method
     if name in (GET, SET, DELETE):
-        return f"the attribute '{args[0]}'"
+        return f"the attribute '{given['args'][0]}'" if frame else "an actor's attribute"
     if name == NEW:
         return "an actor to start"
     return f"the answer to '{name}'" if name else "the answer to a call that was given up"

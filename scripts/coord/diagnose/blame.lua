@@ -281,6 +281,7 @@ function blame.summary(run, verdict)
   lines[#lines + 1] = rest_line(run, verdict)
   lines[#lines + 1] = run.kept_stacks
     and ("the workers' stacks are in %s/%s"):format(run.directory.shown, directory.STACKS)
+    or nil
   return lines
 end
 

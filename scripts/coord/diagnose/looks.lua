@@ -137,8 +137,8 @@ end
 function looks.doing(process, blocked)
   local main, torch = process.threads[1], process.torch or {}
   local place, error = main and looks.place(main.frames), torch.raised or process.handling
-  local after = error and (torch.raised and "after it raised " or "while it handles ")
-  after = after and after .. error.message:match("[^\n]*")
+  local lead = torch.raised and "after it raised " or "while it handles "
+  local after = error and lead .. error.message:match("[^\n]*")
     or torch.left and "after it left its process group"
   local parts = { main and (looks.activity(main) or blocked or "blocked") or "gone" }
   parts[#parts + 1] = place and "at " .. place

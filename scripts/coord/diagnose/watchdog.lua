@@ -18,6 +18,8 @@ local watchdog = {}
 -- While a worker has shown no progress for this share of `hung_after`, there is a survey each time
 -- that share has passed.
 local LOOK_SHARE, LEAST_PAUSE = 0.5, 0.1
+-- A sign of progress is not reported if it comes this soon after another.
+local UNREPORTED = 0.2
 
 ---The times until which workers may have been held up through no fault of their own.
 ---@type table<coord.Member, number>
@@ -25,16 +27,16 @@ local excused_until = setmetatable({}, { __mode = "k" })
 
 ---@param run coord.Run
 ---@param group coord.Group
----@return number?
+---@return number
 local function limit_of(run, group)
-  return run.definitions[group].spec.hung_after
+  return run.definitions[group].spec.hung_after or math.huge
 end
 
 ---@param run coord.Run
 ---@param member coord.Member
 ---@return number? at its last sign of progress; nil if it cannot be hung
 local function last_sign(run, member)
-  local watched = member.launch and limit_of(run, member.group)
+  local watched = member.launch and limit_of(run, member.group) < math.huge
   return watched and not member.stop_order and not member.verdict and progress.last(member) or nil
 end
 
@@ -43,7 +45,7 @@ end
 ---@return number seconds until it has gone `hung_after` with neither progress nor an excuse
 local function time_left(run, member)
   local last = last_sign(run, member)
-  local since = last and math.max(last, excused_until[member] or last)
+  local since = last and math.max(last + UNREPORTED, excused_until[member] or last)
   return since and since + limit_of(run, member.group) - engine.now() or math.huge
 end
 
@@ -176,8 +178,8 @@ end
 local function next_look(run)
   local soonest, quiet = math.huge, false
   for _, group in ipairs(run.model.order) do
-    local limit = group.running > 0 and limit_of(run, group)
-    for _, member in ipairs(limit and group.members or {}) do
+    local limit = group.running > 0 and limit_of(run, group) or math.huge
+    for _, member in ipairs(limit < math.huge and group.members or {}) do
       local last, left = last_sign(run, member), time_left(run, member)
       local until_quiet = last and last + LOOK_SHARE * limit - engine.now() or math.huge
       quiet = quiet or until_quiet <= 0
