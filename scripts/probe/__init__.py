@@ -233,6 +233,17 @@ def _watch_torch(c10d: ModuleType) -> None:
     pytorch.watch(c10d)
 
 
+def _watch_pdb(pdb: Any) -> None:
+    plain = pdb.Pdb.interaction
+
+    def interaction(self: Any, frame: object, *rest: Any, **named: Any) -> Any:
+        from . import debugger
+
+        return debugger.interact(self, frame, lambda: plain(self, frame, *rest, **named))
+
+    pdb.Pdb.interaction = interaction
+
+
 def _excuse_own_threads() -> None:
     """Python warns of a fork in a process that has threads. The probe's hold no lock of the
     program's, so they are no reason to."""
@@ -272,3 +283,4 @@ def start() -> None:
         os.register_at_fork(before=lambda: quietly(_excuse_own_threads))
     sys.meta_path.insert(0, ImportWatcher)
     after_import("torch.distributed.distributed_c10d", _watch_torch)
+    after_import("pdb", _watch_pdb)

@@ -61,6 +61,12 @@ static int release_keys(lua_State *L) {
   return luaL_fileresult(L, tcsetattr(STDIN_FILENO, TCSAFLUSH, before) == 0, NULL);
 }
 
+static int in_background(lua_State *L) {
+  pid_t foreground = tcgetpgrp(STDIN_FILENO);
+  lua_pushboolean(L, foreground > 0 && foreground != getpgrp());
+  return 1;
+}
+
 static int suspend(lua_State *L) {
   struct sigaction caught;
   sigaction(SIGTSTP, &(struct sigaction){.sa_handler = SIG_DFL}, &caught);
@@ -69,7 +75,10 @@ static int suspend(lua_State *L) {
   return 0;
 }
 
-const luaL_Reg sys_terminal_functions[] = {
-    {"poll", await_readable}, {"terminal_size", terminal_size},
-    {"take_keys", take_keys}, {"release_keys", release_keys},
-    {"suspend", suspend},     {NULL, NULL}};
+const luaL_Reg sys_terminal_functions[] = {{"poll", await_readable},
+                                           {"terminal_size", terminal_size},
+                                           {"take_keys", take_keys},
+                                           {"release_keys", release_keys},
+                                           {"suspend", suspend},
+                                           {"in_background", in_background},
+                                           {NULL, NULL}};

@@ -48,6 +48,7 @@
 ---@field terminal_size fun(): integer?, integer? the columns and rows of standard output
 ---@field take_keys fun(): string?, string? turns echo and line input off; returns the old modes
 ---@field release_keys fun(modes: string): boolean?, string?
+---@field in_background fun(): boolean standard input is a terminal that another job has
 ---@field suspend fun() stops this process as Ctrl-Z does, until it is continued
 ---@field gpu_memory fun(): table<integer, integer>? bytes by pid; nil without NVML
 ---@field fnmatch fun(glob: string, name: string): boolean a backslash is an ordinary character

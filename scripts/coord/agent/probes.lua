@@ -12,7 +12,7 @@ local tables = require "coord.runtime.tables"
 local probes = {}
 
 local PRIVATE = tonumber("700", 8)
-local PACKAGE = { "__init__", "stacks", "pytorch" }
+local PACKAGE = { "__init__", "stacks", "pytorch", "debugger" }
 -- What a rank last said is kept for this many seconds after its end, to find who was to blame.
 local REMEMBERED_FOR = 60
 -- Signs of progress go to the coordinator together, at most this often.
@@ -121,6 +121,10 @@ function probes.KINDS.process(connection, hello)
     ops.worker.sleep(probe.torch and REMEMBERED_FOR or 0)
     forget(probe)
   end)
+end
+
+function probes.KINDS.debugger(connection, hello)
+  require("coord.agent.debuggers").serve(connection, hello, probes.receive)
 end
 
 ---Asks a question, once the last one has been answered.

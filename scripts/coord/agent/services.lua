@@ -53,6 +53,11 @@ local function take_port()
   error(errors.new("limit", ("no port from %d to %d is free"):format(FIRST_PORT, LAST_PORT)), 0)
 end
 
+---@param order { number: integer, line: string? }
+function methods.debug_line(order)
+  require("coord.agent.debuggers").send(order)
+end
+
 ---@param pids table<string, integer> by worker
 ---@return table<string, coord.LuaTask[]>
 function methods.lua_stacks(pids)

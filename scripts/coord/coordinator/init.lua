@@ -195,6 +195,12 @@ local function receive_clients(run)
     outcome = function(_, caller)
       return require("coord.control.followers").await(run, caller)
     end,
+    debug = function(order, caller)
+      return require("coord.control.debugging").perform(run, order, caller)
+    end,
+    debugger = function(message)
+      return require("coord.control.debugging").take(run, message)
+    end,
     stopping = function(steps, caller)
       return notices.ask(run, steps, caller)
     end,

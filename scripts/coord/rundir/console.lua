@@ -27,6 +27,8 @@ local CLEAR_LINE, PROGRESS_WIDTH = "\r\27[K", 79
 ---@field silent? boolean
 ---@field draining? coord.Future
 ---@field transient? boolean its last line is to be drawn over
+---@field prompt? string a debugger's, which stays below whatever else a terminal shows
+---@field prompt_shown? boolean the last line is that prompt
 local Sink = {}
 Sink.__index = Sink
 
@@ -85,6 +87,11 @@ function Sink:write(text, vital)
     return
   end
   text, self.transient = self.transient and CLEAR_LINE .. text or text, false
+  if self.prompt_shown and self.terminal then
+    text = CLEAR_LINE .. text .. self.prompt
+  elseif self.prompt_shown then
+    text, self.prompt_shown = "\n" .. text, false
+  end
   self.queue:push(text)
   self.queued = self.queued + #text
   if self.draining or self:push() then
@@ -139,13 +146,34 @@ end
 ---@param text string
 function console.redraw(stream, source, text)
   local sink = sinks[stream + 1]
-  if sink.terminal then
+  if sink.terminal and sinks[1].prompt then
+    return -- it would be drawn over what is being typed
+  elseif sink.terminal then
     local cut = utf8.len(text) and utf8.offset(text, PROGRESS_WIDTH + 1) or PROGRESS_WIDTH + 1
     console.write(stream, text:sub(1, cut - 1))
     sink.transient = true
   elseif engine.now() - (shown_at[source] or -1) >= 1 then
     shown_at[source] = engine.now()
     sink:write(text .. "\n")
+  end
+end
+
+---Shows a debugger's prompt on standard output, until `end_prompt`.
+---@param text string
+function console.prompt(text)
+  console.end_prompt("")
+  console.progress()
+  sinks[1]:write(text, true)
+  sinks[1].prompt, sinks[1].prompt_shown = text, true
+end
+
+---@param echo? string the rest of the prompt's line, unless a terminal has shown that as typed
+function console.end_prompt(echo)
+  local sink = sinks[1]
+  local prompt, shown = sink.prompt, sink.prompt_shown
+  sink.prompt, sink.prompt_shown = nil, false
+  if prompt and echo and (shown or echo ~= "") then
+    sink:write((shown and "" or prompt) .. echo .. "\n", true)
   end
 end
 
@@ -191,6 +219,7 @@ end
 
 ---Waits for the readers, for as long as they read.
 function console.close()
+  console.end_prompt("")
   for _, sink in ipairs(sinks) do
     sink.moved_at = engine.now()
     while sink.draining and engine.now() - sink.moved_at < GIVE_UP_AFTER do

@@ -22,6 +22,7 @@ local COMMANDS = {
   "status",
   "why",
   "stack",
+  "debug",
   "logs",
   "top",
   "web",
