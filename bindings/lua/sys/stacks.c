@@ -47,7 +47,9 @@ static int list_frames(lua_State *L) {
   lua_Debug frame;
   lua_newtable(L);
   for (int level = 0, i = 1; i <= MOST_FRAMES && next_frame(lua_tothread(L, 1), &level, &frame);) {
-    lua_createtable(L, 0, 3);
+    lua_createtable(L, 0, 4);
+    lua_pushboolean(L, true);
+    lua_setfield(L, -2, "own");
     binding_set_text(L, "file", frame.source + 1);
     binding_set_integer(L, "line", frame.currentline);
     binding_set_text(L, "name", frame.name);

@@ -56,7 +56,7 @@
 ---@field to_utf8 fun(bytes: string, encoding: string): string by iconv; drops invalid sequences
 ---@field on_hook fun(hook: fun(place: string, instructions: integer): any) its result is raised
 ---@field hook fun(thread: thread, instructions: integer) 0 removes it
----@field frames fun(thread: thread): coord.LuaFrame[] those of the user's code, innermost first
+---@field frames fun(thread: thread): coord.Frame[] those of the user's code, innermost first
 ---@field stack_pipe fun(): integer?, string? one to read, for `ask_for_stacks`
 local sys = {}
 

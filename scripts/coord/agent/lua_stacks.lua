@@ -28,7 +28,8 @@ local function take(record)
   end
   local task = { name = name, running = running ~= "" or nil, frames = {} }
   for file, line, called in rest:gmatch("([^\31]*)\31(%-?%d+)\31([^\31]*)\31") do
-    local frame = { file = file, line = tonumber(line), name = called ~= "" and called or nil }
+    local frame = { file = file, line = tonumber(line), own = true }
+    frame.name = called ~= "" and called or nil
     table.insert(task.frames, frame)
   end
   found[#found + 1] = task.frames[1] and task or nil

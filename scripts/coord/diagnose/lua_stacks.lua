@@ -3,10 +3,11 @@
 local engine = require "coord.engine"
 local future = require "coord.runtime.future"
 local ops = require "coord.runtime.ops"
+local tables = require "coord.runtime.tables"
 
 local lua_stacks = {}
 
-local SIGNAL_AFTER, WITHIN = 0.05, 0.5
+local SIGNAL_AFTER, AGENT_WITHIN, WITHIN = 0.05, 0.45, 0.5
 local SIMULATED = package.preload["coord.sim.world"] ~= nil
 
 ---@param call coord.Future
@@ -17,57 +18,58 @@ local function conclude(call)
   return answer
 end
 
----@param members coord.Member[]
----@param calls coord.Future[] to each of them
----@return coord.Future[] calls to the agents of those that have not answered
-local function ask_agents(members, calls)
-  local pids, asked = {}, {}
-  for i, member in ipairs(members) do
-    local agent = member.launch and member.pid and member.host.agent
-    if agent and not future.settled(calls[i]) then
-      pids[agent] = pids[agent] or {}
-      pids[agent][member.name] = member.pid
+---@param member coord.Member
+---@return boolean
+local function runs_lua(member)
+  local spec = member.group.spec
+  return member.attached and member.pid and not (spec.command or spec.external) or false
+end
+
+---Asks only by the signal, for workers that are known to take no messages.
+---@param members coord.Member[] of which those that run Lua are asked
+---@return table<string, coord.LuaTask[]> by worker
+function lua_stacks.of_silent(members)
+  local pids, calls, found = {}, {}, {}
+  for _, member in ipairs(SIMULATED and {} or members) do
+    if runs_lua(member) then
+      pids[member.host.agent] = pids[member.host.agent] or {}
+      pids[member.host.agent][member.name] = member.pid
     end
   end
   for agent, of_agent in pairs(pids) do
-    asked[#asked + 1] = ops.rpc.call(agent, "coord.lua_stacks", of_agent, { async = true })
+    calls[#calls + 1] = ops.rpc.call(agent, "coord.lua_stacks", of_agent, { async = true })
   end
-  return asked
-end
-
----@param member coord.Member
----@return boolean
-function lua_stacks.is_lua(member)
-  return not member.group.spec.command and not member.group.spec.external
+  future.gather(calls, #calls, AGENT_WITHIN)
+  for _, call in ipairs(calls) do
+    tables.copy(conclude(call) or {}, found)
+  end
+  return found
 end
 
 ---Takes about half a second at most. A worker that is stopped, out of reach, or in a long C
 ---function other than a read or a wait for a child, is left out.
----@param members coord.Member[] running Lua workers
+---@param members coord.Member[] of which those that run Lua are asked
 ---@return table<string, coord.LuaTask[]> by worker; a task that is running comes first
 function lua_stacks.take(members)
-  local calls, found, deadline = {}, {}, engine.now() + WITHIN
-  for i, member in ipairs(members) do
-    calls[i] = ops.rpc.call(member.name, "coord.stacks", nil, { async = true })
-  end
-  local signalled = {}
-  if not future.gather(calls, #calls, SIMULATED and WITHIN or SIGNAL_AFTER) and not SIMULATED then
-    signalled = ask_agents(members, calls)
-    future.gather(signalled, #signalled, math.max(deadline - engine.now(), 0))
-  end
-  local by_signal = {}
-  for _, call in ipairs(signalled) do
-    for name, answer in pairs(conclude(call) or {}) do
-      by_signal[name] = answer
+  local asked, calls, deadline = {}, {}, engine.now() + WITHIN
+  for _, member in ipairs(members) do
+    if runs_lua(member) then
+      asked[#asked + 1] = member
+      calls[#asked] = ops.rpc.call(member.name, "coord.stacks", nil, { async = true })
     end
   end
-  local late = {} -- a worker that was only short of a CPU has the rest of the time
-  for i, member in ipairs(members) do
-    late[#late + 1] = not by_signal[member.name] and calls[i] or nil
+  future.gather(calls, #calls, SIGNAL_AFTER)
+  local silent, late = {}, {}
+  for i, member in ipairs(asked) do
+    silent[#silent + 1] = not future.settled(calls[i]) and member or nil
+  end
+  local found = lua_stacks.of_silent(silent)
+  for i, member in ipairs(asked) do -- one that was only short of a CPU has the rest of the time
+    late[#late + 1] = not found[member.name] and calls[i] or nil
   end
   future.gather(late, #late, math.max(deadline - engine.now(), 0))
-  for i, member in ipairs(members) do
-    found[member.name] = conclude(calls[i]) or by_signal[member.name]
+  for i, member in ipairs(asked) do
+    found[member.name] = conclude(calls[i]) or found[member.name]
   end
   return found
 end

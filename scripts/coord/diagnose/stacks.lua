@@ -59,8 +59,9 @@ end
 ---@param member coord.Member
 ---@param look coord.Look
 ---@param samples coord.Sample[]
-local function add_processes(member, look, samples)
-  local principal = looks.principal(look) or look[1]
+---@param principal? coord.ProcessLook
+local function add_processes(member, look, samples, principal)
+  principal = principal or looks.principal(look) or look[1]
   for _, process in ipairs(look) do
     for i, thread in ipairs(process.threads) do
       local kernel = not thread.frames and thread.kernel
@@ -79,24 +80,26 @@ local function add_processes(member, look, samples)
   end
 end
 
+---The tasks of a Lua worker stand for the threads of its process.
 ---@param member coord.Member
 ---@param tasks coord.LuaTask[]
----@param process? coord.ProcessLook
+---@param look? coord.Look
 ---@param samples coord.Sample[]
-local function add_tasks(member, tasks, process, samples)
-  local active = process and looks.activity(process.threads[1] or {}) or "blocked"
-  for i, task in ipairs(tasks) do
+local function add_tasks(member, tasks, look, samples)
+  local thread = look and look[1] and look[1].threads[1]
+  for _, task in ipairs(tasks) do
     samples[#samples + 1] = {
       worker = member.name,
       host = member.host.name,
       pid = member.pid,
-      role = task.name,
-      doing = task.running and active or "waiting",
-      frames = tables.map(task.frames, function(frame)
-        return tables.copy(frame, { own = true })
-      end),
-      depth = i == 1 and 0 or 2,
+      role = task.name == "main" and "main task" or task.name,
+      doing = not task.running and "waiting" or thread and looks.activity(thread) or "blocked",
+      frames = task.frames,
+      depth = (task.running or task.name == "main") and 0 or 2,
     }
+  end
+  if look and look[2] then
+    add_processes(member, table.move(look, 2, #look, 1, {}), samples, look[1])
   end
 end
 
@@ -173,13 +176,11 @@ function stacks.take(members, seen)
   end)
   local samples, unseen = {}, tables.list()
   seen = seen or looks.take(running, { force = true })
-  local tasks = lua_stacks.take(tables.map(running, function(member)
-    return lua_stacks.is_lua(member) and member
-  end))
+  local tasks = lua_stacks.take(running)
   for _, member in ipairs(running) do
-    if tasks[member.name] then
-      add_tasks(member, tasks[member.name], (seen[member] or {})[1], samples)
-    elseif (seen[member] or {})[1] then
+    if member.launch and (tasks[member.name] or {})[1] then
+      add_tasks(member, tasks[member.name], seen[member], samples)
+    elseif member.launch and (seen[member] or {})[1] then
       add_processes(member, seen[member], samples)
     else
       table.insert(unseen, member.name)

@@ -93,8 +93,8 @@ local function stall_clock(run, taken)
     local ends, combine = ends_of(wait), wait.needs == "all" and math.max or math.min
     for _, name in ipairs(quiet_of[ends] and {} or ends) do
       local member = run.model.members[name]
-      local last = member and (breakpoints.at(member) and engine.now() or progress.last(member))
-      local quiet = last and engine.now() - last or math.huge
+      local last = member and progress.last(member) or -math.huge
+      local quiet = engine.now() - math.max(last, member and breakpoints.last(member) or last)
       quiet_of[ends] = combine(quiet_of[ends] or quiet, quiet)
     end
     return quiet_of[ends] or math.huge

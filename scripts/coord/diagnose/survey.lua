@@ -283,11 +283,22 @@ end
 ---@param positions table<string, coord.Position>
 local function find_lua_lines(run, silent, positions)
   local members = tables.map(errors.names(silent), function(name)
-    local member = run.model.members[name]
-    return member and member.launch and member.host.probe and lua_stacks.is_lua(member) and member
+    return run.model.members[name]
   end)
-  for name, own in pairs(members[1] and lua_stacks.take(members) or {}) do
-    positions[name] = own[1] and { place = looks.place(own[1].frames) }
+  local found, busy = lua_stacks.of_silent(members), {}
+  for _, member in ipairs(members) do
+    local task = member.process and (found[member.name] or {})[1]
+    if task and task.running then
+      busy[member.process], positions[member.name] = member, { place = looks.place(task.frames) }
+    end
+  end
+  for _, member in ipairs(members) do
+    local task, holder = (found[member.name] or {})[1], busy[member.process or false]
+    if task and holder and holder ~= member then
+      local place = looks.place(task.frames)
+      local doing = ("held up by %s, which shares its process, at %s"):format(holder.name, place)
+      positions[member.name] = { doing = doing, place = place }
+    end
   end
 end
 

@@ -12,15 +12,10 @@ local MOST_TASKS = 200
 -- A write of up to this many bytes to a pipe is not mixed with those of other processes.
 local PIPE_BUF = 4096
 
----@class coord.LuaFrame
----@field file string
----@field line integer
----@field name? string of the function
-
 ---@class coord.LuaTask
 ---@field name string "main", "handler of 'METHOD'" or "task"
 ---@field running? boolean
----@field frames coord.LuaFrame[] the user's own, innermost first
+---@field frames coord.Frame[] the user's own, innermost first
 
 ---@param task coord.Task
 ---@param inner? thread
