@@ -97,7 +97,7 @@ def test_a_worker_on_another_host_gives_its_line(coord, network):
         end } } }
     """
     run, _ = network.form(script, each=["--cpus", 1])
-    assert len(set(run.expect(r"on (\w+)", 2))) == 2
+    assert len(set(run.expect(r"\] on (\w+)", 2))) == 2
 
     def both():
         stacks = ask(coord, run, "stack", prefix=network.hosts[0].prefix)["stacks"]

@@ -72,12 +72,12 @@ function conversation.hold(ask, screen)
       end
     until false
   end)
-  future.gather({ listening, over }, 1, math.huge)
+  local waited = pcall(future.gather, { listening, over }, 1, math.huge)
   if answering then
     answering:cancel()
     screen.answered("")
   end
-  if future.settled(listening) then
+  if future.settled(listening) or not waited then -- the last news may come as the run ends
     return listening:wait()
   end
   listening:cancel()

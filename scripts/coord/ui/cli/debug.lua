@@ -1,4 +1,5 @@
 local conversation = require "coord.control.conversation"
+local errors = require "coord.runtime.errors"
 local guest = require "coord.ui.guest"
 local ops = require "coord.runtime.ops"
 local output = require "coord.runtime.output"
@@ -20,14 +21,15 @@ end
 ---@param options table
 ---@return integer
 function debug.run(options)
-  return guest.attach(options, guest.directory(options), function()
+  local path = guest.directory(options)
+  return guest.attach(options, path, function()
     local place = ask { verb = "join", worker = options.worker }
     output.say(
       "%s is %s; Ctrl-D leaves it there",
       options.worker,
       place and "at a breakpoint, at " .. place or "in a step of its debugger"
     )
-    local ended = conversation.hold(ask, {
+    local held, ended = pcall(conversation.hold, ask, {
       show = function(news)
         if options.json then
           return output.json(news, true)
@@ -38,6 +40,10 @@ function debug.run(options)
         output.write(echo and not options.json and echo .. "\n" or "")
       end,
     })
+    if not held and not (errors.is(ended, "peer_lost") and path and guest.has_ended(path)) then
+      error(ended, 0)
+    end
+    ended = not held and "has ended, and so has the run" or ended
     output.say("%s %s", options.worker, ended or "stays at its breakpoint")
     return 0
   end)
