@@ -1,4 +1,4 @@
-"""Breakpoints in Python workers: on the run's terminal, from piped commands, and by `coord debug`."""
+"""Breakpoints in Python workers: on the run's terminal, from a pipe, and by `coord debug`."""
 
 import json
 import os

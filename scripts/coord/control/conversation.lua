@@ -52,9 +52,10 @@ function conversation.hold(ask, screen)
   local typed, over = (sys.stat(INPUT) or {}).terminal, future.new()
   local answering ---@type coord.Future?
   local function answer(nested)
+    local echoed = typed and unread == "" and not sys.poll({ INPUT }, 0) -- it is not typed ahead
     local line = read_line()
     answering, conversation.exhausted = nil, not line and not typed
-    screen.answered(not (line and typed) and (line or "") or nil)
+    screen.answered(not (line and echoed) and (line or "") or nil)
     if line or nested then
       ask { verb = "line", line = line }
     else
