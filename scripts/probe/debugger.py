@@ -77,11 +77,12 @@ class Stream:
 
 def redirect(debugger: Any) -> None:
     """While a command runs, what it prints or asks goes the same way as the debugger's own text."""
-    run = debugger.onecmd
+    run, loop = debugger.onecmd, debugger._cmdloop
 
     def onecmd(line: str) -> Any:
         session, plain = current(), (sys.stdin, sys.stdout, sys.stderr)
-        assert session
+        if not session:  # the `commands` of a breakpoint run before it stops
+            return run(line)
         sys.stdin, sys.stdout, sys.stderr = map(Stream, plain)
         session.commands += 1
         try:
@@ -92,6 +93,8 @@ def redirect(debugger: Any) -> None:
 
     debugger.stdin, debugger.stdout = Stream(debugger.stdin), Stream(debugger.stdout)
     debugger.use_rawinput, debugger.onecmd = False, onecmd
+    # A breakpoint that has `commands` stops here, and not in `interaction`.
+    debugger._cmdloop = lambda: interact(debugger, debugger.curframe, loop)
 
 
 def open_session(debugger: Any) -> Session | None:
@@ -110,7 +113,7 @@ def open_session(debugger: Any) -> Session | None:
 def interact(debugger: Any, frame: object, interaction: Callable[[], Any]) -> Any:
     """Runs `Pdb.interaction`. There is no frame after an exception, and so no next step."""
     session = open_session(debugger)
-    if not session or session.commands:  # the command `debug` starts a debugger inside the first
+    if not session or session.debugger:  # it has stopped already, as for the command `debug`
         return interaction()
     if not isinstance(debugger.stdin, Stream):
         redirect(debugger)

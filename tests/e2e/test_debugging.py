@@ -116,8 +116,13 @@ def test_the_input_is_left_alone_while_no_worker_is_at_a_breakpoint(coord):
 
 
 def test_a_worker_waits_for_coord_debug_and_is_neither_stalled_nor_hung(coord):
-    program = "import coord\ncoord.connect().progress()\nbreakpoint()\nprint('went on')\n"
-    source = script(coord, program, "hung_after = 1", top="stall_after = 0.2,")
+    program = """\
+        import coord, os
+        c = coord.connect(); both = c.barrier("both"); both.wait(); c.progress()
+        if os.environ["COORD_RANK"] == "0": breakpoint()
+        both.wait(); print("went on")
+    """
+    source = script(coord, program, "count = 2, hung_after = 1", top="stall_after = 1,")
     run = coord.start(source, env={"PYTHONPATH": str(COORD.parent.parent / "python")})
     [place] = run.expect(r"g/0 is at a breakpoint, at (train.py:[34]); `coord debug g/0 ")
     assert f"at a breakpoint, at {place}" in coord.command("why", "--run-dir", run.run_dir).stdout
@@ -196,6 +201,25 @@ def test_other_ways_to_stop(coord, stop):
     with piped(coord, "p secret.upper()\nc\n") as stdin:
         run = coord.run(script(coord, program), stdin=stdin)
     assert "FOUND IT" in run.stdout and "went on" in run.stdout
+
+
+def test_the_commands_of_pdb_that_stop_again_or_read_more(coord):
+    commands = "break 5\ncommands\np 'hit %d' % loss\nend\nc\ndebug abs(loss)\nc\nquit\n"
+    with piped(coord, commands) as stdin:
+        run = coord.run(script(coord), stdin=stdin, status=1)
+    assert "'hit 140'" in run.stdout and "((Pdb)) c\n" in run.stdout
+    assert "at train.py:5" in run.stderr and "went on" not in run.stdout
+
+
+def test_the_terminal_goes_to_the_replacement_of_a_killed_worker(coord, terminal):
+    run = coord.start(script(coord, fields='restart = "worker"'), **terminal.options())
+    terminal.expect("(Pdb) ")
+    status = json.loads(coord.command("status", "--json", "--run-dir", run.run_dir).stdout)
+    os.kill(status["workers"][0]["pid"], signal.SIGKILL)
+    terminal.expect("is at a breakpoint")
+    terminal.answer("c\n")
+    terminal.expect("went on with 240")
+    run.wait(0)
 
 
 def test_a_debugger_with_an_input_of_its_own_keeps_it(coord):

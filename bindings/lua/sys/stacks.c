@@ -24,6 +24,7 @@ static const char writer_key = 'w', name_key = 'n';
 static struct followed_worker *workers, *volatile turn;
 static size_t worker_count;
 static pthread_t lua_thread;
+static lua_CFunction plain_resume;
 
 /* The question that the hook has yet to answer, and the hook that it has replaced. */
 static volatile struct {
@@ -109,7 +110,7 @@ static void put_hook_back(void) {
 }
 
 /* Drops the question, which the agent repeats. So `asked.thread` is only ever the running one. */
-static void withdraw(void) {
+static inline void withdraw(void) {
   if (asked.thread) {
     put_hook_back();
     asked.thread = NULL;
@@ -178,15 +179,17 @@ static void on_signal(int number, siginfo_t *info, void *context) {
   errno = error;
 }
 
-/* The wrapped functions have no upvalue and do not yield, so they can run in this call's frame. */
-static int call_while_running(lua_State *L, lua_State *thread) {
+/* The wrapped functions have no upvalue and do not yield, so they can run in the wrapper's frame.
+ * This is inlined, since after a yield the processor mispredicts the return from each frame. */
+__attribute__((always_inline)) static inline int call_while_running(lua_State *L, lua_State *thread,
+                                                                    lua_CFunction wrapped) {
   struct followed_worker *worker = turn;
   if (!worker) /* a finalizer, as the process ends */
-    return lua_tocfunction(L, lua_upvalueindex(1))(L);
+    return wrapped(L);
   lua_State *outer = worker->thread;
   worker->thread = thread;
   withdraw();
-  int results = lua_tocfunction(L, lua_upvalueindex(1))(L);
+  int results = wrapped(L);
   worker->thread = NULL;
   withdraw();
   worker->thread = outer ? outer : L;
@@ -194,26 +197,30 @@ static int call_while_running(lua_State *L, lua_State *thread) {
 }
 
 static int resume(lua_State *L) {
-  luaL_checktype(L, 1, LUA_TTHREAD);
-  return call_while_running(L, lua_tothread(L, 1));
+  lua_State *thread = lua_tothread(L, 1);
+  return thread ? call_while_running(L, thread, plain_resume) : plain_resume(L);
 }
 
 /* For the functions that read, set or copy a hook, and so must never see this file's. */
 static int call_unasked(lua_State *L) {
-  return call_while_running(L, NULL);
+  return call_while_running(L, NULL, lua_tocfunction(L, lua_upvalueindex(1)));
 }
 
-static void wrap(lua_State *L, const char *library, const char *name, lua_CFunction wrapper) {
+/* Returns the function that it has replaced. */
+static lua_CFunction wrap(lua_State *L, const char *library, const char *name,
+                          lua_CFunction wrapper) {
   lua_getglobal(L, library);
   lua_getfield(L, -1, name);
+  lua_CFunction wrapped = lua_tocfunction(L, -1);
   lua_pushcclosure(L, wrapper, 1);
   lua_setfield(L, -2, name);
   lua_pop(L, 1);
+  return wrapped;
 }
 
 void stacks_follow_coroutines(lua_State *L) {
   turn->L = turn->thread = L;
-  wrap(L, "coroutine", "resume", resume);
+  plain_resume = wrap(L, "coroutine", "resume", resume);
   wrap(L, "coroutine", "create", call_unasked);
   wrap(L, "debug", "gethook", call_unasked);
   wrap(L, "debug", "sethook", call_unasked);

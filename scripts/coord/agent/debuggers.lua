@@ -33,7 +33,8 @@ function debuggers.serve(connection, hello, receive)
   connections[number] = connection
   pcall(function()
     for message in receive, connection do
-      message.frames = message.frames and parse_frames(message.frames, hello.folder)
+      local text = message.frames --[[@as string?]]
+      message.frames = text and parse_frames(text, hello.folder)
       tell(message)
     end
   end)

@@ -9,7 +9,7 @@ local sys = require "coord.sys"
 local WITHIN, ASK_EVERY = 0.3, 0.02
 
 ---It is never closed, since a worker in a long C function may answer much later.
----@type integer?
+---@type integer
 local pipe
 local unread = ""
 ---The answers of each question that is under way, by worker.

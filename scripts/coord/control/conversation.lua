@@ -19,7 +19,7 @@ conversation.exhausted = false
 ---@field nested? boolean an end of file is for the debugger, and does not leave it
 ---@field ended? string why the conversation is over
 
----@class coord.Screen
+---@class coord.DebugDisplay
 ---@field show fun(news: coord.DebugNews)
 ---@field answered fun(echo: string?) with the line, unless a terminal has shown it as it was typed
 
@@ -46,16 +46,16 @@ end
 
 ---Lasts until the debugger ends it, or the input ends.
 ---@param ask fun(order: coord.DebugOrder): any
----@param screen coord.Screen
+---@param display coord.DebugDisplay
 ---@return string? ended as in the last news; nil if the input has ended
-function conversation.hold(ask, screen)
+function conversation.hold(ask, display)
   local typed, over = (sys.stat(INPUT) or {}).terminal, future.new()
   local answering ---@type coord.Future?
   local function answer(nested)
     local echoed = typed and unread == "" and not sys.poll({ INPUT }, 0) -- it is not typed ahead
     local line = read_line()
     answering, conversation.exhausted = nil, not line and not typed
-    screen.answered(not (line and echoed) and (line or "") or nil)
+    display.answered(not (line and echoed) and (line or "") or nil)
     if line or nested then
       ask { verb = "line", line = line }
     else
@@ -65,7 +65,7 @@ function conversation.hold(ask, screen)
   local listening = future.spawn(true, function()
     repeat
       local news = ask { verb = "news" }
-      screen.show(news)
+      display.show(news)
       if news.prompt and not answering then
         answering = future.spawn(true, pcall, answer, news.nested)
       elseif news.ended then
@@ -76,7 +76,7 @@ function conversation.hold(ask, screen)
   local waited = pcall(future.gather, { listening, over }, 1, math.huge)
   if answering then
     answering:cancel()
-    screen.answered("")
+    display.answered("")
   end
   if future.settled(listening) or not waited then -- the last news may come as the run ends
     return listening:wait()

@@ -22,7 +22,7 @@ local PIPE_BUF = 4096
 ---@param running? boolean
 ---@return coord.LuaTask? task nil if it is in none of the user's code
 local function describe(task, inner, running)
-  local frames = sys.frames(inner or task.thread)
+  local frames = sys.frames(assert(inner or task.thread))
   if inner and inner ~= task.thread then
     tables.append(frames, sys.frames(task.thread))
   end
