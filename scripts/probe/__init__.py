@@ -37,6 +37,7 @@ PATIENCE = 1.0
 FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
 ESCAPES = {code: f"\\u{code:04x}" for code in [*range(1, 32), *b'"\\']} | {0: "?"}
 
+new_lock = allocate_lock
 AGENT, LAUNCH = os.environ["COORD_PROBE"], int(os.environ["COORD_LAUNCH"])
 
 
@@ -81,11 +82,19 @@ def identity(descriptor: int) -> str | None:
     return f"{facts.st_dev}:{facts.st_ino}"
 
 
+def release_signal() -> bool:
+    """Takes SIGURG from `faulthandler`, unless the program has. Returns whether it is free."""
+    is_free: bool = _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL
+    if is_free:
+        faulthandler.unregister(_signal.SIGURG)
+    return is_free
+
+
 class Thread:
     """A thread that no signal is delivered to, and whose errors end it in silence."""
 
     def __init__(self, body: Callable[[], None]) -> None:
-        self.running = allocate_lock()
+        self.running = new_lock()
         self.running.acquire()
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         try:
@@ -114,7 +123,7 @@ class Probe:
     """
 
     def __init__(self) -> None:
-        self.main, self.sending = get_ident(), allocate_lock()
+        self.main, self.sending = get_ident(), new_lock()
         self.describe_torch: Callable[[list[str]], dict[str, Any] | None] | None = None
         path = os.path.join(os.path.dirname(__file__), f"stacks.{os.getpid()}")
         self.dump = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -128,8 +137,7 @@ class Probe:
             os.close(self.dump)
             raise
         self.connection_is = identity(self.connection.fileno())
-        faulthandler.unregister(_signal.SIGURG)
-        if _signal.getsignal(_signal.SIGURG) == _signal.SIG_DFL:
+        if release_signal():
             # With `all_threads` it reads the frames of threads that are running, and can crash.
             faulthandler.register(_signal.SIGURG, self.dump, all_threads=False)
         self.thread = Thread(self.serve)
@@ -166,8 +174,8 @@ class Probe:
         if self.is_connected():
             self.connection.close()
         self.connection.detach()
+        release_signal()
         if identity(self.dump) == self.dump_is:
-            faulthandler.unregister(_signal.SIGURG)
             os.close(self.dump)
 
     def stop(self) -> None:
@@ -246,13 +254,14 @@ def _watch_pdb(pdb: Any) -> None:
 
 def _excuse_own_threads() -> None:
     """Python warns of a fork in a process that has threads. The probe's hold no lock of the
-    program's, so they are no reason to."""
+    program's, so they are no reason to. `filterwarnings` would have old warnings shown again."""
+    import re
     import warnings
 
     filters: Any = warnings.filters
     filters[:] = [each for each in filters if getattr(each[1], "pattern", "") != FORK_WARNING]
     if len(os.listdir("/proc/self/task")) <= len(THREADS) + 1:
-        warnings.filterwarnings("ignore", FORK_WARNING, DeprecationWarning)
+        filters.insert(0, ("ignore", re.compile(FORK_WARNING), DeprecationWarning, None, 0))
 
 
 def _start_in_child() -> None:

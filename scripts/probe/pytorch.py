@@ -11,10 +11,9 @@ import atexit
 import os
 import pickle
 import sys
-from _thread import allocate_lock
 from time import monotonic, time
 
-from . import Thread, quietly, stacks
+from . import Thread, new_lock, quietly, stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -75,14 +74,15 @@ class Rank:
         self.call: Record | None = None
         """The unrecorded call that the main thread is in."""
         self.cached: tuple[list[Any], list[Record]] | None = None
-        self.looking, self.going_on = allocate_lock(), allocate_lock()
+        self.looking, self.going_on = new_lock(), new_lock()
         self.going_on.acquire()
         probe.describe_torch = self.describe
         self.thread = Thread(self.keep_watch)
 
     def tell(self, **changes: Any) -> None:
         self.state = {**self.state, **changes}
-        self.probe.send({"torch": self.state})
+        if "rank" in self.state:  # a forked child may destroy the world of its parent
+            self.probe.send({"torch": self.state})
 
     def on_default_group(self, group: Any, init_method: str | None) -> None:
         """The program has made its world, or is destroying it."""
@@ -105,7 +105,7 @@ class Rank:
         self.going_on.release()
         self.thread.join()
         if self.state:
-            self.on_exception(getattr(sys, "last_value", None))
+            self.on_exception(stacks.uncaught())
             self.tell(left=self.state.get("left") or monotonic())
 
     def keep_watch(self) -> None:
@@ -120,7 +120,7 @@ class Rank:
         """Notes progress, and the beginning of an unrecorded call."""
         with self.looking:
             if "rank" in self.state:
-                self.on_exception(getattr(sys, "last_value", None))
+                self.on_exception(stacks.uncaught())
                 quietly(self.count)
             self.call = self.unrecorded_call()
             if self.call and "rank" not in self.state:
@@ -141,7 +141,7 @@ class Rank:
             self.tell(progressed=monotonic())
 
     def unrecorded_call(self) -> Record | None:
-        for frame in stacks.walk(sys._current_frames().get(self.probe.main)):
+        for frame in stacks.walk(stacks.by_thread("_current_frames").get(self.probe.main)):
             if frame.f_code.co_name in UNRECORDED and frame.f_globals is vars(self.c10d):
                 call = self.describe_call(frame)
                 same = self.call and {**self.call, "at": None} == call
@@ -259,7 +259,7 @@ def watch(c10d: Any) -> None:
         previous = sys.excepthook
 
         def excepthook(kind: Any, error: Any, frames: Any) -> None:
-            if package.probe in ranks:
+            if package.probe in ranks and error is stacks.uncaught():
                 quietly(own().on_exception, error)
             previous(kind, error, frames)
 

@@ -13,6 +13,11 @@ if sys.hexversion >= 0x03090000:
         pass  # the program runs without the probe
 
 _folder = os.path.dirname(__file__)
+_entries = os.environ.get("PYTHONPATH", "").split(":")
+# The slash says that there was no PYTHONPATH. So a shell's `$PYTHONPATH:src` would have had an
+# empty entry here, which stands for the working directory.
+if _folder + "/" in _entries and len(_entries) > 1 and _folder in sys.path:
+    sys.path[sys.path.index(_folder)] = os.getcwd()
 sys.path[:] = [entry for entry in sys.path if entry != _folder]
 sys.path_importer_cache.pop(_folder, None)
 _this_module = sys.modules.pop("sitecustomize")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -20,6 +21,19 @@ def text(frames: Iterable[tuple[str, int | None, str]]) -> str:
     )
 
 
+def by_thread(name: str) -> dict[int, Any]:
+    """Calls `sys._current_frames` or its like. Before Python 3.12 that may collect garbage while it
+    holds the interpreter's lock on its threads, and deadlock in a finalizer."""
+    pause = sys.hexversion < 0x030C0000 and gc.isenabled()
+    if pause:
+        gc.disable()
+    try:
+        return dict(getattr(sys, name, dict)())
+    finally:
+        if pause:
+            gc.enable()
+
+
 def walk(frame: FrameType | None) -> Iterator[FrameType]:
     for _ in range(MOST_FRAMES):
         if frame:
@@ -29,7 +43,7 @@ def walk(frame: FrameType | None) -> Iterator[FrameType]:
 
 def of_threads(main: int, hidden: set[int]) -> list[dict[str, Any]]:
     known, threads = getattr(sys.modules.get("threading"), "_active", {}), []
-    for ident, top in sys._current_frames().items():
+    for ident, top in by_thread("_current_frames").items():
         if ident not in hidden:
             frames = [(at.f_code.co_filename, at.f_lineno, at.f_code.co_name) for at in walk(top)]
             threads.append(
@@ -73,8 +87,14 @@ def of_exception(error: object) -> dict[str, Any] | None:
     }
 
 
+def uncaught() -> object:
+    """The exception that has ended the program. Others that were printed are `last_value` too."""
+    link = getattr(sys, "last_traceback", None)
+    outermost = link and not link.tb_frame.f_back and link.tb_frame.f_code.co_name
+    return sys.last_value if outermost in ("<module>", "_run_module_as_main") else None
+
+
 def being_handled(thread: int) -> dict[str, Any] | None:
     """The exception for which a thread is in an `except` or a `finally`. Python 3.9 cannot tell."""
-    by_thread: Any = getattr(sys, "_current_exceptions", dict)()
-    handled = by_thread.get(thread)
+    handled = by_thread("_current_exceptions").get(thread)
     return of_exception(handled[1] if isinstance(handled, tuple) else handled)

@@ -89,6 +89,10 @@ OBSERVER = """\
     print(threading.enumerate()[1:], sys.excepthook is sys.__excepthook__)
     print([signal.getsignal(number) for number in sorted(signal.valid_signals()) if number < 32])
     print(signal.pthread_sigmask(signal.SIG_BLOCK, []))
+    signal.signal(signal.SIGURG, lambda *_: print("urgent"))
+    for _ in range(2):
+        warnings.warn("once")
+        os.waitpid(os.fork() or signal.raise_signal(signal.SIGURG) or os._exit(0), 0)
     for threads in range(2):
         with warnings.catch_warnings(record=True) as warned:
             warnings.simplefilter("always")
@@ -111,6 +115,28 @@ def test_a_program_sees_what_it_would_without_the_probe(coord, python):
 def test_without_the_probe_the_environment_is_untouched(coord):
     words = "exec", "--no-probe", "sh", "-c", 'echo "<$PYTHONPATH|$COORD_PROBE>"'
     assert "<mine|>" in coord.command(*words, env={"PYTHONPATH": "mine", "COORD_PROBE": "x"}).stdout
+
+
+def test_a_shell_that_adds_to_an_unset_pythonpath_still_gets_the_working_directory(coord, python):
+    coord.write("import sys; print(sys.path)", "tools/job.py")
+    words = "sh", "-c", f"{python} tools/job.py; PYTHONPATH=$PYTHONPATH:src {python} tools/job.py"
+    with_, without = (
+        coord.command("exec", *flags, *words, prefix=["env", "-u", "PYTHONPATH"]).stdout
+        for flags in ([], ["--no-probe"])
+    )
+    assert with_ == without
+
+
+def test_a_collection_of_garbage_cannot_begin_while_the_threads_are_listed(coord):
+    source = """\
+        import gc, sys, threading
+        listing = sys._current_frames
+        sys._current_frames = lambda: print("collects", gc.isenabled()) or listing()
+        threading.Event().wait()
+    """
+    run = execute(coord, sys.executable, source)
+    stacks_when(coord, run, "job.py:4")
+    assert run.expect(r"collects (\w+)")[0] == str(sys.version_info >= (3, 12))
 
 
 def test_an_error_in_the_users_sitecustomize_is_still_shown(coord, python):
@@ -246,6 +272,41 @@ def test_looking_at_collectives_imports_nothing(coord):
     ask(coord, run, "status")
     (coord.folder / "go").touch()
     assert run.expect("imported (.*)", 2) == ["set()"] * 2
+
+
+@needs_torch
+def test_neither_a_printed_error_nor_a_forked_child_makes_a_rank_the_cause(coord):
+    source = """\
+        import code, os, sys, time, torch.distributed as dist
+        dist.init_process_group("gloo")
+        if dist.get_rank() == 0:
+            code.InteractiveInterpreter().runsource("1 / 0")
+            if not os.fork():
+                dist.distributed_c10d._update_default_pg(None)
+                print("forked")
+                time.sleep(600)
+        while dist.get_rank() == 0 or not os.path.exists("go"):
+            time.sleep(0.01)
+        raise ValueError("own")
+    """
+    run = execute(coord, TORCH_PYTHON, source, "-n", 2)
+    run.expect("forked")
+    assert "raised" not in ask(coord, run, "why").stdout
+    (coord.folder / "go").touch()
+    assert run.wait(1).report["cause"]["worker"] == "rank/1"
+
+
+@needs_torch
+def test_without_the_flight_recorder_a_rank_that_still_waits_is_not_taken_for_hung(coord):
+    source = """\
+        import datetime, time, torch.distributed as dist
+        dist.init_process_group("gloo")
+        rank = dist.get_rank()
+        groups = [dist.new_group([i, 2], datetime.timedelta(seconds=[600, 3][i])) for i in (0, 1)]
+        time.sleep(600) if rank == 2 else dist.barrier(groups[rank])
+    """
+    run = execute(coord, TORCH_PYTHON, source, "-n", 3, env={"TORCH_FR_BUFFER_SIZE": "0"})
+    assert run.wait(1).report["cause"]["worker"] == "rank/2"
 
 
 @needs_torch

@@ -81,6 +81,25 @@ def test_a_group_that_waits_for_input_is_not_hung_while_its_producer_shows_progr
     assert simulate(coord, script).workers["consumer/0"]["result"] == "late"
 
 
+def test_a_server_is_not_hung_while_its_clients_show_progress(coord):
+    script = """
+        return coord.experiment { groups = {
+          server = { hung_after = 10, daemon = true, run = function()
+            coord.progress()
+            coord.serve()
+          end },
+          client = { run = function() for _ = 1, 20 do coord.sleep(4) coord.progress() end end },
+        } }"""
+    assert simulate(coord, script).report["status"] == "completed"
+
+
+def test_an_outage_shorter_than_lost_after_makes_nobody_hung(coord):
+    fields = "hung_after = 5, placement = 'spread'"
+    cut = 'sim.fault { kind = "partition", host = "host1", at = 3, seconds = 20 }'
+    run = simulate(coord, f" {cut}\n" + group(STEPS % "coord.sleep(1)", 2, fields), "--hosts", 2)
+    assert run.report["seconds"] > 20
+
+
 def test_a_paused_group_is_not_hung(coord):
     script = """
         local hooks = { poll = function() coord.sleep(1) return 1, 1 end }

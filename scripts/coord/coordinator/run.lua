@@ -67,7 +67,7 @@ local RULES = [[cpus gpus memory per_process external daemon managed manual torc
 ---@field draining? table<string, integer> the launches that wait for their asynchronous writes
 ---@field followers? table<string, coord.Future> by guest
 ---@field stragglers? coord.StragglerWatch once it has a rank of `torch.distributed`
----@field kept_stacks? boolean
+---@field kept_stacks? integer bytes of them in the run directory
 ---@field marks { made: integer, seen: integer } see `catch_up`
 ---@field private conditions table<string, coord.Future>
 ---@field private outbox coord.Fifo effects not yet carried out, the present one first

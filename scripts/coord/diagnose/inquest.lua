@@ -115,6 +115,15 @@ local function find_odd_one(suspects)
   end
 end
 
+---Whether a rank is blocked where collectives are waited for. It tells when no recorder does.
+---@param suspect coord.Suspect
+---@return boolean
+local function is_in_torch(suspect)
+  local main = suspect.process and suspect.process.threads[1] or {}
+  local file = main.state == "S" and ((main.frames or {})[1] or {}).file or ""
+  return (file:find("^torch/distributed/") or file:find("^torch/autograd/")) ~= nil
+end
+
 ---Of the ranks that are neither victims nor waiting: one that the rest still wait for, or else the
 ---one that has gone longest without progress.
 ---@param run coord.Run
@@ -134,7 +143,8 @@ local function find_hung(run, suspects)
   local idle = tables.map(suspects, function(suspect)
     local member = suspect.member
     local at = awaited[member.name] and -math.huge or progress.last(member) or 0
-    local stuck = member.launch and not suspect.left and not waiting[member.name]
+    local waits_too = waiting[member.name] or is_in_torch(suspect)
+    local stuck = member.launch and not suspect.left and not waits_too
     return stuck and tables.copy({ at = at }, tables.copy(suspect)) or nil
   end)
   local hung = earliest(idle, next)
@@ -215,9 +225,19 @@ local function hold(run, failed)
   return first and judge(run, suspects, first)
 end
 
----The inquests under way, by the first group of their worlds.
----@type table<coord.Group, coord.Future>
+---@type table<table, coord.Future>
 local open = setmetatable({}, { __mode = "k" })
+
+---Returns what `body` does, or what the call that is already under way for that key does.
+---@param key table
+---@param body function
+---@return any
+local function share(key, body, ...)
+  if not open[key] or future.settled(open[key]) then
+    open[key] = future.spawn(true, body, ...)
+  end
+  return open[key]:wait()
+end
 
 ---Whether a worker is a rank whose failure may be another's fault.
 ---@param member coord.Member
@@ -234,10 +254,7 @@ end
 ---@return coord.Finding? nil if it is that rank's own
 function inquest.hold(run, failed)
   local key = queries.world(run.model, failed.group)[1] or failed.group
-  if not open[key] or future.settled(open[key]) then
-    open[key] = future.spawn(true, hold, run, failed)
-  end
-  local finding = open[key]:wait()
+  local finding = share(key, hold, run, failed)
   return finding and (finding.worker ~= failed.name or finding.phrase) and finding or nil
 end
 
@@ -245,7 +262,9 @@ end
 ---@param run coord.Run
 ---@param failed coord.Member
 function inquest.keep_stacks(run, failed)
-  stacks.keep(run, stacks.take(probed(run)), failed.name .. " had failed")
+  share(run, function()
+    stacks.keep(run, stacks.take(probed(run)), failed.name .. " had failed")
+  end)
 end
 
 return inquest

@@ -174,6 +174,7 @@ end
 ---@field doing? string with the place
 ---@field place? string
 ---@field children? string[]
+---@field finishing? boolean it has left its world, with no error
 
 ---Where a Python worker is.
 ---@param member coord.Member
@@ -186,7 +187,9 @@ function looks.position(member, look)
   elseif look and principal and member.launch and not member.process.members[2] then
     local doing, place =
       looks.doing(principal, member.attached and "blocked in a call that is not coord's" or nil)
-    return { doing = doing, place = place, children = children_of(look, principal) }
+    local torch, children = principal.torch or {}, children_of(look, principal)
+    local finishing = torch.left and not torch.raised
+    return { doing = doing, place = place, children = children, finishing = finishing }
   end
 end
 

@@ -10,6 +10,8 @@ local tables = require "coord.runtime.tables"
 local stacks = {}
 
 local MOST_OF_ONE = 3
+-- A run adds no more stacks to its directory once it has added this many bytes.
+local MOST_KEPT = 64 << 20
 
 ---@class coord.StackThread
 ---@field worker string
@@ -214,14 +216,14 @@ end
 ---@param taken coord.Stacks
 ---@param occasion string
 function stacks.keep(run, taken, occasion)
-  if taken.stacks[1] then
+  if taken.stacks[1] and (run.kept_stacks or 0) < MOST_KEPT then
     local heading = ("== stacks (format %d) at %s, when %s"):format(
       directory.FORMAT,
       os.date("!%Y-%m-%dT%H:%M:%SZ"),
       columns.clean(occasion)
     )
     run.directory:append(directory.STACKS, ("%s\n\n%s\n\n"):format(heading, taken.text))
-    run.kept_stacks = true
+    run.kept_stacks = (run.kept_stacks or 0) + #taken.text
   end
 end
 

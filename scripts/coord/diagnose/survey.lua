@@ -58,6 +58,7 @@ survey.last_doing = setmetatable({}, { __mode = "k" })
 ---@field silent table<string, true> those that were asked, and are there still, but did not answer
 ---@field doing table<string, string> by worker: what each is at, apart from its waits
 ---@field positions table<string, coord.Position> of those that are outside coord, where known
+---@field unseen table<string, true> those of which not even their agents have said anything
 ---@field cost number the most that it has taken from a worker, in seconds
 
 ---@type table<{ members: coord.Member[], thread: thread, since: number }, true>
@@ -223,7 +224,8 @@ end
 ---@param silent table<string, true>
 ---@param unreached table<string, true> hosts
 ---@param positions table<string, coord.Position>
----@return table<string, string>
+---@return table<string, string> doing
+---@return table<string, true> unseen
 local function describe(members, answers, silent, unreached, positions)
   local unheard, doing = {}, { main = idle_text(answers.main) }
   for _, member in ipairs(members) do
@@ -231,7 +233,10 @@ local function describe(members, answers, silent, unreached, positions)
         and member
       or nil
   end
-  local activities = inquiry.activities(unheard)
+  local activities, unseen = inquiry.activities(unheard), {}
+  for _, member in ipairs(unheard) do
+    unseen[member.name] = member.launch and member.host.probe and not activities[member.name] or nil
+  end
   for _, member in ipairs(members) do
     local answer, activity = answers[member.name], activities[member.name] or {}
     local at_rest = member.state == "paused" or member.state == "ready"
@@ -248,7 +253,7 @@ local function describe(members, answers, silent, unreached, positions)
       doing[member.name] = ("%s, at %s"):format(doing[member.name], position.place)
     end
   end
-  return doing
+  return doing, unseen
 end
 
 ---Adds the waits inside `torch.distributed`, and finds where commands are that did not answer.
@@ -338,7 +343,7 @@ function survey.take(run, asked, options)
     wait.key = ("%s %d"):format(wait.key, (run.model.members[wait.worker] or process.self).attempt)
   end
   add_awaiting(waits)
-  local doing = describe(members, answers, silent, inquiry.unreached(outages), positions)
+  local doing, unseen = describe(members, answers, silent, inquiry.unreached(outages), positions)
   for _, member in ipairs(run.model.outcome and {} or members) do
     survey.last_doing[member] = doing[member.name]
   end
@@ -349,6 +354,7 @@ function survey.take(run, asked, options)
     doing = doing,
     outages = outages,
     positions = positions,
+    unseen = unseen,
     cost = cost,
   }
 end

@@ -7,7 +7,6 @@ local chains = require "coord.diagnose.chains"
 local engine = require "coord.engine"
 local future = require "coord.runtime.future"
 local names = require "coord.runtime.names"
-local ops = require "coord.runtime.ops"
 local progress = require "coord.diagnose.progress"
 local stacks = require "coord.diagnose.stacks"
 local survey = require "coord.diagnose.survey"
@@ -20,6 +19,8 @@ local watchdog = {}
 local LOOK_SHARE, LEAST_PAUSE = 0.5, 0.1
 -- A sign of progress is not reported if it comes this soon after another.
 local UNREPORTED = 0.2
+-- A timer that is this late shows that the coordinator was not running.
+local SUSPENDED_AFTER = 1
 
 ---The times until which workers may have been held up through no fault of their own.
 ---@type table<coord.Member, number>
@@ -62,22 +63,39 @@ local function others_go_on(run, group)
   return false
 end
 
----Excuses the groups that are paused or at a breakpoint, the workers that wait for another that
----runs, and those that wait for input while another group shows progress.
+---@param answer? table a worker's, to a survey
+---@return boolean
+local function serves(answer)
+  return tables.find(tables.pluck(answer and answer.waits or {}, "verb"), "serve") ~= nil
+end
+
+---Excuses the groups that are paused, at a breakpoint or out of sight; the workers that wait for
+---another that runs; and those that wait for input or calls while another group shows progress.
 ---@param run coord.Run
----@param waits coord.Wait[]
+---@param taken coord.Survey
 ---@param ends_of fun(wait: coord.Wait): string[]
-local function note_excuses(run, waits, ends_of)
+local function note_excuses(run, taken, ends_of)
   local members, held, excused, fed = run.model.members, {}, {}, {}
+  local function await_input(member)
+    fed[member.group] = fed[member.group] or { others_go_on(run, member.group) }
+    excused[member] = excused[member] or fed[member.group][1]
+  end
   for _, member in ipairs(run:everyone()) do
     local at_rest = member.state == "paused" or member.state == "ready"
-    held[member.group] = held[member.group] or at_rest or breakpoints.at(member)
+    local out_of_sight = taken.outages[1] or taken.unseen[member.name]
+    held[member.group] = held[member.group] or at_rest or out_of_sight or breakpoints.at(member)
+    if
+      last_sign(run, member)
+      and not member.group.spec.managed
+      and serves(taken.answers[member.name])
+    then
+      await_input(member)
+    end
   end
-  for _, wait in ipairs(waits) do
+  for _, wait in ipairs(taken.waits) do
     local waiter, ends = members[wait.worker], ends_of(wait)
     if waiter and last_sign(run, waiter) and not ends[1] and wait.needs ~= "all" then
-      fed[waiter.group] = fed[waiter.group] or { others_go_on(run, waiter.group) }
-      excused[waiter] = excused[waiter] or fed[waiter.group][1]
+      await_input(waiter)
     end
     for _, name in ipairs(waiter and ends or {}) do
       excused[waiter] = excused[waiter] or name ~= wait.worker and not (members[name] or {}).settled
@@ -118,16 +136,18 @@ local function find_culprits(run, waits, ends_of)
 end
 
 ---A group of which no worker shows progress. The first that is not waiting stands for them all.
+---A rank that has left its world has no more collectives to show progress by, and does not count.
 ---@param run coord.Run
 ---@param group coord.Group
 ---@param waiting table<string, true>
+---@param positions table<string, coord.Position>
 ---@return coord.Hang?
-local function find_idle(run, group, waiting)
+local function find_idle(run, group, waiting, positions)
   local first, count = nil, 0
   for _, member in ipairs(group.members) do
     if not member.settled and time_left(run, member) > 0 then
       return nil
-    elseif not member.settled then
+    elseif not member.settled and not (positions[member.name] or {}).finishing then
       local better = not first or waiting[first.name] and not waiting[member.name]
       first, count = better and member or first, count + 1
     end
@@ -138,16 +158,17 @@ local function find_idle(run, group, waiting)
 end
 
 ---@param run coord.Run
----@param waits coord.Wait[]
+---@param taken coord.Survey
 ---@return coord.Hang[]
 ---@return number due
-local function find_hangs(run, waits)
+local function find_hangs(run, taken)
+  local waits = taken.waits
   local ends_of, waiting = chains.ends_of(waits), tables.set(tables.pluck(waits, "worker"))
-  note_excuses(run, waits, ends_of)
+  note_excuses(run, taken, ends_of)
   local hangs, due = find_culprits(run, waits, ends_of)
   local found = tables.set(tables.pluck(tables.pluck(hangs, "member"), "group"))
   for _, group in ipairs(run.model.order) do
-    hangs[#hangs + 1] = not found[group] and find_idle(run, group, waiting) or nil
+    hangs[#hangs + 1] = not found[group] and find_idle(run, group, waiting, taken.positions) or nil
   end
   return hangs, due
 end
@@ -190,19 +211,35 @@ local function next_look(run)
   return soonest, quiet
 end
 
+---Waits until one of the futures is ready, or for so many seconds. If that takes much longer, the
+---coordinator has been suspended, and most likely the workers with it, so that time is not theirs.
+---@param run coord.Run
+---@param futures coord.Future[]
+---@param seconds number
+---@return boolean ready
+local function pause(run, futures, seconds)
+  local began = engine.now()
+  local ready, took = future.gather(futures, 1, seconds), engine.now() - began
+  for _, member in ipairs(took > seconds + SUSPENDED_AFTER and run:everyone() or {}) do
+    local last = last_sign(run, member)
+    excused_until[member] = last and math.max(last, excused_until[member] or last) + took
+  end
+  return ready
+end
+
 ---Runs for as long as the run does.
 ---@param run coord.Run
 function watchdog.watch(run)
   local due = math.huge
   while not run.model.outcome do
-    local soonest = math.min(due, (next_look(run)))
-    if future.gather({ run:next_change("progress") }, 1, math.max(soonest, LEAST_PAUSE)) then
-      ops.worker.sleep(LEAST_PAUSE) -- many workers begin together
+    local seconds = math.max(math.min(due, (next_look(run))), LEAST_PAUSE)
+    if pause(run, { run:next_change("progress") }, seconds) then
+      pause(run, {}, LEAST_PAUSE) -- many workers begin together
     end
     due = math.huge
     if select(2, next_look(run)) then
       local taken = survey.take(run)
-      local hangs, next_due = find_hangs(run, taken.waits)
+      local hangs, next_due = find_hangs(run, taken)
       due = next_due
       if hangs[1] then
         end_hangs(run, hangs, taken)

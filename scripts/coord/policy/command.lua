@@ -171,14 +171,15 @@ local function gpus_of(members)
   return gpus
 end
 
----Puts the probe in front of the PYTHONPATH that a command would have had.
+---Puts the probe in front of the PYTHONPATH that a command would have had. A slash says that it
+---would have had none.
 ---@param env table<string, string | false>
 ---@param probe coord.ProbeSettings
 local function add_probe(env, probe)
   local path = env.PYTHONPATH == nil and probe.python_path or env.PYTHONPATH
   env.COORD_PROBE = probe.socket or false
   if probe.folder then
-    env.PYTHONPATH = probe.folder .. (path and path ~= "" and ":" .. path or "")
+    env.PYTHONPATH = probe.folder .. (path and path ~= "" and ":" .. path or "/")
   end
 end
 
