@@ -48,6 +48,19 @@ def test_ranks_are_not_hung_because_their_agent_is_silent(coord):
 
 
 @needs_torch
+def test_a_rank_that_is_stopped_right_after_its_first_collective_is_hung(coord):
+    source = """\
+        import os, signal, torch.distributed as dist
+        dist.init_process_group("gloo")
+        dist.barrier()
+        os.kill(os.getpid(), signal.SIGSTOP) if dist.get_rank() else dist.barrier()
+    """
+    words = "exec", "-n", 2, "--hung-after", 1, TORCH_PYTHON, coord.write(source, "job.py")
+    run = coord.command(*words, status=128 + 9)
+    assert "the run failed: rank/1" in run.stderr and "it was stopped by a signal" in run.stderr
+
+
+@needs_torch
 @pytest.mark.full
 def test_ranks_that_finish_after_they_have_left_their_world_are_not_hung(coord):
     stepping(coord, 10, finishing_for=5).wait(0)

@@ -2,6 +2,7 @@
 local check = require "check"
 local collectives = require "coord.diagnose.collectives"
 local stragglers = require "coord.diagnose.stragglers"
+local worlds = require "coord.diagnose.worlds"
 
 local tests = {}
 
@@ -15,7 +16,7 @@ local function waits_of(states)
     seen[member] = { { answered = state and true, torch = torch, threads = { {} } } }
   end
   local lines = {}
-  for i, wait in ipairs(collectives.waits({ order = { group } }, seen)) do
+  for i, wait in ipairs(collectives.waits(worlds.of({ order = { group } }, seen))) do
     lines[i] = ("%s: %s [%s]"):format(wait.worker, wait.what, table.concat(wait.missing, " "))
   end
   return (table.concat(lines, "\n"):gsub(" in the default process group", ""))

@@ -20,6 +20,7 @@ RANK = int(os.environ["RANK"])
 CULPRIT, STEP, STEPS = 2, 3, int(os.environ.get("STEPS", 8))
 TIMEOUT = datetime.timedelta(seconds=5 if FAULT.endswith("timeout") else 600)
 GUILTY = RANK == CULPRIT and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
+LINGER = 600 if FRAMEWORK == "plain" else 3
 pair = None
 
 
@@ -46,7 +47,7 @@ def strike():
     elif FAULT == "barrier":
         dist.barrier()  # barrier
     elif FAULT in ("raise", "slow_exit", "swallowed"):
-        atexit.register(time.sleep, 0 if FAULT == "raise" else 6)
+        atexit.register(time.sleep, 0 if FAULT == "raise" else LINGER)
         raise ValueError("the loss is NaN")
     elif FAULT == "kill":
         os.kill(os.getpid(), signal.SIGKILL)
@@ -55,7 +56,7 @@ def strike():
     elif FAULT == "exit":
         os._exit(0)
     elif FAULT == "leave":
-        atexit.register(time.sleep, 6)
+        atexit.register(time.sleep, LINGER)
         raise Early
 
 
@@ -121,6 +122,7 @@ def by_hand(wrap):
 
 def plain():
     """Unlike DDP, it keeps no reference to the group, whose sockets close as it is destroyed."""
+    __import__("torch._dynamo")  # it would keep one, if the optimizer imported it later
 
     def average(gradient):
         dist.all_reduce(gradient := gradient.clone())

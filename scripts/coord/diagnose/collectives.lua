@@ -5,7 +5,6 @@
 local engine = require "coord.engine"
 local looks = require "coord.diagnose.looks"
 local tables = require "coord.runtime.tables"
-local worlds = require "coord.diagnose.worlds"
 
 local collectives = {}
 
@@ -232,12 +231,11 @@ local function add_waits(world, waits)
   end
 end
 
----@param model coord.Model
----@param seen table<coord.Member, coord.Look>
+---@param worlds coord.World[]
 ---@return coord.Wait[]
-function collectives.waits(model, seen)
+function collectives.waits(worlds)
   local waits = {}
-  for _, world in ipairs(next(seen) and worlds.of(model, seen) or {}) do
+  for _, world in ipairs(worlds) do
     add_waits(world, waits)
   end
   return waits

@@ -132,7 +132,7 @@ end
 local function find_hung(run, suspects)
   local seen =
     looks.take(tables.pluck(suspects, "member"), { question = "collectives", force = true })
-  local waits, waiting, awaited = collectives.waits(run.model, seen), {}, {}
+  local waits, waiting, awaited = collectives.waits(worlds.of(run.model, seen)), {}, {}
   local ends_of = chains.ends_of(waits)
   for _, wait in ipairs(waits) do
     waiting[wait.worker] = true

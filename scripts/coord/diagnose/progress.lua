@@ -44,6 +44,27 @@ function progress.note_rank(run, member, at)
   end
 end
 
+---Takes in a look at a world. A rank that was stopped before it could tell of its first collectives
+---has had its part in those of the others.
+---@param run coord.Run
+---@param world coord.World
+function progress.note_world(run, world)
+  local latest, silent = nil, {}
+  for _, rank in pairs(world.ranks) do
+    local process = rank.member.launch and rank.process
+    local at = process and process.torch.progressed
+    if at then
+      latest = math.max(latest or at, at)
+      progress.note_rank(run, rank.member, at)
+    elseif process and not process.answered and not progress.last(rank.member) then
+      table.insert(silent, rank.member)
+    end
+  end
+  for _, member in ipairs(latest and silent or {}) do
+    progress.note_rank(run, member, latest)
+  end
+end
+
 ---@param member coord.Member
 ---@return boolean
 function progress.is_rank(member)

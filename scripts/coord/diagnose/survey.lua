@@ -14,6 +14,7 @@ local progress = require "coord.diagnose.progress"
 local queries = require "coord.supervisor.model"
 local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
+local worlds = require "coord.diagnose.worlds"
 
 local survey = {}
 
@@ -272,13 +273,13 @@ local function look_inside(run, answers, waits, options)
   local seen, cost = looks.take(members, tables.copy(options, { question = "collectives" }))
   local positions = {}
   for member, look in pairs(seen) do
-    local torch = (looks.principal(look) or {}).torch
     positions[member.name] = not answers[member.name] and looks.position(member, look) or nil
-    if torch and torch.progressed and member.launch then
-      progress.note_rank(run, member, torch.progressed)
-    end
   end
-  tables.append(waits, collectives.waits(run.model, seen))
+  local found = worlds.of(run.model, seen)
+  for _, world in ipairs(found) do
+    progress.note_world(run, world)
+  end
+  tables.append(waits, collectives.waits(found))
   return positions, cost
 end
 

@@ -83,7 +83,7 @@ end
 ---@return coord.World[]
 function worlds.of(model, seen)
   local found, by_key, members_of = {}, {}, {}
-  for _, member in ipairs(queries.everyone(model)) do
+  for _, member in ipairs(next(seen) and queries.everyone(model) or {}) do
     for _, process in ipairs(seen[member] or {}) do
       local state, group = process.torch, member.group
       if state then
