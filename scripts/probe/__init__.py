@@ -19,7 +19,7 @@ from _socket import AF_UNIX, MSG_NOSIGNAL, SHUT_RDWR, SO_PEERCRED, SOL_SOCKET, s
 
 # These are bound now, before a library such as gevent can replace them.
 from _thread import allocate_lock, get_ident, get_native_id, start_new_thread
-from time import thread_time
+from time import monotonic, thread_time
 
 from . import stacks
 
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 THREADS: set[int] = set()
 # How long the program waits for a thread of the probe's, in seconds.
 PATIENCE = 1.0
+PROGRESS_EVERY = 0.2
 FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded"
 ESCAPES = {code: f"\\u{code:04x}" for code in [*range(1, 32), *b'"\\']} | {0: "?"}
 
@@ -124,6 +125,7 @@ class Probe:
 
     def __init__(self) -> None:
         self.main, self.sending = get_ident(), new_lock()
+        self.progress_due = 0.0
         self.describe_torch: Callable[[list[str]], dict[str, Any] | None] | None = None
         path = os.path.join(os.path.dirname(__file__), f"stacks.{os.getpid()}")
         self.dump = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -155,6 +157,12 @@ class Probe:
                 pass  # the agent has gone, and this process is about to
             finally:
                 self.sending.release()
+
+    def show_progress(self) -> None:
+        """For `coord.progress()` in a worker's child, which is no worker itself."""
+        if monotonic() >= self.progress_due:
+            self.progress_due = monotonic() + PROGRESS_EVERY
+            self.send({"progress": True})
 
     def serve(self) -> None:
         """The agent asks one question at a time: a line of words."""

@@ -29,6 +29,7 @@ TICK = 0.5
 RECORDERS = ("_dump_fr_trace", "_dump_nccl_trace")
 # The calls that wait for other ranks, and may leave nothing in the flight recorder.
 UNRECORDED = {"init_process_group", "new_group", "monitored_barrier", "send", "recv"}
+IN_A_PIPELINE = "_wait_batch_p2p"
 
 
 def address_of(init_method: str | None) -> str:
@@ -133,16 +134,19 @@ class Rank:
             for group in dump.get("pg_status", {}).values()
         ]
         completed = sum([max(count, 0) for _, count in self.counters])
-        # Of gloo's `send` and `recv`, only the numbers of the groups show anything.
-        groups = list(self.c10d._world.pg_names) if completed else []
-        marks = [completed, *map(sequence_number, groups)]
-        if completed and marks != self.marks:
+        # Of gloo's `send` and `recv`, only the numbers of the groups show anything. So it is
+        # with no flight recorder, where a second call shows that the first has completed.
+        numbers = [sequence_number(group) for group in list(self.c10d._world.pg_names)]
+        begun = completed if self.counters else any([number and number > 1 for number in numbers])
+        marks = [completed, *numbers]
+        if begun and marks != self.marks:
             self.marks, self.call = marks, None
             self.tell(progressed=monotonic())
 
     def unrecorded_call(self) -> Record | None:
         for frame in stacks.walk(stacks.by_thread("_current_frames").get(self.probe.main)):
-            if frame.f_code.co_name in UNRECORDED and frame.f_globals is vars(self.c10d):
+            name = frame.f_code.co_name
+            if name in UNRECORDED and frame.f_globals is vars(self.c10d) or name == IN_A_PIPELINE:
                 call = self.describe_call(frame)
                 same = self.call and {**self.call, "at": None} == call
                 return self.call if same else {**call, "at": monotonic()}
@@ -168,6 +172,7 @@ class Rank:
             peer = peer if in_group is None else ranks[in_group]
             call["peer"] = None if peer is None else int(peer)
             ranks = ranks if peer is None else [int(peer)]
+        if name in ("send", "recv", IN_A_PIPELINE):
             call["count"] = sequence_number(group)
         return {**call, "ranks": ranks}
 

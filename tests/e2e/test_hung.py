@@ -1,5 +1,6 @@
 """`hung_after` among real processes. tests/sim/test_sim_hangs.py has its rules."""
 
+import re
 import sys
 
 import pytest
@@ -64,6 +65,74 @@ def test_a_rank_that_is_stopped_right_after_its_first_collective_is_hung(coord):
 @pytest.mark.full
 def test_ranks_that_finish_after_they_have_left_their_world_are_not_hung(coord):
     stepping(coord, 10, finishing_for=5).wait(0)
+
+
+def test_of_workers_that_share_a_process_the_one_that_has_the_turn_is_hung(coord):
+    run = coord.run(
+        experiment("""w = { count = 2, per_process = 2, hung_after = 1, run = function(w)
+            coord.barrier("step"):wait()
+            coord.sleep(w.rank == 1 and 0.1 or 0.3)
+            while w.rank == 1 do end
+          end }"""),
+        status=1,
+    )
+    assert run.report["cause"]["worker"] == "w/1"
+
+
+def hang(coord, source, *words, **options):
+    words = "exec", "--hung-after", 3, "--run-dir", "run", *words, TORCH_PYTHON, "job.py"
+    coord.write(source, "job.py")
+    return coord.spawn(*words, run_dir=coord.folder / "run", **options).wait(128 + 9, timeout=120)
+
+
+@needs_torch
+def test_with_no_flight_recorder_the_rank_at_the_rarest_line_is_hung(coord):
+    source = """\
+        import time, torch.distributed as dist
+        dist.init_process_group("gloo")
+        for step in range(9):
+            time.sleep(600 * (step == 5 and dist.get_rank() == 1))
+            dist.barrier()
+    """
+    cause = hang(coord, source, "-n", 3, env={"TORCH_FR_BUFFER_SIZE": "0"}).report["cause"]
+    assert cause["worker"] == "rank/1" and "sleeping, at job.py:4" in cause["message"]
+
+
+@needs_torch
+@pytest.mark.full
+def test_the_stage_of_a_pipeline_that_hangs_is_named_in_one_report(coord):
+    source = """\
+        import time, torch, torch.distributed as dist
+        from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
+        dist.init_process_group("gloo")
+        rank, x = dist.get_rank(), torch.ones(4, 4)
+        stage = PipelineStage(torch.nn.Linear(4, 4), rank, 3, torch.device("cpu"))
+        schedule = ScheduleGPipe(stage, 2, loss_fn=torch.nn.MSELoss())
+        for step in range(9):
+            time.sleep(600 * (step == 5 and rank == 1))
+            schedule.step(*[x] * (rank == 0), target=x if rank == 2 else None)
+    """
+    run = hang(coord, source, "-n", 3, "--stall-after", 1)
+    assert run.report["cause"]["worker"] == "rank/1"
+    assert len(re.findall(r"rank/0, rank/2 have waited .* pipeline stage", run.stderr)) == 1
+
+
+@needs_torch
+@pytest.mark.full
+def test_a_rank_that_hangs_inside_a_worker_is_named_with_its_line(coord):
+    source = """\
+        import time, torch, torch.distributed as dist
+        def train(rank):
+            dist.init_process_group("gloo", rank=rank, world_size=2)
+            dist.barrier()
+            time.sleep(600 * rank)
+            dist.barrier()
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(train, nprocs=2)
+    """
+    cause = hang(coord, source).report["cause"]
+    assert "(rank 1 is missing: it is sleeping, at job.py:5)" in cause["message"]
+    assert "job.py:5" in cause["traceback"] and "resource_tracker" not in cause["traceback"]
 
 
 def test_the_time_for_which_the_whole_run_is_suspended_does_not_count(coord):

@@ -139,3 +139,10 @@ def test_a_callback_can_end_it_and_the_next_one_is_said_too(coord):
     end,"""
     group = f"w = {{ run = function() {GET} {GET} end }},"
     assert coord.run(experiment(group, NEVER + main)).result == 2
+
+
+def test_a_workers_child_may_yet_give_what_is_waited_for(coord):
+    child = "import coord, time; time.sleep(2); coord.store.put('key', 1)"
+    code = f'import subprocess, sys\nsubprocess.Popen([sys.executable, "-c", "{child}"])\n'
+    script = experiment(in_python(code + "coord.store.wait('key')"), NEVER)
+    assert not stalls(coord.run(script, env=PYTHON))

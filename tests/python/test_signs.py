@@ -30,3 +30,15 @@ def test_a_poll_that_has_counted_something_is_heard_in_a_group_with_hung_after(p
         Counter().run()
 
     assert py.run(body, fields="managed = true, hung_after = 600", rest=LISTENING).result == "py/0"
+
+
+def test_a_call_of_progress_in_a_child_counts_for_its_worker(py):
+    def body():
+        import multiprocessing
+
+        coord.self()
+        child = multiprocessing.get_context("fork").Process(target=coord.progress)
+        child.start()
+        coord.store.wait("heard")
+
+    assert py.run(body, rest=LISTENING).result == "py/0"

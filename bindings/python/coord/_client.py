@@ -266,7 +266,14 @@ class Client(SessionRef):
         self._session.ask("worker.metric", name, *point)
 
     def progress(self) -> None:
-        """Gives a sign of progress, which shows that this worker is not hung. It never waits."""
+        """Gives a sign of progress, which shows that this worker is not hung. It never waits.
+
+        In a process that a worker has started, it counts for that worker.
+        """
+        if not process.is_worker and not self._own:
+            if probe := getattr(sys.modules.get("_coord_probe"), "probe", None):
+                probe.show_progress()
+                return
         self._session.link.progress()
 
     def result(self, value: Any) -> None:

@@ -40,7 +40,7 @@ local function shorten(path, folder)
       return inside, false
     end
   end
-  return folder and files.below(folder, path) or path, true
+  return folder and folder:find("[^/]") and files.below(folder, path) or path, true
 end
 
 ---The frames that a child of `multiprocessing` has inherited from its parent are left out.
@@ -51,6 +51,9 @@ return function(text, folder)
   local frames = {}
   for path, line, name in unescape(text):gmatch('  File "([^\n]*)", line (%d+) in ([^\n]*)') do
     local file, own = shorten(path, folder)
+    if file == "<string>" and frames[1] and frames[#frames].file:find("^multiprocessing/") then
+      own = false -- the command that it starts its helpers with
+    end
     if not file:find("^_coord_probe/") then
       frames[#frames + 1] = { file = file, line = math.tointeger(line), name = name, own = own }
     end

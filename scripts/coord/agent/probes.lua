@@ -69,24 +69,27 @@ function probes.receive(connection)
   return json.decode(text:sub(1, ending))
 end
 
----By launch: when a rank last completed a collective, or false if it has only begun.
----@type table<integer, number | false>?
+---By launch: when a rank last completed a collective, or false if it has only begun; and when any
+---other process last called `coord.progress`.
+---@type { ranks: table<integer, number | false>, others: table<integer, number> }?
 local unreported
 
 local function report_progress()
   ops.worker.sleep(REPORT_EVERY)
-  local ranks = unreported
+  local report = tables.copy(assert(unreported), { now = engine.now() })
   unreported = nil
-  ops.rpc.call("main", "coord.ranks", { now = engine.now(), progressed = ranks })
+  ops.rpc.call("main", "coord.progress", report)
 end
 
----@param probe coord.Probe
-local function note_progress(probe)
+---@param kind "ranks" | "others"
+---@param launch integer
+---@param at? number
+local function note_progress(kind, launch, at)
   if not unreported then
-    unreported = {}
+    unreported = { ranks = {}, others = {} }
     future.spawn(true, pcall, report_progress)
   end
-  unreported[probe.launch] = probe.torch.progressed or unreported[probe.launch] or false
+  unreported[kind][launch] = at or unreported[kind][launch] or false
 end
 
 ---@param probe coord.Probe
@@ -109,7 +112,9 @@ function probes.KINDS.process(connection, hello)
         future.settle(asked, true, message)
       elseif message.torch then
         probe.torch = message.torch
-        note_progress(probe)
+        note_progress("ranks", probe.launch, message.torch.progressed)
+      elseif message.progress then
+        note_progress("others", probe.launch, engine.now())
       end
     end
   end)

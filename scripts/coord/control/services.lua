@@ -41,16 +41,20 @@ local function status_of(run)
   }
 end
 
----An agent's news of the ranks of `torch.distributed` on its host.
+---An agent's news from the probes on its host.
 ---@param run coord.Run
----@param report { now: number, progressed: table<integer, number | false> } by launch
-local function note_ranks(run, report)
-  for launch, at in pairs(report.progressed) do
-    local process = run.model.processes[launch]
-    for _, member in ipairs(process and not process.spare and queries.living(process) or {}) do
-      progress.note_rank(run, member, at and at - report.now + engine.now() or nil)
-      stragglers.watch(run)
+---@param report table as agent/probes.lua makes it
+local function note_progress(run, report)
+  for kind, note in pairs { ranks = progress.note_rank, others = progress.note } do
+    for launch, at in pairs(report[kind]) do
+      local process = run.model.processes[launch]
+      for _, member in ipairs(process and not process.spare and queries.living(process) or {}) do
+        note(run, member, at and at - report.now + engine.now() or nil)
+      end
     end
+  end
+  if next(report.ranks) then
+    stragglers.watch(run)
   end
 end
 
@@ -94,8 +98,8 @@ return function(run)
       end)
       return stacks.take(selector and members or run:everyone())
     end,
-    ranks = function(report)
-      return note_ranks(run, report)
+    progress = function(report)
+      note_progress(run, report)
     end,
     stop = function()
       guests_handle:interrupt()

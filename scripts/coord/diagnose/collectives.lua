@@ -19,6 +19,7 @@ local DTYPES = {
   Char = "int8",
   Byte = "uint8",
 }
+local CALLS = { _wait_batch_p2p = "the sends and receives of its pipeline stage" }
 -- In these, ranks may rightly give tensors of different sizes.
 local UNEVEN = { "all_to_all", "alltoall", "scatter$", "gather$", "coalesced", "barrier" }
 
@@ -97,6 +98,7 @@ end
 ---@class coord.Meeting
 ---@field what string
 ---@field absent integer[] ranks
+---@field last_at? number when the last of those that are there came
 ---@field missing? string[] their workers
 ---@field text? string `what`, with what is known of the absent
 
@@ -106,7 +108,7 @@ end
 ---@return coord.Meeting
 local function meet_in_collective(world, group)
   local call = assert(group.pending)
-  local own, absent, callers, calls = signature_of(call), {}, {}, {}
+  local own, absent, callers, calls, last_at = signature_of(call), {}, {}, {}, call.at
   for _, rank in ipairs(group.ranks or world.all) do
     local other = group_of(world, rank, group.key)
     local pending = other and other.pending
@@ -114,6 +116,7 @@ local function meet_in_collective(world, group)
     if signature then
       callers[signature], calls[signature] = callers[signature] or {}, pending
       table.insert(callers[signature], rank)
+      last_at = math.max(last_at, assert(pending).at)
     elseif not other or other.last < call.number then
       table.insert(absent, rank)
     end
@@ -132,7 +135,7 @@ local function meet_in_collective(world, group)
       tables.append(absent, ranks)
     end
   end
-  return { what = what, absent = absent }
+  return { what = what, absent = absent, last_at = last_at }
 end
 
 ---@param world coord.World
@@ -151,7 +154,7 @@ local function meet_in_call(world, call)
     local past = state and call.name == "init_process_group" and not state.left
     absent[#absent + 1] = not there and not past and rank or nil
   end
-  return { what = call.name, absent = absent }
+  return { what = CALLS[call.name] or call.name, absent = absent }
 end
 
 ---NCCL names a transfer like "send 0->1" or "recv 1<-0", by ranks within the group.
@@ -177,8 +180,8 @@ local function address_to(world, meeting, waiter)
   for _, number in ipairs(meeting.absent) do
     local rank = world.ranks[number] or { member = waiter }
     if rank.member == waiter then
-      local doing = rank.process and looks.doing(rank.process) or "not known"
-      inside = inside or ("%s; rank %d is missing, and is %s"):format(meeting.what, number, doing)
+      local doing = rank.process and looks.doing(rank.process) or "not in the world yet"
+      inside = inside or ("%s (rank %d is missing: it is %s)"):format(meeting.what, number, doing)
     elseif not named[rank.member] then
       named[rank.member], missing[#missing + 1] = true, rank.member.name
     end
@@ -208,6 +211,8 @@ local function add_waits(world, waits)
         missing = meeting.missing,
         needs = "all",
         in_torch = true,
+        complete_for = not meeting.absent[1] and meeting.last_at and engine.now() - meeting.last_at
+          or nil,
         seconds = math.max(engine.now() - since, 0),
         place = looks.place(rank.process.threads[1].frames),
         key = ("%s %s"):format(rank.member.name, key),
@@ -225,7 +230,7 @@ local function add_waits(world, waits)
     end
     local call = #waits == before and state.call
     if call then
-      local key = ("%s %s"):format(call.name, table.concat(call.ranks or {}, ","))
+      local key = ("%s %s %s"):format(call.name, call.count, table.concat(call.ranks or {}, ","))
       add(key, call.at, meet_in_call, call)
     end
   end

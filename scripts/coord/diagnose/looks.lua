@@ -120,6 +120,8 @@ function looks.activity(thread)
   for _, frame in ipairs(thread.state == "S" and thread.frames or {}) do
     if frame.own then
       break
+    elseif frame.name == "interaction" and frame.file == "pdb.py" then
+      return "at a breakpoint"
     elseif frame.name == "_get_data" and frame.file == "torch/utils/data/dataloader.py" then
       return "waiting for its DataLoader"
     end
@@ -174,6 +176,7 @@ end
 ---@field doing? string with the place
 ---@field place? string
 ---@field children? string[]
+---@field held_by? coord.Member the worker that has the turn in their shared process
 ---@field finishing? boolean it has left its world, with no error
 
 ---Where a Python worker is.

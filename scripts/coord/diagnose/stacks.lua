@@ -9,7 +9,7 @@ local tables = require "coord.runtime.tables"
 
 local stacks = {}
 
-local MOST_OF_ONE = 3
+local MOST_OF_ONE = 8
 -- A run adds no more stacks to its directory once it has added this many bytes.
 local MOST_KEPT = 64 << 20
 

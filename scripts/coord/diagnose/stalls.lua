@@ -97,7 +97,9 @@ local function stall_clock(run, taken)
       local quiet = engine.now() - math.max(last, member and breakpoints.last(member) or last)
       quiet_of[ends] = combine(quiet_of[ends] or quiet, quiet)
     end
-    return quiet_of[ends] or math.huge
+    local waiter = run.model.members[wait.worker]
+    local debugged = waiter and engine.now() - (breakpoints.last(waiter) or -math.huge)
+    return math.min(quiet_of[ends] or wait.complete_for or math.huge, debugged or math.huge)
   end
   return function(wait)
     return wait.open_ended and math.huge
@@ -110,8 +112,8 @@ end
 ---reported, such as a late arrival at a barrier, is not reported again.
 ---@param run coord.Run
 ---@param taken coord.Survey
----@param reported table<string, true> by the waits' keys
----@return table<string, true> reported
+---@param reported table<string, "coord" | "torch"> by the waits' keys
+---@return table<string, "coord" | "torch"> reported
 ---@return number due seconds until the next will have
 local function report_stalls(run, taken, reported)
   local still, known, due, time_left = {}, {}, math.huge, stall_clock(run, taken)
@@ -122,9 +124,10 @@ local function report_stalls(run, taken, reported)
     still[wait.key] = known[wait.what]
     due = known[wait.what] and due or math.min(due, time_left(wait))
   end
-  for key in pairs(reported) do -- a worker that is silent for now may be in the same wait
+  for key, kind in pairs(reported) do -- it may last, where this survey could not see it
     local name = key:match("^%S+")
-    still[key] = still[key] or taken.doing[name] and not taken.answers[name] or nil
+    local silent = kind == "coord" and taken.doing[name] and not taken.answers[name]
+    still[key] = still[key] or (silent or kind == "torch" and not taken.whole) and kind or nil
   end
   if due > 0 then
     return still, due
@@ -138,10 +141,8 @@ local function report_stalls(run, taken, reported)
     return still, run.model.outcome and math.huge or math.max(due, LEAST_PAUSE)
   end
   for _, wait in ipairs(whole.waits) do -- one that is excused for now may yet become a stall
-    still[wait.key] = still[wait.key]
-      or wait.seconds < run.plan.stall_after
-      or time_left(wait) <= 0
-      or nil
+    local covered = wait.seconds < run.plan.stall_after or time_left(wait) <= 0
+    still[wait.key] = covered and (wait.in_torch and "torch" or "coord") or still[wait.key]
   end
   local report = explanation.make(run, whole)
   console.say("the run may be stuck:\n  %s", report.text:gsub("\n", "\n  "))

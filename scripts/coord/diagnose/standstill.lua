@@ -5,6 +5,7 @@
 local engine = require "coord.engine"
 local future = require "coord.runtime.future"
 local guests = require "coord.diagnose.guests"
+local looks = require "coord.diagnose.looks"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
 local rest = require "coord.diagnose.rest"
@@ -130,6 +131,21 @@ local function age_of(run, taken)
   return still and (certain or not guests.could_act(run)) and now - since or nil
 end
 
+---Whether any command has started a process, which could attach and give what is waited for.
+---@param run coord.Run
+---@return boolean
+local function has_children(run)
+  local commands = tables.map(run:everyone(), function(member)
+    return member.launch and member.group.spec.command and member
+  end)
+  for _, look in pairs((looks.take(commands, {}))) do
+    if look[#look] ~= (looks.principal(look) or look[1]) then
+      return true
+    end
+  end
+  return false
+end
+
 ---Whether a survey of all workers shows a standstill. If it seems to, this looks again.
 ---@param run coord.Run
 ---@param taken coord.Survey
@@ -140,7 +156,7 @@ function standstill.holds(run, taken)
     ops.worker.sleep(CONFIRM_AFTER - age + 0.001)
     age = age_of(run, survey.take(run))
   end
-  if not age or age < CONFIRM_AFTER then
+  if not age or age < CONFIRM_AFTER or not certain and has_children(run) then
     return false
   end
   certain = tables.set(tables.pluck(taken.waits, "key"))

@@ -42,6 +42,7 @@ survey.last_doing = setmetatable({}, { __mode = "k" })
 ---@field key string the same for as long as the wait lasts
 ---@field tag? integer
 ---@field timed? boolean
+---@field complete_for? number seconds since the last came to its collective, if all have
 ---@field in_torch? boolean it is inside `torch.distributed`
 ---@field needs? "all" | "any" of the missing; nil if others could end it too
 ---@field open_ended? boolean it is meant to last, and is no stall
@@ -59,6 +60,7 @@ survey.last_doing = setmetatable({}, { __mode = "k" })
 ---@field silent table<string, true> those that were asked, and are there still, but did not answer
 ---@field doing table<string, string> by worker: what each is at, apart from its waits
 ---@field positions table<string, coord.Position> of those that are outside coord, where known
+---@field whole boolean all the workers were asked
 ---@field unseen table<string, true> those of which not even their agents have said anything
 ---@field cost number the most that it has taken from a worker, in seconds
 
@@ -303,7 +305,7 @@ local function find_lua_lines(run, silent, positions)
     if task and holder and holder ~= member then
       local place = looks.place(task.frames)
       local doing = ("held up by %s, which shares its process, at %s"):format(holder.name, place)
-      positions[member.name] = { doing = doing, place = place }
+      positions[member.name] = { doing = doing, place = place, held_by = holder }
     end
   end
 end
@@ -356,6 +358,7 @@ function survey.take(run, asked, options)
     outages = outages,
     positions = positions,
     unseen = unseen,
+    whole = not asked,
     cost = cost,
   }
 end

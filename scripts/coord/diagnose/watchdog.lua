@@ -135,26 +135,48 @@ local function find_culprits(run, waits, ends_of)
   return hangs, due
 end
 
----A group of which no worker shows progress. The first that is not waiting stands for them all.
----A rank that has left its world has no more collectives to show progress by, and does not count.
+---Of workers that all show no progress, the one that stands for the rest: it is not waiting, and is
+---at the line where the fewest are.
+---@param members coord.Member[]
+---@param taken coord.Survey
+---@return coord.Member
+local function odd_one(members, taken)
+  local waiting, fewest = tables.set(tables.pluck(taken.waits, "worker")), members
+  local outside = tables.map(members, function(member)
+    return not waiting[member.name] and member
+  end)
+  local function doing(member)
+    return taken.doing[member.name] or ""
+  end
+  for _, alike in ipairs(tables.group(outside, doing)) do
+    fewest = #alike < #fewest and alike or fewest
+  end
+  return fewest[1]
+end
+
+---A group of which no worker shows progress. A rank that has left its world has no more collectives
+---to show progress by, and does not count.
 ---@param run coord.Run
 ---@param group coord.Group
----@param waiting table<string, true>
----@param positions table<string, coord.Position>
+---@param taken coord.Survey
 ---@return coord.Hang?
-local function find_idle(run, group, waiting, positions)
-  local first, count = nil, 0
+local function find_idle(run, group, taken)
+  local idle = {}
   for _, member in ipairs(group.members) do
     if not member.settled and time_left(run, member) > 0 then
       return nil
-    elseif not member.settled and not (positions[member.name] or {}).finishing then
-      local better = not first or waiting[first.name] and not waiting[member.name]
-      first, count = better and member or first, count + 1
     end
+    local finishing = (taken.positions[member.name] or {}).finishing
+    idle[#idle + 1] = not member.settled and not finishing and member or nil
   end
-  local phrase = count == 1 and "hung: it has shown no progress for %s"
-    or ("hung with its whole group: none of %d workers has shown progress for %%s"):format(count)
-  return first and { member = first, phrase = phrase:format(names.duration(limit_of(run, group))) }
+  local who = idle[2] and (" with its whole group: none of %d workers has shown"):format(#idle)
+    or ": it has shown no"
+  local phrase = "hung%s progress (a collective, a metric or `coord.progress()`) for %s"
+  return idle[1]
+    and {
+      member = odd_one(idle, taken),
+      phrase = phrase:format(who, names.duration(limit_of(run, group))),
+    }
 end
 
 ---@param run coord.Run
@@ -163,12 +185,12 @@ end
 ---@return number due
 local function find_hangs(run, taken)
   local waits = taken.waits
-  local ends_of, waiting = chains.ends_of(waits), tables.set(tables.pluck(waits, "worker"))
+  local ends_of = chains.ends_of(waits)
   note_excuses(run, taken, ends_of)
   local hangs, due = find_culprits(run, waits, ends_of)
   local found = tables.set(tables.pluck(tables.pluck(hangs, "member"), "group"))
   for _, group in ipairs(run.model.order) do
-    hangs[#hangs + 1] = not found[group] and find_idle(run, group, waiting, taken.positions) or nil
+    hangs[#hangs + 1] = not found[group] and find_idle(run, group, taken) or nil
   end
   return hangs, due
 end
@@ -177,11 +199,17 @@ end
 ---@param hangs coord.Hang[]
 ---@param taken coord.Survey
 local function end_hangs(run, hangs, taken)
-  local events = {}
+  local events, first_wait = {}, {}
+  for _, wait in ipairs(taken.waits) do
+    first_wait[wait.worker] = first_wait[wait.worker] or wait
+  end
   for i, hang in ipairs(hangs) do
-    local member = hang.member
+    local member = (taken.positions[hang.member.name] or {}).held_by or hang.member
+    local wait = first_wait[member.name]
+    local doing = wait
+      and ("waiting for %s%s"):format(wait.what, wait.place and ", at " .. wait.place or "")
     events[i] = { type = "hung", worker = member.name, launch = member.launch }
-    events[i].phrase = ("%s; it was %s"):format(hang.phrase, taken.doing[member.name])
+    events[i].phrase = ("%s; it was %s"):format(hang.phrase, doing or taken.doing[member.name])
   end
   local all = stacks.take(run:everyone())
   stacks.keep(run, all, names.brief(tables.pluck(events, "worker")) .. " hung")

@@ -13,7 +13,7 @@ local worlds = {}
 ---@field progressed? number when it last completed a collective
 ---@field left? number when it destroyed its world, or began to exit
 ---@field raised? coord.Exception
----@field call? { name: string, at: number, ranks: integer[]?, peer: integer? } an unrecorded one
+---@field call? { name: string, at: number, ranks: integer[]?, peer: integer?, count: integer? }
 ---@field groups? coord.ProcessGroup[]
 ---@field arrivals? coord.ProcessGroup[]
 

@@ -1,6 +1,7 @@
 -- `coord exec`: an experiment of one torch group, made from a command line that may be torchrun's.
 local errors = require "coord.runtime.errors"
 local host = require "coord.agent.host"
+local output = require "coord.runtime.output"
 local placement = require "coord.placement"
 local plan = require "coord.script.plan"
 local planning = require "coord.ui.cli.planning"
@@ -163,6 +164,11 @@ end
 function exec.run(options)
   if options.nproc_per_node and options.count then
     errors.raise("invalid", "-n and --nproc-per-node both say how many ranks there are: give one")
+  end
+  if options.no_probe and options.hung_after then
+    output.say(
+      "with --no-probe, --hung-after sees only the progress that the script reports itself"
+    )
   end
   local joining = torchrun.translate(options)
   if joining then
