@@ -36,7 +36,7 @@ def test_it_is_said_once_of_lua_python_and_c_and_nothing_is_raised(coord, transp
     end,"""
     run = coord.start(experiment(groups, NEVER + main), "--transport", transport, env=PYTHON)
     run.expect(f"told: {SAID}")
-    assert f"coord: the run may be stuck:\n  {SAID}\n" in run.stderr
+    run.expect(f"^coord: the run may be stuck:\n  {SAID}$")
     report = ask_json(coord, run, "why")
     assert report["standstill"] is True
     assert waiters(report) == ["c/0", "f/0", "main", "py/0", "w/0", "w/1"]

@@ -1,5 +1,6 @@
 -- A survey as `coord why` shows it: similar waits together, whom they wait for, and what the
 -- other workers are doing.
+local activity = require "coord.diagnose.activity"
 local columns = require "coord.runtime.columns"
 local deadlock = require "coord.diagnose.deadlock"
 local names = require "coord.runtime.names"
@@ -226,7 +227,7 @@ function explanation.make(run, taken)
         or taken.doing[name]
         or "not waiting",
       place = (waiting[name] or position).place
-        or taken.answers[name] and survey.place_of(taken.answers[name]),
+        or taken.answers[name] and activity.place_of(taken.answers[name]),
       children = not waiting[name] and position.children or nil,
     }
   end

@@ -268,6 +268,25 @@ function guest.call(worker, method, args, timeout)
   return value
 end
 
+---Joins the run, asks the coordinator for a report, and prints its text or else the rest as JSON.
+---@param options table
+---@param path? string
+---@param method string
+---@param question any
+---@return integer status
+function guest.show_report(options, path, method, question)
+  return guest.attach(options, path, function()
+    local report = guest.call("main", method, question)
+    if options.json then
+      report.format, report.status, report.text = directory.FORMAT, "running", nil
+      output.json(report)
+    else
+      output.write(report.text .. "\n")
+    end
+    return 0
+  end)
+end
+
 ---Joins the run, gives the coordinator one order, and prints the answer.
 ---@param options coord.GuestOptions
 ---@param method string without "coord."

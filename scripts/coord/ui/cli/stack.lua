@@ -34,16 +34,7 @@ function stack.run(options)
     show_kept(path, options.json)
     return 0
   end
-  return guest.attach(options, path, function()
-    local report = guest.call("main", "coord.stack", options.selector)
-    if options.json then
-      report.format, report.status, report.text = directory.FORMAT, "running", nil
-      output.json(report)
-    else
-      output.write(report.text .. "\n")
-    end
-    return 0
-  end)
+  return guest.show_report(options, path, "coord.stack", options.selector)
 end
 
 return stack

@@ -1,4 +1,3 @@
-local directory = require "coord.rundir.directory"
 local guest = require "coord.ui.guest"
 local output = require "coord.runtime.output"
 
@@ -17,16 +16,7 @@ function why.run(options)
     end
     return 0
   end
-  return guest.attach(options, path, function()
-    local report = guest.call("main", "coord.why")
-    if options.json then
-      report.format, report.status, report.text = directory.FORMAT, "running", nil
-      output.json(report)
-    else
-      output.write(report.text .. "\n")
-    end
-    return 0
-  end)
+  return guest.show_report(options, path, "coord.why")
 end
 
 return why
