@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from harness import COORD, TORCH_PYTHON, needs_torch, until
+from live_run import await_close, dial
 from stuck import ask, ask_json, why
 
 
@@ -193,6 +194,17 @@ def test_the_probes_folder_goes_with_the_run(coord, tmp_path_factory, ending):
         run.popen.kill()
     run.wait()
     until(lambda: not list(temporary.glob("coord-probe-*")))
+
+
+def test_bytes_from_something_that_is_no_probe_are_turned_away(coord):
+    source = "import os, signal\nprint(os.environ['COORD_PROBE']); signal.pause()"
+    run = execute(coord, sys.executable, source)
+    (name,) = run.expect(r"coord-probe:\w+")
+    for sent in b"\xff\0\n", b"[]\n", b'{"kind":"process"}\n', b'{"kind":"other"}\n':
+        with dial("@" + name) as link:
+            link.sendall(sent)
+            await_close(link)
+    stacks_when(coord, run, "job.py:2")
 
 
 def test_a_failure_keeps_the_others_stacks_for_coord_stack_to_show_later(coord, python):

@@ -18,7 +18,7 @@ def test_a_command_gets_its_words_its_environment_and_nothing_else(coord):
     script = coord.write(
         f"""
         return require("coord").experiment {{ groups = {{ g = {{
-          count = 2,
+          count = 2, probe = false,
           cmd = {{ "{sys.executable}", "report.py", "two words", "", "$HOME;*", 3, "é" }},
           env = {{ SET = "a b=c", NUMBER = 4, CHANGED = "new", REMOVED = false }},
         }} }} }}

@@ -138,6 +138,8 @@ static int exec_in_child(struct exec *exec) {
   for (int number = 1; number < NSIG; number++)
     sigaction(number, &(struct sigaction){.sa_handler = SIG_DFL}, NULL);
   int input = open("/dev/null", O_RDONLY | O_CLOEXEC);
+  if (input < 0)
+    return errno;
   /* The child gets a process group and not a session. The scheduler groups threads by session,
    * which doubles the cost of a yield to another worker. So the controlling terminal, if there is
    * one, is given up explicitly. */

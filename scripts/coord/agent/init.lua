@@ -2,7 +2,6 @@
 local services = require "coord.agent.services"
 local engine = require "coord.engine"
 local errors = require "coord.runtime.errors"
-local files = require "coord.runtime.files"
 local ops = require "coord.runtime.ops"
 local probes = require "coord.agent.probes"
 local process = require "coord.runtime.process"
@@ -13,10 +12,7 @@ local sys = require "coord.sys"
 ---@param transport string
 ---@return integer status
 return function(address, token_file, transport)
-  local probe_folder = probes.new_folder()
-  local _ <close> = errors.finally(function()
-    files.remove_tree(probe_folder)
-  end)
+  local _ <close> = errors.finally(probes.remove_folder)
   local guarded = engine.guard()
   if guarded then
     return guarded
@@ -31,7 +27,6 @@ return function(address, token_file, transport)
       executable = sys.realpath("/proc/self/exe"),
       address = listening,
       token_file = own_token_file,
-      probe = probes.start(probe_folder),
     })
     pcall(ops.worker.sleep, math.huge) -- this raises when the link to the coordinator ends
     return 0

@@ -214,6 +214,7 @@ local function connect(description, options)
     address = address:match("%[?([^ %[%]]*)%]?:%d+$"),
     as_torchrun = options.as_torchrun,
     place = options.place,
+    inspectable = true,
   }
   about.interface = sys.interface(about.address) or sys.interface(sys.route(about.address) or "")
   return tables.copy(description, about)
@@ -223,10 +224,8 @@ end
 ---@param options coord.JoinOptions
 ---@return integer status
 function joining.run(description, options)
-  local scratch, probe_folder = files.temporary_name("coord-"), probes.new_folder()
-  local _ <close> = errors.finally(function()
-    files.remove_tree(probe_folder)
-  end)
+  local scratch = files.temporary_name("coord-")
+  local _ <close> = errors.finally(probes.remove_folder)
   local guarded = engine.guard()
   if guarded then
     if clean_up(scratch) then
@@ -237,7 +236,6 @@ function joining.run(description, options)
   sys.survive_writes()
   local about = connect(description, options)
   local ran, dismissal = pcall(process.run, function()
-    about.probe = probes.start(probe_folder)
     return take_part(about, scratch, options)
   end)
   engine.close()

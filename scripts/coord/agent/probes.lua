@@ -12,6 +12,8 @@ local tables = require "coord.runtime.tables"
 local probes = {}
 
 local PRIVATE = tonumber("700", 8)
+-- It is named before the guard forks, so that both know it.
+local FOLDER = files.temporary_name("coord-probe-")
 local PACKAGE = { "__init__", "stacks", "pytorch", "debugger" }
 -- What a rank last said is kept for this many seconds after its end, to find who was to blame.
 local REMEMBERED_FOR = 60
@@ -180,23 +182,30 @@ local function write_files(folder)
   end
 end
 
----A name for the probe's folder. The agent and its guard both remove it when they end.
----@return string
-function probes.new_folder()
-  return files.temporary_name("coord-probe-")
-end
-
----Writes the probe, and serves the processes that load it from now on.
----@param folder string
 ---@return coord.ProbeSettings
-function probes.start(folder)
+local function start()
   local socket = "coord-probe:" .. files.random_hex(8)
-  local listener = pcall(write_files, folder) and sys.claim(socket)
+  local listener = pcall(write_files, FOLDER) and sys.claim(socket)
   if not (listener and sys.listen(listener)) then
     return {}
   end
   future.spawn(true, pcall, accept, listener)
-  return { folder = folder, socket = socket, python_path = os.getenv("PYTHONPATH") }
+  return { folder = FOLDER, socket = socket, python_path = os.getenv("PYTHONPATH") }
+end
+
+---@type coord.ProbeSettings?
+local settings
+
+---Writes the probe, unless that has been done, and serves the processes that load it from now on.
+---@return coord.ProbeSettings
+function probes.start()
+  settings = settings or start()
+  return settings
+end
+
+---The agent and its guard both call this when they end, since either may have been killed.
+function probes.remove_folder()
+  files.remove_tree(FOLDER)
 end
 
 return probes

@@ -23,6 +23,7 @@ local own_address
 local methods = {
   activity = require "coord.agent.activity",
   clock = engine.now,
+  start_probe = require("coord.agent.probes").start,
   usage = usage.measure,
 }
 

@@ -63,7 +63,7 @@ function local_host.start(run, description, contact)
       if self.unwanted then
         return
       end
-      local joined = tables.copy(description, { pid = about.pid, probe = about.probe })
+      local joined = tables.copy(description, { pid = about.pid, inspectable = true })
       local listens = contact.options.listen and contact.address:match("%S+$")
       local address = listens and listens:match("^%[?([^*%]]+)%]?:%d+$")
       joined.own, joined.executable, joined.address = true, about.executable, address or "127.0.0.1"

@@ -89,6 +89,7 @@ local function make_commands(run, launch, ports, has_ports)
       or nil
     members[i] = command.as_placed(member, placed, launch.attempts[i], ports[i])
   end
+  command.start_probes(command.lacking_probe(run, launch))
   future.settle(has_ports, true)
   local environments = in_world and torch.environments(run, members) or {}
   for i, block in ipairs(launch.blocks) do
@@ -143,7 +144,9 @@ end
 ---@param launch coord.PendingLaunch
 local function await_commands(run, launch)
   local has_ports = future.new()
-  if not launch.group.spec.torch and command.is_fixed(run.definitions[launch.group].spec) then
+  local is_fixed = not launch.group.spec.torch
+    and command.is_fixed(run.definitions[launch.group].spec)
+  if is_fixed and not command.lacking_probe(run, launch)[1] then
     prepare(run, launch, has_ports)
     -- A shared process starts while the next is being placed, if the orders can go out.
     return launch.members[2] and tasks.yield()

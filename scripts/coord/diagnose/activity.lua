@@ -49,7 +49,8 @@ function activity.describe(members, answers, silent, unreached, positions)
   end
   local activities, unseen = inquiry.activities(unheard), {}
   for _, member in ipairs(unheard) do
-    unseen[member.name] = member.launch and member.host.probe and not activities[member.name] or nil
+    unseen[member.name] = member.launch and member.host.inspectable and not activities[member.name]
+      or nil
   end
   for _, member in ipairs(members) do
     local answer, seen = answers[member.name], activities[member.name] or {}

@@ -280,7 +280,7 @@ function blame.summary(run, verdict)
   table.insert(lines, 1, text)
   lines[#lines + 1] = rest_line(run, verdict)
   lines[#lines + 1] = run.kept_stacks
-    and ("the workers' stacks are in %s/%s"):format(run.directory.shown, directory.STACKS)
+      and ("the workers' stacks are in %s/%s"):format(run.directory.shown, directory.STACKS)
     or nil
   return lines
 end

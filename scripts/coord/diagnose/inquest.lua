@@ -202,7 +202,7 @@ end
 local function probed(run)
   return tables.map(run:everyone(), function(member)
     local spec = member.pid and run.definitions[member.group].spec
-    return spec and spec.cmd and spec.probe and member.host.probe and member
+    return spec and spec.cmd and spec.probe and member.host.inspectable and member
   end)
 end
 
@@ -244,7 +244,8 @@ end
 ---@return boolean
 function inquest.is_due(member)
   local is_rank = member.group.spec.torch or progress.is_rank(member) or symptoms.of(member.ending)
-  return is_rank and member.pid and member.host.probe and member.ending.reason ~= "hung" or false
+  return is_rank and member.pid and member.host.inspectable and member.ending.reason ~= "hung"
+    or false
 end
 
 ---Keeps the stacks of the run's Python workers, and finds the cause of a rank's failure. Ranks that

@@ -52,7 +52,7 @@ function looks.take(members, options)
   local orders, launches, seen, cost = {}, {}, {}, 0
   for _, member in ipairs(members) do
     local host = member.pid and member.host
-    if host and host.probe and not host.lost then
+    if host and host.inspectable and not host.lost then
       launches[member] = member.process.launch
       orders[host] = orders[host]
         or { pids = {}, question = options.question or "stacks", force = options.force }

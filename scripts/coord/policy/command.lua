@@ -3,6 +3,8 @@ local budgets = require "coord.runtime.budget"
 local errors = require "coord.runtime.errors"
 local fields = require "coord.script.fields"
 local files = require "coord.runtime.files"
+local future = require "coord.runtime.future"
+local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
 local tables = require "coord.runtime.tables"
 local tensor = require "coord.tensor"
@@ -171,6 +173,35 @@ local function gpus_of(members)
   return gpus
 end
 
+---The hosts whose agents have the probe ready. A run with no commands never asks for it.
+---@type table<coord.Host, coord.ProbeSettings>
+local probe_on = setmetatable({}, { __mode = "k" })
+
+---@param run coord.Run
+---@param launch coord.PendingLaunch
+---@return coord.Host[] hosts that its commands are to have the probe on, and that have none yet
+function command.lacking_probe(run, launch)
+  local hosts, listed = {}, {}
+  for i, member in ipairs(launch.members) do
+    local spec, host = run.definitions[member.group].spec, launch.placed[i].host
+    if spec.cmd and spec.probe and host.inspectable and not probe_on[host] and not listed[host] then
+      hosts[#hosts + 1], listed[host] = host, true
+    end
+  end
+  return hosts
+end
+
+---Waits until their agents have the probe ready.
+---@param hosts coord.Host[]
+function command.start_probes(hosts)
+  local calls = tables.map(hosts, function(host)
+    return future.spawn(true, ops.rpc.call, host.agent, "coord.start_probe")
+  end)
+  for i, host in ipairs(hosts) do
+    probe_on[host] = calls[i]:wait()
+  end
+end
+
 ---Puts the probe in front of the PYTHONPATH that a command would have had. A slash says that it
 ---would have had none.
 ---@param env table<string, string | false>
@@ -216,7 +247,7 @@ function command.make(run, members, of_world)
   for name, setting in pairs(evaluate(spec, "env", profile) or {}) do
     env[name] = setting
   end
-  add_probe(env, spec.cmd and spec.probe and host.probe or {})
+  add_probe(env, spec.cmd and spec.probe and probe_on[host] or {})
   for _, field in ipairs { "name", "group", "rank", "size", "attempt", "run_dir" } do
     env["COORD_" .. field:upper()] = tostring(profile[field])
   end

@@ -9,7 +9,7 @@ local tables = require "coord.runtime.tables"
 local hosts = {}
 
 -- What a host has beside its description.
-local OF_ITS_AGENT = "agent address interface executable folder run_dir own has_script probe"
+local OF_ITS_AGENT = "agent address interface executable folder run_dir own has_script inspectable"
 
 ---Makes a host part of the run, unless its agent has gone meanwhile.
 ---@param model coord.Model

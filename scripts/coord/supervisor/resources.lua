@@ -23,7 +23,7 @@ local SLACK, MOST_WORKERS = 1e-9, 65536
 ---@field folder? string what stands for the script's folder there, if that is not the same
 ---@field own? boolean it is the coordinator's
 ---@field has_script? boolean its agent passes the script on to its workers
----@field probe? coord.ProbeSettings nil in a simulation
+---@field inspectable? boolean its agent can look into processes, as a simulated one cannot
 ---@field leaving? boolean
 ---@field drained? boolean
 ---@field claims? table<integer, "room" | "whole"> those of the preemptions that make room on it
