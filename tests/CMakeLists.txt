@@ -66,12 +66,20 @@ set(suites lua conformance e2e sim)
 if(TARGET coord_python)
   list(APPEND suites python)
 endif()
+# The slowest files of e2e run beside the rest.
+set(files_of_probe e2e/test_verdicts.py e2e/test_probe.py e2e/test_hung.py e2e/test_debugging.py)
+list(TRANSFORM files_of_probe PREPEND --ignore= OUTPUT_VARIABLE files_of_e2e)
 foreach(suite IN LISTS suites)
-  add_test(NAME ${suite} COMMAND ${PYTEST} ${suite} WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  list(APPEND files_of_${suite} ${suite})
+endforeach()
+foreach(suite IN LISTS suites ITEMS probe)
+  add_test(NAME ${suite} COMMAND ${PYTEST} ${files_of_${suite}}
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(${suite} PROPERTIES LABELS ${suite} TIMEOUT 3600
                                            ENVIRONMENT COORD_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
 set_tests_properties(e2e PROPERTIES COST 1000) # the longest starts first
+set_tests_properties(probe PROPERTIES COST 900)
 
 if(COORD_LIBRARIES)
   add_subdirectory(embed)
