@@ -2,6 +2,7 @@
 local check = require "check"
 local collectives = require "coord.diagnose.collectives"
 local stragglers = require "coord.diagnose.stragglers"
+local symptoms = require "coord.diagnose.symptoms"
 local worlds = require "coord.diagnose.worlds"
 
 local tests = {}
@@ -163,6 +164,21 @@ function tests.checkpoints_noise_and_what_is_over_make_no_straggler()
     end),
     ""
   )
+end
+
+function tests.a_victims_error_is_told_from_a_ranks_own()
+  local gloo = "RuntimeError: [third_party/gloo/gloo/transport/tcp/pair.cc:547] "
+  for message, symptom in pairs {
+    [gloo .. "Connection closed by peer [127.0.0.1]:1"] = "closed",
+    [gloo .. "Timed out waiting 5000ms for recv operation to complete"] = "timeout",
+    ["RuntimeError: Application timeout caused pair closure"] = "timeout",
+    ["DistStoreError: Timed out after 6 seconds waiting for clients"] = "timeout",
+    ["DistBackendError: ncclRemoteError: A call failed"] = "closed",
+    ["ConnectionResetError: [Errno 104] Connection reset by peer"] = false,
+    ["TimeoutError: timed out"] = false,
+  } do
+    check.equal(symptoms.of_exception { message = message, causes = "" } or false, symptom)
+  end
 end
 
 return tests

@@ -9,6 +9,8 @@ local SIGABRT = 6
 local OF_CONNECTIONS = {
   "gloo/transport/",
   "Gloo connectFullMesh",
+  "caused pair closure", -- gloo gives this one without its place
+  "RuntimeError: Socket Timeout",
   "monitoredBarrier",
   "DistNetworkError",
   "DistStoreError",
