@@ -3,6 +3,7 @@ import os
 import pytest
 from harness import Coord
 from hosts import Network
+from pseudo_terminal import Terminal
 
 
 def pytest_collection_modifyitems(config, items):
@@ -25,6 +26,14 @@ def network(coord, tmp_path_factory):
     made = Network(coord, tmp_path_factory.mktemp("hosts"))
     yield made
     made.close()
+
+
+@pytest.fixture
+def terminal():
+    made = Terminal()
+    yield made
+    os.close(made.master)
+    os.close(made.slave)
 
 
 @pytest.fixture(params=["auto", "tls"])

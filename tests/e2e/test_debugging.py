@@ -2,14 +2,12 @@
 
 import json
 import os
-import pty
-import select
 import signal
 import subprocess
 import sys
 
 import pytest
-from harness import COORD, PATIENCE, TORCH_PYTHON, needs_torch
+from harness import COORD, TORCH_PYTHON, needs_torch
 from hosts import PORT
 
 PROGRAM = """\
@@ -20,40 +18,6 @@ loss += 100
 loss += 100
 print("went on with", loss)
 """
-
-
-class Terminal:
-    """The controlling terminal of a command."""
-
-    def __init__(self):
-        self.master, self.slave = pty.openpty()
-        self.text, self.seen = "", 0
-
-    def options(self):
-        streams = dict.fromkeys(["stdin", "stdout", "stderr"], self.slave)
-        return streams | {"prefix": ["setsid", "--ctty"], "env": {"TERM": "xterm"}}
-
-    def expect(self, text):
-        """Waits for the text, after whatever was last expected."""
-        while text not in self.text[self.seen :]:
-            assert select.select([self.master], [], [], PATIENCE)[0], (text, self.text)
-            self.text += os.read(self.master, 1 << 16).decode()
-        self.seen = self.text.index(text, self.seen) + len(text)
-
-    def type(self, keys):
-        os.write(self.master, keys.encode())
-
-    def answer(self, keys, prompt="(Pdb) "):
-        self.expect(prompt)
-        self.type(keys)
-
-
-@pytest.fixture
-def terminal():
-    made = Terminal()
-    yield made
-    os.close(made.master)
-    os.close(made.slave)
 
 
 def script(coord, program=PROGRAM, fields="", python=sys.executable, top=""):

@@ -1,11 +1,6 @@
 """What takes long shows its progress on a terminal, and nowhere else."""
 
-import os
-import pty
-import select
-
 import pytest
-from harness import PATIENCE
 from stuck import ask, experiment, why
 
 CLEAR = "\r\x1b[K"
@@ -26,28 +21,9 @@ SLOW_CALLS = experiment(
 )
 
 
-class Terminal:
-    def __init__(self):
-        self.master, self.slave = pty.openpty()
-        self.options = {"stderr": self.slave, "env": {"TERM": "xterm"}}
-        self.text = ""
-
-    def expect(self, text):
-        while text not in self.text:
-            assert select.select([self.master], [], [], PATIENCE)[0], repr(self.text)
-            self.text += os.read(self.master, 1 << 16).decode()
-
-    def screen(self):
-        """The lines that have not been drawn over."""
-        return [line.split(CLEAR)[-1] for line in self.text.split("\r\n")]
-
-
-@pytest.fixture
-def terminal():
-    made = Terminal()
-    yield made
-    os.close(made.master)
-    os.close(made.slave)
+def screen(terminal):
+    """The lines that have not been drawn over."""
+    return [line.split(CLEAR)[-1] for line in terminal.text.split("\r\n")]
 
 
 @pytest.mark.parametrize(
@@ -59,12 +35,12 @@ def terminal():
     ids=["start", "call_all"],
 )
 def test_progress_is_shown_on_a_terminal_and_then_taken_away(coord, terminal, script, progress):
-    run = coord.start(script, **terminal.options)
+    run = coord.start(script, **terminal.as_stderr())
     terminal.expect(progress)
     coord.spawn("call", "w/2", "go", "--run-dir", run.run_dir)
     run.wait(0)
     terminal.expect(f"{run.run_dir}\r\n")
-    last, rest = terminal.screen()
+    last, rest = screen(terminal)
     assert last.startswith("coord: job completed") and rest == ""
 
 
@@ -78,6 +54,6 @@ def test_progress_stays_out_of_a_pipe(coord):
 def test_a_command_shows_that_it_is_still_waiting(coord, terminal):
     run = coord.start(SLOW_CALLS)
     ask(coord, run, "status")
-    command = coord.spawn("ctl", "load", "w", "--run-dir", run.run_dir, **terminal.options)
+    command = coord.spawn("ctl", "load", "w", "--run-dir", run.run_dir, **terminal.as_stderr())
     terminal.expect("coord: waiting for an answer (")
     assert command.stdout == ""
