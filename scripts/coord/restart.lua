@@ -28,6 +28,13 @@ function restart.worker()
   return "worker"
 end
 
+---The worker is replaced. Past `max_restarts` the others go on without it, and the run fails only
+---if none of them completes.
+---@type coord.RestartPolicy
+function restart.elastic()
+  return "elastic"
+end
+
 ---The worker's whole group is stopped and started again.
 ---@type coord.RestartPolicy
 function restart.group()

@@ -4,6 +4,7 @@ local awaiting = require "coord.control.awaiting"
 local columns = require "coord.runtime.columns"
 local console = require "coord.rundir.console"
 local directory = require "coord.rundir.directory"
+local frozen = require "coord.diagnose.frozen"
 local future = require "coord.runtime.future"
 local inquest = require "coord.diagnose.inquest"
 local launcher = require "coord.coordinator.launcher"
@@ -31,7 +32,7 @@ local effects = {
 
 ---The tasks under way for a member, process, group or restart: at most one of each kind.
 ---@type table<string, table<table, coord.Future>>
-local tasks_of = { timer = {}, probe = {}, memory = {} }
+local tasks_of = { timer = {}, probe = {}, memory = {}, frozen = {} }
 
 ---@param kind string
 ---@param owner table
@@ -193,6 +194,13 @@ function effects.watch_memory(run, watched, pid, limit)
   end)
 end
 
+---@param group coord.Group
+function effects.watch_frozen(run, group)
+  start_task(run, "frozen", group, function()
+    return frozen.watch(run, group)
+  end)
+end
+
 ---@param host coord.Host
 ---@param ports table<string, integer>
 function effects.free_ports(_, host, ports)
@@ -206,7 +214,8 @@ end
 local function stops_others(run, member, action)
   local group = member.group
   local alone = action == "worker" and group.spent:size() < group.spec.max_restarts.count
-  return not (alone or action == "ignore" or run.model.is_pool or member.ending.reason == "hung")
+  local goes_on = action == "ignore" or action == "elastic"
+  return not (alone or goes_on or run.model.is_pool or member.ending.reason == "hung")
 end
 
 ---Whatever is to be learnt from the other workers is learnt now, before the answer stops them.

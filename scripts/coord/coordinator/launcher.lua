@@ -94,7 +94,10 @@ local function make_commands(run, launch, ports, has_ports)
   local environments = in_world and torch.environments(run, members) or {}
   for i, block in ipairs(launch.blocks) do
     local sharing = table.move(members, first, first + #block - 1, 1, {})
-    starts[i], first = { command.make(run, sharing, environments[sharing[1]]) }, first + #block
+    local rules = launch.group.spec
+    local env = rules.elastic and rules.command and torch.elastic_environment(run, sharing[1])
+      or environments[sharing[1]]
+    starts[i], first = { command.make(run, sharing, env) }, first + #block
   end
   prepared[launch] = starts
 end

@@ -2,6 +2,7 @@
 local blame = require "coord.diagnose.blame"
 local columns = require "coord.runtime.columns"
 local console = require "coord.rundir.console"
+local elastic = require "coord.supervisor.elastic"
 local engine = require "coord.engine"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
@@ -55,6 +56,12 @@ return function(run)
     table.insert(failures, ("the result could not be written: %s"):format(problem))
   end
   console.progress()
+  for _, group in ipairs(outcome.status == "completed" and run.model.order or {}) do
+    local gone = group.spec.elastic and tables.pluck(elastic.lost(group), "name") or {}
+    if gone[1] then
+      console.say("lost on the way, and not replaced: %s", names.brief(gone))
+    end
+  end
   for _, failure in ipairs(failures) do
     console.say("%s", failure)
   end

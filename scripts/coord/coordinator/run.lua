@@ -9,6 +9,7 @@ local future = require "coord.runtime.future"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
 local queries = require "coord.supervisor.model"
+local restart = require "coord.restart"
 local supervisor = require "coord.supervisor"
 local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
@@ -135,6 +136,7 @@ end
 function Run:add_group(name, spec, more)
   local rules = tables.pick(spec, RULES, { command = spec.cmd ~= nil, actor = more.actor })
   rules.gang = spec.gang ~= false
+  rules.elastic = spec.restart == restart.elastic and not spec.torch
   self:dispatch { type = "add_group", group = name, spec = rules, namespace = more.namespace }
   local group, policies = self.model.groups[name], {}
   for _, kind in ipairs { "restart", "placement", "gang", "priority", "topology" } do

@@ -239,13 +239,14 @@ local function share(key, body, ...)
   return open[key]:wait()
 end
 
----Whether a worker is a rank whose failure may be another's fault.
+---Whether a worker is a rank whose failure may be another's fault. In an elastic group it is not,
+---since the others survive a loss, and a replacement must not wait for an inquest.
 ---@param member coord.Member
 ---@return boolean
 function inquest.is_due(member)
   local is_rank = member.group.spec.torch or progress.is_rank(member) or symptoms.of(member.ending)
-  return is_rank and member.pid and member.host.inspectable and member.ending.reason ~= "hung"
-    or false
+  local is_own = member.ending.reason == "hung" or member.group.spec.elastic
+  return is_rank and member.pid and member.host.inspectable and not is_own or false
 end
 
 ---Keeps the stacks of the run's Python workers, and finds the cause of a rank's failure. Ranks that

@@ -85,6 +85,7 @@ function policy.changed(run, owner)
   local event = { type = "set_rules", group = group.name }
   event.gang = policy.in_force(run, group, "gang") ~= false
   event.priority = policy.in_force(run, group, "priority")
+  event.elastic = policy.in_force(run, group, "restart") == restart.elastic and not group.spec.torch
   run:dispatch(event)
 end
 

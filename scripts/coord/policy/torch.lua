@@ -71,13 +71,13 @@ end
 
 ---What torchrun sets only if the user has not.
 ---@param host coord.Host
----@param node coord.Node
+---@param crowded boolean the host has more than one of the ranks
 ---@param alone boolean the world is on this host only
 ---@return table<string, string | integer>
-local function defaults_on(host, node, alone)
+local function defaults_on(host, crowded, alone)
   local defaults = {
     TORCH_NCCL_ASYNC_ERROR_HANDLING = "1",
-    OMP_NUM_THREADS = node.members[2] and "1" or nil,
+    OMP_NUM_THREADS = crowded and "1" or nil,
     GLOO_SOCKET_IFNAME = alone and "lo" or host.interface,
   }
   for name in pairs(host.preset) do
@@ -96,6 +96,31 @@ local function restarts_allowed(definition)
   return math.floor(math.min(definition.spec.max_restarts.count, MOST_RESTARTS))
 end
 
+---@param run coord.Run
+---@param member coord.Member
+---@param env table<string, string | integer>
+local function add_history(run, member, env)
+  env.TORCHELASTIC_RUN_ID = run.directory.path:match("[^/]*$")
+  env.TORCHELASTIC_RESTART_COUNT = member.attempt
+  env.TORCHELASTIC_MAX_RESTARTS = restarts_allowed(run.definitions[member.group])
+end
+
+---The variables of a command in an elastic group, which builds its own process groups and so has no
+---MASTER_ADDR. Only `coord exec` gives it ranks, since there `cuda:LOCAL_RANK` is its own GPU.
+---@param run coord.Run
+---@param member coord.Member that has been placed
+---@return table<string, string | integer>
+function torch.elastic_environment(run, member)
+  local group, host = member.group, member.host ---@cast host -nil
+  local spec = run.definitions[group].spec
+  local env = defaults_on(host, group.count > #run.model.hosts, not run.cluster)
+  if spec.sees_all_gpus and not member.spare then
+    env.RANK, env.WORLD_SIZE, env.LOCAL_RANK = member.rank, group.count, member.local_rank
+    add_history(run, member, env)
+  end
+  return env
+end
+
 ---The variables of each worker of a world that has been placed and has its ports.
 ---@param run coord.Run
 ---@param members coord.Member[] in the order of their ranks
@@ -105,7 +130,7 @@ function torch.environments(run, members)
   for _, node in ipairs(nodes) do
     local host, gpus = node.members[1].host, table.concat(node.gpus, ",") ---@cast host -nil
     for i, member in ipairs(node.members) do
-      local env = defaults_on(host, node, #nodes == 1)
+      local env = defaults_on(host, #node.members > 1, #nodes == 1)
       env.LOCAL_RANK, env.LOCAL_WORLD_SIZE = i - 1, #node.members
       env.GROUP_RANK, env.GROUP_WORLD_SIZE = node.rank, #nodes
       env.CUDA_VISIBLE_DEVICES = gpus
@@ -125,9 +150,7 @@ function torch.environments(run, members)
     env.MASTER_ADDR = nodes[2] and members[1].host.address or "127.0.0.1"
     env.MASTER_PORT = members[1].ports[torch.PORT]
     env.TORCHELASTIC_USE_AGENT_STORE = "False"
-    env.TORCHELASTIC_RUN_ID = run.directory.path:match("[^/]*$")
-    env.TORCHELASTIC_RESTART_COUNT = member.attempt
-    env.TORCHELASTIC_MAX_RESTARTS = restarts_allowed(run.definitions[group])
+    add_history(run, member, env)
   end
   for member, env in pairs(environments) do
     env.ROLE_WORLD_SIZE = in_role[member.group]

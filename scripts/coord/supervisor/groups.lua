@@ -61,9 +61,10 @@ end
 
 ---@param model coord.Model
 ---@param group coord.Group
----@param rules { gang: boolean, priority: number }
+---@param rules { gang: boolean, priority: number, elastic: boolean? }
 function groups.set_rules(model, group, rules)
   group.spec.gang, group.spec.priority = rules.gang, rules.priority
+  group.spec.elastic = rules.elastic
   model.least_priority = math.min(model.least_priority, rules.priority)
   agenda.review(model, group)
 end

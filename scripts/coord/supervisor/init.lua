@@ -6,6 +6,7 @@
 -- numbers. One that comes too late, such as a timer of a worker that has ended, changes nothing.
 local agenda = require "coord.supervisor.agenda"
 local claims = require "coord.supervisor.claims"
+local elastic = require "coord.supervisor.elastic"
 local evictions = require "coord.supervisor.evictions"
 local groups = require "coord.supervisor.groups"
 local hosts = require "coord.supervisor.hosts"
@@ -315,9 +316,13 @@ end
 function supervisor.step(model, event)
   local effects, advancing, changes = {}, {}, model.agenda.changes
   model.now, model.effects, model.advancing = event.now, effects, advancing
+  model.thinned = {}
   EVENTS[event.type](model, event)
   for _, restart in ipairs(advancing) do
     restarts.advance(model, restart)
+  end
+  for _, group in ipairs(model.thinned) do
+    elastic.review(model, group)
   end
   claims.advance(model)
   if model.agenda.changes ~= changes then
@@ -326,7 +331,7 @@ function supervisor.step(model, event)
   if queries.has_scheduling(model) then
     step.emit(model, "schedule")
   end
-  model.effects, model.advancing = nil, nil
+  model.effects, model.advancing, model.thinned = nil, nil, nil
   return effects
 end
 

@@ -130,6 +130,7 @@ local queries = {}
 ---@field manual boolean
 ---@field torch boolean | string
 ---@field gang boolean
+---@field elastic? boolean its restart policy is "elastic", or has last answered so
 ---@field priority number
 ---@field spares integer
 ---@field ready "started" | "call" | { port: string, http: string?, timeout: number? }
@@ -213,6 +214,7 @@ local queries = {}
 ---@field killed? boolean
 ---@field effects? coord.Effect[] during a step
 ---@field advancing? coord.Restart[] during a step: those whose waits may be over
+---@field thinned? coord.Group[] during a step: the elastic groups in which a worker has settled
 
 queries.SIGKILL, queries.SIGTERM = 9, 15
 -- How far a worker's stop has come, as the engine's order `stop` takes it.

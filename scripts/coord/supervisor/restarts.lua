@@ -7,6 +7,7 @@
 --
 -- A stop, or a wider restart, takes workers away from a restart, which goes on with the rest.
 local agenda = require "coord.supervisor.agenda"
+local elastic = require "coord.supervisor.elastic"
 local endings = require "coord.supervisor.ending"
 local groups = require "coord.supervisor.groups"
 local queries = require "coord.supervisor.model"
@@ -283,6 +284,37 @@ end
 
 ---@param model coord.Model
 ---@param restart coord.Restart
+---@param note? string why it is not restarted
+local function go_on_without(model, restart, note)
+  local ending = assert(restart.ending)
+  local text = ("%s\n  %sthe run goes on without %s"):format(
+    queries.account(ending),
+    note and note .. "; " or "",
+    ending.with and "them" or "it"
+  )
+  step.emit(model, "say", text)
+  settle_all(model, restart, true)
+end
+
+---Workers of an elastic group are lost for good, and perhaps the group with them.
+---@param model coord.Model
+---@param restart coord.Restart
+---@param note? string
+local function lose(model, restart, note)
+  local cause = elastic.failure(restart)
+  if not cause then
+    return go_on_without(model, restart, note)
+  end
+  restart.ending = cause
+  give_up(
+    model,
+    restart,
+    ("too few of group '%s' were left to go on"):format(restart.cause.group.name)
+  )
+end
+
+---@param model coord.Model
+---@param restart coord.Restart
 ---@param answer { action: string?, delay: number, message: string }
 function restarts.decided(model, restart, answer)
   local member, ending, action = assert(restart.cause), assert(restart.ending), answer.action
@@ -292,16 +324,23 @@ function restarts.decided(model, restart, answer)
   elseif not action or action == "never" or model.outcome or #model.hosts == 0 then
     return give_up(model, restart)
   elseif action == "ignore" then
-    local text = "%s\n  the run goes on without %s"
-    step.emit(model, "say", text:format(account, ending.with and "them" or "it"))
-    return settle_all(model, restart, true)
+    return go_on_without(model, restart)
   end
+  group.spec.elastic = action == "elastic" and not group.spec.torch
+  if group.spec.elastic and not elastic.wants_replacement(member) then
+    return lose(model, restart)
+  end
+  action = action == "elastic" and "worker" or action
   action = action == "worker" and group.spec.torch and "group" or action -- no rank joins late
   action = action == "run" and model.is_pool and "group" or action -- the rest is other clients'
   local used, allowed = spend(model, group), group.spec.max_restarts.count
   if not used then
     local note = "group '%s' has used up its max_restarts of %g"
-    return give_up(model, restart, note:format(group.name, allowed))
+    return (group.spec.elastic and lose or give_up)(
+      model,
+      restart,
+      note:format(group.name, allowed)
+    )
   end
   local shares = action == "worker" and member.process and member.process.members[2]
   local scope = shares and "process" or action

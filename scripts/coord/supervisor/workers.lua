@@ -86,6 +86,9 @@ function workers.settle(model, member)
   step.emit(model, "changed", member.name)
   workers.free_room(model, member)
   agenda.changed(model)
+  if member.group.spec.elastic and model.thinned[#model.thinned] ~= member.group then
+    table.insert(model.thinned, member.group)
+  end
   if member.group.unsettled == 0 then
     spares.review(model, member.group)
     step.emit(model, "changed", "run")

@@ -12,7 +12,7 @@
 ---@field notice? number on a stop: seconds until SIGTERM; by default, as workers need for their steps
 ---@field grace? number seconds from SIGTERM until SIGKILL
 
----@alias coord.Restart "never" | "worker" | "group" | "run" | "ignore"
+---@alias coord.Restart "never" | "worker" | "elastic" | "group" | "run" | "ignore"
 ---@alias coord.TopologyPolicy fun(rank: integer, size: integer, peers: integer, run: coord.Run?): integer[][]
 ---@alias coord.GroupTopology string | coord.TopologyPolicy | { [1]: string | coord.TopologyPolicy, peers: integer? }
 ---@alias coord.RestartPolicy fun(failure: coord.Failure, run: coord.Run?): coord.Restart, { delay: number? }?

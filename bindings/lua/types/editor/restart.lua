@@ -4,6 +4,7 @@
 ---@class coord.restart
 ---@field never coord.RestartPolicy The failure ends the run.
 ---@field worker coord.RestartPolicy The worker is replaced.
+---@field elastic coord.RestartPolicy The worker is replaced, or else the others go on without it.
 ---@field group coord.RestartPolicy Its whole group starts afresh.
 ---@field run coord.RestartPolicy Everything starts afresh but the durable keys.
 ---@field ignore coord.RestartPolicy The run goes on without the worker.

@@ -24,6 +24,7 @@ function exec.define(command)
     :argname("COMMAND")
   command:option("-n", "Ranks in all; by default 1 on each host."):argname("N"):target("count")
   command:flag("-m --module", "The command is a Python module.")
+  command:flag("--elastic", "Make no torch world, and let the other ranks go on when one fails.")
   command:flag("--no-probe", "Leave Python untouched, and go without its stacks and collectives.")
   command:option("--stall-after", "Report a wait that lasts this long (60)."):argname("S")
   command
@@ -60,6 +61,20 @@ local function count_of(options, hosts)
   return options.count and planning.whole(options.count, "-n", 1) or count
 end
 
+---A rank of an elastic group starts again on the host that has the fewest. A host with GPUs
+---takes no more ranks than it has GPUs, or than its share was at the start.
+---@param hosts coord.HostView[]
+---@param share integer
+---@return coord.HostView?
+local function emptiest(hosts, share)
+  local best
+  for _, view in ipairs(hosts) do
+    local fits = view.free_gpus == 0 or view.workers < math.max(view.free_gpus, share)
+    best = fits and not (best and best.workers <= view.workers) and view or best
+  end
+  return best
+end
+
 ---Neighbouring ranks go together. Each host gets --nproc-per-node; or else its slots, if the host
 ---file gives those; or else an equal share.
 ---@param options table
@@ -70,7 +85,9 @@ local function placement_of(options)
     return placement.pack
   end
   return function(w, hosts) ---@cast w -nil
-    if options.count then
+    if options.count and options.elastic and w.attempt > 0 then
+      return emptiest(hosts, math.ceil(w.size / options.hosts))
+    elseif options.count then
       return hosts[w.rank * #hosts // w.size + 1]
     end
     for _, view in ipairs(hosts) do
@@ -139,10 +156,10 @@ local function declare(options, description)
       [GROUP] = {
         count = options.listen and 0 or count,
         cmd = command_of(options),
-        torch = true,
+        torch = not options.elastic,
         probe = not options.no_probe,
         hung_after = options.hung_after and planning.seconds(options.hung_after, "--hung-after"),
-        restart = restarts > 0 and "group" or "never",
+        restart = options.elastic and "elastic" or restarts > 0 and "group" or "never",
         max_restarts = restarts,
         placement = placement_of(options),
         env = { ROLE_NAME = options.role or "default", TORCHELASTIC_RUN_ID = options.rdzv_id },

@@ -1,0 +1,61 @@
+"""`coord exec --elastic` and `restart = "elastic"`: how such a group is restarted, and ends."""
+
+import os
+import signal
+
+from test_torch_groups import CLEAN, SHOW, environment, execute
+
+WAIT = 'echo "$RANK#$COORD_ATTEMPT is $$"; until [ -e go ]; do sleep 0.02; done'
+
+
+def send(run, rank, attempt, number=signal.SIGKILL):
+    os.kill(int(run.expect(rf"{rank}#{attempt} is (\d+)$")[0]), number)
+
+
+def test_a_rank_gets_its_numbers_and_no_world_to_join(coord):
+    gpus = {"CUDA_VISIBLE_DEVICES": "4,6"}
+    run = execute(coord, "--elastic", "-n", 2, *SHOW, prefix=CLEAN[:5], env=gpus).wait(0)
+    seen = environment(run, "rank/1")
+    expected = gpus | {"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "2", "MASTER_PORT": None}
+    expected |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    assert {name: seen.get(name) for name in expected} == expected
+
+
+def test_a_rank_is_replaced_alone_and_past_the_budget_the_rest_complete(coord):
+    run = execute(coord, "--elastic", "-n", 3, "--max-restarts", 1, "sh", "-c", WAIT)
+    send(run, 1, 0)
+    run.expect("1#1 is")
+    send(run, 2, 0)
+    run.expect("used up its max_restarts of 1; the run goes on without it")
+    coord.write("", "go")
+    assert "lost on the way, and not replaced: rank/2" in run.wait(0).stderr
+    ends = [(worker["state"], worker["attempt"]) for worker in run.workers.values()]
+    assert ends == [("completed", 0), ("completed", 1), ("error", 0)]
+
+
+def test_the_run_fails_with_its_last_rank_and_blames_the_first(coord):
+    run = execute(coord, "--elastic", "-n", 2, "sh", "-c", WAIT)
+    send(run, 1, 0, signal.SIGTERM)
+    run.expect("goes on without it")
+    send(run, 0, 0)
+    assert run.wait(128 + signal.SIGTERM).report["cause"]["worker"] == "rank/1"
+
+
+def test_a_frozen_rank_does_not_hold_up_the_end_and_a_busy_one_may_finish(coord):
+    saving = "; if [ $RANK = 0 ]; then until [ -e saved ]; do sleep 0.02; done; fi"
+    run = execute(coord, "--elastic", "-n", 3, "sh", "-c", WAIT + saving)
+    send(run, 2, 0, signal.SIGSTOP)
+    coord.write("", "go")
+    run.expect("rank/2 .* was still stopped by a signal")
+    coord.write("", "saved")
+    assert [w["state"] for w in run.wait(0).workers.values()] == ["completed"] * 2 + ["error"]
+
+
+def test_a_worker_that_waits_for_a_host_does_not_hold_up_the_end(coord):
+    run = coord.run("""
+        return coord.experiment { groups = { g = {
+          count = 2, restart = "elastic", cmd = { "true" },
+          placement = function(w, hosts) return w.rank == 0 and hosts[1] or nil end,
+        } } }
+    """)
+    assert [worker["state"] for worker in run.workers.values()] == ["completed", "interrupted"]
