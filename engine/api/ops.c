@@ -139,8 +139,17 @@ coord_object *coord_op_object(coord_op *op) {
 coord_status coord_op_results(coord_op *op, coord_arg results[COORD_MAX_RESULTS]) {
   if (!op || !results)
     return FAIL(COORD_INVALID, "coord_op_results needs an operation and room for its results");
+  static const coord_value nil;
+  const coord_operation *operation = &operations[op->code].public;
+  bool is_bool = operation->results[0].type == COORD_ARG_BOOL;
+  if (op->loss_is_false && op->done && op->status == COORD_PEER_LOST) {
+    results[0] = is_bool ? (coord_arg){true, .integer = false} : (coord_arg){true, .value = &nil};
+    return COORD_OK;
+  }
   TRY(op_outcome(op));
-  operation_results(&operations[op->code].public, &op->result, results);
+  operation_results(operation, &op->result, results);
+  if (op->loss_is_false && is_bool)
+    results[0] = (coord_arg){true, .integer = true};
   if (operation_opens(op->code)) {
     results[0].object = coord_op_object(op);
     results[0].given = results[0].object != NULL;

@@ -1,17 +1,31 @@
 /* Teams for C. */
 #include "api/api.h"
 
-coord_status coord_team_open(coord_client *client, const char *selector,
-                             const coord_options *options, coord_team **team) {
+static coord_status open_team(coord_client *client, const char *selector,
+                              coord_arg args[COORD_MAX_PARAMS], const coord_options *options,
+                              coord_team **team) {
   coord_value chosen;
   struct draft draft;
   value_begin(&chosen, &draft);
   selector_write(&chosen, selector ? selector : "");
-  coord_status status =
-      perform(client, OP_TEAM_OPEN, NULL, ARGS({selector != NULL, .value = &chosen}), options,
-              OUTPUTS(.object = team));
+  args[0] = (coord_arg){selector != NULL, .value = &chosen};
+  coord_status status = perform(client, OP_TEAM_OPEN, NULL, args, options, OUTPUTS(.object = team));
   value_drop(&chosen);
   return status;
+}
+
+coord_status coord_team_open(coord_client *client, const char *selector,
+                             const coord_options *options, coord_team **team) {
+  return open_team(client, selector, ARGS(0), options, team);
+}
+
+coord_status coord_team_open_elastic(coord_client *client, const char *selector, int64_t min_size,
+                                     double step_timeout, const coord_options *options,
+                                     coord_team **team) {
+  return open_team(client, selector,
+                   ARGS({0}, INT(true), {min_size != 0, .integer = min_size},
+                        {step_timeout != 0, .number = step_timeout}),
+                   options, team);
 }
 
 static int64_t number_of(coord_team *team, enum opcode code) {
@@ -64,4 +78,37 @@ coord_status coord_team_recv(coord_team *team, int64_t rank, const coord_value *
 
 coord_status coord_team_leave(coord_team *team, const coord_options *options) {
   return perform(NULL, OP_TEAM_LEAVE, team, ARGS(0), options, OUTPUTS(0));
+}
+
+coord_status coord_team_begin(coord_team *team, const coord_value *state, int64_t step,
+                              const coord_options *options, int64_t *steps) {
+  return perform(NULL, OP_TEAM_BEGIN, team,
+                 ARGS({state != NULL, .value = state}, {step >= 0, .integer = step}), options,
+                 OUTPUTS(.integer = steps));
+}
+
+coord_status coord_team_commit(coord_team *team, bool vote, const coord_options *options,
+                               bool *committed) {
+  return perform(NULL, OP_TEAM_COMMIT, team, ARGS(INT(vote)), options,
+                 OUTPUTS(.boolean = committed));
+}
+
+coord_status coord_team_members(coord_team *team, coord_value **names) {
+  return perform(NULL, OP_TEAM_MEMBERS, team, ARGS(0), NULL, OUTPUTS(.value = names));
+}
+
+coord_status coord_team_behind(coord_team *team, coord_value **ranks) {
+  return perform(NULL, OP_TEAM_BEHIND, team, ARGS(0), NULL, OUTPUTS(.value = ranks));
+}
+
+int64_t coord_team_epoch(coord_team *team) {
+  return number_of(team, OP_TEAM_EPOCH);
+}
+
+coord_status coord_team_healed(coord_team *team, const coord_options *options) {
+  return perform(NULL, OP_TEAM_HEALED, team, ARGS(0), options, OUTPUTS(0));
+}
+
+coord_status coord_team_attend(coord_team *team, const coord_options *options) {
+  return perform(NULL, OP_TEAM_ATTEND, team, ARGS(0), options, OUTPUTS(0));
 }

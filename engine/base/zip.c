@@ -65,6 +65,29 @@ static coord_status note_place(struct zip *zip, const struct field *field, coord
 
 static coord_status zip_item(struct zip *zip, coord_reader *a, coord_reader *b, int depth);
 
+/* For maps of different sizes: names the first key that only one has. */
+static coord_status contrast_maps(struct zip *zip, coord_reader *a, coord_reader *b,
+                                  const size_t counts[2]) {
+  struct field *fields = calloc(counts[0] + counts[1], sizeof *fields);
+  if (!fields)
+    return FAIL_MEMORY();
+  const struct field *left = fields;
+  const struct field *right = fields + counts[0];
+  coord_status status = read_fields(a, fields, counts[0]);
+  if (status == COORD_OK)
+    status = read_fields(b, fields + counts[0], counts[1]);
+  if (status == COORD_OK) {
+    size_t i = 0;
+    while (i < counts[0] && i < counts[1] && !field_order(&left[i], &right[i]))
+      i++;
+    bool is_left = i == counts[1] || (i < counts[0] && field_order(&left[i], &right[i]) < 0);
+    status = note_place(zip, is_left ? &left[i] : &right[i],
+                        FAIL(COORD_MISMATCH, "%zu items against %zu", counts[0], counts[1]));
+  }
+  free(fields);
+  return status;
+}
+
 static coord_status zip_maps(struct zip *zip, coord_reader *a, coord_reader *b, size_t count,
                              int depth) {
   struct field *left = calloc(2 * count + 1, sizeof *left);
@@ -97,6 +120,8 @@ static coord_status zip_item(struct zip *zip, coord_reader *a, coord_reader *b, 
   if (!nests || (right.type != COORD_TYPE_LIST && right.type != COORD_TYPE_MAP) ||
       (left.type != right.type && (left.size || right.size)))
     return FAIL(COORD_MISMATCH, "%s against %s", type_phrase(left.type), type_phrase(right.type));
+  if (left.size != right.size && left.type == COORD_TYPE_MAP && right.type == COORD_TYPE_MAP)
+    return contrast_maps(zip, a, b, (size_t[]){left.size, right.size});
   if (left.size != right.size)
     return FAIL(COORD_MISMATCH, "%zu items against %zu", left.size, right.size);
   if (depth == COORD_MAX_NESTING)

@@ -34,10 +34,10 @@ local coord = {
   serve = ops.rpc.serve,
 }
 
--- A team's rank and size are read as fields.
+local TEAM_FIELDS = { rank = true, size = true, members = true, behind = true, epoch = true }
 local team_methods = engine.metas.team.__index
 function engine.metas.team.__index(team, name)
-  if name == "rank" or name == "size" then
+  if TEAM_FIELDS[name] then
     return team_methods[name](team)
   end
   return team_methods[name]

@@ -18,7 +18,7 @@ from live_run import LiveRun, await_close, dial
 ID, RESUME_KIND, NAME_SIZE, VALUE_SIZE, LOCATOR = 2, 7, 8, 9, 12
 HELLO_TO_RESUME, HELLO_TO_BYE, KNOWN, NEW = 6, 9, 0, 1
 RING_HEAD, RING_BYTES = 256, 1 << 16
-VERSION = 7
+VERSION = 8
 
 
 def frame(kind, fields=None, body=b"", version=VERSION, status=0, size=None, mask=None):

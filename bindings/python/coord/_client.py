@@ -113,8 +113,17 @@ class Client(SessionRef):
         """Gossip in the caller's group. `mode` is "gala", "sync" or "push_sum"."""
 
     @operation("team.open", opened)
-    def team(self, selector: Selector | None = None, *, timeout: Seconds = None) -> Team:
-        """The team of those workers; by default, of the caller's group."""
+    def team(
+        self,
+        selector: Selector | None = None,
+        *,
+        elastic: bool | None = None,
+        min_size: int | None = None,
+        step_timeout: float | None = None,
+        timeout: Seconds = None,
+    ) -> Team:
+        """The team of those workers; by default, of the caller's group. One that is `elastic` works
+        in steps, and goes on when a member is lost."""
 
     @operation("params.open", opened)
     def params(

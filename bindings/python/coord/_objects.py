@@ -217,39 +217,74 @@ class Gossip(Object, kind="gossip"):
 
 
 class Team(Object, kind="team"):
-    """Collectives among the workers of a selector. `tensors` is one, or a list or dict."""
+    """Collectives among the workers of a selector. `tensors` is one, or a list or dict.
+
+    In an elastic team, a call that moves tensors returns whether its step is still intact.
+    """
 
     @property
     def rank(self) -> int:
         """The caller's rank in the team, from 0."""
-        return self._ask_count("team.rank")
+        return int(self._field("rank"))
 
     @property
     def size(self) -> int:
         """The number of its members."""
-        return self._ask_count("team.size")
+        return int(self._field("size"))
 
-    def _ask_count(self, name: str) -> int:
-        return int(self._session.perform(TABLE[name].index, self._handle, (), {}, steady=True))
+    @property
+    def members(self) -> list[str]:
+        """The names of those in an elastic team's step, by rank."""
+        return list(self._field("members"))
+
+    @property
+    def behind(self) -> list[int]:
+        """The ranks that did not hold the committed state when the step began."""
+        return list(self._field("behind"))
+
+    @property
+    def epoch(self) -> int:
+        """A number that changes when an elastic team's members do, and after a failed step."""
+        return int(self._field("epoch"))
+
+    def _field(self, name: str) -> Any:
+        return self._session.perform(TABLE[f"team.{name}"].index, self._handle, (), {}, steady=True)
+
+    @operation("team.begin")
+    def begin(self, state: Any = None, *, step: int | None = None, timeout: Seconds = None) -> int:
+        """Begins a step of an elastic team, and returns how many have been committed. If this
+        member is behind, `state` is filled. `step` is that of a checkpoint to start from."""
+
+    @operation("team.commit")
+    def commit(self, vote: bool = True, *, timeout: Seconds = None) -> bool:
+        """Returns whether the step is committed, which is the same for all who go on."""
+
+    @operation("team.healed")
+    def healed(self, *, timeout: Seconds = None) -> None:
+        """Says that this member, which was behind, has filled its own state."""
+
+    @operation("team.attend")
+    def attend(self, *, timeout: Seconds = None) -> None:
+        """Says that this member waits for the others outside coord. Returns when the step ends."""
 
     @operation("team.allreduce")
-    def allreduce(self, tensors: Any, op: str = "sum", *, timeout: Seconds = None) -> None:
+    def allreduce(self, tensors: Any, op: str = "sum", *, timeout: Seconds = None) -> bool | None:
         """Reduces in place by "sum", "mean", "min" or "max". Every member gets the same bits."""
 
     @operation("team.broadcast")
-    def broadcast(self, tensors: Any, root: int = 0, *, timeout: Seconds = None) -> None:
+    def broadcast(self, tensors: Any, root: int = 0, *, timeout: Seconds = None) -> bool | None:
         """Fills every member's tensors with those of the rank `root`."""
 
     @operation("team.allgather")
     def allgather(self, tensors: Any, *, timeout: Seconds = None) -> list[Any]:
-        """Returns every member's tensors, by rank."""
+        """Returns every member's tensors, by rank; or None if an elastic team's step has failed."""
 
     @operation("team.send")
-    def send(self, rank: int, tensors: Any, *, timeout: Seconds = None) -> None:
+    def send(self, rank: int, tensors: Any, *, timeout: Seconds = None) -> bool | None:
         """Sends to one member, who calls `recv`."""
 
     @operation("team.recv")
-    def recv(self, rank: int, tensors: Any, *, timeout: Seconds = None) -> None:
+    def recv(self, rank: int, tensors: Any, *, timeout: Seconds = None) -> bool | None:
         """Fills the tensors with what that member sends."""
 
     @operation("team.leave")

@@ -61,7 +61,9 @@ def replies(answers: list[dict[str, Any]]) -> list[Record]:
     ]
 
 
-def error(code: str, message: str, details: dict[str, Any] | None) -> Error:
+def error(code: str, message: str, details: dict[str, Any] | None) -> BaseException:
+    if code == "stopped" and details and details.get("completed"):
+        return SystemExit(0)  # it is a latecomer to an elastic team
     return _errors.from_fields((details or {}) | {"code": code, "message": message})
 
 

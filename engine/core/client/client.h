@@ -108,7 +108,8 @@ struct coord_op {
   bool steady, orphan, withdrawing, object_given;
   bool borrows; /* its GPU tensors may be in use by another process's copy: see `gpu_detach` */
   bool async, must_be_seen, given_up, abandoned, drained; /* see outcomes.h */
-  bool congests; /* it is an asynchronous write, and its node was congested when it began */
+  bool congests;      /* it is an asynchronous write, and its node was congested when it began */
+  bool loss_is_false; /* a binding gives true for its success, and false for PEER_LOST */
   atomic_uchar claim;
   int64_t number; /* among the asynchronous ones */
   coord_status status;
@@ -120,6 +121,7 @@ struct coord_op {
   struct timer timer;
   int64_t tag;
   int64_t since;             /* when it was first seen waiting */
+  int64_t bound;             /* the hub ends its wait in about this long; or 0 */
   uint32_t traced, freed_by; /* its number in the trace, and the `worker` of the hub's reply */
   bool noticed;
   void (*withdraw)(coord_op *op, coord_status status);

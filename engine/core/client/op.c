@@ -172,6 +172,7 @@ static void finish(coord_op *op, coord_status status) {
                          ? effect == COORD_EFFECT_TAKES
                          : effect == COORD_EFFECT_WRITES && op->async &&
                                failure_of(op) != COORD_STOPPED && !op->client->closed;
+  op->must_be_seen &= !(op->loss_is_false && status == COORD_PEER_LOST);
   if (TRACED(op->traced))
     trace_end(op, status);
   op->client->completed += !op->steady;

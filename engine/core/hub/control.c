@@ -15,7 +15,7 @@
 
 /* Words of the requests, and of the reply to OP_CONTROL_FLUSHED. */
 enum { EXPECT_LAUNCH };
-enum { RETIRE_FAILED };
+enum { RETIRE_FAILED, RETIRE_COMPLETED };
 enum { LOST_AFTER_SECONDS };
 enum { GROUP_SIZE, GROUP_FORGET };
 enum { FLUSHED_ALL, FLUSHED_OUTAGE };
@@ -47,6 +47,7 @@ static coord_status retire(struct request *request, struct worker *worker) {
   free(worker->ending);
   worker->ending = ending;
   worker->failed = request->message.word[RETIRE_FAILED];
+  worker->completed = request->message.word[RETIRE_COMPLETED];
   roster_retire(request->hub, worker);
   return COORD_OK;
 }

@@ -102,7 +102,10 @@ static const char *option_text(const coord_param *param, const struct message *o
     return word ? "true" : "false";
   if (!message_has(options, param->slot))
     return "unset";
-  (void)snprintf(text, 32, "%" PRId64, word);
+  if (param->type == COORD_ARG_FLOAT)
+    (void)snprintf(text, 32, "%g", word_to_float(word));
+  else
+    (void)snprintf(text, 32, "%" PRId64, word);
   return word == INT64_MAX ? "unbounded" : text;
 }
 

@@ -121,6 +121,13 @@ const char *outages_verdict(struct hub *hub, uint64_t node, uint64_t other) {
   return outage && outage->verdict[0] ? outage->verdict : NULL;
 }
 
+int64_t outages_since(struct hub *hub, uint64_t node, uint64_t other) {
+  uint32_t hosts[2];
+  order_hosts(node, other, hosts);
+  const struct outage *outage = find_outage(hub, hosts);
+  return outage && is_going_on(hub, outage) ? outage->since : NEVER;
+}
+
 /* As `hosts_write_silent`, for the guests that are linked to the hub itself. */
 static size_t write_guests(struct hub *hub, coord_value *list) {
   size_t count = 0;

@@ -30,12 +30,12 @@ struct worker {
   enum worker_state state;
   enum stop_phase stop;
   int64_t launch;
-  coord_value profile; /* what it is told about itself */
-  coord_value rounds;  /* its part of its group's latest topology */
-  char *ending;        /* once retired: "completed", "was killed by SIGKILL" */
-  bool failed;
-  uint64_t retired_at; /* orders the ends of workers */
-  char *prefix;        /* its namespace and a slash, or NULL */
+  coord_value profile;    /* what it is told about itself */
+  coord_value rounds;     /* its part of its group's latest topology */
+  char *ending;           /* once retired: "completed", "was killed by SIGKILL" */
+  bool failed, completed; /* one that was stopped has done neither */
+  uint64_t retired_at;    /* orders the ends of workers */
+  char *prefix;           /* its namespace and a slash, or NULL */
   uint32_t prefix_size;
 
   uint64_t node; /* while attached */

@@ -12,7 +12,7 @@
 #include "core/wire/message.h"
 
 enum {
-  PROTOCOL_VERSION = 7,
+  PROTOCOL_VERSION = 8,
   FRAME_HEAD = 16,
   FRAME_FIELDS_AT = 10,
   FRAME_FIELDS = 15,

@@ -17,6 +17,7 @@
 #define KEY ARG("key", NAME, 0)
 #define ROWS ARG("keys", VALUE, 0), ARG("values", VALUE, 1), OPTION("lengths", VALUE, 2)
 #define PULLED GIVES(ARG("values", VALUE, 0), MAYBE("lengths", VALUE, 1))
+#define INTACT GIVES(MAYBE("intact", BOOL, 0))
 #define TAKES(...) .public.params = {__VA_ARGS__}
 #define GIVES(...) .public.results = {__VA_ARGS__}
 #define WAITS .public.waits = true
@@ -112,22 +113,36 @@ const struct operation operations[OP_COUNT] = {
     TAKES(ARG("round", INT, 0)), GIVES(ARG("to", VALUE, 0), ARG("from", VALUE, 1))),
 
   [OP_TEAM_OPEN] = PLAIN(TEAM, "team", "open", IS(joint),
-    TAKES(MAYBE("selector", VALUE, 0)), GIVES(ARG("team", OBJECT, 0))),
+    TAKES(MAYBE("selector", VALUE, 0), OPTION("elastic", BOOL, 0), OPTION("min_size", INT, 1),
+          OPTION("step_timeout", FLOAT, 2)),
+    GIVES(ARG("team", OBJECT, 0))),
   [OP_TEAM_RANK] = METHOD(TEAM, "team", "rank", IS(local), IS(untraced),
     GIVES(ARG("rank", INT, 0))),
   [OP_TEAM_SIZE] = METHOD(TEAM, "team", "size", IS(local), IS(untraced),
     GIVES(ARG("size", INT, 0))),
   [OP_TEAM_ALLREDUCE] = METHOD(TEAM, "team", "allreduce", WRITES, WAITS, IS(joint), IS(collective),
-    TAKES(ARG("tensors", TENSORS, SLOT_LOCAL), MAYBE("op", NAME, SLOT_LOCAL))),
+    TAKES(ARG("tensors", TENSORS, SLOT_LOCAL), MAYBE("op", NAME, SLOT_LOCAL)), INTACT),
   [OP_TEAM_BROADCAST] = METHOD(TEAM, "team", "broadcast", WRITES, WAITS, IS(joint), IS(collective),
-    TAKES(ARG("tensors", TENSORS, SLOT_LOCAL), MAYBE("root", INT, SLOT_LOCAL))),
+    TAKES(ARG("tensors", TENSORS, SLOT_LOCAL), MAYBE("root", INT, SLOT_LOCAL)), INTACT),
   [OP_TEAM_ALLGATHER] = METHOD(TEAM, "team", "allgather", WAITS, IS(joint), IS(collective),
     TAKES(ARG("tensors", VALUE, SLOT_LOCAL)), GIVES(ARG("gathered", VALUE, 0))),
   [OP_TEAM_SEND] = METHOD(TEAM, "team", "send", WRITES, WAITS, IS(joint),
-    TAKES(ARG("rank", INT, SLOT_LOCAL), ARG("tensors", VALUE, SLOT_LOCAL))),
+    TAKES(ARG("rank", INT, SLOT_LOCAL), ARG("tensors", VALUE, SLOT_LOCAL)), INTACT),
   [OP_TEAM_RECV] = METHOD(TEAM, "team", "recv", WAITS, IS(joint),
-    TAKES(ARG("rank", INT, SLOT_LOCAL), ARG("tensors", TENSORS, SLOT_LOCAL))),
+    TAKES(ARG("rank", INT, SLOT_LOCAL), ARG("tensors", TENSORS, SLOT_LOCAL)), INTACT),
   [OP_TEAM_LEAVE] = METHOD(TEAM, "team", "leave", ),
+  [OP_TEAM_BEGIN] = METHOD(TEAM, "team", "begin", WRITES, WAITS,
+    TAKES(MAYBE("state", TENSORS, SLOT_LOCAL), OPTION("step", INT, 0)), GIVES(ARG("steps", INT, 0))),
+  [OP_TEAM_COMMIT] = METHOD(TEAM, "team", "commit", WRITES, WAITS, IS(joint),
+    TAKES(MAYBE("vote", BOOL, 0)), GIVES(ARG("committed", BOOL, 0))),
+  [OP_TEAM_ATTEND] = METHOD(TEAM, "team", "attend", WAITS, IS(idle)),
+  [OP_TEAM_HEALED] = METHOD(TEAM, "team", "healed", WRITES),
+  [OP_TEAM_MEMBERS] = METHOD(TEAM, "team", "members", IS(local), IS(untraced),
+    GIVES(ARG("members", VALUE, 0))),
+  [OP_TEAM_BEHIND] = METHOD(TEAM, "team", "behind", IS(local), IS(untraced),
+    GIVES(ARG("behind", VALUE, 0))),
+  [OP_TEAM_EPOCH] = METHOD(TEAM, "team", "epoch", IS(local), IS(untraced),
+    GIVES(ARG("epoch", INT, 0))),
 
   [OP_PARAMS_OPEN] = OPEN(PARAMS, "params",
     OPTION("servers", VALUE, 0), OPTION("clients", VALUE, 1), OPTION("width", INT, 0),
@@ -214,7 +229,8 @@ const struct operation operations[OP_COUNT] = {
   [OP_CONTROL_STOP] = PLAIN(CONTROL, "control", "stop",
     TAKES(ARG("worker", NAME, 0), ARG("phase", INT, 0))),
   [OP_CONTROL_RETIRE] = PLAIN(CONTROL, "control", "retire",
-    TAKES(ARG("worker", NAME, 0), ARG("how", VALUE, 0), ARG("failed", BOOL, 0))),
+    TAKES(ARG("worker", NAME, 0), ARG("how", VALUE, 0), ARG("failed", BOOL, 0),
+          MAYBE("completed", BOOL, 1))),
   [OP_CONTROL_DISMISS] = PLAIN(CONTROL, "control", "dismiss", TAKES(ARG("host", INT, 0))),
   [OP_CONTROL_RESET] = PLAIN(CONTROL, "control", "reset", TAKES(MAYBE("group", NAME, 0))),
   [OP_CONTROL_STORAGE] = PLAIN(CONTROL, "control", "storage", TAKES(ARG("path", VALUE, 0))),

@@ -56,6 +56,13 @@ enum opcode {
   OP_TEAM_SEND,
   OP_TEAM_RECV,
   OP_TEAM_LEAVE,
+  OP_TEAM_BEGIN, /* this and the next six are an elastic team's */
+  OP_TEAM_COMMIT,
+  OP_TEAM_ATTEND,
+  OP_TEAM_HEALED,
+  OP_TEAM_MEMBERS,
+  OP_TEAM_BEHIND,
+  OP_TEAM_EPOCH,
   OP_PARAMS_OPEN,
   OP_PARAMS_PUSH,
   OP_PARAMS_PULL,

@@ -48,6 +48,45 @@ COORD_API coord_status coord_team_send(coord_team *team, int64_t rank, const coo
 COORD_API coord_status coord_team_recv(coord_team *team, int64_t rank, const coord_value *tensors,
                                        const coord_options *options);
 
+/* Elastic teams, which go on when a member is lost: see docs/elastic.md. In a step that has failed,
+ * the calls above fail with PEER_LOST; the caller then goes on to coord_team_commit. */
+
+/* As coord_team_open. A `min_size` of 0 is 1, and a `step_timeout` of 0 is 600 seconds; or they are
+ * what an earlier open gave. Fails with MISMATCH if that gave others, or was not elastic. */
+COORD_API coord_status coord_team_open_elastic(coord_client *client, const char *selector,
+                                               int64_t min_size, double step_timeout,
+                                               const coord_options *options, coord_team **team);
+
+/* Begins a step, and gives the number of steps committed so far. If this member is behind, the
+ * tensors of `state` are filled from one that is not; with NULL that is left to the caller. `step`
+ * is that of a checkpoint from which a new team may start, or negative if there is none.
+ *
+ * Fails with PEER_LOST if nobody holds the committed state, or `min_size` can no longer be reached;
+ * with MISMATCH if the states differ in structure; and with STOPPED if the others have completed or
+ * this worker is being stopped, after which the program should exit with status 0. */
+COORD_API coord_status coord_team_begin(coord_team *team, const coord_value *state, int64_t step,
+                                        const coord_options *options, int64_t *steps);
+
+/* Votes on the step, and gives whether it is committed. All who go on get the same answer. */
+COORD_API coord_status coord_team_commit(coord_team *team, bool vote, const coord_options *options,
+                                         bool *committed);
+
+/* These give lists, which the caller frees, about the step that has begun last: its members' names,
+ * and the ranks that did not hold the committed state when it began. */
+COORD_API coord_status coord_team_members(coord_team *team, coord_value **names);
+COORD_API coord_status coord_team_behind(coord_team *team, coord_value **ranks);
+
+/* Returns a number that changes when the members do, and after a step that has failed. It is 0
+ * before the first step, and -1 if the handle is no elastic team. */
+COORD_API int64_t coord_team_epoch(coord_team *team);
+
+/* Says that this member, which was behind, has filled its own state. */
+COORD_API coord_status coord_team_healed(coord_team *team, const coord_options *options);
+
+/* Says that this member is waiting for the others outside coord, and returns when the step is over.
+ * Use the option `async`, and cancel the operation when that wait ends. */
+COORD_API coord_status coord_team_attend(coord_team *team, const coord_options *options);
+
 /* Frees what this member holds for the team. Others' calls that need it fail with PEER_LOST. The
  * caller must still close the handle. */
 COORD_API coord_status coord_team_leave(coord_team *team, const coord_options *options);

@@ -63,6 +63,10 @@ function OF_RUN.lost_send(run, _, sender, receiver, told)
   losses.note_send(run, sender, receiver, told)
 end
 
+function OF_RUN.dropped(_, _, _, _, text)
+  console.say("%s", text)
+end
+
 function OF_RUN.gossip(run, _, _, _, group)
   topologies.note_gossip(run, run.model.groups[group])
 end

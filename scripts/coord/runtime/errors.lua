@@ -10,6 +10,7 @@ local errors = {}
 ---@field worker? string after `peer_lost` or `remote`
 ---@field cycle? string[] after `deadlock`
 ---@field traceback? string after `remote`
+---@field completed? true after `stopped`: it is a latecomer to an elastic team
 
 ---An uncaught error, as plain data that can be sent.
 ---@class coord.Fault
@@ -18,6 +19,7 @@ local errors = {}
 ---@field code? string
 ---@field worker? string
 ---@field missing? string[]
+---@field completed? true
 
 ---@param code string
 ---@param message string
@@ -206,6 +208,7 @@ function errors.fault(problem, traceback)
   local fault = { message = message_of(problem), traceback = traceback }
   if errors.is(problem) then
     fault.code, fault.worker, fault.missing = problem.code, problem.worker, problem.missing
+    fault.completed = problem.completed
     if type(problem.traceback) == "string" and problem.traceback ~= "" then
       fault.traceback = ("%s\n  called from\n%s"):format(problem.traceback, traceback or "")
     end

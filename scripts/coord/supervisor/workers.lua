@@ -82,7 +82,8 @@ function workers.settle(model, member)
   assert(last and not member.launch, "only a worker that has ended is settled")
   member.restart = nil
   set_settled(model, member, true)
-  step.emit(model, "order", "retire", member.name, last.phrase, last.failed)
+  local completed = member.state == "completed"
+  step.emit(model, "order", "retire", member.name, last.phrase, last.failed, completed)
   step.emit(model, "changed", member.name)
   workers.free_room(model, member)
   agenda.changed(model)

@@ -113,7 +113,8 @@ local function run_worker(evaluate)
     future.settle(ended, true, future.fault(working) or process.ignored_fault())
   end)
   local fault = ended:wait()
-  if not fault then -- its other tasks and its handlers go on meanwhile, and can still fail it
+  local is_latecomer = fault and fault.completed -- to an elastic team
+  if not fault or is_latecomer then -- its other tasks and its handlers go on meanwhile, and can still fail it
     ended = future.new()
     local draining = ops.worker.drain(nil, nil, { async = true })
     future.listen(draining, function()
@@ -122,7 +123,7 @@ local function run_worker(evaluate)
     fault = ended:wait()
   end
   if not fault then
-    ops.worker.report("finished", working:wait())
+    ops.worker.report("finished", not is_latecomer and working:wait() or nil)
     return 0
   end
   ops.worker.report("fault", fault)

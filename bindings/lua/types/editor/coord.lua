@@ -105,7 +105,7 @@ function coord.gossip(name, options) end
 
 ---The workers that take part in collectives; by default the caller's group.
 ---@param selector? coord.Selector
----@param options? coord.Options
+---@param options? coord.TeamOptions
 ---@return coord.Team
 function coord.team(selector, options) end
 

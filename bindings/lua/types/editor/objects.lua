@@ -97,14 +97,30 @@
 ---@field round fun(self: coord.Gossip, options?: coord.Options): integer The round that its next merge is for.
 ---@field leave fun(self: coord.Gossip, options?: coord.Options)
 
+---@class coord.TeamOptions: coord.Options
+---@field elastic? boolean it works in steps, and goes on when a member is lost
+---@field min_size? integer the fewest members of a step (1)
+---@field step_timeout? number seconds for which a member may keep the rest waiting (600)
+
+---@class coord.BeginOptions: coord.Options
+---@field step? integer that of the checkpoint from which a new team starts
+
+---In an elastic team, a call that moves tensors returns whether its step is still intact.
 ---@class coord.Team: coord.Object
 ---@field rank integer
 ---@field size integer
----@field allreduce fun(self: coord.Team, tensors: coord.Tensors, op?: "sum"|"mean"|"min"|"max", options?: coord.Options) In place.
----@field broadcast fun(self: coord.Team, tensors: coord.Tensors, root?: integer, options?: coord.Options)
+---@field members string[] of an elastic team's step, by rank
+---@field behind integer[] the ranks that did not hold the committed state when the step began
+---@field epoch integer it changes when the members do, and after a failed step
+---@field begin fun(self: coord.Team, state?: coord.Tensors, options?: coord.BeginOptions): integer The steps committed so far.
+---@field commit fun(self: coord.Team, vote?: boolean, options?: coord.Options): boolean The same for all who go on.
+---@field healed fun(self: coord.Team, options?: coord.Options) This member has filled its own state.
+---@field attend fun(self: coord.Team, options?: coord.Options) This member waits outside coord; returns when the step ends.
+---@field allreduce fun(self: coord.Team, tensors: coord.Tensors, op?: "sum"|"mean"|"min"|"max", options?: coord.Options): boolean? In place.
+---@field broadcast fun(self: coord.Team, tensors: coord.Tensors, root?: integer, options?: coord.Options): boolean?
 ---@field allgather fun(self: coord.Team, tensors: coord.Tensors, options?: coord.Options): any[] A list by rank.
----@field send fun(self: coord.Team, rank: integer, tensors: coord.Tensors, options?: coord.Options)
----@field recv fun(self: coord.Team, rank: integer, tensors: coord.Tensors, options?: coord.Options)
+---@field send fun(self: coord.Team, rank: integer, tensors: coord.Tensors, options?: coord.Options): boolean?
+---@field recv fun(self: coord.Team, rank: integer, tensors: coord.Tensors, options?: coord.Options): boolean?
 ---@field leave fun(self: coord.Team, options?: coord.Options)
 
 ---@class coord.ParamsOptions: coord.Options

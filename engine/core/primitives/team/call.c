@@ -317,6 +317,8 @@ static void release(coord_op *op) {
   struct team *team = call->team;
   if (op->ticket)
     op_withdraw_request(op, COORD_CANCELLED);
+  team->has_failed |= call->peer ? op->status == COORD_PEER_LOST || op->status == COORD_MISMATCH
+                                 : op->status != COORD_OK;
   if (call->peer)
     p2p_release(call);
   else if (team->collectives.next == &call->in_turn)

@@ -1,4 +1,4 @@
-/* The hub's record of an epoch, shared by hub.c and losses.c. */
+/* The hub's record of an epoch, shared by hub.c, losses.c and elastic/. */
 #ifndef CORE_PRIMITIVES_TEAM_EPOCH_H
 #define CORE_PRIMITIVES_TEAM_EPOCH_H
 
@@ -53,13 +53,21 @@ struct team_epoch {
 
 struct team_object {
   struct object object;
-  struct list epochs; /* the latest first */
+  struct list epochs;      /* the latest first */
+  struct elastic *elastic; /* NULL unless it is */
 };
 
 static inline const char *team_name(const struct object *object) {
   size_t prefix = strlen(TEAM_PREFIX);
   return object->options.name_size > prefix ? object->options.name + prefix : "";
 }
+
+/* Makes the latest epoch of the request's team. */
+coord_status epoch_add(struct request *request, const struct workers *members);
+void epoch_free(struct team_epoch *epoch);
+
+/* NULL if it has been freed. */
+struct team_epoch *epoch_find(const struct team_object *team, int64_t serial);
 
 /* Sends a MSG_TEAM to the slot's worker, if that is there. */
 void slot_tell(const struct member_slot *slot, struct message notice, enum wire_kind kind);

@@ -9,7 +9,7 @@
 static struct team *idle_team(const coord_object *handle) {
   const struct endpoint *endpoint = handle->client->endpoint;
   struct team *team = team_of(handle);
-  bool idle = handle->family == FAMILY_TEAM && team && !team->ended &&
+  bool idle = handle->family == FAMILY_TEAM && team && !team->ended && !team->is_elastic &&
               team->loss.status == COORD_OK && team->spare && list_empty(&team->calls) &&
               handle->client->stop != STOP_NOW && endpoint->failure == COORD_OK &&
               endpoint->spare && !endpoint->node->gpu_senders.head;

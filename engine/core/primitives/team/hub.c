@@ -10,6 +10,7 @@
 #include "core/hub/hub.h"
 #include "core/hub/outages.h"
 #include "core/hub/selector.h"
+#include "core/primitives/team/elastic/hub.h"
 #include "core/primitives/team/epoch.h"
 
 #include <assert.h>
@@ -142,7 +143,7 @@ static void slot_changed(struct hub *hub, struct monitor *monitor, enum monitor_
   }
 }
 
-static void free_epoch(struct team_epoch *epoch) {
+void epoch_free(struct team_epoch *epoch) {
   for (uint32_t rank = 0; rank < epoch->size; rank++) {
     slot_tell(&epoch->slots[rank], (struct message){0}, WIRE_DISBANDED);
     monitor_stop(&epoch->slots[rank].monitor);
@@ -159,12 +160,13 @@ static void free_epoch(struct team_epoch *epoch) {
 static void free_unused(struct team_object *team) {
   LIST_EACH (struct team_epoch, epoch, &team->epochs, in_team)
     if (!epoch->users && &epoch->in_team != team->epochs.next)
-      free_epoch(epoch);
+      epoch_free(epoch);
 }
 
 static void free_team(struct hub *hub, struct object *object) {
   LIST_EACH (struct team_epoch, epoch, &((struct team_object *)object)->epochs, in_team)
-    free_epoch(epoch);
+    epoch_free(epoch);
+  elastic_free(((struct team_object *)object)->elastic);
 }
 
 static const struct worker *culprit_of(const struct team_epoch *epoch) {
@@ -172,7 +174,7 @@ static const struct worker *culprit_of(const struct team_epoch *epoch) {
   return slot ? slot->monitor.worker : NULL;
 }
 
-static coord_status add_epoch(struct request *request, const struct workers *members) {
+coord_status epoch_add(struct request *request, const struct workers *members) {
   struct team_object *team = (struct team_object *)request->object;
   struct team_epoch *last = LIST_HEAD_OF(&team->epochs, struct team_epoch, in_team);
   struct team_epoch *epoch = calloc(1, sizeof *epoch + members->count * sizeof *epoch->slots);
@@ -253,9 +255,11 @@ static coord_status take_slot(struct request *request, const struct workers *mem
   if (rank == members->count)
     return FAIL(COORD_INVALID, "%s is not a member of team '%s', and only members can open it",
                 request->worker->name, team_name(request->object));
+  if (((struct team_object *)request->object)->elastic)
+    return elastic_join(request, rank, members->count);
   TRY(check_retry(request, LIST_HEAD_OF(epochs, struct team_epoch, in_team), members, rank));
   if (!will_do(LIST_HEAD_OF(epochs, struct team_epoch, in_team), members, rank))
-    TRY(add_epoch(request, members));
+    TRY(epoch_add(request, members));
   struct team_epoch *epoch = CONTAINER(epochs->next, struct team_epoch, in_team);
   assert(rank < epoch->size && !epoch->slots[rank].gone);
   epoch->users += !epoch->slots[rank].opened;
@@ -276,7 +280,8 @@ static coord_status with_members(struct request *request, bool joins) {
 }
 
 static coord_status create(struct request *request) {
-  return with_members(request, false);
+  TRY(with_members(request, false));
+  return elastic_create(request);
 }
 
 static coord_status join(struct request *request) {
@@ -323,12 +328,16 @@ static coord_status write_address_table(struct team_epoch *epoch, uint32_t first
   return status;
 }
 
-static struct team_epoch *epoch_of(const struct request *request) {
-  if (request->object)
-    LIST_EACH (struct team_epoch, epoch, &((struct team_object *)request->object)->epochs, in_team)
-      if (epoch->serial == request->message.word[ATTEND_EPOCH])
-        return epoch;
+struct team_epoch *epoch_find(const struct team_object *team, int64_t serial) {
+  LIST_EACH (struct team_epoch, epoch, &team->epochs, in_team)
+    if (epoch->serial == serial)
+      return epoch;
   return NULL;
+}
+
+static struct team_epoch *epoch_of(const struct request *request) {
+  const struct team_object *team = (struct team_object *)request->object;
+  return team ? epoch_find(team, request->message.word[ATTEND_EPOCH]) : NULL;
 }
 
 /* A request has its sender's rank in value[0]. */
@@ -470,6 +479,9 @@ static coord_status take_note(struct member_slot *slot, const struct message *no
 
 static coord_status handle(struct request *request) {
   const struct message *message = &request->message;
+  if (is_about_steps(message))
+    return elastic_handle(request);
+  elastic_hear(request);
   struct member_slot *slot = slot_of(request);
   if (message->type == OP_TEAM_LEAVE)
     return slot ? take_note(slot, message) : COORD_OK;
@@ -483,6 +495,8 @@ static coord_status handle(struct request *request) {
 static coord_status missing(struct request *request, struct workers *workers) {
   const struct team_epoch *epoch = epoch_of(request);
   int64_t number = request->message.word[ATTEND_NUMBER];
+  if (request->object && is_about_steps(&request->message))
+    return elastic_missing(request, workers);
   if (!epoch)
     return COORD_OK;
   if (!is_collective(request->message.type))
@@ -497,7 +511,9 @@ static void describe(struct request *request, char *text, size_t size) {
   const struct message *message = &request->message;
   const char *name = request->object ? team_name(request->object) : "";
   int64_t number = message->word[ATTEND_NUMBER];
-  if (is_collective(message->type))
+  if (is_about_steps(message))
+    elastic_describe(request, text, size);
+  else if (is_collective(message->type))
     (void)snprintf(text, size, "%s in team '%s' (collective %" PRId64 ")",
                    operations[message->type].public.verb, name, number);
   else
@@ -506,6 +522,7 @@ static void describe(struct request *request, char *text, size_t size) {
 }
 
 const struct handlers team_handlers = {.handle = handle,
+                                       .withdraw = elastic_withdraw,
                                        .missing = missing,
                                        .describe = describe,
                                        .size = sizeof(struct team_object),

@@ -103,6 +103,23 @@ struct agreement {
   unsigned next_buffer;
 };
 
+/* A handle's state. It still answers with its rank and size once its team is gone. */
+struct team_handle {
+  uint32_t rank, size;
+
+  /* elastic/client.c */
+  int64_t step_timeout;        /* 0 unless the team is elastic */
+  uint64_t epoch;              /* of its latest step; 0 before the first */
+  coord_value members, behind; /* in that step */
+  uint64_t described;          /* the signature of the state whose outline the hub has */
+  bool is_beginning, is_in_step, has_left;
+  struct timer heartbeat;
+};
+
+static inline struct team_handle *handle_of(const coord_object *object) {
+  return (void *)object->state;
+}
+
 struct team {
   struct entry entry, by_object;
   uint64_t epoch, object; /* `object` is 0 until this member has opened it */
@@ -128,6 +145,8 @@ struct team {
   bool known_broken;      /* an error has said so, which stands for all the sends that are lost */
   const char *ended;      /* why it can no longer be used */
   struct message loss; /* of a send, if it has a status: the next send, recv or leave raises it */
+  bool is_elastic;
+  bool has_failed; /* a call has, so an elastic team's step cannot be committed */
 };
 
 static inline struct node *team_node(const struct team *team) {
@@ -283,6 +302,12 @@ void p2p_free(struct p2p *p2p);
 
 /* NULL if the team has been destroyed. */
 struct team *team_of(const coord_object *handle);
+
+/* Makes the handle's calls those of that epoch; or of none, if it has been disbanded. */
+coord_status team_enter(coord_object *handle, uint64_t epoch, uint32_t rank, uint32_t size);
+
+/* Does nothing if the epoch has been disbanded. */
+void team_leave_epoch(coord_client *client, uint64_t epoch);
 
 /* INVALID unless the team has that rank. */
 coord_status team_check_rank(const struct team *team, const coord_op *op, int64_t rank);

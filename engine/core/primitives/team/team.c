@@ -15,11 +15,13 @@
  *     p2p.c        send and recv
  *     fast_path.h     small blocking calls on one host, with no operation
  *     wire.h        the messages
+ *     elastic/      teams whose members come and go between steps
  *
  * This file opens and leaves a team, and takes the messages that come for it. */
 #include "core/primitives/team/member.h"
 
 #include "core/client/trace.h"
+#include "core/primitives/team/elastic/client.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -39,17 +41,8 @@ struct teams {
   uint64_t last_epoch;    /* that the hub has told it of */
 };
 
-/* What the open gave, which a handle still answers with once its team is gone. */
-struct team_handle {
-  uint32_t rank, size;
-};
-
 static struct teams *teams_of(const coord_client *client) {
   return client->state[FAMILY_TEAM];
-}
-
-static struct team_handle *opened_as(const coord_op *op) {
-  return (void *)op->object->state;
 }
 
 static struct team *find_team(const coord_client *client, uint64_t epoch) {
@@ -85,12 +78,12 @@ static coord_status add_team(coord_client *client, uint64_t epoch, struct team *
   return COORD_OK;
 }
 
-static void end_team(struct team *team, const char *why) {
+static void end_team(struct team *team, coord_status status, const char *why) {
   team->ended = why;
   while (!list_empty(&team->calls)) {
     coord_op *op = CONTAINER(team->calls.prev, struct call, in_team)->op;
     op->given_up |= team->known_broken;
-    op_complete(op, FAIL(COORD_CLOSED, "team '%s' %s", op->object->name, why));
+    op_complete(op, FAIL(status, "team '%s' %s", op->object->name, why));
   }
   timer_stop(&team_node(team)->timers, &team->review);
   assert(list_empty(&team->collectives));
@@ -111,8 +104,8 @@ static void forget_open(struct team *team) {
   }
 }
 
-static void free_team(struct team *team, const char *why) {
-  end_team(team, why);
+static void free_team(struct team *team, coord_status status, const char *why) {
+  end_team(team, status, why);
   forget_open(team);
   table_remove(&teams_of(team->client)->by_epoch, &team->entry);
   free(team);
@@ -155,7 +148,7 @@ static void leave(struct team *team, const char *why) {
   else
     endpoint_break(team->client->endpoint);
   message_drop(&counts);
-  end_team(team, why);
+  end_team(team, COORD_CLOSED, why);
 }
 
 /* Saying that it leaves lets the others finish what it has done its part of. */
@@ -166,7 +159,7 @@ static void teams_leave(coord_client *client) {
 
 static void teams_free(coord_client *client) {
   TABLE_EACH (struct team, team, &teams_of(client)->by_epoch, entry)
-    free_team(team, "has been left");
+    free_team(team, COORD_CLOSED, "has been left");
 }
 
 /* Tells the hub which collectives the client has called, so that it is not taken for missing. */
@@ -200,29 +193,47 @@ static size_t traffic(const coord_client *client, coord_value *map) {
   return count;
 }
 
-static coord_status begin(coord_op *op, const struct message *reply) {
-  struct team *team = find_team(op->client, (uint64_t)reply->word[OPENED_EPOCH]);
-  struct team *earlier = find_open(op->client, reply->object);
-  if (!team)
-    return FAIL(COORD_INVALID, "the coordinator has not told of the team that it opened");
-  op->object->id = reply->object;
-  opened_as(op)->rank = (unsigned)reply->word[OPENED_RANK];
-  opened_as(op)->size = (unsigned)reply->word[OPENED_SIZE];
-  if (earlier)
-    note_reopening(earlier);
-  if (team->object)
-    return COORD_OK;
-  if (earlier) {
+void team_leave_epoch(coord_client *client, uint64_t epoch) {
+  struct team *team = find_team(client, epoch);
+  if (team)
+    leave(team, "has been left");
+}
+
+coord_status team_enter(coord_object *handle, uint64_t epoch, uint32_t rank, uint32_t size) {
+  struct team *team = find_team(handle->client, epoch);
+  struct team *earlier = team_of(handle);
+  if (earlier && earlier != team) {
     leave(earlier, "has been opened again");
     forget_open(earlier);
   }
-  team->object = reply->object;
-  team->rank = opened_as(op)->rank;
-  team->size = opened_as(op)->size;
-  coord_status status = table_add(&teams_of(op->client)->by_object, &team->by_object, &team->object,
-                                  sizeof team->object);
+  if (team)
+    team->has_failed = false;
+  if (!team || team->object)
+    return COORD_OK;
+  team->object = handle->id;
+  team->rank = rank;
+  team->size = size;
+  team->is_elastic = handle_of(handle)->step_timeout != 0;
+  coord_status status = table_add(&teams_of(handle->client)->by_object, &team->by_object,
+                                  &team->object, sizeof team->object);
   team->object = status == COORD_OK ? team->object : 0;
   return status;
+}
+
+static coord_status begin(coord_op *op, const struct message *reply) {
+  struct team_handle *handle = handle_of(op->object);
+  uint64_t epoch = (uint64_t)reply->word[OPENED_EPOCH];
+  op->object->id = reply->object;
+  handle->rank = (uint32_t)reply->word[OPENED_RANK];
+  handle->size = (uint32_t)reply->word[OPENED_SIZE];
+  if ((handle->step_timeout = reply->word[OPENED_STEP_TIMEOUT]))
+    return COORD_OK;
+  const struct team *team = find_team(op->client, epoch);
+  if (!team)
+    return FAIL(COORD_INVALID, "the coordinator has not told of the team that it opened");
+  if (team_of(op->object))
+    note_reopening(team_of(op->object));
+  return team->object ? COORD_OK : team_enter(op->object, epoch, handle->rank, handle->size);
 }
 
 static void opened(coord_op *op, const struct message *reply) {
@@ -274,6 +285,7 @@ static coord_status team_open(coord_op *op, const coord_start *start) {
   TRY(team_title(op->client, start->args, name));
   TRY(op_make_handle(op, name, strlen(name)));
   operation_marshal(start->operation, start->args, &request);
+  TRY(elastic_check_open(&request));
   (void)snprintf(name, sizeof name, TEAM_PREFIX "%s", op->object->name);
   message_name(&request, name);
   op->on_reply = opened;
@@ -320,6 +332,8 @@ static void begin_leaving(struct team *team, coord_op *op) {
   struct message loss = team ? take_loss(team) : (struct message){0};
   if (team)
     leave(team, "has been left");
+  if (handle_of(op->object)->step_timeout)
+    elastic_leave(op);
   if (loss.status != COORD_OK)
     raise_loss(op, loss);
   else
@@ -329,10 +343,14 @@ static void begin_leaving(struct team *team, coord_op *op) {
 static coord_status team_begin(coord_op *op, const coord_start *start) {
   if (op->code == OP_TEAM_OPEN)
     return team_open(op, start);
+  const struct team_handle *handle = handle_of(op->object);
   struct team *team = team_of(op->object);
+  if (op->code >= OP_TEAM_BEGIN)
+    return elastic_operate(op, start->args);
   if (op->code == OP_TEAM_RANK || op->code == OP_TEAM_SIZE) {
-    op->result.word[RESULT] = op->code == OP_TEAM_RANK ? (team ? team->rank : opened_as(op)->rank)
-                                                       : (team ? team->size : opened_as(op)->size);
+    team = handle->step_timeout ? NULL : team;
+    op->result.word[RESULT] = op->code == OP_TEAM_RANK ? (team ? team->rank : handle->rank)
+                                                       : (team ? team->size : handle->size);
     op_complete(op, COORD_OK);
     return COORD_OK;
   }
@@ -340,6 +358,10 @@ static coord_status team_begin(coord_op *op, const coord_start *start) {
     begin_leaving(team, op);
     return COORD_OK;
   }
+  if (handle->step_timeout)
+    TRY(elastic_admit(op));
+  if (op->done)
+    return COORD_OK;
   if (!team || team->ended)
     return FAIL(COORD_CLOSED, "team '%s' %s", op->object->name,
                 team ? team->ended : DESTROYED ", or this member has left it");
@@ -399,8 +421,10 @@ static coord_status take_notice(struct team *team, enum wire_kind kind,
     return FAIL(COORD_INVALID, "it sent a team a message that only the coordinator may");
   if (kind == WIRE_FORMED)
     teams_of(team->client)->last_epoch = team->epoch;
+  else if (kind == WIRE_DISBANDED && team->is_elastic)
+    free_team(team, COORD_PEER_LOST, "has given up the step");
   else if (kind == WIRE_DISBANDED)
-    free_team(team, DESTROYED);
+    free_team(team, COORD_CLOSED, DESTROYED);
   else if (team->object && !team->ended)
     return keep_loss(team, notice);
   return COORD_OK;
@@ -477,6 +501,7 @@ const struct client_handlers team_client = {.client_size = sizeof(struct teams),
                                             .unlinked = unlinked,
                                             .leave = teams_leave,
                                             .free = teams_free,
+                                            .free_handle = elastic_free_handle,
                                             .report = teams_report,
                                             .traffic = traffic,
                                             .meeting = meeting,

@@ -48,7 +48,12 @@ static inline uint64_t wire_sender(uint32_t worker, uint32_t rank) {
 /* What members and the hub send each other: see hub.c. */
 
 /* Words of the reply to an open. */
-enum { OPENED_EPOCH, OPENED_RANK, OPENED_SIZE };
+enum {
+  OPENED_EPOCH, /* an elastic team has none yet */
+  OPENED_RANK,
+  OPENED_SIZE,
+  OPENED_STEP_TIMEOUT /* 0 unless it is elastic */
+};
 
 /* Words of an attending request, whose type is the call's own. */
 enum {
@@ -69,7 +74,8 @@ enum team_note {
   NOTE_GAVE_UP, /* on that collective */
   NOTE_REACHED, /* that collective has been called */
   NOTE_REFUSED, /* a send from that rank did not fit its recv, as `name` says */
-  NOTE_RAISED   /* that loss has been raised */
+  NOTE_RAISED,  /* that loss has been raised */
+  NOTE_QUIT     /* the member takes no more steps of its elastic team */
 };
 
 /* The sends to a rank that a member takes to be delivered, and those from it that it has received
