@@ -127,6 +127,7 @@ class Probe:
         self.main, self.sending = get_ident(), new_lock()
         self.progress_due = 0.0
         self.describe_torch: Callable[[list[str]], dict[str, Any] | None] | None = None
+        self.answer_warm: Callable[[str], dict[str, Any]] | None = None
         path = os.path.join(os.path.dirname(__file__), f"stacks.{os.getpid()}")
         self.dump = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.unlink(path)
@@ -164,10 +165,19 @@ class Probe:
             self.progress_due = monotonic() + PROGRESS_EVERY
             self.send({"progress": True})
 
+    def about_warm(self, question: str) -> dict[str, Any]:
+        try:
+            return self.answer_warm(question) if self.answer_warm else {"absent": True}
+        except Exception as error:
+            return {"cold": f"since the probe failed: {error!r}"}
+
     def serve(self) -> None:
         """The agent asks one question at a time: a line of words."""
         self.send({"thread": get_native_id()})
         while self.is_connected() and (question := self.connection.recv(256)):
+            if question.startswith(b"warm "):
+                self.send({"warm": self.about_warm(question.decode().split()[1])})
+                continue
             began = thread_time()
             answer: dict[str, Any] = {
                 "threads": stacks.of_threads(self.main, THREADS),
@@ -301,3 +311,10 @@ def start() -> None:
     sys.meta_path.insert(0, ImportWatcher)
     after_import("torch.distributed.distributed_c10d", _watch_torch)
     after_import("pdb", _watch_pdb)
+
+
+def start_warm() -> None:
+    """This comes after the user's own `sitecustomize`, as the script's imports would."""
+    from . import warm
+
+    warm.start(probe)

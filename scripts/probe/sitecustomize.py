@@ -21,4 +21,8 @@ if _folder + "/" in _entries and len(_entries) > 1 and _folder in sys.path:
 sys.path[:] = [entry for entry in sys.path if entry != _folder]
 sys.path_importer_cache.pop(_folder, None)
 _this_module = sys.modules.pop("sitecustomize")
-__import__("sitecustomize")  # `site` ignores the error if there is no other
+try:
+    __import__("sitecustomize")  # `site` ignores the error if there is no other
+finally:
+    if "COORD_WARM" in os.environ and "_coord_probe" in sys.modules:
+        sys.modules["_coord_probe"].start_warm()

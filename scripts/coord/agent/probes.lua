@@ -14,7 +14,7 @@ local probes = {}
 local PRIVATE = tonumber("700", 8)
 -- It is named before the guard forks, so that both know it.
 local FOLDER = files.temporary_name("coord-probe-")
-local PACKAGE = { "__init__", "stacks", "pytorch", "debugger" }
+local PACKAGE = { "__init__", "stacks", "pytorch", "debugger", "imports", "warm" }
 -- What a rank last said is kept for this many seconds after its end, to find who was to blame.
 local REMEMBERED_FOR = 60
 -- Signs of progress go to the coordinator together, at most this often.
@@ -94,6 +94,20 @@ local function note_progress(kind, launch, at)
   unreported[kind][launch] = at or unreported[kind][launch] or false
 end
 
+---Passes news of a warm start on to the coordinator.
+---@param launch integer
+---@param news { ready: boolean?, cold: string? }
+function probes.tell(launch, news)
+  future.spawn(
+    true,
+    pcall,
+    ops.rpc.call,
+    "main",
+    "coord.warm",
+    tables.copy(news, { launch = launch })
+  )
+end
+
 ---@param probe coord.Probe
 local function forget(probe)
   local others = probes.of[probe.launch] or {}
@@ -109,9 +123,14 @@ function probes.KINDS.process(connection, hello)
     for message in probes.receive, probe do
       probe.thread = message.thread or probe.thread
       if message.threads then
+        probe.own_handler = message.own_handler
+      end
+      if message.threads or message.warm then
         local asked = assert(probe.asked)
-        probe.asked, probe.own_handler = nil, message.own_handler
+        probe.asked = nil
         future.settle(asked, true, message)
+      elseif message.news then
+        probes.tell(probe.launch, message.news)
       elseif message.torch then
         probe.torch = message.torch
         note_progress("ranks", probe.launch, message.torch.progressed)

@@ -59,6 +59,18 @@ function methods.debug_line(order)
   require("coord.agent.debuggers").send(order)
 end
 
+---@param asked table
+---@return table
+function methods.await_imports(asked)
+  return require("coord.agent.warm").await_imports(asked)
+end
+
+---@param asked table
+---@return table
+function methods.ask_warm(asked)
+  return require("coord.agent.warm").ask(asked)
+end
+
 ---@param pids table<string, integer> by worker
 ---@return table<string, coord.LuaTask[]>
 function methods.lua_stacks(pids)

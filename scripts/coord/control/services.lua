@@ -13,6 +13,7 @@ local stragglers = require "coord.diagnose.stragglers"
 local survey = require "coord.diagnose.survey"
 local sys = require "coord.sys"
 local tables = require "coord.runtime.tables"
+local warm = require "coord.control.warm"
 
 ---@param run coord.Run
 ---@return table
@@ -100,6 +101,9 @@ return function(run)
     end,
     progress = function(report)
       note_progress(run, report)
+    end,
+    warm = function(news)
+      warm.note_news(run, news)
     end,
     stop = function()
       guests_handle:interrupt()

@@ -14,6 +14,7 @@ local queries = require "coord.supervisor.model"
 local remote = require "coord.control.remote"
 local signals = require "coord.control.signals"
 local topologies = require "coord.policy.topologies"
+local warm = require "coord.control.warm"
 
 local events = {}
 
@@ -22,15 +23,21 @@ local events = {}
 local OF_RUN = {}
 
 function OF_RUN.started(run, launch, pid)
+  warm.note_start(launch, pid)
   run:dispatch { type = "started", launch = launch, pid = pid }
 end
 
 function OF_RUN.output(run, launch, stream, partial, text)
   local writer = run.model.processes[launch]
-  return writer and output.take(run.directory, writer, stream, partial, text)
+  if writer then
+    output.take(run.directory, writer, stream, partial, text)
+  elseif partial == 0 then
+    warm.hold_output(launch, stream, text)
+  end
 end
 
 function OF_RUN.exited(run, launch, code, signal, unstarted)
+  warm.note_exit(run, launch)
   local model, exit = run.model, { unstarted = unstarted }
   exit.code, exit.signal = code >= 0 and code or nil, signal > 0 and signal or nil
   local event = { type = "exited", launch = launch, exit = exit }

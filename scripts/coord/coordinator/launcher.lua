@@ -18,6 +18,7 @@ local tables = require "coord.runtime.tables"
 local tasks = require "coord.runtime.tasks"
 local torch = require "coord.policy.torch"
 local trials = require "coord.policy.trial"
+local warm = require "coord.control.warm"
 
 local launcher = {}
 
@@ -77,7 +78,8 @@ end
 ---@param run coord.Run
 ---@param launch coord.PendingLaunch
 ---@param ports table<integer, table<string, integer>> is filled with those that are taken
----@param has_ports coord.Future is settled once all are
+---@param has_ports? coord.Future is settled once all are
+---@return table[] starts the profiles and the command of each process
 local function make_commands(run, launch, ports, has_ports)
   local in_world, members, starts, first = launch.group.spec.torch, {}, {}, 1
   for i, member in ipairs(launch.members) do
@@ -85,12 +87,16 @@ local function make_commands(run, launch, ports, has_ports)
     names = in_world and i == 1 and { torch.PORT, table.unpack(names) } or names
     ports[i] = names[1]
         and not member.spare
-        and ops.rpc.call(placed.host.agent, "coord.take_ports", names)
+        and (warm.take_ports(member, placed.host) or ops.rpc.call(
+          placed.host.agent,
+          "coord.take_ports",
+          names
+        ))
       or nil
     members[i] = command.as_placed(member, placed, launch.attempts[i], ports[i])
   end
   command.start_probes(command.lacking_probe(run, launch))
-  future.settle(has_ports, true)
+  future.settle(has_ports or future.new(), true)
   local environments = in_world and torch.environments(run, members) or {}
   for i, block in ipairs(launch.blocks) do
     local sharing = table.move(members, first, first + #block - 1, 1, {})
@@ -100,6 +106,7 @@ local function make_commands(run, launch, ports, has_ports)
     starts[i], first = { command.make(run, sharing, env) }, first + #block
   end
   prepared[launch] = starts
+  return starts
 end
 
 ---@param run coord.Run
@@ -115,7 +122,13 @@ local function prepare(run, launch, has_ports)
     local fault = { message = errors.message(problem), traceback = traceback }
     policy.fail_group(run, launch.members[1].group, fault)
   end
-  run:dispatch { type = "prepared", launch = launch.id, ports = ports, failed = not made }
+  local event = { type = "prepared", launch = launch.id, ports = ports, failed = not made }
+  event.warm = made and warm.applies(run, launch) and warm.choose(run, launch, prepared[launch])
+    or nil
+  run:dispatch(event)
+  if event.warm then
+    warm.launched(run, launch, prepared[launch], make_commands)
+  end
 end
 
 ---Has an agent start a process. If that order cannot be sent, the process could not be started.
@@ -123,7 +136,7 @@ end
 ---@param started coord.Process
 ---@param launch coord.PendingLaunch
 ---@param index integer the process's, within the launch
----@param promoted boolean it is a spare's, and runs already
+---@param promoted boolean it is a spare's or a waiting interpreter, and runs already
 function launcher.start(run, started, launch, index, promoted)
   local profiles, words = table.unpack(prepared[launch][index])
   for i, member in ipairs(started.spare and {} or started.members) do
@@ -148,6 +161,7 @@ end
 local function await_commands(run, launch)
   local has_ports = future.new()
   local is_fixed = not launch.group.spec.torch
+    and not warm.applies(run, launch)
     and command.is_fixed(run.definitions[launch.group].spec)
   if is_fixed and not command.lacking_probe(run, launch)[1] then
     prepare(run, launch, has_ports)

@@ -236,6 +236,7 @@ function command.make(run, members, of_world)
     PYTHONUNBUFFERED = os.getenv("PYTHONUNBUFFERED") or "1",
     CUDA_VISIBLE_DEVICES = table.concat(gpus_of(members), ","),
     PWD = cwd,
+    COORD_WARM = spec.warm and "on" or false,
     COORD_NAMESPACE = member.group.namespace or false,
   }
   for name, setting in pairs(of_world or {}) do

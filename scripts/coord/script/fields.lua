@@ -35,6 +35,7 @@ local MOST_PER_PROCESS = 4096
 ---@field max_restarts { count: number, per: number }
 ---@field hung_after? number
 ---@field probe boolean
+---@field warm boolean
 ---@field placement coord.PlacementPolicy
 ---@field topology coord.TopologySpec
 ---@field gang boolean | function
@@ -339,6 +340,7 @@ local group = record({
   priority = fields.priority,
   spares = fields.count,
   probe = boolean,
+  warm = boolean,
   topology = fields.topology,
 }, {
   count = 1,
@@ -359,6 +361,7 @@ local group = record({
   priority = 0,
   spares = 0,
   probe = true,
+  warm = false,
   topology = DEFAULT_TOPOLOGY,
 })
 
@@ -376,6 +379,7 @@ local OF_A_PROCESS = {
   "priority",
   "spares",
   "probe",
+  "warm",
 }
 local RESERVED = { main = true, guest = true, agent = true }
 
@@ -437,6 +441,12 @@ function fields.group(name, value, path)
     reject(inside(path, field), " is for a group with `worker` or `cmd`")
   elseif spec.sim and not spec.cmd then
     reject(inside(path, "sim"), " stands in for `cmd`, and this group has none")
+  elseif spec.warm and not spec.cmd then
+    reject(inside(path, "warm"), " is for a group whose `cmd` is a Python command")
+  elseif spec.warm and not spec.probe then
+    reject(inside(path, "warm"), " needs the probe, so it cannot go with `probe = false`")
+  elseif spec.warm and spec.spares > 0 then
+    reject(inside(path, "warm"), " cannot go with `spares`, which have started already")
   elseif spec.torch and spec.gpus % 1 > 0 then
     refuse(inside(path, "gpus"), "%s is a torch group, which takes whole GPUs only", owner)
   elseif spec.torch and spec.per_process > 1 then

@@ -89,6 +89,11 @@ function EVENTS.prepared(model, event)
   scheduler.launched(model, launch, launches.prepared(model, launch, event))
 end
 
+---A waiting interpreter is started under the number of the launch that it may become.
+function EVENTS.reserve_launch(model)
+  model.reserved = step.tick(model)
+end
+
 function EVENTS.spare_ready(model, event)
   local spare = (model.processes[event.launch] or {}).spare
   return spare and not spare.ended and spares.ready(model, spare)

@@ -157,22 +157,26 @@ end
 ---@param model coord.Model
 ---@param launch coord.PendingLaunch
 ---@param index integer of the process
-local function start(model, launch, index)
+---@param warm? { launch: integer, pid: integer } the waiting interpreter that it is to be
+local function start(model, launch, index, warm)
   local block = launch.blocks[index]
   local first, standby = block[1], block[1].standby
+  local running = standby and spares.promote(model, standby, first)
+    or warm and { launch = warm.launch, host = first.host, by_rank = {} }
   local process = first.spare and spares.add(model, first --[[@as coord.Spare]])
-    or processes.add(model, block, standby and spares.promote(model, standby, first))
+    or processes.add(model, block, running)
   process.host.launches[process.launch] = process
-  step.emit(model, "start", process, launch, index, standby ~= nil)
-  if standby and standby.pid then
-    processes.started(model, process, standby.pid)
+  step.emit(model, "start", process, launch, index, running ~= nil)
+  local pid = (standby or warm or {}).pid
+  if pid then
+    processes.started(model, process, pid)
   end
 end
 
 ---Starts the launch's processes, if all its workers are still wanted.
 ---@param model coord.Model
 ---@param launch coord.PendingLaunch
----@param answer { ports: table<integer, table<string, integer>>, failed: boolean? }
+---@param answer { ports: table<integer, table<string, integer>>, failed: boolean?, warm: table? }
 ---@return coord.LaunchResult
 function launches.prepared(model, launch, answer)
   local wanted = not answer.failed
@@ -188,7 +192,7 @@ function launches.prepared(model, launch, answer)
     tables.copy(launch.placed[i], member)
   end
   for i in ipairs(launch.blocks) do
-    start(model, launch, i)
+    start(model, launch, i, (answer.warm or {})[i])
   end
   return finish(model, launch, "started")
 end

@@ -184,6 +184,7 @@ local queries = {}
 ---@class coord.Model: coord.Settings
 ---@field now number the time of the last event
 ---@field clock integer counts what happens, to put it in order
+---@field reserved? integer the launch number that was last given to a waiting interpreter
 ---@field groups table<string, coord.Group>
 ---@field order coord.Group[] up to half may have been forgotten, and have no members
 ---@field made integer how many groups it has had

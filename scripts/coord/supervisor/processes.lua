@@ -15,7 +15,7 @@ local SIGKILL, SIGTERM = queries.SIGKILL, queries.SIGTERM
 ---Gives pending workers that have their host a process, which has yet to be started.
 ---@param model coord.Model
 ---@param members coord.Member[]
----@param process? coord.Process a spare's, in place of a new one
+---@param process? coord.Process a spare's or a waiting interpreter, in place of a new one
 ---@return coord.Process
 function processes.add(model, members, process)
   process = process or { launch = step.tick(model), host = members[1].host, by_rank = {} }

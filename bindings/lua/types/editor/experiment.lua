@@ -47,6 +47,7 @@
 ---@field priority? number higher is placed first
 ---@field hung_after? number seconds without progress after which a worker fails as "hung"
 ---@field probe? boolean false leaves a Python command untouched
+---@field warm? boolean the next attempt's interpreter waits, with its libraries imported
 ---@field spares? integer processes that wait to take a failed worker's name and rank
 ---@field topology? coord.GroupTopology
 ---@field sim? fun(w: coord.Worker): any stands in for `cmd` under `coord sim`

@@ -25,6 +25,7 @@ function exec.define(command)
   command:option("-n", "Ranks in all; by default 1 on each host."):argname("N"):target("count")
   command:flag("-m --module", "The command is a Python module.")
   command:flag("--elastic", "Make no torch world, and let the other ranks go on when one fails.")
+  command:flag("--warm", "Keep the next attempt's interpreters waiting, with their imports made.")
   command:flag("--no-probe", "Leave Python untouched, and go without its stacks and collectives.")
   command:option("--stall-after", "Report a wait that lasts this long (60)."):argname("S")
   command
@@ -158,6 +159,7 @@ local function declare(options, description)
         cmd = command_of(options),
         torch = not options.elastic,
         probe = not options.no_probe,
+        warm = options.warm,
         hung_after = options.hung_after and planning.seconds(options.hung_after, "--hung-after"),
         restart = options.elastic and "elastic" or restarts > 0 and "group" or "never",
         max_restarts = restarts,
@@ -182,7 +184,9 @@ function exec.run(options)
   if options.nproc_per_node and options.count then
     errors.raise("invalid", "-n and --nproc-per-node both say how many ranks there are: give one")
   end
-  if options.no_probe and options.hung_after then
+  if options.no_probe and options.warm then
+    errors.raise("invalid", "--warm needs the probe, so it cannot go with --no-probe")
+  elseif options.no_probe and options.hung_after then
     output.say(
       "with --no-probe, --hung-after sees only the progress that the script reports itself"
     )

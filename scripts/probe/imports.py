@@ -1,0 +1,191 @@
+"""Records which libraries a command imports, so that warm.py can import them for its next attempt.
+
+The record holds only imports that can be made before the script begins, with the same result. So it
+ends where the script first changes what an import could depend on.
+"""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+from _thread import get_ident
+
+from . import quietly, stacks
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import FrameType
+    from typing import Any
+
+STANDARD = os.path.dirname(sys.modules["encodings"].__path__[0]) + "/"
+INSTALLED = ("/site-packages/", "/dist-packages/")
+MACHINERY = "<frozen importlib"
+
+with open("/proc/self/cmdline", "rb") as _file:
+    COMMAND = _file.read().split(b"\0")[:-1]
+ENVIRONMENT = dict(os.environb)
+
+
+def main_package() -> str:
+    """The package that `python -m` runs. It is the user's own, wherever it is installed."""
+    word = os.fsdecode(COMMAND[-len(sys.argv)]) if sys.argv[0] == "-m" else ""
+    return (word.partition("m")[2] if word.startswith("-") else word).partition(".")[0]
+
+
+OWN = ("__main__", main_package())
+
+
+def record_of(launch: object) -> str:
+    return os.path.join(os.path.dirname(__file__), f"imports.{launch}")
+
+
+def attributes_of(name: str) -> dict[str, Any]:
+    """A module's `__dict__`, read without setting off a lazy import."""
+    try:
+        found: dict[str, Any] = object.__getattribute__(sys.modules[name], "__dict__")
+    except (KeyError, AttributeError):
+        return {}
+    return found
+
+
+def place_of(name: str) -> str:
+    """A module's file or folder, or "" if it has none."""
+    own = attributes_of(name)
+    place = own.get("__file__") or next(iter(own.get("__path__") or ()), "")
+    return place if isinstance(place, str) and place.startswith("/") else ""
+
+
+def is_installed(path: str) -> bool:
+    return any([folder in path for folder in INSTALLED])
+
+
+def is_library(name: str, path: str) -> bool:
+    standard = not path or path.startswith((STANDARD, "<"))
+    return (standard or is_installed(path)) and name.partition(".")[0] not in OWN
+
+
+def runs_library(frame: FrameType) -> bool:
+    own = frame.f_globals
+    return is_library(str(own.get("__name__")), str(own.get("__file__") or ""))
+
+
+def importer(frame: FrameType | None) -> FrameType | None:
+    """The innermost frame that is not one of Python's import system."""
+    while frame and str(frame.f_globals.get("__name__")).startswith(("importlib", "_frozen_imp")):
+        frame = frame.f_back
+    return frame
+
+
+def in_library_import(frame: FrameType | None) -> bool:
+    return any([at.f_code.co_name == "<module>" and runs_library(at) for at in stacks.walk(frame)])
+
+
+def surroundings() -> dict[str, object]:
+    return {"working directory": os.getcwd(), "CPU affinity": os.sched_getaffinity(0)}
+
+
+class Import:
+    """One that is not part of a library's own import."""
+
+    def __init__(self, name: str, direct: bool, after: str | None = None) -> None:
+        self.name, self.path = name, list(sys.path)
+        self.direct = direct
+        """The user's code made it, and not a function of a library."""
+        self.after = after
+        """What the script had changed by then."""
+        self.nested: list[str] = []
+
+    def own_module(self) -> str | None:
+        """A module of the user's that this has imported in its turn."""
+        for name in self.nested:
+            place = "." not in name and place_of(name)
+            if place and not is_library(name, place):
+                if os.path.dirname(place.removesuffix("/__init__.py")) in map(
+                    os.path.abspath, self.path
+                ):
+                    return name
+        return None
+
+    def is_repeatable(self) -> bool:
+        """It has succeeded, and has not been followed by a lazy loader's `package.name = ...`."""
+        package, _, last = self.name.rpartition(".")
+        module = sys.modules.get(self.name)
+        in_place = attributes_of(package).get(last, module) is module
+        return module is not None and in_place and is_library(self.name, place_of(self.name))
+
+
+class Recorder:
+    """An entry of `sys.meta_path` that finds nothing itself."""
+
+    def __init__(self, launch: int, made: list[Import]) -> None:
+        self.launch, self.made, self.main = launch, made, get_ident()
+        self.began = surroundings()
+        self.variable: str | None = None
+        """The first one that the script has changed."""
+        self.seen, self.seen_before, self.saved = 0, -1, -1
+        os.putenv, os.unsetenv = self.watched(os.putenv), self.watched(os.unsetenv)
+        sys.meta_path.insert(0, self)
+
+    def watched(self, plain: Callable[..., None]) -> Callable[..., None]:
+        def change(name: Any, *value: Any) -> None:
+            quietly(self.note_variable, name, *value)
+            plain(name, *value)
+
+        return change
+
+    def note_variable(self, name: Any, value: Any = None) -> None:
+        differs = os.environb.get(os.fsencode(name)) != (value and os.fsencode(value))
+        if differs and not self.variable and not in_library_import(sys._getframe()):
+            self.variable = os.fsdecode(name)
+
+    def change(self) -> str | None:
+        """What the script has done so far that an import could depend on."""
+        if self.variable:
+            return f"sets {self.variable}"
+        changed = [what for what, now in surroundings().items() if now != self.began[what]]
+        return f"changes its {changed[0]}" if changed else None
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if get_ident() == self.main:
+            quietly(self.note_import, name, sys._getframe(1))
+
+    def note_import(self, name: str, frame: FrameType) -> None:
+        if not frame.f_back or frame.f_back.f_code.co_name != "_find_and_load_unlocked":
+            return  # it is only looked for
+        self.seen += 1
+        if not in_library_import(frame):
+            by = importer(frame)
+            self.made.append(Import(name, bool(by and not runs_library(by)), self.change()))
+        elif self.made:
+            self.made[-1].nested.append(name)
+
+    def is_importing(self) -> bool:
+        frame = stacks.by_thread("_current_frames")[self.main]
+        return frame.f_code.co_filename.startswith(MACHINERY) or in_library_import(frame)
+
+    def plan(self) -> tuple[list[tuple[str, str, bool]], str | None]:
+        """The imports that can be made ahead, and why there are libraries that cannot."""
+        ahead, obstacle = [], None
+        for each in filter(Import.is_repeatable, list(self.made)):
+            place, own = place_of(each.name), each.own_module()
+            obstacle = obstacle or each.after and f"the script {each.after} before that"
+            obstacle = obstacle or own and f"{each.name} imports your own module {own}"
+            if not obstacle:
+                ahead.append((each.name, place, each.direct))
+            elif is_installed(place):
+                return ahead, f"from its import of {each.name} on, since {obstacle}"
+        return ahead, None
+
+    def save(self) -> dict[str, Any]:
+        """Writes the record if nothing has been imported since the agent last asked."""
+        is_quiet, self.seen_before = self.seen == self.seen_before, self.seen
+        if self.saved == self.seen or not is_quiet or self.is_importing():
+            return {"saved": self.saved >= 0}
+        self.saved, path = self.seen_before, record_of(self.launch)
+        ahead, cold = self.plan()
+        with open(path + ".new", "wb") as file:
+            marshal.dump((str(sys.argv[0]), ahead), file)
+        os.replace(path + ".new", path)
+        return {"saved": True, "cold": cold}
