@@ -33,7 +33,7 @@ def test_the_package_exports_the_committed_list_and_no_more():
     assert sorted(exported()) == LISTED
     assert set(public(dir(coord))) == {*coord.__all__, "testing"}
     modules = public(path.stem for path in Path(coord.__file__).parent.glob("*.py"))
-    assert sorted(modules) == ["gpu", "serving", "testing"]
+    assert sorted(modules) == ["elastic", "gpu", "serving", "testing"]
 
 
 def test_the_modules_functions_are_a_clients_methods():

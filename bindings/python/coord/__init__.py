@@ -77,12 +77,13 @@ stopping = _default.stopping
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from . import elastic as elastic
     from . import testing as testing
 else:
 
     def __getattr__(name):
-        if name == "testing":
-            return __import__("coord.testing").testing
+        if name in ("elastic", "testing"):
+            return getattr(__import__(f"coord.{name}"), name)
         raise AttributeError(f"module 'coord' has no attribute '{name}'")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -44,6 +45,47 @@ def a_rank_that_hangs_is_named_with_the_collective_and_its_line():
     assert [each["name"] for each in wait["missing"]] == ["rank/1"], wait
 
 
+@case(workers=0, limit=120)
+def elastic_training_goes_on_through_a_kill_and_a_freeze():
+    launch("elastic_rank", "--elastic", "--max-restarts", "1")
+    workers = json.loads(Path("run/result.json").read_text())["workers"]
+    assert [each["attempt"] for each in workers] == [0, 1], workers
+    first, second = (each["result"] for each in workers)
+    assert first and first == second, workers
+
+
+def elastic_rank():
+    """Rank 1 is lost twice after it has said that it is ready, so rank 0 is blocked in NCCL."""
+    import torch
+    from coord._elastic_groups import ProcessGroups
+
+    rank, device = take_device()
+    torch.manual_seed(rank)
+    line = torch.nn.Linear(1, 1).to(device)
+    sgd = torch.optim.SGD(line.parameters(), lr=0.1, momentum=0.5)
+    backend = "nccl" if ON_GPU else "gloo"
+    optimizer = coord.elastic.Optimizer(sgd, line, min_size=2, step_timeout=3, backend=backend)
+    plain_sum, failures = ProcessGroups.sum, 0
+    faults = {20: lambda: time.sleep(5)}
+    if coord.self().attempt == 0:
+        faults[10] = lambda: os.kill(os.getpid(), signal.SIGKILL)
+
+    def faulty_sum(groups, flats):
+        if rank == 1 and optimizer.steps in faults:
+            faults.pop(optimizer.steps)()
+        return plain_sum(groups, flats)
+
+    ProcessGroups.sum = faulty_sum
+    x = torch.tensor([[-1.0], [1.0]], device=device)
+    while optimizer.begin() < 40:
+        (line(x) - (3 * x + rank)).square().mean().backward()
+        failures += not optimizer.step()
+    weight, bias = line.weight.item(), line.bias.item()
+    assert abs(weight - 3) < 1e-3 and abs(bias - 0.5) < 1e-3, (weight, bias)
+    assert failures >= 2 - rank, failures
+    coord.result([weight, bias])
+
+
 def hanging_rank():
     import torch
     import torch.distributed as dist
@@ -57,9 +99,8 @@ def hanging_rank():
         total.sum().item()
 
 
-def join_world():
+def take_device():
     import torch
-    import torch.distributed as dist
 
     rank, device = int(os.environ["RANK"]), "cpu"
     if ON_GPU:
@@ -68,6 +109,13 @@ def join_world():
         torch.cuda.set_device(device)
         if cards == 1:  # NCCL refuses two ranks on one card, unless it takes them for two hosts
             os.environ["NCCL_HOSTID"] = f"rank{rank}"
+    return rank, device
+
+
+def join_world():
+    import torch.distributed as dist
+
+    rank, device = take_device()
     dist.init_process_group("nccl" if ON_GPU else "gloo")
     return rank, device
 
