@@ -1,5 +1,6 @@
 #include "os/token.h"
 
+#include "os/link/address.h"
 #include "os/os.h"
 
 #include <errno.h>
@@ -7,10 +8,15 @@
 #include <iconv.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/time.h>
+#include <sys/un.h>
 #include <unistd.h>
 
-enum { FILE_MOST = 4 * TOKEN_MOST };
+enum { FILE_MOST = 4 * TOKEN_MOST, HANDED_WITHIN = 5 };
+
+static const char MEETING[] = "@coord-meeting:";
 
 /* Drops a byte-order mark, and converts UTF-16 to UTF-8 in place. Returns the new size. */
 static size_t decode(char text[FILE_MOST], size_t size) {
@@ -61,8 +67,35 @@ static coord_status read_token(struct token *token, const char *path) {
   return COORD_OK;
 }
 
+/* Anyone can bind an abstract socket, so only this user's is believed. */
+static coord_status receive_token(struct token *token, int link, const char *name) {
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  const struct timeval patience = {.tv_sec = HANDED_WITHIN};
+  size_t length = strnlen(name, sizeof address.sun_path);
+  socklen_t size = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length);
+  memcpy(address.sun_path + 1, name + 1, length - 1);
+  if (link < 0 || setsockopt(link, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
+      setsockopt(link, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) != 0)
+    return os_fail(errno, "the token could not be asked for");
+  const char *port = name + strlen(MEETING);
+  bool connected = connect(link, (struct sockaddr *)&address, size) == 0;
+  if (connected && !socket_is_same_user(link))
+    return FAIL(COORD_DENIED, "another user's job meets at port %.20s: choose another port", port);
+  ssize_t received = connected ? recv(link, token->text, TOKEN_MOST, MSG_WAITALL) : 0;
+  if (received < TOKEN_LEAST)
+    return FAIL(COORD_NOT_FOUND, "no job of this user meets at port %.20s of this host", port);
+  token->size = (size_t)received;
+  return COORD_OK;
+}
+
 coord_status token_open(struct token *token, const char *path) {
   *token = (struct token){.size = 64, .descriptor = -1};
+  if (path && !strncmp(path, MEETING, strlen(MEETING))) {
+    int link = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    coord_status status = receive_token(token, link, path);
+    descriptor_close(link);
+    return status;
+  }
   return path ? read_token(token, path) : random_hex(token->text, token->size + 1);
 }
 

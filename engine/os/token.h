@@ -17,8 +17,9 @@ struct token {
 };
 
 /* Reads a token from a file, or from standard input if `path` is "-", and ignores a byte-order mark
- * and surrounding white space. Makes a random token if `path` is NULL. `token_close` must follow,
- * even if this fails. */
+ * and surrounding white space. A `path` of "@coord-meeting:PORT" is the abstract socket on which
+ * the same user's coordinator hands the token out; that gives COORD_NOT_FOUND while there is none.
+ * Makes a random token if `path` is NULL. `token_close` must follow, even if this fails. */
 coord_status token_open(struct token *token, const char *path);
 
 /* Stores the token in a memfd, and sets `file` to its name. */

@@ -89,9 +89,14 @@ def test_exec_exits_as_the_cause_did(coord, end, status):
         ("-n 2 pyhton3", "coord: the command 'pyhton3' was not found; did you mean 'python3'"),
         ("missing.py", "there is no file missing.py"),
         ("-n 2", "missing argument"),
-        ("--nnodes 1:4 true", "one number of hosts, and no range"),
+        ("--nnodes 4:1 true", "the least number of hosts comes first"),
+        ("--nnodes 1: true", "--nnodes takes a whole number"),
+        ("--nnodes 1:4 -n 2 true", "give --nproc-per-node, not -n"),
+        ("--nnodes 1:4 --rdzv-conf join_timeout=soon true", "--rdzv-conf join_timeout takes"),
+        ("--nnodes 2:4 true", "--nnodes 2:4, but there is 1 host"),
+        ("--nnodes 2 --master-addr a --hostfile hosts true", "--hostfile for one: give one"),
         ("--nnodes 2 true", "--nnodes 2, but there is 1 host: say where they meet"),
-        ("--nnodes 2 --master-addr 127.0.0.1 true", "needs a --token-file"),
+        ("--nnodes 2 --master-addr a true", "needs a --token-file"),
         ("--nnodes 2 --node-rank 2 true", "--node-rank 2 is not below --nnodes 2"),
     ],
 )
@@ -197,23 +202,22 @@ def test_a_world_starts_only_when_all_of_it_fits_and_holds_no_room_meanwhile(coo
     assert run.result == ["pending", "pending", "completed"]
 
 
-def test_a_running_world_cannot_grow_and_an_empty_one_can(coord):
+def test_a_running_world_grows_by_a_restart_and_takes_no_new_group(coord):
     run = coord.run("""
-        local cmd = { "sh", "-c", "echo of $WORLD_SIZE; [ $WORLD_SIZE = 3 ] || exec sleep 1000" }
+        local show = "echo $TORCHELASTIC_RESTART_COUNT of $WORLD_SIZE"
+        local cmd = { "sh", "-c", show .. "; [ $WORLD_SIZE = 3 ] || exec sleep 1000" }
         return coord.experiment {
           groups = { g = { count = 2, torch = "w", cmd = cmd } },
           main = function(run)
             run:wait("g", { ready = true })
-            local _, scaled = pcall(run.scale, run, "g", 3)
             local _, joined = pcall(run.start, run, "h", { torch = "w", cmd = cmd })
-            run:scale("g", 0)
             run:scale("g", 3)
-            return { scaled.message, joined.message }
+            return joined.message
           end,
         }
     """)
-    assert all("keeps the size that it began with" in message for message in run.result)
-    assert run.stdout.count("of 3") == 3
+    assert "keeps the size that it began with" in run.result
+    assert run.stdout.count("1 of 3") == 3
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,7 @@ function SHOWN.free_ports(_, host)
   return "free ports on " .. host.name
 end
 
-for _, name in ipairs { "stop_main", "restart_main", "survey" } do
+for _, name in ipairs { "stop_main", "restart_main", "survey", "watch_frozen" } do
   SHOWN[name] = function()
     return (name:gsub("_", " "))
   end

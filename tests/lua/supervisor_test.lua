@@ -375,6 +375,146 @@ function tests.a_group_fails_to_start_when_one_that_it_comes_after_ends_unready(
   ]]
 end
 
+function tests.an_elastic_group_replaces_a_worker_alone_and_then_goes_on_without_one()
+  local run = running { count = 3, elastic = true, max_restarts = { count = 1, per = math.huge } }
+  run:exit("g/0", { signal = 9 })
+  run:decide("g/0", "elastic")
+  run:exit("g/1", { code = 1 })
+  run:decide("g/1", "elastic")
+  run:expect [[
+    > g/0 dies of SIGKILL
+    g/0#0 error
+    ask the restart policy about g/0
+    > the policy says elastic for g/0
+    say: restarting it (1 of 1)
+    g/0#1 pending
+    > g/1 exits with 1
+    g/1#0 error
+    ask the restart policy about g/1
+    > the policy says elastic for g/1
+    say: group 'g' has used up its max_restarts of 1; the run goes on without it
+    retire g/1, which exited with status 1
+  ]]
+  run:exit("g/2", { code = 0 })
+  run:expect [[
+    > g/2 exits with 0
+    g/2#0 completed
+    retire g/2, which completed
+    g/0#1 interrupted
+    retire g/0, which was stopped before it started
+  ]]
+  check.equal(run.model.outcome, nil)
+end
+
+function tests.an_elastic_worker_that_fails_after_the_others_have_completed_is_not_replaced()
+  local run = running { count = 2, elastic = true }
+  run:exit("g/0", { code = 0 })
+  run:exit("g/1", { code = 1 })
+  run:decide("g/1", "elastic")
+  run:expect [[
+    > g/0 exits with 0
+    g/0#0 completed
+    retire g/0, which completed
+    watch frozen
+    > g/1 exits with 1
+    g/1#0 error
+    ask the restart policy about g/1
+    > the policy says elastic for g/1
+    say: the run goes on without it
+    retire g/1, which exited with status 1
+  ]]
+  check.equal(run.model.outcome, nil)
+end
+
+local function strand(run, name)
+  run:report(name, "fault", { code = "peer_lost", message = "too few are left" })
+  run:exit(name, { code = 1 })
+  run:decide(name, "elastic")
+end
+
+function tests.survivors_that_are_too_few_are_not_replaced_and_the_first_loss_is_blamed()
+  local run = running { count = 3, elastic = true }
+  run:exit("g/2", { signal = 9 })
+  run:decide("g/2", "ignore")
+  strand(run, "g/0")
+  check.equal(run.model.outcome, nil)
+  strand(run, "g/1")
+  check.equal({ run.model.outcome.first.worker, run.model.groups.g.restarts }, { "g/2", 0 })
+end
+
+function tests.a_worker_that_completes_early_does_not_save_a_group_that_it_strands()
+  local run = running { count = 2, elastic = true }
+  run:exit("g/0", { code = 0 })
+  strand(run, "g/1")
+  check.equal(run.model.outcome.status, "failed")
+end
+
+function tests.a_replacement_that_finds_the_state_gone_is_not_blamed_for_that()
+  local run = running { elastic = true }
+  run:exit("g/0", { signal = 9 })
+  run:decide("g/0", "elastic")
+  run:launch_all()
+  strand(run, "g/0")
+  check.equal(run.model.outcome.first.signal, 9)
+end
+
+function tests.a_torch_world_that_has_grown_starts_with_one_attempt_number()
+  local run = running { torch = true }
+  run:step(nil, { type = "evict", workers = { "g/0" } })
+  run:scale("g", 2)
+  run:schedule()
+  run:expect()
+  run:exit("g/0", { signal = 15 })
+  run:launch_all()
+  run:expect [[
+    > g/0 dies of SIGTERM
+    g/0#0 interrupted
+    reset g
+    g/0#1 pending
+    ask for a host for g/0 g/1
+    > placed on h1 h2
+    prepare g/0 g/1
+    > prepared
+    g/0#1 starting on h1
+    g/1#1 starting on h2
+    g/0#1 running
+    g/1#1 running
+  ]]
+end
+
+function tests.a_torch_world_that_completes_as_it_grows_does_not_start_its_new_ranks()
+  local run = running { torch = true }
+  run:report("g/0", "finished")
+  run:step(nil, { type = "evict", workers = { "g/0" } })
+  run:scale("g", 2)
+  run:expect()
+  run:exit("g/0", { code = 0 })
+  run:schedule()
+  run:expect [[
+    > g/0 exits with 0
+    g/0#0 completed
+    retire g/0, which completed
+    g/1#0 interrupted
+    retire g/1, which was stopped before it started
+    reset g
+  ]]
+end
+
+function tests.a_launch_that_its_torch_world_has_outgrown_is_made_again()
+  local run = supervised { torch = true }
+  run:schedule()
+  run:place(1)
+  run:expect()
+  run:scale("g", 2)
+  run:prepared()
+  run:expect [[
+    > scale g to 2
+    g/1#0 pending
+    > prepared
+    ask for a host for g/0 g/1
+  ]]
+end
+
 function tests.groups_get_room_in_the_order_in_which_they_began_to_wait()
   local run = running { count = 2, cpus = 2 }
   for _, name in ipairs { "first", "second" } do

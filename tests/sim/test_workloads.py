@@ -94,7 +94,7 @@ def test_the_scheduling_seeds_make_every_call_and_ask_every_policy(coord):
         seen.update(json.loads(path.read_text())["result"])
     calls = "start remove scale stop restart drain undrain policy preempt kill crash partition"
     assert seen.keys() >= {f"{call} done" for call in calls.split()}
-    assert seen.keys() >= {"asked", "answer", "failure", "searched", "scale refused"}
+    assert seen.keys() >= {"asked", "answer", "failure", "searched", "start refused"}
 
 
 def test_blame_falls_on_the_worker_that_a_fault_struck(coord):

@@ -20,6 +20,7 @@ local PRIVATE = tonumber("700", 8)
 -- An agent that has been told to leave waits this long for its reply to be delivered.
 local DISMISSED_WITHIN = 2
 local FETCH_ATTEMPTS, FETCH_PAUSE = 3, 0.1
+local ASK_EVERY = 0.05
 
 ---@class coord.JoinOptions
 ---@field join string
@@ -30,6 +31,8 @@ local FETCH_ATTEMPTS, FETCH_PAUSE = 3, 0.1
 ---@field quiet? boolean
 ---@field as_torchrun? boolean its workers start in its directory; it exits with the run's status
 ---@field place? integer its number among the hosts
+---@field job? string its --rdzv-id
+---@field handed? boolean the coordinator hands the token out, so `token_file` names no file
 
 local say = require("coord.runtime.output").say
 
@@ -192,13 +195,13 @@ end
 ---@param options coord.JoinOptions
 ---@return table about what the coordinator is told of this host
 local function connect(description, options)
-  local linked, address = pcall(engine.host, {
-    join = options.join,
-    token_file = options.token_file,
-    advertise = options.advertise,
-    timeout = options.timeout,
-    transport = options.transport,
-  })
+  local settings = tables.pick(options, "join token_file advertise timeout transport")
+  local deadline = engine.now() + (options.timeout or 0)
+  local linked, address = pcall(engine.host, settings)
+  while options.handed and errors.is(address, "not_found") and engine.now() < deadline do
+    sys.pause(ASK_EVERY)
+    linked, address = pcall(engine.host, settings)
+  end
   if not linked then
     local problem = address --[[@as any]]
     if errors.is(problem, "timeout") then
@@ -214,6 +217,7 @@ local function connect(description, options)
     address = address:match("%[?([^ %[%]]*)%]?:%d+$"),
     as_torchrun = options.as_torchrun,
     place = options.place,
+    job = options.job,
     inspectable = true,
   }
   about.interface = sys.interface(about.address) or sys.interface(sys.route(about.address) or "")

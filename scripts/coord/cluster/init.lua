@@ -8,9 +8,11 @@ local fit = require "coord.supervisor.fit"
 local future = require "coord.runtime.future"
 local hosts = require "coord.agent.host"
 local jobs = require "coord.cluster.jobs"
+local meeting = require "coord.cluster.meeting"
 local names = require "coord.runtime.names"
 local ops = require "coord.runtime.ops"
 local process = require "coord.runtime.process"
+local queries = require "coord.supervisor.model"
 local rpc = require "coord.runtime.rpc"
 local shipping = require "coord.runtime.shipping"
 local sys = require "coord.sys"
@@ -18,7 +20,7 @@ local tables = require "coord.runtime.tables"
 
 local cluster = {}
 
-local LOOK_EVERY = 0.25
+local LOOK_EVERY, LEFT = 0.25, "this host has left the run"
 -- Files that the coordinator has yet to write when the hosts' own come back.
 local RESERVED = { ["result.json"] = true, ["keys.sqlite"] = true }
 
@@ -30,6 +32,10 @@ local RESERVED = { ["result.json"] = true, ["keys.sqlite"] = true }
 ---@field launch? coord.Launch
 ---@field token_file? string
 ---@field stay? boolean
+---@field meeting? integer the socket on which the token is handed out
+---@field job? string its --rdzv-id
+---@field range? coord.HostRange its group follows the hosts, so that any other may leave
+---@field as_torchrun? boolean the other hosts run the same command
 ---@field unfit? boolean set here if the plan does not fit the hosts that came
 
 ---What an agent is told, from which it sees whether it shares the coordinator's disks.
@@ -53,6 +59,7 @@ local RESERVED = { ["result.json"] = true, ["keys.sqlite"] = true }
 ---@field manifests table<string, coord.Shipped[]> by the agent that is fetching one
 ---@field jobs? coord.LaunchJobs
 ---@field formed? boolean
+---@field partings table<coord.Host, coord.Future> of the hosts that have asked to leave
 local Cluster = {}
 Cluster.__index = Cluster
 
@@ -70,6 +77,9 @@ function Cluster:objection(about)
     return text:format(about.name, about.version, engine.version)
   elseif self.run.model.outcome then
     return "the run is ending"
+  elseif about.job and about.job ~= (self.options.job or about.job) then
+    local text = "another job meets there, whose --rdzv-id is %s: choose another port"
+    return text:format(errors.show(self.options.job))
   end
   for _, host in ipairs(self.run.model.hosts) do
     if about.place and about.place == host.place then
@@ -220,14 +230,32 @@ function Cluster:let_go(host, words, status)
   self.run:order("dismiss", host.number)
 end
 
+---Lets a host go once its workers have had their notice, which spends no restart.
+---@param host coord.Host
+---@param words string
+---@param status integer
+function Cluster:release(host, words, status)
+  local run = self.run
+  local event = { type = "evict", workers = tables.pluck(queries.residents(host), "name") }
+  event.reason = host.name .. " is leaving"
+  run:dispatch { type = "host_leaving", host = host.number }
+  run:dispatch(event)
+  run:await("placement", function()
+    return not next(host.launches)
+  end)
+  self:let_go(host, words, status)
+end
+
 ---Whether a signal to a host's agent means only that the host is to leave. If so, it is let go.
 ---@param host coord.Host
 ---@param signal string
 ---@return boolean
 function Cluster:may_leave(host, signal)
-  local leaves = not host.own and (self.options.stay or signal == "SIGINT")
+  local follows = self.options.range and not self.jobs -- a launcher's signal is for the whole job
+  local leaves = not host.own and (self.options.stay or follows or signal == "SIGINT") or false
   if leaves and not host.leaving then
-    process.background(true, self.let_go, self, host, "this host has left the run", 0)
+    local let_go = self.options.range and self.release or self.let_go
+    self.partings[host] = process.background(true, let_go, self, host, LEFT, 0)
   end
   return leaves
 end
@@ -238,6 +266,7 @@ end
 ---@return coord.Cluster
 function cluster.start(run, options, contact)
   local self = setmetatable({ run = run, options = options, manifests = {} }, Cluster)
+  self.partings = setmetatable({}, { __mode = "k" })
   self.address, run.open = contact.address:match("%S+$"), not options.hosts
   rpc.provide {
     apply = function(about)
@@ -268,8 +297,13 @@ function cluster.start(run, options, contact)
     local text = "%s means %s here, which other hosts cannot reach; for them, --listen on :%s"
     console.say(text, name, meant, self.address:match("%d+$"))
   end
+  if options.meeting then
+    process.background(true, meeting.serve, options.meeting, contact.token_file)
+  end
   if options.launch then
     self.jobs = jobs.start(options.launch, self.address, contact.token_file)
+  elseif options.as_torchrun then
+    console.say("listening on %s for the other hosts' commands", self.address)
   else
     console.say(
       "listening on %s%s; on another host: coord agent --join %s --token-file %s",
@@ -331,8 +365,9 @@ function Cluster:stop()
   local status = outcome.signal and 128 + outcome.signal or outcome.status == "failed" and 1 or 0
   for _, host in ipairs(run.model.hosts) do
     staying[#staying + 1] = host.own and host.number or nil
-    if not host.own and not host.leaving then
-      table.insert(partings, future.spawn(true, self.let_go, self, host, words, status))
+    if not host.own then
+      local parting = self.partings[host]
+      table.insert(partings, parting or future.spawn(true, self.let_go, self, host, words, status))
     end
   end
   run:dispatch { type = "keep_hosts", hosts = staying }

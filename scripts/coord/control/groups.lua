@@ -42,9 +42,6 @@ local function check_size(run, group, spec, count)
   if run.model.size + count - group.count > fields.MOST_WORKERS then
     errors.raise("limit", "a run has at most %d workers", fields.MOST_WORKERS)
   end
-  if count > group.count then
-    torch.check_open(run, group)
-  end
   local together = math.max(math.min(spec.per_process, count - group.count), 1)
   for _, host in ipairs(run.model.hosts) do
     fits = fits or resources.new(host):has_room(spec, together)
@@ -130,6 +127,9 @@ function groups.start(caller, name, given)
       name
     )
   end
+  if spec.count > 0 then
+    torch.check_open(run, { spec = spec, name = name })
+  end
   check_size(run, { spec = spec, count = 0, name = name }, spec, spec.count)
   local schedules = topologies.schedules(run, spec.topology, spec.count)
   check_free(run, name) -- a user's topology may have waited
@@ -183,14 +183,17 @@ end
 ---@param count integer
 local function restart_world(run, group, count)
   local staying = {}
-  for _, each in ipairs(count < group.count and queries.world(run.model, group) or {}) do
+  for _, each in
+    ipairs(count ~= group.count and group.spec.torch and queries.world(run.model, group) or {})
+  do
     for _, member in ipairs(each.members) do
       local stays = member.launch and (each ~= group or member.rank < count)
       staying[#staying + 1] = stays and member.name or nil
     end
   end
   if staying[1] then
-    run:dispatch { type = "evict", workers = staying, reason = "their torch world has shrunk" }
+    local reason = "their torch world has " .. (count < group.count and "shrunk" or "grown")
+    run:dispatch { type = "evict", workers = staying, reason = reason }
   end
 end
 

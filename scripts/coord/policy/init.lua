@@ -85,7 +85,7 @@ function policy.changed(run, owner)
   local event = { type = "set_rules", group = group.name }
   event.gang = policy.in_force(run, group, "gang") ~= false
   event.priority = policy.in_force(run, group, "priority")
-  event.elastic = policy.in_force(run, group, "restart") == restart.elastic and not group.spec.torch
+  event.elastic = tables.find(run.definitions[group].policies.restart, restart.elastic) ~= nil
   run:dispatch(event)
 end
 

@@ -11,7 +11,7 @@ torch.PORT = "MASTER_PORT"
 
 local MOST_RESTARTS = (1 << 31) - 1
 
----Raises if the group's world has begun, since PyTorch fixes a world's size at its start.
+---Raises if a new group's world has begun, since PyTorch fixes a world's size at its start.
 ---@param run coord.Run
 ---@param group { spec: { torch: boolean | string }, name: string }
 function torch.check_open(run, group)
@@ -20,8 +20,8 @@ function torch.check_open(run, group)
       if member.launch or each.launch then
         errors.raise(
           "invalid",
-          "'%s' cannot gain workers while %s is running: a torch world keeps the size that it "
-            .. "began with, so scale all of it to 0 first, while `main` keeps the run from ending",
+          "'%s' cannot join while %s is running: a torch world keeps the size that it began "
+            .. "with, so start it with a count of 0, and have run:scale restart the world larger",
           group.name,
           member.name
         )

@@ -64,7 +64,7 @@ end
 ---@param rules { gang: boolean, priority: number, elastic: boolean? }
 function groups.set_rules(model, group, rules)
   group.spec.gang, group.spec.priority = rules.gang, rules.priority
-  group.spec.elastic = rules.elastic
+  group.spec.elastic = (group.spec.elastic or rules.elastic) and not group.spec.torch
   model.least_priority = math.min(model.least_priority, rules.priority)
   agenda.review(model, group)
 end
@@ -101,6 +101,11 @@ function groups.resize(model, group, count)
   for rank = count, before - 1 do
     stops.stop(model, group.members[rank + 1], model.notice)
     workers.update_standing(model, group.members[rank + 1])
+  end
+  for _, each in ipairs(group.spec.torch and queries.world(model, group) or {}) do
+    if each.launch and count > before then
+      each.launch.outgrown = true
+    end
   end
   agenda.changed(model)
   step.emit(model, "order", "group", group.name, count)

@@ -29,6 +29,7 @@ local launches = {}
 ---@field members coord.Member[] all of those
 ---@field attempts integer[] theirs when it began
 ---@field placed coord.Placed[] for each of them, once it is preparing
+---@field outgrown? boolean its torch world has gained ranks, which it lacks
 ---@field began number
 ---@field freed integer the model's count when it began
 
@@ -38,6 +39,18 @@ local launches = {}
 ---| "declined" # the policy keeps the workers pending
 ---| "overtaken" # something changed while it waited
 
+---The ranks of a torch world all have one attempt number, also those that it has just gained.
+---@param members coord.Member[]
+local function align_attempts(members)
+  local highest = 0
+  for _, member in ipairs(members) do
+    highest = math.max(highest, member.attempt)
+  end
+  for _, member in ipairs(members) do
+    member.attempt = highest
+  end
+end
+
 ---@param model coord.Model
 ---@param group coord.Group
 ---@param blocks coord.Member[][]
@@ -46,6 +59,9 @@ function launches.begin(model, group, blocks)
   local members = {}
   for _, block in ipairs(blocks) do
     tables.append(members, block)
+  end
+  if group.spec.torch then
+    align_attempts(members)
   end
   local launch = {
     id = step.tick(model),
@@ -73,7 +89,7 @@ local function is_wanted(model, launch, i)
   end
   return member.state == "pending"
     and member.attempt == launch.attempts[i]
-    and not (member.restart or model.outcome)
+    and not (member.restart or model.outcome or launch.outgrown)
 end
 
 ---@param model coord.Model

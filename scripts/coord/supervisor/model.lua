@@ -130,7 +130,7 @@ local queries = {}
 ---@field manual boolean
 ---@field torch boolean | string
 ---@field gang boolean
----@field elastic? boolean its restart policy is "elastic", or has last answered so
+---@field elastic? boolean it has had the restart policy "elastic", or that answer from one
 ---@field priority number
 ---@field spares integer
 ---@field ready "started" | "call" | { port: string, http: string?, timeout: number? }

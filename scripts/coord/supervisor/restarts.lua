@@ -231,6 +231,15 @@ local function settle_completed(model, restart)
       workers.settle(model, member)
     end
   end
+  if #completed == #members and completed[1] and restart.cause.group.spec.torch then
+    for _, group in ipairs(restart.groups) do -- ranks that it was to gain have no world to join
+      for _, member in ipairs(group.members) do
+        if member.state == "pending" then
+          stops.stop(model, member)
+        end
+      end
+    end
+  end
 end
 
 ---Moves a restart on, if what it waits for has come about.
@@ -324,10 +333,11 @@ function restarts.decided(model, restart, answer)
   elseif not action or action == "never" or model.outcome or #model.hosts == 0 then
     return give_up(model, restart)
   elseif action == "ignore" then
-    return go_on_without(model, restart)
+    return (group.spec.elastic and lose or go_on_without)(model, restart)
   end
-  group.spec.elastic = action == "elastic" and not group.spec.torch
-  if group.spec.elastic and not elastic.wants_replacement(member) then
+  local is_elastic = action == "elastic" and not group.spec.torch
+  group.spec.elastic = group.spec.elastic or is_elastic
+  if is_elastic and not elastic.wants_replacement(member) then
     return lose(model, restart)
   end
   action = action == "elastic" and "worker" or action
@@ -336,11 +346,7 @@ function restarts.decided(model, restart, answer)
   local used, allowed = spend(model, group), group.spec.max_restarts.count
   if not used then
     local note = "group '%s' has used up its max_restarts of %g"
-    return (group.spec.elastic and lose or give_up)(
-      model,
-      restart,
-      note:format(group.name, allowed)
-    )
+    return (is_elastic and lose or give_up)(model, restart, note:format(group.name, allowed))
   end
   local shares = action == "worker" and member.process and member.process.members[2]
   local scope = shares and "process" or action

@@ -41,6 +41,7 @@ end
 
 local function restart_policy()
   local action = one_of { "worker", "worker", "worker", "group", "group", "run", "ignore", "never" }
+  action = action == "worker" and scenario % 3 == 0 and "elastic" or action
   local thinks, delay = one_of { 0, math.random() * 0.4 }, one_of { 0, math.random() * 0.6 }
   return chance(0.4) and action
     or function()

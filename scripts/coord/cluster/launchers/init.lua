@@ -129,7 +129,7 @@ function launchers.arrange(options, description)
     choose_addresses(launch, options)
   elseif (options.hosts or 1) > 1 and not options.listen then
     errors.raise("invalid", "--hosts %d needs --listen HOST:PORT, or a launcher", options.hosts)
-  elseif options.listen and not options.token_file then
+  elseif options.listen and not (options.token_file or options.meeting) then
     errors.raise("invalid", "--listen needs a --token-file, which the agents are to be given too")
   end
 end

@@ -28,7 +28,7 @@ end
 ---@return integer status
 function agent.join(description, options)
   local path, deadline = options.token_file, engine.now() + TOKEN_WITHIN
-  while path ~= "-" and not sys.stat(path) do
+  while path ~= "-" and not options.handed and not sys.stat(path) do
     if engine.now() > deadline then
       errors.raise(
         "invalid",

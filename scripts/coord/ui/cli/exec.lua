@@ -1,6 +1,7 @@
 -- `coord exec`: an experiment of one torch group, made from a command line that may be torchrun's.
 local errors = require "coord.runtime.errors"
 local host = require "coord.agent.host"
+local host_range = require "coord.policy.host_range"
 local output = require "coord.runtime.output"
 local placement = require "coord.placement"
 local plan = require "coord.script.plan"
@@ -129,11 +130,14 @@ end
 ---@param description coord.HostDescription
 local function check_nodes(options, description)
   local found = (options.hosts or 1) - (description.cpus == 0 and 1 or 0)
-  if options.nodes and options.nodes ~= found then
+  local may_join = options.listen and not options.launch
+  local is_met = found == options.nodes
+    or options.range and (may_join or found > options.range.least)
+  if options.nodes and not is_met then
     errors.raise(
       "invalid",
-      "--nnodes %d, but there %s: say where they meet with --master-addr, or give a --hostfile",
-      options.nodes,
+      "--nnodes %s, but there %s: say where they meet with --master-addr, or give a --hostfile",
+      options.nnodes,
       found == 1 and "is 1 host" or ("are %d hosts"):format(found)
     )
   end
@@ -171,7 +175,17 @@ local function declare(options, description)
       run:on("signal", function(name)
         return PASSED_ON[name] and run:signal(GROUP, name)
       end)
-      if options.listen then
+      if options.listen and options.range then
+        host_range.follow(run, options.range, {
+          group = GROUP,
+          elastic = options.elastic,
+          share = function(view) -- a host that joins with no GPU must not fail the job
+            local is_unfit = view.cpus == 0
+              or (options.nproc_per_node == "gpu" and view.free_gpus == 0)
+            return is_unfit and 0 or ranks_on(options.nproc_per_node or "1", view)
+          end,
+        })
+      elseif options.listen then
         run:scale(GROUP, count_of(options, run:hosts()))
       end
     end,
@@ -197,7 +211,9 @@ function exec.run(options)
   end
   local description = running.arrange(options)
   description.place = options.place or description.place
-  options.hosts = options.hosts or options.listen and (options.nodes or 1)
+  options.hosts = options.hosts
+    or options.listen and not options.range and (options.nodes or 1)
+    or nil
   check_nodes(options, description)
   local made = plan.of(declare(options, description))
   made.groups[GROUP].sees_all_gpus = true

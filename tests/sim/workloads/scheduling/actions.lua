@@ -128,7 +128,7 @@ do
   table.insert(KINDS, kind)
 end
 
--- A name may have gone, a group may be too large, and a torch world that runs takes no new rank.
+-- A name may have gone, a group may be too large, and a torch world that runs takes no new group.
 local function is_refusal(problem)
   return type(problem) == "table"
     and (
