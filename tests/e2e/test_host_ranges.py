@@ -1,4 +1,4 @@
-"""`coord exec --nnodes MIN:MAX`. Each command on this machine is a host, and they meet on loopback."""
+"""`coord exec --nnodes MIN:MAX`. Each command is a host, and they meet on loopback."""
 
 import os
 import re
