@@ -114,7 +114,7 @@ local function run_worker(evaluate)
   end)
   local fault = ended:wait()
   local is_latecomer = fault and fault.completed -- to an elastic team
-  if not fault or is_latecomer then -- its other tasks and its handlers go on meanwhile, and can still fail it
+  if not fault or is_latecomer then -- its other tasks and handlers go on, and can still fail it
     ended = future.new()
     local draining = ops.worker.drain(nil, nil, { async = true })
     future.listen(draining, function()

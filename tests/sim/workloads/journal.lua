@@ -63,6 +63,7 @@ local function conclude(id, ok, ...)
     error(problem, 0) -- nobody can say what became of the call
   end
   local details = { worker = problem.worker, missing = problem.missing, cycle = problem.cycle }
+  details.completed = problem.completed
   details.network = problem.message:find("not reach") or problem.message:find("lost its link")
   journal.note("error", id, problem.code, details)
   if problem.code == "stopped" then

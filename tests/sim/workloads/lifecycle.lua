@@ -68,7 +68,8 @@ local function check_end(history, plan, life)
     life.who
   )
   for _, call in pairs(life.calls) do
-    if call.code == "stopped" and not restarted and life.rank < (plan.least or math.huge) then
+    local stopped = call.code == "stopped" and not call.details.completed
+    if stopped and not restarted and life.rank < (plan.least or math.huge) then
       history:expect(
         faults.stop and history:time(call.to) >= history:time(faults.stop) + plan.notice,
         call.to,

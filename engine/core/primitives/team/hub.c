@@ -252,6 +252,9 @@ static coord_status take_slot(struct request *request, const struct workers *mem
   uint32_t rank = 0;
   while (rank < members->count && members->at[rank] != request->worker)
     rank++;
+  if (rank == members->count && worker_removed(request->worker))
+    return FAIL(COORD_STOPPED, "%s is being removed from its group, and cannot open team '%s'",
+                request->worker->name, team_name(request->object));
   if (rank == members->count)
     return FAIL(COORD_INVALID, "%s is not a member of team '%s', and only members can open it",
                 request->worker->name, team_name(request->object));
