@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, ended, until
 from stuck import ask, ask_json
+from warm_runs import waiting, warm_events
 
 LIBRARY = """\
     import os, random, sys
@@ -64,23 +65,6 @@ class Job:
     def finish(self):
         self.coord.write("", "end")
         return self.run.wait(0)
-
-
-def warm_events(run, state):
-    path = run.run_dir / "events.jsonl"
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [e for e in map(json.loads, lines) if e["event"] == "warm" and e["state"] == state]
-
-
-def waiting(run, count):
-    """The process ids of the interpreters that have become ready, once there are so many."""
-
-    def enough():
-        assert run.popen.poll() is None, run
-        return len(warm_events(run, "ready")) >= count
-
-    until(enough, "the waiting interpreters")
-    return [event["pid"] for event in warm_events(run, "ready")]
 
 
 def test_a_world_starts_warm_again_and_again_with_its_own_modules_read_anew(coord):
