@@ -67,7 +67,8 @@ if(TARGET coord_python)
   list(APPEND suites python)
 endif()
 # The slowest files of e2e run beside the rest.
-set(files_of_probe e2e/test_verdicts.py e2e/test_probe.py e2e/test_hung.py e2e/test_debugging.py)
+set(files_of_probe e2e/test_verdicts.py e2e/test_probe.py e2e/test_hung.py e2e/test_debugging.py
+                   e2e/test_warm.py e2e/test_warm_pytorch.py)
 list(TRANSFORM files_of_probe PREPEND --ignore= OUTPUT_VARIABLE files_of_e2e)
 foreach(suite IN LISTS suites)
   list(APPEND files_of_${suite} ${suite})

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 STANDARD = os.path.dirname(sys.modules["encodings"].__path__[0]) + "/"
 INSTALLED = ("/site-packages/", "/dist-packages/")
+# Fewer modules than this, of packages that are there already, take too little time to speak of.
+WORTH_SAYING = 50
 MACHINERY = "<frozen importlib"
 
 with open("/proc/self/cmdline", "rb") as _file:
@@ -62,8 +64,10 @@ def is_installed(path: str) -> bool:
 
 
 def is_library(name: str, path: str) -> bool:
-    standard = not path or path.startswith((STANDARD, "<"))
-    return (standard or is_installed(path)) and name.partition(".")[0] not in OWN
+    """coord's own package is one wherever it lies."""
+    package, standard = name.partition(".")[0], not path or path.startswith(STANDARD)
+    is_coord = package == "coord" and "/coord/" in path
+    return (standard or is_installed(path) or is_coord) and package not in OWN
 
 
 def runs_library(frame: FrameType) -> bool:
@@ -116,15 +120,25 @@ class Import:
         return module is not None and in_place and is_library(self.name, place_of(self.name))
 
 
+def explain(left: list[Import], obstacle: str) -> str | None:
+    """Why those imports are not made ahead, if that matters."""
+    left = [each for each in left if is_installed(place_of(each.name))]
+    modules = sum([1 + len(each.nested) for each in left])
+    if modules >= WORTH_SAYING or any(["." not in each.name for each in left]):
+        return f"from its import of {left[0].name} on, since {obstacle}"
+    return None
+
+
 class Recorder:
     """An entry of `sys.meta_path` that finds nothing itself."""
 
     def __init__(self, launch: int, made: list[Import]) -> None:
         self.launch, self.made, self.main = launch, made, get_ident()
         self.began = surroundings()
-        self.variable: str | None = None
-        """The first one that the script has changed."""
-        self.seen, self.seen_before, self.saved = 0, -1, -1
+        self.variables: dict[bytes, bytes | None] = {}
+        """Those that the script has changed, with the values that they had."""
+        self.seen: set[str] = set()
+        self.when_asked, self.when_saved = -1, -1
         os.putenv, os.unsetenv = self.watched(os.putenv), self.watched(os.unsetenv)
         sys.meta_path.insert(0, self)
 
@@ -136,25 +150,27 @@ class Recorder:
         return change
 
     def note_variable(self, name: Any, value: Any = None) -> None:
-        differs = os.environb.get(os.fsencode(name)) != (value and os.fsencode(value))
-        if differs and not self.variable and not in_library_import(sys._getframe()):
-            self.variable = os.fsdecode(name)
+        if not in_library_import(sys._getframe()):
+            name = os.fsencode(name)
+            before = self.variables.setdefault(name, os.environb.get(name))
+            if before == (None if value is None else os.fsencode(value)):
+                del self.variables[name]
 
     def change(self) -> str | None:
         """What the script has done so far that an import could depend on."""
-        if self.variable:
-            return f"sets {self.variable}"
+        for name in list(self.variables):
+            return f"sets {os.fsdecode(name)}"
         changed = [what for what, now in surroundings().items() if now != self.began[what]]
         return f"changes its {changed[0]}" if changed else None
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        if get_ident() == self.main:
+        if get_ident() == self.main and name not in self.seen:
             quietly(self.note_import, name, sys._getframe(1))
 
     def note_import(self, name: str, frame: FrameType) -> None:
         if not frame.f_back or frame.f_back.f_code.co_name != "_find_and_load_unlocked":
             return  # it is only looked for
-        self.seen += 1
+        self.seen.add(name)
         if not in_library_import(frame):
             by = importer(frame)
             self.made.append(Import(name, bool(by and not runs_library(by)), self.change()))
@@ -167,23 +183,22 @@ class Recorder:
 
     def plan(self) -> tuple[list[tuple[str, str, bool]], str | None]:
         """The imports that can be made ahead, and why there are libraries that cannot."""
-        ahead, obstacle = [], None
-        for each in filter(Import.is_repeatable, list(self.made)):
-            place, own = place_of(each.name), each.own_module()
-            obstacle = obstacle or each.after and f"the script {each.after} before that"
-            obstacle = obstacle or own and f"{each.name} imports your own module {own}"
-            if not obstacle:
-                ahead.append((each.name, place, each.direct))
-            elif is_installed(place):
-                return ahead, f"from its import of {each.name} on, since {obstacle}"
+        made = [each for each in list(self.made) if each.is_repeatable()]
+        ahead: list[tuple[str, str, bool]] = []
+        for each in made:
+            if own := each.own_module():
+                return ahead, explain(made[len(ahead) :], f"{each.name} imports your module {own}")
+            if each.after:
+                return ahead, explain(made[len(ahead) :], f"the script {each.after} before that")
+            ahead.append((each.name, place_of(each.name), each.direct))
         return ahead, None
 
     def save(self) -> dict[str, Any]:
         """Writes the record if nothing has been imported since the agent last asked."""
-        is_quiet, self.seen_before = self.seen == self.seen_before, self.seen
-        if self.saved == self.seen or not is_quiet or self.is_importing():
-            return {"saved": self.saved >= 0}
-        self.saved, path = self.seen_before, record_of(self.launch)
+        before, self.when_asked = self.when_asked, len(self.seen)
+        if before != self.when_asked or before == self.when_saved or self.is_importing():
+            return {"saved": self.when_saved >= 0}
+        self.when_saved, path = before, record_of(self.launch)
         ahead, cold = self.plan()
         with open(path + ".new", "wb") as file:
             marshal.dump((str(sys.argv[0]), ahead), file)

@@ -24,5 +24,10 @@ _this_module = sys.modules.pop("sitecustomize")
 try:
     __import__("sitecustomize")  # `site` ignores the error if there is no other
 finally:
-    if "COORD_WARM" in os.environ and "_coord_probe" in sys.modules:
-        sys.modules["_coord_probe"].start_warm()
+    _warm = os.environ.get("COORD_WARM")
+    try:
+        if _warm:
+            sys.modules["_coord_probe"].start_warm()
+    except Exception:
+        if _warm != "on":
+            os._exit(1)  # an interpreter that cannot wait must not run the next attempt now

@@ -1,7 +1,7 @@
 """A waiting interpreter. It is started with the very command and environment of a worker's next
 attempt. It makes the imports that imports.py has recorded of the present attempt, and waits.
 
-All that happens inside `sitecustomize`. When that returns, Python runs the command as it always does.
+All that happens inside `sitecustomize`. When that returns, Python runs the command as always.
 scripts/coord/agent/warm.lua is the other end.
 """
 
@@ -11,8 +11,8 @@ import marshal
 import os
 import site
 import sys
-from _frozen_importlib_external import PathFinder
 from _frozen_importlib import ModuleSpec
+from _frozen_importlib_external import PathFinder
 from _socket import SOCK_STREAM, getaddrinfo, socket
 from time import monotonic, sleep
 
@@ -96,6 +96,7 @@ class Interpreter:
         """Of the libraries' files, and of the folders that they are installed in."""
         self.first, self.called = first_on_path(), new_lock()
         self.path = self.first + sys.path
+        self.own = [folder for folder in self.path if not imports.is_library("", folder + "/")]
         self.cold: str | None = None
         self.called.acquire()
 
@@ -108,12 +109,8 @@ class Interpreter:
         for path, version in list(self.versions.items()):
             if version_of(path) != version:
                 return {"cold": f"since {path} has changed"}
-        own = {
-            entry.partition(".")[0]
-            for folder in self.path
-            if not imports.is_library("library", (folder or ".") + "/") and os.path.isdir(folder)
-            for entry in os.listdir(folder)
-        }
+        folders = filter(os.path.isdir, map(os.path.abspath, self.own))
+        own = {entry.partition(".")[0] for folder in folders for entry in os.listdir(folder)}
         for name in own & self.known:
             if other := found_elsewhere(name, self.path):
                 return {"cold": f"since {name} is now {other}"}
@@ -161,7 +158,8 @@ class Interpreter:
                 self.catch_up()
         for entry in self.first:
             quietly(sys.path.remove, entry)
-        PathFinder.invalidate_caches()
+        for folder in self.own:
+            sys.path_importer_cache.pop(folder, None)
 
 
 def start_cold(probe: Probe, reason: str) -> None:
@@ -172,9 +170,9 @@ def start_cold(probe: Probe, reason: str) -> None:
 
 
 def guard(probe: Probe, recorder: imports.Recorder, package: str) -> None:
-    """The script may have been edited, or act otherwise in this attempt. So when it comes to its own
-    import of the package, nothing must have changed. Python asks the spec of a module that is there
-    already whether it is `_initializing`, and gives no other sign of such an import."""
+    """The script may have been edited, or act otherwise in this attempt. So when it comes to its
+    own import of the package, nothing must have changed. Python asks the spec of a module that is
+    there whether it is `_initializing`, and gives no other sign of such an import."""
     specs = [
         spec
         for name in list(sys.modules)
@@ -218,15 +216,19 @@ def wait(probe: Probe, launch: str) -> list[imports.Import]:
 def start(probe: Probe | None) -> None:
     """Returns when the command is to run."""
     launch, os.environ["COORD_WARM"] = os.environ["COORD_WARM"], IN_A_WORKER
-    if launch != IN_A_WORKER and not probe:
-        os._exit(1)  # nothing could call it
-    if not probe or os.getpgrp() != os.getpid():  # only a worker's first process starts warm
-        return
+    if os.getpgrp() != os.getpid() or probe and probe.answer_warm:
+        return  # it is not a worker's first process, or an outer run's probe is on the path too
+    if not probe:
+        raise Cold("it has no connection to its agent")
     made = [] if launch == IN_A_WORKER else wait(probe, launch)
     recorder = imports.Recorder(LAUNCH, made)
     probe.answer_warm = lambda _: recorder.save()
     for each in made:
-        if each.direct and "." not in each.name and imports.is_installed(imports.place_of(each.name)):
-            guard(probe, recorder, each.name)
+        if (
+            each.direct
+            and "." not in each.name
+            and imports.is_installed(imports.place_of(each.name))
+        ):
+            quietly(guard, probe, recorder, each.name)
     if made:
         quietly(await_store, sys.modules.get("torch.distributed.rendezvous"))

@@ -41,7 +41,11 @@ def restart(launcher, *flags, env=None):
     def measure():
         words = [*launcher(), f"--nproc-per-node={RANKS}", "--max-restarts=1", *flags]
         variables = os.environ | {"PYTHON_EXEC": torch_python()} | (env or {})
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        pipes = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
         with (
             tempfile.TemporaryDirectory() as folder,
             subprocess.Popen(

@@ -23,12 +23,17 @@ JOB = """\
     ahead = "library" in sys.modules
     {before}
     import library, own
-    seen = dict(ahead=ahead, pid=os.getpid(), own=own.VALUE, seed=library.SEED, env=library.ENVIRONMENT)
+    seen = dict(ahead=ahead, pid=os.getpid(), own=own.VALUE, seed=library.SEED)
+    seen["env"] = library.ENVIRONMENT
     print("up", os.environ["COORD_NAME"], os.environ["COORD_ATTEMPT"], json.dumps(seen))
     {after}
     while not os.path.exists("end"):
         time.sleep(0.02)
 """
+
+
+def cases(table, *quick):
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.full) for name in table]
 
 
 class Job:
@@ -52,7 +57,9 @@ class Job:
 
     def start(self, fields, main="nil"):
         group = f'cmd = {{ "{sys.executable}", "job.py" }}, warm = true, {fields}'
-        script = f"\nreturn coord.experiment {{ groups = {{ rank = {{ {group} }} }}, main = {main} }}"
+        script = (
+            f"\nreturn coord.experiment {{ groups = {{ rank = {{ {group} }} }}, main = {main} }}"
+        )
         self.run = self.coord.start(script, env=self.env)
         return self
 
@@ -110,7 +117,7 @@ OBSERVER = """\
         print([signal.getsignal(number) for number in range(1, 32)], threading.active_count())
         print(signal.pthread_sigmask(signal.SIG_BLOCK, []), len(os.listdir("/proc/self/fd")))
         print(sorted(os.environ), library.ENVIRONMENT == os.environ, os.environ["COORD_WARM"])
-        print(library.__spec__.__class__ is os.__spec__.__class__, open("/proc/self/cmdline").read())
+        print(type(library.__spec__) is type(os.__spec__), open("/proc/self/cmdline").read())
         process = multiprocessing.get_context("spawn").Process(target=child)
         process.start()
         process.join()
@@ -124,7 +131,7 @@ OBSERVER = """\
     "command",
     [
         [sys.executable, "-O", "-X", "utf8", "job.py", "a b"],
-        [sys.executable, "-um", "installed.job", "-m"],
+        pytest.param([sys.executable, "-um", "installed.job", "-m"], marks=pytest.mark.full),
         pytest.param(["./job.py"], marks=pytest.mark.full),
     ],
     ids=["script", "module", "executable"],
@@ -157,6 +164,7 @@ def test_a_worker_that_restarts_alone_attaches_as_its_new_incarnation(coord):
     assert [each["attempt"] for each in job.finish().report["workers"]] == [0, 1]
 
 
+@pytest.mark.full
 def test_a_rank_of_an_elastic_group_starts_warm(coord):
     job = Job(coord, after="import coord; print('attached', coord.self().attempt)")
     waiting(job.execute("--elastic", "-n", 2).run, 2)
@@ -174,13 +182,13 @@ OBSTACLES = {
     "variable": ("os.environ['A'] = 'b'", "", "from its import of library on, .* sets A before"),
     "folder": ("os.chdir('lib')", "", "from .* on, since the script changes its working directory"),
     "path": ("sys.path.insert(0, 'other/site-packages')", "", "since the script changes sys.path"),
-    "own": ("", "import own", "from .* on, since library imports your own module own"),
+    "own": ("", "import own", "from .* on, since library imports your module own"),
     "cuda": ("", FAKE_CUDA, "since importing library initializes CUDA"),
     "failure": ("sys.given = 1", "sys.given", "since library cannot be imported ahead .*given"),
 }
 
 
-@pytest.mark.parametrize("obstacle", OBSTACLES)
+@pytest.mark.parametrize("obstacle", cases(OBSTACLES, "variable"))
 def test_an_import_that_cannot_be_made_ahead_is_cold_and_that_is_said_once(coord, obstacle):
     before, library, reason = OBSTACLES[obstacle]
     coord.write(LIBRARY, "other/site-packages/library.py")
@@ -192,13 +200,16 @@ def test_an_import_that_cannot_be_made_ahead_is_cold_and_that_is_said_once(coord
     assert job.run.log("rank/0").count("library of attempt 1") == 1
 
 
-def test_a_variable_that_is_set_after_the_imports_is_no_obstacle(coord):
-    job = Job(coord, before="sys.path.insert(0, 'src')", after="os.environ['A'] = 'b'").execute()
+@pytest.mark.full
+def test_a_variable_that_is_put_back_or_set_after_the_imports_is_no_obstacle(coord):
+    before = "os.environ['B'] = 'c'; del os.environ['B']; sys.path.insert(0, 'src'); import coord"
+    job = Job(coord, before=before, after="os.environ['A'] = 'b'").execute()
     waiting(job.run, 1)
     job.kill()
     assert job.seen(1)["ahead"] and "cold" not in job.finish().stderr
 
 
+@pytest.mark.full
 def test_a_library_that_is_imported_late_is_added(coord):
     late = "print('late', 'late' in sys.modules); time.sleep(1.5); import late"
     job = Job(coord, after=late)
@@ -231,9 +242,7 @@ CHANGES = {
 }
 
 
-@pytest.mark.parametrize(
-    "change", [*sorted(CHANGES.keys() - {"frozen"}), pytest.param("frozen", marks=pytest.mark.full)]
-)
+@pytest.mark.parametrize("change", cases(CHANGES, "library", "script", "killed"))
 def test_what_spoils_a_waiting_interpreter_costs_only_a_cold_start(coord, change):
     job = Job(coord).execute()
     (pid,) = waiting(job.run, 1)
@@ -247,6 +256,7 @@ def test_what_spoils_a_waiting_interpreter_costs_only_a_cold_start(coord, change
     assert job.finish().workers["rank/0"]["attempt"] == 1
 
 
+@pytest.mark.full
 def test_a_group_whose_size_has_changed_starts_cold_and_removed_ranks_keep_no_interpreter(coord):
     job = Job(coord).start('count = 2, restart = "worker"')
     pids = waiting(job.run, 2)
@@ -258,6 +268,16 @@ def test_a_group_whose_size_has_changed_starts_cold_and_removed_ranks_keep_no_in
     assert all(map(ended, pids))
 
 
+@pytest.mark.full
+def test_nothing_is_started_ahead_once_the_probes_files_are_gone(coord):
+    job = Job(coord).execute()
+    waiting(job.run, 1)
+    (Path(job.seen(0)["env"]["PYTHONPATH"].partition(":")[0]) / "sitecustomize.py").unlink()
+    job.kill()
+    job.run.expect("starts cold since the probe's files have been removed")
+    assert job.seen(1)["ahead"] and "up rank/0 2" not in job.finish().stdout
+
+
 def test_a_command_that_is_not_python_is_never_started_ahead(coord):
     job = Job(coord).execute(command=["sh", "-c", f"echo shell; exec {sys.executable} job.py"])
     job.run.expect("rank/0 starts cold since sh is not a Python command")
@@ -266,6 +286,7 @@ def test_a_command_that_is_not_python_is_never_started_ahead(coord):
     assert job.finish().stdout.count("shell") == 2 and job.run.stderr.count("starts cold") == 1
 
 
+@pytest.mark.full
 def test_a_waiting_interpreter_ends_when_the_coordinator_is_killed(coord):
     run = Job(coord).execute().run
     (pid,) = waiting(run, 1)

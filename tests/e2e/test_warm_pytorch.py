@@ -1,5 +1,6 @@
 """Warm starts of real PyTorch jobs, and the manual's checkpoint in a buffer."""
 
+import contextlib
 import os
 import re
 import signal
@@ -43,19 +44,18 @@ def weights(run):
     return first
 
 
-@pytest.mark.parametrize("exactly", [False, pytest.param(True, marks=pytest.mark.full)])
-def test_a_warm_world_goes_on_from_the_checkpoint_in_a_buffer(coord, exactly):
+def test_a_warm_world_goes_on_from_the_checkpoint_in_a_buffer(coord):
     run = execute(coord, PAUSING, "-n", 2, "--warm", "--max-restarts", 1, PAUSE="1")
     waiting(run, 2)
     kill_paused(run, 0)
-    learned = weights(run)
+    weights(run)
     assert run.stdout.count("going on after step 20") == 2 and "grace" not in run.stderr
     assert len(warm_events(run, "used")) == 2 and "cold" not in run.stderr
-    assert not exactly or learned == weights(execute(coord, CHECKPOINTING, "-n", 2))
 
 
-def across_hosts(network, count):
-    network.add(count, shared=True)
+def across_hosts(network):
+    """The coordinator's host, and one for each rank."""
+    network.add(3, shared=True)
     network.coord.write(PAUSING, "train.py")
     script = f"""
         return coord.experiment {{ groups = {{ rank = {{
@@ -67,15 +67,17 @@ def across_hosts(network, count):
     run, *agents = network.form(script)
     waiting(run, 2)
     run.expect("paused", 2)
-    hosts = [each["host"] for each in run.records("events.jsonl") if each.get("state") == "running"]
-    assert len(set(hosts)) == 2
-    return run, dict(zip("bc", agents)), hosts
+    hosts = {
+        e["worker"]: e["host"] for e in run.records("events.jsonl") if e.get("state") == "running"
+    }
+    assert sorted(hosts.values()) == ["b", "c"]
+    return run, [agents["bc".index(hosts[f"rank/{rank}"])] for rank in (0, 1)]
 
 
 @needs_root
 @pytest.mark.full
-def test_so_it_does_across_hosts(coord, network):
-    run, _, _ = across_hosts(network, 3)
+def test_across_hosts_it_learns_just_what_a_run_with_no_failure_does(coord, network):
+    run, _ = across_hosts(network)
     kill_paused(run, 0)
     assert weights(run) == weights(execute(coord, CHECKPOINTING, "-n", 2, OMP_NUM_THREADS="1"))
     assert run.stdout.count("going on after step 20") == 2
@@ -86,15 +88,15 @@ def test_so_it_does_across_hosts(coord, network):
 @pytest.mark.full
 @pytest.mark.parametrize("lost", [0, 1])
 def test_the_checkpoint_survives_any_host_but_its_writers(network, lost):
-    run, agents, _ = across_hosts(network, 3)
-    (host,) = {e["host"] for e in run.records("events.jsonl") if e.get("worker") == f"rank/{lost}" and e.get("host")}
-    agents[host].send(signal.SIGKILL)
+    run, agents = across_hosts(network)
+    agents[lost].send(signal.SIGKILL)
     run.expect("going on after step 20" if lost else "PeerLost|peer_lost")
     run.expect("starts cold since it")
 
 
 LOADING = """\
     import os, time, torch, torch.distributed as dist
+    from torch.utils.data import DataLoader
     class Samples(torch.utils.data.Dataset):
         def __len__(self):
             return 4
@@ -103,7 +105,7 @@ LOADING = """\
     if __name__ == "__main__":
         dist.init_process_group("gloo")
         for method in "fork", "spawn":
-            loader = torch.utils.data.DataLoader(Samples(), num_workers=1, multiprocessing_context=method)
+            loader = DataLoader(Samples(), num_workers=1, multiprocessing_context=method)
             print("sum", sum(loader).item())
         print("drawn", torch.rand(1, dtype=torch.float64).item())
         dist.barrier()
@@ -181,15 +183,18 @@ print("weights", model.layer.weight.sum().item())
     [(LIGHTNING, ["lightning"]), (TRAINER, ["transformers", "accelerate"])],
     ids=["lightning", "trainer"],
 )
-def test_a_framework_learns_after_a_warm_start_what_it_does_after_a_cold_one(coord, source, modules):
+def test_a_framework_learns_after_a_warm_start_what_it_does_after_a_cold_one(
+    coord, source, modules
+):
     need_in_torch_python(*modules)
     ahead = f"import sys; print('ahead', {set(modules)} <= sys.modules.keys())"
     run = execute(coord, ahead + source, "-n", 2, "--warm", "--max-restarts", 1, PAUSE="1")
     waiting(run, 2)
-    for rank in 0, 1:  # Lightning would put off a sleeping rank's SIGTERM for the whole grace
-        kill_paused(run, rank)
+    # Lightning would put off a sleeping rank's SIGTERM for the whole grace.
+    for pid in run.expect(r"paused . pid=(\d+)\n", 2):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(int(pid), signal.SIGKILL)
     assert weights(run) == weights(execute(coord, source, "-n", 2))
-    print(run.stderr)
-    assert run.stdout.count("ahead True") == 2, run
+    assert run.stdout.count("ahead True") == 2 and "starts cold" not in run.stderr, run
     if "lightning" in modules:
         assert run.log("rank/1").count("rank at import 1") == 2

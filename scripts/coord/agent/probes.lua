@@ -222,6 +222,12 @@ function probes.start()
   return settings
 end
 
+---Whether a new process would load the probe. Something may have cleaned the temporary folder.
+---@return boolean
+function probes.is_in_place()
+  return sys.stat(FOLDER .. "/sitecustomize.py") ~= nil
+end
+
 ---The agent and its guard both call this when they end, since either may have been killed.
 function probes.remove_folder()
   files.remove_tree(FOLDER)

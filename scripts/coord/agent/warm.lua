@@ -75,7 +75,9 @@ function warm.await_imports(asked)
     saved_at = save_record(launch, pid) and (saved_at or engine.now()) or nil
     local probe = probe_of(launch, pid)
     local joining = probe and probe.torch and not probe.torch.progressed
-    if saved_at and not (joining and engine.now() < saved_at + COLLECTIVE_WITHIN) then
+    if not probes.is_in_place() then -- an interpreter would not wait, but run the command
+      return { cold = "since the probe's files have been removed" }
+    elseif saved_at and not (joining and engine.now() < saved_at + COLLECTIVE_WITHIN) then
       future.spawn(true, pcall, keep_recording, launch, pid)
       return { recorded = true }
     elseif not probe and engine.now() > began + PROBE_WITHIN then

@@ -148,7 +148,7 @@ local function follow(run, launch, starts, make_commands)
     return true
   end
   for i, block in ipairs(launch.blocks) do
-    explained[block[1]] = nil
+    explained[block[1]] = not launch.placed[1].host.inspectable or nil -- as in the simulator
     calls[i] = is_warm(run, block[1])
       and block[1].process ~= nil
       and future.spawn(true, await_imports, run, block[1].process, starts[i][2])
@@ -202,14 +202,15 @@ end
 ---Hands over the ports that were taken for a worker's next attempt.
 ---@param member coord.Member
 ---@param host coord.Host
+---@param names string[] those that it needs now
 ---@return table<string, integer>?
-function warm.take_ports(member, host)
+function warm.take_ports(member, host, names)
   local made = next_of[member]
-  local ports = made and made.host == host and made.ports or nil
-  if ports then
+  local ports = made and made.host == host and made.ports
+  if ports and tables.count(ports) == #names then
     made.ports = nil
+    return ports
   end
-  return ports
 end
 
 ---@param made coord.NextAttempt

@@ -85,14 +85,10 @@ local function make_commands(run, launch, ports, has_ports)
   for i, member in ipairs(launch.members) do
     local placed, names = launch.placed[i], run.definitions[member.group].spec.ports
     names = in_world and i == 1 and { torch.PORT, table.unpack(names) } or names
-    ports[i] = names[1]
-        and not member.spare
-        and (warm.take_ports(member, placed.host) or ops.rpc.call(
-          placed.host.agent,
-          "coord.take_ports",
-          names
-        ))
-      or nil
+    if names[1] and not member.spare then
+      ports[i] = warm.take_ports(member, placed.host, names)
+        or ops.rpc.call(placed.host.agent, "coord.take_ports", names)
+    end
     members[i] = command.as_placed(member, placed, launch.attempts[i], ports[i])
   end
   command.start_probes(command.lacking_probe(run, launch))
