@@ -59,3 +59,43 @@ def test_a_worker_that_waits_for_a_host_does_not_hold_up_the_end(coord):
         } } }
     """)
     assert [worker["state"] for worker in run.workers.values()] == ["completed", "interrupted"]
+
+
+def team(mishap, fields=""):
+    """Three members, of which two are needed. `mishap` is run in each step of a first attempt."""
+    return f"""
+        return coord.experiment {{ groups = {{ g = {{
+          count = 3, restart = "elastic", {fields}
+          run = function(w)
+            local team = coord.team("g", {{ elastic = true, min_size = 2, step_timeout = 0.3 }})
+            local state, step = coord.tensor("f32", {{ 1 }}), 0
+            while not coord.stopping() do
+              step = team:begin(state)
+              coord.progress()
+              if w.attempt == 0 then {mishap} end
+              coord.sleep(0.005)
+              team:commit()
+            end
+            return step
+          end,
+        }} }} }}
+    """
+
+
+def test_a_survivor_that_is_left_with_too_few_is_a_victim_of_the_first_loss(coord):
+    mishap = "if w.rank > 0 and step >= 15 - 5 * w.rank then os.exit(10 + w.rank) end"
+    report = coord.run(team(mishap, "max_restarts = 0,"), status=1).report
+    assert (report["cause"]["worker"], report["cause"]["exit_code"]) == ("g/2", 12)
+    assert report["victims"] == ["g/0"]
+
+
+def test_a_member_that_hangs_and_is_dropped_is_replaced_and_a_stop_ends_all_at_one_step(coord):
+    mishap = """
+        if w.rank == 2 and step >= 5 then coord.sleep(1000) end
+        if step > 5 and team.size == 3 and w.rank == 0 then print("whole again") end"""
+    run = coord.start(team(mishap, "hung_after = 1,"))
+    run.expect("g/2 .* hung: its group has gone on without it")
+    run.expect("whole again")
+    run.send(signal.SIGTERM)
+    steps = [worker["result"] for worker in run.wait(143).workers.values()]
+    assert steps == [steps[0]] * 3 and steps[0] > 5

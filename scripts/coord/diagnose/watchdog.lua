@@ -179,6 +179,26 @@ local function find_idle(run, group, taken)
     }
 end
 
+---The workers of an elastic group that the rest have gone on without. Nobody waits for one that its
+---team has dropped, so it would otherwise never be replaced.
+---@param run coord.Run
+---@param group coord.Group
+---@param taken coord.Survey
+---@return coord.Hang[]
+local function find_left_behind(run, group, taken)
+  local latest, limit = -math.huge, limit_of(run, group)
+  local waiting = tables.set(tables.pluck(taken.waits, "worker"))
+  for _, member in ipairs(group.members) do
+    latest = math.max(latest, last_sign(run, member) or latest)
+  end
+  return tables.map(group.members, function(member)
+    local is_behind = time_left(run, member) <= 0 and latest - last_sign(run, member) > limit
+    local phrase = is_behind
+      and "hung: its group has gone on without it for " .. names.duration(limit)
+    return phrase and not waiting[member.name] and { member = member, phrase = phrase }
+  end)
+end
+
 ---@param run coord.Run
 ---@param taken coord.Survey
 ---@return coord.Hang[]
@@ -190,7 +210,11 @@ local function find_hangs(run, taken)
   local hangs, due = find_culprits(run, waits, ends_of)
   local found = tables.set(tables.pluck(tables.pluck(hangs, "member"), "group"))
   for _, group in ipairs(run.model.order) do
-    hangs[#hangs + 1] = not found[group] and find_idle(run, group, taken) or nil
+    local idle = not found[group] and find_idle(run, group, taken) or nil
+    hangs[#hangs + 1] = idle
+    if group.spec.elastic and not (found[group] or idle) then
+      tables.append(hangs, find_left_behind(run, group, taken))
+    end
   end
   return hangs, due
 end
