@@ -49,6 +49,7 @@ endforeach()
 
 target_link_options(fast_path PRIVATE LINKER:--wrap=op_start)
 target_link_options(signs PRIVATE LINKER:--wrap=op_start)
+target_link_options(elastic PRIVATE LINKER:--wrap=op_start)
 target_link_options(counts PRIVATE LINKER:--wrap=op_start,--wrap=clock_gettime
                                    LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 

@@ -126,6 +126,35 @@ def test_a_team_works_on_arrays_in_place(py):
     assert py.results(body, count=2) == [[2, [[3, 3, 3], [3, 1, 3]], [1], [0, 10]]] * 2
 
 
+def test_an_elastic_team_heals_a_replacement_and_a_latecomer_completes(py):
+    def body():
+        import numpy
+
+        me, whole = coord.self(), numpy.zeros((2, 3))
+        state = {"strided": whole[:, ::2], "count": numpy.zeros(1, int)}
+        team = coord.team(elastic=True, min_size=2, step_timeout=60)
+        if me.attempt == 2:
+            coord.store.wait("done")
+        while (steps := team.begin(state)) < 3:
+            assert whole.tolist() == [[steps, 0, steps]] * 2 and team.members == ["py/0", "py/1"]
+            if (me.rank, me.attempt, steps) == (1, 0, 1):
+                os.kill(os.getpid(), signal.SIGKILL)
+            reducing, gathered = team.allreduce(numpy.ones(2), wait=False), team.allgather(whole)
+            intact = gathered is not None
+            assert reducing.wait() is intact and team.commit() is intact
+            state["strided"] += intact
+        assert team.allreduce(numpy.ones(1)) is True
+        if me.rank == 1:
+            coord.store.wait("done")
+            os.kill(os.getpid(), signal.SIGKILL)
+        coord.store.put("done", True)
+        return steps
+
+    workers = py.run(body, count=2, fields='restart = "worker"').workers.values()
+    ends = [(worker["state"], worker["attempt"], worker["result"]) for worker in workers]
+    assert ends == [("completed", 0, 3), ("completed", 2, None)]
+
+
 def test_errors_have_their_code_and_details(py):
     def body():
         barrier = coord.barrier("b")

@@ -55,10 +55,43 @@ local function collectives(count, where, path)
   }
 end
 
+-- Rank 1 is killed in the second step, inside its collective. Rank 2 then stays away until it has been
+-- dropped and is behind.
+local function elastic(count)
+  local function learn(w)
+    local team = coord.team("w", { elastic = true, step_timeout = 1 })
+    local state = { check.filled(7 * w.rank, count), check.filled(w.rank, 3, "i32") }
+    local heals = 0
+    repeat
+      local steps, gradient = team:begin(state), check.filled(1, count)
+      check.holds(state[1], steps)
+      check.holds(state[2], 0)
+      heals = heals + (steps > 1 and #team.behind or 0)
+      if w.rank == 1 and steps == 1 then
+        team:allreduce(gradient, "mean", { async = true })
+        check.kill "w/1"
+      elseif w.rank == 2 and steps == 2 then
+        check.await "went on"
+      end
+      team:allreduce(gradient, "mean")
+      local committed = team:commit()
+      if committed then
+        state[1]:axpy(1, gradient)
+      end
+      if committed and team.size == 1 then
+        check.tell "went on"
+      end
+    until committed and heals > 0
+  end
+  return { count = 3, dies = 1, learn }
+end
+
 return {
   large_collectives_stay_on_the_gpus = collectives(5201, { GPU, GPU, GPU }),
   small_collectives_are_staged = collectives(5, { GPU, GPU }, "staged"),
   collectives_join_gpus_and_hosts = collectives(5201, { GPU, "cpu", GPU }, "staged"),
+  an_elastic_team_heals_a_large_state = elastic(4 * check.LARGE),
+  an_elastic_team_heals_a_small_state = elastic(5),
   a_team_of_one_keeps_its_tensors = collectives(5201, { GPU }, "staged"),
 
   an_allreduce_of_several_chunks_is_whole = {
