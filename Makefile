@@ -37,15 +37,22 @@ endurance: build
 	  COORD_SEED=$(or $(SEED),1) $(PYTHON) -m pytest -s e2e/test_endurance.py
 
 # `make bench ROWS='barrier-*'` runs some rows alone.
-bench: build
+bench: build $(if $(COORD_TORCH_PYTHON),$(BUILD)/torchft/torchft)
 	@tools/packages bench browser
 	@cmake $(BUILD) >/dev/null && cmake --build $(BUILD) --target bench_programs
 	@set -f; COORD_BUILD=$(BUILD) $(PYTHON) tests/bench/bench.py --json $(BUILD)/bench.json $(ROWS)
+
+# A peer of the benchmarks, in a folder of its own. It uses the PyTorch of COORD_TORCH_PYTHON.
+$(BUILD)/torchft/torchft: PIP = $(COORD_TORCH_PYTHON) -m pip install -q --upgrade --target $(@D)
+$(BUILD)/torchft/torchft:
+	$(PIP) $(patsubst %,opentelemetry-%==1.39.1,api sdk exporter-otlp-proto-http)
+	$(PIP) --no-deps torchft==0.2.0
 
 # The pictures in docs/images/.
 pictures: build
 	@tools/packages browser
 	COORD_BUILD=$(abspath $(BUILD)) $(PYTHON) tests/pictures.py
+	COORD_BUILD=$(abspath $(BUILD)) $(PYTHON) tests/bench/loss_picture.py
 
 # A folder with the GPU tests and benchmarks, for a machine where nothing can be installed.
 # It takes gymnasium from COORD_TORCH_PYTHON.

@@ -15,11 +15,12 @@ from pathlib import Path
 from contenders import CORES, HERE, Missing
 
 LOOPBACK = "ip link set lo up && ip address add 127.0.0.2/8 dev lo"
-FIRST = ["rows_host", "rows_teams", "rows_python", "rows_tls", "rows_hosts", "rows_lifecycle"]
+FIRST = ["rows_elastic", "rows_host", "rows_teams", "rows_python", "rows_tls", "rows_hosts", "rows_lifecycle"]
 SCALES = {
     "s": [(1, "s"), (1e-3, "ms"), (1e-6, "us")],
     "B": [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")],
     "%": [(0.01, "%")],
+    "/min": [(1, "a minute")],
 }
 
 
@@ -94,9 +95,11 @@ def result_of(row, outcomes):
     if own in figures and row.bound:
         figures[own] |= {"bound": row.bound, "met": figures[own]["value"] <= row.bound}
     for name in (name for name in peers if {own, name} <= figures.keys()):
-        if figures[name]["value"] <= 0:
+        # Rates are divided the other way, so that every ratio is one of costs, and lower is better.
+        above, below = (name, own) if row.unit == "/min" else (own, name)
+        if figures[below]["value"] <= 0:
             continue
-        ratio = figures[name]["ratio"] = figures[own]["value"] / figures[name]["value"]
+        ratio = figures[name]["ratio"] = figures[above]["value"] / figures[below]["value"]
         if name in row.targets:
             figures[name] |= {"target": row.targets[name], "met": ratio <= row.targets[name]}
     about = {"title": row.title, "unit": row.unit, "contenders": [own, *peers]}
@@ -110,7 +113,7 @@ def result_of(row, outcomes):
 
 def shown(value, unit):
     scale, name = next((each for each in SCALES[unit] if value >= each[0]), SCALES[unit][-1])
-    return f"{float(f'{value / scale:.3g}'):g} {name}"
+    return f"{float(f'{value / scale:.3g}'):,g} {name}"
 
 
 def lines_of(name, result):
@@ -139,7 +142,7 @@ def run(rows, repeats, path):
     results = {}
     for batch in batches_of(rows):
         start = time.monotonic()
-        outcomes = take_turns(batch, repeats)
+        outcomes = take_turns(batch, min(repeats, *(row.turns for row in batch)))
         seconds = round((time.monotonic() - start) / len(batch), 1)
         for row in batch:
             results[row.name] = result_of(row, outcomes) | {"seconds": seconds}

@@ -23,6 +23,19 @@ def line(x1, y1, x2, y2, colour, width=1):
     return f'<line {ends} stroke="{colour}" stroke-width="{width}"/>'
 
 
+def svg(width, height, parts):
+    """It has a background of its own, so it can be read on a dark page too."""
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" '
+            'font-family="sans-serif" font-size="12">',
+            f'<rect width="{width}" height="{height}" fill="white"/>',
+            *parts,
+            "</svg>\n",
+        ]
+    )
+
+
 def bars_of(rows):
     """A title that begins with "the same" is given the whole of the one that it follows."""
     whole = ""
@@ -45,19 +58,11 @@ def bar(y, label, figure):
 def chart_of(rows):
     bars = list(bars_of(rows))
     height = TOP + STEP * len(bars)
-    legend = "coord's figure divided by the other's: left is better. Black marks the target"
+    legend = "coord's cost divided by the other's: left is better. Black marks the target"
     parts = [text(WIDTH // 2, 20, f"{legend}, and orange misses it.", "middle")]
     for tick in TICKS:
         parts.append(text(x_of(tick), TOP - 20, f"{tick:g}", "middle"))
         parts.append(line(x_of(tick), TOP - 14, x_of(tick), height - 6, RULE))
     for place, (label, figure) in enumerate(bars):
         parts += bar(TOP + STEP * place, label, figure)
-    return "\n".join(
-        [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" '
-            'font-family="sans-serif" font-size="12">',
-            f'<rect width="{WIDTH}" height="{height}" fill="white"/>',
-            *parts,
-            "</svg>\n",
-        ]
-    )
+    return svg(WIDTH, height, parts)

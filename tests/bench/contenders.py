@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import re
 import subprocess
@@ -28,6 +29,7 @@ class Row:
     targets: dict = field(default_factory=dict)  # the highest ratio to each peer that will do
     bound: float | None = None  # or the highest value
     unit: str = "s"
+    turns: float = math.inf  # the most that it takes, if they are long
 
 
 class Missing(Exception):

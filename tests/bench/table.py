@@ -1,4 +1,4 @@
-"""Rewrites the table and the chart of docs/performance.md from the benchmarks' JSON.
+"""Rewrites the tables and the chart of docs/performance.md from the benchmarks' JSON.
 
 table.py FILE...      a row of a later file takes the place of the same row of an earlier one
 """
@@ -13,6 +13,7 @@ from chart import chart_of
 from contenders import ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
+FAILURES = ("elastic-", "restart-")
 HEAD = "| work | coord | spread | compared with | ratio | target |\n|---|---|---|---|---|---|\n"
 
 
@@ -51,18 +52,24 @@ def lines_of(row):
         first = ["", "", ""]
 
 
+def table_of(rows):
+    return HEAD + "".join(f"| {' | '.join(line)} |\n" for row in rows for line in lines_of(row))
+
+
 def write(rows, page):
-    lines = [line for row in rows for line in lines_of(row)]
-    table = HEAD + "".join(f"| {' | '.join(line)} |\n" for line in lines)
-    page.write_text(re.sub(r"\| work \|.*\n(\|.*\n)*", lambda _: table, page.read_text(), count=1))
-    page.with_suffix(".svg").write_text(chart_of(rows))
+    """The page has two tables: the rows on failures, and then the rest."""
+    first = [rows[name] for prefix in FAILURES for name in rows if name.startswith(prefix)]
+    rest = [rows[name] for name in rows if not name.startswith(FAILURES)]
+    tables = map(table_of, [first, rest])
+    page.write_text(re.sub(r"\| work \|.*\n(\|.*\n)*", lambda _: next(tables), page.read_text()))
+    page.with_suffix(".svg").write_text(chart_of(first + rest))
 
 
 def main(paths):
     rows = {}
     for path in paths:
         rows |= json.loads(Path(path).read_text())["rows"]
-    write(list(rows.values()), PAGE)
+    write(rows, PAGE)
 
 
 if __name__ == "__main__":
