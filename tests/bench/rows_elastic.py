@@ -18,6 +18,7 @@ PERIOD, TIMEOUT, TURNS = 10, 0.25, 3
 CHECKPOINT_EVERY = 25
 
 COORD = coord_exec(["--elastic"], "coord")
+WARM = coord_exec(["--warm"], "ddp", checkpoint_every=CHECKPOINT_EVERY)
 TORCHRUN = torchrun(checkpoint_every=CHECKPOINT_EVERY)
 TORCHFT = torchft()
 TUNED = torchft(
@@ -38,6 +39,8 @@ def step(launcher):
 
 def under_kills(launcher, seed):
     with training(launcher) as job:
+        if launcher is WARM:  # its first interpreters get as long to start as the later ones do
+            time.sleep(PERIOD - 1)
         kills, end = job.kill_each_rank(PERIOD, Random(seed))
         gaps = [job.gap_after(*kill) for kill in kills]
     start = kills[0][0]
@@ -83,6 +86,7 @@ KILLED = {
     "torchft": seeded(under_kills, TORCHFT),
     "torchft, tuned": seeded(under_kills, TUNED),
     "torchrun, from a checkpoint": seeded(under_kills, TORCHRUN),
+    "`coord exec --warm`, from a checkpoint": seeded(under_kills, WARM),
 }
 FROZEN = seeded(under_freezes, coord_exec(["--elastic"], "coord", step_timeout=TIMEOUT))
 
