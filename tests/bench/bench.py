@@ -15,7 +15,7 @@ from pathlib import Path
 from contenders import CORES, HERE, Missing
 
 LOOPBACK = "ip link set lo up && ip address add 127.0.0.2/8 dev lo"
-FIRST = ["rows_elastic", "rows_host", "rows_teams", "rows_python", "rows_tls", "rows_hosts", "rows_lifecycle"]
+FIRST = [f"rows_{name}" for name in "elastic restart host teams python tls hosts lifecycle".split()]
 SCALES = {
     "s": [(1, "s"), (1e-3, "ms"), (1e-6, "us")],
     "B": [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB"), (1, "B")],

@@ -1,7 +1,7 @@
 """elastic_job.py LIBRARY OPTIONS_AS_JSON: a rank of the jobs in training.py.
 
-Every library trains the network of examples/elastic_training.py, until it is stopped. Each rank adds
-a line to commits.jsonl for each step that it commits.
+Every library trains the network of examples/elastic_training.py, until it is stopped. Each rank
+adds a line to commits.jsonl for each step that it commits.
 """
 
 import json
@@ -33,7 +33,7 @@ def backward(network):
 
 
 def record(step, ranks, loss, healing=None):
-    """`ranks` is how many gave a gradient, and `healing` how long this one took to get the state."""
+    """`ranks` is how many gave a gradient, and `healing` how long it took to get the state."""
     line = {"time": time.monotonic(), "rank": RANK, "pid": os.getpid(), "step": step}
     line |= {"samples": ranks * BATCH_SIZE, "loss": loss, "healing": healing}
     LOG.write(json.dumps(line | {"weight": model[-1].bias[0].item()}).encode() + b"\n")

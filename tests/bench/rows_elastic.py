@@ -103,7 +103,9 @@ ROWS = [
         unit="/min",
         turns=TURNS,
     ),
-    Row("elastic-samples", "the samples in those steps", killed("samples"), unit="/min", turns=TURNS),
+    Row(
+        "elastic-samples", "the samples in those steps", killed("samples"), unit="/min", turns=TURNS
+    ),
     Row(
         "elastic-kill",
         "survivors' gap between steps after SIGKILL",

@@ -31,7 +31,7 @@ def test_the_survivors_train_on_and_the_replacement_joins_them(coord):
 
 @pytest.mark.full
 def test_it_learns_through_a_kill_and_ends_with_one_network(coord):
-    run, pid = start(coord, epochs=4)
+    run, pid = start(coord, epochs=2)
     os.kill(pid, signal.SIGKILL)
     losses = run.wait(0, 600).expect(r"final loss ([\d.]+)", 2)
-    assert len(set(losses)) == 1 and float(losses[0]) < 0.1
+    assert len(set(losses)) == 1 and float(losses[0]) < 0.02
