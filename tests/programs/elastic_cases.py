@@ -263,6 +263,7 @@ def bad_input_is_named():
         ((sgd, model), {"backend": "glo"}, "did you mean 'gloo'"),
         ((sgd, model), {"backend": "nccl"}, "one GPU, not on cpu"),
         ((sgd, model), {"extra": [3]}, "state_dict"),
+        ((sgd, model), {"max_grad_norm": 0}, "above 0"),
     ]:
         with raises(coord.Invalid, words):
             coord.elastic.Optimizer(*arguments, **options)
@@ -338,6 +339,20 @@ def a_member_that_is_silent_in_the_rendezvous_or_the_sum_is_dropped():
         backward(model, [RANK])
         assert optimizer.step() and optimizer.steps >= 2
         assert_all_alike(optimizer)
+
+
+def a_process_group_that_cannot_be_made_raises():
+    model = network()
+    optimizer = wrap(torch.optim.SGD(model.parameters(), 0.1), model)
+    if RANK == 2:
+        os.environ["GLOO_SOCKET_IFNAME"] = "nowhere"
+        with raises(coord.Io, "gloo has failed in 10 steps in a row: .*nowhere"):
+            train(optimizer, model, optimizer.batches(24, 4), [])
+        optimizer.team.leave()
+        os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    else:
+        train(optimizer, model, optimizer.batches(24, 4), [])
+        assert optimizer.steps == 3
 
 
 def a_replacement_is_healed_although_its_first_source_dies():

@@ -85,7 +85,11 @@ def test_a_hundred_faults_change_nothing_but_the_sizes_of_the_steps(coord, netwo
     epochs = (journal.next_holders(5)[0]["epoch"] // 4 + 10) * 4
     coord.write(str(epochs), "epochs.new").replace(coord.folder / "epochs")
     run.wait(0)
-    assert sum(worker["attempt"] for worker in run.workers.values()) == FAULTS.count("kill")
+    # gloo's own thread can abort its process when a socket is destroyed under it.
+    aborts = run.stderr.count("terminate called after throwing an instance of 'gloo::IoException'")
+    assert (
+        sum(worker["attempt"] for worker in run.workers.values()) == FAULTS.count("kill") + aborts
+    )
 
     words = [TORCH_PYTHON, PROGRAM, "replay"]
     summary = json.loads(subprocess.check_output(words, cwd=coord.folder, env=os.environ | ENV))

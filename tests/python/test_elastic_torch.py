@@ -58,6 +58,7 @@ def test_gloo_carries_the_gradients(coord):
         "gloo",
         "process_groups_leave_nothing_behind",
         *ARITHMETIC,
+        "a_process_group_that_cannot_be_made_raises",
         "a_member_that_is_silent_in_the_rendezvous_or_the_sum_is_dropped",
     )
 

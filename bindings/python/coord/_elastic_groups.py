@@ -19,7 +19,7 @@ import torch
 import torch.distributed as dist
 
 from ._client import Client
-from ._errors import Cancelled, Error, Io
+from ._errors import Cancelled, Error, Io, Timeout
 
 # Every member has arrived before a group is made, so this bounds only the connections' set-up. A
 # thread that waits for a dead member to connect cannot be freed, and lasts this long.
@@ -62,17 +62,22 @@ class ProcessGroups:
         self.group = group = self.group or _Group(self)
         done, failed = self.client.future(), self.team.attend(wait=False)
         group.jobs.put((flats, done))
+        is_summed, error = False, None
         try:
-            self.client.wait([done, failed])
+            self.client.wait([done, failed], timeout=self.timeout.total_seconds())
+            if done.ready():
+                error = done.wait()
+                is_summed = not error
+        except Timeout:
+            error = "it timed out, although every member was waiting in it"
         finally:
             failed.cancel()
-            error = done.wait() if done.ready() else ""
-            if error is not None:
+            if not is_summed:
                 group.close()
-        self.errors = 0 if error is None else self.errors + bool(error)
+        self.errors = 0 if is_summed else self.errors + bool(error)
         if self.errors >= MOST_ERRORS:
             raise Io(f"{self.backend} has failed in {self.errors} steps in a row: {error}")
-        return error is None
+        return is_summed
 
 
 class _Group:
@@ -94,7 +99,7 @@ class _Group:
                 self.sum(flats)
                 done.resolve(None)
             except Exception as problem:
-                done.resolve(f"{problem}" or repr(problem))
+                done.resolve(f"{type(problem).__name__}: {problem}")
             del job, flats
         with self.lock:
             self.native = None

@@ -12,6 +12,7 @@ import warnings
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
@@ -60,6 +61,10 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             raise Invalid(f"the second argument must be a torch.nn.Module, not {model!r:.80}")
         if isinstance(model, torch.nn.parallel.DistributedDataParallel):
             raise Invalid("coord averages the gradients: give it the model without DDP's wrapper")
+        if not (
+            max_grad_norm is None or isinstance(max_grad_norm, int | float) and max_grad_norm > 0
+        ):
+            raise Invalid(f"`max_grad_norm` is a number above 0, not {max_grad_norm!r:.80}")
         self._optimizer, self._model, self._max_grad_norm = optimizer, model, max_grad_norm
         self.extra = _list_of(extra)
         self._backend = _choose_backend(backend, {each.device for each in self._parameters()})
@@ -79,7 +84,9 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         self._checkpoint: Mapping[str, Any] | None = None
         """What was loaded, until the team has gone on from it."""
         self._step: _Step | None = None
-        self._begun = self._skipped = False
+        self._begun = False
+        self._skipped = False
+        """The last loop had been finished before this process came to it."""
         self._refusals = 0
 
     def __getattr__(self, name: str) -> Any:
@@ -112,8 +119,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
         It ends after `epochs` passes, or once `steps` steps have been committed.
         """
-        _check_whole(1, count=count, batch_size=batch_size)
-        _check_whole(0, epochs=epochs, seed=seed, steps=steps or 0)
+        count, batch_size = _whole(1, count=count, batch_size=batch_size)
+        epochs, seed, _ = _whole(0, epochs=epochs, seed=seed, steps=steps or 0)
         end = count * (self._passes[count, seed] + epochs)
         return self._batches(_Loop(count, batch_size, seed, end, steps))
 
@@ -141,7 +148,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                         "step() was not called, so these indices come again", stacklevel=2
                     )
                     self.step(vote=False)
-        except GeneratorExit:
+        except GeneratorExit:  # the body has broken out or raised, and no error could reach it
             with contextlib.suppress(Error):
                 if step and self._step is step:
                     self._finish(0, vote=False)
@@ -156,7 +163,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _end(self, loop: _Loop, last: _Step | None) -> None:
         if self._used.get(loop.key, 0) >= loop.end:
-            self._passes[loop.key] = loop.end // loop.count
+            self._passes |= Counter({loop.key: loop.end // loop.count})
         self._skipped = last is None
         if last and last.committed and last.idle:  # they are healed in a step that does no more
             with contextlib.suppress(PeerLost):
@@ -217,7 +224,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 state = {**self.state_dict(), **settings, "idle": self._idle}
                 _elastic_state.send(team, [source, *ranks], state)
             elif team.rank in ranks:
-                received = _elastic_state.receive(team, [source, *ranks], self._device())
+                device = self._parameters()[0].device
+                received = _elastic_state.receive(team, [source, *ranks], device)
                 if not received:
                     return False
                 theirs = team.members[source]
@@ -286,7 +294,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             if not weight:
                 parameter.grad = None
             elif parameter.grad is not None and parameter.grad.layout != torch.strided:
-                name = self._names()[parameter]
+                name = _elastic_state.names(self._optimizer, self._model)[parameter]
                 raise Invalid(f"'{name}' has a sparse gradient: make its layer with sparse=False")
         groups = [group for group in self.param_groups if group.get("lr") is not None]
         rates = [float(group["lr"]) if team.rank == 0 else 0 for group in groups]
@@ -295,7 +303,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         if not team.allreduce(sums):
             return False
         total, *rest = sums.tolist()
-        for group, rate in zip(groups, rest, strict=False):  # rank 0 is never idle, so it sets them
+        # The loop's body may set the learning rates, and rank 0 is never idle.
+        for group, rate in zip(groups, rest, strict=False):
             if isinstance(group["lr"], torch.Tensor):
                 group["lr"].fill_(rate)
             else:
@@ -339,12 +348,6 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
 
     def _parameters(self) -> list[torch.Tensor]:
         return [each for group in self.param_groups for each in group["params"]]
-
-    def _names(self) -> dict[torch.Tensor, str]:
-        return _elastic_state.names(self._optimizer, self._model)
-
-    def _device(self) -> torch.device:
-        return self._parameters()[0].device
 
 
 class _Step:
@@ -395,10 +398,11 @@ def _real(tensor: torch.Tensor) -> torch.Tensor:
     return torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
 
 
-def _check_whole(least: int, **numbers: object) -> None:
+def _whole(least: int, **numbers: Any) -> list[int]:
     for name, number in numbers.items():
-        if not isinstance(number, int) or number < least:
+        if not isinstance(number, Integral) or int(number) < least:
             raise Invalid(f"`{name}` is a whole number, {least} or more, not {number!r:.80}")
+    return [int(number) for number in numbers.values()]
 
 
 def _list_of(extra: Any) -> list[Any]:
