@@ -1,12 +1,14 @@
 """coord.elastic.Optimizer. Most of the cases are in tests/programs/elastic_cases.py."""
 
+import json
 import os
 import re
 import signal
 import subprocess
+import time
 
 import pytest
-from harness import ROOT, TORCH_PYTHON, needs_torch
+from harness import ROOT, TORCH_PYTHON, needs_torch, until
 from launching import ENV
 from manual import assert_prints, blocks_of
 
@@ -104,3 +106,30 @@ def test_the_team_shrinks_grows_and_is_stopped(coord, py, backend, polite):
     run.send(signal.SIGTERM)
     assert run.wait().report["status"] == "interrupted" and "Traceback" not in run.stderr, run
     assert len(re.findall("stopped at step", run.stdout)) == 4 * polite, run
+
+
+@pytest.mark.full
+def test_why_names_the_member_that_a_process_group_waits_for(coord, py):
+    def body():
+        import torch
+        from coord._elastic_groups import ProcessGroups
+
+        model = torch.nn.Linear(1, 1)
+        sgd = torch.optim.SGD(model.parameters())
+        optimizer = coord.elastic.Optimizer(sgd, model, backend="gloo")
+        while True:
+            if optimizer.begin() == 2 and optimizer.team.rank == 1:
+                ProcessGroups.sum = lambda *_: (print("held"), time.sleep(600))
+            model(torch.ones(1)).backward()
+            optimizer.step()
+
+    run = py.start(body, count=3, python=TORCH_PYTHON, env={"GLOO_SOCKET_IFNAME": "lo"})
+    run.expect("held")
+
+    def waits():
+        why = json.loads(coord.command("why", "--json", "--run-dir", run.run_dir).stdout)
+        return [(each["workers"], [at["name"] for at in each["missing"]]) for each in why["waits"]]
+
+    until(lambda: waits() == [(["py/0", "py/2"], ["py/1"])])
+    why = coord.command("why", "--run-dir", run.run_dir).stdout
+    assert "attend in team 'py' (step 3)" in why and py.line_of("held") in why, why

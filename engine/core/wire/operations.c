@@ -135,7 +135,7 @@ const struct operation operations[OP_COUNT] = {
     TAKES(MAYBE("state", TENSORS, SLOT_LOCAL), OPTION("step", INT, 0)), GIVES(ARG("steps", INT, 0))),
   [OP_TEAM_COMMIT] = METHOD(TEAM, "team", "commit", WRITES, WAITS, IS(joint),
     TAKES(MAYBE("vote", BOOL, 0)), GIVES(ARG("committed", BOOL, 0))),
-  [OP_TEAM_ATTEND] = METHOD(TEAM, "team", "attend", WAITS, IS(idle)),
+  [OP_TEAM_ATTEND] = METHOD(TEAM, "team", "attend", WAITS),
   [OP_TEAM_HEALED] = METHOD(TEAM, "team", "healed", WRITES),
   [OP_TEAM_MEMBERS] = METHOD(TEAM, "team", "members", IS(local), IS(untraced),
     GIVES(ARG("members", VALUE, 0))),

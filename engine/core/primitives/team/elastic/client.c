@@ -286,8 +286,10 @@ coord_status elastic_operate(coord_op *op, const coord_arg *args) {
     return begin(op, args);
   if (op->code == OP_TEAM_COMMIT)
     return commit(op, args);
-  if (op->code == OP_TEAM_ATTEND)
+  if (op->code == OP_TEAM_ATTEND) {
+    op->bound = handle->step_timeout;
     keep_beating(op->object);
+  }
   return op_request(op, &(struct message){.type = (uint8_t)op->code});
 }
 

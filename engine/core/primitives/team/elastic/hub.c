@@ -299,13 +299,23 @@ void elastic_hear(struct request *request) {
     step_note_collective(team, request->message.word[ATTEND_NUMBER]);
 }
 
+/* Members that wait together outside coord are not missing for each other. */
+static bool both_attend(const struct request *request, const struct worker *worker) {
+  if (request->message.type != OP_TEAM_ATTEND)
+    return false;
+  LIST_EACH (struct request, other, &request->object->requests, in_object)
+    if (other->worker == worker && other->message.type == OP_TEAM_ATTEND)
+      return true;
+  return false;
+}
+
 coord_status elastic_missing(struct request *request, struct workers *workers) {
   struct elastic *team = elastic_of(request);
   if (!count_awaited(team))
     return begin_missing(team, workers);
   TABLE_EACH (struct elastic_member, member, &team->members, entry)
     if ((member->phase == PHASE_STEPPING || member->phase == PHASE_DUE) &&
-        worker_of(member) != request->worker)
+        worker_of(member) != request->worker && !both_attend(request, worker_of(member)))
       TRY(workers_add(workers, worker_of(member)));
   return COORD_OK;
 }
