@@ -146,6 +146,17 @@ def test_the_ranks_of_a_lost_host_start_on_the_next_that_joins(coord):
     ]
 
 
+@pytest.mark.parametrize("gpus, moves", [("0,1", True), ("0", False), ("none", True)])
+def test_a_lost_hosts_rank_moves_to_another_if_that_has_a_gpu_for_it(coord, gpus, moves):
+    job = Job(coord, "--elastic", "--nnodes=2", "-n", 2, "--max-restarts=1", f"--gpus={gpus}")
+    job.add("a")
+    b = job.add("b")
+    job.run.expect("#0 ./2 ", 2)
+    b.send(signal.SIGKILL)
+    job.run.expect("#1 1/2 " if moves else "restarting it")
+    assert job.finish().workers["rank/1"]["state"] == ("completed" if moves else "interrupted")
+
+
 def test_a_host_may_start_before_node_0_and_no_token_is_written(coord):
     job = Job(coord, "--nnodes=2")
     second = job.start("b", "--node-rank=1")

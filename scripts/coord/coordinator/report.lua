@@ -2,7 +2,6 @@
 local blame = require "coord.diagnose.blame"
 local columns = require "coord.runtime.columns"
 local console = require "coord.rundir.console"
-local elastic = require "coord.supervisor.elastic"
 local engine = require "coord.engine"
 local json = require "coord.json"
 local names = require "coord.runtime.names"
@@ -57,7 +56,7 @@ return function(run)
   end
   console.progress()
   for _, group in ipairs(outcome.status == "completed" and run.model.order or {}) do
-    local gone = group.spec.elastic and tables.pluck(elastic.lost(group), "name") or {}
+    local gone = group.spec.elastic and tables.pluck(queries.lost(group), "name") or {}
     if gone[1] then
       console.say("lost on the way, and not replaced: %s", names.brief(gone))
     end

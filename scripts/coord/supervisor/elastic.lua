@@ -1,5 +1,6 @@
 -- Groups whose restart policy is "elastic". Such a group goes on without the workers that cannot be
 -- replaced, and has done its work once the rest have completed.
+local queries = require "coord.supervisor.model"
 local step = require "coord.supervisor.step"
 local stops = require "coord.supervisor.stops"
 
@@ -33,21 +34,6 @@ function elastic.wants_replacement(member)
   return not is_over and not is_stranded(member, member.ending)
 end
 
----The workers that a group has gone on without, in the order in which they failed.
----@param group coord.Group
----@param restart? coord.Restart whose workers are about to be among them
----@return coord.Member[]
-function elastic.lost(group, restart)
-  local lost = {}
-  for _, member in ipairs(table.move(group.members, 1, group.count, 1, {})) do
-    lost[#lost + 1] = (member.excused or restart and member.restart == restart) and member or nil
-  end
-  table.sort(lost, function(a, b)
-    return a.ending.order < b.ending.order
-  end)
-  return lost
-end
-
 ---The failure to blame, if the group fails with the loss of the workers that a restart holds. It
 ---does when they are its last, and either none has completed or one had to give up its work.
 ---@param restart coord.Restart
@@ -59,7 +45,7 @@ function elastic.failure(restart)
       return nil
     end
   end
-  local lost = elastic.lost(group, restart)
+  local lost = queries.lost(group, restart)
   for _, member in ipairs(lost) do
     local is_victim = is_stranded(member, member.ending)
     stranded = stranded or is_victim and not member.replacing

@@ -390,6 +390,21 @@ function queries.launched_with(model, member)
   return member.group.running > 0 and replacements[1] and replacements or blocks
 end
 
+---The workers that a group has gone on without, in the order in which they failed.
+---@param group coord.Group
+---@param restart? coord.Restart whose workers are about to be among them
+---@return coord.Member[]
+function queries.lost(group, restart)
+  local lost = {}
+  for _, member in ipairs(table.move(group.members, 1, group.count, 1, {})) do
+    lost[#lost + 1] = (member.excused or restart and member.restart == restart) and member or nil
+  end
+  table.sort(lost, function(a, b)
+    return a.ending.order < b.ending.order
+  end)
+  return lost
+end
+
 ---Whether an eviction would start a worker again: it runs, or the run has gone on without it.
 ---@param model coord.Model
 ---@param member coord.Member
