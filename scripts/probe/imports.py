@@ -132,8 +132,10 @@ def explain(left: list[Import], obstacle: str) -> str | None:
 class Recorder:
     """An entry of `sys.meta_path` that finds nothing itself."""
 
-    def __init__(self, launch: int, made: list[Import]) -> None:
+    def __init__(self, launch: int, made: list[Import], usual: list[bytes] | None) -> None:
         self.launch, self.made, self.main = launch, made, get_ident()
+        self.usual = usual
+        """The variables that the attempt before a warm start set, until the first record."""
         self.began = surroundings()
         self.variables: dict[bytes, bytes | None] = {}
         """Those that the script has changed, with the values that they had."""
@@ -183,6 +185,11 @@ class Recorder:
 
     def plan(self) -> tuple[list[tuple[str, str, bool]], str | None]:
         """The imports that can be made ahead, and why there are libraries that cannot."""
+        usual, self.usual = self.usual, None
+        for name in [] if usual is None else sorted(self.variables.keys() - usual):
+            # The next attempt imports nothing ahead, and so sees which imports come after it.
+            self.made = [Import("sys", False, f"sets {os.fsdecode(name)}")]
+            return [], f"since the script now sets {os.fsdecode(name)}, perhaps before an import"
         made = [each for each in list(self.made) if each.is_repeatable()]
         ahead: list[tuple[str, str, bool]] = []
         for each in made:
@@ -194,13 +201,13 @@ class Recorder:
         return ahead, None
 
     def save(self) -> dict[str, Any]:
-        """Writes the record if nothing has been imported since the agent last asked."""
-        before, self.when_asked = self.when_asked, len(self.seen)
+        """Writes the record if nothing has been imported or set since the agent last asked."""
+        before, self.when_asked = self.when_asked, len(self.seen) + len(self.variables)
         if before != self.when_asked or before == self.when_saved or self.is_importing():
             return {"saved": self.when_saved >= 0}
         self.when_saved, path = before, record_of(self.launch)
         ahead, cold = self.plan()
         with open(path + ".new", "wb") as file:
-            marshal.dump((str(sys.argv[0]), ahead), file)
+            marshal.dump((str(sys.argv[0]), ahead, list(self.variables)), file)
         os.replace(path + ".new", path)
         return {"saved": True, "cold": cold}

@@ -91,6 +91,8 @@ class Interpreter:
     def __init__(self, probe: Probe, record: str) -> None:
         self.probe, self.record = probe, record
         self.made: list[imports.Import] = []
+        self.variables: list[bytes] = []
+        """Those that the present attempt has set."""
         self.known = set(sys.modules)
         self.versions: dict[str, object] = {}
         """Of the libraries' files, and of the folders that they are installed in."""
@@ -137,7 +139,7 @@ class Interpreter:
     def catch_up(self) -> None:
         """Makes the imports that the record has gained, but stops as soon as it is called."""
         with open(self.record, "rb") as file:
-            script, ahead = marshal.load(file)
+            script, ahead, self.variables = marshal.load(file)
         made, given = {each.name for each in self.made}, sys.argv[0]
         sys.argv[0] = script if given == "-m" else given
         for name, place, direct in ahead:
@@ -197,7 +199,7 @@ def guard(probe: Probe, recorder: imports.Recorder, package: str) -> None:
         spec.__class__ = guarded
 
 
-def wait(probe: Probe, launch: str) -> list[imports.Import]:
+def wait(probe: Probe, launch: str) -> Interpreter:
     interpreter = Interpreter(probe, imports.record_of(launch))
     probe.answer_warm = interpreter.answer
     try:
@@ -210,7 +212,7 @@ def wait(probe: Probe, launch: str) -> list[imports.Import]:
         probe.send({"news": {"cold": interpreter.cold}})
         interpreter.called.acquire()  # the coordinator kills it, unless it has just called it
         start_cold(probe, reason)
-    return interpreter.made
+    return interpreter
 
 
 def start(probe: Probe | None) -> None:
@@ -220,8 +222,9 @@ def start(probe: Probe | None) -> None:
         return  # it is not a worker's first process, or an outer run's probe is on the path too
     if not probe:
         raise Cold("it has no connection to its agent")
-    made = [] if launch == IN_A_WORKER else wait(probe, launch)
-    recorder = imports.Recorder(LAUNCH, made)
+    waited = None if launch == IN_A_WORKER else wait(probe, launch)
+    made = waited.made if waited else []
+    recorder = imports.Recorder(LAUNCH, list(made), waited.variables if waited and made else None)
     probe.answer_warm = lambda _: recorder.save()
     for each in made:
         if (

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from harness import BUILD, ended, until
 from stuck import ask, ask_json
+from test_host_ranges import Job as Hosts
 from warm_runs import waiting, warm_events
 
 LIBRARY = """\
@@ -24,7 +25,8 @@ JOB = """\
     {before}
     import library, own
     seen = dict(ahead=ahead, pid=os.getpid(), own=own.VALUE, seed=library.SEED)
-    seen["env"] = library.ENVIRONMENT
+    shown = "A API RANK MASTER_PORT TORCHELASTIC_RESTART_COUNT COORD_SIZE PYTHONPATH".split()
+    seen["env"] = dict(zip(shown, map(library.ENVIRONMENT.get, shown)))
     print("up", os.environ["COORD_NAME"], os.environ["COORD_ATTEMPT"], json.dumps(seen))
     {after}
     while not os.path.exists("end"):
@@ -220,6 +222,18 @@ def test_a_library_that_is_imported_late_is_added(coord):
     job.run.expect("late True")
 
 
+@pytest.mark.full
+def test_a_variable_that_is_new_in_a_warm_attempt_has_the_imports_recorded_afresh(coord):
+    job = Job(coord).execute()
+    waiting(job.run, 1)
+    job.write(after="os.environ['A'] = 'b'")
+    for attempt in range(3):
+        waiting(job.run, attempt + 1)
+        job.kill(attempt)
+    assert [job.seen(attempt)["ahead"] for attempt in range(4)] == [False, True, False, True]
+    assert job.run.stderr.count("starts cold since the script now sets A, perhaps before") == 1
+
+
 # What happens while an interpreter waits, and what coord says.
 CHANGES = {
     "library": (
@@ -276,6 +290,28 @@ def test_nothing_is_started_ahead_once_the_probes_files_are_gone(coord):
     job.kill()
     job.run.expect("starts cold since the probe's files have been removed")
     assert job.seen(1)["ahead"] and "up rank/0 2" not in job.finish().stdout
+
+
+@pytest.mark.full
+def test_a_world_that_gains_a_host_starts_cold_and_is_warm_again_after_that(coord):
+    job = Job(coord)
+    flags = "--nnodes=1:2", "--warm", "--max-restarts=1"
+    hosts = Hosts(coord, *flags, words=(sys.executable, "job.py"), env=job.env)
+    job.run = hosts.add("a")
+    (first,) = waiting(job.run, 1)
+    hosts.add("b")
+    job.run.expect(r"starts cold since its environment has changed \(.*WORLD_SIZE")
+    assert not job.seen(1)["ahead"] and ended(first)
+    waiting(job.run, 3)
+    job.kill(1, 1)
+    assert all(job.seen(2, rank)["ahead"] for rank in (0, 1))
+    assert job.finish().stderr.count("starts cold") == 1
+
+
+def test_an_attempt_that_fails_at_once_is_followed_by_a_cold_one(coord):
+    job = Job(coord, before="assert os.environ['COORD_ATTEMPT'] == '2'").execute()
+    assert not job.seen(2)["ahead"]
+    assert job.finish().stderr.count("cold since its last attempt ended before it was under") == 1
 
 
 def test_a_command_that_is_not_python_is_never_started_ahead(coord):

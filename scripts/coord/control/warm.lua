@@ -32,9 +32,9 @@ local MOST_HELD = 1 << 16
 local next_of = {}
 ---@type table<integer, coord.NextAttempt> by launch
 local waiting = {}
----The workers whose next start is known to be cold, and has been explained.
+---The workers that have been started, and of which it is not yet known how they will start next.
 ---@type table<coord.Member, true>
-local explained = setmetatable({}, { __mode = "k" })
+local undecided = setmetatable({}, { __mode = "k" })
 ---@type table<coord.Group, table<string, true>>
 local said = setmetatable({}, { __mode = "k" })
 
@@ -69,7 +69,7 @@ local function kill_interpreter(run, made, reason)
     waiting[made.launch], made.launch = nil, nil
   end
   if reason then
-    explained[made.member] = true
+    undecided[made.member] = nil
     explain(run, made.member, reason)
   end
 end
@@ -123,7 +123,7 @@ local function await_imports(run, started, words)
   local asked = { launch = started.launch, pid = member.pid, command = words }
   local answered, answer = pcall(ops.rpc.call, started.host.agent, "coord.await_imports", asked)
   if answered and answer.cold then
-    explained[member] = true
+    undecided[member] = nil
     explain(run, member, answer.cold)
   end
   return answered and answer.recorded
@@ -148,7 +148,7 @@ local function follow(run, launch, starts, make_commands)
     return true
   end
   for i, block in ipairs(launch.blocks) do
-    explained[block[1]] = not launch.placed[1].host.inspectable or nil -- as in the simulator
+    undecided[block[1]] = is_warm(run, block[1]) and launch.placed[1].host.inspectable or nil
     calls[i] = is_warm(run, block[1])
       and block[1].process ~= nil
       and future.spawn(true, await_imports, run, block[1].process, starts[i][2])
@@ -180,7 +180,7 @@ local function follow(run, launch, starts, make_commands)
   end
   for i, block in ipairs(is_wanted and launch.blocks or {}) do
     if recorded[i] then
-      next_of[block[1]].command = commands[i][2]
+      next_of[block[1]].command, undecided[block[1]] = commands[i][2], nil
       start_interpreter(run, next_of[block[1]], block[1].launch)
     end
   end
@@ -258,7 +258,8 @@ function warm.choose(run, launch, starts)
       chosen[i] = { launch = made.launch, pid = made.pid }
     elseif made and made.launch then
       discard(run, made, reason)
-    elseif member.attempt > 0 and is_warm(run, member) and not explained[member] then
+    elseif undecided[member] then
+      undecided[member] = nil
       explain(run, member, "since its last attempt ended before it was under way")
     end
   end
