@@ -96,7 +96,7 @@ def test_a_world_starts_warm_again_and_again_with_its_own_modules_read_anew(coor
         assert each["env"]["MASTER_PORT"] != job.seen(0)["env"]["MASTER_PORT"]
         assert "library of attempt 1\nedited\n" in job.run.log(f"rank/{rank}")
     waiting(job.run, 4)
-    job.kill(1, 0)
+    ask(coord, job.run, "restart", "rank/0")
     assert len({job.seen(attempt, rank)["seed"] for attempt in range(3) for rank in (0, 1)}) == 6
     assert job.seen(2)["ahead"]
     left = waiting(job.run, 6)
