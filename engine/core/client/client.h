@@ -121,7 +121,6 @@ struct coord_op {
   struct timer timer;
   int64_t tag;
   int64_t since;             /* when it was first seen waiting */
-  int64_t bound;             /* the hub ends its wait in about this long; or 0 */
   uint32_t traced, freed_by; /* its number in the trace, and the `worker` of the hub's reply */
   bool noticed;
   void (*withdraw)(coord_op *op, coord_status status);

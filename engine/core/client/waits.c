@@ -77,8 +77,6 @@ static coord_status write_wait(const coord_op *op, coord_value *list) {
   if (timer_running(&op->timer) && op->timer.deadline != NEVER)
     (void)coord_value_add_float(
         list, (double)(op->timer.deadline - node_now(op->client->endpoint->node)) / 1e9);
-  else if (op->bound && op->bound != NEVER)
-    (void)coord_value_add_float(list, (double)op->bound / 1e9);
   else
     (void)coord_value_add_bool(list, false);
   (void)map_add_bool(list, "drained", op->drained);

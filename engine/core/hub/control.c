@@ -110,7 +110,8 @@ static coord_status write_wait(struct request *waiting, coord_value *waits, int6
   char what[ERROR_TEXT_MAX / 2];
   struct workers missing = {0};
   request_describe(waiting, what, sizeof what);
-  (void)coord_value_add_map(waits, 10);
+  (void)coord_value_add_map(waits, 11);
+  (void)map_add_bool(waits, "timed", handlers->is_timed && handlers->is_timed(waiting));
   /* The same for all who wait on one object in one way. */
   (void)map_add_int(waits, "kind", (int64_t)(waiting->message.object << 8 | waiting->message.type));
   (void)map_add_bool(waits, "all", operation->joint); /* it needs every one of the missing */

@@ -7,7 +7,7 @@
  *     exited              launch    status   signal   why it could not start
  *     output              launch    stream   partial  whole lines, or a line being redrawn
  *     attached, detached  worker    launch   host     its name
- *     dropped                                         who is dropped from an elastic team, and why
+ *     team                                            what has become of an elastic team's member
  *     gossip                                          the group that has opened one
  *     lost_send                 launch   launch   see primitives/team/losses.c
  *     metric, and reports worker    launch            what it sent */

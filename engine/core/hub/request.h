@@ -56,6 +56,9 @@ struct handlers {
   /* Says what a request waits for, as in "waiting for ...". */
   void (*describe)(struct request *request, char *text, size_t size);
 
+  /* Whether the hub will end the wait by itself, if nobody else does. */
+  bool (*is_timed)(struct request *request);
+
   /* For an arrival: whether workers other than the missing ones could end the wait. */
   bool (*is_open_to_others)(const struct request *request);
 

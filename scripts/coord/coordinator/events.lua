@@ -70,7 +70,7 @@ function OF_RUN.lost_send(run, _, sender, receiver, told)
   losses.note_send(run, sender, receiver, told)
 end
 
-function OF_RUN.dropped(_, _, _, _, text)
+function OF_RUN.team(_, _, _, _, text)
   console.say("%s", text)
 end
 

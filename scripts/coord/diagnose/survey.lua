@@ -37,7 +37,7 @@ survey.last_doing = setmetatable({}, { __mode = "k" })
 ---@field verb? string the operation, if the worker itself has told of the wait
 ---@field key string the same for as long as the wait lasts
 ---@field tag? integer
----@field timed? boolean
+---@field timed? number | false seconds until it times out; 0 if the hub will end it
 ---@field complete_for? number seconds since the last came to its collective, if all have
 ---@field in_torch? boolean it is inside `torch.distributed`
 ---@field needs? "all" | "any" of the missing; nil if others could end it too
@@ -120,6 +120,7 @@ local function merge(answers, outage)
       wait.what, wait.seconds, wait.missing =
         held.what, held.seconds, at_barrier[held.barrier or false] or held.missing
       wait.key = held.worker .. " " .. held.id
+      wait.timed = wait.timed or held.timed and 0
       wait.needs = not held.open and (held.all and "all" or "any") or nil
       waits[#waits + 1] = wait
     end

@@ -261,6 +261,8 @@ cases.a_member_that_is_behind_does_not_pass_its_state_off_as_its_checkpoint = {
       raises("peer_lost: lost the state", team.begin, team, state, { step = 5 }).worker,
       own "w/0"
     )
+    raises("peer_lost: lost the state", team.begin, team, state, { step = 5 })
+    equal(team:begin(state:fill(4), { step = 4 }), 4)
   end,
   main = function(run)
     run:wait(own "w/0")
@@ -287,6 +289,56 @@ cases.a_latecomer_ends_as_completed = {
   main = function(run)
     check.await "done"
     run:scale(own "w", 3)
+  end,
+}
+
+for name, go in pairs { completes = function() end, leaves = check.await } do
+  cases["the work is not over because one member " .. name .. " early"] = {
+    count = 3,
+    restart = "worker",
+    alone = true,
+    run = function(w)
+      local team = open()
+      if w.attempt > 0 then
+        raises("peer_lost: lost the state of step 1", team.begin, team)
+        return check.tell "raised"
+      end
+      team:begin()
+      assert(team:commit())
+      if w.rank < 2 then
+        check.die()
+      end
+      team:leave()
+      go "raised"
+    end,
+  }
+end
+
+cases.a_member_that_is_stuck_does_not_keep_a_new_team_from_starting = {
+  count = 2,
+  restart = "worker",
+  alone = true,
+  run = function(w)
+    local team = open { step_timeout = 0.1 }
+    equal(team:begin(nil, { step = w.rank == 0 and 5 or nil }), 5)
+    if w.rank == 1 then
+      check.await "started"
+    elseif w.attempt == 0 then
+      check.die()
+    end
+    check.tell "started"
+  end,
+}
+
+cases.members_that_wait_for_each_other_in_different_calls_are_in_a_deadlock = {
+  count = 2,
+  run = function(w)
+    local team = open()
+    team:begin()
+    local passed, problem = pcall(function()
+      return w.rank == 0 and team:commit() or w.rank == 1 and team:recv(0, filled(0))
+    end)
+    assert(passed and problem == false or problem.code == "deadlock")
   end,
 }
 

@@ -526,6 +526,7 @@ static void describe(struct request *request, char *text, size_t size) {
 
 const struct handlers team_handlers = {.handle = handle,
                                        .withdraw = elastic_withdraw,
+                                       .is_timed = elastic_is_timed,
                                        .missing = missing,
                                        .describe = describe,
                                        .size = sizeof(struct team_object),

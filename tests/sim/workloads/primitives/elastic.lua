@@ -22,6 +22,7 @@ function workload.plan(plan)
   local restarts_alone = plan.restart == "worker" or plan.restart == "ignore"
   plan.least = restarts_alone and plan.per_process == 1 and math.random(3) == 1 and 2 or nil
   plan.splits = not plan.network and math.random(4) == 1
+  plan.min_size = plan.splits and math.random(2) == 1 and 1 or plan.min_size
   plan.span = 0.025
 end
 
@@ -36,7 +37,7 @@ end
 
 function workload.main(run, plan)
   if plan.splits then
-    coord.sleep(math.random() * plan.span)
+    coord.sleep(math.random() * plan.span / 5)
     split(run)
   end
   for _ = 1, plan.least and not plan.network and 2 or 0 do

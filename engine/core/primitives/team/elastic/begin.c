@@ -13,7 +13,9 @@
 #define FAILS_WITHIN (2 * SECOND)
 
 /* Once the state is lost, the rest of the group is given this long to bring a checkpoint. */
-#define GATHERS_WITHIN (30 * SECOND)
+#define GATHERS_WITHIN (600 * SECOND)
+
+enum fate { FATE_OPEN, FATE_COMPLETED, FATE_FAILED, FATES };
 
 /* The team's workers as they are now. */
 struct census {
@@ -21,7 +23,9 @@ struct census {
   struct workers all;        /* the selector's, and then those that `run:scale` has yet to stop */
   struct workers waiting;    /* of those */
   uint32_t possible;         /* that are waiting, or may come */
+  uint32_t dropped;          /* of those, that were dropped and have not come back */
   bool has_holder;           /* some living member holds the state */
+  uint32_t fates[FATES];     /* of those that held the state in the last step */
   const struct worker *lost; /* the first that has gone for good */
 };
 
@@ -57,13 +61,34 @@ static bool went_before(const struct worker *worker, const struct worker *other)
   return worker->retired_at < other->retired_at;
 }
 
+/* One that has left and lives on has done what it meant to. */
+static enum fate fate_of(const struct elastic_member *member) {
+  if (may_come(member))
+    return FATE_OPEN;
+  return member->has_completed || member->life.attached ? FATE_COMPLETED : FATE_FAILED;
+}
+
+/* Whether the last step was the end of the work. One member may have failed after it, and its
+ * replacement is then a latecomer. If more have, those that completed may only have left early. */
+static bool is_finished(const struct census *census, const struct elastic_member *asker) {
+  uint32_t own = member_holds(asker) && asker->life.round == census->team->step.round;
+  return !is_in_step(asker) && census->fates[FATE_COMPLETED] && census->fates[FATE_OPEN] == own &&
+         census->fates[FATE_FAILED] + own <= 1;
+}
+
 static coord_status take_census(struct census *census) {
   TRY(list_all(census->team, &census->all));
   for (uint32_t i = 0; i < census->all.count; i++) {
     struct elastic_member *member = at(census, &census->all, i);
     const struct incarnation *life = &member->life;
     census->possible += may_come(member);
-    census->has_holder |= life->attached && member_holds(member);
+    census->dropped += life->attached && life->is_out && !life->left_at &&
+                       member->phase != PHASE_WAITING && !life->knows_of_loss;
+    census->has_holder |= life->attached && member_holds(member) && may_come(member);
+    if (member_holds(member) && life->round == census->team->step.round)
+      census->fates[fate_of(member)]++;
+    else if (member->failed_in && member->failed_in == census->team->step.round)
+      census->fates[FATE_FAILED]++;
     if (!may_come(member) && went_before(worker_of(member), census->lost))
       census->lost = worker_of(member);
     if (life->attached && life->left_at && may_come(member))
@@ -85,6 +110,9 @@ static void refuse(struct elastic_member *member, coord_status status,
 }
 
 static void refuse_latecomer(struct elastic_member *member) {
+  error_format("has nothing to do, since the rest of team '%s' has completed",
+               elastic_name(member->team));
+  member_announce(member, coord_error_message());
   refuse(member,
          FAIL(COORD_STOPPED,
               "the other members of team '%s' have completed, after %" PRId64 " steps",
@@ -105,7 +133,7 @@ static void refuse_too_few(const struct census *census) {
     struct elastic_member *member = at(census, &census->waiting, i);
     if (member->phase != PHASE_WAITING)
       continue;
-    if (team->version && team->completed == team->version && member->life.round != team->step.round)
+    if (is_finished(census, member))
       refuse_latecomer(member);
     else if (lost)
       refuse(member,
@@ -127,10 +155,11 @@ static void refuse_too_few(const struct census *census) {
 
 /* Each may now load a checkpoint, and begin again. */
 static void refuse_lost_state(const struct census *census) {
-  const struct elastic *team = census->team;
+  struct elastic *team = census->team;
+  team->lost_at = 0;
   for (uint32_t i = 0; i < census->waiting.count; i++) {
     struct elastic_member *member = at(census, &census->waiting, i);
-    member->life.has_moved = false;
+    member->life.knows_of_loss = true;
     refuse(member,
            FAIL(COORD_PEER_LOST,
                 "team '%s' has lost the state of step %" PRId64 ", which %s was the last to hold; "
@@ -235,6 +264,7 @@ static void admit(struct elastic_member *member, uint32_t rank, bool heals) {
   life->heals = heals;
   life->heard_at = team->step.began_at;
   life->owes_vote = true;
+  life->is_out = life->knows_of_loss = false;
   member_enter(member, PHASE_STEPPING);
 }
 
@@ -320,8 +350,8 @@ static int64_t start_of(const struct elastic_member *member) {
 
 static bool has_gathered(const struct census *census) {
   struct elastic *team = census->team;
-  if (census->waiting.count == census->possible || !team->version)
-    return census->waiting.count == census->possible;
+  if (census->waiting.count + census->dropped >= census->possible || !team->version)
+    return census->waiting.count + census->dropped >= census->possible;
   team->lost_at = team->lost_at ? team->lost_at : elastic_now(team);
   step_review_by(team, team->lost_at + GATHERS_WITHIN);
   return elastic_now(team) >= team->lost_at + GATHERS_WITHIN;
@@ -357,13 +387,15 @@ static coord_status consider(struct request *request, struct census *census) {
   struct elastic *team = census->team;
   if (first_holder(census, &census->waiting))
     return go_on(request, census);
-  if (census->has_holder || !census->waiting.count)
+  if (!census->waiting.count)
     return COORD_OK;
-  if (team->version && team->completed == team->version) {
+  if (is_finished(census, at(census, &census->waiting, 0))) {
     for (uint32_t i = 0; i < census->waiting.count; i++)
       refuse_latecomer(at(census, &census->waiting, i));
     return COORD_OK;
   }
+  if (census->has_holder)
+    return COORD_OK;
   if (has_gathered(census))
     TRY(start(request, census));
   if (!count_awaited(team) && census->possible < team->min_size &&
@@ -394,7 +426,7 @@ coord_status begin_missing(struct elastic *team, struct workers *missing) {
   for (uint32_t i = 0; i < census.all.count && status == COORD_OK; i++) {
     const struct elastic_member *member = at(&census, &census.all, i);
     if (member->phase != PHASE_WAITING &&
-        (needs_holder ? member->life.attached && member_holds(member) : may_come(member)))
+        (!needs_holder || (member->life.attached && member_holds(member))) && may_come(member))
       status = workers_add(missing, worker_of(member));
   }
   free_census(&census);

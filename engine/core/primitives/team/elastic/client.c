@@ -169,7 +169,6 @@ static void begun(coord_op *op, const struct message *reply) {
   struct beginning *beginning = op->state;
   tickets_withdraw(&op->client->endpoint->tickets, op->ticket);
   op->ticket = 0;
-  op->bound = handle_of(op->object)->step_timeout;
   beginning->steps = reply->word[BEGUN_STEPS];
   beginning->healing_epoch = (uint64_t)reply->word[BEGUN_HEALING_EPOCH];
   coord_status status = take_step(handle_of(op->object), reply);
@@ -221,7 +220,6 @@ static coord_status begin(coord_op *op, const coord_arg *args) {
   handle->is_beginning = true;
   op->release = release_beginning;
   op->on_reply = begun;
-  op->bound = handle->epoch ? handle->step_timeout : 0;
   if (args[ARG_STEP].given)
     message_give(&beginning->request, BEGIN_STEP, args[ARG_STEP].integer);
   if (args[ARG_STATE].given && args[ARG_STATE].value)
@@ -245,7 +243,6 @@ static coord_status commit(coord_op *op, const coord_arg *args) {
       request.word[COMMIT_BALANCE] += p2p_count(peer).sent - p2p_count(peer).taken;
   }
   handle_of(op->object)->is_in_step = false;
-  op->bound = handle_of(op->object)->step_timeout;
   return op_request(op, &request);
 }
 
@@ -286,10 +283,8 @@ coord_status elastic_operate(coord_op *op, const coord_arg *args) {
     return begin(op, args);
   if (op->code == OP_TEAM_COMMIT)
     return commit(op, args);
-  if (op->code == OP_TEAM_ATTEND) {
-    op->bound = handle->step_timeout;
+  if (op->code == OP_TEAM_ATTEND)
     keep_beating(op->object);
-  }
   return op_request(op, &(struct message){.type = (uint8_t)op->code});
 }
 
@@ -303,7 +298,6 @@ coord_status elastic_admit(coord_op *op) {
   if (!handle->epoch || (!handle->is_in_step && !is_collective(op->code)))
     return FAIL(COORD_INVALID, "team '%s' is elastic, so %s belongs in a step: call begin first",
                 op->object->name, operations[op->code].public.verb);
-  op->bound = handle->step_timeout;
   op->loss_is_false = true;
   if (!team || team->has_failed || team->ended)
     op_complete(op, FAIL(COORD_PEER_LOST, "the step of team '%s' has failed", op->object->name));

@@ -44,33 +44,29 @@ static void depart(struct elastic_member *member) {
   step_drop(member);
 }
 
-/* A worker that had completed is to run again, so those who come now are not latecomers. If all had
- * ended, theirs is new work. */
+/* A worker that had completed is to run again. If all had ended, that is new work. */
 static void run_again(struct elastic_member *member) {
-  struct elastic *team = member->team;
-  bool is_new_work = team->completed == team->version;
-  TABLE_EACH (struct elastic_member, each, &team->members, entry)
+  bool is_new_work = member_holds(member);
+  TABLE_EACH (struct elastic_member, each, &member->team->members, entry)
     is_new_work &= each == member || worker_of(each)->state == WORKER_RETIRED;
-  team->steps = is_new_work ? 0 : team->steps;
-  team->completed = 0;
-  member->has_completed = false;
+  if (is_new_work)
+    member->team->steps = 0;
 }
 
 static void member_changed(struct hub *hub, struct monitor *monitor, enum monitor_event event) {
   struct elastic_member *member = CONTAINER(monitor, struct elastic_member, monitor);
   const struct worker *worker = monitor->worker;
   bool attached = worker->state == WORKER_ATTACHED;
+  if (member->has_completed && worker->state != WORKER_RETIRED)
+    run_again(member);
+  member->has_completed = worker->state == WORKER_RETIRED && worker->completed;
   if (member->life.attached && !attached)
     depart(member);
-  if (!member->life.attached && attached)
+  if (!member->life.attached && attached) {
+    member->failed_in = member_holds(member) ? member->life.round : member->failed_in;
     forget_life(member);
-  member->life.attached = attached;
-  if (worker->state == WORKER_RETIRED && worker->completed && member_holds(member)) {
-    member->has_completed = true;
-    member->team->completed = member->team->version;
-  } else if (worker->state != WORKER_RETIRED && member->has_completed) {
-    run_again(member);
   }
+  member->life.attached = attached;
   elastic_reconsider(member->team);
 }
 
@@ -147,6 +143,7 @@ coord_status elastic_create(struct request *request) {
 coord_status elastic_join(struct request *request, uint32_t rank, uint32_t size) {
   struct elastic_member *member = NULL;
   TRY(member_find(elastic_of(request), request->worker, &member));
+  member->life.has_moved &= !member->life.left_at;
   member->life.left_at = 0;
   request->hub->reply.word[OPENED_RANK] = rank;
   request->hub->reply.word[OPENED_SIZE] = size;
@@ -185,7 +182,10 @@ static coord_status arrive(struct elastic_member *member, const struct message *
     TRY(value_keep(&life->outline, &request->value[0]));
   }
   life->signature = (uint64_t)request->word[BEGIN_SIGNATURE];
-  life->checkpoint = message_word_or(request, BEGIN_STEP, -1);
+  int64_t checkpoint = message_word_or(request, BEGIN_STEP, -1);
+  if (life->knows_of_loss && checkpoint != life->checkpoint)
+    life->has_moved = life->knows_of_loss = false;
+  life->checkpoint = checkpoint;
   life->owes_vote = false;
   if (member->phase == PHASE_STEPPING)
     step_fail(member->team, true);
@@ -281,9 +281,7 @@ void elastic_withdraw(struct request *request) {
   if (member->phase == PHASE_VOTED)
     step_fail(team, true);
   else if (member->phase == PHASE_WAITING)
-    member_enter(member, member_holds(member) && member->life.round == team->step.round
-                             ? PHASE_DUE
-                             : PHASE_ABSENT);
+    member_enter(member, member_holds(member) && is_in_step(member) ? PHASE_DUE : PHASE_ABSENT);
   elastic_reconsider(team);
 }
 
@@ -307,6 +305,11 @@ static bool both_attend(const struct request *request, const struct worker *work
     if (other->worker == worker && other->message.type == OP_TEAM_ATTEND)
       return true;
   return false;
+}
+
+/* A wait outside coord has its library's timeout. */
+bool elastic_is_timed(struct request *request) {
+  return request->message.type == OP_TEAM_ATTEND || (request->object && elastic_of(request) && step_will_drop(elastic_of(request)));
 }
 
 coord_status elastic_missing(struct request *request, struct workers *workers) {

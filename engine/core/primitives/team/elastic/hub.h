@@ -18,6 +18,9 @@ void elastic_withdraw(struct request *request);
 coord_status elastic_missing(struct request *request, struct workers *workers);
 void elastic_describe(struct request *request, char *text, size_t size);
 
+/* For any request: whether `step_timeout` is going to drop a member that it waits for. */
+bool elastic_is_timed(struct request *request);
+
 /* For those that are not: the member is alive, and its call may be waiting. */
 void elastic_hear(struct request *request);
 

@@ -36,6 +36,8 @@ struct incarnation {
   bool committed;           /* the answer to its vote */
   bool heals;               /* it is in the step's healing epoch */
   bool has_moved;           /* its state is no longer that of the checkpoint that it names */
+  bool knows_of_loss;       /* it has been told that the state is lost */
+  bool is_out;              /* it has been dropped from its latest step, or has gone */
   uint32_t rank;            /* in its latest step */
   int64_t round;            /* the number of that step among all that have begun */
   int64_t version, offered; /* that it holds, and that it will hold once it is healed */
@@ -53,6 +55,7 @@ struct elastic_member {
   struct elastic *team;
   enum phase phase;
   bool has_completed;
+  int64_t failed_in; /* the round in which an earlier process of its last held the state */
   struct incarnation life;
 };
 
@@ -74,7 +77,6 @@ struct elastic {
   struct table members;
   uint32_t counts[PHASES];
   int64_t steps, version; /* the version is 0 until the team has started */
-  int64_t completed;      /* the version that a member held when it completed */
   int64_t lost_at;        /* when a member first found that nobody holds the state; or 0 */
   const struct worker *last_holder; /* to have gone */
   struct step step;
@@ -95,6 +97,12 @@ static inline int64_t elastic_now(const struct elastic *team) {
 
 static inline bool member_holds(const struct elastic_member *member) {
   return member->life.version && member->life.version == member->team->version;
+}
+
+/* Whether it is still a member of the step that has begun last. */
+static inline bool is_in_step(const struct elastic_member *member) {
+  return member->life.round && member->life.round == member->team->step.round &&
+         !member->life.is_out;
 }
 
 static inline bool is_awaited(const struct elastic_member *member) {
@@ -151,6 +159,12 @@ void step_drop(struct elastic_member *member);
 
 /* Frees an epoch, and keeps out of the next steps a member that others could not reach in it. */
 void step_disband(struct elastic *team, struct team_epoch *epoch);
+
+/* Whether some member is kept waiting by one that is in no call of the team. */
+bool step_will_drop(struct elastic *team);
+
+/* Tells the supervisor of something that has become of a member. */
+void member_announce(const struct elastic_member *member, const char *what);
 
 /* Has the team looked at again by then. */
 void step_review_by(struct elastic *team, int64_t deadline);

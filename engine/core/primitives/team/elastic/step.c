@@ -82,24 +82,26 @@ void step_take_vote(struct elastic_member *member, const struct message *vote) {
 void step_drop(struct elastic_member *member) {
   struct elastic *team = member->team;
   const struct team_epoch *epoch = epoch_find(team->object, team->step.epoch);
-  bool is_in_step = member->life.round == team->step.round && member->life.round;
-  bool has_left = is_in_step && epoch && member->life.rank < epoch->size &&
-                  epoch->slots[member->life.rank].left;
-  if (is_in_step) {
+  if (is_in_step(member)) {
+    bool has_left = epoch && epoch->slots[member->life.rank].left;
     team->step.disbands_healing |= member->life.heals && !has_left;
     step_fail(team, !has_left);
   }
-  member->life.round = is_in_step ? -1 : member->life.round;
+  member->life.is_out = true;
   member_enter(member, PHASE_ABSENT);
   elastic_reconsider(team);
 }
 
-static void announce(const struct elastic_member *member, const char *reason) {
+void member_announce(const struct elastic_member *member, const char *what) {
   char text[ERROR_TEXT_MAX];
-  (void)snprintf(text, sizeof text, "%s is dropped from team '%s' at step %" PRId64 ": %s",
-                 worker_of(member)->name, elastic_name(member->team), member->team->steps + 1,
-                 reason);
-  events_tell(member->team->hub, "dropped", 0, 0, 0, text);
+  (void)snprintf(text, sizeof text, "%s %s", worker_of(member)->name, what);
+  events_tell(member->team->hub, "team", 0, 0, 0, text);
+}
+
+static void announce(const struct elastic_member *member, const char *reason) {
+  error_format("is dropped from team '%s' at step %" PRId64 ": %s", elastic_name(member->team),
+               member->team->steps + 1, reason);
+  member_announce(member, coord_error_message());
 }
 
 static uint32_t host_at(const struct member_slot *slot) {
@@ -136,8 +138,7 @@ static void bench(struct elastic *team, const struct team_epoch *epoch, const st
 
 static bool takes_part(struct elastic *team, const struct member_slot *slot) {
   const struct elastic_member *member = member_known(team, slot->monitor.worker);
-  return !slot->detached && member->life.round == team->step.round &&
-         member->life.benched_until <= elastic_now(team);
+  return !slot->detached && is_in_step(member) && member->life.benched_until <= elastic_now(team);
 }
 
 void step_disband(struct elastic *team, struct team_epoch *epoch) {
@@ -154,22 +155,41 @@ static void disband_failed(struct elastic *team) {
       step_disband(team, epoch);
 }
 
-/* A newcomer is not kept waiting, since nobody is to wait for it. Nor is a call of a failed step.
- */
-static bool is_kept_waiting(struct elastic *team, const struct request *request) {
+/* A newcomer is not kept waiting while the state is held, since only a holder can take it in. Nor
+ * is a call of a failed step. */
+static bool is_kept_waiting(struct elastic *team, const struct request *request, bool is_held) {
   const struct elastic_member *member = member_known(team, request->worker);
   if (request->message.type == OP_TEAM_BEGIN)
-    return member_holds(member) && !team->step.is_open;
+    return (member_holds(member) || !is_held) && !team->step.is_open;
   return is_awaited(member) && (request->message.type >= OP_TEAM_BEGIN ||
                                 epoch_find(team->object, request->message.word[ATTEND_EPOCH]));
 }
 
 static int64_t first_wait(struct elastic *team) {
   int64_t first = NEVER;
+  bool is_held = false;
+  if (team->step_timeout == NEVER)
+    return NEVER;
+  TABLE_EACH (struct elastic_member, member, &team->members, entry)
+    is_held |= member_holds(member) && member->life.attached && !member->life.left_at;
   LIST_EACH (struct request, request, &team->object->object.requests, in_object)
-    if (request->since < first && is_kept_waiting(team, request))
+    if (request->since < first && is_kept_waiting(team, request, is_held))
       first = request->since;
   return first;
+}
+
+static bool is_in_call(const struct elastic_member *member) {
+  LIST_EACH (struct request, request, &worker_of(member)->requests, in_worker)
+    if (request->object == &member->team->object->object)
+      return true;
+  return false;
+}
+
+bool step_will_drop(struct elastic *team) {
+  TABLE_EACH (struct elastic_member, member, &team->members, entry)
+    if (is_awaited(member) && !is_in_call(member))
+      return first_wait(team) != NEVER;
+  return false;
 }
 
 /* A member that waits in a call is heard from several times in each `step_timeout`, so one that is
@@ -219,7 +239,7 @@ static void drop_unreached(struct elastic *team) {
 static void review(struct timer *timer) {
   struct elastic *team = CONTAINER(timer, struct elastic, review);
   disband_failed(team);
-  int64_t since = team->step_timeout == NEVER ? NEVER : first_wait(team);
+  int64_t since = first_wait(team);
   if (since != NEVER)
     drop_silent(team, since);
   if (since != NEVER && elastic_now(team) - since >= team->step_timeout)
