@@ -298,7 +298,10 @@ end
 local function check_giving_up(history, plan, tries, call)
   local size = plan.count
   for _, note in ipairs(history:notes_of "scale") do
-    size = note.at < call.to and math.min(size, note[1]) or size
+    if note.at > call.to then
+      return -- it may bring back a rank that had ended for good
+    end
+    size = math.min(size, note[1])
   end
   local is_too_small = size < plan.min_size
   history:expect(call.code == "peer_lost" or is_too_small, call.to, "the group is large enough")

@@ -99,12 +99,9 @@ static coord_status take_census(struct census *census) {
   return COORD_OK;
 }
 
-/* One that is being stopped expects the others to go, and so it is not told of a loss. */
 static void refuse(struct elastic_member *member, coord_status status,
                    const struct worker *culprit) {
-  bool is_stopping = status == COORD_PEER_LOST && worker_of(member)->stop != STOP_NONE;
-  member_refuse(member, is_stopping ? COORD_STOPPED : status,
-                is_stopping && !culprit ? worker_of(member) : culprit);
+  member_refuse(member, status, culprit);
   member_enter(member, PHASE_ABSENT);
   elastic_wake(member->team, OP_TEAM_BEGIN);
 }

@@ -89,12 +89,12 @@ coord_status member_find(struct elastic *team, struct worker *worker,
   return COORD_OK;
 }
 
-/* A stop with no culprit is a latecomer's, and its details say that it has completed. */
+/* A stop is a latecomer's, and its details say that it has completed. */
 void member_refuse(struct elastic_member *member, coord_status status,
                    const struct worker *culprit) {
   struct message refusal = {.status = (uint8_t)status};
   struct draft draft;
-  bool completed = status == COORD_STOPPED && !culprit;
+  bool completed = status == COORD_STOPPED;
   message_name(&refusal, coord_error_message());
   value_begin(&refusal.value[0], &draft);
   (void)coord_value_add_map(&refusal.value[0], culprit || completed);
