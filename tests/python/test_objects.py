@@ -138,7 +138,7 @@ def test_an_elastic_team_heals_a_replacement_and_a_latecomer_completes(py):
         while (steps := team.begin(state)) < 3:
             assert whole.tolist() == [[steps, 0, steps]] * 2 and team.members == ["py/0", "py/1"]
             if (me.rank, me.attempt, steps) == (1, 0, 1):
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), 9)
             reducing, gathered = team.allreduce(numpy.ones(2), wait=False), team.allgather(whole)
             intact = gathered is not None
             assert reducing.wait() is intact and team.commit() is intact
@@ -146,7 +146,7 @@ def test_an_elastic_team_heals_a_replacement_and_a_latecomer_completes(py):
         assert team.allreduce(numpy.ones(1)) is True
         if me.rank == 1:
             coord.store.wait("done")
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), 9)
         coord.store.put("done", True)
         return steps
 

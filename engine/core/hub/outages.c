@@ -15,6 +15,7 @@ struct outage {
   struct entry entry;
   uint32_t hosts[2]; /* the lower first */
   int64_t since, reported_at, told_at;
+  int64_t duration; /* in the latest report */
   bool is_listed;
   char error[TEXT_MAX], verdict[2 * TEXT_MAX];
 };
@@ -47,6 +48,7 @@ static coord_status note(struct hub *hub, const struct message *report, struct o
   if (!outage->reported_at || !is_going_on(hub, outage) || since < outage->since)
     outage->since = since;
   outage->reported_at = now;
+  outage->duration = now - since;
   (void)snprintf(outage->error, sizeof outage->error, "%.*s", NAME_OF(report));
   *found = outage;
   return COORD_OK;
@@ -121,11 +123,11 @@ const char *outages_verdict(struct hub *hub, uint64_t node, uint64_t other) {
   return outage && outage->verdict[0] ? outage->verdict : NULL;
 }
 
-int64_t outages_since(struct hub *hub, uint64_t node, uint64_t other) {
+int64_t outages_duration(struct hub *hub, uint64_t node, uint64_t other, int64_t after) {
   uint32_t hosts[2];
   order_hosts(node, other, hosts);
   const struct outage *outage = find_outage(hub, hosts);
-  return outage && is_going_on(hub, outage) ? outage->since : NEVER;
+  return outage && outage->reported_at > after ? outage->duration : 0;
 }
 
 /* As `hosts_write_silent`, for the guests that are linked to the hub itself. */

@@ -18,8 +18,9 @@ coord_status outages_receive(struct hub *hub, const struct message *report);
 /* What the hub has last told nodes of these two hosts when it ended their links; or NULL. */
 const char *outages_verdict(struct hub *hub, uint64_t node, uint64_t other);
 
-/* When the outage that is going on between the hosts of two nodes began; NEVER if there is none. */
-int64_t outages_since(struct hub *hub, uint64_t node, uint64_t other);
+/* For how long a channel between the hosts of two nodes had been down, by the latest report of
+ * that; 0 if there has been none since `after`. */
+int64_t outages_duration(struct hub *hub, uint64_t node, uint64_t other, int64_t after);
 
 /* Writes a list of those that are going on, each a map: `hosts`, a list of two names; `seconds`;
  * and `error`. A host that the hub itself does not hear has the one name, and "" stands for a

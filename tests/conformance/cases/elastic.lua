@@ -148,14 +148,14 @@ for _, place in ipairs { "collective", "commit", "begin", "attend" } do
           team:attend()
         end
         assert(place == "begin" or not team:commit())
-        repeat
-          team:begin(state)
-        until step(team, state)
-        check.tell "went on"
       end
       repeat
         check_state(state, team:begin(state))
-      until step(team, state) and team.size == 3
+        local committed = step(team, state)
+        if committed then
+          check.tell "went on"
+        end
+      until committed and team.size == 3
     end,
   }
 end

@@ -55,7 +55,7 @@ local function collectives(count, where, path)
   }
 end
 
--- Rank 1 is killed in the second step, inside its collective. Rank 2 then stays away until it has been
+-- Rank 1 is killed in the second step, inside its collective. Rank 2 then stays away until it is
 -- dropped and is behind.
 local function elastic(count)
   local function learn(w)

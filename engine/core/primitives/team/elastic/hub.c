@@ -309,7 +309,8 @@ static bool both_attend(const struct request *request, const struct worker *work
 
 /* A wait outside coord has its library's timeout. */
 bool elastic_is_timed(struct request *request) {
-  return request->message.type == OP_TEAM_ATTEND || (request->object && elastic_of(request) && step_will_drop(elastic_of(request)));
+  return request->message.type == OP_TEAM_ATTEND ||
+         (request->object && elastic_of(request) && step_will_drop(elastic_of(request)));
 }
 
 coord_status elastic_missing(struct request *request, struct workers *workers) {

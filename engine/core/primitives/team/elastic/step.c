@@ -219,14 +219,14 @@ static bool is_heard(struct elastic *team, const struct member_slot *slot) {
 }
 
 /* Members that all reach the hub may still be waiting for each other across an outage. */
-static void drop_unreached(struct elastic *team) {
+static void drop_unreached(struct elastic *team, int64_t since) {
   const struct team_epoch *epoch = epoch_find(team->object, team->step.epoch);
-  int64_t began_by = elastic_now(team) - team->step_timeout;
-  if (!epoch || !table_count(&team->hub->outages))
+  if (!epoch || team->step.disbands || !table_count(&team->hub->outages))
     return;
   for (const struct member_slot *a = epoch->slots; a < epoch->slots + epoch->size; a++) {
     for (const struct member_slot *b = epoch->slots; b < a; b++) {
-      if (outages_since(team->hub, a->monitor.worker->node, b->monitor.worker->node) > began_by ||
+      if (outages_duration(team->hub, a->monitor.worker->node, b->monitor.worker->node, since) <
+              team->step_timeout ||
           !is_heard(team, a) || !is_heard(team, b))
         continue;
       bench(team, epoch, a, b);
@@ -243,7 +243,7 @@ static void review(struct timer *timer) {
   if (since != NEVER)
     drop_silent(team, since);
   if (since != NEVER && elastic_now(team) - since >= team->step_timeout)
-    drop_unreached(team);
+    drop_unreached(team, since);
   elastic_reconsider(team);
   hub_settle(team->hub);
 }
