@@ -323,6 +323,15 @@ def test_a_command_that_is_not_python_is_never_started_ahead(coord):
 
 
 @pytest.mark.full
+def test_a_next_attempt_that_is_another_program_is_never_started_ahead(coord):
+    later = '{ "sh", "-c", "echo shell" }'
+    first = f'{{ "{sys.executable}", "job.py" }}'
+    job = Job(coord).start(f"""restart = "worker",
+        cmd = function(w) return w.attempt == 0 and {first} or {later} end""")
+    job.run.expect("starts cold since its next command begins otherwise")
+    assert "shell" not in job.finish().stdout
+
+
 def test_a_waiting_interpreter_ends_when_the_coordinator_is_killed(coord):
     run = Job(coord).execute().run
     (pid,) = waiting(run, 1)

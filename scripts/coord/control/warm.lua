@@ -129,6 +129,17 @@ local function await_imports(run, started, words)
   return answered and answer.recorded
 end
 
+---A command's program, options and script. Another program might not wait, but do its work early.
+---@param words { argv: string[] }
+---@return string
+local function interpreter_of(words)
+  local last = 2
+  while (words.argv[last] or ""):find("^%-") do
+    last = last + 1
+  end
+  return table.concat(words.argv, "\0", 1, math.min(last, #words.argv))
+end
+
 ---Makes the commands of a launch, and takes the ports that it has not been given.
 ---@alias coord.MakeCommands fun(run: coord.Run, launch: table, ports: table): table[]
 
@@ -179,7 +190,9 @@ local function follow(run, launch, starts, make_commands)
     end
   end
   for i, block in ipairs(is_wanted and launch.blocks or {}) do
-    if recorded[i] then
+    if recorded[i] and interpreter_of(commands[i][2]) ~= interpreter_of(starts[i][2]) then
+      kill_interpreter(run, next_of[block[1]], "since its next command begins otherwise")
+    elseif recorded[i] then
       next_of[block[1]].command, undecided[block[1]] = commands[i][2], nil
       start_interpreter(run, next_of[block[1]], block[1].launch)
     end
