@@ -130,11 +130,11 @@ def lines_of(name, result):
                 f"{figure['target']:.3g}" if "target" in figure else shown(figure["bound"], unit)
             )
             notes.append(f"target {target}: {'met' if figure['met'] else 'MISSED'}")
-        yield f"  {who:<26}{shown(figure['value'], unit):>10}   {', '.join(notes)}"
+        yield f"  {who:<40}{shown(figure['value'], unit):>10}   {', '.join(notes)}"
     for who, reason in result["missing"].items():
-        yield f"  {who:<26}not measured: {reason}"
+        yield f"  {who:<40}not measured: {reason}"
     for who, reason in result["failed"].items():
-        yield f"  {who:<26}FAILED: {reason}"
+        yield f"  {who:<40}FAILED: {reason}"
 
 
 def run(rows, repeats, path):
