@@ -81,3 +81,21 @@ def gossip_averages_floats_and_leaves_integers():
     assert gossip.mix(weights)
     same(weights, {k: v if v.is_floating_point() else own[k] for k, v in model(1).items()})
     together()
+
+
+@case()
+def an_elastic_optimizer_heals_and_averages_through_the_team():
+    torch.manual_seed(rank())
+    model = torch.nn.Sequential(torch.nn.Linear(1, 4), torch.nn.BatchNorm1d(4)).to(DEVICE)
+    average = torch.optim.swa_utils.AveragedModel(model)
+    adam = torch.optim.Adam(model.parameters(), 0.1)
+    optimizer = coord.elastic.Optimizer(adam, model, extra=average, backend="coord")
+    x = torch.linspace(-1, 1, 11, device=DEVICE).unsqueeze(1)
+    for indices in optimizer.batches(len(x), batch_size=4, epochs=3):  # rank 1 is idle at times
+        (model(x[indices]) - 1).square().mean().backward()
+        assert optimizer.step()
+        average.update_parameters(model)
+    assert average.n_averaged == 6 and model[1].bias.min() > 0.3
+    state = [*model.parameters(), *model.buffers(), *average.parameters()]
+    own = torch.cat([each.detach().flatten().float() for each in state])
+    same(*coord.team("w/*").allgather(own))
