@@ -341,6 +341,20 @@ def a_member_that_is_silent_in_the_rendezvous_or_the_sum_is_dropped():
         assert_all_alike(optimizer)
 
 
+def a_process_group_that_cannot_be_closed_holds_nobody_up():
+    from coord._elastic_groups import _Group
+
+    model, released, plain = network(), threading.Event(), _Group.disconnect_gloo
+    optimizer = wrap(torch.optim.SGD(model.parameters(), 0.1), model)
+    _Group.disconnect_gloo = lambda group: released.wait()
+    for vote in True, False, True:
+        optimizer.begin()
+        backward(model, [RANK])
+        assert optimizer.step(vote=vote) == vote
+    _Group.disconnect_gloo = plain
+    released.set()
+
+
 def a_process_group_that_cannot_be_made_raises():
     model = network()
     optimizer = wrap(torch.optim.SGD(model.parameters(), 0.1), model)

@@ -47,7 +47,7 @@ class Journal:
 
 
 def inflict(fault, journal, hosts, chance):
-    holders = journal.next_holders(3 if fault == "kill" else 2)
+    holders = journal.next_holders(3 if fault in ("kill", "reset") else 2)
     pid, host = holders[int(chance.random() * len(holders))]["pid"], chance.choice(hosts[1:])
     outage = chance.uniform(0, LONGEST_OUTAGE)
     if fault == "kill":

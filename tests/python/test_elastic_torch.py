@@ -60,6 +60,7 @@ def test_gloo_carries_the_gradients(coord):
         "gloo",
         "process_groups_leave_nothing_behind",
         *ARITHMETIC,
+        "a_process_group_that_cannot_be_closed_holds_nobody_up",
         "a_process_group_that_cannot_be_made_raises",
         "a_member_that_is_silent_in_the_rendezvous_or_the_sum_is_dropped",
     )

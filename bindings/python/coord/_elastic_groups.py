@@ -1,8 +1,8 @@
 """PyTorch's process groups for an elastic team: one for each of the team's epochs.
 
-A group is made and used on a thread of its own, while the caller waits in coord. So the caller
-goes on as soon as the step fails, wherever gloo or NCCL is blocked. That thread writes only to
-copies of the gradients, which are dropped with it.
+A group is made, used and closed on threads of its own, while the caller waits in coord. So the
+caller goes on as soon as the step fails, wherever gloo or NCCL is blocked. Those threads write only
+to copies of the gradients, which are dropped with them.
 """
 
 from __future__ import annotations
@@ -22,8 +22,8 @@ from ._client import Client
 from ._errors import Cancelled, Error, Io, Timeout
 
 # Every member has arrived before a group is made, so this bounds only the connections' set-up. A
-# thread that waits for a dead member to connect cannot be freed, and lasts this long.
-CONNECT_SECONDS = 10
+# thread that waits in gloo for a dead member to connect cannot be freed, and lasts 5 times as long.
+CONNECT_SECONDS = 3
 # Errors with no success between them. A death or a reset causes one, and a wrong network all.
 MOST_ERRORS = 10
 EXIT_SECONDS = 1
@@ -33,7 +33,7 @@ class ProcessGroups:
     def __init__(self, team: Any, backend: str, step_timeout: float) -> None:
         self.team, self.backend, self.client = team, backend, Client(team._session)
         # It is longer than `step_timeout`, so that coord drops a silent member first.
-        self.timeout = timedelta(seconds=min(2 * step_timeout + CONNECT_SECONDS, 1e7))
+        self.timeout = timedelta(seconds=min(2 * step_timeout + 10, 1e7))
         self.group: _Group | None = None
         self.errors = 0
 
@@ -87,9 +87,11 @@ class _Group:
         self.store = _Store(owner.client, f"coord.elastic/{self.epoch}/")
         self.jobs: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self.native: Any = None
-        self.lock, self.closed, self.pid = threading.Lock(), False, os.getpid()
+        self.closed, self.pid = threading.Event(), os.getpid()
         self.thread = threading.Thread(target=self.serve, name="coord.elastic", daemon=True)
+        self.closer = threading.Thread(target=self.disconnect, name="coord.closer", daemon=True)
         self.thread.start()
+        self.closer.start()  # now, since no thread can start while the interpreter exits
         atexit.register(self.at_exit)
 
     def serve(self) -> None:
@@ -101,8 +103,7 @@ class _Group:
             except Exception as problem:
                 done.resolve(f"{type(problem).__name__}: {problem}")
             del job, flats
-        with self.lock:
-            self.native = None
+        self.native = None
         self.store.clear()
         atexit.unregister(self.at_exit)
 
@@ -115,7 +116,7 @@ class _Group:
                 torch.cuda.set_device(flat.device)
                 torch.cuda.set_stream(stream)
             self.native = self.native or self.connect()
-            if self.closed:
+            if self.closed.is_set():
                 raise Cancelled("the step has failed")
             self.native.allreduce([flat], options).wait()
             if stream:
@@ -132,17 +133,23 @@ class _Group:
         return dist.ProcessGroupNCCL(self.store, self.rank, self.size, options)
 
     def close(self) -> None:
-        """Frees the thread from whatever it waits for, and lets it destroy the group."""
-        with self.lock:
-            if self.closed:
-                return
-            self.closed = True
+        """The caller does not enter gloo, which can deadlock after a connection is reset."""
+        if not self.closed.is_set():
+            self.closed.set()
             self.store.given_up.resolve()
+            if self.backend == "nccl":  # its kernels should end before the next group is made
+                self.closer.join(CONNECT_SECONDS)
+
+    def disconnect(self) -> None:
+        """Once the group is closed, frees its thread from whatever it waits for."""
+        self.closed.wait()
+        try:
             if self.native and self.backend == "nccl":
                 self.native.abort()
             elif self.native:
                 self.disconnect_gloo()
-        self.jobs.put(None)
+        finally:
+            self.jobs.put(None)
 
     def disconnect_gloo(self) -> None:
         """gloo's `abort` does nothing, but a receive that times out closes every connection."""
@@ -155,7 +162,7 @@ class _Group:
         """The threads of a group that still exists can abort an interpreter that is finalized."""
         if os.getpid() == self.pid:
             self.close()
-            self.thread.join(EXIT_SECONDS)
+            self.thread.join(EXIT_SECONDS + (0 if self.native else 5 * CONNECT_SECONDS))
 
 
 class _Store(dist.Store):  # type: ignore[misc]
