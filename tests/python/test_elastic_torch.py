@@ -134,3 +134,5 @@ def test_why_names_the_member_that_a_process_group_waits_for(coord, py):
     until(lambda: waits() == [(["py/0", "py/2"], ["py/1"])])
     why = coord.command("why", "--run-dir", run.run_dir).stdout
     assert "attend in team 'py' (step 3)" in why and py.line_of("held") in why, why
+    stack = coord.command("stack", "py/1", "--run-dir", run.run_dir).stdout
+    assert re.search(r"^ +coord/elastic.py:\d+ in step", stack, re.MULTILINE), stack

@@ -13,6 +13,7 @@ local LIBRARIES = {
   "^.*/dist%-packages/(.*)",
   "^.*/lib6?4?/python3%.%d+t?/(.*)",
   "^.*/(coord/_[%w_]+%.py)$",
+  "^.*/(coord/elastic%.py)$",
   "^(<frozen .*)",
   "^.*/(_coord_probe/.*)",
 }
