@@ -172,6 +172,15 @@ def test_a_stop_says_whom_it_waits_for_and_a_second_ctrl_c_ends_them(coord):
     assert run.wait(130).report["status"] == "interrupted"
 
 
+def test_a_stop_that_no_signal_began_speaks_of_no_second_one(coord):
+    run = coord.start("""
+        local function spin() coord.ready() while true do end end
+        return coord.experiment { grace = 1000, groups = { g = { run = spin, ready = "call" } },
+          main = function(run) run:wait("g", { ready = true }) run:stop("g") end }
+    """)
+    run.expect("waiting for g/0 to end, with a grace of 1000 s$")
+
+
 def test_ctrl_c_ends_a_top_level_that_never_returns(coord):
     run = coord.start("\nprint('up') while true do end", prefix=["env", "--default-signal"])
     run.expect("up$")

@@ -71,16 +71,18 @@ function warm.await_imports(asked)
   if not is_python(asked.command) then
     return { cold = ("since %s is not a Python command"):format(asked.command.argv[1]) }
   end
+  local has_connected = false
   while sys.kill(pid, 0) do
     saved_at = save_record(launch, pid) and (saved_at or engine.now()) or nil
     local probe = probe_of(launch, pid)
+    has_connected = has_connected or probe ~= nil
     local joining = probe and probe.torch and not probe.torch.progressed
     if not probes.is_in_place() then -- an interpreter would not wait, but run the command
       return { cold = "since the probe's files have been removed" }
     elseif saved_at and not (joining and engine.now() < saved_at + COLLECTIVE_WITHIN) then
       future.spawn(true, pcall, keep_recording, launch, pid)
       return { recorded = true }
-    elseif not probe and engine.now() > began + PROBE_WITHIN then
+    elseif not has_connected and engine.now() > began + PROBE_WITHIN then
       return { cold = "since its Python runs without the probe" }
     end
     ops.worker.sleep(QUIET)

@@ -207,8 +207,10 @@ function notice.tell_if_slow(run, name, lasts)
         left[#left + 1] = each.lasts() and each.name or nil
       end
       if left[1] and not run.model.killed and run.plan.grace > SAY_AFTER then
-        local text = "waiting for %s to end, with a grace of %g s; a second Ctrl-C kills at once"
-        console.say(text, names.brief(left), run.plan.grace)
+        local text = "waiting for %s to end, with a grace of %g s%s"
+        local was_signalled = run.model.outcome and run.model.outcome.signal
+        local hint = was_signalled and "; a second Ctrl-C kills at once" or ""
+        console.say(text, names.brief(left), run.plan.grace, hint)
       end
     end)
   end
