@@ -45,7 +45,8 @@ int main(void) {
   coord_value *gradients = NULL;
   int64_t steps = 0;
   int64_t first_epoch = 0;
-  bool is_replacement = strcmp(getenv("COORD_ATTEMPT"), "0") != 0;
+  const char *attempt = getenv("COORD_ATTEMPT");
+  bool is_replacement = attempt && strcmp(attempt, "0") != 0;
   OK(coord_connect(NULL, &client));
   OK(coord_team_open_elastic(client, NULL, 2, 0, NULL, &team));
   OK(coord_value_new(&states));
