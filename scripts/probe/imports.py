@@ -11,7 +11,7 @@ import os
 import sys
 from _thread import get_ident
 
-from . import quietly, stacks
+from . import after_import, quietly, stacks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 STANDARD = os.path.dirname(sys.modules["encodings"].__path__[0]) + "/"
+STANDARD_NAMES = getattr(sys, "stdlib_module_names", ())  # Python 3.9 has none
 INSTALLED = ("/site-packages/", "/dist-packages/")
 # Fewer modules than this, of packages that are there already, take too little time to speak of.
 WORTH_SAYING = 50
@@ -86,6 +87,10 @@ def in_library_import(frame: FrameType | None) -> bool:
     return any([at.f_code.co_name == "<module>" and runs_library(at) for at in stacks.walk(frame)])
 
 
+def root_handlers() -> list[object]:
+    return list(getattr(attributes_of("logging").get("root"), "handlers", ()))
+
+
 def surroundings() -> dict[str, object]:
     return {"working directory": os.getcwd(), "CPU affinity": os.sched_getaffinity(0)}
 
@@ -141,8 +146,21 @@ class Recorder:
         """Those that the script has changed, with the values that they had."""
         self.seen: set[str] = set()
         self.when_asked, self.when_saved = -1, -1
+        self.streams, self.has_set_logging = (sys.stdout, sys.stderr), False
         os.putenv, os.unsetenv = self.watched(os.putenv), self.watched(os.unsetenv)
+        after_import("logging", self.watch_logging)
         sys.meta_path.insert(0, self)
+
+    def watch_logging(self, logging: Any) -> None:
+        plain = logging.Logger.addHandler
+
+        def addHandler(logger: Any, handler: Any) -> None:
+            self.has_set_logging |= logger is logging.root and not in_library_import(
+                sys._getframe()
+            )
+            plain(logger, handler)
+
+        logging.Logger.addHandler = addHandler
 
     def watched(self, plain: Callable[..., None]) -> Callable[..., None]:
         def change(name: Any, *value: Any) -> None:
@@ -158,8 +176,13 @@ class Recorder:
             if before == (None if value is None else os.fsencode(value)):
                 del self.variables[name]
 
-    def change(self) -> str | None:
-        """What the script has done so far that an import could depend on."""
+    def change(self, direct: bool = True) -> str | None:
+        """What the script has done so far that an import could depend on. A library chooses where
+        it logs when the script imports it, and not when it imports more of itself."""
+        if direct and self.has_set_logging:
+            return "sets up logging"
+        if direct and self.streams != (sys.stdout, sys.stderr):
+            return "replaces sys.stdout or sys.stderr"
         for name in list(self.variables):
             return f"sets {os.fsdecode(name)}"
         changed = [what for what, now in surroundings().items() if now != self.began[what]]
@@ -175,7 +198,9 @@ class Recorder:
         self.seen.add(name)
         if not in_library_import(frame):
             by = importer(frame)
-            self.made.append(Import(name, bool(by and not runs_library(by)), self.change()))
+            direct = bool(by and not runs_library(by))
+            is_package = direct and name.partition(".")[0] not in STANDARD_NAMES
+            self.made.append(Import(name, direct, self.change(is_package)))
         elif self.made:
             self.made[-1].nested.append(name)
 

@@ -123,12 +123,15 @@ class Interpreter:
         spec = None if top in sys.modules else PathFinder.find_spec(top)
         if spec and spec.origin and not imports.is_library(top, spec.origin):
             raise Cold(f"the script changes sys.path before it imports {name}")
+        handlers = imports.root_handlers()
         try:
             __import__(name)
         except BaseException as error:
             raise Cold(f"{name} cannot be imported ahead of the script: {error!r}") from None
         if imports.place_of(name) != place:
             raise Cold(f"the script changes sys.path before it imports {name}")
+        if not direct and imports.root_handlers() != handlers:
+            raise Cold(f"importing {name} sets up logging, which the script may do first")
         check_torch(name)
         self.made.append(imports.Import(name, direct))
         for new in sys.modules.keys() - self.known:

@@ -3,6 +3,7 @@
 import os
 import signal
 
+import pytest
 from test_torch_groups import CLEAN, SHOW, environment, execute
 
 WAIT = 'echo "$RANK#$COORD_ATTEMPT is $$"; until [ -e go ]; do sleep 0.02; done'
@@ -99,3 +100,40 @@ def test_a_member_that_hangs_and_is_dropped_is_replaced_and_a_stop_ends_all_at_o
     run.send(signal.SIGTERM)
     steps = [worker["result"] for worker in run.wait(143).workers.values()]
     assert steps == [steps[0]] * 3 and steps[0] > 5
+
+
+def test_a_member_that_completes_early_does_not_hide_the_loss_of_the_rest(coord):
+    mishap = """
+        if w.rank == 2 and step == 2 then return end
+        if step == 5 then os.exit(7) end"""
+    for budget in 0, 3:
+        report = coord.run(team(mishap, f"max_restarts = {budget},"), status=1).report
+        assert report["cause"]["worker"] != "g/2" and report["cause"]["exit_code"] == 7
+
+
+@pytest.mark.parametrize("policy", ['"elastic", max_restarts = 0', '"elastic"', '"worker"'])
+def test_an_error_after_the_last_step_fails_the_run(coord, policy):
+    script = f"""
+        return coord.experiment {{ groups = {{ g = {{ count = 2, restart = {policy},
+          run = function(w)
+            local team = coord.team("g", {{ elastic = true }})
+            while team:begin() < 3 do team:commit() end
+            assert(w.rank > 0, "the disk is full")
+          end }} }} }}
+    """
+    cause = coord.run(script, status=1).report["cause"]
+    assert cause["worker"] == "g/0" and "the disk is full" in cause["message"]
+
+
+def test_a_program_that_exits_because_the_state_is_lost_is_not_replaced_again(coord):
+    script = """
+        return coord.experiment { groups = { g = { restart = "elastic", max_restarts = 9,
+          run = function(w)
+            local team = coord.team("g", { elastic = true })
+            if not pcall(team.begin, team) then os.exit(1) end
+            team:commit()
+            os.exit(7)
+          end } } }
+    """
+    run = coord.run(script, status=1)
+    assert (run.workers["g/0"]["attempt"], run.report["cause"]["exit_code"]) == (1, 7)

@@ -5,16 +5,30 @@ import re
 import shutil
 import signal
 import socket
+import sys
 import tempfile
 
 import pytest
-from harness import COORD, ROOT, TORCH_PYTHON, Process, needs_torch
+from harness import BUILD, COORD, ROOT, TORCH_PYTHON, Process, needs_torch
+from stuck import ask
 from test_torch_groups import execute
 
 SHOW = (
     'echo "#$TORCHELASTIC_RESTART_COUNT $RANK/$WORLD_SIZE on $GROUP_RANK/$GROUP_WORLD_SIZE is $$"'
 )
 WAIT = "sh", "-c", SHOW + "; until [ -e go ]; do sleep 0.02; done"
+
+KEEPING = """
+import coord
+kept, queue = coord.buffer("kept", slots=1), coord.queue("items", capacity=2)
+value = bytes(range(256)) * 20_000
+if coord.self().attempt == 0:
+    kept.put(0, value), queue.put(value)
+    print("kept")
+    coord.serve()
+else:
+    assert kept.get(0)[0] == value == queue.get()
+"""
 
 
 class Job:
@@ -97,6 +111,47 @@ def test_a_host_leaves_with_no_restart_spent_and_the_job_waits_for_another(coord
     job.add("b")
     job.world(1, 2)
     job.finish()
+
+
+def test_a_host_that_leaves_hands_over_its_large_values(coord):
+    coord.write(KEEPING, "keep.py")
+    env = {"PYTHONPATH": str(BUILD / "python")}
+    job = Job(coord, "--nnodes=1:2", words=(sys.executable, "keep.py"), env=env)
+    job.add("a", "--cpus=0")
+    b = job.add("b")
+    job.run.expect("kept$")
+    b.send(signal.SIGTERM)
+    b.wait(0)
+    job.add("c")
+    job.run.wait(0)
+
+
+def test_a_host_is_used_again_when_its_drain_is_undone_and_scale_is_refused(coord):
+    job = Job(coord, "--nnodes=1:2", conf="last_call_timeout=600")
+    job.add("a")
+    job.add("b")
+    job.world(0, 2)
+    assert "follows the hosts" in ask(coord, job.run, "scale", "rank", 3, status=None).stderr
+    ask(coord, job.run, "drain", "b")
+    job.world(1, 1)
+    ask(coord, job.run, "drain", "b", "--undo")
+    job.world(2, 2)
+    job.finish()
+
+
+def test_elastic_ranks_finish_their_work_on_fewer_hosts_than_the_least(coord):
+    job = Job(coord, "--elastic", "--nnodes=2:3", conf="last_call_timeout=0,join_timeout=1.5")
+    job.add("a")
+    b = job.add("b")
+    job.run.expect("#0 [01]/2 ", 2)
+    b.send(signal.SIGTERM)
+    job.run.expect("goes on without rank/1")
+    assert job.finish().workers["rank/0"]["state"] == "completed"
+
+
+def test_why_says_that_the_job_waits_for_hosts(coord):
+    run = Job(coord, "--nnodes=2:3").add("a")
+    assert "hosts to join (it has 1, and needs 2)" in ask(coord, run, "why").stdout
 
 
 def test_the_wait_for_enough_hosts_has_an_end(coord):

@@ -183,6 +183,12 @@ sys.modules["torch.cuda"].is_initialized = lambda: True
 OBSTACLES = {
     "variable": ("os.environ['A'] = 'b'", "", "from its import of library on, .* sets A before"),
     "folder": ("os.chdir('lib')", "", "from .* on, since the script changes its working directory"),
+    "logging": (
+        "import logging; logging.basicConfig()",
+        "",
+        "from .* on, .* sets up logging before",
+    ),
+    "stream": ("sys.stderr = sys.stdout", "", "from .* on, since the script replaces sys.stdout"),
     "path": ("sys.path.insert(0, 'other/site-packages')", "", "since the script changes sys.path"),
     "own": ("", "import own", "from .* on, since library imports your module own"),
     "cuda": ("", FAKE_CUDA, "since importing library initializes CUDA"),

@@ -22,14 +22,15 @@ struct holder {
 struct object_ref {
   struct blob blob;
   struct hub *hub;
-  uint32_t host; /* the writer's */
+  uint32_t host; /* the writer's, until that is evacuated */
+  bool is_leaving;
   int64_t object;
   uint64_t size;
   coord_value near;    /* the value itself, if its writer shares memory with the hub */
   struct list holders; /* the first is the origin */
   struct table by_object_store;
   struct timers offers; /* of those that can pass it on: a heap, whose timers never fire */
-  struct list in_moving;
+  struct list in_hub, in_moving;
   uint32_t fetches;
 };
 
@@ -77,6 +78,7 @@ static void drop_holders(struct object_ref *ref) {
 
 static void destroy_ref(struct blob *blob) {
   struct object_ref *ref = (struct object_ref *)blob;
+  list_remove(&ref->in_hub);
   drop_holders(ref);
   value_drop(&ref->near);
   free(ref);
@@ -117,6 +119,7 @@ static coord_status object_ref_take(struct hub *hub, struct message *message) {
   if (ref) {
     ref->blob = (struct blob){1, NULL, 1, destroy_ref};
     ref->hub = hub;
+    list_append(&hub->all_refs, &ref->in_hub);
     ref->host = host;
     ref->object = object ? message->word[PUT_OBJECT] : 0;
     ref->size = object ? (uint64_t)message->word[PUT_SIZE] : value.size;
@@ -370,6 +373,34 @@ static void object_refs_cut(struct hub *hub, uint32_t host) {
   }
 }
 
+static void move_origin(struct object_ref *ref, struct holder *holder) {
+  timer_stop(&ref->offers, &holder->offer);
+  list_remove(&holder->node);
+  list_insert_after(&ref->holders, &holder->node);
+  ref->host = host_of(holder->store);
+  ref->is_leaving = false;
+}
+
+/* The origin changes only while nobody fetches. A copy that fails is not tried again. */
+static coord_status object_refs_evacuate(struct hub *hub, uint32_t host, uint32_t to,
+                                         int64_t *moving) {
+  if (!hosts_has(hub, host) || !hosts_has(hub, to))
+    return COORD_OK;
+  LIST_EACH (struct object_ref, ref, &hub->all_refs, in_hub) {
+    if (ref->host != host || value_present(&ref->near))
+      continue;
+    if (!ref->is_leaving)
+      TRY(make_holder(ref, agent_of(to)));
+    ref->is_leaving = true;
+    struct holder *holder = holder_at(ref, agent_of(to));
+    if (holder && ref->fetches)
+      ++*moving;
+    else if (holder)
+      move_origin(ref, holder);
+  }
+  return COORD_OK;
+}
+
 static void object_refs_free(struct hub *hub) {
   for (struct object_ref *ref; (ref = LIST_POP(&hub->moving, struct object_ref, in_moving));)
     blob_drop(&ref->blob);
@@ -381,4 +412,5 @@ const struct object_refs object_refs = {.take = object_ref_take,
                                         .recall = object_refs_recall,
                                         .fetched = object_ref_fetched,
                                         .host_lost = object_refs_cut,
+                                        .evacuate = object_refs_evacuate,
                                         .free = object_refs_free};

@@ -18,6 +18,7 @@ enum { EXPECT_LAUNCH };
 enum { RETIRE_FAILED, RETIRE_COMPLETED };
 enum { LOST_AFTER_SECONDS };
 enum { GROUP_SIZE, GROUP_FORGET };
+enum { EVACUATE_HOST, EVACUATE_TO };
 enum { FLUSHED_ALL, FLUSHED_OUTAGE };
 
 static coord_status expect(struct request *request, struct worker *worker) {
@@ -176,6 +177,9 @@ static coord_status handle(struct request *request) {
     return hosts_order(hub, MSG_SPAWN, message);
   case OP_CONTROL_SIGNAL:
     return hosts_order(hub, MSG_SIGNAL, message);
+  case OP_CONTROL_EVACUATE:
+    return hub->refs->evacuate(hub, (uint32_t)message->word[EVACUATE_HOST],
+                               (uint32_t)message->word[EVACUATE_TO], &hub->reply.word[RESULT]);
   case OP_CONTROL_DISMISS:
     node_unlink(hub->node, agent_of((uint32_t)message->word[ORDER_HOST]), "it was dismissed");
     return COORD_OK;

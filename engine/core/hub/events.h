@@ -7,10 +7,13 @@
  *     exited              launch    status   signal   why it could not start
  *     output              launch    stream   partial  whole lines, or a line being redrawn
  *     attached, detached  worker    launch   host     its name
- *     team                                            what has become of an elastic team's member
- *     gossip                                          the group that has opened one
- *     lost_send                 launch   launch   see primitives/team/losses.c
- *     metric, and reports worker    launch            what it sent */
+ *     dropped                                         who is dropped from an elastic team, and why
+ *     members             team                        the names in its new epoch
+ *     latecomer           worker    launch            the team that has completed without it
+ *     stranded            worker    launch   whether  `begin` has told it that its team cannot go
+ * on gossip                                          the group that has opened one lost_send launch
+ * launch   see primitives/team/losses.c metric, and reports worker    launch            what it
+ * sent */
 #ifndef CORE_HUB_EVENTS_H
 #define CORE_HUB_EVENTS_H
 

@@ -91,6 +91,9 @@ struct object_refs {
   void (*fetched)(struct hub *hub, const struct message *report);
   /* Those that fetch from the host go elsewhere, or fail. */
   void (*host_lost)(struct hub *hub, uint32_t host);
+  /* Has the values that a host keeps copied to another, which then keeps them. It is to be called
+   * again for as long as some are `moving`. */
+  coord_status (*evacuate)(struct hub *hub, uint32_t host, uint32_t to, int64_t *moving);
   /* Ends every fetch, so that no object ref outlasts the hub. */
   void (*free)(struct hub *hub);
 };
@@ -102,6 +105,7 @@ struct hub {
   struct table requests, wait_queues;
   struct list unindexed, spare_requests;
   unsigned spares;
+  struct list all_refs;
   struct list moving; /* object refs that some host is fetching */
   struct list woken;
   uint32_t

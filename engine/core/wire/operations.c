@@ -231,6 +231,8 @@ const struct operation operations[OP_COUNT] = {
   [OP_CONTROL_RETIRE] = PLAIN(CONTROL, "control", "retire",
     TAKES(ARG("worker", NAME, 0), ARG("how", VALUE, 0), ARG("failed", BOOL, 0),
           MAYBE("completed", BOOL, 1))),
+  [OP_CONTROL_EVACUATE] = PLAIN(CONTROL, "control", "evacuate",
+    TAKES(ARG("host", INT, 0), ARG("to", INT, 1)), GIVES(ARG("moving", INT, 0))),
   [OP_CONTROL_DISMISS] = PLAIN(CONTROL, "control", "dismiss", TAKES(ARG("host", INT, 0))),
   [OP_CONTROL_RESET] = PLAIN(CONTROL, "control", "reset", TAKES(MAYBE("group", NAME, 0))),
   [OP_CONTROL_STORAGE] = PLAIN(CONTROL, "control", "storage", TAKES(ARG("path", VALUE, 0))),

@@ -20,7 +20,7 @@ local tables = require "coord.runtime.tables"
 
 local cluster = {}
 
-local LOOK_EVERY, LEFT = 0.25, "this host has left the run"
+local LOOK_EVERY, MOVED_EVERY, LEFT = 0.25, 0.01, "this host has left the run"
 -- Files that the coordinator has yet to write when the hosts' own come back.
 local RESERVED = { ["result.json"] = true, ["keys.sqlite"] = true }
 
@@ -211,6 +211,30 @@ function Cluster:fetch_written(host)
   })
 end
 
+---Moves the large values of buffers and queues that a host keeps to the coordinator's host.
+---@param host coord.Host
+function Cluster:evacuate(host)
+  for _, own in ipairs(self.run.model.hosts) do
+    while
+      own.own
+      and not self.run.model.outcome
+      and ops.control.evacuate(host.number, own.number) > 0
+    do
+      ops.worker.sleep(MOVED_EVERY)
+    end
+  end
+end
+
+---What the run is short of, if it waits for hosts.
+---@return string?
+function Cluster:shortage()
+  local needed, count = self.options.range and self.options.range.least or 0, 0
+  for _, host in ipairs(self.run.model.hosts) do
+    count = count + (host.cpus > 0 and not (host.leaving or host.drained) and 1 or 0)
+  end
+  return count < needed and ("hosts to join (it has %d, and needs %d)"):format(count, needed) or nil
+end
+
 ---Lets a host go. Its agent kills what still runs there.
 ---@param host coord.Host
 ---@param words string
@@ -225,6 +249,7 @@ function Cluster:let_go(host, words, status)
     local why = errors.message(problem)
     console.say("what was written into %s on %s stays there: %s", host.run_dir, host.name, why)
   end
+  self:evacuate(host)
   local dismissal = { words = words, status = status, fetched = fetched }
   pcall(ops.rpc.call, host.agent, "coord.leave", dismissal) -- a host that is silent is lost
   self.run:order("dismiss", host.number)

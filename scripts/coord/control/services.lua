@@ -1,6 +1,7 @@
 -- What the coordinator answers: its Lua workers' requests for source, and the commands of guests.
 local directory = require "coord.rundir.directory"
 local engine = require "coord.engine"
+local errors = require "coord.runtime.errors"
 local explanation = require "coord.diagnose.explanation"
 local guests = require "coord.diagnose.guests"
 local handle = require "coord.control.handle"
@@ -125,6 +126,12 @@ return function(run)
     loads = loads.list,
     scale = function(order)
       local before = (run.model.groups[order.group] or {}).count
+      if run.cluster and run.cluster.options.range then
+        errors.raise(
+          "invalid",
+          "with a range of hosts the number of ranks follows the hosts: drain one, or add one"
+        )
+      end
       guests_handle:scale(order.group, order.count)
       return { group = order.group, count = order.count, before = before }
     end,

@@ -14,6 +14,7 @@ local queries = require "coord.supervisor.model"
 local remote = require "coord.control.remote"
 local signals = require "coord.control.signals"
 local topologies = require "coord.policy.topologies"
+local unfinished = require "coord.diagnose.unfinished"
 local warm = require "coord.control.warm"
 
 local events = {}
@@ -70,8 +71,12 @@ function OF_RUN.lost_send(run, _, sender, receiver, told)
   losses.note_send(run, sender, receiver, told)
 end
 
-function OF_RUN.team(_, _, _, _, text)
+function OF_RUN.dropped(_, _, _, _, text)
   console.say("%s", text)
+end
+
+function OF_RUN.members(run, team, _, _, names)
+  unfinished.note_members(run, team, names)
 end
 
 function OF_RUN.gossip(run, _, _, _, group)
@@ -127,6 +132,11 @@ function OF_CLIENT.abandoned(run, name, what)
   if not run.model.members[name] then
     console.say("%s has gone while an asynchronous write of its waited for %s", name, what)
   end
+end
+
+function OF_CLIENT.latecomer(run, name, team, launch)
+  console.say("%s has nothing to do, since the rest of team '%s' has completed", name, team)
+  return run.model.members[name] and unfinished.note_latecomer(run.model.members[name], launch)
 end
 
 function OF_CLIENT.draining(run, name, _, launch)

@@ -1,6 +1,8 @@
 -- Losses that no worker was told of: a team's send that was not received, a write that failed
 -- unseen, and a save that failed during a stop. They fail a run that would otherwise complete. They
 -- are judged at its end, since until then a failure or a stop may account for them.
+local unfinished = require "coord.diagnose.unfinished"
+
 local losses = {}
 
 ---@class coord.LostSend
@@ -85,7 +87,7 @@ end
 ---@param run coord.Run
 function losses.judge(run)
   local failure = run.model.outcome.status == "completed"
-    and (find_lost_send(run) or find_unsaved(run))
+    and (find_lost_send(run) or find_unsaved(run) or unfinished.find(run))
   if failure then
     failure.overrule = true
     run:dispatch(failure)

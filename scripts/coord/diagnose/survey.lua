@@ -233,6 +233,16 @@ function survey.take(run, asked, options)
     wait.key = ("%s %d"):format(wait.key, (run.model.members[wait.worker] or process.self).attempt)
   end
   add_awaiting(waits)
+  local shortage = run.cluster and run.cluster:shortage()
+  waits[#waits + 1] = shortage
+    and {
+      worker = "main",
+      what = shortage,
+      missing = {},
+      seconds = 0,
+      key = "hosts",
+      open_ended = true,
+    }
   local doing, unseen =
     activity.describe(members, answers, silent, inquiry.unreached(outages), positions)
   for _, member in ipairs(run.model.outcome and {} or members) do

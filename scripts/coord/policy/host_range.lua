@@ -138,9 +138,26 @@ function Follower:tell_of_spare(spare)
   end
 end
 
----Raises once there have been too few hosts for too long.
+---Gives up on the ranks that wait for a host, and leaves it to their team whether to go on.
+---@param workers table[]
+---@return boolean goes_on some ranks are running
+function Follower:go_on_short(workers)
+  local pending, is_running = {}, false
+  for _, worker in ipairs(workers) do
+    pending[#pending + 1] = worker.state == "pending" and worker.name or nil
+    is_running = is_running or worker.state == "running"
+  end
+  if is_running and pending[1] then
+    console.say("no more hosts have joined, so the job goes on without %s", names.brief(pending))
+    self.run:stop(pending)
+  end
+  return is_running
+end
+
+---Raises once there have been too few hosts for too long, unless elastic ranks are still running.
 ---@param count integer
-function Follower:await_more(count)
+---@param workers table[]
+function Follower:await_more(count, workers)
   local has = ("the job has %d of the %s that it needs"):format(
     count,
     names.count(self.least, "host")
@@ -149,7 +166,8 @@ function Follower:await_more(count)
     console.say("%s; waiting up to %g s for more", has, self.join_timeout)
   end
   self.short_since, self.used, self.called_at = self.short_since or coord.now(), 0, nil
-  if coord.now() - self.short_since > self.join_timeout then
+  local is_late = coord.now() - self.short_since > self.join_timeout
+  if is_late and not (self.elastic and self:go_on_short(workers)) then
     local text = "%s, and no more have joined in %g s; --rdzv-conf join_timeout=S waits longer"
     errors.raise("timeout", text, has, self.join_timeout)
   end
@@ -157,7 +175,8 @@ end
 
 ---@return boolean? waiting it is to look again soon
 function Follower:look()
-  local chosen, spare = self:choose(self.run:hosts())
+  local hosts = self.run:hosts()
+  local chosen, spare = self:choose(hosts)
   local workers = self.run:workers(self.group) -- second, so that it shows what a loss has done
   for _, worker in ipairs(workers) do
     if worker.state == "completed" then
@@ -166,7 +185,7 @@ function Follower:look()
   end
   self:tell_of_spare(spare)
   if #chosen < self.least then
-    self:await_more(#chosen)
+    self:await_more(#chosen, workers)
     return true
   end
   self.short_since = nil
@@ -180,6 +199,7 @@ function Follower:look()
   if (self.elastic and self.fit_ranks or self.fit_world)(self, chosen, workers) then
     self.used, self.called_at = #chosen, nil
   end
+  return tables.pluck(hosts, "drained")[1] -- no event says that a drain is undone
 end
 
 ---Brings the group into line with the hosts, unless another task is doing so.

@@ -12,7 +12,8 @@ local elastic = {}
 ---@return boolean
 local function is_stranded(member, ending)
   local fault, prefix = ending.fault or {}, member.group.name .. "/"
-  return fault.code == "peer_lost" and (fault.worker or prefix):sub(1, #prefix) == prefix
+  return member.stranded and ending.reason == "exit"
+    or fault.code == "peer_lost" and (fault.worker or prefix):sub(1, #prefix) == prefix
 end
 
 ---@param group coord.Group

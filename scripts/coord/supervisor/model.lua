@@ -100,6 +100,7 @@ local queries = {}
 ---@field was_ready? boolean
 ---@field heeded_at? number when it first asked `coord.stopping()`
 ---@field meets? boolean it has used gossip, or PyTorch's collectives
+---@field stranded? boolean it has been told that its elastic team cannot go on
 ---@field abandoned? string what an asynchronous write waited for when the worker exited
 ---@field withdrawn? string the object of the first write that a stop has ended
 ---@field unsaved? { phrase: string, fault: coord.Fault } what it has lost

@@ -43,6 +43,10 @@ function reports.heeds(model, member)
   member.heeded_at = model.now
 end
 
+function reports.stranded(_, member, _, is_stranded)
+  member.stranded = is_stranded
+end
+
 function reports.meets(_, member)
   member.meets = true
 end

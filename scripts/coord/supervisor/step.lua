@@ -55,21 +55,23 @@ function step.conclude(model, outcome)
   step.emit(model, "changed", "run")
 end
 
----Fails the run in the name of `main`, or of another worker that has no ending to show for it.
+---Fails the run in the name of `main`, or of a worker whose failure no restart policy is to see.
 ---@param model coord.Model
----@param how table with any of `worker`, `host`, `phrase`, `reason` and `fault`
+---@param how table with any of `worker`, `host`, `phrase`, `reason`, `fault` and `note`; or
+---with a failed attempt's `ending`
 ---@param waits? coord.Wait[]
 function step.fail(model, how, waits)
-  local first = {
-    worker = how.worker or "main",
-    host = how.host,
-    failed = true,
-    reason = how.reason,
-    phrase = how.phrase or "raised an error",
-    fault = how.fault,
-    order = step.tick(model),
-  }
-  step.conclude(model, { status = "failed", first = first, waits = waits })
+  local first = how.ending
+    or {
+      worker = how.worker or "main",
+      host = how.host,
+      failed = true,
+      reason = how.reason,
+      phrase = how.phrase or "raised an error",
+      fault = how.fault,
+      order = step.tick(model),
+    }
+  step.conclude(model, { status = "failed", first = first, waits = waits, note = how.note })
 end
 
 return step

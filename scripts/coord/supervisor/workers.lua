@@ -15,7 +15,7 @@ local workers = {}
 -- The fields of coord.Attempt.
 local OF_AN_ATTEMPT = [[process host pid replacing was_ready heeded_at meets abandoned withdrawn
   unsaved result gave_bytes stats fault finished left exiting went stop_order stop dismissed sent
-  verdict excused ending]]
+  verdict excused ending stranded]]
 
 ---Keeps the counts by which `after` is judged. A worker that has completed no longer holds others
 ---up, unless it was to be a service.

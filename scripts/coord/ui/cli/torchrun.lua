@@ -48,7 +48,7 @@ end
 ---@return integer least
 ---@return integer most
 local function count_of_nodes(text)
-  local first, second = text:match("^(.*):(.*)$")
+  local first, second = text:match("^([^:]*):([^:]*)$")
   local least = planning.whole(first or text, "--nnodes", 1)
   local most = planning.whole(second or text, "--nnodes", 1)
   if least > most then

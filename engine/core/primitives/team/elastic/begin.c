@@ -1,5 +1,6 @@
 /* Who is in an elastic team's next step, or why there can be none. */
 #include "base/limits.h"
+#include "core/hub/events.h"
 #include "core/hub/selector.h"
 #include "core/primitives/team/elastic/membership.h"
 #include "core/primitives/team/payload.h"
@@ -99,17 +100,28 @@ static coord_status take_census(struct census *census) {
   return COORD_OK;
 }
 
+static void report(const struct elastic_member *member, const char *kind, bool flag) {
+  const struct worker *worker = worker_of(member);
+  events_tell(member->team->hub, kind, worker->id, worker->launch, flag,
+              elastic_name(member->team));
+}
+
+static void set_stranded(struct elastic_member *member, bool is_stranded) {
+  if (member->life.is_stranded != is_stranded)
+    report(member, "stranded", is_stranded);
+  member->life.is_stranded = is_stranded;
+}
+
 static void refuse(struct elastic_member *member, coord_status status,
                    const struct worker *culprit) {
   member_refuse(member, status, culprit);
+  set_stranded(member, status == COORD_PEER_LOST);
   member_enter(member, PHASE_ABSENT);
   elastic_wake(member->team, OP_TEAM_BEGIN);
 }
 
 static void refuse_latecomer(struct elastic_member *member) {
-  error_format("has nothing to do, since the rest of team '%s' has completed",
-               elastic_name(member->team));
-  member_announce(member, coord_error_message());
+  report(member, "latecomer", false);
   refuse(member,
          FAIL(COORD_STOPPED,
               "the other members of team '%s' have completed, after %" PRId64 " steps",
@@ -243,6 +255,10 @@ static coord_status make_epochs(struct request *request, struct elastic *team,
   value_drop(&step->names);
   value_begin(&names, &draft);
   TRY(value_finish(&step->names, &names, workers_write(members, &names)));
+  struct message event = {.word = {[EVENT_SUBJECT] = (int64_t)team->object->object.id},
+                          .value = {step->names}};
+  message_name(&event, "members");
+  TRY(events_post(team->hub, &event));
   if (healing)
     TRY(add_epoch_of(request, healing, &step->healing_epoch));
   return add_epoch_of(request, members, &step->epoch);
@@ -261,6 +277,7 @@ static void admit(struct elastic_member *member, uint32_t rank, bool heals) {
   life->heals = heals;
   life->heard_at = team->step.began_at;
   life->owes_vote = true;
+  set_stranded(member, false);
   life->is_out = life->knows_of_loss = false;
   member_enter(member, PHASE_STEPPING);
 }

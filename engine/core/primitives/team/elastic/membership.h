@@ -37,6 +37,7 @@ struct incarnation {
   bool heals;               /* it is in the step's healing epoch */
   bool has_moved;           /* its state is no longer that of the checkpoint that it names */
   bool knows_of_loss;       /* it has been told that the state is lost */
+  bool is_stranded;         /* its last `begin` has raised PEER_LOST */
   bool is_out;              /* it has been dropped from its latest step, or has gone */
   uint32_t rank;            /* in its latest step */
   int64_t round;            /* the number of that step among all that have begun */
@@ -162,9 +163,6 @@ void step_disband(struct elastic *team, struct team_epoch *epoch);
 
 /* Whether some member is kept waiting by one that is in no call of the team. */
 bool step_will_drop(struct elastic *team);
-
-/* Tells the supervisor of something that has become of a member. */
-void member_announce(const struct elastic_member *member, const char *what);
 
 /* Has the team looked at again by then. */
 void step_review_by(struct elastic *team, int64_t deadline);

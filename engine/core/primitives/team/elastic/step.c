@@ -92,16 +92,12 @@ void step_drop(struct elastic_member *member) {
   elastic_reconsider(team);
 }
 
-void member_announce(const struct elastic_member *member, const char *what) {
-  char text[ERROR_TEXT_MAX];
-  (void)snprintf(text, sizeof text, "%s %s", worker_of(member)->name, what);
-  events_tell(member->team->hub, "team", 0, 0, 0, text);
-}
-
 static void announce(const struct elastic_member *member, const char *reason) {
-  error_format("is dropped from team '%s' at step %" PRId64 ": %s", elastic_name(member->team),
-               member->team->steps + 1, reason);
-  member_announce(member, coord_error_message());
+  char text[ERROR_TEXT_MAX];
+  (void)snprintf(text, sizeof text, "%s is dropped from team '%s' at step %" PRId64 ": %s",
+                 worker_of(member)->name, elastic_name(member->team), member->team->steps + 1,
+                 reason);
+  events_tell(member->team->hub, "dropped", 0, 0, 0, text);
 }
 
 static uint32_t host_at(const struct member_slot *slot) {
