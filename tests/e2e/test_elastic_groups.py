@@ -137,3 +137,11 @@ def test_a_program_that_exits_because_the_state_is_lost_is_not_replaced_again(co
     """
     run = coord.run(script, status=1)
     assert (run.workers["g/0"]["attempt"], run.report["cause"]["exit_code"]) == (1, 7)
+
+
+def test_an_error_that_ends_the_survivors_is_blamed_and_not_an_earlier_loss(coord):
+    mishap = """
+        if w.rank == 2 and step == 2 then os.exit(7) end
+        assert(step < 5, "the loss is NaN")"""
+    cause = coord.run(team(mishap, "max_restarts = 0,"), status=1).report["cause"]
+    assert "the loss is NaN" in cause["message"]

@@ -82,7 +82,7 @@ def train(optimizer, model, batches, kept):
 
 
 def short_steps_and_idle_members_train_as_one_process():
-    for count, sizes in (13, [1]), (17, [3, 2]), (19, [3, 2, 2]):
+    for count, sizes in (13, [2]), (17, [3, 2]), (19, [3, 2, 2]):
         model, kept, clipped = network(), [], 0
         first = everyones(model.state_dict())[0]
         adam = torch.optim.Adam(model.parameters(), 0.01)
@@ -231,6 +231,38 @@ def a_checkpoint_resumes_with_another_size_in_a_later_loop():
         resumed = run(2, file.getvalue() if RANK == 1 else None)
         assert (resumed.steps, resumed.epoch, resumed.param_groups[0]["lr"]) == (14, 4, 1 / 16)
     assert_epochs(steps_of(kept), 30, 4)
+
+
+def a_checkpoint_of_any_moment_resumes_at_its_epoch_and_its_rate():
+    def run(checkpoint, epochs_of, seed_of):
+        model, saved, rates = network(), {}, []
+        sgd = torch.optim.SGD(model.parameters(), 1 / 64)
+        scheduler = torch.optim.lr_scheduler.ExponentialLR(sgd, 0.5)
+        optimizer = wrap(sgd, model, extra=scheduler)
+        if checkpoint:
+            optimizer.load_state_dict(copy.deepcopy(checkpoint))
+        for epoch in epochs_of(optimizer):
+            for indices in optimizer.batches(24, 4, seed=seed_of(epoch)):
+                backward(model, indices)
+                assert optimizer.step()
+                rates.append((optimizer.steps, epoch, sgd.param_groups[0]["lr"]))
+                saved[optimizer.steps] = copy.deepcopy(optimizer.state_dict())
+            with warnings.catch_warnings(action="ignore"):
+                scheduler.step()
+            saved[optimizer.steps + 0.5] = copy.deepcopy(optimizer.state_dict())
+        return saved, rates, bits(optimizer.state_dict())
+
+    counted, plain = (lambda optimizer: optimizer.epochs(3)), (lambda _: range(3))
+    for epochs_of, seed_of in (counted, lambda _: 0), (counted, int), (plain, int):
+        saved, rates, last = run(None, epochs_of, seed_of)
+        for moment in 1, 2, 2.5, 3, 4, 4.5:
+            _, later, resumed = run(saved[moment], epochs_of, seed_of)
+            assert (later, resumed) == (rates[int(moment) :], last), (moment, later)
+    saved, _, _ = run(None, plain, lambda _: 0)
+    for epochs_of in plain, lambda optimizer: range(optimizer.epoch, 3):
+        for moment in 3, 4.5:
+            with raises(coord.Invalid, match="optimizer.epochs"):
+                run(saved[moment], epochs_of, lambda _: 0)
 
 
 def a_member_that_differs_raises_and_the_others_go_on():
@@ -396,6 +428,26 @@ def a_replacement_is_healed_although_its_first_source_dies():
     assert adam.param_groups[0]["lr"] == 0.01 / 8 and model[1].num_batches_tracked == 9
     assert_all_alike(optimizer)
     assert_epochs(steps_of(list(coord.store.list(f"kept/{RANK}").values())), 36, 3)
+
+
+def a_replacement_goes_straight_to_the_teams_epoch():
+    model, attempt, seen = network(), coord.self().attempt, []
+    sgd = torch.optim.SGD(model.parameters(), 1 / 64)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(sgd, 0.5)
+    optimizer = wrap(sgd, model, extra=[scheduler], min_size=3, members="py")
+    for epoch in optimizer.epochs(4):
+        seen.append(epoch)
+        for indices in optimizer.batches(24, batch_size=4):
+            backward(model, indices)
+            if (RANK, attempt, optimizer.steps) == (0, 0, 5):
+                os.kill(os.getpid(), signal.SIGKILL)
+            if optimizer.step():
+                coord.store.put(f"kept/{RANK}/{optimizer.steps}", [optimizer.steps, indices])
+        with warnings.catch_warnings(action="ignore"):
+            scheduler.step()
+    assert seen == [0, 1, 2, 3][2 * attempt :] and sgd.param_groups[0]["lr"] == 1 / 1024
+    assert_all_alike(optimizer)
+    assert_epochs(steps_of(list(coord.store.list(f"kept/{RANK}").values())), 24, 4)
 
 
 if __name__ == "__main__":

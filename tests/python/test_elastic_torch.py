@@ -49,6 +49,7 @@ def test_steps_batches_and_checkpoints(coord):
         "buffers_are_rank_zeros_after_a_commit_and_restored_after_a_failure",
         "a_body_that_continues_breaks_or_raises_loses_no_index",
         "a_checkpoint_resumes_with_another_size_in_a_later_loop",
+        "a_checkpoint_of_any_moment_resumes_at_its_epoch_and_its_rate",
         "a_member_that_differs_raises_and_the_others_go_on",
         "bad_input_is_named",
     )
@@ -71,6 +72,11 @@ def test_replacements(coord, backend):
     case = "a_replacement_is_healed_although_its_first_source_dies"
     run = run_cases(coord, backend, case, restarts=2)
     assert [worker["attempt"] for worker in run.workers.values()] == [1, 0, 1]
+
+
+@pytest.mark.full
+def test_a_replacement_does_not_repeat_the_code_of_earlier_epochs(coord):
+    run_cases(coord, "coord", "a_replacement_goes_straight_to_the_teams_epoch", restarts=1)
 
 
 @pytest.mark.full

@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import math
 import warnings
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
@@ -19,8 +18,9 @@ import torch
 
 from . import _elastic_state
 from ._client import Client
+from ._elastic_batches import Loop
 from ._elastic_groups import ProcessGroups
-from ._errors import Error, Invalid, Mismatch, PeerLost, hint
+from ._errors import Error, Invalid, Mismatch, NotFound, PeerLost, hint
 
 __all__ = ["Optimizer"]
 
@@ -69,6 +69,12 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         self.extra = _list_of(extra)
         self._backend = _choose_backend(backend, {each.device for each in self._parameters()})
         self._client = Client()
+        try:
+            self._client.self()
+        except NotFound:
+            raise NotFound(
+                "coord has not started this script: run it with `coord exec --elastic`"
+            ) from None
         self.team = self._client.team(
             members, elastic=True, min_size=min_size, step_timeout=step_timeout
         )
@@ -83,6 +89,10 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """The epochs of the loops that this process has run to their end."""
         self._checkpoint: Mapping[str, Any] | None = None
         """What was loaded, until the team has gone on from it."""
+        self._resumed: dict[tuple[int, int], int] = {}
+        """What a checkpoint had used, unless `epochs` says which of the script's loops is next."""
+        self._ending: tuple[int, int] | None = None
+        """The loop whose last step is committed, until the code after that loop is to run."""
         self._step: _Step | None = None
         self._begun = False
         self._skipped = False
@@ -106,6 +116,18 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """The number of epochs of `batches` that have been committed whole."""
         return sum(used // count for (count, _), used in self._used.items())
 
+    def epochs(self, count: int) -> Iterator[int]:
+        """Yields the numbers of the epochs that the team has yet to finish, out of `count`."""
+        (count,) = _whole(0, count=count)
+        if not self._begun:
+            self._begin(None, stays=False)
+            self._withdraw()
+            self._skipped = True
+        self._passes = Counter({key: used // key[0] for key, used in self._used.items()})
+        self._passes.subtract([self._ending] if self._ending else [])
+        self._resumed = {}
+        return iter(range(self._passes.total(), count))
+
     def batches(
         self,
         count: int,
@@ -121,10 +143,16 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """
         count, batch_size = _whole(1, count=count, batch_size=batch_size)
         epochs, seed, _ = _whole(0, epochs=epochs, seed=seed, steps=steps or 0)
-        end = count * (self._passes[count, seed] + epochs)
-        return self._batches(_Loop(count, batch_size, seed, end, steps))
+        start, resumed = count * self._passes[count, seed], self._resumed.get((count, seed), 0)
+        end = start + count * epochs
+        if resumed > end or 0 < start <= resumed:
+            raise Invalid(
+                f"the checkpoint has finished {resumed // count} epochs, and coord cannot tell "
+                "whether this call is for one of them: write `for epoch in optimizer.epochs(n)`"
+            )
+        return self._batches(Loop(count, batch_size, seed, end, steps))
 
-    def _batches(self, loop: _Loop) -> Iterator[list[int]]:
+    def _batches(self, loop: Loop) -> Iterator[list[int]]:
         step = None
         try:
             while not (self._begun and self._is_over(loop)):
@@ -137,6 +165,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                 used, team = self._used.get(loop.key, 0), self.team
                 shares = loop.shares(used, team.size)
                 step.used = {loop.key: used + sum(map(len, shares))}
+                step.ending = loop.key if step.used[loop.key] == loop.end else None
                 step.idle = list(team.members[len(shares) :])
                 if team.rank >= len(shares):
                     self._finish(0, vote=True)
@@ -157,18 +186,23 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             raise
         self._end(loop, step)
 
-    def _is_over(self, loop: _Loop) -> bool:
+    def _is_over(self, loop: Loop) -> bool:
         at_limit = loop.steps is not None and self.steps >= loop.steps
         return at_limit or self._used.get(loop.key, 0) >= loop.end
 
-    def _end(self, loop: _Loop, last: _Step | None) -> None:
+    def _end(self, loop: Loop, last: _Step | None) -> None:
         if self._used.get(loop.key, 0) >= loop.end:
             self._passes |= Counter({loop.key: loop.end // loop.count})
         self._skipped = last is None
+        if self._skipped and self._checkpoint and self._checkpoint["ending"]:
+            self._load(self._checkpoint, "the checkpoint")  # it lacks what comes after its loop
+            self._skipped = False
         if last and last.committed and last.idle:  # they are healed in a step that does no more
             with contextlib.suppress(PeerLost):
                 self._begin(loop)
                 self._withdraw()
+        if self._ending == loop.key and self._used[loop.key] == loop.end:
+            self._ending = None
 
     def _withdraw(self) -> None:
         """Votes against the step, but late enough not to cut any member's healing short."""
@@ -180,7 +214,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         self._begin(None)
         return self.steps
 
-    def _begin(self, loop: _Loop | None) -> None:
+    def _begin(self, loop: Loop | None, stays: bool = True) -> None:
         if self._step:
             self._step.restore_buffers()
         if self._skipped and self._checkpoint:  # the code between the skipped loops has run again
@@ -189,7 +223,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         self.zero_grad()
         while True:
             steps = self.team.begin(step=self.steps if self._checkpoint else None)
-            if self._heal(loop):
+            if self._heal(loop, stays):
                 break
         if steps != self.steps:
             raise Invalid(
@@ -198,7 +232,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             )
         self._step = _Step(self._model)
 
-    def _heal(self, loop: _Loop | None) -> bool:
+    def _heal(self, loop: Loop | None, stays: bool) -> bool:
         """Copies the state to those who lack it. Returns whether this member now has it."""
         team = self.team
         behind = list(team.behind)
@@ -209,14 +243,14 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
             return False
         if team.rank in behind:
             # One that skips this loop repeats the script's code after it, so it is healed again.
-            if not (loop and self._is_over(loop)):
+            if stays and not (loop and self._is_over(loop)):
                 team.healed()
             return True
         # An idle member missed the loop's body, which may have stepped a scheduler or an EMA.
         idle = [rank for rank, name in enumerate(team.members) if name in self._idle]
         return self._copy_state(source, sorted(set(idle) - {source, *behind}), loop)
 
-    def _copy_state(self, source: int, ranks: list[int], loop: _Loop | None) -> bool:
+    def _copy_state(self, source: int, ranks: list[int], loop: Loop | None) -> bool:
         """Returns false if this member is one of `ranks` and got nothing."""
         team, settings = self.team, {"backend": self._backend, "batches": loop and repr(loop)}
         with self._leaving_on_error():
@@ -264,7 +298,8 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         if repeats:
             raise Invalid(
                 f"this member has given up {self._refusals} steps in a row, by not calling step() "
-                "or by voting against them: to pass over a batch, call step(weight=0)"
+                "(as a GradScaler does on overflow) or by voting against them: to pass over a "
+                "batch, call step(weight=0)"
             )
         return committed
 
@@ -283,6 +318,7 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
                     torch.nn.utils.clip_grad_norm_(self._parameters(), self._max_grad_norm)
                 self._optimizer.step()
                 self._used.update(step.used)
+                self._ending = step.ending
                 self.steps, self._idle, self._checkpoint = self.steps + 1, step.idle, None
             self._client.progress()
         return step.committed
@@ -332,19 +368,20 @@ class Optimizer(torch.optim.Optimizer):  # type: ignore[misc]
         """The model, the optimizer, `extra`, the number of steps and the position in the data."""
         state = _elastic_state.gather(self._optimizer, self._model, self.extra)
         used = [[*key, count] for key, count in self._used.items()]
-        return {**state, "steps": self.steps, "used": used}
+        return {**state, "steps": self.steps, "used": used, "ending": list(self._ending or ())}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Resumes from a checkpoint. If the team is under way, its state takes precedence."""
         if self._begun:
             raise Invalid("load_state_dict must come before the first begin() or batch")
         self._load(state_dict, "the checkpoint")
-        self._checkpoint = state_dict
+        self._checkpoint, self._resumed = state_dict, dict(self._used)
 
     def _load(self, state: Mapping[str, Any], origin: str) -> None:
         _elastic_state.load(self._optimizer, self._model, self.extra, state, origin)
         self.steps = state["steps"]
         self._used = {(count, seed): used for count, seed, used in state["used"]}
+        self._ending = (state["ending"][0], state["ending"][1]) if state["ending"] else None
 
     def _parameters(self) -> list[torch.Tensor]:
         return [each for group in self.param_groups for each in group["params"]]
@@ -357,6 +394,7 @@ class _Step:
         self.weight: float = 1
         self.used: dict[tuple[int, int], int] = {}
         self.idle: list[str] = []
+        self.ending: tuple[int, int] | None = None
         self.committed = False
         self.buffers = [
             (module, name, buffer, buffer.detach().clone())
@@ -368,30 +406,6 @@ class _Step:
         for module, name, buffer, saved in self.buffers:
             buffer.detach().copy_(saved)
             setattr(module, name, buffer)  # a forward pass may have put another in its place
-
-
-class _Loop:
-    """One call of `batches`. It ends when `end` indices of its count and seed are committed."""
-
-    def __init__(self, count: int, batch_size: int, seed: int, end: int, steps: int | None) -> None:
-        self.count, self.batch_size, self.seed = count, batch_size, seed
-        self.key, self.end, self.steps = (count, seed), end, steps
-        self.epoch, self.order = -1, torch.empty(0)
-
-    def __repr__(self) -> str:
-        return f"({self.count}, batch_size={self.batch_size}, seed={self.seed})"
-
-    def shares(self, used: int, size: int) -> Sequence[torch.Tensor]:
-        """The next batches, by rank. At the end of an epoch there may be fewer than `size`."""
-        epoch, start = divmod(used, self.count)
-        if epoch != self.epoch:
-            generator = torch.Generator().manual_seed(zlib.crc32(b"%d %d" % (self.seed, epoch)))
-            self.epoch = epoch
-            self.order = torch.randperm(self.count, generator=generator, device="cpu")
-        indices = self.order[start : start + size * self.batch_size]
-        # A short step is spread evenly, but not in batches of one, which BatchNorm refuses.
-        busy = max(math.ceil(len(indices) / self.batch_size), min(size, len(indices) // 2))
-        return tuple(indices.tensor_split(busy))
 
 
 def _real(tensor: torch.Tensor) -> torch.Tensor:

@@ -135,7 +135,8 @@ function OF_CLIENT.abandoned(run, name, what)
 end
 
 function OF_CLIENT.latecomer(run, name, team, launch)
-  console.say("%s has nothing to do, since the rest of team '%s' has completed", name, team)
+  local text = "%s ends here, and runs nothing after its loop: the rest of team '%s' has completed"
+  console.say(text, name, team)
   return run.model.members[name] and unfinished.note_latecomer(run.model.members[name], launch)
 end
 

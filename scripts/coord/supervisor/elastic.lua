@@ -35,6 +35,18 @@ function elastic.wants_replacement(member)
   return not is_over and not is_stranded(member, member.ending)
 end
 
+---An error that has ended the last workers is to blame, and not a loss that they had outlived.
+---@param lost coord.Member[]
+---@param last coord.Ending
+---@return coord.Ending? ending the first with the same error
+local function first_like(lost, last)
+  for _, member in ipairs(last.fault and lost or {}) do
+    if (member.ending.fault or {}).message == last.fault.message then
+      return member.ending
+    end
+  end
+end
+
 ---The failure to blame, if the group fails with the loss of the workers that a restart holds. It
 ---does when they are its last, and either none has completed or one had to give up its work.
 ---@param restart coord.Restart
@@ -51,6 +63,9 @@ function elastic.failure(restart)
     local is_victim = is_stranded(member, member.ending)
     stranded = stranded or is_victim and not member.replacing
     cause = cause or not is_victim and member.ending or nil
+  end
+  if not stranded and not is_stranded(restart.cause, restart.ending) then
+    cause = first_like(lost, restart.ending) or cause
   end
   for _, member in ipairs(lost) do -- if all are victims, replacements came too late for the state
     cause = cause or member.last_failure
