@@ -23,6 +23,7 @@ FIRST = int(os.environ.get("COORD_FIRST_SEED", 1))
 
 # Each of these once failed.
 KEPT = {
+    "a_member_that_is_healed_after_its_team_has_started_anew_is_behind": ("elastic", 31154, "auto"),
     "gossip_after_a_group_restart_skips_a_member_that_was_stopped": ("gossip", 71, "auto"),
     "gossip_that_a_slow_member_holds_up_is_in_no_deadlock": ("gossip", 33, "auto"),
     "a_lease_of_a_lost_value_does_not_stay_leased": ("queue", 109, "auto"),

@@ -172,7 +172,14 @@ local function tries_of(history)
       local steps, members, rank, epoch = table.unpack(call.results)
       local key = epoch .. " " .. steps
       local try = by_key[key]
-        or { epoch = epoch, steps = steps, members = members, votes = {}, holders = {} }
+        or {
+          epoch = epoch,
+          steps = steps,
+          members = members,
+          votes = {},
+          holders = {},
+          held_from = {},
+        }
       tries[#tries + 1], by_key[key] = not by_key[key] and try or nil, try
       try.began = math.min(try.began or call.to, call.to)
       local agrees = history.show(members) == history.show(try.members)
@@ -190,6 +197,7 @@ local function tries_of(history)
   for _, note in ipairs(history:notes_of "state") do
     local try = by_key[note[1] .. " " .. note[2]]
     try.state, try.holders[#try.holders + 1] = try.state or note[3], note.life
+    try.held_from[note.life] = note.at
     history:expect(try.state == note[3], note.at, "another member has %s", try.state)
   end
   return tries
@@ -244,7 +252,8 @@ local function check_start(history, try, before)
   history:expect(was_loaded(history, try), try.began, "nobody had the state %s", try.state)
   local was_completed = false
   for _, life in ipairs(before.holders) do
-    history:expect(history.ending(life) < try.began, try.began, "%s has the state", life.who)
+    local lacks_it = history.ending(life) < try.began or before.held_from[life] > try.began
+    history:expect(lacks_it, try.began, "%s has the state", life.who)
     was_completed = was_completed or life.state == "completed"
   end
   local is_new_work = history.plan.restart == "run" or was_completed
