@@ -30,6 +30,15 @@ else:
     assert kept.get(0)[0] == value == queue.get()
 """
 
+TRAINING = """
+import coord
+team = coord.team(elastic=True, min_size=2)
+while True:
+    if team.begin() == 1:
+        print("has begun")
+    team.commit()
+"""
+
 
 class Job:
     """The first command that is started is the coordinator, `run`."""
@@ -199,6 +208,33 @@ def test_the_ranks_of_a_lost_host_start_on_the_next_that_joins(coord):
         ("a", 0),
         ("c", 1),
     ]
+
+
+def test_a_fixed_world_does_not_wait_for_ever_for_a_lost_host(coord):
+    job = Job(coord, "--nnodes=2", "--max-restarts=1", conf="join_timeout=1.5")
+    job.add("a")
+    b = job.add("b")
+    job.world(0, 2)
+    b.send(signal.SIGKILL)
+    assert "no more have joined in 1.5 s" in job.run.wait(1).report["cause"]["message"]
+
+
+def test_a_min_size_that_no_host_comes_to_fill_raises(coord):
+    coord.write(TRAINING, "train.py")
+    job = Job(
+        coord,
+        *("--elastic", "--nnodes=2", "--max-restarts=1"),
+        words=(sys.executable, "train.py"),
+        conf="join_timeout=1.5",
+        env={"PYTHONPATH": str(BUILD / "python")},
+    )
+    job.add("a")
+    b = job.add("b")
+    job.run.expect("has begun", 2)
+    b.send(signal.SIGKILL)
+    report = job.run.wait(1).report
+    assert (report["cause"]["host"], report["victims"]) == ("b", ["rank/0"])
+    assert "only 1 of the 2 members" in job.run.log("rank/0")
 
 
 @pytest.mark.parametrize("gpus, moves", [("0,1", True), ("0", False), ("none", True)])

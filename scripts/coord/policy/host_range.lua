@@ -1,5 +1,6 @@
 -- `coord exec --nnodes MIN:MAX`: a group whose size follows the run's hosts. The first MAX hosts
--- that can take ranks are in use, and the rest stand by. It uses only what any script's `main` can.
+-- that can take ranks are in use, and the rest stand by. A group of a fixed size shares the bounded
+-- wait for a host. This uses only what any script's `main` can.
 local console = require "coord.rundir.console"
 local coord = require "coord"
 local errors = require "coord.runtime.errors"
@@ -202,6 +203,27 @@ function Follower:look()
   return tables.pluck(hosts, "drained")[1] -- no event says that a drain is undone
 end
 
+---@return integer count of the hosts that can take ranks, drained or not
+function Follower:count_hosts()
+  local count = 0
+  for _, host in ipairs(self.run:hosts()) do
+    count = count + (self.share(host) > 0 and 1 or 0)
+  end
+  return count
+end
+
+---What a group of a fixed size does in place of `look`.
+---@return boolean waiting
+function Follower:look_for_lost()
+  local count, workers = self:count_hosts(), self.run:workers(self.group)
+  if count < self.least and tables.find(tables.pluck(workers, "state"), "pending") then
+    self:await_more(count, workers)
+    return true
+  end
+  self.short_since = nil
+  return false
+end
+
 ---Brings the group into line with the hosts, unless another task is doing so.
 function Follower:follow()
   self.due = true
@@ -235,10 +257,32 @@ function Follower:restart_rank(failure)
   return "ignore"
 end
 
+function Follower:subscribe()
+  self.run:on("host", function()
+    self:follow()
+  end)
+  self.run:on("worker", function(worker)
+    return worker.state == "pending" and self:follow()
+  end)
+end
+
+---@alias coord.Followed { group: string, elastic: boolean?, share: fun(host: coord.HostView): integer }
+
+---Has the ranks of a lost host wait for another host for no longer than `join_timeout`.
+---@param run table
+---@param join_timeout number
+---@param about coord.Followed
+function host_range.bound_wait(run, join_timeout, about)
+  local self = setmetatable({ run = run, join_timeout = join_timeout }, Follower)
+  tables.copy(about, self)
+  self.least, self.look = self:count_hosts(), Follower.look_for_lost
+  self:subscribe()
+end
+
 ---Returns once the group has its first ranks. Callbacks do the rest.
 ---@param run table
 ---@param range coord.HostRange
----@param about { group: string, elastic: boolean?, share: fun(host: coord.HostView): integer }
+---@param about coord.Followed
 function host_range.follow(run, range, about)
   local self = setmetatable({ run = run, used = 0, standing_by = {}, departed = {} }, Follower)
   tables.copy(about, tables.copy(range, self))
@@ -254,12 +298,7 @@ function host_range.follow(run, range, about)
       return self:place_world(workers, hosts)
     end,
   })
-  run:on("host", function()
-    self:follow()
-  end)
-  run:on("worker", function(worker)
-    return worker.state == "pending" and self:follow()
-  end)
+  self:subscribe()
   self:follow()
 end
 

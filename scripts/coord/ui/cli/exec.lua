@@ -175,17 +175,15 @@ local function declare(options, description)
       run:on("signal", function(name)
         return PASSED_ON[name] and run:signal(GROUP, name)
       end)
+      local followed = { group = GROUP, elastic = options.elastic }
+      function followed.share(view) -- a host that joins with no GPU must not fail the job
+        local is_unfit = view.cpus == 0 or (options.nproc_per_node == "gpu" and view.free_gpus == 0)
+        return is_unfit and 0 or ranks_on(options.nproc_per_node or "1", view)
+      end
       if options.listen and options.range then
-        host_range.follow(run, options.range, {
-          group = GROUP,
-          elastic = options.elastic,
-          share = function(view) -- a host that joins with no GPU must not fail the job
-            local is_unfit = view.cpus == 0
-              or (options.nproc_per_node == "gpu" and view.free_gpus == 0)
-            return is_unfit and 0 or ranks_on(options.nproc_per_node or "1", view)
-          end,
-        })
+        host_range.follow(run, options.range, followed)
       elseif options.listen then
+        host_range.bound_wait(run, options.join_timeout, followed)
         run:scale(GROUP, count_of(options, run:hosts()))
       end
     end,

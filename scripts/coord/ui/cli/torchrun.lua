@@ -27,7 +27,7 @@ local OPTIONS = {
   { "master-port", "PORT", "The coordinator's port; by default " .. MASTER_PORT .. "." },
   { "rdzv-endpoint", "HOST:PORT", "Both at once; with no --node-rank, that host coordinates." },
   { "local-addr", "HOST", "The same as --advertise." },
-  { "rdzv-conf", "LIST", "For a range of hosts: join_timeout=S,last_call_timeout=S." },
+  { "rdzv-conf", "LIST", "The waits for hosts: join_timeout=S,last_call_timeout=S." },
   { "rdzv-backend", "NAME" },
   { "monitor-interval", "S" },
   { "start-method", "NAME" },
@@ -58,6 +58,15 @@ local function count_of_nodes(text)
 end
 
 ---@param options table
+---@param key string of --rdzv-conf
+---@return number?
+local function configured_seconds(options, key)
+  local text = ("," .. (options.rdzv_conf or "")):match("[^%w_]" .. key .. "%s*=%s*([^,;%s]*)")
+  local is_none = text == "0" and key == "last_call_timeout"
+  return is_none and 0 or text and planning.seconds(text, "--rdzv-conf " .. key)
+end
+
+---@param options table
 ---@param least integer
 ---@param most integer
 ---@return coord.HostRange
@@ -67,18 +76,11 @@ local function range_of(options, least, most)
       "with --nnodes %s the number of ranks follows the hosts: give --nproc-per-node, not -n"
     errors.raise("invalid", text, options.nnodes)
   end
-  local given = {}
-  for key, value in (options.rdzv_conf or ""):gmatch("([%w_]+)%s*=%s*([^,;%s]*)") do
-    given[key] = value
-  end
-  local function seconds(key)
-    return given[key] and planning.seconds(given[key], "--rdzv-conf " .. key)
-  end
   return {
     least = least,
     most = most,
-    last_call = given.last_call_timeout == "0" and 0 or seconds("last_call_timeout") or LAST_CALL,
-    join_timeout = seconds("join_timeout") or JOIN_WITHIN,
+    last_call = configured_seconds(options, "last_call_timeout") or LAST_CALL,
+    join_timeout = options.join_timeout,
   }
 end
 
@@ -121,6 +123,7 @@ function torchrun.translate(options)
   elseif (options.nnodes and nodes == 1) or options.standalone then
     options.launcher = options.launcher or not options.hostfile and "local" or nil
   end
+  options.join_timeout = configured_seconds(options, "join_timeout") or JOIN_WITHIN
   options.range, options.job =
     least < nodes and range_of(options, least, nodes) or nil, options.rdzv_id
   if nodes == 1 or not name or (least == 1 and port == "0") then
@@ -167,7 +170,7 @@ function torchrun.translate(options)
     job = options.job,
     advertise = options.advertise,
     transport = options.transport,
-    timeout = options.range and options.range.join_timeout or JOIN_WITHIN,
+    timeout = options.join_timeout,
     as_torchrun = true,
     place = rank,
   }
