@@ -125,6 +125,20 @@ def test_an_error_after_the_last_step_fails_the_run(coord, policy):
     assert cause["worker"] == "g/0" and "the disk is full" in cause["message"]
 
 
+@pytest.mark.parametrize("budget", [0, 1])
+def test_a_member_that_is_killed_after_the_last_step_is_named(coord, budget):
+    script = f"""
+        return coord.experiment {{ groups = {{ g = {{
+          count = 2, restart = "elastic", max_restarts = {budget},
+          run = function(w)
+            local team = coord.team("g", {{ elastic = true }})
+            while team:begin() < 3 do team:commit() end
+            if w.rank == 0 then os.execute("kill -KILL " .. w.pid) end
+          end }} }} }}
+    """
+    assert "g/0 died after the team's last step" in coord.run(script).stderr
+
+
 def test_a_program_that_exits_because_the_state_is_lost_is_not_replaced_again(coord):
     script = """
         return coord.experiment { groups = { g = { restart = "elastic", max_restarts = 9,

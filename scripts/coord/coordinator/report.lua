@@ -7,6 +7,7 @@ local json = require "coord.json"
 local names = require "coord.runtime.names"
 local queries = require "coord.supervisor.model"
 local tables = require "coord.runtime.tables"
+local unfinished = require "coord.diagnose.unfinished"
 
 ---@class coord.Report
 ---@field exit_status integer
@@ -60,6 +61,11 @@ return function(run)
     if gone[1] then
       console.say("lost on the way, and not replaced: %s", names.brief(gone))
     end
+  end
+  local cut_short = outcome.status == "completed" and unfinished.cut_short(run) or {}
+  if cut_short[1] then
+    local text = "%s died after the team's last step, so work after the loop may not have been done"
+    console.say(text, names.brief(cut_short))
   end
   for _, failure in ipairs(failures) do
     console.say("%s", failure)

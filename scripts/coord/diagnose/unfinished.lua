@@ -46,9 +46,8 @@ end
 
 ---@param run coord.Run
 ---@param launches table<string, integer | false>
----@return coord.Ending? cause
----@return string? note
-local function judge(run, launches)
+---@return coord.Ending[] failures of a last step's members that nobody has made up for, in order
+local function failures_after(run, launches)
   local failures = {}
   for name, launch in pairs(launches) do
     failures[#failures + 1] = run.model.members[name]
@@ -57,6 +56,15 @@ local function judge(run, launches)
   table.sort(failures, function(a, b)
     return a.order < b.order
   end)
+  return failures
+end
+
+---@param run coord.Run
+---@param launches table<string, integer | false>
+---@return coord.Ending? cause
+---@return string? note
+local function judge(run, launches)
+  local failures = failures_after(run, launches)
   if #failures == tables.count(launches) then
     return failures[1], "all who held its team's state were lost"
   end
@@ -77,6 +85,16 @@ function unfinished.find(run)
       return { type = "fail", ending = cause, note = note }
     end
   end
+end
+
+---@param run coord.Run that has completed
+---@return string[] names of the workers that were killed or lost after their team's last step
+function unfinished.cut_short(run)
+  local teams, names = last_steps[run] or {}, {}
+  for _, team in ipairs(tables.sorted_keys(teams)) do
+    tables.append(names, tables.pluck(failures_after(run, teams[team]), "worker"))
+  end
+  return names
 end
 
 return unfinished
