@@ -196,3 +196,26 @@ def test_ctrl_c_at_any_moment_of_the_start_is_clean(coord):
         time.sleep(step * 0.002)
         run.send(signal.SIGINT)
         assert {worker["state"] for worker in run.wait(130).report["workers"]} == {"interrupted"}
+
+
+@pytest.mark.parametrize(
+    "stop", ['run:stop("g")', 'run:scale("g", 0)', 'run:restart("g")', "run:finish()"]
+)
+def test_a_worker_that_has_only_just_asked_about_a_stop_has_its_notice(coord, stop):
+    """`main` hears from the worker through the store while the coordinator has its reports still to read."""
+    source = """
+        local function work(w)
+          if w.attempt > 0 then return end
+          for i = 1, 3000 do coord.metric("loss", i) end
+          coord.stopping()
+          coord.store:put("asked", true)
+          while not coord.stopping() do coord.sleep(0.001) end
+          coord.sleep(0.01)
+          print("saved")
+        end
+        return coord.experiment {
+          groups = { g = { run = work } },
+          main = function(run) coord.store:wait("asked") STOP end,
+        }
+    """
+    assert "saved" in coord.run(source.replace("STOP", stop)).stdout

@@ -151,6 +151,7 @@ end
 ---@param count integer
 local function let_steps_end(run, group, count)
   local heeding = {}
+  run:catch_up() -- one may have only just asked `coord.stopping()`
   for _, member in ipairs(table.move(group.members, count + 1, group.count, 1, {})) do
     heeding[#heeding + 1] = queries.heeds(member) and member or nil
   end

@@ -137,11 +137,13 @@ local function add_party(run, member)
   return party
 end
 
----Counts a worker that has been given its notice among the parties, if it is one.
+---Counts a worker that has been given its notice among the parties, if it is one. The news that it
+---is one may come after the stop has begun.
 ---@param run coord.Run
 ---@param member? coord.Member nil for `main`
 function notice.give(run, member)
-  if member and queries.heeds(member) or not member and run.main and run.main_heeds then
+  local heeds = member and queries.heeds(member) or not member and run.main and run.main_heeds
+  if heeds and not (run.notice and run.notice.parties[member and member.name or "main"]) then
     add_party(run, member)
   end
 end
@@ -150,6 +152,7 @@ end
 ---ended or are stuck, and for at most the grace.
 ---@param run coord.Run
 function notice.await(run)
+  run:catch_up()
   run:await("notice", function()
     return not run.notice
   end, run.plan.grace)
@@ -176,7 +179,11 @@ end
 ---@param caller string
 ---@return boolean
 function notice.ask(run, taken, caller)
-  local member, party = run.model.members[caller], run.notice and run.notice.parties[caller]
+  local member = run.model.members[caller]
+  if member and not queries.heeds(member) then
+    run:catch_up()
+  end
+  local party = run.notice and run.notice.parties[caller]
   if not party and not (member and member.launch and run.notice) then
     return true
   end

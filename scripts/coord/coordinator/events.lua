@@ -6,6 +6,7 @@ local engine = require "coord.engine"
 local external = require "coord.control.external"
 local guests = require "coord.diagnose.guests"
 local losses = require "coord.diagnose.losses"
+local notices = require "coord.control.notice"
 local ops = require "coord.runtime.ops"
 local output = require "coord.rundir.output"
 local process = require "coord.runtime.process"
@@ -201,6 +202,9 @@ local function take_from_worker(run, member, kind, value, b)
   local event = { type = "report", worker = member.name, launch = member.launch, kind = kind }
   event.value, event.flag = value, b == 1
   run:dispatch(event)
+  if kind == "heeds" and member.stop and member.stop.phase == "notice" then
+    notices.give(run, member)
+  end
 end
 
 -- The reports that come too often, and matter too little, to go through the supervisor.

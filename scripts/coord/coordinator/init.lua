@@ -103,6 +103,7 @@ local function stop_everything(run)
   main.tell_if_slow(run)
   if notice ~= 0 then
     run:order("stop", "main", queries.NOTICE)
+    run:catch_up() -- `main` may have only just asked `coord.stopping()`
     notices.give(run)
   end
   if not notice then
