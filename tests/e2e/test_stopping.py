@@ -202,7 +202,7 @@ def test_ctrl_c_at_any_moment_of_the_start_is_clean(coord):
     "stop", ['run:stop("g")', 'run:scale("g", 0)', 'run:restart("g")', "run:finish()"]
 )
 def test_a_worker_that_has_only_just_asked_about_a_stop_has_its_notice(coord, stop):
-    """`main` hears from the worker through the store while the coordinator has its reports still to read."""
+    """`main` hears from the worker through the store before the coordinator reads its reports."""
     source = """
         local function work(w)
           if w.attempt > 0 then return end

@@ -266,7 +266,10 @@ function Follower:subscribe()
   end)
 end
 
----@alias coord.Followed { group: string, elastic: boolean?, share: fun(host: coord.HostView): integer }
+---@class coord.Followed
+---@field group string
+---@field elastic boolean?
+---@field share fun(host: coord.HostView): integer
 
 ---Has the ranks of a lost host wait for another host for no longer than `join_timeout`.
 ---@param run table
