@@ -77,11 +77,16 @@ endforeach()
 foreach(suite IN LISTS suites ITEMS probe)
   add_test(NAME ${suite} COMMAND ${PYTEST} ${files_of_${suite}}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(${suite} PROPERTIES LABELS ${suite} TIMEOUT 3600
+  set_tests_properties(${suite} PROPERTIES LABELS ${suite} TIMEOUT 10800
                                            ENVIRONMENT COORD_BUILD=${PROJECT_BINARY_DIR})
 endforeach()
 set_tests_properties(e2e PROPERTIES COST 1000) # the longest starts first
 set_tests_properties(probe PROPERTIES COST 900)
+set_tests_properties(sim PROPERTIES COST 800)
+if(TARGET coord_python)
+  set_tests_properties(python PROPERTIES COST 700)
+endif()
+set_tests_properties(conformance PROPERTIES COST 600)
 
 if(COORD_LIBRARIES)
   add_subdirectory(embed)

@@ -14,7 +14,7 @@ pytestmark = needs_root
 SUITE = ROOT / "tests" / "conformance" / "suite.lua"
 CASES = sorted(path.stem for path in SUITE.parent.glob("cases/*.lua") if "long_" not in path.stem)
 
-LONG = "gossip", "killing"
+LONG = "gossip", "killing", "topologies"
 
 MEET = """
     return coord.experiment { groups = { g = { count = 3, placement = "spread", run = function(w)

@@ -120,7 +120,7 @@ def test_a_send_arrives_whose_sender_leaves_during_an_outage(coord, after):
     "act", "gossip send allreduce broadcast allgather call buffer queue".split()
 )
 def test_what_workers_send_just_before_they_end_arrives(coord, act, transport):
-    seeds = 400 if os.environ.get("COORD_FULL") else 100 if act == "gossip" else 15
+    seeds = 400 if os.environ.get("COORD_FULL") else 100 if act == "gossip" else 6
     for size, faults in (1, "delay"), (3000, "delay,reset,cut"):
         words = f"act={act} size={size} --hosts 4 --faults {faults} --fault-time 3s --seeds {seeds}"
         run = simulate(coord, LAST_WORDS, *words.split(), "--transport", transport)

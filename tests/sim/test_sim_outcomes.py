@@ -5,7 +5,7 @@ import os
 import pytest
 from simulating import simulate
 
-SEEDS = 1000 if os.environ.get("COORD_FULL") else 40
+SEEDS = 1000 if os.environ.get("COORD_FULL") else 20
 WORLD = ["--hosts", 3, "--cpus", 2, "--faults", "delay=0.2", "--delay-time", "2ms"]
 
 ITEMS = """

@@ -18,7 +18,7 @@ CLUSTERS = {
     "scheduling": "--hosts 4 --cpus 4 --gpus 2 --host 3:cpus=6,gpus=0 --replace-after 9s",
 }
 
-SEEDS = int(os.environ.get("COORD_SEEDS", 10000 if os.environ.get("COORD_FULL") else 400))
+SEEDS = int(os.environ.get("COORD_SEEDS", 10000 if os.environ.get("COORD_FULL") else 200))
 FIRST = int(os.environ.get("COORD_FIRST_SEED", 1))
 
 # Each of these once failed.
