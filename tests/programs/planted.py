@@ -18,7 +18,9 @@ import torch.distributed as dist
 FRAMEWORK, FAULT = sys.argv[1:]
 RANK = int(os.environ["RANK"])
 CULPRIT, STEP, STEPS = 2, 3, int(os.environ.get("STEPS", 8))
-TIMEOUT = datetime.timedelta(seconds=5 if FAULT.endswith("timeout") else 600)
+# The ranks' imports end seconds apart, so the short timeout begins only once they are in step.
+TIMEOUT = datetime.timedelta(seconds=20 if FAULT == "late_timeout" else 600)
+STEP_TIMEOUT = datetime.timedelta(seconds=5)
 GUILTY = RANK == CULPRIT and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"
 LINGER = 600 if FRAMEWORK == "plain" else 3
 pair = None
@@ -91,6 +93,8 @@ class Model(torch.nn.Module):
         self.step += 1
         print("step", self.step)
         hidden = self.first(x)
+        if FAULT.endswith("timeout") and self.step == STEP:
+            dist.distributed_c10d._set_pg_timeout(STEP_TIMEOUT)
         if FAULT == "subgroup" and self.step == 1:
             pair = dist.new_group([1, 2], group_desc="pair")
         time.sleep({"straggler": 0.1 * GUILTY + 0.01, "slow": 0.7, "even": 0.11}.get(FAULT, 0))

@@ -1,6 +1,6 @@
 import textwrap
 
-from harness import ROOT
+from harness import PATIENCE, ROOT
 
 EXAMPLES = ROOT / "examples"
 
@@ -11,9 +11,9 @@ def simulate(coord, script, *words, status=0):
         head = 'local coord, sim = require "coord", require "coord.sim"'
         script = coord.write(head + textwrap.dedent(script)).name
     run_dir = coord.folder / f"run{len(coord.started)}"
-    return coord.command(
-        "sim", script, *words, "--run-dir", run_dir, run_dir=run_dir, status=status
-    )
+    seeds = int(words[words.index("--seeds") + 1]) if "--seeds" in words else 0
+    run = coord.spawn("sim", script, *words, "--run-dir", run_dir, run_dir=run_dir)
+    return run.wait(status, timeout=PATIENCE + seeds)
 
 
 def results(run):
