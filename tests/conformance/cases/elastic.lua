@@ -163,9 +163,9 @@ end
 cases.the_first_begin_waits_for_the_whole_group_past_the_step_timeout = {
   count = 2,
   run = function(w)
-    local team, state = open { step_timeout = 0.001 }, filled(w.rank)
+    local team, state = open { step_timeout = 0.5 }, filled(w.rank)
     if w.rank == 0 then
-      local problem = raises("timeout: begin in team", team.begin, team, state, { timeout = 0.05 })
+      local problem = raises("timeout: begin in team", team.begin, team, state, { timeout = 0.75 })
       equal(problem.missing, check.ranks(1))
       check.tell "waited"
     end
