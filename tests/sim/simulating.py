@@ -5,7 +5,7 @@ from harness import PATIENCE, ROOT
 EXAMPLES = ROOT / "examples"
 
 
-def simulate(coord, script, *words, status=0):
+def simulate(coord, script, *words, status=0, timeout=PATIENCE):
     """Runs `coord sim` on a path, or on source that has `coord` and `sim` as locals already."""
     if isinstance(script, str):
         head = 'local coord, sim = require "coord", require "coord.sim"'
@@ -13,7 +13,7 @@ def simulate(coord, script, *words, status=0):
     run_dir = coord.folder / f"run{len(coord.started)}"
     seeds = int(words[words.index("--seeds") + 1]) if "--seeds" in words else 0
     run = coord.spawn("sim", script, *words, "--run-dir", run_dir, run_dir=run_dir)
-    return run.wait(status, timeout=PATIENCE + seeds)
+    return run.wait(status, timeout=timeout + seeds)
 
 
 def results(run):
