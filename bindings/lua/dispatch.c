@@ -246,6 +246,8 @@ static int free_op(lua_State *L) {
   return 0;
 }
 
+enum { HANDLE_KIB = 1 };
+
 static void push_result(lua_State *L, const coord_param *param, const coord_arg *result,
                         bool ordered) {
   if (!result->given) {
@@ -261,6 +263,9 @@ static void push_result(lua_State *L, const coord_param *param, const coord_arg 
     *box = (struct object_box){result->object, close_object};
     push_object_meta(L, coord_object_kind(result->object));
     lua_setmetatable(L, -2);
+    /* Unless the collector counts what a handle holds outside Lua, it falls ever further behind. */
+    if (lua_gc(L, LUA_GCISRUNNING) == 1)
+      lua_gc(L, LUA_GCSTEP, HANDLE_KIB);
   } else {
     lua_pushinteger(L, result->integer);
   }
