@@ -92,3 +92,18 @@ def test_a_worker_with_no_descriptor_left_for_a_caller_has_the_limit_named(coord
     script = script.replace("daemon = true,", 'daemon = true, ready = "call",')
     said = coord.run(script, "--transport", transport, status=1).stderr
     assert re.search("server/0 has turned a caller away: .* 32 descriptors .*ulimit -n", said), said
+
+
+def test_the_collector_keeps_up_with_handles_that_are_opened_and_destroyed(coord):
+    script = """
+        return coord.experiment { groups = { w = { run = function()
+          collectgarbage()
+          local before, most = collectgarbage("count"), 0
+          for _ = 1, 60000 do
+            coord.team():destroy()
+            most = math.max(most, collectgarbage("count"))
+          end
+          return most / before
+        end } } }
+    """
+    assert coord.run(script).workers["w/0"]["result"] < 3
