@@ -1,19 +1,18 @@
 import textwrap
 
-from harness import PATIENCE, ROOT
+from harness import ROOT
 
 EXAMPLES = ROOT / "examples"
 
 
-def simulate(coord, script, *words, status=0, timeout=PATIENCE):
+def simulate(coord, script, *words, status=0):
     """Runs `coord sim` on a path, or on source that has `coord` and `sim` as locals already."""
     if isinstance(script, str):
         head = 'local coord, sim = require "coord", require "coord.sim"'
         script = coord.write(head + textwrap.dedent(script)).name
     run_dir = coord.folder / f"run{len(coord.started)}"
-    seeds = int(words[words.index("--seeds") + 1]) if "--seeds" in words else 0
     run = coord.spawn("sim", script, *words, "--run-dir", run_dir, run_dir=run_dir)
-    return run.wait(status, timeout=timeout + seeds)
+    return run.wait(status, timeout=600)  # a full run sweeps a thousand seeds
 
 
 def results(run):

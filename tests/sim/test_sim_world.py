@@ -174,6 +174,6 @@ def test_many_workers_pass_barriers_on_many_hosts(coord):
     ],
 )
 def test_the_example_finds_that_restarting_less_wastes_less(coord, words):
-    run = simulate(coord, EXAMPLES / "restart_policies.lua", *words, timeout=600)
+    run = simulate(coord, EXAMPLES / "restart_policies.lua", *words)
     assert 0.3 < run.result["group"] < run.result["worker"] < 1
     assert run.stdout.count("useful work") == 2
